@@ -1,0 +1,2 @@
+# Microbenchmarks. The scripts beside them compare whole engines.
+lockstep_programs(bench)

@@ -1,0 +1,44 @@
+# lockstep_layer(NAME [OPTIMISE] LINK targets...)
+# Makes the static library lockstep_NAME from every source under the current folder. OPTIMISE is
+# for numeric layers, which are too slow to test without it even in a debug build.
+function(lockstep_layer name)
+  cmake_parse_arguments(ARG "OPTIMISE" "" "LINK" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(NOT sources)
+    add_library(lockstep_${name} INTERFACE)
+    target_link_libraries(lockstep_${name} INTERFACE ${ARG_LINK})
+    return()
+  endif()
+  add_library(lockstep_${name} STATIC ${sources})
+  target_include_directories(lockstep_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
+                                                     ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(lockstep_${name} PUBLIC ${ARG_LINK})
+  if(ARG_OPTIMISE)
+    target_compile_options(lockstep_${name} PRIVATE $<$<CONFIG:Debug>:-O1>)
+  endif()
+endfunction()
+
+# lockstep_test(NAME LINK targets...)
+# Makes the GoogleTest program test_NAME from every source in the current folder.
+function(lockstep_test name)
+  cmake_parse_arguments(ARG "" "" "LINK" ${ARGN})
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE ${ARG_LINK} lockstep_test_support GTest::gtest_main)
+  # Optimising assertion macros takes longer than running them.
+  target_compile_options(test_${name} PRIVATE -O0)
+  gtest_discover_tests(test_${name} TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+                       PROPERTIES TIMEOUT 600)
+endfunction()
+
+# lockstep_programs(PREFIX libraries...)
+# Makes PREFIX_NAME from each LAYER/NAME.cpp under the current folder, linked to that layer.
+function(lockstep_programs prefix)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+  foreach(source ${sources})
+    get_filename_component(layer ${source} DIRECTORY)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${prefix}_${name} ${source})
+    target_link_libraries(${prefix}_${name} PRIVATE lockstep_${layer} ${ARGN})
+  endforeach()
+endfunction()

@@ -1,0 +1,1 @@
+# Each example is one file, built against the public headers alone.

@@ -1,0 +1,1 @@
+lockstep_layer(api LINK lockstep_chat)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include "lockstep/error.h"
+
+namespace lockstep {
+
+[[noreturn]] void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args args);
+
+/// Throws an Error with a formatted message.
+template <class... Args>
+[[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
+  throw_error(kind, format, fmt::make_format_args(args...));
+}
+
+}  // namespace lockstep

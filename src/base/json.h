@@ -1,0 +1,31 @@
+#pragma once
+
+// Declarations only. A source that works on values includes <nlohmann/json.hpp> itself.
+#include <nlohmann/json_fwd.hpp>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "lockstep/error.h"
+
+namespace lockstep {
+
+/// Objects keep their key order, which templates and schemas depend on. Finding a key is linear,
+/// so iterate over large objects.
+using Json = nlohmann::ordered_json;
+
+constexpr int kMaxJsonDepth = 256;
+constexpr std::size_t kMaxJsonFileBytes = std::size_t{256} << 20;
+
+/// Parses in linear time. Bad syntax is an Error of `kind` that names `source` and the place;
+/// nesting past kMaxJsonDepth is limit_exceeded. The last of two equal keys wins.
+Json parse_json(std::string_view text, std::string_view source,
+                ErrorKind kind = ErrorKind::invalid_argument);
+
+Json read_json_file(const std::filesystem::path& path);
+
+/// One line unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
+std::string dump_json(const Json& value, int indent = -1);
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_layer(chat LINK lockstep_engine)

@@ -1,0 +1,1 @@
+lockstep_layer(cli LINK lockstep_api CLI11::CLI11 PkgConfig::edit)

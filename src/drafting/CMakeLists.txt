@@ -1,0 +1,1 @@
+lockstep_layer(drafting LINK lockstep_sampling lockstep_model)

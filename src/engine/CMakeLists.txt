@@ -1,0 +1,1 @@
+lockstep_layer(engine LINK lockstep_drafting)

@@ -1,0 +1,1 @@
+lockstep_layer(formats OPTIMISE LINK lockstep_base)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace lockstep::formats {
+
+// Conversions between float and the two 16-bit types. Narrowing rounds to nearest, ties to even.
+
+constexpr float f16_to_float(std::uint16_t half) {
+  const std::uint32_t sign = (half & 0x8000U) << 16;
+  const std::uint32_t magnitude = half & 0x7FFFU;
+  if (magnitude >= 0x7C00) return std::bit_cast<float>(sign | 0x7F800000 | magnitude << 13);
+  const float value = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
+                                        : std::bit_cast<float>((magnitude << 13) + (112U << 23));
+  return std::bit_cast<float>(sign | std::bit_cast<std::uint32_t>(value));
+}
+
+constexpr std::uint16_t float_to_f16(float value) {
+  const std::uint32_t sign = std::bit_cast<std::uint32_t>(value) >> 16 & 0x8000;
+  const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(value) & 0x7FFFFFFF;
+  if (magnitude > 0x7F800000) return sign | 0x7E00;
+  if (magnitude >= 0x477FF000) return sign | 0x7C00;  // 65520 and above round to infinity
+  if (magnitude < 113U << 23) {
+    // Floats just above 0.5 are as far apart as subnormal halves, so the addition rounds for us.
+    return sign | (std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7FF);
+  }
+  return sign | (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+}
+
+constexpr float bf16_to_float(std::uint16_t half) {
+  return std::bit_cast<float>(std::uint32_t{half} << 16);
+}
+
+constexpr std::uint16_t float_to_bf16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  if ((bits & 0x7FFFFFFF) > 0x7F800000) return bits >> 16 | 0x40;
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace lockstep::formats

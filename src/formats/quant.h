@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "formats/tensor_type.h"
+
+namespace lockstep::formats {
+
+/// Decodes whole blocks, which need no alignment, into `out`.
+void dequantise(TensorType type, const std::byte* blocks, std::span<float> out);
+
+/// Encodes whole blocks, to the same bytes on every machine. A type that can only be read is an
+/// unsupported error.
+void quantise(TensorType type, std::span<const float> values, std::byte* blocks);
+
+}  // namespace lockstep::formats

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace lockstep::formats {
+
+/// The element types that Lockstep computes with. The values are GGUF's.
+enum class TensorType : std::uint32_t {
+  f32 = 0,
+  f16 = 1,
+  q4_0 = 2,
+  q4_1 = 3,
+  q5_0 = 6,
+  q5_1 = 7,
+  q8_0 = 8,
+  q2_k = 10,
+  q3_k = 11,
+  q4_k = 12,
+  q5_k = 13,
+  q6_k = 14,
+  iq4_nl = 20,
+  iq4_xs = 23,
+  bf16 = 30,
+};
+
+struct TypeInfo {
+  TensorType type;
+  std::string_view name;
+  std::size_t block_values;  // a row is a whole number of blocks
+  std::size_t block_bytes;
+};
+
+inline constexpr TypeInfo kTensorTypes[] = {
+    {TensorType::f32, "F32", 1, 4},           {TensorType::f16, "F16", 1, 2},
+    {TensorType::bf16, "BF16", 1, 2},         {TensorType::q4_0, "Q4_0", 32, 18},
+    {TensorType::q4_1, "Q4_1", 32, 20},       {TensorType::q5_0, "Q5_0", 32, 22},
+    {TensorType::q5_1, "Q5_1", 32, 24},       {TensorType::q8_0, "Q8_0", 32, 34},
+    {TensorType::q2_k, "Q2_K", 256, 84},      {TensorType::q3_k, "Q3_K", 256, 110},
+    {TensorType::q4_k, "Q4_K", 256, 144},     {TensorType::q5_k, "Q5_K", 256, 176},
+    {TensorType::q6_k, "Q6_K", 256, 210},     {TensorType::iq4_nl, "IQ4_NL", 32, 18},
+    {TensorType::iq4_xs, "IQ4_XS", 256, 136},
+};
+
+constexpr const TypeInfo& type_info(TensorType type) {
+  const TypeInfo* info = kTensorTypes;
+  while (info->type != type) ++info;
+  return *info;
+}
+
+constexpr bool is_quantised(TensorType type) { return type_info(type).block_values > 1; }
+
+constexpr std::size_t row_bytes(TensorType type, std::size_t columns) {
+  return columns / type_info(type).block_values * type_info(type).block_bytes;
+}
+
+}  // namespace lockstep::formats

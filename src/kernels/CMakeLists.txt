@@ -1,0 +1,1 @@
+lockstep_layer(kernels OPTIMISE LINK lockstep_formats)

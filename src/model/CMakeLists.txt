@@ -1,0 +1,1 @@
+lockstep_layer(model OPTIMISE LINK lockstep_kernels)

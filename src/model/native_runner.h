@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/thread_pool.h"
+#include "model/blueprint.h"
+#include "model/runner.h"
+
+namespace lockstep::model {
+
+struct NativeOptions {
+  int context_length = 0;  // 0 is the model's own
+  int max_step_tokens = 512;
+  int max_step_outputs = 64;
+  formats::TensorType key_type = formats::TensorType::f16;  // F16 or Q8_0
+  formats::TensorType value_type = formats::TensorType::f16;
+  std::string isa;  // see kernels::find_kernels(); empty is the best that this processor has
+  /// Told the share of the weights loaded so far, on the calling thread. It may throw to cancel.
+  std::function<void(double)> on_progress;
+};
+
+/// Reads and repacks the weights. Runners may share a pool if they take turns.
+std::unique_ptr<Runner> make_native_runner(const Blueprint& blueprint, const NativeOptions& options,
+                                           std::shared_ptr<ThreadPool> pool);
+
+/// What a native runner would hold, in bytes, worked out without reading any weights.
+struct NativeFootprint {
+  std::size_t weights = 0;
+  std::size_t scratch = 0;    // for the largest step
+  std::size_t kv = 0;         // of one sequence of the context length
+  std::size_t recurrent = 0;  // of one sequence
+};
+
+NativeFootprint native_footprint(const Blueprint& blueprint, const NativeOptions& options);
+
+}  // namespace lockstep::model

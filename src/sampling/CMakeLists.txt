@@ -1,0 +1,1 @@
+lockstep_layer(sampling LINK lockstep_grammar lockstep_kernels)

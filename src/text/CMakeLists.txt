@@ -1,0 +1,1 @@
+lockstep_layer(text LINK lockstep_formats PkgConfig::pcre2)
