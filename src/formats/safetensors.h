@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "formats/tensor.h"
+
+namespace lockstep::formats {
+
+struct Safetensors {
+  /// Names are distinct. Checkpoints carry integer and boolean buffers that nobody needs, so a
+  /// tensor that is not F32, F16 or BF16 is listed as F32, and reading it is the unsupported error.
+  std::vector<Tensor> tensors;
+  std::vector<std::filesystem::path> files;
+};
+
+/// Opens one file, or a Hugging Face folder: its model.safetensors, or else exactly what
+/// model.safetensors.index.json assigns to each shard.
+Safetensors read_safetensors(const std::filesystem::path& path);
+
+}  // namespace lockstep::formats
