@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/gguf.h"
+#include "model/blueprint.h"
+
+namespace lockstep::model {
+
+/// A model as a GGUF file holds it, wherever it came from: its keys, its tensors, and the files
+/// that they are read from. Pass it to formats::write_gguf() to convert a model.
+using Checkpoint = formats::Gguf;
+
+/// Opens a GGUF file (any shard) or a Hugging Face folder, and reads no large tensor.
+///
+/// A folder is imported: its configuration becomes GGUF keys, `general.sampling.*` included, and
+/// its tensors take the names and layout that llama.cpp expects. So a folder gives the same bits
+/// as the file converted from it. The `tokenizer.*` keys are the text layer's to add.
+///
+/// `quant` is one of quant_names(), in any letter case, and applies to a GGUF file too. Left empty
+/// it is `none` for a GGUF file and Q8_0 for a folder.
+Checkpoint open_checkpoint(const std::filesystem::path& path, std::string_view quant = {});
+
+/// Checks every hyperparameter and shape, and reads no large tensor. A tensor or setting that
+/// would change the result and is not implemented is an unsupported error that names it.
+Blueprint describe(const Checkpoint& checkpoint);
+
+/// "none", "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0".
+std::vector<std::string_view> quant_names();
+
+/// The mix of types that the weights have, as llama.cpp names it: "Q4_K_M", say.
+std::string quant_name(const Checkpoint& checkpoint);
+
+}  // namespace lockstep::model
