@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Checks the format and runs the linters.
+#
+#   scripts/lint.sh          everything
+#   scripts/lint.sh quick    all but clang-tidy, in seconds
+#   scripts/lint.sh fix      rewrites the sources in the project's format
+set -euo pipefail
+cd "$(dirname "$(readlink -f "$0")")/.."
+
+sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+# The release build's unity files, so that each header is parsed once for a layer. The fuzz
+# targets are not part of that build; clang-tidy borrows a neighbour's flags for them.
+translation_units() {
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0'
+  sources 'fuzz/*.cpp'
+}
+
+quick_checks() {
+  sources '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
+  sources '*.sh' .ci/run | xargs -0 shellcheck
+  ruff format --check --quiet
+  ruff check --quiet
+  mypy
+}
+
+tidy() {
+  translation_units | xargs -0 -n 1 -P "$(nproc)" \
+    clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
+    sed '/ warnings\? generated\.$/d'
+}
+
+scripts/setup.sh lint
+PATH=$PWD/build/venv/bin:$PATH
+
+case ${1:-all} in
+  all) quick_checks; tidy ;;
+  quick) quick_checks ;;
+  fix)
+    sources '*.cpp' '*.h' | xargs -0 clang-format -i
+    ruff check --fix-only --quiet
+    ruff format --quiet
+    ;;
+  *)
+    echo "usage: scripts/lint.sh [quick|fix]" >&2
+    exit 2
+    ;;
+esac

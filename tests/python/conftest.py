@@ -1,0 +1,116 @@
+"""Fixtures for the tests that drive the `lockstep` program."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Program:
+    """Runs the program. Arguments may be paths or numbers; output is decoded as strict UTF-8."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __call__(self, *args, stdin="", env=None, status=0, timeout=600):
+        """`env` adds to the environment. The exit status must be `status`, unless that is None."""
+        done = subprocess.run(
+            [self.path, *map(str, args)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin,
+            env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+            capture_output=True,
+            timeout=timeout,
+        )
+        # Text mode would hide carriage returns.
+        done.stdout = done.stdout.decode()
+        done.stderr = done.stderr.decode()
+        assert status in (None, done.returncode), f"exit status {done.returncode}: {done.stderr}"
+        return done
+
+    def json(self, *args, **options):
+        """The object that the command prints with --json."""
+        return json.loads(self(*args, "--json", **options).stdout)
+
+    def jsonl(self, *args, rows, **options):
+        """The lines that the command prints with --jsonl, given `rows` as its input."""
+        lines = "".join(json.dumps(row) + "\n" for row in rows)
+        output = self(*args, "--jsonl", stdin=lines, **options).stdout
+        return [json.loads(line) for line in output.split("\n")[:-1]]
+
+
+@pytest.fixture(scope="session")
+def lockstep():
+    path = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/lockstep")).resolve()
+    assert path.is_file(), f"{path} is not built; run scripts/test.sh, or set LOCKSTEP_BIN"
+    return Program(path)
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    """The folder of committed fixtures."""
+    return ROOT / "tests/fixtures"
+
+
+@pytest.fixture(scope="session")
+def real_model(lockstep):
+    """Gives the local path of a model on the hub, downloading it the first time."""
+
+    @functools.cache
+    def pull(name):
+        return lockstep("pull", name, status=None, timeout=3600)
+
+    def find(name):
+        done = pull(name)
+        if done.returncode != 0:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"cannot download {name}: {done.stderr.strip()}")
+        return Path(done.stdout.strip())
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def small_model(real_model):
+    """The folder of the smallest real model that can hold a conversation."""
+    return real_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def small_gguf(lockstep, small_model, tmp_path_factory):
+    """The same model as a Q8_0 GGUF, which loads faster."""
+    path = tmp_path_factory.mktemp("gguf") / "small.gguf"
+    lockstep("convert", small_model, path, "--quant", "Q8_0")
+    yield path
+    path.unlink()
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Gives the path of a file of the public test data, which lies beside the clone."""
+
+    def find(name):
+        path = ROOT.parent / "shared/data" / name
+        if not path.exists():
+            pytest.skip(f"the public test data has no {name} here")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def llama_tool():
+    """Gives the path of one of llama.cpp's programs, from LLAMA_CPP_BIN or else PATH."""
+
+    def find(name):
+        path = shutil.which(name, path=os.environ.get("LLAMA_CPP_BIN"))
+        if path is None:
+            pytest.skip(f"{name} is not installed; set LLAMA_CPP_BIN to its folder")
+        return Path(path)
+
+    return find
