@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "text/definition.h"
+#include "text/tokenizer.h"
+
+namespace lockstep::testing {
+
+/// A small vocabulary. Ids run through `pieces`, `user_defined`, `control`, then the 256 bytes.
+struct TokenizerPieces {
+  std::vector<std::string> pieces;  ///< Normal tokens: any bytes, taken literally.
+  std::vector<std::string> user_defined;
+  std::vector<std::string> control = {"<|end|>"};  ///< The first is EOS.
+  bool bytes = true;  ///< Without them, encoding text that no piece spells is an error.
+  std::string bos;    ///< One of `control`, which add_special then puts first.
+  std::string chat_template;
+};
+
+/// Encodes by taking the longest piece at each place, and bytes where there is none.
+/// `tokenizer.find("piece")` gives an id.
+inline text::Tokenizer make_tokenizer(const TokenizerPieces& pieces) {
+  text::Definition definition;
+  const auto add = [&](const std::vector<std::string>& spellings, text::TokenKind kind) {
+    for (const std::string& spelling : spellings) {
+      definition.added.push_back({.id = definition.vocabulary.add(spelling, kind)});
+    }
+  };
+  add(pieces.pieces, text::TokenKind::normal);
+  add(pieces.user_defined, text::TokenKind::user_defined);
+  add(pieces.control, text::TokenKind::control);
+  for (int byte = 0; pieces.bytes && byte < 256; ++byte) {
+    definition.vocabulary.add(text::byte_spelling(byte), text::TokenKind::byte);
+  }
+  definition.model.byte_fallback = true;
+  if (!pieces.control.empty()) {
+    definition.special.eos = definition.vocabulary.find(pieces.control.front());
+  }
+  if (!pieces.bos.empty()) {
+    definition.special.bos = definition.vocabulary.find(pieces.bos);
+    definition.before = {definition.special.bos.value()};
+  }
+  if (!pieces.chat_template.empty()) definition.chat_templates["default"] = pieces.chat_template;
+  return text::Tokenizer(std::move(definition));
+}
+
+}  // namespace lockstep::testing
