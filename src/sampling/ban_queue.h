@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "sampling/sampler.h"
+
+namespace lockstep::sampling {
+
+/// Holds the newest tokens back and searches their text for banned strings and patterns.
+class BanQueue {
+ public:
+  /// What the engine is to do with the tokens that it holds. At most one count is not zero.
+  struct Verdict {
+    std::size_t released = 0;   ///< Pass on this many of the oldest.
+    std::size_t discarded = 0;  ///< Drop this many of the newest, and rewind the model by as many.
+  };
+
+  explicit BanQueue(const Params& params);
+
+  /// Call this in place of sampler.accept(pick); `piece` is the text that the token adds. After a
+  /// match the sampler is back before the discarded tokens, with bans at that position. Without
+  /// banned strings each token is released at once. When generation ends, release the rest.
+  Verdict accept(const Pick& pick, std::string_view piece, Sampler& sampler);
+};
+
+}  // namespace lockstep::sampling
