@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chat/reply_parser.h"
+#include "lockstep/chat.h"
+#include "lockstep/params.h"
+#include "text/tokenizer.h"
+
+namespace lockstep::chat {
+
+/// A conversation, ready for the engine.
+struct Prompt {
+  std::string text;
+  std::vector<Token> tokens;  ///< Complete: nothing is to be added around them.
+
+  /// The caller's, with a pinned seed and what the chat implies: the grammar, preserved tokens,
+  /// reasoning tags and generation prompt.
+  Params params;
+
+  std::int64_t template_time = 0;  ///< What the template's clock read.
+
+  ReplySyntax syntax;  ///< Make a ReplyParser from it for each choice.
+};
+
+/// Turns conversations into prompts for one model. Immutable: copies are cheap, and any threads
+/// may share one.
+class Formatter {
+ public:
+  /// Uses `source` if given, or else the model's own templates, or else a plain fallback with a
+  /// logged warning. A template that does not parse is an error.
+  explicit Formatter(text::Tokenizer tokenizer, std::optional<std::string_view> source = {});
+
+  /// A grammar, schema, regex or choices in `params` constrains the content alone.
+  Prompt prepare(std::span<const Message> messages, const ChatOptions& options,
+                 Params params = {}) const;
+
+  /// The template for ordinary chat.
+  const std::string& source() const;
+  bool is_fallback() const;
+
+  /// The name of the reply format that was recognised from the template.
+  const std::string& reply_format() const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace lockstep::chat

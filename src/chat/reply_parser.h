@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "lockstep/chat.h"
+#include "lockstep/token.h"
+
+namespace lockstep::chat {
+
+struct ReplyRules;
+
+/// How one request's output is to be read. Null makes everything content.
+using ReplySyntax = std::shared_ptr<const ReplyRules>;
+
+/// Takes output apart into content, reasoning and calls, in linear time. The deltas add up to
+/// reply(), which does not depend on how the output was cut. No output makes it fail.
+class ReplyParser {
+ public:
+  /// `choice` keeps the call ids of a request's choices apart.
+  explicit ReplyParser(ReplySyntax syntax = nullptr, int choice = 0);
+  ReplyParser(ReplyParser&&) noexcept;
+  ReplyParser& operator=(ReplyParser&&) noexcept;
+  ~ReplyParser();
+
+  /// Takes the next text and the next tokens, as the engine streams them. The tokens tell a marker
+  /// such as </think> from ordinary text that spells it. They may run ahead of the text, never
+  /// behind. An assistant prefill is in reply() from the start, and in no delta.
+  ReplyDelta push(std::string_view text, std::span<const Token> tokens);
+
+  /// Ends the output, and gives what was held back.
+  ReplyDelta finish();
+
+  const Reply& reply() const;
+
+  /// The prefill and the output, unparsed.
+  const std::string& accumulated_text() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep::chat
