@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lockstep/params.h"
+#include "lockstep/token.h"
+#include "model/runner.h"
+
+namespace lockstep::sampling {
+class Sampler;
+}
+
+namespace lockstep::drafting {
+
+/// Names one choice of one request, from its first proposal to forget(). Never used again.
+using ChoiceId = std::uint64_t;
+
+/// A choice that is about to decode its last token, and the place for its draft.
+struct Proposal {
+  ChoiceId id = 0;
+  const Params* params = nullptr;  // the same object until forget()
+  /// Has accepted every token. A copy that samples from a drafter's logits shares the target's
+  /// noise, and forced_tokens() gives the text that a grammar leaves no choice about.
+  const sampling::Sampler* sampler = nullptr;
+  /// The prompt and the output, as the model sees them. The model has not read the last one yet.
+  std::span<const Token> tokens;
+  /// How many leading tokens are as in the last proposal; 0 in the first. It is less than that
+  /// proposal's count only after a rewind or a context shift.
+  std::size_t unchanged = 0;
+  std::size_t generated = 0;  // tokens of output so far, counting any that a shift removed
+  int max_tokens = 0;         // within the request's limits and the step's room; may be 0
+  int rows_per_token = 1;     // 2 with guidance
+  std::vector<Token>* draft = nullptr;  // empty, with room for max_tokens
+};
+
+/// The size of a forward pass.
+struct StepShape {
+  int sequences = 0;
+  int tokens = 0;
+  int outputs = 0;  // rows of logits
+};
+
+/// What came of one choice's step. There is one for every step that sampled, drafted for or not,
+/// so a choice's first comes before its first proposal.
+struct Observation {
+  ChoiceId id = 0;
+  const Params* params = nullptr;
+  /// The tokens whose logits the step returned: the last one that was certain, then the draft.
+  std::span<const Token> inputs;
+  std::size_t position = 0;  // of inputs[0]
+  std::size_t accepted = 0;  // how many of the draft the sampler also picked
+  /// Row `first_row + i` follows inputs[i]. Rows past `accepted` follow rejected tokens.
+  const model::StepOutput* output = nullptr;
+  std::size_t first_row = 0;
+};
+
+/// Guesses the next tokens. A guess is kept only if the sampler picks the same token, so a drafter
+/// may take any shortcut. The step loop cuts a draft at `max_tokens` or at an id outside the
+/// vocabulary, and drops one shorter than `speculative_n_min`. If a call throws, the choices that
+/// it concerned go on without drafts. Choices with `draft` off are never shown to the drafter.
+///
+/// All calls but check() come from the step loop between steps, when the target's runner is free.
+class Drafter {
+ public:
+  virtual ~Drafter() = default;
+
+  /// Throws if these settings ask for something that is not loaded. Called from any thread.
+  virtual void check(const Params& /*params*/) const {}
+
+  /// Fills the drafts for one step, whose size without them is `shape`. All the drafts together
+  /// may add `spare_rows` rows; past that, the later ones are cut.
+  virtual void propose(std::span<const Proposal> proposals, const StepShape& shape,
+                       int spare_rows) = 0;
+
+  virtual void observe(const Observation& /*observation*/) {}
+
+  /// The time that the runner took for a step, prompt chunks and all.
+  virtual void observe_cost(const StepShape& /*shape*/, double /*seconds*/) {}
+
+  /// The choice has ended with these tokens. It may never have been proposed for.
+  virtual void forget(ChoiceId /*id*/, std::span<const Token> /*tokens*/) {}
+};
+
+}  // namespace lockstep::drafting

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "drafting/drafter.h"
+#include "engine/options.h"
+#include "engine/request.h"
+#include "lockstep/status.h"
+#include "lockstep/stream.h"
+#include "model/runner.h"
+#include "text/tokenizer.h"
+
+namespace lockstep::engine {
+
+class StateStore;
+
+/// Runs the step loop on a thread of its own. Any thread may call any member.
+class Generator {
+ public:
+  /// The sole use of the model, between two steps. Turns are served in order of arrival.
+  class Turn {
+   public:
+    explicit Turn(Generator& generator);
+    ~Turn();
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+
+    /// For sequences of the caller's own.
+    model::Runner& runner() const;
+    StateStore& store() const;
+
+   private:
+    Generator& generator_;
+  };
+
+  /// The drafter, if there is one, is destroyed before the runner.
+  Generator(std::unique_ptr<model::Runner> runner, text::Tokenizer tokenizer, Options options = {},
+            std::unique_ptr<drafting::Drafter> drafter = nullptr);
+  /// Cancels what is running, and writes what the cache folder still lacks.
+  ~Generator();
+
+  /// Checks the request, compiles its grammar and pins its seed and context size, all on the
+  /// calling thread. So whatever is wrong with it is thrown here, before any event.
+  Stream submit(Request request);
+
+  /// Writes `tokens` and whatever state the cache holds for them, checkpoints included.
+  void save_session(const std::filesystem::path& path, std::span<const Token> tokens);
+  /// Puts a session's state in the cache and returns its tokens. A damaged file, or another
+  /// model's, is an error that changes nothing.
+  std::vector<Token> load_session(const std::filesystem::path& path);
+  /// Empties the cache in memory.
+  void clear_cache();
+
+  /// Does not wait for a step.
+  Status status() const;
+  const model::Capabilities& caps() const;
+  const text::Tokenizer& tokenizer() const;
+
+ private:
+  class Service;
+  std::unique_ptr<Service> service_;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <limits>
+
+namespace lockstep::engine {
+
+/// Where to keep the state of a model that cannot be cut back to any length.
+struct CheckpointOptions {
+  std::size_t max_bytes = std::size_t{160} << 20;  // for one conversation; 0 takes none
+  int max_count = 8;                               // likewise; 0 is no limit
+  int min_gap = 64;                                // tokens between message boundaries
+  int fallback_interval = 256;                     // in a prompt without any; 0 is off
+};
+
+/// None of these changes a token.
+struct Options {
+  int max_running = 16;    // requests; later ones wait their turn
+  int max_waiting = 4096;  // more is a limit_exceeded error
+  /// Prompt tokens in a step in which others are generating. It bounds the gaps in their streams.
+  int mixed_prompt_tokens = 64;
+
+  /// For all sequences, running and cached. Past it the engine evicts, then pauses the newest
+  /// requests. The oldest always runs, so allow for at least one full context.
+  std::size_t state_bytes = std::numeric_limits<std::size_t>::max();
+  /// The part of it that the prefix cache may hold. 0 turns the cache off.
+  std::size_t cache_bytes = std::size_t{2} << 30;
+  CheckpointOptions checkpoints;
+
+  std::filesystem::path cache_dir;  // empty keeps nothing on disk
+  std::uint64_t cache_dir_bytes = std::uint64_t{8} << 30;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "lockstep/params.h"
+#include "lockstep/token.h"
+
+namespace lockstep::engine {
+
+struct Request {
+  std::vector<Token> prompt;
+  Params params;  // already layered over the flags and the model's defaults
+  /// A chat parser takes the reasoning out of this text, so stop strings do not apply between the
+  /// reasoning tags of `params`.
+  bool reasoning_is_parsed = false;
+  /// For each choice, the output of an earlier run of this request. While the output repeats it,
+  /// it is the draft, as long as a step allows and whatever `params.draft` says.
+  std::vector<std::vector<Token>> known_tokens;
+};
+
+}  // namespace lockstep::engine
