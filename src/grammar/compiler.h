@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "lockstep/constraint.h"
+#include "lockstep/params.h"
+
+namespace lockstep::text {
+class Tokenizer;
+}
+
+namespace lockstep::grammar {
+
+constexpr int kDefaultMaxWhitespace = 12;
+
+struct CompilerOptions {
+  std::size_t grammar_cache_bytes = std::size_t{32} << 20;     ///< For compiled grammars.
+  std::size_t automaton_cache_bytes = std::size_t{128} << 20;  ///< For their states and masks.
+};
+
+/// Makes constraints for one vocabulary. Keep one for each model: it caches compiled grammars,
+/// and all of them share their lexer states and masks. Any threads may use it at once, and a
+/// constraint may outlive it. Construction is cheap; the first grammar indexes the vocabulary.
+///
+/// A grammar that is wrong or matches nothing is an invalid_argument error, a schema keyword that
+/// cannot be enforced is `unsupported`, and a size past a limit is limit_exceeded.
+class Compiler {
+ public:
+  explicit Compiler(const text::Tokenizer& tokenizer, const CompilerOptions& options = {});
+  ~Compiler();
+
+  /// All that a request asks for: its grammar, schema, regex or choices, with preserved tokens,
+  /// and either lazy or prefilled. Null if it asks for none.
+  std::unique_ptr<Constraint> for_request(const Params& params) const;
+
+  std::unique_ptr<Constraint> gbnf(std::string_view text, std::string_view root = "root") const;
+  std::unique_ptr<Constraint> json_schema(std::string_view json,
+                                          int max_whitespace = kDefaultMaxWhitespace) const;
+  /// The whole output matches the ECMAScript pattern.
+  std::unique_ptr<Constraint> regex(std::string_view pattern) const;
+  std::unique_ptr<Constraint> choices(std::span<const std::string> texts) const;
+
+  /// Hands grammars that start with `%name` to `engine`.
+  void add_engine(std::string name, ConstraintEngine engine);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Plain GBNF for a schema, which llama.cpp reads too. Its start rule is `root`.
+std::string schema_to_gbnf(std::string_view json, int max_whitespace = kDefaultMaxWhitespace);
+
+}  // namespace lockstep::grammar

@@ -1,0 +1,62 @@
+#pragma once
+
+// Pieces of GBNF text, for code that writes grammars. Each function returns one term, to be joined
+// with spaces, `|`, parentheses and repeats. Some use Lockstep's extensions (%json, %text and
+// others), so that a whole tool-call grammar is one string that a request can carry and replay.
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "grammar/compiler.h"
+#include "lockstep/params.h"
+
+namespace lockstep::grammar {
+
+/// Writes an object as a run of named members without braces, as tag-style and Python-style calls
+/// do: `before_name NAME before_value VALUE after_value`. The strings are GBNF; empty is nothing.
+struct MemberLayout {
+  std::string before_name;
+  std::string before_value;
+  std::string after_value;
+  std::string separator;  ///< Between two members.
+
+  /// If set, a string value is written raw, without quotes or escapes, and this GBNF stands in
+  /// for `before_value`.
+  std::optional<std::string> before_raw;
+};
+
+/// How the values of a schema are spelled. The defaults give JSON.
+struct Notation {
+  int max_whitespace = kDefaultMaxWhitespace;  ///< Bytes in one gap.
+  bool any_order = false;  ///< Properties may come in any order, in objects of up to 63.
+  bool closed = false;     ///< An object that declares properties has no others unless it says so.
+  bool python = false;     ///< Also True, False, None and 'single quotes'.
+  bool bare_keys = false;  ///< Keys have no quotes.
+  std::string string_delimiter;  ///< GBNF. If given, strings are raw text between two of these.
+  std::vector<std::string> raw_excludes;  ///< Texts that no raw string may contain.
+  std::optional<MemberLayout> members;    ///< For the outermost value, which must be an object.
+};
+
+std::string literal_term(std::string_view text);
+
+/// Exactly this token, which may be a control token or one that ends generation. Text terms of the
+/// same grammar then no longer match it.
+std::string token_term(Token token);
+
+/// Any text, also none, that contains none of `excludes`. Follow it with the marker that ends it.
+std::string text_term(std::span<const std::string> excludes = {});
+
+/// A whole match of an ECMAScript pattern.
+std::string regex_term(std::string_view pattern);
+
+/// A value of `schema`, which has its own scope for $ref.
+std::string schema_term(const Json& schema, const Notation& notation = {});
+
+/// The grammar (with its own rule names), schema, regex or choices of a request, if it has one.
+std::optional<std::string> request_term(const Params& params);
+
+}  // namespace lockstep::grammar
