@@ -28,6 +28,16 @@ constexpr std::uint16_t float_to_f16(float value) {
   return sign | (magnitude - (112U << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
 }
 
+constexpr float kMaxF16 = 65504;
+
+/// The nearest half, or the next one away from zero where that falls short by more than 0.1%, as
+/// subnormals do. A scale rounded like this still reaches the largest value of its block.
+constexpr std::uint16_t f16_at_least(float value) {
+  const std::uint16_t half = float_to_f16(value);
+  const float reach = f16_to_float(half) * 1.001F;
+  return half + ((value < 0 ? reach > value : reach < value) ? 1 : 0);
+}
+
 constexpr float bf16_to_float(std::uint16_t half) {
   return std::bit_cast<float>(std::uint32_t{half} << 16);
 }

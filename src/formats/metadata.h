@@ -43,10 +43,10 @@ struct MetadataValue {
 
 /// The keys and values of a GGUF file, in order.
 ///
-/// T is bool, a fixed-width integer, float, double, std::string or std::string_view; a view lasts
-/// until the Metadata is changed or destroyed. Any stored integer reads as any integer type that
-/// holds it, and any number as a float. Everything else, and a missing key, is an invalid_file
-/// error that names the key and the source.
+/// T is bool, uint8_t, uint16_t, a 32- or 64-bit integer, float, double, std::string or
+/// std::string_view; a view lasts until the Metadata is changed or destroyed. Any stored integer
+/// reads as any integer type that holds it, and any number as a float. Everything else, and a
+/// missing key, is an invalid_file error that names the key and the source.
 class Metadata {
  public:
   using Entry = std::pair<std::string, MetadataValue>;

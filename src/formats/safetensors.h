@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "formats/tensor.h"
@@ -18,5 +20,12 @@ struct Safetensors {
 /// Opens one file, or a Hugging Face folder: its model.safetensors, or else exactly what
 /// model.safetensors.index.json assigns to each shard.
 Safetensors read_safetensors(const std::filesystem::path& path);
+
+constexpr std::string_view kSafetensorsFile = "model.safetensors";
+constexpr std::string_view kSafetensorsIndex = "model.safetensors.index.json";
+
+/// The tensors that an index assigns to each shard. Shards are paths within the index's folder.
+std::map<std::string, std::vector<std::string>> read_safetensors_index(
+    const std::filesystem::path& path);
 
 }  // namespace lockstep::formats

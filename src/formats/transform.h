@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,7 +16,7 @@ std::vector<float> to_floats(const Tensor& tensor);
 Tensor make_tensor(std::string name, std::vector<std::size_t> shape, std::vector<float> values);
 
 /// `count` entries of the outermost dimension, from `first`: rows of a matrix, or values of a
-/// vector.
+/// vector, which are copied at once as F32.
 Tensor slice_rows(const Tensor& tensor, std::size_t first, std::size_t count);
 
 /// Entry `i` of the result's outermost dimension is entry `order[i]` of the source's.

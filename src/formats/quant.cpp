@@ -1,0 +1,217 @@
+#include "formats/quant.h"
+
+#include <cassert>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "formats/block_layout.h"
+#include "formats/half.h"
+#include "formats/quant_search.h"
+
+namespace lockstep::formats {
+namespace {
+
+template <class T>
+T load_unaligned(const std::byte* bytes, std::size_t index = 0) {
+  T value;
+  std::memcpy(&value, bytes + index * sizeof value, sizeof value);
+  return value;
+}
+
+// Calls `action` with the type as a compile-time constant.
+template <std::size_t kIndex = 0, class Action>
+void with_type(TensorType type, const Action& action) {
+  if constexpr (kIndex < std::size(kTensorTypes)) {
+    constexpr TensorType kType = kTensorTypes[kIndex].type;
+    if (type == kType) return action(std::integral_constant<TensorType, kType>());
+    with_type<kIndex + 1>(type, action);
+  }
+}
+
+// The same value as f16_to_float(), with masks for the branches that keep a loop from vectorising.
+float widen_f16(std::uint16_t half) {
+  const std::int32_t magnitude = half & 0x7FFF;
+  const auto subnormal = std::bit_cast<std::int32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  const std::int32_t normal = (magnitude << 13) + (112 << 23);
+  const std::int32_t is_subnormal = (magnitude - 0x400) >> 31;
+  const std::int32_t is_special = (0x7BFF - magnitude) >> 31;
+  return std::bit_cast<float>((subnormal & is_subnormal) | (normal & ~is_subnormal) |
+                              (0x7F800000 & is_special) | (half & 0x8000) << 16);
+}
+
+template <TensorType kType>
+void decode_block(const std::byte* block, float* out) {
+  constexpr BlockScheme kScheme = block_scheme(kType);
+  FieldsOf<kType> fields;
+  visit_block<kType>(BlockReader{reinterpret_cast<const std::uint8_t*>(block)}, fields);
+
+  constexpr std::size_t kGroups = type_info(kType).block_values / kScheme.group_values;
+  for (std::size_t group = 0; group < kGroups; ++group) {
+    float step = f16_to_float(fields.scale);
+    float base = f16_to_float(fields.min_scale);
+    if constexpr (kGroups > 1) {
+      step *= static_cast<float>(fields.group_scales[group] - kScheme.scale_zero);
+      base *= -static_cast<float>(fields.group_mins[group]);
+    }
+    const std::size_t first = group * kScheme.group_values;
+    for (std::size_t i = first; i < first + kScheme.group_values; ++i) {
+      const int level = kScheme.is_nonlinear ? kNonlinearLevels[fields.codes[i]]
+                                             : fields.codes[i] - kScheme.code_zero;
+      out[i] = step * static_cast<float>(level);
+      if (kScheme.has_min) out[i] += base;
+    }
+  }
+}
+
+template <TensorType kType>
+void decode_all(const std::byte* __restrict blocks, float* __restrict out, std::size_t count) {
+  constexpr TypeInfo kInfo = type_info(kType);
+  for (std::size_t i = 0; i < count / kInfo.block_values; ++i) {
+    if constexpr (kType == TensorType::f32) {
+      out[i] = load_unaligned<float>(blocks, i);
+    } else if constexpr (kType == TensorType::f16) {
+      out[i] = widen_f16(load_unaligned<std::uint16_t>(blocks, i));
+    } else if constexpr (kType == TensorType::bf16) {
+      out[i] = bf16_to_float(load_unaligned<std::uint16_t>(blocks, i));
+    } else {
+      decode_block<kType>(blocks + i * kInfo.block_bytes, out + i * kInfo.block_values);
+    }
+  }
+}
+
+// Magnitudes order as their bits do, with infinity and NaN last.
+std::int32_t magnitude_bits(float value) { return std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF; }
+
+// Every safetensors model comes through here at load, so there is no search: eight bits gain
+// little from one. Each pass runs over many blocks, which keeps the divisions off the critical
+// path.
+void encode_q8_0(const float* __restrict values, std::size_t blocks, std::byte* __restrict out) {
+  constexpr std::size_t kBatch = 32;
+  constexpr TypeInfo kInfo = type_info(TensorType::q8_0);
+  for (std::size_t first = 0; first < blocks; first += kBatch) {
+    const std::size_t count = std::min(kBatch, blocks - first);
+    float inverses[kBatch];
+    for (std::size_t block = 0; block < count; ++block) {
+      const float* from = values + (first + block) * kInfo.block_values;
+      std::int32_t largest = 0;
+      for (std::size_t i = 0; i < kInfo.block_values; ++i) {
+        largest = std::max(largest, magnitude_bits(from[i]));
+      }
+      const std::uint16_t scale = f16_at_least(std::bit_cast<float>(largest) / 127);
+      std::memcpy(out + (first + block) * kInfo.block_bytes, &scale, sizeof scale);
+      inverses[block] = scale == 0 ? 0 : 1 / f16_to_float(scale);
+    }
+    for (std::size_t block = 0; block < count; ++block) {
+      const float* from = values + (first + block) * kInfo.block_values;
+      std::byte* codes = out + (first + block) * kInfo.block_bytes + 2;
+      for (std::size_t i = 0; i < kInfo.block_values; ++i) {
+        // The sum has no fraction, so its low byte is the rounded code.
+        const float shifted = from[i] * inverses[block] + 0x1.8p23F;
+        codes[i] = static_cast<std::byte>(std::bit_cast<std::uint32_t>(shifted));
+      }
+    }
+  }
+}
+
+constexpr bool is_writable(TensorType type) {
+  return type != TensorType::q2_k && type != TensorType::q3_k && !block_scheme(type).is_nonlinear;
+}
+
+template <TensorType kType>
+void encode_all(const float* __restrict values, std::size_t count, std::byte* __restrict out) {
+  constexpr TypeInfo kInfo = type_info(kType);
+  if constexpr (kType == TensorType::f32) {
+    std::memcpy(out, values, count * sizeof(float));
+  } else if constexpr (!is_quantised(kType)) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::uint16_t half =
+          kType == TensorType::f16 ? float_to_f16(values[i]) : float_to_bf16(values[i]);
+      std::memcpy(out + i * sizeof half, &half, sizeof half);
+    }
+  } else if constexpr (kType == TensorType::q8_0) {
+    encode_q8_0(values, count / kInfo.block_values, out);
+  } else if constexpr (is_writable(kType)) {
+    std::memset(out, 0, row_bytes(kType, count));
+    for (std::size_t i = 0; i < count / kInfo.block_values; ++i) {
+      FieldsOf<kType> fields;
+      search_block(block_scheme(kType), values + i * kInfo.block_values, fields);
+      auto* block = reinterpret_cast<std::uint8_t*>(out + i * kInfo.block_bytes);
+      visit_block<kType>(BlockWriter{block}, fields);
+    }
+  }
+}
+
+// Quantised blocks keep their scales as F16, and share its range.
+void check_range(TensorType type, std::span<const float> values) {
+  const float limit = type == TensorType::f32    ? std::numeric_limits<float>::max()
+                      : type == TensorType::bf16 ? bf16_to_float(0x7F7F)
+                                                 : kMaxF16;
+  std::int32_t margins = 0;
+  for (const float value : values) margins |= magnitude_bits(limit) - magnitude_bits(value);
+  if (margins >= 0) return;
+  const float bad = *std::find_if(values.begin(), values.end(),
+                                  [&](float value) { return !(std::abs(value) <= limit); });
+  fail(ErrorKind::invalid_file, "the value {} cannot be stored as {}", bad, type_info(type).name);
+}
+
+// Adding one to an exponent of all ones carries into the sign bit.
+template <class Bits, Bits kExponent, std::size_t kStride = sizeof(Bits)>
+bool exponents_finite(const std::byte* bytes, std::size_t count) {
+  constexpr Bits kOne = kExponent & -kExponent;
+  Bits carries = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    carries |= (load_unaligned<Bits>(bytes + i * kStride) & kExponent) + kOne;
+  }
+  return carries >> (8 * sizeof(Bits) - 1) == 0;
+}
+
+template <TensorType kType>
+bool blocks_finite(const std::byte* blocks, std::size_t count) {
+  if constexpr (kType == TensorType::f32) {
+    return exponents_finite<std::uint32_t, 0x7F800000>(blocks, count);
+  } else if constexpr (kType == TensorType::bf16) {
+    return exponents_finite<std::uint16_t, 0x7F80>(blocks, count);
+  } else {
+    constexpr BlockScheme kScheme = block_scheme(kType);
+    const auto halves_finite = [&](std::size_t offset) {
+      return exponents_finite<std::uint16_t, 0x7C00, type_info(kType).block_bytes>(blocks + offset,
+                                                                                   count);
+    };
+    return halves_finite(kScheme.scale_offset) &&
+           (!kScheme.has_min || halves_finite(kScheme.scale_offset + 2));
+  }
+}
+
+}  // namespace
+
+void dequantise(TensorType type, const std::byte* blocks, std::span<float> out) {
+  assert(out.size() % type_info(type).block_values == 0);
+  with_type(type, [&](auto known) { decode_all<known.value>(blocks, out.data(), out.size()); });
+}
+
+bool all_finite(TensorType type, const std::byte* blocks, std::size_t count) {
+  bool finite = true;
+  if (count == 0) return finite;
+  with_type(type, [&](auto known) {
+    finite = blocks_finite<known.value>(blocks, count / type_info(type).block_values);
+  });
+  return finite;
+}
+
+bool can_quantise(TensorType type) { return is_writable(type); }
+
+void quantise(TensorType type, std::span<const float> values, std::byte* blocks) {
+  assert(values.size() % type_info(type).block_values == 0);
+  if (!can_quantise(type)) {
+    fail(ErrorKind::unsupported, "{} can be read but not written", type_info(type).name);
+  }
+  if (values.empty()) return;
+  check_range(type, values);
+  with_type(type,
+            [&](auto known) { encode_all<known.value>(values.data(), values.size(), blocks); });
+}
+
+}  // namespace lockstep::formats

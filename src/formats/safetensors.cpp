@@ -1,0 +1,193 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "formats/stored_tensor.h"
+
+namespace lockstep::formats {
+namespace {
+
+constexpr std::uint64_t kMaxSafetensorsHeaderBytes = 32 << 20;
+constexpr std::size_t kMaxSafetensorsDimensions = 8;
+
+void check_count(const std::filesystem::path& path, std::string_view what, std::size_t count,
+                 std::size_t limit) {
+  if (count > limit) {
+    fail(ErrorKind::limit_exceeded, "{} has {} {}; the limit is {}", path.string(), count, what,
+         limit);
+  }
+}
+
+// A 64-bit length, that much JSON, and then the tensors with no gap between them.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const std::filesystem::path& path)
+      : file_(std::make_shared<const File>(path)) {}
+
+  std::vector<Tensor> read_tensors() {
+    const Json header = read_header();
+    check_count(file_->path(), "tensors", header.size(), kMaxTensors);
+    std::vector<Tensor> tensors;
+    for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+      if (name != "__metadata__") tensors.push_back(read_entry(name, entry));
+    }
+    check_coverage();
+    return tensors;
+  }
+
+ private:
+  [[noreturn]] void damaged(std::string_view tensor, std::string_view how) const {
+    fail(ErrorKind::invalid_file, "{} is damaged: tensor {} {}", file_->path().string(), tensor,
+         how);
+  }
+
+  Json read_header() {
+    struct [[gnu::packed]] {
+      std::uint64_t length;
+      char first;
+    } start{};
+    if (file_->size() >= sizeof start) {
+      file_->read_at(0, std::as_writable_bytes(std::span(&start, 1)));
+    }
+    const std::uint64_t length = start.length;
+    // Text that happens to have a brace there gives a length of petabytes.
+    if (start.first != '{' || length >> 48 != 0) fail_wrong_format(*file_, "safetensors");
+    check_count(file_->path(), "bytes of header", length, kMaxSafetensorsHeaderBytes);
+    data_start_ = sizeof length + length;
+    if (data_start_ > file_->size()) {
+      fail(ErrorKind::invalid_file, "{} is cut short: it has {} bytes, but its header needs {}",
+           file_->path().string(), file_->size(), data_start_);
+    }
+    std::string text(length, '\0');
+    file_->read_at(sizeof length, std::as_writable_bytes(std::span(text)));
+    return parse_json(text, "the header of " + file_->path().string(), ErrorKind::invalid_file);
+  }
+
+  std::vector<std::size_t> read_sizes(std::string_view tensor, const Json& entry,
+                                      const char* field) const {
+    const auto list = entry.find(field);
+    if (list == entry.end() || !list->is_array() || list->size() > kMaxSafetensorsDimensions ||
+        !std::all_of(list->begin(), list->end(), std::mem_fn(&Json::is_number_unsigned))) {
+      damaged(tensor, fmt::format("has no valid {}", field));
+    }
+    return list->get<std::vector<std::size_t>>();
+  }
+
+  Tensor read_entry(const std::string& name, const Json& entry) {
+    check_name(file_->path(), name);
+    Tensor tensor{.name = name, .shape = read_sizes(name, entry, "shape")};
+    check_shape(*file_, tensor);
+    const auto offsets = read_sizes(name, entry, "data_offsets");
+    if (offsets.size() != 2 || offsets[0] > offsets[1] || data_start_ + offsets[1] < offsets[1]) {
+      damaged(name, "has no valid data_offsets");
+    }
+    const std::uint64_t start = data_start_ + offsets[0];
+    const std::uint64_t size = offsets[1] - offsets[0];
+    check_extent(*file_, name, start, size);
+    extents_.emplace_back(start, size, name);
+
+    const auto dtype = entry.find("dtype");
+    if (dtype == entry.end() || !dtype->is_string()) damaged(name, "has no valid dtype");
+    const auto& type_name = dtype->get_ref<const std::string&>();
+    check_name(file_->path(), type_name);
+    for (const TensorType type : {TensorType::f32, TensorType::f16, TensorType::bf16}) {
+      if (type_info(type).name != type_name) continue;
+      tensor.type = type;
+      if (tensor.bytes() != size) {
+        damaged(name, fmt::format("has {} bytes; its shape needs {}", size, tensor.bytes()));
+      }
+      attach_to_file(tensor, file_, start);
+      return tensor;
+    }
+    // No type is narrower than four bits, so a caller's buffer stays in proportion to the file.
+    if (tensor.rows() * tensor.columns() / 2 > size) damaged(name, "is smaller than its shape");
+    tensor.read = [file = file_, name, type_name](std::size_t, std::size_t, std::byte*) {
+      fail(ErrorKind::unsupported, "tensor {} in {} has type {}; F32, F16 and BF16 are supported",
+           name, file->path().string(), type_name);
+    };
+    return tensor;
+  }
+
+  // This also finds a name that is given twice, since only its last entry is seen.
+  void check_coverage() {
+    std::sort(extents_.begin(), extents_.end());
+    std::uint64_t end = data_start_;
+    for (const auto& [start, size, name] : extents_) {
+      if (start != end) damaged(name, start < end ? "overlaps another" : "follows a gap");
+      end = start + size;
+    }
+    if (end != file_->size()) {
+      fail(ErrorKind::invalid_file, "{} is damaged: {} bytes follow its last tensor",
+           file_->path().string(), file_->size() - end);
+    }
+  }
+
+  std::shared_ptr<const File> file_;
+  std::uint64_t data_start_ = 0;
+  std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> extents_;
+};
+
+Safetensors read_indexed_shards(const std::filesystem::path& folder) {
+  Safetensors model;
+  for (const auto& [shard, names] : read_safetensors_index(folder / kSafetensorsIndex)) {
+    const std::filesystem::path& path = model.files.emplace_back(folder / shard);
+    const std::vector<Tensor> stored = SafetensorsFile(path).read_tensors();
+    std::unordered_map<std::string_view, const Tensor*> by_name;
+    for (const Tensor& tensor : stored) by_name[tensor.name] = &tensor;
+    for (const std::string& name : names) {
+      if (!by_name.contains(name)) {
+        fail(ErrorKind::invalid_file, "{} lacks tensor {}, which {} assigns to it", path.string(),
+             name, kSafetensorsIndex);
+      }
+      model.tensors.push_back(*by_name[name]);
+    }
+  }
+  return model;
+}
+
+}  // namespace
+
+std::map<std::string, std::vector<std::string>> read_safetensors_index(
+    const std::filesystem::path& path) {
+  const Json index = parse_json(read_text_file(path, kMaxSafetensorsHeaderBytes), path.string(),
+                                ErrorKind::invalid_file);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty()) {
+    fail(ErrorKind::invalid_file, "{} has no weight_map", path.string());
+  }
+  check_count(path, "tensors", map->size(), kMaxTensors);
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const auto& [name, shard] : map->get_ref<const Json::object_t&>()) {
+    check_name(path, name);
+    if (!shard.is_string() || !is_inner_path(shard.get_ref<const std::string&>())) {
+      fail(ErrorKind::invalid_file,
+           "{} assigns tensor {} to {:.200}; expected a file in its folder", path.string(), name,
+           dump_json(shard));
+    }
+    shards[shard.get<std::string>()].push_back(name);
+  }
+  check_count(path, "shards", shards.size(), kMaxShards);
+  return shards;
+}
+
+Safetensors read_safetensors(const std::filesystem::path& path) {
+  std::error_code ignored;  // opening the file reports it
+  if (!is_directory(path, ignored)) return {SafetensorsFile(path).read_tensors(), {path}};
+  const auto has = [&](std::string_view name) {
+    return exists(symlink_status(path / name, ignored));
+  };
+  if (has(kSafetensorsFile)) {
+    return {SafetensorsFile(path / kSafetensorsFile).read_tensors(), {path / kSafetensorsFile}};
+  }
+  if (has(kSafetensorsIndex)) return read_indexed_shards(path);
+  fail(ErrorKind::not_found, "{} has neither {} nor {}{}", path.string(), kSafetensorsFile,
+       kSafetensorsIndex, has("pytorch_model.bin") ? "; pytorch_model.bin cannot be read" : "");
+}
+
+}  // namespace lockstep::formats
