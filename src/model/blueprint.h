@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -65,10 +66,48 @@ struct FeedForward {
   Linear down;  // [width, hidden]
 };
 
+/// The weighted sum of the `active` experts that the router scores highest.
+struct Experts {
+  int active = 0;
+  bool normalise = true;  // the softmax covers the chosen experts alone, instead of all
+  Linear router;          // [experts, width]
+  std::vector<FeedForward> experts;
+  std::optional<FeedForward> shared;  // also runs for every token
+  Linear shared_gate;                 // [1, width]; its sigmoid weights the shared expert
+};
+
+/// output(c * convolve(b * v)), where b, c and v are the thirds of input(x).
+struct ShortConvolution {
+  Linear input;   // [3 * width, width]
+  Tensor kernel;  // [width, taps], causal and channel by channel; the last tap is the newest
+  Linear output;  // [width, width]
+};
+
+/// A gated delta net. q, k and v are the parts of silu(convolve(input(x))); q and k are scaled to
+/// length 1. Each value head keeps a matrix S, of [key_size, value_size], and for each token does
+///
+///     S *= exp(decay_rate * softplus(decay(x)))
+///     S += k (x) sigmoid(strength(x)) * (v - k S)
+///     result = norm(q S / sqrt(key_size)) * silu(gate(x))
+struct DeltaNet {
+  int key_heads = 0;
+  int value_heads = 0;  // head h reads key head h % key_heads
+  int key_size = 0;
+  int value_size = 0;
+  Linear input;       // [2 * key_heads * key_size + value_heads * value_size, width]
+  Tensor kernel;      // [the outputs of `input`, taps], as in ShortConvolution
+  Linear gate;        // [value_heads * value_size, width]
+  Linear strength;    // [value_heads, width]
+  Linear decay;       // [value_heads, width]
+  Tensor decay_rate;  // [value_heads], negative
+  Norm norm;          // [value_size]
+  Linear output;      // [width, value_heads * value_size]
+};
+
 /// x += output_norm(body(input_norm(x))).
 struct Block {
   Norm input_norm;
-  std::variant<Attention, FeedForward> body;
+  std::variant<Attention, FeedForward, Experts, ShortConvolution, DeltaNet> body;
   Norm output_norm;
 };
 
@@ -76,6 +115,19 @@ struct Block {
 struct Layer {
   Block mixer;
   Block feed_forward;
+};
+
+/// A multi-token prediction head, which only drafts. From a token and the model's hidden state at
+/// the position before it, final_norm(layer(merge([embedding_norm(e), hidden_norm(h)]))) is a guess
+/// at the hidden state of that token.
+struct DraftHead {
+  Tensor token_embedding;  // empty to share the model's
+  Norm embedding_norm;
+  Norm hidden_norm;
+  Linear merge;  // [width, 2 * width]
+  Layer layer;
+  Norm final_norm;
+  Linear head;  // empty to share the model's
 };
 
 struct Blueprint {
@@ -90,6 +142,7 @@ struct Blueprint {
   std::vector<Layer> layers;
   Norm final_norm;
   Linear head;  // [vocabulary_size, width]; the token embedding again when they are tied
+  std::optional<DraftHead> draft_head;
 };
 
 }  // namespace lockstep::model
