@@ -1,1 +1,27 @@
-lockstep_layer(kernels OPTIMISE LINK lockstep_formats)
+file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)
+add_library(lockstep_kernels STATIC ${shared_sources})
+target_link_libraries(lockstep_kernels PUBLIC lockstep_formats)
+target_compile_options(lockstep_kernels PRIVATE -O2)
+
+# Compiles isa/ into the namespace lockstep::kernels::NAME. It is always optimised, so that no
+# shared inline function is left out of line with instructions that another processor lacks.
+file(GLOB isa_sources CONFIGURE_DEPENDS isa/*.cpp)
+function(lockstep_instruction_set name)
+  add_library(lockstep_isa_${name} OBJECT ${isa_sources})
+  target_include_directories(lockstep_isa_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(lockstep_isa_${name} PRIVATE LOCKSTEP_ISA=${name})
+  target_compile_options(lockstep_isa_${name} PRIVATE -O2 ${ARGN})
+  target_sources(lockstep_kernels PRIVATE $<TARGET_OBJECTS:lockstep_isa_${name}>)
+endfunction()
+
+lockstep_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  lockstep_instruction_set(avx2 ${avx2})
+  lockstep_instruction_set(avx512 ${avx512})
+  lockstep_instruction_set(avx512vnni ${avx512} -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  lockstep_instruction_set(neon -march=armv8.2-a+dotprod)
+  lockstep_instruction_set(i8mm -march=armv8.2-a+dotprod+i8mm)
+endif()

@@ -1,0 +1,212 @@
+// Attention over one segment, for a few queries at a time: scores, softmax, weighted values.
+//
+// A position that a query does not see gets the weight 0, which leaves every sum as it was. So it
+// makes no difference to a query how far the others beside it reach.
+
+#include "kernels/isa/entries.h"
+#include "kernels/isa/float_tile.h"
+
+namespace lockstep::kernels::LOCKSTEP_ISA {
+namespace {
+
+constexpr std::size_t kMaxPartialFloats = partial_floats(kMaxHeadSize);
+
+template <class Float>
+LOCKSTEP_INLINE Float& largest_score(Float* partial, std::size_t head_size) {
+  return partial[round_up(head_size, kPanelRows)];
+}
+
+template <class Float>
+LOCKSTEP_INLINE Float& weight_sum(Float* partial, std::size_t head_size) {
+  return partial[round_up(head_size, kPanelRows) + 1];
+}
+
+// Up to kMaxFloatRows queries.
+class QueryGroup {
+ public:
+  QueryGroup(const Segment& segment, std::size_t first, std::size_t count)
+      : segment_(segment),
+        layout_(*segment.layout),
+        queries_(segment.queries + first),
+        visible_(segment.visible + first),
+        count_(count) {
+    for (std::size_t i = 0; i < count; ++i) {
+      if (visible_[i].begin >= visible_[i].end) continue;
+      const std::size_t page = visible_[i].begin / kPagePositions;
+      const std::size_t end = visible_[i].end;
+      first_page_ = page < first_page_ ? page : first_page_;
+      end_ = end > end_ ? end : end_;
+    }
+    end_page_ = divide_up(end_, kPagePositions);
+  }
+
+  void attend(float* partials) {
+    const bool quantised_keys = layout_.key_type == TensorType::q8_0;
+    if (quantised_keys) {
+      score_quantised();
+    } else {
+      with_row_count(count_, [&]<std::size_t kRows>() { score<kRows>(); });
+    }
+    for (std::size_t row = 0; row < count_; ++row) {
+      soften(row, partials + row * partial_floats(layout_.head_size));
+    }
+    with_row_count(count_, [&]<std::size_t kRows>() {
+      if (layout_.value_type == TensorType::f16) {
+        weigh<kRows, TensorType::f16>(partials);
+      } else {
+        weigh<kRows, TensorType::q8_0>(partials);
+      }
+    });
+  }
+
+ private:
+  // While the keys are read the values are prefetched, and while those are read the next keys, so
+  // that memory never rests.
+  const std::byte* values(std::size_t page) const {
+    return segment_.pages[page] + layout_.key_bytes;
+  }
+
+  const std::byte* next_keys(std::size_t page) const {
+    const std::byte* next = segment_.pages[page + kSegmentPages];
+    return next != nullptr ? next : values(page);
+  }
+
+  template <std::size_t kRows>
+  void score() {
+    // A constant stride keeps the queries' addresses out of the registers.
+    constexpr std::size_t stride = kMaxHeadSize + 16;
+    alignas(64) float queries[kRows * stride];
+    for (std::size_t row = 0; row < kRows; ++row) {
+      std::memcpy(queries + row * stride, queries_[row], layout_.head_size * sizeof(float));
+    }
+    for (std::size_t page = first_page_; page < end_page_; ++page) {
+      for (std::size_t first = 0; first < kPanelRows; first += FloatTile<kRows>::kWidth) {
+        FloatTile<kRows> tile;
+        tile.template add<TensorType::f16>(segment_.pages[page], first, layout_.head_size, queries,
+                                           stride, values(page));
+        tile.write(&scores_[page][0][first], kPagePositions);
+      }
+    }
+  }
+
+  void score_quantised() {
+    InputBlock queries[kMaxHeadSize / kBlockColumns * kMaxFloatRows];
+    for (std::size_t row = 0; row < count_; ++row) {
+      quantise_row(queries_[row], layout_.head_size, queries + row, count_);
+    }
+    for (std::size_t page = first_page_; page < end_page_; ++page) {
+      multiply_quantised(TensorType::q8_0, segment_.pages[page], layout_.head_size, queries, count_,
+                         &scores_[page][0][0]);
+    }
+  }
+
+  // Turns a row's scores into weights.
+  void soften(std::size_t row, float* partial) {
+    const std::size_t begin = first_page_ * kPagePositions;
+    const std::size_t count = end_page_ > first_page_ ? end_page_ * kPagePositions - begin : 0;
+    const auto at = [&](std::size_t i) LOCKSTEP_LAMBDA {
+      return &scores_[(begin + i) / kPagePositions][row][i % kPagePositions];
+    };
+    const Visible seen = visible_[row];
+    const bool sees_all = static_cast<std::size_t>(seen.end - seen.begin) == count;
+    Floats lanes = splat(-kInfinity);
+    for (std::size_t i = 0; i < count; i += kLanes) {
+      if (!sees_all) {
+        const Ints position = lane_indexes() + static_cast<std::int32_t>(begin + i);
+        const Ints is_seen = (position >= seen.begin) & (position < seen.end);
+        store(at(i), is_seen ? load<Floats>(at(i)) : splat(-kInfinity));
+      }
+      lanes = max(load<Floats>(at(i)), lanes);
+    }
+    const float largest = max_lane(lanes);
+    const float shift = largest == -kInfinity ? 0 : largest;
+    largest_score(partial, layout_.head_size) = largest;
+    weight_sum(partial, layout_.head_size) = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
+      const Floats weights = exp(load<Floats>(at(s.at)) - shift);
+      store(at(s.at), weights);
+      return weights;
+    });
+  }
+
+  template <std::size_t kRows, TensorType kType>
+  void weigh(float* partials) {
+    const std::size_t stride = partial_floats(layout_.head_size);
+    for (std::size_t dimension = 0; dimension < layout_.head_size;
+         dimension += FloatTile<kRows>::kWidth) {
+      const std::size_t offset = dimension / kPanelRows * layout_.value_panel_bytes;
+      FloatTile<kRows> tile;
+      for (std::size_t page = first_page_; page < end_page_; ++page) {
+        const std::byte* panel = values(page) + offset;
+        const float* weights = &scores_[page][0][0];
+        alignas(64) float scaled[kRows * kPagePositions];
+        if constexpr (kType == TensorType::q8_0) {
+          // A position's scale goes into its weight, which leaves the values as plain integers.
+          for (std::size_t i = 0; i < kRows * kPagePositions; i += kLanes) {
+            const std::byte* scales = panel + kPagePositions * kPanelRows + i % kPagePositions * 2;
+            store(scaled + i, load<Floats>(weights + i) * load_f16(scales));
+          }
+          weights = scaled;
+        }
+        const std::size_t left = end_ - page * kPagePositions;
+        tile.template add<kType>(panel, dimension % kPanelRows,
+                                 left < kPagePositions ? left : kPagePositions, weights,
+                                 kPagePositions, next_keys(page) + offset);
+      }
+      tile.write(partials + dimension, stride);
+    }
+  }
+
+  const Segment& segment_;
+  const HeadLayout& layout_;
+  const float* const* queries_;
+  const Visible* visible_;
+  std::size_t count_;
+  std::size_t first_page_ = kSegmentPages;
+  std::size_t end_page_ = 0;
+  std::size_t end_ = 0;  // past the last position that any of them sees
+  alignas(64) float scores_[kSegmentPages][kMaxFloatRows][kPagePositions];
+};
+
+}  // namespace
+
+void attend(const Segment& segment, bool merge, float* partials) {
+  const std::size_t head_size = segment.layout->head_size;
+  const std::size_t stride = partial_floats(head_size);
+  alignas(64) float fresh[kMaxFloatRows * kMaxPartialFloats];
+  for (std::size_t first = 0; first < segment.query_count; first += kMaxFloatRows) {
+    const std::size_t left = segment.query_count - first;
+    const std::size_t count = left < kMaxFloatRows ? left : kMaxFloatRows;
+    QueryGroup(segment, first, count).attend(merge ? fresh : partials + first * stride);
+    for (std::size_t i = 0; merge && i < count; ++i) {
+      merge_partial(fresh + i * stride, head_size, partials + (first + i) * stride);
+    }
+  }
+}
+
+// An empty partial has the factor 0 and the other then has exactly 1, so it changes nothing.
+void merge_partial(const float* next, std::size_t head_size, float* partial) {
+  const float old_score = largest_score(partial, head_size);
+  const float new_score = largest_score(next, head_size);
+  const float largest = new_score > old_score ? new_score : old_score;
+  const float shift = largest == -kInfinity ? 0 : largest;
+  const Floats factors = exp(Floats{old_score, new_score} - shift);
+  const Floats old_factor = splat(factors[0]);
+  const Floats new_factor = splat(factors[1]);
+  for (std::size_t i = 0; i < head_size; i += kLanes) {
+    store(partial + i,
+          fma(load<Floats>(partial + i), old_factor, load<Floats>(next + i) * new_factor));
+  }
+  largest_score(partial, head_size) = largest;
+  weight_sum(partial, head_size) =
+      weight_sum(partial, head_size) * factors[0] + weight_sum(next, head_size) * factors[1];
+}
+
+void finish_partial(const float* partial, std::size_t head_size, float* out) {
+  const float inverse = 1 / weight_sum(partial, head_size);
+  // Adding 0 turns -0 into +0: a zero's sign is the one thing that unseen positions can change.
+  for_each_stretch(head_size, [=](Stretch s) LOCKSTEP_LAMBDA {
+    s.write(out, s.read(partial) * inverse + 0.0F);
+  });
+}
+
+}  // namespace lockstep::kernels::LOCKSTEP_ISA

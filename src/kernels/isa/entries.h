@@ -1,0 +1,30 @@
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/kernels.h"
+
+/// This instruction set's functions, each with the type of its entry in Kernels.
+namespace lockstep::kernels::LOCKSTEP_ISA {
+
+template <class Pointer>
+using Entry = std::remove_pointer_t<Pointer>;
+
+Entry<decltype(Kernels::pack_panel)> pack_panel;
+Entry<decltype(Kernels::quantise_row)> quantise_row;
+Entry<decltype(Kernels::multiply_quantised)> multiply_quantised;
+Entry<decltype(Kernels::multiply_floats)> multiply_floats;
+Entry<decltype(Kernels::store_tile)> store_tile;
+Entry<decltype(Kernels::activate)> activate;
+Entry<decltype(Kernels::add_scaled)> add_scaled;
+Entry<decltype(Kernels::normalise)> normalise;
+Entry<decltype(Kernels::rotate)> rotate;
+Entry<decltype(Kernels::store_key_value)> store_key_value;
+Entry<decltype(Kernels::attend)> attend;
+Entry<decltype(Kernels::merge_partial)> merge_partial;
+Entry<decltype(Kernels::finish_partial)> finish_partial;
+Entry<decltype(Kernels::max_value)> max_value;
+Entry<decltype(Kernels::exp_sum)> exp_sum;
+Entry<decltype(Kernels::indexes_at_least)> indexes_at_least;
+
+}  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -1,0 +1,67 @@
+#include "kernels/isa/entries.h"
+#include "kernels/simd/types.h"
+
+namespace lockstep::kernels::LOCKSTEP_ISA {
+namespace {
+
+// Writes bits kAt and up of 32 codes as one row's words of a plane.
+template <int kBits, int kAt>
+LOCKSTEP_INLINE void pack_plane(const std::uint8_t* codes, std::byte* plane) {
+  LOCKSTEP_UNROLL
+  for (int word = 0; word < kBits; ++word) {
+    std::uint32_t fields = 0;
+    LOCKSTEP_UNROLL
+    for (int group = word; group < 8; group += kBits) {
+      const std::uint32_t four = load<std::uint32_t>(codes + 4 * group) >> kAt;
+      fields |= (four & ((1U << kBits) - 1) * 0x01010101U) << (group / kBits * kBits);
+    }
+    store(plane + word * kPanelRows * 4, fields);
+  }
+}
+
+template <TensorType kType>
+__attribute__((flatten)) void pack_block(const std::byte* in, std::size_t row, std::byte* out) {
+  constexpr PanelLayout layout{kType};
+  const formats::Block<kType> block(in);
+  store(out + row * 2, block.scale);
+  if constexpr (layout.form.has_minimum) store(out + (kPanelRows + row) * 2, block.minimum);
+  for (std::size_t run = 0; layout.parts > 1 && run < block.sub_scales.size(); ++run) {
+    std::byte* at = out + run * kPanelRows + row;
+    const int high_nibble = layout.nibble_scales ? block.sub_minimums[run] << 4 : 0;
+    at[layout.sub_scales_at] = static_cast<std::byte>(block.sub_scales[run] | high_nibble);
+    if constexpr (layout.codes_at > layout.sub_minimums_at) {
+      store(at + layout.sub_minimums_at, block.sub_minimums[run]);
+    }
+  }
+  for (std::size_t part = 0; part < layout.parts; ++part) {
+    const std::uint8_t* codes = block.codes.data() + part * kBlockColumns;
+    std::byte* low = out + layout.codes_at + part * layout.part_bytes + row * 4;
+    pack_plane<layout.low_bits, 0>(codes, low);
+    if constexpr (layout.high_bits > 0) {
+      pack_plane<layout.high_bits, layout.low_bits>(codes, low + layout.low_bits * kPanelRows * 4);
+    }
+  }
+}
+
+}  // namespace
+
+void pack_panel(TensorType type, const std::byte* rows, std::size_t columns, std::byte* panel) {
+  formats::visit_type(type, [=]<TensorType kType>() {
+    constexpr formats::TypeInfo info = formats::type_info(kType);
+    constexpr std::size_t packed_bytes = panel_bytes(kType, info.block_values);
+    const std::size_t blocks = columns / info.block_values;
+    for (std::size_t block = 0; block < blocks; ++block) {
+      std::byte* out = panel + block * packed_bytes;
+      for (std::size_t row = 0; row < kPanelRows; ++row) {
+        const std::byte* in = rows + (row * blocks + block) * info.block_bytes;
+        if constexpr (formats::is_quantised(kType)) {
+          pack_block<kType>(in, row, out);
+        } else {
+          std::memcpy(out + row * info.block_bytes, in, info.block_bytes);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace lockstep::kernels::LOCKSTEP_ISA

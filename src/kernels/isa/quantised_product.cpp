@@ -1,0 +1,178 @@
+// Quantised weights times quantised inputs. For each 32 columns, in order, an output takes
+//
+//     term = scale[0] * dot[0]
+//     term = fma(scale[1], dot[1], term)            if sub-scales cover 16 columns
+//     term = fma(minimum[i], negated_sum[i], term)  for each minimum
+//     sum  = fma(term, input scale, sum)
+//
+// The weights of 32 columns stay unpacked in registers while all the rows pass by, and the sums
+// stay in the tile. One loop therefore serves one row or sixty-four, and an extra row costs only
+// its own multiplications.
+
+#include "kernels/isa/entries.h"
+#include "kernels/simd/dot.h"
+
+namespace lockstep::kernels::LOCKSTEP_ISA {
+namespace {
+
+// Far enough ahead to cover the latency of memory at one core's bandwidth.
+constexpr std::size_t kWeightPrefetchBytes = 3072;
+
+// With 32 registers, two vectors of outputs share each broadcast input.
+constexpr std::size_t kVectorsAtOnce = kRegisters / 16;
+
+template <int kBits>
+LOCKSTEP_INLINE Words plane_field(const std::byte* plane, int group) {
+  const auto word = load<Words>(plane + group % kBits * kPanelRows * 4);
+  return word >> (group / kBits * kBits) & ((1U << kBits) - 1) * 0x01010101U;
+}
+
+// One part of a block, for the vector of outputs that starts at `row`.
+template <TensorType kType>
+struct UnpackedPart {
+  static constexpr PanelLayout kLayout{kType};
+  static constexpr formats::BlockForm kForm = kLayout.form;
+  static constexpr int kRuns = kBlockColumns / kForm.run;
+  static constexpr int kGroups = kGroupsInPart / kRuns;
+
+  Codes<kForm.has_levels ? 8 : kForm.code_bits, kForm.zero> codes;
+  Floats scales[kRuns];
+  Floats minimums[kRuns];
+
+  LOCKSTEP_INLINE void unpack(const std::byte* block, std::size_t part, std::size_t row) {
+    const std::byte* low = block + kLayout.codes_at + part * kLayout.part_bytes + row * 4;
+    const std::byte* high = low + kLayout.low_bits * kPanelRows * 4;
+    LOCKSTEP_UNROLL
+    for (int group = 0; group < kGroupsInPart; ++group) {
+      Words fields = plane_field<kLayout.low_bits>(low, group);
+      if constexpr (kLayout.high_bits > 0) {
+        fields |= plane_field<kLayout.high_bits>(high, group) << kLayout.low_bits;
+      }
+      codes.set(group, kForm.has_levels ? look_up_bytes(formats::kIq4Levels, fields) : fields);
+    }
+    LOCKSTEP_UNROLL
+    for (int run = 0; run < kRuns; ++run) unpack_scales(block, part * kRuns + run, row, run);
+  }
+
+  LOCKSTEP_INLINE void unpack_scales(const std::byte* block, std::size_t index, std::size_t row,
+                                     int run) {
+    scales[run] = load_f16(block + row * 2);
+    if constexpr (kForm.has_minimum) minimums[run] = load_f16(block + (kPanelRows + row) * 2);
+    if constexpr (kLayout.parts > 1) {
+      const std::byte* at = block + index * kPanelRows + row;
+      const Ints sub_scale = load_i8(at + kLayout.sub_scales_at);
+      scales[run] *= to_floats(kLayout.nibble_scales ? sub_scale & 15 : sub_scale);
+      if constexpr (kForm.has_minimum) {
+        minimums[run] *= to_floats(kLayout.nibble_scales ? sub_scale >> 4 & 15
+                                                         : load_i8(at + kLayout.sub_minimums_at));
+      }
+    }
+  }
+
+  template <std::size_t kRows>
+  LOCKSTEP_INLINE void terms(const InputBlock* input, Floats (&out)[kRows]) const {
+    Ints dots[kRuns][kRows];
+    codes.template dot<0, kGroups>(input, dots[0]);
+    if constexpr (kRuns == 2) codes.template dot<kGroups, kGroups>(input, dots[1]);
+    LOCKSTEP_UNROLL
+    for (std::size_t row = 0; row < kRows; ++row) {
+      Floats term = scales[0] * to_floats(dots[0][row]);
+      if constexpr (kRuns == 2) term = fma(scales[1], to_floats(dots[1][row]), term);
+      if constexpr (kForm.has_minimum) {
+        term = fma(minimums[0], to_floats(negated_sum<0, kGroups>(input[row])), term);
+      }
+      if constexpr (kForm.has_minimum && kRuns == 2) {
+        term = fma(minimums[1], to_floats(negated_sum<kGroups, kGroups>(input[row])), term);
+      }
+      out[row] = term;
+    }
+  }
+};
+
+template <std::size_t kRows, TensorType kType>
+LOCKSTEP_INLINE void add_rows(const UnpackedPart<kType> (&weights)[kVectorsAtOnce],
+                              const InputBlock* __restrict input, float* __restrict tile) {
+  Floats terms[kVectorsAtOnce][kRows];
+  LOCKSTEP_UNROLL
+  for (std::size_t v = 0; v < kVectorsAtOnce; ++v) weights[v].terms(input, terms[v]);
+  LOCKSTEP_UNROLL
+  for (std::size_t row = 0; row < kRows; ++row) {
+    const Floats scale = splat(input[row].scale);
+    LOCKSTEP_UNROLL
+    for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
+      float* sum = tile + row * kPanelRows + v * kLanes;
+      store(sum, fma(terms[v][row], scale, load<Floats>(sum)));
+    }
+  }
+}
+
+template <TensorType kType>
+void multiply_blocks(const std::byte* block, std::size_t columns, const InputBlock* input,
+                     std::size_t rows, float* tile) {
+  constexpr PanelLayout layout{kType};
+  constexpr std::size_t lines = divide_up(layout.block_bytes, layout.parts * kCacheLine);
+  for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
+  for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
+    for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
+      LOCKSTEP_UNROLL
+      for (std::size_t line = 0; line < lines; ++line) {
+        prefetch(block, kWeightPrefetchBytes + (part * lines + line) * kCacheLine);
+      }
+      for (std::size_t first = 0; first < kPanelRows; first += kVectorsAtOnce * kLanes) {
+        UnpackedPart<kType> weights[kVectorsAtOnce];
+        LOCKSTEP_UNROLL
+        for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
+          weights[v].unpack(block, part, first + v * kLanes);
+        }
+        std::size_t row = 0;
+        for (; row + 2 <= rows; row += 2) {
+          add_rows<2>(weights, input + row, tile + row * kPanelRows + first);
+        }
+        if (row < rows) add_rows<1>(weights, input + row, tile + row * kPanelRows + first);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_quantised(TensorType type, const std::byte* panel, std::size_t columns,
+                        const InputBlock* input, std::size_t rows, float* tile) {
+  formats::visit_type(type, [&]<TensorType kType>() {
+    if constexpr (formats::is_quantised(kType)) {
+      multiply_blocks<kType>(panel, columns, input, rows, tile);
+    }
+  });
+}
+
+void quantise_row(const float* row, std::size_t columns, InputBlock* out, std::size_t stride) {
+  constexpr std::size_t vectors = kBlockColumns / kLanes;
+  for (const float* end = row + columns; row < end; row += kBlockColumns, out += stride) {
+    // Compared as integers, a NaN is larger than any number, so it reaches the scale.
+    Ints magnitudes{};
+    LOCKSTEP_UNROLL
+    for (std::size_t v = 0; v < vectors; ++v) {
+      const Ints next = load<Ints>(row + v * kLanes) & 0x7FFFFFFF;
+      magnitudes = next > magnitudes ? next : magnitudes;
+    }
+    const auto largest = __builtin_bit_cast(float, max_lane(magnitudes));
+    out->scale = largest * (1.0F / 127);
+    const bool usable = largest > 1e-30F && largest < kInfinity;
+    const Floats inverse = splat(127 / largest);
+    // The two halves' sums travel in the low and high 16 bits of one reduction.
+    Ints sums{};
+    LOCKSTEP_UNROLL
+    for (std::size_t v = 0; v < vectors; ++v) {
+      const Floats shifted = fma(load<Floats>(row + v * kLanes), inverse, splat(kRoundingShift));
+      const Ints codes = usable ? as<Ints>(shifted) - kRoundingShiftBits : Ints{};
+      store_i8(out->codes + v * kLanes, codes);
+      sums -= v < vectors / 2 ? codes : codes * 0x10000;
+    }
+    const std::int32_t both = sum_lanes(sums);
+    out->negated_half_sums[0] = static_cast<std::int16_t>(both);
+    out->negated_half_sums[1] = (both + 0x8000) >> 16;
+    out->negated_sum = out->negated_half_sums[0] + out->negated_half_sums[1];
+  }
+}
+
+}  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -1,0 +1,80 @@
+// Operations on one row at a time.
+
+#include "kernels/isa/entries.h"
+#include "kernels/simd/simd.h"
+
+namespace lockstep::kernels::LOCKSTEP_ISA {
+namespace {
+
+LOCKSTEP_INLINE Floats apply(Function function, Floats x) {
+  if (function == Function::silu) return times_sigmoid(x, x);
+  if (function == Function::sigmoid) return times_sigmoid(splat(1.0F), x);
+  // (1 + tanh u) / 2 is the sigmoid of 2u, and 2u = 2 sqrt(2 / pi) (x + 0.044715 x^3).
+  return times_sigmoid(x, x * fma(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
+
+}  // namespace
+
+void store_tile(const float* tile, std::size_t rows, const float* bias, bool accumulate, float* out,
+                std::size_t stride) {
+  for (std::size_t row = 0; row < rows; ++row, tile += kPanelRows, out += stride) {
+    LOCKSTEP_UNROLL
+    for (std::size_t i = 0; i < kPanelRows; i += kLanes) {
+      auto value = load<Floats>(tile + i);
+      if (bias != nullptr) value += load<Floats>(bias + i);
+      if (accumulate) value += load<Floats>(out + i);
+      store(out + i, value);
+    }
+  }
+}
+
+void activate(Function function, const float* x, const float* factor, std::size_t count,
+              float* out) {
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats value = apply(function, s.read(x));
+    s.write(out, factor != nullptr ? value * s.read(factor) : value);
+  });
+}
+
+void add_scaled(const float* x, float scale, std::size_t count, float* out) {
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    s.write(out, fma(s.read(x), splat(scale), s.read(out)));
+  });
+}
+
+void normalise(const float* x, std::size_t count, bool centre, float epsilon, const float* weight,
+               const float* bias, float* out) {
+  const auto size = static_cast<float>(count);
+  const float mean =
+      centre ? ordered_sum(count, [=](Stretch s) LOCKSTEP_LAMBDA { return s.read(x); }) / size : 0;
+  const float squares = ordered_sum(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats deviation = s.read(x) - mean;
+    return deviation * deviation;
+  });
+  const float scale = 1 / __builtin_sqrtf(squares / size + epsilon);
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats value = (s.read(x) - mean) * scale * s.read(weight);
+    s.write(out, bias != nullptr ? value + s.read(bias) : value);
+  });
+}
+
+void rotate(float* x, std::size_t pairs, bool adjacent, const float* turn) {
+  const float* sines = turn + 2 * pairs;
+  if (adjacent) {
+    using Pairs = std::uint64_t __attribute__((vector_size(sizeof(Floats))));
+    for_each_stretch(2 * pairs, [=](Stretch s) LOCKSTEP_LAMBDA {
+      const Floats own = s.read(x);
+      const auto partner = as<Floats>(as<Pairs>(own) << 32 | as<Pairs>(own) >> 32);
+      s.write(x, fma(partner, s.read(sines), own * s.read(turn)));
+    });
+    return;
+  }
+  for_each_stretch(pairs, [=](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats a = s.read(x);
+    const Floats b = s.read(x + pairs);
+    s.write(x, fma(b, s.read(sines), a * s.read(turn)));
+    s.write(x + pairs, fma(a, s.read(sines + pairs), b * s.read(turn + pairs)));
+  });
+}
+
+}  // namespace lockstep::kernels::LOCKSTEP_ISA

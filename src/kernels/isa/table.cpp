@@ -1,0 +1,31 @@
+#include "kernels/isa/entries.h"
+
+#define LOCKSTEP_QUOTE(name) #name
+#define LOCKSTEP_NAME(name) LOCKSTEP_QUOTE(name)
+
+namespace lockstep::kernels::LOCKSTEP_ISA {
+
+const Kernels& table() {
+  static constexpr Kernels kernels{
+      .name = LOCKSTEP_NAME(LOCKSTEP_ISA),
+      .pack_panel = pack_panel,
+      .quantise_row = quantise_row,
+      .multiply_quantised = multiply_quantised,
+      .multiply_floats = multiply_floats,
+      .store_tile = store_tile,
+      .activate = activate,
+      .add_scaled = add_scaled,
+      .normalise = normalise,
+      .rotate = rotate,
+      .store_key_value = store_key_value,
+      .attend = attend,
+      .merge_partial = merge_partial,
+      .finish_partial = finish_partial,
+      .max_value = max_value,
+      .exp_sum = exp_sum,
+      .indexes_at_least = indexes_at_least,
+  };
+  return kernels;
+}
+
+}  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "kernels/layout.h"
+
+namespace lockstep::kernels {
+
+/// Bumped by any change to the bits that the kernels or the runner compute. A test pins it.
+constexpr int kArithmeticVersion = 1;
+
+/// Attention is a softmax over each 256 positions, counted from position 0, merged in order. The
+/// segments can be computed on any threads, and the result does not depend on where a step began.
+constexpr std::size_t kSegmentPages = 8;
+constexpr std::size_t kSegmentPositions = kSegmentPages * kPagePositions;
+constexpr std::size_t kMaxHeadSize = 512;
+
+/// The positions of a segment that a query sees, counted from the segment's start.
+struct Visible {
+  std::int32_t begin;
+  std::int32_t end;
+};
+
+/// Queries that share one key and value head, against one segment of it.
+struct Segment {
+  const HeadLayout* layout;
+  /// The head's keys, then values, in each page. The entries past kSegmentPages are the next
+  /// segment's, which are only prefetched. A page that no query sees may be null.
+  const std::byte* pages[2 * kSegmentPages];
+  std::size_t query_count;
+  const float* const* queries;  // already scaled
+  const Visible* visible;
+};
+
+/// A softmax-weighted sum that is not yet divided: the values' sum, padded to whole panels, and
+/// then in a vector of their own the largest score and the sum of the weights.
+constexpr std::size_t partial_floats(std::size_t head_size) {
+  return round_up(head_size, kPanelRows) + 16;
+}
+
+enum class Function { silu, gelu_tanh, sigmoid };
+
+/// One instruction set's kernels. All give the same bits. A `tile` is float[rows][32].
+struct Kernels {
+  std::string_view name;
+
+  /// Lays 32 rows of `type`, as they are in a file, out as a panel.
+  void (*pack_panel)(TensorType type, const std::byte* rows, std::size_t columns, std::byte* panel);
+
+  /// Writes block `i` of a row to `out[i * stride]`.
+  void (*quantise_row)(const float* row, std::size_t columns, InputBlock* out, std::size_t stride);
+
+  /// tile = input x panel. The input is [columns / 32][rows].
+  void (*multiply_quantised)(TensorType type, const std::byte* panel, std::size_t columns,
+                             const InputBlock* input, std::size_t rows, float* tile);
+  /// tile = input x panel. The input is [rows][stride].
+  void (*multiply_floats)(TensorType type, const std::byte* panel, std::size_t columns,
+                          const float* input, std::size_t stride, std::size_t rows, float* tile);
+
+  /// out = tile + bias, or out += tile + bias. `bias` is 32 values or null.
+  void (*store_tile)(const float* tile, std::size_t rows, const float* bias, bool accumulate,
+                     float* out, std::size_t stride);
+
+  /// out = function(x) * factor, or function(x) if `factor` is null. `out` may be either.
+  void (*activate)(Function function, const float* x, const float* factor, std::size_t count,
+                   float* out);
+  /// out += x * scale.
+  void (*add_scaled)(const float* x, float scale, std::size_t count, float* out);
+  /// RMS norm, after taking away the mean if `centre`. `bias` may be null and `out` may be `x`.
+  void (*normalise)(const float* x, std::size_t count, bool centre, float epsilon,
+                    const float* weight, const float* bias, float* out);
+  /// Turns each (a, b) to (a cos - b sin, b cos + a sin). Pair `i` is elements `2i` and `2i + 1`
+  /// if `adjacent`, else `i` and `i + pairs`. `turn` is the cosines and then the sines, one for
+  /// each element, with the sine of an `a` negated.
+  void (*rotate)(float* x, std::size_t pairs, bool adjacent, const float* turn);
+
+  /// Rounds one position's key and value into a head's part of a page.
+  void (*store_key_value)(const HeadLayout& layout, const float* key, const float* value,
+                          std::size_t slot, std::byte* page);
+  /// Writes a partial for each query, or merges into the ones that are there.
+  void (*attend)(const Segment& segment, bool merge, float* partials);
+  void (*merge_partial)(const float* next, std::size_t head_size, float* partial);
+  void (*finish_partial)(const float* partial, std::size_t head_size, float* out);
+
+  // See logits.h.
+  float (*max_value)(const float* values, std::size_t count);
+  float (*exp_sum)(const float* values, std::size_t count, float shift, float* out);
+  std::size_t (*indexes_at_least)(const float* values, std::size_t count, float threshold,
+                                  std::int32_t* out);
+};
+
+/// Those that this processor can run, from "portable" to the fastest.
+const std::vector<const Kernels*>& available_kernels();
+
+/// By name, in any letter case; "" and "auto" are the fastest. One that this processor lacks is an
+/// unsupported error.
+const Kernels& find_kernels(std::string_view name);
+
+}  // namespace lockstep::kernels
