@@ -1,13 +1,13 @@
 #include "formats/quant.h"
 
+#include <algorithm>
 #include <cassert>
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <utility>
 
 #include "base/error.h"
-#include "formats/block_layout.h"
+#include "formats/block.h"
 #include "formats/half.h"
 #include "formats/quant_search.h"
 
@@ -19,16 +19,6 @@ T load_unaligned(const std::byte* bytes, std::size_t index = 0) {
   T value;
   std::memcpy(&value, bytes + index * sizeof value, sizeof value);
   return value;
-}
-
-// Calls `action` with the type as a compile-time constant.
-template <std::size_t kIndex = 0, class Action>
-void with_type(TensorType type, const Action& action) {
-  if constexpr (kIndex < std::size(kTensorTypes)) {
-    constexpr TensorType kType = kTensorTypes[kIndex].type;
-    if (type == kType) return action(std::integral_constant<TensorType, kType>());
-    with_type<kIndex + 1>(type, action);
-  }
 }
 
 // The same value as f16_to_float(), with masks for the branches that keep a loop from vectorising.
@@ -43,25 +33,15 @@ float widen_f16(std::uint16_t half) {
 }
 
 template <TensorType kType>
-void decode_block(const std::byte* block, float* out) {
-  constexpr BlockScheme kScheme = block_scheme(kType);
-  FieldsOf<kType> fields;
-  visit_block<kType>(BlockReader{reinterpret_cast<const std::uint8_t*>(block)}, fields);
-
-  constexpr std::size_t kGroups = type_info(kType).block_values / kScheme.group_values;
-  for (std::size_t group = 0; group < kGroups; ++group) {
-    float step = f16_to_float(fields.scale);
-    float base = f16_to_float(fields.min_scale);
-    if constexpr (kGroups > 1) {
-      step *= static_cast<float>(fields.group_scales[group] - kScheme.scale_zero);
-      base *= -static_cast<float>(fields.group_mins[group]);
-    }
-    const std::size_t first = group * kScheme.group_values;
-    for (std::size_t i = first; i < first + kScheme.group_values; ++i) {
-      const int level = kScheme.is_nonlinear ? kNonlinearLevels[fields.codes[i]]
-                                             : fields.codes[i] - kScheme.code_zero;
-      out[i] = step * static_cast<float>(level);
-      if (kScheme.has_min) out[i] += base;
+void decode_block(const std::byte* packed, float* out) {
+  constexpr BlockForm kForm = block_form(kType);
+  const Block<kType> block(packed);
+  for (std::size_t run = 0; run < block.sub_scales.size(); ++run) {
+    const float step = f16_to_float(block.scale) * block.sub_scales[run];
+    const float minimum = f16_to_float(block.minimum) * block.sub_minimums[run];
+    for (std::size_t i = run * kForm.run; i < (run + 1) * kForm.run; ++i) {
+      const int level = kForm.has_levels ? kIq4Levels[block.codes[i]] : block.codes[i];
+      out[i] = step * static_cast<float>(level - kForm.zero) - minimum;
     }
   }
 }
@@ -117,7 +97,48 @@ void encode_q8_0(const float* __restrict values, std::size_t blocks, std::byte* 
 }
 
 constexpr bool is_writable(TensorType type) {
-  return type != TensorType::q2_k && type != TensorType::q3_k && !block_scheme(type).is_nonlinear;
+  return type != TensorType::q2_k && type != TensorType::q3_k && !block_form(type).has_levels;
+}
+
+// The byte at which a block keeps its F16 scale. Any minimum follows it.
+constexpr std::size_t scale_offset(TensorType type) {
+  if (type == TensorType::q2_k) return 80;
+  return type == TensorType::q3_k || type == TensorType::q6_k ? type_info(type).block_bytes - 2 : 0;
+}
+
+// The reverse of Block's unpacking, into a zeroed block.
+template <TensorType kType>
+void pack_block(const BlockChoice& choice, std::uint8_t* out) {
+  constexpr BlockForm kForm = block_form(kType);
+  constexpr TypeInfo kInfo = type_info(kType);
+  // Each `span` bytes take runs of `span` fields: `bits` bits of each code, from bit `at`.
+  const auto put_codes = [&](std::uint8_t* to, std::size_t span, int bits, int at) {
+    const std::size_t runs = 8 / bits;
+    for (std::size_t run = 0; run < kInfo.block_values / span; ++run) {
+      for (std::size_t i = 0; i < span; ++i) {
+        const int field = choice.codes[run * span + i] >> at & ((1 << bits) - 1);
+        to[run / runs * span + i] |= field << (run % runs * bits);
+      }
+    }
+  };
+  std::memcpy(out + scale_offset(kType), &choice.scale, 2);
+  if (kForm.has_minimum) std::memcpy(out + 2, &choice.minimum, 2);
+  if constexpr (kInfo.block_values == 32) {
+    put_codes(out + kInfo.block_bytes - 16, 16, 4, 0);
+    if constexpr (kForm.code_bits == 5) put_codes(out + kInfo.block_bytes - 20, 1, 1, 4);
+  } else if constexpr (kType == TensorType::q6_k) {
+    put_codes(out, 64, 4, 0);
+    put_codes(out + 128, 32, 2, 4);
+    std::memcpy(out + 192, choice.sub_scales.data(), 16);
+  } else {
+    for (std::size_t i = 0; i < 4; ++i) {
+      out[4 + i] = choice.sub_scales[i] | choice.sub_scales[i + 4] >> 4 << 6;
+      out[8 + i] = choice.sub_minimums[i] | choice.sub_minimums[i + 4] >> 4 << 6;
+      out[12 + i] = (choice.sub_scales[i + 4] & 15) | choice.sub_minimums[i + 4] << 4;
+    }
+    put_codes(out + kInfo.block_bytes - 128, 32, 4, 0);
+    if constexpr (kForm.code_bits == 5) put_codes(out + 16, 32, 1, 4);
+  }
 }
 
 template <TensorType kType>
@@ -136,10 +157,8 @@ void encode_all(const float* __restrict values, std::size_t count, std::byte* __
   } else if constexpr (is_writable(kType)) {
     std::memset(out, 0, row_bytes(kType, count));
     for (std::size_t i = 0; i < count / kInfo.block_values; ++i) {
-      FieldsOf<kType> fields;
-      search_block(block_scheme(kType), values + i * kInfo.block_values, fields);
-      auto* block = reinterpret_cast<std::uint8_t*>(out + i * kInfo.block_bytes);
-      visit_block<kType>(BlockWriter{block}, fields);
+      pack_block<kType>(search_block(kType, values + i * kInfo.block_values),
+                        reinterpret_cast<std::uint8_t*>(out + i * kInfo.block_bytes));
     }
   }
 }
@@ -175,13 +194,12 @@ bool blocks_finite(const std::byte* blocks, std::size_t count) {
   } else if constexpr (kType == TensorType::bf16) {
     return exponents_finite<std::uint16_t, 0x7F80>(blocks, count);
   } else {
-    constexpr BlockScheme kScheme = block_scheme(kType);
     const auto halves_finite = [&](std::size_t offset) {
       return exponents_finite<std::uint16_t, 0x7C00, type_info(kType).block_bytes>(blocks + offset,
                                                                                    count);
     };
-    return halves_finite(kScheme.scale_offset) &&
-           (!kScheme.has_min || halves_finite(kScheme.scale_offset + 2));
+    return halves_finite(scale_offset(kType)) &&
+           (!block_form(kType).has_minimum || halves_finite(scale_offset(kType) + 2));
   }
 }
 
@@ -189,14 +207,14 @@ bool blocks_finite(const std::byte* blocks, std::size_t count) {
 
 void dequantise(TensorType type, const std::byte* blocks, std::span<float> out) {
   assert(out.size() % type_info(type).block_values == 0);
-  with_type(type, [&](auto known) { decode_all<known.value>(blocks, out.data(), out.size()); });
+  visit_type(type, [&]<TensorType kType>() { decode_all<kType>(blocks, out.data(), out.size()); });
 }
 
 bool all_finite(TensorType type, const std::byte* blocks, std::size_t count) {
   bool finite = true;
   if (count == 0) return finite;
-  with_type(type, [&](auto known) {
-    finite = blocks_finite<known.value>(blocks, count / type_info(type).block_values);
+  visit_type(type, [&]<TensorType kType>() {
+    finite = blocks_finite<kType>(blocks, count / type_info(type).block_values);
   });
   return finite;
 }
@@ -210,8 +228,8 @@ void quantise(TensorType type, std::span<const float> values, std::byte* blocks)
   }
   if (values.empty()) return;
   check_range(type, values);
-  with_type(type,
-            [&](auto known) { encode_all<known.value>(values.data(), values.size(), blocks); });
+  visit_type(type,
+             [&]<TensorType kType>() { encode_all<kType>(values.data(), values.size(), blocks); });
 }
 
 }  // namespace lockstep::formats

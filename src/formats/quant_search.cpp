@@ -1,9 +1,11 @@
 #include "formats/quant_search.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
+#include "formats/block.h"
 #include "formats/half.h"
 
 namespace lockstep::formats {
@@ -37,11 +39,11 @@ struct Grid {
 class Group {
  public:
   Group() = default;
-  Group(const BlockScheme& scheme, const float* values)
-      : vectors_(scheme.group_values / kLanes),
-        lowest_(static_cast<float>(-scheme.code_zero)),
-        highest_(static_cast<float>((1 << scheme.code_bits) - 1 - scheme.code_zero)) {
-    std::memcpy(values_, values, scheme.group_values * sizeof(float));
+  Group(const BlockForm& form, const float* values)
+      : vectors_(form.run / kLanes),
+        lowest_(static_cast<float>(-form.zero)),
+        highest_(static_cast<float>((1 << form.code_bits) - 1 - form.zero)) {
+    std::memcpy(values_, values, form.run * sizeof(float));
     Lanes squares{};
     Lanes low = values_[0];
     Lanes high = values_[0];
@@ -53,7 +55,7 @@ class Group {
     min_ = std::min({low[0], low[1], low[2], low[3]});
     max_ = std::max({high[0], high[1], high[2], high[3]});
     const float scale =
-        inverse_or_zero(std::sqrt(lane_sum(squares) / static_cast<float>(scheme.group_values)));
+        inverse_or_zero(std::sqrt(lane_sum(squares) / static_cast<float>(form.run)));
     Lanes total{};
     for (std::size_t i = 0; i < vectors_; ++i) {
       weights_[i] = 1 + scale * (values_[i] < 0 ? -values_[i] : values_[i]);
@@ -174,39 +176,37 @@ struct Multiples {
   int last;
 };
 
-}  // namespace
-
-void search_block(const BlockScheme& scheme, const float* values, BlockFields<32>& fields) {
-  const Group group(scheme, values);
-  const Grid grid = scheme.has_min ? group.fit_shifted(Group::Base::free) : group.fit_centred();
-  fields.scale = finite_f16(grid.step);
-  fields.min_scale = finite_f16(grid.base);
-  group.write_codes({f16_to_float(fields.scale), f16_to_float(fields.min_scale)},
-                    fields.codes.data());
+void search_plain(const BlockForm& form, const float* values, BlockChoice& choice) {
+  const Group group(form, values);
+  const Grid grid = form.has_minimum ? group.fit_shifted(Group::Base::free) : group.fit_centred();
+  choice.scale = finite_f16(grid.step);
+  choice.minimum = finite_f16(grid.base);
+  group.write_codes({f16_to_float(choice.scale), f16_to_float(choice.minimum)},
+                    choice.codes.data());
 }
 
 // Fits each group freely, sizes the block's two units by the largest, and then tries the whole
 // multiples of them around each group's fit.
-void search_block(const BlockScheme& scheme, const float* values, BlockFields<256>& fields) {
-  const std::size_t count = fields.codes.size() / scheme.group_values;
-  const int lowest_scale = -scheme.scale_zero;
-  const int highest_scale = scheme.has_min ? 63 : scheme.scale_zero - 1;
-  const int highest_min = scheme.has_min ? 63 : 0;
+void search_nested(const BlockForm& form, const float* values, BlockChoice& choice) {
+  const std::size_t count = choice.codes.size() / form.run;
+  const int lowest_scale = form.has_minimum ? 0 : -128;
+  const int highest_scale = form.has_minimum ? 63 : 127;
+  const int highest_min = form.has_minimum ? 63 : 0;
 
   Group groups[16];
   Grid ideal[16];
   Grid largest;
   for (std::size_t g = 0; g < count; ++g) {
-    groups[g] = Group(scheme, values + g * scheme.group_values);
-    ideal[g] =
-        scheme.has_min ? groups[g].fit_shifted(Group::Base::not_positive) : groups[g].fit_centred();
+    groups[g] = Group(form, values + g * form.run);
+    ideal[g] = form.has_minimum ? groups[g].fit_shifted(Group::Base::not_positive)
+                                : groups[g].fit_centred();
     if (std::abs(ideal[g].step) > std::abs(largest.step)) largest.step = ideal[g].step;
     largest.base = std::min(largest.base, ideal[g].base);
   }
-  fields.scale = f16_at_least(largest.step / (scheme.has_min ? highest_scale : lowest_scale));
-  fields.min_scale = f16_at_least(std::abs(largest.base) / 63);
-  const float step_unit = f16_to_float(fields.scale);
-  const float base_unit = -f16_to_float(fields.min_scale);
+  choice.scale = f16_at_least(largest.step / (form.has_minimum ? highest_scale : lowest_scale));
+  choice.minimum = f16_at_least(std::abs(largest.base) / 63);
+  const float step_unit = f16_to_float(choice.scale);
+  const float base_unit = -f16_to_float(choice.minimum);
 
   for (std::size_t g = 0; g < count; ++g) {
     const Multiples scales(ideal[g].step, step_unit, lowest_scale, highest_scale);
@@ -218,12 +218,21 @@ void search_block(const BlockScheme& scheme, const float* values, BlockFields<25
         grid.error = groups[g].error(grid);
         if (grid.error >= best.error) continue;
         best = grid;
-        fields.group_scales[g] = scale + scheme.scale_zero;
-        fields.group_mins[g] = min;
+        choice.sub_scales[g] = scale;
+        choice.sub_minimums[g] = min;
       }
     }
-    groups[g].write_codes(best, fields.codes.data() + g * scheme.group_values);
+    groups[g].write_codes(best, choice.codes.data() + g * form.run);
   }
+}
+
+}  // namespace
+
+BlockChoice search_block(TensorType type, const float* values) {
+  BlockChoice choice{};
+  (type_info(type).block_values == 32 ? search_plain : search_nested)(block_form(type), values,
+                                                                      choice);
+  return choice;
 }
 
 }  // namespace lockstep::formats

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+namespace lockstep {
+
+/// An advisory lock between processes or threads, held until this object or its process ends.
+class FileLock {
+ public:
+  /// Creates the file if need be, and does not lock it yet.
+  explicit FileLock(std::filesystem::path path);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+  /// False while another holds it.
+  bool try_lock();
+
+ private:
+  std::filesystem::path path_;
+  int fd_;
+};
+
+/// A file that grows at its end and outlives an interruption, so that a later run can go on.
+class ResumableFile {
+ public:
+  explicit ResumableFile(std::filesystem::path path);
+  ~ResumableFile();
+  ResumableFile(const ResumableFile&) = delete;
+  ResumableFile& operator=(const ResumableFile&) = delete;
+
+  std::uint64_t size() const { return size_; }
+  void append(std::span<const std::byte> bytes);
+  void clear();
+
+  /// Puts the bytes on the disk, and then gives the file its final name.
+  void finish_as(const std::filesystem::path& name);
+
+ private:
+  std::filesystem::path path_;
+  int fd_;
+  std::uint64_t size_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,224 @@
+#include "formats/hub.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/shared_file.h"
+#include "formats/hub/cache.h"
+#include "formats/hub/remote.h"
+#include "formats/hub/selection.h"
+#include "formats/hub/text.h"
+#include "formats/safetensors.h"
+
+namespace lockstep::formats {
+namespace hub {
+namespace {
+
+struct ModelName {
+  std::string repository;
+  std::string quant;
+};
+
+// "models/llama.gguf" is a mistyped path, which should not be sent to the hub.
+std::optional<ModelName> parse_name(std::string_view model) {
+  const std::size_t colon = model.find(':');
+  ModelName name{.repository = std::string(model.substr(0, colon))};
+  if (colon != model.npos) name.quant = model.substr(colon + 1);
+  const std::string upper = upper_case(name.repository);
+  const bool is_file = upper.ends_with(".GGUF") || upper.ends_with(".SAFETENSORS");
+  if (!is_repository_name(name.repository) || (is_file && name.quant.empty())) return std::nullopt;
+  return name;
+}
+
+ModelLocation location_of(const std::filesystem::path& snapshot, const Selection& selection,
+                          const std::string& quant) {
+  if (selection.is_gguf) return {.path = snapshot / selection.files.front()};
+  return {.path = snapshot, .load_quant = quant};
+}
+
+std::vector<std::string> indexed_shards(const std::filesystem::path& snapshot) {
+  std::vector<std::string> shards;
+  for (const auto& [shard, tensors] : read_safetensors_index(snapshot / kSafetensorsIndex)) {
+    shards.push_back(shard);
+  }
+  return shards;
+}
+
+// The size of a model, or nothing if part of it is absent.
+std::optional<std::uint64_t> cached_bytes(const std::filesystem::path& snapshot,
+                                          std::vector<std::string> files) {
+  if (files.empty()) return std::nullopt;
+  if (files.back() == kSafetensorsIndex) {
+    try {
+      for (std::string& shard : indexed_shards(snapshot)) files.push_back(std::move(shard));
+    } catch (const Error& error) {
+      notify(LogLevel::warning, "{}", error.what());
+      return std::nullopt;
+    }
+  }
+  std::uint64_t bytes = 0;
+  for (const std::string& file : files) {
+    if (!is_regular_file(snapshot / file)) return std::nullopt;
+    bytes += file_size(snapshot / file);
+  }
+  return bytes;
+}
+
+std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std::string& quant) {
+  for (const std::filesystem::path& snapshot : cache.snapshots()) {
+    const Selection selection = select_model(snapshot_files(snapshot), quant);
+    if (cached_bytes(snapshot, selection.files)) return location_of(snapshot, selection, quant);
+  }
+  return std::nullopt;
+}
+
+// Brings files of one commit into the cache.
+class Fetcher {
+ public:
+  Fetcher(Remote& remote, const RepositoryCache& cache, std::string commit,
+          const LocateOptions& options)
+      : remote_(remote), cache_(cache), commit_(std::move(commit)), options_(options) {}
+
+  // In order, so that a model whose weights are cached has its small files too.
+  void fetch(const std::vector<std::string>& names) {
+    std::vector<RemoteFile> missing;
+    for (const std::string& name : names) {
+      RemoteFile file = remote_.describe(commit_, name);
+      if (has_size(cache_.snapshot(commit_) / name, file.size)) continue;
+      if (!has_size(cache_.blob(file.etag), file.size)) total_bytes_ += file.size;
+      missing.push_back(std::move(file));
+    }
+    for (const RemoteFile& file : missing) fetch_one(file);
+  }
+
+ private:
+  static bool has_size(const std::filesystem::path& path, std::uint64_t size) {
+    return is_regular_file(path) && file_size(path) == size;
+  }
+
+  void report(const RemoteFile& file, std::uint64_t bytes) const {
+    if (options_.progress && !options_.progress({file.name, done_bytes_ + bytes, total_bytes_})) {
+      fail(ErrorKind::cancelled, "the download of {} was cancelled", file.name);
+    }
+  }
+
+  void fetch_one(const RemoteFile& file) {
+    const std::filesystem::path blob = cache_.blob(file.etag);
+    const bool was_missing = !has_size(blob, file.size);
+    cache_.create_folders();
+    FileLock lock(cache_.lock(file.etag));
+    if (!lock.try_lock()) {
+      notify(LogLevel::info, "waiting for another download of {}", file.name);
+      while (!lock.try_lock()) {
+        report(file, 0);
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      }
+    }
+    if (!has_size(cache_.snapshot(commit_) / file.name, file.size)) {
+      if (!has_size(blob, file.size)) {
+        remote_.download(file, blob, [&](std::uint64_t bytes) { report(file, bytes); });
+      }
+      cache_.link(commit_, file.name, file.etag);
+    }
+    if (was_missing) done_bytes_ += file.size;
+  }
+
+  Remote& remote_;
+  const RepositoryCache& cache_;
+  std::string commit_;
+  const LocateOptions& options_;
+  std::uint64_t done_bytes_ = 0;
+  std::uint64_t total_bytes_ = 0;
+};
+
+ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
+  const RepositoryCache cache(cache_folder(), name.repository);
+  const std::optional<ModelLocation> cached = find_cached(cache, name.quant);
+  if (cached && (!options.update || is_offline())) return *cached;
+  if (is_offline()) {
+    fail(ErrorKind::not_found,
+         "{}{}{} is not in the cache at {}, and HF_HUB_OFFLINE forbids a download", name.repository,
+         name.quant.empty() ? "" : ":", name.quant, cache_folder().string());
+  }
+
+  Remote remote(name.repository);
+  Revision revision;
+  try {
+    revision = remote.newest_revision();
+  } catch (const Error& error) {
+    if (!cached || error.kind() != ErrorKind::io) throw;
+    notify(LogLevel::warning, "{}; using the cached copy", error.what());
+    return *cached;
+  }
+  const Selection selection = select_model(revision.files, name.quant);
+  if (selection.files.empty())
+    fail(ErrorKind::not_found, "{} {}", name.repository, selection.problem);
+
+  const std::filesystem::path snapshot = cache.snapshot(revision.commit);
+  Fetcher fetcher(remote, cache, revision.commit, options);
+  fetcher.fetch(selection.files);
+  if (selection.files.back() == kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
+  cache.set_main(revision.commit);
+  return location_of(snapshot, selection, name.quant);
+}
+
+// A name that is already there keeps its newer snapshot.
+void add_models(const std::string& repository, const std::filesystem::path& snapshot,
+                std::map<std::string, CachedModel>& models) {
+  const auto add = [&](const std::string& name, const std::filesystem::path& path,
+                       const std::vector<std::string>& parts) {
+    if (const auto bytes = cached_bytes(snapshot, parts)) {
+      models.emplace(name, CachedModel{name, path, *bytes});
+    }
+  };
+  const std::vector<std::string> files = snapshot_files(snapshot);
+  add(repository, snapshot, safetensors_files(files));
+  const std::vector<GgufModel> ggufs = gguf_models(files);
+  for (const GgufModel& gguf : ggufs) {
+    add(repository + ":" + selector(gguf, ggufs), snapshot / gguf.files.front(), gguf.files);
+  }
+}
+
+[[noreturn]] void fail_in_cache(const std::filesystem::filesystem_error& error) {
+  fail(ErrorKind::io, "cannot use {}: {}", error.path1().string(), error.code().message());
+}
+
+}  // namespace
+}  // namespace hub
+
+ModelLocation locate_model(std::string_view model, const LocateOptions& options) try {
+  if (std::filesystem::exists(model)) return {.path = model};
+  const auto name = hub::parse_name(model);
+  if (!name) {
+    fail(ErrorKind::not_found,
+         "there is no file or folder '{}'; a model on the hub is named owner/name[:quant]", model);
+  }
+  return hub::locate_named(*name, options);
+} catch (const std::filesystem::filesystem_error& error) {
+  hub::fail_in_cache(error);
+}
+
+std::vector<CachedModel> list_cached_models() try {
+  const std::filesystem::path folder = hub_cache_folder();
+  std::map<std::string, CachedModel> by_name;
+  for (const std::string& repository : hub::cached_repositories(folder)) {
+    for (const auto& snapshot : hub::RepositoryCache(folder, repository).snapshots()) {
+      hub::add_models(repository, snapshot, by_name);
+    }
+  }
+  std::vector<CachedModel> models;
+  models.reserve(by_name.size());
+  for (auto& [name, model] : by_name) models.push_back(std::move(model));
+  return models;
+} catch (const std::filesystem::filesystem_error& error) {
+  hub::fail_in_cache(error);
+}
+
+std::filesystem::path hub_cache_folder() { return hub::cache_folder(); }
+
+}  // namespace lockstep::formats

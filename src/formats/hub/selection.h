@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Which of a repository's files make up a model. The same rules serve the hub and the cache.
+namespace lockstep::formats::hub {
+
+struct GgufModel {
+  std::string stem;   // the path without any shard numbers and the extension
+  std::string quant;  // as its name gives it, in upper case; may be empty
+  std::vector<std::string> files;
+};
+
+/// Those with all their shards, without vision projectors and importance matrices.
+std::vector<GgufModel> gguf_models(const std::vector<std::string>& files);
+
+/// The shortest `:quant` that picks `model` from `all`.
+std::string selector(const GgufModel& model, const std::vector<GgufModel>& all);
+
+/// The files of a safetensors model but for any shards, which its index names. The weights or the
+/// index come last. Empty if the config, the tokenizer or the weights are missing.
+std::vector<std::string> safetensors_files(const std::vector<std::string>& files);
+
+struct Selection {
+  std::vector<std::string> files;  // empty if nothing fits
+  bool is_gguf = false;
+  std::string problem;  // why nothing fits
+};
+
+/// `quant` may be empty.
+Selection select_model(const std::vector<std::string>& files, std::string_view quant);
+
+}  // namespace lockstep::formats::hub
