@@ -67,6 +67,7 @@ struct Kernels {
   /// out = function(x) * factor, or function(x) if `factor` is null. `out` may be either.
   void (*activate)(Function function, const float* x, const float* factor, std::size_t count,
                    float* out);
+  void (*scale)(float factor, std::size_t count, float* x);
   /// out += x * scale.
   void (*add_scaled)(const float* x, float scale, std::size_t count, float* out);
   /// RMS norm, after taking away the mean if `centre`. `bias` may be null and `out` may be `x`.

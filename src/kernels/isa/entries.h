@@ -16,6 +16,7 @@ Entry<decltype(Kernels::multiply_quantised)> multiply_quantised;
 Entry<decltype(Kernels::multiply_floats)> multiply_floats;
 Entry<decltype(Kernels::store_tile)> store_tile;
 Entry<decltype(Kernels::activate)> activate;
+Entry<decltype(Kernels::scale)> scale;
 Entry<decltype(Kernels::add_scaled)> add_scaled;
 Entry<decltype(Kernels::normalise)> normalise;
 Entry<decltype(Kernels::rotate)> rotate;

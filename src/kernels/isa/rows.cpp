@@ -36,6 +36,10 @@ void activate(Function function, const float* x, const float* factor, std::size_
   });
 }
 
+void scale(float factor, std::size_t count, float* x) {
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA { s.write(x, s.read(x) * factor); });
+}
+
 void add_scaled(const float* x, float scale, std::size_t count, float* out) {
   for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
     s.write(out, fma(s.read(x), splat(scale), s.read(out)));

@@ -14,6 +14,7 @@ const Kernels& table() {
       .multiply_floats = multiply_floats,
       .store_tile = store_tile,
       .activate = activate,
+      .scale = scale,
       .add_scaled = add_scaled,
       .normalise = normalise,
       .rotate = rotate,

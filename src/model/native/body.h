@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "base/error.h"
+#include "model/blueprint.h"
+#include "model/native/plan.h"
+#include "model/native/product.h"
+
+namespace lockstep::model {
+
+/// Executes one alternative of Block::body.
+class Body {
+ public:
+  virtual ~Body() = default;
+
+  /// The most that run() takes from the scratch for this many rows.
+  virtual std::size_t scratch_bytes(std::size_t rows) const = 0;
+
+  /// A layer's feed-forward block may be given only some of the step's rows; a mixer gets all.
+  virtual void run(const Step& step, const Input& input, Target target) const = 0;
+};
+
+// Each has a file of its own, and adds its weights to the plan in the order that it uses them.
+std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const Attention& attention);
+std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const FeedForward& network);
+
+template <class Other>
+std::unique_ptr<Body> make_body(Plan&, const Blueprint& model, const Other&) {
+  fail(ErrorKind::unsupported, "the native runner cannot run {}", model.architecture);
+}
+
+}  // namespace lockstep::model

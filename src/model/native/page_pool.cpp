@@ -1,0 +1,49 @@
+#include "model/native/page_pool.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace lockstep::model {
+
+PagePool::PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {
+  slabs_.reserve(256);  // so that a decode step does not grow the list
+}
+
+Page PagePool::take() {
+  const bool used_before = free_ != nullptr;
+  Page page = take_dirty();
+  if (used_before) std::memset(page.data(), 0, page_bytes_);
+  return page;
+}
+
+void PagePool::unshare(Page& page) {
+  if (!page.shared()) return;
+  Page copy = take_dirty();
+  std::memcpy(copy.data(), page.data(), page_bytes_);
+  page = std::move(copy);
+}
+
+Page PagePool::take_dirty() {
+  if (free_ == nullptr) {
+    constexpr std::size_t slab_pages = 64;
+    constexpr std::size_t max_slab_bytes = std::size_t{64} << 20;
+    const std::size_t bytes = sizeof(Header) + kernels::round_up(page_bytes_, kernels::kCacheLine);
+    if (untouched_.empty()) {
+      const std::size_t pages = std::clamp<std::size_t>(max_slab_bytes / bytes, 1, slab_pages);
+      const Memory& slab = slabs_.emplace_back(pages * bytes);
+      untouched_ = {slab.data(), slab.size()};
+    }
+    free_ = new (untouched_.data()) Header{.pool = this};
+    untouched_ = untouched_.subspan(bytes);
+  }
+  ++used_pages_;
+  return Page(std::exchange(free_, free_->next_free));
+}
+
+void PagePool::release(Header* header) {
+  header->next_free = std::exchange(free_, header);
+  --used_pages_;
+}
+
+}  // namespace lockstep::model

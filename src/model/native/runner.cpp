@@ -1,0 +1,210 @@
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "base/float_mode.h"
+#include "model/native/network.h"
+#include "model/native_runner.h"
+
+namespace lockstep::model {
+namespace {
+
+// Positions become floats for the rotation, which are whole numbers only this far.
+constexpr int kMaxContextLength = 1 << 24;
+constexpr int kMaxStepTokens = 1 << 16;
+
+Plan start_plan(const Blueprint& model, NativeOptions options, int threads) {
+  if (options.context_length == 0) {
+    options.context_length = std::min(model.context_length, kMaxContextLength);
+  }
+  const auto check = [](std::string_view name, int value, int most) {
+    if (value < 1 || value > most) {
+      fail(ErrorKind::invalid_argument, "{} is {}; expected 1 to {}", name, value, most);
+    }
+  };
+  check("the context size", options.context_length,
+        model.position_embedding ? model.context_length : kMaxContextLength);
+  check("the batch size", options.max_step_tokens, kMaxStepTokens);
+  check("the number of outputs in a step", options.max_step_outputs, kMaxStepTokens);
+  options.max_step_outputs = std::min(options.max_step_outputs, options.max_step_tokens);
+  return {.options = std::move(options), .threads = threads};
+}
+
+class NativeRunner final : public Runner {
+ public:
+  NativeRunner(const Blueprint& model, const NativeOptions& options,
+               std::shared_ptr<ThreadPool> pool)
+      : kernels_(kernels::find_kernels(options.isa)),
+        pool_(std::move(pool)),
+        plan_(start_plan(model, options, pool_->size())),
+        network_(plan_, model),
+        caps_{.vocabulary_size = model.vocabulary_size,
+              .width = model.width,
+              .layers = static_cast<int>(model.layers.size()),
+              .context_length = plan_.options.context_length,
+              .max_step_tokens = plan_.options.max_step_tokens,
+              .max_step_outputs = plan_.options.max_step_outputs,
+              .exact = true,
+              .cuts_anywhere = plan_.state.cuts_anywhere()},
+        scratch_(network_.scratch_bytes(caps_.max_step_tokens, caps_.max_step_outputs)),
+        state_pools_(plan_.state) {
+    const FloatMode mode;
+    plan_.weights.load(kernels_, *pool_, std::exchange(plan_.options.on_progress, nullptr));
+    feed_rows_.reserve(caps_.max_step_tokens);
+  }
+
+  const Capabilities& caps() const override { return caps_; }
+
+  SequenceId create() override { return adopt({state_pools_, caps_.context_length}); }
+  SequenceId fork(SequenceId sequence) override { return adopt(state(sequence)); }
+  int length(SequenceId sequence) const override { return state(sequence).length(); }
+
+  void drop(SequenceId sequence) override {
+    state(sequence);
+    sequences_[sequence].reset();
+    free_ids_.push_back(sequence);
+  }
+
+  StepOutput step(std::span<const Feed> feeds) override {
+    if (feeds.empty()) return {};
+    lay_out(feeds);
+    const FloatMode mode;
+    try {
+      for (const FeedRows& rows : feed_rows_) rows.sequence->open(*rows.feed);
+      const StepOutput output = network_.forward(
+          {.kernels = kernels_, .pool = *pool_, .scratch = scratch_, .feeds = feed_rows_});
+      for (const FeedRows& rows : feed_rows_) rows.sequence->commit(*rows.feed);
+      return output;
+    } catch (...) {
+      for (const FeedRows& rows : feed_rows_) rows.sequence->truncate(rows.sequence->length());
+      throw;
+    }
+  }
+
+  int keepable(SequenceId sequence, int length) const override {
+    return state(sequence).keepable(std::max(length, 0));
+  }
+  int truncate(SequenceId sequence, int length) override {
+    return state(sequence).truncate(std::max(length, 0));
+  }
+
+  std::size_t state_bytes() const override { return state_pools_.used_bytes(); }
+  std::size_t growth_bytes(const Feed& feed) const override {
+    return state(feed.sequence).bytes_to_open(feed);
+  }
+  std::size_t exclusive_bytes(SequenceId sequence) const override {
+    return state(sequence).exclusive_bytes();
+  }
+
+  std::uint64_t identity() override {
+    if (!identity_) {
+      const std::uint64_t parts[] = {plan_.settings_hash, plan_.weights.hash(*pool_),
+                                     network_.embedding_hash()};
+      identity_ = hash_bytes(std::as_bytes(std::span(parts)));
+    }
+    return *identity_;
+  }
+
+  void save(SequenceId sequence, const StateWriter& write) override { state(sequence).save(write); }
+
+  SequenceId load(const StateReader& read) override {
+    SequenceState loaded(state_pools_, caps_.context_length);
+    loaded.load(caps_.context_length, read);
+    return adopt(std::move(loaded));
+  }
+
+ private:
+  SequenceState& state(SequenceId id) const {
+    if (id < 0 || static_cast<std::size_t>(id) >= sequences_.size() || !sequences_[id]) {
+      fail(ErrorKind::not_found, "there is no sequence {}", id);
+    }
+    return *sequences_[id];
+  }
+
+  SequenceId adopt(SequenceState sequence) {
+    if (free_ids_.empty()) {
+      free_ids_.push_back(static_cast<SequenceId>(sequences_.size()));
+      sequences_.emplace_back();
+    }
+    const SequenceId id = free_ids_.back();
+    sequences_[id] = std::make_unique<SequenceState>(std::move(sequence));
+    free_ids_.pop_back();
+    return id;
+  }
+
+  void check(const Feed& feed) const {
+    const auto count = static_cast<std::int64_t>(feed.tokens.size());
+    if (count == 0 || std::min(feed.outputs, feed.tentative) < 0 ||
+        std::max(feed.outputs, feed.tentative) > count) {
+      fail(ErrorKind::invalid_argument, "cannot feed {} tokens with {} tentative and {} outputs",
+           count, feed.tentative, feed.outputs);
+    }
+    if (length(feed.sequence) + count > caps_.context_length) {
+      fail(ErrorKind::limit_exceeded, "{} tokens after {} do not fit the context of {}", count,
+           length(feed.sequence), caps_.context_length);
+    }
+    for (const Token token : feed.tokens) {
+      if (token < 0 || token >= caps_.vocabulary_size) {
+        fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
+             caps_.vocabulary_size);
+      }
+    }
+  }
+
+  void lay_out(std::span<const Feed> feeds) {
+    feed_rows_.clear();
+    std::size_t rows = 0;
+    int outputs = 0;
+    for (const Feed& feed : feeds) {
+      check(feed);
+      const auto same = [&](const FeedRows& other) {
+        return other.feed->sequence == feed.sequence;
+      };
+      if (std::any_of(feed_rows_.begin(), feed_rows_.end(), same)) {
+        fail(ErrorKind::invalid_argument, "sequence {} is fed twice in one step", feed.sequence);
+      }
+      feed_rows_.push_back({&feed, &state(feed.sequence), rows});
+      rows += feed.tokens.size();
+      outputs += feed.outputs;
+      if (rows > plan_.max_rows() || outputs > caps_.max_step_outputs) {
+        fail(ErrorKind::limit_exceeded,
+             "a step takes {} tokens and returns {} rows at most, not {} and {}",
+             caps_.max_step_tokens, caps_.max_step_outputs, rows, outputs);
+      }
+    }
+  }
+
+  const kernels::Kernels& kernels_;
+  std::shared_ptr<ThreadPool> pool_;
+  Plan plan_;
+  Network network_;
+  Capabilities caps_;
+  Scratch scratch_;
+  StatePools state_pools_;
+  std::vector<std::unique_ptr<SequenceState>> sequences_;  // by id
+  std::vector<SequenceId> free_ids_;
+  std::vector<FeedRows> feed_rows_;
+  std::optional<std::uint64_t> identity_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> make_native_runner(const Blueprint& blueprint, const NativeOptions& options,
+                                           std::shared_ptr<ThreadPool> pool) {
+  return std::make_unique<NativeRunner>(blueprint, options, std::move(pool));
+}
+
+NativeFootprint native_footprint(const Blueprint& blueprint, const NativeOptions& options) {
+  Plan plan = start_plan(blueprint, options, 1);
+  const Network network(plan, blueprint);
+  const NativeOptions& limits = plan.options;
+  NativeFootprint footprint{
+      .weights = plan.weights.bytes(),
+      .scratch = network.scratch_bytes(limits.max_step_tokens, limits.max_step_outputs)};
+  for (const KvGroup& group : plan.state.kv_groups) {
+    footprint.kv += group.peak_bytes(limits.context_length, limits.max_step_tokens);
+  }
+  return footprint;
+}
+
+}  // namespace lockstep::model

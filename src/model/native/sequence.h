@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "model/native/kv_cache.h"
+
+namespace lockstep::model {
+
+/// What the layers keep for each sequence.
+struct StateLayout {
+  std::vector<KvGroup> kv_groups;
+
+  bool cuts_anywhere() const;
+};
+
+/// The memory that all sequences draw on.
+class StatePools {
+ public:
+  explicit StatePools(StateLayout layout);
+
+  std::size_t used_bytes() const;
+
+ private:
+  friend class SequenceState;
+
+  StateLayout layout_;
+  std::deque<PagePool> kv_;
+};
+
+/// All that one sequence holds. A copy shares it until either is fed.
+class SequenceState {
+ public:
+  SequenceState(StatePools& pools, int max_length);
+
+  int length() const { return length_; }
+  const KvPages& kv(std::size_t group) const { return kv_[group]; }
+
+  /// Makes room for a feed. If it throws, truncate(length()) gives back what it took.
+  void open(const Feed& feed);
+  std::size_t bytes_to_open(const Feed& feed) const;
+  /// Counts the feed in, once the layers have written its state.
+  void commit(const Feed& feed);
+
+  // See Runner.
+  int keepable(int length) const;
+  int truncate(int length);
+  std::size_t exclusive_bytes() const;
+  void save(const StateWriter& write) const;
+  void load(int max_length, const StateReader& read);
+
+ private:
+  int end_of(const Feed& feed) const { return length_ + static_cast<int>(feed.tokens.size()); }
+
+  int length_ = 0;
+  std::vector<KvPages> kv_;
+};
+
+}  // namespace lockstep::model
