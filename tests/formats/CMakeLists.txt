@@ -1,0 +1,1 @@
+lockstep_test(formats LINK lockstep_formats)
