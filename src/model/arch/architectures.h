@@ -1,0 +1,61 @@
+#pragma once
+
+#include <string_view>
+
+#include "model/arch/importer.h"
+#include "model/arch/reader.h"
+
+namespace lockstep::model {
+
+// Each architecture's file has two functions. One imports a Hugging Face folder to GGUF's keys and
+// names; the other describes a checkpoint that has them.
+
+void import_gemma3(const Importer& model);
+Blueprint describe_gemma3(const Reader& model);
+
+void import_gpt2(const Importer& model);
+Blueprint describe_gpt2(const Reader& model);
+
+void import_lfm2(const Importer& model);
+Blueprint describe_lfm2(const Reader& model);
+
+void import_llama(const Importer& model);
+void import_mistral(const Importer& model);
+Blueprint describe_llama(const Reader& model);
+
+void import_qwen2(const Importer& model);
+Blueprint describe_qwen2(const Reader& model);
+/// Qwen3 sets its windows in the same way.
+void import_qwen_windows(const Importer& model, int layers);
+
+void import_qwen3(const Importer& model);
+void import_qwen3_moe(const Importer& model);
+Blueprint describe_qwen3(const Reader& model);
+
+void import_qwen35(const Importer& model);
+Blueprint describe_qwen35(const Reader& model);
+
+struct Architecture {
+  std::string_view model_type;  // in config.json
+  std::string_view name;        // GGUF's general.architecture
+  void (*import_folder)(const Importer& model);
+  Blueprint (*describe)(const Reader& model);
+};
+
+inline constexpr Architecture kArchitectures[] = {
+    {"gemma3", "gemma3", import_gemma3, describe_gemma3},
+    {"gemma3_text", "gemma3", import_gemma3, describe_gemma3},
+    {"gpt2", "gpt2", import_gpt2, describe_gpt2},
+    {"lfm2", "lfm2", import_lfm2, describe_lfm2},
+    {"llama", "llama", import_llama, describe_llama},
+    {"mistral", "llama", import_mistral, describe_llama},
+    {"qwen2", "qwen2", import_qwen2, describe_qwen2},
+    {"qwen3", "qwen3", import_qwen3, describe_qwen3},
+    {"qwen3_moe", "qwen3moe", import_qwen3_moe, describe_qwen3},
+    {"qwen3_5", "qwen35", import_qwen35, describe_qwen35},
+    {"qwen3_5_text", "qwen35", import_qwen35, describe_qwen35},
+    {"qwen3_5_moe", "qwen35moe", import_qwen35, describe_qwen35},
+    {"qwen3_5_moe_text", "qwen35moe", import_qwen35, describe_qwen35},
+};
+
+}  // namespace lockstep::model

@@ -1,0 +1,96 @@
+// Gemma 3, or the text part of it. Most layers see a sliding window and have a rope of their own,
+// and each block is normed on the way out as well as on the way in.
+
+#include <cmath>
+
+#include "model/arch/architectures.h"
+#include "model/arch/bounds.h"
+#include "model/arch/decoder.h"
+#include "model/arch/rope.h"
+
+namespace lockstep::model {
+namespace {
+
+constexpr int kGemmaWindowPeriod = 6;
+
+// The multimodal checkpoints leave out whatever equals these.
+constexpr std::string_view kGemmaDefaults = R"({
+  "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+  "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+  "max_position_embeddings": 131072, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
+  "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6,
+  "rope_theta": 1e6, "rope_local_base_freq": 1e4})";
+
+void import_gemma_windows(const Importer& model, int layers) {
+  const Config& config = model.config();
+  import_windows(model,
+                 config.has("layer_types")
+                     ? layers_of_type(config, layers, "sliding_attention")
+                     : all_but_every(config.count("sliding_window_pattern", kMaxLayers), layers));
+  const Config rope = rope_settings(config, "sliding_attention");
+  rope.allow_only("rope_type", {"default"});
+  rope.allow_only("type", {"default"});
+  model.set_number("rope.freq_base_swa",
+                   rope.number("rope_theta", config.number("rope_local_base_freq")));
+}
+
+/// llama.cpp's files do not hold the scale. It knows the 27B model, which differs, by its depth.
+float gemma_attention_scale(const Reader& model, const Dimensions& size) {
+  const int divisor = size.layers == 62 ? size.width / size.heads : size.head_size;
+  return model.positive("attention.scale", 1 / std::sqrt(static_cast<float>(divisor)));
+}
+
+}  // namespace
+
+void import_gemma3(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(kGemmaDefaults);
+  config.allow_only("hidden_activation", {"gelu_pytorch_tanh"});
+  config.allow_only("attn_logit_softcapping", {});
+  config.allow_only("final_logit_softcapping", {});
+  config.allow_only("use_bidirectional_attention", {"false"});
+  const Dimensions size = import_dimensions(model);
+  model.set_number("attention.scale", 1 / std::sqrt(config.number("query_pre_attn_scalar")));
+  import_whole_head_rope(model, size.head_size);
+  import_gemma_windows(model, size.layers);
+  import_embedding(model);
+  model.rename("norm", "output_norm");
+  for (int i = 0; i < size.layers; ++i) {
+    const Importer layer = model.layer(i);
+    layer.rename("input_layernorm", "attn_norm");
+    import_normed_attention(layer);
+    layer.rename("post_attention_layernorm", "post_attention_norm");
+    layer.rename("pre_feedforward_layernorm", "ffn_norm");
+    import_feed_forward(layer);
+    layer.rename("post_feedforward_layernorm", "post_ffw_norm");
+  }
+  model.add_one_to_norms();
+  model.ignore("vision_tower.");
+  model.ignore("multi_modal_projector.");
+}
+
+Blueprint describe_gemma3(const Reader& model) {
+  const Dimensions size = read_dimensions(model);
+  Blueprint blueprint = read_embedding(model, size);
+  blueprint.embedding_scale = std::sqrt(static_cast<float>(size.width));
+  blueprint.ropes = {
+      read_rope(model, size.head_size, RopePairing::halves),
+      read_plain_rope(model, size.head_size, RopePairing::halves, "rope.freq_base_swa")};
+  for (int i = 0; i < size.layers; ++i) {
+    const Reader layer = model.layer(i);
+    Attention attention = read_normed_attention(layer, size);
+    attention.scale = gemma_attention_scale(model, size);
+    attention.window = read_window(layer, kGemmaWindowPeriod);
+    attention.rope = attention.window > 0 ? 1 : 0;
+    blueprint.layers.push_back(
+        {.mixer = {layer.rms_norm("attn_norm", size.width), std::move(attention),
+                   layer.rms_norm("post_attention_norm", size.width)},
+         .feed_forward = {layer.rms_norm("ffn_norm", size.width),
+                          read_feed_forward(layer, size.width, Activation::gelu_tanh),
+                          layer.rms_norm("post_ffw_norm", size.width)}});
+  }
+  blueprint.final_norm = model.rms_norm("output_norm", size.width);
+  return blueprint;
+}
+
+}  // namespace lockstep::model

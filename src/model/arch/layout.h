@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "formats/tensor.h"
+
+/// The rearrangements between one file's layout and another's. All of them read on demand.
+namespace lockstep::model {
+
+using formats::Tensor;
+using Shape = std::vector<std::size_t>;
+
+/// Builds a shape from hyperparameters, which are ints.
+template <class... Sizes>
+Shape shape_of(Sizes... sizes) {
+  return {static_cast<std::size_t>(sizes)...};
+}
+
+/// An invalid_file error that names `source` unless the tensor has this shape. Leading dimensions
+/// of 1 do not count, since writers keep or drop them as they please.
+Tensor with_shape(Tensor tensor, const Shape& shape, std::string_view source);
+
+/// The same rows under other outer dimensions.
+Tensor regroup_rows(Tensor tensor, Shape shape);
+
+/// The even (`parity` 0) or odd runs of `run` rows, as one matrix.
+Tensor alternate_rows(const Tensor& tensor, std::size_t run, std::size_t parity);
+
+/// Matrices of one shape and type under a new outermost dimension.
+Tensor stack(std::vector<Tensor> matrices);
+
+/// The order that lists a grid of [rows, columns] runs, each of `run` entries, column by column.
+std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns, std::size_t run);
+
+/// Column `i` of the result is column `order[i]` of the source, which is not quantised.
+Tensor permute_columns(const Tensor& tensor, std::vector<std::size_t> order);
+
+/// An F32 tensor of `function` applied to each value.
+Tensor map_values(const Tensor& tensor, float (*function)(float));
+
+}  // namespace lockstep::model

@@ -1,0 +1,75 @@
+// Llama 1 to 3, SmolLM2 and Mistral.
+
+#include "formats/transform.h"
+#include "model/arch/architectures.h"
+#include "model/arch/decoder.h"
+#include "model/arch/rope.h"
+
+namespace lockstep::model {
+namespace {
+
+/// transformers rotates the two halves of a head together. GGUF keeps the original layout, where
+/// neighbours turn together.
+void import_interleaved(const Importer& layer, const std::string& from, const std::string& to,
+                        int heads, const Dimensions& size, Bias bias) {
+  const int outputs = heads * size.head_size;
+  const Tensor weight = layer.take(from + ".weight", shape_of(outputs, size.width));
+  const std::vector<std::size_t> within_head = transposed_order(2, size.head_size / 2, 1);
+  std::vector<std::size_t> order;
+  for (int first = 0; first < outputs; first += size.head_size) {
+    for (const std::size_t row : within_head) order.push_back(first + row);
+  }
+  layer.put(to + ".weight", formats::permute_rows(weight, order));
+  if (bias == Bias::present) {
+    layer.put(to + ".bias",
+              formats::permute_rows(layer.take(from + ".bias", shape_of(outputs)), order));
+  }
+}
+
+Dimensions import_llama_family(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6})");
+  config.allow_only("hidden_act", {"silu", "swish"});
+  config.allow_only("rope_interleaved", {"false"});
+  const Dimensions size = import_dimensions(model);
+  import_whole_head_rope(model, size.head_size);
+  import_embedding(model);
+  model.rename("norm", "output_norm");
+  const Bias bias = bias_if(config.flag("attention_bias"));
+  for (int i = 0; i < size.layers; ++i) {
+    const Importer layer = model.layer(i);
+    layer.rename("input_layernorm", "attn_norm");
+    import_interleaved(layer, "self_attn.q_proj", "attn_q", size.heads, size, bias);
+    import_interleaved(layer, "self_attn.k_proj", "attn_k", size.kv_heads, size, bias);
+    layer.rename("self_attn.v_proj", "attn_v", bias);
+    layer.rename("self_attn.o_proj", "attn_output", bias);
+    layer.rename("post_attention_layernorm", "ffn_norm");
+    import_feed_forward(layer, bias_if(config.flag("mlp_bias")));
+  }
+  return size;
+}
+
+}  // namespace
+
+void import_llama(const Importer& model) { import_llama_family(model); }
+
+void import_mistral(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(
+      R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096})");
+  const int layers = import_llama_family(model).layers;
+  import_windows(model, config.has("layer_types")
+                            ? layers_of_type(config, layers, "sliding_attention")
+                            : std::vector<bool>(layers, config.has("sliding_window")));
+}
+
+Blueprint describe_llama(const Reader& model) {
+  const Dimensions size = read_dimensions(model);
+  Blueprint blueprint = read_embedding(model, size);
+  blueprint.ropes = {read_rope(model, size.head_size, RopePairing::adjacent)};
+  blueprint.layers = read_plain_layers(model, size);
+  blueprint.final_norm = model.rms_norm("output_norm", size.width);
+  return blueprint;
+}
+
+}  // namespace lockstep::model

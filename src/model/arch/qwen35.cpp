@@ -1,0 +1,135 @@
+// The text part of Qwen3.5, dense or with experts. Most layers are gated delta nets; the rest are
+// attention with an output gate. One more such layer may follow, as a head that drafts.
+
+#include "model/arch/architectures.h"
+#include "model/arch/bounds.h"
+#include "model/arch/decoder.h"
+#include "model/arch/delta_net.h"
+#include "model/arch/experts.h"
+#include "model/arch/rope.h"
+
+namespace lockstep::model {
+namespace {
+
+constexpr std::string_view kQwen35Defaults = R"({
+  "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "head_dim": 256,
+  "partial_rotary_factor": 0.25, "full_attention_interval": 4, "linear_conv_kernel_dim": 4,
+  "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+  "linear_num_value_heads": 32})";
+
+void import_qwen35_rope(const Importer& model, int head_size) {
+  const Config settings = rope_settings(model.config());
+  const Config& owner = settings.has("partial_rotary_factor") ? settings : model.config();
+  const double share = owner.number("partial_rotary_factor");
+  if (share <= 0 || share > 1) owner.reject("partial_rotary_factor", "a number in (0, 1]");
+  import_rope(model, static_cast<int>(head_size * share));
+  // Images turn each section by another coordinate. For text they are all the position.
+  std::vector<std::int32_t> sections = {11, 11, 10};
+  if (settings.has("mrope_section")) sections = settings.integers("mrope_section");
+  sections.resize(4);
+  model.set_counts("rope.dimension_sections", sections);
+}
+
+void import_qwen35_draft_head(const Importer& model, const Dimensions& size) {
+  model.set_count("block_count", size.layers + 1);
+  model.set_count("nextn_predict_layers", 1);
+  const Importer head = model.layer(size.layers, "mtp.");
+  head.rename("pre_fc_norm_embedding", "nextn.enorm");
+  head.rename("pre_fc_norm_hidden", "nextn.hnorm");
+  head.rename("fc", "nextn.eh_proj");
+  head.rename("norm", "nextn.shared_head_norm");
+  const Importer layer = model.layer(size.layers, "mtp.layers.0.");
+  layer.rename("input_layernorm", "attn_norm");
+  import_normed_attention(layer);
+  layer.rename("post_attention_layernorm", "post_attention_norm");
+  import_feed_forward_or_experts(layer, size.width);
+}
+
+bool is_delta_layer(const Reader& layer) {
+  const int period = layer.count("full_attention_interval", kMaxLayers + 1, 4);
+  return layer.flag("attention.recurrent_layers", (layer.layer_index() + 1) % period != 0);
+}
+
+Layer read_qwen35_layer(const Reader& layer, const Dimensions& size, bool recurrent) {
+  Block mixer{.input_norm = layer.rms_norm("attn_norm", size.width)};
+  if (recurrent) {
+    mixer.body = read_delta_net(layer, size.width);
+  } else {
+    mixer.body = read_normed_attention(layer, size, Queries::gated);
+  }
+  return {std::move(mixer), read_feed_forward_or_experts(layer, size.width, "post_attention_norm")};
+}
+
+DraftHead read_draft_head(const Reader& layer, const Dimensions& size, const Blueprint& model) {
+  const Shape table = shape_of(model.vocabulary_size, size.width);
+  return {.token_embedding = layer.optional_tensor("nextn.embed_tokens.weight", table),
+          .embedding_norm = layer.rms_norm("nextn.enorm", size.width),
+          .hidden_norm = layer.rms_norm("nextn.hnorm", size.width),
+          .merge = layer.unbiased("nextn.eh_proj", size.width, 2 * size.width),
+          .layer = read_qwen35_layer(layer, size, /*recurrent=*/false),
+          .final_norm = layer.has("nextn.shared_head_norm.weight")
+                            ? layer.rms_norm("nextn.shared_head_norm", size.width)
+                            : model.final_norm,
+          .head = {.weight = layer.optional_tensor("nextn.shared_head_head.weight", table)}};
+}
+
+}  // namespace
+
+void import_qwen35(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(kQwen35Defaults);
+  config.allow_only("hidden_act", {"silu", "swish"});
+  config.allow_only("attention_bias", {"false"});
+  config.allow_only("attn_output_gate", {"true"});
+  const Dimensions size = import_dimensions(model);
+  import_qwen35_rope(model, size.head_size);
+  import_embedding(model);
+  model.rename("norm", "output_norm");
+
+  const int period = config.count("full_attention_interval", kMaxLayers);
+  std::vector<bool> recurrent = config.has("layer_types")
+                                    ? layers_of_type(config, size.layers, "linear_attention")
+                                    : all_but_every(period, size.layers);
+  for (int i = 0; i < size.layers; ++i) {
+    const Importer layer = model.layer(i);
+    layer.rename("input_layernorm", "attn_norm");
+    if (recurrent[i]) {
+      import_delta_net(layer, size.width);
+    } else {
+      import_normed_attention(layer);
+    }
+    layer.rename("post_attention_layernorm", "post_attention_norm");
+    import_feed_forward_or_experts(layer, size.width);
+  }
+  // Older releases of llama.cpp read only the period, and newer ones prefer the list.
+  model.set_count("full_attention_interval", period_of(recurrent).value_or(period));
+  if (model.has("mtp.fc.weight")) {
+    import_qwen35_draft_head(model, size);
+    recurrent.push_back(false);
+  }
+  model.set_flags("attention.recurrent_layers", recurrent);
+  model.add_one_to_norms(/*except=*/"ssm_norm.weight");
+  model.ignore("visual.");
+}
+
+Blueprint describe_qwen35(const Reader& model) {
+  const Dimensions size = read_dimensions(model);
+  const int heads = model.has_key("nextn_predict_layers")
+                        ? model.integer("nextn_predict_layers", 0, size.layers - 1)
+                        : 0;
+  Blueprint blueprint = read_embedding(model, size);
+  blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
+  for (int i = 0; i < size.layers - heads; ++i) {
+    const Reader layer = model.layer(i);
+    blueprint.layers.push_back(read_qwen35_layer(layer, size, is_delta_layer(layer)));
+  }
+  blueprint.final_norm = model.rms_norm("output_norm", size.width);
+  // A file may declare a head and leave its tensors out.
+  const Reader head = model.layer(size.layers - heads);
+  if (heads > 0 && head.has("nextn.eh_proj.weight")) {
+    blueprint.draft_head = read_draft_head(head, size, blueprint);
+  }
+  return blueprint;
+}
+
+}  // namespace lockstep::model
