@@ -1,0 +1,1 @@
+lockstep_test(kernels LINK lockstep_kernels)

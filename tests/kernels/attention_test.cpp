@@ -1,0 +1,90 @@
+#include <cmath>
+
+#include "kernels/every_isa.h"
+
+namespace lockstep::kernels {
+namespace {
+
+struct Head {
+  HeadLayout layout;
+  std::vector<float> keys;  // [position][head_size]
+  std::vector<float> values;
+
+  // The query sees positions `begin` to `end`, which may lie in several segments.
+  std::vector<float> attend(const Kernels& kernels, const float* query, int begin, int end) const {
+    const std::size_t size = layout.head_size;
+    const std::size_t page_bytes = layout.key_bytes + layout.value_bytes;
+    const std::size_t positions = keys.size() / size;
+    std::vector<std::byte> pages(round_up(positions, kSegmentPositions) / kPagePositions *
+                                 page_bytes);
+    for (std::size_t p = 0; p < positions; ++p) {
+      kernels.store_key_value(layout, &keys[p * size], &values[p * size], p % kPagePositions,
+                              &pages[p / kPagePositions * page_bytes]);
+    }
+    std::vector<float> partial(partial_floats(size));
+    constexpr int length = kSegmentPositions;
+    for (int start = 0; start < end; start += length) {
+      const Visible visible{std::clamp(begin - start, 0, length), std::min(end - start, length)};
+      Segment segment{.layout = &layout, .query_count = 1, .queries = &query, .visible = &visible};
+      for (std::size_t i = 0; i < kSegmentPages; ++i) {
+        segment.pages[i] = &pages[(start / kPagePositions + i) * page_bytes];
+      }
+      kernels.attend(segment, start > 0, partial.data());
+    }
+    std::vector<float> out(size);
+    kernels.finish_partial(partial.data(), size, out.data());
+    return out;
+  }
+
+  std::vector<double> plain(const float* query, int begin, int end) const {
+    const std::size_t size = layout.head_size;
+    std::vector<double> out(size);
+    double total = 0;
+    for (int p = begin; p < end; ++p) {
+      double score = 0;
+      for (std::size_t i = 0; i < size; ++i) score += query[i] * keys[p * size + i];
+      total += std::exp(score);
+      for (std::size_t i = 0; i < size; ++i) out[i] += std::exp(score) * values[p * size + i];
+    }
+    for (double& value : out) value /= total;
+    return out;
+  }
+};
+
+TEST(AttentionKernel, MatchesAPlainSoftmax) {
+  using enum formats::TensorType;
+  testing::Draws draws(1);
+  for (const HeadLayout& layout : {HeadLayout(f16, f16, 6), HeadLayout(f16, f16, 80),
+                                   HeadLayout(q8_0, f16, 32), HeadLayout(q8_0, q8_0, 64)}) {
+    const std::size_t size = layout.head_size;
+    const Head head{layout, draws.floats(600 * size), draws.floats(600 * size)};
+    const std::vector<float> query = draws.floats(size);
+    for (const Visible range : {Visible{0, 1}, {0, 33}, {0, 600}, {250, 259}, {300, 513}}) {
+      const auto out = on_every_isa([&](const Kernels& kernels) {
+        return head.attend(kernels, query.data(), range.begin, range.end);
+      });
+      const auto expected = head.plain(query.data(), range.begin, range.end);
+      // The cache rounds to 11 or 8 bits.
+      const double tolerance = layout.key_type == f16 ? 1e-3 : 2e-2;
+      for (std::size_t i = 0; i < size; ++i) ASSERT_NEAR(out[i], expected[i], tolerance);
+    }
+  }
+}
+
+TEST(AttentionKernel, AnOverflowAtAnUnseenPositionChangesNothing) {
+  using enum formats::TensorType;
+  for (const formats::TensorType type : {f16, q8_0}) {
+    testing::Draws draws(2);
+    const Head head{{type, type, 32}, draws.floats(320), draws.floats(320)};
+    const std::vector<float> query = draws.floats(32);
+    Head spoiled = head;
+    spoiled.keys[0] = spoiled.values[0] = INFINITY;
+    spoiled.keys[32] = spoiled.values[32] = NAN;
+    const auto out =
+        on_every_isa([&](const Kernels& k) { return spoiled.attend(k, query.data(), 2, 10); });
+    EXPECT_EQ(out, head.attend(find_kernels(""), query.data(), 2, 10));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::kernels

@@ -1,0 +1,1 @@
+lockstep_test(native LINK lockstep_model)

@@ -1,0 +1,163 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/hash.h"
+#include "kernels/kernels.h"
+#include "native/random_model.h"
+
+namespace lockstep::testing {
+namespace {
+
+using model::Feed;
+
+// Drives a few sequences through random chunks, wrong drafts, cuts, forks and saves, and holds
+// every row of logits to that of plain decoding.
+class Shuffler {
+ public:
+  Shuffler(RandomModel& model, model::Runner& plain, model::Runner& runner)
+      : model_(model), draws_(model.draws), runner_(runner) {
+    for (const int length : {draws_.between(260, 560), draws_.between(1, 80), 40}) {
+      Text& text = texts_.emplace_back(Text{.tokens = model.draw_tokens(length)});
+      text.expected = plain_logit_bits(plain, text.tokens);
+      text.sequence = runner.create();
+    }
+  }
+
+  void run() {
+    while (!::testing::Test::HasFailure() &&
+           runner_.length(texts_[0].sequence) < texts_[0].size()) {
+      step();
+      disturb(texts_[draws_.between(0, 2)]);
+    }
+    for (const Text& text : texts_) runner_.drop(text.sequence);
+    EXPECT_EQ(runner_.state_bytes(), 0U);
+  }
+
+ private:
+  struct Text {
+    std::vector<Token> tokens;
+    std::vector<std::vector<std::uint32_t>> expected;
+    model::SequenceId sequence = 0;
+    int size() const { return static_cast<int>(tokens.size()); }
+  };
+
+  struct Chunk {
+    const Text* text;
+    int start;
+    int right;  // tokens of the text; a wrong draft may follow them
+    std::vector<Token> tokens;
+  };
+
+  void step() {
+    std::vector<Chunk> chunks;
+    std::vector<Feed> feeds;
+    chunks.reserve(texts_.size());
+    for (const Text& text : texts_) {
+      const int start = runner_.length(text.sequence);
+      if (start == text.size() || draws_.between(0, 3) == 0) continue;
+      const int longest = draws_.one_of(std::array{1, 9, 150});
+      const int right = draws_.between(1, std::min(longest, text.size() - start));
+      Chunk& chunk = chunks.emplace_back(Chunk{&text, start, right});
+      chunk.tokens = model_.draw_tokens(right + std::max(0, draws_.between(-4, 4)));
+      std::copy_n(&text.tokens[start], right, chunk.tokens.begin());
+      const int count = static_cast<int>(chunk.tokens.size());
+      feeds.push_back({.sequence = text.sequence,
+                       .tokens = chunk.tokens,
+                       .tentative = draws_.between(count - right, std::min(count, 8)),
+                       .outputs = draws_.between(0, std::min(count, 20))});
+    }
+    std::size_t most_bytes = runner_.state_bytes();
+    for (const Feed& feed : feeds) most_bytes += runner_.growth_bytes(feed);
+    const model::StepOutput output = runner_.step(feeds);
+    EXPECT_LE(runner_.state_bytes(), most_bytes);
+
+    std::size_t row = 0;
+    for (std::size_t f = 0; f < feeds.size(); ++f) {
+      const Chunk& chunk = chunks[f];
+      const int count = static_cast<int>(chunk.tokens.size());
+      for (int i = count - feeds[f].outputs; i < count; ++i, ++row) {
+        if (i >= chunk.right) continue;
+        ASSERT_EQ(bits_of(output.logits(row)), chunk.text->expected[chunk.start + i])
+            << "position " << chunk.start + i;
+      }
+    }
+    for (const Chunk& chunk : chunks) {
+      const int end = chunk.start + chunk.right;
+      ASSERT_EQ(runner_.truncate(chunk.text->sequence, end), end);
+    }
+  }
+
+  void disturb(Text& text) {
+    const model::SequenceId old = text.sequence;
+    const int action = draws_.between(0, 5);
+    if (action == 0) {
+      const int wanted = std::max(0, runner_.length(old) - draws_.between(0, 30));
+      const int keepable = runner_.keepable(old, wanted);
+      if (keepable == wanted || cuts_to_nothing_++ < 2) {
+        EXPECT_EQ(runner_.truncate(old, wanted), keepable);
+      }
+    } else if (action == 1) {
+      // The original goes another way, which its fork must not see.
+      text.sequence = runner_.fork(old);
+      const std::vector<Token> other = model_.draw_tokens(5);
+      runner_.truncate(old, runner_.length(old) - draws_.between(0, 3));
+      const Feed feed{.sequence = old, .tokens = other};
+      runner_.step({&feed, 1});
+      runner_.drop(old);
+    } else if (action == 2) {
+      std::vector<std::byte> saved;
+      runner_.save(old, [&](auto bytes) { saved.insert(saved.end(), bytes.begin(), bytes.end()); });
+      runner_.drop(old);
+      std::size_t at = 0;
+      text.sequence = runner_.load([&](std::span<std::byte> out) {
+        std::copy_n(saved.data() + std::exchange(at, at + out.size()), out.size(), out.begin());
+      });
+      EXPECT_EQ(at, saved.size());
+    }
+  }
+
+  RandomModel& model_;
+  Draws& draws_;
+  model::Runner& runner_;
+  std::vector<Text> texts_;
+  int cuts_to_nothing_ = 0;
+};
+
+class Exactness : public ::testing::TestWithParam<int> {};
+
+TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam());
+  const auto& all = kernels::available_kernels();
+  const std::string isa(all[GetParam() % all.size()]->name);
+  const std::string plain_isa(model.draws.one_of(all)->name);
+  const int threads = model.draws.between(1, 5);
+  SCOPED_TRACE(isa + " against " + plain_isa + " on " + std::to_string(threads) + " threads");
+  Shuffler(model, *model.make_runner(plain_isa), *model.make_runner(isa, threads)).run();
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Exactness, ::testing::Range(0, 32));
+
+// These bits are the same on every machine. If a change is meant to move them, raise
+// kArithmeticVersion, so that states cached by older builds are not used.
+TEST(GoldenLogits, AreThoseOfThisArithmeticVersion) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 16; ++seed) {
+      RandomModel model(seed);
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(seed < 3 ? 270 : 20);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(
+          std::all_of(logits.begin(), logits.end(), [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(std::pair(kernels::kArithmeticVersion, hash),
+              std::pair(1, std::uint64_t{16189904201397799965U}))
+        << kernels->name;
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing

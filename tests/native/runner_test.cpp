@@ -1,0 +1,106 @@
+#include <gtest/gtest.h>
+
+#include <cfenv>
+
+#include "native/random_model.h"
+#include "support/errors.h"
+
+namespace lockstep::testing {
+namespace {
+
+using model::Feed;
+
+// The first random model whose layers are all attention, with this window.
+RandomModel attention_model(int window) {
+  for (std::uint64_t seed = 0;; ++seed) {
+    RandomModel model(seed);
+    std::size_t found = 0;
+    for (model::Layer& layer : model.blueprint.layers) {
+      if (auto* attention = std::get_if<model::Attention>(&layer.mixer.body)) {
+        attention->window = window;
+        ++found;
+      }
+    }
+    if (found == model.blueprint.layers.size()) return model;
+  }
+}
+
+void feed_tokens(model::Runner& runner, model::SequenceId sequence, std::span<const Token> tokens) {
+  const Feed feed{.sequence = sequence, .tokens = tokens};
+  runner.step({&feed, 1});
+}
+
+TEST(Runner, RefusesWrongFeedsBeforeChangingAnything) {
+  RandomModel model(1);
+  model.options.context_length = 20;
+  model.options.max_step_tokens = 16;
+  const auto runner = model.make_runner();
+  const model::SequenceId a = runner->create();
+  const model::SequenceId b = runner->create();
+  const std::vector<Token> tokens = model.draw_tokens(21);
+  const std::span<const Token> nine = std::span(tokens).first(9);
+  const std::vector<Token> outside{5000};
+  const auto with = [&](Feed second) {
+    return [&, second] { runner->step(std::array{Feed{a, nine}, second}); };
+  };
+  EXPECT_TRUE(fails_with(with({b, outside}), ErrorKind::invalid_argument, {"5000"}));
+  EXPECT_TRUE(fails_with(with({b, {}}), ErrorKind::invalid_argument, {"0 tokens"}));
+  EXPECT_TRUE(fails_with(with({a, nine}), ErrorKind::invalid_argument, {"twice"}));
+  EXPECT_TRUE(fails_with(with({7, nine}), ErrorKind::not_found, {"7"}));
+  EXPECT_TRUE(fails_with(with({b, tokens}), ErrorKind::limit_exceeded, {"21", "20"}));
+  EXPECT_TRUE(fails_with(with({b, nine}), ErrorKind::limit_exceeded, {"16", "18"}));
+  EXPECT_EQ(runner->length(a), 0);
+  EXPECT_EQ(runner->state_bytes(), 0U);
+}
+
+TEST(Runner, ForksShareTheirPages) {
+  RandomModel model = attention_model(0);
+  const auto runner = model.make_runner();
+  const model::SequenceId root = runner->create();
+  feed_tokens(*runner, root, model.draw_tokens(310));
+  const std::size_t ten_pages = runner->state_bytes();
+  const model::SequenceId fork = runner->fork(root);
+  EXPECT_EQ(runner->exclusive_bytes(fork), 0U);
+  feed_tokens(*runner, fork, model.draw_tokens(2));
+  EXPECT_EQ(runner->exclusive_bytes(fork), ten_pages / 10);
+  EXPECT_EQ(runner->state_bytes(), ten_pages / 10 * 11);
+}
+
+TEST(Runner, AWindowBoundsTheMemory) {
+  RandomModel model = attention_model(16);
+  model.options.max_step_tokens = 20;
+  const auto runner = model.make_runner();
+  EXPECT_FALSE(runner->caps().cuts_anywhere);
+  const std::size_t most = model::native_footprint(model.blueprint, model.options).kv;
+  EXPECT_LT(most * 5, model::native_footprint(attention_model(0).blueprint, model.options).kv);
+  const model::SequenceId sequence = runner->create();
+  for (int i = 0; i < 30; ++i) {
+    feed_tokens(*runner, sequence, model.draw_tokens(20));
+    ASSERT_LE(runner->state_bytes(), most);
+  }
+  EXPECT_EQ(runner->keepable(sequence, 595), 595);
+  EXPECT_EQ(runner->truncate(sequence, 100), 0);
+}
+
+TEST(Runner, IdentityFollowsWhatChangesTheState) {
+  RandomModel model = attention_model(0);
+  const std::uint64_t identity = model.make_runner()->identity();
+  EXPECT_EQ(model.make_runner("portable", 3)->identity(), identity);
+  EXPECT_NE(attention_model(16).make_runner()->identity(), identity);
+  model.blueprint.ropes[0].frequencies[1] *= 2;
+  EXPECT_NE(model.make_runner()->identity(), identity);
+}
+
+TEST(Runner, IgnoresAndRestoresTheHostsRoundingMode) {
+  RandomModel model(2);
+  const std::vector<Token> tokens = model.draw_tokens(5);
+  const auto expected = plain_logit_bits(*model.make_runner(), tokens);
+  std::fesetround(FE_UPWARD);
+  const auto bits = plain_logit_bits(*model.make_runner("", 2), tokens);
+  EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(bits, expected);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
