@@ -1,6 +1,7 @@
 #include "formats/quant.h"
 
 #include <algorithm>
+#include <array>
 #include <cassert>
 #include <cmath>
 #include <cstring>
@@ -65,35 +66,43 @@ void decode_all(const std::byte* __restrict blocks, float* __restrict out, std::
 // Magnitudes order as their bits do, with infinity and NaN last.
 std::int32_t magnitude_bits(float value) { return std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF; }
 
-// Every safetensors model comes through here at load, so there is no search: eight bits gain
-// little from one. Each pass runs over many blocks, which keeps the divisions off the critical
-// path.
-void encode_q8_0(const float* __restrict values, std::size_t blocks, std::byte* __restrict out) {
+// Every safetensors model comes through here at load, so there is no search, from which eight bits
+// gain little. `Bits` holds an F32, or a BF16 as its high half. Each pass runs over many blocks,
+// which keeps the divisions off the critical path. False if a value is out of range.
+template <class Bits>
+bool encode_q8_0(const std::byte* __restrict values, std::size_t blocks,
+                 std::byte* __restrict out) {
   constexpr std::size_t kBatch = 32;
   constexpr TypeInfo kInfo = type_info(TensorType::q8_0);
+  const auto widen = [](Bits bits) {
+    return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << (32 - 8 * sizeof bits));
+  };
   for (std::size_t first = 0; first < blocks; first += kBatch) {
     const std::size_t count = std::min(kBatch, blocks - first);
     float inverses[kBatch];
     for (std::size_t block = 0; block < count; ++block) {
-      const float* from = values + (first + block) * kInfo.block_values;
-      std::int32_t largest = 0;
+      const std::byte* from = values + (first + block) * kInfo.block_values * sizeof(Bits);
+      Bits largest = 0;
       for (std::size_t i = 0; i < kInfo.block_values; ++i) {
-        largest = std::max(largest, magnitude_bits(from[i]));
+        const Bits magnitude = load_unaligned<Bits>(from, i) & std::numeric_limits<Bits>::max();
+        largest = std::max(largest, magnitude);
       }
-      const std::uint16_t scale = f16_at_least(std::bit_cast<float>(largest) / 127);
+      if (!(widen(largest) <= kMaxF16)) return false;
+      const std::uint16_t scale = f16_at_least(widen(largest) / 127);
       std::memcpy(out + (first + block) * kInfo.block_bytes, &scale, sizeof scale);
       inverses[block] = scale == 0 ? 0 : 1 / f16_to_float(scale);
     }
     for (std::size_t block = 0; block < count; ++block) {
-      const float* from = values + (first + block) * kInfo.block_values;
+      const std::byte* from = values + (first + block) * kInfo.block_values * sizeof(Bits);
       std::byte* codes = out + (first + block) * kInfo.block_bytes + 2;
       for (std::size_t i = 0; i < kInfo.block_values; ++i) {
         // The sum has no fraction, so its low byte is the rounded code.
-        const float shifted = from[i] * inverses[block] + 0x1.8p23F;
+        const float shifted = widen(load_unaligned<Bits>(from, i)) * inverses[block] + 0x1.8p23F;
         codes[i] = static_cast<std::byte>(std::bit_cast<std::uint32_t>(shifted));
       }
     }
   }
+  return true;
 }
 
 constexpr bool is_writable(TensorType type) {
@@ -153,7 +162,8 @@ void encode_all(const float* __restrict values, std::size_t count, std::byte* __
       std::memcpy(out + i * sizeof half, &half, sizeof half);
     }
   } else if constexpr (kType == TensorType::q8_0) {
-    encode_q8_0(values, count / kInfo.block_values, out);
+    encode_q8_0<std::int32_t>(reinterpret_cast<const std::byte*>(values),
+                              count / kInfo.block_values, out);
   } else if constexpr (is_writable(kType)) {
     std::memset(out, 0, row_bytes(kType, count));
     for (std::size_t i = 0; i < count / kInfo.block_values; ++i) {
@@ -230,6 +240,21 @@ void quantise(TensorType type, std::span<const float> values, std::byte* blocks)
   check_range(type, values);
   visit_type(type,
              [&]<TensorType kType>() { encode_all<kType>(values.data(), values.size(), blocks); });
+}
+
+void requantise(TensorType from, const std::byte* blocks, std::size_t count, TensorType to,
+                std::byte* out) {
+  // A value that this shortcut refuses is named by the general way.
+  if (from == TensorType::bf16 && to == TensorType::q8_0 &&
+      encode_q8_0<std::int16_t>(blocks, count / type_info(to).block_values, out)) {
+    return;
+  }
+  std::array<float, 2048> floats;  // stays in the first-level cache
+  for (std::size_t done = 0; done < count; done += floats.size()) {
+    const std::span piece(floats.data(), std::min(floats.size(), count - done));
+    dequantise(from, blocks + row_bytes(from, done), piece);
+    quantise(to, piece, out + row_bytes(to, done));
+  }
 }
 
 }  // namespace lockstep::formats

@@ -22,4 +22,8 @@ bool can_quantise(TensorType type);
 /// invalid_file.
 void quantise(TensorType type, std::span<const float> values, std::byte* blocks);
 
+/// dequantise() and then quantise(), for `count` values that are whole blocks of both types.
+void requantise(TensorType from, const std::byte* blocks, std::size_t count, TensorType to,
+                std::byte* out);
+
 }  // namespace lockstep::formats

@@ -1,7 +1,6 @@
 #include "formats/transform.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -40,20 +39,6 @@ class Scratch {
 
   std::vector<std::byte> buffer_;
 };
-
-void convert_values(const Tensor& source, const std::byte* from, std::size_t count, TensorType type,
-                    std::byte* out) {
-  std::array<float, 2048> floats;  // stays in the first-level cache
-  for (std::size_t done = 0; done < count; done += floats.size()) {
-    const std::span piece(floats.data(), std::min(floats.size(), count - done));
-    dequantise(source.type, from + row_bytes(source.type, done), piece);
-    try {
-      quantise(type, piece, out + row_bytes(type, done));
-    } catch (const Error& error) {
-      fail(error.kind(), "tensor {}: {}", source.name, error.what());
-    }
-  }
-}
 
 // `place(i)` is the source's entry for the result's entry `i`, along the outermost dimension.
 template <class Place>
@@ -220,8 +205,12 @@ Tensor retype(const Tensor& tensor, TensorType type) {
     for (std::size_t done = 0; done < count; done += batch) {
       const std::size_t rows = std::min(batch, count - done);
       source.read(first + done, rows, scratch.data());
-      convert_values(source, scratch.data(), rows * columns, type,
-                     out + done * row_bytes(type, columns));
+      try {
+        requantise(source.type, scratch.data(), rows * columns, type,
+                   out + done * row_bytes(type, columns));
+      } catch (const Error& error) {
+        fail(error.kind(), "tensor {}: {}", source.name, error.what());
+      }
     }
   };
   return result;

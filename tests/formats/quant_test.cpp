@@ -127,6 +127,19 @@ TEST(Quant, WritesTheSameBytesEverywhere) {
   EXPECT_EQ(hash, 4911343778358662313U);
 }
 
+TEST(Quant, TheShortcutFromBf16ChangesNothing) {
+  for (const float scale : {1e-7F, 1e-3F, 1.F, 1e4F}) {
+    const Floats values = round_trip(TensorType::bf16, bell_values(35 * 32, scale));
+    std::vector<std::byte> direct(row_bytes(TensorType::q8_0, values.size()));
+    requantise(TensorType::bf16, encoded(TensorType::bf16, values).data(), values.size(),
+               TensorType::q8_0, direct.data());
+    EXPECT_EQ(direct, encoded(TensorType::q8_0, values)) << scale;
+  }
+  const Tensor large = retype(make_tensor("w", {32}, Floats(32, -131072)), TensorType::bf16);
+  EXPECT_TRUE(fails_with([&] { to_floats(retype(large, TensorType::q8_0)); },
+                         ErrorKind::invalid_file, {"-131072", "Q8_0"}));
+}
+
 TEST(Quant, RefusesWhatATypeCannotHold) {
   using Limits = std::numeric_limits<float>;
   for (const TypeInfo& info : kTensorTypes) {

@@ -1,0 +1,330 @@
+"""`pull` and `list` against a mock hub, and beside the huggingface_hub package."""
+
+import fcntl
+import json
+import os
+import random
+import shutil
+import ssl
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from mock_hub import Hub, etag
+
+WEIGHTS = random.Random(1).randbytes(300_000)
+SETTINGS = {"config.json": b"{}", "tokenizer.json": b"{ }", "chat_template.jinja": b""}
+FOLDER = SETTINGS | {"model.safetensors": WEIGHTS}
+UNNEEDED = {"README.md": b"hello", "pytorch_model.bin": b"pickle", "old.safetensors": b"old"}
+GGUFS = {
+    "m-Q4_K_M.gguf": b"four",
+    "big files/m-q8_0-00001-of-00002.gguf": b"eight",
+    "big files/m-q8_0-00002-of-00002.gguf": b"more",
+}
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.upper().startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or "proxy" in name.lower():
+            monkeypatch.delenv(name)
+    hub = Hub(FOLDER | UNNEEDED)
+    monkeypatch.setenv("HF_ENDPOINT", hub.front.url + "/")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "моделі 2"))
+    yield hub
+    hub.close()
+
+
+@pytest.fixture
+def repository(hub):
+    return Path(os.environ["HF_HOME"]) / "hub/models--owner--model"
+
+
+@pytest.fixture
+def pull(lockstep, hub):
+    return lambda quant="", **env: Path(
+        lockstep("pull", "owner/model" + quant, env=env).stdout.strip()
+    )
+
+
+@pytest.fixture
+def refusal(lockstep, hub):
+    return lambda name="owner/model", **env: lockstep("pull", name, env=env, status=1).stderr
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def ranges(server):
+    return [headers["Range"] for method, _, headers in server.requests if method == "GET"]
+
+
+def partial_weights(repository):
+    (repository / "blobs").mkdir(parents=True, exist_ok=True)
+    return repository / f"blobs/{etag('model.safetensors', WEIGHTS)}.incomplete"
+
+
+def reference(code, **env):
+    """Runs in another process, since the package reads the environment once."""
+    command = [sys.executable, "-c", f"import huggingface_hub as hf; {code}"]
+    return subprocess.check_output(command, env=os.environ | env, text=True)
+
+
+def test_fetches_only_what_is_needed_into_the_standard_layout(hub, pull, repository):
+    folder = pull()
+    assert folder == repository / "snapshots" / hub.commit
+    assert contents(folder) == FOLDER
+    assert (repository / "refs/main").read_text() == hub.commit
+    for name, content in FOLDER.items():
+        assert os.readlink(folder / name) == f"../../blobs/{etag(name, content)}"
+
+
+def test_the_reference_reads_our_cache(pull):
+    folder = pull()
+    printed = reference(
+        "print(hf.hf_hub_download('owner/model', 'model.safetensors'));"
+        "cache = hf.scan_cache_dir(); print(cache.size_on_disk, cache.warnings)",
+        HF_HUB_OFFLINE="1",
+    )
+    assert printed == f"{folder}/model.safetensors\n{sum(map(len, FOLDER.values()))} []\n"
+
+
+def test_we_read_the_cache_of_the_reference(hub, pull):
+    reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(FOLDER)}]")
+    hub.storage.requests.clear()
+    assert contents(pull(HF_HUB_OFFLINE="1")) == FOLDER
+    assert pull() == pull(HF_HUB_OFFLINE="1")
+    assert hub.storage.requests == []
+
+
+def test_fetches_the_shards_that_the_index_names(hub, pull, refusal):
+    index = json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode()
+    shards = {"1.safetensors": b"1", "2.safetensors": b"2", "model.safetensors.index.json": index}
+    hub.files = SETTINGS | shards | UNNEEDED
+    assert contents(pull()) == SETTINGS | shards
+    (pull() / "2.safetensors").resolve().unlink()
+    assert "not in the cache" in refusal(HF_HUB_OFFLINE="1")
+    assert contents(pull()) == SETTINGS | shards
+
+
+def test_picks_a_gguf_and_lists_it(lockstep, hub, pull, refusal):
+    hub.files = GGUFS | UNNEEDED
+    assert list(contents(pull(":Q8_0").parent).values()) in (
+        [b"eight", b"more"],
+        [b"more", b"eight"],
+    )
+    assert "Q4_K_M" not in lockstep("list").stdout
+    assert pull().name == "m-Q4_K_M.gguf"
+    listing = lockstep("list").stdout
+    assert "owner/model:Q4_K_M" in listing and "owner/model:Q8_0" in listing
+    assert "choose from :Q8_0 :Q4_K_M" in refusal("owner/model:Q6_K")
+
+
+def test_a_cached_model_needs_no_network(lockstep, hub, pull, fixtures):
+    hub.files = {"m-F32.gguf": (fixtures / "formats/metadata.gguf").read_bytes()}
+    path = pull()
+    hub.front.requests.clear()
+    assert str(path) in lockstep("run", "-m", "owner/model:f32", "hi", status=1).stderr
+    assert pull(HF_HUB_OFFLINE="true") == path
+    assert hub.front.requests == []
+    hub.front.fault = lambda request: True
+    assert pull() == path
+
+
+def test_an_update_reuses_blobs_and_keeps_earlier_files(hub, pull):
+    hub.files |= GGUFS
+    old_folder, old_gguf = pull(), pull(":q4_k_m")
+    hub.files["config.json"] = b'{"new": 1}'
+    hub.storage.requests.clear()
+    assert pull() != old_folder
+    assert contents(pull(HF_HUB_OFFLINE="1"))["config.json"] == b'{"new": 1}'
+    assert pull(":q4_k_m", HF_HUB_OFFLINE="1") == old_gguf
+    assert hub.storage.requests == []
+
+
+def test_a_failed_update_keeps_the_old_model(hub, pull, refusal):
+    old = pull()
+    hub.files["model.safetensors"] = b"newer"
+    hub.storage.fault = lambda request: request.reply(400) or True
+    assert "HTTP 400" in refusal()
+    assert pull(HF_HUB_OFFLINE="1") == old
+
+
+def test_resumes_when_the_connection_keeps_dropping(hub, pull):
+    def drop(request):
+        start = int(request.headers.get("Range", "bytes=0-")[6:-1])
+        part = {"Content-Range": f"bytes {start}-299999/300000"} if start else {}
+        request.reply(206 if start else 200, part, WEIGHTS[start:][:50_000], len(WEIGHTS) - start)
+        return True
+
+    hub.storage.fault = drop
+    assert contents(pull()) == FOLDER
+    assert ranges(hub.storage) == [None, *(f"bytes={n}-" for n in range(50_000, 300_000, 50_000))]
+
+
+@pytest.mark.parametrize(
+    "left, expected",
+    [
+        (WEIGHTS[:1000], ["bytes=1000-"]),
+        (WEIGHTS, []),
+        (b"x" * 1000, ["bytes=1000-", None]),
+        (WEIGHTS + b"x", [None]),
+    ],
+    ids=["part", "whole", "damaged", "too long"],
+)
+def test_goes_on_from_an_earlier_run(hub, pull, repository, left, expected):
+    partial_weights(repository).write_bytes(left)
+    assert contents(pull()) == FOLDER
+    assert ranges(hub.storage) == expected
+    assert not partial_weights(repository).exists()
+
+
+def test_a_server_may_ignore_the_range(hub, pull, repository):
+    partial_weights(repository).write_bytes(WEIGHTS[:1000])
+    hub.storage.fault = lambda request: request.reply(200, body=WEIGHTS) or True
+    assert contents(pull()) == FOLDER
+
+
+def test_retries_a_busy_or_silent_server(hub, pull):
+    faults = [lambda r: r.reply(503), lambda r: r.reply(429), lambda r: time.sleep(8)]
+    hub.storage.fault = lambda request: faults and (faults.pop(0)(request) or True)
+    assert contents(pull(HF_HUB_DOWNLOAD_TIMEOUT=1)) == FOLDER
+
+
+@pytest.mark.parametrize(
+    "body, reason",
+    [(WEIGHTS[::-1], "checksum"), (WEIGHTS + b"x", "longer than"), (b"<html>", "6 of 300000")],
+    ids=["changed", "long", "short"],
+)
+def test_wrong_bytes_never_become_a_model(lockstep, hub, pull, refusal, body, reason):
+    hub.storage.fault = lambda request: request.reply(200, body=body) or True
+    message = refusal()
+    assert reason in message and "model.safetensors" in message
+    assert "owner/model" not in lockstep("list").stdout
+    hub.storage.fault = None
+    assert contents(pull()) == FOLDER
+
+
+def test_small_files_are_verified_too(hub, refusal):
+    def change(request):
+        if request.command == "GET" and request.path.endswith("/config.json"):
+            return request.reply(200, body=b"[]") or True
+
+    hub.front.fault = change
+    assert "config.json of owner/model does not match its checksum" in refusal()
+
+
+def test_waits_for_the_lock_of_another_download(hub, pull, repository):
+    lock = repository.parent / ".locks" / repository.name / f"{etag('.gguf', WEIGHTS)}.lock"
+    lock.parent.mkdir(parents=True)
+    with ThreadPoolExecutor() as pool:
+        with lock.open("w") as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            pulls = [pool.submit(pull) for _ in range(3)]
+            time.sleep(0.5)
+            assert hub.storage.requests == []
+        assert all(contents(done.result()) == FOLDER for done in pulls)
+    assert len(hub.storage.requests) == 1
+
+
+@pytest.mark.parametrize("source", ["HF_TOKEN", "HF_TOKEN_PATH", "file"])
+def test_the_token_goes_to_the_endpoint_only(hub, pull, repository, tmp_path, source):
+    file = repository.parents[1] / "token" if source == "file" else tmp_path / "token"
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(b"\xef\xbb\xbfhf_example\r\n")
+    pull(**{"HF_TOKEN": {source: "hf_example\n"}, "HF_TOKEN_PATH": {source: file}}.get(source, {}))
+    assert {h["Authorization"] for _, _, h in hub.front.requests} == {"Bearer hf_example"}
+    assert {h["Authorization"] for _, _, h in hub.storage.requests} == {None}
+
+
+def test_refusals_name_their_cause(hub, refusal):
+    assert "set HF_TOKEN" in refusal("owner/absent")
+    assert "HF_HUB_OFFLINE" in refusal(HF_HUB_OFFLINE="1")
+    assert "HF_ENDPOINT" in refusal(HF_ENDPOINT="127.0.0.1")
+    assert "HF_HUB_ETAG_TIMEOUT" in refusal(HF_HUB_ETAG_TIMEOUT="soon")
+    assert "not one word" in refusal(HF_TOKEN="a\r\nX-Other: b")
+    assert "not a quantisation" in refusal("owner/model:latest")
+    assert "no file or folder" in refusal("models/typo.gguf")
+    gated = {"X-Error-Code": "GatedRepo"}
+    hub.front.fault = lambda r: "resolve" in r.path and (r.reply(403, gated) or True)
+    message = refusal(HF_TOKEN="hf_example")
+    assert "gated" in message and "hf_example" not in message
+    hub.front.fault = lambda request: request.reply(200, body=b"<html>") or True
+    assert "not valid JSON" in refusal()
+    hub.front.fault = lambda request: True
+    assert hub.front.url.removeprefix("http://") in refusal()
+
+
+def test_the_server_cannot_name_a_path_outside_the_cache(hub, pull, refusal, tmp_path):
+    hub.files = {"../../../../../out.gguf": b"x", f"{tmp_path}/out.gguf": b"x"}
+    assert "no complete GGUF" in refusal()
+    index = json.dumps({"weight_map": {"a": "../../../../../out.gguf"}}).encode()
+    hub.files |= SETTINGS | {"model.safetensors.index.json": index}
+    assert "a file in its folder" in refusal()
+
+    hub.files = GGUFS
+    facts = {"ETag": '"../../../../out.gguf"'}
+    hub.front.fault = lambda r: r.command == "HEAD" and (r.reply(200, facts, b"four") or True)
+    assert "ETag" in refusal()
+    listing = json.dumps({"sha": "../../../..", "siblings": [{"rfilename": "out.gguf"}]}).encode()
+    hub.front.fault = lambda request: request.reply(200, body=listing) or True
+    assert "commit" in refusal()
+    assert list(tmp_path.rglob("out.gguf*")) == []
+
+
+def test_redirects_are_bounded_and_stay_on_the_web(hub, refusal, tmp_path):
+    for location, reason in [("/again", "more than 10"), (tmp_path.as_uri(), "not HTTPS")]:
+        hub.front.fault = lambda r, to=location: r.reply(302, {"Location": to}) or True
+        assert reason in refusal()
+
+
+def test_cache_variables_in_order_of_precedence(pull, monkeypatch, tmp_path):
+    monkeypatch.delenv("HF_HOME")
+    for name, value, cache in [
+        ("HOME", tmp_path, ".cache/huggingface/hub"),
+        ("XDG_CACHE_HOME", tmp_path / "xdg", "xdg/huggingface/hub"),
+        ("HF_HOME", "~/hf", "hf/hub"),
+        ("HUGGINGFACE_HUB_CACHE", tmp_path / "older", "older"),
+        ("HF_HUB_CACHE", tmp_path / "newer", "newer"),
+    ]:
+        monkeypatch.setenv(name, str(value))
+        if name == "HOME":
+            monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+        assert pull().parents[2] == tmp_path / cache
+
+
+def test_uses_a_proxy(hub, pull):
+    hub.files = SETTINGS | {
+        "model.safetensors.index.json": b'{"weight_map": {"a": "w"}}',
+        "w": b"1",
+    }
+    hub.storage.answer = hub.answer
+    assert contents(pull(http_proxy=hub.storage.url)) == hub.files
+    assert hub.front.requests == []
+
+
+def test_checks_certificates(hub, pull, refusal, monkeypatch, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock"
+    request += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    secure = Hub(FOLDER, tls)
+    try:
+        monkeypatch.setenv("HF_ENDPOINT", secure.front.url)
+        assert "certificate" in refusal()
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        real, secure.storage.url = secure.storage.url, hub.storage.url
+        assert "not HTTPS" in refusal()
+        secure.storage.url = real
+        assert contents(pull()) == FOLDER
+    finally:
+        secure.close()
