@@ -21,6 +21,8 @@ struct Capabilities {
   int max_step_outputs = 0;   // rows of logits, likewise
   bool exact = false;         // logits depend on a sequence's own tokens alone
   bool cuts_anywhere = true;  // false with recurrent or sliding-window state
+  bool exits_early = false;   // guess() can stop after the first layers
+  bool draft_head = false;    // guess() can use a multi-token prediction head
 };
 
 /// Tokens to append to one sequence.
@@ -47,6 +49,12 @@ struct StepOutput {
   }
 };
 
+/// A cheaper way to logits than the whole model.
+struct Shortcut {
+  int layers = 0;      // the first layers, then the final norm and head; 0 is the draft head
+  int vocabulary = 0;  // logits for this many of the lowest ids only; 0 is all
+};
+
 /// Takes the next bytes of a saved state.
 using StateWriter = std::function<void(std::span<const std::byte>)>;
 /// Fills its argument with the next bytes of a saved state, or throws.
@@ -69,6 +77,11 @@ class Runner {
 
   /// One forward pass. A sequence may appear once.
   virtual StepOutput step(std::span<const Feed> feeds) = 0;
+
+  /// Like step(), by a shortcut, for drafting. It spoils its sequences for all but more guesses by
+  /// the same way and drop(), so give it forks. The draft head takes one token a feed. It follows
+  /// every step() unasked, and its state is forked, cut and saved with the sequence's.
+  virtual StepOutput guess(std::span<const Feed> feeds, const Shortcut& shortcut);
 
   /// What truncate() would return, without changing anything.
   virtual int keepable(SequenceId sequence, int length) const = 0;

@@ -56,44 +56,59 @@ void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
   }
 }
 
+std::size_t product_tasks(const Input& input, const Matrix& matrix) {
+  return input.groups() * matrix.panels();
+}
+
+void project_task(const Step& step, const Input& input, const Projection& projection,
+                  std::size_t task) {
+  const auto& [matrix, target] = projection;
+  const std::size_t group = task / matrix.panels();
+  const std::size_t panel = task % matrix.panels();
+  Tile tile;
+  input.multiply(matrix, panel, group, tile.values);
+  step.kernels.store_tile(
+      tile.values, input.row_count(group), bias_of(matrix, panel), target.accumulate,
+      target.rows[input.first_row(group)] + panel * kPanelRows, target.rows.stride);
+}
+
 void project(const Step& step, const Input& input, std::initializer_list<Projection> projections) {
   std::size_t panels = 0;
   for (const Projection& projection : projections) panels += projection.matrix.panels();
   step.pool.for_each(input.groups() * panels, [&](std::size_t task, int) {
-    const std::size_t group = task / panels;
     std::size_t panel = task % panels;
     const Projection* projection = projections.begin();
     for (; panel >= projection->matrix.panels(); ++projection) panel -= projection->matrix.panels();
-    Tile tile;
-    input.multiply(projection->matrix, panel, group, tile.values);
-    const Target& target = projection->target;
-    step.kernels.store_tile(
-        tile.values, input.row_count(group), bias_of(projection->matrix, panel), target.accumulate,
-        target.rows[input.first_row(group)] + panel * kPanelRows, target.rows.stride);
+    project_task(step, input, *projection, task / panels * projection->matrix.panels() + panel);
   });
+}
+
+void project_activated_task(const Step& step, const Input& input, kernels::Function function,
+                            const Matrix& gate, const Matrix& up, Rows out, std::size_t task) {
+  const std::size_t group = task / up.panels();
+  const std::size_t panel = task % up.panels();
+  const std::size_t rows = input.row_count(group);
+  const auto multiply = [&](const Matrix& matrix, Tile& tile) {
+    input.multiply(matrix, panel, group, tile.values);
+    if (const float* bias = bias_of(matrix, panel)) {
+      step.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
+    }
+  };
+  const bool gated = gate.rows > 0;
+  Tile activated;
+  Tile factor;
+  multiply(gated ? gate : up, activated);
+  if (gated) multiply(up, factor);
+  step.kernels.activate(function, activated.values, gated ? factor.values : nullptr,
+                        rows * kPanelRows, activated.values);
+  step.kernels.store_tile(activated.values, rows, nullptr, false,
+                          out[input.first_row(group)] + panel * kPanelRows, out.stride);
 }
 
 void project_activated(const Step& step, const Input& input, kernels::Function function,
                        const Matrix& gate, const Matrix& up, Rows out) {
-  step.pool.for_each(input.groups() * up.panels(), [&](std::size_t task, int) {
-    const std::size_t group = task / up.panels();
-    const std::size_t panel = task % up.panels();
-    const std::size_t rows = input.row_count(group);
-    const auto multiply = [&](const Matrix& matrix, Tile& tile) {
-      input.multiply(matrix, panel, group, tile.values);
-      if (const float* bias = bias_of(matrix, panel)) {
-        step.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
-      }
-    };
-    const bool gated = gate.rows > 0;
-    Tile activated;
-    Tile factor;
-    multiply(gated ? gate : up, activated);
-    if (gated) multiply(up, factor);
-    step.kernels.activate(function, activated.values, gated ? factor.values : nullptr,
-                          rows * kPanelRows, activated.values);
-    step.kernels.store_tile(activated.values, rows, nullptr, false,
-                            out[input.first_row(group)] + panel * kPanelRows, out.stride);
+  step.pool.for_each(product_tasks(input, up), [&](std::size_t task, int) {
+    project_activated_task(step, input, function, gate, up, out, task);
   });
 }
 

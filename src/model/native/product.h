@@ -26,6 +26,11 @@ class Input {
   }
   Input(const Step& step, Rows rows) : Input(step, rows, [](std::size_t) {}) {}
 
+  /// Leaves it to the caller to quantise each row, so that many inputs can share one barrier.
+  struct Unfilled {};
+  Input(const Step& step, Rows rows, Unfilled);
+  void quantise(std::size_t row) const;
+
   const Rows& rows() const { return rows_; }
   std::size_t groups() const { return kernels::divide_up(rows_.count, group_rows_); }
   std::size_t first_row(std::size_t group) const { return group * group_rows_; }
@@ -37,10 +42,7 @@ class Input {
   void multiply(const Matrix& matrix, std::size_t panel, std::size_t group, float* tile) const;
 
  private:
-  struct Unfilled {};
-  Input(const Step& step, Rows rows, Unfilled);
   kernels::InputBlock* blocks(std::size_t group) const;
-  void quantise(std::size_t row) const;
 
   const kernels::Kernels& kernels_;
   Rows rows_;
@@ -65,5 +67,12 @@ void project(const Step& step, const Input& input, std::initializer_list<Project
 /// out = function(gate x) * (up x), or function(up x) if the gate is absent.
 void project_activated(const Step& step, const Input& input, kernels::Function function,
                        const Matrix& gate, const Matrix& up, Rows out);
+
+/// The two above, one task at a time, for a caller that puts many products behind one barrier.
+std::size_t product_tasks(const Input& input, const Matrix& matrix);
+void project_task(const Step& step, const Input& input, const Projection& projection,
+                  std::size_t task);
+void project_activated_task(const Step& step, const Input& input, kernels::Function function,
+                            const Matrix& gate, const Matrix& up, Rows out, std::size_t task);
 
 }  // namespace lockstep::model
