@@ -57,7 +57,7 @@ struct TextSpan {
 };
 
 /// The most text that one call encodes.
-constexpr std::size_t kMaxEncodeBytes = std::size_t{1} << 30;
+constexpr std::size_t kMaxEncodeBytes = std::size_t{256} << 20;
 
 /// Text to tokens and back. Immutable: copies are cheap, and any threads may share one.
 class Tokenizer {
@@ -71,8 +71,8 @@ class Tokenizer {
 
   explicit Tokenizer(Definition definition);
 
-  /// Sets the tokenizer.* keys, padded to the model's `vocab_size`. A tokenizer that GGUF cannot
-  /// express is an `unsupported` error.
+  /// Sets the tokenizer.* keys, padded to the model's `vocab_size`. What GGUF's standard keys
+  /// cannot express is kept in a key of our own, with a warning that other programs will miss it.
   void write_gguf(formats::Metadata& metadata, std::size_t vocab_size) const;
 
   /// Text that is not UTF-8 is an invalid_argument error.
@@ -101,9 +101,11 @@ class Tokenizer {
 
   const SpecialTokens& special() const;
 
-  /// Whether add_special puts BOS before a text, and EOS or the separator after it.
+  /// Whether add_special puts a token before a text, and one after it: EOS, or BERT's separator.
   bool adds_bos() const;
   bool adds_eos() const;
+
+  /// Whether the first of a pair of texts is followed by a separator as well as by its end.
   bool adds_separator() const;
 
   /// Every token that ends a generation, in ascending order.

@@ -13,7 +13,7 @@ struct TokenizerPieces {
   std::vector<std::string> pieces;  ///< Normal tokens: any bytes, taken literally.
   std::vector<std::string> user_defined;
   std::vector<std::string> control = {"<|end|>"};  ///< The first is EOS.
-  bool bytes = true;  ///< Without them, encoding text that no piece spells is an error.
+  bool bytes = true;  ///< Without them, text that no piece spells is left out.
   std::string bos;    ///< One of `control`, which add_special then puts first.
   std::string chat_template;
 };

@@ -1,0 +1,125 @@
+#include "text/files/tokenizer_json.h"
+
+#include <charconv>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "text/bpe.h"
+#include "text/files/json_fields.h"
+#include "text/files/json_tables.h"
+#include "text/files/known_tokens.h"
+#include "text/files/pipeline_json.h"
+
+namespace lockstep::text {
+namespace {
+
+struct ListedToken {
+  AddedToken token;
+  std::string spelling;
+  TokenKind kind;
+};
+
+using ListedTokens = std::map<Token, ListedToken>;
+
+// The first listing of an id stands.
+void list_token(const Json& entry, std::int64_t id, ListedTokens& listed) {
+  if (id < 0 || id >= static_cast<std::int64_t>(kMaxVocabularySize)) {
+    fail(ErrorKind::invalid_file, "an added token has no id from 0 to {}: {:.200}",
+         kMaxVocabularySize - 1, dump_json(entry));
+  }
+  const bool special = flag_member(entry, "special", false);
+  const AddedToken token{.id = static_cast<Token>(id),
+                         .lstrip = flag_member(entry, "lstrip", false),
+                         .rstrip = flag_member(entry, "rstrip", false),
+                         .single_word = flag_member(entry, "single_word", false),
+                         .normalized = flag_member(entry, "normalized", !special)};
+  const std::string spelling = text_member(entry, "content");
+  const bool control = special || looks_like_control(spelling);
+  listed.emplace(token.id, ListedToken{token, spelling,
+                                       control ? TokenKind::control : TokenKind::user_defined});
+}
+
+ListedTokens list_added_tokens(const Json& root, const Json& config) {
+  ListedTokens listed;
+  for (const Json& entry : list_member(root, "added_tokens")) {
+    list_token(entry, integer_member(entry, "id", -1), listed);
+  }
+  for (const auto& item : member(config, "added_tokens_decoder").items()) {
+    std::int64_t id = -1;
+    std::from_chars(item.key().data(), item.key().data() + item.key().size(), id);
+    list_token(item.value(), id, listed);
+  }
+  return listed;
+}
+
+Vocabulary build_vocabulary(const JsonTables& tables, const ListedTokens& listed,
+                            bool byte_fallback) {
+  std::vector<std::string_view> spellings;  // By id. One that no entry has is left empty.
+  const auto place = [&](std::size_t id, std::string_view spelling) {
+    if (id >= spellings.size()) spellings.resize(id + 1);
+    spellings[id] = spelling;
+  };
+  spellings.reserve(tables.ids.size() + listed.size());
+  for (std::size_t i = 0; i < tables.ids.size(); ++i) place(tables.ids[i], tables.spellings[i]);
+  std::size_t bytes = tables.spellings.bytes();
+  for (const auto& [id, entry] : listed) {
+    place(id, entry.spelling);
+    bytes += entry.spelling.size();
+  }
+  if (spellings.empty()) fail(ErrorKind::invalid_file, "the vocabulary is missing or empty");
+
+  Vocabulary vocabulary;
+  vocabulary.reserve(spellings.size(), bytes);
+  for (const std::string_view spelling : spellings) {
+    vocabulary.add(spelling, spelling.empty() ? TokenKind::unused : TokenKind::normal);
+  }
+  for (const auto& [id, entry] : listed) vocabulary.set_kind(id, entry.kind);
+  // Trainers list the byte tokens as special ones, to keep their ids.
+  for (int byte = 0; byte_fallback && byte < 256; ++byte) {
+    const std::optional<Token> token = vocabulary.find(byte_spelling(byte));
+    if (token) vocabulary.set_kind(*token, TokenKind::byte);
+  }
+  return vocabulary;
+}
+
+std::vector<Merge> resolve_merges(const StringTable& halves, const Vocabulary& vocabulary) {
+  std::vector<Merge> merges;
+  merges.reserve(halves.size() / 2);
+  for (std::size_t i = 0; i < halves.size(); i += 2) {
+    const std::optional<Merge> merge = find_merge(vocabulary, halves[i], halves[i + 1]);
+    if (!merge) {
+      fail(ErrorKind::invalid_file,
+           R"(the merge of "{:.80}" and "{:.80}" needs a token that the vocabulary lacks)",
+           halves[i], halves[i + 1]);
+    }
+    merges.push_back(*merge);
+  }
+  return merges;
+}
+
+}  // namespace
+
+Definition parse_tokenizer_json(std::string_view text, const Json& config,
+                                std::string_view source) {
+  return naming_source(source, [&] {
+    const JsonTables tables = split_json_tables(text);
+    const Json root = parse_json(tables.rest, source, ErrorKind::invalid_file);
+    const ListedTokens listed = list_added_tokens(root, config);
+    const bool byte_fallback = flag_member(member(root, "model"), "byte_fallback", false);
+
+    Definition definition{.vocabulary = build_vocabulary(tables, listed, byte_fallback)};
+    for (const auto& [id, entry] : listed) definition.added.push_back(entry.token);
+    read_pipeline(root, definition);
+    definition.model.merges = resolve_merges(tables.merge_halves, definition.vocabulary);
+    if (const std::optional<Token> unknown = definition.model.unknown) {
+      definition.special.unknown = unknown;
+      // Some models make their end token do this job as well.
+      if (definition.vocabulary.spelling(*unknown) == "<unk>" && listed.contains(*unknown)) {
+        definition.vocabulary.set_kind(*unknown, TokenKind::unknown);
+      }
+    }
+    return definition;
+  });
+}
+
+}  // namespace lockstep::text

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/pattern.h"
+#include "text/unicode.h"
+
+namespace lockstep::text {
+
+/// One step that rewrites text before it is split.
+struct Normalizer {
+  enum class Type {
+    normal_form,
+    lowercase,
+    replace,   ///< Each match of `pattern` becomes `content`.
+    surround,  ///< Each match of `pattern` gets `content` on both sides.
+    prepend,   ///< `content` goes before a text that is not empty.
+    strip_start,
+    strip_end,
+  };
+
+  Type type;
+  NormalForm form = NormalForm::nfc;
+  Pattern pattern;
+  std::string content;
+};
+
+/// Whether a part of a text holds the start and the end of the whole.
+struct Edges {
+  bool start = true;
+  bool end = true;
+};
+
+std::string normalize(std::span<const Normalizer> steps, std::string_view text, Edges edges = {});
+
+struct BertOptions {
+  bool clean_text = true;
+  bool isolate_chinese = true;
+  bool strip_accents = true;
+  bool lowercase = true;
+};
+
+std::vector<Normalizer> bert_normalizers(BertOptions options);
+
+/// The steps of SentencePiece: an optional ▁ in front, and ▁ for each space.
+std::vector<Normalizer> sentencepiece_normalizers(bool prepend);
+
+/// SentencePiece's sign for a space.
+constexpr std::string_view kSpaceSign = "▁";
+
+/// `text` with `content` for each match. A result past kMaxEncodeBytes is an error.
+std::string replace_matches(std::string_view text, const Pattern& pattern,
+                            std::string_view content);
+
+}  // namespace lockstep::text

@@ -1,0 +1,145 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/definition.h"
+#include "text/encoder.h"
+#include "text/pieces.h"
+#include "text/utf8_gate.h"
+
+namespace lockstep::text {
+namespace {
+
+void sort_distinct(std::vector<Token>& tokens) {
+  std::sort(tokens.begin(), tokens.end());
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+}
+
+}  // namespace
+
+struct Tokenizer::Parts {
+  explicit Parts(Definition given)
+      : definition(std::move(given)),
+        encoder(definition),
+        pieces(make_pieces(definition.vocabulary, definition.decoder)) {
+    SpecialTokens& special = definition.special;
+    for (const std::string_view spelling : {"<0x0A>", "Ċ", "\n"}) {
+      const std::optional<Token> token = definition.vocabulary.find(spelling);
+      if (token && pieces[*token] == "\n") special.newline = token;
+    }
+    for (const std::optional<Token> end : {special.eos, special.eot, special.eom}) {
+      if (end) definition.end_tokens.push_back(*end);
+    }
+    sort_distinct(definition.end_tokens);
+    sort_distinct(definition.suppressed_tokens);
+  }
+
+  Definition definition;
+  Encoder encoder;
+  StringTable pieces;
+};
+
+Tokenizer::Tokenizer(Definition definition)
+    : parts_(std::make_shared<Parts>(std::move(definition))) {}
+
+Tokenizer Tokenizer::from_gguf(const formats::Metadata& metadata) {
+  return Tokenizer(read_gguf_definition(metadata));
+}
+
+Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {
+  return Tokenizer(read_folder_definition(folder));
+}
+
+void Tokenizer::write_gguf(formats::Metadata& metadata, std::size_t vocab_size) const {
+  write_gguf_definition(parts_->definition, vocab_size, metadata);
+}
+
+std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+  const Definition& definition = parts_->definition;
+  std::vector<Token> tokens;
+  if (options.add_special) tokens = definition.before;
+  const Range everything{0, text.size()};
+  parts_->encoder.encode(text, {&everything, options.parse_special ? 1u : 0u}, tokens);
+  if (options.add_special) {
+    tokens.insert(tokens.end(), definition.after.begin(), definition.after.end());
+  }
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans) const {
+  std::string text;
+  std::vector<Range> trusted;
+  for (const TextSpan& span : spans) {
+    if (span.text.empty()) continue;
+    if (is_continuation_byte(span.text.front())) {
+      fail(ErrorKind::invalid_argument, "the text is not UTF-8 (byte 0x{:02X} at offset {})",
+           static_cast<std::uint8_t>(span.text.front()), text.size());
+    }
+    const bool continues = !trusted.empty() && trusted.back().end == text.size();
+    if (span.trusted && !continues) trusted.push_back({.begin = text.size()});
+    text += span.text;
+    if (span.trusted) trusted.back().end = text.size();
+  }
+  std::vector<Token> tokens;
+  parts_->encoder.encode(text, trusted, tokens);
+  return tokens;
+}
+
+std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions options) const {
+  const Decoder::Trim trim = parts_->definition.decoder.trim;
+  std::string bytes;
+  bool first = true;
+  for (const Token token : tokens) {
+    if (kind(token) == TokenKind::unused) continue;
+    if (is_control(kind(token)) && !options.render_special) continue;
+    bytes += piece(token);
+    if (first && trim == Decoder::Trim::first_token_spaces) std::erase(bytes, ' ');
+    first = false;
+  }
+  if (trim == Decoder::Trim::one_space && bytes.starts_with(' ')) bytes.erase(0, 1);
+  return to_valid_utf8(bytes);
+}
+
+std::size_t Tokenizer::size() const { return parts_->pieces.size(); }
+
+std::string_view Tokenizer::piece(Token token) const {
+  return parts_->definition.vocabulary.contains(token) ? parts_->pieces[token] : "";
+}
+
+TokenKind Tokenizer::kind(Token token) const {
+  const Vocabulary& vocabulary = parts_->definition.vocabulary;
+  return vocabulary.contains(token) ? vocabulary.kind(token) : TokenKind::unused;
+}
+
+std::optional<Token> Tokenizer::find(std::string_view spelling) const {
+  return parts_->definition.vocabulary.find(spelling);
+}
+
+std::string_view Tokenizer::spelling(Token token) const {
+  const Vocabulary& vocabulary = parts_->definition.vocabulary;
+  return vocabulary.contains(token) ? vocabulary.spelling(token) : "";
+}
+
+const SpecialTokens& Tokenizer::special() const { return parts_->definition.special; }
+bool Tokenizer::adds_bos() const { return !parts_->definition.before.empty(); }
+bool Tokenizer::adds_eos() const { return !parts_->definition.after.empty(); }
+bool Tokenizer::adds_separator() const { return parts_->definition.adds_separator; }
+std::span<const Token> Tokenizer::end_tokens() const { return parts_->definition.end_tokens; }
+
+bool Tokenizer::is_end(Token token) const {
+  const std::span<const Token> ends = end_tokens();
+  return std::binary_search(ends.begin(), ends.end(), token);
+}
+
+std::span<const Token> Tokenizer::suppressed_tokens() const {
+  return parts_->definition.suppressed_tokens;
+}
+
+const ChatTemplates& Tokenizer::chat_templates() const { return parts_->definition.chat_templates; }
+
+const std::map<std::string, std::string>& Tokenizer::template_variables() const {
+  return parts_->definition.template_variables;
+}
+
+}  // namespace lockstep::text
