@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "lockstep/token.h"
+#include "sampling/ranking.h"
+
+namespace lockstep::sampling {
+
+/// The logit of a token that is no longer a candidate.
+constexpr float kRemoved = -std::numeric_limits<float>::infinity();
+constexpr float kLowestLogit = std::numeric_limits<float>::lowest();
+
+/// The nearest finite float, so that no setting can make an infinity, and later a NaN, of a logit.
+float saturate(double logit);
+
+/// The tokens still in the running at one step, and their logits.
+///
+/// The slots stay in the order of token ids and are never sorted: a stage finds its cut by passes
+/// over them, or ranks only the few that matter. A slot may hold kRemoved. The caller's row is not
+/// copied until something changes it.
+class Candidates {
+ public:
+  /// Starts with a slot for each token of the row, which must stay as it is meanwhile.
+  void reset(std::span<const float> row);
+
+  std::span<const float> logits() const { return logits_; }
+  /// What max() and total() remember is forgotten at this call, so finish editing before those.
+  std::span<float> edit_logits();
+  /// Lets the caller's row go.
+  void own_logits();
+
+  Token token(std::size_t slot) const { return every_token_ ? static_cast<Token>(slot) : tokens_[slot]; }
+  /// Nothing for a token that is not a candidate.
+  std::optional<std::size_t> slot_of(Token token) const;
+
+  /// Adds to a candidate's logit; minus infinity removes it. Other tokens are skipped.
+  void add(Token token, double bias);
+
+  std::size_t count();
+  /// A NaN or infinite logit is an error, and so is having no candidate.
+  float max();
+  /// Each slot's probability times total(): exp(logit - max()).
+  std::span<const float> weights();
+  double total();
+  /// The logit at which a candidate would have probability 1.
+  double log_total();
+
+  /// The slots, ascending, of the candidates with at least this logit. It lasts, like the results
+  /// of best() and ranked(), until the next call of count() or of any below.
+  std::span<std::int32_t> at_least(double logit);
+  /// The `count` best candidates, or all there are, in the order of their slots.
+  std::span<Rank> best(std::size_t count);
+  /// The same with the best first. Ties go to the lower token.
+  std::span<Rank> ranked(std::size_t count);
+
+  /// Drops all but these slots, which ascend.
+  void keep(std::span<const std::int32_t> slots);
+  void keep_best(std::size_t count);
+
+ private:
+  // Leaves a superset of the best in `found`, and returns the rank of the worst of the best.
+  Rank find_best(std::size_t count, std::span<std::int32_t>& found);
+
+  std::span<const float> logits_;
+  bool every_token_ = true;  // Slots are token ids, and tokens_ is unused.
+  std::optional<float> max_;
+  std::optional<double> total_;
+  bool has_weights_ = false;
+
+  // Each as long as the longest row so far.
+  std::vector<float> owned_;
+  std::vector<float> weights_;
+  std::vector<Token> tokens_;
+  std::vector<std::int32_t> slots_;
+  std::vector<Rank> ranks_;
+  std::vector<Rank> spare_ranks_;
+};
+
+}  // namespace lockstep::sampling

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "lockstep/token.h"
+
+namespace lockstep::sampling {
+
+class Candidates;
+
+/// Randomness as a function of the seed, the choice and every token so far. Changing anything here
+/// changes every sampled output.
+class Noise {
+ public:
+  enum class Stream : std::uint64_t { draw = 1, xtc = 2 };
+
+  void set_seed(std::int64_t seed) { seed_ = seed; }
+  void set_choice(std::int64_t choice) { choice_ = choice; }
+  void advance(Token token) { prefix_ = combine(prefix_, token); }
+
+  /// Uniform in (0, 1).
+  double uniform(Stream stream, Token token = 0) const;
+  double gumbel(Token token) const;
+
+  /// The slot with the largest logit plus Gumbel noise, which samples the candidates' softmax.
+  std::size_t draw(Candidates& candidates) const;
+
+ private:
+  // One step of SplitMix64, with `value` as its counter.
+  static std::uint64_t combine(std::uint64_t key, std::int64_t value) {
+    std::uint64_t bits = key + (static_cast<std::uint64_t>(value) + 1) * 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+  }
+
+  std::uint64_t key(Stream stream) const;
+
+  std::int64_t seed_ = 0;
+  std::int64_t choice_ = 0;
+  std::uint64_t prefix_ = 0;
+};
+
+}  // namespace lockstep::sampling

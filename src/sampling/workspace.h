@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "sampling/candidates.h"
+#include "sampling/repetition.h"
+
+namespace lockstep::sampling {
+
+/// Scratch memory for Sampler::sample(), one for each thread that samples. It grows to fit.
+class Workspace {
+ public:
+  /// After a sample, what it drew from.
+  Candidates candidates;
+  /// For softmaxes on the side, which leave `candidates` as it is.
+  Candidates other;
+
+  std::vector<std::uint64_t> mask;
+  std::vector<Token> window;
+  std::vector<Rank> ranks;
+  std::vector<float> probabilities;
+  RepetitionScratch repetition;
+};
+
+}  // namespace lockstep::sampling
