@@ -24,8 +24,8 @@ class Setting {
   Setting(Default<T> initial) : value_(std::move(initial.value)) {}
 
   template <class U>
-    requires(std::convertible_to<U, T> && !std::same_as<std::remove_cvref_t<U>, Setting>)
-  Setting(U&& value)  // NOLINT(bugprone-forwarding-reference-overload): the clause excludes it
+  requires(std::convertible_to<U, T> && !std::same_as<std::remove_cvref_t<U>, Setting>)
+      Setting(U&& value)  // NOLINT(bugprone-forwarding-reference-overload): the clause excludes it
       : value_(std::forward<U>(value)), is_set_(true) {}
 
   template <class List = T>

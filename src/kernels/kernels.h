@@ -91,6 +91,11 @@ struct Kernels {
   float (*exp_sum)(const float* values, std::size_t count, float shift, float* out);
   std::size_t (*indexes_at_least)(const float* values, std::size_t count, float threshold,
                                   std::int32_t* out);
+  /// Writes the sum and the sum of squares of moments(), and returns its count.
+  std::size_t (*offset_sums)(const float* values, std::size_t count, float shift, float* sums);
+  float (*weighted_offset_sum)(const float* values, std::size_t count, float shift,
+                               const float* weights);
+  void (*divide)(float* values, std::size_t count, float divisor);
 };
 
 /// Those that this processor can run, from "portable" to the fastest.

@@ -18,4 +18,17 @@ float exp_sum(std::span<const float> values, float shift, float* out);
 /// `out` has room for every index.
 std::size_t indexes_at_least(std::span<const float> values, float threshold, std::int32_t* out);
 
+/// Of `value - shift`, over the values that are not -infinity. Offsets stop at -1e15.
+struct Moments {
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+};
+Moments moments(std::span<const float> values, float shift);
+
+/// The sum of `weight * (value - shift)`, for weights that are 0 where the value is -infinity.
+double weighted_offset_sum(std::span<const float> values, float shift, const float* weights);
+
+void divide(std::span<float> values, float divisor);
+
 }  // namespace lockstep::kernels

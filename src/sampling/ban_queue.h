@@ -1,6 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "sampling/sampler.h"
@@ -22,6 +26,28 @@ class BanQueue {
   /// match the sampler is back before the discarded tokens, with bans at that position. Without
   /// banned strings each token is released at once. When generation ends, release the rest.
   Verdict accept(const Pick& pick, std::string_view piece, Sampler& sampler);
+
+ private:
+  struct Rules;
+
+  struct Held {
+    Token token;
+    std::size_t bytes;
+    Sampler before;
+  };
+
+  struct Place {
+    std::size_t index = 0;   // in held_
+    std::size_t offset = 0;  // of that token in text_
+  };
+
+  std::optional<Place> find_match() const;
+  std::size_t rewind_to(Place place, Sampler& sampler);
+
+  std::shared_ptr<const Rules> rules_;  // Null if nothing is banned.
+  std::deque<Held> held_;
+  std::string text_;
+  std::size_t rewinds_ = 0;  // since a token was last released
 };
 
 }  // namespace lockstep::sampling

@@ -121,7 +121,8 @@ class BiasScriptParser {
     if (!parts.empty() && parts[0].size() == 1 && parts[0][0].kind == Lexeme::Kind::word) {
       const auto duration = parse_integer(parts[0][0].text);
       if (!duration) reject("expected a whole number of tokens", parts[0][0].text);
-      entry.duration = *duration < 0 ? BiasScript::kUnlimited : std::min(*duration, BiasScript::kUnlimited);
+      entry.duration =
+          *duration < 0 ? BiasScript::kUnlimited : std::min(*duration, BiasScript::kUnlimited);
       parts.erase(parts.begin());
     }
     if (parts.size() > 1) reject("expected at most a duration, phrases and values");

@@ -46,7 +46,8 @@ std::span<float> Candidates::edit_logits() {
 std::optional<std::size_t> Candidates::slot_of(Token token) const {
   auto slot = static_cast<std::size_t>(token);
   if (!every_token_) {
-    slot = std::lower_bound(tokens_.data(), tokens_.data() + logits_.size(), token) - tokens_.data();
+    slot =
+        std::lower_bound(tokens_.data(), tokens_.data() + logits_.size(), token) - tokens_.data();
   }
   if (slot >= logits_.size() || this->token(slot) != token || logits_[slot] == kRemoved) {
     return std::nullopt;
@@ -96,7 +97,7 @@ std::span<std::int32_t> Candidates::at_least(double logit) {
 }
 
 Rank Candidates::find_best(std::size_t count, std::span<std::int32_t>& found) {
-  for (std::size_t aim = count;; aim = aim * 4 + logits_.size() / 256) {
+  for (std::size_t aim = std::min(count, logits_.size());; aim = aim * 4 + logits_.size() / 256) {
     const float threshold = count == 1 ? max() : estimate_threshold(logits_, aim);
     found = at_least(threshold);
     if (found.size() >= count || threshold <= kLowestLogit) break;

@@ -35,9 +35,15 @@ class Candidates {
   /// Lets the caller's row go.
   void own_logits();
 
-  Token token(std::size_t slot) const { return every_token_ ? static_cast<Token>(slot) : tokens_[slot]; }
+  Token token(std::size_t slot) const {
+    return every_token_ ? static_cast<Token>(slot) : tokens_[slot];
+  }
   /// Nothing for a token that is not a candidate.
   std::optional<std::size_t> slot_of(Token token) const;
+  float logit_of(Token token) const {
+    const auto slot = slot_of(token);
+    return slot ? logits_[*slot] : kRemoved;
+  }
 
   /// Adds to a candidate's logit; minus infinity removes it. Other tokens are skipped.
   void add(Token token, double bias);

@@ -10,7 +10,8 @@
 
 namespace lockstep::sampling {
 
-/// The numbers that the stages read at one step: the fields of Params that a bias script may offset.
+/// The numbers that the stages read at one step: the fields of Params that a bias script may
+/// offset.
 struct ChainSettings {
   int min_keep, top_k;
   float top_p, min_p, tfs_z, typical_p, top_n_sigma;

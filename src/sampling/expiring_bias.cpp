@@ -30,13 +30,15 @@ struct ExpiringBias::Program {
       std::int64_t hold = 0;
       for (const std::string& phrase : entry.phrases) {
         if (entry.offsets.empty()) {
-          hold = std::max(hold, add_phrase(entry, tokenizer.encode(phrase, {.add_special = false}), tokenizer));
+          hold = std::max(
+              hold, add_phrase(entry, tokenizer.encode(phrase, {.add_special = false}), tokenizer));
         } else {
           toggle_words.push_back({&entry, phrase});
         }
       }
       if (entry.duration == BiasScript::kUnlimited) continue;
-      for (std::size_t phase = entry.first_phase; phase < holds.size() && entry.joins(phase); ++phase) {
+      for (std::size_t phase = entry.first_phase; phase < holds.size() && entry.joins(phase);
+           ++phase) {
         holds[phase] = std::max(holds[phase], hold);
       }
     }
@@ -50,7 +52,9 @@ struct ExpiringBias::Program {
     for (std::size_t j = 0; j < tokens.size(); ++j) {
       float bias = entry.biases[std::min(j, entry.biases.size() - 1)];
       if (entry.ramp) {
-        const double share = tokens.size() == 1 ? 1 : static_cast<double>(j) / static_cast<double>(tokens.size() - 1);
+        const double share = tokens.size() == 1
+                                 ? 1
+                                 : static_cast<double>(j) / static_cast<double>(tokens.size() - 1);
         bias = static_cast<float>(entry.biases[0] * (1 - share) + entry.biases[1] * share);
       }
       phrase.text += tokenizer.piece(tokens[j]);
@@ -68,7 +72,8 @@ struct ExpiringBias::Program {
   std::size_t longest_phrase = 0;
 };
 
-ExpiringBias::ExpiringBias(std::span<const std::string> script_lines, const text::Tokenizer& tokenizer) {
+ExpiringBias::ExpiringBias(std::span<const std::string> script_lines,
+                           const text::Tokenizer& tokenizer) {
   BiasScript script = parse_bias_script(script_lines);
   if (script.entries.empty()) return;
   program_ = std::make_shared<Program>(std::move(script), tokenizer);

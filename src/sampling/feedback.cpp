@@ -28,7 +28,8 @@ double adaptive_target(const ChainSettings& settings) {
 
 }  // namespace
 
-void Mirostat::truncate(Candidates& candidates, const ChainSettings& settings, std::size_t vocabulary_size) const {
+void Mirostat::truncate(Candidates& candidates, const ChainSettings& settings,
+                        std::size_t vocabulary_size) const {
   const double limit_nats = surprise_limit(settings) * exact::kLn2;
   if (settings.mirostat == 2) {
     const double least = std::min<double>(candidates.log_total() - limit_nats, candidates.max());
@@ -47,12 +48,14 @@ void Mirostat::learn(double probability, const ChainSettings& settings) {
   mu_ = surprise_limit(settings) - settings.mirostat_eta * (surprise - settings.mirostat_tau);
 }
 
-void AdaptiveP::reshape(Candidates& candidates, const ChainSettings& settings, std::vector<float>& probabilities) const {
+void AdaptiveP::reshape(Candidates& candidates, const ChainSettings& settings,
+                        std::vector<float>& probabilities) const {
   constexpr float kWidth = 0.3F;
   constexpr float kPeak = 5;
   constexpr float kSharpness = 10;
   const double target = adaptive_target(settings);
-  const auto aim = static_cast<float>(weight_ == 0 ? target : std::clamp(2 * target - sum_ / weight_, 0.0, 1.0));
+  const auto aim =
+      static_cast<float>(weight_ == 0 ? target : std::clamp(2 * target - sum_ / weight_, 0.0, 1.0));
   const std::span<const float> weights = candidates.weights();
   const auto total = static_cast<float>(candidates.total());
   const std::span<float> logits = candidates.edit_logits();

@@ -12,7 +12,8 @@ namespace lockstep::sampling {
 
 class Mirostat {
  public:
-  void truncate(Candidates& candidates, const ChainSettings& settings, std::size_t vocabulary_size) const;
+  void truncate(Candidates& candidates, const ChainSettings& settings,
+                std::size_t vocabulary_size) const;
   void learn(double probability, const ChainSettings& settings);
 
  private:
@@ -27,7 +28,8 @@ class AdaptiveP {
  public:
   /// Replaces the logits by a peak at the probability that would bring the average to the target.
   /// Leaves the candidates' earlier probabilities, by slot, in `probabilities`.
-  void reshape(Candidates& candidates, const ChainSettings& settings, std::vector<float>& probabilities) const;
+  void reshape(Candidates& candidates, const ChainSettings& settings,
+               std::vector<float>& probabilities) const;
   void learn(double probability, const ChainSettings& settings);
 
  private:

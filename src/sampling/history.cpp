@@ -32,8 +32,10 @@ std::span<const Token> History::window(std::span<const Token> prompt, std::size_
     std::copy(tokens.end() - taken, tokens.end(), storage.begin() + missing);
   };
   prepend(std::span(ring_).first(size_ % kBlock));
-  if (reach_ == Reach::one_block && size_ >= kBlock) prepend(std::span(ring_).subspan(size_ % kBlock));
-  for (const Block* block = full_.get(); block != nullptr && missing > 0; block = block->older.get()) {
+  if (reach_ == Reach::one_block && size_ >= kBlock)
+    prepend(std::span(ring_).subspan(size_ % kBlock));
+  for (const Block* block = full_.get(); block != nullptr && missing > 0;
+       block = block->older.get()) {
     prepend(block->tokens);
   }
   prepend(prompt);

@@ -9,7 +9,9 @@ namespace lockstep::sampling {
 namespace {
 
 // The middle of one of 2^52 equal parts of the unit interval.
-double unit_interval(std::uint64_t bits) { return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52; }
+double unit_interval(std::uint64_t bits) {
+  return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+}
 
 double gumbel_of(std::uint64_t bits) { return -exact::log(-exact::log(unit_interval(bits))); }
 
@@ -23,7 +25,8 @@ constexpr double kGumbelSpan = 41;
 
 std::uint64_t Noise::key(Stream stream) const {
   const std::uint64_t request = combine(combine(0, seed_), choice_);
-  return combine(combine(request, static_cast<std::int64_t>(stream)), static_cast<std::int64_t>(prefix_));
+  return combine(combine(request, static_cast<std::int64_t>(stream)),
+                 static_cast<std::int64_t>(prefix_));
 }
 
 double Noise::uniform(Stream stream, Token token) const {

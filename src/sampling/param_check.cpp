@@ -32,7 +32,8 @@ struct Expectation {
 
   std::string operator()(bool) const { return "true or false"; }
   std::string operator()(int) const {
-    return (std::isfinite(row.range.max) ? "an integer" : "a 32-bit integer") + bounds_text(row.range);
+    return (std::isfinite(row.range.max) ? "an integer" : "a 32-bit integer") +
+           bounds_text(row.range);
   }
   std::string operator()(std::int64_t) const { return "a 64-bit integer"; }
   std::string operator()(float) const { return "a finite number" + bounds_text(row.range); }

@@ -105,7 +105,8 @@ void add_flags(const ParamRow& row, std::vector<ParamFlag>& flags) {
   const auto add = [&](const std::vector<std::string_view>& names, ParamFlag::Kind kind,
                        const std::string& value, const std::string& help) {
     if (names.empty()) return;
-    flags.push_back({fmt::format("{}", fmt::join(names, ",")), value, help, row.group, row.name, kind});
+    flags.push_back(
+        {fmt::format("{}", fmt::join(names, ",")), value, help, row.group, row.name, kind});
   };
   std::vector<std::string_view> plain;
   std::vector<std::string_view> negated;
@@ -117,7 +118,8 @@ void add_flags(const ParamRow& row, std::vector<ParamFlag>& flags) {
   if (initial != "[]" && initial != "\"\"" && initial != "false") help += " Default: " + initial;
   if (holds<bool>(row)) {
     add(plain, ParamFlag::Kind::on, "", help);
-    if (!negated.empty()) add(negated, ParamFlag::Kind::off, "", fmt::format("The opposite of {}.", plain.front()));
+    if (!negated.empty())
+      add(negated, ParamFlag::Kind::off, "", fmt::format("The opposite of {}.", plain.front()));
   } else {
     add(plain, ParamFlag::Kind::value, value_name(row), help);
   }

@@ -46,7 +46,9 @@ class ParamReader {
   }
 
   void read(const Json& json, std::string& out) const {
-    require(json.is_string() || (row_.form == TextForm::json && (json.is_object() || json.is_boolean())), json);
+    require(json.is_string() ||
+                (row_.form == TextForm::json && (json.is_object() || json.is_boolean())),
+            json);
     out = json.is_string() ? json.get<std::string>() : dump_json(json);
   }
 
@@ -133,7 +135,9 @@ class ParamReader {
   float bias(const Json& json) const { return json == false ? -INFINITY : as<float>(json); }
 
   // An id that no vocabulary has is skipped later, like any other out of range.
-  static Token token(std::int64_t id) { return std::in_range<Token>(id) ? static_cast<Token>(id) : -1; }
+  static Token token(std::int64_t id) {
+    return std::in_range<Token>(id) ? static_cast<Token>(id) : -1;
+  }
 
   std::ptrdiff_t index_among(std::span<const std::string_view> names, const Json& json) const {
     const auto found = std::find(names.begin(), names.end(), ascii_lower(as<std::string>(json)));
@@ -224,7 +228,8 @@ void read_param(const ParamRow& row, const Json& value, Params& params) {
 }
 
 Json write_param(const ParamRow& row, const Params& params) {
-  Json value = std::visit([&](auto member) { return ParamWriter()(*(params.*member)); }, row.member);
+  Json value =
+      std::visit([&](auto member) { return ParamWriter()(*(params.*member)); }, row.member);
   if (row.form == TextForm::json && value.get_ref<std::string&>().starts_with('{')) {
     // As an object only where that keeps every byte: parsing may round a long number.
     Json parsed = parse_json(value.get_ref<std::string&>(), row.name);
@@ -265,7 +270,8 @@ Params params_from_json(const Json& request, std::span<const std::string_view> o
 Json params_to_json(const Params& params, Fields fields) {
   Json object = Json::object();
   for (const ParamRow& row : param_rows()) {
-    const bool is_set = std::visit([&](auto member) { return (params.*member).is_set(); }, row.member);
+    const bool is_set =
+        std::visit([&](auto member) { return (params.*member).is_set(); }, row.member);
     if (is_set || fields == Fields::all) object[std::string(row.name)] = write_param(row, params);
   }
   return object;

@@ -17,10 +17,10 @@ using Strings = std::vector<std::string>;
 template <class... Types>
 using MemberOfParams = std::variant<Setting<Types> Params::*...>;
 
-using ParamMember = MemberOfParams<bool, int, std::int64_t, float, std::string, Strings,
-                                   std::vector<Stage>, std::vector<LogitBias>,
-                                   std::vector<GrammarTrigger>, TextOrTokens,
-                                   std::optional<TextOrTokens>, DraftMode, GrammarType>;
+using ParamMember =
+    MemberOfParams<bool, int, std::int64_t, float, std::string, Strings, std::vector<Stage>,
+                   std::vector<LogitBias>, std::vector<GrammarTrigger>, TextOrTokens,
+                   std::optional<TextOrTokens>, DraftMode, GrammarType>;
 
 /// Inclusive bounds on a number, or on the length of a list. A number must also be finite.
 struct Range {

@@ -79,7 +79,8 @@ std::string Params::describe() const {
   std::string text;
   for (const sampling::ParamRow& row : sampling::param_rows()) {
     const std::string value = sampling::value_text(row, *this);
-    if (row.group == "Sampling" || row.group == "Repetition" || value != sampling::value_text(row, {})) {
+    if (row.group == "Sampling" || row.group == "Repetition" ||
+        value != sampling::value_text(row, {})) {
       text += fmt::format("{} = {:.200}\n", row.name, value);
     }
   }

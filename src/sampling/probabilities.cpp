@@ -1,22 +1,25 @@
 #include "sampling/probabilities.h"
 
 #include "kernels/elementary.h"
-#include "sampling/workspace.h"
 
 namespace lockstep::sampling {
 namespace {
 
 // `convert` takes the logarithm of a probability to the value reported.
 template <class Convert>
-Probabilities report_softmax(Candidates& candidates, Token token, std::size_t top_count, Convert convert) {
+Probabilities report_softmax(Candidates& candidates, Token token, std::size_t top_count,
+                             Convert convert) {
   const double highest = candidates.max();
   const double log_sum = exact::log(candidates.total());
-  const auto value_at = [&](std::size_t slot) { return convert(candidates.logits()[slot] - highest - log_sum); };
+  const auto value_at = [&](std::size_t slot) {
+    return convert(candidates.logits()[slot] - highest - log_sum);
+  };
   const auto slot = candidates.slot_of(token);
   Probabilities report{.value = slot ? value_at(*slot) : convert(kRemoved)};
   const std::span<const Rank> best = candidates.ranked(top_count);
   report.top.reserve(best.size());
-  for (const Rank rank : best) report.top.push_back({candidates.token(rank_slot(rank)), value_at(rank_slot(rank))});
+  for (const Rank rank : best)
+    report.top.push_back({candidates.token(rank_slot(rank)), value_at(rank_slot(rank))});
   return report;
 }
 

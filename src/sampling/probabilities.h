@@ -4,10 +4,9 @@
 #include <vector>
 
 #include "lockstep/token.h"
+#include "sampling/workspace.h"
 
 namespace lockstep::sampling {
-
-class Workspace;
 
 struct TokenValue {
   Token token;

@@ -20,7 +20,9 @@ void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare) {
   if (ranks.size() <= kFewRanks) return std::sort(ranks.begin(), ranks.end());
   // A stable radix sort on the score alone keeps the slots in order.
   std::array<std::array<std::uint32_t, kBuckets>, 3> starts{};
-  const auto digit = [](Rank rank, int pass) { return rank >> (32 + pass * kBucketBits) & (kBuckets - 1); };
+  const auto digit = [](Rank rank, int pass) {
+    return rank >> (32 + pass * kBucketBits) & (kBuckets - 1);
+  };
   for (const Rank rank : ranks) {
     for (int pass = 0; pass < 3; ++pass) ++starts[pass][digit(rank, pass)];
   }

@@ -25,7 +25,8 @@ ReasoningBudget::ReasoningBudget(const Params& params, const text::Tokenizer& to
   for (const std::string& tag : *params.reasoning_budget_end_tags) {
     if (tag.empty()) continue;
     if (tags->ends.empty()) {
-      tags->closing = tokenizer.encode(*params.reasoning_budget_message + tag, {.add_special = false});
+      tags->closing =
+          tokenizer.encode(*params.reasoning_budget_message + tag, {.add_special = false});
     }
     tags->ends.push_back(encode_tag(tokenizer, tag));
   }

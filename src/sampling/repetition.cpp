@@ -26,7 +26,8 @@ class TailEncoder {
       if (valid == 0) {
         tokens.push_back(byte_token(bytes.front()));
       } else {
-        const auto run = tokenizer_.encode(bytes.substr(0, valid), {.add_special = false, .parse_special = false});
+        const auto run = tokenizer_.encode(bytes.substr(0, valid),
+                                           {.add_special = false, .parse_special = false});
         tokens.insert(tokens.end(), run.begin(), run.end());
       }
       bytes.remove_prefix(std::max<std::size_t>(valid, 1));
@@ -66,7 +67,8 @@ void match_suffixes(std::span<const Token> window, std::vector<std::uint32_t>& m
   std::size_t box_start = 0;
   std::size_t box_end = 0;
   for (std::size_t k = 1; k < size; ++k) {
-    std::size_t length = k < box_end ? std::min<std::size_t>(matches[k - box_start], box_end - k) : 0;
+    std::size_t length =
+        k < box_end ? std::min<std::size_t>(matches[k - box_start], box_end - k) : 0;
     while (k + length < size && back(length) == back(k + length)) ++length;
     matches[k] = static_cast<std::uint32_t>(length);
     if (k + length > box_end) {
@@ -89,14 +91,16 @@ void apply_penalties(Candidates& candidates, std::span<const Token> window,
     float& logit = candidates.edit_logits()[*slot];
     const double penalty = settings.repeat_penalty;
     const double scaled = logit > 0 ? logit / penalty : logit * penalty;
-    logit = saturate(scaled - (count * double{settings.frequency_penalty} + settings.presence_penalty));
+    logit =
+        saturate(scaled - (count * double{settings.frequency_penalty} + settings.presence_penalty));
   }
 }
 
 SequenceBreakers::SequenceBreakers(std::span<const std::string> breakers, text::Tokenizer tokenizer)
     : tokenizer_(std::move(tokenizer)) {
   std::vector<std::string_view> cut;
-  for (const std::string_view breaker : breakers) cut.push_back(breaker.substr(0, kMaxBreakerBytes));
+  for (const std::string_view breaker : breakers)
+    cut.push_back(breaker.substr(0, kMaxBreakerBytes));
   automaton_ = text::StringAutomaton(cut);
   TailEncoder encoder(tokenizer_);
   for (const std::string_view breaker : cut) {
@@ -123,7 +127,8 @@ std::size_t SequenceBreakers::tokens_since_break(std::span<const Token> window) 
     const std::span<const Token> rest = window.last(after);
     const Scan head = scan(window[window.size() - 1 - after]);
     std::size_t longest = 0;
-    for (State state = head.state; state != text::StringAutomaton::kStart; state = automaton_[state].fallback) {
+    for (State state = head.state; state != text::StringAutomaton::kStart;
+         state = automaton_[state].fallback) {
       if (state >= tails_.size()) continue;
       for (const std::vector<Token>& tail : tails_[state]) {
         if (tail.size() <= after && std::equal(tail.begin(), tail.end(), rest.begin())) {
@@ -148,7 +153,8 @@ void apply_dry(Candidates& candidates, std::span<const Token> window, const Chai
   const auto for_each_repeat = [&](auto visit) {
     for (std::size_t k = 1; k < window.size(); ++k) {
       const std::size_t length = std::min<std::size_t>(scratch.matches[k], cap);
-      if (length >= allowed) visit(window[window.size() - k], static_cast<std::uint32_t>(length - allowed));
+      if (length >= allowed)
+        visit(window[window.size() - k], static_cast<std::uint32_t>(length - allowed));
     }
   };
   for_each_repeat([&](Token token, std::uint32_t excess) {
@@ -157,7 +163,8 @@ void apply_dry(Candidates& candidates, std::span<const Token> window, const Chai
   });
   constexpr double kLogOfLargestFloat = 88.7228391;
   const double log_base = exact::log(settings.dry_base);
-  const double most = settings.dry_base > 1.000001F ? std::floor(kLogOfLargestFloat / log_base) : INFINITY;
+  const double most =
+      settings.dry_base > 1.000001F ? std::floor(kLogOfLargestFloat / log_base) : INFINITY;
   for_each_repeat([&](Token token, std::uint32_t) {
     const std::uint32_t longest = std::exchange(scratch.by_token[token], 0);
     if (longest == 0 || breakers.breaks_alone(token)) return;

@@ -14,7 +14,8 @@ namespace {
 
 void apply_mask(std::span<const std::uint64_t> mask, std::span<float> logits) {
   for (std::size_t start = 0; start < logits.size(); start += 64) {
-    const std::span<float> run = logits.subspan(start, std::min<std::size_t>(64, logits.size() - start));
+    const std::span<float> run =
+        logits.subspan(start, std::min<std::size_t>(64, logits.size() - start));
     const std::uint64_t allowed = mask[start / 64];
     if (allowed == 0) {
       std::fill(run.begin(), run.end(), kRemoved);
@@ -62,7 +63,9 @@ Sampler::Sampler(const Params& params, const text::Tokenizer& tokenizer,
   for (const Token token : prompt) noise_.advance(token);
 }
 
-void Sampler::set_choice(int index) { noise_.set_choice(std::int64_t{plan_->first_choice} + index); }
+void Sampler::set_choice(int index) {
+  noise_.set_choice(std::int64_t{plan_->first_choice} + index);
+}
 
 bool Sampler::guided() const { return plan_->guidance_scale > 1; }
 
@@ -94,7 +97,8 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
   }
   const bool masked = masking();
   if (masked) {
-    workspace.mask.resize(mask_words(std::max(candidates.logits().size(), plan_->tokenizer.size())));
+    workspace.mask.resize(
+        mask_words(std::max(candidates.logits().size(), plan_->tokenizer.size())));
     constraint_->fill_mask(workspace.mask);
     apply_mask(workspace.mask, candidates.edit_logits());
   }
@@ -103,17 +107,20 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
   for (const Token token : bans_) candidates.add(token, plan_->banned_bias);
   if (!plan_->processors.empty()) {
     const auto tokens = history_.window(plan_->prompt, SIZE_MAX, workspace.window);
-    for (const LogitProcessor& processor : plan_->processors) processor(tokens, candidates.edit_logits());
+    for (const LogitProcessor& processor : plan_->processors)
+      processor(tokens, candidates.edit_logits());
     if (masked) apply_mask(workspace.mask, candidates.edit_logits());
   }
   candidates.max();  // Refuses a NaN before a stage can drop it unseen.
 }
 
-std::span<const Token> Sampler::window(std::span<const Token> prompt, int length, Workspace& workspace) const {
+std::span<const Token> Sampler::window(std::span<const Token> prompt, int length,
+                                       Workspace& workspace) const {
   return history_.window(prompt, length < 0 ? plan_->context_size : length, workspace.window);
 }
 
-void Sampler::penalise(Candidates& candidates, const ChainSettings& settings, Workspace& workspace) const {
+void Sampler::penalise(Candidates& candidates, const ChainSettings& settings,
+                       Workspace& workspace) const {
   const auto& prompt = plan_->penalty_prompt ? *plan_->penalty_prompt : plan_->prompt;
   apply_penalties(candidates, window(prompt, settings.repeat_last_n, workspace), settings,
                   plan_->unpenalised, workspace.repetition);
@@ -131,7 +138,8 @@ void Sampler::run_stage(Stage stage, const ChainSettings& settings, Workspace& w
     case Stage::top_n_sigma: return keep_top_n_sigma(candidates, settings.top_n_sigma);
     case Stage::top_k: return candidates.keep_best(settings.top_k);
     case Stage::tfs_z: return keep_tail_free(candidates, settings.tfs_z, min_keep);
-    case Stage::typ_p: return keep_typical(candidates, settings.typical_p, min_keep, workspace.ranks);
+    case Stage::typ_p:
+      return keep_typical(candidates, settings.typical_p, min_keep, workspace.ranks);
     case Stage::top_p: return keep_top_p(candidates, settings.top_p, min_keep, workspace.ranks);
     case Stage::min_p: return keep_min_p(candidates, settings.min_p, min_keep);
     case Stage::xtc:
@@ -161,7 +169,8 @@ Pick Sampler::draw_with_stages(const ChainSettings& settings, Workspace& workspa
   if (adaptive && !settings.adaptive_updt_w_cur) {
     early.reset(candidates.logits());
     early.own_logits();
-    if (is_on(Stage::penalties, settings) && plan_->lists(Stage::penalties)) penalise(early, settings, workspace);
+    if (is_on(Stage::penalties, settings) && plan_->lists(Stage::penalties))
+      penalise(early, settings, workspace);
   }
   for (const Stage stage : plan_->stages) {
     if (is_on(stage, settings)) run_stage(stage, settings, workspace);
@@ -204,13 +213,22 @@ std::vector<Token> Sampler::forced_tokens(std::size_t max_count) const {
     constexpr std::size_t kBytesPerToken = 8;
     std::vector<Token> storage;
     std::string recent;
-    for (const Token token : history_.window({}, History::kBlock, storage)) recent += plan_->tokenizer.piece(token);
+    for (const Token token : history_.window({}, History::kBlock, storage))
+      recent += plan_->tokenizer.piece(token);
     std::string text = constraint_->likely_bytes(recent, max_count * kBytesPerToken);
     text.resize(valid_utf8_length(text));
     tokens = plan_->tokenizer.encode(text, {.add_special = false});
   }
   tokens.resize(std::min(tokens.size(), max_count));
   return tokens;
+}
+
+void Sampler::add_processor(LogitProcessor processor) {
+  auto plan = std::make_shared<SamplerPlan>(*plan_);
+  plan->processors.push_back(std::move(processor));
+  plan->reach = History::Reach::everything;
+  history_ = History(plan->reach);
+  plan_ = std::move(plan);
 }
 
 void Sampler::ban(Token token) {

@@ -35,6 +35,8 @@ class Sampler {
   /// Gives this copy the noise of choice `index`, counted from Params::choice_index.
   void set_choice(int index);
   void reseed(std::int64_t seed) { noise_.set_seed(seed); }
+  /// A drafter that ranks its guesses with this noise agrees with sample() more often.
+  const Noise& noise() const { return noise_; }
 
   /// `negative_logits` is the row of the guidance sequence. Without it there is no guidance.
   Pick sample(std::span<const float> logits, Workspace& workspace,
@@ -64,6 +66,9 @@ class Sampler {
   void ban(Token token);
   bool is_banned(Token token) const;
 
+  /// Runs after those in Params::logit_processors. Only before the first accept().
+  void add_processor(LogitProcessor processor);
+
  private:
   // Gives a constraint the semantics of a value.
   class OwnedConstraint : public std::unique_ptr<Constraint> {
@@ -71,13 +76,16 @@ class Sampler {
     explicit OwnedConstraint(unique_ptr constraint) : unique_ptr(std::move(constraint)) {}
     OwnedConstraint(const OwnedConstraint& other) : unique_ptr(other ? other->clone() : nullptr) {}
     OwnedConstraint(OwnedConstraint&&) = default;
-    OwnedConstraint& operator=(const OwnedConstraint& other) { return *this = OwnedConstraint(other); }
+    OwnedConstraint& operator=(const OwnedConstraint& other) {
+      return *this = OwnedConstraint(other);
+    }
     OwnedConstraint& operator=(OwnedConstraint&&) = default;
   };
 
   bool masking() const { return constraint_ && constraint_->active(); }
   void prepare(std::span<const float> negative_logits, Workspace& workspace) const;
-  std::span<const Token> window(std::span<const Token> prompt, int length, Workspace& workspace) const;
+  std::span<const Token> window(std::span<const Token> prompt, int length,
+                                Workspace& workspace) const;
   void penalise(Candidates& candidates, const ChainSettings& settings, Workspace& workspace) const;
   void run_stage(Stage stage, const ChainSettings& settings, Workspace& workspace) const;
   Pick draw_with_mirostat(const ChainSettings& settings, Workspace& workspace) const;

@@ -5,7 +5,8 @@
 namespace lockstep::sampling {
 namespace {
 
-std::vector<SamplerPlan::Bias> resolve_biases(const Params& params, const text::Tokenizer& tokenizer) {
+std::vector<SamplerPlan::Bias> resolve_biases(const Params& params,
+                                              const text::Tokenizer& tokenizer) {
   std::vector<SamplerPlan::Bias> biases;
   const auto add = [&](std::span<const Token> tokens, float amount) {
     for (const Token token : tokens) biases.push_back({token, amount});
@@ -22,12 +23,14 @@ std::vector<SamplerPlan::Bias> resolve_biases(const Params& params, const text::
   return biases;
 }
 
-std::vector<Token> resolve_penalty_prompt(const TextOrTokens& given, const text::Tokenizer& tokenizer) {
+std::vector<Token> resolve_penalty_prompt(const TextOrTokens& given,
+                                          const text::Tokenizer& tokenizer) {
   if (const auto* text = std::get_if<std::string>(&given)) {
     return tokenizer.encode(*text, {.add_special = false});
   }
   std::vector<Token> tokens = std::get<std::vector<Token>>(given);
-  std::erase_if(tokens, [&](Token token) { return static_cast<std::size_t>(token) >= tokenizer.size(); });
+  std::erase_if(tokens,
+                [&](Token token) { return static_cast<std::size_t>(token) >= tokenizer.size(); });
   return tokens;
 }
 
@@ -46,7 +49,8 @@ SamplerPlan::SamplerPlan(const Params& params, text::Tokenizer vocabulary,
       guidance_scale(params.cfg_scale),
       banned_bias(params.banned_bias) {
   std::erase_if(prompt, [](Token token) { return token < 0; });
-  if (const auto& given = *params.penalty_prompt) penalty_prompt = resolve_penalty_prompt(*given, tokenizer);
+  if (const auto& given = *params.penalty_prompt)
+    penalty_prompt = resolve_penalty_prompt(*given, tokenizer);
   if (!params.penalize_nl) unpenalised = tokenizer.special().newline;
   if (lists(Stage::dry) && (settings.dry_multiplier != 0 || script.may_offset("dry_multiplier"))) {
     breakers.emplace(*params.dry_sequence_breakers, tokenizer);

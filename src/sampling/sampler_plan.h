@@ -20,8 +20,8 @@ struct SamplerPlan {
     float amount;
   };
 
-  SamplerPlan(const Params& params, text::Tokenizer vocabulary, std::span<const Token> prompt_tokens,
-              const ExpiringBias& script);
+  SamplerPlan(const Params& params, text::Tokenizer vocabulary,
+              std::span<const Token> prompt_tokens, const ExpiringBias& script);
 
   bool lists(Stage stage) const;
 

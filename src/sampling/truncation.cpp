@@ -122,17 +122,20 @@ void keep_tail_free(Candidates& candidates, float z, std::size_t min_keep) {
   }
 }
 
-void keep_typical(Candidates& candidates, float mass, std::size_t min_keep, std::vector<Rank>& scratch) {
+void keep_typical(Candidates& candidates, float mass, std::size_t min_keep,
+                  std::vector<Rank>& scratch) {
   // -ln p equals the entropy at the mean logit.
   const float highest = candidates.max();
   const auto centre = static_cast<float>(expected_offset(candidates));
-  const double floor = std::min<double>(negligible_logit(candidates, mass), highest + 2.0 * centre - 1);
+  const double floor =
+      std::min<double>(negligible_logit(candidates, mass), highest + 2.0 * centre - 1);
   const double more_than = std::nextafter(mass * candidates.total(), INFINITY);
   keep_prefix(candidates, floor, more_than, min_keep, scratch,
               [=](float logit) { return -std::fabs(logit - highest - centre); });
 }
 
-void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep, std::vector<Rank>& scratch) {
+void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep,
+                std::vector<Rank>& scratch) {
   candidates.weights();  // One pass then gives the total too.
   keep_prefix(candidates, negligible_logit(candidates, mass), mass * candidates.total(), min_keep,
               scratch, [](float logit) { return logit; });
@@ -150,7 +153,8 @@ void exclude_top_choices(Candidates& candidates, float threshold, std::size_t mi
   if (top.size() < 2 || count - (top.size() - 1) < min_keep) return;
   const std::span<float> logits = candidates.edit_logits();
   Rank least_likely = 0;
-  for (const std::int32_t slot : top) least_likely = std::max(least_likely, make_rank(logits[slot], slot));
+  for (const std::int32_t slot : top)
+    least_likely = std::max(least_likely, make_rank(logits[slot], slot));
   for (const std::size_t slot : top) {
     if (slot != rank_slot(least_likely)) logits[slot] = kRemoved;
   }
@@ -164,7 +168,8 @@ void apply_temperature(Candidates& candidates, float temperature) {
   kernels::divide(candidates.edit_logits(), temperature);
 }
 
-void apply_dynamic_temperature(Candidates& candidates, float temperature, float range, float exponent) {
+void apply_dynamic_temperature(Candidates& candidates, float temperature, float range,
+                               float exponent) {
   const std::size_t count = candidates.count();
   if (count < 2) return;
   const double mean_offset = expected_offset(candidates);

@@ -10,14 +10,17 @@ namespace lockstep::sampling {
 
 void keep_top_n_sigma(Candidates& candidates, float sigmas);
 void keep_tail_free(Candidates& candidates, float z, std::size_t min_keep);
-void keep_typical(Candidates& candidates, float mass, std::size_t min_keep, std::vector<Rank>& scratch);
-void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep, std::vector<Rank>& scratch);
+void keep_typical(Candidates& candidates, float mass, std::size_t min_keep,
+                  std::vector<Rank>& scratch);
+void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep,
+                std::vector<Rank>& scratch);
 void keep_min_p(Candidates& candidates, float ratio, std::size_t min_keep);
 
 /// XTC, once its coin has said yes.
 void exclude_top_choices(Candidates& candidates, float threshold, std::size_t min_keep);
 
 void apply_temperature(Candidates& candidates, float temperature);
-void apply_dynamic_temperature(Candidates& candidates, float temperature, float range, float exponent);
+void apply_dynamic_temperature(Candidates& candidates, float temperature, float range,
+                               float exponent);
 
 }  // namespace lockstep::sampling

@@ -27,5 +27,8 @@ Entry<decltype(Kernels::finish_partial)> finish_partial;
 Entry<decltype(Kernels::max_value)> max_value;
 Entry<decltype(Kernels::exp_sum)> exp_sum;
 Entry<decltype(Kernels::indexes_at_least)> indexes_at_least;
+Entry<decltype(Kernels::offset_sums)> offset_sums;
+Entry<decltype(Kernels::weighted_offset_sum)> weighted_offset_sum;
+Entry<decltype(Kernels::divide)> divide;
 
 }  // namespace lockstep::kernels::LOCKSTEP_ISA

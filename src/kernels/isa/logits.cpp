@@ -3,6 +3,9 @@
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
+// Sums of the squares of such offsets stay finite.
+constexpr float kLowestOffset = -1e15F;
+
 float max_value(const float* values, std::size_t count) {
   Floats largest = splat(-kInfinity);
   Ints magnitudes{};  // a NaN's is above infinity's
@@ -29,11 +32,45 @@ std::size_t indexes_at_least(const float* values, std::size_t count, float thres
   std::size_t found = 0;
   for_each_stretch(count, [&](Stretch s) LOCKSTEP_LAMBDA {
     unsigned lanes = lanes_at_least(s.read(values, __builtin_nanf("")), splat(threshold));
+    if (lanes == (1U << kLanes) - 1) {
+      store(out + found, lane_indexes() + static_cast<std::int32_t>(s.at));
+      found += kLanes;
+      return;
+    }
     for (; lanes != 0; lanes &= lanes - 1) {
       out[found++] = static_cast<std::int32_t>(s.at) + __builtin_ctz(lanes);
     }
   });
   return found;
+}
+
+std::size_t offset_sums(const float* values, std::size_t count, float shift, float* sums) {
+  const auto offsets = [=](Floats x) LOCKSTEP_LAMBDA {
+    return x > -kInfinity ? max(x - shift, splat(kLowestOffset)) : Floats{};
+  };
+  Ints present{};
+  sums[0] = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats x = s.read(values, -kInfinity);
+    present -= x > -kInfinity;
+    return offsets(x);
+  });
+  sums[1] = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats x = offsets(s.read(values));
+    return x * x;
+  });
+  return sum_lanes(present);
+}
+
+float weighted_offset_sum(const float* values, std::size_t count, float shift,
+                          const float* weights) {
+  return ordered_sum(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    return s.read(weights) * max(s.read(values) - shift, splat(kLowestOffset));
+  });
+}
+
+void divide(float* values, std::size_t count, float divisor) {
+  for_each_stretch(count,
+                   [=](Stretch s) LOCKSTEP_LAMBDA { s.write(values, s.read(values) / divisor); });
 }
 
 }  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -25,6 +25,9 @@ const Kernels& table() {
       .max_value = max_value,
       .exp_sum = exp_sum,
       .indexes_at_least = indexes_at_least,
+      .offset_sums = offset_sums,
+      .weighted_offset_sum = weighted_offset_sum,
+      .divide = divide,
   };
   return kernels;
 }

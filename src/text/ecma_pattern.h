@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+namespace lockstep::text {
+
+/// An ECMAScript regular expression from a request, run by PCRE2. Immutable; copies are cheap.
+class EcmaPattern {
+ public:
+  enum class Case { sensitive, insensitive };
+
+  struct Match {
+    std::size_t begin;
+    std::size_t end;
+    std::size_t first_group_begin;  ///< Of the first group that is not empty, or else `begin`.
+  };
+
+  /// One that does not compile is an invalid_argument error. Errors name `field`.
+  EcmaPattern(std::string_view source, std::string_view field, Case letter_case = Case::sensitive);
+
+  /// The first match that is not empty and starts at `from` or later. Bytes that are not UTF-8
+  /// match nothing. Runaway backtracking is a limit_exceeded error.
+  std::optional<Match> search(std::string_view text, std::size_t from = 0) const;
+
+ private:
+  struct Code;
+  std::shared_ptr<const Code> code_;
+};
+
+}  // namespace lockstep::text
