@@ -1,0 +1,68 @@
+#include "base/json_fields.h"
+
+#include <nlohmann/json.hpp>
+
+#include <limits>
+
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+const Json& expect(bool holds, const Json& value, std::string_view name, std::string_view kind) {
+  if (!holds) {
+    fail(ErrorKind::invalid_argument, "{} is of type {}; expected {}", name, value.type_name(),
+         kind);
+  }
+  return value;
+}
+
+}  // namespace
+
+const Json& required_field(const Json& object, std::string_view name) {
+  const auto found = object.find(name);
+  if (found == object.end()) {
+    fail(ErrorKind::invalid_argument, "expected an object with the field \"{}\"", name);
+  }
+  return *found;
+}
+
+const Json* optional_field(const Json& object, std::string_view name) {
+  const auto found = object.find(name);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+const Json& as_object(const Json& value, std::string_view name) {
+  return expect(value.is_object(), value, name, "an object");
+}
+
+const Json& as_array(const Json& value, std::string_view name) {
+  return expect(value.is_array(), value, name, "an array");
+}
+
+const std::string& as_string(const Json& value, std::string_view name) {
+  return expect(value.is_string(), value, name, "a string").get_ref<const std::string&>();
+}
+
+bool as_boolean(const Json& value, std::string_view name) {
+  return expect(value.is_boolean(), value, name, "true or false").get<bool>();
+}
+
+std::int64_t as_integer(const Json& value, std::string_view name) {
+  return expect(value.is_number_integer(), value, name, "an integer").get<std::int64_t>();
+}
+
+std::vector<Token> as_tokens(const Json& value, std::string_view name) {
+  std::vector<Token> tokens;
+  for (const Json& item : as_array(value, name)) {
+    if (!item.is_number_unsigned() ||
+        item.get<std::uint64_t>() > std::numeric_limits<Token>::max()) {
+      fail(ErrorKind::invalid_argument, "item {} of {} is {:.40}; expected a token id",
+           tokens.size(), name, dump_json(item));
+    }
+    tokens.push_back(item.get<Token>());
+  }
+  return tokens;
+}
+
+}  // namespace lockstep
