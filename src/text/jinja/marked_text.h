@@ -28,9 +28,8 @@ class MarkedText {
   /// The caller's bytes: ascending, never empty and never adjacent. All others are trusted.
   const std::vector<Range>& caller_ranges() const { return caller_; }
 
-  /// Trusted only if every byte is.
-  Origin origin() const { return caller_.empty() ? Origin::trusted : Origin::caller; }
-  Origin origin_at(std::size_t offset) const;
+  /// Trusted only if every byte of [begin, end) is.
+  Origin origin(std::size_t begin, std::size_t end) const;
 
   void append(std::string_view text, Origin origin);
   void append(const MarkedText& other) { append(other, 0, other.size()); }

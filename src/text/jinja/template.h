@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -14,6 +15,8 @@ namespace lockstep::text::jinja {
 struct Program;
 
 constexpr std::size_t kMaxTemplateBytes = std::size_t{4} << 20;
+constexpr int kMaxSyntaxDepth = 100;       ///< Blocks and expressions inside each other.
+constexpr int kMaxEvaluationDepth = 1000;  ///< The same, through all the macro calls under way.
 
 /// What one rendering may spend. Templates come with downloaded models, so none is relied on.
 struct Limits {
@@ -29,7 +32,7 @@ struct RenderOptions {
   /// The strings of the context that count as the template's own text: those for which this is
   /// true. `key` is the variable or object member that holds the string, `depth` is 0 for a
   /// variable, and 2 for a member of an object in a list. Null trusts none.
-  bool (*trusts)(std::string_view key, int depth, std::string_view text) = nullptr;
+  std::function<bool(std::string_view key, int depth, std::string_view text)> trusts;
 
   Limits limits;
 };

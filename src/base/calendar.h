@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+/// strftime in UTC and the C locale, whatever the host's are. `seconds` counts from 1970. The
+/// format is a short one: its result must fit in 256 bytes.
+std::string format_utc(std::string_view format, std::int64_t seconds);
+
+}  // namespace lockstep
