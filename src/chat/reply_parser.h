@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "lockstep/chat.h"
-#include "lockstep/token.h"
+#include "lockstep/result.h"
 
 namespace lockstep::chat {
 
@@ -25,10 +25,10 @@ class ReplyParser {
   ReplyParser& operator=(ReplyParser&&) noexcept;
   ~ReplyParser();
 
-  /// Takes the next text and the next tokens, as the engine streams them. The tokens tell a marker
-  /// such as </think> from ordinary text that spells it. They may run ahead of the text, never
-  /// behind. An assistant prefill is in reply() from the start, and in no delta.
-  ReplyDelta push(std::string_view text, std::span<const Token> tokens);
+  /// Takes the next text and its special tokens, as the engine streams them. They tell a token such
+  /// as </think> from ordinary text that spells it. An assistant prefill is in reply() from the
+  /// start, and in no delta.
+  ReplyDelta push(std::string_view text, std::span<const Marker> markers);
 
   /// Ends the output, and gives what was held back.
   ReplyDelta finish();

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "chat/template_context.h"
+#include "lockstep/chat.h"
+#include "text/jinja/template.h"
+
+namespace lockstep::chat {
+
+using text::jinja::MarkedText;
+
+/// What a template is rendered with.
+struct TemplateInput {
+  std::span<const Message> messages;
+  std::span<const Tool> tools;
+  bool add_generation_prompt = true;
+  const Json* variables = nullptr;  ///< An object of the caller's own.
+  std::int64_t time = 0;
+};
+
+/// A Jinja template, with the shapes of conversation that trial renderings show it to want.
+class ChatTemplate {
+ public:
+  /// `tokens` holds bos_token and the like.
+  ChatTemplate(std::string source, std::map<std::string, std::string> tokens);
+
+  /// A message that the template would leave out is an invalid_argument error.
+  MarkedText render(const TemplateInput& input) const;
+
+  const std::string& source() const { return source_; }
+  const Dialect& dialect() const { return dialect_; }
+  bool mentions(std::string_view variable) const { return template_.mentions(variable); }
+
+  /// A rendering of a small conversation; empty if the template refuses it.
+  std::string try_render(const TemplateInput& input, const Dialect& dialect) const;
+
+ private:
+  MarkedText render(const TemplateInput& input, const Dialect& dialect,
+                    const text::jinja::Limits& limits) const;
+  void check_nothing_is_dropped(TemplateInput input) const;
+
+  std::string source_;
+  text::jinja::Template template_;
+  std::map<std::string, std::string> tokens_;
+  Dialect dialect_;
+};
+
+}  // namespace lockstep::chat
