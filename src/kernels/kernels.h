@@ -41,6 +41,22 @@ constexpr std::size_t partial_floats(std::size_t head_size) {
   return round_up(head_size, kPanelRows) + 16;
 }
 
+/// The weights of a convolution: one row for each tap, from the oldest to the newest.
+struct Taps {
+  const float* weights;
+  std::size_t count;
+  std::size_t stride;
+};
+
+/// One token for one head of a delta net.
+struct DeltaToken {
+  const float* query;
+  const float* key;
+  float* value;  // padded with zeros to whole panels; the result replaces it
+  float decay;
+  float strength;
+};
+
 enum class Function { silu, gelu_tanh, sigmoid };
 
 /// One instruction set's kernels. All give the same bits. A `tile` is float[rows][32].
@@ -85,6 +101,16 @@ struct Kernels {
   void (*attend)(const Segment& segment, bool merge, float* partials);
   void (*merge_partial)(const float* next, std::size_t head_size, float* partial);
   void (*finish_partial)(const float* partial, std::size_t head_size, float* out);
+
+  /// out = x * factor. `out` may be either.
+  void (*multiply)(const float* x, const float* factor, std::size_t count, float* out);
+  /// Convolves each channel with its own past, and shifts `x` into `history`, which is
+  /// [taps - 1][count] with the oldest first. `out` may be `x`.
+  void (*convolve)(const Taps& taps, const float* x, std::size_t count, float* history, float* out);
+  /// For each token in turn, S = decay S + key (x) strength (value - decay key S), and the result
+  /// is query S. The matrix S is float panels whose rows are values and whose columns are keys.
+  void (*apply_delta_rule)(const DeltaToken* tokens, std::size_t count, std::size_t key_size,
+                           std::size_t value_size, float* matrix);
 
   // See logits.h.
   float (*max_value)(const float* values, std::size_t count);

@@ -10,7 +10,7 @@ namespace lockstep::testing {
 using formats::TensorType;
 
 // Each draw is a statement of its own or in a braced list, where the order is defined.
-RandomModel::RandomModel(std::uint64_t seed) : draws(seed) {
+RandomModel::RandomModel(std::uint64_t seed, StateKind kind) : draws(seed) {
   blueprint.width = draws.one_of(std::array{40, 64, 256});
   blueprint.vocabulary_size = draws.between(30, 100);
   blueprint.context_length = 700;
@@ -19,9 +19,29 @@ RandomModel::RandomModel(std::uint64_t seed) : draws(seed) {
   if (sometimes()) blueprint.position_embedding = matrix(blueprint.context_length, blueprint.width);
   if (sometimes()) options.key_type = TensorType::q8_0;
   if (sometimes()) options.value_type = TensorType::q8_0;
-  for (int i = 0; i < 2; ++i) blueprint.layers.push_back({mixer_block(), feed_forward_block()});
+  if (kind == StateKind::any) kind = draw_kind(StateKind::recurrent);
+  blueprint.layers.push_back({mixer_block(kind), feed_forward_block()});
+  blueprint.layers.push_back({mixer_block(draw_kind(kind)), feed_forward_block()});
   blueprint.final_norm = norm(blueprint.width);
   blueprint.head = linear(blueprint.vocabulary_size, blueprint.width);
+}
+
+void RandomModel::add_draft_head() {
+  const std::size_t width = blueprint.width;
+  const std::size_t tokens = blueprint.vocabulary_size;
+  blueprint.draft_head = {
+      .token_embedding = sometimes() ? matrix(tokens, width) : formats::Tensor(),
+      .embedding_norm = norm(width),
+      .hidden_norm = norm(width),
+      .merge = linear(width, 2 * width),
+      .layer = {mixer_block(StateKind::attention), feed_forward_block()},
+      .final_norm = norm(width),
+      .head = sometimes() ? linear(tokens, width) : model::Linear()};
+}
+
+StateKind RandomModel::draw_kind(StateKind most) {
+  return static_cast<StateKind>(
+      draws.between(static_cast<int>(StateKind::attention), static_cast<int>(most)));
 }
 
 formats::Tensor RandomModel::vector(std::size_t size, float centre, float spread) {
@@ -56,7 +76,7 @@ model::Norm RandomModel::norm(std::size_t width) {
           .epsilon = 1e-5F};
 }
 
-model::Attention RandomModel::attention() {
+model::Attention RandomModel::attention(bool windowed) {
   const bool whole_blocks =
       options.key_type != TensorType::f16 || options.value_type != TensorType::f16;
   const int size =
@@ -81,24 +101,80 @@ model::Attention RandomModel::attention() {
           .key_norm = sometimes() ? norm(size) : model::Norm(),
           .rope = static_cast<int>(blueprint.ropes.size()) - 1,
           .scale = 0.2F,
-          .window = sometimes() ? draws.one_of(std::array{16, 45, 270}) : 0};
+          .window = windowed ? draws.one_of(std::array{16, 45, 270}) : 0};
 }
 
-model::FeedForward RandomModel::feed_forward() {
-  const std::size_t hidden = draws.one_of(std::array{50, 96, 256});
+model::ShortConvolution RandomModel::short_convolution() {
+  const std::size_t width = blueprint.width;
+  return {.input = linear(3 * width, width),
+          .kernel = matrix(width, draws.between(2, 4)),
+          .output = linear(width, width)};
+}
+
+model::DeltaNet RandomModel::delta_net() {
+  const int key_heads = draws.between(1, 3);
+  const int heads = key_heads * draws.between(1, 2);
+  const int key_size = draws.one_of(std::array{6, 16, 32});
+  const int value_size = draws.one_of(std::array{10, 32, 48});
+  const int values = heads * value_size;
+  const int channels = 2 * key_heads * key_size + values;
+  const int width = blueprint.width;
+  return {.key_heads = key_heads,
+          .value_heads = heads,
+          .key_size = key_size,
+          .value_size = value_size,
+          .input = linear(channels, width),
+          .kernel = matrix(channels, draws.between(2, 4)),
+          .gate = linear(values, width),
+          .strength = linear(heads, width),
+          .decay = linear(heads, width),
+          .decay_rate = vector(heads, -0.1F, 0.09F),
+          .norm = norm(value_size),
+          .output = linear(width, values)};
+}
+
+model::FeedForward RandomModel::feed_forward(std::size_t hidden) {
   return {.activation = sometimes() ? model::Activation::gelu_tanh : model::Activation::silu,
           .gate = sometimes() ? model::Linear() : linear(hidden, blueprint.width),
           .up = linear(hidden, blueprint.width),
           .down = linear(blueprint.width, hidden)};
 }
 
-model::Block RandomModel::mixer_block() {
-  return {norm(blueprint.width), attention(), sometimes() ? norm(blueprint.width) : model::Norm()};
+model::Experts RandomModel::experts() {
+  const int count = draws.between(3, 7);
+  model::Experts experts{.active = draws.between(1, 3),
+                         .normalise = !sometimes(),
+                         .router = linear(count, blueprint.width)};
+  const std::size_t hidden = draws.one_of(std::array{20, 64});
+  for (int i = 0; i < count; ++i) experts.experts.push_back(feed_forward(hidden));
+  if (sometimes()) return experts;
+  experts.shared = feed_forward(draws.one_of(std::array{12, 96}));
+  experts.shared_gate = linear(1, blueprint.width);
+  return experts;
+}
+
+model::Block RandomModel::mixer_block(StateKind kind) {
+  model::Block block{
+      norm(blueprint.width), {}, sometimes() ? norm(blueprint.width) : model::Norm()};
+  if (kind != StateKind::recurrent) {
+    block.body = attention(kind == StateKind::window);
+  } else if (sometimes()) {
+    block.body = short_convolution();
+  } else {
+    block.body = delta_net();
+  }
+  return block;
 }
 
 model::Block RandomModel::feed_forward_block() {
-  return {norm(blueprint.width), feed_forward(),
-          sometimes() ? norm(blueprint.width) : model::Norm()};
+  model::Block block{
+      norm(blueprint.width), {}, sometimes() ? norm(blueprint.width) : model::Norm()};
+  if (sometimes()) {
+    block.body = experts();
+  } else {
+    block.body = feed_forward(draws.one_of(std::array{50, 96, 256}));
+  }
+  return block;
 }
 
 std::unique_ptr<model::Runner> RandomModel::make_runner(const std::string& isa, int threads) const {

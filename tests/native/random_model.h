@@ -8,9 +8,20 @@
 
 namespace lockstep::testing {
 
+/// What a model keeps for a sequence.
+enum class StateKind {
+  any,
+  attention,  // unlimited attention alone
+  window,     // attention alone, with a window in the first layer at least
+  recurrent,  // a recurrent first layer, and any second
+};
+
 /// A small model whose shapes, weight types and optional parts are all drawn from the seed.
 struct RandomModel {
-  explicit RandomModel(std::uint64_t seed);
+  explicit RandomModel(std::uint64_t seed, StateKind kind = StateKind::any);
+
+  /// Adds a multi-token prediction head, whose state makes the model a recurrent one.
+  void add_draft_head();
 
   std::unique_ptr<model::Runner> make_runner(const std::string& isa = "", int threads = 1) const;
   std::vector<Token> draw_tokens(int count);
@@ -24,10 +35,14 @@ struct RandomModel {
   formats::Tensor matrix(std::size_t rows, std::size_t columns);
   model::Linear linear(std::size_t rows, std::size_t columns);
   model::Norm norm(std::size_t width);
-  model::Attention attention();
-  model::FeedForward feed_forward();
-  model::Block mixer_block();
+  model::Attention attention(bool windowed);
+  model::ShortConvolution short_convolution();
+  model::DeltaNet delta_net();
+  model::FeedForward feed_forward(std::size_t hidden);
+  model::Experts experts();
+  model::Block mixer_block(StateKind kind);
   model::Block feed_forward_block();
+  StateKind draw_kind(StateKind most);
   bool sometimes() { return draws.between(0, 2) == 0; }
 };
 

@@ -10,19 +10,13 @@ namespace {
 
 using model::Feed;
 
-// The first random model whose layers are all attention, with this window.
+// A model whose layers are all attention, with this window.
 RandomModel attention_model(int window) {
-  for (std::uint64_t seed = 0;; ++seed) {
-    RandomModel model(seed);
-    std::size_t found = 0;
-    for (model::Layer& layer : model.blueprint.layers) {
-      if (auto* attention = std::get_if<model::Attention>(&layer.mixer.body)) {
-        attention->window = window;
-        ++found;
-      }
-    }
-    if (found == model.blueprint.layers.size()) return model;
+  RandomModel model(0, StateKind::attention);
+  for (model::Layer& layer : model.blueprint.layers) {
+    std::get<model::Attention>(layer.mixer.body).window = window;
   }
+  return model;
 }
 
 void feed_tokens(model::Runner& runner, model::SequenceId sequence, std::span<const Token> tokens) {
@@ -80,6 +74,68 @@ TEST(Runner, AWindowBoundsTheMemory) {
   }
   EXPECT_EQ(runner->keepable(sequence, 595), 595);
   EXPECT_EQ(runner->truncate(sequence, 100), 0);
+}
+
+TEST(Runner, RecurrentStateIsOfOneSizeAndTakesBackTentativeTokensAlone) {
+  RandomModel model(0, StateKind::recurrent);
+  model.blueprint.layers.pop_back();
+  const auto runner = model.make_runner();
+  EXPECT_FALSE(runner->caps().cuts_anywhere);
+  const std::size_t bytes = model::native_footprint(model.blueprint, model.options).recurrent;
+  const model::SequenceId root = runner->create();
+  feed_tokens(*runner, root, model.draw_tokens(300));
+  EXPECT_EQ(runner->state_bytes(), bytes);
+  EXPECT_EQ(runner->keepable(root, 299), 0);
+
+  const model::SequenceId fork = runner->fork(root);
+  EXPECT_EQ(runner->state_bytes(), bytes);
+  const std::vector<Token> tokens = model.draw_tokens(5);
+  const Feed feed{.sequence = fork, .tokens = tokens, .tentative = 3};
+  const std::size_t growth = runner->growth_bytes(feed);
+  runner->step({&feed, 1});
+  EXPECT_EQ(runner->exclusive_bytes(fork), growth);
+  EXPECT_EQ(runner->keepable(fork, 301), 0);
+  EXPECT_EQ(runner->truncate(fork, 302), 302);
+  EXPECT_EQ(runner->state_bytes(), 2 * bytes);
+  EXPECT_EQ(runner->truncate(fork, 301), 0);
+  EXPECT_EQ(runner->state_bytes(), bytes);
+}
+
+TEST(Runner, GuessesByTheFirstLayersAreThoseOfAShorterModel) {
+  for (const StateKind kind : {StateKind::attention, StateKind::window, StateKind::recurrent}) {
+    RandomModel model(3, kind);
+    const auto runner = model.make_runner();
+    model.blueprint.layers.pop_back();
+    const std::vector<Token> tokens = model.draw_tokens(70);
+    const auto expected = plain_logit_bits(*model.make_runner(), tokens);
+    const model::SequenceId sequence = runner->create();
+    feed_tokens(*runner, sequence, std::span(tokens).first(60));
+    for (std::size_t i = 60; i < tokens.size(); ++i) {
+      const Feed feed{.sequence = sequence, .tokens = {&tokens[i], 1}};
+      EXPECT_EQ(bits_of(runner->guess({&feed, 1}, {.layers = 1, .vocabulary = 20}).logits(0)),
+                std::vector(expected[i].begin(), expected[i].begin() + 20));
+    }
+  }
+}
+
+TEST(Runner, RefusesWrongGuessesAndKeepsGuessesOutOfRealState) {
+  RandomModel model(1);
+  const std::vector<Token> tokens = model.draw_tokens(2);
+  auto runner = model.make_runner();
+  std::array feed{Feed{.sequence = runner->create(), .tokens = tokens}};
+  const auto guess = [&](int layers) { return [&, layers] { runner->guess(feed, {layers}); }; };
+  EXPECT_TRUE(fails_with(guess(0), ErrorKind::unsupported, {"no multi-token"}));
+  EXPECT_TRUE(fails_with(guess(3), ErrorKind::invalid_argument, {"3 of 2 layers"}));
+  guess(1)();
+  EXPECT_TRUE(fails_with(guess(2), ErrorKind::invalid_argument, {"guesses"}));
+  EXPECT_TRUE(fails_with([&] { runner->step(feed); }, ErrorKind::invalid_argument, {"guesses"}));
+  EXPECT_TRUE(fails_with([&] { runner->save(feed[0].sequence, [](auto) {}); },
+                         ErrorKind::invalid_argument, {"guesses"}));
+
+  model.add_draft_head();
+  runner = model.make_runner();
+  feed[0].sequence = runner->create();
+  EXPECT_TRUE(fails_with(guess(0), ErrorKind::invalid_argument, {"one token"}));
 }
 
 TEST(Runner, IdentityFollowsWhatChangesTheState) {

@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "base/error.h"
 #include "model/blueprint.h"
 #include "model/native/plan.h"
 #include "model/native/product.h"
@@ -24,10 +23,8 @@ class Body {
 // Each has a file of its own, and adds its weights to the plan in the order that it uses them.
 std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const Attention& attention);
 std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const FeedForward& network);
-
-template <class Other>
-std::unique_ptr<Body> make_body(Plan&, const Blueprint& model, const Other&) {
-  fail(ErrorKind::unsupported, "the native runner cannot run {}", model.architecture);
-}
+std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const Experts& experts);
+std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const ShortConvolution& layer);
+std::unique_ptr<Body> make_body(Plan& plan, const Blueprint& model, const DeltaNet& net);
 
 }  // namespace lockstep::model

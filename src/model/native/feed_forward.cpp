@@ -1,3 +1,5 @@
+#include "model/native/feed_forward.h"
+
 #include "model/native/body.h"
 
 namespace lockstep::model {
@@ -5,33 +7,32 @@ namespace {
 
 class FeedForwardBody final : public Body {
  public:
-  FeedForwardBody(Plan& plan, const FeedForward& network)
-      : function_(network.activation == Activation::silu ? kernels::Function::silu
-                                                         : kernels::Function::gelu_tanh),
-        gate_(plan.weights.add(network.gate)),
-        up_(plan.weights.add(network.up)),
-        down_(plan.weights.add(network.down)) {
-    plan.depends_on(function_);
-  }
+  FeedForwardBody(Plan& plan, const FeedForward& network) : weights_(plan, network) {}
 
   std::size_t scratch_bytes(std::size_t rows) const override {
-    return Rows::bytes(rows, up_.rows) + Input::bytes(rows, up_.rows);
+    return Rows::bytes(rows, weights_.up.rows) + Input::bytes(rows, weights_.up.rows);
   }
 
   void run(const Step& step, const Input& input, Target target) const override {
-    const Rows hidden = step.scratch.take_rows(input.rows().count, up_.rows);
-    project_activated(step, input, function_, gate_, up_, hidden);
-    project(step, Input(step, hidden), {{down_, target}});
+    const Rows hidden = step.scratch.take_rows(input.rows().count, weights_.up.rows);
+    project_activated(step, input, weights_.function, weights_.gate, weights_.up, hidden);
+    project(step, Input(step, hidden), {{weights_.down, target}});
   }
 
  private:
-  kernels::Function function_;
-  const Matrix& gate_;
-  const Matrix& up_;
-  const Matrix& down_;
+  FeedForwardWeights weights_;
 };
 
 }  // namespace
+
+FeedForwardWeights::FeedForwardWeights(Plan& plan, const FeedForward& network)
+    : function(network.activation == Activation::silu ? kernels::Function::silu
+                                                      : kernels::Function::gelu_tanh),
+      gate(plan.weights.add(network.gate)),
+      up(plan.weights.add(network.up)),
+      down(plan.weights.add(network.down)) {
+  plan.depends_on(function);
+}
 
 std::unique_ptr<Body> make_body(Plan& plan, const Blueprint&, const FeedForward& network) {
   return std::make_unique<FeedForwardBody>(plan, network);

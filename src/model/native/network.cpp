@@ -28,52 +28,59 @@ Rows keep_outputs(const Step& step, Rows x) {
   return x;
 }
 
+StepOutput read_out(const Step& step, Rows x, const Matrix& head) {
+  if (x.count == 0) return {.vocabulary_size = head.rows, .width = x.width};
+  const Rows hidden{step.scratch.take<float>(x.count * x.width).data(), x.count, x.width, x.width};
+  const Input input(step, hidden,
+                    [&](std::size_t row) { std::copy_n(x[row], x.width, hidden[row]); });
+  const Rows logits = step.scratch.take_rows(x.count, head.rows);
+  project(step, input, {{head, {logits}}});
+  return {.all_logits = {logits.data, x.count * logits.stride},
+          .all_hidden = {hidden.data, x.count * x.width},
+          .stride = logits.stride,
+          .vocabulary_size = head.rows,
+          .width = x.width};
+}
+
 }  // namespace
-
-Residual::Residual(Plan& plan, const Blueprint& model, const Block& block)
-    : width_(model.width),
-      input_norm_(&plan.weights.add(block.input_norm)),
-      body_(std::visit([&](const auto& body) { return make_body(plan, model, body); }, block.body)),
-      output_norm_(&plan.weights.add(block.output_norm)) {}
-
-std::size_t Residual::scratch_bytes(std::size_t rows) const {
-  return (*output_norm_ ? 2 : 1) * Rows::bytes(rows, width_) + Input::bytes(rows, width_) +
-         body_->scratch_bytes(rows);
-}
-
-void Residual::add_to(const Step& step, Rows x) const {
-  const Scratch::Scope scope(step.scratch);
-  const Rows normalised = step.scratch.take_rows(x.count, width_);
-  const Input input(step, normalised, [&](std::size_t row) {
-    input_norm_->apply(step.kernels, x[row], normalised[row]);
-  });
-  if (!*output_norm_) return body_->run(step, input, {.rows = x, .accumulate = true});
-
-  const Rows result = step.scratch.take_rows(x.count, width_);
-  body_->run(step, input, {result});
-  step.for_each_row(x.count, [&](std::size_t row) {
-    output_norm_->apply(step.kernels, result[row], result[row]);
-    step.kernels.add_scaled(result[row], 1, width_, x[row]);
-  });
-}
 
 Network::Network(Plan& plan, const Blueprint& model)
     : width_(model.width),
       embedding_(plan, model),
       blocks_(make_blocks(plan, model)),
       final_norm_(plan.weights.add(model.final_norm)),
-      head_(plan.weights.add(model.head)) {}
+      head_(plan.weights.add(model.head)) {
+  if (model.draft_head) draft_.emplace(plan, model, *model.draft_head, head_);
+}
 
 std::size_t Network::scratch_bytes(std::size_t rows, std::size_t outputs) const {
   std::size_t largest = Rows::bytes(outputs, width_) + Input::bytes(outputs, width_) +
                         Rows::bytes(outputs, head_.rows);
   for (const Residual& block : blocks_) largest = std::max(largest, block.scratch_bytes(rows));
+  if (draft_) largest = std::max(largest, draft_->scratch_bytes(rows));
   return Scratch::bytes<Token>(rows) + Scratch::bytes<int>(rows) + Rows::bytes(rows, width_) +
          embedding_.scratch_bytes(rows) + largest;
 }
 
-StepOutput Network::forward(Step step) const {
+StepOutput Network::forward(Step step, const std::optional<Shortcut>& shortcut) const {
   const Scratch::Scope scope(step.scratch);
+  const std::span<const Token> tokens = lay_out(step);
+  Rows x = step.scratch.take_rows(tokens.size(), width_);
+  Matrix head = head_;
+  if (draft_ && shortcut && shortcut->layers == 0) {
+    draft_->guess(step, tokens, x);
+    x = keep_outputs(step, x);
+    head = draft_->head();
+  } else {
+    x = run_layers(step, tokens, x, shortcut);
+  }
+  if (shortcut && shortcut->vocabulary > 0) {
+    head.rows = std::min<std::size_t>(head.rows, shortcut->vocabulary);
+  }
+  return read_out(step, x, head);
+}
+
+std::span<const Token> Network::lay_out(Step& step) const {
   const std::size_t rows = step.feeds.back().first_row + step.feeds.back().count();
   const std::span<Token> tokens = step.scratch.take<Token>(rows);
   const std::span<int> positions = step.scratch.take<int>(rows);
@@ -84,28 +91,25 @@ StepOutput Network::forward(Step step) const {
   }
   step.positions = positions;
   step.turns = embedding_.turns(step);
-
-  Rows x = step.scratch.take_rows(rows, width_);
-  embedding_.embed(step, tokens, x);
-  for (std::size_t i = 0; i + 1 < blocks_.size(); ++i) blocks_[i].add_to(step, x);
-  // No state depends on what follows the last mixer.
-  x = keep_outputs(step, x);
-  if (x.count == 0) return {.vocabulary_size = head_.rows, .width = width_};
-  blocks_.back().add_to(step, x);
-  return read_out(step, x);
+  return tokens;
 }
 
-StepOutput Network::read_out(const Step& step, Rows x) const {
-  const Rows hidden{step.scratch.take<float>(x.count * width_).data(), x.count, width_, width_};
-  const Input input(step, hidden,
-                    [&](std::size_t row) { final_norm_.apply(step.kernels, x[row], hidden[row]); });
-  const Rows logits = step.scratch.take_rows(x.count, head_.rows);
-  project(step, input, {{head_, {logits}}});
-  return {.all_logits = {logits.data, x.count * logits.stride},
-          .all_hidden = {hidden.data, x.count * width_},
-          .stride = logits.stride,
-          .vocabulary_size = head_.rows,
-          .width = width_};
+// Returns the hidden states of the rows that return logits.
+Rows Network::run_layers(const Step& step, std::span<const Token> tokens, Rows x,
+                         const std::optional<Shortcut>& shortcut) const {
+  const std::size_t last = (shortcut ? 2 * shortcut->layers : blocks_.size()) - 1;
+  embedding_.embed(step, tokens, x);
+  for (std::size_t i = 0; i < last; ++i) blocks_[i].add_to(step, x);
+  // No state but the draft head's depends on what follows the last mixer.
+  const bool followed = draft_ && !shortcut;
+  if (!followed) x = keep_outputs(step, x);
+  if (x.count == 0) return x;
+  blocks_[last].add_to(step, x);
+  step.for_each_row(x.count,
+                    [&](std::size_t row) { final_norm_.apply(step.kernels, x[row], x[row]); });
+  if (!followed) return x;
+  draft_->follow(step, tokens, x);
+  return keep_outputs(step, x);
 }
 
 }  // namespace lockstep::model

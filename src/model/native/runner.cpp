@@ -45,7 +45,9 @@ class NativeRunner final : public Runner {
               .max_step_tokens = plan_.options.max_step_tokens,
               .max_step_outputs = plan_.options.max_step_outputs,
               .exact = true,
-              .cuts_anywhere = plan_.state.cuts_anywhere()},
+              .cuts_anywhere = plan_.state.cuts_anywhere(),
+              .exits_early = true,
+              .draft_head = network_.has_draft_head()},
         scratch_(network_.scratch_bytes(caps_.max_step_tokens, caps_.max_step_outputs)),
         state_pools_(plan_.state) {
     const FloatMode mode;
@@ -65,20 +67,21 @@ class NativeRunner final : public Runner {
     free_ids_.push_back(sequence);
   }
 
-  StepOutput step(std::span<const Feed> feeds) override {
-    if (feeds.empty()) return {};
-    lay_out(feeds);
-    const FloatMode mode;
-    try {
-      for (const FeedRows& rows : feed_rows_) rows.sequence->open(*rows.feed);
-      const StepOutput output = network_.forward(
-          {.kernels = kernels_, .pool = *pool_, .scratch = scratch_, .feeds = feed_rows_});
-      for (const FeedRows& rows : feed_rows_) rows.sequence->commit(*rows.feed);
-      return output;
-    } catch (...) {
-      for (const FeedRows& rows : feed_rows_) rows.sequence->truncate(rows.sequence->length());
-      throw;
+  StepOutput step(std::span<const Feed> feeds) override { return run(feeds, std::nullopt); }
+
+  StepOutput guess(std::span<const Feed> feeds, const Shortcut& shortcut) override {
+    if (shortcut.layers == 0 && !caps_.draft_head) {
+      fail(ErrorKind::unsupported, "the model has no multi-token prediction head");
     }
+    if (shortcut.layers < 0 || shortcut.layers > caps_.layers || shortcut.vocabulary < 0) {
+      fail(ErrorKind::invalid_argument, "cannot guess with {} of {} layers and a vocabulary of {}",
+           shortcut.layers, caps_.layers, shortcut.vocabulary);
+    }
+    const auto several = [](const Feed& feed) { return feed.tokens.size() > 1; };
+    if (shortcut.layers == 0 && std::ranges::any_of(feeds, several)) {
+      fail(ErrorKind::invalid_argument, "the draft head takes one token at a time");
+    }
+    return run(feeds, shortcut);
   }
 
   int keepable(SequenceId sequence, int length) const override {
@@ -105,7 +108,10 @@ class NativeRunner final : public Runner {
     return *identity_;
   }
 
-  void save(SequenceId sequence, const StateWriter& write) override { state(sequence).save(write); }
+  void save(SequenceId sequence, const StateWriter& write) override {
+    check_unspoilt(sequence, std::nullopt);
+    state(sequence).save(write);
+  }
 
   SequenceId load(const StateReader& read) override {
     SequenceState loaded(state_pools_, caps_.context_length);
@@ -130,6 +136,35 @@ class NativeRunner final : public Runner {
     sequences_[id] = std::make_unique<SequenceState>(std::move(sequence));
     free_ids_.pop_back();
     return id;
+  }
+
+  StepOutput run(std::span<const Feed> feeds, const std::optional<Shortcut>& shortcut) {
+    if (feeds.empty()) return {};
+    for (const Feed& feed : feeds) check_unspoilt(feed.sequence, shortcut);
+    lay_out(feeds);
+    const FloatMode mode;
+    try {
+      for (const FeedRows& rows : feed_rows_) {
+        if (shortcut) rows.sequence->give_over_to_guesses(shortcut->layers);
+        rows.sequence->open(*rows.feed);
+      }
+      const StepOutput output = network_.forward(
+          {.kernels = kernels_, .pool = *pool_, .scratch = scratch_, .feeds = feed_rows_},
+          shortcut);
+      for (const FeedRows& rows : feed_rows_) rows.sequence->commit(*rows.feed);
+      return output;
+    } catch (...) {
+      for (const FeedRows& rows : feed_rows_) rows.sequence->truncate(rows.sequence->length());
+      throw;
+    }
+  }
+
+  void check_unspoilt(SequenceId id, const std::optional<Shortcut>& shortcut) const {
+    const std::optional<int> layers = state(id).guessed_with();
+    if (layers && (!shortcut || shortcut->layers != *layers)) {
+      fail(ErrorKind::invalid_argument,
+           "sequence {} holds guesses, and takes only more by the same shortcut", id);
+    }
   }
 
   void check(const Feed& feed) const {
@@ -203,6 +238,9 @@ NativeFootprint native_footprint(const Blueprint& blueprint, const NativeOptions
       .scratch = network.scratch_bytes(limits.max_step_tokens, limits.max_step_outputs)};
   for (const KvGroup& group : plan.state.kv_groups) {
     footprint.kv += group.peak_bytes(limits.context_length, limits.max_step_tokens);
+  }
+  for (const RecurrentGroup& group : plan.state.recurrent_groups) {
+    footprint.recurrent += group.state_floats * sizeof(float);
   }
   return footprint;
 }

@@ -17,6 +17,12 @@ struct Rows {
   std::size_t stride = 0;
 
   float* operator[](std::size_t row) const { return data + row * stride; }
+  Rows rows(std::size_t first, std::size_t size) const {
+    return {(*this)[first], size, width, stride};
+  }
+  Rows columns(std::size_t first, std::size_t size) const {
+    return {data + first, count, size, stride};
+  }
 
   /// The extra cache line keeps rows of a power-of-two width out of each other's cache sets.
   static constexpr std::size_t stride_for(std::size_t width) {

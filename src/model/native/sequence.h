@@ -1,15 +1,18 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "model/native/kv_cache.h"
+#include "model/native/recurrent_state.h"
 
 namespace lockstep::model {
 
 /// What the layers keep for each sequence.
 struct StateLayout {
   std::vector<KvGroup> kv_groups;
+  std::vector<RecurrentGroup> recurrent_groups;
 
   bool cuts_anywhere() const;
 };
@@ -26,6 +29,7 @@ class StatePools {
 
   StateLayout layout_;
   std::deque<PagePool> kv_;
+  std::deque<RecurrentPools> recurrent_;
 };
 
 /// All that one sequence holds. A copy shares it until either is fed.
@@ -35,6 +39,12 @@ class SequenceState {
 
   int length() const { return length_; }
   const KvPages& kv(std::size_t group) const { return kv_[group]; }
+  const RecurrentState& recurrent(Keeper keeper) const;
+
+  /// The Shortcut::layers that it has been guessed with, if any.
+  std::optional<int> guessed_with() const { return guessed_with_; }
+  /// Lets go of the recurrent state that guesses of this kind would only copy.
+  void give_over_to_guesses(int layers);
 
   /// Makes room for a feed. If it throws, truncate(length()) gives back what it took.
   void open(const Feed& feed);
@@ -54,6 +64,8 @@ class SequenceState {
 
   int length_ = 0;
   std::vector<KvPages> kv_;
+  std::vector<RecurrentState> recurrent_;
+  std::optional<int> guessed_with_;
 };
 
 }  // namespace lockstep::model

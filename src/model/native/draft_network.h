@@ -1,0 +1,40 @@
+#pragma once
+
+#include "model/native/embedding.h"
+#include "model/native/recurrence.h"
+#include "model/native/residual.h"
+
+namespace lockstep::model {
+
+/// Executes a DraftHead. Its state is its layer's keys and values, and the hidden state of the
+/// last token, which the next one is paired with.
+class DraftNetwork {
+ public:
+  DraftNetwork(Plan& plan, const Blueprint& model, const DraftHead& head, const Matrix& model_head);
+
+  std::size_t scratch_bytes(std::size_t rows) const;
+  const Matrix& head() const { return head_; }
+
+  /// Brings the state up to date with a step of the model, given the hidden state of every row.
+  void follow(const Step& step, std::span<const Token> tokens, Rows hidden) const;
+
+  /// Writes a guess at the hidden state of each feed's one token, and carries on from it.
+  void guess(const Step& step, std::span<const Token> tokens, Rows hidden) const;
+
+ private:
+  void merge(const Step& step, std::span<const Token> tokens, Rows hidden, Rows out) const;
+  void carry(const Step& step, Rows hidden) const;
+
+  std::size_t width_;
+  Embedding embedding_;
+  const Normaliser& embedding_norm_;
+  const Normaliser& hidden_norm_;
+  const Matrix& merge_;
+  Residual mixer_;
+  Residual feed_forward_;
+  const Normaliser& final_norm_;
+  const Matrix& head_;
+  Recurrence carried_;
+};
+
+}  // namespace lockstep::model

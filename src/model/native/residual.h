@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "model/native/body.h"
+
+namespace lockstep::model {
+
+/// Executes a Block.
+class Residual {
+ public:
+  Residual(Plan& plan, const Blueprint& model, const Block& block);
+
+  std::size_t scratch_bytes(std::size_t rows) const;
+  void add_to(const Step& step, Rows x) const;
+
+ private:
+  std::size_t width_;
+  const Normaliser* input_norm_;
+  std::unique_ptr<Body> body_;
+  const Normaliser* output_norm_;
+};
+
+}  // namespace lockstep::model
