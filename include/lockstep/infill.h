@@ -13,6 +13,7 @@ struct Infill {
     std::string text;
   };
 
+  std::string name;  ///< Of the file with the gap. The model sees it only beside other files.
   std::string prefix;
   std::string suffix;
   std::string middle;         ///< The start of the answer, if it is known.

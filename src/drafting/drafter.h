@@ -27,6 +27,8 @@ struct Proposal {
   const sampling::Sampler* sampler = nullptr;
   /// The prompt and the output, as the model sees them. The model has not read the last one yet.
   std::span<const Token> tokens;
+  /// The target's state for all of them but the last. Fork it; never feed or cut it.
+  model::SequenceId sequence = 0;
   /// How many leading tokens are as in the last proposal; 0 in the first. It is less than that
   /// proposal's count only after a rewind or a context shift.
   std::size_t unchanged = 0;

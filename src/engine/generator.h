@@ -13,8 +13,13 @@
 #include "model/runner.h"
 #include "text/tokenizer.h"
 
+namespace lockstep::grammar {
+class Compiler;
+}
+
 namespace lockstep::engine {
 
+class Admission;
 class StateStore;
 
 /// Runs the step loop on a thread of its own. Any thread may call any member.
@@ -37,8 +42,8 @@ class Generator {
   };
 
   /// The drafter, if there is one, is destroyed before the runner.
-  Generator(std::unique_ptr<model::Runner> runner, text::Tokenizer tokenizer, Options options = {},
-            std::unique_ptr<drafting::Drafter> drafter = nullptr);
+  Generator(std::unique_ptr<model::Runner> runner, text::Tokenizer tokenizer,
+            const Options& options = {}, std::unique_ptr<drafting::Drafter> drafter = nullptr);
   /// Cancels what is running, and writes what the cache folder still lacks.
   ~Generator();
 
@@ -58,6 +63,9 @@ class Generator {
   Status status() const;
   const model::Capabilities& caps() const;
   const text::Tokenizer& tokenizer() const;
+  /// The one that requests use, for adding a constraint engine.
+  grammar::Compiler& grammars();
+  const Admission& admission() const;
 
  private:
   class Service;

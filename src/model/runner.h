@@ -97,8 +97,8 @@ class Runner {
   /// What dropping this sequence would free.
   virtual std::size_t exclusive_bytes(SequenceId sequence) const = 0;
 
-  /// A hash of all that the state depends on besides tokens: the weights as run, the rotations,
-  /// the KV type and the arithmetic version. The first call may read all the weights.
+  /// A hash of all that the state depends on besides tokens and the arithmetic version: the weights
+  /// as run, the rotations and the KV type. The first call may read all the weights.
   virtual std::uint64_t identity() = 0;
   /// Bare state, for a runner of the same identity. The caller adds a version and a checksum.
   virtual void save(SequenceId sequence, const StateWriter& write) = 0;

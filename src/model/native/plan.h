@@ -16,7 +16,7 @@ struct Plan {
   int threads = 1;
   Weights weights;
   StateLayout state;
-  std::uint64_t settings_hash = kernels::kArithmeticVersion;
+  std::uint64_t settings_hash = 0;
 
   std::size_t max_rows() const { return options.max_step_tokens; }
 

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "engine/choice.h"
+#include "engine/request.h"
+#include "grammar/compiler.h"
+
+namespace lockstep::engine {
+
+using Choices = std::vector<std::unique_ptr<Choice>>;
+
+/// Turns requests into choices that are ready to run, or says what is wrong with them. It touches
+/// no state, so any threads may use it at once and a slow grammar delays only its own request.
+class Admission {
+ public:
+  Admission(const model::Capabilities& caps, text::Tokenizer tokenizer)
+      : caps_(caps), tokenizer_(std::move(tokenizer)), grammars_(tokenizer_) {}
+
+  Choices admit(Request request) const;
+
+  /// Validates `params`, and fixes the seed and the context size.
+  void pin(Params& params) const;
+  sampling::Sampler make_sampler(const Params& pinned, std::span<const Token> prompt) const;
+  /// `name` stands for the tokens in the message.
+  void check_tokens(std::span<const Token> tokens, std::string_view name) const;
+
+  const model::Capabilities& caps() const { return caps_; }
+  const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  grammar::Compiler& grammars() { return grammars_; }
+
+ private:
+  std::vector<Token> negative_prompt(const Params& params) const;
+  Track make_track(const std::vector<Token>& prompt, const Params& params) const;
+
+  model::Capabilities caps_;
+  text::Tokenizer tokenizer_;
+  grammar::Compiler grammars_;
+};
+
+/// Whether these settings can take generated tokens back.
+bool bans_strings(const Params& params);
+
+}  // namespace lockstep::engine

@@ -1,0 +1,70 @@
+#include "engine/context_window.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace lockstep::engine {
+namespace {
+
+constexpr int kMinUnprotectedTokens = 4;
+
+int protected_tokens(const Params& params, std::size_t prompt_length) {
+  const int limit = params.n_ctx - kMinUnprotectedTokens;
+  if (limit < 0) {
+    fail(ErrorKind::invalid_argument, "trimming and shifting need a context of {} tokens, not {}",
+         kMinUnprotectedTokens, *params.n_ctx);
+  }
+  const std::size_t wanted = params.n_keep < 0 ? prompt_length : *params.n_keep;
+  return static_cast<int>(std::min<std::size_t>(wanted, limit));
+}
+
+}  // namespace
+
+bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name) {
+  const std::ptrdiff_t length = std::ssize(prompt);
+  if (length < params.n_ctx) return false;
+  if (!params.trim_prompt && !params.ctx_shift) {
+    fail(ErrorKind::limit_exceeded,
+         "{} has {} tokens, but the context holds {}, and the answer needs at least one of them",
+         name, length, *params.n_ctx);
+  }
+  const int keep = protected_tokens(params, prompt.size());
+  const int block = (params.n_ctx - keep) / 2;
+  const std::ptrdiff_t removed = (length - keep - block) / block * block;
+  prompt.erase(prompt.begin() + keep, prompt.begin() + keep + removed);
+  return true;
+}
+
+ContextWindow::ContextWindow(std::vector<Token> prompt, const Params& params)
+    : tokens_(std::move(prompt)), capacity_(params.n_ctx) {
+  if (!params.ctx_shift) return;
+  protected_ = protected_tokens(params, tokens_.size()) + 1;
+  const int movable = capacity_ - 1 - protected_;  // the newest token has yet to be evaluated
+  if (params.n_discard > movable) {
+    fail(ErrorKind::invalid_argument,
+         "n_discard is {}; with this n_keep and a context of {} tokens it can be at most {}",
+         *params.n_discard, capacity_, movable);
+  }
+  shift_ = params.n_discard > 0 ? *params.n_discard : movable / 2;
+}
+
+int ContextWindow::push(Token token) {
+  tokens_.push_back(token);
+  if (room() > 0 || shift_ == 0) return size() - 1;
+  const auto first = tokens_.begin() + protected_;
+  removed_.insert(removed_.end(), first, first + shift_);
+  tokens_.erase(first, first + shift_);
+  return protected_;
+}
+
+int ContextWindow::pop() {
+  const bool caused_shift = shifted() && room() == shift_;
+  tokens_.pop_back();
+  if (!caused_shift) return size();
+  tokens_.insert(tokens_.begin() + protected_, removed_.end() - shift_, removed_.end());
+  removed_.resize(removed_.size() - shift_);
+  return protected_;
+}
+
+}  // namespace lockstep::engine

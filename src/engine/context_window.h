@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "lockstep/params.h"
+
+namespace lockstep::engine {
+
+/// Cuts a prompt that would fill `params.n_ctx`, in whole blocks after its first `n_keep` tokens,
+/// so that the next turns of a chat keep the same start. Without `trim_prompt` or `ctx_shift` such
+/// a prompt is an error, in which `name` stands for it. Returns whether it cut.
+bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name);
+
+/// The tokens that the model sees. They depend on the prompt and the output alone, so a shift comes
+/// at the same token however that was reached, and taking a token back undoes its shift.
+class ContextWindow {
+ public:
+  /// `prompt` is shorter than `params.n_ctx`.
+  ContextWindow(std::vector<Token> prompt, const Params& params);
+
+  std::span<const Token> tokens() const { return tokens_; }
+  int size() const { return static_cast<int>(tokens_.size()); }
+  /// How many tokens can be pushed until the context is full or shifts.
+  int room() const { return capacity_ - size(); }
+  bool shifted() const { return !removed_.empty(); }
+
+  void reserve(std::size_t more) { tokens_.reserve(tokens_.size() + more); }
+
+  /// Both return how many leading tokens have stayed where they were.
+  int push(Token token);
+  int pop();
+
+ private:
+  std::vector<Token> tokens_;
+  std::vector<Token> removed_;
+  int capacity_;
+  int protected_ = 0;
+  int shift_ = 0;  // tokens that a shift removes; 0 if the request allows none
+};
+
+}  // namespace lockstep::engine

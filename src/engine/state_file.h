@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "base/file.h"
+#include "engine/state.h"
+#include "kernels/kernels.h"
+
+/// The file that holds a session, or one entry of the cache folder. docs/cache.md has the layout.
+namespace lockstep::engine {
+
+struct StateHeader {
+  std::uint64_t identity = 0;  // of the runner
+  std::uint32_t arithmetic_version = 0;
+  std::vector<Token> tokens;
+  std::vector<int> lengths;  // of the states that follow, each a prefix of `tokens`; descending
+};
+
+/// Writes privately and atomically. `states` are prefixes of `tokens`, the longest first. If
+/// `abandon` returns true between two blocks, throws a `cancelled` Error.
+StateHeader write_state_file(const std::filesystem::path& path, model::Runner& runner,
+                             std::span<const Token> tokens, std::span<const Reuse> states,
+                             const std::function<bool()>& abandon = {});
+
+/// Any damage is an invalid_file error, found before the runner sees the bytes.
+class StateFileReader {
+ public:
+  /// Reads the header.
+  explicit StateFileReader(const std::filesystem::path& path);
+
+  const StateHeader& header() const { return header_; }
+  std::uint64_t file_bytes() const { return file_.size(); }
+
+  /// For a runner with the header's identity and arithmetic version. Call it once.
+  std::vector<State> read_states(model::Runner& runner);
+
+ private:
+  void read(std::span<std::byte> out);
+  void next_block();
+  template <class T>
+  T read_value();
+  template <class T>
+  std::vector<T> read_list();
+
+  File file_;
+  std::uint64_t offset_ = 0;
+  std::uint64_t checksum_ = 0;
+  std::vector<std::byte> block_;
+  std::span<const std::byte> unread_;
+  StateHeader header_;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,134 @@
+#include "engine/state_store.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace lockstep::engine {
+
+StateStore::StateStore(model::Runner& runner, const Options& options)
+    : runner_(runner),
+      state_bytes_(options.state_bytes),
+      cache_bytes_(options.cache_bytes),
+      memory_(options.checkpoints, runner.caps().cuts_anywhere) {
+  if (options.cache_dir.empty()) return;
+  if (!caching()) {
+    fail(ErrorKind::invalid_argument, "a cache folder needs the prefix cache, whose size is 0");
+  }
+  folder_.emplace(options.cache_dir, options.cache_dir_bytes, runner);
+}
+
+Reuse StateStore::improve_from_disk(std::span<const Token> tokens, Reuse known) {
+  if (!folder_) return known;
+  std::optional<std::filesystem::path> path;
+  try {
+    path = folder_->find(tokens, known.length);
+    if (!path) return known;
+    StateFileReader file(*path);
+    if (file.header().identity != runner_.identity() ||
+        file.header().arithmetic_version != kernels::kArithmeticVersion) {
+      fail(ErrorKind::invalid_file, "{} is not from the model that its name says", path->string());
+    }
+    if (adopt(file)) ++disk_loads_;
+  } catch (const Error& error) {
+    notify(LogLevel::warning, "ignoring a cache file: {}", error.what());
+    if (path && error.kind() == ErrorKind::invalid_file) folder_->remove(*path);
+  } catch (const std::filesystem::filesystem_error& error) {
+    notify(LogLevel::warning, "cannot read the cache folder: {}", error.what());
+  }
+  // Making room may have evicted the state that `known` points to.
+  return memory_.find(tokens);
+}
+
+void StateStore::keep_checkpoint(std::span<const Token> tokens, State state) {
+  keep(tokens, std::move(state), /*unsaved=*/false);
+}
+
+void StateStore::keep_finished(std::span<const Token> tokens, State state) {
+  keep(tokens, std::move(state), /*unsaved=*/folder_.has_value());
+}
+
+void StateStore::keep(std::span<const Token> tokens, State state, bool unsaved) {
+  tokens = tokens.first(state.length());
+  if (!caching() || tokens.empty()) return;
+  memory_.insert({{tokens.begin(), tokens.end()}, std::move(state), unsaved});
+  grown_ = true;
+}
+
+bool StateStore::make_room(std::size_t bytes) {
+  if (bytes > state_bytes_) return false;
+  while (runner_.state_bytes() > state_bytes_ - bytes) {
+    if (!memory_.evict()) return false;
+  }
+  return true;
+}
+
+void StateStore::enforce_cache_limit(const std::function<std::size_t()>& running_bytes) {
+  grown_ = false;
+  while (runner_.state_bytes() + memory_.token_bytes() - running_bytes() > cache_bytes_) {
+    if (!memory_.evict()) return;
+  }
+}
+
+void StateStore::save_one(const std::function<bool()>& abandon) {
+  PrefixCache::Entry* entry = memory_.newest_unsaved();
+  if (entry == nullptr || !folder_) return;
+  try {
+    folder_->save(entry->tokens, memory_.chain(entry->tokens), abandon);
+  } catch (const std::exception& error) {
+    if (abandon && abandon()) return;
+    notify(LogLevel::warning, "cannot add to the cache folder: {}", error.what());
+  }
+  entry->unsaved = false;
+}
+
+void StateStore::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
+  write_state_file(path, runner_, tokens, memory_.chain(tokens));
+}
+
+std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
+  StateFileReader file(path);
+  const StateHeader& header = file.header();
+  const model::Capabilities& caps = runner_.caps();
+  if (header.identity != runner_.identity()) {
+    fail(ErrorKind::invalid_file,
+         "{} was saved with another model, quantisation or KV type ({:016x}; this is {:016x})",
+         path.string(), header.identity, runner_.identity());
+  }
+  if (std::ssize(header.tokens) > caps.context_length) {
+    fail(ErrorKind::limit_exceeded, "{} holds {} tokens, but the context holds {}", path.string(),
+         header.tokens.size(), caps.context_length);
+  }
+  for (const Token token : header.tokens) {
+    if (token < 0 || token >= caps.vocabulary_size) {
+      fail(ErrorKind::invalid_file, "{} holds token {}; the vocabulary has {}", path.string(),
+           token, caps.vocabulary_size);
+    }
+  }
+  if (header.arithmetic_version != kernels::kArithmeticVersion) {
+    notify(LogLevel::info, "{} is from another release, so its tokens will be evaluated again",
+           path.string());
+  } else if (!adopt(file)) {
+    notify(LogLevel::warning, "{} does not fit in the cache, so its tokens will be evaluated again",
+           path.string());
+  }
+  return header.tokens;
+}
+
+bool StateStore::adopt(StateFileReader& file) {
+  if (file.file_bytes() > cache_bytes_ || !make_room(file.file_bytes())) return false;
+  std::vector<State> states = file.read_states(runner_);
+  // The shortest first, as they came the first time, so that the same limits apply.
+  for (; !states.empty(); states.pop_back()) {
+    keep_checkpoint(file.header().tokens, std::move(states.back()));
+  }
+  return true;
+}
+
+void StateStore::report(Status& status) const {
+  status.state_bytes = runner_.state_bytes();
+  status.cache_entries = memory_.size();
+  status.evictions = memory_.evictions();
+  status.disk_loads = disk_loads_;
+}
+
+}  // namespace lockstep::engine
