@@ -219,9 +219,9 @@ std::vector<Layer> read_plain_layers(const Reader& model, const Dimensions& size
     const Reader layer = model.layer(i);
     Attention attention = read_attention(layer, size);
     attention.window = read_window(layer);
-    layers.push_back({.mixer = {layer.rms_norm("attn_norm", size.width), std::move(attention)},
-                      .feed_forward = {layer.rms_norm("ffn_norm", size.width),
-                                       read_feed_forward(layer, size.width)}});
+    layers.push_back({.mixer = Block{layer.rms_norm("attn_norm", size.width), std::move(attention)},
+                      .feed_forward = Block{layer.rms_norm("ffn_norm", size.width),
+                                            read_feed_forward(layer, size.width)}});
   }
   return layers;
 }

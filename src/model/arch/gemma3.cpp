@@ -83,11 +83,11 @@ Blueprint describe_gemma3(const Reader& model) {
     attention.window = read_window(layer, kGemmaWindowPeriod);
     attention.rope = attention.window > 0 ? 1 : 0;
     blueprint.layers.push_back(
-        {.mixer = {layer.rms_norm("attn_norm", size.width), std::move(attention),
-                   layer.rms_norm("post_attention_norm", size.width)},
-         .feed_forward = {layer.rms_norm("ffn_norm", size.width),
-                          read_feed_forward(layer, size.width, Activation::gelu_tanh),
-                          layer.rms_norm("post_ffw_norm", size.width)}});
+        {.mixer = Block{layer.rms_norm("attn_norm", size.width), std::move(attention),
+                        layer.rms_norm("post_attention_norm", size.width)},
+         .feed_forward = Block{layer.rms_norm("ffn_norm", size.width),
+                               read_feed_forward(layer, size.width, Activation::gelu_tanh),
+                               layer.rms_norm("post_ffw_norm", size.width)}});
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;

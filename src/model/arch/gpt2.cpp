@@ -59,6 +59,10 @@ Blueprint describe_gpt2(const Reader& model) {
       model.tensor("position_embd.weight", shape_of(blueprint.context_length, size.width));
   for (int i = 0; i < size.layers; ++i) {
     const Reader layer = model.layer(i);
+    for (const char* name :
+         {"attn_qkv.weight", "attn_qkv.bias", "attn_output.bias", "ffn_up.bias", "ffn_down.bias"}) {
+      layer.require(name);
+    }
     Attention attention = read_attention(layer, size);
     attention.rope = -1;
     const int hidden = layer.count("feed_forward_length", kMaxHiddenWidth);
@@ -66,8 +70,8 @@ Blueprint describe_gpt2(const Reader& model) {
                         .up = layer.linear("ffn_up", hidden, size.width),
                         .down = layer.linear("ffn_down", size.width, hidden)};
     blueprint.layers.push_back(
-        {.mixer = {layer.layer_norm("attn_norm", size.width), std::move(attention)},
-         .feed_forward = {layer.layer_norm("ffn_norm", size.width), std::move(network)}});
+        {.mixer = Block{layer.layer_norm("attn_norm", size.width), std::move(attention)},
+         .feed_forward = Block{layer.layer_norm("ffn_norm", size.width), std::move(network)}});
   }
   blueprint.final_norm = model.layer_norm("output_norm", size.width);
   return blueprint;

@@ -103,8 +103,8 @@ Blueprint describe_lfm2(const Reader& model) {
       mixer.body = std::move(attention);
     }
     blueprint.layers.push_back({.mixer = std::move(mixer),
-                                .feed_forward = {layer.rms_norm("ffn_norm", size.width),
-                                                 read_feed_forward(layer, size.width)}});
+                                .feed_forward = Block{layer.rms_norm("ffn_norm", size.width),
+                                                      read_feed_forward(layer, size.width)}});
   }
   blueprint.final_norm = model.rms_norm("token_embd_norm", size.width);
   return blueprint;

@@ -50,8 +50,9 @@ Blueprint describe_qwen3(const Reader& model) {
     const Reader layer = model.layer(i);
     Attention attention = read_normed_attention(layer, size);
     attention.window = read_window(layer);
+    // Without the type's name, GCC 12 destroys the mixer twice if the next call throws.
     blueprint.layers.push_back(
-        {.mixer = {layer.rms_norm("attn_norm", size.width), std::move(attention)},
+        {.mixer = Block{layer.rms_norm("attn_norm", size.width), std::move(attention)},
          .feed_forward = read_feed_forward_or_experts(layer, size.width, "ffn_norm")});
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);

@@ -41,6 +41,8 @@ class Reader {
                            ErrorKind kind = ErrorKind::invalid_file) const;
 
   bool has(std::string_view name) const;
+  /// For a tensor that other architectures may leave out.
+  void require(std::string_view name) const { find(name); }
   /// The number of rows of a tensor, which must exist.
   std::size_t rows(std::string_view name) const;
   Tensor tensor(std::string_view name, const Shape& shape) const;

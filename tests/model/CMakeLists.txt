@@ -1,0 +1,1 @@
+lockstep_test(model LINK lockstep_model)

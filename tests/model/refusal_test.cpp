@@ -1,0 +1,87 @@
+// A model that cannot be run as it was meant is an error that names the cause, never a default.
+
+#include <gtest/gtest.h>
+
+#include "model/tiny_model.h"
+#include "support/errors.h"
+
+namespace lockstep::testing {
+namespace {
+
+using enum ErrorKind;
+
+TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
+  struct Case {
+    std::string model, old, replacement;
+    ErrorKind kind;
+    std::string named;
+  };
+  const Case cases[] = {
+      {"llama", R"("llama")", R"("mamba")", unsupported, "mamba"},
+      {"llama", R"("default")", R"("spiral")", unsupported, "spiral"},
+      {"llama", R"("rope_parameters")", R"("rope_scaling": {"type": "spiral"}, "x")", unsupported,
+       "spiral"},
+      {"gemma3", R"("default")", R"("spiral")", unsupported, "spiral"},
+      {"llama", R"("silu")", R"("relu")", unsupported, "relu"},
+      {"llama", R"("dtype")", R"("quantization_config": {"quant_method": "awq"}, "dtype")",
+       unsupported, "quantization_config"},
+      {"llama", R"("hidden_size": 64)", R"("hidden_size": 32)", invalid_file, "32"},
+      {"llama", R"("hidden_size": 64)", R"("hidden_size": "wide")", invalid_file, "hidden_size"},
+      {"llama", R"("num_hidden_layers": 2)", R"("num_hidden_layers": 3)", invalid_file, "layers.2"},
+      {"llama", R"("num_hidden_layers": 2)", R"("num_hidden_layers": 1)", unsupported, "layers.1"},
+      {"llama", R"("num_attention_heads": 4)", R"("num_attention_heads": 0)", invalid_file,
+       "num_attention_heads"},
+      {"qwen2", R"("tie_word_embeddings": true)", R"("tie_word_embeddings": false)", invalid_file,
+       "lm_head"},
+      {"qwen35-moe", R"("linear_attention")", R"("mamba")", unsupported, "mamba"},
+      {"qwen35-moe", R"("num_experts_per_tok": 2)", R"("num_experts_per_tok": 7)", invalid_file,
+       "num_experts_per_tok"},
+  };
+  for (const Case& test : cases) {
+    const TinyModel folder(test.model);
+    folder.edit("config.json", test.old, test.replacement);
+    EXPECT_TRUE(fails_with([&] { model::describe(folder.open()); }, test.kind, {test.named}))
+        << test.replacement;
+  }
+}
+
+TEST(Folder, RefusesWeightsOfATypeThatItLacks) {
+  const TinyModel folder("llama");
+  folder.edit("model.safetensors", R"("BF16")", R"("I16" )");
+  const auto convert = [&] {
+    const model::Checkpoint checkpoint = folder.open();
+    formats::write_gguf(folder / "out.gguf", checkpoint.metadata, checkpoint.tensors);
+  };
+  EXPECT_TRUE(fails_with(convert, unsupported, {"I16", "lm_head"}));
+  EXPECT_TRUE(fails_with([&] { model::open_checkpoint(folder.path(), "Q9"); }, invalid_argument,
+                         {"Q9", "Q4_K_M"}));
+}
+
+TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
+  for (const char* key : {"general.architecture", "llama.rope.scaling.type"}) {
+    model::Checkpoint checkpoint = TinyModel("llama").open();
+    checkpoint.metadata.set(key, "spiral");
+    EXPECT_TRUE(fails_with([&] { model::describe(checkpoint); }, unsupported, {"spiral"})) << key;
+  }
+}
+
+TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
+  for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen3", "qwen35-moe"}) {
+    const model::Checkpoint whole = TinyModel(name).open();
+    for (std::size_t i = 0; i < whole.tensors.size(); ++i) {
+      model::Checkpoint changed = whole;
+      const auto describe = [&] { model::describe(changed); };
+      const std::string& tensor = whole.tensors[i].name;
+      changed.tensors[i].shape.back() += 1;
+      EXPECT_TRUE(fails_with(describe, invalid_file, {tensor})) << name << " " << tensor;
+      changed.tensors.erase(changed.tensors.begin() + static_cast<std::ptrdiff_t>(i));
+      EXPECT_TRUE(fails_with(describe, invalid_file, {tensor})) << name << " " << tensor;
+    }
+    model::Checkpoint extended = whole;
+    extended.tensors.emplace_back(whole.tensors[0]).name = "blk.0.novel.weight";
+    EXPECT_TRUE(fails_with([&] { model::describe(extended); }, unsupported, {"blk.0.novel"}));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing
