@@ -144,10 +144,15 @@ void add_template_ends(Definition& definition) {
   }
 }
 
-// Where no file names BOS or EOS, transformers takes them from the tokenizer's class.
+// Where no file names BOS, EOS or the separator, transformers takes them from the tokenizer's
+// class.
 void fill_unnamed_roles(const NamedSpellings& names, Definition& definition) {
   SpecialTokens& special = definition.special;
   if (definition.before.size() == 1) special.bos = definition.before.front();
+  const bool bert = definition.model.type == WordModel::Type::wordpiece;
+  if (bert && !special.separator && definition.after.size() == 1) {
+    special.separator = definition.after.front();
+  }
   if (!special.eos && !definition.end_tokens.empty()) special.eos = definition.end_tokens.front();
   for (const TokenRole& role : kTokenRoles) {
     const std::string name(role.variable);
