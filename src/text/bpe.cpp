@@ -134,12 +134,21 @@ void Bpe::emit_symbols(std::string_view word, Scratch& scratch, std::vector<Toke
     if (symbol.token != kNoToken) {
       out.push_back(symbol.token);
     } else if (!unknown) {
-      for (const std::uint8_t byte : text) out.push_back(byte_tokens_[byte]);
+      encode_bytes(text, scratch, out);
     } else if (model_.unknown && !(after_unknown && model_.fuse_unknown)) {
       out.push_back(*model_.unknown);
     }
     after_unknown = unknown;
   }
+}
+
+void Bpe::encode_bytes(std::string_view character, Scratch& scratch,
+                       std::vector<Token>& out) const {
+  if (!has_bytes(character)) {
+    ++scratch.dropped_characters;
+    return;
+  }
+  for (const std::uint8_t byte : character) out.push_back(byte_tokens_[byte]);
 }
 
 void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {

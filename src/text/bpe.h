@@ -41,6 +41,9 @@ class Bpe {
 
   void encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const;
 
+  /// One character as byte tokens, even if it has a token of its own.
+  void encode_bytes(std::string_view character, Scratch& scratch, std::vector<Token>& out) const;
+
  private:
   static constexpr Token kNoToken = -1;
 

@@ -58,17 +58,7 @@ std::string normalize_apart(std::span<const Normalizer> steps, std::string_view 
   return out;
 }
 
-}  // namespace
-
-Encoder::Encoder(const Definition& definition)
-    : definition_(definition),
-      raw_tokens_(definition, /*normalized=*/false),
-      normalized_tokens_(definition, /*normalized=*/true),
-      normalized_control_(normalized_tokens_.has_control()),
-      bpe_(definition.vocabulary, definition.model) {}
-
-void Encoder::encode(std::string_view text, std::span<const Range> trusted,
-                     std::vector<Token>& out) const {
+void check_encodable(std::string_view text) {
   if (text.size() > kMaxEncodeBytes) {
     fail(ErrorKind::limit_exceeded, "the text has {} bytes; the limit is {}", text.size(),
          kMaxEncodeBytes);
@@ -77,15 +67,52 @@ void Encoder::encode(std::string_view text, std::span<const Range> trusted,
     fail(ErrorKind::invalid_argument, "the text is not UTF-8 (byte 0x{:02X} at offset {})",
          static_cast<std::uint8_t>(text[valid]), valid);
   }
+}
+
+}  // namespace
+
+Encoder::Encoder(const Definition& definition)
+    : definition_(definition),
+      raw_tokens_(definition, /*normalized=*/false),
+      normalized_tokens_(definition, /*normalized=*/true),
+      normalized_control_(normalized_tokens_.has_control()),
+      continuation_steps_(without_metaspace(definition.pre_tokenizers)),
+      bpe_(definition.vocabulary, definition.model) {}
+
+void Encoder::encode(std::string_view text, std::span<const Range> trusted,
+                     std::vector<Token>& out) const {
+  check_encodable(text);
   Job job{.out = out};
   split_at_added(raw_tokens_, text, trusted, out, [&](Range part) {
     encode_between_added(text_in(text, part),
                          normalized_control_ ? clip_ranges(trusted, part) : std::vector<Range>(),
                          part.begin == 0, job);
   });
-  if (job.scratch.dropped_characters > 0) {
+  job.report_dropped();
+}
+
+void Encoder::encode_continuation(std::string_view text, std::vector<Token>& out) const {
+  check_encodable(text);
+  Job job{.out = out};
+  const WordHandler handle = [&](std::string_view word) { encode_word(word, job); };
+  const bool has_sign = definition_.decoder.type == Decoder::Type::metaspace;
+  const std::string_view sign = has_sign ? std::string_view(definition_.decoder.sign) : " ";
+  while (true) {
+    const std::size_t end = has_sign ? text.find(sign) : std::string_view::npos;
+    pre_tokenize(continuation_steps_,
+                 replace_matches(text.substr(0, end), Pattern::literal(" "), sign), false, handle);
+    if (end == std::string_view::npos) break;
+    // A sign in the text itself would come back as a space.
+    bpe_.encode_bytes(sign, job.scratch, out);
+    text.remove_prefix(end + sign.size());
+  }
+  job.report_dropped();
+}
+
+void Encoder::Job::report_dropped() const {
+  if (scratch.dropped_characters > 0) {
     notify(LogLevel::warning, "the vocabulary has no token for {} characters, which are left out",
-           job.scratch.dropped_characters);
+           scratch.dropped_characters);
   }
 }
 

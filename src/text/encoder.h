@@ -20,10 +20,15 @@ class Encoder {
   /// `trusted` is where control tokens may be: ranges of whole characters, in order, not touching.
   void encode(std::string_view text, std::span<const Range> trusted, std::vector<Token>& out) const;
 
+  /// Only splits into words and encodes them, skipping every step that would change the text.
+  void encode_continuation(std::string_view text, std::vector<Token>& out) const;
+
  private:
   struct Job {
     std::vector<Token>& out;
     Bpe::Scratch scratch;
+
+    void report_dropped() const;
   };
 
   void encode_between_added(std::string_view text, std::vector<Range> trusted, bool at_start,
@@ -34,6 +39,7 @@ class Encoder {
   AddedTokenFinder raw_tokens_;
   AddedTokenFinder normalized_tokens_;
   bool normalized_control_;  // Trust must be carried through normalising.
+  std::vector<PreTokenizer> continuation_steps_;
   Bpe bpe_;
 };
 

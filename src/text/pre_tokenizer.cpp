@@ -62,6 +62,12 @@ std::vector<PreTokenizer> bert_pre_tokenizers() {
   return {split_on(R"(\s+)", SplitBehavior::removed), split_on(kPunctuationPattern)};
 }
 
+std::vector<PreTokenizer> without_metaspace(std::vector<PreTokenizer> steps) {
+  std::erase_if(
+      steps, [](const PreTokenizer& step) { return step.type == PreTokenizer::Type::metaspace; });
+  return steps;
+}
+
 std::string_view prepend_scheme_name(PrependScheme scheme) {
   return kPrependSchemeNames[static_cast<std::size_t>(scheme)];
 }

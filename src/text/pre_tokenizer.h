@@ -37,6 +37,9 @@ PreTokenizer split_on(std::string_view regex, SplitBehavior behavior = SplitBeha
 /// Words between white space, with each punctuation mark alone.
 std::vector<PreTokenizer> bert_pre_tokenizers();
 
+/// `steps` less those that mark spaces or put one in front.
+std::vector<PreTokenizer> without_metaspace(std::vector<PreTokenizer> steps);
+
 constexpr std::string_view kPunctuationPattern = R"([\p{P}$+<=>^`|~])";
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";

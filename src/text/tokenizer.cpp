@@ -86,6 +86,12 @@ std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans) cons
   return tokens;
 }
 
+std::vector<Token> Tokenizer::encode_continuation(std::string_view text) const {
+  std::vector<Token> tokens;
+  parts_->encoder.encode_continuation(text, tokens);
+  return tokens;
+}
+
 std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions options) const {
   const Decoder::Trim trim = parts_->definition.decoder.trim;
   std::string bytes;

@@ -82,6 +82,11 @@ class Tokenizer {
   /// control token is recognised only where all of its text is trusted.
   std::vector<Token> encode_spans(std::span<const TextSpan> spans) const;
 
+  /// Encodes text from the middle of an output, so that the pieces join to exactly that text if the
+  /// vocabulary can spell it: no space goes in front, nothing is normalised, and added tokens are
+  /// not looked for.
+  std::vector<Token> encode_continuation(std::string_view text) const;
+
   /// A whole text: the pieces joined, less the space that encoding puts in front, as valid UTF-8.
   /// To continue a text, pass each piece() through a Utf8Gate instead.
   std::string decode(std::span<const Token> tokens, DecodeOptions options = {}) const;

@@ -70,11 +70,10 @@ void write_byte_level(const Definition& definition, formats::Metadata& metadata)
   const bool nfc = form != nullptr && form->form == NormalForm::nfc;
   if (definition.normalizers.size() > (nfc ? 1 : 0)) warn_not_portable("this normaliser");
   // A space in front would hide how the rest splits.
-  std::vector<PreTokenizer> steps = definition.pre_tokenizers;
-  const std::size_t prefixes = std::erase_if(
-      steps, [](const PreTokenizer& step) { return step.type == PreTokenizer::Type::metaspace; });
+  const std::vector<PreTokenizer> steps = without_metaspace(definition.pre_tokenizers);
+  const bool adds_space = steps.size() < definition.pre_tokenizers.size();
   const auto nearest = nearest_pre_tokenizer(steps, definition.model.ignore_merges, nfc);
-  if (!nearest.exact || prefixes > 0) warn_not_portable("this pre-tokenizer");
+  if (!nearest.exact || adds_space) warn_not_portable("this pre-tokenizer");
   metadata.set(gguf_key::kModel, "gpt2");
   metadata.set(gguf_key::kPre, nearest.entry->names.front());
   metadata.set(gguf_key::kNfc, nfc);
