@@ -1,0 +1,1 @@
+lockstep_test(tokenizer LINK lockstep_text)
