@@ -16,102 +16,111 @@ namespace lockstep::kernels::LOCKSTEP_ISA {
 namespace {
 
 // Far enough ahead to cover the latency of memory at one core's bandwidth.
-constexpr std::size_t kWeightPrefetchBytes = 3072;
+constexpr std::size_t kWeightPrefetchBytes = 6144;
 
-// With 32 registers, two vectors of outputs share each broadcast input.
-constexpr std::size_t kVectorsAtOnce = kRegisters / 16;
+// As many as have room for their sums beside the weights.
+constexpr std::size_t kRowsAtOnce = kRegisters / 8;
 
-template <int kBits>
+// A group's four fields, each moved to bit kAt of its byte.
+template <int kBits, int kAt>
 LOCKSTEP_INLINE Words plane_field(const std::byte* plane, int group) {
   const auto word = load<Words>(plane + group % kBits * kPanelRows * 4);
-  return word >> (group / kBits * kBits) & ((1U << kBits) - 1) * 0x01010101U;
+  const int down = group / kBits * kBits - kAt;
+  return (down >= 0 ? word >> down : word << -down) & (((1U << kBits) - 1) << kAt) * 0x01010101U;
 }
 
-// One part of a block, for the vector of outputs that starts at `row`.
+// One part of a block, for the vectors of outputs that start at row `first` of the panel.
 template <TensorType kType>
-struct UnpackedPart {
+class UnpackedPart {
+ public:
+  LOCKSTEP_INLINE UnpackedPart(const std::byte* block, std::size_t part, std::size_t first) {
+    LOCKSTEP_UNROLL
+    for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
+      const std::size_t row = first + v * kLanes;
+      unpack_codes(block + kLayout.codes_at + part * kLayout.part_bytes + row * 4, v);
+      LOCKSTEP_UNROLL
+      for (int run = 0; run < kRuns; ++run) unpack_scales(block, part * kRuns + run, row, run, v);
+    }
+  }
+
+  template <std::size_t kRows>
+  LOCKSTEP_INLINE void add(const InputBlock* __restrict input, float* __restrict tile) const {
+    Floats terms[kRows][kVectorsAtOnce];
+    Ints dots[kRows][kVectorsAtOnce];
+    codes_.template dot<0, kGroups>(input, dots);
+    for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
+      terms[row][v] = scales_[0][v] * to_floats(dots[row][v]);
+    });
+    if constexpr (kRuns == 2) codes_.template dot<kGroups, kGroups>(input, dots);
+    for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
+      Floats term = terms[row][v];
+      if constexpr (kRuns == 2) term = fma(scales_[1][v], to_floats(dots[row][v]), term);
+      if constexpr (kForm.has_minimum) {
+        term = fma(minimums_[0][v], to_floats(negated_sum<0, kGroups>(input[row])), term);
+      }
+      if constexpr (kForm.has_minimum && kRuns == 2) {
+        term = fma(minimums_[1][v], to_floats(negated_sum<kGroups, kGroups>(input[row])), term);
+      }
+      float* sum = tile + row * kPanelRows + v * kLanes;
+      store(sum, fma(term, splat(input[row].scale), load<Floats>(sum)));
+    });
+  }
+
+ private:
   static constexpr PanelLayout kLayout{kType};
   static constexpr formats::BlockForm kForm = kLayout.form;
   static constexpr int kRuns = kBlockColumns / kForm.run;
   static constexpr int kGroups = kGroupsInPart / kRuns;
 
-  Codes<kForm.has_levels ? 8 : kForm.code_bits, kForm.zero> codes;
-  Floats scales[kRuns];
-  Floats minimums[kRuns];
-
-  LOCKSTEP_INLINE void unpack(const std::byte* block, std::size_t part, std::size_t row) {
-    const std::byte* low = block + kLayout.codes_at + part * kLayout.part_bytes + row * 4;
+  LOCKSTEP_INLINE void unpack_codes(const std::byte* low, std::size_t v) {
     const std::byte* high = low + kLayout.low_bits * kPanelRows * 4;
     LOCKSTEP_UNROLL
     for (int group = 0; group < kGroupsInPart; ++group) {
-      Words fields = plane_field<kLayout.low_bits>(low, group);
+      Words fields = plane_field<kLayout.low_bits, 0>(low, group);
       if constexpr (kLayout.high_bits > 0) {
-        fields |= plane_field<kLayout.high_bits>(high, group) << kLayout.low_bits;
+        fields |= plane_field<kLayout.high_bits, kLayout.low_bits>(high, group);
       }
-      codes.set(group, kForm.has_levels ? look_up_bytes(formats::kIq4Levels, fields) : fields);
+      codes_.set(v, group, kForm.has_levels ? look_up_bytes(formats::kIq4Levels, fields) : fields);
     }
-    LOCKSTEP_UNROLL
-    for (int run = 0; run < kRuns; ++run) unpack_scales(block, part * kRuns + run, row, run);
   }
 
   LOCKSTEP_INLINE void unpack_scales(const std::byte* block, std::size_t index, std::size_t row,
-                                     int run) {
-    scales[run] = load_f16(block + row * 2);
-    if constexpr (kForm.has_minimum) minimums[run] = load_f16(block + (kPanelRows + row) * 2);
+                                     int run, std::size_t v) {
+    Floats& scale = scales_[run][v];
+    Floats& minimum = minimums_[run][v];
+    scale = load_f16(block + row * 2);
+    if constexpr (kForm.has_minimum) minimum = load_f16(block + (kPanelRows + row) * 2);
     if constexpr (kLayout.parts > 1) {
       const std::byte* at = block + index * kPanelRows + row;
       const Ints sub_scale = load_i8(at + kLayout.sub_scales_at);
-      scales[run] *= to_floats(kLayout.nibble_scales ? sub_scale & 15 : sub_scale);
+      scale *= to_floats(kLayout.nibble_scales ? sub_scale & 15 : sub_scale);
       if constexpr (kForm.has_minimum) {
-        minimums[run] *= to_floats(kLayout.nibble_scales ? sub_scale >> 4 & 15
-                                                         : load_i8(at + kLayout.sub_minimums_at));
+        minimum *= to_floats(kLayout.nibble_scales ? sub_scale >> 4 & 15
+                                                   : load_i8(at + kLayout.sub_minimums_at));
       }
     }
   }
 
-  template <std::size_t kRows>
-  LOCKSTEP_INLINE void terms(const InputBlock* input, Floats (&out)[kRows]) const {
-    Ints dots[kRuns][kRows];
-    codes.template dot<0, kGroups>(input, dots[0]);
-    if constexpr (kRuns == 2) codes.template dot<kGroups, kGroups>(input, dots[1]);
-    LOCKSTEP_UNROLL
-    for (std::size_t row = 0; row < kRows; ++row) {
-      Floats term = scales[0] * to_floats(dots[0][row]);
-      if constexpr (kRuns == 2) term = fma(scales[1], to_floats(dots[1][row]), term);
-      if constexpr (kForm.has_minimum) {
-        term = fma(minimums[0], to_floats(negated_sum<0, kGroups>(input[row])), term);
-      }
-      if constexpr (kForm.has_minimum && kRuns == 2) {
-        term = fma(minimums[1], to_floats(negated_sum<kGroups, kGroups>(input[row])), term);
-      }
-      out[row] = term;
-    }
-  }
+  Codes<kForm.has_levels ? 8 : kForm.code_bits, kForm.zero> codes_;
+  Floats scales_[kRuns][kVectorsAtOnce];
+  Floats minimums_[kRuns][kVectorsAtOnce];
 };
 
+// Takes the rows in as few passes as their number allows, at most kRows at a time.
 template <std::size_t kRows, TensorType kType>
-LOCKSTEP_INLINE void add_rows(const UnpackedPart<kType> (&weights)[kVectorsAtOnce],
-                              const InputBlock* __restrict input, float* __restrict tile) {
-  Floats terms[kVectorsAtOnce][kRows];
-  LOCKSTEP_UNROLL
-  for (std::size_t v = 0; v < kVectorsAtOnce; ++v) weights[v].terms(input, terms[v]);
-  LOCKSTEP_UNROLL
-  for (std::size_t row = 0; row < kRows; ++row) {
-    const Floats scale = splat(input[row].scale);
-    LOCKSTEP_UNROLL
-    for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
-      float* sum = tile + row * kPanelRows + v * kLanes;
-      store(sum, fma(terms[v][row], scale, load<Floats>(sum)));
-    }
+LOCKSTEP_INLINE void add_rows(const UnpackedPart<kType>& weights, const InputBlock* input,
+                              std::size_t rows, float* tile) {
+  for (; rows >= kRows; rows -= kRows, input += kRows, tile += kRows * kPanelRows) {
+    weights.template add<kRows>(input, tile);
   }
+  if constexpr (kRows > 1) add_rows<kRows / 2>(weights, input, rows, tile);
 }
 
 template <TensorType kType>
-void multiply_blocks(const std::byte* block, std::size_t columns, const InputBlock* input,
-                     std::size_t rows, float* tile) {
+LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, const InputBlock* input,
+                               std::size_t rows, float* tile) {
   constexpr PanelLayout layout{kType};
   constexpr std::size_t lines = divide_up(layout.block_bytes, layout.parts * kCacheLine);
-  for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
       LOCKSTEP_UNROLL
@@ -119,19 +128,19 @@ void multiply_blocks(const std::byte* block, std::size_t columns, const InputBlo
         prefetch(block, kWeightPrefetchBytes + (part * lines + line) * kCacheLine);
       }
       for (std::size_t first = 0; first < kPanelRows; first += kVectorsAtOnce * kLanes) {
-        UnpackedPart<kType> weights[kVectorsAtOnce];
-        LOCKSTEP_UNROLL
-        for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
-          weights[v].unpack(block, part, first + v * kLanes);
-        }
-        std::size_t row = 0;
-        for (; row + 2 <= rows; row += 2) {
-          add_rows<2>(weights, input + row, tile + row * kPanelRows + first);
-        }
-        if (row < rows) add_rows<1>(weights, input + row, tile + row * kPanelRows + first);
+        add_rows<kRowsAtOnce>(UnpackedPart<kType>(block, part, first), input, rows, tile + first);
       }
     }
   }
+}
+
+template <TensorType kType>
+void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlock* input,
+                     std::size_t rows, float* tile) {
+  for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
+  // A copy of the loop that knows of one row holds no weights in registers, and is a fifth faster.
+  if (rows == 1) return add_panel<kType>(panel, columns, input, 1, tile);
+  add_panel<kType>(panel, columns, input, rows, tile);
 }
 
 }  // namespace

@@ -3,21 +3,33 @@
 #include "kernels/layout.h"
 #include "kernels/simd/simd.h"
 
-/// `Codes<kBits, kZero>` holds 32 columns of weights for one vector of outputs, in the form that
-/// the instruction set multiplies fastest. It is made from eight groups of four columns, with
-/// unsigned codes below 2^kBits.
+/// `Codes<kBits, kZero>` holds 32 columns of weights for kVectorsAtOnce vectors of outputs, in the
+/// form that the instruction set multiplies fastest. Each vector is set from eight groups of four
+/// columns, with unsigned codes below 2^kBits.
 ///
-/// `dot<kFirst, kGroups>(input, sums)` gives, for each of one or two consecutive input blocks, the
-/// sum of (code - kZero) * input over all the groups or over one half. Integer sums are exact, so
-/// each version may take its own route.
+/// `dot<kFirst, kGroups>(input, sums)` gives, for each of a few consecutive input blocks, the sum
+/// of (code - kZero) * input over all the groups or over one half. Integer sums are exact, so each
+/// version may take its own route.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 constexpr int kGroupsInPart = 8;
 
+/// With 32 registers, two vectors of outputs share each broadcast input.
+constexpr std::size_t kVectorsAtOnce = kRegisters / 16;
+
+/// Calls `visit(row, vector)`.
+template <std::size_t kRows, class Visit>
+LOCKSTEP_INLINE void for_each_sum(Visit visit) {
+  LOCKSTEP_UNROLL
+  for (std::size_t i = 0; i < kRows * kVectorsAtOnce; ++i) {
+    visit(i / kVectorsAtOnce, i % kVectorsAtOnce);
+  }
+}
+
 template <int kFirst, int kGroups>
 LOCKSTEP_INLINE Ints negated_sum(const InputBlock& input) {
-  return splat(kGroups == kGroupsInPart ? input.negated_sum
-                                        : input.negated_half_sums[kFirst / kGroups]);
+  return pinned(splat(kGroups == kGroupsInPart ? input.negated_sum
+                                               : input.negated_half_sums[kFirst / kGroups]));
 }
 
 LOCKSTEP_INLINE Ints input_group(const InputBlock& input, int group) {
@@ -28,21 +40,22 @@ LOCKSTEP_INLINE Ints input_group(const InputBlock& input, int group) {
 
 template <int kBits, int kZero>
 struct Codes {
-  Words groups[kGroupsInPart];
+  Words groups[kVectorsAtOnce][kGroupsInPart];
 
-  LOCKSTEP_INLINE void set(int group, Words codes) { groups[group] = codes; }
+  LOCKSTEP_INLINE void set(std::size_t v, int group, Words codes) { groups[v][group] = codes; }
 
   template <int kFirst, int kGroups, std::size_t kRows>
-  LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows]) const {
+  LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows][kVectorsAtOnce]) const {
+    for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
+      sums[row][v] = kZero == 0 ? Ints{} : negated_sum<kFirst, kGroups>(input[row]) * kZero;
+    });
     LOCKSTEP_UNROLL
-    for (std::size_t row = 0; row < kRows; ++row) {
-      auto sum = as<__m512i>(negated_sum<kFirst, kGroups>(input[row]) * kZero);
-      LOCKSTEP_UNROLL
-      for (int g = kFirst; g < kFirst + kGroups; ++g) {
-        sum = _mm512_dpbusd_epi32(sum, as<__m512i>(groups[g]),
-                                  as<__m512i>(input_group(input[row], g)));
-      }
-      sums[row] = as<Ints>(sum);
+    for (int g = kFirst; g < kFirst + kGroups; ++g) {
+      for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
+        sums[row][v] = pinned(
+            as<Ints>(_mm512_dpbusd_epi32(as<__m512i>(sums[row][v]), as<__m512i>(groups[v][g]),
+                                         as<__m512i>(input_group(input[row], g)))));
+      });
     }
   }
 };
@@ -51,46 +64,47 @@ struct Codes {
 
 template <int kBits, int kZero>
 struct Codes {
-  int8x16_t groups[kGroupsInPart];
+  int8x16_t groups[kVectorsAtOnce][kGroupsInPart];
 
-  LOCKSTEP_INLINE void set(int group, Words codes) {
-    groups[group] = as<int8x16_t>(vsubq_u8(as<uint8x16_t>(codes), vdupq_n_u8(kZero)));
+  LOCKSTEP_INLINE void set(std::size_t v, int group, Words codes) {
+    groups[v][group] = as<int8x16_t>(vsubq_u8(as<uint8x16_t>(codes), vdupq_n_u8(kZero)));
   }
 
   template <int kFirst, int kGroups, std::size_t kRows>
-  LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows]) const {
+  LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows][kVectorsAtOnce]) const {
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-    if constexpr (kRows == 2) {
+    if constexpr (kRows % 2 == 0) {
       // smmla multiplies two inputs by two outputs over eight columns.
-      Ints first_outputs{};
-      Ints last_outputs{};
-      LOCKSTEP_UNROLL
-      for (int g = kFirst; g < kFirst + kGroups; g += 2) {
-        const int8x16_t both =
-            vcombine_s8(vld1_s8(input[0].codes + 4 * g), vld1_s8(input[1].codes + 4 * g));
-        const auto a = as<int32x4_t>(groups[g]);
-        const auto b = as<int32x4_t>(groups[g + 1]);
-        first_outputs = vmmlaq_s32(first_outputs, both, as<int8x16_t>(vzip1q_s32(a, b)));
-        last_outputs = vmmlaq_s32(last_outputs, both, as<int8x16_t>(vzip2q_s32(a, b)));
-      }
-      sums[0] = vcombine_s32(vget_low_s32(first_outputs), vget_low_s32(last_outputs));
-      sums[1] = vcombine_s32(vget_high_s32(first_outputs), vget_high_s32(last_outputs));
-      return;
+      return for_each_sum<kRows / 2>([&](std::size_t pair, std::size_t v) LOCKSTEP_LAMBDA {
+        const std::size_t row = 2 * pair;
+        Ints first_outputs{};
+        Ints last_outputs{};
+        LOCKSTEP_UNROLL
+        for (int g = kFirst; g < kFirst + kGroups; g += 2) {
+          const int8x16_t both =
+              vcombine_s8(vld1_s8(input[row].codes + 4 * g), vld1_s8(input[row + 1].codes + 4 * g));
+          const auto a = as<int32x4_t>(groups[v][g]);
+          const auto b = as<int32x4_t>(groups[v][g + 1]);
+          first_outputs = vmmlaq_s32(first_outputs, both, as<int8x16_t>(vzip1q_s32(a, b)));
+          last_outputs = vmmlaq_s32(last_outputs, both, as<int8x16_t>(vzip2q_s32(a, b)));
+        }
+        sums[row][v] = vcombine_s32(vget_low_s32(first_outputs), vget_low_s32(last_outputs));
+        sums[row + 1][v] = vcombine_s32(vget_high_s32(first_outputs), vget_high_s32(last_outputs));
+      });
     }
 #endif
-    LOCKSTEP_UNROLL
-    for (std::size_t row = 0; row < kRows; ++row) {
+    for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
       Ints sum{};
       LOCKSTEP_UNROLL
       for (int g = kFirst; g < kFirst + kGroups; g += 4) {
         const int8x16_t four_groups = vld1q_s8(input[row].codes + 4 * g);
-        sum = vdotq_laneq_s32(sum, groups[g], four_groups, 0);
-        sum = vdotq_laneq_s32(sum, groups[g + 1], four_groups, 1);
-        sum = vdotq_laneq_s32(sum, groups[g + 2], four_groups, 2);
-        sum = vdotq_laneq_s32(sum, groups[g + 3], four_groups, 3);
+        sum = vdotq_laneq_s32(sum, groups[v][g], four_groups, 0);
+        sum = vdotq_laneq_s32(sum, groups[v][g + 1], four_groups, 1);
+        sum = vdotq_laneq_s32(sum, groups[v][g + 2], four_groups, 2);
+        sum = vdotq_laneq_s32(sum, groups[v][g + 3], four_groups, 3);
       }
-      sums[row] = sum;
-    }
+      sums[row][v] = sum;
+    });
   }
 };
 
@@ -103,31 +117,36 @@ struct Codes {
   static constexpr int kDigits = kBits == 8 ? 2 : 1;
   static constexpr int kGroupsIn16Bits = kBits == 6 ? 2 : kBits == 5 ? 4 : 8;
 
-  Words digits[kDigits][kGroupsInPart];
+  Words digits[kDigits][kVectorsAtOnce][kGroupsInPart];
 
-  LOCKSTEP_INLINE void set(int group, Words codes) {
-    digits[0][group] = kDigits == 2 ? codes & 0x0F0F0F0F : codes;
-    if constexpr (kDigits == 2) digits[1][group] = codes >> 4 & 0x0F0F0F0F;
+  LOCKSTEP_INLINE void set(std::size_t v, int group, Words codes) {
+    digits[0][v][group] = kDigits == 2 ? codes & 0x0F0F0F0F : codes;
+    if constexpr (kDigits == 2) digits[1][v][group] = codes >> 4 & 0x0F0F0F0F;
   }
 
   template <int kFirst, int kGroups, std::size_t kRows>
-  LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows]) const {
+  LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows][kVectorsAtOnce]) const {
     constexpr int run = kGroups < kGroupsIn16Bits ? kGroups : kGroupsIn16Bits;
     LOCKSTEP_UNROLL
-    for (std::size_t row = 0; row < kRows; ++row) {
-      sums[row] = negated_sum<kFirst, kGroups>(input[row]) * kZero;
+    for (int first = kFirst; first < kFirst + kGroups; first += run) {
+      Shorts partial[kDigits][kRows][kVectorsAtOnce] = {};
       LOCKSTEP_UNROLL
-      for (int first = kFirst; first < kFirst + kGroups; first += run) {
-        Shorts partial[kDigits] = {};
-        LOCKSTEP_UNROLL
-        for (int g = first; g < first + run; ++g) {
-          const Ints group = input_group(input[row], g);
-          partial[0] += multiply_pairs(digits[0][g], group);
-          if constexpr (kDigits == 2) partial[1] += multiply_pairs(digits[1][g], group);
-        }
-        sums[row] += add_pairs(partial[0], 1);
-        if constexpr (kDigits == 2) sums[row] += add_pairs(partial[1], 16);
+      for (int g = first; g < first + run; ++g) {
+        for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
+          LOCKSTEP_UNROLL
+          for (int digit = 0; digit < kDigits; ++digit) {
+            Shorts& sum = partial[digit][row][v];
+            sum = pinned(sum + multiply_pairs(digits[digit][v][g], input_group(input[row], g)));
+          }
+        });
       }
+      for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
+        Ints& sum = sums[row][v];
+        if (first == kFirst)
+          sum = kZero == 0 ? Ints{} : negated_sum<kFirst, kGroups>(input[row]) * kZero;
+        sum += add_pairs(partial[0][row][v], 1);
+        if constexpr (kDigits == 2) sum += add_pairs(partial[1][row][v], 16);
+      });
     }
   }
 };

@@ -48,6 +48,16 @@ LOCKSTEP_INLINE To as(From from) {
   return reinterpret_cast<To>(from);
 }
 
+/// The same vector, computed here and in a register. GCC would otherwise reorder a chain of integer
+/// sums, or do their arithmetic before a broadcast, and both cost more than they save.
+template <class Vector>
+LOCKSTEP_INLINE Vector pinned(Vector vector) {
+#if defined(__AVX2__)
+  asm("" : "+v"(vector));
+#endif
+  return vector;
+}
+
 LOCKSTEP_INLINE Floats splat(float value) { return value - Floats{}; }
 LOCKSTEP_INLINE Ints splat(std::int32_t value) { return value - Ints{}; }
 LOCKSTEP_INLINE Floats to_floats(Ints ints) { return __builtin_convertvector(ints, Floats); }
