@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Writes a GGUF with a real model's shape and random weights, for timing any engine."""
+"""Writes a GGUF with a real model's shape and random weights, for timing any engine.
+
+The shapes are those of SmolLM2-135M, Qwen3-0.6B, Qwen3-1.7B and Qwen3.5-0.8B, and a Qwen3 with
+experts that is smaller than any published: 0.4 billion of its weights are active.
+"""
 
 import argparse
 import itertools
@@ -23,13 +27,21 @@ class Shape:
     kv_heads: int
     head_size: int
     vocabulary: int
+    experts: int = 0  # each of size `hidden`
+    active_experts: int = 0
+    delta_heads: int = 0  # in all layers but every fourth
 
 
 SHAPES = {
     "135m": Shape("llama", 30, 576, 1536, 9, 3, 64, 49152),
     "0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
     "1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
+    "hybrid-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320, delta_heads=16),
+    "experts-1.3b": Shape("qwen3moe", 24, 1024, 512, 16, 8, 64, 49152, 32, 8),
 }
+ATTENTION_PERIOD = 4
+DELTA_HEAD_SIZE = 128
+TAPS = 4
 
 # For each type: where a block keeps its F16 scales, and a value that gives weights near 0.02.
 SCALES = {
@@ -46,7 +58,7 @@ def choose_type(quant: str, name: str, columns: int, layer: int, layers: int) ->
     if quant == "Q8_0":
         return Type.Q8_0
     finer = name == "token_embd"
-    if quant == "Q4_K_M" and name in ("attn_v", "ffn_down"):
+    if quant == "Q4_K_M" and name in ("attn_v", "attn_qkv", "ffn_down", "ffn_down_exps"):
         eighth = layers // 8
         finer = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
     if finer:
@@ -67,20 +79,50 @@ def random_blocks(rng: np.random.Generator, kind: Type, dims: tuple[int, ...]) -
     return blocks.reshape(*dims[:-1], -1)
 
 
-def layer_tensors(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
+Tensors = Iterator[tuple[str, tuple[int, ...]]]
+
+
+def attention_tensors(shape: Shape) -> Tensors:
     queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    yield "attn_norm", (shape.width,)
-    yield "attn_q", (queries, shape.width)
+    gated = shape.architecture == "qwen35"
+    yield "attn_q", (2 * queries if gated else queries, shape.width)
     yield "attn_k", (keys, shape.width)
     yield "attn_v", (keys, shape.width)
     yield "attn_output", (shape.width, queries)
     if shape.architecture != "llama":
         yield "attn_q_norm", (shape.head_size,)
         yield "attn_k_norm", (shape.head_size,)
-    yield "ffn_norm", (shape.width,)
-    yield "ffn_gate", (shape.hidden, shape.width)
-    yield "ffn_up", (shape.hidden, shape.width)
-    yield "ffn_down", (shape.width, shape.hidden)
+
+
+def delta_net_tensors(shape: Shape) -> Tensors:
+    values = shape.delta_heads * DELTA_HEAD_SIZE
+    yield "attn_qkv", (3 * values, shape.width)
+    yield "attn_gate", (values, shape.width)
+    yield "ssm_conv1d", (3 * values, TAPS)
+    yield "ssm_alpha", (shape.delta_heads, shape.width)
+    yield "ssm_beta", (shape.delta_heads, shape.width)
+    yield "ssm_norm", (DELTA_HEAD_SIZE,)
+    yield "ssm_out", (shape.width, values)
+
+
+def feed_forward_tensors(shape: Shape) -> Tensors:
+    suffix, stack = ("_exps", (shape.experts,)) if shape.experts else ("", ())
+    if shape.experts:
+        yield "ffn_gate_inp", (shape.experts, shape.width)
+    yield f"ffn_gate{suffix}", (*stack, shape.hidden, shape.width)
+    yield f"ffn_up{suffix}", (*stack, shape.hidden, shape.width)
+    yield f"ffn_down{suffix}", (*stack, shape.width, shape.hidden)
+
+
+def is_delta_layer(shape: Shape, layer: int) -> bool:
+    return shape.delta_heads > 0 and (layer + 1) % ATTENTION_PERIOD != 0
+
+
+def layer_tensors(shape: Shape, layer: int) -> Tensors:
+    yield "attn_norm", (shape.width,)
+    yield from (delta_net_tensors if is_delta_layer(shape, layer) else attention_tensors)(shape)
+    yield "post_attention_norm" if shape.delta_heads else "ffn_norm", (shape.width,)
+    yield from feed_forward_tensors(shape)
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
@@ -100,8 +142,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_add_bos_token(False)
 
 
-def write_model(path: Path, shape: Shape, quant: str) -> None:
-    writer = gguf.GGUFWriter(path, shape.architecture)
+def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_block_count(shape.layers)
     writer.add_context_length(32768)
     writer.add_embedding_length(shape.width)
@@ -112,6 +153,24 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
     writer.add_value_length(shape.head_size)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_freq_base(1e6)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.active_experts)
+        writer.add_expert_feed_forward_length(shape.hidden)
+    if shape.delta_heads:
+        writer.add_rope_dimension_count(shape.head_size // 4)
+        writer.add_rope_dimension_sections([11, 11, 10, 0])
+        writer.add_full_attention_interval(ATTENTION_PERIOD)
+        writer.add_ssm_conv_kernel(TAPS)
+        writer.add_ssm_state_size(DELTA_HEAD_SIZE)
+        writer.add_ssm_group_count(shape.delta_heads)
+        writer.add_ssm_time_step_rank(shape.delta_heads)
+        writer.add_ssm_inner_size(shape.delta_heads * DELTA_HEAD_SIZE)
+
+
+def write_model(path: Path, shape: Shape, quant: str) -> None:
+    writer = gguf.GGUFWriter(path, shape.architecture)
+    add_sizes(writer, shape)
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
     add_vocabulary(writer, shape.vocabulary)
     rng = np.random.default_rng(0)
@@ -120,14 +179,21 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
         if len(dims) == 1:
             writer.add_tensor(f"{prefix}{name}.weight", np.ones(dims, np.float32))
             return
+        if name in ("ssm_conv1d", "ffn_gate_inp"):  # which are never quantised
+            values = rng.normal(0, dims[-1] ** -0.5, dims)
+            writer.add_tensor(f"{prefix}{name}.weight", values.astype(np.float32))
+            return
         kind = choose_type(quant, name, dims[-1], layer, shape.layers)
         writer.add_tensor(f"{prefix}{name}.weight", random_blocks(rng, kind, dims), raw_dtype=kind)
 
     add("", "token_embd", (shape.vocabulary, shape.width))
     add("", "output_norm", (shape.width,))
     for layer in range(shape.layers):
-        for name, dims in layer_tensors(shape):
+        for name, dims in layer_tensors(shape, layer):
             add(f"blk.{layer}.", name, dims, layer)
+        if is_delta_layer(shape, layer):
+            writer.add_tensor(f"blk.{layer}.ssm_a", np.full(shape.delta_heads, -0.1, np.float32))
+            writer.add_tensor(f"blk.{layer}.ssm_dt.bias", np.zeros(shape.delta_heads, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
