@@ -18,7 +18,8 @@ struct Candidate {
 };
 
 /// The engine's sampler, for callers who get logits themselves. Given the same logits it picks the
-/// tokens that a request with the same parameters and prompt would.
+/// tokens that a request with the same parameters and prompt would. Banned strings need the model
+/// rewound, so they are refused.
 ///
 /// Copying, reset() and rewind() cover the whole state: history, constraint, reasoning budget,
 /// bias script, mirostat and adaptive-p. Use each object from one thread at a time.

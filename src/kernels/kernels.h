@@ -115,13 +115,20 @@ struct Kernels {
   // See logits.h.
   float (*max_value)(const float* values, std::size_t count);
   float (*exp_sum)(const float* values, std::size_t count, float shift, float* out);
-  std::size_t (*indexes_at_least)(const float* values, std::size_t count, float threshold,
-                                  std::int32_t* out);
+  std::size_t (*indexes_within)(const float* values, std::size_t count, float low, float high,
+                                std::int32_t* out);
+  /// Writes the weight of tally_at_least(), and returns its count.
+  std::size_t (*tally_at_least)(const float* values, std::size_t count, float threshold,
+                                const float* weights, float* weight);
+  std::size_t (*contenders)(const float* values, const std::int32_t* ids, std::size_t count,
+                            std::int32_t first_id, std::uint64_t key, float shift, float floor,
+                            std::int32_t* out);
   /// Writes the sum and the sum of squares of moments(), and returns its count.
   std::size_t (*offset_sums)(const float* values, std::size_t count, float shift, float* sums);
   float (*weighted_offset_sum)(const float* values, std::size_t count, float shift,
                                const float* weights);
   void (*divide)(float* values, std::size_t count, float divisor);
+  void (*closeness)(float* values, std::size_t count, float shift, float centre);
 };
 
 /// Those that this processor can run, from "portable" to the fastest.

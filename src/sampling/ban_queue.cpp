@@ -68,11 +68,13 @@ struct BanQueue::Rules {
   std::size_t max_rewinds;
 };
 
+bool bans_text(const Params& params) {
+  return !params.banned_strings->empty() || !params.banned_regex->empty() ||
+         !params.banned_regex_case_insensitive->empty();
+}
+
 BanQueue::BanQueue(const Params& params) {
-  if (!params.banned_strings->empty() || !params.banned_regex->empty() ||
-      !params.banned_regex_case_insensitive->empty()) {
-    rules_ = std::make_shared<Rules>(params);
-  }
+  if (bans_text(params)) rules_ = std::make_shared<Rules>(params);
 }
 
 BanQueue::Verdict BanQueue::accept(const Pick& pick, std::string_view piece, Sampler& sampler) {

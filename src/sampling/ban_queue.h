@@ -11,6 +11,9 @@
 
 namespace lockstep::sampling {
 
+/// Whether any string or pattern is banned.
+bool bans_text(const Params& params);
+
 /// Holds the newest tokens back and searches their text for banned strings and patterns.
 class BanQueue {
  public:

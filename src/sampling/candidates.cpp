@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "kernels/elementary.h"
-#include "kernels/logits.h"
 
 namespace lockstep::sampling {
 
@@ -66,7 +65,7 @@ std::size_t Candidates::count() { return at_least(kLowestLogit).size(); }
 
 float Candidates::max() {
   if (!max_) {
-    const float highest = kernels::max_value(logits_);
+    const float highest = kernels::max_value(logits_, isa());
     if (highest == kRemoved) {
       fail(ErrorKind::invalid_argument,
            "no token is allowed here: the constraint and the biases forbid them all");
@@ -80,68 +79,81 @@ float Candidates::max() {
 }
 
 std::span<const float> Candidates::weights() {
-  if (!has_weights_) total_ = kernels::exp_sum(logits_, max(), weights_.data());
+  if (!has_weights_) total_ = kernels::exp_sum(logits_, max(), weights_.data(), isa());
   has_weights_ = true;
   return {weights_.data(), logits_.size()};
 }
 
 double Candidates::total() {
-  if (!total_) total_ = kernels::exp_sum(logits_, max(), nullptr);
+  if (!total_) total_ = kernels::exp_sum(logits_, max(), nullptr, isa());
   return *total_;
 }
 
 double Candidates::log_total() { return max() + exact::log(total()); }
 
-std::span<std::int32_t> Candidates::at_least(double logit) {
-  return {slots_.data(), kernels::indexes_at_least(logits_, saturate(logit), slots_.data())};
+std::span<std::int32_t> Candidates::within(float low, float high) {
+  return {slots_.data(), kernels::indexes_within(logits_, low, high, slots_.data(), isa())};
 }
 
-Rank Candidates::find_best(std::size_t count, std::span<std::int32_t>& found) {
+std::span<std::int32_t> Candidates::at_least(double logit) {
+  return within(saturate(logit), INFINITY);
+}
+
+std::span<Rank> Candidates::ranks_of(std::span<const std::int32_t> slots) {
+  for (std::size_t i = 0; i < slots.size(); ++i) ranks_[i] = make_rank(logits_[slots[i]], slots[i]);
+  return {ranks_.data(), slots.size()};
+}
+
+std::span<Rank> Candidates::sorted_ranks_of(std::span<const std::int32_t> slots) {
+  const std::span<Rank> ranks = ranks_of(slots);
+  sort_ranks(ranks, spare_ranks_);
+  return ranks;
+}
+
+std::span<std::int32_t> Candidates::ranking_up_to(Rank last, std::span<std::int32_t> slots) const {
+  std::size_t kept = 0;
+  for (const std::int32_t slot : slots) {
+    slots[kept] = slot;
+    kept += make_rank(logits_[slot], slot) <= last ? 1 : 0;
+  }
+  return slots.first(kept);
+}
+
+std::span<std::int32_t> Candidates::best(std::size_t count) {
+  if (count == 0) return {};
+  std::span<std::int32_t> found;
   for (std::size_t aim = std::min(count, logits_.size());; aim = aim * 4 + logits_.size() / 256) {
     const float threshold = count == 1 ? max() : estimate_threshold(logits_, aim);
     found = at_least(threshold);
     if (found.size() >= count || threshold <= kLowestLogit) break;
   }
-  if (found.size() <= count) return std::numeric_limits<Rank>::max();
-  for (std::size_t i = 0; i < found.size(); ++i) ranks_[i] = make_rank(logits_[found[i]], found[i]);
-  std::nth_element(ranks_.data(), ranks_.data() + count - 1, ranks_.data() + found.size());
-  return ranks_[count - 1];
+  if (found.size() <= count) return found;
+  const std::span<Rank> ranks = ranks_of(found);
+  std::nth_element(ranks.begin(), ranks.begin() + count - 1, ranks.end());
+  return ranking_up_to(ranks[count - 1], found);
 }
 
-std::span<Rank> Candidates::best(std::size_t count) {
-  if (count == 0) return {};
-  std::span<std::int32_t> found;
-  const Rank worst = find_best(count, found);
-  std::size_t kept = 0;
-  for (const std::int32_t slot : found) {
-    ranks_[kept] = make_rank(logits_[slot], slot);
-    kept += ranks_[kept] <= worst ? 1 : 0;
-  }
-  return {ranks_.data(), kept};
-}
+std::span<Rank> Candidates::ranked(std::size_t count) { return sorted_ranks_of(best(count)); }
 
-std::span<Rank> Candidates::ranked(std::size_t count) {
-  const std::span<Rank> ranks = best(count);
-  sort_ranks(ranks, spare_ranks_);
-  return ranks;
+std::span<Rank> Candidates::ranked_within(float low, float high) {
+  return sorted_ranks_of(within(low, high));
 }
 
 void Candidates::keep(std::span<const std::int32_t> slots) {
   if (slots.size() == logits_.size()) return;
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    tokens_[i] = token(slots[i]);
-    owned_[i] = logits_[slots[i]];
+  if (every_token_) {
+    std::copy(slots.begin(), slots.end(), tokens_.begin());
+  } else {
+    for (std::size_t i = 0; i < slots.size(); ++i) tokens_[i] = tokens_[slots[i]];
   }
+  for (std::size_t i = 0; i < slots.size(); ++i) owned_[i] = logits_[slots[i]];
   logits_ = {owned_.data(), slots.size()};
   every_token_ = false;
   edit_logits();
 }
 
 void Candidates::keep_best(std::size_t count) {
-  if (count >= logits_.size()) return;
-  const std::span<const Rank> ranks = best(count);
-  std::transform(ranks.begin(), ranks.end(), slots_.begin(), rank_slot);
-  keep({slots_.data(), ranks.size()});
+  if (count < logits_.size()) keep(best(count));
 }
 
 }  // namespace lockstep::sampling

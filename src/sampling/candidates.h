@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/logits.h"
 #include "lockstep/token.h"
 #include "sampling/ranking.h"
 
@@ -26,6 +27,10 @@ float saturate(double logit);
 /// copied until something changes it.
 class Candidates {
  public:
+  explicit Candidates(const kernels::Kernels& isa = kernels::fastest_kernels()) : isa_(&isa) {}
+
+  const kernels::Kernels& isa() const { return *isa_; }
+
   /// Starts with a slot for each token of the row, which must stay as it is meanwhile.
   void reset(std::span<const float> row);
 
@@ -37,6 +42,10 @@ class Candidates {
 
   Token token(std::size_t slot) const {
     return every_token_ ? static_cast<Token>(slot) : tokens_[slot];
+  }
+  /// The token of each slot; empty while the slots are the token ids themselves.
+  std::span<const Token> listed_tokens() const {
+    return std::span(tokens_).first(every_token_ ? 0 : logits_.size());
   }
   /// Nothing for a token that is not a candidate.
   std::optional<std::size_t> slot_of(Token token) const;
@@ -58,21 +67,28 @@ class Candidates {
   double log_total();
 
   /// The slots, ascending, of the candidates with at least this logit. It lasts, like the results
-  /// of best() and ranked(), until the next call of count() or of any below.
+  /// of the next three, until the next call of count() or of any below.
   std::span<std::int32_t> at_least(double logit);
-  /// The `count` best candidates, or all there are, in the order of their slots.
-  std::span<Rank> best(std::size_t count);
+  /// The slots, ascending, of the `count` best candidates, or of all there are.
+  std::span<std::int32_t> best(std::size_t count);
   /// The same with the best first. Ties go to the lower token.
   std::span<Rank> ranked(std::size_t count);
+  /// Those with logits from `low` up to, but not including, `high`; the best first.
+  std::span<Rank> ranked_within(float low, float high);
+
+  /// Moves those of `slots` that rank no worse than `last` to the front, and returns them.
+  std::span<std::int32_t> ranking_up_to(Rank last, std::span<std::int32_t> slots) const;
 
   /// Drops all but these slots, which ascend.
   void keep(std::span<const std::int32_t> slots);
   void keep_best(std::size_t count);
 
  private:
-  // Leaves a superset of the best in `found`, and returns the rank of the worst of the best.
-  Rank find_best(std::size_t count, std::span<std::int32_t>& found);
+  std::span<std::int32_t> within(float low, float high);
+  std::span<Rank> ranks_of(std::span<const std::int32_t> slots);
+  std::span<Rank> sorted_ranks_of(std::span<const std::int32_t> slots);
 
+  const kernels::Kernels* isa_;
   std::span<const float> logits_;
   bool every_token_ = true;  // Slots are token ids, and tokens_ is unused.
   std::optional<float> max_;

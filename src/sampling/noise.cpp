@@ -1,6 +1,7 @@
 #include "sampling/noise.h"
 
-#include <bit>
+#include <algorithm>
+#include <array>
 
 #include "kernels/elementary.h"
 #include "sampling/candidates.h"
@@ -15,11 +16,8 @@ double unit_interval(std::uint64_t bits) {
 
 double gumbel_of(std::uint64_t bits) { return -exact::log(-exact::log(unit_interval(bits))); }
 
-// With n leading ones in its bits, 1 - u > 2^-(n + 1), and -ln u > 1 - u.
-double gumbel_bound(std::uint64_t bits) { return (std::countl_one(bits) + 1) * exact::kLn2; }
-
-// Gumbel noise from 52 bits lies between -3.61 and 36.74.
-constexpr double kGumbelSpan = 41;
+// Gumbel noise from 52 bits lies between this and 36.74.
+constexpr double kLeastGumbel = -3.61;
 
 }  // namespace
 
@@ -36,22 +34,28 @@ double Noise::uniform(Stream stream, Token token) const {
 double Noise::gumbel(Token token) const { return gumbel_of(combine(key(Stream::draw), token)); }
 
 std::size_t Noise::draw(Candidates& candidates) const {
-  const double highest = candidates.max();
-  const std::span<const std::int32_t> slots = candidates.at_least(highest - kGumbelSpan);
-  if (slots.size() == 1) return slots[0];
+  // Scores are relative to the highest logit, so that huge logits do not swallow the noise.
+  const float highest = candidates.max();
   const std::span<const float> logits = candidates.logits();
+  const std::span<const Token> tokens = candidates.listed_tokens();
   const std::uint64_t position = key(Stream::draw);
   std::size_t winner = 0;
-  double best = -kGumbelSpan;
-  for (const std::int32_t slot : slots) {
-    // Relative to the highest, so that huge logits do not swallow the noise.
-    const double logit = logits[slot] - highest;
-    const std::uint64_t bits = combine(position, candidates.token(slot));
-    // The two logarithms cost far more than the rest, and few tokens need them.
-    if (logit + gumbel_bound(bits) < best) continue;
-    if (const double score = logit + gumbel_of(bits); score > best) {
-      best = score;
-      winner = slot;
+  double best = kLeastGumbel;
+  // The two logarithms cost far more than the hash, so a cheap bound first rules out the tokens
+  // that cannot beat the best of the earlier runs.
+  std::array<std::int32_t, 256> found{};
+  for (std::size_t start = 0; start < logits.size(); start += found.size()) {
+    const std::size_t count = kernels::contenders(
+        logits.subspan(start, std::min(found.size(), logits.size() - start)),
+        tokens.empty() ? nullptr : &tokens[start], static_cast<Token>(start), position, highest,
+        static_cast<float>(best), found.data(), candidates.isa());
+    for (const std::int32_t index : std::span(found).first(count)) {
+      const std::size_t slot = start + index;
+      const double noise = gumbel_of(combine(position, candidates.token(slot)));
+      if (const double score = double{logits[slot]} - highest + noise; score > best) {
+        best = score;
+        winner = slot;
+      }
     }
   }
   return winner;

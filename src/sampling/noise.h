@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "kernels/split_mix.h"
 #include "lockstep/token.h"
 
 namespace lockstep::sampling {
@@ -26,12 +27,10 @@ class Noise {
   std::size_t draw(Candidates& candidates) const;
 
  private:
-  // One step of SplitMix64, with `value` as its counter.
   static std::uint64_t combine(std::uint64_t key, std::int64_t value) {
-    std::uint64_t bits = key + (static_cast<std::uint64_t>(value) + 1) * 0x9E3779B97F4A7C15;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-    return bits ^ bits >> 31;
+    auto bits = static_cast<std::uint64_t>(value);
+    kernels::split_mix(key, bits);
+    return bits;
   }
 
   std::uint64_t key(Stream stream) const;

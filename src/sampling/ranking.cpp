@@ -9,57 +9,39 @@
 namespace lockstep::sampling {
 namespace {
 
-// Below this, comparing is faster than clearing and scanning a table of buckets.
-constexpr std::size_t kFewRanks = 192;
-constexpr int kBucketBits = 11;
-constexpr std::size_t kBuckets = std::size_t{1} << kBucketBits;
+// A stable radix sort on the top 32 bits, which leaves a rank's slots in order.
+template <class Item>
+void sort_by_top_word(std::span<Item> items, std::span<Item> spare) {
+  // Below this, comparing is faster than clearing and scanning the buckets.
+  constexpr std::size_t kFewItems = 192;
+  constexpr int kBucketBits = 11;
+  constexpr std::size_t kBuckets = std::size_t{1} << kBucketBits;
+  if (items.size() <= kFewItems) return std::sort(items.begin(), items.end());
+  std::array<std::array<std::uint32_t, kBuckets>, 3> starts{};
+  const auto digit = [](Item item, int pass) {
+    return item >> (8 * sizeof(Item) - 32 + pass * kBucketBits) & (kBuckets - 1);
+  };
+  for (const Item item : items) {
+    ++starts[0][digit(item, 0)];
+    ++starts[1][digit(item, 1)];
+    ++starts[2][digit(item, 2)];
+  }
+  std::span<Item> from = items;
+  std::span<Item> to = spare.first(items.size());
+  for (int pass = 0; pass < 3; ++pass) {
+    std::exclusive_scan(starts[pass].begin(), starts[pass].end(), starts[pass].begin(), 0U);
+    for (const Item item : from) to[starts[pass][digit(item, pass)]++] = item;
+    std::swap(from, to);
+  }
+  std::copy(from.begin(), from.end(), items.begin());
+}
 
 }  // namespace
 
-void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare) {
-  if (ranks.size() <= kFewRanks) return std::sort(ranks.begin(), ranks.end());
-  // A stable radix sort on the score alone keeps the slots in order.
-  std::array<std::array<std::uint32_t, kBuckets>, 3> starts{};
-  const auto digit = [](Rank rank, int pass) {
-    return rank >> (32 + pass * kBucketBits) & (kBuckets - 1);
-  };
-  for (const Rank rank : ranks) {
-    for (int pass = 0; pass < 3; ++pass) ++starts[pass][digit(rank, pass)];
-  }
-  std::span<Rank> from = ranks;
-  std::span<Rank> to = spare.first(ranks.size());
-  for (int pass = 0; pass < 3; ++pass) {
-    std::exclusive_scan(starts[pass].begin(), starts[pass].end(), starts[pass].begin(), 0U);
-    for (const Rank rank : from) to[starts[pass][digit(rank, pass)]++] = rank;
-    std::swap(from, to);
-  }
-  std::copy(from.begin(), from.end(), ranks.begin());
-}
+void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare) { sort_by_top_word(ranks, spare); }
 
-Rank rank_reaching(std::span<Rank> ranks, std::span<const float> weights, double mass) {
-  // Each round keeps only the bucket in which the running sum reaches the mass.
-  while (ranks.size() > kFewRanks) {
-    Rank first = ranks[0];
-    Rank last = first;
-    for (const Rank rank : ranks) {
-      first = std::min(first, rank);
-      last = std::max(last, rank);
-    }
-    const int shift = std::max(0, static_cast<int>(std::bit_width(last - first)) - kBucketBits);
-    std::array<double, kBuckets> sums{};
-    for (const Rank rank : ranks) sums[(rank - first) >> shift] += weights[rank_slot(rank)];
-    std::size_t bucket = 0;
-    for (; bucket < (last - first) >> shift && sums[bucket] < mass; ++bucket) mass -= sums[bucket];
-    const auto end = std::remove_if(ranks.begin(), ranks.end(),
-                                    [&](Rank rank) { return (rank - first) >> shift != bucket; });
-    ranks = {ranks.begin(), end};
-  }
-  std::sort(ranks.begin(), ranks.end());
-  for (const Rank rank : ranks) {
-    mass -= weights[rank_slot(rank)];
-    if (mass <= 0) return rank;
-  }
-  return ranks.back();
+void sort_keys(std::span<std::uint32_t> keys, std::span<std::uint32_t> spare) {
+  sort_by_top_word(keys, spare);
 }
 
 float estimate_threshold(std::span<const float> values, std::size_t count) {

@@ -22,10 +22,8 @@ constexpr std::size_t rank_slot(Rank rank) { return static_cast<std::uint32_t>(r
 /// Sorts ranks whose slots ascend. `spare` is as long.
 void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare);
 
-/// The last rank of the shortest prefix, in sorted order, whose weights add up to `mass` or more;
-/// the very last if none does. `weights` is indexed by slot. Takes linear time, and overwrites
-/// `ranks`, which is not empty.
-Rank rank_reaching(std::span<Rank> ranks, std::span<const float> weights, double mass);
+/// Ascending. `spare` is as long.
+void sort_keys(std::span<std::uint32_t> keys, std::span<std::uint32_t> spare);
 
 /// A guess, from a sample, at a threshold that `count` of the values reach and not many more.
 float estimate_threshold(std::span<const float> values, std::size_t count);

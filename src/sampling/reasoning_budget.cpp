@@ -52,8 +52,9 @@ std::span<const Token> ReasoningBudget::forced() const {
 
 std::span<const Token> ReasoningBudget::accept(Token token, std::string_view piece) {
   if (!tags_) return {};
+  // The last four bytes decide whether a character is unfinished, and are too few to allocate for.
   std::string unused;
-  gate_.push(piece, unused);
+  gate_.push(piece.substr(piece.size() - std::min<std::size_t>(piece.size(), 4)), unused);
   remember(token);
   if (state_ == State::closed) {
     if (just_saw(tags_->start)) open_block();

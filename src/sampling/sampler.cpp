@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "kernels/elementary.h"
 #include "sampling/sampler_plan.h"
+#include "sampling/tail_free.h"
 #include "sampling/truncation.h"
 
 namespace lockstep::sampling {
@@ -137,10 +138,11 @@ void Sampler::run_stage(Stage stage, const ChainSettings& settings, Workspace& w
                        settings, *plan_->breakers, workspace.repetition);
     case Stage::top_n_sigma: return keep_top_n_sigma(candidates, settings.top_n_sigma);
     case Stage::top_k: return candidates.keep_best(settings.top_k);
-    case Stage::tfs_z: return keep_tail_free(candidates, settings.tfs_z, min_keep);
+    case Stage::tfs_z:
+      return keep_tail_free(candidates, settings.tfs_z, min_keep, workspace.sort_keys);
     case Stage::typ_p:
-      return keep_typical(candidates, settings.typical_p, min_keep, workspace.ranks);
-    case Stage::top_p: return keep_top_p(candidates, settings.top_p, min_keep, workspace.ranks);
+      return keep_typical(candidates, settings.typical_p, min_keep, workspace.typicality);
+    case Stage::top_p: return keep_top_p(candidates, settings.top_p, min_keep);
     case Stage::min_p: return keep_min_p(candidates, settings.min_p, min_keep);
     case Stage::xtc:
       if (noise_.uniform(Noise::Stream::xtc) > settings.xtc_probability) return;

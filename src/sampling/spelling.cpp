@@ -148,7 +148,7 @@ std::vector<Stage> parse_stages(std::string_view text) {
   std::vector<Stage> stages;
   // "typ" is a name too, but as letters it is a chain that people use.
   const bool one_name = stage_named(text) && text != "typ";
-  if (one_name || text.find_first_of(";,") != std::string_view::npos) {
+  if (one_name || trimmed(text).find_first_of(";, ") != std::string_view::npos) {
     for (const std::string_view name : words(text, ";, ")) stages.push_back(parse_stage(name));
     return stages;
   }

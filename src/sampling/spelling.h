@@ -44,7 +44,7 @@ std::string_view stage_name(Stage stage);
 /// Case does not matter, and '_' may be '-' or left out. An unknown name is an error.
 Stage parse_stage(std::string_view name);
 
-/// Names separated by ';' or ',', or else letters.
+/// Names separated by ';', ',' or spaces, or else letters.
 std::vector<Stage> parse_stages(std::string_view text);
 
 }  // namespace lockstep::sampling

@@ -12,7 +12,8 @@ namespace {
 // The mean of logit - max() under the softmax.
 double expected_offset(Candidates& candidates) {
   const std::span<const float> weights = candidates.weights();
-  return kernels::weighted_offset_sum(candidates.logits(), candidates.max(), weights.data()) /
+  return kernels::weighted_offset_sum(candidates.logits(), candidates.max(), weights.data(),
+                                      candidates.isa()) /
          candidates.total();
 }
 
@@ -22,123 +23,75 @@ double negligible_logit(Candidates& candidates, double mass) {
   return candidates.log_total() + exact::log(share);
 }
 
-// Orders the candidates by descending score and keeps the shortest prefix that has `weight` and
-// `min_keep` members. A prefix with that weight holds no logit below `floor`, and no candidate
-// below the floor comes before one above it.
-template <class Score>
-void keep_prefix(Candidates& candidates, double floor, double weight, std::size_t min_keep,
-                 std::vector<Rank>& ranks, Score score) {
-  const std::span<const float> logits = candidates.logits();
-  const std::span<const float> weights = candidates.weights();
-  std::span<std::int32_t> slots = candidates.at_least(floor);
-  const auto rank_of = [&](std::int32_t slot) { return make_rank(score(logits[slot]), slot); };
-  const auto fill_ranks = [&] {
-    if (ranks.size() < logits.size()) ranks.resize(logits.size());
-    std::transform(slots.begin(), slots.end(), ranks.begin(), rank_of);
-    return std::span(ranks).first(slots.size());
+// The slots of the shortest prefix of `order`, from its highest value down, that has `weight`, or
+// of all from `low` up if none has.
+std::span<std::int32_t> prefix_with_weight(Candidates& order, float low,
+                                           std::span<const float> weights, double weight) {
+  // Bisection leaves only the values around the cut to be sorted.
+  constexpr std::size_t kFewValues = 1024;
+  constexpr int kMaxHalvings = 32;  // Equal values never part.
+  const auto tally = [&](float threshold) {
+    return kernels::tally_at_least(order.logits(), threshold, weights.data(), order.isa());
   };
-  Rank last = rank_reaching(fill_ranks(), weights, weight);
-  if (min_keep > 1) {
-    if (slots.size() < min_keep) slots = candidates.at_least(kLowestLogit);
-    const std::span<Rank> all = fill_ranks();
-    const auto nth = all.begin() + std::min(min_keep, all.size()) - 1;
-    std::nth_element(all.begin(), nth, all.end());
-    last = std::max(last, *nth);
+  float high = std::nextafter(order.max(), INFINITY);
+  std::size_t from_low = tally(low).count;
+  kernels::Tally from_high;
+  for (int i = 0; i < kMaxHalvings && from_low - from_high.count > kFewValues; ++i) {
+    const float middle = std::min(low / 2 + high / 2, order.max());
+    if (const kernels::Tally found = tally(middle); found.weight >= weight) {
+      low = middle;
+      from_low = found.count;
+    } else {
+      high = middle;
+      from_high = found;
+    }
   }
-  std::size_t kept = 0;
-  for (const std::int32_t slot : slots) {
-    slots[kept] = slot;
-    kept += rank_of(slot) <= last ? 1 : 0;
+  const std::span<const Rank> near = order.ranked_within(low, high);
+  double sum = from_high.weight;
+  for (std::size_t i = 0; i + 1 < near.size(); ++i) {
+    if ((sum += weights[rank_slot(near[i])]) < weight) continue;
+    const Rank last = near[i];
+    const float cut = order.logits()[rank_slot(last)];
+    const bool tied = order.logits()[rank_slot(near[i + 1])] == cut;
+    return tied ? order.ranking_up_to(last, order.at_least(cut)) : order.at_least(cut);
   }
-  candidates.keep(slots.first(kept));
+  return order.at_least(low);
 }
 
-// The absolute second differences of the sorted probabilities, as far as `best` reaches.
-class Curvature {
- public:
-  Curvature(std::span<const Rank> best, std::span<const float> weights)
-      : best_(best), weights_(weights) {}
-
-  std::size_t size() const { return best_.size() - 2; }
-  double weight(std::size_t i) const { return weights_[rank_slot(best_[i])]; }
-  double operator[](std::size_t i) const {
-    return std::fabs(weight(i) - 2 * weight(i + 1) + weight(i + 2));
-  }
-
-  double sum() const {
-    double sum = 0;
-    for (std::size_t i = 0; i < size(); ++i) sum += (*this)[i];
-    return sum;
-  }
-
-  // The first index from `from` at which the running sum exceeds `limit`, or size().
-  std::size_t passes(double limit, std::size_t from) const {
-    double sum = 0;
-    for (std::size_t i = 0; i < size(); ++i) {
-      sum += (*this)[i];
-      if (sum > limit && i >= from) return i;
-    }
-    return size();
-  }
-
- private:
-  std::span<const Rank> best_;
-  std::span<const float> weights_;
-};
+// `order` has a value for each slot of `candidates`, and may be the same object.
+void keep_prefix(Candidates& candidates, Candidates& order, double low, double weight,
+                 std::size_t min_keep) {
+  const auto slots = prefix_with_weight(order, saturate(low), candidates.weights(), weight);
+  candidates.keep(slots.size() >= min_keep ? slots : order.best(min_keep));
+}
 
 }  // namespace
 
 void keep_top_n_sigma(Candidates& candidates, float sigmas) {
   const float highest = candidates.max();
-  const kernels::Moments moments = kernels::moments(candidates.logits(), highest);
+  const kernels::Moments moments = kernels::moments(candidates.logits(), highest, candidates.isa());
   const double mean = moments.sum / moments.count;
   const double deviation = std::sqrt(std::max(0.0, moments.squares / moments.count - mean * mean));
   candidates.keep(candidates.at_least(highest - sigmas * deviation));
 }
 
-void keep_tail_free(Candidates& candidates, float z, std::size_t min_keep) {
-  const std::span<const float> weights = candidates.weights();
-  const double flat = 1e-6 * candidates.total();
-  // The cut depends on the sum over all candidates, but those past the first `reach` add at most
-  // twice the last weight seen. Look further only while that could move the cut.
-  for (std::size_t reach = 128;; reach *= 4) {
-    const std::span<const Rank> best = candidates.ranked(reach);
-    if (best.size() < 3) return;
-    const Curvature curvature(best, weights);
-    const bool whole = best.size() < reach;
-    const double least = curvature.sum();
-    const double most = whole ? least : least + 2 * curvature.weight(curvature.size());
-    if (most <= flat) {
-      const std::size_t count = candidates.count() - 2;
-      const auto cut = std::max(min_keep, static_cast<std::size_t>(static_cast<double>(z) * count));
-      if (cut < count) candidates.keep_best(cut);
-      return;
-    }
-    const std::size_t cut = curvature.passes(z * most, min_keep);
-    if (cut < curvature.size() && least > flat && cut == curvature.passes(z * least, min_keep)) {
-      return candidates.keep_best(cut);
-    }
-    if (whole) return;
-  }
-}
-
-void keep_typical(Candidates& candidates, float mass, std::size_t min_keep,
-                  std::vector<Rank>& scratch) {
+void keep_typical(Candidates& candidates, float mass, std::size_t min_keep, Candidates& scratch) {
   // -ln p equals the entropy at the mean logit.
   const float highest = candidates.max();
   const auto centre = static_cast<float>(expected_offset(candidates));
-  const double floor =
-      std::min<double>(negligible_logit(candidates, mass), highest + 2.0 * centre - 1);
+  scratch.reset(candidates.logits());
+  kernels::closeness(scratch.edit_logits(), highest, centre, scratch.isa());
+  // Everything further from the mean than this is negligible.
+  const double reach =
+      std::max(highest + centre - negligible_logit(candidates, mass), 1.0 - centre);
   const double more_than = std::nextafter(mass * candidates.total(), INFINITY);
-  keep_prefix(candidates, floor, more_than, min_keep, scratch,
-              [=](float logit) { return -std::fabs(logit - highest - centre); });
+  keep_prefix(candidates, scratch, -reach, more_than, min_keep);
 }
 
-void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep,
-                std::vector<Rank>& scratch) {
+void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep) {
   candidates.weights();  // One pass then gives the total too.
-  keep_prefix(candidates, negligible_logit(candidates, mass), mass * candidates.total(), min_keep,
-              scratch, [](float logit) { return logit; });
+  keep_prefix(candidates, candidates, negligible_logit(candidates, mass), mass * candidates.total(),
+              min_keep);
 }
 
 void keep_min_p(Candidates& candidates, float ratio, std::size_t min_keep) {
@@ -148,7 +101,7 @@ void keep_min_p(Candidates& candidates, float ratio, std::size_t min_keep) {
 }
 
 void exclude_top_choices(Candidates& candidates, float threshold, std::size_t min_keep) {
-  const std::size_t count = candidates.count();
+  const std::size_t count = min_keep > 1 ? candidates.count() : SIZE_MAX;
   const auto top = candidates.at_least(candidates.log_total() + exact::log(threshold));
   if (top.size() < 2 || count - (top.size() - 1) < min_keep) return;
   const std::span<float> logits = candidates.edit_logits();
@@ -165,7 +118,7 @@ void apply_temperature(Candidates& candidates, float temperature) {
   if (temperature <= 0 || !std::isfinite(candidates.max() / temperature)) {
     return candidates.keep_best(1);
   }
-  kernels::divide(candidates.edit_logits(), temperature);
+  kernels::divide(candidates.edit_logits(), temperature, candidates.isa());
 }
 
 void apply_dynamic_temperature(Candidates& candidates, float temperature, float range,

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "sampling/candidates.h"
 
@@ -9,11 +8,8 @@
 namespace lockstep::sampling {
 
 void keep_top_n_sigma(Candidates& candidates, float sigmas);
-void keep_tail_free(Candidates& candidates, float z, std::size_t min_keep);
-void keep_typical(Candidates& candidates, float mass, std::size_t min_keep,
-                  std::vector<Rank>& scratch);
-void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep,
-                std::vector<Rank>& scratch);
+void keep_typical(Candidates& candidates, float mass, std::size_t min_keep, Candidates& scratch);
+void keep_top_p(Candidates& candidates, float mass, std::size_t min_keep);
 void keep_min_p(Candidates& candidates, float ratio, std::size_t min_keep);
 
 /// XTC, once its coin has said yes.

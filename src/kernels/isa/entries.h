@@ -29,9 +29,12 @@ Entry<decltype(Kernels::convolve)> convolve;
 Entry<decltype(Kernels::apply_delta_rule)> apply_delta_rule;
 Entry<decltype(Kernels::max_value)> max_value;
 Entry<decltype(Kernels::exp_sum)> exp_sum;
-Entry<decltype(Kernels::indexes_at_least)> indexes_at_least;
+Entry<decltype(Kernels::indexes_within)> indexes_within;
+Entry<decltype(Kernels::tally_at_least)> tally_at_least;
+Entry<decltype(Kernels::contenders)> contenders;
 Entry<decltype(Kernels::offset_sums)> offset_sums;
 Entry<decltype(Kernels::weighted_offset_sum)> weighted_offset_sum;
 Entry<decltype(Kernels::divide)> divide;
+Entry<decltype(Kernels::closeness)> closeness;
 
 }  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -1,10 +1,36 @@
 #include "kernels/isa/entries.h"
 #include "kernels/simd/simd.h"
+#include "kernels/split_mix.h"
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 // Sums of the squares of such offsets stay finite.
 constexpr float kLowestOffset = -1e15F;
+
+// Appends the indexes of the stretch's lanes whose bits are set, and returns the new end. It may
+// write past that end, but never further than appending every lane would.
+LOCKSTEP_INLINE std::int32_t* append_indexes(Stretch s, unsigned lanes, std::int32_t* end) {
+  using Four = std::int32_t __attribute__((vector_size(16)));
+  static constexpr Four kSetBits[16] = {{},     {0},       {1},       {0, 1},     //
+                                        {2},    {0, 2},    {1, 2},    {0, 1, 2},  //
+                                        {3},    {0, 3},    {1, 3},    {0, 1, 3},  //
+                                        {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
+  constexpr std::uint64_t kBitCounts = 0x4332322132212110;  // of each nibble
+  if (lanes == 0) return end;
+  const auto start = static_cast<std::int32_t>(s.at);
+  std::size_t lane = 0;
+  LOCKSTEP_UNROLL
+  for (; lane < kLanes; lane += 4) {
+    if (lane + 4 > s.count) break;
+    const unsigned nibble = lanes >> lane & 15;
+    store(end, kSetBits[nibble] + (start + static_cast<std::int32_t>(lane)));
+    end += kBitCounts >> 4 * nibble & 15;
+  }
+  for (; lane < s.count; ++lane) {
+    if ((lanes >> lane & 1) != 0) *end++ = start + static_cast<std::int32_t>(lane);
+  }
+  return end;
+}
 
 float max_value(const float* values, std::size_t count) {
   Floats largest = splat(-kInfinity);
@@ -27,21 +53,48 @@ float exp_sum(const float* values, std::size_t count, float shift, float* out) {
   });
 }
 
-std::size_t indexes_at_least(const float* values, std::size_t count, float threshold,
-                             std::int32_t* out) {
-  std::size_t found = 0;
+std::size_t indexes_within(const float* values, std::size_t count, float low, float high,
+                           std::int32_t* out) {
+  std::int32_t* end = out;
   for_each_stretch(count, [&](Stretch s) LOCKSTEP_LAMBDA {
-    unsigned lanes = lanes_at_least(s.read(values, __builtin_nanf("")), splat(threshold));
-    if (lanes == (1U << kLanes) - 1) {
-      store(out + found, lane_indexes() + static_cast<std::int32_t>(s.at));
-      found += kLanes;
-      return;
-    }
-    for (; lanes != 0; lanes &= lanes - 1) {
-      out[found++] = static_cast<std::int32_t>(s.at) + __builtin_ctz(lanes);
-    }
+    const Floats x = s.read(values);
+    end = append_indexes(s, lanes_at_least(x, splat(low)) & ~lanes_at_least(x, splat(high)), end);
   });
-  return found;
+  return end - out;
+}
+
+std::size_t tally_at_least(const float* values, std::size_t count, float threshold,
+                           const float* weights, float* weight) {
+  Ints found{};
+  *weight = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
+    const Floats x = s.read(values, -kInfinity);
+    found = x >= threshold ? found + 1 : found;
+    return x >= threshold ? s.read(weights) : Floats{};
+  });
+  return sum_lanes(found);
+}
+
+std::size_t contenders(const float* values, const std::int32_t* ids, std::size_t count,
+                       std::int32_t first_id, std::uint64_t key, float shift, float floor,
+                       std::int32_t* out) {
+  using Longs = std::uint64_t __attribute__((vector_size(kLanes * 8)));
+  // The noise -ln(-ln u) is below -ln(1 - u), and the bits of a float, less those of 2^31, are a
+  // lower bound on 2^23 times its log2 less 31. The margin covers rounding.
+  constexpr float kNatsPerUnit = 0.6931472F / 0x1p23F;
+  constexpr std::int32_t kBitsOfTwoTo31 = (127 + 31) << 23;
+  constexpr float kMargin = 0.01F;
+  std::int32_t* end = out;
+  for_each_stretch(count, [&](Stretch s) LOCKSTEP_LAMBDA {
+    Ints id = lane_indexes() + (first_id + static_cast<std::int32_t>(s.at));
+    if (ids != nullptr) std::memcpy(&id, ids + s.at, s.count * sizeof *ids);
+    Longs bits = __builtin_convertvector(as<Words>(id), Longs);
+    split_mix(key, bits);
+    const Floats rest = to_floats(__builtin_convertvector(~bits >> 33, Ints));  // 2^31 (1 - u)
+    const Floats noise_bound = to_floats(kBitsOfTwoTo31 - as<Ints>(rest)) * kNatsPerUnit;
+    const Floats score_bound = s.read(values) - shift + noise_bound;
+    end = append_indexes(s, lanes_at_least(score_bound, splat(floor - kMargin)), end);
+  });
+  return end - out;
 }
 
 std::size_t offset_sums(const float* values, std::size_t count, float shift, float* sums) {
@@ -71,6 +124,12 @@ float weighted_offset_sum(const float* values, std::size_t count, float shift,
 void divide(float* values, std::size_t count, float divisor) {
   for_each_stretch(count,
                    [=](Stretch s) LOCKSTEP_LAMBDA { s.write(values, s.read(values) / divisor); });
+}
+
+void closeness(float* values, std::size_t count, float shift, float centre) {
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    s.write(values, as<Floats>(as<Words>(s.read(values) - shift - centre) | 0x80000000));
+  });
 }
 
 }  // namespace lockstep::kernels::LOCKSTEP_ISA

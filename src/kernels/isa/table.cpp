@@ -27,10 +27,13 @@ const Kernels& table() {
       .apply_delta_rule = apply_delta_rule,
       .max_value = max_value,
       .exp_sum = exp_sum,
-      .indexes_at_least = indexes_at_least,
+      .indexes_within = indexes_within,
+      .tally_at_least = tally_at_least,
+      .contenders = contenders,
       .offset_sums = offset_sums,
       .weighted_offset_sum = weighted_offset_sum,
       .divide = divide,
+      .closeness = closeness,
   };
   return kernels;
 }
