@@ -1,0 +1,1 @@
+lockstep_test(sampling LINK lockstep_sampling)
