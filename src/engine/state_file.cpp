@@ -91,7 +91,9 @@ StateHeader write_state_file(const std::filesystem::path& path, model::Runner& r
   if (!states.empty()) {
     const State longest = states.front().copy(runner);
     runner.save(longest.id(), write);
-    for (const Reuse& state : states.subspan(1)) runner.save(state.state->id(), write);
+    for (const Reuse& state : states.subspan(1)) {
+      runner.save(state.state->id(), write, longest.id());
+    }
   }
   blocks.flush();
   file.commit();
@@ -148,7 +150,8 @@ std::vector<State> StateFileReader::read_states(model::Runner& runner) {
   const model::StateReader reader = [this](std::span<std::byte> out) { read(out); };
   std::vector<State> states;
   for (const int length : header_.lengths) {
-    State state(runner, runner.load(reader));
+    const auto longest = states.empty() ? std::nullopt : std::optional(states.front().id());
+    State state(runner, runner.load(reader, longest));
     if (state.length() != length) {
       fail(ErrorKind::invalid_file, "{} holds a state of {} tokens where it lists {}",
            file_.path().string(), state.length(), length);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "lockstep/token.h"
@@ -101,9 +102,12 @@ class Runner {
   /// as run, the rotations and the KV type. The first call may read all the weights.
   virtual std::uint64_t identity() = 0;
   /// Bare state, for a runner of the same identity. The caller adds a version and a checksum.
-  virtual void save(SequenceId sequence, const StateWriter& write) = 0;
-  /// A new sequence. Bytes that cannot be a state are an invalid_file error.
-  virtual SequenceId load(const StateReader& read) = 0;
+  /// `longer` starts with all of this sequence's tokens, and what it can give back is left out.
+  virtual void save(SequenceId sequence, const StateWriter& write,
+                    std::optional<SequenceId> longer = {}) = 0;
+  /// A new sequence, which shares with `longer` what save() left out. Bytes that cannot be a state
+  /// are an invalid_file error.
+  virtual SequenceId load(const StateReader& read, std::optional<SequenceId> longer = {}) = 0;
 };
 
 }  // namespace lockstep::model

@@ -108,14 +108,15 @@ class NativeRunner final : public Runner {
     return *identity_;
   }
 
-  void save(SequenceId sequence, const StateWriter& write) override {
+  void save(SequenceId sequence, const StateWriter& write,
+            std::optional<SequenceId> longer) override {
     check_unspoilt(sequence, std::nullopt);
-    state(sequence).save(write);
+    state(sequence).save(write, longer ? &state(*longer) : nullptr);
   }
 
-  SequenceId load(const StateReader& read) override {
+  SequenceId load(const StateReader& read, std::optional<SequenceId> longer) override {
     SequenceState loaded(state_pools_, caps_.context_length);
-    loaded.load(caps_.context_length, read);
+    loaded.load(caps_.context_length, read, longer ? &state(*longer) : nullptr);
     return adopt(std::move(loaded));
   }
 

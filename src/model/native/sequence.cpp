@@ -86,19 +86,29 @@ std::size_t SequenceState::exclusive_bytes() const {
   return bytes;
 }
 
-void SequenceState::save(const StateWriter& write) const {
+void SequenceState::save(const StateWriter& write, const SequenceState* longer) const {
   write(std::as_bytes(std::span(&length_, 1)));
-  for (const KvPages& pages : kv_) pages.save(length_, write);
+  for (std::size_t i = 0; i < kv_.size(); ++i) {
+    if (longer == nullptr || !longer->kv_[i].can_resume(length_)) kv_[i].save(length_, write);
+  }
   for (const RecurrentState& state : recurrent_) state.save(length_, write);
 }
 
-void SequenceState::load(int max_length, const StateReader& read) {
+void SequenceState::load(int max_length, const StateReader& read, const SequenceState* longer) {
+  if (longer != nullptr) max_length = longer->length_;
   read(std::as_writable_bytes(std::span(&length_, 1)));
   if (length_ < 0 || length_ > max_length) {
-    fail(ErrorKind::invalid_file, "the saved state has {} tokens, but the context holds {}",
-         length_, max_length);
+    fail(ErrorKind::invalid_file, "the saved state has {} tokens; expected at most {}", length_,
+         max_length);
   }
-  for (KvPages& pages : kv_) pages.load(length_, read);
+  for (std::size_t i = 0; i < kv_.size(); ++i) {
+    if (longer == nullptr || !longer->kv_[i].can_resume(length_)) {
+      kv_[i].load(length_, read);
+    } else {
+      kv_[i] = KvPages(longer->kv_[i]);
+      kv_[i].truncate(length_);
+    }
+  }
   for (RecurrentState& state : recurrent_) state.load(length_, read);
 }
 

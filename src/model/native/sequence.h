@@ -56,8 +56,8 @@ class SequenceState {
   int keepable(int length) const;
   int truncate(int length);
   std::size_t exclusive_bytes() const;
-  void save(const StateWriter& write) const;
-  void load(int max_length, const StateReader& read);
+  void save(const StateWriter& write, const SequenceState* longer) const;
+  void load(int max_length, const StateReader& read, const SequenceState* longer);
 
  private:
   int end_of(const Feed& feed) const { return length_ + static_cast<int>(feed.tokens.size()); }
