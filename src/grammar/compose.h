@@ -53,6 +53,9 @@ std::string text_term(std::span<const std::string> excludes = {});
 /// A whole match of an ECMAScript pattern.
 std::string regex_term(std::string_view pattern);
 
+/// One of the texts, of which there must be some.
+std::string choices_term(std::span<const std::string> texts);
+
 /// A value of `schema`, which has its own scope for $ref.
 std::string schema_term(const Json& schema, const Notation& notation = {});
 

@@ -1,0 +1,93 @@
+#include "grammar/compose.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/utf8.h"
+
+namespace lockstep::grammar {
+namespace {
+
+std::string extension_term(std::string_view keyword, const Json& argument) {
+  return fmt::format("%{} {}", keyword, dump_json(argument));
+}
+
+/// JSON would replace the bad bytes, and the grammar would then mean something else.
+std::string_view checked_utf8(std::string_view text, std::string_view name) {
+  if (valid_utf8_length(text) < text.size()) {
+    fail(ErrorKind::invalid_argument, "{} is not UTF-8 at byte {}", name, valid_utf8_length(text));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string literal_term(std::string_view text) {
+  std::string term = "\"";
+  for (const char byte : text) {
+    if (byte == '"' || byte == '\\') {
+      term += {'\\', byte};
+    } else if (byte == '\n') {
+      term += "\\n";
+    } else if (static_cast<std::uint8_t>(byte) < 0x20 || byte == 0x7f) {
+      term += fmt::format("\\x{:02x}", static_cast<int>(byte));
+    } else {
+      term += byte;
+    }
+  }
+  return term + '"';
+}
+
+std::string token_term(Token token) { return fmt::format("<[{}]>", token); }
+
+std::string text_term(std::span<const std::string> excludes) {
+  return extension_term("text", Json::array_t(excludes.begin(), excludes.end()));
+}
+
+std::string regex_term(std::string_view pattern) {
+  return extension_term("regex", checked_utf8(pattern, "the regex"));
+}
+
+std::string choices_term(std::span<const std::string> texts) {
+  if (texts.empty()) fail(ErrorKind::invalid_argument, "the list of choices is empty");
+  std::string term;
+  for (const std::string& text : texts) {
+    term += (term.empty() ? "(" : " | ") + literal_term(checked_utf8(text, "a choice"));
+  }
+  return term + ")";
+}
+
+std::string schema_term(const Json& schema, const Notation& notation) {
+  Json argument{{"max_whitespace", notation.max_whitespace},
+                {"any_order", notation.any_order},
+                {"closed", notation.closed},
+                {"python", notation.python},
+                {"bare_keys", notation.bare_keys},
+                {"raw_excludes", notation.raw_excludes}};
+  if (!notation.string_delimiter.empty()) argument["string_delimiter"] = notation.string_delimiter;
+  if (const auto& layout = notation.members) {
+    argument["members"] = {{"before_name", layout->before_name},
+                           {"before_value", layout->before_value},
+                           {"after_value", layout->after_value},
+                           {"separator", layout->separator}};
+    if (layout->before_raw) argument["members"]["before_raw"] = *layout->before_raw;
+  }
+  argument["schema"] = schema;
+  return extension_term("schema", argument);
+}
+
+std::optional<std::string> request_term(const Params& params) {
+  if (!params.grammar->empty()) {
+    return extension_term("grammar", {{"text", checked_utf8(*params.grammar, "the grammar")},
+                                      {"root", *params.grammar_root}});
+  }
+  if (!params.json_schema->empty()) {
+    return schema_term(parse_json(*params.json_schema, "the schema"),
+                       {.max_whitespace = params.json_max_whitespace});
+  }
+  if (!params.regex->empty()) return regex_term(*params.regex);
+  if (!params.choices->empty()) return choices_term(*params.choices);
+  return std::nullopt;
+}
+
+}  // namespace lockstep::grammar

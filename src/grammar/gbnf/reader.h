@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "grammar/rules.h"
+#include "text/tokenizer.h"
+
+namespace lockstep::grammar {
+
+/// Where GBNF is read into. Its texts nest, since an extension term can hold more GBNF.
+struct GbnfTarget {
+  Rules& rules;
+  const text::Tokenizer& tokenizer;
+  int depth = 0;  ///< Of the groups and extension terms around the text.
+};
+
+/// Adds the rules of a whole grammar, and returns the one named `root`.
+NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget& target);
+
+/// Reads what could stand on the right of `::=`, with no rules to refer to.
+NodeId read_gbnf_term(std::string_view text, const GbnfTarget& target);
+
+}  // namespace lockstep::grammar

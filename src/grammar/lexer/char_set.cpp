@@ -1,0 +1,108 @@
+#include "grammar/lexer/char_set.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <map>
+
+#include "base/error.h"
+
+namespace lockstep::grammar {
+namespace {
+
+constexpr char32_t kFirstSurrogate = 0xd800;
+constexpr char32_t kLastSurrogate = 0xdfff;
+
+std::map<std::string, CharSet, std::less<>> read_categories() {
+  std::map<std::string, std::vector<CharRange>> ranges;
+  for (char32_t first = 0, last = 0; first <= kMaxCodePoint; first = ++last) {
+    const utf8proc_category_t category = utf8proc_category(first);
+    while (last < kMaxCodePoint && utf8proc_category(last + 1) == category) ++last;
+    const std::string name = utf8proc_category_string(first);
+    ranges[name].push_back({first, last});
+    ranges[name.substr(0, 1)].push_back({first, last});
+  }
+  std::map<std::string, CharSet, std::less<>> categories;
+  for (auto& [name, members] : ranges) categories.emplace(name, CharSet(std::move(members)));
+  categories["Letter"] = categories["L"];
+  categories["Number"] = categories["N"];
+  return categories;
+}
+
+}  // namespace
+
+CharSet::CharSet(std::vector<CharRange> ranges) {
+  std::sort(ranges.begin(), ranges.end());
+  const auto append = [&](char32_t first, char32_t last) {
+    if (first > last) return;
+    if (!ranges_.empty() && first <= ranges_.back().last + 1) {
+      ranges_.back().last = std::max(ranges_.back().last, last);
+    } else {
+      ranges_.push_back({first, last});
+    }
+  };
+  for (const auto& [first, last] : ranges)
+    append(first, std::min<char32_t>(last, kFirstSurrogate - 1));
+  for (const auto& [first, last] : ranges) {
+    append(std::max<char32_t>(first, kLastSurrogate + 1), std::min(last, kMaxCodePoint));
+  }
+}
+
+std::optional<CharSet> CharSet::category(std::string_view name) {
+  static const auto categories = read_categories();
+  const auto found = categories.find(name);
+  return found == categories.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool CharSet::has(char32_t code) const {
+  const auto range = std::partition_point(ranges_.begin(), ranges_.end(),
+                                          [&](const CharRange& r) { return r.last < code; });
+  return range != ranges_.end() && range->first <= code;
+}
+
+CharSet CharSet::operator|(const CharSet& other) const {
+  std::vector<CharRange> ranges = ranges_;
+  ranges.insert(ranges.end(), other.ranges_.begin(), other.ranges_.end());
+  return CharSet(std::move(ranges));
+}
+
+CharSet CharSet::operator~() const {
+  std::vector<CharRange> gaps;
+  char32_t next = 0;
+  for (const auto& [first, last] : ranges_) {
+    if (first > next) gaps.push_back({next, first - 1});
+    next = last + 1;
+  }
+  gaps.push_back({next, kMaxCodePoint});
+  return CharSet(std::move(gaps));
+}
+
+char32_t take_code_point(std::string_view& text) {
+  utf8proc_int32_t code = 0;
+  const utf8proc_ssize_t size =
+      utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()), std::ssize(text), &code);
+  if (size <= 0) {
+    fail(ErrorKind::invalid_argument, "the grammar is not UTF-8 at a byte 0x{:02x}",
+         static_cast<std::uint8_t>(text.front()));
+  }
+  text.remove_prefix(size);
+  return code;
+}
+
+std::optional<char32_t> take_hex(std::string_view& text, std::size_t count) {
+  if (count > text.size()) return std::nullopt;
+  std::uint32_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + count, value, 16);
+  if (error != std::errc{} || end != text.data() + count) return std::nullopt;
+  text.remove_prefix(count);
+  return value;
+}
+
+std::string to_utf8(char32_t code) {
+  std::uint8_t bytes[4];
+  return {bytes, bytes + utf8proc_encode_char(code, bytes)};
+}
+
+}  // namespace lockstep::grammar

@@ -1,0 +1,88 @@
+#include "grammar/parser/chart.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lockstep::grammar {
+
+Chart::Chart(const Grammar& grammar, Budget& budget)
+    : grammar_(grammar), budget_(budget), arena_(budget), kernels_(budget) {}
+
+ItemId Chart::start() { return intern({.node = kStart}); }
+
+ItemId Chart::intern(const Item& item) {
+  const std::uint64_t frame = scramble(pair_key(item.origin, item.callee)) + item.progress.place;
+  const std::uint64_t hash = scramble(scramble(frame) + pair_key(item.node, item.progress.count));
+  const ItemId found = item_ids_.find(hash, [&](ItemId id) { return items_[id] == item; });
+  if (found != kAbsent) return found;
+  budget_.charge(sizeof(Item) + sizeof(round_) + IdTable::kBytesPerId);
+  const auto id = static_cast<ItemId>(items_.size());
+  items_.push_back(item);
+  reached_in_.push_back(0);
+  item_ids_.insert(hash, id);
+  return id;
+}
+
+void Chart::reach(ItemId item) {
+  budget_.spend(1);
+  if (std::exchange(reached_in_[item], round_) != round_) pending_.push_back(item);
+}
+
+Chart::SetId Chart::close(std::span<const ItemId> kernel) {
+  const SetId set = kernels_.intern(kernel);
+  if (set == sets_.size()) sets_.emplace_back();
+  if (sets_[set].closed) return set;
+  ++round_;
+  pending_.clear();
+  scans_.clear();
+  calls_.clear();
+  for (const ItemId item : kernel) reach(item);
+  while (!pending_.empty()) {
+    const Item item = items_[pending_.back()];
+    pending_.pop_back();
+    if (item.node == kReturn) {
+      finish(item, set);
+    } else if (item.node == kStart) {
+      take(item, {.child = grammar_.root, .last = true}, set);
+    } else {
+      list_moves(grammar_.nodes[item.node], item.progress, moves_);
+      for (const Move& move : moves_) take(item, move, set);
+    }
+  }
+  sort_unique(calls_);
+  sets_[set] = {true, arena_.copy<Scan>(scans_), arena_.copy<Call>(calls_)};
+  return set;
+}
+
+void Chart::finish(const Item& item, SetId set) {
+  if (item.origin == kAbsent) {
+    scans_.push_back({kEndOfText, kAbsent});
+  } else if (item.origin != set) {  // take() has already passed over a callee that matched no text.
+    const auto callers =
+        std::ranges::equal_range(sets_[item.origin].calls, item.callee, {}, &Call::callee);
+    for (const Call& call : callers) reach(call.then);
+  }
+}
+
+void Chart::take(const Item& item, const Move& move, SetId set) {
+  const Node& child = grammar_.nodes[move.child];
+  const bool terminal = child.kind < NodeKind::sequence;
+  if (move.last && !terminal) {
+    reach(intern({move.child, item.origin, item.callee}));
+    return;
+  }
+  const ItemId then = move.last ? intern({kReturn, item.origin, item.callee})
+                                : intern({item.node, item.origin, item.callee, move.next});
+  if (!terminal) {
+    calls_.push_back({move.child, then});
+    reach(intern({move.child, set, move.child}));
+  } else if (move.child != kNoText) {
+    scans_.push_back({move.child, then});
+  }
+  // An empty turn of a repeat would only count up to its bound.
+  if (child.nullable && (move.last || grammar_.nodes[item.node].kind != NodeKind::repeat)) {
+    reach(then);
+  }
+}
+
+}  // namespace lockstep::grammar

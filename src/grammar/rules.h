@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "grammar/lexer/automaton.h"
+#include "grammar/lexer/speller.h"
+#include "lockstep/token.h"
+
+namespace lockstep::grammar {
+
+using NodeId = std::uint32_t;
+
+constexpr NodeId kNever = 0;   ///< Matches nothing.
+constexpr NodeId kNoText = 1;  ///< Matches the empty text.
+
+/// The most members that can come in any order.
+constexpr std::size_t kMaxUnordered = 64;
+
+enum class NodeKind : std::uint8_t {
+  lexeme,       ///< A string of `expr`.
+  token,        ///< The token `token`.
+  other_token,  ///< Any token but that one.
+  sequence,
+  choice,
+  repeat,   ///< The one child, from `min` to `max` times.
+  members,  ///< From `min` to `max` of `members`, with the one child between each two.
+};
+
+struct Member {
+  NodeId node = kNever;
+  bool required = false;
+  bool repeats = false;             ///< May come many times, but counts once towards `min`.
+  std::uint32_t required_from = 0;  ///< Required members from this one on. Set by prune().
+};
+
+struct Node {
+  NodeKind kind = NodeKind::choice;
+  bool nullable = false;   ///< Matches the empty text. Set by prune().
+  bool any_order = false;  ///< For members; then none is required or there are no counts.
+  Expr expr = kNothing;
+  Token token = -1;
+  std::uint32_t min = 0, max = kUnbounded;
+  std::vector<NodeId> children;
+  std::vector<Member> members;
+};
+
+/// A context-free grammar over lexemes and tokens, which every notation compiles to.
+struct Grammar {
+  Expressions expressions;
+  std::vector<Node> nodes;
+  NodeId root = kNever;
+  std::vector<Token> named_tokens;  ///< Those of token nodes, ascending. No lexeme matches them.
+};
+
+/// Adds nodes to a grammar.
+class Rules {
+ public:
+  explicit Rules(Grammar& grammar);
+
+  Expressions& expressions() { return grammar_.expressions; }
+  Automaton& automaton() { return automaton_; }
+  Speller& speller(Quoting quoting) { return spellers_[static_cast<std::size_t>(quoting)]; }
+
+  NodeId add(Node node);
+  NodeId lexeme(Expr expr);
+  NodeId literal(std::string_view text) { return lexeme(expressions().literal(text)); }
+  NodeId sequence(std::vector<NodeId> parts);
+  NodeId choice(std::vector<NodeId> options);
+  NodeId repeat(NodeId body, std::uint32_t min, std::uint32_t max);
+  NodeId optional(NodeId body) { return repeat(body, 0, 1); }
+
+  /// A node that can be referred to now and defined later.
+  NodeId declare() { return add({}); }
+  void define(NodeId declared, NodeId body) { grammar_.nodes[declared].children = {body}; }
+
+  /// Adding a node invalidates the reference.
+  Node& operator[](NodeId node) { return grammar_.nodes[node]; }
+
+ private:
+  Grammar& grammar_;
+  Automaton automaton_;
+  std::array<Speller, 3> spellers_;
+};
+
+}  // namespace lockstep::grammar

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <vector>
+
+#include "grammar/schema/shapes.h"
+
+namespace lockstep::grammar {
+
+/// The objects or the arrays that a term allows, as a union of shapes.
+template <class Shape>
+class ContainerDomain {
+ public:
+  using Value = std::vector<Shape>;
+
+  ContainerDomain(ShapeAlgebra& algebra, Budget& budget) : algebra_(algebra), budget_(budget) {}
+
+  static Value everything() { return {Shape{}}; }
+
+  Value leaf(const Clause& clause, bool negate) {
+    if (const auto* shape = std::get_if<Shape>(&clause)) {
+      return negate ? algebra_.violations(*shape) : Value{*shape};
+    }
+    const auto* types = std::get_if<Types>(&clause);
+    const bool holds = types == nullptr || (types->mask & Shape::kType) != 0;
+    return holds != negate ? everything() : Value{};
+  }
+
+  Value meet(const Value& left, const Value& right) {
+    if (is_everything(left)) return right;
+    if (is_everything(right)) return left;
+    Value result;
+    for (const Shape& shape : left) {
+      add_merges(shape, right, result);
+      algebra_.check_count(result.size(), left.size() + right.size());
+    }
+    return result;
+  }
+
+  Value join(const std::vector<Value>& options) {
+    Value result;
+    for (const Value& option : options) {
+      if (is_everything(option)) return option;
+      for (const Shape& shape : option) add(shape, result);
+    }
+    return result;
+  }
+
+  Value without(Value value, const Value& other, const std::function<const Value&()>& outside) {
+    Value result;
+    for (Shape& shape : value) {
+      const auto overlaps = [&](const Shape& rival) {
+        return algebra_.merge(shape, rival).has_value();
+      };
+      if (std::ranges::any_of(other, overlaps)) {
+        add_merges(shape, outside(), result);
+      } else {
+        result.push_back(std::move(shape));
+      }
+    }
+    narrow(result, value.size());
+    return result;
+  }
+
+ private:
+  static bool is_everything(const Value& value) { return value.size() == 1 && value[0] == Shape{}; }
+
+  void add(Shape shape, Value& result) {
+    budget_.spend(1 + result.size() / 4);
+    budget_.charge(sizeof(Shape));
+    if (std::ranges::find(result, shape) == result.end()) result.push_back(std::move(shape));
+  }
+
+  void add_merges(const Shape& shape, const Value& others, Value& result) {
+    Value merges;
+    for (const Shape& other : others) {
+      auto merged = algebra_.merge(shape, other);
+      if (merged == shape) return add(shape, result);  // The other merges are all within it.
+      if (merged) merges.push_back(std::move(*merged));
+    }
+    for (Shape& merged : merges) add(std::move(merged), result);
+  }
+
+  // An object can escape each rival option of a oneOf in many ways, and their number multiplies.
+  // Most add a foreign key with a wrong value. Leaving those out still allows only valid values.
+  static void narrow(Value& shapes, std::size_t count_before) {
+    constexpr std::size_t kFew = 16;
+    constexpr std::size_t kMostKept = 64;
+    if (shapes.size() <= std::max(kFew, count_before)) return;
+    const auto oddness = [](const Shape& shape) { return ShapeAlgebra::oddness(shape); };
+    const std::size_t least = oddness(*std::ranges::min_element(shapes, {}, oddness));
+    std::erase_if(shapes, [&](const Shape& shape) { return oddness(shape) > least; });
+    shapes.resize(std::min(shapes.size(), std::max(kMostKept, count_before)));
+  }
+
+  ShapeAlgebra& algebra_;
+  Budget& budget_;
+};
+
+}  // namespace lockstep::grammar

@@ -1,0 +1,148 @@
+#pragma once
+
+// A schema as a Boolean formula. Each leaf is about one type of value and holds for all others.
+// Texts are views of the schema's JSON, which must outlive the formula.
+
+#include <cstdint>
+#include <deque>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "grammar/lexer/pattern.h"
+#include "grammar/tables.h"
+
+namespace lockstep::grammar {
+
+/// A condition on a JSON value: twice the index of a clause, plus one if it is negated.
+using Term = std::uint32_t;
+constexpr Term kTrue = 0;
+constexpr Term kFalse = 1;
+
+constexpr Term negated(Term term) { return term ^ 1; }
+constexpr bool is_negated(Term term) { return (term & 1) != 0; }
+
+using TypeMask = std::uint8_t;
+constexpr TypeMask kNullType = 1, kTrueType = 2, kFalseType = 4, kNumberType = 8, kStringType = 16,
+                   kArrayType = 32, kObjectType = 64, kEveryType = 127;
+
+struct AllOf {
+  std::span<const Term> parts;
+};
+
+struct OneOf {
+  std::vector<Term> options;
+};
+
+struct Reference {
+  std::string_view uri;
+  Term target = kTrue;
+};
+
+struct Types {
+  TypeMask mask;
+};
+
+struct StringIn {
+  std::vector<std::string_view> texts;
+};
+
+struct StringLength {
+  std::uint32_t min, max;
+};
+
+struct StringPattern {
+  std::string_view pattern;
+  Anchoring anchoring;
+  std::string_view keyword;
+};
+
+struct NumberTest {
+  enum class Kind : std::uint8_t { integer, equal, at_least, above, at_most, below, multiple };
+  Kind kind;
+  double value = 0;
+  std::string written;  ///< As JSON, which is exact also where `value` is not.
+};
+
+struct Property {
+  std::string_view name;
+  Term value = kTrue;
+  bool required = false;
+  bool declared = false;  ///< Listed under `properties`, which gives it its place in the order.
+  bool operator==(const Property&) const = default;
+};
+
+/// A condition on the keys of an object, and one on their values.
+struct KeyRule {
+  Term keys, value;
+  bool operator==(const KeyRule&) const = default;
+};
+
+struct ObjectShape {
+  static constexpr TypeMask kType = kObjectType;
+  std::vector<Property> properties;
+  std::vector<KeyRule> rules;      ///< For every matching key that is not among the properties.
+  std::vector<KeyRule> witnesses;  ///< Some member, a property or not, must satisfy each.
+  std::uint32_t min = 0, max = kUnbounded;
+  bool operator==(const ObjectShape&) const = default;
+};
+
+struct ItemWitness {
+  std::uint32_t from;  ///< The lowest index that counts.
+  Term value;
+  bool operator==(const ItemWitness&) const = default;
+};
+
+struct ArrayShape {
+  static constexpr TypeMask kType = kArrayType;
+  std::vector<Term> prefix;
+  Term rest = kTrue;
+  std::vector<ItemWitness> witnesses;  ///< Some item must satisfy each.
+  std::uint32_t min = 0, max = kUnbounded;
+  bool unique = false;
+  bool operator==(const ArrayShape&) const = default;
+
+  Term item(std::size_t index) const { return index < prefix.size() ? prefix[index] : rest; }
+};
+
+using Clause = std::variant<AllOf, OneOf, Reference, Types, StringIn, StringLength, StringPattern,
+                            NumberTest, ObjectShape, ArrayShape>;
+
+class Formula {
+ public:
+  explicit Formula(Budget& budget);
+
+  Term add(Clause clause);
+  Term types(TypeMask mask);
+
+  /// Equal lists give one term, which is what ends the expansion of a recursive schema. The order
+  /// is kept, as it decides the order of properties.
+  Term all(std::span<const Term> parts);
+  Term all(Term first, Term second);
+  Term any(std::vector<Term> options);
+
+  /// Of `term` or its negation. It never moves.
+  Clause& clause(Term term) { return clauses_[term / 2]; }
+
+  Budget& budget() { return budget_; }
+
+  /// The keywords in use that split a schema into cases, for error messages.
+  std::set<std::string_view>& branching_keywords() { return branching_keywords_; }
+
+ private:
+  Budget& budget_;
+  std::deque<Clause> clauses_;
+  std::array<Term, kEveryType + 1> type_terms_{};
+  ListInterner<Term> lists_;
+  std::vector<Term> list_terms_;
+  std::vector<Term> flattened_;
+  std::set<std::string_view> branching_keywords_;
+};
+
+/// The `unsupported` error for a keyword.
+[[noreturn]] void refuse_keyword(std::string_view keyword, std::string_view reason);
+
+}  // namespace lockstep::grammar

@@ -1,0 +1,69 @@
+#include "grammar/schema/keywords.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_set>
+
+#include "base/json_fields.h"
+#include "grammar/limits.h"
+
+namespace lockstep::grammar {
+namespace {
+
+bool is_assertion(std::string_view keyword) {
+  // clang-format off
+  static const std::unordered_set<std::string_view> assertions{
+      "$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
+      "type", "enum", "const",
+      "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+      "minLength", "maxLength", "pattern", "format",
+      "items", "prefixItems", "additionalItems", "unevaluatedItems", "minItems", "maxItems",
+      "contains", "minContains", "maxContains", "uniqueItems",
+      "properties", "patternProperties", "additionalProperties", "unevaluatedProperties",
+      "required", "propertyNames", "minProperties", "maxProperties",
+      "dependencies", "dependentRequired", "dependentSchemas"};
+  // clang-format on
+  return assertions.contains(keyword);
+}
+
+}  // namespace
+
+Keywords::Keywords(const Json& schema) {
+  for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
+    if (is_assertion(keyword)) entries_.emplace_back(keyword, &value);
+  }
+}
+
+const Json* Keywords::find(std::string_view keyword) const {
+  for (const auto& [name, value] : entries_) {
+    if (name == keyword) return value;
+  }
+  return nullptr;
+}
+
+std::uint32_t Keywords::count(std::string_view keyword, std::uint32_t absent) const {
+  const Json* value = find(keyword);
+  if (value == nullptr) return absent;
+  const double number = value->is_number() ? value->get<double>() : -1;
+  if (number < 0 || number != std::floor(number)) {
+    reject_keyword(keyword, *value, "a whole number, zero or more");
+  }
+  if (number >= kUnbounded && absent != kUnbounded) {
+    reject_keyword(keyword, *value, "less than 4294967295");
+  }
+  return static_cast<std::uint32_t>(std::min<double>(number, kUnbounded));
+}
+
+bool Keywords::flag(std::string_view keyword) const {
+  const Json* value = find(keyword);
+  return value != nullptr && as_boolean(*value, keyword);
+}
+
+void reject_keyword(std::string_view keyword, const Json& value, std::string_view expected) {
+  fail(ErrorKind::invalid_argument, "the schema's '{}' has {:.100}; expected {}", keyword,
+       dump_json(value), expected);
+}
+
+}  // namespace lockstep::grammar

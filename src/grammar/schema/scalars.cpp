@@ -1,0 +1,97 @@
+#include "grammar/schema/scalars.h"
+
+#include "grammar/schema/numbers.h"
+
+namespace lockstep::grammar {
+
+Scalars ScalarDomain::leaf(const Clause& clause, bool negate) {
+  if (const auto* types = std::get_if<Types>(&clause)) {
+    const auto mask = static_cast<TypeMask>(negate ? ~types->mask & kEveryType : types->mask);
+    return {mask, (mask & kNumberType) != 0 ? kAnything : kNothing,
+            (mask & kStringType) != 0 ? kAnything : kNothing};
+  }
+  Scalars result = negate ? Scalars{} : everything();
+  if (const auto* test = std::get_if<NumberTest>(&clause)) {
+    result.numbers = tested_numbers(pool_, *test, negate);
+  } else if (const auto* list = std::get_if<StringIn>(&clause)) {
+    result.strings = listed_strings(*list, negate);
+  } else if (const auto* length = std::get_if<StringLength>(&clause)) {
+    result.strings = sized_strings(*length, negate);
+  } else if (const auto* pattern = std::get_if<StringPattern>(&clause)) {
+    result.strings = matching_strings(*pattern, negate);
+  } else {
+    result.types |= std::holds_alternative<ArrayShape>(clause) ? kArrayType : kObjectType;
+  }
+  return result;
+}
+
+Expr ScalarDomain::listed_strings(const StringIn& list, bool negate) {
+  std::vector<Expr> texts;
+  texts.reserve(list.texts.size());
+  for (const std::string_view text : list.texts) {
+    texts.push_back(negate ? speller_.spellings(text) : pool_.literal(speller_.usual(text)));
+  }
+  const Expr listed = pool_.either(texts);
+  return negate ? pool_.both({speller_.any_text(), pool_.complement(listed)}) : listed;
+}
+
+Expr ScalarDomain::sized_strings(const StringLength& length, bool negate) {
+  const auto sized = [&](std::uint32_t min, std::uint32_t max) {
+    return pool_.repeat(speller_.free_char(), min, max);
+  };
+  if (!negate) return sized(length.min, length.max);
+  return pool_.either({length.min > 0 ? sized(0, length.min - 1) : kNothing,
+                       length.max != kUnbounded ? sized(length.max + 1, kUnbounded) : kNothing});
+}
+
+Expr ScalarDomain::matching_strings(const StringPattern& pattern, bool negate) {
+  Expr matching = kNothing;
+  try {
+    matching = compile_pattern(pattern.pattern, pattern.anchoring, speller_);
+  } catch (const Error& error) {
+    fail(error.kind(), "the schema's '{}' cannot be enforced: {}", pattern.keyword, error.what());
+  }
+  return negate ? pool_.both({speller_.any_text(), pool_.complement(matching)}) : matching;
+}
+
+Expr ScalarDomain::intersect(Expr left, Expr right) {
+  if (left == kAnything || right == kNothing) return right;
+  return right == kAnything || left == kNothing ? left : pool_.both({left, right});
+}
+
+Scalars ScalarDomain::meet(const Scalars& left, const Scalars& right) {
+  return {static_cast<TypeMask>(left.types & right.types), intersect(left.numbers, right.numbers),
+          intersect(left.strings, right.strings)};
+}
+
+Scalars ScalarDomain::join(const std::vector<Scalars>& options) {
+  TypeMask types = 0;
+  std::vector<Expr> numbers;
+  std::vector<Expr> strings;
+  for (const Scalars& option : options) {
+    types |= option.types;
+    numbers.push_back(option.numbers);
+    strings.push_back(option.strings);
+  }
+  return {types, pool_.either(numbers), pool_.either(strings)};
+}
+
+Scalars ScalarDomain::without(const Scalars& value, const Scalars& other,
+                              const std::function<const Scalars&()>& outside) {
+  const Scalars common = meet(value, other);
+  if (is_empty(common)) return value;
+  const Scalars rest = meet(value, outside());
+  return {rest.types, automaton_.alive(common.numbers) ? rest.numbers : value.numbers,
+          automaton_.alive(common.strings) ? rest.strings : value.strings};
+}
+
+bool ScalarDomain::is_empty(const Scalars& value) {
+  return (value.types & ~(kNumberType | kStringType)) == 0 && !automaton_.alive(value.numbers) &&
+         !automaton_.alive(value.strings);
+}
+
+bool ScalarDomain::has_string(const Scalars& value, std::string_view text) {
+  return value.strings == kAnything || automaton_.matches(value.strings, speller_.usual(text));
+}
+
+}  // namespace lockstep::grammar

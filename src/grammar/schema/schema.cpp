@@ -1,0 +1,346 @@
+#include "grammar/schema/schema.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "grammar/schema/containers.h"
+#include "grammar/schema/numbers.h"
+#include "grammar/schema/reader.h"
+
+namespace lockstep::grammar {
+namespace {
+
+/// Arrays with witnesses get a rule for each index and set of witnesses found.
+constexpr std::size_t kMaxItemRules = 4096;
+constexpr std::size_t kMaxItemWitnesses = 6;
+
+class SchemaWriter {
+ public:
+  SchemaWriter(const Syntax& syntax, Rules& rules)
+      : syntax_(syntax),
+        rules_(rules),
+        pool_(rules.expressions()),
+        formula_(pool_.budget()),
+        scalars_{scalar_evaluator(Quoting::raw), scalar_evaluator(Quoting::double_quotes),
+                 scalar_evaluator(Quoting::single_quotes)},
+        algebra_(formula_, scalars(Quoting::double_quotes)),
+        objects_(formula_, {algebra_, pool_.budget()}),
+        arrays_(formula_, {algebra_, pool_.budget()}),
+        gap_(pool_.repeat(pool_.bytes(kWhitespaceBytes), 0, syntax.max_whitespace)),
+        comma_(rules.lexeme(pool_.concat(gap_, pool_.literal(",", gap_)))),
+        colon_(rules.lexeme(pool_.concat(gap_, pool_.literal(":", gap_)))),
+        braces_(make_brackets("{", "}")),
+        brackets_(make_brackets("[", "]")) {}
+
+  NodeId write(const Json& schema) {
+    const Term root = read_formula(schema, formula_);
+    const NodeId node = syntax_.members ? objects(root, Frame::layout) : value(root);
+    while (!pending_.empty()) {
+      const auto [term, declared] = pending_.back();
+      pending_.pop_back();
+      define_value(term, declared);
+    }
+    return node;
+  }
+
+ private:
+  /// Whether an object is written in braces or in the syntax's member layout.
+  enum class Frame : std::uint8_t { braces, layout };
+
+  struct Brackets {
+    NodeId open, close, close_empty;
+  };
+
+  ScalarEvaluator scalar_evaluator(Quoting quoting) {
+    return {formula_, {rules_.speller(quoting), rules_.automaton()}};
+  }
+
+  ScalarEvaluator& scalars(Quoting quoting) { return scalars_[static_cast<std::size_t>(quoting)]; }
+
+  Brackets make_brackets(std::string_view open, std::string_view close) {
+    return {rules_.lexeme(pool_.literal(open, gap_)),
+            rules_.lexeme(pool_.concat(gap_, pool_.literal(close))), rules_.literal(close)};
+  }
+
+  NodeId enclose(const Brackets& brackets, NodeId filled, bool may_be_empty) {
+    return rules_.sequence(
+        {brackets.open, rules_.choice({rules_.sequence({filled, brackets.close}),
+                                       may_be_empty ? brackets.close_empty : kNever})});
+  }
+
+  // Defined later, so that neither recursion in the schema nor its depth makes this code recurse.
+  NodeId value(Term term) {
+    if (term == kFalse) return kNever;
+    const auto [known, added] = values_.emplace(term, kNever);
+    if (added) {
+      known->second = rules_.declare();
+      pending_.emplace_back(term, known->second);
+    }
+    return known->second;
+  }
+
+  void define_value(Term term, NodeId declared) {
+    const Scalars& allowed = scalars(Quoting::double_quotes)(term);
+    std::vector<NodeId> options{
+        words(allowed.types),
+        rules_.lexeme(allowed.numbers == kAnything ? any_number(pool_) : allowed.numbers)};
+    if (allowed.strings != kNothing) options.push_back(string(term));
+    if ((allowed.types & kObjectType) != 0) options.push_back(objects(term, Frame::braces));
+    if ((allowed.types & kArrayType) != 0) {
+      for (const ArrayShape& shape : arrays_(term)) options.push_back(array(shape));
+    }
+    rules_.define(declared, rules_.choice(std::move(options)));
+  }
+
+  NodeId words(TypeMask types) {
+    struct Word {
+      TypeMask type;
+      std::string_view json, python;
+    };
+    std::vector<Expr> options;
+    for (const Word word : {Word{kNullType, "null", "None"}, Word{kTrueType, "true", "True"},
+                            Word{kFalseType, "false", "False"}}) {
+      if ((types & word.type) == 0) continue;
+      options.push_back(pool_.literal(word.json));
+      if (syntax_.python) options.push_back(pool_.literal(word.python));
+    }
+    return rules_.lexeme(pool_.either(options));
+  }
+
+  // Strings.
+
+  Expr content(Term term, Quoting quoting) {
+    const Expr strings = scalars(quoting)(term).strings;
+    return strings == kAnything ? pool_.star(rules_.speller(quoting).free_char()) : strings;
+  }
+
+  NodeId raw_string(Term term) {
+    const Expr permitted = rules_.speller(Quoting::raw).text_without(syntax_.raw_excludes);
+    return rules_.lexeme(pool_.both({content(term, Quoting::raw), permitted}));
+  }
+
+  /// `inside(quoting)` gives the expression between the quotes.
+  template <class Inside>
+  NodeId quoted(Inside&& inside) {
+    const auto between = [&](std::string_view quote, Quoting quoting) {
+      return rules_.lexeme(
+          pool_.literal(quote, pool_.concat(inside(quoting), pool_.literal(quote))));
+    };
+    const NodeId usual = between("\"", Quoting::double_quotes);
+    return syntax_.python ? rules_.choice({usual, between("'", Quoting::single_quotes)}) : usual;
+  }
+
+  NodeId string(Term term) {
+    if (const auto delimiter = syntax_.string_delimiter) {
+      return rules_.sequence({*delimiter, raw_string(term), *delimiter});
+    }
+    return quoted([&](Quoting quoting) { return content(term, quoting); });
+  }
+
+  // Objects.
+
+  bool bare_keys(Frame frame) const { return frame == Frame::layout || syntax_.bare_keys; }
+
+  NodeId named_key(std::string_view name, Frame frame) {
+    if (bare_keys(frame)) return rules_.literal(name);
+    return quoted(
+        [&](Quoting quoting) { return pool_.literal(rules_.speller(quoting).usual(name)); });
+  }
+
+  NodeId other_key(Term keys, Frame frame) {
+    if (!bare_keys(frame)) return quoted([&](Quoting quoting) { return content(keys, quoting); });
+    constexpr ByteSet kWordBytes =
+        kDigitBytes | ByteSet::range('a', 'z') | ByteSet::range('A', 'Z') | ByteSet::of("_-");
+    const Expr word = pool_.repeat(pool_.bytes(kWordBytes), 1, kUnbounded);
+    return rules_.lexeme(pool_.both({content(keys, Quoting::raw), word}));
+  }
+
+  NodeId member(NodeId key, Term term, Frame frame) {
+    if (frame == Frame::braces || !syntax_.members)
+      return rules_.sequence({key, colon_, value(term)});
+    const Syntax::Members& layout = *syntax_.members;
+    NodeId raw = kNever;
+    if (layout.before_raw) {
+      raw = rules_.sequence({*layout.before_raw, raw_string(term)});
+      term = formula_.all(term, negated(formula_.types(kStringType)));
+    }
+    const NodeId written = rules_.sequence({layout.before_value, value(term)});
+    return rules_.sequence(
+        {layout.before_name, key, rules_.choice({raw, written}), layout.after_value});
+  }
+
+  NodeId other_member(const ObjectShape& shape, KeyRule within, Frame frame) {
+    std::vector<NodeId> options;
+    for (const auto& [keys, term] : algebra_.other_members(shape, within)) {
+      options.push_back(member(other_key(keys, frame), term, frame));
+    }
+    return rules_.choice(std::move(options));
+  }
+
+  std::vector<Member> members(const ObjectShape& shape, Frame frame) {
+    std::vector<Member> list;
+    for (const Property& property : shape.properties) {
+      list.push_back(
+          {member(named_key(property.name, frame), property.value, frame), property.required});
+    }
+    // Two keys that no schema names could be equal, and then only the last would count. So such
+    // keys add one to a minimum however many there are, and a witness comes last.
+    const bool closed = syntax_.closed && shape.rules.empty() &&
+                        std::ranges::any_of(shape.properties, &Property::declared);
+    if (!closed && (shape.witnesses.empty() || shape.min <= 1)) {
+      const NodeId others = other_member(shape, {kTrue, kTrue}, frame);
+      if (others != kNever && shape.min > shape.properties.size() + 1) {
+        refuse_keyword("minProperties",
+                       "it needs several distinct keys that the schema leaves open");
+      }
+      list.push_back({.node = others, .repeats = true});
+    }
+    if (!shape.witnesses.empty()) {
+      KeyRule all{kTrue, kTrue};
+      for (const auto& [keys, term] : shape.witnesses) {
+        all = {formula_.all(all.keys, keys), formula_.all(all.value, term)};
+      }
+      list.push_back({other_member(shape, all, frame), true});
+    }
+    return list;
+  }
+
+  NodeId object(const ObjectShape& shape, Frame frame) {
+    Node node{.kind = NodeKind::members,
+              .min = std::max(shape.min, 1U),
+              .max = shape.max,
+              .children = {frame == Frame::layout && syntax_.members ? syntax_.members->separator
+                                                                     : comma_},
+              .members = members(shape, frame)};
+    node.any_order = syntax_.any_order && node.members.size() <= kMaxUnordered && shape.min <= 1 &&
+                     shape.max == kUnbounded && shape.witnesses.empty();
+    const bool may_be_empty =
+        shape.min == 0 && std::ranges::none_of(node.members, &Member::required);
+    const NodeId filled = rules_.add(std::move(node));
+    if (frame == Frame::braces) return enclose(braces_, filled, may_be_empty);
+    return may_be_empty ? rules_.optional(filled) : filled;
+  }
+
+  NodeId objects(Term term, Frame frame) {
+    std::vector<NodeId> options;
+    for (const ObjectShape& shape : objects_(term)) {
+      for (const ObjectShape& placed : algebra_.place_witnesses(shape)) {
+        options.push_back(object(placed, frame));
+      }
+    }
+    return rules_.choice(std::move(options));
+  }
+
+  // Arrays.
+
+  NodeId array(const ArrayShape& shape) {
+    const NodeId filled = shape.unique && shape.max > 1 ? distinct_items(shape)
+                          : shape.witnesses.empty()     ? items(shape)
+                                                        : items_with_witnesses(shape);
+    return enclose(brackets_, filled, shape.min == 0 && shape.witnesses.empty());
+  }
+
+  NodeId item(Term term, std::size_t index) {
+    return index == 0 ? value(term) : rules_.sequence({comma_, value(term)});
+  }
+
+  NodeId items(const ArrayShape& shape) {
+    if (shape.max == 0 || shape.min > shape.max) return kNever;
+    const auto listed =
+        static_cast<std::uint32_t>(std::clamp<std::size_t>(shape.prefix.size(), 1, shape.max));
+    NodeId tail = rules_.repeat(item(shape.rest, listed), std::max(shape.min, listed) - listed,
+                                shape.max == kUnbounded ? kUnbounded : shape.max - listed);
+    for (std::uint32_t index = listed; index-- > 0;) {
+      tail = rules_.sequence({item(shape.item(index), index), tail});
+      if (index > 0 && index >= shape.min) tail = rules_.optional(tail);
+    }
+    return tail;
+  }
+
+  NodeId items_with_witnesses(const ArrayShape& shape) {
+    std::size_t last = std::max<std::size_t>({1, shape.prefix.size(), shape.min});
+    for (const ItemWitness& witness : shape.witnesses)
+      last = std::max<std::size_t>(last, witness.from);
+    if (shape.max != kUnbounded) last = shape.max;
+    const std::size_t sets = std::size_t{1} << std::min(shape.witnesses.size(), kMaxItemWitnesses);
+    if (shape.witnesses.size() > kMaxItemWitnesses || (last + 1) * sets > kMaxItemRules) {
+      refuse_keyword("contains", "it, or a negated 'items', meets large counts or too many others");
+    }
+    // [index * sets + found] what follows so many items, which have satisfied those witnesses.
+    std::vector<NodeId> states((last + 1) * sets);
+    std::ranges::generate(states, [&] { return rules_.declare(); });
+    for (std::size_t state = 0; state < states.size(); ++state) {
+      const std::size_t index = state / sets;
+      const std::size_t found = state % sets;
+      std::vector<NodeId> options{found == sets - 1 && index >= shape.min ? kNoText : kNever};
+      for (std::size_t more = 0; more < sets && index < shape.max; ++more) {
+        if ((more & found) != 0) continue;
+        const NodeId next = states[std::min(index + 1, last) * sets + (found | more)];
+        options.push_back(rules_.sequence({item(witnessing(shape, index, more), index), next}));
+      }
+      rules_.define(states[state], rules_.choice(std::move(options)));
+    }
+    return states.front();
+  }
+
+  Term witnessing(const ArrayShape& shape, std::size_t index, std::size_t set) {
+    Term term = shape.item(index);
+    for (std::size_t bit = 0; bit < shape.witnesses.size(); ++bit) {
+      const ItemWitness& witness = shape.witnesses[bit];
+      if ((set >> bit & 1) != 0)
+        term = formula_.all(term, index >= witness.from ? witness.value : kFalse);
+    }
+    return term;
+  }
+
+  /// Possible where the items come from a short list of strings.
+  NodeId distinct_items(const ArrayShape& shape) {
+    const Scalars& allowed = scalars(Quoting::raw)(shape.rest);
+    const bool only_strings = (allowed.types & ~(kNumberType | kStringType)) == 0 &&
+                              allowed.numbers == kNothing && shape.prefix.empty() &&
+                              shape.witnesses.empty() && !syntax_.string_delimiter;
+    const auto texts =
+        only_strings ? rules_.automaton().strings(allowed.strings, kMaxUnordered) : std::nullopt;
+    if (!texts) {
+      refuse_keyword("uniqueItems", fmt::format("the items are not from a list of up to {} strings",
+                                                kMaxUnordered));
+    }
+    Node node{.kind = NodeKind::members,
+              .any_order = true,
+              .min = std::max(shape.min, 1U),
+              .max = shape.max,
+              .children = {comma_}};
+    for (const std::string& text : *texts) {
+      node.members.push_back({quoted(
+          [&](Quoting quoting) { return pool_.literal(rules_.speller(quoting).usual(text)); })});
+    }
+    return rules_.add(std::move(node));
+  }
+
+  const Syntax& syntax_;
+  Rules& rules_;
+  Expressions& pool_;
+  Formula formula_;
+  std::array<ScalarEvaluator, 3> scalars_;  // By Quoting.
+  ShapeAlgebra algebra_;
+  Evaluator<ContainerDomain<ObjectShape>> objects_;
+  Evaluator<ContainerDomain<ArrayShape>> arrays_;
+  Expr gap_;
+  NodeId comma_, colon_;
+  Brackets braces_, brackets_;
+  std::unordered_map<Term, NodeId> values_;
+  std::vector<std::pair<Term, NodeId>> pending_;
+};
+
+}  // namespace
+
+NodeId add_schema(const Json& schema, const Syntax& syntax, Rules& rules) {
+  if (syntax.max_whitespace < 0 || syntax.max_whitespace > kMaxWhitespace) {
+    fail(ErrorKind::invalid_argument, "json_max_whitespace is {}; expected 0 to {}",
+         syntax.max_whitespace, kMaxWhitespace);
+  }
+  return SchemaWriter(syntax, rules).write(schema);
+}
+
+}  // namespace lockstep::grammar

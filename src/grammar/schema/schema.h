@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "grammar/compiler.h"
+#include "grammar/rules.h"
+
+namespace lockstep::grammar {
+
+/// A Notation whose GBNF has been read. compose.h describes the fields.
+struct Syntax {
+  struct Members {
+    NodeId before_name, before_value, after_value, separator;
+    std::optional<NodeId> before_raw;
+  };
+
+  int max_whitespace = kDefaultMaxWhitespace;
+  bool any_order = false;
+  bool closed = false;
+  bool python = false;
+  bool bare_keys = false;
+  std::optional<NodeId> string_delimiter;
+  std::vector<std::string> raw_excludes;
+  std::optional<Members> members;
+};
+
+/// Adds the rules for the values of `schema`. They match no invalid value.
+NodeId add_schema(const Json& schema, const Syntax& syntax, Rules& rules);
+
+}  // namespace lockstep::grammar
