@@ -1,6 +1,7 @@
 """Fixtures for the tests that drive the `lockstep` program."""
 
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from scripted_model import write_scripted_model
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -55,6 +57,25 @@ def lockstep():
 def fixtures():
     """The folder of committed fixtures."""
     return ROOT / "tests/fixtures"
+
+
+@pytest.fixture(scope="session")
+def tiny(fixtures):
+    """A Llama model with random weights and a chat template."""
+    return fixtures / "models/llama"
+
+
+@pytest.fixture
+def tiny_copy(tiny, tmp_path):
+    """The same, to edit."""
+    return shutil.copytree(tiny, tmp_path / "моделі 2")
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    """Gives the folder of a model that writes these tokens and ends."""
+    numbers = itertools.count()
+    return lambda *script: write_scripted_model(tmp_path / f"scripted-{next(numbers)}", script)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/branches.h"
+#include "lockstep/constraint.h"
+#include "lockstep/generation.h"
+#include "lockstep/info.h"
+#include "lockstep/measure.h"
+#include "lockstep/options.h"
+#include "lockstep/request.h"
+#include "lockstep/sampler.h"
+#include "lockstep/status.h"
+#include "lockstep/tokenizer.h"
+
+namespace lockstep {
+
+/// A loaded model and the thread that runs it. Any threads may share one; their requests run in
+/// the same steps and share one prefix cache, and none changes another's tokens. Every failure is
+/// an Error, after which the engine goes on working. Destroying it cancels what is running.
+class Engine {
+ public:
+  /// Downloads the model if need be, fits the context to the memory, and loads the weights.
+  explicit Engine(const EngineOptions& options = {});
+  ~Engine();
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+
+  /// Starts a request and returns at once. Whatever is wrong with it is thrown here.
+  Generation generate(const Prompt& prompt, const Params& params = {});
+  Generation chat(std::vector<Message> messages, const Params& params = {},
+                  ChatOptions options = {});
+
+  /// What generate() would run, without running it.
+  PinnedRequest pin(const Prompt& prompt, const Params& params = {}) const;
+  /// Runs a record's request again, with its tokens as the draft. So a true record takes about as
+  /// long as reading it, and a false one gives the true tokens.
+  Generation replay(Record record);
+
+  /// A new set of sequences, for writing your own search.
+  Branches branches();
+  /// The sampler that generate() would use, for logits that you get yourself.
+  Sampler sampler(const Prompt& prompt, const Params& params = {}) const;
+
+  /// Hands every grammar that starts with `%name` to your own engine.
+  void add_constraint_engine(std::string name, ConstraintEngine engine);
+
+  /// Writes `tokens` and the state that the cache holds for them.
+  void save_session(const std::filesystem::path& path, std::span<const Token> tokens);
+  /// Puts a session's state in the cache and returns its tokens. A damaged file, or another
+  /// model's, is an error that changes nothing.
+  std::vector<Token> load_session(const std::filesystem::path& path);
+  /// Empties the prefix cache in memory.
+  void clear_cache();
+
+  // These two work on sequences of their own. Requests wait meanwhile, and the cache is untouched.
+
+  std::vector<BenchResult> bench(std::span<const BenchTest> tests,
+                                 const BenchOptions& options = {}) const;
+  /// By llama.cpp's method, so that the figures compare.
+  Perplexity perplexity(std::string_view text, const PerplexityOptions& options = {}) const;
+
+  const Tokenizer& tokenizer() const;
+  const ModelInfo& info() const;
+  /// As loaded: the model's own settings are in `defaults`, and the context length, the threads
+  /// and the instruction set are those in use.
+  const EngineOptions& options() const;
+  Status status() const;
+
+ private:
+  class Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "lockstep/options.h"
+
+namespace lockstep {
+
+struct ModelFacts {
+  std::string name;  ///< As it was asked for.
+  std::filesystem::path path;
+  std::string architecture;
+  std::string quant;  ///< Of the weights as they run.
+  std::uint64_t parameters = 0;
+  std::uint64_t file_bytes = 0;
+  int layers = 0;
+  int width = 0;
+  int vocabulary_size = 0;
+  int trained_context = 0;
+};
+
+/// What an engine holds with every sequence full, and whether the process may have that much.
+struct MemoryPlan {
+  int context_length = 0;  ///< As given, or else as fitted.
+  int sequences = 0;
+
+  std::uint64_t model_bytes = 0;    ///< The weights.
+  std::uint64_t context_bytes = 0;  ///< KV and recurrent state, which is taken as it is used.
+  std::uint64_t compute_bytes = 0;  ///< Activations and logits of the largest step.
+  std::uint64_t other_bytes = 0;    ///< An estimate for the tokenizer, the sampler and the program.
+
+  std::uint64_t available_bytes = 0;  ///< To this process, before the load.
+  std::uint64_t margin_bytes = 0;
+  int largest_context = 0;  ///< That fits, up to the trained length; 0 if none does.
+
+  std::uint64_t total_bytes() const {
+    return model_bytes + context_bytes + compute_bytes + other_bytes;
+  }
+  bool fits() const {
+    return margin_bytes <= available_bytes && total_bytes() <= available_bytes - margin_bytes;
+  }
+};
+
+struct ModelInfo {
+  ModelFacts facts;
+  MemoryPlan memory;
+};
+
+/// What Engine(options) would load, worked out from the model's header alone.
+ModelInfo inspect_model(const EngineOptions& options);
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lockstep/progress.h"
+
+// Wherever the library takes a model, it may be a GGUF file (or any of its shards), a Hugging Face
+// folder, or `owner/name[:quant]`, which is downloaded to the Hugging Face cache if it is not
+// there.
+
+namespace lockstep {
+
+inline constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+struct PullOptions {
+  bool update = false;  ///< Ask the hub for a newer revision even if the model is cached.
+  ProgressHandler on_progress;
+};
+
+/// Returns where the model lies. A download that was stopped resumes.
+std::filesystem::path pull_model(std::string_view model, const PullOptions& options = {});
+
+struct CachedModel {
+  std::string name;  ///< As the library takes it.
+  std::filesystem::path path;
+  std::uint64_t bytes = 0;
+};
+
+/// The complete models in the Hugging Face cache, by name, whichever tool fetched them.
+std::vector<CachedModel> cached_models();
+
+struct ConvertOptions {
+  std::string quant;  ///< As EngineOptions::quant.
+  int threads = 0;    ///< 0 is every core that the process may use.
+  ProgressHandler on_progress;
+};
+
+/// Writes a GGUF file that llama.cpp loads too. It appears whole or not at all.
+void convert_model(std::string_view model, const std::filesystem::path& destination,
+                   const ConvertOptions& options = {});
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "lockstep/model_files.h"
+#include "lockstep/params.h"
+#include "lockstep/progress.h"
+
+namespace lockstep {
+
+inline constexpr std::uint64_t kMiB = std::uint64_t{1} << 20;
+
+/// The limit of `batch_size`, `logit_rows` and `parallel`.
+inline constexpr int kMaxBatchSize = 1 << 16;
+
+/// How to load a model and run it.
+struct EngineOptions {
+  // These decide the tokens, together with the request.
+
+  /// A GGUF file, a Hugging Face folder, or `owner/name[:quant]`.
+  std::string model{kDefaultModel};
+  /// "none", "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M" or "Q4_0", applied at load.
+  /// Left empty, a GGUF file runs as it is and a folder at Q8_0.
+  std::string quant;
+  std::string cache_type_k = "f16";  ///< Or "q8_0".
+  std::string cache_type_v = "f16";
+  std::string runner = "native";
+  /// The most tokens in one sequence. 0 is the trained length, or less if memory asks for that.
+  int context_length = 0;
+  std::optional<std::string> chat_template;  ///< Jinja source, in place of the model's.
+  /// For whatever a request leaves unset. The model's own settings come after these.
+  Params defaults;
+
+  // These change only the speed and the memory.
+
+  int threads = 0;  ///< 0 is every core that the process may use.
+  std::string isa;  ///< "portable", "avx2" and so on. Empty is the best that the processor has.
+  int batch_size = 512;  ///< The most tokens in one step.
+  int logit_rows = 64;   ///< The most tokens in one step that get logits.
+  /// How many requests run at once, each with room for a full context. 0 plans for one full
+  /// context and runs up to 16 requests as memory allows.
+  int parallel = 0;
+
+  std::uint64_t fit_margin_bytes = 1024 * kMiB;  ///< Memory to leave for the rest of the machine.
+  int fit_min_context = 4096;                    ///< Fitting goes no lower.
+
+  /// For the prefix cache; 0 turns it off. Unset is 2 GiB or one full context, whichever is more.
+  std::optional<std::uint64_t> cache_bytes;
+  /// For one conversation's checkpoints of recurrent or sliding-window state; 0 takes none.
+  std::uint64_t checkpoint_bytes = 160 * kMiB;
+  int max_checkpoints = 8;          ///< Likewise; 0 is no limit.
+  std::filesystem::path cache_dir;  ///< Keeps prefixes across restarts, unless empty.
+  std::uint64_t cache_dir_bytes = 8192 * kMiB;
+
+  ProgressHandler on_progress;  ///< For the download and the load.
+};
+
+}  // namespace lockstep

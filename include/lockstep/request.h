@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "lockstep/chat.h"
+#include "lockstep/infill.h"
+#include "lockstep/params.h"
+#include "lockstep/token.h"
+
+namespace lockstep {
+
+/// Messages for the model's chat template.
+struct Conversation {
+  std::vector<Message> messages;
+  ChatOptions options;
+};
+
+/// Plain text is continued as it is: its control tokens are parsed, and it gets a BOS token if the
+/// model asks for one. Tokens get nothing.
+using Prompt = std::variant<std::string, std::vector<Token>, Conversation, Infill>;
+
+struct Request {
+  Prompt prompt;
+  Params params;
+
+  /// Reads the body of a /completion request (`prompt`), a chat request (`messages`) or an /infill
+  /// request (`input_prefix`, `input_suffix`). A chat's fields override `chat_defaults`.
+  static Request from_json(std::string_view json, const ChatOptions& chat_defaults = {});
+};
+
+/// A request with nothing left to defaults, chance or the clock. On the same model it always gives
+/// the same tokens.
+struct PinnedRequest {
+  std::vector<Token> prompt;  ///< Before any trimming.
+  Params params;              ///< With the seed and the context size.
+  /// Stop strings do not apply to reasoning that a chat takes out of the output.
+  bool reasoning_is_parsed = false;
+  std::optional<std::int64_t> template_time;  ///< What a chat template's clock read.
+};
+
+/// All that decides the tokens besides the request.
+struct ModelSettings {
+  std::string model;
+  std::string quant;  ///< As ModelFacts::quant.
+  std::string cache_type_k;
+  std::string cache_type_v;
+  std::string runner;
+  std::string release;  ///< Of Lockstep.
+};
+
+/// The version of the `replay` object in a /completion result.
+inline constexpr int kRecordFormat = 1;
+
+/// A request and what it generated, as a /completion result tells them.
+struct Record {
+  ModelSettings settings;
+  PinnedRequest request;
+  std::vector<std::vector<Token>> tokens;  ///< For each choice.
+
+  /// Reads what Generation::to_json() wrote with `return_tokens` set.
+  static Record from_json(std::string_view json);
+};
+
+}  // namespace lockstep

@@ -1,0 +1,185 @@
+#include "lockstep/engine.h"
+
+#include <mutex>
+
+#include "api/generation_state.h"
+#include "api/loader.h"
+#include "api/measure.h"
+#include "base/error.h"
+#include "base/float_mode.h"
+#include "base/machine.h"
+#include "chat/formatter.h"
+#include "engine/infill.h"
+#include "grammar/compiler.h"
+#include "kernels/kernels.h"
+#include "lockstep/version.h"
+#include "sampling/param_table.h"
+#include "sampling/public_sampler.h"
+
+namespace lockstep {
+
+class Engine::Parts {
+ public:
+  Parts(const EngineOptions& given, api::Source source)
+      : options(given), info(api::inspect(source, given)), tokenizer(source.read_tokenizer()) {
+    options.context_length = info.memory.context_length;
+    options.isa = kernels::find_kernels(given.isa).name;
+    if (options.threads == 0) options.threads = available_cores();
+    options.defaults =
+        given.defaults.over(sampling::params_from_metadata(source.checkpoint.metadata));
+    // A mistake in the caller's template should not wait for the weights.
+    if (options.chat_template) formatter();
+
+    source.checkpoint = {};  // frees a second copy of the vocabulary
+    generator =
+        api::start_generator(source.blueprint, tokenizer.implementation(), options, info.memory);
+    options.on_progress = nullptr;
+  }
+
+  api::PreparedRequest prepare(const Prompt& prompt, const Params& given) {
+    Params params = given.over(options.defaults);
+    params.validate();
+    if (params.n_ctx == 0) params.n_ctx = options.context_length;
+    sampling::pin_seed(params);
+    return std::visit([&](const auto& kind) { return prepare_kind(kind, std::move(params)); },
+                      prompt);
+  }
+
+  Generation submit(api::PreparedRequest request, std::vector<std::vector<Token>> known_tokens) {
+    Stream stream = generator->submit({.prompt = request.pinned.prompt,
+                                       .params = request.pinned.params,
+                                       .reasoning_is_parsed = request.pinned.reasoning_is_parsed,
+                                       .known_tokens = std::move(known_tokens)});
+    ModelSettings settings{.model = options.model,
+                           .quant = info.facts.quant,
+                           .cache_type_k = options.cache_type_k,
+                           .cache_type_v = options.cache_type_v,
+                           .runner = options.runner,
+                           .release = std::string(version())};
+    return Generation(std::make_unique<Generation::State>(
+        Generation::State{std::move(stream), std::move(request), tokenizer, std::move(settings)}));
+  }
+
+  EngineOptions options;
+  ModelInfo info;
+  Tokenizer tokenizer;
+  std::shared_ptr<engine::Generator> generator;
+
+ private:
+  /// Made on first use, so that a model whose template is broken or absent still continues text.
+  const chat::Formatter& formatter() {
+    const std::lock_guard lock(formatter_mutex_);
+    if (!formatter_) formatter_.emplace(tokenizer.implementation(), options.chat_template);
+    return *formatter_;
+  }
+
+  static api::PreparedRequest prepare_kind(std::vector<Token> tokens, Params params) {
+    return {{.prompt = std::move(tokens), .params = std::move(params)}};
+  }
+
+  api::PreparedRequest prepare_kind(const std::string& text, Params params) const {
+    return prepare_kind(tokenizer.tokenize(text), std::move(params));
+  }
+
+  api::PreparedRequest prepare_kind(const Infill& infill, Params params) const {
+    return prepare_kind(engine::infill_prompt(tokenizer.implementation(), infill),
+                        std::move(params));
+  }
+
+  api::PreparedRequest prepare_kind(const Conversation& conversation, Params params) {
+    const ChatOptions& chat_options = conversation.options;
+    chat::Prompt prompt =
+        formatter().prepare(conversation.messages, chat_options, std::move(params));
+    return {{.prompt = std::move(prompt.tokens),
+             .params = std::move(prompt.params),
+             .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
+             .template_time = prompt.template_time},
+            std::move(prompt.syntax)};
+  }
+
+  std::mutex formatter_mutex_;
+  std::optional<chat::Formatter> formatter_;
+};
+
+Engine::Engine(const EngineOptions& options) {
+  const FloatMode float_mode;
+  api::check_options(options);
+  parts_ = std::make_unique<Parts>(options,
+                                   api::Source(options.model, options.quant, options.on_progress));
+}
+
+Engine::~Engine() = default;
+Engine::Engine(Engine&&) noexcept = default;
+Engine& Engine::operator=(Engine&&) noexcept = default;
+
+Generation Engine::generate(const Prompt& prompt, const Params& params) {
+  return parts_->submit(parts_->prepare(prompt, params), {});
+}
+
+Generation Engine::chat(std::vector<Message> messages, const Params& params, ChatOptions options) {
+  return generate(Conversation{std::move(messages), std::move(options)}, params);
+}
+
+PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
+  return parts_->prepare(prompt, params).pinned;
+}
+
+Generation Engine::replay(Record record) {
+  return parts_->submit({std::move(record.request)}, std::move(record.tokens));
+}
+
+Branches Engine::branches() { return Branches(parts_->generator, parts_->options.defaults); }
+
+Sampler Engine::sampler(const Prompt& prompt, const Params& params) const {
+  const PinnedRequest request = pin(prompt, params);
+  return sampling::make_public_sampler(request.params, tokenizer().implementation(), request.prompt,
+                                       parts_->generator->grammars().for_request(request.params));
+}
+
+void Engine::add_constraint_engine(std::string name, ConstraintEngine engine) {
+  parts_->generator->grammars().add_engine(std::move(name), std::move(engine));
+}
+
+void Engine::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
+  parts_->generator->save_session(path, tokens);
+}
+
+std::vector<Token> Engine::load_session(const std::filesystem::path& path) {
+  return parts_->generator->load_session(path);
+}
+
+void Engine::clear_cache() { parts_->generator->clear_cache(); }
+
+std::vector<BenchResult> Engine::bench(std::span<const BenchTest> tests,
+                                       const BenchOptions& options) const {
+  const engine::Generator::Turn turn(*parts_->generator);
+  return api::run_bench(turn.runner(), tests, options);
+}
+
+Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& options) const {
+  const api::ScoredText scored = api::tokenize_for_scoring(tokenizer().implementation(), text);
+  const Engine* reference = options.reference;
+  if (reference == nullptr) {
+    const engine::Generator::Turn turn(*parts_->generator);
+    return api::measure_perplexity(turn.runner(), nullptr, scored, options);
+  }
+  if (reference == this) fail(ErrorKind::invalid_argument, "an engine cannot be its own reference");
+  if (api::tokenize_for_scoring(reference->tokenizer().implementation(), text) != scored) {
+    fail(ErrorKind::invalid_argument,
+         "{} and {} tokenize the text differently, so they cannot be compared", info().facts.name,
+         reference->info().facts.name);
+  }
+  // Two comparisons that each held one of the other's engines would wait for ever.
+  static std::mutex comparison_mutex;
+  const std::lock_guard lock(comparison_mutex);
+  const engine::Generator::Turn turn(*parts_->generator);
+  const engine::Generator::Turn reference_turn(*reference->parts_->generator);
+  return api::measure_perplexity(turn.runner(), &reference_turn.runner(), scored, options);
+}
+
+const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
+const ModelInfo& Engine::info() const { return parts_->info; }
+const EngineOptions& Engine::options() const { return parts_->options; }
+Status Engine::status() const { return parts_->generator->status(); }
+
+}  // namespace lockstep

@@ -1,0 +1,47 @@
+#include "api/generation_state.h"
+
+namespace lockstep {
+
+Generation::Generation(std::unique_ptr<State> state) : state_(std::move(state)) {
+  for (int choice = 0; choice < request().params.n_choices; ++choice) {
+    state_->parsers.push_back(state_->make_parser(choice));
+  }
+}
+
+Generation::~Generation() = default;
+Generation::Generation(Generation&&) noexcept = default;
+Generation& Generation::operator=(Generation&&) noexcept = default;
+
+std::optional<Chunk> Generation::next() {
+  std::optional<Event> event = state_->stream.next();
+  if (!event) return std::nullopt;
+  Chunk chunk{std::move(*event)};
+  chat::ReplyParser& parser = state_->parsers[chunk.choice];
+  if (chunk.kind == Event::Kind::output) chunk.delta = parser.push(chunk.text, chunk.markers);
+  if (chunk.kind == Event::Kind::finished) chunk.delta = parser.finish();
+  return chunk;
+}
+
+bool Generation::ready(std::chrono::milliseconds timeout) const {
+  return state_->stream.ready(timeout);
+}
+
+void Generation::on_ready(std::function<void()> wake) { state_->stream.on_ready(std::move(wake)); }
+
+void Generation::cancel() { state_->stream.cancel(); }
+
+void Generation::end_reasoning() { state_->stream.end_reasoning(); }
+
+const PinnedRequest& Generation::request() const { return state_->request.pinned; }
+
+const Result& Generation::result() const { return state_->stream.result(); }
+
+Reply Generation::reply(int choice) const {
+  const Completion& completion = state_->stream.completion(choice);
+  chat::ReplyParser parser = state_->make_parser(choice);
+  parser.push(completion.text, completion.markers);
+  parser.finish();
+  return parser.reply();
+}
+
+}  // namespace lockstep

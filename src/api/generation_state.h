@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "chat/reply_parser.h"
+#include "lockstep/generation.h"
+#include "lockstep/stream.h"
+#include "lockstep/tokenizer.h"
+
+namespace lockstep {
+
+namespace api {
+
+struct PreparedRequest {
+  PinnedRequest pinned;
+  std::optional<chat::ReplySyntax> syntax;  // for a chat
+};
+
+}  // namespace api
+
+struct Generation::State {
+  Stream stream;
+  api::PreparedRequest request;
+  Tokenizer tokenizer;
+  ModelSettings settings;
+  std::vector<chat::ReplyParser> parsers;  // for next(), by choice
+
+  chat::ReplyParser make_parser(int choice) const {
+    return chat::ReplyParser(request.syntax.value_or(nullptr), choice);
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "api/source.h"
+#include "engine/generator.h"
+#include "lockstep/info.h"
+
+/// From EngineOptions to what the lower layers take.
+namespace lockstep::api {
+
+/// Throws for a value that is out of range, or that this build or processor cannot honour. It is
+/// quick, so that a mistake costs no download.
+void check_options(const EngineOptions& options);
+
+ModelInfo inspect(const Source& source, const EngineOptions& options);
+
+/// Reads the weights and starts the step loop.
+std::shared_ptr<engine::Generator> start_generator(const model::Blueprint& blueprint,
+                                                   text::Tokenizer tokenizer,
+                                                   const EngineOptions& options,
+                                                   const MemoryPlan& plan);
+
+}  // namespace lockstep::api

@@ -1,0 +1,48 @@
+#include "lockstep/model_files.h"
+
+#include "api/source.h"
+#include "base/error.h"
+#include "base/float_mode.h"
+#include "base/machine.h"
+
+namespace lockstep {
+
+std::filesystem::path pull_model(std::string_view model, const PullOptions& options) {
+  return api::locate(model, options).path;
+}
+
+std::vector<CachedModel> cached_models() {
+  std::vector<CachedModel> models;
+  for (const formats::CachedModel& model : formats::list_cached_models()) {
+    models.push_back({model.name, model.path, model.bytes});
+  }
+  return models;
+}
+
+void convert_model(std::string_view model, const std::filesystem::path& destination,
+                   const ConvertOptions& options) {
+  const FloatMode float_mode;
+  api::Source source(model, options.quant, options.on_progress);
+  for (const std::filesystem::path& file : source.checkpoint.files) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(file, destination, absent)) {
+      fail(ErrorKind::invalid_argument, "{} is the model being converted; write to another file",
+           destination.string());
+    }
+  }
+  if (source.is_folder()) {
+    source.read_tokenizer().write_gguf(source.checkpoint.metadata,
+                                       source.blueprint.vocabulary_size);
+  }
+
+  const std::string name = destination.filename();
+  const auto on_write = [&](std::uint64_t done, std::uint64_t total) {
+    api::report(options.on_progress, {Progress::Stage::convert, name, done, total});
+    return true;
+  };
+  const int threads = options.threads != 0 ? options.threads : available_cores();
+  formats::write_gguf(destination, source.checkpoint.metadata, source.checkpoint.tensors,
+                      {.threads = threads, .progress = on_write});
+}
+
+}  // namespace lockstep

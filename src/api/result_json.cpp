@@ -1,0 +1,141 @@
+// The /completion result: llama-server's fields, and all that it takes to run the request again.
+
+#include <nlohmann/json.hpp>
+
+#include "api/generation_state.h"
+#include "base/json.h"
+#include "chat/openai.h"
+#include "sampling/param_table.h"
+#include "text/tokenizer.h"
+#include "text/utf8_gate.h"
+
+namespace lockstep {
+namespace {
+
+std::string_view stop_type(StopReason reason) {
+  switch (reason) {
+    case StopReason::end_token: return "eos";
+    case StopReason::stop_string: return "word";
+    case StopReason::token_limit:
+    case StopReason::context_full: return "limit";
+    case StopReason::cancelled: break;
+  }
+  return "none";
+}
+
+Json timings_json(const Completion& completion) {
+  const Timings& timings = completion.timings;
+  Json json = {{"cache_n", timings.cache_n},
+               {"prompt_n", timings.prompt_n},
+               {"prompt_ms", timings.prompt_ms},
+               {"prompt_per_token_ms", timings.prompt_per_token_ms()},
+               {"prompt_per_second", timings.prompt_per_second()},
+               {"predicted_n", timings.predicted_n},
+               {"predicted_ms", timings.predicted_ms},
+               {"predicted_per_token_ms", timings.predicted_per_token_ms()},
+               {"predicted_per_second", timings.predicted_per_second()}};
+  if (const DraftStatistics& draft = completion.draft; draft.drafted > 0) {
+    json.update({{"draft_n", draft.drafted},
+                 {"draft_n_accepted", draft.accepted},
+                 {"draft_rounds", draft.rounds},
+                 {"draft_accepted_at_depth", draft.accepted_at_depth},
+                 {"draft_ms", draft.draft_ms}});
+  }
+  return json;
+}
+
+struct ScoreNames {
+  const char* value;
+  const char* top;
+};
+constexpr ScoreNames kLogprobNames{"logprob", "top_logprobs"};
+constexpr ScoreNames kProbNames{"prob", "top_probs"};
+
+Json probabilities_json(std::span<const TokenProbabilities> positions, const Tokenizer& tokenizer,
+                        ScoreNames names) {
+  const auto score_json = [&](const TokenScore& score) {
+    const std::string_view piece = tokenizer.piece(score.token);
+    return Json{{"id", score.token},
+                {"token", text::to_valid_utf8(piece)},
+                {"bytes", std::vector<std::uint8_t>(piece.begin(), piece.end())},
+                {names.value, score.value}};
+  };
+  Json list = Json::array();
+  for (const TokenProbabilities& position : positions) {
+    Json& top = list.emplace_back(score_json(position.chosen))[names.top] = Json::array();
+    for (const TokenScore& score : position.top) top.push_back(score_json(score));
+  }
+  return list;
+}
+
+/// The fields that every choice has alike.
+Json request_json(const Generation::State& state, const Result& result) {
+  const PinnedRequest& request = state.request.pinned;
+  const ModelSettings& settings = state.settings;
+  Json json = {{"model", settings.model},
+               {"seed", result.seed},
+               {"exact", result.exact},
+               {"prompt", state.tokenizer.implementation().decode(request.prompt)},
+               {"generation_settings", params_to_json(request.params, sampling::Fields::all)},
+               {"replay",
+                {{"format", kRecordFormat},
+                 {"release", settings.release},
+                 {"quant", settings.quant},
+                 {"cache_type_k", settings.cache_type_k},
+                 {"cache_type_v", settings.cache_type_v},
+                 {"runner", settings.runner},
+                 {"reasoning_is_parsed", request.reasoning_is_parsed}}}};
+  if (request.template_time) json["replay"]["template_time"] = *request.template_time;
+  if (request.params.return_tokens) json["replay"]["prompt_tokens"] = request.prompt;
+  if (request.params.prompt_logprobs >= 0) {
+    json["prompt_probabilities"] =
+        probabilities_json(result.prompt_probabilities, state.tokenizer, kLogprobNames);
+  }
+  return json;
+}
+
+Json choice_json(const Generation::State& state, const Result& result, int index) {
+  const Completion& completion = result.choices[index];
+  const Params& params = state.request.pinned.params;
+  Json json = {{"index", index},
+               {"content", completion.text},
+               {"tokens", params.return_tokens ? completion.tokens : std::vector<Token>()},
+               {"stop", true},
+               {"stop_type", stop_type(completion.stop_reason)},
+               {"stopping_word", completion.stopping_word},
+               {"context_full", completion.stop_reason == StopReason::context_full},
+               {"truncated", completion.truncated},
+               {"has_new_line", completion.text.find('\n') != std::string::npos},
+               {"tokens_evaluated", result.prompt.size()},
+               {"tokens_predicted", completion.timings.predicted_n},
+               {"tokens_cached", completion.timings.cache_n},
+               {"timings", timings_json(completion)}};
+  if (params.n_probs > 0) {
+    json["completion_probabilities"] =
+        probabilities_json(completion.probabilities, state.tokenizer,
+                           params.post_sampling_probs ? kProbNames : kLogprobNames);
+  }
+  if (state.request.syntax) {
+    // As in a stream, the content is without reasoning, calls or prefill.
+    chat::ReplyParser parser = state.make_parser(index);
+    const std::string start = parser.push(completion.text, completion.markers).content;
+    json["content"] = start + parser.finish().content;
+    json["raw_content"] = completion.text;
+    json["message"] = chat::to_json(parser.reply());
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string Generation::to_json() const {
+  const Result& finished = result();
+  const Json shared = request_json(*state_, finished);
+  Json choices = Json::array();
+  for (int index = 0; index < std::ssize(finished.choices); ++index) {
+    choices.emplace_back(choice_json(*state_, finished, index)).update(shared);
+  }
+  return dump_json(choices.size() == 1 ? choices.front() : choices);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#include "lockstep/tokenizer.h"
+
+#include "api/source.h"
+#include "base/error.h"
+
+namespace lockstep {
+
+Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) {
+  const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
+  return Tokenizer(std::filesystem::is_directory(path)
+                       ? text::Tokenizer::from_folder(path)
+                       : text::Tokenizer::from_gguf(formats::read_gguf_metadata(path)));
+}
+
+Tokenizer::Tokenizer(text::Tokenizer tokenizer)
+    : tokenizer_(std::make_shared<text::Tokenizer>(std::move(tokenizer))) {}
+
+std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions options) const {
+  return tokenizer_->encode(
+      text, {.add_special = options.add_special, .parse_special = options.parse_special});
+}
+
+std::string Tokenizer::detokenize(std::span<const Token> tokens, DetokenizeOptions options) const {
+  for (const Token token : tokens) {
+    if (token < 0 || static_cast<std::size_t>(token) >= size()) {
+      fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token, size());
+    }
+  }
+  return tokenizer_->decode(tokens, {.render_special = options.render_special});
+}
+
+std::string_view Tokenizer::piece(Token token) const { return tokenizer_->piece(token); }
+
+bool Tokenizer::is_end(Token token) const { return tokenizer_->is_end(token); }
+
+std::size_t Tokenizer::size() const { return tokenizer_->size(); }
+
+}  // namespace lockstep

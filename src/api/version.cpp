@@ -1,0 +1,7 @@
+#include "lockstep/version.h"
+
+namespace lockstep {
+
+std::string_view version() { return LOCKSTEP_VERSION; }
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdio>
+
+/// What a command-line program needs from the operating system. The library calls none of it.
+namespace lockstep {
+
+bool is_terminal(std::FILE* stream);
+
+/// 80 if the terminal does not say.
+int terminal_columns(std::FILE* stream);
+
+/// Makes a write to a closed pipe fail with EPIPE instead of ending the process.
+void ignore_broken_pipes();
+
+/// While one lives, Ctrl-C is noted instead of ending the process, and a blocked read fails with
+/// EINTR. They may nest.
+class InterruptGuard {
+ public:
+  InterruptGuard();
+  ~InterruptGuard();
+  InterruptGuard(const InterruptGuard&) = delete;
+  InterruptGuard& operator=(const InterruptGuard&) = delete;
+
+  /// Whether Ctrl-C has been pressed since this guard was made.
+  bool interrupted() const;
+
+ private:
+  unsigned earlier_interrupts_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/command.h"
+
+namespace lockstep::cli {
+
+std::unique_ptr<Command> make_run();
+std::unique_ptr<Command> make_chat();
+std::unique_ptr<Command> make_pull();
+std::unique_ptr<Command> make_list();
+std::unique_ptr<Command> make_convert();
+std::unique_ptr<Command> make_info();
+std::unique_ptr<Command> make_perplexity();
+std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_tokenize();
+std::unique_ptr<Command> make_template();
+std::unique_ptr<Command> make_grammar_check();
+std::unique_ptr<Command> make_grammar_gbnf();
+
+}  // namespace lockstep::cli

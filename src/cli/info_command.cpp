@@ -1,0 +1,93 @@
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "cli/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/flags.h"
+#include "cli/output.h"
+#include "cli/progress_bar.h"
+#include "lockstep/info.h"
+
+namespace lockstep::cli {
+namespace {
+
+Json info_json(const ModelFacts& facts, const MemoryPlan& plan) {
+  return {{"model", facts.name},
+          {"path", facts.path.string()},
+          {"architecture", facts.architecture},
+          {"quant", facts.quant},
+          {"parameters", facts.parameters},
+          {"file_bytes", facts.file_bytes},
+          {"layers", facts.layers},
+          {"width", facts.width},
+          {"vocabulary_size", facts.vocabulary_size},
+          {"trained_context", facts.trained_context},
+          {"context_length", plan.context_length},
+          {"sequences", plan.sequences},
+          {"memory",
+           {{"model_bytes", plan.model_bytes},
+            {"context_bytes", plan.context_bytes},
+            {"compute_bytes", plan.compute_bytes},
+            {"other_bytes", plan.other_bytes},
+            {"total_bytes", plan.total_bytes()},
+            {"available_bytes", plan.available_bytes},
+            {"margin_bytes", plan.margin_bytes}}},
+          {"fits", plan.fits()},
+          {"largest_context", plan.largest_context}};
+}
+
+void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
+  const auto fact = [](std::string_view name, const auto& value) {
+    print_line(fmt::format("{:<17}{}", name, value));
+  };
+  const auto part = [&](std::string_view name, std::uint64_t bytes) {
+    fact(fmt::format("  {}", name), fmt::format("{:9.1f} MiB", static_cast<double>(bytes) / kMiB));
+  };
+  fact("model", facts.name);
+  fact("path", fmt::format("{} ({})", facts.path.string(), format_bytes(facts.file_bytes)));
+  fact("architecture", facts.architecture);
+  fact("quantisation", facts.quant);
+  fact("parameters", fmt::format("{:.1f} million", static_cast<double>(facts.parameters) / 1e6));
+  fact("layers", facts.layers);
+  fact("width", facts.width);
+  fact("vocabulary", facts.vocabulary_size);
+  fact("trained context", facts.trained_context);
+
+  print_line(fmt::format("\nmemory for {} x {} tokens", plan.sequences, plan.context_length));
+  part("model", plan.model_bytes);
+  part("context", plan.context_bytes);
+  part("compute", plan.compute_bytes);
+  part("other", plan.other_bytes);
+  part("total", plan.total_bytes());
+  part("available", plan.available_bytes);
+  part("margin", plan.margin_bytes);
+  fact("fits", plan.fits() ? "yes" : "no");
+  fact("largest context", plan.largest_context);
+}
+
+class InfoCommand : public Command {
+ public:
+  Flags flags() override {
+    return Flags{{"NAME", "MODEL", "The same as -m", store(options_.model)},
+                 {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)},
+                 parallel_flag(options_)} +
+           model_flags(options_);
+  }
+
+  void run() override {
+    ProgressBar bar;
+    options_.on_progress = bar.handler();
+    const auto [facts, plan] = inspect_model(options_);
+    json_ ? print_line(dump_json(info_json(facts, plan))) : print_info(facts, plan);
+  }
+
+ private:
+  EngineOptions options_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_info() { return std::make_unique<InfoCommand>(); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,66 @@
+#include "cli/input.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/utf8.h"
+#include "cli/output.h"
+
+namespace lockstep::cli {
+namespace {
+
+/// Up to and including `last`, or else to the end of standard input.
+std::string read_stdin_through(int last, std::string_view what) {
+  std::string bytes;
+  for (int byte = 0; (byte = std::getchar()) != EOF;) {
+    if (bytes.size() == kMaxInputBytes) {
+      fail(ErrorKind::limit_exceeded, "{} is larger than the limit of {} bytes", what,
+           kMaxInputBytes);
+    }
+    bytes += static_cast<char>(byte);
+    if (byte == last) break;
+  }
+  if (std::ferror(stdin) != 0) fail_with_errno("read", what);
+  return bytes;
+}
+
+}  // namespace
+
+std::string read_input(const std::string& path) {
+  if (path != "-") return read_text_file(path, kMaxInputBytes);
+  return clean_text(read_stdin_through(EOF, "standard input"), "standard input");
+}
+
+std::string without_last_newline(std::string text) {
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
+std::optional<std::string> LineReader::next() {
+  ++number_;
+  const std::string bytes = read_stdin_through('\n', place());
+  if (bytes.empty()) return std::nullopt;
+  return without_last_newline(clean_text(bytes, place()));
+}
+
+std::string LineReader::place() const { return fmt::format("line {} of standard input", number_); }
+
+void answer_json_lines(const std::function<Json(const Json&)>& answer) {
+  LineReader lines;
+  while (const std::optional<std::string> line = lines.next()) {
+    if (line->find_first_not_of(" \t\r") == std::string::npos) continue;
+    const Json question = parse_json(*line, lines.place());
+    std::string result;
+    try {
+      result = dump_json(answer(question));
+    } catch (const Error& error) {
+      fail(error.kind(), "{}: {}", lines.place(), error.what());
+    }
+    print_line(result);
+  }
+}
+
+}  // namespace lockstep::cli

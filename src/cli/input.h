@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+
+namespace lockstep::cli {
+
+/// For a whole text, and for one line of a JSON Lines stream.
+constexpr std::size_t kMaxInputBytes = std::size_t{256} << 20;
+
+/// A text file as clean_text() gives it. "-" is standard input.
+std::string read_input(const std::string& path);
+
+/// Without the line end that an editor or `echo` puts last.
+std::string without_last_newline(std::string text);
+
+/// Reads standard input a line at a time, so that another program can take turns with this one.
+class LineReader {
+ public:
+  /// As clean_text() gives it, without its line end. Nothing at the end of the input.
+  std::optional<std::string> next();
+
+  /// Such as "line 3 of standard input", for the last line read.
+  std::string place() const;
+
+ private:
+  std::size_t number_ = 0;
+};
+
+/// Prints `answer(line)` for each JSON object on a line of standard input, skipping blank lines.
+/// The first that fails ends the run with an error that gives its number.
+void answer_json_lines(const std::function<Json(const Json&)>& answer);
+
+}  // namespace lockstep::cli

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "cli/progress_bar.h"
+#include "lockstep/engine.h"
+
+/// Loading, with a progress bar.
+namespace lockstep::cli {
+
+inline Tokenizer load_tokenizer(std::string_view model) {
+  ProgressBar bar;
+  return Tokenizer::load(model, bar.handler());
+}
+
+inline Engine load_engine(EngineOptions options) {
+  ProgressBar bar;
+  options.on_progress = bar.handler();
+  return Engine(options);
+}
+
+}  // namespace lockstep::cli

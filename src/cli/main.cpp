@@ -1,0 +1,55 @@
+#include <fmt/core.h>
+
+#include <new>
+
+#include "base/console.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace lockstep::cli {
+namespace {
+
+constexpr CommandEntry kCommands[] = {
+    {"run", "Stream one answer", make_run},
+    {"chat", "Hold a conversation", make_chat},
+    {"pull", "Download a model and print its path", make_pull},
+    {"list", "List the models in the Hugging Face cache", make_list},
+    {"convert", "Write a model as a GGUF file", make_convert},
+    {"info", "Show a model's facts, its memory by part, and whether it fits", make_info},
+    {"perplexity", "Measure the quality of a quantisation", make_perplexity},
+    {"bench", "Measure the speed of the forward pass", make_bench},
+    {"tokenize", "Turn text into token ids", make_tokenize},
+    {"template", "Render a chat template with the JSON context on stdin", make_template},
+    {"grammar", "Work with JSON Schemas and grammars", nullptr},
+    {"grammar check", "Say which texts a schema or grammar accepts", make_grammar_check},
+    {"grammar gbnf", "Print a JSON Schema as a GBNF grammar", make_grammar_gbnf},
+};
+
+enum ExitStatus { success = 0, failure = 1, wrong_usage = 2 };
+
+ExitStatus run_program(std::vector<std::string> arguments) {
+  ignore_broken_pipes();
+  show_log(LogLevel::warning);
+  try {
+    if (const auto command = parse_command_line(kCommands, std::move(arguments))) command->run();
+    return success;
+  } catch (const OutputClosed&) {
+    return success;
+  } catch (const UsageError& error) {
+    note(fmt::format("error: {}\nAdd --help to see the commands, or a command's flags.",
+                     error.what()));
+    return wrong_usage;
+  } catch (const std::bad_alloc&) {
+    note("error: out of memory");
+  } catch (const std::exception& error) {
+    note(fmt::format("error: {}", error.what()));
+  }
+  return failure;
+}
+
+}  // namespace
+}  // namespace lockstep::cli
+
+int main(int count, char** arguments) {
+  return lockstep::cli::run_program({arguments + 1, arguments + count});
+}

@@ -1,0 +1,124 @@
+#include "cli/answer.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/input.h"
+#include "cli/loading.h"
+#include "cli/output.h"
+#include "cli/request_flags.h"
+
+namespace lockstep::cli {
+namespace {
+
+class RunCommand : public Command {
+ public:
+  Flags flags() override {
+    const Apply set_prompt = [this](const std::string& text) {
+      if (prompt_) throw UsageError("the prompt is given twice");
+      prompt_ = text;
+    };
+    const Flags own = {
+        {"PROMPT", "TEXT", "What to ask; without it, standard input", set_prompt},
+        {"-p,--prompt", "TEXT", "The same as PROMPT", set_prompt},
+        {"-f,--file", "FILE", "Read the prompt from a file",
+         [=](const std::string& path) { set_prompt(without_last_newline(read_input(path))); }},
+        {"--request", "FILE",
+         "Read a whole request as JSON: a prompt or messages, and fields that override the flags",
+         [this](const std::string& path) { request_json_ = read_input(path); }},
+        {"--raw", "", "Continue the prompt as it is, without the chat template",
+         assign(raw_, true)},
+        {"--prefill", "TEXT", "The start of the answer, for the model to continue",
+         store(prefill_)},
+        {"--infill-suffix", "TEXT", "Fill in the gap between the prompt and this text",
+         store(suffix_)},
+        {"--infill-suffix-file", "FILE", "The same, from a file",
+         [this](const std::string& path) { suffix_ = read_input(path); }},
+        {"--spm-infill", "", "For models that take the suffix before the prefix",
+         assign(suffix_first_, true)},
+        {"--json", "", "Print the /completion result, with tokens", assign(json_, true)},
+    };
+    return own + shared_.flags();
+  }
+
+  void run() override {
+    check_flags();
+    Request request = read_request();
+    if (json_) request.params.return_tokens = true;
+    if (is_terminal(stderr)) request.params.return_progress = true;
+
+    Engine engine = load_engine(shared_.engine);
+    shared_.session.load(engine);
+    const InterruptGuard interrupts;
+    Generation generation = engine.generate(request.prompt, request.params);
+    if (shared_.print_settings) note(generation.request().params.describe());
+    follow(generation, json_ ? Echo::off : Echo::exact, interrupts);
+
+    if (json_) print_line(generation.to_json());
+    warn_of_cuts(generation.result());
+    if (shared_.show_timings && !json_) show_statistics(generation.result());
+    shared_.session.save(engine, generation.result());
+    if (interrupts.interrupted()) fail(ErrorKind::cancelled, "interrupted");
+  }
+
+ private:
+  void check_flags() const {
+    shared_.check();
+    if (request_json_ && (prompt_ || raw_ || prefill_ || suffix_ || shared_.system_prompt)) {
+      throw UsageError("--request holds the whole prompt, so no other flag may add to it");
+    }
+    if (suffix_first_ && !suffix_) throw UsageError("--spm-infill needs --infill-suffix");
+    if (raw_ && !suffix_ && prefill_) {
+      throw UsageError("--prefill is for a chat; with --raw, end the prompt with that text");
+    }
+    if (raw_ || suffix_) refuse_chat_flags();
+  }
+
+  void refuse_chat_flags() const {
+    if (shared_.last_chat_flag.empty()) return;
+    throw UsageError(shared_.last_chat_flag + " is for a chat, and this prompt is not one");
+  }
+
+  std::string read_prompt() const {
+    if (prompt_) return *prompt_;
+    std::string text = is_terminal(stdin) ? "" : read_input("-");
+    if (text.empty()) {
+      throw UsageError("give a prompt as an argument, with -f, or on standard input");
+    }
+    // A raw prompt from another program, such as `template`, may need its last newline.
+    return raw_ || suffix_ ? text : without_last_newline(std::move(text));
+  }
+
+  Request read_request() const {
+    if (request_json_) {
+      Request request = Request::from_json(*request_json_, shared_.chat);
+      if (!std::holds_alternative<Conversation>(request.prompt)) refuse_chat_flags();
+      return request;
+    }
+    if (suffix_) {
+      return {Infill{.prefix = read_prompt(),
+                     .suffix = *suffix_,
+                     .middle = prefill_.value_or(""),
+                     .suffix_first = suffix_first_}};
+    }
+    if (raw_) return {read_prompt()};
+
+    std::vector<Message> messages = shared_.opening_messages();
+    messages.push_back({.role = "user", .content = read_prompt()});
+    if (prefill_) messages.push_back({.role = "assistant", .content = *prefill_});
+    return {Conversation{std::move(messages), shared_.chat}};
+  }
+
+  RequestFlags shared_;
+  std::optional<std::string> prompt_;
+  std::optional<std::string> request_json_;
+  std::optional<std::string> prefill_;
+  std::optional<std::string> suffix_;
+  bool suffix_first_ = false;
+  bool raw_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_run() { return std::make_unique<RunCommand>(); }
+
+}  // namespace lockstep::cli
