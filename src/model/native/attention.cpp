@@ -32,18 +32,24 @@ class AttentionBody final : public Body {
 
   void run(const Step& step, const Input& input, Target target) const override {
     const std::size_t rows = input.rows().count;
-    const Rows queries = step.scratch.take_rows(rows, query_.rows);
+    const bool attends = target.rows.count > 0;
+    const Rows queries = step.scratch.take_rows(target.rows.count, query_.rows);
     const Rows keys = step.scratch.take_rows(rows, key_.rows);
     const Rows values = step.scratch.take_rows(rows, value_.rows);
     const Rows gates = step.scratch.take_rows(rows, gate_.rows);
-    project(step, input,
-            {{query_, {queries}}, {key_, {keys}}, {value_, {values}}, {gate_, {gates}}});
+    if (attends) {
+      project(step, input,
+              {{query_, {queries}}, {key_, {keys}}, {value_, {values}}, {gate_, {gates}}});
+    } else {
+      project(step, input, {{key_, {keys}}, {value_, {values}}});
+    }
 
     // By head, because the keys of neighbouring positions share cache lines.
     step.pool.for_each(kv_heads_ * step.feeds.size(), [&](std::size_t task, int) {
       prepare(step, step.feeds[task % step.feeds.size()], task / step.feeds.size(), queries, keys,
               values);
     });
+    if (!attends) return;
     cache_.attend(step, queries);
 
     const Input heads(step, queries, [&](std::size_t row) {
@@ -62,6 +68,7 @@ class AttentionBody final : public Body {
       float* key = keys[row] + kv_head * head_size_;
       position_head(step, row, key_norm_, key);
       cache_.store(step, feed, i, kv_head, key, values[row] + kv_head * head_size_);
+      if (queries.count == 0) continue;
       for (std::size_t head = kv_head * sharing_; head < (kv_head + 1) * sharing_; ++head) {
         float* query = queries[row] + head * head_size_;
         position_head(step, row, query_norm_, query);

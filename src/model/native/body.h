@@ -17,6 +17,7 @@ class Body {
   virtual std::size_t scratch_bytes(std::size_t rows) const = 0;
 
   /// A layer's feed-forward block may be given only some of the step's rows; a mixer gets all.
+  /// Attention may be given a target without rows, and then only stores its keys and values.
   virtual void run(const Step& step, const Input& input, Target target) const = 0;
 };
 

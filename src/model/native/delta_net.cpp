@@ -11,6 +11,15 @@ float sigmoid(double x) { return static_cast<float>(1 / (1 + exact::exp(-x))); }
 
 double softplus(double x) { return x > 30 ? x : exact::log(1 + exact::exp(x)); }
 
+// Records lie too far apart for the processor to see the pattern.
+constexpr std::size_t kRecordsAhead = 6;
+
+void prefetch(const float* values, std::size_t count) {
+  for (std::size_t i = 0; i < count; i += kernels::kCacheLine / sizeof(float)) {
+    __builtin_prefetch(values + i);
+  }
+}
+
 // A unit of the recurrence is a key head and the value heads that read it. Its state is their
 // matrices, and then the convolution's history for its query, its key and each of its values.
 // A record is the outputs of `input`, `strength` and `decay`, each padded to whole panels.
@@ -110,6 +119,8 @@ class DeltaNetBody final : public Body {
   float* convolve(const Step& step, const Recurrence::Run& run, std::size_t first, float* history,
                   Rows out) const {
     for (std::size_t i = 0; i < out.count; ++i) {
+      if (i + kRecordsAhead < out.count)
+        prefetch(run.records[i + kRecordsAhead] + first, out.width);
       convolution_.apply(step, first, out.width, run.records[i] + first, history, out[i]);
     }
     for (std::size_t i = 0; i < out.count; ++i) {

@@ -24,12 +24,11 @@ std::size_t DraftNetwork::scratch_bytes(std::size_t rows) const {
          std::max({merging, mixer_.scratch_bytes(rows), feed_forward_.scratch_bytes(rows)});
 }
 
-// No state depends on the feed-forward block.
 void DraftNetwork::follow(const Step& step, std::span<const Token> tokens, Rows hidden) const {
   const Scratch::Scope scope(step.scratch);
   const Rows x = step.scratch.take_rows(hidden.count, width_);
   merge(step, tokens, hidden, x);
-  mixer_.add_to(step, x);
+  mixer_.remember(step, x);
   carry(step, hidden);
 }
 

@@ -37,8 +37,9 @@ class ExpertsBody final : public Body {
 
     step.for_each_row(places.size(), [&](std::size_t i) {
       const auto& [job, row] = places[i];
+      job->input.copy_quantised(input, i / per_row, row);
+      if (is_quantised(job->expert.gate.type) && is_quantised(job->expert.up.type)) return;
       std::copy_n(input.rows()[i / per_row], width_, job->input.rows()[row]);
-      job->input.quantise(row);
     });
     const auto up_tasks = [](const Job& job) { return product_tasks(job.input, job.expert.up); };
     for_each_task(step, jobs, up_tasks, [&](const Job& job, std::size_t task) {

@@ -44,6 +44,16 @@ void Input::quantise(std::size_t row) const {
                         row_count(group));
 }
 
+void Input::copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const {
+  const InputBlock* source = from.blocks(from_row / from.group_rows_) + from_row % from.group_rows_;
+  const std::size_t source_stride = from.row_count(from_row / from.group_rows_);
+  InputBlock* out = blocks(row / group_rows_) + row % group_rows_;
+  const std::size_t stride = row_count(row / group_rows_);
+  for (std::size_t i = 0; i < rows_.width / kBlockColumns; ++i) {
+    out[i * stride] = source[i * source_stride];
+  }
+}
+
 void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
                      float* tile) const {
   const std::byte* weights = matrix.data + panel * matrix.panel_bytes;

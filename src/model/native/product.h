@@ -30,6 +30,8 @@ class Input {
   struct Unfilled {};
   Input(const Step& step, Rows rows, Unfilled);
   void quantise(std::size_t row) const;
+  /// Instead of quantise(): takes the blocks, and not the floats, of another input's row.
+  void copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const;
 
   const Rows& rows() const { return rows_; }
   std::size_t groups() const { return kernels::divide_up(rows_.count, group_rows_); }

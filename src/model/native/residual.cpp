@@ -13,12 +13,20 @@ std::size_t Residual::scratch_bytes(std::size_t rows) const {
          body_->scratch_bytes(rows);
 }
 
+Input Residual::normalise(const Step& step, Rows x) const {
+  const Rows normalised = step.scratch.take_rows(x.count, width_);
+  return {step, normalised,
+          [&](std::size_t row) { input_norm_->apply(step.kernels, x[row], normalised[row]); }};
+}
+
+void Residual::remember(const Step& step, Rows x) const {
+  const Scratch::Scope scope(step.scratch);
+  body_->run(step, normalise(step, x), {});
+}
+
 void Residual::add_to(const Step& step, Rows x) const {
   const Scratch::Scope scope(step.scratch);
-  const Rows normalised = step.scratch.take_rows(x.count, width_);
-  const Input input(step, normalised, [&](std::size_t row) {
-    input_norm_->apply(step.kernels, x[row], normalised[row]);
-  });
+  const Input input = normalise(step, x);
   if (!*output_norm_) return body_->run(step, input, {.rows = x, .accumulate = true});
 
   const Rows result = step.scratch.take_rows(x.count, width_);

@@ -13,8 +13,12 @@ class Residual {
 
   std::size_t scratch_bytes(std::size_t rows) const;
   void add_to(const Step& step, Rows x) const;
+  /// For attention whose result nobody needs: stores the keys and values alone.
+  void remember(const Step& step, Rows x) const;
 
  private:
+  Input normalise(const Step& step, Rows x) const;
+
   std::size_t width_;
   const Normaliser* input_norm_;
   std::unique_ptr<Body> body_;
