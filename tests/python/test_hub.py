@@ -46,13 +46,15 @@ def repository(hub):
 @pytest.fixture
 def pull(lockstep, hub):
     return lambda quant="", **env: Path(
-        lockstep("pull", "owner/model" + quant, env=env).stdout.strip()
+        lockstep("pull", "--update", "owner/model" + quant, env=env).stdout.strip()
     )
 
 
 @pytest.fixture
 def refusal(lockstep, hub):
-    return lambda name="owner/model", **env: lockstep("pull", name, env=env, status=1).stderr
+    return lambda name="owner/model", **env: (
+        lockstep("pull", "--update", name, env=env, status=1).stderr
+    )
 
 
 def contents(folder):

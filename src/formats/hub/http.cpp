@@ -118,6 +118,9 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   const CURLcode code = curl_easy_perform(curl);
   if (exchange.error) std::rethrow_exception(exchange.error);
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange.response.status);
+  long request_bytes = 0;
+  curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &request_bytes);
+  exchange.response.was_sent = request_bytes > 0;
   if (code != CURLE_OK && exchange.response.status < 300) {
     exchange.response.failure = curl_easy_strerror(code);
   }

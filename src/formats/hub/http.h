@@ -14,8 +14,9 @@ namespace lockstep::formats::hub {
 struct HttpResponse {
   long status = 0;
   std::map<std::string, std::string, std::less<>> headers;  // names in upper case; printable ASCII
-  std::string failure;  // why the exchange did not finish, if it did not
-  std::string host;     // that answered, or failed to
+  std::string failure;    // why the exchange did not finish, if it did not
+  bool was_sent = false;  // the request left this machine, whether or not an answer came
+  std::string host;       // that answered, or failed to
 
   std::string_view header(std::string_view name) const {
     const auto found = headers.find(name);

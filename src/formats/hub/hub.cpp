@@ -69,12 +69,16 @@ std::optional<std::uint64_t> cached_bytes(const std::filesystem::path& snapshot,
   return bytes;
 }
 
+// A GGUF file of the wanted type, even in an earlier snapshot, comes before quantising at load.
 std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std::string& quant) {
+  std::optional<ModelLocation> to_quantise;
   for (const std::filesystem::path& snapshot : cache.snapshots()) {
     const Selection selection = select_model(snapshot_files(snapshot), quant);
-    if (cached_bytes(snapshot, selection.files)) return location_of(snapshot, selection, quant);
+    if (!cached_bytes(snapshot, selection.files)) continue;
+    if (selection.is_gguf || quant.empty()) return location_of(snapshot, selection, quant);
+    if (!to_quantise) to_quantise = location_of(snapshot, selection, quant);
   }
-  return std::nullopt;
+  return to_quantise;
 }
 
 // Brings files of one commit into the cache.

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxListingBytes = 32 << 20;
 // Not being able to connect is left out: a machine that is offline should hear so at once.
 bool is_passing_fault(const HttpResponse& response) {
   return response.status == 429 || response.status >= 500 ||
-         (response.status != 0 && !response.failure.empty());
+         (response.was_sent && !response.failure.empty());
 }
 
 // Waits a little longer each time, and then gives up.
