@@ -8,21 +8,19 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-# What to ask each program for, and the tensor type whose error is reported.
+# What to ask each program for, and the tensor types whose error is reported. The second stands in
+# for the first where a row is not whole blocks of 256.
 QUANTS = {
-    "Q8_0": "Q8_0",
-    "Q6_K": "Q6_K",
-    "Q5_K_M": "Q5_K",
-    "Q4_K_M": "Q4_K",
-    "Q5_1": "Q5_1",
-    "Q5_0": "Q5_0",
-    "Q4_1": "Q4_1",
-    "Q4_0": "Q4_0",
+    "Q8_0": ["Q8_0"],
+    "Q6_K": ["Q6_K"],
+    "Q5_K_M": ["Q5_K", "Q5_1"],
+    "Q4_K_M": ["Q4_K", "Q5_0"],
+    "Q4_0": ["Q4_0"],
 }
 
 
-def tensors_of(path: Path, kind: str) -> dict[str, gguf.ReaderTensor]:
-    return {t.name: t for t in gguf.GGUFReader(path).tensors if t.tensor_type.name == kind}
+def tensors_of(path: Path) -> dict[str, gguf.ReaderTensor]:
+    return {t.name: t for t in gguf.GGUFReader(path).tensors}
 
 
 def values(tensor: gguf.ReaderTensor) -> np.ndarray:
@@ -52,14 +50,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         source, ours, theirs = (Path(folder, f"{name}.gguf") for name in ("f32", "ours", "theirs"))
         run(args.lockstep, "convert", args.model, source, "--quant", "F32")
-        exact = tensors_of(source, "F32")
-        for quant, kind in QUANTS.items():
+        exact = tensors_of(source)
+        for quant, kinds in QUANTS.items():
             run(args.lockstep, "convert", source, ours, "--quant", quant)
-            run(args.llama_quantize, "--pure", source, theirs, quant)
-            files = [tensors_of(path, kind) for path in (ours, theirs)]
-            shared = sorted(files[0].keys() & files[1].keys())
-            errors = [f"{relative_error(file, exact, shared):.3%}" for file in files]
-            print(f"| {kind} | {' | '.join(errors)} |", flush=True)
+            run(args.llama_quantize, source, theirs, quant)
+            files = [tensors_of(path) for path in (ours, theirs)]
+            for kind in kinds:
+                names = [n for n in exact if all(f[n].tensor_type.name == kind for f in files)]
+                if names:
+                    errors = [f"{relative_error(file, exact, names):.3%}" for file in files]
+                    print(f"| {kind} | {' | '.join(errors)} |", flush=True)
             ours.unlink()
 
 

@@ -245,9 +245,10 @@ void read_decoder(const Json& step, std::string_view type, Definition& definitio
            .sign = find_text_member(step, "prefix").value_or("##"),
            .trim = Decoder::Trim::one_space,
            .cleanup = flag_member(step, "cleanup", true)};
-  } else if (type == "Strip" && member(step, "content") == " " && member(step, "stop") == 0 &&
-             (member(step, "start") == 0 || member(step, "start") == 1)) {
-    if (member(step, "start") == 1) out.trim = Decoder::Trim::one_space;
+  } else if (type == "Strip" && member(step, "content") == " " && member(step, "stop") == 0) {
+    const std::int64_t spaces = integer_member(step, "start", 0);
+    if (spaces != 0 && spaces != 1) refuse_step("decoder", step);
+    if (spaces == 1) out.trim = Decoder::Trim::one_space;
   } else if (type != "ByteFallback" && type != "Fuse") {  // Pieces are always joined as bytes.
     refuse_step("decoder", step);
   }
