@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
+#include "model/native_runner.h"
 #include "model/tiny_model.h"
 #include "support/errors.h"
 
@@ -80,6 +83,40 @@ TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
     model::Checkpoint extended = whole;
     extended.tensors.emplace_back(whole.tensors[0]).name = "blk.0.novel.weight";
     EXPECT_TRUE(fails_with([&] { model::describe(extended); }, unsupported, {"blk.0.novel"}));
+  }
+}
+
+// Whether it runs. A refusal is an Error; anything else ends the test.
+bool runs(const model::Checkpoint& checkpoint) {
+  try {
+    const auto runner = model::make_native_runner(model::describe(checkpoint),
+                                                  {.context_length = 64, .max_step_tokens = 4},
+                                                  std::make_shared<ThreadPool>(1));
+    const Token tokens[] = {5, 6, 7};
+    const model::Feed feed{.sequence = runner->create(), .tokens = tokens, .tentative = 1};
+    return !runner->step({&feed, 1}).all_logits.empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+TEST(Gguf, RunsOrRefusesAnyValueOfAnyKey) {
+  for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen35", "qwen35-moe"}) {
+    const model::Checkpoint whole = TinyModel(name).open();
+    ASSERT_TRUE(runs(whole));
+    int refusals = 0;
+    for (const auto& [key, original] : whole.metadata.entries()) {
+      model::Checkpoint changed = whole;
+      for (const std::int32_t value : {-1, 0, 1, 3, 64, INT32_MAX}) {
+        changed.metadata.set(key, value);
+        refusals += runs(changed) ? 0 : 1;
+      }
+      changed.metadata.set(key, NAN);
+      refusals += runs(changed) ? 0 : 1;
+      changed.metadata.erase(key);
+      refusals += runs(changed) ? 0 : 1;
+    }
+    EXPECT_GT(refusals, 40) << name;
   }
 }
 
