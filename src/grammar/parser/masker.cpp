@@ -16,25 +16,25 @@ Masker::Masker(Parser& parser, Lexer& lexer)
     : parser_(parser), lexer_(lexer), arena_(lexer.expressions().budget()) {}
 
 void Masker::allow_text_tokens(Position position, std::span<std::uint64_t> mask) {
-  Expr state = kNothing;
-  LexemeMask lexeme;
-  for (const Thread& thread : parser_.threads(position)) {
-    if (thread.state != state) {
-      state = thread.state;
-      lexeme = lexer_.mask(state);
-      allow_set(mask, lexeme.inside);
+  const std::span<const Thread> threads = parser_.threads(position);
+  for (auto thread = threads.begin(); thread != threads.end();) {
+    const Expr state = thread->state;
+    followers_.clear();
+    for (; thread != threads.end() && thread->state == state; ++thread) {
+      followers_.push_back(thread->then);
     }
-    if (!lexeme.exits.empty()) allow_set(mask, crossing(thread, lexeme));
+    const LexemeMask lexeme = lexer_.mask(state);
+    allow_set(mask, lexeme.inside);
+    if (!lexeme.exits.empty()) allow_set(mask, crossing(lexeme, parser_.after(followers_)));
   }
   for (const auto& [token, twin] : lexer_.index().twins()) {
     if (mask_allows(mask, token)) allow_token(mask, twin);
   }
 }
 
-TokenSet Masker::crossing(const Thread& thread, const LexemeMask& lexeme) {
-  const std::uint64_t key = pair_key(lexeme.id, thread.then);
+TokenSet Masker::crossing(const LexemeMask& lexeme, Position after) {
+  const std::uint64_t key = pair_key(lexeme.id, after);
   if (const std::uint32_t id = crossing_ids_.find(key); id != kAbsent) return crossings_[id];
-  const Position after = parser_.after(thread.then);
   const ByteSet first = parser_.first_bytes(after);
   stack_.clear();
   tokens_.clear();

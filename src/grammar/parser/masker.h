@@ -19,7 +19,7 @@ class Masker {
   void allow_text_tokens(Position position, std::span<std::uint64_t> mask);
 
  private:
-  TokenSet crossing(const Thread& thread, const LexemeMask& lexeme);
+  TokenSet crossing(const LexemeMask& lexeme, Position after);
   void walk(const TokenTrie& trie);
 
   Parser& parser_;
@@ -27,6 +27,7 @@ class Masker {
   Arena arena_;
   IdMap crossing_ids_;
   std::vector<TokenSet> crossings_;
+  std::vector<ItemId> followers_;  // Of the threads that share one state.
 
   // Scratch for walk(): trie nodes with the position after each, and the tokens found.
   std::vector<std::pair<std::uint32_t, Position>> stack_;

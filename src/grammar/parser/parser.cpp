@@ -34,8 +34,8 @@ Position Parser::intern(std::vector<Thread>& threads) {
   return position;
 }
 
-Position Parser::close(std::span<const ItemId> kernel) {
-  const Chart::SetId set = chart_.close(kernel);
+Position Parser::after(std::span<const ItemId> items) {
+  const Chart::SetId set = chart_.close(items);
   if (set >= set_positions_.size()) set_positions_.resize(set + 1, kAbsent);
   if (set_positions_[set] != kAbsent) return set_positions_[set];
   started_.clear();
@@ -54,7 +54,7 @@ Position Parser::close(std::span<const ItemId> kernel) {
 Position Parser::advance() {
   if (!ended_.empty()) {
     sort_unique(ended_);
-    const Position next = close(ended_);
+    const Position next = after(ended_);
     if (moved_.empty()) return next;
     moved_.insert(moved_.end(), lists_[next].begin(), lists_[next].end());
   }

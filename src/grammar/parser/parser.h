@@ -29,10 +29,10 @@ class Parser {
  public:
   Parser(const Grammar& grammar, Lexer& lexer);
 
-  Position start() { return after(chart_.start()); }
+  Position start() { return after(std::array{chart_.start()}); }
 
-  /// The position just after a terminal that leads to `item`.
-  Position after(ItemId item) { return close({&item, 1}); }
+  /// The position just after terminals that lead to `items`, which ascend.
+  Position after(std::span<const ItemId> items);
 
   Position step(Position from, std::uint8_t byte);
   Position step(Position from, std::string_view bytes);
@@ -62,7 +62,6 @@ class Parser {
     ByteSet first;
   };
 
-  Position close(std::span<const ItemId> kernel);
   Position intern(std::vector<Thread>& threads);
   Position advance();
   Position make_step(Position from, std::uint8_t byte);

@@ -1,0 +1,1 @@
+lockstep_test(grammar LINK lockstep_grammar)
