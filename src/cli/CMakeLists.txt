@@ -1,5 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(lockstep ${sources})
 target_link_libraries(lockstep PRIVATE lockstep_api CLI11::CLI11 PkgConfig::edit)
-# Nothing here is hot, and optimising CLI11 would add a minute to a first build.
-target_compile_options(lockstep PRIVATE -O0)
+# Nothing here is hot. But the linker takes these files' copies of std::string and the JSON
+# templates for the whole program, so -O0 would slow the library too.
+target_compile_options(lockstep PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(command.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(lockstep PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -23,7 +23,7 @@ class Chat {
 
   void run() {
     flags_.session.load(engine_);
-    if (flags_.print_settings) note(engine_.options().defaults.describe());
+    if (flags_.print_settings) print_aside(engine_.options().defaults.describe());
     if (interactive_) {
       const ModelFacts& facts = engine_.info().facts;
       note(fmt::format("{} at {}, with a context of {} tokens. /help lists the commands.",

@@ -10,6 +10,16 @@
 #include "model/checkpoint.h"
 
 namespace lockstep::cli {
+namespace {
+
+/// Those that this processor has.
+std::vector<std::string_view> isa_names() {
+  std::vector<std::string_view> names{"auto"};
+  for (const kernels::Kernels* set : kernels::available_kernels()) names.push_back(set->name);
+  return names;
+}
+
+}  // namespace
 
 Flags common_flags(int& threads) {
   return {
@@ -53,8 +63,9 @@ Flags model_flags(EngineOptions& options) {
        store_choice(options.cache_type_v, {"f16", "q8_0"})},
       {"--runner", "NAME", "native (default); llama and cuda are not in this release",
        store_choice(options.runner, {"native", "llama", "cuda"})},
-      {"--isa", "NAME", "portable, avx2, avx512, avx512vnni, neon... (default: the best here)",
-       [&options](const std::string& name) { options.isa = kernels::find_kernels(name).name; }},
+      {"--isa", "NAME",
+       fmt::format("One of {} (default: auto, the fastest)", fmt::join(isa_names(), ", ")),
+       store_choice(options.isa, isa_names())},
       {"-fitt,--fit-target", "MIB", "Memory to leave free when fitting (default: 1024)",
        store_mebibytes(options.fit_margin_bytes)},
       {"-fitc,--fit-ctx", "N", "The least context that fitting chooses (default: 4096)",

@@ -49,7 +49,7 @@ class RunCommand : public Command {
     shared_.session.load(engine);
     const InterruptGuard interrupts;
     Generation generation = engine.generate(request.prompt, request.params);
-    if (shared_.print_settings) note(generation.request().params.describe());
+    if (shared_.print_settings) print_aside(generation.request().params.describe());
     follow(generation, json_ ? Echo::off : Echo::exact, interrupts);
 
     if (json_) print_line(generation.to_json());

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Installs those Debian or Ubuntu packages of the named groups that are missing. On other systems
+# it does nothing, and CMake names whatever is missing.
+#
+#   scripts/packages.sh [program] [test] [sanitizers] [lint] [arm]
+set -euo pipefail
+
+# "a|b" is satisfied by either package, and installs the first.
+declare -A groups=(
+  [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libcli11-dev
+    libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libpcre2-dev libssl-dev
+    libutf8proc-dev libxxhash-dev nlohmann-json3-dev'
+  [test]='libgtest-dev python3-venv'
+  [sanitizers]='clang libclang-rt-dev'
+  [lint]='clang-format clang-tidy git shellcheck'
+  [arm]='g++-aarch64-linux-gnu qemu-user'
+)
+
+is_installed() {
+  local alternatives
+  IFS='|' read -ra alternatives <<<"$1"
+  [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "${alternatives[@]}" 2>/dev/null) == *ii* ]]
+}
+
+command -v apt-get >/dev/null || exit 0
+
+missing=()
+for group in "$@"; do
+  for package in ${groups[$group]:?is not a group of packages}; do
+    is_installed "$package" || missing+=("${package%%|*}")
+  done
+done
+((${#missing[@]})) || exit 0
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Packages are missing. As root, run: apt-get install ${missing[*]}"
+    exit 1
+  fi
+  apt=(sudo "${apt[@]}")
+fi
+echo "Installing ${missing[*]}"
+# One unreachable repository fails the update but rarely the install.
+"${apt[@]}" update || true
+"${apt[@]}" install -y --no-install-recommends "${missing[@]}"

@@ -1,0 +1,1 @@
+lockstep_test(api LINK lockstep_api)

@@ -1,0 +1,64 @@
+"""A program on a pseudo-terminal, driven as a person would."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import struct
+import subprocess
+import termios
+import time
+
+PATIENCE_SECONDS = 60
+CTRL_C, CTRL_D = "\x03", "\x04"
+UP, LEFT = "\x1b[A", "\x1b[D"
+
+
+class Terminal:
+    def __init__(self, *command):
+        self.master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
+        self.process = subprocess.Popen(
+            [*map(str, command)],
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=os.environ | {"TERM": "xterm"},
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
+        )
+        os.close(slave)
+        self.unread = b""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.master)
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, pattern):
+        """Waits for the pattern, and returns all that was shown up to its end."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (match := re.search(pattern.encode(), self.unread)):
+            ready, _, _ = select.select([self.master], [], [], max(0, deadline - time.monotonic()))
+            assert ready, f"no {pattern!r} in {self.unread[-2000:]!r}"
+            self.unread += os.read(self.master, 1 << 16)
+        shown, self.unread = self.unread[: match.end()], self.unread[match.end() :]
+        return shown.decode()
+
+    def wait_for_line_editor(self):
+        """The editor shows its prompt, and then takes the terminal out of line mode."""
+        self.expect(r"(^|\n|\[0m)(> |\.\.\. )")
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while termios.tcgetattr(self.master)[3] & termios.ICANON:
+            assert time.monotonic() < deadline, "the terminal is still in line mode"
+            time.sleep(0.005)
+
+    def exit_status(self):
+        return self.process.wait(PATIENCE_SECONDS)
