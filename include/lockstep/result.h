@@ -86,8 +86,8 @@ struct Output {
 struct Completion : Output {
   StopReason stop_reason = StopReason::cancelled;
   std::string stopping_word;
-  bool truncated =
-      false;  ///< The prompt was trimmed or the context shifted, as the request allowed.
+  /// The prompt was trimmed or the context shifted, as the request allowed.
+  bool truncated = false;
   Timings timings;
   DraftStatistics draft;
 };

@@ -6,6 +6,22 @@
 #include "engine/state_store.h"
 
 namespace lockstep::engine {
+namespace {
+
+void check_grammar(const sampling::Sampler& current, std::span<const Token> tokens) {
+  std::optional<sampling::Sampler> trial;  // a copy allocates, so a single token makes none
+  for (std::size_t i = 0; i < tokens.size(); ++i) {
+    if (!(trial ? *trial : current).allows(tokens[i])) {
+      fail(ErrorKind::invalid_argument,
+           "the branch's grammar forbids token {} at position {} of the input", tokens[i], i);
+    }
+    if (i + 1 == tokens.size()) break;
+    if (!trial) trial = current;
+    trial->accept(tokens[i]);
+  }
+}
+
+}  // namespace
 
 void BranchDecoder::begin() {
   ++call_;
@@ -23,7 +39,7 @@ void BranchDecoder::add(BranchNode& node, std::span<const Token> tokens) {
     fail(ErrorKind::limit_exceeded, "the branch would have {} tokens, but the context holds {}",
          node.tokens.size() + tokens.size(), capacity);
   }
-  if (node.sampler) node.sampler->check(tokens);
+  if (node.sampler) check_grammar(node.sampler->current(), tokens);
   runs_.push_back({&node, tokens});
 }
 

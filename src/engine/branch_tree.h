@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "engine/branch_sampler.h"
 #include "engine/state.h"
 #include "lockstep/branches.h"
+#include "sampling/timeline.h"
 
 namespace lockstep::engine {
 
@@ -17,10 +17,10 @@ struct BranchNode {
   std::size_t fork_position = 0;
 
   std::vector<Token> tokens;
-  State state;                // holds all of `tokens`
-  std::vector<float> logits;  // after them, or empty
-  std::optional<BranchSampler> sampler;
-  std::uint64_t last_call = 0;  // finds a branch that one call names twice
+  State state;                                // holds all of `tokens`
+  std::vector<float> logits;                  // after them, or empty
+  std::optional<sampling::Timeline> sampler;  // has accepted the tokens after its prompt
+  std::uint64_t last_call = 0;                // finds a branch that one call names twice
 };
 
 /// The handles and kinship of one set of branches. Removing a node drops its state, so the caller

@@ -106,8 +106,9 @@ void Branches::decode(Branch branch, Token token, Logits logits) {
 
 void Branches::decode_each(std::span<const BranchToken> tokens) {
   set_->decoder.begin();
-  for (const BranchToken& one : tokens)
+  for (const BranchToken& one : tokens) {
     set_->decoder.add(set_->tree.at(one.branch), {&one.token, 1});
+  }
   set_->decoder.finish(Logits::keep);
 }
 
@@ -124,10 +125,11 @@ void Branches::rewind(Branch branch, std::size_t length) {
          node.tokens.size());
   }
   if (length == node.tokens.size() && !node.logits.empty()) return;
+  const std::size_t removed = node.tokens.size() - length;
   set_->decoder.rewind(node, length);
   const FloatMode float_mode;
-  if (node.sampler && node.sampler->start() > length) node.sampler.reset();
-  if (node.sampler) node.sampler->rewind(length);
+  if (node.sampler && node.sampler->size() < removed) node.sampler.reset();
+  if (node.sampler) node.sampler->rewind_to(node.sampler->size() - removed);
 }
 
 std::uint64_t Branches::start_sampling(Branch branch, const Params& params) {
@@ -141,7 +143,7 @@ std::uint64_t Branches::start_sampling(Branch branch, const Params& params) {
          "a branch's sampler picks one token from one row, so it cannot honour cfg_scale, stop or "
          "banned strings");
   }
-  node.sampler.emplace(sampler, node.tokens.size()).reserve(node.tokens.capacity());
+  node.sampler.emplace(sampler).reserve(node.tokens.capacity());
   return static_cast<std::uint64_t>(*pinned.seed);
 }
 

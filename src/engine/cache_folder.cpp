@@ -28,7 +28,10 @@ bool is_temporary_state(const fs::path& path) {
 }  // namespace
 
 CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner& runner)
-    : folder_(std::move(folder)), max_bytes_(max_bytes), runner_(runner) {
+    : folder_(std::move(folder)),
+      max_bytes_(max_bytes),
+      runner_(runner),
+      name_prefix_(fmt::format("{:016x}-{}-", runner.identity(), kernels::kArithmeticVersion)) {
   try {
     if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
     enforce_limit();
@@ -60,7 +63,7 @@ void CacheFolder::save(std::span<const Token> tokens, std::span<const Reuse> sta
   for (const auto& [path, header] : files_) {
     if (usable_length(header, tokens) == count(tokens)) return;
   }
-  const fs::path path = folder_ / fmt::format("{}{:016x}{}", name_prefix(),
+  const fs::path path = folder_ / fmt::format("{}{:016x}{}", name_prefix_,
                                               hash_bytes(std::as_bytes(tokens)), kStateExtension);
   StateHeader written = write_state_file(path, runner_, tokens, states, abandon);
   if (const std::uint64_t bytes = fs::file_size(path); bytes > max_bytes_) {
@@ -85,10 +88,6 @@ void CacheFolder::remove(const fs::path& path) {
   files_.erase(path);
 }
 
-std::string CacheFolder::name_prefix() const {
-  return fmt::format("{:016x}-{}-", runner_.identity(), kernels::kArithmeticVersion);
-}
-
 int CacheFolder::usable_length(const StateHeader& header, std::span<const Token> tokens) const {
   // A process with a longer context may have written it.
   if (count(header.tokens) > runner_.caps().context_length) return 0;
@@ -100,10 +99,10 @@ int CacheFolder::usable_length(const StateHeader& header, std::span<const Token>
 }
 
 void CacheFolder::refresh() {
-  const std::string prefix = name_prefix();
   std::map<fs::path, StateHeader> present;
   for (const fs::path& path : fs::directory_iterator(folder_)) {
-    if (path.extension() != kStateExtension || !path.filename().string().starts_with(prefix)) {
+    if (path.extension() != kStateExtension ||
+        !path.filename().string().starts_with(name_prefix_)) {
       continue;
     }
     if (auto known = files_.extract(path)) {

@@ -29,7 +29,6 @@ class CacheFolder {
   void remove(const std::filesystem::path& path);
 
  private:
-  std::string name_prefix() const;
   int usable_length(const StateHeader& header, std::span<const Token> tokens) const;
   void refresh();
   void enforce_limit();
@@ -37,6 +36,7 @@ class CacheFolder {
   std::filesystem::path folder_;
   std::uint64_t max_bytes_;
   model::Runner& runner_;
+  std::string name_prefix_;  // worked out at load, since the identity reads all the weights
   std::map<std::filesystem::path, StateHeader> files_;  // this model's
 };
 

@@ -18,7 +18,7 @@ Channel::Channel(Result result, std::size_t expected_tokens)
       read_(result_.choices.size()),
       finished_(result_.choices.size()),
       unfinished_(result_.choices.size()) {
-  records_.reserve(expected_tokens + result_.choices.size());
+  records_.reserve((expected_tokens + 1) * result_.choices.size());
   for (Completion& choice : result_.choices) {
     choice.tokens.reserve(expected_tokens);
     choice.text.reserve(expected_tokens * kUsualBytesPerToken);

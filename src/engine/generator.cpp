@@ -88,8 +88,8 @@ class Generator::Service {
   }
 
   void take_mail() {
-    std::vector<Choices>
-        mail;  // outlives the lock, since a choice that is dropped wakes its reader
+    // It outlives the lock, since a choice that is dropped wakes its reader.
+    std::vector<Choices> mail;
     const std::lock_guard lock(mutex_);
     mail.swap(inbox_);
     has_mail_ = false;

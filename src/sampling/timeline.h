@@ -19,6 +19,12 @@ class Timeline {
   std::size_t size() const { return steps_.size(); }
   Token token(std::size_t position) const { return steps_[position].pick.token; }
 
+  /// Makes room for this many tokens in all.
+  void reserve(std::size_t count) {
+    steps_.reserve(count);
+    checkpoints_.reserve(count / kCheckpointInterval + 1);
+  }
+
   Token sample(std::span<const float> logits, Workspace& workspace,
                std::span<const float> negative_logits = {});
   /// Mirostat and adaptive-p learn from the token only if sample() has just picked it.

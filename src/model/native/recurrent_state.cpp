@@ -10,6 +10,8 @@ namespace lockstep::model {
 void RecurrentState::open(const Feed& feed) {
   if (!state_) state_ = pools_->states.take();
   pools_->states.unshare(state_);
+  constexpr std::size_t kUsualRecords = 64;  // two long drafts, so that a steady step takes no heap
+  if (feed.tentative > 0) records_.reserve(kUsualRecords);
   for (int i = 0; i < feed.tentative; ++i) records_.push_back(pools_->records.take());
 }
 
