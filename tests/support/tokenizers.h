@@ -18,9 +18,7 @@ struct TokenizerPieces {
   std::string chat_template;
 };
 
-/// Encodes by taking the longest piece at each place, and bytes where there is none.
-/// `tokenizer.find("piece")` gives an id.
-inline text::Tokenizer make_tokenizer(const TokenizerPieces& pieces) {
+inline text::Definition make_definition(const TokenizerPieces& pieces) {
   text::Definition definition;
   const auto add = [&](const std::vector<std::string>& spellings, text::TokenKind kind) {
     for (const std::string& spelling : spellings) {
@@ -42,7 +40,13 @@ inline text::Tokenizer make_tokenizer(const TokenizerPieces& pieces) {
     definition.before = {definition.special.bos.value()};
   }
   if (!pieces.chat_template.empty()) definition.chat_templates["default"] = pieces.chat_template;
-  return text::Tokenizer(std::move(definition));
+  return definition;
+}
+
+/// Encodes by taking the longest piece at each place, and bytes where there is none.
+/// `tokenizer.find("piece")` gives an id.
+inline text::Tokenizer make_tokenizer(const TokenizerPieces& pieces) {
+  return text::Tokenizer(make_definition(pieces));
 }
 
 }  // namespace lockstep::testing

@@ -1,0 +1,267 @@
+// The promise: nothing but the request decides its answer.
+
+#include <array>
+#include <cstdlib>
+
+#include "engine/rig.h"
+#include "support/files.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr int kRequests = 10;
+
+struct Trial {
+  engine::Request request;
+  Result plain;
+};
+
+/// Knows the plain answers. Its drafts are right, spoilt, too long or out of range, or it throws.
+class ErraticDrafter final : public drafting::Drafter {
+ public:
+  ErraticDrafter(const std::vector<Trial>& trials, Draws& draws) : trials_(trials), draws_(draws) {}
+
+  void propose(std::span<const drafting::Proposal> proposals, const drafting::StepShape&,
+               int) override {
+    if (draws_.between(0, 200) == 0) throw std::runtime_error("a broken drafter");
+    for (const drafting::Proposal& proposal : proposals) {
+      Tokens& seen = seen_[proposal.id];
+      ASSERT_LE(proposal.unchanged, seen.size());
+      ASSERT_EQ(first(proposal.tokens, proposal.unchanged), first(seen, proposal.unchanged));
+      seen = Tokens() + proposal.tokens;
+
+      Tokens& draft = *proposal.draft;
+      draft = right_tokens(proposal);
+      draft.resize(draws_.between(0, 9));
+      if (!draft.empty() && draws_.between(0, 1) == 0) {
+        draft[draws_.between(0, engine::count(draft) - 1)] = draws_.between(-2, 110);
+      }
+    }
+  }
+
+ private:
+  Tokens right_tokens(const drafting::Proposal& proposal) const {
+    const std::size_t at = proposal.generated;
+    for (const Trial& trial : trials_) {
+      if (*trial.request.params.seed != *proposal.params->seed) continue;
+      for (const Completion& choice : trial.plain.choices) {
+        if (at > choice.tokens.size() || choice.tokens[at - 1] != proposal.tokens.back()) continue;
+        return Tokens() + std::span(choice.tokens).subspan(at);
+      }
+    }
+    return {};
+  }
+
+  const std::vector<Trial>& trials_;
+  Draws& draws_;
+  std::map<drafting::ChoiceId, Tokens> seen_;
+};
+
+/// Some requests, their plain answers, and a run of them all under drawn conditions.
+class Scenario {
+ public:
+  Scenario(std::uint64_t seed, StateKind kind) : subject_(seed, kind), draws_(subject_.draws) {
+    if (kind == StateKind::recurrent && one_in(3)) subject_.add_draft_head();
+    subject_.options.max_step_tokens = 1;
+    const auto one_token = subject_.make_runner();
+    subject_.options.max_step_tokens = 2;
+    const auto guided = subject_.make_runner();  // one token of each prompt
+    for (int i = 0; i < kRequests; ++i) {
+      engine::Request request = {draw_prompt(), draw_params(i)};
+      if (one_in(4)) limit_context(request);
+      request.reasoning_is_parsed = one_in(2);
+      model::Runner& runner = request.params.cfg_scale.is_set() ? *guided : *one_token;
+      trials_.push_back(
+          {request, Rig(runner, subject_.tokenizer, {.cache_bytes = 0}).run(request)});
+      check_against_bare_model(trials_.back(), *one_token);
+    }
+  }
+
+  /// Twice, with a restart in between. Adds what happened to `totals`.
+  void run(Status& totals) {
+    const TempDir folder;
+    for (int life = 0; life < 2; ++life) {
+      subject_.options.max_step_tokens = draws_.one_of(std::array{2, 5, 17, 64, 300});
+      subject_.options.max_step_outputs = draws_.one_of(std::array{2, 7, 64});
+      const auto runner = subject_.make_runner("", one_in(4) ? 2 : 1);
+      ErraticDrafter drafter(trials_, draws_);
+      Rig rig(*runner, subject_.tokenizer, draw_options(*runner, folder / "cache"), &drafter);
+      if (life > 0) rig.store().load_session(folder / "session");
+      run_together(rig);
+      rig.store().save_session(folder / "session", trials_.back().plain.prompt);
+
+      rig.store().memory().clear();
+      const Status status = rig.status();
+      EXPECT_EQ(status.state_bytes, 0U);
+      for (const auto counter : kCounters) totals.*counter += status.*counter;
+    }
+  }
+
+  static constexpr std::array kCounters = {&Status::cached_tokens,   &Status::drafted_tokens,
+                                           &Status::accepted_tokens, &Status::evictions,
+                                           &Status::pauses,          &Status::disk_loads};
+
+ private:
+  bool one_in(int n) { return draws_.between(1, n) == 1; }
+  float fraction(int low, int high) { return static_cast<float>(draws_.between(low, high)) / 100; }
+  std::string letters(int count) { return subject_.tokenizer.decode(subject_.draw_text(count)); }
+
+  /// New, or an earlier conversation repeated, continued or edited.
+  Tokens draw_prompt() {
+    Tokens prompt;
+    if (!trials_.empty() && !one_in(5)) {
+      const Result& earlier = trials_[draws_.between(0, std::ssize(trials_) - 1)].plain;
+      if (one_in(5)) return earlier.prompt;
+      prompt = earlier.prompt + earlier.choices.front().tokens;
+      if (one_in(2)) prompt.resize(draws_.between(1, engine::count(prompt)));
+    }
+    for (int i = draws_.between(prompt.empty() ? 1 : 0, 2); i > 0; --i) {
+      prompt = prompt + subject_.draw_message(draws_.between(0, 40));
+    }
+    return prompt;
+  }
+
+  Params draw_params(int seed) {
+    Params params = {.n_predict = draws_.between(0, 36), .seed = seed, .n_probs = 2};
+    params.ignore_eos = !one_in(4);
+    params.temperature = draws_.one_of(std::array{0.0F, 0.7F, 1.5F, 4.0F});
+    params.post_sampling_probs = one_in(5);
+    params.cache_prompt = !one_in(8);
+    if (one_in(4)) params.n_choices = draws_.between(2, 3);
+    if (one_in(6)) params.prompt_logprobs = draws_.between(0, 2);
+    if (one_in(3)) params.top_k = draws_.between(0, 8);
+    if (one_in(3)) params.repeat_penalty = fraction(110, 200);
+    if (one_in(4)) params.dry_multiplier = fraction(50, 200);
+    if (one_in(4)) params.xtc_probability = fraction(20, 80);
+    if (one_in(6)) params.typical_p = fraction(50, 95);
+    if (one_in(6)) params.dynatemp_range = fraction(10, 90);
+    if (one_in(6)) params.mirostat = draws_.between(1, 2);
+    if (one_in(6)) params.adaptive_target = fraction(10, 90);
+    if (one_in(5)) params.stop = {letters(1) + "a", letters(1)};
+    if (one_in(6)) {
+      params.cfg_negative_prompt = letters(draws_.between(1, 30));
+      params.cfg_scale = fraction(110, 300);
+    }
+    if (one_in(3)) {
+      for (int i = 0; i < 12; ++i) params.banned_strings.edit().push_back(letters(1) + "b");
+      params.banned_regex = {"[a-d][e-h]..[i-p]"};
+      params.banbuffer_size = draws_.between(2, 24);
+      params.saturate_predict = one_in(2);
+    }
+    if (one_in(5)) {
+      params.ignore_eos = false;
+      params.grammar = R"(root ::= ([a-h]+ " abcdef\n"){2,4})";
+    } else if (one_in(4)) {
+      params.reasoning_budget_start_tag = "<think>";
+      params.reasoning_budget_end_tags = {"</think>"};
+      params.reasoning_budget_tokens = draws_.between(0, 6);
+      params.reasoning_budget_message = "done\n";
+      params.logit_bias = {LogitBias{subject_.id("<think>"), 6}};
+    }
+    return params;
+  }
+
+  void limit_context(engine::Request& request) {
+    Params& params = request.params;
+    params.n_ctx = std::max(8, engine::count(request.prompt) + draws_.between(-10, 12));
+    params.trim_prompt = true;
+    params.ctx_shift = !one_in(3);
+    params.n_keep = draws_.between(0, 3);
+    params.n_discard = draws_.between(0, 2);
+  }
+
+  engine::Options draw_options(model::Runner& runner, const std::filesystem::path& folder) {
+    const engine::State probe(runner);
+    const Tokens tokens(100);
+    const std::size_t bytes = runner.growth_bytes({.sequence = probe.id(), .tokens = tokens});
+    engine::Options options = {.max_running = draws_.one_of(std::array{1, 3, 16, 16}),
+                               .mixed_prompt_tokens = draws_.one_of(std::array{1, 9, 64})};
+    if (one_in(2)) options.state_bytes = bytes * draws_.between(1, 4);
+    if (one_in(3)) options.cache_bytes = bytes * draws_.between(0, 4);
+    if (options.cache_bytes > 0 && !one_in(5)) options.cache_dir = folder;
+    options.checkpoints = {.max_count = draws_.between(0, 4),
+                           .min_gap = draws_.between(0, 40),
+                           .fallback_interval = draws_.one_of(std::array{0, 10, 50})};
+    return options;
+  }
+
+  /// The plain run rewinds and forks too, so hold it to a model that only ever goes forwards.
+  static void check_against_bare_model(const Trial& trial, model::Runner& runner) {
+    const Completion& answer = trial.plain.choices.back();
+    if (answer.truncated || trial.request.params.post_sampling_probs) return;
+    const std::size_t start = trial.plain.prompt.size();
+    const Tokens tokens = trial.plain.prompt + answer.tokens;
+    const engine::State state(runner);
+    sampling::Workspace workspace;
+    for (std::size_t next = 1; next < tokens.size(); ++next) {
+      const model::Feed feed = {.sequence = state.id(), .tokens = {&tokens[next - 1], 1}};
+      const std::span<const float> logits = runner.step({&feed, 1}).logits(0);
+      if (next < start) continue;
+      ASSERT_EQ(answer.probabilities.at(next - start),
+                engine::raw_probabilities(logits, tokens[next], 2, workspace));
+    }
+  }
+
+  void run_together(Rig& rig) {
+    std::vector<Stream> streams;
+    std::array<bool, kRequests> cancelled{};
+    for (const Trial& trial : trials_) {
+      engine::Request request = trial.request;
+      if (one_in(6)) request.params.draft = DraftMode::off;
+      if (one_in(6)) request.known_tokens = {trial.plain.choices.front().tokens};
+      streams.push_back(rig.submit(request));
+      rig.step(draws_.one_of(std::array{0, 0, 1, 5, 30}));
+      if (one_in(6)) {
+        const int victim = draws_.between(0, std::ssize(streams) - 1);
+        streams[victim].cancel();
+        cancelled[victim] = true;
+      }
+      if (one_in(8)) rig.finish();
+    }
+    rig.finish();
+    for (std::size_t i = 0; i < streams.size(); ++i) {
+      SCOPED_TRACE(trials_[i].request.params.to_json());
+      check(streams[i], trials_[i], cancelled[i]);
+    }
+  }
+
+  static void check(Stream& stream, const Trial& trial, bool cancelled) {
+    const Result& result = stream.result();
+    std::vector<std::string> streamed(result.choices.size());
+    while (const std::optional<Event> event = stream.next()) streamed[event->choice] += event->text;
+    for (std::size_t i = 0; i < result.choices.size(); ++i) {
+      const Completion& found = result.choices[i];
+      const Completion& plain = trial.plain.choices[i];
+      EXPECT_EQ(streamed[i], found.text);
+      // Cancelling lets out held tokens that a later ban might have taken back.
+      if (cancelled && engine::bans_strings(trial.request.params)) continue;
+      if (cancelled && found.stop_reason == StopReason::cancelled) {
+        EXPECT_TRUE(engine::starts_with(plain.tokens, found.tokens));
+        continue;
+      }
+      EXPECT_TRUE(same_answer(found, plain));
+      EXPECT_TRUE(i > 0 || result.prompt_probabilities == trial.plain.prompt_probabilities);
+    }
+  }
+
+  Subject subject_;
+  Draws& draws_;
+  std::vector<Trial> trials_;
+};
+
+TEST_P(EachState, EveryWayOfRunningGivesThePlainAnswer) {
+  const char* more = std::getenv("LOCKSTEP_TEST_SEEDS");
+  const int seeds = more != nullptr ? std::atoi(more) : 6;
+  Status totals;
+  for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Scenario(seed, GetParam()).run(totals);
+  }
+  for (std::size_t i = 0; i < Scenario::kCounters.size(); ++i) {
+    EXPECT_GT(totals.*Scenario::kCounters[i], 0U) << "no seed exercised counter " << i;
+  }
+  EXPECT_LT(totals.accepted_tokens, totals.drafted_tokens);
+}
+
+}  // namespace
+}  // namespace lockstep::testing

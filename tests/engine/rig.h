@@ -1,0 +1,87 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "engine/step_loop.h"
+#include "engine/toy_runner.h"
+#include "lockstep/stream.h"
+#include "native/random_model.h"
+
+namespace lockstep::testing {
+
+using Tokens = std::vector<Token>;
+
+/// The step loop without its thread, so that a test decides what happens between any two steps.
+class Rig {
+ public:
+  Rig(model::Runner& runner, const text::Tokenizer& tokenizer, const engine::Options& options = {},
+      drafting::Drafter* drafter = nullptr)
+      : admission_(runner.caps(), tokenizer), loop_(runner, drafter, options) {}
+
+  Stream submit(engine::Request request);
+  void step(int count = 1);
+  /// Steps until it is idle, then writes what the cache folder lacks.
+  void finish();
+  Result run(engine::Request request);
+  Completion complete(Tokens prompt, Params params);
+
+  engine::StateStore& store() { return loop_.store(); }
+  Status status();
+
+ private:
+  engine::Admission admission_;
+  engine::StepLoop loop_;
+};
+
+/// Tests on a toy model, whose vocabulary has every byte and a few longer tokens.
+class ToyTest : public ::testing::Test {
+ protected:
+  ToyTest();
+
+  Token id(std::string_view piece) const;
+  /// The model will answer the prompt with these tokens, and then end.
+  void script(const std::vector<std::string>& pieces);
+
+  const text::Tokenizer tokenizer;
+  ToyRunner runner;
+  Tokens prompt;
+};
+
+/// A random model with one kind of state, and a tokenizer that fits it: the letters a to p, space,
+/// newline, pairs of letters, <think>, </think>, <|end|> and <|turn|>.
+struct Subject : RandomModel {
+  Subject(std::uint64_t seed, StateKind kind);
+
+  Token id(std::string_view piece) const { return tokenizer.find(piece).value(); }
+  /// For runners made from now on.
+  void set_context(int length);
+  /// Without special tokens.
+  Tokens draw_text(int count);
+  /// <|turn|>, then a text.
+  Tokens draw_message(int count);
+
+  text::Tokenizer tokenizer;
+};
+
+/// Tests on each kind of state.
+class EachState : public ::testing::TestWithParam<StateKind> {};
+
+/// The answer of a fresh engine with no cache.
+Completion cold_answer(model::Runner& runner, const text::Tokenizer& tokenizer, Tokens prompt,
+                       Params params);
+
+/// Equal tokens, text, markers, ending and probabilities, which are compared exactly.
+::testing::AssertionResult same_answer(const Completion& found, const Completion& expected);
+
+/// Settings under which an answer has just `count` tokens and shows the model's logits.
+Params exactly(int count, std::int64_t seed = 1);
+
+Tokens operator+(Tokens first, std::span<const Token> second);
+Tokens first(std::span<const Token> tokens, std::size_t count);
+/// `start`, `start + 1` and so on, wrapping at 100.
+Tokens counting(int count, int start = 0);
+
+}  // namespace lockstep::testing

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "base/hash.h"
+#include "model/runner.h"
+
+namespace lockstep::testing {
+
+/// A model whose state is its token list. Its logits are noise that depends on that list, except
+/// that it strongly favours the token that `script` has at the next position.
+class ToyRunner final : public model::Runner {
+ public:
+  explicit ToyRunner(int vocabulary_size, int context_length = 256, int batch = 32)
+      : caps_{.vocabulary_size = vocabulary_size,
+              .context_length = context_length,
+              .max_step_tokens = batch,
+              .max_step_outputs = std::min(batch, 16),
+              .exact = true} {}
+
+  std::vector<Token> script;
+  std::uint64_t identity_value = 0x70E;
+  std::function<void(std::span<const model::Feed>)> before_step;
+  std::function<void(const model::StateWriter&)> before_save;
+
+  std::vector<float> logits_after(std::span<const Token> tokens) const {
+    std::vector<float> row(caps_.vocabulary_size);
+    std::uint64_t noise = hash_bytes(std::as_bytes(tokens));
+    for (float& logit : row) {
+      noise = noise * 6364136223846793005U + 1442695040888963407U;
+      logit = static_cast<float>(noise >> 44) / (1 << 18);  // 0 to 4
+    }
+    if (tokens.size() < script.size()) row[script[tokens.size()]] = 30;
+    return row;
+  }
+
+  model::StepOutput step(std::span<const model::Feed> feeds) override {
+    if (before_step) before_step(feeds);
+    rows_.clear();
+    for (const model::Feed& feed : feeds) {
+      std::vector<Token>& tokens = sequences_.at(feed.sequence);
+      tokens.insert(tokens.end(), feed.tokens.begin(), feed.tokens.end());
+      for (int later = feed.outputs - 1; later >= 0; --later) {
+        const std::vector<float> row = logits_after(std::span(tokens).first(tokens.size() - later));
+        rows_.insert(rows_.end(), row.begin(), row.end());
+      }
+    }
+    const auto size = static_cast<std::size_t>(caps_.vocabulary_size);
+    return {.all_logits = rows_, .stride = size, .vocabulary_size = size};
+  }
+
+  const model::Capabilities& caps() const override { return caps_; }
+  model::SequenceId create() override { return adopt({}); }
+  model::SequenceId fork(model::SequenceId id) override { return adopt(sequences_.at(id)); }
+  void drop(model::SequenceId id) override { sequences_.erase(id); }
+  int length(model::SequenceId id) const override { return std::ssize(sequences_.at(id)); }
+  int keepable(model::SequenceId id, int most) const override { return std::min(most, length(id)); }
+  int truncate(model::SequenceId id, int most) override {
+    sequences_.at(id).resize(keepable(id, most));
+    return length(id);
+  }
+
+  // A token takes one byte, and sequences share none.
+  std::size_t state_bytes() const override {
+    std::size_t bytes = 0;
+    for (const auto& [id, tokens] : sequences_) bytes += tokens.size();
+    return bytes;
+  }
+  std::size_t growth_bytes(const model::Feed& feed) const override { return feed.tokens.size(); }
+  std::size_t exclusive_bytes(model::SequenceId id) const override { return length(id); }
+
+  std::uint64_t identity() override { return identity_value; }
+  void save(model::SequenceId id, const model::StateWriter& write,
+            std::optional<model::SequenceId>) override {
+    if (before_save) before_save(write);
+    const int size = length(id);
+    write(std::as_bytes(std::span(&size, 1)));
+    write(std::as_bytes(std::span(sequences_.at(id))));
+  }
+  model::SequenceId load(const model::StateReader& read,
+                         std::optional<model::SequenceId>) override {
+    int size = 0;
+    read(std::as_writable_bytes(std::span(&size, 1)));
+    std::vector<Token> tokens(size);
+    read(std::as_writable_bytes(std::span(tokens)));
+    return adopt(std::move(tokens));
+  }
+
+ private:
+  model::SequenceId adopt(std::vector<Token> tokens) {
+    sequences_[next_id_] = std::move(tokens);
+    return next_id_++;
+  }
+
+  model::Capabilities caps_;
+  std::map<model::SequenceId, std::vector<Token>> sequences_;
+  model::SequenceId next_id_ = 0;
+  std::vector<float> rows_;
+};
+
+}  // namespace lockstep::testing
