@@ -128,9 +128,7 @@ std::span<std::int32_t> Candidates::best(std::size_t count) {
     if (found.size() >= count || threshold <= kLowestLogit) break;
   }
   if (found.size() <= count) return found;
-  const std::span<Rank> ranks = ranks_of(found);
-  std::nth_element(ranks.begin(), ranks.begin() + count - 1, ranks.end());
-  return ranking_up_to(ranks[count - 1], found);
+  return ranking_up_to(nth_rank(ranks_of(found), count - 1), found);
 }
 
 std::span<Rank> Candidates::ranked(std::size_t count) { return sorted_ranks_of(best(count)); }

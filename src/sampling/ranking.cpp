@@ -9,11 +9,12 @@
 namespace lockstep::sampling {
 namespace {
 
+// Below this, comparing is faster than clearing and scanning a table of buckets.
+constexpr std::size_t kFewItems = 192;
+
 // A stable radix sort on the top 32 bits, which leaves a rank's slots in order.
 template <class Item>
 void sort_by_top_word(std::span<Item> items, std::span<Item> spare) {
-  // Below this, comparing is faster than clearing and scanning the buckets.
-  constexpr std::size_t kFewItems = 192;
   constexpr int kBucketBits = 11;
   constexpr std::size_t kBuckets = std::size_t{1} << kBucketBits;
   if (items.size() <= kFewItems) return std::sort(items.begin(), items.end());
@@ -42,6 +43,24 @@ void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare) { sort_by_top_word
 
 void sort_keys(std::span<std::uint32_t> keys, std::span<std::uint32_t> spare) {
   sort_by_top_word(keys, spare);
+}
+
+Rank nth_rank(std::span<Rank> ranks, std::size_t place) {
+  // Counting by a byte at a time has none of the mispredicted branches of a partition.
+  for (int shift = 56; ranks.size() > kFewItems; shift -= 8) {
+    std::array<std::uint32_t, 256> counts{};
+    for (const Rank rank : ranks) ++counts[rank >> shift & 255];
+    std::size_t byte = 0;
+    for (; place >= counts[byte]; ++byte) place -= counts[byte];
+    std::size_t kept = 0;
+    for (const Rank rank : ranks) {
+      ranks[kept] = rank;
+      kept += (rank >> shift & 255) == byte ? 1 : 0;
+    }
+    ranks = ranks.first(kept);
+  }
+  std::nth_element(ranks.begin(), ranks.begin() + place, ranks.end());
+  return ranks[place];
 }
 
 float estimate_threshold(std::span<const float> values, std::size_t count) {

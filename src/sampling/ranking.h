@@ -25,6 +25,9 @@ void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare);
 /// Ascending. `spare` is as long.
 void sort_keys(std::span<std::uint32_t> keys, std::span<std::uint32_t> spare);
 
+/// The rank that sorting would put at `place`. Overwrites `ranks`.
+Rank nth_rank(std::span<Rank> ranks, std::size_t place);
+
 /// A guess, from a sample, at a threshold that `count` of the values reach and not many more.
 float estimate_threshold(std::span<const float> values, std::size_t count);
 

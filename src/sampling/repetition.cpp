@@ -59,23 +59,26 @@ std::uint32_t& token_cell(RepetitionScratch& scratch, Token token) {
 }
 
 // The Z algorithm, backwards: matches[k] is the length of the longest common suffix of the window
-// and of the window without its last k tokens.
-void match_suffixes(std::span<const Token> window, std::vector<std::uint32_t>& matches) {
+// and of the window without its last k tokens. Returns the largest.
+std::size_t match_suffixes(std::span<const Token> window, std::vector<std::uint32_t>& matches) {
   const std::size_t size = window.size();
   if (matches.size() < size) matches.resize(2 * size);
   const auto back = [&](std::size_t distance) { return window[size - 1 - distance]; };
   std::size_t box_start = 0;
   std::size_t box_end = 0;
+  std::size_t longest = 0;
   for (std::size_t k = 1; k < size; ++k) {
     std::size_t length =
         k < box_end ? std::min<std::size_t>(matches[k - box_start], box_end - k) : 0;
     while (k + length < size && back(length) == back(k + length)) ++length;
     matches[k] = static_cast<std::uint32_t>(length);
+    longest = std::max(longest, length);
     if (k + length > box_end) {
       box_start = k;
       box_end = k + length;
     }
   }
+  return longest;
 }
 
 }  // namespace
@@ -145,9 +148,12 @@ void apply_dry(Candidates& candidates, std::span<const Token> window, const Chai
                const SequenceBreakers& breakers, RepetitionScratch& scratch) {
   const auto allowed = static_cast<std::size_t>(settings.dry_allowed_length);
   if (window.size() <= allowed) return;
-  const std::size_t cap = breakers.tokens_since_break(window);
+  const std::size_t longest_repeat = match_suffixes(window, scratch.matches);
+  if (longest_repeat < allowed) return;
+  // A breaker that starts further back shortens no repeat.
+  const std::size_t reach = std::min(window.size(), longest_repeat + kMaxTailTokens + 1);
+  const std::size_t cap = breakers.tokens_since_break(window.last(reach));
   if (cap < allowed) return;
-  match_suffixes(window, scratch.matches);
 
   // Calls visit(token, excess) for each token that has followed a repeat of at least `allowed`.
   const auto for_each_repeat = [&](auto visit) {
