@@ -103,6 +103,11 @@ Blueprint describe(const Checkpoint& checkpoint) {
     fail(ErrorKind::invalid_file, "{} holds no weights; it may be a vocabulary alone",
          reader.source());
   }
+  if (is_lone_draft_head(checkpoint)) {
+    fail(ErrorKind::invalid_file,
+         "{} holds a multi-token prediction head alone; give it as the draft model",
+         reader.source());
+  }
   Blueprint blueprint = architecture.describe(reader);
   reader.finish();
   return blueprint;

@@ -28,6 +28,12 @@ Checkpoint open_checkpoint(const std::filesystem::path& path, std::string_view q
 /// would change the result and is not implemented is an unsupported error that names it.
 Blueprint describe(const Checkpoint& checkpoint);
 
+/// Whether it holds a multi-token prediction head without the model's layers.
+bool is_lone_draft_head(const Checkpoint& checkpoint);
+
+/// Gives a model such a head, in place of any that it has. describe() then checks its shapes.
+void attach_draft_head(const Checkpoint& head, Checkpoint& model);
+
 /// "none", "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0".
 std::vector<std::string_view> quant_names();
 

@@ -9,6 +9,7 @@
 #include "formats/transform.h"
 #include "model/native_runner.h"
 #include "model/tiny_model.h"
+#include "support/errors.h"
 
 namespace lockstep::testing {
 namespace {
@@ -142,6 +143,25 @@ TEST(DraftHead, MayBeDeclaredAndAbsentAndChangesNoLogit) {
   const Reference reference("logits/qwen35.safetensors");
   EXPECT_EQ(largest_difference(logits_of(headless, reference), logits_of(folder.open(), reference)),
             0);
+}
+
+TEST(DraftHead, MayComeInAFileOfItsOwn) {
+  const model::Checkpoint whole = TinyModel("qwen35").open();
+  model::Checkpoint trunk = whole;
+  model::Checkpoint head = whole;
+  std::erase_if(trunk.tensors, [](const auto& t) { return t.name.starts_with("blk.3."); });
+  trunk.metadata.erase("qwen35.nextn_predict_layers");
+  trunk.metadata.set("qwen35.block_count", 3);
+  std::erase_if(head.tensors, [](const auto& t) { return t.name < "blk.3."; });
+  EXPECT_FALSE(model::is_lone_draft_head(whole));
+  EXPECT_TRUE(fails_with([&] { model::describe(head); }, ErrorKind::invalid_file, {"head alone"}));
+  model::Checkpoint other = TinyModel("qwen3").open();
+  EXPECT_TRUE(fails_with([&] { model::attach_draft_head(head, other); },
+                         ErrorKind::invalid_argument, {"qwen35 with 3", "qwen3 with 2"}));
+
+  model::attach_draft_head(head, trunk);
+  const Reference reference("draft-head.safetensors");
+  EXPECT_EQ(largest_difference(guesses_of(trunk, reference), guesses_of(whole, reference)), 0);
 }
 
 TEST(ShardedFolder, GivesOnlyWhatItsIndexAssigns) {
