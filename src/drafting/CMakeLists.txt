@@ -1,1 +1,1 @@
-lockstep_layer(drafting LINK lockstep_sampling lockstep_model)
+lockstep_layer(drafting OPTIMISE LINK lockstep_sampling lockstep_model)

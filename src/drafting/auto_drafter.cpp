@@ -1,0 +1,157 @@
+#include "drafting/auto_drafter.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <optional>
+
+#include "base/error.h"
+#include "drafting/history/history.h"
+#include "drafting/model_source.h"
+
+namespace lockstep::drafting {
+namespace {
+
+constexpr int kUsualSelfLayers = 2;
+
+double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+bool uses_history(const Params& params) {
+  return *params.draft == DraftMode::automatic || *params.draft == DraftMode::history;
+}
+
+class AutoDrafter final : public Drafter {
+ public:
+  AutoDrafter(model::Runner& target, text::Tokenizer tokenizer, Options options)
+      : tokenizer_(std::move(tokenizer)) {
+    if (options.shared_history_bytes >= SharedHistory::kLeastBytes) {
+      shared_.emplace(options.shared_history_bytes);
+    }
+    const model::Capabilities& caps = target.caps();
+    const auto add = [&](DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model) {
+      sources_.emplace_back(mode, automatic,
+                            ModelGuesser(std::move(model), tokenizer_, caps.vocabulary_size,
+                                         options.now ? options.now : steady_seconds));
+    };
+    // The cheapest first, since each must better what the earlier ones have offered.
+    if (caps.draft_head) add(DraftMode::mtp, true, make_shortcut_model(target, 0));
+    if (caps.exits_early) {
+      const int layers = options.self_layers > 0 ? options.self_layers : kUsualSelfLayers;
+      add(DraftMode::self, options.self_layers > 0,
+          make_shortcut_model(target, std::min(layers, caps.layers)));
+    }
+    if (options.draft_model) {
+      add(DraftMode::model, true, make_draft_model(std::move(options.draft_model)));
+    }
+  }
+
+  void check(const Params& params) const override {
+    const DraftMode mode = params.draft;
+    if (uses_history(params) || mode == DraftMode::off ||
+        std::ranges::count(sources_, mode, &ModelSource::mode) > 0) {
+      return;
+    }
+    if (mode == DraftMode::model) {
+      fail(ErrorKind::invalid_argument, "draft is model, but no draft model is loaded (-md)");
+    }
+    if (mode == DraftMode::mtp) {
+      fail(ErrorKind::unsupported, "draft is mtp, but this model has no MTP head loaded");
+    }
+    fail(ErrorKind::unsupported, "draft is self, but this runner cannot stop after the first layers");
+  }
+
+  void propose(std::span<const Proposal> proposals, const StepShape& shape,
+               int spare_rows) override {
+    const StepBudget budget(costs_, shape, spare_rows);
+    offers_.clear();
+    for (const Proposal& proposal : proposals) {
+      offers_.push_back({recall(proposal, budget), proposal.rows_per_token});
+    }
+    double spent = 0;
+    for (ModelSource& source : sources_) spent += source.improve(proposals, offers_, budget, costs_);
+    for (std::size_t i = 0; i < proposals.size(); ++i) {
+      offers_[i].length = std::min<int>(insisted_length(proposals[i]), offers_[i].guesses.size());
+    }
+    sizer_.size(offers_, budget, spent);
+    for (std::size_t i = 0; i < proposals.size(); ++i) {
+      for (const Guess& guess : offers_[i].guesses.first(offers_[i].length)) {
+        proposals[i].draft->push_back(guess.token);
+      }
+    }
+  }
+
+  void observe(const Observation& observation) override {
+    if (!uses_history(*observation.params)) return;
+    rankings_.clear();
+    for (std::size_t row = 0; row < observation.inputs.size(); ++row) {
+      rankings_.push_back(rank(observation.output->logits(observation.first_row + row), scratch_));
+    }
+    memory_of(observation.id)
+        .history.learn(observation.position, observation.inputs, observation.accepted, rankings_);
+  }
+
+  void observe_cost(const StepShape& shape, double seconds) override {
+    costs_.observe(shape, seconds);
+  }
+
+  void forget(ChoiceId id, std::span<const Token> tokens) override {
+    for (ModelSource& source : sources_) source.forget(id);
+    if (auto memory = memories_.extract(id)) memory.mapped().history.finish(tokens);
+  }
+
+ private:
+  struct Recollection {
+    Recollection(const text::Tokenizer& tokenizer, SharedHistory* shared)
+        : history(tokenizer, shared) {}
+
+    History history;
+    TrackRecord record;
+  };
+
+  Recollection& memory_of(ChoiceId id) {
+    return memories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr).first->second;
+  }
+
+  /// History's guesses, as far as one might be worth a row.
+  std::span<const Guess> recall(const Proposal& proposal, const StepBudget& budget) {
+    if (!uses_history(*proposal.params)) return {};
+    auto& [history, record] = memory_of(proposal.id);
+    history.begin(proposal);
+    record.begin(proposal.tokens);
+    constexpr int kRowsAhead = 4;
+    const double least_reach = (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead *
+                               budget.plain_rows();
+    for (int length = 1; length <= proposal.max_tokens; ++length) {
+      const std::optional<Guess> guess = history.guess(evidence_);
+      if (!guess || !may_draft(*guess, *proposal.params, tokenizer_)) break;
+      record.add(*guess);
+      if (record.reach() < least_reach && length >= insisted_length(proposal)) break;
+      history.extend(guess->token);
+    }
+    return record.draft();
+  }
+
+  text::Tokenizer tokenizer_;
+  CostModel costs_;
+  std::optional<SharedHistory> shared_;
+  std::map<ChoiceId, Recollection> memories_;
+  std::vector<ModelSource> sources_;
+
+  // Scratch.
+  Sizer sizer_;
+  Evidence evidence_;
+  sampling::Candidates scratch_;
+  std::vector<Ranking> rankings_;
+  std::vector<Offer> offers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Drafter> make_drafter(model::Runner& target, text::Tokenizer tokenizer,
+                                      Options options) {
+  return std::make_unique<AutoDrafter>(target, std::move(tokenizer), std::move(options));
+}
+
+}  // namespace lockstep::drafting

@@ -1,0 +1,115 @@
+#include "drafting/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace lockstep::drafting {
+namespace {
+
+constexpr double kTypicalRowCost = 0.07;
+constexpr double kLeastRowCost = 0.005;
+/// Of the measured growth, what is left after one more step.
+constexpr double kMemory = 0.999;
+
+// Variances of logarithms.
+constexpr double kLevelDrift = 0.02 * 0.02;
+constexpr double kUnknownLevel = 100;
+constexpr double kFirstNoise = 0.1 * 0.1;
+constexpr double kLeastNoise = 0.02 * 0.02;
+
+/// As in Student's t: the fewer, the less a step that the system interrupted counts.
+constexpr double kDegreesOfFreedom = 3;
+
+double typical_cost(int rows) { return 1 + kTypicalRowCost * (rows - 1); }
+
+}  // namespace
+
+CostModel::CostModel() : noise_variance_(kFirstNoise) {
+  // Machines differ mostly by one factor, the cost of a row, which moves all the growths together.
+  Vector sensitivity{};
+  for (std::size_t i = 1; i < kSize; ++i) {
+    const double before = typical_cost(kKnots[i - 1]);
+    const double after = typical_cost(kKnots[i]);
+    typical_[i] = std::log(after / before);
+    sensitivity[i] = 1 / before - 1 / after;
+  }
+  for (std::size_t i = 1; i < kSize; ++i) {
+    for (std::size_t j = 1; j < kSize; ++j) {
+      typical_covariance_[i][j] = sensitivity[i] * sensitivity[j] * (i == j ? 2 : 1.5);
+    }
+  }
+  state_ = typical_;
+  covariance_ = typical_covariance_;
+  tabulate();
+}
+
+void CostModel::observe(const StepShape& shape, double seconds) {
+  // A prompt's rows skip the output head, and what follows it has another context length.
+  if (shape.tokens != shape.outputs || shape.tokens > kKnots.back() || !(seconds > 0)) {
+    sequences_ = 0;
+    return;
+  }
+  drift();
+  if (sequences_ != shape.sequences) covariance_[0][0] += kUnknownLevel;
+  sequences_ = shape.sequences;
+  correct(shape.tokens, std::log(seconds));
+  timed_ = true;
+  tabulate();
+}
+
+void CostModel::drift() {
+  const auto kept = [](std::size_t i) { return i == 0 ? 1 : kMemory; };
+  for (std::size_t i = 0; i < kSize; ++i) {
+    state_[i] = std::lerp(typical_[i], state_[i], kept(i));
+    for (std::size_t j = 0; j < kSize; ++j) {
+      covariance_[i][j] =
+          std::lerp(typical_covariance_[i][j], covariance_[i][j], kept(i) * kept(j));
+    }
+  }
+  covariance_[0][0] += kLevelDrift;
+}
+
+void CostModel::correct(int rows, double log_seconds) {
+  Vector parts = {1};  // how much of each term the step had
+  for (std::size_t i = 1; i < kSize; ++i) {
+    parts[i] = std::clamp(1.0 * (rows - kKnots[i - 1]) / (kKnots[i] - kKnots[i - 1]), 0.0, 1.0);
+  }
+  Vector gain{};
+  double error = log_seconds;
+  double doubt = 0;
+  for (std::size_t i = 0; i < kSize; ++i) {
+    for (std::size_t j = 0; j < kSize; ++j) gain[i] += covariance_[i][j] * parts[j];
+    error -= parts[i] * state_[i];
+    doubt += parts[i] * gain[i];
+  }
+  const double surprise = error * error / (doubt + noise_variance_);
+  const double noise = noise_variance_ * (kDegreesOfFreedom + surprise) / (kDegreesOfFreedom + 1);
+  for (std::size_t i = 0; i < kSize; ++i) {
+    state_[i] += gain[i] * error / (doubt + noise);
+    for (std::size_t j = 0; j < kSize; ++j) covariance_[i][j] -= gain[i] * gain[j] / (doubt + noise);
+  }
+  constexpr double kNoiseRate = 0.05;
+  constexpr double kMostSurprise = 9;
+  noise_variance_ *= std::lerp(1.0, std::min(surprise, kMostSurprise), kNoiseRate);
+  noise_variance_ = std::max(noise_variance_, kLeastNoise);
+}
+
+void CostModel::tabulate() {
+  costs_[0] = 1;
+  for (std::size_t i = 1; i < kSize; ++i) {
+    const double before = costs_[i - 1];
+    const double added = kKnots[i] - kKnots[i - 1];
+    costs_[i] = before + std::clamp(before * std::expm1(state_[i]), added * kLeastRowCost, added);
+  }
+}
+
+double CostModel::cost(int rows) const {
+  std::size_t i = 1;
+  while (i + 1 < kSize && kKnots[i] < rows) ++i;
+  return std::lerp(costs_[i - 1], costs_[i],
+                   1.0 * (rows - kKnots[i - 1]) / (kKnots[i] - kKnots[i - 1]));
+}
+
+double CostModel::seconds_per_step() const { return timed_ ? std::exp(state_[0]) : 0; }
+
+}  // namespace lockstep::drafting

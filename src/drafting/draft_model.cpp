@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <map>
+
+#include "drafting/cheap_model.h"
+
+namespace lockstep::drafting {
+namespace {
+
+/// Tokens that a draft's first pass reads for one choice. More are a backlog.
+constexpr int kMostUnread = 8;
+
+/// Keeps, for each choice, the state of tokens that are certain. Drafts go to forks of it, since
+/// recurrent state cannot take back several passes.
+class DraftModel final : public CheapModel {
+ public:
+  explicit DraftModel(std::unique_ptr<model::Runner> runner)
+      : runner_(std::move(runner)), most_unread_(std::min(kMostUnread, caps().max_step_tokens)) {}
+
+  const model::Capabilities& caps() const override { return runner_->caps(); }
+  int max_group() const override {
+    return std::min(caps().max_step_outputs, caps().max_step_tokens / most_unread_);
+  }
+
+  int backlog(const Proposal& proposal) override {
+    const int unread = static_cast<int>(follow(proposal).unread().size());
+    return unread > most_unread_ ? unread : 0;
+  }
+
+  void read_backlog(const Proposal& proposal) override {
+    Reader& reader = follow(proposal);
+    while (std::ssize(reader.unread()) > most_unread_) {
+      const std::span<const Token> unread = reader.unread();
+      const model::Feed feed = {
+          .sequence = reader.state.id(),
+          .tokens = unread.first(std::min<std::size_t>(unread.size() - 1, caps().max_step_tokens)),
+          .outputs = 0};
+      runner_->step({&feed, 1});
+    }
+  }
+
+  model::StepOutput start(std::span<const Proposal* const> group,
+                          std::vector<model::State>& scratch) override {
+    feeds_.clear();
+    for (const Proposal* proposal : group) {
+      const Reader& reader = readers_.at(proposal->id);
+      feeds_.push_back({.sequence = reader.state.id(), .tokens = reader.unread()});
+    }
+    const model::StepOutput output = runner_->step(feeds_);
+    for (const model::Feed& feed : feeds_) {
+      scratch.emplace_back(*runner_, runner_->fork(feed.sequence));
+    }
+    return output;
+  }
+
+  model::StepOutput extend(std::span<const model::Feed> feeds) override {
+    return runner_->step(feeds);
+  }
+
+  void forget(ChoiceId id) override {
+    auto reader = readers_.extract(id);
+    if (reader && reader.mapped().state.length() > 0) last_ = std::move(reader.mapped());
+  }
+
+ private:
+  struct Reader {
+    model::State state;         // holds a leading part of `tokens`
+    std::vector<Token> tokens;  // the choice's, from `start` on
+    std::size_t start = 0;
+
+    std::span<const Token> unread() const { return std::span(tokens).subspan(state.length()); }
+  };
+
+  /// Leaves at least the last token unread, and room in the context for a draft.
+  Reader& follow(const Proposal& proposal) {
+    Reader& reader = readers_[proposal.id];
+    if (!reader.state) reader = new_reader();
+    const std::size_t size = proposal.tokens.size();
+    const std::size_t context = caps().context_length;
+    if (size <= reader.start || size - reader.start > context - context / 8) {
+      reader.start = size - std::min(size, std::max<std::size_t>(1, context / 2));
+    }
+    const std::span<const Token> wanted = proposal.tokens.subspan(reader.start);
+    const auto same = [&](Token token, Token held) { return readable(token) == held; };
+    const std::size_t common = std::ranges::mismatch(wanted, reader.tokens, same).in1 - wanted.begin();
+    reader.state.truncate(static_cast<int>(std::min(common, wanted.size() - 1)));
+    reader.tokens.resize(common);
+    for (const Token token : wanted.subspan(common)) reader.tokens.push_back(readable(token));
+    return reader;
+  }
+
+  /// Starts from the last choice to end, since a chat's next turn repeats it.
+  Reader new_reader() {
+    if (!last_.state) return {model::State(*runner_)};
+    return {last_.state.fork(), last_.tokens, last_.start};
+  }
+
+  Token readable(Token token) const {
+    return token >= 0 && token < caps().vocabulary_size ? token : 0;
+  }
+
+  std::unique_ptr<model::Runner> runner_;
+  int most_unread_;
+  std::map<ChoiceId, Reader> readers_;
+  Reader last_;
+  std::vector<model::Feed> feeds_;
+};
+
+}  // namespace
+
+std::unique_ptr<CheapModel> make_draft_model(std::unique_ptr<model::Runner> runner) {
+  return std::make_unique<DraftModel>(std::move(runner));
+}
+
+}  // namespace lockstep::drafting

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "drafting/drafter.h"
+#include "drafting/history/cursor.h"
+#include "drafting/history/evidence.h"
+#include "drafting/history/ranking_table.h"
+#include "sampling/sampler.h"
+
+namespace lockstep::drafting {
+
+/// What requests leave for later ones: their outputs, and the model's rankings.
+struct SharedHistory {
+  static constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
+
+  /// Holds at most `bytes`.
+  explicit SharedHistory(std::size_t bytes);
+
+  void add_text(std::span<const Token> tokens);
+
+  RankingTable rankings;
+  TextIndex text;
+  int max_tokens;
+};
+
+/// Guesses one choice's next tokens without a model, from its prediction, its prompt, its output,
+/// the model's rankings so far, and what a grammar forces.
+class History {
+ public:
+  /// With a null `shared`, nothing is taken from other requests or left for them.
+  History(const text::Tokenizer& tokenizer, SharedHistory* shared);
+
+  /// Takes in the rankings after each of a step's inputs, of which `accepted` were right drafts.
+  void learn(std::size_t position, std::span<const Token> inputs, std::size_t accepted,
+             std::span<const Ranking> rankings);
+
+  /// Catches up with the choice, and starts a draft at its end.
+  void begin(const Proposal& proposal);
+  /// The guess at the draft's next token, if there is any. `evidence` is left with the reasons.
+  std::optional<Guess> guess(Evidence& evidence) const;
+  /// Adds a token to the draft.
+  void extend(Token token);
+
+  /// Leaves the output for later requests.
+  void finish(std::span<const Token> tokens);
+
+ private:
+  struct Draft {
+    std::vector<Token> recent;  // the end of the choice's tokens, then the draft
+    std::size_t length = 0;
+    Cursor cursor;
+    std::optional<sampling::Sampler> sampler;
+  };
+
+  void start(const Proposal& proposal);
+  const RankingTable& rankings() const { return shared_ != nullptr ? shared_->rankings : *own_; }
+  std::uint64_t key(Context context, std::span<const Token> tokens) const;
+
+  void gather(Evidence& evidence) const;
+  void add_matches(const TextIndex& text, Evidence& evidence) const;
+  void add_own_match(const Match& match, Evidence::Candidate& candidate) const;
+  void add_cursor(Evidence& evidence) const;
+  void add_rankings(Evidence& evidence) const;
+  void add_last_step(Evidence& evidence) const;
+  void describe_candidates(Evidence& evidence) const;
+
+  const text::Tokenizer& tokenizer_;
+  SharedHistory* shared_;
+  std::optional<RankingTable> own_;
+  float temperature_ = 0;
+
+  TextIndex text_;  // the prediction, the prompt and the output
+  int prompt_start_ = 0;
+  int output_start_ = 0;
+  Cursor cursor_;
+
+  /// The last step's rankings, from the one that gave the newest token on.
+  std::vector<Ranking> last_step_;
+  Draft draft_;
+};
+
+/// The tokens that make a word, a number and so on.
+Shape shape_of(std::string_view piece);
+
+}  // namespace lockstep::drafting

@@ -1,0 +1,58 @@
+#include "drafting/history/ranking_table.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "sampling/candidates.h"
+
+namespace lockstep::drafting {
+namespace {
+
+/// An entry averages about this many rankings.
+constexpr float kMaxEntryWeight = 24;
+
+std::uint32_t check_of(std::uint64_t key) { return key >> 32; }
+
+}  // namespace
+
+Ranking rank(std::span<const float> logits, sampling::Candidates& scratch) {
+  scratch.reset(logits);
+  Ranking ranking;
+  const std::span<const sampling::Rank> best = scratch.ranked(ranking.size());
+  float total = 0;
+  for (std::size_t i = 0; i < best.size(); ++i) {
+    const auto token = static_cast<Token>(sampling::rank_slot(best[i]));
+    ranking[i] = {token, std::exp(logits[token] - logits[sampling::rank_slot(best[0])])};
+    total += ranking[i].share;
+  }
+  for (std::size_t i = 0; i < best.size(); ++i) ranking[i].share /= total;
+  return ranking;
+}
+
+RankingTable::RankingTable(std::size_t bytes) : entries_(std::bit_floor(bytes / sizeof(Entry))) {}
+
+void RankingTable::add(std::uint64_t key, const Ranking& ranking, float weight) {
+  Entry& entry = slot(key);
+  if (entry.check != check_of(key)) entry = {.check = check_of(key)};
+  entry.weight = std::min(entry.weight + weight, kMaxEntryWeight);
+  const float rate = weight / entry.weight;
+  for (Ranked& old : entry.tokens) old.share *= 1 - rate;
+  for (const Ranked& fresh : ranking) {
+    const float share = fresh.share * rate;
+    const auto same = std::ranges::find(entry.tokens, fresh.token, &Ranked::token);
+    if (same != entry.tokens.end()) {
+      same->share += share;
+    } else if (Ranked& weakest = *std::ranges::min_element(entry.tokens, {}, &Ranked::share);
+               weakest.share < share) {
+      weakest = {fresh.token, share};
+    }
+  }
+}
+
+const RankingTable::Entry* RankingTable::find(std::uint64_t key) const {
+  const Entry& entry = slot(key);
+  return entry.check == check_of(key) && entry.weight > 0 ? &entry : nullptr;
+}
+
+}  // namespace lockstep::drafting

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "lockstep/token.h"
+
+namespace lockstep::drafting {
+
+/// Lies between two texts of an index. It is never guessed.
+inline constexpr Token kTextBreak = -1;
+
+/// A place in a text that follows the same tokens as a query ends with.
+struct Match {
+  int position = 0;  // of the token that came next
+  int length = 0;    // of what they share, up to TextIndex::kLongestMatch
+};
+
+/// A growing text that finds where a suffix has occurred, in constant time. Places that end in the
+/// same n-gram are chained, the newest first, for a few sizes of n.
+class TextIndex {
+ public:
+  static constexpr int kLongestMatch = 32;
+  static constexpr std::size_t kMaxBytesPerToken = 64;  // with the slack of growing
+
+  std::span<const Token> tokens() const { return tokens_; }
+  int size() const { return static_cast<int>(tokens_.size()); }
+
+  void append(std::span<const Token> tokens);
+  void truncate(int size);
+  void drop_oldest(int count);
+
+  /// How many tokens before `position` equal the end of `query`.
+  int match_length(int position, std::span<const Token> query) const;
+
+  /// Calls `visit(match)` for the newest few long, middling and short matches, in that order.
+  template <class Visit>
+  void for_each_match(std::span<const Token> query, const Visit& visit) const {
+    if (tokens_.empty()) return;
+    int too_long = kLongestMatch + 1;  // an earlier chain has had those
+    for (const Chain& chain : chains_) {
+      if (std::ssize(query) < chain.order) continue;
+      int position = chain.newest[chain.bucket(query)];
+      for (int i = 0; i < kVisitsPerChain && position > 0; ++i) {
+        const int length = position < size() ? match_length(position, query) : 0;
+        if (length >= chain.order && length < too_long && tokens_[position] >= 0) {
+          visit(Match{position, length});
+        }
+        position = chain.older[position];
+      }
+      too_long = chain.order;
+    }
+  }
+
+ private:
+  static constexpr int kVisitsPerChain = 24;
+
+  struct Chain {
+    int order = 0;
+    std::vector<std::int32_t> newest;  // a position for each bucket; 0 is none
+    std::vector<std::int32_t> older;   // for each position, the one before it in its bucket
+
+    std::size_t bucket(std::span<const Token> text) const;
+  };
+
+  void link(int position);
+  void rebuild();
+
+  std::vector<Token> tokens_;
+  std::array<Chain, 3> chains_ = {{{.order = 6}, {.order = 2}, {.order = 1}}};
+};
+
+/// Of a few tokens. Every bit depends on all of them.
+inline std::uint64_t hash_tokens(std::span<const Token> tokens, std::uint64_t seed = 0) {
+  for (const Token token : tokens) {
+    seed = (seed + static_cast<std::uint32_t>(token) + 1) * 0x9E3779B97F4A7C15;
+    seed ^= seed >> 32;
+  }
+  return seed;
+}
+
+/// The last `count` tokens, or all there are.
+inline std::span<const Token> tail(std::span<const Token> tokens, std::size_t count) {
+  return tokens.last(std::min(count, tokens.size()));
+}
+
+}  // namespace lockstep::drafting

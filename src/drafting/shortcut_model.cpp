@@ -1,0 +1,55 @@
+#include <algorithm>
+
+#include "drafting/cheap_model.h"
+
+namespace lockstep::drafting {
+namespace {
+
+class ShortcutModel final : public CheapModel {
+ public:
+  ShortcutModel(model::Runner& target, int layers) : target_(target), shortcut_{.layers = layers} {}
+
+  const model::Capabilities& caps() const override { return target_.caps(); }
+
+  model::StepOutput start(std::span<const Proposal* const> group,
+                          std::vector<model::State>& scratch) override {
+    feeds_.clear();
+    for (const Proposal* proposal : group) {
+      const model::State& fork = scratch.emplace_back(target_, target_.fork(proposal->sequence));
+      feeds_.push_back({.sequence = fork.id(), .tokens = proposal->tokens.last(1)});
+    }
+    const int common = caps().vocabulary_size / kCommonPart;
+    const auto is_plain = [&](const Proposal* one) { return keeps_below(common, one->tokens); };
+    shortcut_.vocabulary = std::ranges::all_of(group, is_plain) ? common : 0;
+    return extend(feeds_);
+  }
+
+  model::StepOutput extend(std::span<const model::Feed> feeds) override {
+    return target_.guess(feeds, shortcut_);
+  }
+
+ private:
+  /// The output head is most of a shortcut's cost. Tokenizers number common tokens lowest, so a
+  /// part of the head serves, but not for every language.
+  static constexpr int kCommonPart = 3;
+
+  static bool keeps_below(int limit, std::span<const Token> tokens) {
+    constexpr std::size_t kSample = 64;
+    constexpr int kMostAbove = 6;
+    return tokens.size() >= kSample &&
+           std::ranges::count_if(tokens.last(kSample), [&](Token token) { return token >= limit; }) <=
+               kMostAbove;
+  }
+
+  model::Runner& target_;
+  model::Shortcut shortcut_;
+  std::vector<model::Feed> feeds_;
+};
+
+}  // namespace
+
+std::unique_ptr<CheapModel> make_shortcut_model(model::Runner& target, int layers) {
+  return std::make_unique<ShortcutModel>(target, layers);
+}
+
+}  // namespace lockstep::drafting

@@ -1,0 +1,1 @@
+lockstep_test(drafting LINK lockstep_drafting)

@@ -1,0 +1,126 @@
+// The drafter's parts. tests/engine/speculation_test.cpp has the whole of it in the step loop.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <functional>
+
+#include "drafting/cheap_model.h"
+#include "drafting/history/history.h"
+#include "drafting/sizing.h"
+#include "support/errors.h"
+#include "support/random_weights.h"
+#include "support/tokenizers.h"
+
+namespace lockstep::drafting {
+namespace {
+
+using testing::Draws;
+using testing::make_tokenizer;
+using testing::TokenizerPieces;
+
+std::vector<Token> draw_tokens(Draws& draws, int count, int kinds) {
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = draws.between(0, kinds - 1);
+  return tokens;
+}
+
+TEST(TextIndex, FindsTheLongestMatchAsTheTextGrowsAndIsCut) {
+  Draws draws(1);
+  TextIndex index;
+  for (int round = 0; round < 300; ++round) {
+    index.append(draw_tokens(draws, draws.between(1, 80), 40));
+    if (round % 7 == 3) index.truncate(index.size() - draws.between(0, 30));
+    if (round % 100 == 99) index.drop_oldest(index.size() / 2);
+
+    const std::span<const Token> text = index.tokens();
+    const std::span<const Token> query =
+        tail(text.first(draws.between(1, index.size() - 1)), draws.between(1, 40));
+    int longest = 0;
+    index.for_each_match(query, [&](const Match& match) {
+      EXPECT_TRUE(std::ranges::equal(tail(text.first(match.position), match.length),
+                                     tail(query, match.length)));
+      longest = std::max(longest, match.length);
+    });
+    EXPECT_EQ(longest, std::min<int>(query.size(), TextIndex::kLongestMatch));
+  }
+  EXPECT_GT(index.size(), 2048);  // so its tables grew
+}
+
+TEST(SharedHistory, KeepsTheNewestTextsWithinItsBound) {
+  Draws draws(2);
+  SharedHistory shared(SharedHistory::kLeastBytes);
+  for (const int size : {100, 100'000, 2000, 2000, 2000, 2000, 2000, 2000, 5}) {
+    const std::vector<Token> text = draw_tokens(draws, size, 1000);
+    shared.add_text(text);
+    EXPECT_LE(shared.text.size() * TextIndex::kMaxBytesPerToken, SharedHistory::kLeastBytes / 2);
+    EXPECT_EQ(tail(shared.text.tokens(), 2).front(), text.back());
+  }
+}
+
+/// Steps of 1 to 12 rows on a machine that slows as the context grows, jitters and stalls.
+void time_steps(CostModel& costs, int count, const std::function<double(int)>& cost) {
+  Draws draws(3);
+  for (int step = 0; step < count; ++step) {
+    const int rows = draws.between(1, 12);
+    const double jitter = draws.between(95, 105) / 100.0 * (draws.between(0, 20) == 0 ? 4 : 1);
+    costs.observe({1, rows, rows}, 0.01 * (1 + step / 500.0) * cost(rows) * jitter);
+  }
+}
+
+TEST(CostModel, LearnsTheCostOfRowsThroughDriftAndStalls) {
+  const std::function<double(int)> machines[] = {
+      [](int rows) { return 1 + 0.02 * (rows - 1); }, [](int rows) { return 0.1 + 0.9 * rows; },
+      [](int rows) { return std::max(1.0, rows / 4.0); }};
+  for (const auto& cost : machines) {
+    CostModel costs;
+    time_steps(costs, 300, cost);
+    for (const int rows : {2, 4, 8, 12}) EXPECT_NEAR(costs.cost(rows) / cost(rows), 1, 0.1) << rows;
+    EXPECT_NEAR(costs.seconds_per_step(), 0.016, 0.002);
+  }
+}
+
+TEST(CostModel, ForgetsWhatItNoLongerMeasures) {
+  CostModel costs;
+  time_steps(costs, 100, [](int rows) { return rows; });
+  EXPECT_GT(costs.cost(2), 1.7);
+  for (int step = 0; step < 3000; ++step) costs.observe({1, 1, 1}, 0.01);
+  EXPECT_LT(costs.cost(2), 1.2);
+}
+
+TEST(Sizer, GivesScarceRowsToTheLikeliestGuesses) {
+  const CostModel costs;
+  const std::vector<Guess> sure(5, {.reach = 0.9F});
+  const std::vector<Guess> fading = {{.reach = 0.95F}, {.reach = 0.5F}, {.reach = 0.01F}};
+  const auto lengths = [&](int spare_rows) {
+    Offer offers[] = {{fading}, {sure}, {sure, 2}};
+    Sizer().size(offers, StepBudget(costs, {3, 4, 4}, spare_rows), 0);
+    return std::array{offers[0].length, offers[1].length, offers[2].length};
+  };
+  EXPECT_EQ(lengths(60), (std::array{2, 5, 5}));
+  EXPECT_EQ(lengths(4), (std::array{1, 3, 0}));
+  EXPECT_EQ(lengths(0), (std::array{0, 0, 0}));
+}
+
+TEST(DraftVocabulary, ADifferenceIsNamed) {
+  const TokenizerPieces target = {.pieces = {"a", "b", "c", "d", "e", "f", "gh"},
+                                  .control = {"<end>", "<s>"}};
+  const auto check = [&](const std::function<void(TokenizerPieces&)>& change) {
+    TokenizerPieces draft = target;
+    change(draft);
+    check_same_vocabulary(make_tokenizer(target), make_tokenizer(draft));
+  };
+  const auto refused = [&](const std::function<void(TokenizerPieces&)>& change,
+                           std::initializer_list<std::string_view> parts) {
+    return testing::fails_with([&] { check(change); }, ErrorKind::invalid_argument, parts);
+  };
+  EXPECT_NO_THROW(check([](TokenizerPieces& draft) { draft.pieces[0] = "renamed"; }));
+  EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.pieces[6] = "hg"; },
+                      {"token 6", "'gh'", "'hg'"}));
+  EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.bytes = false; },
+                      {"number of tokens", "265", "9"}));
+  EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.bos = "<s>"; }, {"add_bos_token"}));
+}
+
+}  // namespace
+}  // namespace lockstep::drafting
