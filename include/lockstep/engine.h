@@ -12,11 +12,13 @@
 #include "lockstep/generation.h"
 #include "lockstep/info.h"
 #include "lockstep/measure.h"
+#include "lockstep/mtp_session.h"
 #include "lockstep/options.h"
 #include "lockstep/request.h"
 #include "lockstep/sampler.h"
 #include "lockstep/status.h"
 #include "lockstep/tokenizer.h"
+#include "lockstep/verdict.h"
 
 namespace lockstep {
 
@@ -41,9 +43,13 @@ class Engine {
   /// Runs a record's request again, with its tokens as the draft. So a true record takes about as
   /// long as reading it, and a false one gives the true tokens.
   Generation replay(Record record);
+  /// Replays a record as far as its first difference from what this engine generates.
+  Verdict verify(Record record);
 
   /// A new set of sequences, for writing your own search.
   Branches branches();
+  /// A new sequence, for writing your own speculation with the model's MTP head.
+  MtpSession mtp_session(const MtpOptions& options = {});
   /// The sampler that generate() would use, for logits that you get yourself.
   Sampler sampler(const Prompt& prompt, const Params& params = {}) const;
 
@@ -70,6 +76,8 @@ class Engine {
   /// As loaded: the model's own settings are in `defaults`, and the context length, the threads
   /// and the instruction set are those in use.
   const EngineOptions& options() const;
+  /// What a Record of this engine's would hold.
+  ModelSettings settings() const;
   Status status() const;
 
  private:

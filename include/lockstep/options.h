@@ -55,6 +55,18 @@ struct EngineOptions {
   std::filesystem::path cache_dir;  ///< Keeps prefixes across restarts, unless empty.
   std::uint64_t cache_dir_bytes = 8192 * kMiB;
 
+  /// A smaller model with the same vocabulary, named like `model`, to draft with. Empty is none.
+  std::string draft_model;
+  std::string draft_quant;  ///< As `quant`, for the draft model.
+  /// The draft model reads the end of a longer text. It is never more than either model's context.
+  int draft_context_length = 4096;
+  /// How many of the model's first layers draft under DraftMode::self. Setting it also lets
+  /// DraftMode::automatic use them; 0 is two, and only when a request asks.
+  int self_draft_layers = 0;
+  /// For the outputs and rankings that requests leave for later ones to draft from. 0 shares
+  /// nothing, so that no request's speed can tell of another's answer.
+  std::uint64_t shared_history_bytes = 16 * kMiB;
+
   ProgressHandler on_progress;  ///< For the download and the load.
 };
 

@@ -58,9 +58,18 @@ inline constexpr int kRecordFormat = 1;
 
 /// A request and what it generated, as a /completion result tells them.
 struct Record {
+  struct Ending {
+    std::optional<std::string> text;  ///< As Completion::text.
+    bool cancelled = false;           ///< The tokens are only the start of the answer.
+  };
+
   ModelSettings settings;
   PinnedRequest request;
   std::vector<std::vector<Token>> tokens;  ///< For each choice.
+
+  // What a reader of the result would trust. Engine::verify() holds it to the tokens.
+  std::optional<std::string> prompt_text;
+  std::vector<Ending> endings;  ///< For each choice, or empty.
 
   /// Reads what Generation::to_json() wrote with `return_tokens` set.
   static Record from_json(std::string_view json);

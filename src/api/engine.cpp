@@ -21,7 +21,9 @@ namespace lockstep {
 class Engine::Parts {
  public:
   Parts(const EngineOptions& given, api::Source source)
-      : options(given), info(api::inspect(source, given)), tokenizer(source.read_tokenizer()) {
+      : options(given), tokenizer(source.read_tokenizer()) {
+    const std::optional<model::Blueprint> draft_model = api::find_draft_model(source, given);
+    info = api::inspect(source, draft_model, given);
     options.context_length = info.memory.context_length;
     options.isa = kernels::find_kernels(given.isa).name;
     if (options.threads == 0) options.threads = available_cores();
@@ -31,8 +33,8 @@ class Engine::Parts {
     if (options.chat_template) formatter();
 
     source.checkpoint = {};  // frees a second copy of the vocabulary
-    generator =
-        api::start_generator(source.blueprint, tokenizer.implementation(), options, info.memory);
+    generator = api::start_generator(source.blueprint, draft_model, tokenizer.implementation(),
+                                     options, info.memory);
     options.on_progress = nullptr;
   }
 
@@ -50,14 +52,17 @@ class Engine::Parts {
                                        .params = request.pinned.params,
                                        .reasoning_is_parsed = request.pinned.reasoning_is_parsed,
                                        .known_tokens = std::move(known_tokens)});
-    ModelSettings settings{.model = options.model,
-                           .quant = info.facts.quant,
-                           .cache_type_k = options.cache_type_k,
-                           .cache_type_v = options.cache_type_v,
-                           .runner = options.runner,
-                           .release = std::string(version())};
     return Generation(std::make_unique<Generation::State>(
-        Generation::State{std::move(stream), std::move(request), tokenizer, std::move(settings)}));
+        Generation::State{std::move(stream), std::move(request), tokenizer, settings()}));
+  }
+
+  ModelSettings settings() const {
+    return {.model = options.model,
+            .quant = info.facts.quant,
+            .cache_type_k = options.cache_type_k,
+            .cache_type_v = options.cache_type_v,
+            .runner = options.runner,
+            .release = std::string(version())};
   }
 
   EngineOptions options;
@@ -140,6 +145,10 @@ void Engine::add_constraint_engine(std::string name, ConstraintEngine engine) {
   parts_->generator->grammars().add_engine(std::move(name), std::move(engine));
 }
 
+MtpSession Engine::mtp_session(const MtpOptions& options) {
+  return MtpSession(parts_->generator, options);
+}
+
 void Engine::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
   parts_->generator->save_session(path, tokens);
 }
@@ -180,6 +189,7 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 const ModelInfo& Engine::info() const { return parts_->info; }
 const EngineOptions& Engine::options() const { return parts_->options; }
+ModelSettings Engine::settings() const { return parts_->settings(); }
 Status Engine::status() const { return parts_->generator->status(); }
 
 }  // namespace lockstep

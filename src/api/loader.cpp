@@ -9,6 +9,7 @@
 #include "base/float_mode.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "drafting/auto_drafter.h"
 #include "kernels/kernels.h"
 
 namespace lockstep::api {
@@ -38,6 +39,14 @@ model::NativeOptions native_options(const EngineOptions& options, int context_le
           .max_step_outputs = std::min(outputs, options.batch_size),
           .key_type = cache_type("cache_type_k", options.cache_type_k),
           .value_type = cache_type("cache_type_v", options.cache_type_v),
+          .isa = options.isa};
+}
+
+/// Its keys and values are always F16, which suits any size of head.
+model::NativeOptions draft_options(const model::Blueprint& draft_model,
+                                   const EngineOptions& options, int context_length) {
+  return {.context_length =
+              std::min({options.draft_context_length, draft_model.context_length, context_length}),
           .isa = options.isa};
 }
 
@@ -99,6 +108,15 @@ void check_options(const EngineOptions& options) {
   check_range("parallel", options.parallel, 0, kMaxBatchSize);
   check_range("fit_min_context", options.fit_min_context, 1, INT_MAX);
   check_range("max_checkpoints", options.max_checkpoints, 0, INT_MAX);
+  check_range("draft_context_length", options.draft_context_length, 1, INT_MAX);
+  check_range("self_draft_layers", options.self_draft_layers, 0, INT_MAX);
+  if (options.shared_history_bytes > 0 && options.shared_history_bytes < kMiB) {
+    fail(ErrorKind::invalid_argument, "shared_history_bytes is {}; expected 0 or at least {}",
+         options.shared_history_bytes, kMiB);
+  }
+  if (options.draft_model.empty() && !options.draft_quant.empty()) {
+    fail(ErrorKind::invalid_argument, "draft_quant is set, but there is no draft model");
+  }
   if (options.runner == "llama" || options.runner == "cuda") {
     fail(ErrorKind::unsupported, "the {} runner is not supported in this release; only native is",
          options.runner);
@@ -111,22 +129,40 @@ void check_options(const EngineOptions& options) {
   options.defaults.validate();
 }
 
-ModelInfo inspect(const Source& source, const EngineOptions& options) {
+std::optional<model::Blueprint> find_draft_model(const Source& target,
+                                                 const EngineOptions& options) {
+  if (options.draft_model.empty()) return std::nullopt;
+  Source draft(options.draft_model, options.draft_quant, options.on_progress);
+  drafting::check_same_vocabulary(target.read_tokenizer(), draft.read_tokenizer());
+  draft.blueprint.draft_head.reset();
+  return std::move(draft.blueprint);
+}
+
+ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& draft_model,
+                  const EngineOptions& options) {
   const model::Blueprint& blueprint = source.blueprint;
   const auto footprint = [&](int context_length) {
-    return model::native_footprint(blueprint, native_options(options, context_length));
+    auto total = model::native_footprint(blueprint, native_options(options, context_length));
+    if (!draft_model) return total;
+    const auto draft =
+        model::native_footprint(*draft_model, draft_options(*draft_model, options, context_length));
+    total.weights += draft.weights;
+    total.scratch += draft.scratch;
+    total.kv += draft.kv;
+    total.recurrent += draft.recurrent;
+    return total;
   };
-  const MemoryDemand demand{
-      .footprint = footprint,
-      .other_bytes = kProgramBytes + kBytesPerVocabularyToken * blueprint.vocabulary_size,
-      .trained_context = blueprint.context_length};
+  const MemoryDemand demand{.footprint = footprint,
+                            .other_bytes = kProgramBytes +
+                                           kBytesPerVocabularyToken * blueprint.vocabulary_size +
+                                           options.shared_history_bytes,
+                            .trained_context = blueprint.context_length};
   return {facts_of(source, options), plan_memory(demand, options, available_memory())};
 }
 
-std::shared_ptr<engine::Generator> start_generator(const model::Blueprint& blueprint,
-                                                   text::Tokenizer tokenizer,
-                                                   const EngineOptions& options,
-                                                   const MemoryPlan& plan) {
+std::shared_ptr<engine::Generator> start_generator(
+    const model::Blueprint& blueprint, const std::optional<model::Blueprint>& draft_model,
+    text::Tokenizer tokenizer, const EngineOptions& options, const MemoryPlan& plan) {
   check_fit(plan);
   model::NativeOptions native = native_options(options, plan.context_length);
   native.on_progress = [&](double share) {
@@ -134,9 +170,18 @@ std::shared_ptr<engine::Generator> start_generator(const model::Blueprint& bluep
     report(options.on_progress, {Progress::Stage::load, options.model, done, plan.model_bytes});
   };
   const auto pool = std::make_shared<ThreadPool>(options.threads);
-  return std::make_shared<engine::Generator>(model::make_native_runner(blueprint, native, pool),
-                                             std::move(tokenizer),
-                                             generator_options(options, plan));
+  std::unique_ptr<model::Runner> runner = model::make_native_runner(blueprint, native, pool);
+
+  drafting::Options drafting = {.shared_history_bytes = options.shared_history_bytes,
+                                .self_layers = options.self_draft_layers};
+  if (draft_model) {
+    drafting.draft_model = model::make_native_runner(
+        *draft_model, draft_options(*draft_model, options, plan.context_length), pool);
+  }
+  auto drafter = drafting::make_drafter(*runner, tokenizer, std::move(drafting));
+  drafter->check(options.defaults);
+  return std::make_shared<engine::Generator>(std::move(runner), std::move(tokenizer),
+                                             generator_options(options, plan), std::move(drafter));
 }
 
 }  // namespace lockstep::api
@@ -146,7 +191,8 @@ namespace lockstep {
 ModelInfo inspect_model(const EngineOptions& options) {
   const FloatMode float_mode;
   api::check_options(options);
-  return api::inspect(api::Source(options.model, options.quant, options.on_progress), options);
+  const api::Source source(options.model, options.quant, options.on_progress);
+  return api::inspect(source, api::find_draft_model(source, options), options);
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "api/source.h"
 #include "engine/generator.h"
@@ -13,12 +14,16 @@ namespace lockstep::api {
 /// quick, so that a mistake costs no download.
 void check_options(const EngineOptions& options);
 
-ModelInfo inspect(const Source& source, const EngineOptions& options);
+/// The draft model that the options name, if any, once its vocabulary is found to be the target's.
+std::optional<model::Blueprint> find_draft_model(const Source& target,
+                                                 const EngineOptions& options);
+
+ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& draft_model,
+                  const EngineOptions& options);
 
 /// Reads the weights and starts the step loop.
-std::shared_ptr<engine::Generator> start_generator(const model::Blueprint& blueprint,
-                                                   text::Tokenizer tokenizer,
-                                                   const EngineOptions& options,
-                                                   const MemoryPlan& plan);
+std::shared_ptr<engine::Generator> start_generator(
+    const model::Blueprint& blueprint, const std::optional<model::Blueprint>& draft_model,
+    text::Tokenizer tokenizer, const EngineOptions& options, const MemoryPlan& plan);
 
 }  // namespace lockstep::api

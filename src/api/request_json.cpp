@@ -12,9 +12,13 @@ namespace lockstep {
 namespace api {
 namespace {
 
-std::string text_or_empty(const Json& object, std::string_view name) {
+std::optional<std::string> optional_text(const Json& object, std::string_view name) {
   const Json* field = optional_field(object, name);
-  return field != nullptr ? as_string(*field, name) : "";
+  return field != nullptr ? std::optional(as_string(*field, name)) : std::nullopt;
+}
+
+std::string text_or_empty(const Json& object, std::string_view name) {
+  return optional_text(object, name).value_or("");
 }
 
 Request read_chat_request(const Json& body, const ChatOptions& defaults) {
@@ -99,8 +103,12 @@ Record Record::from_json(std::string_view json) {
                              .runner = string_field(replay, "runner"),
                              .release = string_field(replay, "release")},
                 .request = api::read_pinned_request(first, replay)};
+  record.prompt_text = api::optional_text(first, "prompt");
   for (const Json& choice : choices) {
     record.tokens.push_back(as_tokens(required_field(choice, "tokens"), "tokens"));
+    record.endings.push_back(
+        {api::optional_text(choice, choice.contains("raw_content") ? "raw_content" : "content"),
+         api::optional_text(choice, "stop_type") == "none"});
   }
   return record;
 }

@@ -37,7 +37,9 @@ Json timings_json(const Completion& completion) {
   if (const DraftStatistics& draft = completion.draft; draft.drafted > 0) {
     json.update({{"draft_n", draft.drafted},
                  {"draft_n_accepted", draft.accepted},
+                 {"draft_acceptance", draft.acceptance()},
                  {"draft_rounds", draft.rounds},
+                 {"draft_mean_yield", draft.mean_yield()},
                  {"draft_accepted_at_depth", draft.accepted_at_depth},
                  {"draft_ms", draft.draft_ms}});
   }

@@ -97,4 +97,22 @@ Flags cache_flags(EngineOptions& options) {
   return in_group("Prefix cache", flags);
 }
 
+Flags drafter_flags(EngineOptions& options) {
+  const Flags flags = {
+      {"-md,--model-draft,--spec-draft-model", "MODEL",
+       "A smaller model with the same vocabulary, to draft with", store(options.draft_model)},
+      {"--draft-quant", "TYPE", "As --quant, for the draft model",
+       store_choice(options.draft_quant, model::quant_names())},
+      {"-cd,--ctx-size-draft", "N", "The most tokens that the draft model sees (default: 4096)",
+       store_integer(options.draft_context_length, 1)},
+      {"--self-draft-layers", "N",
+       "How many of the model's first layers --draft self runs (default: 2); also lets auto try",
+       store_integer(options.self_draft_layers, 1)},
+      {"--shared-history", "MIB",
+       "Memory for drafting from earlier requests; 0 shares nothing between them (default: 16)",
+       store_mebibytes(options.shared_history_bytes)},
+  };
+  return in_group("Speculation", flags);
+}
+
 }  // namespace lockstep::cli

@@ -20,5 +20,6 @@ Flags model_flags(EngineOptions& options);
 
 Flag parallel_flag(EngineOptions& options);
 Flags cache_flags(EngineOptions& options);
+Flags drafter_flags(EngineOptions& options);
 
 }  // namespace lockstep::cli

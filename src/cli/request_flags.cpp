@@ -33,7 +33,7 @@ Flags RequestFlags::flags() {
       {"--no-show-timings", "", "Show no statistics after an answer", assign(show_timings, false)},
   };
   return own + model_flags(engine) + Flags{parallel_flag(engine)} + chat_flags() +
-         parameter_flags() + cache_flags(engine) + session.flags();
+         parameter_flags() + drafter_flags(engine) + cache_flags(engine) + session.flags();
 }
 
 Flags RequestFlags::chat_flags() {

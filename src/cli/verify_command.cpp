@@ -1,0 +1,108 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/flags.h"
+#include "cli/input.h"
+#include "cli/loading.h"
+#include "cli/output.h"
+#include "text/tokenizer.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::string describe_token(std::optional<Token> token, const Tokenizer& tokenizer) {
+  if (!token) return "nothing";
+  const std::string piece(tokenizer.implementation().piece(*token));
+  return fmt::format("{} {}", *token, dump_json(piece));
+}
+
+std::string describe_verdict(const Verdict& verdict, const Tokenizer& tokenizer) {
+  if (!verdict.mismatch) return fmt::format("match: {} tokens", verdict.tokens);
+  const Mismatch& found = *verdict.mismatch;
+  if (found.kind == Mismatch::Kind::prompt) {
+    return fmt::format("mismatch: the prompt's text departs from its tokens at byte {}",
+                       found.index);
+  }
+  if (found.kind == Mismatch::Kind::text) {
+    return fmt::format("mismatch: the text of choice {} departs from its tokens at byte {}",
+                       found.choice, found.index);
+  }
+  return fmt::format("mismatch at token {} of choice {}: the result has {}, and the model gives {}",
+                     found.index, found.choice, describe_token(found.recorded, tokenizer),
+                     describe_token(found.generated, tokenizer));
+}
+
+Json verdict_json(const Verdict& verdict) {
+  Json json = {
+      {"match", verdict.matches()},
+      {"tokens_matched", verdict.tokens},
+      {"other_settings", verdict.other_settings},
+      {"timings",
+       {{"prompt_ms", verdict.timings.prompt_ms}, {"predicted_ms", verdict.timings.predicted_ms}}}};
+  if (const std::optional<Mismatch>& found = verdict.mismatch) {
+    constexpr const char* kKinds[] = {"token", "text", "prompt"};
+    const auto token_json = [](std::optional<Token> token) {
+      return token ? Json(*token) : Json();
+    };
+    json["mismatch"] = {{"kind", kKinds[static_cast<int>(found->kind)]},
+                        {"choice", found->choice},
+                        {"index", found->index},
+                        {"recorded", token_json(found->recorded)},
+                        {"generated", token_json(found->generated)}};
+  }
+  return json;
+}
+
+class VerifyCommand : public Command {
+ public:
+  Flags flags() override {
+    const Flags own = {
+        {.names = "RESULT",
+         .value_name = "FILE",
+         .help = "What run --json printed; - is standard input. The model and its settings are "
+                 "the result's, unless flags give others",
+         .apply = store(file_),
+         .required = true},
+        {"--json", "", "Print an object", assign(json_, true)},
+    };
+    return own + model_flags(options_);
+  }
+
+  void run() override {
+    const Record record = Record::from_json(read_input(file_));
+    Engine engine = load_engine(options_for(record));
+    const Verdict verdict = engine.verify(record);
+    print_line(json_ ? dump_json(verdict_json(verdict))
+                     : describe_verdict(verdict, engine.tokenizer()));
+    if (verdict.matches()) return;
+    for (const std::string& setting : verdict.other_settings) note("note: " + setting);
+    fail(ErrorKind::invalid_argument, "{} is not what this model generates", file_);
+  }
+
+ private:
+  EngineOptions options_for(const Record& record) const {
+    EngineOptions options = options_;
+    const ModelSettings& recorded = record.settings;
+    if (options.model.empty()) options.model = recorded.model;
+    if (options.cache_type_k.empty()) options.cache_type_k = recorded.cache_type_k;
+    if (options.cache_type_v.empty()) options.cache_type_v = recorded.cache_type_v;
+    if (options.runner.empty()) options.runner = recorded.runner;
+    if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
+    // Quantising a file to the mix that it has already could still change some of its tensors.
+    if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {
+      options.quant = recorded.quant;
+    }
+    return options;
+  }
+
+  EngineOptions options_ = {.model = "", .cache_type_k = "", .cache_type_v = "", .runner = ""};
+  std::string file_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_verify() { return std::make_unique<VerifyCommand>(); }
+
+}  // namespace lockstep::cli
