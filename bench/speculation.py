@@ -1,0 +1,176 @@
+"""Measures what speculation gains on a real model, and adds the samples to a file.
+
+    speculation.py samples.jsonl --model M.gguf --prompts question.jsonl --llama-server PROGRAM
+    speculation.py samples.jsonl --chart speculation.png
+
+Each run has its own baseline, with speculation off, and a ratio compares answers of one run to the
+same prompts. Speeds leave out reading the prompt. Build the target bench_requests first.
+"""
+
+import argparse
+import itertools
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from speculation_engines import (
+    PEER_SETTINGS,
+    Lockstep,
+    Result,
+    request_for,
+    start_llama_server,
+    start_lockstep,
+)
+from speculation_report import Sample, draw_chart, print_tables
+from speculation_tasks import AGENT_STEPS, EDITS, Task, spec_bench
+
+DRIVER = Path(__file__).resolve().parent.parent / "build/bench_requests"
+AT_ONCE = 8
+
+DRAFTERS: dict[str, Result] = {
+    name: {"draft": name} for name in ("auto", "history", "model", "self", "mtp")
+}
+# A drafter that does not pay is soon left alone, so its acceptance shows only when it is forced.
+DRAFTERS |= {
+    f"{name}-{length}": {"draft": name, "speculative.n_min": length, "speculative.n_max": length}
+    for name in ("model", "self", "mtp")
+    for length in (1, 3)
+}
+
+
+def loops(tokens: list[int]) -> bool:
+    """Whether a quarter of the answer repeats earlier stretches of it, of 12 tokens or more."""
+    stretches = [tuple(tokens[at : at + 12]) for at in range(len(tokens) - 11)]
+    return len(stretches) - len(set(stretches)) > len(tokens) / 4
+
+
+def sample_of(result: Result, task: Task, setting: str) -> Sample:
+    timings = result["timings"]
+    return {
+        "category": task.category,
+        "task": hash(task),
+        "setting": setting,
+        "tokens": timings["predicted_n"] - 1,  # the first comes with the prompt
+        "ms": timings["predicted_ms"],
+        "prompt_ms": timings["prompt_ms"],
+        "drafted": timings.get("draft_n", 0),
+        "accepted": timings.get("draft_n_accepted", 0),
+        "loops": loops(result["tokens"]),
+    }
+
+
+class Run:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self.spec_bench = spec_bench(
+            arguments.prompts, arguments.per_category, arguments.max_tokens, tuning=False
+        )
+        self.tasks = self.spec_bench + EDITS[: arguments.own] + AGENT_STEPS[: arguments.own]
+        self.prompts: dict[Task, list[int]] = {}
+        self.long_answers: set[Task] = set()
+
+    def samples(self) -> Iterator[Sample]:
+        given = self.arguments
+        draft_model = [given.draft_model] if given.draft_model else []
+        command = [DRIVER, given.model, given.threads, given.history_mib, *draft_model]
+        with start_lockstep(*command) as lockstep:
+            lockstep.run([request_for(Task("", "Count to ten.", 16), 0) | {"draft": "off"}])
+            for task in self.tasks:
+                yield from self.alone(lockstep, task)
+            if given.together:
+                yield from self.together(lockstep)
+        for name in given.peer_settings if given.llama_server else []:
+            yield from self.peer(name)
+
+    def alone(self, lockstep: Lockstep, task: Task) -> Iterator[Sample]:
+        request = request_for(task, self.arguments.temperature)
+        [plain] = lockstep.run([request | {"draft": "off", "verify": True}])
+        self.prompts[task] = plain["replay"]["prompt_tokens"]
+        if len(plain["tokens"]) > task.max_tokens / 2 and not loops(plain["tokens"]):
+            self.long_answers.add(task)
+        yield sample_of(plain, task, "off")
+        yield sample_of(plain, task, "verify") | {"ms": plain["verify_ms"]}
+        for name in self.arguments.drafters:
+            [result] = lockstep.run([request | DRAFTERS[name]])
+            if result["tokens"] != plain["tokens"]:
+                raise SystemExit(f"{name} changed the answer to: {task.prompt[:60]}")
+            yield sample_of(result, task, name)
+
+    def together(self, lockstep: Lockstep) -> Iterator[Sample]:
+        """Takes long answers that do not loop, so that the batch stays full."""
+        tasks = [task for task in self.spec_bench if task in self.long_answers]
+        for start in range(0, len(tasks) - AT_ONCE + 1, AT_ONCE):
+            batch = tasks[start : start + AT_ONCE]
+            requests = [request_for(task, self.arguments.temperature) for task in batch]
+            for name in ("off", "auto"):
+                results = lockstep.run([request | {"draft": name} for request in requests])
+                parts = [sample_of(result, batch[0], name) for result in results]
+                totals = {
+                    key: sum(p[key] for p in parts) for key in ("tokens", "drafted", "accepted")
+                }
+                slowest = max(parts, key=lambda part: part["ms"])
+                yield slowest | totals | {"category": f"{AT_ONCE} at once"}
+
+    def peer(self, name: str) -> Iterator[Sample]:
+        given = self.arguments
+        flags = [word.format(draft_model=given.draft_model) for word in PEER_SETTINGS[name].split()]
+        with start_llama_server(given.llama_server, given.model, given.threads, flags) as server:
+            for task in self.spec_bench:
+                result = server.run(request_for(task, given.temperature), self.prompts[task])
+                yield sample_of(result, task, f"llama.cpp {name}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("samples", type=Path, help="a file to add to and report on")
+    add("--model", type=Path, help="a GGUF file; without it, only the report is made")
+    add("--prompts", type=Path, help="Spec-Bench's questions, as JSON Lines")
+    add("--draft-model", type=Path)
+    add("--drafters", nargs="+", choices=DRAFTERS, default=["auto"])
+    add("--temperature", type=float, default=0)
+    add("--per-category", type=int, default=5, help="Spec-Bench prompts")
+    add("--own", type=int, default=3, help="file edits, and as many agent steps")
+    add("--max-tokens", type=int, default=160, help="of a Spec-Bench answer")
+    add("--together", action="store_true", help=f"also run {AT_ONCE} requests at once")
+    add("--history-mib", type=int, default=0, help="lets a prompt draft from the earlier ones")
+    add("--llama-server", type=Path)
+    add("--peer-settings", nargs="+", choices=PEER_SETTINGS, default=list(PEER_SETTINGS)[:-1])
+    add("--threads", type=int, default=2)
+    add("--chart", type=Path, help="a picture to write; needs matplotlib")
+    arguments = parser.parse_args()
+    if arguments.model and not arguments.prompts:
+        parser.error("--model needs --prompts")
+    if arguments.history_mib and (len(arguments.drafters) > 1 or arguments.together):
+        parser.error("with --history-mib, a second drafted run would have seen the answers")
+    return arguments
+
+
+def title_of(arguments: argparse.Namespace) -> str:
+    parts = [arguments.model.stem, f"temperature {arguments.temperature:g}"]
+    if arguments.draft_model:
+        parts.append(f"-md {arguments.draft_model.stem}")
+    if arguments.history_mib:
+        parts.append("shared history")
+    return ", ".join(parts)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.model:
+        run = {"run": time.time_ns(), "title": title_of(arguments)}
+        with arguments.samples.open("a") as file:
+            for sample in Run(arguments).samples():
+                print(json.dumps(run | sample), file=file, flush=True)
+    samples = [json.loads(line) for line in arguments.samples.read_text().splitlines()]
+    runs = [list(group) for _, group in itertools.groupby(samples, lambda sample: sample["run"])]
+    print_tables(runs)
+    if arguments.chart:
+        draw_chart(runs, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""Tables and a chart from the samples that speculation.py takes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Sample = dict[str, Any]
+
+OVERALL = "Spec-Bench overall"
+LOOPING = "looping answers"
+SPEC_BENCH = ["conversation", "translation", "summarization", "qa", "math_reasoning", "rag"]
+ROWS = [OVERALL, *SPEC_BENCH, LOOPING, "file edit", "agent", "8 at once"]
+PEER = "llama.cpp"
+
+
+@dataclass
+class Total:
+    samples: list[Sample]
+
+    def sum(self, key: str) -> float:
+        return sum(sample[key] for sample in self.samples)
+
+    @property
+    def speed(self) -> float:
+        return 1000 * self.sum("tokens") / self.sum("ms")
+
+    @property
+    def acceptance(self) -> float:
+        return self.sum("accepted") / max(1, self.sum("drafted"))
+
+
+def totals(run: list[Sample], row: str, peers: bool = False) -> dict[str, Total]:
+    """By setting. A prompt counts as looping if any of the compared answers to it loops."""
+    run = [sample for sample in run if peers or not sample["setting"].startswith(PEER)]
+    looping = {one["task"] for one in run if one["loops"] and one["category"] in SPEC_BENCH}
+
+    def belongs(sample: Sample) -> bool:
+        if sample["category"] not in SPEC_BENCH:
+            return row == sample["category"]
+        return row == LOOPING if sample["task"] in looping else row in (OVERALL, sample["category"])
+
+    result: dict[str, Total] = {}
+    for sample in filter(belongs, run):
+        if sample["tokens"] > 0:
+            result.setdefault(sample["setting"], Total([])).samples.append(sample)
+    return result
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |")
+
+
+def print_gains(run: list[Sample]) -> None:
+    settings = [name for name in totals(run, OVERALL) if name != "off"]
+    print_row("Prompts", "Count", "off, tokens/s", *settings)
+    print_row(*["---"] * (3 + len(settings)))
+    for row in ROWS:
+        found = totals(run, row)
+        if not found:
+            continue
+        cells = dict.fromkeys(settings, "")
+        for name in cells.keys() & found.keys():
+            cells[name] = f"{found[name].speed / found['off'].speed:.2f}×"
+            if found[name].sum("drafted"):
+                cells[name] += f" ({found[name].acceptance:.0%})"
+        print_row(row, len(found["off"].samples), f"{found['off'].speed:.1f}", *cells.values())
+
+
+def print_verification(run: list[Sample]) -> None:
+    found = totals(run, OVERALL)
+    prompts = found["off"].sum("prompt_ms")
+    gain = (prompts + found["off"].sum("ms")) / (prompts + found["verify"].sum("ms"))
+    print(f"\nverify against off, with the prompts read from cold: {gain:.2f}×")
+
+
+def print_peers(run: list[Sample]) -> None:
+    found = totals(run, OVERALL, peers=True)
+    for name, total in found.items():
+        if name.startswith(PEER) and "auto" in found:
+            print(
+                f"{name}: {total.speed:.1f} tokens/s over {len(total.samples)} prompts, "
+                f"{total.acceptance:.0%} accepted; auto is {found['auto'].speed / total.speed:.2f}×"
+            )
+
+
+def print_tables(runs: list[list[Sample]]) -> None:
+    for run in runs:
+        print(f"\n{run[0]['title']}. Speed over off's (share of drafted tokens accepted):\n")
+        print_gains(run)
+        if totals(run, OVERALL):
+            print_verification(run)
+            print_peers(run)
+
+
+def draw_chart(runs: list[list[Sample]], path: Path) -> None:
+    """Of auto, in the first run with each title."""
+    from matplotlib.figure import Figure
+
+    firsts = {run[0]["title"]: run for run in reversed(runs)}
+    rows = [row for row in ROWS if row != LOOPING]
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    axes = figure.subplots()
+    width = 0.84 / len(firsts)
+    for index, (title, run) in enumerate(reversed(firsts.items())):
+        gains = {
+            at - 0.42 + (index + 0.5) * width: found["auto"].speed / found["off"].speed
+            for at, row in enumerate(rows)
+            if "auto" in (found := totals(run, row))
+        }
+        bars = axes.bar(list(gains), list(gains.values()), width, label=title)
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(rows)), [row.replace("_", " ").replace(" ", "\n", 1) for row in rows])
+    axes.set_ylabel("Speed of auto over off")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="upper left", frameon=False)
+    figure.savefig(path, dpi=100)
