@@ -1,0 +1,74 @@
+"""Holds real models to transformers, and GGUF files of every architecture to llama.cpp."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+GREEDY = json.loads((FIXTURES / "greedy.json").read_text())
+# llama.cpp ignores Mistral's sliding window.
+TINY_MODELS = sorted({folder.name for folder in (FIXTURES / "models").iterdir()} - {"mistral"})
+CHUNK = 96  # llama-perplexity scores the second half, which is past every tiny model's window
+
+
+@pytest.mark.parametrize("case", GREEDY, ids=lambda case: f"{case['model']}: {case['prompt'][:16]}")
+def test_a_real_model_gives_the_greedy_tokens_of_transformers(lockstep, real_model, case):
+    flags = ["-m", real_model(case["model"]), "--quant", "none", "--temp", 0, "-n", 24]
+    result = lockstep.json("run", *flags, *(["--raw"] if case["raw"] else []), case["prompt"])
+    assert (result["tokens"], result["content"]) == (case["tokens"], case["text"])
+
+
+@pytest.fixture
+def differences(lockstep, llama_tool, tmp_path):
+    """Our log-probabilities less llama.cpp's, for our five likeliest tokens at each position."""
+
+    def from_llama_cpp(model):
+        path = tmp_path / "logits"
+        command = [llama_tool("llama-perplexity"), "-m", model, "-f", FIXTURES / "prose.txt"]
+        command += ["-c", str(CHUNK), "-b", str(CHUNK), "--chunks", "1", "-t", "1", "-fa", "off"]
+        done = subprocess.run([*command, "--save-all-logits", path], capture_output=True)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")
+        # A magic word, three sizes and the tokens, then rows: a scale, an offset and 16-bit codes.
+        data = path.read_bytes()
+        _, vocabulary, _, *tokens = np.frombuffer(data, np.int32, 3 + CHUNK, offset=8).tolist()
+        codes = vocabulary + vocabulary % 2
+        row = np.dtype([("scale", "f4"), ("offset", "f4"), ("codes", "u2", codes)])
+        rows = np.frombuffer(data, row, offset=20 + 4 * CHUNK)
+        return tokens, rows["codes"] * rows["scale"][:, None] + rows["offset"][:, None]
+
+    def compare(model):
+        tokens, theirs = from_llama_cpp(model)
+        request = json.dumps({"prompt": tokens, "n_predict": 0, "prompt_logprobs": 5})
+        result = lockstep.json("run", "-m", model, "--request", "-", stdin=request)
+        ours = result["prompt_probabilities"][CHUNK // 2 :]
+        return np.array(
+            [
+                [score["logprob"] - row[score["id"]] for score in position["top_logprobs"]]
+                for position, row in zip(ours, theirs, strict=True)
+            ]
+        )
+
+    return compare
+
+
+@pytest.mark.parametrize("name", TINY_MODELS)
+def test_llama_cpp_agrees_on_a_converted_model(lockstep, differences, tmp_path, name):
+    lockstep("convert", FIXTURES / "models" / name, tmp_path / "tiny.gguf", "--quant", "F32")
+    assert np.abs(differences(tmp_path / "tiny.gguf")).max() < 0.005
+
+
+@pytest.mark.parametrize("quant", ["Q4_0", "Q4_K_M"])
+def test_llama_cpp_agrees_on_a_real_model_that_it_quantised(
+    llama_tool, differences, small_gguf, tmp_path, quant
+):
+    model = tmp_path / "quantised.gguf"
+    command = [llama_tool("llama-quantize"), "--allow-requantize", small_gguf, model, quant]
+    subprocess.run(command, capture_output=True, check=True)
+    apart = np.abs(differences(model))
+    model.unlink()
+    # Both engines round activations to 8 bits, and not at the same points.
+    assert apart.mean() < 0.1
+    assert apart.max() < 0.6
