@@ -1,8 +1,8 @@
 """Compares JSON Schema masks with llguidance's: what passes, and how long masks and compiling take.
 
 Both engines get the same schemas, texts and vocabulary in one run, on one thread. The schemas are
-MaskBench's: gzipped lines of `schema` and `tests`, each test with `valid` and `data`. The vocabulary
-is a byte-level BPE GGUF, such as llama.cpp's ggml-vocab-llama-bpe.gguf.
+MaskBench's: gzipped lines of `schema` and `tests`, each test with `valid` and `data`. The
+vocabulary is a byte-level BPE GGUF, such as llama.cpp's ggml-vocab-llama-bpe.gguf.
 
 Needs the llguidance, tokenizers, gguf and numpy packages.
 """

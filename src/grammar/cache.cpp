@@ -36,14 +36,15 @@ std::shared_ptr<CompiledGrammar> GrammarCache::find(const std::string& key) {
 
 void GrammarCache::renew_full_lexer() {
   if (!lexer_) {
-    lexer_ = std::make_shared<SharedLexer>(std::make_shared<const TokenIndex>(tokenizer_));
+    lexer_ = std::make_shared<SharedLexer>(std::make_shared<const TokenIndex>(tokenizer_),
+                                           options_.mask_cache_bytes);
     return;
   }
   auto lexer_lock = lexer_->enter();
   if (lexer_->lexer.expressions().memory_bytes() <= options_.automaton_cache_bytes) return;
   lexer_lock.unlock();
   trim(0);
-  lexer_ = std::make_shared<SharedLexer>(lexer_->index);
+  lexer_ = std::make_shared<SharedLexer>(lexer_->index, options_.mask_cache_bytes);
 }
 
 void GrammarCache::trim(std::size_t max_bytes) {

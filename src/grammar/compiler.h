@@ -18,8 +18,9 @@ namespace lockstep::grammar {
 constexpr int kDefaultMaxWhitespace = 12;
 
 struct CompilerOptions {
-  std::size_t grammar_cache_bytes = std::size_t{32} << 20;     ///< For compiled grammars.
-  std::size_t automaton_cache_bytes = std::size_t{128} << 20;  ///< For their states and masks.
+  std::size_t grammar_cache_bytes = std::size_t{32} << 20;    ///< For compiled grammars.
+  std::size_t automaton_cache_bytes = std::size_t{96} << 20;  ///< For their states.
+  std::size_t mask_cache_bytes = std::size_t{64} << 20;       ///< For the masks of those states.
 };
 
 /// Makes constraints for one vocabulary. Keep one for each model: it caches compiled grammars,

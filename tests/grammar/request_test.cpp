@@ -113,9 +113,10 @@ TEST(Compiler, HandsAGrammarToAPluggedInEngine) {
 }
 
 TEST(Compiler, ServesThreadsWhileItsCachesTurnOver) {
-  auto compiler = std::make_unique<Compiler>(
-      test_tokenizer(),
-      CompilerOptions{.grammar_cache_bytes = 50'000, .automaton_cache_bytes = 200'000});
+  auto compiler =
+      std::make_unique<Compiler>(test_tokenizer(), CompilerOptions{.grammar_cache_bytes = 50'000,
+                                                                   .automaton_cache_bytes = 200'000,
+                                                                   .mask_cache_bytes = 2'000});
   const auto early = compiler->json_schema(R"({"maxLength": 2})");
   const auto work = [&] {
     for (std::size_t length = 0; length < 40; ++length) {

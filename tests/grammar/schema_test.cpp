@@ -108,6 +108,10 @@ const std::vector<LanguageCase>& schema_cases() {
        {"3", "20"},
        {"4", "15"}},
       // References.
+      {R"({"$schema": "http://json-schema.org/draft-04/schema#", "items": {"$ref": "#n", "type": "null"},
+           "definitions": {"n": {"id": "#n", "type": "integer"}}})",
+       {"[1]"},
+       {"[null]"}},
       {R"({"properties": {"kid": {"anyOf": [{"type": "object", "properties": {"kid": {"$ref": "#/properties/kid/anyOf/0"}}}, {"type": "null"}]}}})",
        {R"({"kid": null})", R"({"kid": {"kid": {"kid": {}}}})"},
        {R"({"kid": {"kid": null}})"}},
@@ -206,7 +210,7 @@ TEST(Masks, AgreeWithSteppingAndNeverLeadToADeadEnd) {
   for (const LanguageCase& language : schema_cases()) {
     starts.push_back(test_compiler().json_schema(language.source));
   }
-  for (const char* pattern : {"[a-z]{2,5}[^a]{0,3}", "[a-zA-Z ]+\\.", "[^<]{0,40}<"}) {
+  for (const char* pattern : {"[a-z]{2,5}[^a]{0,3}", "[a-zA-Z ]+\\.", "[^<]{0,40}<", "a{35,70}b"}) {
     starts.push_back(test_compiler().regex(pattern));
   }
   starts.push_back(test_compiler().gbnf("root ::= [^\"] root | !<think> <|tool|> %text [\"ab\"]"));

@@ -12,15 +12,31 @@ constexpr std::size_t kMaxFrontier = 32;
 
 }  // namespace
 
-Lexer::Lexer(const TokenIndex& index)
-    : index_(index), tokens_(index.tokenizer().size() + 1), stack_(index.tokenizer().size() + 1) {}
+Lexer::Lexer(const TokenIndex& index, std::size_t max_mask_bytes)
+    : index_(index),
+      max_mask_bytes_(max_mask_bytes),
+      tokens_(index.tokenizer().size() + 1),
+      stack_(index.tokenizer().size() + 1) {}
 
 LexemeMask Lexer::mask(Expr state) {
-  if (const std::uint32_t id = mask_ids_.find(state); id != kAbsent) return masks_[id];
-  expressions_.budget().charge(sizeof(LexemeMask) + IdTable::kBytesPerId);
-  masks_.push_back(make_mask(state));
-  mask_ids_.insert(state, masks_.size() - 1);
-  return masks_.back();
+  state = without_distant_counts(state);
+  if (const std::uint32_t at = store_->places.find(state); at != kAbsent) return store_->masks[at];
+  if (store_->budget.bytes() > max_mask_bytes_) store_ = std::make_unique<MaskStore>();
+  store_->budget.renew();
+  store_->budget.charge(sizeof(LexemeMask) + IdTable::kBytesPerId);
+  store_->masks.push_back(make_mask(state));
+  store_->places.insert(state, store_->masks.size() - 1);
+  return store_->masks.back();
+}
+
+// Each turn of a repeat takes a byte or more, so one token cannot tell large counts apart.
+Expr Lexer::without_distant_counts(Expr state) {
+  const ExprNode node = expressions_[state];
+  const ExprNode head = node.op == Op::concat ? expressions_[node.a] : node;
+  const auto horizon = static_cast<std::uint32_t>(index_.longest_piece() + 1);
+  if (head.op != Op::repeat || head.c <= horizon) return state;
+  const Expr near = expressions_.repeat(head.a, std::min(head.b, horizon), kUnbounded);
+  return node.op == Op::concat ? expressions_.concat(near, node.b) : near;
 }
 
 LexemeMask Lexer::make_mask(Expr state) {
@@ -70,15 +86,15 @@ LexemeMask Lexer::walk(const TokenTrie& trie, Expr start, std::span<const std::u
       depth += alive & static_cast<std::size_t>(node.child_count > 0);
     }
   }
-  return {static_cast<std::uint32_t>(masks_.size()),
-          keep(base, {tokens_.data(), token_count}, arena_), &trie, group_exits(trie)};
+  return {masks_made_++, keep(base, {tokens_.data(), token_count}, store_->arena), &trie,
+          group_exits(trie)};
 }
 
 std::span<const LexemeMask::Exits> Lexer::group_exits(const TokenTrie& trie) {
   if (exits_.empty()) return {};
   std::array<std::uint32_t, 256> cursor{};
   for (const std::uint32_t node : exits_) ++cursor[trie[node].byte];
-  const std::span<std::uint32_t> nodes = arena_.filled(exits_.size(), std::uint32_t{0});
+  const std::span<std::uint32_t> nodes = store_->arena.filled(exits_.size(), std::uint32_t{0});
   std::vector<LexemeMask::Exits> groups;
   for (std::uint32_t byte = 0, offset = 0; byte < 256; ++byte) {
     const std::uint32_t count = std::exchange(cursor[byte], offset);
@@ -87,7 +103,7 @@ std::span<const LexemeMask::Exits> Lexer::group_exits(const TokenTrie& trie) {
     offset += count;
   }
   for (const std::uint32_t node : exits_) nodes[cursor[trie[node].byte]++] = node;
-  return arena_.copy<LexemeMask::Exits>(groups);
+  return store_->arena.copy<LexemeMask::Exits>(groups);
 }
 
 // "Any key but the declared ones" has a state for each prefix of those. None needs a visit:

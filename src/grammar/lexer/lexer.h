@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -33,12 +34,14 @@ struct LexemeMask {
 /// The automaton that all grammars of a vocabulary share, with a mask for each state that was met.
 class Lexer {
  public:
-  explicit Lexer(const TokenIndex& index);
+  /// When its masks have grown past `max_mask_bytes`, it forgets them all.
+  Lexer(const TokenIndex& index, std::size_t max_mask_bytes);
 
   const TokenIndex& index() const { return index_; }
   Expressions& expressions() { return expressions_; }
   Automaton& automaton() { return automaton_; }
 
+  /// Valid until the next call.
   LexemeMask mask(Expr state);
 
   /// Keeps the union of `base` and `tokens` in the smaller of the two forms.
@@ -52,6 +55,14 @@ class Lexer {
     bool complete = true;  ///< None of them is refused.
   };
 
+  struct MaskStore {
+    Budget budget;
+    Arena arena{budget};
+    IdMap places;  // By state.
+    std::vector<LexemeMask> masks;
+  };
+
+  Expr without_distant_counts(Expr state);
   LexemeMask make_mask(Expr state);
   LexemeMask walk(const TokenTrie& trie, Expr start, std::span<const std::uint64_t> base);
   std::span<const LexemeMask::Exits> group_exits(const TokenTrie& trie);
@@ -65,8 +76,9 @@ class Lexer {
   Expressions expressions_;
   Automaton automaton_{expressions_};
   Arena arena_{expressions_.budget()};
-  IdMap mask_ids_;
-  std::vector<LexemeMask> masks_;
+  std::size_t max_mask_bytes_;
+  std::unique_ptr<MaskStore> store_ = std::make_unique<MaskStore>();
+  std::uint32_t masks_made_ = 0;
   IdMap fan_ids_;
   std::vector<Fan> fans_;
 

@@ -107,6 +107,7 @@ TokenIndex::TokenIndex(const text::Tokenizer& tokenizer)
     if (!is_text_token(tokenizer, token)) continue;
     allow_token(text_mask_, token);
     all.push_back({tokenizer_.piece(token), token});
+    longest_piece_ = std::max(longest_piece_, all.back().piece.size());
   }
   std::stable_sort(all.begin(), all.end(),
                    [](const auto& left, const auto& right) { return left.piece < right.piece; });

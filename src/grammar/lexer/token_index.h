@@ -65,6 +65,7 @@ class TokenIndex {
   std::span<const std::uint64_t> text_mask() const { return text_mask_; }
 
   const TokenTrie& trie() const { return trie_; }
+  std::size_t longest_piece() const { return longest_piece_; }
 
   /// Each class contains the next.
   std::span<const Slice> slices() const { return slices_; }
@@ -76,6 +77,7 @@ class TokenIndex {
   text::Tokenizer tokenizer_;
   std::vector<std::uint64_t> text_mask_;
   TokenTrie trie_;
+  std::size_t longest_piece_ = 0;
   std::vector<Slice> slices_;
   std::vector<std::pair<Token, Token>> twins_;
 };

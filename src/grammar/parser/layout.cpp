@@ -58,9 +58,12 @@ std::string guess_layout(std::string_view text, const ByteSet& next_bytes) {
     if (!filled.empty()) marks = filled;
   }
   const auto mark = marks.only();
-  if (!mark) return "";
-  const std::string gap = usual_gap(text, static_cast<char>(*mark));
-  return (gap.starts_with(written) ? gap.substr(written.size()) : "") + static_cast<char>(*mark);
+  // Vocabularies keep the space before a number apart from it, so that much can be guessed.
+  const bool number = text.back() == ':' && (kDigitBytes | ByteSet::of("-")).covers(marks);
+  if (!mark && !number) return "";
+  const std::string gap = usual_gap(text, static_cast<char>(mark.value_or('0')));
+  const std::string guess = gap.starts_with(written) ? gap.substr(written.size()) : "";
+  return mark ? guess + static_cast<char>(*mark) : guess;
 }
 
 }  // namespace lockstep::grammar

@@ -12,8 +12,8 @@ namespace lockstep::grammar {
 
 /// A lexer that many grammars use. Its mutex also guards their parsers.
 struct SharedLexer {
-  explicit SharedLexer(std::shared_ptr<const TokenIndex> token_index)
-      : index(std::move(token_index)), lexer(*index) {}
+  SharedLexer(std::shared_ptr<const TokenIndex> token_index, std::size_t max_mask_bytes)
+      : index(std::move(token_index)), lexer(*index, max_mask_bytes) {}
 
   /// Starts an operation, with a fresh allowance of work.
   std::unique_lock<std::mutex> enter();

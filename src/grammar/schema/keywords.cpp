@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "base/json_fields.h"
-#include "grammar/limits.h"
+#include "grammar/schema/formula.h"
 
 namespace lockstep::grammar {
 namespace {
@@ -30,8 +30,25 @@ bool is_assertion(std::string_view keyword) {
 
 }  // namespace
 
-Keywords::Keywords(const Json& schema) {
+int declared_draft(const Json& root) {
+  const auto uri = root.find("$schema");
+  if (uri == root.end() || !uri->is_string()) return 2020;
+  for (const int draft : {3, 4, 6, 7}) {
+    const std::string name = fmt::format("json-schema.org/draft-0{}/", draft);
+    if (uri->get_ref<const std::string&>().find(name) != std::string::npos) return draft;
+  }
+  return 2020;
+}
+
+Keywords::Keywords(const Json& schema, int draft) {
   for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
+    if (draft <= 7 && keyword == "$ref") {  // These drafts say that it replaces its siblings.
+      entries_ = {{keyword, &value}};
+      return;
+    }
+    if (draft == 3 && (keyword == "extends" || keyword == "disallow" || keyword == "divisibleBy")) {
+      refuse_keyword(keyword, "only draft 3 has it");
+    }
     if (is_assertion(keyword)) entries_.emplace_back(keyword, &value);
   }
 }

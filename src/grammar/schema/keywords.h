@@ -9,11 +9,14 @@
 
 namespace lockstep::grammar {
 
+/// 3, 4, 6 or 7 if `$schema` names that draft; otherwise 2020.
+int declared_draft(const Json& root);
+
 /// The assertion keywords of one schema object, with checked access to their values. A value of
 /// the wrong type is an invalid_argument error that names the keyword.
 class Keywords {
  public:
-  explicit Keywords(const Json& schema);
+  Keywords(const Json& schema, int draft);
 
   /// Those that are present, in the schema's order.
   const std::vector<std::pair<std::string_view, const Json*>>& entries() const { return entries_; }

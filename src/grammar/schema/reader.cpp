@@ -38,7 +38,8 @@ bool lists_distinct_strings(const Json& options) {
 
 class FormulaReader {
  public:
-  FormulaReader(const Json& root, Formula& formula) : root_(root), formula_(formula) {}
+  FormulaReader(const Json& root, Formula& formula)
+      : root_(root), draft_(declared_draft(root)), formula_(formula) {}
 
   // Targets wait in a queue, so only the nesting of the JSON text deepens the recursion.
   Term read_all() {
@@ -66,13 +67,13 @@ class FormulaReader {
   Term read(const Json& schema, std::string_view under) {
     if (schema.is_boolean()) return schema.get<bool>() ? kTrue : kFalse;
     if (!schema.is_object()) reject_keyword(under, schema, "an object, true or false");
-    const Keywords keywords(schema);
+    const Keywords keywords(schema, draft_);
     Terms parts;
     for (const auto& [keyword, value] : keywords.entries()) {
       if (keyword == "properties") {
         add_properties(keywords, parts);
       } else if (keyword == "$ref") {
-        if (!references_) references_.emplace(root_);
+        if (!references_) references_.emplace(root_, draft_ <= 4 ? "id" : "$id");
         const std::string& uri = as_string(*value, keyword);
         parts.push_back(reference(references_->resolve(schema, uri), uri));
       } else {
@@ -324,6 +325,7 @@ class FormulaReader {
   }
 
   const Json& root_;
+  int draft_;
   Formula& formula_;
   std::optional<References> references_;
   std::unordered_map<const Json*, Term> targets_;

@@ -55,7 +55,10 @@ std::string pointer_key(std::string_view escaped) {
 
 }  // namespace
 
-References::References(const Json& root) { index(root, named_.emplace("", &root).first->first); }
+References::References(const Json& root, std::string_view id_keyword)
+    : root_(root), id_keyword_(id_keyword) {
+  index(root, named_.emplace("", &root).first->first);
+}
 
 void References::index(const Json& value, const std::string& outer_base) {
   const std::string* base = &outer_base;
@@ -65,7 +68,8 @@ void References::index(const Json& value, const std::string& outer_base) {
       const auto* text = member.get_ptr<const std::string*>();
       if (text == nullptr) continue;
       refers = refers || key == "$ref";
-      if (key != "$id" && key != "id" && key != "$anchor") continue;
+      const bool names = key == id_keyword_ || (&value == &root_ && (key == "id" || key == "$id"));
+      if (!names && key != "$anchor") continue;
       const Uri uri = absolute_uri(outer_base, key == "$anchor" ? "#" + *text : *text);
       if (uri.fragment.empty()) {
         base = &named_.emplace(uri.document, &value).first->first;
