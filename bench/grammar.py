@@ -167,13 +167,9 @@ def main() -> None:
         "vocabulary_size": peer.tokenizer.vocab_size,
         "llguidance_version": llguidance.__version__,
     }
-    # A schema that only one engine compiles would be work for that one alone.
+    # Only these are timed: a schema that one engine refuses would be work for the other alone.
     both = [all(a.error is None for a in row) for row in zip(*answers.values(), strict=True)]
-    for name, own in answers.items():
-        report[name] = {
-            "timed_on_all_it_compiles": summary(cases, own, [a.error is None for a in own]),
-            "timed_on_what_both_compile": summary(cases, own, both),
-        }
+    report |= {name: summary(cases, own, both) for name, own in answers.items()}
     print(json.dumps(report, indent=2))
 
 

@@ -77,6 +77,10 @@ std::string schema_term(const Json& schema, const Notation& notation) {
 }
 
 std::optional<std::string> request_term(const Params& params) {
+  if (params.grammar->starts_with('%')) {
+    fail(ErrorKind::unsupported,
+         "a grammar for a plugged-in engine cannot be combined with tools, thinking or a prefill");
+  }
   if (!params.grammar->empty()) {
     return extension_term("grammar", {{"text", checked_utf8(*params.grammar, "the grammar")},
                                       {"root", *params.grammar_root}});

@@ -46,6 +46,7 @@ class Budget {
     }
   }
 
+  std::uint64_t steps() const { return steps_; }
   std::size_t bytes() const { return bytes_; }
 
  private:

@@ -219,7 +219,12 @@ std::vector<Token> Sampler::forced_tokens(std::size_t max_count) const {
       recent += plan_->tokenizer.piece(token);
     std::string text = constraint_->likely_bytes(recent, max_count * kBytesPerToken);
     text.resize(valid_utf8_length(text));
-    tokens = plan_->tokenizer.encode(text, {.add_special = false});
+    // Only encode() gives the markers of a tool call, but it may put a space in front.
+    const text::Tokenizer& tokenizer = plan_->tokenizer;
+    tokens = tokenizer.encode(text, {.add_special = false});
+    std::string spelled;
+    for (const Token token : tokens) spelled += tokenizer.piece(token);
+    if (spelled != text) tokens = tokenizer.encode_continuation(text);
   }
   tokens.resize(std::min(tokens.size(), max_count));
   return tokens;

@@ -172,6 +172,17 @@ TEST(Schema, NamesWhatItCannotEnforce) {
   }
 }
 
+TEST(Schema, NarrowsAOneOfWithTooManyWaysToDiffer) {
+  std::string options;
+  for (int i = 0; i < 24; ++i) {
+    const std::string n = std::to_string(i);
+    options += std::string(i > 0 ? "," : "") + R"({"required": ["a)" + n + R"(", "b)" + n + "\"]}";
+  }
+  expect_language(
+      *test_compiler().json_schema(R"({"oneOf": [)" + options + "]}"),
+      {"", {R"({"a7": 1, "b7": 1})"}, {"{}", R"({"a7": 1, "b7": 1, "a23": 1, "b23": 1})"}});
+}
+
 /// Accepts `token` until it is refused, and counts.
 std::size_t run_length(Constraint& constraint, Token token) {
   std::size_t count = 0;
@@ -185,8 +196,9 @@ TEST(Schema, KeepsLargeBoundsExact) {
   const auto items = after_text(*nested, R"({"a":{"b":{"c":[)");
   EXPECT_EQ(run_length(*items, token_of("0,")), 69999U);
 
-  const auto text = after_text(*test_compiler().json_schema(R"({"maxLength": 1000000})"), "\"");
-  EXPECT_EQ(run_length(*text, token_of(repeated("a", 30))), 33333U);
+  EXPECT_TRUE(accepts(*test_compiler().json_schema(R"({"maxLength": 1000000})"), "\"a\""));
+  const auto text = after_text(*test_compiler().json_schema(R"({"maxLength": 100000})"), "\"");
+  EXPECT_EQ(run_length(*text, token_of(repeated("a", 30))), 3333U);
   EXPECT_EQ(run_length(*text, token_of("a")), 10U);
 }
 

@@ -82,6 +82,7 @@ bool Matcher::feed(std::span<const Token> tokens, std::size_t skipped_bytes) {
   for (const Token token : tokens) {
     const auto lock = compiled_->shared->enter();
     const std::string_view piece = tokenizer().piece(token);
+    if (piece.empty()) continue;
     if (skipped_bytes == 0) {
       position = compiled_->parser.step_token(position, token, piece);
     } else {

@@ -84,14 +84,14 @@ class ContainerDomain {
 
   // An object can escape each rival option of a oneOf in many ways, and their number multiplies.
   // Most add a foreign key with a wrong value. Leaving those out still allows only valid values.
-  static void narrow(Value& shapes, std::size_t count_before) {
-    constexpr std::size_t kFew = 16;
-    constexpr std::size_t kMostKept = 64;
-    if (shapes.size() <= std::max(kFew, count_before)) return;
+  void narrow(Value& shapes, std::size_t count_before) const {
+    const bool laboured = budget_.steps() > kMaxWorkSteps / 8;  // A refusal would be worse.
+    const std::size_t few = laboured ? 1 : 16;
+    if (shapes.size() <= std::max(few, count_before)) return;
     const auto oddness = [](const Shape& shape) { return ShapeAlgebra::oddness(shape); };
     const std::size_t least = oddness(*std::ranges::min_element(shapes, {}, oddness));
     std::erase_if(shapes, [&](const Shape& shape) { return oddness(shape) > least; });
-    shapes.resize(std::min(shapes.size(), std::max(kMostKept, count_before)));
+    shapes.resize(std::min(shapes.size(), std::max(4 * few, count_before)));
   }
 
   ShapeAlgebra& algebra_;

@@ -1,0 +1,171 @@
+"""Schemas, grammars and patterns through the program, judged by the jsonschema package and `re`."""
+
+import gzip
+import json
+import random
+import re
+import subprocess
+
+import jsonschema
+import pytest
+
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "maxLength": 20},
+        "age": {"type": "integer", "minimum": 0, "maximum": 120},
+        "born": {"type": "string", "format": "date"},
+        "tags": {"type": "array", "items": {"enum": ["cook", "sailor"]}, "uniqueItems": True},
+        "pet": {"oneOf": [{"type": "null"}, {"$ref": "#/$defs/code"}]},
+    },
+    "required": ["name", "age", "born", "tags", "pet"],
+    "additionalProperties": False,
+    "$defs": {"code": {"type": "string", "pattern": "^[A-Z]{2}-\\d{3}$"}},
+}
+
+
+def validator(schema):
+    kind = jsonschema.validators.validator_for(schema)
+    return kind(schema, format_checker=kind.FORMAT_CHECKER)
+
+
+def check(lockstep, model, rows):
+    return lockstep.jsonl("grammar", "check", "-m", model, rows=rows)
+
+
+def test_real_schemas_pass_and_accept_nothing_invalid(lockstep, shared_data):
+    with gzip.open(shared_data("schemas.jsonl.gz"), "rt", encoding="utf-8") as lines:
+        cases = [json.loads(line) for line in lines]
+    rows = [
+        {
+            "schema": case["schema"],
+            "texts": [json.dumps(test["data"], ensure_ascii=False) for test in case["tests"]],
+        }
+        for case in cases
+    ]
+    passing = 0
+    for case, answer in zip(
+        cases, check(lockstep, shared_data("vocab/gpt-2.gguf"), rows), strict=True
+    ):
+        valid = [test["valid"] for test in case["tests"]]
+        assert all(v or not a for v, a in zip(valid, answer["accepted"], strict=True)), case["name"]
+        passing += answer["error"] is None and answer["accepted"] == valid
+    assert passing >= 0.95 * len(cases)
+
+
+KEYS = ["a", "b", "ab"]
+SCALARS = [None, True, 0, 1, 2, -3, 1.5, 2.0, 10, "", "a", "ab", "b1", "é\n"]
+
+
+def random_value(rng, depth=2):
+    kind = rng.randrange(4) if depth else 0
+    if kind == 2:
+        return [random_value(rng, depth - 1) for _ in range(rng.randrange(4))]
+    if kind == 3:
+        return {key: random_value(rng, depth - 1) for key in rng.sample(KEYS, rng.randrange(4))}
+    return rng.choice(SCALARS)
+
+
+def random_schema(rng, depth=3):
+    def inner():
+        return random_schema(rng, depth - 1) if rng.randrange(8) else rng.random() < 0.5
+
+    def several():
+        return [inner() for _ in range(rng.randint(1, 3))]
+
+    def keys():
+        return rng.sample(KEYS, rng.randint(1, 2))
+
+    types = ["null", "boolean", "integer", "number", "string", "array", "object"]
+    makers = {
+        "type": lambda: rng.sample(types, rng.randint(1, 3)),
+        "enum": lambda: [random_value(rng, 1) for _ in range(4)],
+        "multipleOf": lambda: rng.choice([2, 0.5, 5]),
+        "pattern": lambda: rng.choice(["^a", "b$", "[0-9]", "^[ab]*$"]),
+        "required": keys,
+        "dependentRequired": lambda: {rng.choice(KEYS): keys()},
+    }
+    for name in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]:
+        makers[name] = lambda: rng.choice([-3, 0, 1, 1.5, 10])
+    for name in ["Length", "Items", "Properties"]:
+        makers["min" + name] = makers["max" + name] = lambda: rng.randrange(3)
+    if depth:
+        makers |= dict.fromkeys(["allOf", "anyOf", "oneOf", "prefixItems"], several)
+        for name in ["not", "if", "then", "else", "items", "contains", "additionalProperties"]:
+            makers[name] = inner
+        makers["propertyNames"] = inner
+        makers["properties"] = lambda: {key: inner() for key in keys()}
+        makers["patternProperties"] = lambda: {rng.choice(["^a", "b"]): inner()}
+        makers["dependentSchemas"] = lambda: {rng.choice(KEYS): inner()}
+    names = rng.sample(list(makers), rng.randint(1, 3))
+    if depth and rng.random() < 0.4:
+        names.append(rng.choice(["not", "oneOf"]))
+    return {name: makers[name]() for name in names}
+
+
+def test_random_schemas_agree_with_jsonschema(lockstep, tiny):
+    rng = random.Random(1)
+    schemas = [random_schema(rng) for _ in range(1000)]
+    values = [[*SCALARS, *(random_value(rng) for _ in range(30))] for _ in schemas]
+    rows = [
+        {"schema": schema, "texts": [json.dumps(value, ensure_ascii=False) for value in own]}
+        for schema, own in zip(schemas, values, strict=True)
+    ]
+    for schema, own, answer in zip(schemas, values, check(lockstep, tiny, rows), strict=True):
+        enforced = answer["error"] is None or "no output can satisfy" in answer["error"]
+        assert enforced or "'minProperties'" in answer["error"], schema
+        judge = validator(schema)
+        for value, accepted in zip(own, answer["accepted"], strict=True):
+            # An object may be valid and yet have its keys in another order; 2.0 is written 2.
+            spelled_our_way = not re.search(r"\{|2\.0", json.dumps(value))
+            if accepted or (spelled_our_way and enforced):
+                assert accepted == judge.is_valid(value), (schema, value)
+
+
+def answers(lockstep, model, *flags, prompt="Describe Ann, a cook born on 3 May 1990."):
+    return [
+        lockstep.json("run", "-m", model, prompt, "--seed", seed, "-n", 600, *flags)
+        for seed in range(3)
+    ]
+
+
+@pytest.mark.parametrize("model", ["tiny", "small_gguf"])
+def test_every_finished_answer_validates(lockstep, request, model):
+    """The tiny model has random weights, so its answers are random walks through the masks."""
+    path = request.getfixturevalue(model)
+    for result in answers(lockstep, path, "--json-schema", json.dumps(PERSON), "--temp", 1.2):
+        assert result["stop_type"] == "eos"
+        validator(PERSON).validate(json.loads(result["content"]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "pattern"),
+    [
+        (["--grammar", 'root ::= "zq"', "--top-k", 1], "zq"),
+        (["--regex", r"\d{4}-(19|20)\d"], r"\d{4}-(19|20)\d"),
+        (["--choice", "cook", "--choice", "sailor"], "cook|sailor"),
+        (["--json-schema", '{"const": {"k": 41}}'], r'\{\s*"k"\s*:\s*41\s*\}'),
+    ],
+)
+def test_the_constraint_wins_over_the_prompt(lockstep, small_gguf, flags, pattern):
+    result = lockstep.json("run", "-m", small_gguf, "Write a poem", "--seed", 1, *flags)
+    assert re.fullmatch(pattern, result["content"])
+
+
+def test_forced_text_is_drafted_and_changes_no_token(lockstep, small_gguf):
+    flags = ["--json-schema", json.dumps(PERSON)]
+    plain = answers(lockstep, small_gguf, *flags, "--draft", "off")
+    drafted = answers(lockstep, small_gguf, *flags)
+    assert [result["tokens"] for result in drafted] == [result["tokens"] for result in plain]
+    assert all(result["timings"]["draft_n_accepted"] > 0 for result in drafted)
+
+
+def test_llama_cpp_follows_the_gbnf_of_a_schema(lockstep, small_gguf, llama_tool, tmp_path):
+    grammar = tmp_path / "person.gbnf"
+    grammar.write_text(lockstep("grammar", "gbnf", stdin=json.dumps(PERSON)).stdout)
+    command = [llama_tool("llama-completion"), "-m", small_gguf, "--grammar-file", grammar]
+    command += ["-p", "Ann as JSON:", "-no-cnv", "--no-display-prompt", "-s", "1", "-t", "1"]
+    done = subprocess.run(
+        [*command, "-c", "512"], stdin=subprocess.DEVNULL, capture_output=True, check=True
+    )
+    validator(PERSON).validate(json.JSONDecoder().raw_decode(done.stdout.decode())[0])
