@@ -164,6 +164,12 @@ std::shared_ptr<engine::Generator> start_generator(
     const model::Blueprint& blueprint, const std::optional<model::Blueprint>& draft_model,
     text::Tokenizer tokenizer, const EngineOptions& options, const MemoryPlan& plan) {
   check_fit(plan);
+  // With learned positions, the runner refuses.
+  if (plan.context_length > blueprint.context_length && !blueprint.position_embedding) {
+    notify(LogLevel::warning,
+           "the context is {} tokens, and the model was trained on {}; past that, answers worsen",
+           plan.context_length, blueprint.context_length);
+  }
   model::NativeOptions native = native_options(options, plan.context_length);
   native.on_progress = [&](double share) {
     const auto done = static_cast<std::uint64_t>(share * plan.model_bytes);

@@ -64,24 +64,38 @@ Count memory_room(const fs::path& group) {
   return limit ? Count(*limit - used.value_or(0)) : std::nullopt;
 }
 
-}  // namespace
-
-int available_cores(const fs::path& root) {
+std::vector<int> allowed_processors() {
   cpu_set_t mask;
   CPU_ZERO(&mask);
   sched_getaffinity(0, sizeof mask, &mask);
-  std::set<std::int64_t> cores;  // each by its first hardware thread
+  std::vector<int> allowed;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &mask)) continue;
-    const auto list =
-        fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
-    cores.insert(read_count(root / list).value_or(cpu));
+    if (CPU_ISSET(cpu, &mask)) allowed.push_back(cpu);
   }
-  auto count = static_cast<std::int64_t>(cores.size());
+  return allowed;
+}
+
+int within_quota(std::int64_t count, const fs::path& root) {
   for (const fs::path& group : control_groups(root, "cpu")) {
     count = std::min(count, core_quota(group).value_or(count));
   }
   return std::max(1, static_cast<int>(count));
+}
+
+}  // namespace
+
+int available_cores(const fs::path& root) {
+  std::set<std::int64_t> cores;  // each by its first hardware thread
+  for (const int cpu : allowed_processors()) {
+    const auto list =
+        fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
+    cores.insert(read_count(root / list).value_or(cpu));
+  }
+  return within_quota(std::ssize(cores), root);
+}
+
+int available_processors(const fs::path& root) {
+  return within_quota(std::ssize(allowed_processors()), root);
 }
 
 std::uint64_t available_memory(const fs::path& root) {

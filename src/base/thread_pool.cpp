@@ -34,7 +34,7 @@ int checked_thread_count(int threads) {
 
 ThreadPool::ThreadPool(int threads)
     : shares_(checked_thread_count(threads)),
-      spins_(size() > available_cores() ? kSpinsWhenCrowded : kSpinsBeforeSleep) {
+      spins_(size() > available_processors() ? kSpinsWhenCrowded : kSpinsBeforeSleep) {
   try {
     for (int thread = 1; thread < size(); ++thread) {
       workers_.emplace_back([this, thread] { work(thread); });

@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include <nlohmann/json.hpp>
 
@@ -65,6 +66,7 @@ TEST(Machine, ObeysAnAncestorsQuotaInBothVersions) {
   v2.write("sys/fs/cgroup/pod/memory.max", "5000\n");
   v2.write("sys/fs/cgroup/pod/memory.stat", "file 3000\nanon 1000\n");
   EXPECT_EQ(available_cores(v2.path()), 1);
+  EXPECT_EQ(available_processors(v2.path()), 1);
   EXPECT_EQ(available_memory(v2.path()), 4000U);
 
   const TempDir v1;
@@ -74,6 +76,28 @@ TEST(Machine, ObeysAnAncestorsQuotaInBothVersions) {
   v1.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "7000\n");
   EXPECT_EQ(available_cores(v1.path()), 1);
   EXPECT_EQ(available_memory(v1.path()), 7000U);
+}
+
+TEST(Machine, CountsSiblingsAsOneCoreAndObeysAffinity) {
+  cpu_set_t mask;
+  ASSERT_EQ(sched_getaffinity(0, sizeof mask, &mask), 0);
+  const TempDir root;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    root.write(
+        "sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list",
+        "0-1023\n");
+  }
+  EXPECT_EQ(available_cores(root.path()), 1);
+  EXPECT_EQ(available_processors(root.path()), CPU_COUNT(&mask));
+
+  std::thread([&] {
+    CPU_ZERO(&mask);
+    CPU_SET(sched_getcpu(), &mask);
+    ASSERT_EQ(sched_setaffinity(0, sizeof mask, &mask), 0);
+    EXPECT_EQ(available_processors(root.path()), 1);
+    EXPECT_EQ(ThreadPool().size(), 1);
+  }).join();
 }
 
 TEST(ThreadPool, RunsEveryTaskOnce) {

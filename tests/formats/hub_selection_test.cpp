@@ -58,7 +58,17 @@ TEST(HubSelection, TakesOnlyWhatASafetensorsModelNeeds) {
   EXPECT_EQ(select_model(files, "none").files, needed);
   EXPECT_TRUE(select_model(files, "F16").is_gguf);
   EXPECT_EQ(select_model(files, "latest").files, Names{});
-  EXPECT_EQ(select_model({"config.json", "model.safetensors"}, "").files, Names{});
+}
+
+TEST(HubSelection, FetchesNoWeightsThatCouldNotBeRun) {
+  Names files = {"config.json", "model.safetensors", "tokenizer.model", "vocab.json", "merges.txt"};
+  EXPECT_EQ(select_model(files, "").files, Names{});
+  EXPECT_NE(select_model(files, "").problem.find("tokenizer.json"), std::string::npos);
+  EXPECT_NE(select_model({"config.json", "tokenizer.json", "pytorch_model.bin"}, "")
+                .problem.find("model.safetensors"),
+            std::string::npos);
+  files.emplace_back("model-Q8_0.gguf");
+  EXPECT_EQ(select_model(files, "").files, Names{"model-Q8_0.gguf"});
 }
 
 TEST(HubSelection, RepositoryNamesAreSafeInPaths) {

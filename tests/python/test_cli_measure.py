@@ -80,8 +80,10 @@ def test_perplexity_refuses_a_text_shorter_than_a_chunk(lockstep, tiny):
 def test_perplexity_is_that_of_llama_cpp(lockstep, llama_tool, small_gguf, fixtures):
     flags = ["-m", small_gguf, "-f", fixtures / "prose.txt", "-c", "128"]
     done = subprocess.run([llama_tool("llama-perplexity"), *flags], capture_output=True, check=True)
-    theirs = float(re.search(rb"PPL = ([\d.]+)", done.stdout + done.stderr)[1])
-    assert lockstep.json("perplexity", *flags)["perplexity"] == pytest.approx(theirs, rel=0.005)
+    # On a busy machine it exits before its last lines are written, so take its last running figure.
+    chunks, theirs = re.findall(r"\[(\d+)\]([\d.]+),", done.stdout.decode())[-1]
+    ours = lockstep.json("perplexity", *flags, "--chunks", chunks)["perplexity"]
+    assert ours == pytest.approx(float(theirs), rel=0.005)
 
 
 def test_info_scales_with_the_context_and_the_sequences(lockstep, tiny):

@@ -122,6 +122,13 @@ def test_only_what_the_index_assigns_is_loaded(logits, refusal, scripted):
     assert "a.safetensors" in refusal(model)
 
 
+def test_an_older_form_of_tokenizer_is_refused_by_name(refusal, tiny_copy):
+    (tiny_copy / "tokenizer.json").rename(tiny_copy / "tokenizer.model")
+    message = refusal(tiny_copy)
+    assert "has no tokenizer.json" in message
+    assert "tokenizer.model" in message
+
+
 def test_an_unknown_architecture_is_refused_by_name(refusal, tiny_copy):
     config = tiny_copy / "config.json"
     config.write_text(config.read_text().replace("llama", "mamba").replace("Llama", "Mamba"))

@@ -40,6 +40,13 @@ def test_a_prompt_has_the_bos_that_its_template_or_tokenizer_asks_for(prompt, ti
         )
 
 
+def test_a_bos_flag_that_the_tokenizer_contradicts_gets_a_warning(lockstep, tiny_copy):
+    edit_json(tiny_copy / "tokenizer_config.json", add_bos_token=True, add_eos_token=False)
+    assert "ignoring add_bos_token" in lockstep("tokenize", "-m", tiny_copy, "hi").stderr
+    make_tokenizer_add_bos(tiny_copy)
+    assert lockstep("tokenize", "-m", tiny_copy, "hi").stderr == ""
+
+
 def test_text_that_spells_a_control_token_stays_text_in_a_chat(prompt, tiny):
     def ends(text):
         return prompt(tiny, "--request", "-", stdin=request("system", "user", text=text)).count(END)

@@ -136,6 +136,12 @@ def test_a_full_context_ends_the_answer_with_a_warning(lockstep, tiny):
     assert "256" in done.stderr
 
 
+def test_a_context_longer_than_the_trained_one_gets_a_warning(lockstep, tiny):
+    flags = ["run", "-m", tiny, "hi", "-n", 0, "-c"]
+    assert "trained on 4096" in lockstep(*flags, 4097).stderr
+    assert "warning" not in lockstep(*flags, 4096).stderr
+
+
 def test_nothing_but_the_request_decides_the_logits(run, tmp_path):
     def outcome(*flags):
         result = run("the cat sat " * 30, "--seed", 5, "--temp", 0.9, "--n-probs", 2, *flags)

@@ -18,15 +18,35 @@ constexpr std::string_view kPreferredQuants[] = {"Q4_K_M", "Q4_K_S", "Q4_0",   "
                                                  "Q4_1",   "Q5_K_M", "Q5_K_S", "Q5_0",   "Q6_K",
                                                  "Q8_0",   "BF16",   "F16",    "FP16",   "F32"};
 
-constexpr std::string_view kSettingsFiles[] = {
-    "config.json",          "generation_config.json",    "tokenizer.json",
-    "tokenizer.model",      "tokenizer_config.json",     "special_tokens_map.json",
-    "added_tokens.json",    "chat_template.jinja",       "chat_template.json",
-    "modules.json",         "sentence_bert_config.json", "config_sentence_transformers.json",
-    "1_Pooling/config.json"};
+constexpr std::string_view kSettingsFiles[] = {"config.json",
+                                               "generation_config.json",
+                                               "tokenizer.json",
+                                               "tokenizer_config.json",
+                                               "special_tokens_map.json",
+                                               "chat_template.jinja",
+                                               "chat_template.json",
+                                               "modules.json",
+                                               "sentence_bert_config.json",
+                                               "config_sentence_transformers.json",
+                                               "1_Pooling/config.json"};
 
-// tokenizer.json holds all that these do.
-constexpr std::string_view kOlderTokenizerFiles[] = {"vocab.json", "merges.txt", "vocab.txt"};
+template <class Names>
+bool has_name(const Names& names, std::string_view name) {
+  return std::ranges::find(names, name) != std::end(names);
+}
+
+std::string_view weights_file(const std::vector<std::string>& files) {
+  return has_name(files, kSafetensorsFile) ? kSafetensorsFile : kSafetensorsIndex;
+}
+
+// The first file that a safetensors model needs and `files` lacks, or nothing.
+std::string_view first_missing(const std::vector<std::string>& files) {
+  if (!has_name(files, weights_file(files))) return kSafetensorsFile;
+  for (const std::string_view name : {"config.json", "tokenizer.json"}) {
+    if (!has_name(files, name)) return name;
+  }
+  return {};
+}
 
 bool starts_like_quant(std::string_view upper) {
   for (const std::string_view prefix : {"Q", "IQ", "TQ", "MXFP", "NVFP"}) {
@@ -117,24 +137,15 @@ std::string selector(const GgufModel& model, const std::vector<GgufModel>& all) 
 }
 
 std::vector<std::string> safetensors_files(const std::vector<std::string>& files) {
-  const auto contains = [](const auto& names, std::string_view name) {
-    return std::find(std::begin(names), std::end(names), name) != std::end(names);
-  };
-  const auto has = [&](std::string_view name) { return contains(files, name); };
-  const bool has_tokenizer = has("tokenizer.json") || has("tokenizer.model") || has("vocab.txt") ||
-                             (has("vocab.json") && has("merges.txt"));
-  const std::string_view weights = has(kSafetensorsFile) ? kSafetensorsFile : kSafetensorsIndex;
-  if (!has("config.json") || !has_tokenizer || !has(weights)) return {};
-
+  if (!first_missing(files).empty()) return {};
   std::vector<std::string> needed;
   for (const std::string& file : files) {
-    if (contains(kSettingsFiles, file) ||
-        (contains(kOlderTokenizerFiles, file) && !has("tokenizer.json")) ||
+    if (has_name(kSettingsFiles, file) ||
         (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
       needed.push_back(file);
     }
   }
-  needed.emplace_back(weights);
+  needed.emplace_back(weights_file(files));
   return needed;
 }
 
@@ -151,9 +162,9 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
     return {.files = std::move(folder)};
   }
   if (models.empty() && folder.empty()) {
-    return {
-        .problem =
-            "has no complete GGUF model, and no safetensors with a config.json and a tokenizer"};
+    return {.problem = fmt::format(
+                "has no complete GGUF model, and a safetensors model needs the {} that it lacks",
+                first_missing(files))};
   }
   if (models.empty()) {
     return {.problem = fmt::format("has no GGUF files, and {} is not a quantisation", quant)};

@@ -20,7 +20,7 @@ std::vector<GgufModel> gguf_models(const std::vector<std::string>& files);
 std::string selector(const GgufModel& model, const std::vector<GgufModel>& all);
 
 /// The files of a safetensors model but for any shards, which its index names. The weights or the
-/// index come last. Empty if the config, the tokenizer or the weights are missing.
+/// index come last. Empty if config.json, tokenizer.json or the weights are missing.
 std::vector<std::string> safetensors_files(const std::vector<std::string>& files);
 
 struct Selection {

@@ -162,13 +162,27 @@ void fill_unnamed_roles(const NamedSpellings& names, Definition& definition) {
   }
 }
 
+// transformers 5 follows tokenizer.json alone, where earlier versions let these flags overrule it.
+void warn_of_overruled_flags(const Json& config, const Definition& definition,
+                             const std::filesystem::path& folder) {
+  const auto compare = [&](const char* key, bool adds) {
+    if (member(config, key) != Json(!adds)) return;
+    notify(LogLevel::warning,
+           "{}: ignoring {} in tokenizer_config.json, since tokenizer.json adds {} such token",
+           folder.string(), key, adds ? "one" : "no");
+  };
+  compare("add_bos_token", !definition.before.empty());
+  compare("add_eos_token", !definition.after.empty());
+}
+
 }  // namespace
 
 Definition read_folder_definition(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "tokenizer.json";
   if (!is_listed(path)) {
     fail(ErrorKind::not_found,
-         "{} has no tokenizer.json; transformers' save_pretrained writes one from other forms",
+         "{} has no tokenizer.json; tokenizer.model, vocab.json and vocab.txt are not supported, "
+         "but transformers' AutoTokenizer writes a tokenizer.json from them with save_pretrained",
          folder.string());
   }
   Json config;
@@ -181,6 +195,7 @@ Definition read_folder_definition(const std::filesystem::path& folder) {
 
   Definition definition =
       parse_tokenizer_json(read_file(path, kMaxJsonFileBytes), config, path.string());
+  warn_of_overruled_flags(config, definition, folder);
   apply_special_spellings(names, definition);
   for (const char* name : {"generation_config.json", "config.json"}) {
     with_json_file(folder / name, [&](const Json& file) {
