@@ -1,6 +1,6 @@
 #include "cli/engine_flags.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/thread_pool.h"
 #include "cli/flags.h"

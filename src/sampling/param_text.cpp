@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "sampling/chain_settings.h"
 #include "sampling/param_rows.h"

@@ -1,6 +1,6 @@
 #include "grammar/schema/shapes.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <unordered_map>

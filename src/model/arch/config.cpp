@@ -1,6 +1,6 @@
 #include "model/arch/config.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "model/arch/layout.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cassert>
