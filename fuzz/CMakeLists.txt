@@ -1,2 +1,4 @@
 # One libFuzzer target for each reader of outside input.
 lockstep_programs(fuzz -fsanitize=fuzzer)
+target_sources(fuzz_state_file PRIVATE ../tests/native/random_model.cpp)
+target_include_directories(fuzz_state_file PRIVATE ../tests)
