@@ -4,11 +4,6 @@
 function(lockstep_layer name)
   cmake_parse_arguments(ARG "OPTIMISE" "" "LINK" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  if(NOT sources)
-    add_library(lockstep_${name} INTERFACE)
-    target_link_libraries(lockstep_${name} INTERFACE ${ARG_LINK})
-    return()
-  endif()
   add_library(lockstep_${name} STATIC ${sources})
   target_include_directories(lockstep_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                                                      ${PROJECT_SOURCE_DIR}/src)

@@ -9,8 +9,9 @@ int main(int argc, char** argv) try {
   if (argc > 1) options.model = argv[1];
   lockstep::Engine engine(options);
 
-  lockstep::Generation answer = engine.chat({{"user", "What is the capital of France?"}},
-                                            {.n_predict = 64, .seed = 1, .temperature = 0.2F});
+  lockstep::Generation answer = engine.chat(
+      {{"system", "You are a helpful assistant."}, {"user", "What is the capital of France?"}},
+      {.n_predict = 64, .seed = 1});
   while (const auto chunk = answer.next()) std::cout << chunk->delta.content << std::flush;
   std::cout << '\n';
 } catch (const lockstep::Error& error) {

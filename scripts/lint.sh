@@ -5,15 +5,15 @@
 #   scripts/lint.sh quick    all but clang-tidy, in seconds
 #   scripts/lint.sh fix      rewrites the sources in the project's format
 set -euo pipefail
-cd "$(dirname "$(readlink -f "$0")")/.."
+cd -P "$(dirname "$(readlink -f "$0")")/.."
 
 sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-# The release build's unity files, so that each header is parsed once for a layer. The fuzz
-# targets are not part of that build; clang-tidy borrows a neighbour's flags for them.
+# The release build's unity files, so that each header is parsed once for a layer. Tests and
+# benchmarks are left out: their macros would double the time.
 translation_units() {
-  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0'
-  sources 'fuzz/*.cpp'
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json |
+    grep -F -e "$PWD/src/" -e "$PWD/build/src/" | sort -u | tr '\n' '\0'
 }
 
 quick_checks() {

@@ -152,11 +152,10 @@ ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& d
     total.recurrent += draft.recurrent;
     return total;
   };
-  const MemoryDemand demand{.footprint = footprint,
-                            .other_bytes = kProgramBytes +
-                                           kBytesPerVocabularyToken * blueprint.vocabulary_size +
-                                           options.shared_history_bytes,
-                            .trained_context = blueprint.context_length};
+  const MemoryDemand demand{
+      .footprint = footprint,
+      .other_bytes = kProgramBytes + kBytesPerVocabularyToken * blueprint.vocabulary_size,
+      .trained_context = blueprint.context_length};
   return {facts_of(source, options), plan_memory(demand, options, available_memory())};
 }
 

@@ -46,7 +46,7 @@ Flag quant_flag(std::string& quant) {
 
 Flag chat_template_flag(std::optional<std::string>& source) {
   return {"--chat-template-file", "FILE", "A Jinja template, in place of the model's",
-          [&source](const std::string& path) { source = read_input(path); }};
+          [&source](const std::string& path) { source = read_nonempty_input(path); }};
 }
 
 Flags model_flags(EngineOptions& options) {

@@ -34,6 +34,14 @@ std::string read_input(const std::string& path) {
   return clean_text(read_stdin_through(EOF, "standard input"), "standard input");
 }
 
+std::string read_nonempty_input(const std::string& path) {
+  std::string text = read_input(path);
+  if (text.empty()) {
+    fail(ErrorKind::invalid_file, "{} is empty", path == "-" ? "standard input" : path);
+  }
+  return text;
+}
+
 std::string without_last_newline(std::string text) {
   if (text.ends_with('\n')) text.pop_back();
   return text;

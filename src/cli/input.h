@@ -16,6 +16,9 @@ constexpr std::size_t kMaxInputBytes = std::size_t{256} << 20;
 /// A text file as clean_text() gives it. "-" is standard input.
 std::string read_input(const std::string& path);
 
+/// The same, for a file that is of no use if it is empty, as a failed export leaves it.
+std::string read_nonempty_input(const std::string& path);
+
 /// Without the line end that an editor or `echo` puts last.
 std::string without_last_newline(std::string text);
 

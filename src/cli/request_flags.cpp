@@ -12,6 +12,9 @@
 namespace lockstep::cli {
 namespace {
 
+/// Under its template's own system message, the default model often declines simple questions.
+constexpr const char* kDefaultModelSystemPrompt = "You are a helpful assistant.";
+
 std::optional<bool> parse_thinking_switch(std::string_view text) {
   const std::string_view choice = parse_choice(text, {"on", "off", "auto"});
   return choice == "auto" ? std::nullopt : std::optional(choice == "on");
@@ -20,7 +23,7 @@ std::optional<bool> parse_thinking_switch(std::string_view text) {
 /// Gives `apply` the text of the file that the flag names.
 Apply from_file(Apply apply) {
   return [apply = std::move(apply)](const std::string& path) {
-    apply(without_last_newline(read_input(path)));
+    apply(without_last_newline(read_nonempty_input(path)));
   };
 }
 
@@ -32,8 +35,20 @@ Flags RequestFlags::flags() {
        assign(print_settings, true)},
       {"--no-show-timings", "", "Show no statistics after an answer", assign(show_timings, false)},
   };
-  return own + model_flags(engine) + Flags{parallel_flag(engine)} + chat_flags() +
-         parameter_flags() + drafter_flags(engine) + cache_flags(engine) + session.flags();
+  return own + engine_flags() + chat_flags() + parameter_flags() + drafter_flags(engine) +
+         cache_flags(engine) + session.flags();
+}
+
+Flags RequestFlags::engine_flags() {
+  Flags flags = model_flags(engine) + Flags{parallel_flag(engine)};
+  for (Flag& flag : flags) {
+    if (flag.names != model_flag(engine.model).names) continue;
+    flag.apply = [this](const std::string& model) {
+      engine.model = model;
+      model_is_named_ = true;
+    };
+  }
+  return flags;
 }
 
 Flags RequestFlags::chat_flags() {
@@ -42,7 +57,9 @@ Flags RequestFlags::chat_flags() {
     chat.tools.insert(chat.tools.end(), tools.begin(), tools.end());
   };
   Flags flags = {
-      {"-sys,--system-prompt,--system", "TEXT", "The system message", store(system_prompt)},
+      {"-sys,--system-prompt,--system", "TEXT",
+       fmt::format("The system message (default without -m: \"{}\")", kDefaultModelSystemPrompt),
+       store(system_prompt)},
       {"-sysf,--system-prompt-file", "FILE", "The same, from a file",
        from_file(store(system_prompt))},
       chat_template_flag(engine.chat_template),
@@ -99,8 +116,8 @@ void RequestFlags::check() const {
 }
 
 std::vector<Message> RequestFlags::opening_messages() const {
-  if (!system_prompt) return {};
-  return {{.role = "system", .content = *system_prompt}};
+  if (!system_prompt && model_is_named_) return {};
+  return {{.role = "system", .content = system_prompt.value_or(kDefaultModelSystemPrompt)}};
 }
 
 }  // namespace lockstep::cli

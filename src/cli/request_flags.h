@@ -19,7 +19,7 @@ class RequestFlags {
   /// Throws a UsageError if the flags contradict one another.
   void check() const;
 
-  /// The system message, if one was given.
+  /// The system message that was given, or else the default model's if no model was named.
   std::vector<Message> opening_messages() const;
 
   EngineOptions engine;  // request parameters go to its defaults
@@ -31,8 +31,11 @@ class RequestFlags {
   bool show_timings = true;
 
  private:
+  Flags engine_flags();
   Flags chat_flags();
   Flags parameter_flags();
+
+  bool model_is_named_ = false;
 };
 
 }  // namespace lockstep::cli

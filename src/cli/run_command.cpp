@@ -20,7 +20,9 @@ class RunCommand : public Command {
         {"PROMPT", "TEXT", "What to ask; without it, standard input", set_prompt},
         {"-p,--prompt", "TEXT", "The same as PROMPT", set_prompt},
         {"-f,--file", "FILE", "Read the prompt from a file",
-         [=](const std::string& path) { set_prompt(without_last_newline(read_input(path))); }},
+         [=](const std::string& path) {
+           set_prompt(without_last_newline(read_nonempty_input(path)));
+         }},
         {"--request", "FILE",
          "Read a whole request as JSON: a prompt or messages, and fields that override the flags",
          [this](const std::string& path) { request_json_ = read_input(path); }},

@@ -105,12 +105,15 @@ def test_files_saved_on_windows_act_like_plain_ones(lockstep, tiny_copy):
 
 
 @pytest.mark.parametrize("flag", ["-f", "--chat-template-file", "--grammar-file", "--tools-file"])
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_a_file_that_is_not_utf8_is_refused_as_such(lockstep, tiny, tmp_path, flag, encoding):
-    (tmp_path / "saved.txt").write_text("café au lait", encoding)
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [("café!".encode("utf-16"), "UTF-8"), ("café!".encode("cp1252"), "UTF-8"), (b"", "is empty")],
+)
+def test_a_file_of_no_use_is_refused_with_the_cause(lockstep, tiny, tmp_path, flag, saved, cause):
+    (tmp_path / "saved.txt").write_bytes(saved)
     refusal = lockstep("run", "-m", tiny, flag, tmp_path / "saved.txt", status=1).stderr
     assert "saved.txt" in refusal
-    assert "UTF-8" in refusal
+    assert cause in refusal
 
 
 def test_template_renders_a_file_or_the_models_own(lockstep, tiny, tmp_path):

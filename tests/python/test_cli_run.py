@@ -38,8 +38,9 @@ def output(lockstep):
 
 def test_the_default_model_answers(lockstep, real_model):
     real_model("HuggingFaceTB/SmolLM2-360M-Instruct")
-    done = lockstep("run", "What is the capital of France?", "--seed", 1, "-n", 24)
-    assert "Paris" in done.stdout
+    flags = ["--seed", 1, "-n", 14, "--n-choices", 8]
+    done = lockstep("run", "What is the capital of France?", *flags)
+    assert done.stdout.count("Paris") >= 8
     assert "tokens/s" in done.stderr
 
 

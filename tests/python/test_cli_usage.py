@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-COMMANDS = "run chat pull list convert info perplexity bench tokenize template".split()  # noqa: SIM905
-COMMANDS += ["grammar check", "grammar gbnf"]
+COMMANDS = ["run", "chat", "verify", "pull", "list", "convert", "info", "perplexity", "bench"]
+COMMANDS += ["tokenize", "template", "grammar check", "grammar gbnf"]
 
 
 def test_version(lockstep):
