@@ -80,7 +80,7 @@ class Branches {
 
   /// Makes the tokens so far a prompt. From now on the sampler accepts each token decoded, and
   /// one that its grammar forbids is an error. Returns the seed.
-  std::uint64_t start_sampling(Branch branch, const Params& params);
+  std::int64_t start_sampling(Branch branch, const Params& params);
   /// The token that a request with this prompt and these settings would generate next. Decode it
   /// to go on.
   Token sample(Branch branch);

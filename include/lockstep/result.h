@@ -98,7 +98,7 @@ struct Result {
   std::vector<Token> prompt;  ///< As evaluated, after any trimming.
   /// On request, one for each prompt token but the first, which nothing predicts.
   std::vector<TokenProbabilities> prompt_probabilities;
-  std::uint64_t seed = 0;
+  std::int64_t seed = 0;
   int context_length = 0;
   bool exact = false;  ///< Whether the runner keeps the promise of the same tokens.
 };

@@ -44,7 +44,7 @@ class Stream {
 
   /// Known from the start; see Result.
   const std::vector<Token>& prompt() const;
-  std::uint64_t seed() const;
+  std::int64_t seed() const;
 
   /// Ends every choice within one step, keeping the text so far and the evaluated prefix.
   void cancel();

@@ -105,6 +105,10 @@ Json choice_json(const Generation::State& state, const Result& result, int index
                {"stop", true},
                {"stop_type", stop_type(completion.stop_reason)},
                {"stopping_word", completion.stopping_word},
+               {"stopped_eos", completion.stop_reason == StopReason::end_token},
+               {"stopped_word", completion.stop_reason == StopReason::stop_string},
+               {"stopped_limit", completion.stop_reason == StopReason::token_limit},
+               {"interrupted", completion.stop_reason == StopReason::cancelled},
                {"context_full", completion.stop_reason == StopReason::context_full},
                {"truncated", completion.truncated},
                {"has_new_line", completion.text.find('\n') != std::string::npos},
@@ -123,6 +127,7 @@ Json choice_json(const Generation::State& state, const Result& result, int index
     const std::string start = parser.push(completion.text, completion.markers).content;
     json["content"] = start + parser.finish().content;
     json["raw_content"] = completion.text;
+    json["accumulated_text"] = parser.accumulated_text();
     json["message"] = chat::to_json(parser.reply());
   }
   return json;

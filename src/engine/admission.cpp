@@ -2,14 +2,10 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "sampling/ban_queue.h"
 #include "sampling/param_table.h"
 
 namespace lockstep::engine {
-
-bool bans_strings(const Params& params) {
-  return !params.banned_strings->empty() || !params.banned_regex->empty() ||
-         !params.banned_regex_case_insensitive->empty();
-}
 
 Choices Admission::admit(Request request) const {
   Params& params = request.params;
@@ -33,7 +29,7 @@ Choices Admission::admit(Request request) const {
 
   Result result = {.choices = std::vector<Completion>(params.n_choices),
                    .prompt = request.prompt,
-                   .seed = static_cast<std::uint64_t>(*params.seed),
+                   .seed = params.seed,
                    .context_length = params.n_ctx,
                    .exact = caps_.exact};
   const auto job = std::make_shared<const Job>(
@@ -97,7 +93,7 @@ std::vector<Token> Admission::negative_prompt(const Params& params) const {
 Track Admission::make_track(const std::vector<Token>& prompt, const Params& params) const {
   ContextWindow window(prompt, params);
   window.reserve(expected_tokens(params));
-  return {std::move(window), !caps_.cuts_anywhere && bans_strings(params)};
+  return {std::move(window), !caps_.cuts_anywhere && sampling::bans_text(params)};
 }
 
 }  // namespace lockstep::engine

@@ -41,7 +41,4 @@ class Admission {
   grammar::Compiler grammars_;
 };
 
-/// Whether these settings can take generated tokens back.
-bool bans_strings(const Params& params);
-
 }  // namespace lockstep::engine

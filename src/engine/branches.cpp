@@ -4,6 +4,7 @@
 #include "base/float_mode.h"
 #include "engine/admission.h"
 #include "engine/branch_decoder.h"
+#include "sampling/ban_queue.h"
 
 namespace lockstep {
 
@@ -132,19 +133,19 @@ void Branches::rewind(Branch branch, std::size_t length) {
   if (node.sampler) node.sampler->rewind_to(node.sampler->size() - removed);
 }
 
-std::uint64_t Branches::start_sampling(Branch branch, const Params& params) {
+std::int64_t Branches::start_sampling(Branch branch, const Params& params) {
   BranchNode& node = set_->tree.at(branch);
   const engine::Admission& admission = set_->generator->admission();
   Params pinned = params.over(set_->defaults);
   admission.pin(pinned);
   const sampling::Sampler sampler = admission.make_sampler(pinned, node.tokens);
-  if (sampler.guided() || engine::bans_strings(pinned) || !pinned.stop->empty()) {
+  if (sampler.guided() || sampling::bans_text(pinned) || !pinned.stop->empty()) {
     fail(ErrorKind::unsupported,
          "a branch's sampler picks one token from one row, so it cannot honour cfg_scale, stop or "
          "banned strings");
   }
   node.sampler.emplace(sampler).reserve(node.tokens.capacity());
-  return static_cast<std::uint64_t>(*pinned.seed);
+  return pinned.seed;
 }
 
 Token Branches::sample(Branch branch) {

@@ -34,7 +34,7 @@ const std::vector<TokenProbabilities>& Stream::prompt_probabilities() const {
 
 const std::vector<Token>& Stream::prompt() const { return channel_->pinned().prompt; }
 
-std::uint64_t Stream::seed() const { return channel_->pinned().seed; }
+std::int64_t Stream::seed() const { return channel_->pinned().seed; }
 
 void Stream::cancel() { channel_->cancel(); }
 

@@ -34,6 +34,15 @@ std::vector<Lexemes> split_at(Lexemes lexemes, char mark) {
   return parts;
 }
 
+// The first of `bytes` from `from` on that is not part of an escape, or else text.size().
+std::size_t find_unescaped(std::string_view text, std::string_view bytes, std::size_t from) {
+  while (from < text.size() && bytes.find(text[from]) == std::string_view::npos) {
+    const std::string_view pair = text.substr(from, 2);
+    from += pair == R"(\")" || pair == R"(\\)" ? 2 : 1;
+  }
+  return from;
+}
+
 bool in_parentheses(Lexemes lexemes) {
   return lexemes.size() >= 2 && lexemes.front().is('(') && lexemes.back().is(')');
 }
@@ -65,14 +74,14 @@ class BiasScriptParser {
     while ((at = text.find_first_not_of(kBlanks, at)) < text.size() && text[at] != '#') {
       std::size_t end = at + 1;
       if (text[at] == '"') {
-        while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
-        if (end >= text.size()) reject("a string has no closing quote");
+        end = find_unescaped(text, "\"", end);
+        if (end == text.size()) reject("a string has no closing quote");
         lexemes.push_back({Lexeme::Kind::string, text.substr(at + 1, end - at - 1)});
         ++end;
       } else if (kMarks.find(text[at]) != std::string_view::npos) {
         lexemes.push_back({Lexeme::Kind::mark, text.substr(at, 1)});
       } else {
-        end = std::min(text.find_first_of(" \t\r\n():,~\"#", at), text.size());
+        end = find_unescaped(text, " \t\r\n():,~\"#", at);
         lexemes.push_back({Lexeme::Kind::word, text.substr(at, end - at)});
       }
       at = end;

@@ -83,7 +83,10 @@ struct RangeCheck {
   }
 
   void operator()(const LogitBias& entry) const {
-    if (!(entry.bias < INFINITY)) reject_value(row, fmt::format("a bias of {}", entry.bias));
+    if (!(entry.bias < INFINITY)) {
+      fail(ErrorKind::invalid_argument, "{} has a bias of {}; expected a finite number or -inf",
+           row.name, entry.bias);
+    }
     std::visit(RangeCheck{{.name = row.name}}, entry.target);
   }
 

@@ -84,6 +84,7 @@ void set_from_file(const ParamRow& row, std::string_view path, Params& params) {
   if (row.name == "grammar" && trimmed(text).empty()) {
     fail(ErrorKind::invalid_file, "the grammar file {} is empty", path);
   }
+  if (row.form == TextForm::prompt && text.ends_with('\n')) text.pop_back();
   if (row.form != TextForm::quoted_lines) return set_from_text(row, text, params);
   Strings& list = list_to_extend<std::string>(row, params);
   for (const std::string& line : lines(text)) {

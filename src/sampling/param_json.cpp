@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_fields.h"
 #include "base/log.h"
 #include "sampling/param_table.h"
 #include "sampling/spelling.h"
@@ -219,6 +220,16 @@ class GivenParams {
   std::map<const ParamRow*, Given> given_;
 };
 
+// In OpenAI's chat requests, `logprobs` is a switch and `top_logprobs` the number that it turns on.
+void add_logprobs_switch(const Json& request, GivenParams& given) {
+  static const Json kUsualCount = 20;
+  if (const Json* on = optional_field(request, "logprobs"); on != nullptr && *on == true) {
+    given.add("logprobs", kUsualCount);
+  } else if (optional_field(request, "top_logprobs") != nullptr) {
+    fail(ErrorKind::invalid_argument, "top_logprobs is given, but logprobs is not true");
+  }
+}
+
 }  // namespace
 
 void read_param(const ParamRow& row, const Json& value, Params& params) {
@@ -248,9 +259,11 @@ Params params_from_json(const Json& request, std::span<const std::string_view> o
          request.type_name());
   }
   GivenParams given;
+  add_logprobs_switch(request, given);
   Json unknown = Json::array();
   for (const auto& [name, value] : request.get_ref<const Json::object_t&>()) {
     if (std::find(other_fields.begin(), other_fields.end(), name) != other_fields.end()) continue;
+    if (name == "logprobs" && value.is_boolean()) continue;
     if (name == "speculative" && value.is_object()) {
       for (const auto& [part, inner] : value.get_ref<const Json::object_t&>()) {
         if (!given.add("speculative." + part, inner)) unknown.push_back("speculative." + part);

@@ -35,6 +35,7 @@ constexpr double kLeastPositive = std::numeric_limits<float>::min();
 enum class TextForm {
   plain,
   escaped,       ///< A flag's value may hold \n and the like.
+  prompt,        ///< In a file, the last newline is dropped.
   json,          ///< A request gives it as a JSON value.
   script_lines,  ///< One string is a list of lines.
   quoted_lines,  ///< In a file, double quotes are dropped.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace lockstep::sampling {
 namespace {
@@ -30,7 +31,13 @@ ReasoningBudget::ReasoningBudget(const Params& params, const text::Tokenizer& to
     }
     tags->ends.push_back(encode_tag(tokenizer, tag));
   }
-  if (tags->start.empty() || tags->ends.empty()) return;
+  if (tags->start.empty() || tags->ends.empty()) {
+    if (tags->budget >= 0) {
+      notify(LogLevel::warning,
+             "reasoning_budget_tokens has no effect without both a start and an end tag");
+    }
+    return;
+  }
   tags_ = std::move(tags);
 
   // The generation prompt only decides whether a block is open; it spends no budget.

@@ -50,6 +50,14 @@ float probability_at(Candidates& candidates, std::size_t slot) {
   return static_cast<float>(exact::exp(offset) / candidates.total());
 }
 
+// encode() finds added tokens, but some vocabularies make it put a space in front.
+std::vector<Token> encode_forced(const text::Tokenizer& tokenizer, std::string_view text) {
+  std::vector<Token> tokens = tokenizer.encode(text, {.add_special = false});
+  std::string spelt;
+  for (const Token token : tokens) spelt += tokenizer.piece(token);
+  return spelt == text ? tokens : tokenizer.encode_continuation(text);
+}
+
 }  // namespace
 
 Sampler::Sampler(const Params& params, const text::Tokenizer& tokenizer,
@@ -219,12 +227,7 @@ std::vector<Token> Sampler::forced_tokens(std::size_t max_count) const {
       recent += plan_->tokenizer.piece(token);
     std::string text = constraint_->likely_bytes(recent, max_count * kBytesPerToken);
     text.resize(valid_utf8_length(text));
-    // Only encode() gives the markers of a tool call, but it may put a space in front.
-    const text::Tokenizer& tokenizer = plan_->tokenizer;
-    tokens = tokenizer.encode(text, {.add_special = false});
-    std::string spelled;
-    for (const Token token : tokens) spelled += tokenizer.piece(token);
-    if (spelled != text) tokens = tokenizer.encode_continuation(text);
+    tokens = encode_forced(plan_->tokenizer, text);
   }
   tokens.resize(std::min(tokens.size(), max_count));
   return tokens;

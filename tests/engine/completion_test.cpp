@@ -158,7 +158,7 @@ TEST_F(Completing, ADrawnSeedIsReportedAndRepeatsTheAnswer) {
   const Result drawn = rig.run({prompt, exactly(20, -1)});
   EXPECT_NE(rig.run({prompt, exactly(20, -1)}).seed, drawn.seed);
   EXPECT_TRUE(same_answer(rig.complete(prompt, exactly(20, drawn.seed)), drawn.choices[0]));
-  EXPECT_EQ(rig.run({prompt, exactly(1, 0)}).seed, 0U);
+  EXPECT_EQ(rig.run({prompt, exactly(1, 0)}).seed, 0);
 }
 
 TEST_F(Completing, GuidancePushesAwayFromASecondSequence) {

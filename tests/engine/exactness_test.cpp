@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "engine/rig.h"
+#include "sampling/ban_queue.h"
 #include "support/files.h"
 
 namespace lockstep::testing {
@@ -234,7 +235,7 @@ class Scenario {
       const Completion& plain = trial.plain.choices[i];
       EXPECT_EQ(streamed[i], found.text);
       // Cancelling lets out held tokens that a later ban might have taken back.
-      if (cancelled && engine::bans_strings(trial.request.params)) continue;
+      if (cancelled && sampling::bans_text(trial.request.params)) continue;
       if (cancelled && found.stop_reason == StopReason::cancelled) {
         EXPECT_TRUE(engine::starts_with(plain.tokens, found.tokens));
         continue;

@@ -52,6 +52,8 @@ TEST(BiasScript, BiasesTheRightTokensAtTheRightTimes) {
       {"(-1 : \"ab\" : 1)\nc\n(\"d\" : 1)", "c", "d", 1},
       {"b c # comment\n(\"a\" : 1)", "b c", "a", 1},
       {"\"rst o\" \"x\"\n(\"a\" : 1)", "First of", "a", 1},
+      {"b\\\"c\n(\"a\" : 1)", "b\"c", "a", 1},
+      {"\"b\\\\\"\n(\"a\" : 1)", "b\\", "a", 1},
       // A blank line closes only one of two phases that exit on a newline.
       {"\\n\n(-1 : \"a\" : 1)\n\\n", "\n\nb", "a", 1},
       {"\\n\n(-1 : \"a\" : 1)\n\\n", "\n\nb\n", "a", 0},

@@ -1,5 +1,6 @@
 // What overrules the draw: constraints, the reasoning budget and banned strings.
 #include "helpers.h"
+#include "lockstep/log.h"
 #include "sampling/ban_queue.h"
 
 namespace lockstep::sampling {
@@ -25,6 +26,15 @@ TEST(Mask, ThatLeavesNothingIsAnErrorAndAForbiddenTokenChangesNothing) {
   EXPECT_EQ(rig.write(favouring("a"), 1), "z");
   EXPECT_TRUE(fails_with([&] { rig.pick(favouring("a")); }, ErrorKind::invalid_argument,
                          {"no token is allowed"}));
+}
+
+TEST(Mask, ForcedTextGainsNoSpaceFromAVocabularyThatStartsTextsWithOne) {
+  text::Definition definition = testing::make_definition({.pieces = {"z", " z"}});
+  definition.normalizers.push_back({.type = text::Normalizer::Type::prepend, .content = " "});
+  const text::Tokenizer spaced(std::move(definition));
+  ASSERT_EQ(spaced.encode("z"), Tokens{1});
+  const Sampler sampler(plain_params(""), spaced, {}, std::make_unique<Cycle>("z"));
+  EXPECT_EQ(sampler.forced_tokens(4), Tokens{0});
 }
 
 TEST(Mask, IgnoreEosRemovesTheEndToken) {
@@ -65,6 +75,17 @@ TEST(ReasoningBudget, ClosesABlockWhenItIsSpent) {
     rig.accept(c.earlier);
     EXPECT_EQ(rig.write(favouring("a"), 4), c.next) << c.fields << " after " << c.earlier;
   }
+}
+
+TEST(ReasoningBudget, WarnsWhenATagIsMissing) {
+  int warnings = 0;
+  set_log_handler([&](LogLevel, std::string_view) { ++warnings; });
+  const Rig complete(budget_of(2));
+  const Rig unlimited(R"("reasoning_budget_start_tag":"a")");
+  EXPECT_EQ(warnings, 0);
+  const Rig incomplete(R"("reasoning_budget_start_tag":"a", "reasoning_budget_tokens":2)");
+  set_log_handler({});
+  EXPECT_EQ(warnings, 1);
 }
 
 TEST(ReasoningBudget, EndsOnDemand) {

@@ -108,6 +108,11 @@ TEST(Params, ReadEverySpelling) {
       {R"({"temp":0.25, "top_k":7.0, "seed":null})", R"({"temperature":0.25,"top_k":7})"},
       {R"({"max_completion_tokens":1, "max_tokens":2})", R"({"n_predict":2})"},
       {R"({"max_tokens":2, "n_predict":3})", R"({"n_predict":3})"},
+      {R"({"logprobs":3})", R"({"n_probs":3})"},
+      {R"({"logprobs":true})", R"({"n_probs":20})"},
+      {R"({"logprobs":true, "top_logprobs":2})", R"({"n_probs":2})"},
+      {R"({"logprobs":true, "n_probs":1})", R"({"n_probs":1})"},
+      {R"({"logprobs":false, "top_logprobs":null})", "{}"},
       {R"({"stop":"a"})", R"({"stop":["a"]})"},
       {R"({"samplers":"nSfw"})",
        R"({"samplers":["top_n_sigma","top_n_sigma","tfs_z","adaptive_p"]})"},
@@ -142,6 +147,7 @@ TEST(Params, AnErrorGivesTheNameTheValueAndTheRange) {
       {R"("samplers":"kz")", R"(samplers has "kz")"},
       {R"("samplers":["top_q"])", R"(samplers has "top_q")"},
       {R"("logit_bias":[[1,true]])", "logit_bias is true"},
+      {R"("top_logprobs":2)", "top_logprobs is given, but logprobs is not true"},
       {R"("draft":"fast")", "expected one of auto, off"},
       {R"("grammar":"root ::= \"a\"", "json_schema":{})", "grammar and json_schema"},
       {R"("grammar_lazy":true)", "grammar_triggers is empty"},
@@ -196,6 +202,8 @@ TEST(Params, FlagsSetWhatFieldsDo) {
       {"-r", "x"},
       {"--no-penalize-nl", ""},
       {"--dry-sequence-breaker", ";"},
+      {"--penalty-prompt", ""},
+      {"--cfg-negative-prompt-file", folder.write("n", "one\r\ntwo\r\n").string()},
       {"-l", "7-inf"},
       {"-l", "a=b=2"},
       {"--banned-string-file", folder.write("b", "\xEF\xBB\xBF\" one\"\r\n\r\ntwo\r\n").string()},
@@ -204,6 +212,7 @@ TEST(Params, FlagsSetWhatFieldsDo) {
   });
   const Params expected = Params::from_json(R"x({
       "temperature":0.25, "stop":["\n", "x"], "penalize_nl":false, "dry_sequence_breakers":[";"],
+      "penalty_prompt":"", "cfg_negative_prompt":"one\ntwo",
       "logit_bias":[[7,false], ["a=b",2]], "banned_strings":[" one", "two"],
       "expiring_logit_bias":["(temp ~ 1)", "end"]})x");
   EXPECT_EQ(params.to_json(), expected.to_json());
