@@ -18,7 +18,9 @@ std::optional<Chunk> Generation::next() {
   Chunk chunk{std::move(*event)};
   chat::ReplyParser& parser = state_->parsers[chunk.choice];
   if (chunk.kind == Event::Kind::output) chunk.delta = parser.push(chunk.text, chunk.markers);
-  if (chunk.kind == Event::Kind::finished) chunk.delta = parser.finish();
+  if (chunk.kind == Event::Kind::finished) {
+    chunk.delta = parser.finish(state_->stream.completion(chunk.choice).stop_reason);
+  }
   return chunk;
 }
 
@@ -40,7 +42,7 @@ Reply Generation::reply(int choice) const {
   const Completion& completion = state_->stream.completion(choice);
   chat::ReplyParser parser = state_->make_parser(choice);
   parser.push(completion.text, completion.markers);
-  parser.finish();
+  parser.finish(completion.stop_reason);
   return parser.reply();
 }
 

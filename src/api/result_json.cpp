@@ -125,7 +125,7 @@ Json choice_json(const Generation::State& state, const Result& result, int index
     // As in a stream, the content is without reasoning, calls or prefill.
     chat::ReplyParser parser = state.make_parser(index);
     const std::string start = parser.push(completion.text, completion.markers).content;
-    json["content"] = start + parser.finish().content;
+    json["content"] = start + parser.finish(completion.stop_reason).content;
     json["raw_content"] = completion.text;
     json["accumulated_text"] = parser.accumulated_text();
     json["message"] = chat::to_json(parser.reply());

@@ -1,1 +1,1 @@
-lockstep_layer(chat LINK lockstep_engine)
+lockstep_layer(chat LINK lockstep_grammar lockstep_sampling)

@@ -9,7 +9,10 @@ namespace {
 
 class DialectProbe {
  public:
-  explicit DialectProbe(const ChatTemplate& chat_template) : template_(chat_template) {}
+  DialectProbe(const ChatTemplate& chat_template, const Dialect& dialect)
+      : template_(chat_template), dialect_(dialect) {}
+
+  std::string render_call() const { return render({user_, call_, result_}, {tool_}); }
 
   Dialect run() {
     probe_content();
@@ -60,20 +63,20 @@ class DialectProbe {
   }
 
   void probe_calls() {
-    const Message result = {.role = "tool", .content = "probe_result", .tool_call_id = kCallId};
     const Dialect plain = dialect_;
     for (int variant = 0; variant < 8; ++variant) {
       dialect_.text_arguments = (variant & 1) != 0;
       dialect_.null_content = (variant & 2) != 0;
       dialect_.short_call_ids = (variant & 4) != 0;
-      const std::string text = render({user_, call_, result}, {tool_});
+      const std::string text = render_call();
       const bool printed_as_python = contains(text, "{'probe_key'");
-      if (contains(text, "probe_value") && contains(text, result.content) && !printed_as_python) {
+      if (contains(text, "probe_value") && contains(text, result_.content) && !printed_as_python) {
         return;
       }
     }
     dialect_ = plain;
     dialect_.shows_calls = false;
+    dialect_.shows_results = contains(render_call(), result_.content);
   }
 
   void probe_reasoning() {
@@ -100,12 +103,17 @@ class DialectProbe {
       "properties": {"probe_key": {"type": "string", "description": "What."}}})"};
   Message call_ = {.role = "assistant",
                    .tool_calls = {{kCallId, tool_.name, R"({"probe_key": "probe_value"})"}}};
+  Message result_ = {.role = "tool", .content = "probe_result", .tool_call_id = kCallId};
 };
 
 }  // namespace
 
 Dialect probe_dialect(const ChatTemplate& chat_template) {
-  return DialectProbe(chat_template).run();
+  return DialectProbe(chat_template, {}).run();
+}
+
+std::string sample_call(const ChatTemplate& chat_template) {
+  return DialectProbe(chat_template, chat_template.dialect()).render_call();
 }
 
 }  // namespace lockstep::chat

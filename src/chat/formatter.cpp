@@ -5,19 +5,101 @@
 #include "base/error.h"
 #include "base/json_fields.h"
 #include "base/log.h"
-#include "chat/chat_template.h"
-#include "chat/reply_rules.h"
+#include "chat/dialect_probe.h"
+#include "chat/known_formats.h"
+#include "chat/reply_setup.h"
 #include "chat/strings.h"
+#include "chat/tool_prompt.h"
+#include "sampling/param_table.h"
 
 namespace lockstep::chat {
 namespace {
-
-using text::jinja::Origin;
 
 constexpr std::string_view kFallbackTemplate =
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content | trim }}\n"
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}";
 constexpr std::string_view kFallbackStop = "\nUser:";
+
+/// A template, and how the model replies to it.
+struct Style {
+  Style(std::string source, const text::Tokenizer& tokenizer)
+      : chat(std::move(source), tokenizer.template_variables()),
+        format(recognise_format(chat.source() + sample_call(chat))) {
+    thinks = format.reasoning.has_value();
+    for (const ReasoningTags& tags : known_reasoning_tags()) {
+      if (thinks || !contains(chat.source(), tags.end)) continue;
+      format.reasoning = tags;
+      thinks = true;
+    }
+    // Some models think although their template never says so.
+    for (const ReasoningTags& tags : known_reasoning_tags()) {
+      if (!format.reasoning && tokenizer.find(tags.end)) format.reasoning = tags;
+    }
+  }
+
+  ChatTemplate chat;
+  ReplyFormat format;
+  bool thinks = false;  // The template itself has the reasoning tags.
+};
+
+std::string fallback_template(const text::Tokenizer& tokenizer) {
+  notify(LogLevel::warning,
+         "the model has no chat template; using plain 'User:' and 'Assistant:' lines");
+  return (tokenizer.adds_bos() ? "{{ bos_token }}" : "") + std::string(kFallbackTemplate);
+}
+
+ReplyFormat choose_format(const Style& style, const ChatOptions& options, const Params& params) {
+  const std::string_view given = trim(options.reply_format);
+  ReplyFormat format = given.empty() ? style.format
+                       : given.starts_with('{')
+                           ? read_reply_format(parse_json(given, "reply_format"))
+                           : format_named(given);
+  if (!format.reasoning) format.reasoning = style.format.reasoning;
+  const std::string_view start = trim(*params.reasoning_budget_start_tag);
+  const std::vector<std::string>& ends = params.reasoning_budget_end_tags;
+  if (!start.empty() && !ends.empty() && !trim(ends.front()).empty()) {
+    format.reasoning = {std::string(start), std::string(trim(ends.front()))};
+  }
+  return format;
+}
+
+/// Also lets the caller's variables give `options` its thinking switch.
+Json template_variables(ChatOptions& options, const ChatTemplate& chat) {
+  constexpr std::string_view name = "chat_template_kwargs";
+  Json variables = Json::object();
+  if (!options.chat_template_kwargs.empty()) {
+    variables = as_object(parse_json(options.chat_template_kwargs, name), name);
+  }
+  for (const char* reserved : {"messages", "tools", "add_generation_prompt"}) {
+    if (!variables.contains(reserved)) continue;
+    fail(ErrorKind::invalid_argument, "{} cannot set '{}'; give it in the request", name, reserved);
+  }
+  const Json* given = optional_field(variables, "enable_thinking");
+  if (given != nullptr && !options.enable_thinking) {
+    options.enable_thinking = as_boolean(*given, "enable_thinking");
+  }
+  if (options.enable_thinking) {
+    variables["enable_thinking"] = *options.enable_thinking;
+    // DeepSeek's templates have their own name for it.
+    if (!chat.mentions("enable_thinking")) variables.emplace("thinking", *options.enable_thinking);
+  }
+  return variables;
+}
+
+/// Takes the message that is to be continued, if any, off the end.
+const Message* take_prefill(std::span<const Message>& messages, const ChatOptions& options) {
+  const Message& last = messages.back();
+  if (last.role != "assistant" || !last.tool_calls.empty() || !options.prefill_assistant ||
+      !options.add_generation_prompt) {
+    return nullptr;
+  }
+  messages = messages.first(messages.size() - 1);
+  if (!messages.empty() && messages.back().role == "assistant") {
+    fail(ErrorKind::invalid_argument,
+         "the last two messages are both the assistant's; only one can be continued");
+  }
+  return &last;
+}
 
 std::vector<Token> encode_marked(const text::Tokenizer& tokenizer, const MarkedText& marked) {
   const std::string_view text = marked.str();
@@ -36,57 +118,56 @@ std::vector<Token> encode_marked(const text::Tokenizer& tokenizer, const MarkedT
 
 struct Formatter::Parts {
   text::Tokenizer tokenizer;
-  ChatTemplate chat;
   bool is_fallback;
-  std::string reply_format = "generic";
+  Style usual;
+  std::optional<Style> for_tools;
 };
 
 Formatter::Formatter(text::Tokenizer tokenizer, std::optional<std::string_view> source) {
-  const auto own = tokenizer.chat_templates().find("default");
-  if (!source && own != tokenizer.chat_templates().end()) source = own->second;
-  if (!source) {
-    notify(LogLevel::warning,
-           "the model has no chat template; using plain 'User:' and 'Assistant:' lines");
-  }
-  const std::string bos = tokenizer.adds_bos() ? "{{ bos_token }}" : "";
-  ChatTemplate chat(source ? std::string(*source) : bos + std::string(kFallbackTemplate),
-                    tokenizer.template_variables());
-  parts_ = std::make_shared<Parts>(Parts{std::move(tokenizer), std::move(chat), !source});
+  const text::ChatTemplates& own = tokenizer.chat_templates();
+  std::optional<Style> for_tools;
+  if (!source && own.contains("tool_use")) for_tools.emplace(own.at("tool_use"), tokenizer);
+  if (!source && own.contains("default")) source = own.at("default");
+  Style usual(source ? std::string(*source) : fallback_template(tokenizer), tokenizer);
+  // The generic format needs no template for tools, and such a template may demand some.
+  if (for_tools && for_tools->format.name == kGenericFormat) for_tools.reset();
+  parts_ = std::make_shared<Parts>(
+      Parts{std::move(tokenizer), !source, std::move(usual), std::move(for_tools)});
 }
 
-Prompt Formatter::prepare(std::span<const Message> messages, const ChatOptions& options,
+Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options,
                           Params params) const {
   if (messages.empty()) fail(ErrorKind::invalid_argument, "there are no messages");
-  if (!options.tools.empty()) fail(ErrorKind::unsupported, "tools are not supported");
-  auto rules = std::make_shared<ReplyRules>();
-  if (options.prefill_assistant && options.add_generation_prompt &&
-      messages.back().role == "assistant") {
-    rules->prefill = messages.back().content;
-    messages = messages.first(messages.size() - 1);
-  }
-  Json variables = Json::object();
-  if (!options.chat_template_kwargs.empty()) {
-    variables = as_object(parse_json(options.chat_template_kwargs, "chat_template_kwargs"),
-                          "chat_template_kwargs");
-  }
-  if (options.enable_thinking) variables.emplace("enable_thinking", *options.enable_thinking);
+  check_tools(options);
+  const Style& style =
+      parts_->for_tools && !options.tools.empty() ? *parts_->for_tools : parts_->usual;
+  ReplyFormat format = choose_format(style, options, params);
+  const Json variables = template_variables(options, style.chat);
+  const Message* prefill = take_prefill(messages, options);
   const std::int64_t time =
       options.template_time ? *options.template_time : text::jinja::current_time();
+
   MarkedText text =
-      parts_->chat.render({messages, {}, options.add_generation_prompt, &variables, time});
-  if (options.reasoning_format != ReasoningFormat::none) {
-    rules->reasoning_start = parts_->tokenizer.find("<think>");
-    rules->reasoning_end = parts_->tokenizer.find("</think>");
-    rules->starts_in_reasoning = trim_end(text.str()).ends_with("<think>");
-  }
-  text.append(rules->prefill, Origin::caller);
+      render_with_tools(style.chat, format,
+                        {messages, options.tools, options.add_generation_prompt, &variables, time});
+  const bool skip_thinking = options.enable_thinking == false && style.thinks &&
+                             !style.chat.mentions("enable_thinking") &&
+                             options.add_generation_prompt;
+  const ReplyStart start = start_reply(text, format, skip_thinking, prefill);
+
+  sampling::pin_seed(params);
   if (parts_->is_fallback) params.stop.edit().emplace_back(kFallbackStop);
-  return {text.str(), encode_marked(parts_->tokenizer, text), std::move(params), time,
-          std::move(rules)};
+  Prompt prompt = {text.str(), encode_marked(parts_->tokenizer, text), std::move(params), time};
+  set_up_reply(prompt, std::move(format), start, options, parts_->tokenizer);
+  return prompt;
 }
 
-const std::string& Formatter::source() const { return parts_->chat.source(); }
+const std::string& Formatter::source() const { return parts_->usual.chat.source(); }
+
 bool Formatter::is_fallback() const { return parts_->is_fallback; }
-const std::string& Formatter::reply_format() const { return parts_->reply_format; }
+
+const std::string& Formatter::reply_format() const {
+  return (parts_->for_tools ? *parts_->for_tools : parts_->usual).format.name;
+}
 
 }  // namespace lockstep::chat

@@ -38,8 +38,7 @@ class Formatter {
   explicit Formatter(text::Tokenizer tokenizer, std::optional<std::string_view> source = {});
 
   /// A grammar, schema, regex or choices in `params` constrains the content alone.
-  Prompt prepare(std::span<const Message> messages, const ChatOptions& options,
-                 Params params = {}) const;
+  Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {}) const;
 
   /// The template for ordinary chat.
   const std::string& source() const;

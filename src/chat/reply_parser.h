@@ -30,8 +30,9 @@ class ReplyParser {
   /// start, and in no delta.
   ReplyDelta push(std::string_view text, std::span<const Marker> markers);
 
-  /// Ends the output, and gives what was held back.
-  ReplyDelta finish();
+  /// Ends the output, and gives what was held back. If the output was cut short, the start of a tag
+  /// is taken for markup and left out.
+  ReplyDelta finish(StopReason reason = StopReason::end_token);
 
   const Reply& reply() const;
 

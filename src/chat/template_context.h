@@ -22,6 +22,7 @@ struct Dialect {
   bool lists_tools = true;
   bool needs_descriptions = false;  ///< Every function must have one, even if empty.
 
+  bool shows_results = true;  ///< It has the role "tool".
   bool shows_calls = true;
   bool null_content = false;    ///< A turn with calls has null for content, or the calls are lost.
   bool text_arguments = false;  ///< Arguments are JSON text, not an object.

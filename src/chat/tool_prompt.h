@@ -1,0 +1,13 @@
+#pragma once
+
+#include "chat/chat_template.h"
+#include "chat/reply_format.h"
+
+namespace lockstep::chat {
+
+/// Renders a conversation. Whatever the template cannot show of the tools, the calls and their
+/// results is written into the messages, in the format that the reply will be read in.
+MarkedText render_with_tools(const ChatTemplate& chat_template, const ReplyFormat& format,
+                             TemplateInput input);
+
+}  // namespace lockstep::chat

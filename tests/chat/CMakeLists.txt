@@ -1,0 +1,1 @@
+lockstep_test(chat LINK lockstep_chat)

@@ -1,0 +1,1 @@
+lockstep_test(jinja LINK lockstep_text)
