@@ -55,7 +55,8 @@ struct EngineOptions {
   std::filesystem::path cache_dir;  ///< Keeps prefixes across restarts, unless empty.
   std::uint64_t cache_dir_bytes = 8192 * kMiB;
 
-  /// A smaller model with the same vocabulary, named like `model`, to draft with. Empty is none.
+  /// A smaller model with the same vocabulary, named like `model`, to draft with; or a file that
+  /// holds only the model's MTP head. Empty is none.
   std::string draft_model;
   std::string draft_quant;  ///< As `quant`, for the draft model.
   /// The draft model reads the end of a longer text. It is never more than either model's context.

@@ -129,13 +129,18 @@ void check_options(const EngineOptions& options) {
   options.defaults.validate();
 }
 
-std::optional<model::Blueprint> find_draft_model(const Source& target,
-                                                 const EngineOptions& options) {
+std::optional<model::Blueprint> find_draft_model(Source& target, const EngineOptions& options) {
   if (options.draft_model.empty()) return std::nullopt;
-  Source draft(options.draft_model, options.draft_quant, options.on_progress);
+  const OpenModel draft(options.draft_model, options.draft_quant, options.on_progress);
+  if (model::is_lone_draft_head(draft.checkpoint)) {
+    model::attach_draft_head(draft.checkpoint, target.checkpoint);
+    target.blueprint = model::describe(target.checkpoint);
+    return std::nullopt;
+  }
   drafting::check_same_vocabulary(target.read_tokenizer(), draft.read_tokenizer());
-  draft.blueprint.draft_head.reset();
-  return std::move(draft.blueprint);
+  model::Blueprint blueprint = model::describe(draft.checkpoint);
+  blueprint.draft_head.reset();
+  return blueprint;
 }
 
 ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& draft_model,
@@ -196,8 +201,9 @@ namespace lockstep {
 ModelInfo inspect_model(const EngineOptions& options) {
   const FloatMode float_mode;
   api::check_options(options);
-  const api::Source source(options.model, options.quant, options.on_progress);
-  return api::inspect(source, api::find_draft_model(source, options), options);
+  api::Source source(options.model, options.quant, options.on_progress);
+  const auto draft_model = api::find_draft_model(source, options);
+  return api::inspect(source, draft_model, options);
 }
 
 }  // namespace lockstep

@@ -15,8 +15,8 @@ namespace lockstep::api {
 void check_options(const EngineOptions& options);
 
 /// The draft model that the options name, if any, once its vocabulary is found to be the target's.
-std::optional<model::Blueprint> find_draft_model(const Source& target,
-                                                 const EngineOptions& options);
+/// A file with only an MTP head becomes part of the target instead.
+std::optional<model::Blueprint> find_draft_model(Source& target, const EngineOptions& options);
 
 ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& draft_model,
                   const EngineOptions& options);

@@ -12,14 +12,14 @@ formats::ModelLocation locate(std::string_view model, const PullOptions& options
   return formats::locate_model(model, {.update = options.update, .progress = on_download});
 }
 
-Source::Source(std::string_view model, std::string_view quant, const ProgressHandler& on_progress) {
+OpenModel::OpenModel(std::string_view model, std::string_view quant,
+                     const ProgressHandler& on_progress) {
   const formats::ModelLocation location = locate(model, {.on_progress = on_progress});
   path = location.path;
   checkpoint = model::open_checkpoint(path, quant.empty() ? location.load_quant : quant);
-  blueprint = model::describe(checkpoint);
 }
 
-text::Tokenizer Source::read_tokenizer() const {
+text::Tokenizer OpenModel::read_tokenizer() const {
   return is_folder() ? text::Tokenizer::from_folder(path)
                      : text::Tokenizer::from_gguf(checkpoint.metadata);
 }

@@ -100,7 +100,8 @@ Flags cache_flags(EngineOptions& options) {
 Flags drafter_flags(EngineOptions& options) {
   const Flags flags = {
       {"-md,--model-draft,--spec-draft-model", "MODEL",
-       "A smaller model with the same vocabulary, to draft with", store(options.draft_model)},
+       "A smaller model with the same vocabulary, or a lone MTP head, to draft with",
+       store(options.draft_model)},
       {"--draft-quant", "TYPE", "As --quant, for the draft model",
        store_choice(options.draft_quant, model::quant_names())},
       {"-cd,--ctx-size-draft", "N", "The most tokens that the draft model sees (default: 4096)",

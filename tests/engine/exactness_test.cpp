@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "drafting/auto_drafter.h"
 #include "engine/rig.h"
 #include "sampling/ban_queue.h"
 #include "support/files.h"
@@ -62,7 +63,7 @@ class ErraticDrafter final : public drafting::Drafter {
 class Scenario {
  public:
   Scenario(std::uint64_t seed, StateKind kind) : subject_(seed, kind), draws_(subject_.draws) {
-    if (kind == StateKind::recurrent && one_in(3)) subject_.add_draft_head();
+    if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     subject_.options.max_step_tokens = 1;
     const auto one_token = subject_.make_runner();
     subject_.options.max_step_tokens = 2;
@@ -78,17 +79,20 @@ class Scenario {
     }
   }
 
-  /// Twice, with a restart in between. Adds what happened to `totals`.
+  /// Twice with a wrong drafter and then with the real one, restarting in between. Adds what
+  /// happened to `totals`.
   void run(Status& totals) {
     const TempDir folder;
-    for (int life = 0; life < 2; ++life) {
+    for (int life = 0; life < 3; ++life) {
       subject_.options.max_step_tokens = draws_.one_of(std::array{2, 5, 17, 64, 300});
       subject_.options.max_step_outputs = draws_.one_of(std::array{2, 7, 64});
       const auto runner = subject_.make_runner("", one_in(4) ? 2 : 1);
-      ErraticDrafter drafter(trials_, draws_);
-      Rig rig(*runner, subject_.tokenizer, draw_options(*runner, folder / "cache"), &drafter);
+      const bool real = life == 2;
+      const auto drafter =
+          real ? make_real_drafter(*runner) : std::make_unique<ErraticDrafter>(trials_, draws_);
+      Rig rig(*runner, subject_.tokenizer, draw_options(*runner, folder / "cache"), drafter.get());
       if (life > 0) rig.store().load_session(folder / "session");
-      run_together(rig);
+      run_together(rig, real);
       rig.store().save_session(folder / "session", trials_.back().plain.prompt);
 
       rig.store().memory().clear();
@@ -186,6 +190,28 @@ class Scenario {
     return options;
   }
 
+  /// Its draft model is the subject, with a short context, or another that knows nothing of it.
+  std::unique_ptr<drafting::Drafter> make_real_drafter(model::Runner& runner) {
+    RandomModel other(draws_.between(0, 1000));
+    RandomModel draft = one_in(3) ? other : subject_;
+    draft.options.context_length = std::min(draft.options.context_length, draws_.between(1, 200));
+    return drafting::make_drafter(runner, subject_.tokenizer,
+                                  {.shared_history_bytes = one_in(2) ? 0U : 1U << 20,
+                                   .draft_model = draft.make_runner(),
+                                   .self_layers = draws_.between(0, 3),
+                                   .now = [] { return 0.0; }});
+  }
+
+  void draw_drafter(Params& params, const Tokens& answer) {
+    const DraftMode head = subject_.blueprint.draft_head ? DraftMode::mtp : DraftMode::self;
+    params.draft = draws_.one_of(std::array{DraftMode::automatic, DraftMode::history,
+                                            DraftMode::model, DraftMode::self, head});
+    params.speculative_n_max = draws_.between(1, 8);
+    if (!one_in(3)) params.speculative_n_min = draws_.between(1, params.speculative_n_max);
+    if (one_in(5)) params.speculative_p_min = fraction(1, 60);
+    if (one_in(2)) params.prediction = answer + subject_.draw_text(3) + answer;
+  }
+
   /// The plain run rewinds and forks too, so hold it to a model that only ever goes forwards.
   static void check_against_bare_model(const Trial& trial, model::Runner& runner) {
     const Completion& answer = trial.plain.choices.back();
@@ -203,11 +229,12 @@ class Scenario {
     }
   }
 
-  void run_together(Rig& rig) {
+  void run_together(Rig& rig, bool real_drafter) {
     std::vector<Stream> streams;
     std::array<bool, kRequests> cancelled{};
     for (const Trial& trial : trials_) {
       engine::Request request = trial.request;
+      if (real_drafter) draw_drafter(request.params, trial.plain.choices.front().tokens);
       if (one_in(6)) request.params.draft = DraftMode::off;
       if (one_in(6)) request.known_tokens = {trial.plain.choices.front().tokens};
       streams.push_back(rig.submit(request));
