@@ -27,8 +27,8 @@ struct MemoryPlan {
   int sequences = 0;
 
   std::uint64_t model_bytes = 0;    ///< The weights.
-  std::uint64_t context_bytes = 0;  ///< KV and recurrent state, which is taken as it is used.
-  std::uint64_t compute_bytes = 0;  ///< Activations and logits of the largest step.
+  std::uint64_t context_bytes = 0;  ///< KV, recurrent state and checkpoints, taken as used.
+  std::uint64_t compute_bytes = 0;  ///< Activations of the largest step, and logits.
   std::uint64_t other_bytes = 0;    ///< An estimate for the tokenizer, the sampler and the program.
 
   std::uint64_t available_bytes = 0;  ///< To this process, before the load.

@@ -52,6 +52,8 @@ struct EngineOptions {
   /// For one conversation's checkpoints of recurrent or sliding-window state; 0 takes none.
   std::uint64_t checkpoint_bytes = 160 * kMiB;
   int max_checkpoints = 8;          ///< Likewise; 0 is no limit.
+  int checkpoint_min_gap = 64;      ///< The fewest tokens between checkpoints at earlier messages.
+  int checkpoint_interval = 256;    ///< Tokens between checkpoints within a message; 0 takes none.
   std::filesystem::path cache_dir;  ///< Keeps prefixes across restarts, unless empty.
   std::uint64_t cache_dir_bytes = 8192 * kMiB;
 

@@ -18,6 +18,9 @@ namespace {
 // Fitted to the resident size measured with vocabularies of 49,000 and 152,000 tokens.
 constexpr std::uint64_t kProgramBytes = 16 * kMiB;
 constexpr std::uint64_t kBytesPerVocabularyToken = 200;
+// A row takes memory only once a step has returned it, and few steps return more than this.
+constexpr int kUsualLogitRows = 16;
+constexpr int kMaxCheckpointSpacing = 1 << 27;  // so that a position plus this fits an int
 
 void check_range(std::string_view name, int value, int least, int most) {
   if (value < least || value > most) {
@@ -58,6 +61,8 @@ engine::Options generator_options(const EngineOptions& options, const MemoryPlan
       std::max<std::uint64_t>(chosen.cache_bytes, plan.context_bytes / plan.sequences));
   chosen.checkpoints.max_bytes = options.checkpoint_bytes;
   chosen.checkpoints.max_count = options.max_checkpoints;
+  chosen.checkpoints.min_gap = options.checkpoint_min_gap;
+  chosen.checkpoints.fallback_interval = options.checkpoint_interval;
   chosen.cache_dir = options.cache_dir;
   chosen.cache_dir_bytes = options.cache_dir_bytes;
   return chosen;
@@ -108,6 +113,8 @@ void check_options(const EngineOptions& options) {
   check_range("parallel", options.parallel, 0, kMaxBatchSize);
   check_range("fit_min_context", options.fit_min_context, 1, INT_MAX);
   check_range("max_checkpoints", options.max_checkpoints, 0, INT_MAX);
+  check_range("checkpoint_min_gap", options.checkpoint_min_gap, 0, kMaxCheckpointSpacing);
+  check_range("checkpoint_interval", options.checkpoint_interval, 0, kMaxCheckpointSpacing);
   check_range("draft_context_length", options.draft_context_length, 1, INT_MAX);
   check_range("self_draft_layers", options.self_draft_layers, 0, INT_MAX);
   if (options.shared_history_bytes > 0 && options.shared_history_bytes < kMiB) {
@@ -147,7 +154,10 @@ ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& d
                   const EngineOptions& options) {
   const model::Blueprint& blueprint = source.blueprint;
   const auto footprint = [&](int context_length) {
-    auto total = model::native_footprint(blueprint, native_options(options, context_length));
+    model::NativeOptions native = native_options(options, context_length);
+    native.max_step_outputs =
+        std::min(native.max_step_outputs, std::max(options.parallel, kUsualLogitRows));
+    auto total = model::native_footprint(blueprint, native);
     if (!draft_model) return total;
     const auto draft =
         model::native_footprint(*draft_model, draft_options(*draft_model, options, context_length));

@@ -6,6 +6,7 @@ namespace lockstep::api {
 namespace {
 
 constexpr int kContextGranule = 256;
+constexpr int kTokensPerCheckpoint = 256;  // in a long message; short ones have more
 
 template <class Fits>
 int largest_fitting_context(int trained, const Fits& fits) {
@@ -20,6 +21,16 @@ int largest_fitting_context(int trained, const Fits& fits) {
   return low * kContextGranule;
 }
 
+/// Of one sequence that fills the context.
+std::uint64_t checkpoint_bytes(const model::NativeFootprint& footprint, int context_length,
+                               const EngineOptions& options) {
+  if (footprint.checkpoint == 0 || options.cache_bytes == 0U) return 0;
+  std::uint64_t count = std::min<std::uint64_t>(options.checkpoint_bytes / footprint.checkpoint,
+                                                (context_length - 1) / kTokensPerCheckpoint + 1);
+  if (options.max_checkpoints > 0) count = std::min<std::uint64_t>(count, options.max_checkpoints);
+  return count * footprint.checkpoint;
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const MemoryDemand& demand, const EngineOptions& options,
@@ -27,10 +38,12 @@ MemoryPlan plan_memory(const MemoryDemand& demand, const EngineOptions& options,
   const int sequences = std::max(options.parallel, 1);
   const auto plan_for = [&](int context_length) {
     const model::NativeFootprint footprint = demand.footprint(context_length);
+    const std::uint64_t sequence_bytes =
+        footprint.kv + footprint.recurrent + checkpoint_bytes(footprint, context_length, options);
     return MemoryPlan{.context_length = context_length,
                       .sequences = sequences,
                       .model_bytes = footprint.weights,
-                      .context_bytes = (footprint.kv + footprint.recurrent) * sequences,
+                      .context_bytes = sequence_bytes * sequences,
                       .compute_bytes = footprint.scratch,
                       .other_bytes = demand.other_bytes,
                       .available_bytes = available_bytes,

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdint>
 
@@ -24,6 +25,13 @@ Memory::Memory(std::size_t bytes) {
 
 Memory::~Memory() {
   if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+}
+
+void discard_pages(std::span<std::byte> bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t skip = -reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
+  if (bytes.size() < skip + page) return;
+  madvise(bytes.data() + skip, (bytes.size() - skip) / page * page, MADV_DONTNEED);
 }
 
 }  // namespace lockstep

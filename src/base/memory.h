@@ -28,6 +28,10 @@ class Memory {
   std::span<std::byte> bytes_;
 };
 
+/// Gives the system back the whole pages among these bytes of a Memory. They may still be used, and
+/// their values are then unspecified.
+void discard_pages(std::span<std::byte> bytes);
+
 /// A fixed number of zeroed values of a trivial type, in Memory.
 template <class T>
 class Buffer {

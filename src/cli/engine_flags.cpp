@@ -91,8 +91,17 @@ Flags cache_flags(EngineOptions& options) {
        "For a conversation's checkpoints of recurrent or window state; 0 is off (default: 160)",
        store_mebibytes(options.checkpoint_bytes)},
       {"-ctxcp,--ctx-checkpoints,--state-cache-max-checkpoints", "N",
-       "The most checkpoints in a conversation; 0 is no limit (default: 8)",
-       store_integer(options.max_checkpoints, 0)},
+       "The most checkpoints in a conversation; 0 is no limit (default, or if negative: 8)",
+       [&options](const std::string& value) {
+         const int count = parse_integer(value, -kMaxCount, kMaxCount);
+         options.max_checkpoints = count < 0 ? EngineOptions().max_checkpoints : count;
+       }},
+      {"-cms,--checkpoint-min-step", "N",
+       "The fewest tokens between checkpoints at earlier messages (default: 64)",
+       store_integer(options.checkpoint_min_gap, 0)},
+      {"--checkpoint-interval", "N",
+       "Tokens between checkpoints within a message; 0 takes none (default: 256)",
+       store_integer(options.checkpoint_interval, 0)},
   };
   return in_group("Prefix cache", flags);
 }

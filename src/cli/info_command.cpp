@@ -71,7 +71,7 @@ class InfoCommand : public Command {
     return Flags{{"NAME", "MODEL", "The same as -m", store(options_.model)},
                  {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)},
                  parallel_flag(options_)} +
-           model_flags(options_) + drafter_flags(options_);
+           model_flags(options_) + cache_flags(options_) + drafter_flags(options_);
   }
 
   void run() override {

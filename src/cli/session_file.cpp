@@ -1,5 +1,7 @@
 #include "cli/session_file.h"
 
+#include <algorithm>
+
 #include "cli/flags.h"
 
 namespace lockstep::cli {
@@ -31,6 +33,8 @@ void SessionFile::save(Engine& engine, const Result& result) const {
   std::vector<Token> tokens = result.prompt;
   const std::vector<Token>& answer = result.choices.front().tokens;
   tokens.insert(tokens.end(), answer.begin(), answer.end());
+  // After a context shift, the answer has outgrown the context.
+  tokens.resize(std::min<std::size_t>(tokens.size(), result.context_length));
   engine.save_session(path_, tokens);
 }
 

@@ -182,11 +182,13 @@ bool Scheduler::pause_newest(std::size_t step_bytes) {
 }
 
 void Scheduler::recover() {
-  store_.memory().clear();  // in case it was memory that ran out
+  // In case it was memory that ran out.
+  const bool freed = store_.memory().size() > 0;
+  store_.memory().clear();
   const int suspects = count_requests(running(), holds_state);
   for (const std::unique_ptr<Choice>& choice : running()) {
     if (suspects > 0 && !choice->has_state()) continue;
-    if (suspects > 1) {
+    if (suspects > 1 || (freed && !choice->pause().alone)) {
       choice->drop_state();
       choice->pause().alone = true;
     } else {

@@ -82,7 +82,12 @@ void StateStore::save_one(const std::function<bool()>& abandon) {
 }
 
 void StateStore::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
-  write_state_file(path, runner_, tokens, memory_.chain(tokens));
+  const std::vector<Reuse> states = memory_.chain(tokens);
+  write_state_file(path, runner_, tokens, states);
+  if (states.empty() && !tokens.empty()) {
+    notify(LogLevel::warning, "{} holds only the tokens, since the cache has no state for them",
+           path.string());
+  }
 }
 
 std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {

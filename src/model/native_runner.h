@@ -32,6 +32,8 @@ struct NativeFootprint {
   std::size_t scratch = 0;    // for the largest step
   std::size_t kv = 0;         // of one sequence of the context length
   std::size_t recurrent = 0;  // of one sequence
+  std::size_t checkpoint =
+      0;  // what an earlier fork of it holds alone: recurrent state and windows
 };
 
 NativeFootprint native_footprint(const Blueprint& blueprint, const NativeOptions& options);

@@ -125,6 +125,18 @@ TEST_F(Scheduling, AFailureEndsOnlyTheRequestThatCausedIt) {
   EXPECT_TRUE(fails_with([&] { poisoned.result(); }, ErrorKind::out_of_memory, {}));
 }
 
+TEST_F(Scheduling, WhenAnAllocationFailsTheCacheGivesWayBeforeARequestDoes) {
+  const Completion expected = alone(counting(20), exactly(60));
+  Rig rig(runner, tokenizer);
+  rig.complete(counting(100, 50), exactly(1));
+  runner.before_step = [&](auto) {
+    if (runner.state_bytes() > 150) throw std::bad_alloc();
+  };
+  EXPECT_TRUE(same_answer(rig.complete(counting(20), exactly(60)), expected));
+  EXPECT_TRUE(fails_with([&] { rig.complete(counting(20, 1), exactly(200)); },
+                         ErrorKind::out_of_memory, {}));
+}
+
 TEST_F(Scheduling, WhenStateRunsOutItEvictsThenPausesAndNoAnswerChanges) {
   constexpr std::size_t kBudget = 150;
   std::vector<Completion> expected;

@@ -18,6 +18,10 @@ class PagePool {
   };
 
  public:
+  /// Freed pages past this go back to the system. All pools share one budget, so what one has freed
+  /// must be there for another to take.
+  static constexpr std::size_t kMaxSpareBytes = std::size_t{128} << 20;
+
   /// A reference to a page, or to none. It must not outlive its pool.
   class Page {
    public:
@@ -59,11 +63,14 @@ class PagePool {
 
  private:
   Page take_dirty();
+  Header* carve();
   void release(Header* header);
 
   std::size_t page_bytes_;
   std::size_t used_pages_ = 0;
-  Header* free_ = nullptr;
+  std::size_t spare_pages_ = 0;
+  Header* spare_ = nullptr;      // free, and still in memory
+  Header* discarded_ = nullptr;  // free, and given back but for its header
   std::vector<Memory> slabs_;
   std::span<std::byte> untouched_;  // the rest of the last slab
 };

@@ -239,10 +239,12 @@ NativeFootprint native_footprint(const Blueprint& blueprint, const NativeOptions
       .scratch = network.scratch_bytes(limits.max_step_tokens, limits.max_step_outputs)};
   for (const KvGroup& group : plan.state.kv_groups) {
     footprint.kv += group.peak_bytes(limits.context_length, limits.max_step_tokens);
+    if (group.window > 0) footprint.checkpoint += group.peak_bytes(limits.context_length, 0);
   }
   for (const RecurrentGroup& group : plan.state.recurrent_groups) {
     footprint.recurrent += group.state_floats * sizeof(float);
   }
+  footprint.checkpoint += footprint.recurrent;
   return footprint;
 }
 

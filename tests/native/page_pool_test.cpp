@@ -1,0 +1,45 @@
+#include "model/native/page_pool.h"
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+namespace lockstep::model {
+namespace {
+
+bool is_resident(std::byte* address) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  unsigned char flags = 0;
+  EXPECT_EQ(mincore(address - reinterpret_cast<std::uintptr_t>(address) % page, page, &flags), 0);
+  return (flags & 1) != 0;
+}
+
+TEST(PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
+  constexpr std::size_t kBytes = PagePool::kMaxSpareBytes / 2;
+  constexpr std::size_t kProbes[] = {0, kBytes / 2, kBytes - 1};
+  PagePool pool(kBytes);
+  std::vector<Page> pages(3);
+  std::vector<std::byte*> addresses;
+  for (Page& page : pages) {
+    page = pool.take();
+    for (const std::size_t at : kProbes) page.data()[at] = std::byte{1};
+    addresses.push_back(page.data());
+  }
+  for (Page& page : pages) page = {};
+  EXPECT_EQ(pool.used_bytes(), 0U);
+  EXPECT_TRUE(is_resident(addresses[1] + kBytes / 2));
+  EXPECT_FALSE(is_resident(addresses[2] + kBytes / 2));
+
+  for (Page& page : pages) {
+    page = pool.take();
+    EXPECT_EQ(std::ranges::count(addresses, page.data()), 1);
+    for (const std::size_t at : kProbes) EXPECT_EQ(page.data()[at], std::byte{0});
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::model
