@@ -48,7 +48,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   } catch (const Error&) {
     return 0;
   }
-  const std::vector<Token> tokens = tokenizer.encode(input.substr(line_end), {.add_special = false});
+  const std::vector<Token> tokens =
+      tokenizer.encode(input.substr(line_end), {.add_special = false});
   const Reply reply = parse(prompt, tokenizer, tokens, SIZE_MAX);
   if (reply != parse(prompt, tokenizer, tokens, 1)) std::abort();
   if (!is_utf8(reply.content) || !is_utf8(reply.reasoning_content)) std::abort();

@@ -122,8 +122,9 @@ Json parameters_of(const Tool& tool) {
     schema = parse_object(tool.parameters, fmt::format("the parameters of '{}'", tool.name));
   }
   if (const Json* type = optional_field(schema, "type"); type != nullptr && *type != "object") {
-    fail(ErrorKind::invalid_argument, "the parameters of '{}' have the type {:.40}; expected object",
-         tool.name, dump_json(*type));
+    fail(ErrorKind::invalid_argument,
+         "the parameters of '{}' have the type {:.40}; expected object", tool.name,
+         dump_json(*type));
   }
   return schema.empty() ? Json{{"type", "object"}, {"properties", Json::object()}} : schema;
 }

@@ -59,7 +59,8 @@ class AutoDrafter final : public Drafter {
     if (mode == DraftMode::mtp) {
       fail(ErrorKind::unsupported, "draft is mtp, but this model has no MTP head loaded");
     }
-    fail(ErrorKind::unsupported, "draft is self, but this runner cannot stop after the first layers");
+    fail(ErrorKind::unsupported,
+         "draft is self, but this runner cannot stop after the first layers");
   }
 
   void propose(std::span<const Proposal> proposals, const StepShape& shape,
@@ -70,7 +71,8 @@ class AutoDrafter final : public Drafter {
       offers_.push_back({recall(proposal, budget), proposal.rows_per_token});
     }
     double spent = 0;
-    for (ModelSource& source : sources_) spent += source.improve(proposals, offers_, budget, costs_);
+    for (ModelSource& source : sources_)
+      spent += source.improve(proposals, offers_, budget, costs_);
     for (std::size_t i = 0; i < proposals.size(); ++i) {
       offers_[i].length = std::min<int>(insisted_length(proposals[i]), offers_[i].guesses.size());
     }
@@ -121,8 +123,8 @@ class AutoDrafter final : public Drafter {
     history.begin(proposal);
     record.begin(proposal.tokens);
     constexpr int kRowsAhead = 4;
-    const double least_reach = (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead *
-                               budget.plain_rows();
+    const double least_reach =
+        (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead * budget.plain_rows();
     for (int length = 1; length <= proposal.max_tokens; ++length) {
       const std::optional<Guess> guess = history.guess(evidence_);
       if (!guess || !may_draft(*guess, *proposal.params, tokenizer_)) break;

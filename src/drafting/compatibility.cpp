@@ -44,10 +44,12 @@ void check_same_vocabulary(const text::Tokenizer& target, const text::Tokenizer&
   require_equal("add_bos_token", target.adds_bos(), draft.adds_bos());
   require_equal("add_eos_token", target.adds_eos(), draft.adds_eos());
   if (target.adds_bos()) {
-    require_equal("the BOS id", target.special().bos.value_or(-1), draft.special().bos.value_or(-1));
+    require_equal("the BOS id", target.special().bos.value_or(-1),
+                  draft.special().bos.value_or(-1));
   }
   if (target.adds_eos()) {
-    require_equal("the EOS id", target.special().eos.value_or(-1), draft.special().eos.value_or(-1));
+    require_equal("the EOS id", target.special().eos.value_or(-1),
+                  draft.special().eos.value_or(-1));
   }
   for (Token token = kFirstComparedToken; token < static_cast<Token>(smaller); ++token) {
     if (target.spelling(token) == draft.spelling(token)) continue;

@@ -86,7 +86,8 @@ void CostModel::correct(int rows, double log_seconds) {
   const double noise = noise_variance_ * (kDegreesOfFreedom + surprise) / (kDegreesOfFreedom + 1);
   for (std::size_t i = 0; i < kSize; ++i) {
     state_[i] += gain[i] * error / (doubt + noise);
-    for (std::size_t j = 0; j < kSize; ++j) covariance_[i][j] -= gain[i] * gain[j] / (doubt + noise);
+    for (std::size_t j = 0; j < kSize; ++j)
+      covariance_[i][j] -= gain[i] * gain[j] / (doubt + noise);
   }
   constexpr double kNoiseRate = 0.05;
   constexpr double kMostSurprise = 9;

@@ -11,8 +11,8 @@ namespace lockstep::drafting {
 ///
 /// The logarithm of a step's time is a level, which wanders with the context's length and the
 /// machine's load, plus the growth from each of a few row counts to the next. A Kalman filter tells
-/// them apart. Growth that no step measures drifts back to what is typical, so that a spell of noise
-/// cannot end drafting for good.
+/// them apart. Growth that no step measures drifts back to what is typical, so that a spell of
+/// noise cannot end drafting for good.
 class CostModel {
  public:
   CostModel();

@@ -81,7 +81,8 @@ class DraftModel final : public CheapModel {
     }
     const std::span<const Token> wanted = proposal.tokens.subspan(reader.start);
     const auto same = [&](Token token, Token held) { return readable(token) == held; };
-    const std::size_t common = std::ranges::mismatch(wanted, reader.tokens, same).in1 - wanted.begin();
+    const std::size_t common =
+        std::ranges::mismatch(wanted, reader.tokens, same).in1 - wanted.begin();
     reader.state.truncate(static_cast<int>(std::min(common, wanted.size() - 1)));
     reader.tokens.resize(common);
     for (const Token token : wanted.subspan(common)) reader.tokens.push_back(readable(token));

@@ -90,7 +90,8 @@ float ModelGuesser::confidence(const Line& line, std::span<const float> logits) 
   for (const sampling::Rank rank : workspace_.other.best(kRivals)) {
     const auto token = static_cast<Token>(sampling::rank_slot(rank));
     if (token == line.token || !line.sampler.allows(token)) continue;
-    // A rival that scores higher has lost to a penalty or a filter, and may do so in the target too.
+    // A rival that scores higher has lost to a penalty or a filter, and may do so in the target
+    // too.
     total += std::exp(std::min(0.0, score(token) - own));
   }
   return static_cast<float>(1 / total);

@@ -15,7 +15,8 @@ namespace lockstep::drafting {
 using Stopwatch = std::function<double()>;
 
 /// Drafts for several choices at once, by sampling from a cheap model with copies of their
-/// samplers. A copy has the target's noise, so it picks the same token whenever the logits are close.
+/// samplers. A copy has the target's noise, so it picks the same token whenever the logits are
+/// close.
 class ModelGuesser {
  public:
   struct Order {

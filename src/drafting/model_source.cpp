@@ -38,7 +38,8 @@ double ModelSource::improve(std::span<const Proposal> proposals, std::span<Offer
     applicants_.push_back({&proposals[i], &offers[i], &account, budget.speed(offers[i].guesses)});
   }
   keep_those_that_gain(budget);
-  std::erase_if(applicants_, [&](const Applicant& one) { return !backlog_is_paid_for(one, costs); });
+  std::erase_if(applicants_,
+                [&](const Applicant& one) { return !backlog_is_paid_for(one, costs); });
   return applicants_.empty() ? 0 : draft(budget, costs);
 }
 

@@ -37,8 +37,8 @@ class ShortcutModel final : public CheapModel {
     constexpr std::size_t kSample = 64;
     constexpr int kMostAbove = 6;
     return tokens.size() >= kSample &&
-           std::ranges::count_if(tokens.last(kSample), [&](Token token) { return token >= limit; }) <=
-               kMostAbove;
+           std::ranges::count_if(tokens.last(kSample),
+                                 [&](Token token) { return token >= limit; }) <= kMostAbove;
   }
 
   model::Runner& target_;

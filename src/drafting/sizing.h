@@ -45,7 +45,8 @@ struct Offer {
   int length = 0;  // the least to take; then what was taken
 };
 
-/// Gives a step's rows to the likeliest guesses, as far as that yields the most tokens for the cost.
+/// Gives a step's rows to the likeliest guesses, as far as that yields the most tokens for the
+/// cost.
 class Sizer {
  public:
   /// `spent` is what the guesses have cost already.

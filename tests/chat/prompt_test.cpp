@@ -82,20 +82,24 @@ TEST(Prompt, ASchemaReachesTheTemplateWhole) {
       R"({"anyOf": [{"$ref": "#/$defs/k"}, {"properties": {"a<ñ": {}}}]}}}})";
   const TestChat chat("{{ messages[0].content }}{{ tools[0].function | tojson if tools }}");
   EXPECT_EQ(prepare_json(chat, R"({"reply_format": "hermes", "messages": [{"role": "user",
-      "content": ""}], "tools": [{"type": "function", "function": )" + function + "}]}").text,
+      "content": ""}], "tools": [{"type": "function", "function": )" +
+                                   function + "}]}")
+                .text,
             function);
 }
 
 TEST(Prompt, ACallIsShapedAsItsTemplateWants) {
   const auto history = [](const std::string& condition, const std::string& call) {
-    const TestChat chat("{% for m in messages %}{% if " + condition +
-                        " %}{% for c in m.tool_calls %}{% set a = c.function.arguments %}" + call +
-                        "{% endfor %}{% else %}[{{ m.name }}{{ m.content }}]{% endif %}{% endfor %}");
+    const TestChat chat(
+        "{% for m in messages %}{% if " + condition +
+        " %}{% for c in m.tool_calls %}{% set a = c.function.arguments %}" + call +
+        "{% endfor %}{% else %}[{{ m.name }}{{ m.content }}]{% endif %}{% endfor %}");
     return prepare_json(chat, R"({"reply_format": "hermes", "messages": [
         {"role": "user", "content": "Go"},
         {"role": "assistant", "content": null, "tool_calls": [{"id": "call_1", "type": "function",
             "function": {"name": "add", "arguments": "{\"n\":2}"}}]},
-        {"role": "tool", "tool_call_id": "call_1", "content": "3"}]})").text;
+        {"role": "tool", "tool_call_id": "call_1", "content": "3"}]})")
+        .text;
   };
   EXPECT_EQ(history("m.tool_calls", "{{ a | tojson }}"), R"([Go]{"n": 2}[add3])");
   EXPECT_EQ(history("m.tool_calls", "{% for k, v in a | items %}{{ k }}={{ v }}{% endfor %}"),
@@ -103,15 +107,18 @@ TEST(Prompt, ACallIsShapedAsItsTemplateWants) {
   EXPECT_EQ(history("m.tool_calls", "{{ '' + a }}"), R"([Go]{"n":2}[add3])");
   EXPECT_EQ(history("m.tool_calls", "{{ a }}"), R"([Go]{"n":2}[add3])");
   EXPECT_EQ(history("m.content is none", "{{ a | tojson }}"), R"([Go]{"n": 2}[add3])");
-  EXPECT_EQ(history("m.tool_calls", "{{ a | tojson if c.id | length == 9 else raise_exception('') }}"),
-            R"([Go]{"n": 2}[add3])");
+  EXPECT_EQ(
+      history("m.tool_calls", "{{ a | tojson if c.id | length == 9 else raise_exception('') }}"),
+      R"([Go]{"n": 2}[add3])");
 }
 
 TEST(Prompt, ATemplateWithoutToolsGetsThemInItsMessages) {
   const std::string text = TestChat(kChatMl).prepare(kAfterCall, {.tools = {kAdd}}).text;
-  EXPECT_TRUE(text.starts_with("<|im_start|>system\nYou can call these functions:\n{\"name\":\"add\""));
+  EXPECT_TRUE(
+      text.starts_with("<|im_start|>system\nYou can call these functions:\n{\"name\":\"add\""));
   EXPECT_TRUE(text.ends_with(
-      "assistant\n<tool_call>\n{ \"name\": \"add\", \"arguments\": {\"n\": 2} }\n</tool_call><|im_end|>\n"
+      "assistant\n<tool_call>\n{ \"name\": \"add\", \"arguments\": {\"n\": 2} "
+      "}\n</tool_call><|im_end|>\n"
       "<|im_start|>user\n<tool_response>\n3\n</tool_response><|im_end|>\n<|im_start|>assistant\n"))
       << text;
 }
@@ -127,9 +134,12 @@ TEST(Prompt, AMessageIsRenderedOrRefusedButNeverDropped) {
   const TestChat first_only(
       "{% for m in messages %}{% if m.role in ['user', 'assistant'] or loop.first and "
       "m.role == 'system' %}{{ m.role }}:{{ m.content }} {% endif %}{% endfor %}");
-  EXPECT_EQ(first_only.prepare({{"developer", "Rule"}, {"user", "Hi"}}).text, "system:Rule user:Hi ");
+  EXPECT_EQ(first_only.prepare({{"developer", "Rule"}, {"user", "Hi"}}).text,
+            "system:Rule user:Hi ");
   EXPECT_TRUE(fails_with(
-      [&] { first_only.prepare({{"user", "a"}, {"assistant", "b"}, {"system", "a"}, {"user", "c"}}); },
+      [&] {
+        first_only.prepare({{"user", "a"}, {"assistant", "b"}, {"system", "a"}, {"user", "c"}});
+      },
       kInvalid, {"messages[2]", "system"}));
   EXPECT_TRUE(fails_with([&] { first_only.prepare({{"narrator", "a"}}); }, kInvalid, {"narrator"}));
 
@@ -137,8 +147,11 @@ TEST(Prompt, AMessageIsRenderedOrRefusedButNeverDropped) {
       "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}"
       "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.content }}]{% endfor %}");
   EXPECT_EQ(alternating.prepare({{"system", "Rule"}, {"user", "Hi"}}).text, "[Rule\n\nHi]");
-  EXPECT_TRUE(fails_with([&] { alternating.prepare({{"user", "a"}, {"user", "b"}}); }, kInvalid,
-                         {"roles must alternate"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        alternating.prepare({{"user", "a"}, {"user", "b"}});
+      },
+      kInvalid, {"roles must alternate"}));
   EXPECT_TRUE(fails_with([] { TestChat("{% if %}"); }, kInvalid, {"chat template", "line 1"}));
 }
 
@@ -148,7 +161,8 @@ TEST(Prompt, ContentAndReasoningTakeTheTemplatesShape) {
       "{{ m.mood }}{% endfor %}");
   EXPECT_EQ(prepare_json(chat, R"({"add_generation_prompt": false, "messages": [
       {"role": "user", "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
-      {"role": "assistant", "content": "c", "reasoning_content": "hm", "mood": "!"}]})").text,
+      {"role": "assistant", "content": "c", "reasoning_content": "hm", "mood": "!"}]})")
+                .text,
             "[a\nb]hm[c]!");
 }
 
@@ -171,7 +185,8 @@ TEST(Prompt, RequestVariablesGoOverTheDefaultsAndTheClockIsPinned) {
   Params params;
   const ChatRequest request = read_request(
       parse_json(R"({"messages": [{"role": "user", "content": ""}], "reasoning_effort": "low",
-                     "template_time": 86400, "chat_template_kwargs": {"b": 3}})", "the body"),
+                     "template_time": 86400, "chat_template_kwargs": {"b": 3}})",
+                 "the body"),
       params, {.chat_template_kwargs = R"({"a": 1, "b": 2})"});
   const TestChat chat("{{ a }}{{ b }}{{ reasoning_effort }} {{ strftime_now('%F') }}");
   const Prompt prompt = chat.prepare(request.messages, request.options);
@@ -198,7 +213,8 @@ TEST(Prompt, ALastAssistantMessageIsContinued) {
 
 TEST(Request, BadFieldsAreRefusedByName) {
   const TestChat chat(kChatMl);
-  const auto refused = [&](const std::string& fields, const char* cause, ErrorKind kind = kInvalid) {
+  const auto refused = [&](const std::string& fields, const char* cause,
+                           ErrorKind kind = kInvalid) {
     const std::string body = R"({"messages": [{"role": "user", "content": "Hi"}], )" + fields + "}";
     EXPECT_TRUE(fails_with([&] { prepare_json(chat, body); }, kind, {cause})) << fields;
   };
@@ -237,9 +253,11 @@ TEST(Request, ASchemaIsFoundWhereverClientsPutIt) {
   for (const std::string format :
        {R"({"type": "json_schema", "json_schema": {"schema": {"const": {"k": 41}}}})",
         R"({"type": "json_schema", "schema": {"const": {"k": 41}}})",
-        R"({"type": "json_object", "schema": {"const": {"k": 41}}})", R"({"type": "json_object"})"}) {
+        R"({"type": "json_object", "schema": {"const": {"k": 41}}})",
+        R"({"type": "json_object"})"}) {
     const Prompt prompt = prepare_json(
-        chat, R"({"messages": [{"role": "user", "content": "Hi"}], "response_format": )" + format + "}");
+        chat,
+        R"({"messages": [{"role": "user", "content": "Hi"}], "response_format": )" + format + "}");
     EXPECT_TRUE(chat.accepts(prompt, R"({"k": 41})"));
     EXPECT_EQ(chat.accepts(prompt, R"({"k": 42})"), format.find("41") == std::string::npos);
     EXPECT_FALSE(chat.accepts(prompt, "[41]"));
@@ -247,11 +265,14 @@ TEST(Request, ASchemaIsFoundWhereverClientsPutIt) {
 }
 
 TEST(Request, RepliesAreWrittenAsOpenAiWritesThem) {
-  const std::string call = R"("id":"i","type":"function","function":{"name":"f","arguments":"{}"}})";
+  const std::string call =
+      R"("id":"i","type":"function","function":{"name":"f","arguments":"{}"}})";
   EXPECT_EQ(dump_json(to_json(Reply{"", "hm", {{"i", "f", "{}"}}})),
-            R"({"role":"assistant","content":null,"reasoning_content":"hm","tool_calls":[{)" + call + "]}");
+            R"({"role":"assistant","content":null,"reasoning_content":"hm","tool_calls":[{)" +
+                call + "]}");
   EXPECT_EQ(dump_json(to_json(ReplyDelta{"", "a", {{0, "", "", "}"}, {1, "i", "f", "{}"}}})),
-            R"({"content":"a","tool_calls":[{"index":0,"function":{"arguments":"}"}},{"index":1,)" + call + "]}");
+            R"({"content":"a","tool_calls":[{"index":0,"function":{"arguments":"}"}},{"index":1,)" +
+                call + "]}");
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ text::Tokenizer tokenizer_with(Tags tags) {
   if (tags == Tags::as_text) return testing::make_tokenizer(pieces);
   pieces.user_defined = words(
       "<think> </think> <tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value> "
-      "｜DSML｜ <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> <｜tool▁call▁end｜> "
+      "｜DSML｜ <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> "
+      "<｜tool▁call▁end｜> "
       "<｜tool▁sep｜> <|\"|> <|tool_call> <tool_call|>");
   for (const std::string& tag : words(
            "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|python_tag|> [TOOL_CALLS] "
@@ -82,7 +83,8 @@ Output TestChat::render(std::span<const Token> tokens) const {
   return output;
 }
 
-Reply TestChat::parse(const Prompt& prompt, std::span<const Token> output, StopReason reason) const {
+Reply TestChat::parse(const Prompt& prompt, std::span<const Token> output,
+                      StopReason reason) const {
   ReplyParser whole(prompt.syntax);
   const Output all = render(output);
   whole.push(all.text, all.markers);

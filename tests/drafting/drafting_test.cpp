@@ -115,8 +115,8 @@ TEST(DraftVocabulary, ADifferenceIsNamed) {
     return testing::fails_with([&] { check(change); }, ErrorKind::invalid_argument, parts);
   };
   EXPECT_NO_THROW(check([](TokenizerPieces& draft) { draft.pieces[0] = "renamed"; }));
-  EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.pieces[6] = "hg"; },
-                      {"token 6", "'gh'", "'hg'"}));
+  EXPECT_TRUE(
+      refused([](TokenizerPieces& draft) { draft.pieces[6] = "hg"; }, {"token 6", "'gh'", "'hg'"}));
   EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.bytes = false; },
                       {"number of tokens", "265", "9"}));
   EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.bos = "<s>"; }, {"add_bos_token"}));

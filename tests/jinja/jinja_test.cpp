@@ -26,7 +26,8 @@ std::string repeated(std::string_view text, int count) {
 // scripts/jinja_reference.py wrote what Jinja2 gives, with null for a failure.
 TEST(Jinja, AgreesWithJinja2) {
   const Json context = read_json_file(testing::fixture("jinja/context.json"));
-  const auto cases = testing::parse_lines(read_file(testing::fixture("jinja/cases.jsonl"), 1 << 20));
+  const auto cases =
+      testing::parse_lines(read_file(testing::fixture("jinja/cases.jsonl"), 1 << 20));
   ASSERT_GT(cases.size(), 100);
   for (const Json& one : cases) {
     const std::string source = one[0];
@@ -69,8 +70,8 @@ TEST(Jinja, ErrorsGiveTheLineAndTheCause) {
       {"a\n{{ raise_exception('roles must alternate') }}", "roles must alternate"},
       {"a\n{{ 1 | frobnicate }}", "frobnicate"}};
   for (const auto& one : cases) {
-    EXPECT_TRUE(
-        fails_with([&] { render(one.first); }, ErrorKind::invalid_argument, {"line 2", one.second}));
+    EXPECT_TRUE(fails_with([&] { render(one.first); }, ErrorKind::invalid_argument,
+                           {"line 2", one.second}));
   }
 }
 
@@ -84,7 +85,8 @@ TEST(Jinja, TheCallersTextStaysMarkedThroughEveryOperation) {
       {"{{ s | replace(' ', '<') }} {{ '<x>'.replace('x', s) }}", "[a]<[b] <[a b]>"},
       {"{{ '<{}>'.format(s) }} {{ '<%s>' % s }}", "<[a b]> <[a b]>"},
       {"{{ d | tojson }} {{ d }}", R"({"[k]": "[v]"} {'[k]': '[v]'})"},
-      {"{% macro f(x) %}<{{ x }}{% endmacro %}{% set y %}{{ f(s) }}>{% endset %}{{ y }}", "<[a b]>"},
+      {"{% macro f(x) %}<{{ x }}{% endmacro %}{% set y %}{{ f(s) }}>{% endset %}{{ y }}",
+       "<[a b]>"},
       {"{% for c in s[:1] + '<' %}{{ c }}{% endfor %}{{ s | title | indent(1, true) }}",
        "[a]< [A B]"},
       {"{{ bos_token }}", "<s>"}};
@@ -94,7 +96,8 @@ TEST(Jinja, TheCallersTextStaysMarkedThroughEveryOperation) {
   for (const auto& [source, expected] : cases) {
     const MarkedText text = Template(source).render(context, options);
     std::string shown = text.str();
-    for (auto range = text.caller_ranges().rbegin(); range != text.caller_ranges().rend(); ++range) {
+    for (auto range = text.caller_ranges().rbegin(); range != text.caller_ranges().rend();
+         ++range) {
       shown.insert(range->end, "]").insert(range->begin, "[");
     }
     EXPECT_EQ(shown, expected) << source;

@@ -47,9 +47,9 @@ enum : std::uint8_t {
   match_recency,
   match_near_cursor,
   at_cursor,
-  waiting_at_cursor,  // the copy would resume after an insertion
-  past_cursor,        // or after a replacement of the same length
-  ranked_after,     // one for each Context
+  waiting_at_cursor,                          // the copy would resume after an insertion
+  past_cursor,                                // or after a replacement of the same length
+  ranked_after,                               // one for each Context
   runner_up = ranked_after + int{kContexts},  // for the last token's own place
   after_runner_up,  // ranked after tokens that the model took for alternatives to the last
   after_rejected,   // ranked for this very place, but after a wrong draft token
@@ -75,7 +75,7 @@ enum : std::uint8_t {
   first_of_draft,
   last_share,  // the probability that the last token had
   temperature,
-  rankings_seen,                          // one for each Context
+  rankings_seen,                                // one for each Context
   last_shape = rankings_seen + int{kContexts},  // one for each Shape
   kCount = last_shape + int{kShapes},
 };

@@ -78,9 +78,8 @@ void History::learn(std::size_t position, std::span<const Token> inputs, std::si
 
 /// The prediction goes first, after a copy of the prompt's end, so that the output's start matches.
 void History::start(const Proposal& proposal) {
-  const std::span<const Token> prompt =
-      proposal.tokens.first(proposal.tokens.size() -
-                            std::min(proposal.generated, proposal.tokens.size()));
+  const std::span<const Token> prompt = proposal.tokens.first(
+      proposal.tokens.size() - std::min(proposal.generated, proposal.tokens.size()));
   if (const auto prediction = predicted_tokens(*proposal.params, tokenizer_); !prediction.empty()) {
     text_.append(tail(prompt, kPredictionLeadIn));
     cursor_ = {.position = text_.size(), .run = kPredictionLeadIn};

@@ -30,8 +30,8 @@ Ranking rank(std::span<const float> logits, sampling::Candidates& scratch);
 class RankingTable {
  public:
   struct Entry {
-    std::uint32_t check;  // the high bits of the key
-    float weight;         // of the rankings so far; 0 in an empty slot
+    std::uint32_t check;            // the high bits of the key
+    float weight;                   // of the rankings so far; 0 in an empty slot
     std::array<Ranked, 15> tokens;  // in no order
   };
 
