@@ -13,12 +13,6 @@
 #include "sampling/param_table.h"
 
 namespace lockstep::chat {
-namespace {
-
-constexpr std::string_view kFallbackTemplate =
-    "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content | trim }}\n"
-    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}";
-constexpr std::string_view kFallbackStop = "\nUser:";
 
 /// A template, and how the model replies to it.
 struct Style {
@@ -41,6 +35,13 @@ struct Style {
   ReplyFormat format;
   bool thinks = false;  // The template itself has the reasoning tags.
 };
+
+namespace {
+
+constexpr std::string_view kFallbackTemplate =
+    "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content | trim }}\n"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}";
+constexpr std::string_view kFallbackStop = "\nUser:";
 
 std::string fallback_template(const text::Tokenizer& tokenizer) {
   notify(LogLevel::warning,

@@ -74,7 +74,7 @@ TEST(Rows, SoftmaxPassesOfEveryLength) {
     const auto out = on_every_isa([&](const Kernels& kernels) {
       EXPECT_EQ(kernels.max_value(x.data(), n), largest);
       std::vector<std::int32_t> indexes(n);
-      EXPECT_EQ(kernels.indexes_at_least(x.data(), n, largest, indexes.data()), 1U);
+      EXPECT_EQ(kernels.indexes_within(x.data(), n, largest, INFINITY, indexes.data()), 1U);
       EXPECT_EQ(x[indexes[0]], largest);
       std::vector<float> weights(n + 1);
       weights[n] = kernels.exp_sum(x.data(), n, largest, weights.data());
