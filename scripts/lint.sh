@@ -9,11 +9,9 @@ cd -P "$(dirname "$(readlink -f "$0")")/.."
 
 sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-# The release build's unity files, so that each header is parsed once for a layer. Tests and
-# benchmarks are left out: their macros would double the time.
+# The release build's unity files, so that each header is parsed once for a layer.
 translation_units() {
-  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json |
-    grep -F -e "$PWD/src/" -e "$PWD/build/src/" | sort -u | tr '\n' '\0'
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0'
 }
 
 quick_checks() {
@@ -24,9 +22,10 @@ quick_checks() {
   mypy
 }
 
+# Older versions also search the system headers, which takes several times as long.
 tidy() {
   translation_units | xargs -0 -n 1 -P "$(nproc)" \
-    clang-tidy -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
+    clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
     sed '/ warnings\? generated\.$/d'
 }
 

@@ -12,7 +12,7 @@ declare -A groups=(
     libutf8proc-dev libxxhash-dev nlohmann-json3-dev'
   [test]='libgtest-dev python3-venv'
   [sanitizers]='clang libclang-rt-dev'
-  [lint]='clang-format clang-tidy git shellcheck'
+  [lint]='clang-format clang-tidy-22 git shellcheck'
   [arm]='g++-aarch64-linux-gnu qemu-user'
 )
 
