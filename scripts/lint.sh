@@ -12,6 +12,7 @@ sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 # The release build's unity files, so that each header is parsed once for a layer.
 translation_units() {
   sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0'
+  sources 'fuzz/*.cpp'
 }
 
 quick_checks() {
@@ -25,7 +26,8 @@ quick_checks() {
 # Older versions also search the system headers, which takes several times as long.
 tidy() {
   translation_units | xargs -0 -n 1 -P "$(nproc)" \
-    clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option 2>&1 |
+    clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option \
+    --extra-arg-before={-I"$PWD/include",-I"$PWD/src",-I"$PWD/tests"} 2>&1 |
     sed '/ warnings\? generated\.$/d'
 }
 

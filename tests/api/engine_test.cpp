@@ -68,8 +68,8 @@ TEST(Engine, GoesOnAfterABadRequest) {
   EngineOptions options = tiny();
   options.context_length = 64;
   Engine engine(options);
-  EXPECT_TRUE(fails_with([&] { engine.generate("hi", {.top_p = 1.5F}); },
-                         ErrorKind::invalid_argument, {"top_p", "1.5"}));
+  EXPECT_TRUE(fails_with([&] { engine.generate("hi", {.top_p = -0.5F}); },
+                         ErrorKind::invalid_argument, {"top_p", "-0.5"}));
   EXPECT_TRUE(fails_with([&] { engine.generate(std::vector<Token>{9999}); },
                          ErrorKind::invalid_argument, {"9999"}));
   EXPECT_TRUE(fails_with([&] { engine.generate(std::string(100, 'q')); }, ErrorKind::limit_exceeded,
