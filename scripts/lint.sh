@@ -26,7 +26,7 @@ quick_checks() {
 # Older versions also search the system headers, which takes several times as long.
 tidy() {
   translation_units | xargs -0 -n 1 -P "$(nproc)" \
-    clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option \
+    clang-tidy-22 -p build --quiet \
     --extra-arg-before={-I"$PWD/include",-I"$PWD/src",-I"$PWD/tests"} 2>&1 |
     sed '/ warnings\? generated\.$/d'
 }

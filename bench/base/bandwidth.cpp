@@ -36,8 +36,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     fmt::print(stderr, "usage: bench_bandwidth THREADS MEGABYTES\n");
     return 2;
   }
-  lockstep::ThreadPool pool(std::atoi(argv[1]));
-  const std::size_t share = (static_cast<std::size_t>(std::atoi(argv[2])) / pool.size()) << 20;
+  lockstep::ThreadPool pool(std::stoi(argv[1]));
+  const std::size_t share = (static_cast<std::size_t>(std::stoi(argv[2])) / pool.size()) << 20;
   const lockstep::Memory memory(share * pool.size());
   std::memset(memory.data(), 1, memory.size());
   std::atomic<std::uint64_t> sink;

@@ -43,7 +43,7 @@ class GrammarWriter {
   }
 
   std::string reply() {
-    const std::string rest = rule("answer", answer());
+    std::string rest = rule("answer", answer());
     if (!format_.reasoning) return rest;
     const std::string block = tag(format_.reasoning->start) + " " + thought();
     const std::string end = fmt::format("{} {}", tag(format_.reasoning->end), kGap);

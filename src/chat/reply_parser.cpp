@@ -72,7 +72,8 @@ class ReplyParser::State {
 };
 
 ReplyParser::ReplyParser(ReplySyntax syntax, int choice)
-    : state_(std::make_unique<State>(syntax ? std::move(syntax) : plain_syntax(), choice)) {}
+    : state_(std::make_unique<State>(syntax ? std::move(syntax) : ReplySyntax(plain_syntax()),
+                                     choice)) {}
 
 ReplyParser::ReplyParser(ReplyParser&&) noexcept = default;
 ReplyParser& ReplyParser::operator=(ReplyParser&&) noexcept = default;

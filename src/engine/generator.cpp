@@ -95,7 +95,7 @@ class Generator::Service {
     has_mail_ = false;
     try {
       for (Choices& choices : mail) loop.add(std::move(choices));
-    } catch (const std::bad_alloc&) {
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
       // The streams of the choices that are left say so.
     }
   }

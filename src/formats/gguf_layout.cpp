@@ -22,7 +22,7 @@ std::optional<ShardName> ShardName::parse(std::string_view name) {
   const std::size_t dot = name.rfind('.');
   if (dot == std::string_view::npos || dot < kNumbersLength) return std::nullopt;
   const char* numbers = name.data() + dot - kNumbersLength;
-  ShardName shard{.stem = std::string(name.data(), numbers),
+  ShardName shard{.stem = std::string(name.substr(0, dot - kNumbersLength)),
                   .extension = std::string(name.substr(dot))};
   std::from_chars(numbers + 1, numbers + 6, shard.number);
   std::from_chars(numbers + 10, numbers + 15, shard.count);

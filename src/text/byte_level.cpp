@@ -46,8 +46,9 @@ void append_spelled_bytes(std::string_view spelling, std::string& out) {
   for (std::size_t at = 0; at < spelling.size(); ++at) {
     std::size_t letter = static_cast<std::uint8_t>(spelling[at]);
     if (letter >= 0x80) {
+      if (letter >= 0xC2) ++at;
       const bool pair =
-          letter >= 0xC2 && ++at < spelling.size() && is_continuation_byte(spelling[at]);
+          letter >= 0xC2 && at < spelling.size() && is_continuation_byte(spelling[at]);
       letter = pair ? (letter & 0x3F) << 6 | (spelling[at] & 0x3F) : SIZE_MAX;
     }
     if (letter >= kByteAlphabet.bytes.size() || kByteAlphabet.bytes[letter] < 0) {

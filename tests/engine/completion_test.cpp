@@ -16,7 +16,7 @@ using enum StopReason;
 class Completing : public ToyTest {
  protected:
   /// Also checks that the stream tells the same story as the result.
-  Completion answer(const Strings& pieces, Params params, bool reasoning_is_parsed = false) {
+  Completion answer(const Strings& pieces, const Params& params, bool reasoning_is_parsed = false) {
     script(pieces);
     Stream stream = rig.submit({prompt, params.over({.temperature = 0.0F}), reasoning_is_parsed});
     rig.finish();

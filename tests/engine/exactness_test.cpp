@@ -279,7 +279,7 @@ class Scenario {
 
 TEST_P(EachState, EveryWayOfRunningGivesThePlainAnswer) {
   const char* more = std::getenv("LOCKSTEP_TEST_SEEDS");
-  const int seeds = more != nullptr ? std::atoi(more) : 6;
+  const int seeds = more != nullptr ? std::stoi(more) : 6;
   Status totals;
   for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));

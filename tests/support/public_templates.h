@@ -24,6 +24,7 @@ inline std::vector<Json> public_templates() {
   const auto path = shared_data("templates.jsonl.gz");
   if (!path) return {};
   const std::string command = "gzip -dc '" + path->string() + "'";
+  // NOLINTNEXTLINE(bugprone-command-processor): the path is the checkout's own
   const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
   std::string text;
   for (int byte = 0; (byte = std::fgetc(pipe.get())) != EOF;) text += static_cast<char>(byte);

@@ -27,7 +27,7 @@ bool is_switched_on(std::initializer_list<const char*> names) {
 
 // A leading ~ is expanded, since .env files and service units pass it on as it is.
 std::filesystem::path path_variable(std::initializer_list<const char*> names) {
-  const std::string value = variable(names);
+  std::string value = variable(names);
   if (value == "~" || value.starts_with("~/")) return variable({"HOME"}) + value.substr(1);
   return value;
 }

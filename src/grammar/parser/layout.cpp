@@ -35,10 +35,10 @@ bool last_line_is_open(std::string_view text) {
 std::string usual_gap(std::string_view text, char next) {
   if (next == ':' || next == ',') return "";
   const std::size_t colon = text.substr(0, text.size() - 1).rfind("\":");
-  const std::string space = colon == kNowhere || text[colon + 2] == ' ' ? " " : "";
+  std::string space = colon == kNowhere || text[colon + 2] == ' ' ? " " : "";
   if (text.back() == ':') return space;
   const auto step = indent_step(text);
-  const std::string line = "\n" + std::string(indent_of_line(text, text.size() - 1));
+  std::string line = "\n" + std::string(indent_of_line(text, text.size() - 1));
   if (text.back() == '{' || text.back() == '[') return step ? line + std::string(*step) : "";
   if (!step || last_line_is_open(text)) return text.back() == ',' ? space : "";
   if (text.back() == ',') return line;

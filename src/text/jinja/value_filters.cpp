@@ -81,7 +81,8 @@ Value filter_filesizeformat(const Value& subject, const Arguments& arguments) {
                   Origin::trusted);
   }
   std::string_view prefixes = binary ? "KMGTPEZY" : "kMGTPEZY";
-  for (size /= base; size >= base && prefixes.size() > 1; size /= base) prefixes.remove_prefix(1);
+  size /= base;
+  for (; size >= base && prefixes.size() > 1; prefixes.remove_prefix(1)) size /= base;
   return String(fmt::format("{:.1f} {}{}B", size, prefixes[0], binary ? "i" : ""), Origin::trusted);
 }
 
