@@ -53,6 +53,7 @@ def renderer(source: str) -> Callable[[dict[str, Any]], str | None]:
         trim_blocks=True, lstrip_blocks=True, extensions=[GenerationTag, jinja2.ext.loopcontrols]
     )
     environment.filters["tojson"] = to_json
+    environment.filters["from_json"] = json.loads  # The one addition: DeepSeek's templates need it.
     now = datetime.fromtimestamp(CLOCK, timezone.utc).replace(tzinfo=None)
     environment.globals.update(raise_exception=raise_exception, strftime_now=now.strftime)
     try:

@@ -44,7 +44,7 @@ ChatTemplate::ChatTemplate(std::string source, std::map<std::string, std::string
 
 MarkedText ChatTemplate::render(const TemplateInput& input) const {
   MarkedText text = render(input, dialect_, {});
-  if (!std::ranges::all_of(input.messages, is_dialogue)) check_nothing_is_dropped(input);
+  if (!std::ranges::all_of(input.messages, is_dialogue)) check_nothing_is_dropped(input, text);
   return text;
 }
 
@@ -78,7 +78,7 @@ MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& diale
 
 // Many templates skip a role that they do not know, or a system message that is not the first.
 // Searching the prompt for the real texts would miss those that are trimmed, escaped or repeated.
-void ChatTemplate::check_nothing_is_dropped(TemplateInput input) const {
+void ChatTemplate::check_nothing_is_dropped(TemplateInput input, const MarkedText& prompt) const {
   const std::span<const Message> real = input.messages;
   std::vector<Message> stand_ins(real.begin(), real.end());
   for (std::size_t i = 0; i < real.size(); ++i) {
@@ -86,7 +86,7 @@ void ChatTemplate::check_nothing_is_dropped(TemplateInput input) const {
   }
   input.messages = stand_ins;
   const std::string text = try_render(input, dialect_);
-  if (text.empty()) return;
+  if (text.empty() && !prompt.empty()) return;  // It refuses stand-ins, which tells nothing.
   const std::vector<bool> found = find_stand_ins(text, real.size());
   for (std::size_t i = 0; i < real.size(); ++i) {
     if (found[i] || real[i].content.empty() || is_dialogue(real[i])) continue;

@@ -42,7 +42,7 @@ class ChatTemplate {
  private:
   MarkedText render(const TemplateInput& input, const Dialect& dialect,
                     const text::jinja::Limits& limits) const;
-  void check_nothing_is_dropped(TemplateInput input) const;
+  void check_nothing_is_dropped(TemplateInput input, const MarkedText& prompt) const;
 
   std::string source_;
   text::jinja::Template template_;

@@ -38,7 +38,7 @@ constexpr std::string_view kDescriptions = R"json([
    "<｜DSML｜parameter name=\"{key}\" string=\"{is_string}\">{value}</｜DSML｜parameter>\n",
  "raw_strings": true},
 
-{"name": "deepseek-r1", "signs": ["function<｜tool▁sep｜>"],
+{"name": "deepseek-r1", "signs": ["<｜tool▁call▁begin｜>function<｜tool▁sep｜>"],
  "calls": "<｜tool▁calls▁begin｜>{calls}{?<｜tool▁calls▁end｜>?}",
  "call":
    "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n{arguments}\n```<｜tool▁call▁end｜>"},
@@ -106,6 +106,31 @@ constexpr std::string_view kDescriptions = R"json([
 {"name": "apriel", "signs": ["<tool_calls>[{\"name\""],
  "content_end": "[END FINAL RESPONSE]",
  "calls": "<tool_calls> [ {calls} ] </tool_calls>", "call_separator": ", ",
+ "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
+
+{"name": "apertus", "signs": ["<|tools_prefix|>"],
+ "reasoning_start": "<|inner_prefix|>", "reasoning_end": "<|inner_suffix|>",
+ "calls": "<|tools_prefix|>[{calls}]<|tools_suffix|>", "call_separator": ", ",
+ "call": "{ \"{name}\": {arguments} }"},
+
+{"name": "gigachat-3.1", "signs": ["<|function_call|>{\"name\""],
+ "call": "<|function_call|>{ \"name\": \"{name}\", \"arguments\": {arguments} }",
+ "parallel": false},
+
+{"name": "hunyuan-3", "signs": ["<tool_sep:opensource>"],
+ "reasoning_start": "<think:opensource>", "reasoning_end": "</think:opensource>",
+ "calls": "<tool_calls:opensource>\n{calls}\n</tool_calls:opensource>",
+ "call": "<tool_call:opensource>{name}<tool_sep:opensource>\n{arguments}</tool_call:opensource>",
+ "parameter":
+   "<arg_key:opensource>{key}</arg_key:opensource>\n<arg_value:opensource>{value}</arg_value:opensource>\n",
+ "raw_strings": true},
+
+{"name": "minimax-m1", "signs": ["<tool_calls>{\"name\""],
+ "calls": "<tool_calls>\n{calls}\n</tool_calls>",
+ "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
+
+{"name": "nemotron-2", "signs": ["<TOOLCALL>["],
+ "calls": "<TOOLCALL> [ {calls} ] </TOOLCALL>", "call_separator": ", ",
  "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
 
 {"name": "functionary-3.1", "signs": ["<function=example_function_name>{"],
@@ -177,6 +202,7 @@ std::span<const ReasoningTags> known_reasoning_tags() {
       {"<|START_THINKING|>", "<|END_THINKING|>"},
       {"<seed:think>", "</seed:think>"},
       {"<mm:think>", "</mm:think>"},
+      {"<ifm|think>", "</ifm|think>"},
       {"[THINK]", "[/THINK]"},
       {"Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"},
       {"<think>", "</think>"},

@@ -83,6 +83,10 @@ std::size_t find_step(const Pattern& pattern, StepKind kind) {
   return std::ranges::find(pattern, kind, &Step::kind) - pattern.begin();
 }
 
+std::string gap_at(const Pattern& pattern, std::size_t index) {
+  return pattern[index].kind == StepKind::gap ? pattern[index].text : "";
+}
+
 Pattern landmarks(const Pattern& pattern) {
   Pattern kept;
   bool in_optional = false;

@@ -42,6 +42,9 @@ Pattern parse_pattern(std::string_view text, std::string_view field,
 /// The place of the first step of a kind, or else the size of the pattern.
 std::size_t find_step(const Pattern& pattern, Step::Kind kind);
 
+/// The whitespace at a step; empty if it is of another kind.
+std::string gap_at(const Pattern& pattern, std::size_t index);
+
 /// What a reader relies on: no gaps, optional parts, ids or indexes.
 Pattern landmarks(const Pattern& pattern);
 

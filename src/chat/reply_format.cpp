@@ -194,6 +194,12 @@ OpenerSteps opener_steps(const Pattern& call) {
   return {has_prefix ? optional_end + 1 : 0, end};
 }
 
+std::string opener_prefix(const Pattern& call) {
+  std::string text;
+  for (std::size_t i = 1; i + 1 < opener_steps(call).begin; ++i) text += call[i].text;
+  return text;
+}
+
 std::string opener_text(const Pattern& call, std::string_view function) {
   const auto [begin, end] = opener_steps(call);
   std::string text;

@@ -68,4 +68,7 @@ struct OpenerSteps {
 OpenerSteps opener_steps(const Pattern& call);
 std::string opener_text(const Pattern& call, std::string_view function);
 
+/// The optional text before those steps, such as Llama's <|python_tag|>.
+std::string opener_prefix(const Pattern& call);
+
 }  // namespace lockstep::chat

@@ -22,6 +22,26 @@ std::string either(const std::vector<std::string>& terms) {
   return "(" + text + ")";
 }
 
+/// Deeper in a schema, empty `properties` usually mean a free-form object; at the top they do not.
+bool declares_no_parameters(const Json& schema) {
+  constexpr const char* kOtherSources[] = {"additionalProperties",
+                                           "patternProperties",
+                                           "unevaluatedProperties",
+                                           "propertyNames",
+                                           "minProperties",
+                                           "$ref",
+                                           "allOf",
+                                           "anyOf",
+                                           "oneOf",
+                                           "if",
+                                           "not",
+                                           "const",
+                                           "enum"};
+  return schema.value("properties", Json()) == Json::object() &&
+         schema.value("required", Json()).empty() &&
+         std::ranges::none_of(kOtherSources, [&](const char* key) { return schema.contains(key); });
+}
+
 /// The terms for the slots of a pattern.
 struct Slots {
   std::string calls, name, arguments, is_string;
@@ -34,6 +54,12 @@ class GrammarWriter {
 
   std::string write() {
     const std::string root = reply();
+    // Text cannot match a token that the grammar names, even in a rule that nothing uses.
+    std::vector<std::string> markup;
+    for (const MarkupTokens::Entry& entry : plan_.tokens.entries()) {
+      markup.push_back(grammar::token_term(entry.token));
+    }
+    if (!markup.empty()) rule("markup", either(markup));
     return fmt::format("root ::= {}\n{}", root, rules_);
   }
 
@@ -120,11 +146,13 @@ class GrammarWriter {
   std::string arguments_of(const Tool& tool) const {
     Json schema = parameters_of(tool);
     schema.emplace("type", "object");
+    if (declares_no_parameters(schema)) schema.emplace("maxProperties", 0);
     grammar::Notation notation = {.max_whitespace = params_.json_max_whitespace,
                                   .any_order = true,
                                   .closed = true,
                                   .python = format_.python_literals,
-                                  .bare_keys = format_.bare_keys};
+                                  .bare_keys = format_.bare_keys,
+                                  .label = fmt::format("the parameters of '{}'", tool.name)};
     std::string raw_end = format_.string_delimiter;
     if (!raw_end.empty()) notation.string_delimiter = tag(raw_end);
     if (!format_.parameter.empty()) notation.members = members();
@@ -148,15 +176,13 @@ class GrammarWriter {
         .separator = sequence(format_.parameter_separator)};
     if (!format_.raw_strings) return layout;
     // Whitespace beside a raw string is part of it, but for exactly what the pattern has there.
-    const auto padded = [&](std::span<const Step> part, const Step& beside, bool padding_first) {
-      const Slots slots = {.is_string = grammar::literal_term("true")};
-      if (beside.kind != Step::Kind::gap) return sequence(part, slots);
-      const std::string padding = fmt::format(" ({})? ", grammar::literal_term(beside.text));
-      return padding_first ? padding + sequence(part.subspan(1), slots)
-                           : sequence(part.first(part.size() - 1), slots) + padding;
-    };
-    layout.before_raw = padded(middle, steps[value - 1], false);
-    layout.after_value = padded(steps.subspan(value + 1), steps[value + 1], true);
+    const std::string prefix = gap_at(format_.parameter, value - 1);
+    const std::string suffix = gap_at(format_.parameter, value + 1);
+    layout.raw = {.before = sequence(middle.first(middle.size() - (prefix.empty() ? 0 : 1)),
+                                     {.is_string = grammar::literal_term("true")}),
+                  .after = sequence(steps.subspan(value + (suffix.empty() ? 1 : 2))),
+                  .prefix = prefix,
+                  .suffix = suffix};
     return layout;
   }
 

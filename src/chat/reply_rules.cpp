@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <ranges>
+#include <set>
 
 #include "chat/template_context.h"
 
@@ -35,7 +36,7 @@ class GraphBuilder {
       connect(Graph::kContent, {edge(tag, Graph::kHead)});
     }
     if (plan_.may_call()) {
-      const Edges openers = format_.has_section() ? section() : calls(Graph::kContent);
+      const Edges openers = format_.has_section() ? section() : calls(Graph::kHead);
       connect(Graph::kHead, openers);
       // In an answer to a schema, such a tag is part of a string.
       if (!plan_.constrains_content) connect(Graph::kContent, openers);
@@ -119,8 +120,11 @@ class GraphBuilder {
       rests.push_back(chain(std::span(call).subspan(opener_steps(call).end), next));
     }
     for (const CallOpener& opener : call_openers(format_, plan_.tools)) {
-      edges.push_back(edge(opener.text, rests[opener.alternative]));
-      edges.back().function = opener.function;
+      const std::string prefix = opener_prefix(format_.call[opener.alternative]);
+      for (const std::string& tag : std::set{opener.text, prefix + opener.text}) {
+        edges.push_back(edge(tag, rests[opener.alternative]));
+        edges.back().function = opener.function;
+      }
     }
     return edges;
   }
@@ -140,10 +144,6 @@ class GraphBuilder {
   const ReplyFormat& format_;
   std::vector<ReplyGraph::Node>& nodes_;
 };
-
-std::string gap_at(const Pattern& pattern, std::size_t index) {
-  return pattern[index].kind == Step::Kind::gap ? pattern[index].text : "";
-}
 
 }  // namespace
 

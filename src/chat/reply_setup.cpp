@@ -130,11 +130,15 @@ void set_up_reply(Prompt& prompt, ReplyFormat format, const ReplyStart& start,
   rules->prefill = code_prefill(start.prefill, plan.tokens);
   rules->prefill_text = start.prefill.str();
 
-  if (!needs_no_grammar(plan, *rules, params)) set_grammar(plan, params);
+  const bool has_grammar = !needs_no_grammar(plan, *rules, params);
+  if (has_grammar) set_grammar(plan, params);
   set_reasoning_tags(plan, params);
   params.generation_prompt = start.opening + start.prefill.str();
-  for (const MarkupTokens::Entry& token : plan.tokens.entries()) {
-    params.preserved_tokens.edit().push_back(token.spelling);
+  // A caller's own constraint would take these tokens for text, which the parser then leaves out.
+  if (has_grammar || !constrains_content) {
+    for (const MarkupTokens::Entry& token : plan.tokens.entries()) {
+      params.preserved_tokens.edit().push_back(token.spelling);
+    }
   }
   prompt.syntax = std::move(rules);
 }

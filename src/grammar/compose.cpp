@@ -70,8 +70,14 @@ std::string schema_term(const Json& schema, const Notation& notation) {
                            {"before_value", layout->before_value},
                            {"after_value", layout->after_value},
                            {"separator", layout->separator}};
-    if (layout->before_raw) argument["members"]["before_raw"] = *layout->before_raw;
+    if (const auto& raw = layout->raw) {
+      argument["members"]["raw"] = {{"before", raw->before},
+                                    {"after", raw->after},
+                                    {"prefix", raw->prefix},
+                                    {"suffix", raw->suffix}};
+    }
   }
+  if (!notation.label.empty()) argument["label"] = notation.label;
   argument["schema"] = schema;
   return extension_term("schema", argument);
 }

@@ -24,9 +24,12 @@ struct MemberLayout {
   std::string after_value;
   std::string separator;  ///< Between two members.
 
-  /// If set, a string value is written raw, without quotes or escapes, and this GBNF stands in
-  /// for `before_value`.
-  std::optional<std::string> before_raw;
+  /// A string value without quotes or escapes.
+  struct Raw {
+    std::string before, after;   ///< These stand in for `before_value` and `after_value`.
+    std::string prefix, suffix;  ///< Plain text that a reader takes off each end, if it is there.
+  };
+  std::optional<Raw> raw;
 };
 
 /// How the values of a schema are spelled. The defaults give JSON.
@@ -39,6 +42,7 @@ struct Notation {
   std::string string_delimiter;  ///< GBNF. If given, strings are raw text between two of these.
   std::vector<std::string> raw_excludes;  ///< Texts that no raw string may contain.
   std::optional<MemberLayout> members;    ///< For the outermost value, which must be an object.
+  std::string label;                      ///< Starts the message of an error in the schema.
 };
 
 std::string literal_term(std::string_view text);

@@ -31,7 +31,8 @@ constexpr const char* kFormats[] = {
     "mistral-nemo", "deepseek-r1", "deepseek-v3.1", "deepseek-v3.2",   "deepseek-v4",
     "glm",          "lfm2",        "gemma",         "gpt-oss",         "kimi-k2",
     "cohere",       "granite-3",   "apriel",        "functionary-3.1", "seed-oss",
-    "minimax-m2",   "generic"};
+    "minimax-m2",   "minimax-m1",  "apertus",       "gigachat-3.1",    "hunyuan-3",
+    "nemotron-2",   "generic"};
 
 constexpr std::string_view kThinking = "{# </think> #}{{ messages[-1].content }}";
 constexpr std::string_view kOpensThinking = "{# </think> #}{{ messages[-1].content }}<think>\n\n";
@@ -110,7 +111,7 @@ TEST_P(EveryFormat, WhateverTheGrammarAllowsParsesToAValidCall) {
     const std::vector<Token> guide =
         chat.tokens(write_calls(format_named(name), std::span(kCalls).first(1)).str());
     int finished = 0;
-    for (int walk = 0; walk < 100 && finished < 8; ++walk) {
+    for (int walk = 0; walk < 400 && finished < 8; ++walk) {
       const std::vector<Token> output = stray_from(chat, prompt, guide, random);
       if (output.empty()) continue;
       ++finished;
@@ -172,6 +173,8 @@ TEST_P(EveryFormat, ReadsWhatRealTemplatesWrite) {
   if (templates.empty()) GTEST_SKIP() << "the public test data is absent";
   std::map<std::string, int> tested;
   for (const Json& entry : templates) {
+    // Its template assigns into a message, so Jinja2 too refuses to render an assistant's turn.
+    if (entry["name"] == "MiroThinker") continue;
     SCOPED_TRACE(entry["name"].get<std::string>());
     const TestChat chat(entry["template"].get<std::string>(), GetParam());
     const ReplyFormat& format = format_named(chat.formatter.reply_format());
@@ -189,10 +192,26 @@ TEST_P(EveryFormat, ReadsWhatRealTemplatesWrite) {
     }
     ASSERT_NE(start, std::string::npos) << text;
     text.erase(0, start);
-    for (const char* turn_end :
-         {"<|im_end|>", "</s>", "<|eot_id|>", "<|eom_id|>", "<|call|>", "<｜end▁of▁sentence｜>",
-          "<sep>", "<|END_OF_TURN_TOKEN|>", "<|tool_response>", "<|end|>", "<end_of_turn>",
-          "<|end_of_text|>", "<|message_sep|>"}) {
+    for (const char* turn_end : {"<|im_end|>",
+                                 "</s>",
+                                 "<|eot_id|>",
+                                 "<|eom_id|>",
+                                 "<|call|>",
+                                 "<｜end▁of▁sentence｜>",
+                                 "<sep>",
+                                 "<|END_OF_TURN_TOKEN|>",
+                                 "<|tool_response>",
+                                 "<|end|>",
+                                 "<end_of_turn>",
+                                 "<|end_of_text|>",
+                                 "<|message_sep|>",
+                                 "<seed:eos>",
+                                 "[e~[",
+                                 "<end_of_sentence>",
+                                 "<SPECIAL_12>",
+                                 "<｜hy_eos",
+                                 "<|role_end|>",
+                                 "</assistant>"}) {
       text = text.substr(0, text.find(turn_end));
     }
     expect_calls(chat, prompt, text, calls);
@@ -202,7 +221,7 @@ TEST_P(EveryFormat, ReadsWhatRealTemplatesWrite) {
       {"apriel", 2},        {"cohere", 2},        {"deepseek-r1", 3},
       {"deepseek-v3.1", 1}, {"deepseek-v3.2", 1}, {"functionary-3.1", 1},
       {"gemma", 1},         {"generic", 6},       {"glm", 1},
-      {"gpt-oss", 1},       {"granite-3", 1},     {"hermes", 8},
+      {"gpt-oss", 1},       {"granite-3", 1},     {"hermes", 7},
       {"kimi-k2", 2},       {"lfm2", 1},          {"llama-3", 3},
       {"mistral", 2},       {"mistral-nemo", 1},  {"qwen-xml", 4}};
   EXPECT_EQ(tested, expected);
@@ -282,6 +301,40 @@ TEST(Reply, TheSchemaDecidesTheTypeOfAnUnquotedValue) {
                  "<tool_call>\n<function=f>\n<parameter=v>\n" + text +
                      "\n</parameter>\n</function>\n</tool_call>",
                  call);
+  }
+}
+
+TEST(Reply, ThePaddingOfAnUnquotedValueCountsForNothing) {
+  const TestChat chat(kChatMl);
+  const Tool tool = {"f", "", R"({"properties": {"v": {"type": "string", "minLength": 2,
+                                                       "maxLength": 2}}})"};
+  const Prompt prompt = chat.ask({.tools = {tool}, .reply_format = "qwen-xml"});
+  const auto call = [](const std::string& text) {
+    return "<tool_call><function=f><parameter=v>" + text + "</parameter></function></tool_call>";
+  };
+  for (const char* text : {"ab", "\nab", "ab\n", "\nab\n", "\n\nb\n", "\n\n\n\n"}) {
+    EXPECT_TRUE(chat.accepts(prompt, call(text))) << text;
+  }
+  for (const char* text : {"\n\n", "\na", "a\n", "\na\n", "\n\n\n", "\nabc"}) {
+    EXPECT_FALSE(chat.accepts(prompt, call(text))) << text;
+  }
+}
+
+TEST(Reply, ASchemaThatCannotBeEnforcedIsRefusedWithItsFunction) {
+  const TestChat chat(kChatMl);
+  const Tool tool = {"label", "", R"({"properties": {"tags": {"uniqueItems": true}}})"};
+  const Prompt prompt = chat.ask({.tools = {kTools[0], tool}});
+  EXPECT_TRUE(testing::fails_with([&] { chat.accepts(prompt, ""); }, ErrorKind::unsupported,
+                                  {"'label'", "'uniqueItems'"}));
+}
+
+TEST(Reply, AControlTokenIsNeverPartOfAConstrainedString) {
+  const TestChat chat(kChatMl);
+  for (const bool thinks : {false, true}) {
+    const Prompt prompt = chat.ask({.reply_format = "mistral", .enable_thinking = thinks},
+                                   {.json_schema = R"({"minLength": 1})"});
+    EXPECT_FALSE(chat.accepts(prompt, R"("[ARGS]")"));
+    EXPECT_TRUE(chat.accepts(prompt, R"("~[ARGS]~")"));
   }
 }
 

@@ -93,6 +93,8 @@ TEST(Regex, MatchesTheWholeOutput) {
       {R"(.*\bab\b.*)", {"ab", "x ab-"}, {"xab", "abc"}},
       {"((?!ab).)*", {"", "baa"}, {"bab"}},
       {R"(\p{Lu}\p{L}*\u{1F989})", {"Éé語🦉"}, {"éé🦉"}},
+      {"(?i)é[a-c][^x](?-i:k)", {"ÉByk", "éa1k"}, {"éaXk", "éayK"}},
+      {"(?s:.).(?i:a)b", {"\nxAb"}, {"x\nab", "xxaB"}},
       {"(a+)+b|a{,|x{2}", {"aab", "a{,", "xx"}, {repeated("a", 200)}},
   };
   for (const LanguageCase& language : cases) {
@@ -103,9 +105,14 @@ TEST(Regex, MatchesTheWholeOutput) {
 TEST(Regex, NamesWhatIsWrong) {
   using enum ErrorKind;
   const std::vector<RefusalCase> cases{
-      {"(a", invalid_argument, "unclosed"},        {"*a", invalid_argument, "repeat of nothing"},
-      {R"((a)\1)", unsupported, "back reference"}, {"(?<=a)b", unsupported, "lookbehind"},
-      {"a^b", invalid_argument, "no output"},      {repeated("(", 3000), limit_exceeded, "deep"},
+      {"(a", invalid_argument, "unclosed"},
+      {"*a", invalid_argument, "repeat of nothing"},
+      {R"((a)\1)", unsupported, "back reference"},
+      {"(?<=a)b", unsupported, "lookbehind"},
+      {"(?m)a", unsupported, "flag"},
+      {"a(?i)b", unsupported, "flag"},
+      {"a^b", invalid_argument, "no output"},
+      {repeated("(", 3000), limit_exceeded, "deep"},
   };
   for (const RefusalCase& bad : cases) {
     EXPECT_TRUE(fails_with([&] { test_compiler().regex(bad.source); }, bad.kind, {bad.named}));
@@ -155,7 +162,7 @@ TEST(Terms, SpellValuesInOtherNotations) {
                           .before_value = "\">\"",
                           .after_value = "\"</>\"",
                           .separator = "\"\\n\"?",
-                          .before_raw = "\">\""};
+                          .raw = MemberLayout::Raw{.before = "\">\"", .after = "\"</>\""}};
   expect_term(
       schema_term(call_schema(),
                   {.any_order = true, .closed = true, .raw_excludes = {"</>"}, .members = tags}),

@@ -67,6 +67,12 @@ const std::vector<LanguageCase>& schema_cases() {
       {R"({"items": {"enum": ["a", "ab"]}, "uniqueItems": true})",
        {"[]", R"(["ab", "a"])"},
        {R"(["a", "a"])"}},
+      {R"({"items": {"type": "integer", "minimum": 8, "maximum": 11}, "uniqueItems": true})",
+       {"[11, 8, 10]"},
+       {"[8, 11, 8]", "[12]"}},
+      {R"({"items": {"enum": [1.0, "1", null, true]}, "uniqueItems": true, "minItems": 2})",
+       {R"([null, "1", true, 1])"},
+       {"[1, 1.0]", "[null, null]", "[1]"}},
       // Objects.
       {R"({"properties": {"a": {"const": 1}, "b": {}, "c/": false}, "required": ["b"]})",
        {R"({"b": 0})", R"({"a": 1, "b": 0, "aa": 2})"},
@@ -144,6 +150,7 @@ TEST(Schema, NamesWhatItCannotEnforce) {
   for (int i = 0; i < 20; ++i) dependencies += ", \"k" + std::to_string(i) + "\": [\"b\"]";
   const std::vector<RefusalCase> cases{
       {R"({"uniqueItems": true})", unsupported, "'uniqueItems'"},
+      {R"({"items": {"type": "integer"}, "uniqueItems": true})", unsupported, "'uniqueItems'"},
       {R"({"contains": {}, "maxContains": 2})", unsupported, "'maxContains'"},
       {R"({"contains": {}, "minContains": 2})", unsupported, "'minContains'"},
       {R"({"minProperties": 3})", unsupported, "'minProperties'"},

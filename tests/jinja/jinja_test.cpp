@@ -120,7 +120,7 @@ TEST(Jinja, StopsAtItsLimits) {
       grow + "n.v = n.v + n.v %}{% endfor %}",
       grow + "n.v = [n.v] %}{% endfor %}",
       grow + "n.v = [n.v, n.v] if i < 60 else n.v %}{% endfor %}{{ n.v }}",
-      "{{ " + repeated("(", 100'000),
+      "{{ " + repeated("(", 100'000) + repeated(")", 100'000) + " }}",
       "{{ " + repeated("-", 100'000) + "1 }}",
       "{{ a" + repeated(".b", 100'000) + " }}",
       repeated("{% if 1 %}", 10'000),

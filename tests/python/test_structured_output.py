@@ -33,9 +33,13 @@ def check(lockstep, model, rows):
     return lockstep.jsonl("grammar", "check", "-m", model, rows=rows)
 
 
-def test_real_schemas_pass_and_accept_nothing_invalid(lockstep, shared_data):
+@pytest.fixture(scope="module")
+def cases(shared_data):
     with gzip.open(shared_data("schemas.jsonl.gz"), "rt", encoding="utf-8") as lines:
-        cases = [json.loads(line) for line in lines]
+        return [json.loads(line) for line in lines]
+
+
+def test_real_schemas_pass_and_accept_nothing_invalid(lockstep, shared_data, cases):
     rows = [
         {
             "schema": case["schema"],
@@ -51,6 +55,29 @@ def test_real_schemas_pass_and_accept_nothing_invalid(lockstep, shared_data):
         assert all(v or not a for v, a in zip(valid, answer["accepted"], strict=True)), case["name"]
         passing += answer["error"] is None and answer["accepted"] == valid
     assert passing >= 0.95 * len(cases)
+
+
+def random_walk(lockstep, model, schema, seed):
+    """At such a temperature every allowed token is as likely, but for those that end a value."""
+    flags = ["--json-schema", json.dumps(schema), "--seed", seed, "-n", 1500, "--draft", "off"]
+    flags += ["--temp", 100, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--json-max-whitespace", 1]
+    for mark, bias in {'"': 350, "}": 150, "]": 150, ",": 150}.items():
+        flags += ["--logit-bias", f"{mark}={bias}"]
+    return lockstep.json("run", "-m", model, "-t", 1, "--raw", "a", *flags)
+
+
+def test_random_walks_through_real_schemas_validate(lockstep, tiny, cases):
+    schemas = [case["schema"] for case in cases[::20]]
+    answers = check(lockstep, tiny, [{"schema": schema, "texts": []} for schema in schemas])
+    finished = 0
+    for seed, (schema, answer) in enumerate(zip(schemas, answers, strict=True)):
+        if answer["error"] is not None:
+            continue
+        result = random_walk(lockstep, tiny, schema, seed)  # A dead end would fail the run.
+        if result["stop_type"] == "eos":
+            validator(schema).validate(json.loads(result["content"]))
+            finished += 1
+    assert finished >= 0.8 * len(schemas)
 
 
 KEYS = ["a", "b", "ab"]

@@ -34,10 +34,12 @@ inline text::Definition make_definition(const TokenizerPieces& pieces) {
   definition.model.byte_fallback = true;
   if (!pieces.control.empty()) {
     definition.special.eos = definition.vocabulary.find(pieces.control.front());
+    definition.template_variables["eos_token"] = pieces.control.front();
   }
   if (!pieces.bos.empty()) {
     definition.special.bos = definition.vocabulary.find(pieces.bos);
     definition.before = {definition.special.bos.value()};
+    definition.template_variables["bos_token"] = pieces.bos;
   }
   if (!pieces.chat_template.empty()) definition.chat_templates["default"] = pieces.chat_template;
   return definition;

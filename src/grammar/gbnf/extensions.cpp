@@ -17,6 +17,11 @@ std::vector<std::string> string_list(const Json& list, std::string_view name) {
   return texts;
 }
 
+std::string text_or_empty(const Json& object, std::string_view name) {
+  const Json* text = optional_field(object, name);
+  return text != nullptr ? as_string(*text, name) : "";
+}
+
 Syntax read_syntax(const Json& notation, const GbnfTarget& target) {
   const auto flag = [&](std::string_view name) {
     const Json* value = optional_field(notation, name);
@@ -41,12 +46,29 @@ Syntax read_syntax(const Json& notation, const GbnfTarget& target) {
   }
   if (const Json* members = optional_field(notation, "members")) {
     const Json& layout = as_object(*members, "members");
-    syntax.members = {term(layout, "before_name").value_or(kNoText),
-                      term(layout, "before_value").value_or(kNoText),
-                      term(layout, "after_value").value_or(kNoText),
-                      term(layout, "separator").value_or(kNoText), term(layout, "before_raw")};
+    Syntax::Members read = {term(layout, "before_name").value_or(kNoText),
+                            term(layout, "before_value").value_or(kNoText),
+                            term(layout, "after_value").value_or(kNoText),
+                            term(layout, "separator").value_or(kNoText)};
+    if (const Json* raw = optional_field(layout, "raw")) {
+      read.raw = {term(as_object(*raw, "raw"), "before").value_or(kNoText),
+                  term(*raw, "after").value_or(kNoText), text_or_empty(*raw, "prefix"),
+                  text_or_empty(*raw, "suffix")};
+    }
+    syntax.members = std::move(read);
   }
   return syntax;
+}
+
+NodeId read_schema_term(const Json& argument, const GbnfTarget& target) {
+  const Json& schema = required_field(argument, "schema");
+  const std::string label = text_or_empty(argument, "label");
+  try {
+    return add_schema(schema, read_syntax(argument, target), target.rules);
+  } catch (const Error& error) {
+    if (label.empty()) throw;
+    fail(error.kind(), "{:.300}: {}", label, error.what());
+  }
 }
 
 }  // namespace
@@ -83,10 +105,7 @@ NodeId read_extension(std::string_view keyword, std::string_view json, const Gbn
   if (keyword == "regex") {
     return rules.lexeme(compile_pattern(as_string(argument, name), Anchoring::whole, raw));
   }
-  if (keyword == "schema") {
-    const Json& schema = required_field(as_object(argument, name), "schema");
-    return add_schema(schema, read_syntax(argument, target), rules);
-  }
+  if (keyword == "schema") return read_schema_term(as_object(argument, name), target);
   if (keyword == "grammar") {
     const std::string& text = string_field(as_object(argument, name), "text");
     return read_gbnf(text, string_field(argument, "root"), target);

@@ -31,6 +31,22 @@ std::map<std::string, CharSet, std::less<>> read_categories() {
   return categories;
 }
 
+using CasePair = std::pair<char32_t, char32_t>;
+
+/// Ascending, and each pair is there both ways round.
+std::vector<CasePair> read_case_pairs() {
+  constexpr utf8proc_int32_t kPastCasedPlanes = 0x20000;
+  std::vector<CasePair> pairs;
+  for (utf8proc_int32_t code = 0; code < kPastCasedPlanes; ++code) {
+    const utf8proc_int32_t upper = utf8proc_toupper(code);
+    if (upper == code || utf8proc_tolower(upper) != code) continue;
+    pairs.emplace_back(code, upper);
+    pairs.emplace_back(upper, code);
+  }
+  std::ranges::sort(pairs);
+  return pairs;
+}
+
 }  // namespace
 
 CharSet::CharSet(std::vector<CharRange> ranges) {
@@ -60,6 +76,19 @@ bool CharSet::has(char32_t code) const {
   const auto range = std::partition_point(ranges_.begin(), ranges_.end(),
                                           [&](const CharRange& r) { return r.last < code; });
   return range != ranges_.end() && range->first <= code;
+}
+
+CharSet CharSet::in_either_case() const {
+  static const std::vector<CasePair> pairs = read_case_pairs();
+  std::vector<CharRange> ranges = ranges_;
+  for (const auto& [first, last] : ranges_) {
+    for (auto pair = std::ranges::lower_bound(pairs, first, {}, &CasePair::first);
+         pair != pairs.end() && pair->first <= last; ++pair) {
+      const char32_t other = pair->second;
+      if (other < first || other > last) ranges.push_back({other, other});
+    }
+  }
+  return CharSet(std::move(ranges));
 }
 
 CharSet CharSet::operator|(const CharSet& other) const {

@@ -33,6 +33,9 @@ class CharSet {
   const std::vector<CharRange>& ranges() const { return ranges_; }
   bool has(char32_t code) const;
 
+  /// With the other case of each letter that has just one.
+  CharSet in_either_case() const;
+
   CharSet operator|(const CharSet& other) const;
   CharSet operator&(const CharSet& other) const { return ~(~*this | ~other); }
   CharSet operator~() const;

@@ -16,6 +16,11 @@ class PatternReader {
   explicit PatternReader(std::string_view pattern) : pattern_(pattern), rest_(pattern) {}
 
   PatternNode read() {
+    // Python and Go put flags for the whole pattern first, and their schemas carry them.
+    if (take("(?") && !(take_flags() && take(")"))) {
+      rest_ = pattern_;
+      flags_ = {};
+    }
     PatternNode root = choice(0);
     if (!rest_.empty()) reject(ErrorKind::invalid_argument, "an unmatched ')'");
     return root;
@@ -31,6 +36,11 @@ class PatternReader {
     CharSet chars() const { return code ? CharSet::single(*code) : set; }
   };
 
+  struct Flags {
+    bool ignore_case = false;
+    bool dot_all = false;
+  };
+
   [[noreturn]] void reject(ErrorKind kind, std::string_view what) const {
     fail(kind, "the pattern '{:.200}' has {} at byte {}", pattern_, what,
          pattern_.size() - rest_.size());
@@ -40,6 +50,24 @@ class PatternReader {
     if (!rest_.starts_with(text)) return false;
     rest_.remove_prefix(text.size());
     return true;
+  }
+
+  /// Reads the likes of `is` or `s-i`, and says whether there were any.
+  bool take_flags() {
+    for (bool on = true, any = false;; any = true) {
+      if (on && take("-")) on = false;
+      if (take("i")) {
+        flags_.ignore_case = on;
+      } else if (take("s")) {
+        flags_.dot_all = on;
+      } else {
+        return any;
+      }
+    }
+  }
+
+  CharSet cased(const CharSet& set) const {
+    return flags_.ignore_case ? set.in_either_case() : set;
   }
 
   static PatternNode parent(Kind kind, std::vector<PatternNode> children) {
@@ -116,12 +144,14 @@ class PatternReader {
     if (take("\\B")) return {.kind = Kind::word_boundary, .negated = true, .asserts = true};
     if (take("(")) return group(depth);
     if (take(".")) {
-      return {.kind = Kind::chars, .chars = ~CharSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}};
+      const CharSet line_ends{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
+      return {.kind = Kind::chars, .chars = flags_.dot_all ? CharSet::all() : ~line_ends};
     }
-    return {.kind = Kind::chars, .chars = take("[") ? char_class() : class_atom().chars()};
+    return {.kind = Kind::chars, .chars = take("[") ? char_class() : cased(class_atom().chars())};
   }
 
   PatternNode group(int depth) {
+    const Flags outer_flags = flags_;
     const bool negated = take("?!");
     const bool lookahead = negated || take("?=");
     if (!lookahead && !take("?:")) {
@@ -129,12 +159,13 @@ class PatternReader {
       if (take("?<") || take("?P<")) {
         rest_.remove_prefix(std::min(rest_.find('>'), rest_.size()));
         take(">");
-      } else if (take("?")) {
-        reject(ErrorKind::unsupported, "a flag or an unknown kind of group");
+      } else if (take("?") && !(take_flags() && take(":"))) {
+        reject(ErrorKind::unsupported, "an unknown kind of group, or a flag other than i and s");
       }
     }
     PatternNode inner = choice(depth + 1);
     if (!take(")")) reject(ErrorKind::invalid_argument, "an unclosed group");
+    flags_ = outer_flags;
     if (!lookahead) return inner;
     PatternNode node = wrap(Kind::lookahead, std::move(inner));
     node.negated = negated;
@@ -171,7 +202,7 @@ class PatternReader {
         ranges.push_back({*low.code, *high.code});
       }
     }
-    const CharSet set = CharSet(std::move(ranges)) | classes;
+    const CharSet set = cased(CharSet(std::move(ranges)) | classes);
     return negated ? ~set : set;
   }
 
@@ -252,6 +283,7 @@ class PatternReader {
 
   std::string_view pattern_;
   std::string_view rest_;
+  Flags flags_;
 };
 
 }  // namespace

@@ -28,7 +28,32 @@ void Chart::reach(ItemId item) {
   if (std::exchange(reached_in_[item], round_) != round_) pending_.push_back(item);
 }
 
+std::span<const Chart::Call> Chart::callers(const Item& item) const {
+  const auto found =
+      std::ranges::equal_range(sets_[item.origin].calls, item.callee, {}, &Call::callee);
+  return {found.begin(), found.end()};
+}
+
+// A return names the set in which its node began. Left in a kernel, it would chain each set to the
+// one before, and a rule that takes one character at a time would never meet a set twice.
+std::span<const ItemId> Chart::without_returns(std::span<const ItemId> kernel) {
+  resolved_.clear();
+  for (const ItemId id : kernel) {
+    const Item& item = items_[id];
+    if (item.node != kReturn || item.origin == kAbsent) {
+      resolved_.push_back(id);
+      continue;
+    }
+    const std::span<const Call> calls = callers(item);
+    budget_.spend(calls.size());
+    for (const Call& call : calls) resolved_.push_back(call.then);
+  }
+  sort_unique(resolved_);
+  return resolved_;
+}
+
 Chart::SetId Chart::close(std::span<const ItemId> kernel) {
+  kernel = without_returns(kernel);
   const SetId set = kernels_.intern(kernel);
   if (set == sets_.size()) sets_.emplace_back();
   if (sets_[set].closed) return set;
@@ -58,9 +83,7 @@ void Chart::finish(const Item& item, SetId set) {
   if (item.origin == kAbsent) {
     scans_.push_back({kEndOfText, kAbsent});
   } else if (item.origin != set) {  // take() has already passed over a callee that matched no text.
-    const auto callers =
-        std::ranges::equal_range(sets_[item.origin].calls, item.callee, {}, &Call::callee);
-    for (const Call& call : callers) reach(call.then);
+    for (const Call& call : callers(item)) reach(call.then);
   }
 }
 

@@ -32,7 +32,7 @@ class Chart {
   /// The item before the whole grammar.
   ItemId start();
 
-  /// The set of all that follows from `kernel`, which is sorted and has no repeats.
+  /// The set of all that follows from `kernel`.
   SetId close(std::span<const ItemId> kernel);
 
   std::span<const Scan> scans(SetId set) const { return sets_[set].scans; }
@@ -64,6 +64,8 @@ class Chart {
   };
 
   ItemId intern(const Item& item);
+  std::span<const Call> callers(const Item& item) const;
+  std::span<const ItemId> without_returns(std::span<const ItemId> kernel);
   void reach(ItemId item);
   void finish(const Item& item, SetId set);
   void take(const Item& item, const Move& move, SetId set);
@@ -79,6 +81,7 @@ class Chart {
   // Scratch for close().
   std::uint64_t round_ = 0;
   std::vector<std::uint64_t> reached_in_;  // [items] the last round that reached each.
+  std::vector<ItemId> resolved_;
   std::vector<ItemId> pending_;
   std::vector<Move> moves_;
   std::vector<Scan> scans_;

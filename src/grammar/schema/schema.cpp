@@ -1,6 +1,7 @@
 #include "grammar/schema/schema.h"
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <unordered_map>
 
@@ -115,9 +116,26 @@ class SchemaWriter {
     return strings == kAnything ? pool_.star(rules_.speller(quoting).free_char()) : strings;
   }
 
-  NodeId raw_string(Term term) {
+  NodeId raw_string(Expr text) {
     const Expr permitted = rules_.speller(Quoting::raw).text_without(syntax_.raw_excludes);
-    return rules_.lexeme(pool_.both({content(term, Quoting::raw), permitted}));
+    return rules_.lexeme(pool_.both({text, permitted}));
+  }
+
+  /// The texts that are strings of `term` once a reader has taken the padding off.
+  Expr padded_content(Term term, const Syntax::Raw& raw) {
+    Expr text = content(term, Quoting::raw);
+    if (scalars(Quoting::raw)(term).strings == kAnything) return text;
+    const auto pad = [&](Expr padded, Expr seems_padded) {
+      text = pool_.either({padded, pool_.both({text, pool_.complement(seems_padded)})});
+    };
+    const Expr any_bytes = pool_.star(pool_.bytes(~ByteSet{}));
+    if (const Expr suffix = pool_.literal(raw.suffix); suffix != kEmpty) {
+      pad(pool_.concat(text, suffix), pool_.concat(any_bytes, suffix));
+    }
+    if (!raw.prefix.empty()) {
+      pad(pool_.literal(raw.prefix, text), pool_.literal(raw.prefix, kAnything));
+    }
+    return text;
   }
 
   /// `inside(quoting)` gives the expression between the quotes.
@@ -131,10 +149,13 @@ class SchemaWriter {
     return syntax_.python ? rules_.choice({usual, between("'", Quoting::single_quotes)}) : usual;
   }
 
+  NodeId delimited(Expr text) {
+    const NodeId delimiter = syntax_.string_delimiter.value_or(kNever);
+    return rules_.sequence({delimiter, raw_string(text), delimiter});
+  }
+
   NodeId string(Term term) {
-    if (const auto delimiter = syntax_.string_delimiter) {
-      return rules_.sequence({*delimiter, raw_string(term), *delimiter});
-    }
+    if (syntax_.string_delimiter) return delimited(content(term, Quoting::raw));
     return quoted([&](Quoting quoting) { return content(term, quoting); });
   }
 
@@ -161,13 +182,13 @@ class SchemaWriter {
       return rules_.sequence({key, colon_, value(term)});
     const Syntax::Members& layout = *syntax_.members;
     NodeId raw = kNever;
-    if (layout.before_raw) {
-      raw = rules_.sequence({*layout.before_raw, raw_string(term)});
+    if (layout.raw) {
+      const NodeId text = raw_string(padded_content(term, *layout.raw));
+      raw = rules_.sequence({layout.raw->before, text, layout.raw->after});
       term = formula_.all(term, negated(formula_.types(kStringType)));
     }
-    const NodeId written = rules_.sequence({layout.before_value, value(term)});
-    return rules_.sequence(
-        {layout.before_name, key, rules_.choice({raw, written}), layout.after_value});
+    const NodeId written = rules_.sequence({layout.before_value, value(term), layout.after_value});
+    return rules_.sequence({layout.before_name, key, rules_.choice({raw, written})});
   }
 
   NodeId other_member(const ObjectShape& shape, KeyRule within, Frame frame) {
@@ -294,28 +315,52 @@ class SchemaWriter {
     return term;
   }
 
-  /// Possible where the items come from a short list of strings.
-  NodeId distinct_items(const ArrayShape& shape) {
-    const Scalars& allowed = scalars(Quoting::raw)(shape.rest);
-    const bool only_strings = (allowed.types & ~(kNumberType | kStringType)) == 0 &&
-                              allowed.numbers == kNothing && shape.prefix.empty() &&
-                              shape.witnesses.empty() && !syntax_.string_delimiter;
-    const auto texts =
-        only_strings ? rules_.automaton().strings(allowed.strings, kMaxUnordered) : std::nullopt;
-    if (!texts) {
-      refuse_keyword("uniqueItems", fmt::format("the items are not from a list of up to {} strings",
-                                                kMaxUnordered));
-    }
-    Node node{.kind = NodeKind::members,
-              .any_order = true,
-              .min = std::max(shape.min, 1U),
-              .max = shape.max,
-              .children = {comma_}};
+  /// One node for each value of `term`, if those are few and all scalars.
+  std::optional<std::vector<Member>> listed_scalars(Term term) {
+    constexpr std::uint32_t kLongestNumber = 400;  // Any double, written out.
+    const Scalars& allowed = scalars(Quoting::raw)(term);
+    if ((allowed.types & (kArrayType | kObjectType)) != 0) return std::nullopt;
+    const Expr brief = pool_.repeat(pool_.bytes(~ByteSet{}), 1, kLongestNumber);
+    const auto texts = rules_.automaton().strings(allowed.strings, kMaxUnordered);
+    const auto numbers =
+        rules_.automaton().strings(pool_.both({allowed.numbers, brief}), 2 * kMaxUnordered);
+    if (!texts || !numbers) return std::nullopt;
+
+    std::vector<Member> list;
     for (const std::string& text : *texts) {
-      node.members.push_back({quoted(
-          [&](Quoting quoting) { return pool_.literal(rules_.speller(quoting).usual(text)); })});
+      const auto spelled = [&](Quoting quoting) {
+        return pool_.literal(rules_.speller(quoting).usual(text));
+      };
+      list.push_back({syntax_.string_delimiter ? delimited(pool_.literal(text)) : quoted(spelled)});
     }
-    return rules_.add(std::move(node));
+    std::map<double, std::vector<Expr>> spellings;  // 1 and 1.0 are one value.
+    for (const std::string& text : *numbers) {
+      double number = 0;
+      std::from_chars(text.data(), text.data() + text.size(), number);
+      spellings[number].push_back(pool_.literal(text));
+    }
+    for (const auto& entry : spellings) list.push_back({rules_.lexeme(pool_.either(entry.second))});
+    for (const TypeMask type : {kNullType, kTrueType, kFalseType}) {
+      if ((allowed.types & type) != 0) list.push_back({words(type)});
+    }
+    if (list.size() > kMaxUnordered) return std::nullopt;
+    return list;
+  }
+
+  NodeId distinct_items(const ArrayShape& shape) {
+    auto list =
+        shape.prefix.empty() && shape.witnesses.empty() ? listed_scalars(shape.rest) : std::nullopt;
+    if (!list) {
+      refuse_keyword("uniqueItems",
+                     fmt::format("the items are not from a list of up to {} strings or numbers",
+                                 kMaxUnordered));
+    }
+    return rules_.add({.kind = NodeKind::members,
+                       .any_order = true,
+                       .min = std::max(shape.min, 1U),
+                       .max = shape.max,
+                       .children = {comma_},
+                       .members = std::move(*list)});
   }
 
   const Syntax& syntax_;

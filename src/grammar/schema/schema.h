@@ -12,9 +12,14 @@ namespace lockstep::grammar {
 
 /// A Notation whose GBNF has been read. compose.h describes the fields.
 struct Syntax {
+  struct Raw {
+    NodeId before, after;
+    std::string prefix, suffix;
+  };
+
   struct Members {
     NodeId before_name, before_value, after_value, separator;
-    std::optional<NodeId> before_raw;
+    std::optional<Raw> raw;
   };
 
   int max_whitespace = kDefaultMaxWhitespace;

@@ -53,6 +53,15 @@ class ReprWriter {
   }
 
   void write_list(const List& list) {
+    if (list.is_indexed() || list.kind() == List::Kind::generator) return write_items(list);
+    out_.append(list.kind() == List::Kind::keys     ? "dict_keys("
+                : list.kind() == List::Kind::values ? "dict_values("
+                                                    : "dict_items(");
+    write_items(list);
+    out_.append(")");
+  }
+
+  void write_items(const List& list) {
     out_.append(list.is_tuple() ? "(" : "[");
     for (std::size_t i = 0; i < list.size(); ++i) {
       if (i > 0) out_.append(", ");

@@ -243,19 +243,19 @@ void Dict::set(Value key, Value value) {
 }
 
 List Dict::keys() const {
-  List result(List::Kind::view);
+  List result(List::Kind::keys);
   for (const Entry& entry : entries()) result.push(entry.first);
   return result;
 }
 
 List Dict::values() const {
-  List result(List::Kind::view);
+  List result(List::Kind::values);
   for (const Entry& entry : entries()) result.push(entry.second);
   return result;
 }
 
 List Dict::items() const {
-  List result(List::Kind::view);
+  List result(List::Kind::items);
   for (const Entry& entry : entries()) result.push(List::tuple({entry.first, entry.second}));
   return result;
 }
@@ -314,8 +314,8 @@ bool Value::truthy() const {
 std::string_view Value::type_name() const {
   static constexpr std::string_view kNames[] = {"Undefined", "NoneType", "bool", "int",
                                                 "float",     "str",      "",     "dict"};
-  static constexpr std::string_view kListNames[] = {"list",  "tuple",     "tuple",
-                                                    "range", "dict view", "generator"};
+  static constexpr std::string_view kListNames[] = {
+      "list", "tuple", "tuple", "range", "dict_keys", "dict_values", "dict_items", "generator"};
   if (const List* list = get<List>()) return kListNames[static_cast<int>(list->kind())];
   if (const ObjectPtr* object = get<ObjectPtr>()) return (*object)->type_name();
   return kNames[held_.index()];

@@ -83,7 +83,9 @@ class List {
     tuple,
     group,  ///< The tuple that `groupby` gives, with members `grouper` and `list`.
     range,
-    view,       ///< Of a dict: it has a length and no indexing.
+    keys,  ///< This and the next two are views of a dict, with a length and no indexing.
+    values,
+    items,
     generator,  ///< Always true, and used up by iterating.
   };
 
@@ -101,7 +103,7 @@ class List {
 
   Kind kind() const { return kind_; }
   bool is_tuple() const { return kind_ == Kind::tuple || kind_ == Kind::group; }
-  bool is_indexed() const { return kind_ != Kind::view && kind_ != Kind::generator; }
+  bool is_indexed() const { return kind_ <= Kind::range; }
   List as(Kind kind) const;
 
   std::size_t size() const { return end_ - begin_; }
