@@ -4,6 +4,7 @@
 #include "../../tests/support/tokenizers.h"
 #include "base/utf8.h"
 #include "chat/formatter.h"
+#include "lockstep/error.h"
 #include "text/utf8_gate.h"
 
 namespace lockstep::chat {
