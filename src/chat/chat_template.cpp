@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "base/error.h"
 #include "chat/dialect_probe.h"
@@ -43,9 +44,18 @@ ChatTemplate::ChatTemplate(std::string source, std::map<std::string, std::string
 }
 
 MarkedText ChatTemplate::render(const TemplateInput& input) const {
-  MarkedText text = render(input, dialect_, {});
-  if (!std::ranges::all_of(input.messages, is_dialogue)) check_nothing_is_dropped(input, text);
-  return text;
+  Dialect dialect = dialect_;
+  while (true) {
+    MarkedText text = render(input, dialect, {});
+    const std::optional<std::size_t> dropped = first_dropped(input, dialect, text);
+    if (!dropped) return text;
+    // Mistral Nemo's template shows the system text only while the last message is the user's.
+    const std::string& role = input.messages[*dropped].role;
+    if (is_instruction(role) && std::exchange(dialect.has_system_role, false)) continue;
+    fail(ErrorKind::invalid_argument,
+         "the chat template would leave out messages[{}]: it has no place for the role '{}' there",
+         *dropped, role);
+  }
 }
 
 std::string ChatTemplate::try_render(const TemplateInput& input, const Dialect& dialect) const {
@@ -78,22 +88,22 @@ MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& diale
 
 // Many templates skip a role that they do not know, or a system message that is not the first.
 // Searching the prompt for the real texts would miss those that are trimmed, escaped or repeated.
-void ChatTemplate::check_nothing_is_dropped(TemplateInput input, const MarkedText& prompt) const {
+std::optional<std::size_t> ChatTemplate::first_dropped(TemplateInput input, const Dialect& dialect,
+                                                       const MarkedText& prompt) const {
   const std::span<const Message> real = input.messages;
+  if (std::ranges::all_of(real, is_dialogue)) return std::nullopt;
   std::vector<Message> stand_ins(real.begin(), real.end());
   for (std::size_t i = 0; i < real.size(); ++i) {
     if (!real[i].content.empty()) stand_ins[i].content = fmt::format("{}{}.", kStandIn, i);
   }
   input.messages = stand_ins;
-  const std::string text = try_render(input, dialect_);
-  if (text.empty() && !prompt.empty()) return;  // It refuses stand-ins, which tells nothing.
+  const std::string text = try_render(input, dialect);
+  if (text.empty() && !prompt.empty()) return std::nullopt;  // It refuses the stand-ins.
   const std::vector<bool> found = find_stand_ins(text, real.size());
   for (std::size_t i = 0; i < real.size(); ++i) {
-    if (found[i] || real[i].content.empty() || is_dialogue(real[i])) continue;
-    fail(ErrorKind::invalid_argument,
-         "the chat template would leave out messages[{}]: it has no place for the role '{}' there",
-         i, real[i].role);
+    if (!found[i] && !real[i].content.empty() && !is_dialogue(real[i])) return i;
   }
+  return std::nullopt;
 }
 
 }  // namespace lockstep::chat

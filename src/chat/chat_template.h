@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -42,7 +43,8 @@ class ChatTemplate {
  private:
   MarkedText render(const TemplateInput& input, const Dialect& dialect,
                     const text::jinja::Limits& limits) const;
-  void check_nothing_is_dropped(TemplateInput input, const MarkedText& prompt) const;
+  std::optional<std::size_t> first_dropped(TemplateInput input, const Dialect& dialect,
+                                           const MarkedText& prompt) const;
 
   std::string source_;
   text::jinja::Template template_;

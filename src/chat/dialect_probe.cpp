@@ -49,6 +49,10 @@ class DialectProbe {
     };
     // A template that needs more variables refuses every trial, which says nothing of its roles.
     dialect_.has_system_role = shows("system") || render({user_}).empty();
+    const Message answer = {.role = "assistant", .content = "Yes."};
+    const Message rule = {.role = "system", .content = "probe_rule"};
+    dialect_.has_later_system_role = contains(render({user_, answer, rule, user_}), rule.content) ||
+                                     render({user_, answer, user_}).empty();
     // One that merely prints any role was not trained on this one.
     dialect_.has_developer_role = contains(template_.source(), "developer");
     dialect_.has_developer_role = dialect_.has_developer_role && shows("developer");

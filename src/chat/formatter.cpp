@@ -17,11 +17,12 @@ namespace lockstep::chat {
 /// A template, and how the model replies to it.
 struct Style {
   Style(std::string source, const text::Tokenizer& tokenizer)
-      : chat(std::move(source), tokenizer.template_variables()),
-        format(recognise_format(chat.source() + sample_call(chat))) {
+      : chat(std::move(source), tokenizer.template_variables()) {
+    const std::string evidence = chat.source() + sample_call(chat);
+    format = recognise_format(evidence);
     thinks = format.reasoning.has_value();
     for (const ReasoningTags& tags : known_reasoning_tags()) {
-      if (thinks || !contains(chat.source(), tags.end)) continue;
+      if (thinks || !contains(evidence, tags.end)) continue;
       format.reasoning = tags;
       thinks = true;
     }

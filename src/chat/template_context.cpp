@@ -26,7 +26,9 @@ class MessageWriter {
   void add(const Message& message) {
     const bool is_developer = message.role == "developer";
     const std::string role = is_developer && !dialect_.has_developer_role ? "system" : message.role;
-    if (role == "system" && !dialect_.has_system_role) {
+    const bool has_place =
+        dialect_.has_system_role && (messages_.empty() || dialect_.has_later_system_role);
+    if (is_instruction(role) && !has_place) {
       instructions_ += message.content + "\n\n";
     } else if (role == "user") {
       write(role, std::exchange(instructions_, {}) + message.content, message);

@@ -15,6 +15,7 @@ struct Dialect {
   bool omits_nulls = false;    ///< Without any, `tools` and `documents` are undefined, not null.
   bool typed_content = false;  ///< Content is a list of {"type": "text", "text": ...}.
   bool has_system_role = true;
+  bool has_later_system_role = true;  ///< Also after the first message.
   bool has_developer_role = false;
   std::string_view reasoning_field = "reasoning_content";
   bool reasoning_beside_preamble = true;  ///< A turn may hold thinking, content and calls at once.
@@ -28,6 +29,10 @@ struct Dialect {
   bool text_arguments = false;  ///< Arguments are JSON text, not an object.
   bool short_call_ids = false;  ///< Ids are nine letters and digits.
 };
+
+inline bool is_instruction(std::string_view role) {
+  return role == "system" || role == "developer";
+}
 
 /// A role that the template lacks is folded into one that it has.
 Json messages_variable(std::span<const Message> messages, const Dialect& dialect);

@@ -61,7 +61,7 @@ void add_instructions(std::vector<Message>& messages, std::span<const Tool> tool
       "\nIf a function would help, call it in exactly this form, and wait for its result:\n{}\n"
       "Otherwise answer as usual.",
       example);
-  if (messages.empty() || (messages[0].role != "system" && messages[0].role != "developer")) {
+  if (messages.empty() || !is_instruction(messages[0].role)) {
     messages.insert(messages.begin(), {.role = "system"});
   }
   add_paragraph(messages.front().content, text);

@@ -136,12 +136,27 @@ TEST(Prompt, AMessageIsRenderedOrRefusedButNeverDropped) {
       "m.role == 'system' %}{{ m.role }}:{{ m.content }} {% endif %}{% endfor %}");
   EXPECT_EQ(first_only.prepare({{"developer", "Rule"}, {"user", "Hi"}}).text,
             "system:Rule user:Hi ");
+  EXPECT_EQ(
+      first_only
+          .prepare(
+              {{"system", "a"}, {"user", "b"}, {"assistant", "c"}, {"system", "d"}, {"user", "e"}})
+          .text,
+      "system:a user:b assistant:c user:d\n\ne ");
   EXPECT_TRUE(fails_with(
       [&] {
-        first_only.prepare({{"user", "a"}, {"assistant", "b"}, {"system", "a"}, {"user", "c"}});
+        first_only.prepare({{"narrator", "a"}});
       },
-      kInvalid, {"messages[2]", "system"}));
-  EXPECT_TRUE(fails_with([&] { first_only.prepare({{"narrator", "a"}}); }, kInvalid, {"narrator"}));
+      kInvalid, {"messages[0]", "narrator"}));
+
+  const TestChat before_a_question(
+      "{% for m in messages if m.role != 'system' or messages[-1].role == 'user' %}"
+      "[{{ m.content }}]{% endfor %}");
+  EXPECT_EQ(before_a_question.prepare({{"system", "a"}, {"user", "b"}}).text, "[a][b]");
+  EXPECT_EQ(before_a_question
+                .prepare({{"system", "a"}, {"user", "b"}, {"assistant", "c"}},
+                         {.prefill_assistant = false})
+                .text,
+            "[a\n\nb][c]");
 
   const TestChat alternating(
       "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}"

@@ -34,6 +34,9 @@ constexpr const char* kFormats[] = {
     "minimax-m2",   "minimax-m1",  "apertus",       "gigachat-3.1",    "hunyuan-3",
     "nemotron-2",   "generic"};
 
+// This template assigns into a message, so Jinja2 too refuses to render an assistant's turn.
+constexpr const char* kRefusesAssistants = "MiroThinker";
+
 constexpr std::string_view kThinking = "{# </think> #}{{ messages[-1].content }}";
 constexpr std::string_view kOpensThinking = "{# </think> #}{{ messages[-1].content }}<think>\n\n";
 
@@ -173,8 +176,7 @@ TEST_P(EveryFormat, ReadsWhatRealTemplatesWrite) {
   if (templates.empty()) GTEST_SKIP() << "the public test data is absent";
   std::map<std::string, int> tested;
   for (const Json& entry : templates) {
-    // Its template assigns into a message, so Jinja2 too refuses to render an assistant's turn.
-    if (entry["name"] == "MiroThinker") continue;
+    if (entry["name"] == kRefusesAssistants) continue;
     SCOPED_TRACE(entry["name"].get<std::string>());
     const TestChat chat(entry["template"].get<std::string>(), GetParam());
     const ReplyFormat& format = format_named(chat.formatter.reply_format());
@@ -227,6 +229,25 @@ TEST_P(EveryFormat, ReadsWhatRealTemplatesWrite) {
   EXPECT_EQ(tested, expected);
 }
 
+TEST(Reply, AnAgentsConversationRendersUnderEveryRealTemplate) {
+  const std::vector<Json> templates = testing::public_templates();
+  if (templates.empty()) GTEST_SKIP() << "the public test data is absent";
+  const std::vector<Message> messages = {
+      {"system", "First rule."},
+      {"developer", "Second rule."},
+      {"user", "Question?"},
+      {.role = "assistant", .tool_calls = {kCalls[0]}},
+      {.role = "tool", .content = "The result.", .tool_call_id = kCalls[0].id}};
+  for (const Json& entry : templates) {
+    SCOPED_TRACE(entry["name"].get<std::string>());
+    if (entry["name"] == kRefusesAssistants) continue;
+    const TestChat chat(entry["template"].get<std::string>());
+    const std::string text = chat.prepare(messages, {.tools = kTools}).text;
+    for (const Message& message : messages) EXPECT_NE(text.find(message.content), text.npos);
+    EXPECT_NE(text.find("-12"), text.npos);
+  }
+}
+
 TEST_P(EveryFormat, ASchemaHoldsUnderEveryRealTemplate) {
   const std::vector<Json> templates = testing::public_templates();
   if (templates.empty()) GTEST_SKIP() << "the public test data is absent";
@@ -266,6 +287,13 @@ TEST(Reply, ReadsCallsAsModelsSpellThem) {
   for (const auto& [format, output] : cases) {
     expect_calls(chat, chat.ask({.tools = kTools, .reply_format = format}), output, call);
   }
+}
+
+TEST(Reply, APythonStringMayRunOverLines) {
+  const TestChat chat(kChatMl);
+  const ToolCall call[] = {{"", "add", R"({"text": "a\n\tb"})"}};
+  expect_calls(chat, chat.ask({.tools = kTools, .reply_format = "lfm2"}),
+               "<|tool_call_start|>[add(text='a\n\tb')]<|tool_call_end|>", call);
 }
 
 TEST(Reply, JsonThatNamesNoFunctionIsContent) {

@@ -34,7 +34,7 @@ def opens_thinking(tmp_path):
     path = tmp_path / "thinking.jinja"
     path.write_text(
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}"
-        "<|im_end|>\n{% endfor %}<|im_start|>assistant\n<think>\n"
+        "<|im_end|>\n{% endfor %}<|im_start|>assistant\n<think> "
     )
     return ["--chat-template-file", path]
 

@@ -75,7 +75,10 @@ Expr Speller::utf8(const CharSet& set) {
 
 Expr Speller::unescaped(const CharSet& set) {
   const char32_t mark = quote();
-  return utf8(set & ~CharSet{{0, 0x1f}, {'\\', '\\'}, {mark, mark}});
+  // The templates that write Python's strings leave tabs and newlines as they are.
+  const CharSet controls =
+      quoting_ == Quoting::single_quotes ? CharSet{{0, 8}, {0xb, 0x1f}} : CharSet{{0, 0x1f}};
+  return utf8(set & ~(controls | CharSet{{'\\', '\\'}, {mark, mark}}));
 }
 
 Expr Speller::escapes(const CharSet& set, const CharSet& by_number) {
