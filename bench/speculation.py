@@ -5,6 +5,9 @@
 
 Each run has its own baseline, with speculation off, and a ratio compares answers of one run to the
 same prompts. Speeds leave out reading the prompt. Build the target bench_requests first.
+
+A drafter is NAME, or NAME=DRAFT.gguf with a draft model. Only `shared` keeps history between
+requests; it has an engine to itself and gets each prompt once, so no drafter has seen an answer.
 """
 
 import argparse
@@ -12,6 +15,8 @@ import itertools
 import json
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from speculation_engines import (
@@ -27,16 +32,44 @@ from speculation_tasks import AGENT_STEPS, EDITS, Task, spec_bench
 
 DRIVER = Path(__file__).resolve().parent.parent / "build/bench_requests"
 AT_ONCE = 8
+DEFAULT_HISTORY_MIB = 16
 
 DRAFTERS: dict[str, Result] = {
     name: {"draft": name} for name in ("auto", "history", "model", "self", "mtp")
 }
+DRAFTERS |= {"shared": {"draft": "auto"}, "prediction": {"draft": "history"}}
 # A drafter that does not pay is soon left alone, so its acceptance shows only when it is forced.
 DRAFTERS |= {
     f"{name}-{length}": {"draft": name, "speculative.n_min": length, "speculative.n_max": length}
     for name in ("model", "self", "mtp")
     for length in (1, 3)
 }
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What an engine is started with."""
+
+    history_mib: int = 0
+    draft_model: str = ""
+
+
+@dataclass(frozen=True)
+class Drafter:
+    name: str
+    setup: Setup
+
+    @property
+    def label(self) -> str:
+        model = self.setup.draft_model
+        return f"{self.name} with {Path(model).stem}" if model else self.name
+
+
+def drafter(text: str) -> Drafter:
+    name, _, draft_model = text.partition("=")
+    if name not in DRAFTERS:
+        raise argparse.ArgumentTypeError(f"{name} is not one of {', '.join(DRAFTERS)}")
+    return Drafter(name, Setup(DEFAULT_HISTORY_MIB if name == "shared" else 0, draft_model))
 
 
 def loops(tokens: list[int]) -> bool:
@@ -56,6 +89,7 @@ def sample_of(result: Result, task: Task, setting: str) -> Sample:
         "prompt_ms": timings["prompt_ms"],
         "drafted": timings.get("draft_n", 0),
         "accepted": timings.get("draft_n_accepted", 0),
+        "draft_ms": timings.get("draft_ms", 0),
         "loops": loops(result["tokens"]),
     }
 
@@ -64,38 +98,50 @@ class Run:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.spec_bench = spec_bench(
-            arguments.prompts, arguments.per_category, arguments.max_tokens, tuning=False
+            arguments.prompts, arguments.per_category, arguments.max_tokens, tuning=arguments.tuning
         )
         self.tasks = self.spec_bench + EDITS[: arguments.own] + AGENT_STEPS[: arguments.own]
+        self.drafters: list[Drafter] = list(dict.fromkeys(arguments.drafters))
         self.prompts: dict[Task, list[int]] = {}
         self.long_answers: set[Task] = set()
 
     def samples(self) -> Iterator[Sample]:
         given = self.arguments
-        draft_model = [given.draft_model] if given.draft_model else []
-        command = [DRIVER, given.model, given.threads, given.history_mib, *draft_model]
-        with start_lockstep(*command) as lockstep:
-            lockstep.run([request_for(Task("", "Count to ten.", 16), 0) | {"draft": "off"}])
+        with ExitStack() as stack:
+            setups = {Setup(), *(one.setup for one in self.drafters)}
+            engines = {setup: self.start(setup, stack) for setup in setups}
             for task in self.tasks:
-                yield from self.alone(lockstep, task)
+                yield from self.alone(engines, task)
             if given.together:
-                yield from self.together(lockstep)
+                yield from self.together(engines[Setup()])
         for name in given.peer_settings if given.llama_server else []:
             yield from self.peer(name)
 
-    def alone(self, lockstep: Lockstep, task: Task) -> Iterator[Sample]:
+    def start(self, setup: Setup, stack: ExitStack) -> Lockstep:
+        command = [DRIVER, self.arguments.model, self.arguments.threads, setup.history_mib]
+        command += [setup.draft_model] if setup.draft_model else []
+        engine = stack.enter_context(start_lockstep(*command))
+        engine.run([request_for(Task("", "Count to ten.", 16), 0) | {"draft": "off"}])
+        return engine
+
+    def alone(self, engines: dict[Setup, Lockstep], task: Task) -> Iterator[Sample]:
         request = request_for(task, self.arguments.temperature)
-        [plain] = lockstep.run([request | {"draft": "off", "verify": True}])
+        [plain] = engines[Setup()].run([request | {"draft": "off", "verify": True}])
         self.prompts[task] = plain["replay"]["prompt_tokens"]
         if len(plain["tokens"]) > task.max_tokens / 2 and not loops(plain["tokens"]):
             self.long_answers.add(task)
         yield sample_of(plain, task, "off")
         yield sample_of(plain, task, "verify") | {"ms": plain["verify_ms"]}
-        for name in self.arguments.drafters:
-            [result] = lockstep.run([request | DRAFTERS[name]])
+        for one in self.drafters:
+            fields = DRAFTERS[one.name]
+            if one.name == "prediction":
+                if not task.original:
+                    continue
+                fields = fields | {"prediction": task.original}
+            [result] = engines[one.setup].run([request | fields])
             if result["tokens"] != plain["tokens"]:
-                raise SystemExit(f"{name} changed the answer to: {task.prompt[:60]}")
-            yield sample_of(result, task, name)
+                raise SystemExit(f"{one.label} changed the answer to: {task.prompt[:60]}")
+            yield sample_of(result, task, one.label)
 
     def together(self, lockstep: Lockstep) -> Iterator[Sample]:
         """Takes long answers that do not loop, so that the batch stays full."""
@@ -114,7 +160,7 @@ class Run:
 
     def peer(self, name: str) -> Iterator[Sample]:
         given = self.arguments
-        flags = [word.format(draft_model=given.draft_model) for word in PEER_SETTINGS[name].split()]
+        flags = [word.format(draft=given.peer_draft) for word in PEER_SETTINGS[name].split()]
         with start_llama_server(given.llama_server, given.model, given.threads, flags) as server:
             for task in self.spec_bench:
                 result = server.run(request_for(task, given.temperature), self.prompts[task])
@@ -129,39 +175,31 @@ def parse_arguments() -> argparse.Namespace:
     add("samples", type=Path, help="a file to add to and report on")
     add("--model", type=Path, help="a GGUF file; without it, only the report is made")
     add("--prompts", type=Path, help="Spec-Bench's questions, as JSON Lines")
-    add("--draft-model", type=Path)
-    add("--drafters", nargs="+", choices=DRAFTERS, default=["auto"])
+    add("--drafters", nargs="+", type=drafter, default=[drafter("auto"), drafter("shared")])
+    add("--tuning", action="store_true", help="take the other half of the prompts")
     add("--temperature", type=float, default=0)
     add("--per-category", type=int, default=5, help="Spec-Bench prompts")
     add("--own", type=int, default=3, help="file edits, and as many agent steps")
     add("--max-tokens", type=int, default=160, help="of a Spec-Bench answer")
     add("--together", action="store_true", help=f"also run {AT_ONCE} requests at once")
-    add("--history-mib", type=int, default=0, help="lets a prompt draft from the earlier ones")
     add("--llama-server", type=Path)
     add("--peer-settings", nargs="+", choices=PEER_SETTINGS, default=list(PEER_SETTINGS)[:-1])
+    add("--peer-draft", type=Path, help="the draft model for llama.cpp's `draft` setting")
     add("--threads", type=int, default=2)
     add("--chart", type=Path, help="a picture to write; needs matplotlib")
     arguments = parser.parse_args()
     if arguments.model and not arguments.prompts:
         parser.error("--model needs --prompts")
-    if arguments.history_mib and (len(arguments.drafters) > 1 or arguments.together):
-        parser.error("with --history-mib, a second drafted run would have seen the answers")
+    if "draft" in arguments.peer_settings and not arguments.peer_draft:
+        parser.error("the peer setting `draft` needs --peer-draft")
     return arguments
-
-
-def title_of(arguments: argparse.Namespace) -> str:
-    parts = [arguments.model.stem, f"temperature {arguments.temperature:g}"]
-    if arguments.draft_model:
-        parts.append(f"-md {arguments.draft_model.stem}")
-    if arguments.history_mib:
-        parts.append("shared history")
-    return ", ".join(parts)
 
 
 def main() -> None:
     arguments = parse_arguments()
     if arguments.model:
-        run = {"run": time.time_ns(), "title": title_of(arguments)}
+        title = f"{arguments.model.stem}, temperature {arguments.temperature:g}"
+        run = {"run": time.time_ns(), "title": title}
         with arguments.samples.open("a") as file:
             for sample in Run(arguments).samples():
                 print(json.dumps(run | sample), file=file, flush=True)

@@ -24,7 +24,7 @@ PEER_SETTINGS = {
     "--spec-ngram-simple-size-m 7 --spec-draft-n-max 7",
     "ngram-6": "--spec-type ngram-simple --spec-ngram-simple-size-n 6 "
     "--spec-ngram-simple-size-m 15 --spec-draft-n-max 15",
-    "draft": "--spec-type draft-simple -md {draft_model}",
+    "draft": "--spec-type draft-simple -md {draft}",
 }
 
 

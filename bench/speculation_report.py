@@ -51,7 +51,8 @@ def print_row(*cells: object) -> None:
 
 
 def print_gains(run: list[Sample]) -> None:
-    settings = [name for name in totals(run, OVERALL) if name != "off"]
+    names = dict.fromkeys(sample["setting"] for sample in run)
+    settings = [name for name in names if name != "off" and not name.startswith(PEER)]
     print_row("Prompts", "Count", "off, tokens/s", *settings)
     print_row(*["---"] * (3 + len(settings)))
     for row in ROWS:
@@ -75,12 +76,15 @@ def print_verification(run: list[Sample]) -> None:
 
 def print_peers(run: list[Sample]) -> None:
     found = totals(run, OVERALL, peers=True)
-    for name, total in found.items():
-        if name.startswith(PEER) and "auto" in found:
-            print(
-                f"{name}: {total.speed:.1f} tokens/s over {len(total.samples)} prompts, "
-                f"{total.acceptance:.0%} accepted; auto is {found['auto'].speed / total.speed:.2f}×"
-            )
+    own = [name for name in found if name != "verify" and not name.startswith(PEER)]
+    for name, peer in found.items():
+        if not name.startswith(PEER):
+            continue
+        ratios = ", ".join(f"{ours} {found[ours].speed / peer.speed:.2f}×" for ours in own)
+        print(
+            f"{name}: {peer.speed:.1f} tokens/s over {len(peer.samples)} prompts, "
+            f"{peer.acceptance:.0%} accepted; against it, {ratios}"
+        )
 
 
 def print_tables(runs: list[list[Sample]]) -> None:

@@ -22,6 +22,7 @@ class Task:
     category: str
     prompt: str
     max_tokens: int
+    original: str = ""  # the file that the prompt asks to edit
 
 
 def spread(tasks: list[Task], count: int) -> list[Task]:
@@ -47,7 +48,7 @@ def edit_task(text: str, language: str, change: str) -> Task:
         f"Here is a file:\n\n```{language}\n{text}```\n\n"
         f"{change} Keep everything else as it is, and reply with the whole file."
     )
-    return Task("file edit", prompt, 320)
+    return Task("file edit", prompt, 320, text)
 
 
 INVENTORY = '''\

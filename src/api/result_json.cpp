@@ -35,12 +35,15 @@ Json timings_json(const Completion& completion) {
                {"predicted_per_token_ms", timings.predicted_per_token_ms()},
                {"predicted_per_second", timings.predicted_per_second()}};
   if (const DraftStatistics& draft = completion.draft; draft.drafted > 0) {
+    std::vector<double> shares(draft.accepted_at_depth.begin(), draft.accepted_at_depth.end());
+    for (double& share : shares) share /= draft.rounds;
     json.update({{"draft_n", draft.drafted},
                  {"draft_n_accepted", draft.accepted},
                  {"draft_acceptance", draft.acceptance()},
                  {"draft_rounds", draft.rounds},
                  {"draft_mean_yield", draft.mean_yield()},
                  {"draft_accepted_at_depth", draft.accepted_at_depth},
+                 {"draft_acceptance_at_depth", shares},
                  {"draft_ms", draft.draft_ms}});
   }
   return json;

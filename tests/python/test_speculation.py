@@ -30,6 +30,9 @@ def test_no_drafter_changes_a_token_or_a_probability(lockstep, fixtures, model, 
         timings = result["timings"]
         assert timings["draft_n"] == 3 * timings["draft_rounds"] > 0
         assert timings["draft_n_accepted"] == sum(timings["draft_accepted_at_depth"])
+        assert timings["draft_mean_yield"] == pytest.approx(
+            1 + sum(timings["draft_acceptance_at_depth"])
+        )
 
 
 def test_a_draft_model_with_another_vocabulary_is_refused(lockstep, tiny, small_model):
