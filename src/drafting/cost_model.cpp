@@ -7,6 +7,7 @@ namespace lockstep::drafting {
 namespace {
 
 constexpr double kTypicalRowCost = 0.07;
+constexpr double kShareBoundByArithmetic = 0.1;  // of machines and models
 constexpr double kLeastRowCost = 0.005;
 /// Of the measured growth, what is left after one more step.
 constexpr double kMemory = 0.999;
@@ -26,16 +27,20 @@ double typical_cost(int rows) { return 1 + kTypicalRowCost * (rows - 1); }
 
 CostModel::CostModel() : noise_variance_(kFirstNoise) {
   // Machines differ mostly by one factor, the cost of a row, which moves all the growths together.
+  // A few are bound by arithmetic from the first row on, and that moves the early growths most.
   Vector sensitivity{};
+  Vector to_linear{};
   for (std::size_t i = 1; i < kSize; ++i) {
     const double before = typical_cost(kKnots[i - 1]);
     const double after = typical_cost(kKnots[i]);
     typical_[i] = std::log(after / before);
     sensitivity[i] = 1 / before - 1 / after;
+    to_linear[i] = std::log(1.0 * kKnots[i] / kKnots[i - 1]) - typical_[i];
   }
   for (std::size_t i = 1; i < kSize; ++i) {
     for (std::size_t j = 1; j < kSize; ++j) {
-      typical_covariance_[i][j] = sensitivity[i] * sensitivity[j] * (i == j ? 2 : 1.5);
+      typical_covariance_[i][j] = sensitivity[i] * sensitivity[j] * (i == j ? 2 : 1.5) +
+                                  kShareBoundByArithmetic * to_linear[i] * to_linear[j];
     }
   }
   state_ = typical_;

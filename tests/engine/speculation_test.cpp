@@ -42,7 +42,9 @@ class SimulatedDrafter final : public drafting::Drafter {
 
 class Speculation : public ToyTest {
  protected:
-  Speculation() : target(runner.caps().vocabulary_size, kContext, 64), draws(7) {}
+  Speculation() : target(runner.caps().vocabulary_size, kContext, 64), draws(7) {
+    target.strict = true;
+  }
 
   /// Printable bytes with no pattern.
   Tokens noise(int count) {

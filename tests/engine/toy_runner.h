@@ -22,6 +22,8 @@ class ToyRunner final : public model::Runner {
               .exact = true} {}
 
   std::vector<Token> script;
+  /// Only a prefix of the script is continued, so a row after a wrong draft gives nothing away.
+  bool strict = false;
   std::uint64_t identity_value = 0x70E;
   std::function<void(std::span<const model::Feed>)> before_step;
   std::function<void(const model::StateWriter&)> before_save;
@@ -33,7 +35,10 @@ class ToyRunner final : public model::Runner {
       noise = noise * 6364136223846793005U + 1442695040888963407U;
       logit = static_cast<float>(noise >> 44) / (1 << 18);  // 0 to 4
     }
-    if (tokens.size() < script.size()) row[script[tokens.size()]] = 30;
+    if (tokens.size() < script.size() &&
+        (!strict || std::equal(tokens.begin(), tokens.end(), script.begin()))) {
+      row[script[tokens.size()]] = 30;
+    }
     return row;
   }
 

@@ -46,10 +46,15 @@ def test_a_drafter_that_is_not_loaded_is_refused(lockstep, tiny, drafter, cause)
 
 
 def test_a_real_model_copies_in_long_drafts_and_takes_a_prediction(lockstep, small_gguf):
-    text = "The lighthouse keeper counted the ships that passed the northern rocks each winter. "
+    text = (
+        "The lighthouse keeper counted the ships that passed the northern rocks each winter, and "
+        "wrote their names, flags and cargoes in a green book which nobody but his sister, who "
+        "came by boat on Sundays, was allowed to read. "
+    )
     run = ["run", "-m", small_gguf, "--temp", 0, "-n", 32, "--raw", "--draft", "history"]
-    copied = lockstep.json(*run, text * 3 + "The", *fixed_length(4))
-    assert copied["timings"]["draft_acceptance"] > 0.7
+    copied = lockstep.json(*run, text * 3 + "The lighthouse", *fixed_length(4))
+    assert copied["content"] in text
+    assert copied["timings"]["draft_acceptance"] > 0.9
 
     story = lockstep.json(*run, "Once upon a time", *fixed_length(4))
     predicted = lockstep.json(

@@ -30,6 +30,8 @@ TEST(Mask, ThatLeavesNothingIsAnErrorAndAForbiddenTokenChangesNothing) {
 
 TEST(Mask, ForcedTextGainsNoSpaceFromAVocabularyThatStartsTextsWithOne) {
   text::Definition definition = testing::make_definition({.pieces = {"z", " z"}});
+  definition.added.clear();  // added tokens are found before a normaliser sees the text
+  definition.model.ignore_merges = true;
   definition.normalizers.push_back({.type = text::Normalizer::Type::prepend, .content = " "});
   const text::Tokenizer spaced(std::move(definition));
   ASSERT_EQ(spaced.encode("z"), Tokens{1});
