@@ -7,6 +7,8 @@
     fit_drafter.py fit alone.evidence shared.evidence
 
 Only the first step runs the model. It takes the prompts that bench/speculation.py leaves out.
+Record at temperature 0.8 as well. Also replay, as `shared`, a file in which some traces come twice,
+or the network never learns what a long match with an earlier request is worth.
 """
 
 import argparse
@@ -16,7 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "bench"))
@@ -72,68 +73,91 @@ def read_positions(path: Path) -> list[Position]:
         middle = at + 3 + circumstance_count
         end = middle + candidates * clue_count
         clues = values[middle:end].reshape(candidates, clue_count)
-        positions.append(Position(trace, right, values[at + 3 : middle], clues))
+        if candidates:
+            positions.append(Position(trace, right, values[at + 3 : middle], clues))
         at = end
     return positions
 
 
 class Batch:
-    """Positions padded to one number of candidates. The last column stands for none of them."""
+    """The candidates of several positions, end to end."""
 
     def __init__(self, positions: list[Position]) -> None:
-        def pad(rows: list[torch.Tensor]) -> torch.Tensor:
-            return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        counts = np.array([len(one.clues) for one in positions])
+        self.starts = counts.cumsum() - counts
+        self.owners = np.repeat(np.arange(len(positions)), counts)
+        self.circumstances = np.stack([one.circumstances for one in positions])
+        self.clues = np.concatenate([one.clues for one in positions])
+        self.right = np.concatenate([np.arange(len(one.clues)) == one.right for one in positions])
 
-        self.circumstances = torch.tensor(np.stack([one.circumstances for one in positions]))
-        self.clues = pad([torch.tensor(one.clues) for one in positions])
-        self.present = pad([torch.ones(len(one.clues), dtype=torch.bool) for one in positions])
-        none = self.clues.shape[1]
-        self.right = torch.tensor([p.right if p.right < len(p.clues) else none for p in positions])
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts)
 
 
-class Network(torch.nn.Module):
+class Network:
+    """As Evidence::weigh() computes it."""
+
     def __init__(self, sample: Position) -> None:
-        super().__init__()
-        self.circumstances = torch.nn.Linear(len(sample.circumstances), HIDDEN_UNITS, bias=False)
-        self.clues = torch.nn.Linear(sample.clues.shape[1], HIDDEN_UNITS, bias=False)
-        self.score = torch.nn.Linear(HIDDEN_UNITS, 1)
+        draws = np.random.default_rng(0)
+        inputs = len(sample.circumstances), sample.clues.shape[1]
+        shapes = [(inputs[0], HIDDEN_UNITS), (inputs[1], HIDDEN_UNITS), (HIDDEN_UNITS,), (1,)]
+        self.weights = [draws.uniform(-0.2, 0.2, shape).astype("f") for shape in shapes]
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        hidden = self.clues(batch.clues) + self.circumstances(batch.circumstances)[:, None]
-        scores = self.score(hidden.relu())[..., 0].masked_fill(~batch.present, -torch.inf)
-        return torch.nn.functional.pad(scores, (0, 1))
+    def forward(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """For each candidate, the hidden units and its chance. "None of them" has a score of 0."""
+        circumstances, clues, score, bias = self.weights
+        hidden = batch.clues @ clues + (batch.circumstances @ circumstances)[batch.owners]
+        hidden = hidden.clip(min=0)
+        odds = np.exp((hidden @ score + bias).clip(max=30))
+        return hidden, odds / (1 + batch.totals(odds))[batch.owners]
+
+    def gradients(self, batch: Batch) -> list[np.ndarray]:
+        """Of the mean cross entropy."""
+        hidden, chances = self.forward(batch)
+        by_score = (chances - batch.right) / len(batch.starts)
+        by_hidden = np.outer(by_score, self.weights[2]) * (hidden > 0)
+        return [
+            batch.circumstances.T @ batch.totals(by_hidden),
+            batch.clues.T @ by_hidden,
+            by_score @ hidden,
+            by_score.sum(keepdims=True),
+        ]
 
 
 def train(positions: list[Position], epochs: int) -> Network:
-    torch.manual_seed(0)
-    order = torch.randperm(len(positions)).split(256)
-    batches = [Batch([positions[i] for i in indexes]) for indexes in order]
+    """With AdamW, at a rate that rises and then falls."""
+    order = np.random.default_rng(0).permutation(len(positions))
+    parts = np.array_split(order, len(order) // 256)
+    batches = [Batch([positions[i] for i in part]) for part in parts] * epochs
     network = Network(positions[0])
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.01)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.03, epochs * len(batches))
-    for batch in batches * epochs:
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(network(batch), batch.right).backward()
-        optimiser.step()
-        schedule.step()
+    moments = [np.zeros((2, *weights.shape), "f") for weights in network.weights]
+    for step, batch in enumerate(batches, 1):
+        rate = float(np.interp(step / len(batches), [0, 0.2, 1], [0, 0.03, 0]))
+        gradients = network.gradients(batch)
+        for weights, gradient, (mean, square) in zip(
+            network.weights, gradients, moments, strict=True
+        ):
+            mean += 0.1 * (gradient - mean)
+            square += 0.01 * (gradient**2 - square)
+            weights -= rate * (mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-8) + 0.01 * weights)
     return network
 
 
-@torch.no_grad()
 def report(network: Network, name: str, positions: list[Position]) -> None:
     batch = Batch(positions)
-    confidence, guess = network(batch).softmax(-1)[:, :-1].max(-1)
-    hits = (guess == batch.right).float().mean()
-    print(f"{name}: {len(positions)} held out, {hits:.3f} right, {confidence.mean():.3f} claimed")
+    _, chances = network.forward(batch)
+    confidence = np.maximum.reduceat(chances, batch.starts)
+    hits = batch.totals(chances * batch.right) == confidence
+    print(f"{name}: {len(hits)} held out, {hits.mean():.3f} right, {confidence.mean():.3f} claimed")
 
 
-def c_array(values: torch.Tensor) -> str:
-    parts = (c_array(value) if value.dim() else f"{value:.3f}F" for value in values)
+def c_array(values: np.ndarray) -> str:
+    parts = (c_array(value) if value.ndim else f"{value:.3f}F" for value in values)
     return "{" + ", ".join(parts) + "}"
 
 
-@torch.no_grad()
 def write_header(network: Network) -> None:
+    circumstances, clues, score, bias = network.weights
     (ROOT / "src/drafting/history/weights.h").write_text(f"""\
 // Written by scripts/fit_drafter.py.
 #pragma once
@@ -143,10 +167,10 @@ def write_header(network: Network) -> None:
 namespace lockstep::drafting {{
 
 constexpr std::size_t kHiddenUnits = {HIDDEN_UNITS};
-constexpr float kCircumstanceWeights[][kHiddenUnits] = {c_array(network.circumstances.weight.T)};
-constexpr float kClueWeights[][kHiddenUnits] = {c_array(network.clues.weight.T)};
-constexpr float kScoreWeights[kHiddenUnits] = {c_array(network.score.weight[0])};
-constexpr float kScoreBias = {network.score.bias[0]:.3f}F;
+constexpr float kCircumstanceWeights[][kHiddenUnits] = {c_array(circumstances)};
+constexpr float kClueWeights[][kHiddenUnits] = {c_array(clues)};
+constexpr float kScoreWeights[kHiddenUnits] = {c_array(score)};
+constexpr float kScoreBias = {bias[0]:.3f}F;
 
 }}  // namespace lockstep::drafting
 """)
@@ -174,7 +198,7 @@ def main() -> None:
     requests.set_defaults(run=print_requests)
     fitting = commands.add_parser("fit")
     fitting.add_argument("evidence", type=Path, nargs="+")
-    fitting.add_argument("--epochs", type=int, default=12)
+    fitting.add_argument("--epochs", type=int, default=14)
     fitting.set_defaults(run=fit)
     arguments = parser.parse_args()
     arguments.run(arguments)

@@ -20,6 +20,7 @@
 namespace lockstep::drafting {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ranked, token, share)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contender, token, gap)
 
 namespace {
 
@@ -27,8 +28,9 @@ struct Round {
   std::vector<Token> inputs;
   std::vector<Ranking> rankings;
   std::vector<Token> yield;
+  std::vector<Contender> contenders;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, inputs, rankings, yield)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, inputs, rankings, yield, contenders)
 
 /// A request as History sees it.
 struct Story {
@@ -48,7 +50,8 @@ struct Story {
   }
 
   void add(const Round& round) {
-    history.learn(tokens.size() - 1, round.inputs, round.yield.size() - 1, round.rankings);
+    history.learn(tokens.size() - 1, round.inputs, round.yield.size() - 1, round.rankings,
+                  round.contenders);
     for (const Token token : round.yield) sampler.accept(token);
     tokens.insert(tokens.end(), round.yield.begin(), round.yield.end());
     generated += round.yield.size();
@@ -143,6 +146,8 @@ class Recorder {
       round.yield.push_back(sampler.sample(output.logits(first_row + i), workspace_).token);
       sampler.accept(round.yield.back());
     }
+    find_contenders(output.logits(first_row + round.yield.size() - 1), workspace_.other,
+                    round.contenders);
     one.add(round);
     one.json["rounds"].push_back(round);
     one.state.truncate(static_cast<int>(one.tokens.size()) - 1);
@@ -170,7 +175,7 @@ void replay(const text::Tokenizer& tokenizer, SharedHistory* shared) {
     for (const Round& round : story.json.at("rounds").get<std::vector<Round>>()) {
       if (story.generated > 0) story.begin_draft();
       for (std::size_t i = 0; story.generated > 0 && i < round.yield.size(); ++i) {
-        story.history.guess(evidence);
+        story.history.gather(evidence);
         const auto& candidates = evidence.candidates;
         const auto right =
             std::ranges::find(candidates, round.yield[i], &Evidence::Candidate::token);

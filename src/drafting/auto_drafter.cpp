@@ -13,6 +13,8 @@ namespace lockstep::drafting {
 namespace {
 
 constexpr int kUsualSelfLayers = 2;
+/// Small, since history's confidence is fitted to outcomes.
+constexpr double kHistoryDoubt = 0.3;
 
 double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -90,8 +92,11 @@ class AutoDrafter final : public Drafter {
     for (std::size_t row = 0; row < observation.inputs.size(); ++row) {
       rankings_.push_back(rank(observation.output->logits(observation.first_row + row), scratch_));
     }
+    const std::size_t newest = observation.first_row + observation.accepted;
+    find_contenders(observation.output->logits(newest), scratch_, contenders_);
     memory_of(observation.id)
-        .history.learn(observation.position, observation.inputs, observation.accepted, rankings_);
+        .history.learn(observation.position, observation.inputs, observation.accepted, rankings_,
+                       contenders_);
   }
 
   void observe_cost(const StepShape& shape, double seconds) override {
@@ -109,7 +114,7 @@ class AutoDrafter final : public Drafter {
         : history(tokenizer, shared) {}
 
     History history;
-    TrackRecord record;
+    TrackRecord record{kHistoryDoubt};
   };
 
   Recollection& memory_of(ChoiceId id) {
@@ -146,6 +151,7 @@ class AutoDrafter final : public Drafter {
   Evidence evidence_;
   sampling::Candidates scratch_;
   std::vector<Ranking> rankings_;
+  std::vector<Contender> contenders_;
   std::vector<Offer> offers_;
 };
 

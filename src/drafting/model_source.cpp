@@ -5,12 +5,15 @@
 namespace lockstep::drafting {
 namespace {
 
-// Like the hit rate, the cost of a pass is hoped for until it is measured, and again later.
+// The cost of a pass is hoped for until a few have been timed. It changes little, and timing one
+// again means reading all the tokens since, so the hope returns far more slowly than the hit
+// rate's.
 constexpr double kHopedPassCost = 0.1;
-constexpr double kHopedPassSamples = 0.2;
-constexpr double kPassCostKeptEachStep = 0.985;
+constexpr double kHopedPassSamples = 1;
+constexpr double kPassCostKeptEachStep = 0.9995;
+constexpr double kPassCostKeptEachDraft = 0.97;
 /// A pass that seems dearer than this was interrupted.
-constexpr double kDearestPass = 2;
+constexpr double kDearestPass = 1.25;
 
 /// Enough rows for their cost to be that of reading a prompt.
 constexpr int kBulkRows = 64;
@@ -82,16 +85,19 @@ double ModelSource::draft(const StepBudget& budget, const CostModel& costs) {
   orders_.clear();
   const double row = budget.cost_of_length(2) - budget.cost_of_length(1);
   for (const Applicant& one : applicants_) {
+    // Until a pass has been timed, one is all that is risked.
+    const bool untimed = one.account->pass_cost.empty();
     orders_.push_back({.proposal = one.proposal,
                        .record = &one.account->record,
                        .least_length = insisted_length(*one.proposal),
-                       .least_reach = one.speed * (one.pass + row)});
+                       .least_reach = untimed ? 1 : one.speed * (one.pass + row)});
   }
   const ModelGuesser::Effort effort = guesser_.guess(orders_);
   const double unit = costs.seconds_per_step();
   const double spent = unit > 0 ? effort.seconds / unit : 0;
   for (const Applicant& one : applicants_) {
     if (unit > 0) {
+      one.account->pass_cost.fade(kPassCostKeptEachDraft);
       one.account->pass_cost.add(std::min(kDearestPass, spent / effort.passes / budget.cost(0)));
     }
     const std::span<const Guess> guesses = one.account->record.draft();

@@ -28,8 +28,11 @@ class ModelSource {
   void forget(ChoiceId id);
 
  private:
+  /// A model is sure of its own pick, which says little about the target's.
+  static constexpr double kDoubt = 1.5;
+
   struct Account {
-    TrackRecord record;
+    TrackRecord record{kDoubt};
     FadingMean pass_cost;  // as a share of a step without drafts
     double forgone = 0;    // what drafting would have saved, had the backlog been read
   };

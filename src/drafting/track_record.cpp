@@ -1,19 +1,39 @@
 #include "drafting/track_record.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace lockstep::drafting {
 namespace {
 
 constexpr double kHopedHitRate = 0.9;
 constexpr double kHopeSamples = 2;
-constexpr double kHitsKeptEachStep = 0.985;
+constexpr double kHitsKeptEachStep = 0.995;
 
-/// A source's word counts as this many guesses.
-constexpr double kTrustSamples = 12;
-constexpr double kErrorsKeptEachGuess = 0.98;
+/// Of the first doubt, what returns with each guess, since a text changes as it goes.
+constexpr double kDoubtRegained = 0.03;
+
+/// A source that claims certainty can still be proved wrong.
+constexpr double kSurest = 0.995;
 
 }  // namespace
+
+/// One step of a Kalman filter on the logistic curve.
+void Correction::learn(double chance, bool hit) {
+  doubt_ = std::lerp(doubt_, first_doubt_, kDoubtRegained);
+  doubt_ /= 1 + doubt_ * chance * (1 - chance);
+  log_odds_ += doubt_ * ((hit ? 1 : 0) - chance);
+}
+
+TrackRecord::TrackRecord(double doubt) : overall_(doubt / 2) {
+  by_band_.fill(Correction(doubt / 2));
+}
+
+double TrackRecord::chance(float confidence) const {
+  const double claimed = std::min<double>(confidence, kSurest);
+  const double correction = overall_.log_odds() + by_band_[band(confidence)].log_odds();
+  return claimed / (claimed + (1 - claimed) * std::exp(-correction));
+}
 
 std::size_t TrackRecord::band(float confidence) {
   constexpr std::array<float, kBands - 1> kEdges = {0.15F, 0.3F, 0.55F, 0.8F, 0.95F};
@@ -23,20 +43,19 @@ std::size_t TrackRecord::band(float confidence) {
 void TrackRecord::begin(std::span<const Token> tokens) {
   hits_.fade(kHitsKeptEachStep);
   for (std::size_t i = 0; i < draft_.size() && position_ + i < tokens.size(); ++i) {
-    const double hit = draft_[i].token == tokens[position_ + i] ? 1 : 0;
-    hits_.add(hit);
-    FadingMean& errors = errors_[band(draft_[i].confidence)];
-    errors.fade(kErrorsKeptEachGuess);
-    errors.add(hit - draft_[i].confidence);
-    if (hit == 0) break;
+    const bool hit = draft_[i].token == tokens[position_ + i];
+    hits_.add(hit ? 1 : 0);
+    const double expected = chance(draft_[i].confidence);
+    overall_.learn(expected, hit);
+    by_band_[band(draft_[i].confidence)].learn(expected, hit);
+    if (!hit) break;
   }
   draft_.clear();
   position_ = tokens.size();
 }
 
 void TrackRecord::add(Guess guess) {
-  const double chance = guess.confidence + errors_[band(guess.confidence)].over(0, kTrustSamples);
-  guess.reach = reach() * static_cast<float>(std::clamp(chance, 0.0, 1.0));
+  guess.reach = reach() * static_cast<float>(chance(guess.confidence));
   draft_.push_back(guess);
 }
 

@@ -8,6 +8,8 @@
 #include "drafting/cheap_model.h"
 #include "drafting/history/history.h"
 #include "drafting/sizing.h"
+#include "drafting/track_record.h"
+#include "sampling/candidates.h"
 #include "support/errors.h"
 #include "support/random_weights.h"
 #include "support/tokenizers.h"
@@ -55,6 +57,39 @@ TEST(SharedHistory, KeepsTheNewestTextsWithinItsBound) {
     shared.add_text(text);
     EXPECT_LE(shared.text.size() * TextIndex::kMaxBytesPerToken, SharedHistory::kLeastBytes / 2);
     EXPECT_EQ(tail(shared.text.tokens(), 2).front(), text.back());
+  }
+}
+
+TEST(Leanings, FollowTheLogitsAndFadeOnceATokenDropsOut) {
+  Leanings leanings;
+  sampling::Candidates scratch;
+  std::vector<Contender> contenders;
+  const auto add_row = [&](float logit_of_last) {
+    std::vector<float> logits(2 * Leanings::kContenders);
+    logits[7] = 4;
+    logits.back() = logit_of_last;
+    find_contenders(logits, scratch, contenders);
+    leanings.add(contenders);
+    return leanings.towards(static_cast<Token>(logits.size()) - 1);
+  };
+  const Leanings::Leaning near = add_row(2);
+  EXPECT_EQ(leanings.towards(7).newest, 1);
+  EXPECT_EQ(near.newest, 1 - 2.0F / 16);
+  const Leanings::Leaning gone = add_row(-1);
+  EXPECT_EQ(gone.newest, 0);
+  EXPECT_FLOAT_EQ(gone.lasting, 0.8F * near.lasting);
+}
+
+TEST(TrackRecord, LearnsWhatAClaimIsWorth) {
+  for (const auto& [claim, right_one_in] : {std::pair(0.1F, 100), {1.0F, 4}, {0.4F, 1}}) {
+    TrackRecord record(1);
+    std::vector<Token> tokens;
+    for (int step = 1; step <= 300; ++step) {
+      record.begin(tokens);
+      record.add({.token = 1, .confidence = claim});
+      tokens.push_back(step % right_one_in == 0 ? 1 : 0);
+    }
+    EXPECT_NEAR(record.reach() * right_one_in, 1, right_one_in == 100 ? 1 : 0.25) << claim;
   }
 }
 

@@ -150,13 +150,28 @@ void History::add_last_step(Evidence& evidence) const {
   }
 }
 
+void History::add_uses(Evidence::Candidate& candidate) const {
+  float in_prompt = 0;
+  float in_output = 0;
+  text_.for_each_match({&candidate.token, 1}, [&](const Match& match) {
+    ++(match.position > output_start_ ? in_output : in_prompt);
+  });
+  candidate.clues[clue::uses_in_prompt] = squash(in_prompt);
+  candidate.clues[clue::uses_in_output] = squash(in_output);
+}
+
 void History::describe_candidates(Evidence& evidence) const {
   const sampling::Sampler& sampler = *draft_.sampler;
   std::erase_if(evidence.candidates, [&](const Evidence::Candidate& candidate) {
     return static_cast<std::size_t>(candidate.token) >= tokenizer_.size() ||
            !sampler.allows(candidate.token);
   });
-  for (auto& [token, clues] : evidence.candidates) {
+  for (Evidence::Candidate& candidate : evidence.candidates) {
+    add_uses(candidate);
+    auto& [token, clues] = candidate;
+    const Leanings::Leaning leaning = leanings_.towards(token);
+    clues[clue::newest_leaning] = leaning.newest;
+    clues[clue::lasting_leaning] = leaning.lasting;
     // The sampler will add just this to the token's logit, so it is known before the logit is.
     if (temperature_ > 0) clues[clue::noise] = temperature_ * sampler.noise().gumbel(token) / 3;
     // Tokenizers number the tokens that they merged first, the common ones, lowest.

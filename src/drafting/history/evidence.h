@@ -53,6 +53,10 @@ enum : std::uint8_t {
   runner_up = ranked_after + int{kContexts},  // for the last token's own place
   after_runner_up,  // ranked after tokens that the model took for alternatives to the last
   after_rejected,   // ranked for this very place, but after a wrong draft token
+  newest_leaning,
+  lasting_leaning,
+  uses_in_prompt,
+  uses_in_output,
   noise,
   rarity,
   repeats_last,

@@ -58,7 +58,7 @@ std::uint64_t History::key(Context context, std::span<const Token> tokens) const
 }
 
 void History::learn(std::size_t position, std::span<const Token> inputs, std::size_t accepted,
-                    std::span<const Ranking> rankings) {
+                    std::span<const Ranking> rankings, std::span<const Contender> contenders) {
   std::vector<Token>& context = draft_.recent;
   context.clear();
   if (const std::size_t end = prompt_start_ + position; end <= text_.tokens().size()) {
@@ -74,6 +74,7 @@ void History::learn(std::size_t position, std::span<const Token> inputs, std::si
     }
   }
   last_step_.assign(rankings.begin() + accepted, rankings.end());
+  leanings_.add(contenders);
 }
 
 /// The prediction goes first, after a copy of the prompt's end, so that the output's start matches.

@@ -7,6 +7,7 @@
 #include "drafting/drafter.h"
 #include "drafting/history/cursor.h"
 #include "drafting/history/evidence.h"
+#include "drafting/history/leanings.h"
 #include "drafting/history/ranking_table.h"
 #include "sampling/sampler.h"
 
@@ -34,13 +35,16 @@ class History {
   History(const text::Tokenizer& tokenizer, SharedHistory* shared);
 
   /// Takes in the rankings after each of a step's inputs, of which `accepted` were right drafts.
+  /// `contenders` are those of row `accepted`.
   void learn(std::size_t position, std::span<const Token> inputs, std::size_t accepted,
-             std::span<const Ranking> rankings);
+             std::span<const Ranking> rankings, std::span<const Contender> contenders);
 
   /// Catches up with the choice, and starts a draft at its end.
   void begin(const Proposal& proposal);
   /// The guess at the draft's next token, if there is any. `evidence` is left with the reasons.
   std::optional<Guess> guess(Evidence& evidence) const;
+  /// The reasons alone, which need no fitted weights.
+  void gather(Evidence& evidence) const;
   /// Adds a token to the draft.
   void extend(Token token);
 
@@ -59,12 +63,12 @@ class History {
   const RankingTable& rankings() const { return shared_ != nullptr ? shared_->rankings : *own_; }
   std::uint64_t key(Context context, std::span<const Token> tokens) const;
 
-  void gather(Evidence& evidence) const;
   void add_matches(const TextIndex& text, Evidence& evidence) const;
   void add_own_match(const Match& match, Evidence::Candidate& candidate) const;
   void add_cursor(Evidence& evidence) const;
   void add_rankings(Evidence& evidence) const;
   void add_last_step(Evidence& evidence) const;
+  void add_uses(Evidence::Candidate& candidate) const;
   void describe_candidates(Evidence& evidence) const;
 
   const text::Tokenizer& tokenizer_;
@@ -79,6 +83,7 @@ class History {
 
   /// The last step's rankings, from the one that gave the newest token on.
   std::vector<Ranking> last_step_;
+  Leanings leanings_;
   Draft draft_;
 };
 
