@@ -1,7 +1,7 @@
 """Times extraction to a JSON Schema against plain decoding without a schema, on a real model.
 
 Each note is answered in four ways, taken in turns so that drift in the machine hits all alike.
-The rates are decoded tokens per second, without the prompt.
+The rates are decoded tokens per second, without the prompt. Needs the jsonschema package.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import jsonschema
 from engines import output_of
 
 TEXT = {"type": "string", "maxLength": 60}
@@ -45,7 +46,7 @@ WAYS = {
 
 def answer(args: argparse.Namespace, note: str, flags: list[str]) -> Any:
     prompt = f"Extract the order as JSON.\n\n{note}"
-    command = [args.lockstep, "run", "-m", args.model, "-t", args.threads, "--temp", 0, "-n", 96]
+    command = [args.lockstep, "run", "-m", args.model, "-t", args.threads, "--temp", 0, "-n", 128]
     return json.loads(output_of(*command, "--json", *flags, prompt))
 
 
@@ -54,9 +55,15 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--lockstep", type=Path, default=Path("build/lockstep"))
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=2)
     args = parser.parse_args()
 
-    rounds = [{way: answer(args, note, flags) for way, flags in WAYS.items()} for note in NOTES]
+    rounds = [
+        {way: answer(args, note, flags) for way, flags in WAYS.items()}
+        for note in NOTES * args.repeats
+    ]
+    for row in rounds:
+        jsonschema.validate(json.loads(row["schema"]["content"]), SCHEMA)
     if any(row["schema"]["tokens"] != row["schema_drafted"]["tokens"] for row in rounds):
         raise SystemExit("drafting changed the tokens")
 
