@@ -209,6 +209,21 @@ TEST(Schema, KeepsLargeBoundsExact) {
   EXPECT_EQ(run_length(*text, token_of("a")), 10U);
 }
 
+TEST(Masks, LeaveRoomToFinishAPatternWithinALengthLimit) {
+  for (const int ending : {1, 60, 450}) {
+    const auto text =
+        after_text(*test_compiler().json_schema(R"({"maxLength": 700, "pattern": "^a*b{)" +
+                                                std::to_string(ending) + "}$\"}"),
+                   "\"");
+    for (int room = 700 - ending; room >= 0; --room) {
+      const std::vector<std::uint64_t> mask = mask_of(*text);
+      ASSERT_EQ(mask_allows(mask, token_of(repeated("a", 30))), room >= 30) << room;
+      ASSERT_EQ(mask_allows(mask, token_of("a")), room >= 1) << room;
+      if (room > 0) text->accept(token_of("a"));
+    }
+  }
+}
+
 TEST(Schema, BoundsTheWhitespaceInEveryGap) {
   for (const int limit : {0, 3, kDefaultMaxWhitespace}) {
     auto constraint = test_compiler().json_schema("{}", limit);

@@ -14,12 +14,14 @@ constexpr std::size_t kMaxFrontier = 32;
 
 Lexer::Lexer(const TokenIndex& index, std::size_t max_mask_bytes)
     : index_(index),
+      distant_counts_(expressions_, automaton_,
+                      static_cast<std::uint32_t>(index.longest_piece() + 1)),
       max_mask_bytes_(max_mask_bytes),
       tokens_(index.tokenizer().size() + 1),
       stack_(index.tokenizer().size() + 1) {}
 
 LexemeMask Lexer::mask(Expr state) {
-  state = without_distant_counts(state);
+  if (store_->places.find(state) == kAbsent) state = distant_counts_.remove(state);
   if (const std::uint32_t at = store_->places.find(state); at != kAbsent) return store_->masks[at];
   if (store_->budget.bytes() > max_mask_bytes_) store_ = std::make_unique<MaskStore>();
   store_->budget.renew();
@@ -27,16 +29,6 @@ LexemeMask Lexer::mask(Expr state) {
   store_->masks.push_back(make_mask(state));
   store_->places.insert(state, store_->masks.size() - 1);
   return store_->masks.back();
-}
-
-// Each turn of a repeat takes a byte or more, so one token cannot tell large counts apart.
-Expr Lexer::without_distant_counts(Expr state) {
-  const ExprNode node = expressions_[state];
-  const ExprNode head = node.op == Op::concat ? expressions_[node.a] : node;
-  const auto horizon = static_cast<std::uint32_t>(index_.longest_piece() + 1);
-  if (head.op != Op::repeat || head.c <= horizon) return state;
-  const Expr near = expressions_.repeat(head.a, std::min(head.b, horizon), kUnbounded);
-  return node.op == Op::concat ? expressions_.concat(near, node.b) : near;
 }
 
 LexemeMask Lexer::make_mask(Expr state) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "grammar/lexer/automaton.h"
+#include "grammar/lexer/counts.h"
 #include "grammar/lexer/token_index.h"
 
 namespace lockstep::grammar {
@@ -62,7 +63,6 @@ class Lexer {
     std::vector<LexemeMask> masks;
   };
 
-  Expr without_distant_counts(Expr state);
   LexemeMask make_mask(Expr state);
   LexemeMask walk(const TokenTrie& trie, Expr start, std::span<const std::uint64_t> base);
   std::span<const LexemeMask::Exits> group_exits(const TokenTrie& trie);
@@ -75,6 +75,7 @@ class Lexer {
   const TokenIndex& index_;
   Expressions expressions_;
   Automaton automaton_{expressions_};
+  DistantCounts distant_counts_;
   Arena arena_{expressions_.budget()};
   std::size_t max_mask_bytes_;
   std::unique_ptr<MaskStore> store_ = std::make_unique<MaskStore>();
