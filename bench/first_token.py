@@ -144,7 +144,7 @@ def main() -> None:
         for _ in range(arguments.rounds):
             for name, (start, program) in engines.items():
                 with tempfile.TemporaryDirectory() as folder:
-                    context = 2 * arguments.tokens
+                    context = 2 * (arguments.tokens + 2 * MESSAGE_TOKENS)
                     setup = Setup(program, model, arguments.threads, context, Path(folder))
                     rounds[name].append(converse(start, setup, arguments.tokens))
         for name, samples in rounds.items():

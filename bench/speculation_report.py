@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Sample = dict[str, Any]
 
@@ -50,9 +53,13 @@ def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |")
 
 
-def print_gains(run: list[Sample]) -> None:
+def settings_of(run: list[Sample]) -> list[str]:
     names = dict.fromkeys(sample["setting"] for sample in run)
-    settings = [name for name in names if name != "off" and not name.startswith(PEER)]
+    return [name for name in names if name != "off" and not name.startswith(PEER)]
+
+
+def print_gains(run: list[Sample]) -> None:
+    settings = settings_of(run)
     print_row("Prompts", "Count", "off, tokens/s", *settings)
     print_row(*["---"] * (3 + len(settings)))
     for row in ROWS:
@@ -96,16 +103,18 @@ def print_tables(runs: list[list[Sample]]) -> None:
             print_peers(run)
 
 
-def draw_chart(runs: list[list[Sample]], path: Path) -> None:
-    """Of auto, in the first run with each title."""
-    from matplotlib.figure import Figure
+def short(name: str) -> str:
+    return name.replace("-Instruct", "").replace("SmolLM2-", "")
 
-    firsts = {run[0]["title"]: run for run in reversed(runs)}
+
+def draw_categories(axes: "Axes", runs: list[list[Sample]]) -> None:
+    """Of auto, in the first run with each title."""
+    firsts: dict[str, list[Sample]] = {}
+    for run in runs:
+        firsts.setdefault(short(run[0]["title"]), run)
     rows = [row for row in ROWS if row != LOOPING]
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    axes = figure.subplots()
     width = 0.84 / len(firsts)
-    for index, (title, run) in enumerate(reversed(firsts.items())):
+    for index, (title, run) in enumerate(firsts.items()):
         gains = {
             at - 0.42 + (index + 0.5) * width: found["auto"].speed / found["off"].speed
             for at, row in enumerate(rows)
@@ -116,6 +125,32 @@ def draw_chart(runs: list[list[Sample]], path: Path) -> None:
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(rows)), [row.replace("_", " ").replace(" ", "\n", 1) for row in rows])
     axes.set_ylabel("Speed of auto over off")
-    axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper left", frameon=False)
+
+
+def draw_drafters(axes: "Axes", run: list[Sample]) -> None:
+    found = totals(run, OVERALL)
+    names = [name for name in reversed(settings_of(run)) if name in found and name != "verify"]
+    gains = [found[name].speed / found["off"].speed for name in names]
+    labels = [
+        f"{gain:.2f}×, {found[name].acceptance:.0%} accepted"
+        for name, gain in zip(names, gains, strict=True)
+    ]
+    axes.bar_label(axes.barh(list(map(short, names)), gains), labels, padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8, zorder=0)
+    axes.margins(x=0.2)
+    axes.set_xlabel(f"Speed over off on {OVERALL}; {short(run[0]['title'])}")
+
+
+def draw_chart(runs: list[list[Sample]], path: Path) -> None:
+    """auto by category, above the drafters of the run that has the most."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 7), layout="constrained")
+    grid = figure.add_gridspec(2)
+    upper, lower = (figure.add_subfigure(grid[row]).subplots() for row in range(2))
+    draw_categories(upper, runs)
+    draw_drafters(lower, max(runs, key=lambda run: len(settings_of(run))))
+    for axes in upper, lower:
+        axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)

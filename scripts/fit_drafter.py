@@ -85,7 +85,7 @@ class Batch:
     def __init__(self, positions: list[Position]) -> None:
         counts = np.array([len(one.clues) for one in positions])
         self.starts = counts.cumsum() - counts
-        self.owners = np.repeat(np.arange(len(positions)), counts)
+        self.owners: np.ndarray = np.repeat(np.arange(len(positions)), counts)
         self.circumstances = np.stack([one.circumstances for one in positions])
         self.clues = np.concatenate([one.clues for one in positions])
         self.right = np.concatenate([np.arange(len(one.clues)) == one.right for one in positions])

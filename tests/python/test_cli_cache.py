@@ -16,7 +16,7 @@ STORY = "the cat sat on the mat. " * 30
 
 @pytest.fixture
 def with_markers(fixtures, tmp_path):
-    """Copies a model, and turns its last merges into added tokens: {text: whether it is special}."""
+    """Copies a model, and turns its last merges into added tokens: {text: is it special}."""
 
     def copy(name, markers):
         folder = shutil.copytree(fixtures / "models" / name, tmp_path / name)
