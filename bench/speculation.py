@@ -21,6 +21,7 @@ from pathlib import Path
 
 from speculation_engines import (
     PEER_SETTINGS,
+    LlamaServer,
     Lockstep,
     Result,
     request_for,
@@ -110,12 +111,18 @@ class Run:
         with ExitStack() as stack:
             setups = {Setup(), *(one.setup for one in self.drafters)}
             engines = {setup: self.start(setup, stack) for setup in setups}
+            names = given.peer_settings if given.llama_server else []
+            peers = {name: self.start_peer(name, stack) for name in names}
+            # Every engine answers a prompt before the next, since a machine's speed drifts.
             for task in self.tasks:
                 yield from self.alone(engines, task)
+                if task not in self.spec_bench:
+                    continue
+                for name, peer in peers.items():
+                    result = peer.run(request_for(task, given.temperature), self.prompts[task])
+                    yield sample_of(result, task, f"llama.cpp {name}")
             if given.together:
                 yield from self.together(engines[Setup()])
-        for name in given.peer_settings if given.llama_server else []:
-            yield from self.peer(name)
 
     def start(self, setup: Setup, stack: ExitStack) -> Lockstep:
         command = [DRIVER, self.arguments.model, self.arguments.threads, setup.history_mib]
@@ -158,13 +165,11 @@ class Run:
                 slowest = max(parts, key=lambda part: part["ms"])
                 yield slowest | totals | {"category": f"{AT_ONCE} at once"}
 
-    def peer(self, name: str) -> Iterator[Sample]:
+    def start_peer(self, name: str, stack: ExitStack) -> LlamaServer:
         given = self.arguments
         flags = [word.format(draft=given.peer_draft) for word in PEER_SETTINGS[name].split()]
-        with start_llama_server(given.llama_server, given.model, given.threads, flags) as server:
-            for task in self.spec_bench:
-                result = server.run(request_for(task, given.temperature), self.prompts[task])
-                yield sample_of(result, task, f"llama.cpp {name}")
+        server = start_llama_server(given.llama_server, given.model, given.threads, flags)
+        return stack.enter_context(server)
 
 
 def parse_arguments() -> argparse.Namespace:
