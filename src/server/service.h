@@ -11,7 +11,6 @@
 namespace lockstep {
 class Embedder;
 class Engine;
-class Reranker;
 }  // namespace lockstep
 
 namespace lockstep::server {
@@ -20,7 +19,7 @@ namespace lockstep::server {
 struct Models {
   Engine* engine = nullptr;
   Embedder* embedder = nullptr;
-  Reranker* reranker = nullptr;
+  Embedder* reranker = nullptr;
 };
 
 inline constexpr int kMaxQueue = 2048;

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/command.h"
+#include "cli/request_flags.h"
+#include "lockstep/embedding.h"
+#include "lockstep/engine.h"
+#include "server/service.h"
+
+namespace lockstep::cli {
+
+struct LoadedModels {
+  std::optional<Engine> engine;
+  std::optional<Embedder> embedder;
+  std::optional<Embedder> reranker;
+
+  server::Models borrow();
+};
+
+/// The flags that `serve` and `batch` share: which models to load, and the defaults of requests.
+class ServiceFlags {
+ public:
+  Flags flags();
+
+  /// Throws a UsageError if the flags contradict one another.
+  void check() const;
+
+  /// With a progress bar.
+  LoadedModels load() const;
+  server::ServiceOptions options() const;
+
+ private:
+  EmbedderOptions embedder_options(const std::string& named, std::string_view usual) const;
+
+  RequestFlags request_;
+  server::ServiceOptions service_;
+  // An empty name stands for the model of -m.
+  std::optional<std::string> embedder_;
+  std::optional<std::string> reranker_;
+  std::optional<Pooling> pooling_;
+};
+
+}  // namespace lockstep::cli
