@@ -80,6 +80,8 @@ struct Output {
   std::vector<Token> tokens;
   std::vector<TokenProbabilities> probabilities;  ///< One for each token if `n_probs` is set.
   std::vector<Marker> markers;                    ///< In order; never split between events.
+  /// For each token, whether a draft had it. Like the timings, this may differ between runs.
+  std::vector<bool> drafted;
 };
 
 /// One finished choice.

@@ -56,12 +56,12 @@ void Answer::end_prompt() {
 }
 
 Answer::Step Answer::extend(std::span<const float> logits, std::span<const float> negative_logits,
-                            sampling::Workspace& workspace) {
+                            std::optional<Token> guess, sampling::Workspace& workspace) {
   follow_reader();
   const sampling::Pick pick = sampler_.sample(logits, workspace, negative_logits);
   count_sample(pick.token);
-  held_.push_back(
-      {pick.token, Transcript::Stops::apply, probabilities(pick.token, logits, workspace)});
+  held_.push_back({pick.token, Transcript::Stops::apply,
+                   probabilities(pick.token, logits, workspace), pick.token == guess});
   if (job_.tokenizer.is_end(pick.token)) {
     stop(StopReason::end_token);
     return {pick.token};
@@ -122,6 +122,7 @@ void Answer::discard(int count) {
 void Answer::release(std::size_t count) {
   for (Held& held : std::span(held_).first(count)) {
     unsent_.tokens.push_back(held.token);
+    unsent_.drafted.push_back(held.drafted);
     if (job_.params.n_probs > 0) unsent_.probabilities.push_back(std::move(held.probabilities));
     if (const auto stop = transcript_.push(held.token, job_.renderer, held.stops, unsent_)) {
       stop_at_string(*stop);

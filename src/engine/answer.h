@@ -29,8 +29,9 @@ class Answer {
   /// The logits for the first token are there. A request for no tokens ends here.
   void end_prompt();
 
+  /// `guess` is the draft's token for this row. It is only reported, and never sways the choice.
   Step extend(std::span<const float> logits, std::span<const float> negative_logits,
-              sampling::Workspace& workspace);
+              std::optional<Token> guess, sampling::Workspace& workspace);
   /// Lets out all that is held. A stop string in it takes the place of `reason`.
   void stop(StopReason reason);
 
@@ -53,6 +54,7 @@ class Answer {
     Token token;
     Transcript::Stops stops;
     TokenProbabilities probabilities;
+    bool drafted;
   };
 
   void follow_reader();

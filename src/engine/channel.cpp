@@ -21,6 +21,7 @@ Channel::Channel(Result result, std::size_t expected_tokens)
   records_.reserve((expected_tokens + 1) * result_.choices.size());
   for (Completion& choice : result_.choices) {
     choice.tokens.reserve(expected_tokens);
+    choice.drafted.reserve(expected_tokens);
     choice.text.reserve(expected_tokens * kUsualBytesPerToken);
   }
 }
@@ -65,6 +66,7 @@ void Channel::add_output(int choice, Output& output, const Timings& timings) {
     }
     all.text += output.text;
     all.tokens.insert(all.tokens.end(), output.tokens.begin(), output.tokens.end());
+    all.drafted.insert(all.drafted.end(), output.drafted.begin(), output.drafted.end());
     std::ranges::move(output.probabilities, std::back_inserter(all.probabilities));
     records_.push_back({.choice = choice,
                         .end = {all.text.size(), all.tokens.size(), all.markers.size()},
@@ -72,6 +74,7 @@ void Channel::add_output(int choice, Output& output, const Timings& timings) {
   });
   output.text.clear();
   output.tokens.clear();
+  output.drafted.clear();
   output.probabilities.clear();
   output.markers.clear();
 }
@@ -122,6 +125,7 @@ void Channel::cut_output(const Record& record, Output& out) {
   out.text = all.text.substr(begin.text, record.end.text - begin.text);
   for (std::size_t i = begin.tokens; i < record.end.tokens; ++i) {
     out.tokens.push_back(all.tokens[i]);
+    out.drafted.push_back(all.drafted[i]);
     if (!all.probabilities.empty()) out.probabilities.push_back(all.probabilities[i]);
   }
   for (std::size_t i = begin.markers; i < record.end.markers; ++i) {

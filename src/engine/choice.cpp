@@ -191,12 +191,13 @@ std::size_t Choice::sample_round(const model::StepOutput& output, std::size_t ro
   for (; !stopped(); ++row) {
     const auto negative =
         tracks_.size() > 1 ? output.logits(row + inputs_.size()) : std::span<const float>();
-    const Answer::Step step = answer_.extend(output.logits(row), negative, workspace);
+    const auto guess = accepted < draft_.size() ? std::optional(draft_[accepted]) : std::nullopt;
+    const Answer::Step step = answer_.extend(output.logits(row), negative, guess, workspace);
     if (step.discarded > 0) {
       for (Track& track : tracks_) track.rewind(step.discarded - 1);
       break;
     }
-    const bool as_drafted = accepted < draft_.size() && step.token == draft_[accepted];
+    const bool as_drafted = step.token == guess;
     accepted += as_drafted ? 1 : 0;
     if (stopped() || !append(step.token) || !as_drafted) break;
     for (Track& track : tracks_) track.confirm();
