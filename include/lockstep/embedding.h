@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lockstep/info.h"
+#include "lockstep/pooling.h"
 #include "lockstep/progress.h"
 #include "lockstep/tokenizer.h"
 
@@ -17,20 +18,6 @@ namespace lockstep {
 
 inline constexpr std::string_view kDefaultEmbeddingModel = "sentence-transformers/all-MiniLM-L6-v2";
 inline constexpr std::string_view kDefaultRerankModel = "cross-encoder/ms-marco-MiniLM-L6-v2";
-
-/// How the tokens' final hidden states become a result. The values are GGUF's.
-enum class Pooling {
-  none = 0,  ///< A vector for each token.
-  mean = 1,
-  cls = 2,   ///< The first token's.
-  last = 3,  ///< The last token's.
-  rank = 4,  ///< The model's scoring head, which makes it a reranker.
-  max = 5,   ///< The largest value of each dimension. llama.cpp lacks it.
-};
-
-/// "none", "mean", "cls", "last", "rank" or "max", in any letter case. Another name is an error.
-Pooling parse_pooling(std::string_view name);
-std::string_view pooling_name(Pooling pooling);
 
 struct EmbedderOptions {
   // These decide the results, together with the request.
@@ -44,7 +31,7 @@ struct EmbedderOptions {
 
   // These change only the limits, the speed and the memory.
 
-  int context_length = 0;  ///< The most tokens in one input. 0 is the model's limit.
+  int context_length = 0;  ///< The most tokens in one input, up to the model's limit. 0 is that.
   int threads = 0;         ///< 0 is every core that the process may use.
   std::string isa;         ///< As EngineOptions::isa.
   int batch_size = 512;    ///< Tokens in one pass. A longer input is still read whole.

@@ -2,6 +2,7 @@
 
 // The whole public API. Start at Engine, in engine.h.
 
+#include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 #include "lockstep/error.h"
 #include "lockstep/grammar.h"

@@ -68,9 +68,11 @@ engine::Options generator_options(const EngineOptions& options, const MemoryPlan
   return chosen;
 }
 
-ModelFacts facts_of(const Source& source, const EngineOptions& options) {
+}  // namespace
+
+ModelFacts facts_of(const Source& source, const std::string& name) {
   const model::Blueprint& blueprint = source.blueprint;
-  ModelFacts facts{.name = options.model,
+  ModelFacts facts{.name = name,
                    .path = source.path,
                    .architecture = blueprint.architecture,
                    .quant = model::quant_name(source.checkpoint),
@@ -87,8 +89,6 @@ ModelFacts facts_of(const Source& source, const EngineOptions& options) {
   return facts;
 }
 
-/// Refuses weights that cannot fit, since the system would end the process instead. A context
-/// takes memory only as it fills, so one that may not fit gets a warning.
 void check_fit(const MemoryPlan& plan) {
   const std::uint64_t least = plan.model_bytes + plan.other_bytes;
   if (least > plan.available_bytes) {
@@ -102,8 +102,6 @@ void check_fit(const MemoryPlan& plan) {
            plan.context_length, plan.total_bytes() / kMiB, plan.available_bytes / kMiB);
   }
 }
-
-}  // namespace
 
 void check_options(const EngineOptions& options) {
   check_range("context_length", options.context_length, 0, INT_MAX);
@@ -171,7 +169,7 @@ ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& d
       .footprint = footprint,
       .other_bytes = kProgramBytes + kBytesPerVocabularyToken * blueprint.vocabulary_size,
       .trained_context = blueprint.context_length};
-  return {facts_of(source, options), plan_memory(demand, options, available_memory())};
+  return {facts_of(source, options.model), plan_memory(demand, options, available_memory())};
 }
 
 std::shared_ptr<engine::Generator> start_generator(

@@ -18,6 +18,12 @@ void check_options(const EngineOptions& options);
 /// A file with only an MTP head becomes part of the target instead.
 std::optional<model::Blueprint> find_draft_model(Source& target, const EngineOptions& options);
 
+ModelFacts facts_of(const Source& source, const std::string& name);
+
+/// Refuses weights that cannot fit, since the system would end the process instead. A context
+/// takes memory only as it fills, so one that may not fit gets a warning.
+void check_fit(const MemoryPlan& plan);
+
 ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& draft_model,
                   const EngineOptions& options);
 

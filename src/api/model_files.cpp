@@ -1,5 +1,6 @@
 #include "lockstep/model_files.h"
 
+#include "api/reranker_source.h"
 #include "api/source.h"
 #include "base/error.h"
 #include "base/float_mode.h"
@@ -31,8 +32,15 @@ void convert_model(std::string_view model, const std::filesystem::path& destinat
     }
   }
   if (source.is_folder()) {
-    source.read_tokenizer().write_gguf(source.checkpoint.metadata,
-                                       source.blueprint.vocabulary_size);
+    const text::Tokenizer tokenizer = source.read_tokenizer();
+    tokenizer.write_gguf(source.checkpoint.metadata, source.blueprint.vocabulary_size);
+    api::complete_reranker(source, tokenizer);
+    if (const formats::Tensor& types = source.blueprint.type_embedding;
+        source.blueprint.is_encoder) {
+      // llama.cpp needs the count, even of a model without token types.
+      source.checkpoint.metadata.set("tokenizer.ggml.token_type_count",
+                                     static_cast<std::uint32_t>(types.rows()));
+    }
   }
 
   const std::string name = destination.filename();

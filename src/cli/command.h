@@ -19,7 +19,7 @@ class UsageError : public std::runtime_error {
 
 struct Flag {
   std::string names;       // "-c,--ctx-size"; without a dash, a positional argument
-  std::string value_name;  // empty for a switch
+  std::string value_name;  // empty for a switch; a positional argument repeats if it ends in "..."
   std::string help;
   /// Called for each use, in the order of the command line. An invalid_argument Error from it is
   /// wrong usage.

@@ -9,6 +9,8 @@ namespace lockstep::cli {
 std::unique_ptr<Command> make_run();
 std::unique_ptr<Command> make_chat();
 std::unique_ptr<Command> make_verify();
+std::unique_ptr<Command> make_embed();
+std::unique_ptr<Command> make_rerank();
 std::unique_ptr<Command> make_pull();
 std::unique_ptr<Command> make_list();
 std::unique_ptr<Command> make_convert();

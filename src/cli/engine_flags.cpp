@@ -44,6 +44,12 @@ Flag quant_flag(std::string& quant) {
           store_choice(quant, model::quant_names())};
 }
 
+Flag isa_flag(std::string& isa) {
+  return {"--isa", "NAME",
+          fmt::format("One of {} (default: auto, the fastest)", fmt::join(isa_names(), ", ")),
+          store_choice(isa, isa_names())};
+}
+
 Flag chat_template_flag(std::optional<std::string>& source) {
   return {"--chat-template-file", "FILE", "A Jinja template, in place of the model's",
           [&source](const std::string& path) { source = read_nonempty_input(path); }};
@@ -63,9 +69,7 @@ Flags model_flags(EngineOptions& options) {
        store_choice(options.cache_type_v, {"f16", "q8_0"})},
       {"--runner", "NAME", "native (default); llama and cuda are not in this release",
        store_choice(options.runner, {"native", "llama", "cuda"})},
-      {"--isa", "NAME",
-       fmt::format("One of {} (default: auto, the fastest)", fmt::join(isa_names(), ", ")),
-       store_choice(options.isa, isa_names())},
+      isa_flag(options.isa),
       {"-fitt,--fit-target", "MIB", "Memory to leave free when fitting (default: 1024)",
        store_mebibytes(options.fit_margin_bytes)},
       {"-fitc,--fit-ctx", "N", "The least context that fitting chooses (default: 4096)",

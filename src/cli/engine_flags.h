@@ -13,6 +13,7 @@ Flags common_flags(int& threads);
 
 Flag model_flag(std::string& model);
 Flag quant_flag(std::string& quant);
+Flag isa_flag(std::string& isa);
 Flag chat_template_flag(std::optional<std::string>& source);
 
 /// The model, and all that decides its memory and its arithmetic. Includes the common flags.

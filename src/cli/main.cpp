@@ -13,6 +13,8 @@ constexpr CommandEntry kCommands[] = {
     {"run", "Stream one answer", make_run},
     {"chat", "Hold a conversation", make_chat},
     {"verify", "Check that a model, request and seed give the tokens of a result", make_verify},
+    {"embed", "Print the embeddings of texts", make_embed},
+    {"rerank", "Order documents by their relevance to a query", make_rerank},
     {"pull", "Download a model and print its path", make_pull},
     {"list", "List the models in the Hugging Face cache", make_list},
     {"convert", "Write a model as a GGUF file", make_convert},

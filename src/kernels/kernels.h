@@ -57,7 +57,7 @@ struct DeltaToken {
   float strength;
 };
 
-enum class Function { silu, gelu_tanh, sigmoid };
+enum class Function { silu, gelu_tanh, sigmoid, gelu };
 
 /// One instruction set's kernels. All give the same bits. A `tile` is float[rows][32].
 struct Kernels {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/tensor.h"
+#include "lockstep/pooling.h"
 
 /// A model as data: which tensors play which part. The files in arch/ write blueprints and check
 /// every shape; a runner executes them and knows no architecture by name. An empty Tensor means
@@ -56,7 +57,7 @@ struct Attention {
   int window = 0;   // a token sees itself and the window - 1 before it; 0 is unlimited
 };
 
-enum class Activation { silu, gelu_tanh };
+enum class Activation { silu, gelu_tanh, gelu };
 
 /// down(activation(gate x) * up x), or down(activation(up x)) without a gate.
 struct FeedForward {
@@ -130,19 +131,33 @@ struct DraftHead {
   Linear head;  // empty to share the model's
 };
 
+/// A reranker's scores, output(tanh(dense(h))), where h is the hidden state of an encoder's first
+/// token or of a decoder's last.
+struct ScoringHead {
+  Linear dense;                // [width, width]; without it there is no tanh either
+  Linear output;               // [labels, width]
+  bool probabilities = false;  // a softmax follows, or for one label a sigmoid
+};
+
 struct Blueprint {
   std::string architecture;
+  /// In an encoder every token attends to all the others, and there is no head. Its blocks keep
+  /// what they normalise: x = input_norm(x), and then x += body(x).
+  bool is_encoder = false;
   int width = 0;
   int vocabulary_size = 0;
   int context_length = 0;     // as trained
   Tensor token_embedding;     // [vocabulary_size, width]
   float embedding_scale = 1;  // multiplies the token embedding
   Tensor position_embedding;  // [context_length, width]
+  Tensor type_embedding;      // [types, width]; row 1 marks the second text of a pair
   std::vector<Rope> ropes;
   std::vector<Layer> layers;
   Norm final_norm;
   Linear head;  // [vocabulary_size, width]; the token embedding again when they are tied
   std::optional<DraftHead> draft_head;
+  std::optional<Pooling> pooling;  // if the model states one
+  std::optional<ScoringHead> scoring_head;
 };
 
 }  // namespace lockstep::model

@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/arch/architectures.h"
+#include "model/arch/scoring.h"
+#include "model/arch/sentence_modules.h"
 #include "model/recipe.h"
 
 namespace lockstep::model {
@@ -68,6 +70,7 @@ Checkpoint import_folder(const std::filesystem::path& folder) {
   const Architecture& architecture =
       find_architecture(&Architecture::model_type, config.text("model_type"), folder.string());
   const Importer importer(folder, config, architecture.name);
+  import_sentence_modules(folder, importer);
   architecture.import_folder(importer);
   Checkpoint checkpoint = importer.finish();
   checkpoint.metadata.set("general.name", model_name(folder));
@@ -109,6 +112,7 @@ Blueprint describe(const Checkpoint& checkpoint) {
          reader.source());
   }
   Blueprint blueprint = architecture.describe(reader);
+  blueprint.pooling = read_pooling(reader);
   reader.finish();
   return blueprint;
 }

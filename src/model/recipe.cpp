@@ -42,10 +42,12 @@ bool name_has(const Tensor& tensor, std::string_view part) {
   return tensor.name.find(part) != std::string::npos;
 }
 
-/// Vectors, convolution kernels, routers and positions: small, and sensitive to rounding.
+/// Vectors, convolution kernels, routers, positions and scoring heads: small, and sensitive to
+/// rounding.
 bool stays_f32(const Tensor& tensor) {
   return tensor.rows() == 1 || name_has(tensor, "ffn_gate_inp") || name_has(tensor, "ssm_conv1d") ||
-         name_has(tensor, "shortconv.conv.") || name_has(tensor, "position_embd");
+         name_has(tensor, "shortconv.conv.") || name_has(tensor, "position_embd") ||
+         name_has(tensor, "token_types") || tensor.name.starts_with("cls.");
 }
 
 /// The N of `blk.N.`, or -1.

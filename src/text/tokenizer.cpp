@@ -130,6 +130,8 @@ std::string_view Tokenizer::spelling(Token token) const {
 const SpecialTokens& Tokenizer::special() const { return parts_->definition.special; }
 bool Tokenizer::adds_bos() const { return !parts_->definition.before.empty(); }
 bool Tokenizer::adds_eos() const { return !parts_->definition.after.empty(); }
+std::span<const Token> Tokenizer::leading_tokens() const { return parts_->definition.before; }
+std::span<const Token> Tokenizer::trailing_tokens() const { return parts_->definition.after; }
 bool Tokenizer::adds_separator() const { return parts_->definition.adds_separator; }
 std::span<const Token> Tokenizer::end_tokens() const { return parts_->definition.end_tokens; }
 

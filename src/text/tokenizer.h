@@ -110,6 +110,10 @@ class Tokenizer {
   bool adds_bos() const;
   bool adds_eos() const;
 
+  /// The tokens that it puts there.
+  std::span<const Token> leading_tokens() const;
+  std::span<const Token> trailing_tokens() const;
+
   /// Whether the first of a pair of texts is followed by a separator as well as by its end.
   bool adds_separator() const;
 

@@ -38,6 +38,7 @@ TEST(Rows, Activations) {
   };
   check(Function::sigmoid, [](double v) { return 1 / (1 + std::exp(-v)); });
   check(Function::silu, [](double v) { return v / (1 + std::exp(-v)); });
+  check(Function::gelu, [](double v) { return v / 2 * (1 + std::erf(v / std::sqrt(2))); });
   check(Function::gelu_tanh, [](double v) {
     return v / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (v + 0.044715 * v * v * v)));
   });

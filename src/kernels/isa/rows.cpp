@@ -6,7 +6,20 @@
 namespace lockstep::kernels::LOCKSTEP_ISA {
 namespace {
 
+// x times the normal distribution function, which is the sigmoid of an odd function of x. The
+// polynomial is a least-maximum-error fit of that, and leaves the product within 1e-7.
+LOCKSTEP_INLINE Floats gelu(Floats x) {
+  const Floats square = x * x;
+  Floats sum = fma(square, splat(3.62785439e-9F), splat(-2.67566392e-7F));
+  sum = fma(square, sum, splat(7.94814144e-6F));
+  sum = fma(square, sum, splat(-1.10546773e-4F));
+  sum = fma(square, sum, splat(-6.6053404e-5F));
+  sum = fma(square, sum, splat(0.0726682982F));
+  return times_sigmoid(x, x * fma(square, sum, splat(1.59576854F)));
+}
+
 LOCKSTEP_INLINE Floats apply(Function function, Floats x) {
+  if (function == Function::gelu) return gelu(x);
   if (function == Function::silu) return times_sigmoid(x, x);
   if (function == Function::sigmoid) return times_sigmoid(splat(1.0F), x);
   // (1 + tanh u) / 2 is the sigmoid of 2u, and 2u = 2 sqrt(2 / pi) (x + 0.044715 x^3).

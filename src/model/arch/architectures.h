@@ -10,6 +10,11 @@ namespace lockstep::model {
 // Each architecture's file has two functions. One imports a Hugging Face folder to GGUF's keys and
 // names; the other describes a checkpoint that has them.
 
+void import_bert(const Importer& model);
+void import_distilbert(const Importer& model);
+void import_roberta(const Importer& model);
+Blueprint describe_bert(const Reader& model);
+
 void import_gemma3(const Importer& model);
 Blueprint describe_gemma3(const Reader& model);
 
@@ -43,6 +48,8 @@ struct Architecture {
 };
 
 inline constexpr Architecture kArchitectures[] = {
+    {"bert", "bert", import_bert, describe_bert},
+    {"distilbert", "bert", import_distilbert, describe_bert},
     {"gemma3", "gemma3", import_gemma3, describe_gemma3},
     {"gemma3_text", "gemma3", import_gemma3, describe_gemma3},
     {"gpt2", "gpt2", import_gpt2, describe_gpt2},
@@ -56,6 +63,7 @@ inline constexpr Architecture kArchitectures[] = {
     {"qwen3_5_text", "qwen35", import_qwen35, describe_qwen35},
     {"qwen3_5_moe", "qwen35moe", import_qwen35, describe_qwen35},
     {"qwen3_5_moe_text", "qwen35moe", import_qwen35, describe_qwen35},
+    {"roberta", "bert", import_roberta, describe_bert},
 };
 
 }  // namespace lockstep::model

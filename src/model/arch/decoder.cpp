@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "model/arch/bounds.h"
+#include "model/arch/scoring.h"
 
 namespace lockstep::model {
 namespace {
@@ -94,7 +95,9 @@ void import_embedding(const Importer& model, std::string_view name) {
   // A tied pair is saved under either name, or under both. Then the two may differ after all.
   const bool under_head = tied && !model.has(fmt::format("{}.weight", name));
   model.rename(under_head && model.has("lm_head.weight") ? "lm_head" : name, "token_embd");
-  if (!tied || model.has("lm_head.weight")) model.rename("lm_head", "output");
+  // An embedder or a classifier is saved without the head, which it never uses.
+  const bool needs_head = !tied && !model.has_key(kPoolingKey);
+  if (needs_head || model.has("lm_head.weight")) model.rename("lm_head", "output");
 }
 
 Blueprint read_embedding(const Reader& model, const Dimensions& size) {

@@ -10,7 +10,8 @@ namespace lockstep::model {
 namespace {
 
 std::string without_wrappers(std::string_view name) {
-  for (const std::string_view wrapper : {"model.", "language_model.", "model.", "transformer."}) {
+  for (const std::string_view wrapper : {"bert.", "distilbert.", "roberta.", "model.",
+                                         "language_model.", "model.", "transformer."}) {
     if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
   }
   return std::string(name);
@@ -77,6 +78,14 @@ void Importer::set_counts(std::string_view key, const std::vector<std::int32_t>&
 
 void Importer::set_flags(std::string_view key, const std::vector<bool>& values) const {
   state_->checkpoint.metadata.set_array(state_->key(key), values);
+}
+
+void Importer::set_texts(std::string_view key, const std::vector<std::string>& values) const {
+  state_->checkpoint.metadata.set_array(state_->key(key), values);
+}
+
+bool Importer::has_key(std::string_view key) const {
+  return state_->checkpoint.metadata.contains(state_->key(key));
 }
 
 bool Importer::has(std::string_view name) const {

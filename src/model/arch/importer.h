@@ -35,6 +35,8 @@ class Importer {
   void set_text(std::string_view key, std::string_view value) const;
   void set_counts(std::string_view key, const std::vector<std::int32_t>& values) const;
   void set_flags(std::string_view key, const std::vector<bool>& values) const;
+  void set_texts(std::string_view key, const std::vector<std::string>& values) const;
+  bool has_key(std::string_view key) const;
 
   bool has(std::string_view name) const;
   /// Removes a source tensor, which must exist.

@@ -4,6 +4,7 @@
 #include "model/arch/decoder.h"
 #include "model/arch/experts.h"
 #include "model/arch/rope.h"
+#include "model/arch/scoring.h"
 
 namespace lockstep::model {
 namespace {
@@ -14,6 +15,7 @@ Dimensions import_qwen3_family(const Importer& model) {
   config.allow_only("hidden_act", {"silu", "swish"});
   const Dimensions size = import_dimensions(model);
   import_whole_head_rope(model, size.head_size);
+  if (is_sequence_classifier(config)) import_scores(model, "score", Bias::absent);
   import_embedding(model);
   model.rename("norm", "output_norm");
   for (int i = 0; i < size.layers; ++i) {
@@ -56,6 +58,8 @@ Blueprint describe_qwen3(const Reader& model) {
          .feed_forward = read_feed_forward_or_experts(layer, size.width, "ffn_norm")});
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
+  blueprint.scoring_head = read_scoring_head(model, size.width);
+  if (blueprint.scoring_head) blueprint.scoring_head->probabilities = true;
   return blueprint;
 }
 

@@ -5,6 +5,11 @@
 namespace lockstep::model {
 namespace {
 
+kernels::Function function_of(Activation activation) {
+  if (activation == Activation::silu) return kernels::Function::silu;
+  return activation == Activation::gelu ? kernels::Function::gelu : kernels::Function::gelu_tanh;
+}
+
 class FeedForwardBody final : public Body {
  public:
   FeedForwardBody(Plan& plan, const FeedForward& network) : weights_(plan, network) {}
@@ -26,8 +31,7 @@ class FeedForwardBody final : public Body {
 }  // namespace
 
 FeedForwardWeights::FeedForwardWeights(Plan& plan, const FeedForward& network)
-    : function(network.activation == Activation::silu ? kernels::Function::silu
-                                                      : kernels::Function::gelu_tanh),
+    : function(function_of(network.activation)),
       gate(plan.weights.add(network.gate)),
       up(plan.weights.add(network.up)),
       down(plan.weights.add(network.down)) {

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "model/encoder.h"
 #include "model/native/network.h"
 #include "model/native_runner.h"
 
@@ -227,11 +228,17 @@ class NativeRunner final : public Runner {
 
 std::unique_ptr<Runner> make_native_runner(const Blueprint& blueprint, const NativeOptions& options,
                                            std::shared_ptr<ThreadPool> pool) {
+  if (blueprint.is_encoder) {
+    fail(ErrorKind::unsupported,
+         "a {} model cannot generate text; it is an encoder, for embeddings and reranking",
+         blueprint.architecture);
+  }
   return std::make_unique<NativeRunner>(blueprint, options, std::move(pool));
 }
 
 NativeFootprint native_footprint(const Blueprint& blueprint, const NativeOptions& options) {
   Plan plan = start_plan(blueprint, options, 1);
+  if (blueprint.is_encoder) return Encoder::footprint(blueprint, plan.options);
   const Network network(plan, blueprint);
   const NativeOptions& limits = plan.options;
   NativeFootprint footprint{

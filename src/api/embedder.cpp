@@ -1,0 +1,254 @@
+#include <algorithm>
+#include <cmath>
+
+#include "api/loader.h"
+#include "api/reranker_source.h"
+#include "base/error.h"
+#include "base/float_mode.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "engine/embedding/batcher.h"
+#include "lockstep/embedding.h"
+#include "model/scorer.h"
+
+namespace lockstep {
+namespace {
+
+Pooling own_pooling(const model::Blueprint& blueprint) {
+  if (blueprint.pooling) return *blueprint.pooling;
+  if (blueprint.scoring_head) return Pooling::rank;
+  return blueprint.is_encoder ? Pooling::mean : Pooling::last;
+}
+
+// Why a model cannot score; empty if it can.
+std::string why_no_scores(const model::Blueprint& blueprint) {
+  if (!blueprint.scoring_head) {
+    return blueprint.architecture == "qwen3"
+               ? "has no scoring head, and its name does not say that it is a Qwen3 reranker"
+               : "has no scoring head";
+  }
+  // llama.cpp's converter leaves the pooler out, and the scores are then noise around 0.
+  if (blueprint.is_encoder && !blueprint.scoring_head->dense.weight) {
+    return "has only half of its scoring head, without cls.weight; give its Hugging Face folder";
+  }
+  return {};
+}
+
+int input_limit(const model::Blueprint& blueprint, int asked) {
+  // Positions become floats for a rotation, which are whole numbers only this far.
+  const int most = std::min(blueprint.context_length, 1 << 24);
+  if (asked > most) {
+    notify(LogLevel::warning, "the context is {} tokens, which is all the model reads, and not {}",
+           most, asked);
+  }
+  return asked == 0 ? most : std::min(asked, most);
+}
+
+std::unique_ptr<engine::PassageReader> load_passage_reader(model::Blueprint blueprint,
+                                                           const EmbedderOptions& options,
+                                                           int context_length) {
+  blueprint.head = {};
+  blueprint.draft_head.reset();
+  model::NativeOptions native{.context_length = context_length,
+                              .max_step_tokens = options.batch_size,
+                              .max_step_outputs = options.batch_size,
+                              .isa = options.isa};
+  const model::NativeFootprint footprint = model::native_footprint(blueprint, native);
+  api::check_fit({.context_length = context_length,
+                  .model_bytes = footprint.weights,
+                  .context_bytes = footprint.kv + footprint.recurrent,
+                  .compute_bytes = footprint.scratch,
+                  .available_bytes = available_memory()});
+  native.on_progress = [&](double share) {
+    const auto done = static_cast<std::uint64_t>(share * footprint.weights);
+    api::report(options.on_progress,
+                {Progress::Stage::load, options.model, done, footprint.weights});
+  };
+  return engine::make_passage_reader(blueprint, native,
+                                     std::make_shared<ThreadPool>(options.threads));
+}
+
+void check_finite(std::span<const float> values, std::string_view kind, std::size_t index) {
+  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+  fail(ErrorKind::invalid_file,
+       "the result for {} {} is not finite; the model's weights may be damaged", kind, index);
+}
+
+// Keeps the first `width` values of each row.
+void narrow_rows(Embedding& embedding, std::size_t width) {
+  if (width == embedding.width) return;
+  std::vector<float> kept;
+  kept.reserve(embedding.rows() * width);
+  for (std::size_t i = 0; i < embedding.rows(); ++i) {
+    kept.insert(kept.end(), embedding.row(i).begin(), embedding.row(i).begin() + width);
+  }
+  embedding.values = std::move(kept);
+  embedding.width = width;
+}
+
+}  // namespace
+
+class Embedder::Parts {
+ public:
+  Parts(const EmbedderOptions& options, api::Source source) : tokenizer(source.read_tokenizer()) {
+    api::complete_reranker(source, tokenizer.implementation());
+    const model::Blueprint& blueprint = source.blueprint;
+    facts = api::facts_of(source, options.model);
+    if (tokenizer.size() > static_cast<std::size_t>(facts.vocabulary_size)) {
+      fail(ErrorKind::invalid_file,
+           "{}: the tokenizer has {} tokens, but the model has rows for {}", facts.name,
+           tokenizer.size(), facts.vocabulary_size);
+    }
+    pooling = options.pooling.value_or(own_pooling(blueprint));
+    context_length = input_limit(blueprint, options.context_length);
+    scored_token_ = blueprint.is_encoder ? Pooling::cls : Pooling::last;
+    no_scores_ = why_no_scores(blueprint);
+    if (blueprint.scoring_head && no_scores_.empty()) {
+      scorer_ = std::make_unique<model::Scorer>(*blueprint.scoring_head,
+                                                kernels::find_kernels(options.isa));
+      labels_ = blueprint.scoring_head->output.weight.rows();
+      pair_template = api::rerank_template(source, tokenizer.implementation());
+    }
+    result_width(pooling);
+    source.checkpoint = {};  // frees a second copy of the vocabulary
+    batcher_ = std::make_unique<engine::Batcher>(
+        load_passage_reader(blueprint, options, context_length), facts.width, options.batch_size);
+  }
+
+  /// Throws for a pooling that this model cannot do.
+  std::size_t result_width(Pooling chosen) const {
+    pooling_name(chosen);
+    if (chosen != Pooling::rank) return facts.width;
+    if (!scorer_) fail(ErrorKind::unsupported, "{} cannot rerank: it {}", facts.name, no_scores_);
+    return labels_;
+  }
+
+  /// Each passage's pooled states, or its scores.
+  std::vector<std::vector<float>> compute(std::span<const engine::Passage> passages, Pooling chosen,
+                                          const ProgressHandler& on_progress) const {
+    if (chosen != Pooling::rank) return batcher_->pool(passages, chosen, on_progress);
+    std::vector<std::vector<float>> results = batcher_->pool(passages, scored_token_, on_progress);
+    for (std::vector<float>& result : results) result = scorer_->score(result);
+    return results;
+  }
+
+  engine::PassageLimit limit(bool truncate) const {
+    return {static_cast<std::size_t>(context_length), truncate};
+  }
+
+  engine::Passage passage(const EmbedInput& input, std::size_t index, bool truncate) const {
+    const std::string name = fmt::format("input {}", index);
+    if (const auto* text = std::get_if<std::string>(&input)) {
+      return engine::text_passage(tokenizer.implementation(), *text, limit(truncate), name);
+    }
+    return engine::token_passage(std::get<std::vector<Token>>(input), facts.vocabulary_size,
+                                 limit(truncate), name);
+  }
+
+  Tokenizer tokenizer;
+  ModelFacts facts;
+  Pooling pooling;
+  int context_length;
+  std::string pair_template;
+
+ private:
+  Pooling scored_token_;
+  std::string no_scores_;
+  std::size_t labels_ = 0;
+  std::unique_ptr<model::Scorer> scorer_;
+  std::unique_ptr<engine::Batcher> batcher_;
+};
+
+Embedder::Embedder(const EmbedderOptions& options) {
+  const FloatMode float_mode;
+  EngineOptions shared;
+  shared.context_length = options.context_length;
+  shared.threads = options.threads;
+  shared.batch_size = options.batch_size;
+  shared.isa = options.isa;
+  api::check_options(shared);
+  parts_ = std::make_unique<Parts>(options,
+                                   api::Source(options.model, options.quant, options.on_progress));
+}
+
+Embedder::~Embedder() = default;
+Embedder::Embedder(Embedder&&) noexcept = default;
+Embedder& Embedder::operator=(Embedder&&) noexcept = default;
+
+std::vector<Embedding> Embedder::embed(std::span<const EmbedInput> inputs,
+                                       const EmbedOptions& options) const {
+  const FloatMode float_mode;
+  const Pooling chosen = options.pooling.value_or(parts_->pooling);
+  const std::size_t width = parts_->result_width(chosen);
+  const int norm =
+      options.normalize.value_or(chosen == Pooling::none || chosen == Pooling::rank ? -1 : 2);
+  if (norm < -1) {
+    fail(ErrorKind::invalid_argument, "the normalisation is {}; expected -1, 0, or a p from 1 up",
+         norm);
+  }
+  if (options.dimensions < 0 || static_cast<std::size_t>(options.dimensions) > width) {
+    fail(ErrorKind::invalid_argument, "dimensions is {}; expected 1 to {}", options.dimensions,
+         width);
+  }
+  std::vector<engine::Passage> passages;
+  for (const EmbedInput& input : inputs) {
+    passages.push_back(parts_->passage(input, passages.size(), options.truncate));
+  }
+
+  std::vector<std::vector<float>> results = parts_->compute(passages, chosen, options.on_progress);
+  std::vector<Embedding> embeddings;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    check_finite(results[i], "input", i);
+    Embedding& embedding =
+        embeddings.emplace_back(Embedding{.values = std::move(results[i]),
+                                          .width = width,
+                                          .tokens = static_cast<int>(passages[i].tokens.size()),
+                                          .truncated = passages[i].truncated});
+    if (options.dimensions > 0) narrow_rows(embedding, options.dimensions);
+    for (std::size_t at = 0; at < embedding.values.size(); at += embedding.width) {
+      engine::normalise_embedding(norm, std::span(embedding.values).subspan(at, embedding.width));
+    }
+  }
+  return embeddings;
+}
+
+Embedding Embedder::embed(std::string_view text, const EmbedOptions& options) const {
+  const EmbedInput input{std::string(text)};
+  return std::move(embed(std::span(&input, 1), options).front());
+}
+
+std::vector<RankedDocument> Embedder::rerank(std::string_view query,
+                                             std::span<const std::string> documents,
+                                             const RerankOptions& options) const {
+  const FloatMode float_mode;
+  parts_->result_width(Pooling::rank);
+  if (parts_->pooling != Pooling::rank) {
+    fail(ErrorKind::unsupported, "{} was loaded with {} pooling, and reranking needs rank pooling",
+         parts_->facts.name, pooling_name(parts_->pooling));
+  }
+  const engine::PairFormat format(parts_->tokenizer.implementation(), parts_->pair_template, query,
+                                  options.instruction, parts_->limit(options.truncate));
+  std::vector<engine::Passage> passages;
+  for (const std::string& document : documents) {
+    passages.push_back(format.passage(document, fmt::format("document {}", passages.size())));
+  }
+
+  const auto scores = parts_->compute(passages, Pooling::rank, options.on_progress);
+  std::vector<RankedDocument> ranking;
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    check_finite(scores[i], "document", i);
+    ranking.push_back({.index = i,
+                       .score = scores[i].front(),
+                       .tokens = static_cast<int>(passages[i].tokens.size()),
+                       .truncated = passages[i].truncated});
+  }
+  std::ranges::stable_sort(ranking, std::greater(), &RankedDocument::score);
+  return ranking;
+}
+
+Pooling Embedder::pooling() const { return parts_->pooling; }
+int Embedder::context_length() const { return parts_->context_length; }
+const Tokenizer& Embedder::tokenizer() const { return parts_->tokenizer; }
+const ModelFacts& Embedder::facts() const { return parts_->facts; }
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer.h"
+
+/// From a caller's texts to what an embedder or a reranker reads.
+namespace lockstep::engine {
+
+struct Passage {
+  std::vector<Token> tokens;
+  std::size_t second_text = 0;  // where the document of a pair starts, for a model with token types
+  bool truncated = false;
+};
+
+struct PassageLimit {
+  std::size_t tokens = 0;
+  bool truncate = false;  // cut the caller's text to fit, and keep what the model puts around it
+};
+
+/// Each throws for a passage that is empty or too long, with a message that begins with `name`.
+Passage text_passage(const text::Tokenizer& tokenizer, std::string_view text,
+                     const PassageLimit& limit, std::string_view name);
+Passage token_passage(std::span<const Token> tokens, int vocabulary_size, const PassageLimit& limit,
+                      std::string_view name);
+
+/// Joins one query to each of its documents, as the model was trained to read them.
+class PairFormat {
+ public:
+  /// `layout` is a template with {query} and {document} in it, or empty for the vocabulary's own
+  /// special tokens. The query and the tokenizer must outlive this.
+  PairFormat(const text::Tokenizer& tokenizer, std::string_view layout, std::string_view query,
+             const std::optional<std::string>& instruction, const PassageLimit& limit);
+
+  Passage passage(std::string_view document, std::string_view name) const;
+
+ private:
+  void read_layout(std::string_view layout, std::string_view query,
+                   const std::optional<std::string>& instruction);
+  void use_special_tokens(std::string_view query);
+  Passage join(std::string_view document) const;
+
+  const text::Tokenizer& tokenizer_;
+  PassageLimit limit_;
+  std::vector<text::TextSpan> spans_;  // empty without a template
+  std::size_t document_span_ = 0;
+  std::vector<Token> before_;  // the document, without a template
+  std::vector<Token> after_;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,174 @@
+// BERT: an encoder with learned positions and a layer norm after each sum. RoBERTa and DistilBERT
+// differ from it only in what they call things, and GGUF gives all three one name.
+
+#include <fmt/format.h>
+
+#include "formats/transform.h"
+#include "model/arch/architectures.h"
+#include "model/arch/bounds.h"
+#include "model/arch/decoder.h"
+#include "model/arch/scoring.h"
+
+namespace lockstep::model {
+namespace {
+
+/// A family's keys in config.json, and its modules within a layer.
+struct BertNames {
+  std::string_view layers, width, heads, hidden, activation;
+  std::string_view layer_prefix;
+  std::string_view query, key, value, output, attention_norm, up, down, output_norm;
+};
+
+constexpr BertNames kBertNames{.layers = "num_hidden_layers",
+                               .width = "hidden_size",
+                               .heads = "num_attention_heads",
+                               .hidden = "intermediate_size",
+                               .activation = "hidden_act",
+                               .layer_prefix = "encoder.layer",
+                               .query = "attention.self.query",
+                               .key = "attention.self.key",
+                               .value = "attention.self.value",
+                               .output = "attention.output.dense",
+                               .attention_norm = "attention.output.LayerNorm",
+                               .up = "intermediate.dense",
+                               .down = "output.dense",
+                               .output_norm = "output.LayerNorm"};
+
+constexpr BertNames kDistilBertNames{.layers = "n_layers",
+                                     .width = "dim",
+                                     .heads = "n_heads",
+                                     .hidden = "hidden_dim",
+                                     .activation = "activation",
+                                     .layer_prefix = "layer",
+                                     .query = "attention.q_lin",
+                                     .key = "attention.k_lin",
+                                     .value = "attention.v_lin",
+                                     .output = "attention.out_lin",
+                                     .attention_norm = "sa_layer_norm",
+                                     .up = "ffn.lin1",
+                                     .down = "ffn.lin2",
+                                     .output_norm = "output_layer_norm"};
+
+/// Checkpoints that began in TensorFlow have gamma and beta for the weight and the bias.
+void import_bert_norm(const Importer& model, std::string_view from, std::string_view to) {
+  if (!model.has(fmt::format("{}.gamma", from))) return model.rename(from, to, Bias::present);
+  model.put(fmt::format("{}.weight", to), model.take(fmt::format("{}.gamma", from)));
+  model.put(fmt::format("{}.bias", to), model.take(fmt::format("{}.beta", from)));
+}
+
+/// `first_position` is the row of the position table that a text starts at.
+void import_bert_family(const Importer& model, const BertNames& names, int first_position = 0) {
+  Config& config = model.config();
+  config.set_defaults(R"({"max_position_embeddings": 512, "layer_norm_eps": 1e-12})");
+  config.allow_only(names.activation, {"gelu"});
+  config.allow_only("position_embedding_type", {"absolute"});
+  config.allow_only("is_decoder", {"false"});
+  const int layers = config.count(names.layers, kMaxLayers);
+  const int width = config.count(names.width, kMaxWidth);
+  const int positions = config.integer("max_position_embeddings", first_position + 1, kMaxContext);
+  model.set_count("block_count", layers);
+  model.set_count("context_length", positions - first_position);
+  model.set_count("embedding_length", width);
+  model.set_count("feed_forward_length", config.count(names.hidden, kMaxHiddenWidth));
+  model.set_count("attention.head_count", config.count(names.heads, kMaxHeads));
+  model.set_number("attention.layer_norm_epsilon", config.number("layer_norm_eps"));
+  model.set_flag("attention.causal", false);
+
+  model.rename("embeddings.word_embeddings", "token_embd");
+  const Tensor table =
+      model.take("embeddings.position_embeddings.weight", shape_of(positions, width));
+  model.put("position_embd.weight",
+            formats::slice_rows(table, first_position, positions - first_position));
+  if (model.has("embeddings.token_type_embeddings.weight")) {
+    model.rename("embeddings.token_type_embeddings", "token_types");
+  }
+  import_bert_norm(model, "embeddings.LayerNorm", "token_embd_norm");
+  for (int i = 0; i < layers; ++i) {
+    const Importer layer = model.layer(i, fmt::format("{}.{}.", names.layer_prefix, i));
+    layer.rename(names.query, "attn_q", Bias::present);
+    layer.rename(names.key, "attn_k", Bias::present);
+    layer.rename(names.value, "attn_v", Bias::present);
+    layer.rename(names.output, "attn_output", Bias::present);
+    import_bert_norm(layer, names.attention_norm, "attn_output_norm");
+    layer.rename(names.up, "ffn_up", Bias::present);
+    layer.rename(names.down, "ffn_down", Bias::present);
+    import_bert_norm(layer, names.output_norm, "layer_output_norm");
+  }
+  // Tables of constants, and the heads that served in pretraining.
+  for (const char* unused : {"position_ids", "token_type_ids", "pooler.", "cls.predictions.",
+                             "cls.seq_relationship.", "lm_head.", "vocab_"}) {
+    model.ignore(unused);
+  }
+}
+
+Dimensions read_bert_dimensions(const Reader& model) {
+  if (model.flag("attention.causal", false)) {
+    model.reject("attention.causal", "true", "false", ErrorKind::unsupported);
+  }
+  Dimensions size{.layers = model.count("block_count", kMaxLayers),
+                  .width = model.count("embedding_length", kMaxWidth),
+                  .heads = model.count("attention.head_count", kMaxHeads)};
+  if (size.width % size.heads != 0) {
+    model.reject("attention.head_count", fmt::to_string(size.heads),
+                 fmt::format("a divisor of the width, {}", size.width));
+  }
+  size.head_size = size.width / size.heads;
+  return size;
+}
+
+}  // namespace
+
+void import_bert(const Importer& model) {
+  if (is_sequence_classifier(model.config())) {
+    model.rename("pooler.dense", "cls", Bias::present);
+    import_scores(model, "classifier", Bias::present);
+  }
+  import_bert_family(model, kBertNames);
+}
+
+void import_roberta(const Importer& model) {
+  Config& config = model.config();
+  if (is_sequence_classifier(config)) {
+    model.rename("classifier.dense", "cls", Bias::present);
+    import_scores(model, "classifier.out_proj", Bias::present);
+  }
+  config.set_defaults(R"({"pad_token_id": 1})");
+  import_bert_family(model, kBertNames, config.integer("pad_token_id", 0, kMaxVocabulary) + 1);
+}
+
+void import_distilbert(const Importer& model) { import_bert_family(model, kDistilBertNames); }
+
+Blueprint describe_bert(const Reader& model) {
+  const Dimensions size = read_bert_dimensions(model);
+  Blueprint blueprint = read_embedding(model, size);
+  blueprint.is_encoder = true;
+  blueprint.head = {};
+  blueprint.position_embedding =
+      model.tensor("position_embd.weight", shape_of(blueprint.context_length, size.width));
+  if (model.has("token_types.weight")) {
+    const std::size_t types = std::max<std::size_t>(model.rows("token_types.weight"), 1);
+    blueprint.type_embedding = model.tensor("token_types.weight", shape_of(types, size.width));
+  }
+  // The norm after one block's sum is the input norm of the next.
+  Norm norm = model.layer_norm("token_embd_norm", size.width);
+  for (int i = 0; i < size.layers; ++i) {
+    const Reader layer = model.layer(i);
+    layer.allow_only("attention.head_count_kv", static_cast<float>(size.heads));
+    Attention attention = read_attention(layer, size);
+    attention.rope = -1;
+    const int hidden = layer.count("feed_forward_length", kMaxHiddenWidth);
+    FeedForward network{.activation = Activation::gelu,
+                        .up = layer.linear("ffn_up", hidden, size.width),
+                        .down = layer.linear("ffn_down", size.width, hidden)};
+    Norm attention_norm = layer.layer_norm("attn_output_norm", size.width);
+    blueprint.layers.push_back(
+        {.mixer = Block{norm, std::move(attention)},
+         .feed_forward = Block{std::move(attention_norm), std::move(network)}});
+    norm = layer.layer_norm("layer_output_norm", size.width);
+  }
+  blueprint.final_norm = norm;
+  blueprint.scoring_head = read_scoring_head(model, size.width);
+  return blueprint;
+}
+
+}  // namespace lockstep::model
