@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(lockstep VERSION 0.1.0 LANGUAGES CXX)
 
+option(LOCKSTEP_SERVER "Build `lockstep serve` (needs Boost's headers)" ON)
 option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)
 option(LOCKSTEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
@@ -11,7 +12,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # A layer links only to those before it.
-foreach(layer base formats kernels model text grammar sampling drafting engine chat api cli)
+foreach(layer base formats kernels model text grammar sampling drafting engine chat api server cli)
   add_subdirectory(src/${layer})
 endforeach()
 

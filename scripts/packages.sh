@@ -7,7 +7,7 @@ set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
 declare -A groups=(
-  [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libcli11-dev
+  [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libboost-dev libcli11-dev
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libpcre2-dev libssl-dev
     libutf8proc-dev libxxhash-dev nlohmann-json3-dev'
   [test]='libgtest-dev python3-venv'

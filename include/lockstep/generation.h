@@ -45,6 +45,8 @@ class Generation {
   // These wait for the end, whether or not the chunks are read, and throw if the request failed.
 
   const Result& result() const;
+  /// This one waits for that choice alone.
+  const Completion& completion(int choice = 0) const;
   /// A choice's output as content, reasoning and tool calls.
   Reply reply(int choice = 0) const;
   /// The result as /completion gives it: an object, or an array of them for several choices.

@@ -38,11 +38,15 @@ const PinnedRequest& Generation::request() const { return state_->request.pinned
 
 const Result& Generation::result() const { return state_->stream.result(); }
 
+const Completion& Generation::completion(int choice) const {
+  return state_->stream.completion(choice);
+}
+
 Reply Generation::reply(int choice) const {
-  const Completion& completion = state_->stream.completion(choice);
+  const Completion& done = completion(choice);
   chat::ReplyParser parser = state_->make_parser(choice);
-  parser.push(completion.text, completion.markers);
-  parser.finish(completion.stop_reason);
+  parser.push(done.text, done.markers);
+  parser.finish(done.stop_reason);
   return parser.reply();
 }
 

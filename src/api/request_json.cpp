@@ -1,11 +1,12 @@
 // Reads requests, and the records that results hold.
 
+#include "api/request_json.h"
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/json_fields.h"
 #include "chat/openai.h"
-#include "lockstep/request.h"
 #include "sampling/param_table.h"
 
 namespace lockstep {
@@ -25,23 +26,6 @@ Request read_chat_request(const Json& body, const ChatOptions& defaults) {
   Params params = sampling::params_from_json(body, chat::request_fields());
   chat::ChatRequest request = chat::read_request(body, params, defaults);
   return {Conversation{std::move(request.messages), std::move(request.options)}, std::move(params)};
-}
-
-Request read_infill_request(const Json& body) {
-  constexpr std::string_view fields[] = {"input_prefix", "input_suffix", "input_extra", "prompt",
-                                         "spm_infill",   "model",        "stream"};
-  Infill infill{.prefix = text_or_empty(body, "input_prefix"),
-                .suffix = text_or_empty(body, "input_suffix"),
-                .middle = text_or_empty(body, "prompt")};
-  if (const Json* files = optional_field(body, "input_extra")) {
-    for (const Json& file : as_array(*files, "input_extra")) {
-      infill.context.push_back({text_or_empty(file, "filename"), string_field(file, "text")});
-    }
-  }
-  if (const Json* order = optional_field(body, "spm_infill")) {
-    infill.suffix_first = as_boolean(*order, "spm_infill");
-  }
-  return {std::move(infill), sampling::params_from_json(body, fields)};
 }
 
 Request read_completion_request(const Json& body) {
@@ -72,6 +56,24 @@ PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
 }
 
 }  // namespace
+
+Request read_infill_request(const Json& body) {
+  constexpr std::string_view fields[] = {"input_prefix", "input_suffix", "input_extra", "prompt",
+                                         "spm_infill",   "model",        "stream"};
+  Infill infill{.prefix = text_or_empty(body, "input_prefix"),
+                .suffix = text_or_empty(body, "input_suffix"),
+                .middle = text_or_empty(body, "prompt")};
+  if (const Json* files = optional_field(body, "input_extra")) {
+    for (const Json& file : as_array(*files, "input_extra")) {
+      infill.context.push_back({text_or_empty(file, "filename"), string_field(file, "text")});
+    }
+  }
+  if (const Json* order = optional_field(body, "spm_infill")) {
+    infill.suffix_first = as_boolean(*order, "spm_infill");
+  }
+  return {std::move(infill), sampling::params_from_json(body, fields)};
+}
+
 }  // namespace api
 
 Request Request::from_json(std::string_view json, const ChatOptions& chat_defaults) {
@@ -96,13 +98,15 @@ Record Record::from_json(std::string_view json) {
     fail(ErrorKind::unsupported, "the result is in format {}; this release reads format {}", format,
          kRecordFormat);
   }
-  Record record{.settings = {.model = string_field(first, "model"),
-                             .quant = string_field(replay, "quant"),
-                             .cache_type_k = string_field(replay, "cache_type_k"),
-                             .cache_type_v = string_field(replay, "cache_type_v"),
-                             .runner = string_field(replay, "runner"),
-                             .release = string_field(replay, "release")},
-                .request = api::read_pinned_request(first, replay)};
+  // Under a server's --alias, the name to load it by is with the other settings.
+  Record record{
+      .settings = {.model = string_field(replay.contains("model") ? replay : first, "model"),
+                   .quant = string_field(replay, "quant"),
+                   .cache_type_k = string_field(replay, "cache_type_k"),
+                   .cache_type_v = string_field(replay, "cache_type_v"),
+                   .runner = string_field(replay, "runner"),
+                   .release = string_field(replay, "release")},
+      .request = api::read_pinned_request(first, replay)};
   record.prompt_text = api::optional_text(first, "prompt");
   for (const Json& choice : choices) {
     record.tokens.push_back(as_tokens(required_field(choice, "tokens"), "tokens"));

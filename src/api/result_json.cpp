@@ -1,30 +1,19 @@
 // The /completion result: llama-server's fields, and all that it takes to run the request again.
 
+#include "api/result_json.h"
+
 #include <nlohmann/json.hpp>
 
 #include "api/generation_state.h"
-#include "base/json.h"
 #include "chat/openai.h"
 #include "sampling/param_table.h"
 #include "text/tokenizer.h"
 #include "text/utf8_gate.h"
 
 namespace lockstep {
-namespace {
+namespace api {
 
-std::string_view stop_type(StopReason reason) {
-  switch (reason) {
-    case StopReason::end_token: return "eos";
-    case StopReason::stop_string: return "word";
-    case StopReason::token_limit:
-    case StopReason::context_full: return "limit";
-    case StopReason::cancelled: break;
-  }
-  return "none";
-}
-
-Json timings_json(const Completion& completion) {
-  const Timings& timings = completion.timings;
+Json timings_json(const Timings& timings, const DraftStatistics& draft) {
   Json json = {{"cache_n", timings.cache_n},
                {"prompt_n", timings.prompt_n},
                {"prompt_ms", timings.prompt_ms},
@@ -34,7 +23,7 @@ Json timings_json(const Completion& completion) {
                {"predicted_ms", timings.predicted_ms},
                {"predicted_per_token_ms", timings.predicted_per_token_ms()},
                {"predicted_per_second", timings.predicted_per_second()}};
-  if (const DraftStatistics& draft = completion.draft; draft.drafted > 0) {
+  if (draft.drafted > 0) {
     std::vector<double> shares(draft.accepted_at_depth.begin(), draft.accepted_at_depth.end());
     for (double& share : shares) share /= draft.rounds;
     json.update({{"draft_n", draft.drafted},
@@ -49,28 +38,37 @@ Json timings_json(const Completion& completion) {
   return json;
 }
 
-struct ScoreNames {
-  const char* value;
-  const char* top;
-};
-constexpr ScoreNames kLogprobNames{"logprob", "top_logprobs"};
-constexpr ScoreNames kProbNames{"prob", "top_probs"};
-
 Json probabilities_json(std::span<const TokenProbabilities> positions, const Tokenizer& tokenizer,
-                        ScoreNames names) {
+                        bool post_sampling) {
   const auto score_json = [&](const TokenScore& score) {
     const std::string_view piece = tokenizer.piece(score.token);
     return Json{{"id", score.token},
                 {"token", text::to_valid_utf8(piece)},
                 {"bytes", std::vector<std::uint8_t>(piece.begin(), piece.end())},
-                {names.value, score.value}};
+                {post_sampling ? "prob" : "logprob", score.value}};
   };
+  const char* top_name = post_sampling ? "top_probs" : "top_logprobs";
   Json list = Json::array();
   for (const TokenProbabilities& position : positions) {
-    Json& top = list.emplace_back(score_json(position.chosen))[names.top] = Json::array();
+    Json& top = list.emplace_back(score_json(position.chosen))[top_name] = Json::array();
     for (const TokenScore& score : position.top) top.push_back(score_json(score));
   }
   return list;
+}
+
+}  // namespace api
+
+namespace {
+
+std::string_view stop_type(StopReason reason) {
+  switch (reason) {
+    case StopReason::end_token: return "eos";
+    case StopReason::stop_string: return "word";
+    case StopReason::token_limit:
+    case StopReason::context_full: return "limit";
+    case StopReason::cancelled: break;
+  }
+  return "none";
 }
 
 /// The fields that every choice has alike.
@@ -94,7 +92,7 @@ Json request_json(const Generation::State& state, const Result& result) {
   if (request.params.return_tokens) json["replay"]["prompt_tokens"] = request.prompt;
   if (request.params.prompt_logprobs >= 0) {
     json["prompt_probabilities"] =
-        probabilities_json(result.prompt_probabilities, state.tokenizer, kLogprobNames);
+        api::probabilities_json(result.prompt_probabilities, state.tokenizer);
   }
   return json;
 }
@@ -118,11 +116,10 @@ Json choice_json(const Generation::State& state, const Result& result, int index
                {"tokens_evaluated", result.prompt.size()},
                {"tokens_predicted", completion.timings.predicted_n},
                {"tokens_cached", completion.timings.cache_n},
-               {"timings", timings_json(completion)}};
+               {"timings", api::timings_json(completion.timings, completion.draft)}};
   if (params.n_probs > 0) {
-    json["completion_probabilities"] =
-        probabilities_json(completion.probabilities, state.tokenizer,
-                           params.post_sampling_probs ? kProbNames : kLogprobNames);
+    json["completion_probabilities"] = api::probabilities_json(
+        completion.probabilities, state.tokenizer, params.post_sampling_probs);
   }
   if (state.request.syntax) {
     // As in a stream, the content is without reasoning, calls or prefill.

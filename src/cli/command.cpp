@@ -28,8 +28,9 @@ class FlagSet {
     for (const Flag& flag : flags_) add(flag);
   }
 
-  /// Gives CLI11 the long name of each flag that it cannot read.
-  void respell(std::span<std::string> arguments) const {
+  /// Gives CLI11 the long name of each flag that it cannot read, and an empty value for one that
+  /// is left out.
+  void respell(std::vector<std::string>& arguments) const {
     for (std::size_t at = 0; at < arguments.size() && arguments[at] != "--"; ++at) {
       std::string& argument = arguments[at];
       const auto known = by_name_.find(argument);
@@ -37,7 +38,14 @@ class FlagSet {
         if (known == by_name_.end()) throw UsageError("unknown flag " + argument);
         argument = known->second->get_name();
       }
-      if (known != by_name_.end() && !by_option_.at(known->second)->value_name.empty()) ++at;
+      if (known == by_name_.end()) continue;
+      const std::string& value_name = by_option_.at(known->second)->value_name;
+      if (value_name.empty()) continue;
+      ++at;
+      if (value_name.starts_with('[') &&
+          (at == arguments.size() || arguments[at].starts_with('-'))) {
+        arguments.emplace(arguments.begin() + static_cast<std::ptrdiff_t>(at));
+      }
     }
   }
 

@@ -23,6 +23,26 @@ Apply append_integers(std::vector<int>& target, int least) {
   };
 }
 
+Apply store_seconds(std::chrono::seconds& target, int least) {
+  return [&target, least](const std::string& value) {
+    target = std::chrono::seconds(parse_integer(value, least, kMaxCount));
+  };
+}
+
+Apply append_names(std::vector<std::string>& target) {
+  return [&target](std::string_view list) {
+    constexpr std::string_view separators = ", \t\r\n";
+    const std::size_t count = target.size();
+    for (std::size_t begin = 0; (begin = list.find_first_not_of(separators, begin)) != list.npos;) {
+      const std::size_t end = std::min(list.find(',', begin), list.size());
+      const std::size_t last = list.find_last_not_of(separators, end - 1);
+      target.emplace_back(list.substr(begin, last + 1 - begin));
+      begin = end;
+    }
+    if (target.size() == count) fail(ErrorKind::invalid_argument, "the value is empty");
+  };
+}
+
 std::string_view parse_choice(std::string_view text, const std::vector<std::string_view>& choices) {
   const auto same = [](unsigned char a, unsigned char b) {
     return std::tolower(a) == std::tolower(b);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <charconv>
+#include <chrono>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -43,6 +44,11 @@ Apply store_integer(int& target, int least, int most = kMaxCount);
 
 /// Adds the integers of a list such as "128,512".
 Apply append_integers(std::vector<int>& target, int least);
+
+Apply store_seconds(std::chrono::seconds& target, int least);
+
+/// Adds the items of a list such as "a, b". A list without any is an error.
+Apply append_names(std::vector<std::string>& target);
 
 /// The one of `choices` that `text` spells, in any letter case.
 std::string_view parse_choice(std::string_view text, const std::vector<std::string_view>& choices);

@@ -12,6 +12,9 @@ namespace {
 constexpr CommandEntry kCommands[] = {
     {"run", "Stream one answer", make_run},
     {"chat", "Hold a conversation", make_chat},
+#ifdef LOCKSTEP_SERVER
+    {"serve", "Answer the clients of OpenAI, Anthropic and llama-server over HTTP", make_serve},
+#endif
     {"verify", "Check that a model, request and seed give the tokens of a result", make_verify},
     {"embed", "Print the embeddings of texts", make_embed},
     {"rerank", "Order documents by their relevance to a query", make_rerank},

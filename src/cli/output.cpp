@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <mutex>
+#include <utility>
 
 #include "base/console.h"
 #include "base/file.h"
@@ -100,8 +101,10 @@ void show_status(std::string_view text) {
 }
 
 void show_log(LogLevel least) {
-  set_log_handler([least](LogLevel level, std::string_view message) {
+  set_log_handler([least, last = std::string()](LogLevel level, std::string_view message) mutable {
     if (level < least) return;
+    // A client tends to make the same mistake in every request.
+    if (level == LogLevel::warning && std::exchange(last, message) == message) return;
     note(level == LogLevel::warning ? fmt::format("warning: {}", message) : message);
   });
 }

@@ -30,7 +30,8 @@ void print_aside(std::string_view text);
 /// A line on stderr that the next output replaces. Only for a terminal.
 void show_status(std::string_view text);
 
-/// Sends the library's notices of this level and above to stderr.
+/// Sends the library's notices of this level and above to stderr. A warning that repeats the last
+/// is left out.
 void show_log(LogLevel least);
 
 /// Such as "723.7 MiB".

@@ -35,8 +35,12 @@ Flags RequestFlags::flags() {
        assign(print_settings, true)},
       {"--no-show-timings", "", "Show no statistics after an answer", assign(show_timings, false)},
   };
-  return own + engine_flags() + chat_flags() + parameter_flags() + drafter_flags(engine) +
-         cache_flags(engine) + session.flags();
+  return own + engine_and_request_flags() + session.flags();
+}
+
+Flags RequestFlags::engine_and_request_flags() {
+  return engine_flags() + chat_flags() + parameter_flags() + drafter_flags(engine) +
+         cache_flags(engine);
 }
 
 Flags RequestFlags::engine_flags() {

@@ -15,12 +15,15 @@ namespace lockstep::cli {
 class RequestFlags {
  public:
   Flags flags();
+  /// Without those that are about one answer.
+  Flags engine_and_request_flags();
 
   /// Throws a UsageError if the flags contradict one another.
   void check() const;
 
   /// The system message that was given, or else the default model's if no model was named.
   std::vector<Message> opening_messages() const;
+  bool model_is_named() const { return model_is_named_; }
 
   EngineOptions engine;  // request parameters go to its defaults
   ChatOptions chat;

@@ -32,6 +32,8 @@ class ServiceFlags {
   server::ServiceOptions options() const;
 
  private:
+  Flags request_flags();
+  std::optional<std::string> embedder_model() const;
   EmbedderOptions embedder_options(const std::string& named, std::string_view usual) const;
 
   RequestFlags request_;
@@ -40,6 +42,7 @@ class ServiceFlags {
   std::optional<std::string> embedder_;
   std::optional<std::string> reranker_;
   std::optional<Pooling> pooling_;
+  std::string reasoning_effort_;
 };
 
 }  // namespace lockstep::cli

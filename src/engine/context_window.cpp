@@ -21,14 +21,18 @@ int protected_tokens(const Params& params, std::size_t prompt_length) {
 
 }  // namespace
 
+PromptTooLong::PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity)
+    : Error(ErrorKind::limit_exceeded,
+            fmt::format("{} has {} tokens, but the context holds {}, and the answer needs at least "
+                        "one of them",
+                        name, prompt_tokens, capacity)),
+      tokens(prompt_tokens),
+      context_length(capacity) {}
+
 bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name) {
   const std::ptrdiff_t length = std::ssize(prompt);
   if (length < params.n_ctx) return false;
-  if (!params.trim_prompt && !params.ctx_shift) {
-    fail(ErrorKind::limit_exceeded,
-         "{} has {} tokens, but the context holds {}, and the answer needs at least one of them",
-         name, length, *params.n_ctx);
-  }
+  if (!params.trim_prompt && !params.ctx_shift) throw PromptTooLong(name, length, params.n_ctx);
   const int keep = protected_tokens(params, prompt.size());
   const int block = (params.n_ctx - keep) / 2;
   const std::ptrdiff_t removed = (length - keep - block) / block * block;

@@ -3,9 +3,18 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/error.h"
 #include "lockstep/params.h"
 
 namespace lockstep::engine {
+
+/// A limit_exceeded error that keeps its two sizes, which a server reports as fields.
+struct PromptTooLong : Error {
+  PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity);
+
+  std::size_t tokens;
+  int context_length;
+};
 
 /// Cuts a prompt that would fill `params.n_ctx`, in whole blocks after its first `n_keep` tokens,
 /// so that the next turns of a chat keep the same start. Without `trim_prompt` or `ctx_shift` such

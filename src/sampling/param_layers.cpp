@@ -25,9 +25,13 @@ Params params_from_metadata(const formats::Metadata& metadata) {
   return params;
 }
 
-void pin_seed(Params& params) {
+bool asks_for_random_seed(const Params& params) {
   constexpr std::int64_t kUnsignedMinusOne = 0xFFFFFFFF;
-  if (params.seed != -1 && params.seed != kUnsignedMinusOne) return;
+  return params.seed == -1 || params.seed == kUnsignedMinusOne;
+}
+
+void pin_seed(Params& params) {
+  if (!asks_for_random_seed(params)) return;
   std::random_device device;
   // 31 bits fit every client's integers.
   params.seed = std::uniform_int_distribution<std::int32_t>()(device);

@@ -27,6 +27,8 @@ Json params_to_json(const Params& params, Fields fields);
 /// The `general.sampling.*` keys of a model. A bad value is logged and left unset.
 Params params_from_metadata(const formats::Metadata& metadata);
 
+bool asks_for_random_seed(const Params& params);
+
 /// Replaces a seed that asks for a random one by a random one.
 void pin_seed(Params& params);
 

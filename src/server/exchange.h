@@ -14,6 +14,8 @@ namespace lockstep::server {
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
+inline constexpr std::string_view kEventStreamType = "text/event-stream";
+
 struct HttpRequest {
   std::string method = "POST";
   std::string path;  // such as "/v1/chat/completions", with any query
@@ -29,6 +31,9 @@ struct HttpRequest {
   // For a caller that wants the same response every time. Otherwise chance and the clock give them.
   std::optional<std::string> id;     // what follows "chatcmpl-", "msg_" and so on
   std::optional<std::int64_t> time;  // `created`, in seconds since 1970
+  std::optional<std::int64_t> seed;  // for a request that would get a random one
+  /// Leaves out what depends on the cache, the drafts or the speed. Nothing is stored, either.
+  bool repeatable = false;
 
   /// The first value of a header, or an empty text.
   std::string_view header(std::string_view name) const {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct Models {
   Embedder* reranker = nullptr;
 };
 
+/// With the most prompts of one request, it stays within what an engine keeps waiting.
 inline constexpr int kMaxQueue = 2048;
 
 struct ServiceOptions {
@@ -29,7 +31,10 @@ struct ServiceOptions {
   std::vector<Message> opening_messages;  // go before a conversation that has no system message
   std::vector<std::string> aliases;       // the first is the model's name in responses
   bool spm_infill = false;
+  std::optional<int> embedding_normalize;  // as EmbedOptions::normalize
   bool show_slots = true;
+  bool show_page = true;
+  std::size_t stored_response_bytes = std::size_t{32} << 20;  // for previous_response_id
 
   int max_queue = 256;  // requests that may wait for each model; one more gets a 429
   std::chrono::seconds request_timeout{0};  // for waiting and generating together; 0 is none

@@ -1,0 +1,507 @@
+// The only source that includes Boost, which is slow to compile.
+
+#include "server/http_server.h"
+
+#include <fmt/core.h>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <csignal>
+#include <set>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "server/failure.h"
+
+namespace lockstep::server {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t kMaxHeadBytes = std::size_t{32} << 10;
+constexpr std::size_t kReadBytes = std::size_t{16} << 10;
+/// Of a stream that its client has not read yet.
+constexpr std::size_t kMaxBacklogBytes = std::size_t{128} << 20;
+constexpr std::size_t kMaxConnections = 8192;
+/// All the bodies in memory may come to this many of the largest size.
+constexpr std::size_t kLargestBodiesAtOnce = 16;
+/// After a refusal, how long a client may go on sending. Closing on it would lose it the response.
+constexpr std::chrono::seconds kLingerTime{10};
+/// For the last events of the requests that a shutdown has stopped.
+constexpr std::chrono::seconds kLastWriteTime{2};
+constexpr std::chrono::milliseconds kSweepInterval{250};
+
+class Connection;
+
+/// What the connections share. It belongs to the thread that runs `io`.
+struct Site {
+  explicit Site(HttpOptions given) : options(std::move(given)), gatekeeper(options.access) {}
+
+  const HttpOptions options;
+  const Gatekeeper gatekeeper;
+  asio::io_context io{1};
+  bool on_loopback = true;
+  HttpServer::Handler handler;  // empty while the models load
+  bool draining = false;
+  std::size_t body_bytes = 0;
+  std::set<std::shared_ptr<Connection>> connections;  // with closed ones whose handler still runs
+};
+
+/// A read is pending at all times, so a client that leaves is noticed at once.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Site& site, tcp::socket socket) : site_(site), socket_(std::move(socket)) {}
+
+  void start() {
+    error_code ignored;
+    socket_.set_option(tcp::no_delay(true), ignored);
+    await_request();
+  }
+
+  /// Whether a response is being made or sent.
+  bool busy() const { return worker_.joinable() || writing_; }
+  Clock::time_point deadline() const { return deadline_; }
+  void stop_work() { stop_.request_stop(); }
+
+  void time_out() {
+    if (stage_ != Stage::reading || writing_ || (input_.empty() && !parser_->got_some()))
+      return close();
+    refuse({408, fmt::format("the request stalled for {} s", site_.options.timeout.count())});
+  }
+
+  void close() {
+    stage_ = Stage::closed;
+    deadline_ = Clock::time_point::max();
+    stop_work();
+    error_code ignored;
+    socket_.close(ignored);
+    if (worker_.joinable()) return;
+    release_body();
+    site_.connections.erase(shared_from_this());
+  }
+
+ private:
+  enum class Stage { reading, working, sending, lingering, closed };
+
+  void await_request() {
+    stage_ = Stage::reading;
+    expire_after(site_.options.timeout);
+    parser_.emplace();
+    parser_->header_limit(kMaxHeadBytes);
+    parser_->body_limit(site_.options.max_body_bytes);
+    request_ = {};
+    exchange_ = {};
+    parse();
+    read();
+  }
+
+  void expire_after(Clock::duration time) { deadline_ = Clock::now() + time; }
+
+  void read() {
+    if (reading_ || stage_ == Stage::closed || input_.size() > kMaxHeadBytes) return;
+    reading_ = true;
+    socket_.async_read_some(asio::buffer(buffer_),
+                            [self = shared_from_this()](error_code error, std::size_t size) {
+                              self->reading_ = false;
+                              error ? self->close() : self->receive(size);
+                            });
+  }
+
+  void receive(std::size_t size) {
+    if (!exchange_.discards_input) input_.append(buffer_.data(), size);
+    if (stage_ == Stage::reading) {
+      if (parser_->is_header_done()) expire_after(site_.options.timeout);
+      parse();
+    }
+    read();
+  }
+
+  void parse() {
+    std::string_view rest = input_;
+    try {
+      while (stage_ == Stage::reading && !rest.empty() && parse_some(rest)) continue;
+      if (stage_ == Stage::reading && rest.size() > kMaxHeadBytes) throw head_too_large();
+    } catch (const std::exception&) {
+      refuse(current_failure());
+    }
+    input_.erase(0, exchange_.discards_input ? input_.size() : input_.size() - rest.size());
+  }
+
+  /// Returns false if it needs more input.
+  bool parse_some(std::string_view& input) {
+    if (!parser_->got_some() && (input[0] == '\r' || input[0] == '\n')) {
+      input.remove_prefix(1);
+      return true;
+    }
+    const bool had_head = parser_->is_header_done();
+    error_code error;
+    const std::size_t used = parser_->put(asio::buffer(input.data(), input.size()), error);
+    input.remove_prefix(used);
+    if (error == http::error::need_more) return false;
+    if (error) throw parse_failure(error);
+    if (had_head) count_body(used);
+    if (!had_head && parser_->is_header_done()) screen();
+    if (stage_ == Stage::reading && parser_->is_done()) dispatch();
+    return true;
+  }
+
+  static Failure head_too_large() {
+    return {431, fmt::format("the headers are longer than {} bytes", kMaxHeadBytes)};
+  }
+
+  Failure parse_failure(error_code error) {
+    request_.path = std::string(parser_->get().target());
+    if (error == http::error::header_limit) return head_too_large();
+    if (error != http::error::body_limit)
+      return {400, "the request is not valid HTTP: " + error.message()};
+    return {413, fmt::format("the body is larger than the {} bytes of --max-body-size",
+                             site_.options.max_body_bytes)};
+  }
+
+  void count_body(std::size_t bytes) {
+    body_bytes_ += bytes;
+    site_.body_bytes += bytes;
+    if (site_.body_bytes <= kLargestBodiesAtOnce * site_.options.max_body_bytes) return;
+    throw Failure(503, "the server holds too many large requests");
+  }
+
+  void release_body() { site_.body_bytes -= std::exchange(body_bytes_, 0); }
+
+  void screen() {
+    const auto& head = parser_->get();
+    exchange_.head_only = head.method() == http::verb::head;
+    exchange_.takes_chunks = head.version() >= 11;
+    exchange_.keeps_alive = exchange_.takes_chunks && parser_->keep_alive();
+    exchange_.started = Clock::now();
+    request_.method = exchange_.head_only ? "GET" : std::string(head.method_string());
+    request_.path = std::string(head.target());
+    for (const auto& field : head) {
+      std::string name(field.name_string());
+      for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+      request_.headers.emplace_back(std::move(name), std::string(field.value()));
+    }
+    exchange_.label = request_.method + ' ' + request_.path.substr(0, request_.path.find('?'));
+    exchange_.cors = site_.gatekeeper.cors_headers(request_);
+
+    if (const auto answer = site_.gatekeeper.screen(request_, site_.on_loopback))
+      return answer_early(*answer);
+    if (!site_.handler) throw Failure(503, "Loading model");
+    if (const auto coding = request_.header("content-encoding");
+        !coding.empty() && coding != "identity") {
+      throw Failure(415, "a compressed body is not supported");
+    }
+    expire_after(site_.options.timeout);
+    if (boost::beast::iequals(head[http::field::expect], "100-continue")) {
+      send("HTTP/1.1 100 Continue\r\n\r\n");
+    }
+  }
+
+  void refuse(const Failure& failure) { answer_early(error_response(failure, request_.path)); }
+
+  /// With part of the request unread, the start of the next one cannot be found.
+  void answer_early(const HttpResponse& response) {
+    if (!parser_ || !parser_->is_done()) exchange_.keeps_alive = false;
+    parser_.reset();
+    respond(response);
+  }
+
+  void dispatch() {
+    if (site_.draining) throw Failure(503, "the server is shutting down");
+    request_.body = std::move(parser_->get().body());
+    stop_ = {};
+    request_.stop = stop_.get_token();
+    // The site keeps this object until finish() has run, which is after every post.
+    request_.send_events = [this](std::string events) {
+      asio::post(site_.io, [this, text = std::move(events)] { stream(text); });
+    };
+    worker_ = std::thread([this] {
+      asio::post(site_.io, [this, response = site_.handler(request_)] { finish(response); });
+    });
+    stage_ = Stage::working;
+    deadline_ = Clock::time_point::max();
+  }
+
+  void finish(const HttpResponse& response) {
+    const auto self = shared_from_this();
+    worker_.join();
+    std::string().swap(request_.body);
+    if (stage_ != Stage::closed) return respond(response);
+    notify(LogLevel::info, "{:.200}: the client left", exchange_.label);
+    close();
+  }
+
+  std::string head_of(const HttpResponse& response, std::string_view framing) {
+    exchange_.keeps_alive &= !site_.draining;
+    std::string head = fmt::format(
+        "HTTP/1.1 {} {}\r\nServer: lockstep\r\nX-Content-Type-Options: nosniff\r\n",
+        response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))));
+    if (response.status != 204)
+      head += fmt::format("Content-Type: {}\r\n{}", response.content_type, framing);
+    for (const Headers* headers : {&response.headers, &std::as_const(exchange_.cors)}) {
+      for (const auto& [name, value] : *headers) head += fmt::format("{}: {}\r\n", name, value);
+    }
+    return head + (exchange_.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
+  }
+
+  void stream(const std::string& events) {
+    if (stage_ == Stage::closed) return;
+    if (unsent_.size() > kMaxBacklogBytes) return close();
+    if (!std::exchange(exchange_.streams, true)) {
+      // The second keeps nginx from holding the events back.
+      const HttpResponse start{
+          .content_type = std::string(kEventStreamType),
+          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
+      send(head_of(start, exchange_.takes_chunks ? "Transfer-Encoding: chunked\r\n" : ""));
+    }
+    if (events.empty()) return;
+    send(exchange_.takes_chunks ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+  }
+
+  void respond(const HttpResponse& response) {
+    release_body();
+    stage_ = Stage::sending;
+    if (exchange_.streams || response.content_type == kEventStreamType) {
+      stream(response.body);
+      send(exchange_.takes_chunks ? "0\r\n\r\n" : "");
+    } else {
+      unsent_ += head_of(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
+      send(exchange_.head_only ? std::string_view() : response.body);
+    }
+    exchange_.discards_input = !exchange_.keeps_alive;
+    const std::chrono::duration<double, std::milli> time = Clock::now() - exchange_.started;
+    notify(LogLevel::info, "{:.200}: {} in {:.0f} ms", exchange_.label, response.status,
+           time.count());
+  }
+
+  void send(std::string_view bytes) {
+    unsent_ += bytes;
+    if (!writing_) write();
+  }
+
+  void write() {
+    if (written_ == outgoing_.size()) {
+      outgoing_.swap(unsent_);
+      std::string().swap(unsent_);
+      written_ = 0;
+    }
+    writing_ = true;
+    expire_after(site_.options.timeout);
+    socket_.async_write_some(asio::buffer(outgoing_) + written_,
+                             [self = shared_from_this()](error_code error, std::size_t size) {
+                               self->writing_ = false;
+                               error ? self->close() : self->wrote(size);
+                             });
+  }
+
+  void wrote(std::size_t size) {
+    written_ += size;
+    if (stage_ == Stage::closed) return;
+    if (written_ < outgoing_.size() || !unsent_.empty()) return write();
+    std::string().swap(outgoing_);
+    written_ = 0;
+    if (stage_ == Stage::working) deadline_ = Clock::time_point::max();
+    if (stage_ != Stage::sending) return;
+    if (exchange_.keeps_alive) return await_request();
+    stage_ = Stage::lingering;
+    expire_after(kLingerTime);
+    error_code ignored;
+    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+  }
+
+  /// About the request at hand and its response.
+  struct Exchange {
+    std::string label = "a bad request";  // for the log
+    Clock::time_point started = Clock::now();
+    Headers cors;
+    bool head_only = false;
+    bool takes_chunks = false;
+    bool keeps_alive = false;
+    bool streams = false;
+    bool discards_input = false;
+  };
+
+  Site& site_;
+  tcp::socket socket_;
+  Stage stage_ = Stage::reading;
+  Clock::time_point deadline_;
+
+  bool reading_ = false;
+  std::array<char, kReadBytes> buffer_{};
+  std::string input_;  // not parsed yet
+  std::optional<http::request_parser<http::string_body>> parser_;
+  std::size_t body_bytes_ = 0;
+
+  HttpRequest request_;  // the worker's while that runs
+  Exchange exchange_;
+  std::stop_source stop_;
+  std::thread worker_;
+
+  bool writing_ = false;
+  std::string outgoing_;  // must stay as it is during a write
+  std::size_t written_ = 0;
+  std::string unsent_;
+};
+
+}  // namespace
+
+class HttpServer::Listener {
+ public:
+  explicit Listener(HttpOptions options) : site_(std::move(options)) {
+    try {
+      listen();
+    } catch (const boost::system::system_error& error) {
+      fail(ErrorKind::io, "cannot listen on port {} of {}: {}", site_.options.port,
+           site_.options.host, error.code().message());
+    }
+    accept();
+    sweep();
+    thread_ = std::thread([this] { run(); });
+  }
+
+  ~Listener() {
+    site_.io.stop();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  const tcp::endpoint& endpoint() const { return endpoint_; }
+
+  void serve(Handler handler, const std::function<void()>& on_ready) {
+    // Until now a signal had its usual effect, which is the quickest end to a load.
+    signals_.add(SIGTERM);
+    signals_.add(SIGINT);
+    asio::post(site_.io, [&] {
+      site_.handler = std::move(handler);
+      await_signal();
+      on_ready();
+    });
+    thread_.join();
+  }
+
+ private:
+  void listen() {
+    const auto found = tcp::resolver(site_.io).resolve(
+        site_.options.host, std::to_string(site_.options.port), tcp::resolver::numeric_service);
+    // More clients fall back from IPv6 than to it.
+    const auto v4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
+      return entry.endpoint().address().is_v4();
+    });
+    acceptor_ = tcp::acceptor(site_.io, (v4 != found.end() ? v4 : found.begin())->endpoint());
+    endpoint_ = acceptor_.local_endpoint();
+    site_.on_loopback = endpoint_.address().is_loopback();
+  }
+
+  void run() {
+    while (!site_.io.stopped()) {
+      try {
+        site_.io.run();
+      } catch (const std::exception& error) {
+        // Memory ran out. The connection that it happened to will reach its deadline.
+        log_message(LogLevel::warning, error.what());
+      }
+    }
+  }
+
+  void accept() {
+    accepting_ = true;
+    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
+      accepting_ = false;
+      if (!error)
+        (*site_.connections.insert(std::make_shared<Connection>(site_, std::move(socket))).first)
+            ->start();
+      const bool full =
+          error == asio::error::no_descriptors || site_.connections.size() > kMaxConnections;
+      // Otherwise the next sweep tries again.
+      if (full ? close_longest_idle() : !error) accept();
+    });
+  }
+
+  bool close_longest_idle() {
+    const Clock::time_point just_active = Clock::now() + site_.options.timeout - kSweepInterval;
+    std::shared_ptr<Connection> oldest;
+    for (const std::shared_ptr<Connection>& connection : site_.connections) {
+      if (connection->busy() || connection->deadline() > just_active) continue;
+      if (!oldest || connection->deadline() < oldest->deadline()) oldest = connection;
+    }
+    if (oldest) oldest->close();
+    return oldest != nullptr;
+  }
+
+  void await_signal() {
+    signals_.async_wait([this](error_code /*error*/, int /*signal*/) {
+      const bool again = std::exchange(site_.draining, true);
+      stop_at_ =
+          again ? std::min(stop_at_, Clock::now()) : Clock::now() + site_.options.shutdown_timeout;
+      await_signal();
+      drain();
+    });
+  }
+
+  void sweep() {
+    timer_.expires_after(kSweepInterval);
+    timer_.async_wait([this](error_code /*error*/) { sweep(); });
+    const Clock::time_point now = Clock::now();
+    for (const auto& connection : connections()) {
+      if (now >= connection->deadline()) connection->time_out();
+    }
+    if (!accepting_) accept();
+    if (site_.draining) drain();
+  }
+
+  void drain() {
+    const Clock::time_point now = Clock::now();
+    bool busy = false;
+    for (const auto& connection : connections()) {
+      if (now >= stop_at_) connection->stop_work();
+      if (now >= stop_at_ + kLastWriteTime) connection->close();
+      busy |= connection->busy();
+    }
+    if (!busy) site_.io.stop();
+  }
+
+  /// A copy, since closing one takes it out of the set.
+  std::vector<std::shared_ptr<Connection>> connections() const {
+    return {site_.connections.begin(), site_.connections.end()};
+  }
+
+  Site site_;
+  tcp::acceptor acceptor_{site_.io};
+  tcp::endpoint endpoint_;
+  asio::steady_timer timer_{site_.io};
+  asio::signal_set signals_{site_.io};
+  bool accepting_ = false;
+  Clock::time_point stop_at_;
+  std::thread thread_;
+};
+
+HttpServer::HttpServer(HttpOptions options)
+    : listener_(std::make_unique<Listener>(std::move(options))) {}
+
+HttpServer::~HttpServer() = default;
+
+std::string HttpServer::url() const {
+  const tcp::endpoint& endpoint = listener_->endpoint();
+  const std::string address = endpoint.address().to_string();
+  return fmt::format("http://{}:{}", endpoint.address().is_v6() ? '[' + address + ']' : address,
+                     endpoint.port());
+}
+
+bool HttpServer::on_loopback() const { return listener_->endpoint().address().is_loopback(); }
+
+void HttpServer::serve(Handler handler, const std::function<void()>& on_ready) {
+  listener_->serve(std::move(handler), on_ready);
+}
+
+}  // namespace lockstep::server

@@ -1,0 +1,64 @@
+// The routes that need a tokenizer or a template, and no weights.
+
+#include "base/utf8.h"
+#include "server/prompts.h"
+#include "server/routes.h"
+#include "text/tokenizer.h"
+
+namespace lockstep::server {
+namespace {
+
+/// Part of a character is given as its bytes.
+std::string token_with_piece(Token token, const Tokenizer& tokenizer) {
+  const std::string_view piece = tokenizer.piece(token);
+  const Json shown = valid_utf8_length(piece) == piece.size()
+                         ? Json(piece)
+                         : Json(std::vector<std::uint8_t>(piece.begin(), piece.end()));
+  return fmt::format(R"({{"id":{},"piece":{}}})", token, dump_json(shown));
+}
+
+}  // namespace
+
+HttpResponse post_tokenize(Call& call) {
+  Body& body = call.body;
+  const Tokenizer& tokenizer = call.context.tokenizer();
+  const TokenizeOptions options{.add_special = body.take_flag("add_special").value_or(false),
+                                .parse_special = body.take_flag("parse_special").value_or(true)};
+  const bool with_pieces = body.take_flag("with_pieces").value_or(false);
+  const Json content = body.take_required("content");
+  body.skip({"model"});
+  body.warn_of_rest();
+
+  // As JSON values, millions of tokens would take many times the memory of their text.
+  std::string list;
+  for (const Token token : content.is_array()
+                               ? read_mixed_tokens(content, "content", tokenizer, options)
+                               : tokenizer.tokenize(as_string(content, "content"), options)) {
+    if (!list.empty()) list += ',';
+    list += with_pieces ? token_with_piece(token, tokenizer) : std::to_string(token);
+  }
+  return {.body = fmt::format(R"({{"tokens":[{}]}})", list)};
+}
+
+HttpResponse post_detokenize(Call& call) {
+  const std::vector<Token> tokens = as_tokens(call.body.take_required("tokens"), "tokens");
+  call.body.skip({"model"});
+  call.body.warn_of_rest();
+  return json_response({{"content", call.context.tokenizer().detokenize(tokens)}});
+}
+
+HttpResponse post_apply_template(Call& call) {
+  Request request = take_chat(call, Delivery(call));
+  auto& [messages, options] = std::get<Conversation>(request.prompt);
+  std::string prompt =
+      call.context.formatter().prepare(messages, std::move(options), request.params).text;
+
+  // /completion would add a second one.
+  const text::Tokenizer& tokenizer = call.context.tokenizer().implementation();
+  if (const std::optional<Token> bos = tokenizer.special().bos; bos && tokenizer.adds_bos()) {
+    if (prompt.starts_with(tokenizer.piece(*bos))) prompt.erase(0, tokenizer.piece(*bos).size());
+  }
+  return json_response({{"prompt", prompt}});
+}
+
+}  // namespace lockstep::server
