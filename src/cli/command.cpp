@@ -79,7 +79,9 @@ class FlagSet {
                               : app_.add_option(names)->type_name(flag.value_name);
     option->description(help)->group(flag.group)->required(flag.required);
     by_option_[option] = &flag;
-    if (flag.value_name.ends_with("...")) option->expected(1, -1)->allow_extra_args()->take_all();
+    if (option->get_positional() && flag.value_name.ends_with("...")) {
+      option->expected(1, -1)->allow_extra_args()->take_all();
+    }
     if (option->get_positional()) return;
     option->take_all();
     for (const std::string& name : all_names) by_name_[name] = option;

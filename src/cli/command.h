@@ -18,9 +18,9 @@ class UsageError : public std::runtime_error {
 };
 
 struct Flag {
-  std::string names;       // "-c,--ctx-size"; without a dash, a positional argument
-  /// Empty for a switch, and in brackets if the value may be left out. A positional argument repeats
-  /// if it ends in "...".
+  std::string names;  // "-c,--ctx-size"; without a dash, a positional argument
+  /// Empty for a switch, and in brackets if the value may be left out. A positional argument
+  /// repeats if it ends in "...".
   std::string value_name;
   std::string help;
   /// Called for each use, in the order of the command line. An invalid_argument Error from it is

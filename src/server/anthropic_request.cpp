@@ -103,10 +103,21 @@ void add_anthropic_message(const Json& message, Json& messages) {
     messages.push_back({{"role", role}, {"content", std::move(text)}});
 }
 
+/// Claude Code starts its system text with a line for Anthropic's billing. A stamp in it changes
+/// with every request, and would keep all that follows out of the prefix cache.
+std::string without_billing_stamp(std::string system) {
+  if (!system.starts_with("x-anthropic-billing-header:")) return system;
+  const std::size_t begin = system.find(" cch=");
+  const std::size_t end = system.find_first_of(";\n", begin);
+  if (end < system.find('\n')) system.erase(begin, end + 1 - begin);
+  return system;
+}
+
 void translate_anthropic_messages(Body& body) {
   Json messages = Json::array();
   if (const Json system = body.take("system"); !system.empty() && system != "") {
-    messages.push_back({{"role", "system"}, {"content", anthropic_text(system, "system")}});
+    messages.push_back(
+        {{"role", "system"}, {"content", without_billing_stamp(anthropic_text(system, "system"))}});
   }
   const Json given = body.take_required("messages");
   if (given.empty()) fail(ErrorKind::invalid_argument, "there are no messages");

@@ -3,6 +3,30 @@
 #include "base/log.h"
 
 namespace lockstep::server {
+namespace {
+
+/// Near enough for a limit, and before any memory is spent.
+std::size_t count_values(std::string_view json) {
+  std::size_t count = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    const char byte = json[at];
+    if (byte == '\\') ++at;
+    if (byte == '"') in_string = !in_string;
+    if (!in_string && (byte == ',' || byte == '[' || byte == '{')) ++count;
+  }
+  return count;
+}
+
+}  // namespace
+
+Body Body::parse(std::string_view text) {
+  if (const std::size_t count = count_values(text); count > kMaxValues) {
+    fail(ErrorKind::limit_exceeded, "the request has {} JSON values; the limit is {}", count,
+         kMaxValues);
+  }
+  return {parse_json(text, "the request"), "the request"};
+}
 
 Body::Body(Json object, std::string_view name) : object_(std::move(object)) {
   if (as_object(object_, name).size() > kMaxFields) {

@@ -16,6 +16,9 @@ namespace lockstep::server {
 /// Adding a field takes time in proportion to those that are there.
 inline constexpr std::size_t kMaxFields = 1024;
 
+/// A value takes 16 bytes or more, and as few as two in the text.
+inline constexpr std::size_t kMaxValues = std::size_t{1} << 22;
+
 /// A request's JSON object. A route takes out the fields that it knows, so that what is left is
 /// either a parameter or unknown. A null counts as absent.
 class Body {
@@ -25,6 +28,7 @@ class Body {
   Body() = default;
   /// `name` is for errors.
   Body(Json object, std::string_view name);
+  static Body parse(std::string_view text);
 
   /// Null if the field is absent.
   Json take(std::string_view name);

@@ -52,11 +52,8 @@ class NativeWriter {
 
   HttpResponse respond() {
     while (std::optional<Chunk> chunk = run_.next()) take(*chunk);
-    Json results = run_.results();
-    for (int index = 0; index < run_.choices(); ++index) finish(results[index], index);
-    if (!delivery_.stream) return json_response(results.size() == 1 ? results.front() : results);
-    for (const Json& result : results) call_.emit(result);
-    return call_.end_stream();
+    if (delivery_.stream) return call_.end_stream();
+    return json_response(results_.size() == 1 ? results_.front() : results_);
   }
 
  private:
@@ -64,14 +61,15 @@ class NativeWriter {
     LineLimits limits;
     std::size_t bytes = 0;
     std::size_t tokens = 0;
-    bool ended = false;
-    bool cut = false;  // by the limits; whatever the engine adds after that is dropped
+    bool finished = false;  // in the engine
+    bool ended = false;     // there or here
+    bool cut = false;       // by the limits; whatever the engine adds after that is dropped
   };
 
   void take(Chunk& chunk) {
     Choice& choice = choices_[chunk.choice];
+    if (chunk.kind == Event::Kind::finished) return take_end(chunk.choice);
     if (choice.ended) return;
-    if (chunk.kind == Event::Kind::finished) return end(chunk.choice);
     if (const auto kept = choice.limits.push(chunk.text, chunk.timings.predicted_ms)) {
       chunk.text.resize(*kept);
       choice.cut = true;
@@ -92,12 +90,27 @@ class NativeWriter {
     call_.emit(event);
   }
 
-  void end(int index) {
-    choices_[index].ended = true;
+  /// Whether this holds for every choice of the same prompt.
+  bool all_beside(int index, bool Choice::*flag) const {
     const int count = run_.params().n_choices;
     const auto first = choices_.begin() + (index - index % count);
-    if (std::all_of(first, first + count, [](const Choice& choice) { return choice.ended; })) {
-      run_.cancel_prompt_of(index);
+    return std::all_of(first, first + count, [&](const Choice& choice) { return choice.*flag; });
+  }
+
+  void end(int index) {
+    choices_[index].ended = true;
+    if (all_beside(index, &Choice::ended)) run_.cancel_prompt_of(index);
+  }
+
+  void take_end(int index) {
+    end(index);
+    choices_[index].finished = true;
+    if (!all_beside(index, &Choice::finished)) return;
+    for (Json& result : run_.result_list(index)) {
+      const int own = result["index"];
+      finish(result, own);
+      if (delivery_.stream) call_.emit(result);
+      results_[own] = std::move(result);
     }
   }
 
@@ -136,6 +149,7 @@ class NativeWriter {
   Run& run_;
   const NativeOptions& options_;
   std::vector<Choice> choices_;
+  Json results_ = Json::array();
 };
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/log.h"
+
 namespace lockstep::server {
 namespace {
 
@@ -144,6 +146,27 @@ Json translate_input(Call& call) {
   return items;
 }
 
+/// Agents offer OpenAI's own tools, such as web search, beside their functions in every request.
+/// The model is free not to call a tool, so leaving those out breaks no promise to the caller.
+void keep_function_tools(Body& body) {
+  const Json given = body.take("tools");
+  if (given.is_null()) return;
+  Json functions = Json::array();
+  Json others = Json::array();
+  for_each_item(given, "tools", [&](const Json& tool) {
+    const std::string type = text_in(tool, "type");
+    type.empty() || type == "function" ? functions.push_back(tool) : others.push_back(type);
+  });
+  if (!others.empty() && functions.empty()) {
+    fail(ErrorKind::unsupported, "tools of the types {:.200} are not supported; expected functions",
+         dump_json(others));
+  }
+  if (!others.empty()) {
+    notify(LogLevel::warning, "leaving out tools of the types {:.200}", dump_json(others));
+  }
+  body.set("tools", std::move(functions));
+}
+
 /// Returns whether the request wants probabilities without alternatives.
 bool translate_logprobs(Body& body) {
   const Json include = body.take("include");
@@ -179,6 +202,7 @@ ResponsesRequest translate_responses_request(Call& call) {
   body.refuse({"background", "conversation", "prompt", "context_management"});
   // That limit is on the calls of built-in tools, of which there are none.
   body.skip({"max_tool_calls", "client_metadata"});
+  keep_function_tools(body);
   ResponsesRequest request{.settings = repeated_settings(body.json())};
   request.input = translate_input(call);
   request.store = body.take_flag("store").value_or(true) && !call.request.repeatable;

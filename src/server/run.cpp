@@ -106,8 +106,14 @@ std::optional<Chunk> Run::poll() {
   return std::nullopt;
 }
 
-void Run::record(const Chunk& chunk) {
+void Run::record(Chunk& chunk) {
   Progress& progress = progress_[chunk.choice];
+  // A prefill may have calls of its own, which are not part of the response.
+  for (ToolCallDelta& call : chunk.delta.tool_calls) {
+    if (!call.id.empty()) ++progress.calls;
+    if (progress.calls == 0) fail(ErrorKind::unsupported, "the prefill ends inside a tool call");
+    call.index = progress.calls - 1;
+  }
   append_delta(progress.reply, chunk.delta);
   progress.tokens += static_cast<int>(chunk.tokens.size());
   generated_ += static_cast<int>(chunk.tokens.size());
@@ -189,29 +195,26 @@ void Run::add_report(Json& response) const {
     response["timings"] = api::timings_json(completion(0).timings, completion(0).draft);
   }
   if (!delivery_.verbose) return;
-  Json all = results();
-  response["__verbose"] = std::move(choices() == 1 ? all.front() : all);
+  Json all = result_list(0);
+  response["__verbose"] = std::move(all.size() == 1 ? all.front() : all);
 }
 
-Json Run::results() const {
-  const Context& context = call_.context;
-  Json all = Json::array();
-  for (const Generation& generation : generations_) {
-    Json own = parse_json(generation.to_json(), "the result");
-    if (!own.is_array()) own = Json::array({std::move(own)});
-    for (Json& result : own) {
-      result["index"] = all.size();
-      if (!context.options.aliases.empty()) {
-        result["replay"]["model"] = std::exchange(result["model"], context.options.aliases.front());
-      }
-      if (call_.request.repeatable) {
-        result.erase("timings");
-        result["tokens_cached"] = 0;
-      }
-      all.push_back(std::move(result));
+Json Run::result_list(int choice) const {
+  const ServiceOptions& options = call_.context.options;
+  Json results = parse_json(generation_of(choice).to_json(), "the result");
+  if (!results.is_array()) results = Json::array({std::move(results)});
+  int index = choice - choice % per_prompt_;
+  for (Json& result : results) {
+    result["index"] = index++;
+    if (!options.aliases.empty()) {
+      result["replay"]["model"] = std::exchange(result["model"], options.aliases.front());
+    }
+    if (call_.request.repeatable) {
+      result.erase("timings");
+      result["tokens_cached"] = 0;
     }
   }
-  return all;
+  return results;
 }
 
 void Run::add_tokens(Json& object, const Output& output) const {

@@ -67,9 +67,9 @@ class Run {
   Usage usage() const;
   /// `seed`, `exact`, `truncated` and `timings`, and what else the request asked for.
   void add_report(Json& response) const;
-  /// A /completion result for each choice.
-  Json results() const;
 
+  /// A /completion result for each choice of this one's prompt, once those have finished.
+  Json result_list(int choice) const;
   /// Adds `tokens`, `drafted` and `completion_probabilities`, if the request asked for them. An
   /// object with `logprobs` has the last already.
   void add_tokens(Json& object, const Output& output) const;
@@ -87,13 +87,14 @@ class Run {
  private:
   struct Progress {
     Reply reply;
+    std::size_t calls = 0;
     int tokens = 0;
     int reasoning_tokens = 0;
   };
 
   void start(const Prompt& prompt, const Params& params);
   std::optional<Chunk> poll();
-  void record(const Chunk& chunk);
+  void record(Chunk& chunk);
   void count_probabilities(std::size_t count);
   void wake();
   void wait();

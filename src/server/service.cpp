@@ -121,8 +121,7 @@ HttpResponse follow_route(const Route& route, Call& call) {
   }
   try {
     if (Queue* queue = queue_for(route.task, call.context)) call.place.emplace(*queue);
-    if (route.method == "POST")
-      call.body = Body(parse_json(request.body, "the request"), "the request");
+    if (route.method == "POST") call.body = Body::parse(request.body);
     return route.handle(call);
   } catch (const std::exception&) {
     const Failure failure = current_failure();
