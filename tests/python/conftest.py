@@ -1,5 +1,6 @@
 """Fixtures for the tests that drive the `lockstep` program."""
 
+import contextlib
 import functools
 import itertools
 import json
@@ -9,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from http_server import Server
 from scripted_model import write_scripted_model
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -46,6 +48,10 @@ class Program:
         return [json.loads(line) for line in output.split("\n")[:-1]]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", type=int, default=600, help="how many requests the soak test sends")
+
+
 @pytest.fixture(scope="session")
 def lockstep():
     path = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/lockstep")).resolve()
@@ -76,6 +82,22 @@ def scripted(tmp_path):
     """Gives the folder of a model that writes these tokens and ends."""
     numbers = itertools.count()
     return lambda *script: write_scripted_model(tmp_path / f"scripted-{next(numbers)}", script)
+
+
+@pytest.fixture
+def serve(lockstep):
+    """Starts a server with these flags, which lasts until the end of the test."""
+    with contextlib.ExitStack() as servers:
+        yield lambda *flags, **options: servers.enter_context(
+            Server(lockstep.path, *flags, **options)
+        )
+
+
+@pytest.fixture(scope="session")
+def tiny_server(lockstep, tiny):
+    """The tiny model with a context of 256 tokens, which also embeds."""
+    with Server(lockstep.path, "-m", tiny, "-c", 256, "-t", 1, "--embedding", tiny) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -109,6 +131,14 @@ def small_gguf(lockstep, small_model, tmp_path_factory):
     lockstep("convert", small_model, path, "--quant", "Q8_0")
     yield path
     path.unlink()
+
+
+@pytest.fixture(scope="module")
+def small_server(lockstep, small_gguf):
+    """That model, greedy, and brief unless a request says otherwise."""
+    flags = ["-m", small_gguf, "-c", 2048, "--temp", 0, "-n", 60, "-t", 1]
+    with Server(lockstep.path, *flags) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

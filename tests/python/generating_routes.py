@@ -1,0 +1,71 @@
+"""Every route that generates, behind one way to ask it and to read its text."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass
+class Route:
+    path: str
+    ask: Callable[[str], dict]
+    whole_text: Callable[[dict], str]
+    event_text: Callable[[dict], str | None]
+
+    def __str__(self):
+        return self.path
+
+    def joined(self, events):
+        return "".join(self.event_text(event) or "" for event in events)
+
+    def text(self, server, prompt, stream=False, **fields):
+        body = self.ask(prompt) | fields
+        if stream:
+            return self.joined(server.stream(self.path, **body))
+        return self.whole_text(server.post(self.path, **body))
+
+
+def as_prompt(text):
+    return {"prompt": text}
+
+
+def as_messages(text):
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+NATIVE = Route("/completion", as_prompt, lambda r: r["content"], lambda e: e["content"])
+COMPLETIONS = Route(
+    "/v1/completions",
+    as_prompt,
+    lambda r: r["choices"][0]["text"],
+    lambda e: e["choices"][0]["text"],
+)
+CHAT = Route(
+    "/v1/chat/completions",
+    as_messages,
+    lambda r: r["choices"][0]["message"]["content"],
+    lambda e: e["choices"][0]["delta"].get("content"),
+)
+RESPONSES = Route(
+    "/v1/responses",
+    lambda text: {"input": text},
+    lambda r: "".join(item["content"][0]["text"] for item in r["output"]),
+    lambda e: e.get("delta"),
+)
+MESSAGES = Route(
+    "/v1/messages",
+    as_messages,
+    lambda r: "".join(block["text"] for block in r["content"]),
+    lambda e: e.get("delta", {}).get("text"),
+)
+ROUTES = [NATIVE, COMPLETIONS, CHAT, RESPONSES, MESSAGES]
+
+# Generates until it is stopped.
+ENDLESS = {"ignore_eos": True, "ctx_shift": True, "n_ctx": 128, "draft": "off"}
+
+
+def next_event(response):
+    """Reads on to the next event of a stream."""
+    while not (line := response.readline()).startswith(b"data: "):
+        assert line, "the stream has ended"
+    return json.loads(line[6:])
