@@ -7,6 +7,17 @@ namespace {
 
 constexpr std::size_t kEncoderQueries = 32;  // in one call of the kernel
 
+// One head is a few cache lines in each row, which the processor does not foresee, so a task asks
+// for the next one's while it computes. GCC drops a call to a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_head(const Projected& rows, std::size_t row,
+                                                 std::size_t column, std::size_t size) {
+  for (std::size_t at = column; at < column + size; at += kernels::kCacheLine / sizeof(float)) {
+    __builtin_prefetch(rows.keys[row] + at, 0, 2);
+    __builtin_prefetch(rows.values[row] + at, 0, 2);
+    __builtin_prefetch(rows.queries[row] + at, 0, 2);
+  }
+}
+
 }  // namespace
 
 EncoderAttention::EncoderAttention(const Attention& attention, std::size_t context_length)
@@ -36,6 +47,11 @@ void EncoderAttention::attend(const Step& step, std::span<const InputRows> input
     std::byte* pages = memory + thread * thread_bytes_ + partials_bytes_;
     // The last page's other slots keep old bytes, which no query sees.
     for (std::size_t i = 0; i < tokens; ++i) {
+      if (const std::size_t next = column + layout_.head_size; next < rows.keys.width) {
+        prefetch_head(rows, first_row + i, next, layout_.head_size);
+      } else if (first_row + tokens + i < rows.keys.count) {
+        prefetch_head(rows, first_row + tokens + i, 0, layout_.head_size);
+      }
       step.kernels.store_key_value(layout_, rows.keys[first_row + i] + column,
                                    rows.values[first_row + i] + column, i % kernels::kPagePositions,
                                    pages + i / kernels::kPagePositions * page_bytes_);

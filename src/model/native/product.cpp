@@ -21,6 +21,16 @@ const float* bias_of(const Matrix& matrix, std::size_t panel) {
   return matrix.bias.values != nullptr ? matrix.bias.values + panel * kPanelRows : nullptr;
 }
 
+// A tile's rows lie far apart, so they are fetched while the tile is computed. GCC drops a call to
+// a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_tile(const float* first, std::size_t rows,
+                                                 std::size_t stride) {
+  for (std::size_t row = 0; row < rows; ++row) {
+    __builtin_prefetch(first + row * stride, 1);
+    __builtin_prefetch(first + row * stride + kPanelRows / 2, 1);
+  }
+}
+
 }  // namespace
 
 std::size_t Input::bytes(std::size_t rows, std::size_t width) {
@@ -75,11 +85,12 @@ void project_task(const Step& step, const Input& input, const Projection& projec
   const auto& [matrix, target] = projection;
   const std::size_t group = task / matrix.panels();
   const std::size_t panel = task % matrix.panels();
+  float* out = target.rows[input.first_row(group)] + panel * kPanelRows;
+  prefetch_tile(out, input.row_count(group), target.rows.stride);
   Tile tile;
   input.multiply(matrix, panel, group, tile.values);
-  step.kernels.store_tile(
-      tile.values, input.row_count(group), bias_of(matrix, panel), target.accumulate,
-      target.rows[input.first_row(group)] + panel * kPanelRows, target.rows.stride);
+  step.kernels.store_tile(tile.values, input.row_count(group), bias_of(matrix, panel),
+                          target.accumulate, out, target.rows.stride);
 }
 
 void project(const Step& step, const Input& input, std::initializer_list<Projection> projections) {
@@ -104,6 +115,7 @@ void project_activated_task(const Step& step, const Input& input, kernels::Funct
       step.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
     }
   };
+  prefetch_tile(out[input.first_row(group)] + panel * kPanelRows, rows, out.stride);
   const bool gated = gate.rows > 0;
   Tile activated;
   Tile factor;
