@@ -24,7 +24,7 @@ Pooling own_pooling(const model::Blueprint& blueprint) {
 std::string why_no_scores(const model::Blueprint& blueprint) {
   if (!blueprint.scoring_head) {
     return blueprint.architecture == "qwen3"
-               ? "has no scoring head, and its name does not say that it is a Qwen3 reranker"
+               ? "has no scoring head; a folder with Qwen3-Reranker in its name would be given one"
                : "has no scoring head";
   }
   // llama.cpp's converter leaves the pooler out, and the scores are then noise around 0.

@@ -7,6 +7,22 @@
 #include "base/machine.h"
 
 namespace lockstep {
+namespace {
+
+// llama.cpp needs a count of token types, even of a model without them, and both an EOS and a
+// separator, for which an encoder has one token.
+void write_encoder_keys(api::Source& source, const text::Tokenizer& tokenizer) {
+  formats::Metadata& metadata = source.checkpoint.metadata;
+  metadata.set<std::uint32_t>("tokenizer.ggml.token_type_count",
+                              source.blueprint.type_embedding.rows());
+  const text::SpecialTokens& special = tokenizer.special();
+  if (special.separator.has_value() == special.eos.has_value()) return;
+  for (const auto key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.seperator_token_id"}) {
+    metadata.set<std::uint32_t>(key, special.eos.value_or(special.separator.value_or(0)));
+  }
+}
+
+}  // namespace
 
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options) {
   return api::locate(model, options).path;
@@ -35,12 +51,7 @@ void convert_model(std::string_view model, const std::filesystem::path& destinat
     const text::Tokenizer tokenizer = source.read_tokenizer();
     tokenizer.write_gguf(source.checkpoint.metadata, source.blueprint.vocabulary_size);
     api::complete_reranker(source, tokenizer);
-    if (const formats::Tensor& types = source.blueprint.type_embedding;
-        source.blueprint.is_encoder) {
-      // llama.cpp needs the count, even of a model without token types.
-      source.checkpoint.metadata.set("tokenizer.ggml.token_type_count",
-                                     static_cast<std::uint32_t>(types.rows()));
-    }
+    if (source.blueprint.is_encoder) write_encoder_keys(source, tokenizer);
   }
 
   const std::string name = destination.filename();

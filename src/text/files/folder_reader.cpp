@@ -175,6 +175,22 @@ void warn_of_overruled_flags(const Json& config, const Definition& definition,
   compare("add_eos_token", !definition.after.empty());
 }
 
+// sentence-transformers lowers the case of a text before the tokenizer sees it.
+void apply_lower_case(const Json& sentence_config, Definition& definition) {
+  std::vector<Normalizer>& steps = definition.normalizers;
+  const auto lowers = [](const Normalizer& step) {
+    return step.type == Normalizer::Type::lowercase;
+  };
+  if (!flag_member(sentence_config, "do_lower_case", false)) return;
+  if (std::any_of(steps.begin(), steps.end(), lowers)) return;
+  steps.insert(steps.begin(), {.type = Normalizer::Type::lowercase});
+  Json pipeline = parse_json(definition.pipeline_json, "the tokenizer's pipeline");
+  Json sequence = Json::array({Json{{"type", "Lowercase"}}});
+  if (!pipeline["normalizer"].is_null()) sequence.push_back(pipeline["normalizer"]);
+  pipeline["normalizer"] = {{"type", "Sequence"}, {"normalizers", sequence}};
+  definition.pipeline_json = dump_json(pipeline);
+}
+
 }  // namespace
 
 Definition read_folder_definition(const std::filesystem::path& folder) {
@@ -197,6 +213,8 @@ Definition read_folder_definition(const std::filesystem::path& folder) {
       parse_tokenizer_json(read_file(path, kMaxJsonFileBytes), config, path.string());
   warn_of_overruled_flags(config, definition, folder);
   apply_special_spellings(names, definition);
+  with_json_file(folder / "sentence_bert_config.json",
+                 [&](const Json& file) { apply_lower_case(file, definition); });
   for (const char* name : {"generation_config.json", "config.json"}) {
     with_json_file(folder / name, [&](const Json& file) {
       read_model_config(file, definition);
