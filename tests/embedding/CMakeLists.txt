@@ -1,0 +1,1 @@
+lockstep_test(embedding LINK lockstep_api)
