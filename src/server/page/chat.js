@@ -1,0 +1,195 @@
+// The conversation, and the controls that drive it.
+
+class Chat {
+  settings = new Settings();
+  tokenCard = new TokenCard();
+  prompt = byId("prompt");
+  scroller = byId("scroller");
+  saved = new Stored("sessionStorage", "turns");
+  views = [];
+  running = null; // the AbortController of the answer that is streaming
+  drawIsDue = false;
+  serverHasSeed = false;
+
+  constructor() {
+    byId("composer").onsubmit = (event) => {
+      event.preventDefault();
+      this.send();
+    };
+    byId("stop").onclick = () => this.stop();
+    byId("new-chat").onclick = () => this.clear();
+    byId("views").onchange = () => this.drawAll();
+    this.prompt.oninput = () => this.fitPrompt();
+    this.prompt.onkeydown = (event) => this.onPromptKey(event);
+    this.settings.keyField.onchange = () => this.loadProperties();
+    addEventListener("keydown", (event) => {
+      if (event.key === "Escape" && !event.isComposing) this.stop();
+    });
+    addEventListener("pagehide", () => this.stop());
+
+    for (const turn of this.saved.read([])) this.addTurn(turn);
+    this.drawAll();
+    this.loadProperties();
+  }
+
+  async loadProperties() {
+    try {
+      const properties = await fetchProperties(this.settings.key);
+      const params = properties.default_generation_settings?.params ?? {};
+      setText(byId("model"), properties.model_alias);
+      this.settings.showDefaults(params);
+      this.serverHasSeed = params.seed >= 0;
+      notify("");
+    } catch (error) {
+      notify(error.status === 401 ? "Enter this server's API key in the settings." : error.message);
+      if (error.status === 401) this.settings.askForKey();
+    }
+  }
+
+  onPromptKey(event) {
+    // On a touch screen, Enter is the only way to start a new line. Safari marks the Enter that
+    // ends an input method's word only with key code 229.
+    const isComposing = event.isComposing || event.keyCode === 229;
+    const isTouch = matchMedia("(pointer: coarse)").matches;
+    if (event.key !== "Enter" || event.shiftKey || isComposing || isTouch) return;
+    event.preventDefault();
+    this.send();
+  }
+
+  fitPrompt() {
+    this.prompt.style.height = "auto";
+    this.prompt.style.height = `${this.prompt.scrollHeight}px`;
+  }
+
+  setPrompt(text) {
+    this.prompt.value = text;
+    this.fitPrompt();
+  }
+
+  send() {
+    const question = this.prompt.value;
+    if (this.running || !question.trim() || !this.settings.validate()) return;
+    this.setPrompt("");
+    this.ask(question, 0);
+  }
+
+  /** A fixed seed would repeat the answer, so the next choice is asked for. */
+  regenerate() {
+    if (!this.settings.validate()) return;
+    const { question, answer } = this.removeLastTurn();
+    const seed = this.settings.text("seed");
+    const repeats = seed === "" ? this.serverHasSeed : Number(seed) === answer.seed;
+    this.ask(question, repeats && answer.ending !== "failed" ? answer.choice + 1 : 0);
+  }
+
+  edit() {
+    const { question } = this.removeLastTurn();
+    this.setPrompt([question, this.prompt.value].filter(Boolean).join("\n"));
+    this.prompt.focus();
+    this.save();
+  }
+
+  clear() {
+    this.stop();
+    while (this.views.length > 0) this.removeLastTurn();
+    this.save();
+    this.prompt.focus();
+  }
+
+  stop() {
+    this.running?.abort();
+  }
+
+  addTurn(turn) {
+    const actions = { onRegenerate: () => this.regenerate(), onEdit: () => this.edit() };
+    this.views.push(new TurnView(turn, actions));
+    byId("turns").append(this.views.at(-1).node);
+  }
+
+  removeLastTurn() {
+    const { node, turn } = this.views.pop();
+    node.remove();
+    this.tokenCard.show(null);
+    return turn;
+  }
+
+  /** A turn that the server refused is left out, or it would be refused with every later one. */
+  history() {
+    const wasRefused = ({ ending, content }) => ending === "failed" && !content.text;
+    return this.views.flatMap(({ turn: { question, answer } }) => {
+      if (wasRefused(answer)) return [];
+      const reply = { role: "assistant", content: answer.content.text };
+      if (answer.reasoning.text) reply.reasoning_content = answer.reasoning.text;
+      return [{ role: "user", content: question }, reply];
+    });
+  }
+
+  async ask(question, choice) {
+    const messages = [...this.history(), { role: "user", content: question }];
+    const answer = newAnswer(choice, this.settings.text("json_schema") !== "");
+    const builder = new AnswerBuilder(answer);
+    const controller = new AbortController();
+    const end = (ending) => {
+      if (this.running !== controller) return;
+      if (!answer.ending) builder.finish(ending);
+      this.setRunning(null);
+      this.save();
+    };
+    // At once, since a page that is closing runs nothing later.
+    controller.signal.onabort = () => end("stopped");
+
+    notify("");
+    this.addTurn({ question, answer });
+    this.setRunning(controller);
+    this.scroller.scrollTop = this.scroller.scrollHeight;
+    try {
+      const body = this.settings.requestBody(messages, choice);
+      await streamChat(body, this.settings.key, controller.signal, (chunk) => {
+        if (!controller.signal.aborted) builder.add(chunk);
+        this.drawSoon();
+      });
+    } catch (error) {
+      if (!controller.signal.aborted) answer.error = error.message;
+      if (error.status === 401) this.settings.askForKey();
+    }
+    end("failed");
+    controller.abort();
+  }
+
+  setRunning(controller) {
+    this.running = controller;
+    byId("send").hidden = controller !== null;
+    byId("stop").hidden = controller === null;
+    this.draw(this.views.slice(-1));
+  }
+
+  save() {
+    if (this.saved.write(this.views.map(({ turn }) => turn))) return;
+    notify("The browser cannot store this conversation, so reloading the page will lose it.");
+  }
+
+  drawSoon() {
+    if (this.drawIsDue) return;
+    this.drawIsDue = true;
+    requestAnimationFrame(() => {
+      this.drawIsDue = false;
+      this.draw(this.views.slice(-1));
+    });
+  }
+
+  drawAll() {
+    document.body.dataset.view = byId("views").querySelector(":checked").value;
+    this.tokenCard.show(null);
+    this.draw(this.views);
+  }
+
+  /** Follows the end of the conversation, unless the reader has scrolled away from it. */
+  draw(views) {
+    const { scroller } = this;
+    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 16;
+    for (const view of views) view.draw(document.body.dataset.view !== "text");
+    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+  }
+}
+
+new Chat();
