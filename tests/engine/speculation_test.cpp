@@ -78,6 +78,8 @@ class Speculation : public ToyTest {
     clock = 0;
     const Completion answer = rig->complete(prompt, params);
     EXPECT_EQ(answer.tokens, text);
+    EXPECT_EQ(answer.drafted.size(), text.size());
+    EXPECT_EQ(std::ranges::count(answer.drafted, true), answer.draft.accepted);
     speed = static_cast<double>(text.size() - 1) / clock;
     return answer.draft;
   }
