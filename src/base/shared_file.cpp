@@ -46,15 +46,18 @@ void ResumableFile::append(std::span<const std::byte> bytes) {
   size_ += bytes.size();
 }
 
-void ResumableFile::clear() {
-  if (ftruncate(fd_, 0) != 0) fail_with_errno("write", path_);
-  size_ = 0;
+void ResumableFile::truncate(std::uint64_t size) {
+  if (ftruncate(fd_, static_cast<off_t>(size)) != 0) fail_with_errno("write", path_);
+  size_ = size;
+}
+
+void ResumableFile::sync() {
+  if (fsync(fd_) != 0) fail_with_errno("write", path_);
 }
 
 void ResumableFile::finish_as(const std::filesystem::path& name) {
-  if (fsync(fd_) != 0 || std::rename(path_.c_str(), name.c_str()) != 0) {
-    fail_with_errno("write", name);
-  }
+  sync();
+  if (std::rename(path_.c_str(), name.c_str()) != 0) fail_with_errno("write", name);
 }
 
 }  // namespace lockstep

@@ -34,7 +34,11 @@ class ResumableFile {
 
   std::uint64_t size() const { return size_; }
   void append(std::span<const std::byte> bytes);
-  void clear();
+  /// Keeps the first `size` bytes.
+  void truncate(std::uint64_t size);
+  void clear() { truncate(0); }
+  /// Puts the bytes on the disk.
+  void sync();
 
   /// Puts the bytes on the disk, and then gives the file its final name.
   void finish_as(const std::filesystem::path& name);

@@ -9,6 +9,7 @@ namespace lockstep::cli {
 std::unique_ptr<Command> make_run();
 std::unique_ptr<Command> make_chat();
 std::unique_ptr<Command> make_serve();
+std::unique_ptr<Command> make_batch();
 std::unique_ptr<Command> make_verify();
 std::unique_ptr<Command> make_embed();
 std::unique_ptr<Command> make_rerank();

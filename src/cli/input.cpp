@@ -29,9 +29,12 @@ std::string read_stdin_through(int last, std::string_view what) {
 
 }  // namespace
 
+std::string read_input_bytes(const std::string& path) {
+  return path == "-" ? read_stdin_through(EOF, "standard input") : read_file(path, kMaxInputBytes);
+}
+
 std::string read_input(const std::string& path) {
-  if (path != "-") return read_text_file(path, kMaxInputBytes);
-  return clean_text(read_stdin_through(EOF, "standard input"), "standard input");
+  return clean_text(read_input_bytes(path), path == "-" ? "standard input" : path);
 }
 
 std::string read_nonempty_input(const std::string& path) {

@@ -13,6 +13,9 @@ namespace lockstep::cli {
 /// For a whole text, and for one line of a JSON Lines stream.
 constexpr std::size_t kMaxInputBytes = std::size_t{256} << 20;
 
+/// A file as it is. "-" is standard input.
+std::string read_input_bytes(const std::string& path);
+
 /// A text file as clean_text() gives it. "-" is standard input.
 std::string read_input(const std::string& path);
 

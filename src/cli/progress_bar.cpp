@@ -10,14 +10,14 @@
 namespace lockstep::cli {
 namespace {
 
-std::string progress_text(const Progress& progress, double units_per_second) {
+std::string progress_text(const Progress& progress, const char* unit, double units_per_second) {
   constexpr std::array verbs{"Downloading", "Loading", "Converting", "Evaluating"};
   constexpr std::uint64_t bar_width = 16;
   const std::uint64_t total = std::max({progress.total, progress.done, std::uint64_t{1}});
   std::string text = fmt::format("{} [{:<{}}] {:3}%", verbs.at(static_cast<int>(progress.stage)),
                                  std::string(bar_width * progress.done / total, '='), bar_width,
                                  100 * progress.done / total);
-  text += progress.stage == Progress::Stage::evaluate ? fmt::format(" of {} tokens", total)
+  text += progress.stage == Progress::Stage::evaluate ? fmt::format(" of {} {}", total, unit)
                                                       : fmt::format(" of {}", format_bytes(total));
   if (units_per_second > 0 && progress.done < total) {
     text += fmt::format(", {:.0f} s left", (total - progress.done) / units_per_second);
@@ -53,7 +53,7 @@ void ProgressBar::update(const Progress& progress) {
   const double seconds = std::chrono::duration<double>(now - started_).count();
   const bool has_rate = seconds > 1 && progress.done > first_.done;
   const std::string text =
-      progress_text(progress, has_rate ? (progress.done - first_.done) / seconds : 0);
+      progress_text(progress, unit_, has_rate ? (progress.done - first_.done) / seconds : 0);
   on_terminal ? show_status(text) : note(text);
 }
 

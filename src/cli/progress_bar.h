@@ -11,6 +11,8 @@ namespace lockstep::cli {
 /// at the end; a log gets a line every few seconds.
 class ProgressBar {
  public:
+  /// `unit` is what the `evaluate` stage counts.
+  explicit ProgressBar(const char* unit = "tokens") : unit_(unit) {}
   ~ProgressBar();
 
   /// Valid while this object lives.
@@ -21,6 +23,7 @@ class ProgressBar {
 
   void update(const Progress& progress);
 
+  const char* unit_;
   InterruptGuard interrupts_;
   Progress first_;  // of the current stage
   Clock::time_point started_;

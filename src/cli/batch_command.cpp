@@ -1,0 +1,142 @@
+#include <algorithm>
+
+#include "base/hash.h"
+#include "cli/batch_output.h"
+#include "cli/batch_settings.h"
+#include "cli/batch_workers.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/input.h"
+#include "cli/output.h"
+#include "cli/progress_bar.h"
+#include "cli/service_flags.h"
+#include "text/jinja/template.h"
+
+namespace lockstep::cli {
+namespace {
+
+/// Templates print the date. Without the hour, two runs on one day give the same bytes.
+std::int64_t start_of_today() {
+  const std::chrono::seconds now(text::jinja::current_time());
+  return std::chrono::seconds(std::chrono::floor<std::chrono::days>(now)).count();
+}
+
+/// Enough that a request is always ready for a free slot, and that short inputs fill an embedder's
+/// pass.
+int batch_threads(const server::Models& models, const server::Service& service) {
+  constexpr int spare = 4;
+  constexpr int for_embedding = 64;
+  const bool embeds = models.embedder != nullptr || models.reranker != nullptr;
+  return std::min(service.slots() + (embeds ? for_embedding : spare), server::kMaxQueue);
+}
+
+BatchResult run_batch_line(server::Service& service, const BatchStamp& stamp, const BatchLine& line,
+                           std::stop_token stop) {
+  if (line.problem) return problem_result(stamp, line);
+  // 31 bits fit every client's integers.
+  const auto seed = static_cast<std::int64_t>(hash_text(line.custom_id.value_or("")) >> 33);
+  const server::HttpResponse response = service.handle({.path = line.url,
+                                                        .body = line.body,
+                                                        .stop = std::move(stop),
+                                                        .id = fmt::format("{:016x}", line.hash),
+                                                        .time = stamp.time,
+                                                        .seed = seed,
+                                                        .repeatable = true});
+  BatchResult result = response_result(stamp, line, response);
+  // This says nothing about the request, and another run may answer it.
+  constexpr int unavailable = 503;
+  if (response.status == unavailable) {
+    fail(ErrorKind::out_of_memory, "{}: {}", line.place(), result.error.value_or(""));
+  }
+  return result;
+}
+
+class BatchCommand : public Command {
+ public:
+  Flags flags() override {
+    const Flags own = {
+        {.names = "-i,--input",
+         .value_name = "FILE",
+         .help = "Requests in OpenAI's batch format, one on each line; - is standard input",
+         .apply = store(input_),
+         .required = true},
+        {.names = "-o,--output",
+         .value_name = "FILE",
+         .help = "The results. An unfinished file is resumed; - is standard output",
+         .apply = store(output_),
+         .required = true},
+        {"--overwrite", "", "Start again, in place of the results that the output holds",
+         assign(existing_, BatchOutput::Existing::overwrite)},
+    };
+    return own + service_.flags();
+  }
+
+  void run() override {
+    service_.check();
+    if (std::error_code missing; std::filesystem::equivalent(input_, output_, missing)) {
+      throw UsageError("-i and -o are the same file");
+    }
+    lines_ = parse_batch(read_input_bytes(input_), input_ == "-" ? "standard input" : input_);
+    BatchOutput output(output_, existing_, lines_);
+
+    LoadedModels loaded = service_.load();
+    const server::Models models = loaded.borrow();
+    server::ServiceOptions options = service_.options();
+    const BatchStamp stamp =
+        output.start({.time = start_of_today(),
+                      .settings = hash_batch_settings(models, options, service_.given_context())});
+    options.chat.template_time = stamp.time;
+    options.max_queue = server::kMaxQueue;
+    server::Service service(models, std::move(options));
+
+    const std::size_t earlier = output.results();
+    if (earlier > 0) note(fmt::format("Resuming after {} of {} results", earlier, lines_.size()));
+    const auto started = std::chrono::steady_clock::now();
+    BatchWorkers workers(earlier, lines_.size(), batch_threads(models, service),
+                         [&](std::size_t index, std::stop_token stop) {
+                           return run_batch_line(service, stamp, lines_[index], std::move(stop));
+                         });
+    collect(workers, output);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
+    note(fmt::format("{} answered, {} failed; {} in this run, in {:.1f} s",
+                     output.results() - output.failures(), output.failures(),
+                     output.results() - earlier, elapsed.count()));
+    if (output.failures() == output.results()) {
+      fail(ErrorKind::invalid_argument, "every request failed");
+    }
+  }
+
+ private:
+  void collect(BatchWorkers& workers, BatchOutput& output) const {
+    ProgressBar bar("requests");
+    const ProgressHandler show = bar.handler();
+    while (output.results() < lines_.size()) {
+      const std::size_t failed = output.failures();
+      if (!show({.stage = Progress::Stage::evaluate,
+                 .item = failed > 0 ? fmt::format("{} failed", failed) : "",
+                 .done = output.results() + workers.waiting(),
+                 .total = lines_.size()})) {
+        output.sync();
+        fail(ErrorKind::cancelled, "stopped after {} of {} results{}", output.results(),
+             lines_.size(), output.is_file() ? "; run it again to resume" : "");
+      }
+      const std::optional<BatchResult> result = workers.next(std::chrono::milliseconds(100));
+      if (!result) continue;
+      if (result->error) note(lines_[output.results()].place() + ": " + *result->error);
+      output.append(*result);
+    }
+    output.sync();
+  }
+
+  ServiceFlags service_;
+  std::string input_;
+  std::string output_;
+  BatchOutput::Existing existing_ = BatchOutput::Existing::resume;
+  std::vector<BatchLine> lines_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_batch() { return std::make_unique<BatchCommand>(); }
+
+}  // namespace lockstep::cli
