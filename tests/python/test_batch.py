@@ -1,0 +1,284 @@
+"""The `batch` command: its format, bad lines, and resuming."""
+
+import contextlib
+import json
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from openai.types import Completion
+from openai.types.chat import ChatCompletion
+from openai.types.responses import Response
+from terminal import CTRL_C, PATIENCE_SECONDS, Terminal
+
+DAY = 86400
+CLOCK = {"SOURCE_DATE_EPOCH": 20000 * DAY + 5}
+
+
+def request(custom_id, url, **body):
+    return {"custom_id": custom_id, "method": "POST", "url": url, "body": body}
+
+
+def chat(custom_id, text="Name a river.", **fields):
+    body = {"messages": [{"role": "user", "content": text}], "max_tokens": 8} | fields
+    return request(custom_id, "/v1/chat/completions", **body)
+
+
+def mixed(count):
+    """Every generating route, with prompts that share a start, so that the cache is used."""
+    lines = []
+    for index in range(count):
+        text = "Here is a long start that all the requests share. " * 3 + str(index)
+        messages, length = [{"role": "user", "content": text}], 16 + index * 7 % 30
+        url, body = [
+            ("/v1/chat/completions", {"messages": messages, "max_tokens": length, "n": 2}),
+            ("/v1/completions", {"prompt": text, "max_tokens": length, "logprobs": 2}),
+            ("/v1/responses", {"input": text, "max_output_tokens": length}),
+            ("/v1/messages", {"messages": messages, "max_tokens": length}),
+            ("/completion", {"prompt": text, "n_predict": length, "prediction": text}),
+        ][index % 5]
+        lines.append(request(f"r{index}", url, **body))
+    return lines
+
+
+class Batch:
+    def __init__(self, lockstep, model, folder):
+        self.lockstep = lockstep
+        self.input, self.output = folder / "in.jsonl", folder / "out.jsonl"
+        self.args = ["batch", "-m", model, "-t", 1, "-i", self.input, "-o", self.output]
+
+    def write(self, *lines):
+        encoded = [x if isinstance(x, bytes) else json.dumps(x).encode() for x in lines]
+        self.input.write_bytes(b"\n".join(encoded) + b"\n")
+        return self
+
+    def run(self, *flags, env=CLOCK, status=0):
+        self.stderr = self.lockstep(*self.args, *flags, env=env, status=status).stderr
+        return self.output.read_bytes() if self.output.exists() else None
+
+    def results(self, *flags, **options):
+        return [json.loads(line) for line in self.run(*flags, **options).splitlines()]
+
+    def bodies(self, *flags, **options):
+        return [result["response"]["body"] for result in self.results(*flags, **options)]
+
+    @contextlib.contextmanager
+    def running(self, *flags):
+        """Gives the process once it has written a result, and kills it afterwards."""
+        clock = [f"{name}={value}" for name, value in CLOCK.items()]
+        command = ["env", *clock, self.lockstep.path, *self.args, *flags]
+        with subprocess.Popen([*map(str, command)], stderr=subprocess.DEVNULL) as process:
+            try:
+                deadline = time.monotonic() + PATIENCE_SECONDS
+                while not (self.output.exists() and b"\n" in self.output.read_bytes()):
+                    assert process.poll() is None and time.monotonic() < deadline
+                    time.sleep(0.002)
+                yield process
+            finally:
+                process.kill()
+
+
+@pytest.fixture
+def batch(lockstep, tiny, tmp_path):
+    return Batch(lockstep, tiny, tmp_path)
+
+
+ENDLESS = chat("endless", max_tokens=-1, ignore_eos=True, ctx_shift=True, n_ctx=256)
+
+
+def test_results_keep_the_order_and_have_the_shapes_that_openais_client_reads(batch):
+    results = batch.write(*mixed(10)).results()
+    assert [result["custom_id"] for result in results] == [f"r{index}" for index in range(10)]
+    assert len({result["id"] for result in results}) == 10
+    for result in results:
+        assert list(result) == ["id", "custom_id", "response", "error"]
+        assert list(result["response"]) == ["status_code", "request_id", "body"]
+        assert (result["response"]["status_code"], result["error"]) == (200, None)
+    for model, result in zip([ChatCompletion, Completion, Response], results, strict=False):
+        model.model_validate(result["response"]["body"])
+    assert "10 answered, 0 failed" in batch.stderr
+
+
+def test_an_answer_is_that_of_the_request_run_alone(batch, lockstep, tiny):
+    lines = [chat(str(index), f"Question {index}", max_tokens=20) for index in range(24)]
+    for line, body in list(zip(lines, batch.write(*lines).bodies(), strict=True))[::6]:
+        alone = json.dumps(line["body"] | {"seed": body["seed"], "draft": "off"})
+        expected = lockstep.json("run", "-m", tiny, "--request", "-", stdin=alone)
+        assert body["choices"][0]["message"]["content"] == expected["content"]
+
+
+def test_the_output_does_not_depend_on_what_changes_only_the_speed(batch):
+    expected = batch.write(*mixed(20)).run()
+    assert batch.run("--overwrite", "-np", 1, "--cache-ram", 0, "-b", 7) == expected
+
+
+def test_the_seed_is_the_requests_or_the_flags_or_made_from_the_id(batch):
+    batch.write(chat("a"), chat("b"), chat("c", seed=5), chat("d", seed=-1))
+    made = [body["seed"] for body in batch.bodies()]
+    assert made[2] == 5 and len(set(made)) == 4
+    assert [body["seed"] for body in batch.bodies("--overwrite", "--seed", 9)] == [9, 9, 5, made[3]]
+
+
+def test_bad_lines_are_reported_and_the_rest_is_answered(batch):
+    bad = [
+        (b'{"custom_id": "cut", "bo', "invalid_json_line", "the line"),
+        (b'{"custom_id": "caf\xe9"}', "invalid_json_line", "UTF-8"),
+        (b"[" * 100_000, "invalid_json_line", "256"),
+        (b"[1]", "invalid_request", "object"),
+        ({"url": "/completion", "body": {}}, "invalid_request", "custom_id"),
+        (chat(7), "invalid_request", "custom_id"),
+        (chat("get") | {"method": "GET"}, "invalid_request", "POST"),
+        (chat("text") | {"body": "Hi"}, "invalid_request", "body"),
+        (chat("first"), "duplicate_custom_id", "line 1"),
+    ]
+    refused = [
+        (chat("long", "x" * 400), 400, "256"),
+        (chat("stream", stream=True), 400, "stream"),
+        (chat("range", top_p=-1), 400, "top_p"),
+        (request("lost", "/v1/nothing"), 404, "/v1/nothing"),
+        (request("vector", "/v1/embeddings", input="a"), 501, "--embedding"),
+    ]
+    batch.write(chat("first"), *[line for line, _, _ in bad + refused], chat("last"))
+    first, *failed, last = batch.results("-c", 256)
+    assert first["response"]["status_code"] == last["response"]["status_code"] == 200
+    for number, (result, (_, code, cause)) in enumerate(zip(failed, bad + refused, strict=True), 2):
+        if response := result["response"]:
+            assert response["status_code"] == code and cause in response["body"]["error"]["message"]
+        else:
+            assert (result["error"]["code"], result["error"]["line"]) == (code, number)
+            assert cause in result["error"]["message"]
+        assert f"line {number}" in batch.stderr
+    assert "2 answered, 14 failed" in batch.stderr
+    batch.run("-c", 256)
+    assert "2 answered, 14 failed; 0 in this run" in batch.stderr
+
+
+def test_a_batch_in_which_every_request_fails_is_a_failure(batch):
+    assert len(batch.write(chat("a", top_p=-1)).results(status=1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n \n", "no requests"),
+        (json.dumps([chat("a")], indent=2).encode(), "each line must be an object"),
+        (json.dumps(chat("a")).encode("utf-16"), "save it as UTF-8"),
+        (b'{"prompt": "Hi"}', "custom_id"),
+    ],
+)
+def test_a_file_of_another_kind_is_refused_before_any_output(batch, content, cause):
+    assert batch.write(content).run(status=1) is None
+    assert cause in batch.stderr
+
+
+def test_a_file_as_editors_save_it_gives_the_same_output(batch, lockstep, tiny):
+    lines = [chat("a", "Grüße\u2028世界"), chat("b"), chat("c")]
+    expected = batch.write(*lines).run()
+    lines[1]["method"] = "post"
+    del lines[2]["method"]
+    a, b, c = (json.dumps(line, ensure_ascii=False, separators=(",", ":")) for line in lines)
+    text = f"\ufeff\r\n{a}\r\n \t\r\n\ufeff  {b} \r{c}"
+    piped = lockstep("batch", "-m", tiny, "-i", "-", "-o", "-", stdin=text, env=CLOCK)
+    assert piped.stdout.encode() == expected
+
+
+def test_a_killed_batch_resumes_to_the_same_bytes(batch):
+    slow = chat("slow", max_tokens=2500, ignore_eos=True)
+    expected = batch.write(*mixed(3), slow, *mixed(40)[3:]).run()
+    batch.output.unlink()
+    with batch.running("-np", 4) as process:
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert len(batch.output.read_bytes()) < len(expected)
+    assert batch.run("-np", 2, env={"SOURCE_DATE_EPOCH": 20003 * DAY}) == expected
+    assert "Resuming after" in batch.stderr
+
+
+def test_it_resumes_from_a_cut_anywhere_and_keeps_what_was_whole(batch):
+    expected = batch.write(chat("a"), b"bad", chat("b"), chat("c")).run()
+    end = expected.index(b"\n") + 1
+    for size, tail in [(0, b""), (5, b""), (end - 1, b""), (end, b"\0" * 99), (end + 90, b"\0")]:
+        batch.output.write_bytes(expected[:size] + tail)
+        assert batch.run() == expected
+    marked = expected.replace(b"chat.completion", b"not done again", 1)
+    batch.output.write_bytes(marked[:-10])
+    assert batch.run() == marked
+
+
+def test_a_templates_date_is_that_of_the_first_run(batch, tmp_path):
+    template = tmp_path / "date.jinja"
+    template.write_text("{{ strftime_now('%F %T') }}")
+    lines = [chat(name) | {"url": "/apply-template"} for name in "ab"]
+    batch.write(lines[0]).run("--chat-template-file", template)
+    bodies = batch.write(*lines).bodies("--chat-template-file", template, env={})
+    assert [body["prompt"] for body in bodies] == ["2024-10-04 00:00:00"] * 2
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--temp", 0.1], ["--quant", "none"], ["-ctv", "q8_0"], ["-c", 99], ["-sys", "Be brief."]],
+)
+def test_other_settings_do_not_join_earlier_results(batch, flags):
+    earlier = batch.write(chat("a")).run()
+    assert batch.write(chat("a"), chat("b")).run(*flags, status=1) == earlier
+    assert "flags that change the answers" in batch.stderr and "--overwrite" in batch.stderr
+
+
+def test_other_weights_under_the_same_name_do_not_either(lockstep, tiny_copy, tmp_path):
+    batch = Batch(lockstep, tiny_copy, tmp_path)
+    earlier = batch.write(chat("a")).run()
+    weights = tiny_copy / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-64] + bytes(64))
+    assert batch.run(status=1) == earlier
+
+
+def test_an_output_that_is_not_this_batchs_is_left_alone(batch):
+    ours = batch.write(chat("a"), chat("b")).run()
+    batch.write(chat("a"), chat("b", "Another question"))
+    newer = ours.replace(b"batch_req_1_", b"batch_req_2_")
+    first = ours[: ours.index(b"\n") + 1]
+    for content, cause in [
+        (ours, 'another request than line 2 ("b")'),
+        (newer, "format 2"),
+        (b"My notes, without a line end", "not a result"),
+        (first[:-20] + b"\n" + first, "line 1 of"),
+    ]:
+        batch.output.write_bytes(content)
+        assert batch.run(status=1) == content
+        assert cause in batch.stderr
+    batch.output.write_bytes(ours)
+    assert batch.write(chat("a")).run(status=1) == ours
+    assert "more results" in batch.stderr
+    assert batch.run("--overwrite") == first
+    batch.run("--overwrite", "-o", batch.input, status=2)
+    assert "same file" in batch.stderr
+
+
+def test_two_batches_cannot_write_to_one_file(batch):
+    with batch.write(chat("a"), ENDLESS).running():
+        batch.run("--overwrite", status=1)
+    assert "another batch" in batch.stderr and b'"a"' in batch.output.read_bytes()
+
+
+def test_a_slow_line_holds_up_no_work_and_ctrl_c_stops_it(batch, lockstep):
+    batch.write(chat("a"), b"bad", ENDLESS, *mixed(37))
+    with Terminal(lockstep.path, *batch.args) as terminal:
+        terminal.expect(r"\[=+ \]  97% of 40 requests.*1 failed")
+        terminal.type(CTRL_C)
+        terminal.expect("stopped after 2 of 40 results; run it again")
+        assert terminal.exit_status() == 1
+    assert len(batch.output.read_bytes().splitlines()) == 2
+
+
+def test_a_file_of_format_1_is_resumed(batch, fixtures):
+    shutil.copy(fixtures / "batch/requests.jsonl", batch.input)
+    stored = (fixtures / "batch/results-v1.jsonl").read_bytes()
+    batch.output.write_bytes(stored[:-10])
+    *earlier, last = batch.results("--alias", "tiny", env={})
+    assert [*earlier, last["id"]] == [
+        *map(json.loads, stored.splitlines()[:-1]),
+        json.loads(stored.splitlines()[-1])["id"],
+    ]
+    assert "Resuming after 3 of 4" in batch.stderr
