@@ -15,6 +15,8 @@
 namespace lockstep::cli {
 namespace {
 
+constexpr std::chrono::milliseconds kPollInterval{100};
+
 /// Templates print the date. Without the hour, two runs on one day give the same bytes.
 std::int64_t start_of_today() {
   const std::chrono::seconds now(text::jinja::current_time());
@@ -35,16 +37,23 @@ BatchResult run_batch_line(server::Service& service, const BatchStamp& stamp, co
   if (line.problem) return problem_result(stamp, line);
   // 31 bits fit every client's integers.
   const auto seed = static_cast<std::int64_t>(hash_text(line.custom_id.value_or("")) >> 33);
-  const server::HttpResponse response = service.handle({.path = line.url,
-                                                        .body = line.body,
-                                                        .stop = std::move(stop),
-                                                        .id = fmt::format("{:016x}", line.hash),
-                                                        .time = stamp.time,
-                                                        .seed = seed,
-                                                        .repeatable = true});
-  BatchResult result = response_result(stamp, line, response);
-  // This says nothing about the request, and another run may answer it.
+  const server::HttpRequest request{.path = line.url,
+                                    .body = line.body,
+                                    .stop = std::move(stop),
+                                    .id = fmt::format("{:016x}", line.hash),
+                                    .time = stamp.time,
+                                    .seed = seed,
+                                    .repeatable = true};
+  // Neither status says anything about the request, so neither may become its result. Lines with
+  // hundreds of prompts each can fill the queue.
+  constexpr int queue_is_full = 429;
   constexpr int unavailable = 503;
+  server::HttpResponse response = service.handle(request);
+  while (response.status == queue_is_full && !request.stop.stop_requested()) {
+    std::this_thread::sleep_for(kPollInterval);
+    response = service.handle(request);
+  }
+  BatchResult result = response_result(stamp, line, response);
   if (response.status == unavailable) {
     fail(ErrorKind::out_of_memory, "{}: {}", line.place(), result.error.value_or(""));
   }
@@ -120,7 +129,7 @@ class BatchCommand : public Command {
         fail(ErrorKind::cancelled, "stopped after {} of {} results{}", output.results(),
              lines_.size(), output.is_file() ? "; run it again to resume" : "");
       }
-      const std::optional<BatchResult> result = workers.next(std::chrono::milliseconds(100));
+      const std::optional<BatchResult> result = workers.next(kPollInterval);
       if (!result) continue;
       if (result->error) note(lines_[output.results()].place() + ": " + *result->error);
       output.append(*result);

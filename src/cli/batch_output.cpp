@@ -24,7 +24,8 @@ BatchOutput::BatchOutput(std::string path, Existing existing, std::span<const Ba
     : path_(std::move(path)) {
   if (path_ == "-") return;
   if (std::filesystem::exists(path_) && !std::filesystem::is_regular_file(path_)) {
-    fail(ErrorKind::invalid_file, "{} is not a regular file; -o - writes to standard output", path_);
+    fail(ErrorKind::invalid_file, "{} is not a regular file; -o - writes to standard output",
+         path_);
   }
   file_.emplace(path_);
   if (!lock_.emplace(path_).try_lock()) {

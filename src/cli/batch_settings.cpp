@@ -39,7 +39,8 @@ Json describe_service(const server::ServiceOptions& options) {
   Json json = Json::array({options.aliases, options.spm_infill, chat.tool_choice, chat.tool_name,
                            chat.parallel_tool_calls, chat.reply_format, chat.reasoning_format,
                            chat.enable_thinking ? Json(*chat.enable_thinking) : Json(),
-                           chat.chat_template_kwargs, chat.prefill_assistant});
+                           chat.chat_template_kwargs, chat.prefill_assistant,
+                           options.embedding_normalize.value_or(2)});
   for (const Tool& tool : chat.tools) {
     json.push_back(Json::array({tool.name, tool.description, tool.parameters}));
   }

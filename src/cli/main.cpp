@@ -14,8 +14,8 @@ constexpr CommandEntry kCommands[] = {
     {"chat", "Hold a conversation", make_chat},
 #ifdef LOCKSTEP_SERVER
     {"serve", "Answer the clients of OpenAI, Anthropic and llama-server over HTTP", make_serve},
-    {"batch", "Answer a file of requests, and resume after an interruption", make_batch},
 #endif
+    {"batch", "Answer a file of requests, and resume after an interruption", make_batch},
     {"verify", "Check that a model, request and seed give the tokens of a result", make_verify},
     {"embed", "Print the embeddings of texts", make_embed},
     {"rerank", "Order documents by their relevance to a query", make_rerank},

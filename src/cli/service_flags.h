@@ -30,6 +30,8 @@ class ServiceFlags {
   /// With a progress bar.
   LoadedModels load() const;
   server::ServiceOptions options() const;
+  /// The value of -c, or 0.
+  int given_context() const { return request_.engine.context_length; }
 
  private:
   Flags request_flags();

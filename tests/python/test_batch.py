@@ -114,6 +114,25 @@ def test_the_output_does_not_depend_on_what_changes_only_the_speed(batch):
     assert batch.run("--overwrite", "-np", 1, "--cache-ram", 0, "-b", 7) == expected
 
 
+def test_lines_with_many_prompts_wait_for_room_in_the_queue(batch):
+    lines = [
+        request(str(i), "/v1/completions", prompt=["a"] * 1000, max_tokens=1) for i in range(5)
+    ]
+    assert [len(body["choices"]) for body in batch.write(*lines).bodies()] == [1000] * 5
+
+
+def test_embeddings_and_scores_are_those_of_the_commands(batch, lockstep, fixtures):
+    embedder, reranker = fixtures / "embedders/bert", fixtures / "embedders/bert-classifier"
+    texts = [f"red kite {index}" for index in range(70)]
+    lines = [request(text, "/v1/embeddings", input=text) for text in texts]
+    batch.write(chat("chat"), request("rank", "/v1/rerank", query="kite", documents=texts), *lines)
+    _, ranking, *vectors = batch.bodies("--embedding", embedder, "--rerank", reranker)
+    expected = lockstep.json("embed", "-m", embedder, *texts)["data"]
+    assert [body["data"][0]["embedding"] for body in vectors] == [x["embedding"] for x in expected]
+    expected = lockstep.json("rerank", "-m", reranker, "kite", *texts)["results"]
+    assert [x["index"] for x in ranking["results"]] == [x["index"] for x in expected]
+
+
 def test_the_seed_is_the_requests_or_the_flags_or_made_from_the_id(batch):
     batch.write(chat("a"), chat("b"), chat("c", seed=5), chat("d", seed=-1))
     made = [body["seed"] for body in batch.bodies()]
@@ -277,8 +296,6 @@ def test_a_file_of_format_1_is_resumed(batch, fixtures):
     stored = (fixtures / "batch/results-v1.jsonl").read_bytes()
     batch.output.write_bytes(stored[:-10])
     *earlier, last = batch.results("--alias", "tiny", env={})
-    assert [*earlier, last["id"]] == [
-        *map(json.loads, stored.splitlines()[:-1]),
-        json.loads(stored.splitlines()[-1])["id"],
-    ]
+    *expected, expected_last = map(json.loads, stored.splitlines())
+    assert (earlier, last["id"]) == (expected, expected_last["id"])
     assert "Resuming after 3 of 4" in batch.stderr

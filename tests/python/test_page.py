@@ -176,7 +176,7 @@ def test_an_answer_streams_with_its_speed_until_it_is_stopped(page, serve, small
         page.wait_for(ANSWER, "node.textContent.length > 10")
         stop()
         assert len(page.answer()) > 10 and "stopped" in page.text(FIGURES)
-        server.wait_until_idle()
+        server.wait_until(running=0)
     assert len(page.last_request()["messages"][1]["content"]) > 10
 
 
@@ -216,7 +216,9 @@ def test_it_asks_for_the_key_and_says_when_the_server_has_gone(page, serve, scri
     page.wait_for("#notice", "node.textContent.includes('API key')")
     page.call("Input.insertText", text="sesame")
     assert page.ask("Open?") == "Yes"
-    assert page.text("#notice") == "" and "sesame" not in page.evaluate("JSON.stringify(localStorage)")
+    assert page.text("#notice") == "" and "sesame" not in page.evaluate(
+        "JSON.stringify(localStorage)"
+    )
     page.server.stop()
     page.ask("Still there?")
     assert "cannot be reached" in page.text(".turn:last-child .error")
@@ -244,10 +246,16 @@ def test_it_fits_a_phone_and_is_legible_in_both_schemes(page, serve, scripted):
     assert page.each("#prompt", "node.value") == [wide + "\n"]
     page.click("#send")
     page.answer()
-    for control in ["label:has([value=text])", "label:has([value=probability])", "#toggle-settings"]:
+    for control in [
+        "label:has([value=text])",
+        "label:has([value=probability])",
+        "#toggle-settings",
+    ]:
         page.click(control)
         assert page.evaluate("[innerWidth, document.documentElement.scrollHeight]") == [320, 568]
-        overflow = page.each("html, footer, #scroller, #settings", "node.scrollWidth - node.clientWidth")
+        overflow = page.each(
+            "html, footer, #scroller, #settings", "node.scrollWidth - node.clientWidth"
+        )
         assert overflow == [0] * 4
 
     grounds = []
