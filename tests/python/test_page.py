@@ -201,7 +201,12 @@ def test_the_schema_holds_the_answer_and_mistakes_are_shown(page, serve, tiny):
 
     # JavaScript's own JSON would swap these keys and round the number.
     properties = {"2": {"const": 2**53 + 1}, "1": {"const": "*a*"}}
-    schema = {"properties": properties, "required": ["2", "1"], "additionalProperties": False}
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": ["2", "1"],
+        "additionalProperties": False,
+    }
     page.fill("[name=json_schema]", json.dumps(schema))
     page.ask("x" * 400)
     assert "256" in page.text(".turn .error")
