@@ -37,7 +37,10 @@ Body::Body(Json object, std::string_view name) : object_(std::move(object)) {
 
 Json Body::take(std::string_view name) {
   const auto found = object_.find(name);
-  return found == object_.end() ? Json() : std::exchange(*found, nullptr);
+  if (found == object_.end()) return nullptr;
+  Json value = std::move(*found);
+  object_.erase(found);
+  return value;
 }
 
 Json Body::take_required(std::string_view name) {

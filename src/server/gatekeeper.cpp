@@ -28,6 +28,8 @@ std::string host_name(std::string_view authority) {
 
 bool names_loopback(std::string_view name) {
   if (name.ends_with('.')) name.remove_suffix(1);
+  // The second is how a container of Docker Desktop reaches its host's loopback.
+  if (name == "0.0.0.0" || name == "host.docker.internal") return true;
   return name == "localhost" || name.ends_with(".localhost") || name == "[::1]" ||
          (name.starts_with("127.") &&
           name.find_first_not_of("0123456789.") == std::string_view::npos);

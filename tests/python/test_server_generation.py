@@ -159,3 +159,13 @@ def test_too_many_probabilities_or_choices_are_refused(tiny_server):
     assert "probabilities" in tiny_server.refusal("/completion", **fields)
     assert "1024" in tiny_server.refusal("/completion", prompt=["a"] * 600, n=2)
     assert "one choice" in tiny_server.refusal("/v1/messages", **CHAT.ask("Hi"), n=2)
+
+
+def test_only_unknown_fields_are_warned_of(serve, tiny):
+    server = serve("-m", tiny, "--embedding", tiny, "-n", 1)
+    known = {"model": "any", "user": "me", "stream_options": None, "id_slot": -1, "store": False}
+    assert texts_everywhere(server, **known, seed=1)
+    server.post("/v1/embeddings", input="a", model="any", encoding_format="float")
+    assert "warning" not in server.log()
+    texts_everywhere(server, temprature=1)
+    assert server.log().count("temprature") == 1

@@ -2,8 +2,11 @@
 
 import http.client
 import json
+import os
 import re
 import signal
+import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -241,3 +244,23 @@ def test_a_taken_port_or_a_missing_model_fails_with_the_cause(
     assert f"port {tiny_server.port}" in taken.stderr
     missing = lockstep("serve", "-m", tmp_path / "absent.gguf", "--port", 0, status=1)
     assert "absent.gguf" in missing.stderr
+
+
+def test_the_answer_is_503_while_the_model_loads(lockstep, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as silent_hub:
+        silent_hub.settimeout(PATIENCE)
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{silent_hub.getsockname()[1]}", "no_proxy": "*"}
+        env |= {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+        command = [lockstep.path, "serve", "-m", "some/model", "--port", str(port)]
+        with subprocess.Popen(command, env=os.environ | env) as process:
+            try:
+                with silent_hub.accept()[0]:
+                    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+                    connection.request("GET", "/health")
+                    reply = connection.getresponse()
+                    assert (reply.status, reply.headers["Retry-After"]) == (503, "1")
+                    assert json.load(reply)["error"]["message"] == "Loading model"
+            finally:
+                process.kill()

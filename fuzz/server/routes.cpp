@@ -1,0 +1,28 @@
+// The first byte chooses a route, and the rest is its body. No body may give a server error.
+
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+
+#include "lockstep/embedding.h"
+#include "lockstep/engine.h"
+#include "server/service.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace lockstep;
+  constexpr std::array paths{
+      "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages",
+      "/v1/embeddings",       "/completion",     "/infill",       "/tokenize",
+      "/detokenize",          "/apply-template", "/embedding",    "/rerank"};
+  static Engine engine({.model = FIXTURES "/models/llama", .context_length = 64, .threads = 1});
+  static Embedder embedder({.model = FIXTURES "/embedders/bert", .threads = 1});
+  static Embedder reranker({.model = FIXTURES "/embedders/bert-classifier", .threads = 1});
+  static server::Service service({&engine, &embedder, &reranker},
+                                 {.request_timeout = std::chrono::seconds(1)});
+  if (size == 0) return 0;
+  const server::HttpRequest request{.path = paths[data[0] % paths.size()],
+                                    .body = std::string(data + 1, data + size),
+                                    .send_events = [](const std::string&) {}};
+  if (service.handle(request).status == 500) std::abort();
+  return 0;
+}

@@ -1,0 +1,107 @@
+"""Many clients at once, some of which leave or send nonsense. `--soak N` sets how many requests."""
+
+import random
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from generating_routes import ENDLESS, ROUTES
+
+CLIENTS = 32
+WORDS = "the kite flew over red hills and then it fell into a quiet river".split()  # noqa: SIM905
+EXTRAS = [
+    {},
+    {"temperature": 0},
+    {"mirostat": 2},
+    {"repeat_penalty": 1.3, "dry_multiplier": 0.8},
+    {"stop": ["e", "th"]},
+    {"json_schema": {"type": "array", "items": {"type": "integer"}}},
+    {"regex": "(ab|cd)+"},
+    {"n_probs": 3},
+    {"banned_strings": ["a"]},
+    {"prediction": "the kite flew"},
+]
+NONSENSE = [b"", b"{", b"[]", b"{}", b"\xff", b"[" * 999, b'{"prompt": [9999], "input": 1}']
+
+
+def text_of(rng):
+    """From few beginnings, so that requests share prefixes."""
+    return " ".join(WORDS[: rng.randrange(1, len(WORDS))] + rng.choices(WORDS, k=rng.randrange(9)))
+
+
+def answer(server, number, alone):
+    """A request that depends on its number only. Alone, it has neither drafts nor the cache."""
+    rng = random.Random(number)
+    if number % 8 == 0:
+        texts = [text_of(rng) for _ in range(rng.randrange(1, 4))]
+        return server.post("/v1/embeddings", input=texts)["data"]
+    route, stream = rng.choice(ROUTES), rng.random() < 0.5
+    fields = rng.choice(EXTRAS) | {"seed": number, "n_predict": rng.randrange(1, 32)}
+    if alone:
+        fields |= {"draft": "off", "cache_prompt": False}
+    return route.text(server, text_of(rng), stream and not alone, **fields)
+
+
+def misbehave(server, rng):
+    route = rng.choice(ROUTES)
+    kind = rng.choice(["nonsense", "too long", "half a request", "leaves", "leaves a stream"])
+    if kind == "nonsense":
+        assert server.request(route.path, rng.choice(NONSENSE)).status == 400
+    elif kind == "too long":
+        assert "256" in server.refusal(route.path, **route.ask("\x01" * 300))
+    elif kind == "half a request":
+        with server.socket() as connection:
+            request = b"POST /completion HTTP/1.1\r\nContent-Length: 99\r\n\r\n{"
+            connection.sendall(request[: rng.randrange(len(request) + 1)])
+    else:
+        body = route.ask(text_of(rng)[:40]) | ENDLESS | {"stream": kind != "leaves"}
+        connection = server.begin(route.path, body)
+        if body["stream"]:
+            connection.getresponse().read(rng.randrange(600))
+        connection.close()
+    return kind
+
+
+def usage(server):
+    folder = Path(f"/proc/{server.process.pid}")
+    status = (folder / "status").read_text()
+    return {
+        "MiB": int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024,
+        "threads": len(list((folder / "task").iterdir())),
+        "files": len(list((folder / "fd").iterdir())),
+    }
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="it reads memory use from /proc")
+def test_every_answer_is_the_one_given_alone_and_memory_stays_flat(request, serve, tiny):
+    # The caches are small, so that they are full early and growth after that is a leak.
+    caches = ["--cache-ram", 2, "--shared-history", 1]
+    server = serve("-m", tiny, "--embedding", tiny, "-c", 256, "-np", 8, "-t", 2, *caches)
+    answers = {}
+
+    def send(number):
+        rng = random.Random(-number)
+        if rng.random() < 0.3:
+            return misbehave(server, rng)
+        answers[number] = answer(server, number, alone=False)
+        return "finished"
+
+    count = request.config.getoption("--soak")
+    kinds, samples = Counter(), []
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        for fifth in range(5):
+            kinds.update(pool.map(send, range(count * fifth // 5, count * (fifth + 1) // 5)))
+            server.wait_until(running=0)
+            samples.append(usage(server))
+    print(dict(kinds), samples)
+
+    assert len(kinds) == 6
+    assert {number: answer(server, number, alone=True) for number in answers} == answers
+    assert not any('status="500"' in name for name in server.metrics())
+    end = usage(server)
+    assert end["threads"] <= samples[0]["threads"] + 2 and end["files"] <= samples[0]["files"] + 2
+    # A sanitizer keeps freed memory, and finds leaks by itself.
+    if not re.search(rb"__[at]san_init", Path(server.process.args[0]).read_bytes()):
+        assert samples[-1]["MiB"] - samples[1]["MiB"] < 8
