@@ -33,6 +33,9 @@ class Browser:
             [*shell, program, *FLAGS, f"--user-data-dir={profile}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            # It would look for the desktop's services.
+            env=os.environ
+            | {f"DBUS_{bus}_BUS_ADDRESS": "disabled:" for bus in ["SYSTEM", "SESSION"]},
             start_new_session=True,
         )
         self.ids = itertools.count(1)
@@ -112,7 +115,9 @@ class Tab:
         self.wait("document.readyState === 'complete'")
 
     def evaluate(self, expression):
-        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        answer = self.call(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
         assert "exceptionDetails" not in answer, answer["result"]["description"]
         return answer["result"].get("value")
 

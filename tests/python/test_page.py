@@ -116,6 +116,13 @@ def test_text_stays_text_and_markdown_is_laid_out(page, serve, scripted):
         "pre": [f"  {MARKUP}\n\n* code"],
     }
     assert {selector: page.each(f"{ANSWER} {selector}") for selector in shown} == shown
+    page.browser.call(
+        "Browser.grantPermissions", permissions=["clipboardReadWrite"], **page.context
+    )
+    for button, text in [(".listing .copy", shown["pre"][0]), (".actions .copy", "".join(script))]:
+        page.click(button)
+        page.wait_for(button, "node.textContent === 'Copied'")
+        assert page.evaluate("navigator.clipboard.readText()") == text
     assert page.each("main :is(img, script, a, b, i)") == []
     page.view("probability")
     assert page.each(TOKENS)[: len(script)] == script
@@ -178,6 +185,17 @@ def test_an_answer_streams_with_its_speed_until_it_is_stopped(page, serve, small
         assert len(page.answer()) > 10 and "stopped" in page.text(FIGURES)
         server.wait_until(running=0)
     assert len(page.last_request()["messages"][1]["content"]) > 10
+
+
+def test_it_follows_the_answer_unless_the_reader_scrolls_up(page, serve, scripted):
+    page.visit(serve("-m", scripted("line\n" * 100)))
+    page.ask("Hi")
+    page.set_screen(1100, 500)
+    page.wait_for("#scroller", "node.scrollHeight - node.scrollTop - node.clientHeight < 2")
+    page.call("Input.dispatchMouseEvent", type="mouseWheel", x=500, y=200, deltaX=0, deltaY=-9999)
+    page.wait_for("#scroller", "node.scrollTop === 0")
+    page.view("probability")
+    assert page.each("#scroller", "node.scrollTop") == [0]
 
 
 def test_drafted_tokens_are_those_that_the_draft_had_right(page, serve, scripted):

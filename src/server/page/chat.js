@@ -9,6 +9,8 @@ class Chat {
   views = [];
   running = null; // the AbortController of the answer that is streaming
   drawIsDue = false;
+  following = true; // the end of the conversation, until the reader scrolls away from it
+  lastScrollTop = 0;
   serverHasSeed = false;
 
   constructor() {
@@ -22,6 +24,8 @@ class Chat {
     this.prompt.oninput = () => this.fitPrompt();
     this.prompt.onkeydown = (event) => this.onPromptKey(event);
     this.settings.keyField.onchange = () => this.loadProperties();
+    this.scroller.onscroll = () => this.onScroll();
+    new ResizeObserver(() => this.follow()).observe(this.scroller);
     addEventListener("keydown", (event) => {
       if (event.key === "Escape" && !event.isComposing) this.stop();
     });
@@ -140,8 +144,8 @@ class Chat {
 
     notify("");
     this.addTurn({ question, answer });
+    this.following = true;
     this.setRunning(controller);
-    this.scroller.scrollTop = this.scroller.scrollHeight;
     try {
       const body = this.settings.requestBody(messages, choice);
       await streamChat(body, this.settings.key, controller.signal, (chunk) => {
@@ -183,12 +187,21 @@ class Chat {
     this.draw(this.views);
   }
 
-  /** Follows the end of the conversation, unless the reader has scrolled away from it. */
   draw(views) {
-    const { scroller } = this;
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 16;
     for (const view of views) view.draw(document.body.dataset.view !== "text");
-    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
+    this.follow();
+  }
+
+  follow() {
+    if (this.following) this.scroller.scrollTop = this.scroller.scrollHeight;
+  }
+
+  onScroll() {
+    const { scrollHeight, scrollTop, clientHeight } = this.scroller;
+    const atEnd = scrollHeight - scrollTop - clientHeight < 16;
+    // The end may have moved on since follow(), so only a move upwards is the reader's.
+    this.following = atEnd || (this.following && scrollTop >= this.lastScrollTop);
+    this.lastScrollTop = scrollTop;
   }
 }
 

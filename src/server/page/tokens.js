@@ -45,9 +45,10 @@ class TokenCard {
     if (!token) return;
 
     node.classList.add("chosen");
+    const picked = [token.text, token.probability];
+    const candidates = [picked, ...token.alternatives].sort((a, b) => b[1] - a[1]);
     this.card.replaceChildren(
-      renderCandidate([token.text, token.probability], true),
-      ...token.alternatives.map((candidate) => renderCandidate(candidate, false)),
+      ...candidates.map((candidate) => renderCandidate(candidate, candidate === picked)),
       element("p", {}, token.drafted ? "Drafted, then confirmed" : "Computed alone"),
     );
     this.placeBeside(node.getBoundingClientRect());
