@@ -79,6 +79,7 @@ class Tab:
         self.session = browser.call("Target.attachToTarget", flatten=True, **target)["sessionId"]
         for domain in ["Page", "Runtime", "Log", "Network"]:
             self.call(f"{domain}.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
         self.set_screen(1100, 760)
 
     def close(self):
@@ -123,7 +124,7 @@ class Tab:
 
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self.evaluate(f"Boolean({condition})"):
+        while not self.evaluate(condition):
             assert time.monotonic() < deadline, f"never {condition}; faults: {self.faults()}"
             time.sleep(0.02)
 

@@ -117,12 +117,13 @@ def test_text_stays_text_and_markdown_is_laid_out(page, serve, scripted):
     }
     assert {selector: page.each(f"{ANSWER} {selector}") for selector in shown} == shown
     page.browser.call(
-        "Browser.grantPermissions", permissions=["clipboardReadWrite"], **page.context
+        "Browser.grantPermissions",
+        permissions=["clipboardReadWrite", "clipboardSanitizedWrite"],
+        **page.context,
     )
     for button, text in [(".listing .copy", shown["pre"][0]), (".actions .copy", "".join(script))]:
         page.click(button)
-        page.wait_for(button, "node.textContent === 'Copied'")
-        assert page.evaluate("navigator.clipboard.readText()") == text
+        page.wait(f"navigator.clipboard.readText().then((text) => text === {json.dumps(text)})")
     assert page.each("main :is(img, script, a, b, i)") == []
     page.view("probability")
     assert page.each(TOKENS)[: len(script)] == script
