@@ -3,7 +3,8 @@
 
 Each client streams chat completions, one after another. The rate is all the generated tokens over
 the time from the first request to the last answer, so it includes reading the prompts. Every round
-starts each server afresh, and every figure is the median over the rounds.
+starts each server afresh, and every figure is the median over the rounds. A ratio is to the
+faster of llama-server's two settings.
 """
 
 import argparse
@@ -103,10 +104,12 @@ def measure(command: list[object], seed: int, arguments: argparse.Namespace) -> 
 def server_commands(model: Path, arguments: argparse.Namespace) -> dict[str, list[object]]:
     shared = ["-m", model, "-t", arguments.threads, "-np", arguments.clients]
     ours = [arguments.lockstep, "serve", *shared, "-c", CONTEXT]
+    peer = [arguments.llama_server, *shared, "-c", CONTEXT * arguments.clients]
     return {
-        PEER: [arguments.llama_server, *shared, "-c", CONTEXT * arguments.clients],
+        PEER: peer,
+        f"{PEER} -fa off": [*peer, "-fa", "off"],
         "Lockstep": ours,
-        "Lockstep, --draft off": [*ours, "--draft", "off"],
+        "Lockstep --draft off": [*ours, "--draft", "off"],
     }
 
 
@@ -116,7 +119,8 @@ def print_rows(model: Path, arguments: argparse.Namespace) -> None:
         for name, command in server_commands(model, arguments).items():
             samples[name].append(measure(command, seed, arguments))
             print(model.stem, name, samples[name][-1], file=sys.stderr)
-    peer_rate = statistics.median(rate for rate, _ in samples[PEER])
+    peers = [results for name, results in samples.items() if name.startswith(PEER)]
+    peer_rate = max(statistics.median(rate for rate, _ in results) for results in peers)
     for name, results in samples.items():
         rates, waits = zip(*results, strict=True)
         rate = statistics.median(rates)
@@ -136,7 +140,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--requests", type=int, default=8, choices=range(1, len(QUESTIONS) + 1))
-    parser.add_argument("--tokens", type=int, default=96, help="the most in one answer")
+    parser.add_argument("--tokens", type=int, default=64, help="the most in one answer")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
