@@ -2,7 +2,7 @@
 """Times /v1/embeddings in `lockstep serve` and in llama-server, on the same GGUF files.
 
 Both get the same requests, in alternate rounds, and must agree on the tokens and the vectors.
-llama-server runs with each of several settings, and its best one for a workload counts.
+llama-server runs with several numbers of slots, and its best one for a workload counts.
 """
 
 import argparse
@@ -23,10 +23,8 @@ from pathlib import Path
 from first_token import BUILD, Json, call, free_port, wait_until_ready
 
 PROSE = Path(__file__).resolve().parents[1] / "tests/fixtures/prose.txt"
-# Slots let it batch inputs, and cost it attention over the whole batch.
-PEER_SETTINGS = [
-    ["-np", slots, "-fa", flash] for slots in ("1", "4", "16") for flash in ("off", "on")
-]
+# More slots let it batch more inputs, and cost it attention over the whole batch.
+PEER_SLOTS = [1, 4, 16]
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,11 @@ def check_agreement(ours: list[Json], theirs: list[Json]) -> None:
 
 def compare(model: Path, arguments: argparse.Namespace) -> None:
     shared = ["-m", model, "-t", arguments.threads, "--embedding"]
+    shared += ["--pooling", arguments.pooling] if arguments.pooling else []
     commands = {"Lockstep": [arguments.lockstep, "serve", *shared]}
-    for settings in PEER_SETTINGS:
-        context = ["-c", 512 * int(settings[1]), "--cache-ram", 0]
-        commands[" ".join(settings)] = [arguments.llama_server, *shared, *context, *settings]
+    for slots in PEER_SLOTS:
+        settings = ["-np", slots, "-c", 512 * slots, "-fa", "on", "--cache-ram", 0]
+        commands[f"-np {slots}"] = [arguments.llama_server, *shared, *settings]
 
     rates: dict[Workload, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     first_answers: dict[Workload, list[Json]] = {}
@@ -121,6 +120,7 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path, help="GGUF files")
     parser.add_argument("--llama-server", type=Path, required=True)
     parser.add_argument("--lockstep", type=Path, default=BUILD / "lockstep")
+    parser.add_argument("--pooling", help="for a model that states none")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()

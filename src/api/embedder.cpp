@@ -94,11 +94,6 @@ class Embedder::Parts {
     api::complete_reranker(source, tokenizer.implementation());
     const model::Blueprint& blueprint = source.blueprint;
     facts = api::facts_of(source, options.model);
-    if (tokenizer.size() > static_cast<std::size_t>(facts.vocabulary_size)) {
-      fail(ErrorKind::invalid_file,
-           "{}: the tokenizer has {} tokens, but the model has rows for {}", facts.name,
-           tokenizer.size(), facts.vocabulary_size);
-    }
     pooling = options.pooling.value_or(own_pooling(blueprint));
     context_length = input_limit(blueprint, options.context_length);
     scored_token_ = blueprint.is_encoder ? Pooling::cls : Pooling::last;
@@ -126,6 +121,13 @@ class Embedder::Parts {
   /// Each passage's pooled states, or its scores.
   std::vector<std::vector<float>> compute(std::span<const engine::Passage> passages, Pooling chosen,
                                           const ProgressHandler& on_progress) const {
+    for (const engine::Passage& passage : passages) {
+      // Some tokenizers have a few more tokens than their models.
+      if (const Token token = std::ranges::max(passage.tokens); token >= facts.vocabulary_size) {
+        fail(ErrorKind::invalid_file, "{}: the tokenizer gave token {}, but the model has {} rows",
+             facts.name, token, facts.vocabulary_size);
+      }
+    }
     if (chosen != Pooling::rank) return batcher_->pool(passages, chosen, on_progress);
     std::vector<std::vector<float>> results = batcher_->pool(passages, scored_token_, on_progress);
     for (std::vector<float>& result : results) result = scorer_->score(result);
