@@ -33,6 +33,8 @@ if(LOCKSTEP_WERROR)
 endif()
 
 if(LOCKSTEP_SANITIZE)
+  # Unoptimised code takes less time to compile than its headers take to parse.
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})

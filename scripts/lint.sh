@@ -9,12 +9,6 @@ cd -P "$(dirname "$(readlink -f "$0")")/.."
 
 sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-# The release build's unity files, so that each header is parsed once for a layer.
-translation_units() {
-  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0'
-  sources 'fuzz/*.cpp'
-}
-
 quick_checks() {
   sources '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
   sources '*.sh' .ci/run | xargs -0 shellcheck
@@ -23,19 +17,11 @@ quick_checks() {
   mypy
 }
 
-# Older versions also search the system headers, which takes several times as long.
-tidy() {
-  translation_units | xargs -0 -n 1 -P "$(nproc)" \
-    clang-tidy-22 -p build --quiet \
-    --extra-arg-before={-I"$PWD/include",-I"$PWD/src",-I"$PWD/tests"} 2>&1 |
-    sed '/ warnings\? generated\.$/d'
-}
-
 scripts/setup.sh lint
 PATH=$PWD/build/venv/bin:$PATH
 
 case ${1:-all} in
-  all) quick_checks; tidy ;;
+  all) quick_checks; scripts/tidy.py ;;
   quick) quick_checks ;;
   fix)
     sources '*.cpp' '*.h' | xargs -0 clang-format -i

@@ -17,6 +17,7 @@
 #include <csignal>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -67,7 +68,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void start() {
     error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
     await_request();
   }
 
@@ -87,7 +88,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     deadline_ = Clock::time_point::max();
     stop_work();
     error_code ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     if (worker_.joinable()) return;
     release_body();
     site_.connections.erase(shared_from_this());
@@ -318,7 +319,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     stage_ = Stage::lingering;
     expire_after(kLingerTime);
     error_code ignored;
-    socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
   }
 
   /// About the request at hand and its response.

@@ -11,8 +11,6 @@
 namespace lockstep::testing {
 namespace {
 
-using enum ErrorKind;
-
 TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
   struct Case {
     std::string model, old, replacement;
