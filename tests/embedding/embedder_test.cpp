@@ -15,6 +15,8 @@ namespace {
 
 using testing::bits_of;
 using testing::fails_with;
+using enum ErrorKind;
+
 std::string embedder_path(const std::string& name) { return testing::fixture("embedders/" + name); }
 
 Embedder tiny_embedder(const std::string& name, int context_length = 0, int batch_size = 512) {

@@ -103,6 +103,7 @@ TEST_F(Completing, ARequestThatCannotRunIsRefusedBeforeAnyEvent) {
                            std::initializer_list<std::string_view> parts) {
     return fails_with([&] { rig.submit({tokens, params}); }, kind, parts);
   };
+  using enum ErrorKind;
   EXPECT_TRUE(refused(counting(300), {}, limit_exceeded, {"300", "256"}));
   EXPECT_TRUE(refused(prompt, {.n_ctx = 257}, limit_exceeded, {"257", "256"}));
   EXPECT_TRUE(refused({}, {}, invalid_argument, {"no tokens"}));

@@ -11,6 +11,8 @@
 namespace lockstep::testing {
 namespace {
 
+using enum ErrorKind;
+
 TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
   struct Case {
     std::string model, old, replacement;

@@ -9,8 +9,6 @@
 
 namespace lockstep::testing {
 
-using enum ErrorKind;
-
 /// Succeeds when `action` throws an Error of this kind whose message contains all the `parts`.
 template <class Action>
 ::testing::AssertionResult fails_with(Action&& action, ErrorKind kind,
