@@ -23,8 +23,11 @@ constexpr std::string_view kYesNoPrompt =
     "<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
 bool mentions(std::string_view text, std::string_view lower_case) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
-  return !std::ranges::search(text, lower_case, {}, lower).empty();
+  const auto same = [](char c, char lower) {
+    return (c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c) == lower;
+  };
+  return std::search(text.begin(), text.end(), lower_case.begin(), lower_case.end(), same) !=
+         text.end();
 }
 
 // Its weights and configuration are those of any Qwen3, so only what it is called tells.

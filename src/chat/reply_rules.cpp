@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <ranges>
 #include <set>
 
 #include "chat/template_context.h"
@@ -66,9 +65,8 @@ class GraphBuilder {
 
   /// The node at which to read `steps`, and then go on to `next`.
   NodeId chain(std::span<const Step> steps, NodeId next) {
-    for (const Step& step : landmarks({steps.begin(), steps.end()}) | std::views::reverse) {
-      next = node_before(step, next);
-    }
+    const auto marks = landmarks({steps.begin(), steps.end()});
+    for (std::size_t at = marks.size(); at > 0; --at) next = node_before(marks[at - 1], next);
     return next;
   }
 

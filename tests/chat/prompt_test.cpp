@@ -127,7 +127,7 @@ TEST(Prompt, ACallThatTheTemplateOmitsKeepsItsControlTokens) {
   const TestChat chat(kChatMl);
   const std::vector<Token> prompt = chat.prepare(kAfterCall, {.reply_format = "lfm2"}).tokens;
   const std::vector<Token> call = chat.tokens("<|tool_call_start|>[add(n=2)]<|tool_call_end|>");
-  EXPECT_FALSE(std::ranges::search(prompt, call).empty());
+  EXPECT_NE(std::search(prompt.begin(), prompt.end(), call.begin(), call.end()), prompt.end());
 }
 
 TEST(Prompt, AMessageIsRenderedOrRefusedButNeverDropped) {

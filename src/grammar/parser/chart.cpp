@@ -29,9 +29,9 @@ void Chart::reach(ItemId item) {
 }
 
 std::span<const Chart::Call> Chart::callers(const Item& item) const {
-  const auto found =
-      std::ranges::equal_range(sets_[item.origin].calls, item.callee, {}, &Call::callee);
-  return {found.begin(), found.end()};
+  const std::span<const Call> calls = sets_[item.origin].calls;
+  return {std::ranges::lower_bound(calls, item.callee, {}, &Call::callee),
+          std::ranges::upper_bound(calls, item.callee, {}, &Call::callee)};
 }
 
 // A return names the set in which its node began. Left in a kernel, it would chain each set to the
