@@ -27,6 +27,7 @@ enum class Stage : std::uint8_t {
   xtc,
   temperature,
   adaptive_p,
+  infill,
 };
 
 /// Where guesses at the next tokens come from. It changes the speed only.

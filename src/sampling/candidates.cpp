@@ -154,4 +154,11 @@ void Candidates::keep_best(std::size_t count) {
   if (count < logits_.size()) keep(best(count));
 }
 
+void Candidates::replace_with(Token token) {
+  tokens_[0] = token;
+  every_token_ = false;
+  logits_ = {owned_.data(), 1};
+  edit_logits()[0] = 0;
+}
+
 }  // namespace lockstep::sampling

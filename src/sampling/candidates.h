@@ -82,6 +82,8 @@ class Candidates {
   /// Drops all but these slots, which ascend.
   void keep(std::span<const std::int32_t> slots);
   void keep_best(std::size_t count);
+  /// Leaves this token as the only candidate, whether or not it was one.
+  void replace_with(Token token);
 
  private:
   std::span<std::int32_t> within(float low, float high);

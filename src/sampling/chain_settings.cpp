@@ -103,6 +103,7 @@ bool is_on(Stage stage, const ChainSettings& settings) {
     case Stage::xtc: return settings.xtc_probability > 0 && settings.xtc_threshold <= 0.5F;
     case Stage::temperature: return settings.temperature != 1 || settings.dynatemp_range > 0;
     case Stage::adaptive_p: return settings.adaptive_target >= 0;
+    case Stage::infill: return true;
   }
   return false;
 }

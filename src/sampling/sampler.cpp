@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "kernels/elementary.h"
+#include "sampling/infill.h"
 #include "sampling/sampler_plan.h"
 #include "sampling/tail_free.h"
 #include "sampling/truncation.h"
@@ -160,6 +161,7 @@ void Sampler::run_stage(Stage stage, const ChainSettings& settings, Workspace& w
       return apply_dynamic_temperature(candidates, settings.temperature, settings.dynatemp_range,
                                        settings.dynatemp_exponent);
     case Stage::adaptive_p: return adaptive_.reshape(candidates, settings, workspace.probabilities);
+    case Stage::infill: return keep_for_infill(candidates, plan_->tokenizer, workspace.infill_end);
   }
 }
 
@@ -182,6 +184,7 @@ Pick Sampler::draw_with_stages(const ChainSettings& settings, Workspace& workspa
     if (is_on(Stage::penalties, settings) && plan_->lists(Stage::penalties))
       penalise(early, settings, workspace);
   }
+  workspace.infill_end = allowed_infill_end(candidates, plan_->tokenizer);
   for (const Stage stage : plan_->stages) {
     if (is_on(stage, settings)) run_stage(stage, settings, workspace);
   }

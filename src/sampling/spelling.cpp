@@ -15,7 +15,7 @@ struct StageSpelling {
 };
 
 // In the order of Stage.
-constexpr std::array<StageSpelling, 11> kStageSpellings = {{
+constexpr std::array<StageSpelling, 12> kStageSpellings = {{
     {"penalties", "e", ""},
     {"dry", "d", ""},
     {"top_n_sigma", "sn", ""},
@@ -27,6 +27,7 @@ constexpr std::array<StageSpelling, 11> kStageSpellings = {{
     {"xtc", "x", ""},
     {"temperature", "t", "temp"},
     {"adaptive_p", "aw", ""},
+    {"infill", "i", ""},
 }};
 
 std::string folded_name(std::string_view name) {

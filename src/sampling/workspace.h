@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "sampling/candidates.h"
@@ -25,6 +26,7 @@ class Workspace {
   std::vector<std::uint32_t> sort_keys;
   std::vector<float> probabilities;
   RepetitionScratch repetition;
+  std::optional<Token> infill_end;
 };
 
 }  // namespace lockstep::sampling

@@ -1,4 +1,5 @@
 // Each stage against values worked by hand, against its definition, and against llama.cpp.
+#include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -54,6 +55,30 @@ TEST(Stages, KeepTheWorkedCandidates) {
   for (const auto& [fields, expected] : cases) {
     EXPECT_EQ(Rig(fields).survivors(row), expected) << fields;
   }
+}
+
+TEST(Stages, InfillEndsASuggestionThatTheModelIsUnsureOf) {
+  const Token end = vocabulary().special().eos.value_or(-1);
+  const auto survivors = [&](const std::string& fields, const std::map<Token, float>& given) {
+    Row probabilities(vocabulary().size(), 1e-9F);
+    for (const auto& [token, probability] : given) probabilities[token] = probability;
+    return Rig(R"("samplers":"ki", )" + fields).survivors(logs_of(probabilities));
+  };
+  // 3 candidates * 3 * 0.11 is more than 0.89, and with 0.09 it is less than 0.91.
+  EXPECT_EQ(survivors(R"("top_k":3)", {{0, 0.6F}, {1, 0.29F}, {end, 0.11F}}), Tokens{end});
+  EXPECT_EQ(survivors(R"("top_k":3)", {{0, 0.6F}, {1, 0.31F}, {end, 0.09F}}), (Tokens{0, end}));
+  // Of the two texts that reach 0.2, each has more than a third of their sum.
+  EXPECT_EQ(survivors(R"("top_k":3)", {{0, 0.5F}, {1, 0.31F}, {2, 0.19F}}), (Tokens{0, 1}));
+
+  std::map<Token, float> unsure = {{0, 0.19F}, {1, 0.17F}, {2, 0.16F}, {3, 0.16F}, {4, 0.16F}};
+  unsure[5] = 0.16F;
+  EXPECT_EQ(survivors(R"("top_k":6)", unsure), Tokens{end});
+  EXPECT_EQ(survivors(R"("top_k":6, "ignore_eos":true)", unsure), Tokens{0});
+  unsure.erase(4);
+  unsure.erase(5);
+  unsure.insert({{id("\n"), 0.15F}, {id("\n\n"), 0.17F}});
+  EXPECT_EQ(survivors(R"("top_k":6)", unsure), Tokens{id("\n\n")});
+  EXPECT_EQ(survivors(R"("top_k":0)", unsure), (Tokens{id("\n\n"), end}));
 }
 
 TEST(Stages, BreakTiesTowardsTheLowerToken) {
