@@ -121,13 +121,6 @@ class Embedder::Parts {
   /// Each passage's pooled states, or its scores.
   std::vector<std::vector<float>> compute(std::span<const engine::Passage> passages, Pooling chosen,
                                           const ProgressHandler& on_progress) const {
-    for (const engine::Passage& passage : passages) {
-      // Some tokenizers have a few more tokens than their models.
-      if (const Token token = std::ranges::max(passage.tokens); token >= facts.vocabulary_size) {
-        fail(ErrorKind::invalid_file, "{}: the tokenizer gave token {}, but the model has {} rows",
-             facts.name, token, facts.vocabulary_size);
-      }
-    }
     if (chosen != Pooling::rank) return batcher_->pool(passages, chosen, on_progress);
     std::vector<std::vector<float>> results = batcher_->pool(passages, scored_token_, on_progress);
     for (std::vector<float>& result : results) result = scorer_->score(result);
@@ -138,10 +131,19 @@ class Embedder::Parts {
     return {static_cast<std::size_t>(context_length), truncate};
   }
 
+  /// Some tokenizers have a few more tokens than their models. Only a text with one is refused.
+  engine::Passage readable(engine::Passage passage, std::string_view name) const {
+    const Token token = std::ranges::max(passage.tokens);
+    if (token < facts.vocabulary_size) return passage;
+    fail(ErrorKind::invalid_argument, "{} has token {}, '{:.80}', but the model has only {} tokens",
+         name, token, tokenizer.piece(token), facts.vocabulary_size);
+  }
+
   engine::Passage passage(const EmbedInput& input, std::size_t index, bool truncate) const {
     const std::string name = fmt::format("input {}", index);
     if (const auto* text = std::get_if<std::string>(&input)) {
-      return engine::text_passage(tokenizer.implementation(), *text, limit(truncate), name);
+      return readable(
+          engine::text_passage(tokenizer.implementation(), *text, limit(truncate), name), name);
     }
     return engine::token_passage(std::get<std::vector<Token>>(input), facts.vocabulary_size,
                                  limit(truncate), name);
@@ -232,7 +234,8 @@ std::vector<RankedDocument> Embedder::rerank(std::string_view query,
                                   options.instruction, parts_->limit(options.truncate));
   std::vector<engine::Passage> passages;
   for (const std::string& document : documents) {
-    passages.push_back(format.passage(document, fmt::format("document {}", passages.size())));
+    const std::string name = fmt::format("document {}", passages.size());
+    passages.push_back(parts_->readable(format.passage(document, name), name + " with the query"));
   }
 
   const auto scores = parts_->compute(passages, Pooling::rank, options.on_progress);

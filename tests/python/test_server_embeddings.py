@@ -1,6 +1,7 @@
 """Embeddings and reranking over HTTP, held to the same references as the library."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -94,6 +95,19 @@ def test_scores_are_the_references_in_both_formats(serve, name, flags):
         {"query": "a", "documents": [1]},
     ):
         assert server.refusal("/rerank", **bad)
+
+
+def test_a_token_that_the_model_lacks_fails_only_the_request_that_has_it(serve, tmp_path):
+    folder = shutil.copytree(EMBEDDERS / "bert-classifier", tmp_path / "model")
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    spare = {"id": len(tokenizer["model"]["vocab"]), "content": "<spare>", "special": False}
+    tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | spare)
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    server = serve("--embedding", folder, "--pooling", "mean", "--rerank", folder, "-t", 1)
+    texts = ["red kite", "a <spare>"]
+    assert "input 1 has token 111" in server.refusal("/v1/embeddings", input=texts)
+    assert "document 1" in server.refusal("/rerank", query="a", documents=texts)
+    assert vectors(server, texts[0]) and server.post("/rerank", **QUESTION)["results"]
 
 
 def test_a_model_without_a_scoring_head_is_refused(lockstep):
