@@ -118,31 +118,6 @@ void read_tool_choice(const Json& choice, ChatOptions& options) {
   options.tool_name = string_field(function_of(choice), "name");
 }
 
-void read_response_format(const Json& format, Params& params) {
-  const std::string type = text_field(as_object(format, "response_format"), "type");
-  const Json* schema = optional_field(format, "schema");
-  if (const Json* wrapper = optional_field(format, "json_schema")) {
-    schema = optional_field(as_object(*wrapper, "response_format.json_schema"), "schema");
-  }
-  if (type != "json_schema" && type != "json_object") {
-    if (schema == nullptr && (type == "text" || format.empty())) return;
-    fail(ErrorKind::invalid_argument,
-         "response_format.type is '{}'; expected json_schema, json_object, or text with no schema",
-         type);
-  }
-  if (schema != nullptr) {
-    if (!params.json_schema->empty()) {
-      fail(ErrorKind::invalid_argument, "both response_format and json_schema give a schema");
-    }
-    params.json_schema = dump_json(*schema);
-  } else if (params.json_schema->empty()) {
-    if (type == "json_schema") {
-      fail(ErrorKind::invalid_argument, "response_format lacks json_schema.schema");
-    }
-    params.json_schema = R"({"type":"object"})";
-  }
-}
-
 /// The request's variables go over the default ones, one by one.
 void read_template_variables(const Json& body, ChatOptions& options) {
   constexpr std::string_view name = "chat_template_kwargs";
@@ -211,6 +186,31 @@ std::vector<Message> read_messages(const Json& messages) {
 }
 
 std::vector<Tool> read_tools(const Json& tools) { return read_list(tools, "tools", read_tool); }
+
+void read_response_format(const Json& format, Params& params) {
+  const std::string type = text_field(as_object(format, "response_format"), "type");
+  const Json* schema = optional_field(format, "schema");
+  if (const Json* wrapper = optional_field(format, "json_schema")) {
+    schema = optional_field(as_object(*wrapper, "response_format.json_schema"), "schema");
+  }
+  if (type != "json_schema" && type != "json_object") {
+    if (schema == nullptr && (type == "text" || format.empty())) return;
+    fail(ErrorKind::invalid_argument,
+         "response_format.type is '{}'; expected json_schema, json_object, or text with no schema",
+         type);
+  }
+  if (schema != nullptr) {
+    if (!params.json_schema->empty()) {
+      fail(ErrorKind::invalid_argument, "both response_format and json_schema give a schema");
+    }
+    params.json_schema = dump_json(*schema);
+  } else if (params.json_schema->empty()) {
+    if (type == "json_schema") {
+      fail(ErrorKind::invalid_argument, "response_format lacks json_schema.schema");
+    }
+    params.json_schema = R"({"type":"object"})";
+  }
+}
 
 void set_tool_choice(ChatOptions& options, std::string_view choice) {
   options.tool_choice = choice == "auto"       ? ToolChoice::automatic

@@ -27,6 +27,9 @@ ChatRequest read_request(const Json& body, Params& params, ChatOptions defaults 
 std::vector<Message> read_messages(const Json& messages);
 std::vector<Tool> read_tools(const Json& tools);
 
+/// Sets `params.json_schema` from a request's response_format.
+void read_response_format(const Json& format, Params& params);
+
 /// "auto", "none", "required", or else the name of a function.
 void set_tool_choice(ChatOptions& options, std::string_view choice);
 

@@ -9,6 +9,7 @@
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
 #include "cli/input.h"
+#include "cli/loading.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
 #include "lockstep/embedding.h"
@@ -49,7 +50,10 @@ class TextList {
     const std::string path = file_.value_or("-");
     if (path == "-" && is_terminal(stdin)) note("Reading standard input; Ctrl-D ends it");
     source_ = path == "-" ? "standard input" : path;
-    split(without_last_newline(read_input(path)));
+    std::string text = read_input(path);
+    // Lines that end with a carriage return alone would pass for one long text.
+    if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+    split(without_last_newline(std::move(text)));
     if (texts_.empty()) fail(ErrorKind::invalid_file, "{} has no text", source_);
     return texts_;
   }
@@ -95,12 +99,6 @@ Flags embedder_flags(EmbedderOptions& options) {
       isa_flag(options.isa),
   };
   return in_group("Model", flags + common_flags(options.threads));
-}
-
-Embedder load_embedder_with_bar(EmbedderOptions options) {
-  ProgressBar bar;
-  options.on_progress = bar.handler();
-  return Embedder(options);
 }
 
 void note_truncated(std::size_t count, const Embedder& embedder) {
@@ -151,7 +149,7 @@ class EmbedCommand : public Command {
   void run() override {
     if (format_ == "jsonl") return answer_lines();
     const std::vector<std::string>& texts = texts_.read();
-    const Embedder embedder = load_embedder_with_bar(options_);
+    const Embedder embedder = load_embedder(options_);
     const std::uint64_t total = count_tokens(embedder, texts);
     std::uint64_t tokens = 0;
     std::size_t truncated = 0;
@@ -198,9 +196,10 @@ class EmbedCommand : public Command {
   std::string entry(const Embedding& embedding, Pooling pooling, std::size_t index) const {
     if (format_ == "array") return (index == 0 ? "[" : ",") + embedding_array(embedding, pooling);
     if (format_ == "json") {
-      return fmt::format(R"({}{{"object":"embedding","index":{},"embedding":{}}})",
+      return fmt::format(R"({}{{"object":"embedding","index":{},"embedding":{}{}}})",
                          index == 0 ? R"({"object":"list","data":[)" : ",", index,
-                         embedding_array(embedding, pooling));
+                         embedding_array(embedding, pooling),
+                         embedding.truncated ? R"(,"truncated":true)" : "");
     }
     std::string lines = pooling == Pooling::none && index > 0 ? "\n" : "";
     for (std::size_t i = 0; i < embedding.rows(); ++i) {
@@ -212,7 +211,7 @@ class EmbedCommand : public Command {
   void answer_lines() const {
     if (texts_.is_given())
       throw UsageError("--jsonl reads standard input, and takes no other text");
-    const Embedder embedder = load_embedder_with_bar(options_);
+    const Embedder embedder = load_embedder(options_);
     answer_json_lines([&](const Json& line) {
       const Embedding embedding = embedder.embed(string_field(line, "text"), embed_);
       return Json{
@@ -252,7 +251,7 @@ class RerankCommand : public Command {
 
   void run() override {
     const std::vector<std::string>& documents = documents_.read();
-    const Embedder embedder = load_embedder_with_bar(options_);
+    const Embedder embedder = load_embedder(options_);
     ProgressBar bar;
     rerank_.on_progress = bar.handler();
     const std::vector<RankedDocument> ranking = embedder.rerank(query_, documents, rerank_);
@@ -279,6 +278,7 @@ class RerankCommand : public Command {
       results.push_back({{"index", ranked.index},
                          {"relevance_score", ranked.score},
                          {"document", {{"text", documents[ranked.index]}}}});
+      if (ranked.truncated) results.back()["truncated"] = true;
     }
     print_line(dump_json({{"object", "list"},
                           {"results", std::move(results)},

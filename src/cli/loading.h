@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "cli/progress_bar.h"
+#include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 
 /// Loading, with a progress bar.
@@ -17,6 +18,12 @@ inline Engine load_engine(EngineOptions options) {
   ProgressBar bar;
   options.on_progress = bar.handler();
   return Engine(options);
+}
+
+inline Embedder load_embedder(EmbedderOptions options) {
+  ProgressBar bar;
+  options.on_progress = bar.handler();
+  return Embedder(options);
 }
 
 }  // namespace lockstep::cli

@@ -11,10 +11,15 @@
 namespace lockstep::cli {
 namespace {
 
-Embedder load_embedder(EmbedderOptions options) {
-  ProgressBar bar;
-  options.on_progress = bar.handler();
-  return Embedder(options);
+constexpr std::string_view kChatMl =
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+/// llama-server takes -1 for some counts, to choose by itself or to have no limit.
+void accept_minus_one(Flag& flag, Apply instead) {
+  flag.apply = [usual = flag.apply, instead = std::move(instead)](const std::string& value) {
+    (value == "-1" ? instead : usual)(value);
+  };
 }
 
 /// So that a command line written for llama-server works. None of them changes an answer there.
@@ -24,6 +29,10 @@ Flags llama_server_flags() {
       {"--jinja,--metrics,--slots,--webui,--ui,-cb,--cont-batching,-kvu,--kv-unified", "",
        "Always so", nothing},
       {"--mlock,--mmap,--no-mmap,--warmup,--no-warmup,--swa-full", "", "Have no effect", nothing},
+      {"--no-mmproj,-nkvo,--no-kv-offload,-no-kvu,--no-kv-unified,--log-disable", "",
+       "Have no effect", nothing},
+      {"--prio,--poll,-dt,--defrag-thold,-sps,--slot-prompt-similarity,-ngld,--gpu-layers-draft",
+       "N", "Have no effect", nothing},
       {"-ub,--ubatch-size,-tb,--threads-batch,--threads-http,--cache-reuse", "N",
        "Have no effect; see -b and -t", nothing},
       {"-fa,--flash-attn", "[MODE]", "Has no effect", nothing},
@@ -71,17 +80,23 @@ Flags ServiceFlags::request_flags() {
   Flags flags = request_.engine_and_request_flags();
   for (Flag& flag : flags) {
     if (flag.names == model_flag(request_.engine.model).names) flag.names += ",-hf,--hf-repo";
+    if (flag.names.starts_with("-t,")) accept_minus_one(flag, assign(request_.engine.threads, 0));
+    if (flag.names.starts_with("-cram,")) {
+      accept_minus_one(flag, assign(request_.engine.cache_bytes, SIZE_MAX));
+    }
     if (flag.names != parallel_flag(request_.engine).names) continue;
+    accept_minus_one(flag, assign(request_.engine.parallel, 0));
     flag.help =
         "Requests at once, each with room for a full context (default: up to 16 share that room)";
   }
   const Flags chat = {
-      {"--chat-template", "JINJA", "As --chat-template-file, but the source itself",
+      {"--chat-template", "JINJA", "As --chat-template-file, but the source itself, or chatml",
        [this](const std::string& source) {
-         if (source.find('{') == std::string::npos) {
-           fail(ErrorKind::invalid_argument, "there are no built-in templates; give Jinja source");
+         const bool is_name = source.find('{') == std::string::npos;
+         if (is_name && source != "chatml") {
+           fail(ErrorKind::invalid_argument, "only chatml is built in; give Jinja source");
          }
-         request_.engine.chat_template = source;
+         request_.engine.chat_template = is_name ? kChatMl : source;
        }},
       {"--reasoning-effort", "LEVEL", "The template's variable reasoning_effort",
        store(reasoning_effort_)},

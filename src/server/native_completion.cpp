@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "api/request_json.h"
-#include "sampling/param_table.h"
 #include "server/line_limits.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -158,7 +157,7 @@ HttpResponse post_native_completion(Call& call) {
   const Delivery delivery(call);
   const NativeOptions options(call.body);
   const std::vector<Prompt> prompts = take_prompts(call);
-  Run run(call, delivery, prompts, sampling::params_from_json(call.body.json()));
+  Run run(call, delivery, prompts, take_params(call.body));
   return NativeWriter(call, delivery, run, options).respond();
 }
 

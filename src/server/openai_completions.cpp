@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "sampling/param_table.h"
 #include "server/openai_writer.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -129,7 +128,7 @@ HttpResponse post_completions(Call& call) {
   const std::string suffix = call.body.take_text("suffix").value_or("");
   const int best_of = call.body.take_integer("best_of", 0).value_or(1);
   TextOptions options{.without_alternatives = raise_zero_alternatives(call.body, "logprobs")};
-  Params params = sampling::params_from_json(call.body.json());
+  Params params = take_params(call.body);
 
   if (best_of > params.n_choices) {
     fail(ErrorKind::unsupported, "best_of is {}, which is more than n; that is not supported",

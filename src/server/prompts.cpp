@@ -108,6 +108,13 @@ std::vector<Prompt> take_prompts(Call& call) {
   return prompts;
 }
 
+Params take_params(Body& body) {
+  const Json format = body.take("response_format");
+  Params params = sampling::params_from_json(body.json());
+  if (!format.is_null()) chat::read_response_format(format, params);
+  return params;
+}
+
 std::vector<Token> read_mixed_tokens(const Json& list, std::string_view name,
                                      const Tokenizer& tokenizer, TokenizeOptions options) {
   std::vector<Token> tokens;

@@ -21,6 +21,9 @@ std::size_t count_chat_tokens(Call& call);
 /// Reads `prompt`: one prompt or a list of them, each a text or a list of texts and token ids.
 std::vector<Prompt> take_prompts(Call& call);
 
+/// Reads all that is left of the body, for a route that takes a prompt.
+Params take_params(Body& body);
+
 /// A list of texts and token ids. A text that comes first gets the special tokens that a whole
 /// text would, if `options` asks for them.
 std::vector<Token> read_mixed_tokens(const Json& list, std::string_view name,

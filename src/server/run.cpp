@@ -36,7 +36,7 @@ Delivery::Delivery(Call& call) {
   const std::optional<int> seconds = body.take_integer("sse_ping_interval", -1);
   ping_interval = seconds ? std::chrono::seconds(*seconds) : call.context.options.ping_interval;
 
-  body.refuse({"lora", "moderation"});
+  body.refuse({"lora", "moderation", "image_data"});
   body.skip({"model", "user", "metadata", "store", "service_tier", "safety_identifier",
              "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "id_slot",
              "n_cache_reuse", "reasoning_control", "backend_sampling"});

@@ -166,8 +166,11 @@ def test_a_long_text_is_read_whole_or_refused(lockstep, embed):
     done = lockstep("embed", "-m", *model, stdin=f"short\n\n{'x' * 2099}\n", status=1)
     assert "line 3 of standard input has 2100 tokens, and the limit is 2048" in done.stderr
     assert done.stdout == ""
-    done = lockstep("embed", "-t", 1, "-m", *model, "--truncate", "x" * 2099)
+    done = lockstep("embed", "-t", 1, "-m", *model, "--truncate", "--json", "a", "x" * 2099)
     assert "Cut 1 input to 2048 tokens" in done.stderr
+    assert ["truncated" in entry for entry in json.loads(done.stdout)["data"]] == [False, True]
+    reranker = ["rerank", "-t", 1, "-m", EMBEDDERS / "bert-classifier", "-c", 16, "--truncate"]
+    assert lockstep.json(*reranker, "a", "b " * 20)["results"][0]["truncated"]
 
 
 def test_every_way_in_and_out_gives_the_same_vectors(lockstep, embed, tmp_path):
@@ -176,6 +179,7 @@ def test_every_way_in_and_out_gives_the_same_vectors(lockstep, embed, tmp_path):
     path = tmp_path / "texts.txt"
     path.write_bytes("\ufeffred kite\r\n\r\ncafé\r\n \r\na b".encode())
     assert embed(BERT, "-f", path).tolist() == expected
+    assert embed(BERT, stdin="red kite\r\rcafé\ra b\r").tolist() == expected
     assert embed(BERT, "-p", texts[0], *texts[1:]).tolist() == expected
     assert (
         embed(BERT, "--embd-separator", "--", stdin="red\nkite--café--a b\n").tolist() == expected

@@ -106,13 +106,14 @@ def test_a_constraint_holds_or_is_refused(tiny_server, route):
     assert "gone" in tiny_server.refusal(route.path, **body, grammar="root ::= gone")
     assert "gone" in tiny_server.refusal(route.path, **body, json_schema={"$ref": "#/gone"})
     assert "lora" in tiny_server.refusal(route.path, **body, lora=[{"id": 0, "scale": 1}])
+    assert "image_data" in tiny_server.refusal(route.path, **body, image_data=[{"data": "AA=="}])
 
 
 def test_a_schema_counts_wherever_clients_put_it(tiny_server):
     schema = {"const": {"k": 41}}
     for place in ({"json_schema": {"schema": schema}}, {"schema": schema}):
-        text = CHAT.text(tiny_server, "A poem", response_format={"type": "json_schema"} | place)
-        assert json.loads(text) == {"k": 41}
+        texts = texts_everywhere(tiny_server, response_format={"type": "json_schema"} | place)
+        assert all(json.loads(text) == {"k": 41} for text in texts)
     body = CHAT.ask("Hi")
     assert "schema" in tiny_server.refusal(
         CHAT.path, **body, response_format={"type": "json_schema"}

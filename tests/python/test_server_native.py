@@ -82,6 +82,13 @@ def test_infill_and_a_suffix_use_the_models_tokens(serve, scripted, tiny_server)
     )
     same = server.post("/v1/completions", prompt="A", suffix="B", verbose=True)
     assert same["__verbose"]["prompt"] == result["prompt"]
+    # What llama.vim and llama.vscode send.
+    editor = {"input_extra": [{"filename": "a.c", "text": "C", "time": 1.5}], "prompt": "D"}
+    editor |= {"n_indent": 4, "t_max_prompt_ms": 500, "t_max_predict_ms": 500, "id_slot": 0}
+    editor |= {"samplers": ["top_k", "top_p", "infill"], "top_k": 40, "top_p": 0.99, "stop": []}
+    fields = ["content", "timings/predicted_per_token_ms", "truncated", "tokens_cached"]
+    result = server.post("/infill", input_prefix="A", **editor, response_fields=fields)
+    assert (list(result), result["content"]) == (fields, "x")
     assert "middle" in tiny_server.refusal("/infill", input_prefix="A", input_suffix="B")
 
 
@@ -117,8 +124,14 @@ def test_props_slots_and_metrics_tell_what_runs(serve, tiny):
 
 def test_llama_servers_usual_command_line_is_taken(serve, tiny):
     flags = "-ngl 0 --jinja -fa on -cb --metrics -ub 256 --no-mmap --no-webui --no-slots -fa"
+    flags += " -t -1 -np -1 --cache-ram -1 --prio 2 --no-mmproj -sps 0.5 --chat-template chatml"
     server = serve("-m", tiny, *flags.split())
-    assert server.get("/health") == {"status": "ok"}
+    assert server.get("/props")["total_slots"] == 16
+    assert server.post("/apply-template", messages=HELLO) == {
+        "prompt": "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    }
+    results = [server.post("/completion", prompt=[40] * 9, n_predict=1) for _ in range(2)]
+    assert results[1]["timings"]["cache_n"] == 8
     assert [server.request(path).status for path in ("/", "/slots")] == [404, 501]
     assert "--embedding" in server.refusal("/v1/embeddings", status=501, input="a")
     assert "--rerank" in server.refusal("/rerank", status=501)
@@ -177,3 +190,16 @@ def test_a_result_has_every_field_of_llama_servers(small_server, llama_server, p
     body = {"messages": HELLO} if "chat" in path else {"prompt": "Hi"}
     body |= {"n_predict": 2, "n_probs": 1, "temperature": 0}
     assert fields(llama_server(path, **body)) - fields(small_server.post(path, **body)) == set()
+
+
+def test_the_infill_sampler_keeps_the_tokens_that_llama_servers_does(small_server, llama_server):
+    def kept(post, prompt):
+        body = {"samplers": ["top_k", "top_p", "infill"], "top_k": 40, "top_p": 0.99, "n_probs": 9}
+        result = post("/completion", prompt=prompt, n_predict=1, post_sampling_probs=True, **body)
+        return {each["id"] for each in result["completion_probabilities"][0]["top_probs"]}
+
+    # The two programs' probabilities differ a little, so none of these has one near a threshold.
+    prompts = ["The United States of", "A random word:", "return a"]
+    ours = [kept(small_server.post, prompt) for prompt in prompts]
+    assert ours == [kept(llama_server, prompt) for prompt in prompts]
+    assert {2} in ours, "one prompt should leave only the end token"
