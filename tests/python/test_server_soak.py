@@ -39,6 +39,7 @@ def answer(server, number, alone):
         return server.post("/v1/embeddings", input=texts)["data"]
     route, stream = rng.choice(ROUTES), rng.random() < 0.5
     fields = rng.choice(EXTRAS) | {"seed": number, "n_predict": rng.randrange(1, 32)}
+    fields["store"] = False  # stored responses would grow for longer than the soak lasts
     if alone:
         fields |= {"draft": "off", "cache_prompt": False}
     return route.text(server, text_of(rng), stream and not alone, **fields)
