@@ -38,6 +38,13 @@ Json timings_json(const Timings& timings, const DraftStatistics& draft) {
   return json;
 }
 
+Json progress_json(const PromptProgress& progress) {
+  return {{"total", progress.total},
+          {"cache", progress.cached},
+          {"processed", progress.processed},
+          {"time_ms", static_cast<std::int64_t>(progress.elapsed_ms)}};
+}
+
 Json probabilities_json(std::span<const TokenProbabilities> positions, const Tokenizer& tokenizer,
                         bool post_sampling) {
   const auto score_json = [&](const TokenScore& score) {

@@ -11,6 +11,8 @@ namespace lockstep::api {
 
 Json timings_json(const Timings& timings, const DraftStatistics& draft = {});
 
+Json progress_json(const PromptProgress& progress);
+
 /// With `post_sampling` the values are named `prob` rather than `logprob`.
 Json probabilities_json(std::span<const TokenProbabilities> positions, const Tokenizer& tokenizer,
                         bool post_sampling = false);

@@ -2,71 +2,18 @@
 
 #include <algorithm>
 
-#include "base/json.h"
+#include "api/report_json.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
 #include "cli/loading.h"
 #include "cli/output.h"
-#include "lockstep/version.h"
 
 namespace lockstep::cli {
 namespace {
 
 /// One step is too short to time, so a repeat of rowsN takes the mean of several.
 constexpr int kStepsInRowsTest = 8;
-
-std::string test_name(const BenchTest& test) {
-  if (test.rewind) return fmt::format("rows{}", test.rows);
-  if (test.steps == 0) return fmt::format("pp{}", test.prompt_tokens);
-  if (test.prompt_tokens == 0) return fmt::format("tg{}", test.steps);
-  return fmt::format("pp{}+tg{}", test.prompt_tokens, test.steps);
-}
-
-double ms_per_step(const BenchResult& result) {
-  return 1000 * result.both.seconds / (result.prompt_steps + result.test.steps);
-}
-
-Json result_json(const BenchResult& result) {
-  const BenchTest& test = result.test;
-  Json json = {{"test", test_name(test)},
-               {"parallel", test.parallel},
-               {"depth", test.depth},
-               {"tokens_per_second", result.both.tokens_per_second},
-               {"tokens_per_second_stddev", result.both.tokens_per_second_stddev},
-               {"ms_per_step", ms_per_step(result)},
-               {"repeats", result.repeats}};
-  if (test.prompt_tokens > 0 && test.steps > 0) {
-    json.update({{"is_pp_shared", test.shared_prompt},
-                 {"t_pp", result.prompt.seconds},
-                 {"t_tg", result.generation.seconds},
-                 {"t", result.both.seconds},
-                 {"speed_pp", result.prompt.tokens_per_second},
-                 {"speed_tg", result.generation.tokens_per_second},
-                 {"speed", result.both.tokens_per_second}});
-  }
-  return json;
-}
-
-Json bench_json(const Engine& engine, std::span<const BenchResult> results) {
-  const EngineOptions& options = engine.options();
-  const auto& [facts, memory] = engine.info();
-  Json list = Json::array();
-  for (const BenchResult& result : results) list.push_back(result_json(result));
-  return {{"release", version()},
-          {"model", facts.name},
-          {"architecture", facts.architecture},
-          {"quant", facts.quant},
-          {"parameters", facts.parameters},
-          {"model_bytes", memory.model_bytes},
-          {"runner", options.runner},
-          {"isa", options.isa},
-          {"threads", options.threads},
-          {"batch_size", options.batch_size},
-          {"cache_type_k", options.cache_type_k},
-          {"cache_type_v", options.cache_type_v},
-          {"results", std::move(list)}};
-}
 
 void print_heading(const Engine& engine) {
   const EngineOptions& options = engine.options();
@@ -77,9 +24,9 @@ void print_heading(const Engine& engine) {
 }
 
 void print_row(const BenchResult& result) {
-  print_line(fmt::format("{:<14}{:>9}{:>7}{:>11.2f}{:>9.2f}{:>10.2f}", test_name(result.test),
+  print_line(fmt::format("{:<14}{:>9}{:>7}{:>11.2f}{:>9.2f}{:>10.2f}", api::test_name(result.test),
                          result.test.parallel, result.test.depth, result.both.tokens_per_second,
-                         result.both.tokens_per_second_stddev, ms_per_step(result)));
+                         result.both.tokens_per_second_stddev, api::ms_per_step(result)));
 }
 
 class BenchCommand : public Command {
@@ -123,7 +70,7 @@ class BenchCommand : public Command {
       bench_.on_result = print_row;
     }
     const std::vector<BenchResult> results = engine.bench(tests, bench_);
-    if (json_) print_line(dump_json(bench_json(engine, results)));
+    if (json_) print_line(dump_json(api::bench_json(engine, results)));
     if (interrupts.interrupted()) fail(ErrorKind::cancelled, "interrupted");
   }
 

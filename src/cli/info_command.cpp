@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "base/json.h"
+#include "api/report_json.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
@@ -10,31 +10,6 @@
 
 namespace lockstep::cli {
 namespace {
-
-Json info_json(const ModelFacts& facts, const MemoryPlan& plan) {
-  return {{"model", facts.name},
-          {"path", facts.path.string()},
-          {"architecture", facts.architecture},
-          {"quant", facts.quant},
-          {"parameters", facts.parameters},
-          {"file_bytes", facts.file_bytes},
-          {"layers", facts.layers},
-          {"width", facts.width},
-          {"vocabulary_size", facts.vocabulary_size},
-          {"trained_context", facts.trained_context},
-          {"context_length", plan.context_length},
-          {"sequences", plan.sequences},
-          {"memory",
-           {{"model_bytes", plan.model_bytes},
-            {"context_bytes", plan.context_bytes},
-            {"compute_bytes", plan.compute_bytes},
-            {"other_bytes", plan.other_bytes},
-            {"total_bytes", plan.total_bytes()},
-            {"available_bytes", plan.available_bytes},
-            {"margin_bytes", plan.margin_bytes}}},
-          {"fits", plan.fits()},
-          {"largest_context", plan.largest_context}};
-}
 
 void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
   const auto fact = [](std::string_view name, const auto& value) {
@@ -77,8 +52,8 @@ class InfoCommand : public Command {
   void run() override {
     ProgressBar bar;
     options_.on_progress = bar.handler();
-    const auto [facts, plan] = inspect_model(options_);
-    json_ ? print_line(dump_json(info_json(facts, plan))) : print_info(facts, plan);
+    const ModelInfo info = inspect_model(options_);
+    json_ ? print_line(dump_json(api::info_json(info))) : print_info(info.facts, info.memory);
   }
 
  private:

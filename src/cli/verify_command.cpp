@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "api/report_json.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
@@ -33,27 +34,6 @@ std::string describe_verdict(const Verdict& verdict, const Tokenizer& tokenizer)
                      describe_token(found.generated, tokenizer));
 }
 
-Json verdict_json(const Verdict& verdict) {
-  Json json = {
-      {"match", verdict.matches()},
-      {"tokens_matched", verdict.tokens},
-      {"other_settings", verdict.other_settings},
-      {"timings",
-       {{"prompt_ms", verdict.timings.prompt_ms}, {"predicted_ms", verdict.timings.predicted_ms}}}};
-  if (const std::optional<Mismatch>& found = verdict.mismatch) {
-    constexpr const char* kKinds[] = {"token", "text", "prompt"};
-    const auto token_json = [](std::optional<Token> token) {
-      return token ? Json(*token) : Json();
-    };
-    json["mismatch"] = {{"kind", kKinds[static_cast<int>(found->kind)]},
-                        {"choice", found->choice},
-                        {"index", found->index},
-                        {"recorded", token_json(found->recorded)},
-                        {"generated", token_json(found->generated)}};
-  }
-  return json;
-}
-
 class VerifyCommand : public Command {
  public:
   Flags flags() override {
@@ -73,7 +53,7 @@ class VerifyCommand : public Command {
     const Record record = Record::from_json(read_input(file_));
     Engine engine = load_engine(options_for(record));
     const Verdict verdict = engine.verify(record);
-    print_line(json_ ? dump_json(verdict_json(verdict))
+    print_line(json_ ? dump_json(api::verdict_json(verdict))
                      : describe_verdict(verdict, engine.tokenizer()));
     if (verdict.matches()) return;
     for (const std::string& setting : verdict.other_settings) note("note: " + setting);

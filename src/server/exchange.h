@@ -30,7 +30,7 @@ struct HttpRequest {
 
   // For a caller that wants the same response every time. Otherwise chance and the clock give them.
   std::optional<std::string> id;     // what follows "chatcmpl-", "msg_" and so on
-  std::optional<std::int64_t> time;  // `created`, in seconds since 1970
+  std::optional<std::int64_t> time;  // `created` and the template's clock, in seconds since 1970
   std::optional<std::int64_t> seed;  // for a request that would get a random one
   /// Leaves out what depends on the cache, the drafts or the speed. Nothing is stored, either.
   bool repeatable = false;

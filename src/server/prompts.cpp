@@ -66,6 +66,7 @@ Request take_chat(Call& call, const Delivery& delivery) {
   auto [messages, options] = chat::read_request(call.body.json(), params, defaults.chat);
   call.body = {};
 
+  if (!options.template_time) options.template_time = call.request.time;
   if (allowed_tools) keep_tools(options.tools, *allowed_tools);
   if (!messages.empty() && std::none_of(messages.begin(), messages.end(), is_system_message)) {
     messages.insert(messages.begin(), defaults.opening_messages.begin(),

@@ -228,10 +228,7 @@ void Run::add_tokens(Json& object, const Output& output) const {
 void Run::add_progress(Json& event, const Chunk& chunk) const {
   event["seed"] = *params().seed;
   if (chunk.kind == Event::Kind::progress) {
-    event["prompt_progress"] = {{"total", chunk.progress.total},
-                                {"cache", chunk.progress.cached},
-                                {"processed", chunk.progress.processed},
-                                {"time_ms", static_cast<std::int64_t>(chunk.progress.elapsed_ms)}};
+    event["prompt_progress"] = api::progress_json(chunk.progress);
   } else if (delivery_.timings_per_token) {
     event["timings"] = api::timings_json(chunk.timings);
   }
