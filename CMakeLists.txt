@@ -1,7 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 LANGUAGES CXX)
+project(lockstep VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "An engine for local language models that always gives the same tokens")
 
-option(LOCKSTEP_SERVER "Build `lockstep serve` (needs Boost's headers)" ON)
+include(CMakeDependentOption)
+option(LOCKSTEP_CLI "Build the `lockstep` program (needs CLI11 and libedit)" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(LOCKSTEP_SERVER "Build `lockstep serve` (needs Boost's headers and OpenSSL)"
+                       ON LOCKSTEP_CLI OFF)
+option(LOCKSTEP_DOWNLOADS "Download models by name (needs libcurl and OpenSSL)" ON)
+option(LOCKSTEP_INSTALL "Add the rules for `cmake --install` and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)
 option(LOCKSTEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
@@ -12,9 +18,16 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # A layer links only to those before it.
-foreach(layer base formats kernels model text grammar sampling drafting engine chat api server cli)
+set(library_layers base formats kernels model text grammar sampling drafting engine chat api)
+foreach(layer ${library_layers} server capi)
   add_subdirectory(src/${layer})
 endforeach()
+if(LOCKSTEP_CLI)
+  add_subdirectory(src/cli)
+endif()
+if(LOCKSTEP_INSTALL)
+  include(cmake/install.cmake)
+endif()
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -5,8 +5,8 @@ function(lockstep_layer name)
   cmake_parse_arguments(ARG "OPTIMISE" "" "LINK" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(lockstep_${name} STATIC ${sources})
-  target_include_directories(lockstep_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
-                                                     ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(lockstep_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                                     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_link_libraries(lockstep_${name} PUBLIC ${ARG_LINK})
   if(ARG_OPTIMISE)
     target_compile_options(lockstep_${name} PRIVATE $<$<CONFIG:Debug>:-O1>)

@@ -2,7 +2,7 @@
 # Installs those Debian or Ubuntu packages of the named groups that are missing. On other systems
 # it does nothing, and CMake names whatever is missing.
 #
-#   scripts/packages.sh [program] [test] [browser] [sanitizers] [lint] [arm]
+#   scripts/packages.sh [program] [test] [browser] [sanitizers] [lint] [arm] [deb]
 set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
@@ -10,11 +10,12 @@ declare -A groups=(
   [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libboost-dev libcli11-dev
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libpcre2-dev libssl-dev
     libutf8proc-dev libxxhash-dev nlohmann-json3-dev'
-  [test]='libgtest-dev python3-venv'
+  [test]='libgtest-dev locales python3-venv'
   [browser]='chromium-headless-shell fonts-dejavu-core'
   [sanitizers]='clang libclang-rt-dev'
   [lint]='clang-format clang-tidy-22 git shellcheck'
   [arm]='g++-aarch64-linux-gnu qemu-user'
+  [deb]='dpkg-dev file'
 )
 
 is_installed() {

@@ -128,7 +128,7 @@ LOCKSTEP_API lockstep_engine* lockstep_engine_load(const char* options,
 /* The model is unloaded once the handles that were made from it are freed too. */
 LOCKSTEP_API void lockstep_engine_free(lockstep_engine* engine);
 
-/* What `lockstep info --json` prints, with the memory `breakdown` and the `options` in force. */
+/* What `lockstep info --json` prints, with the `options` in force. */
 LOCKSTEP_API lockstep_status lockstep_engine_info(lockstep_engine* engine, char** json);
 /* What is running, and counters since the load. */
 LOCKSTEP_API lockstep_status lockstep_engine_status(lockstep_engine* engine, char** json);
@@ -152,8 +152,8 @@ LOCKSTEP_API lockstep_status lockstep_engine_bench(lockstep_engine* engine, cons
                                                    lockstep_progress_fn progress, void* user,
                                                    char** json);
 
-/* Whether this engine generates the tokens of a result that has `return_tokens`:
- * {"matches", "tokens", "mismatch", "other_settings"}. */
+/* Whether this engine generates the tokens of a result that has `return_tokens`, as
+ * `lockstep verify --json` prints it: {"match", "tokens_matched", "mismatch", ...}. */
 LOCKSTEP_API lockstep_status lockstep_engine_verify(lockstep_engine* engine, const char* result,
                                                     char** json);
 
@@ -175,7 +175,7 @@ LOCKSTEP_API void lockstep_generation_free(lockstep_generation* generation);
  *
  * Both outputs are optional. `content` is what the chunk adds to the answer, cut at any NUL, for
  * callers that have no JSON reader. `json` is {"type": "progress" | "output" | "finished", "index",
- * "text", "tokens", "delta": as in OpenAI's chat chunks, ...}. */
+ * "seed", "text", "tokens", "delta": as in OpenAI's chat chunks, ...}. */
 LOCKSTEP_API lockstep_status lockstep_generation_next(lockstep_generation* generation,
                                                       int32_t timeout_ms, char** content,
                                                       char** json);
@@ -243,8 +243,8 @@ LOCKSTEP_API void lockstep_service_free(lockstep_service* service);
 /* Starts a request such as "POST", "/v1/chat/completions" and returns at once. A bad request is a
  * response with an error status, as over HTTP.
  *
- * Options: `headers`, and `id`, `time`, `seed` and `repeatable`. Given those four, any service
- * with the same model and options gives the same answer, so one can take over from another. */
+ * Options: `id`, `time`, `seed` and `repeatable`. Given those four, any service with the same
+ * model and options gives the same answer, so one can take over from another. */
 LOCKSTEP_API lockstep_exchange* lockstep_exchange_start(lockstep_service* service,
                                                         const char* method, const char* path,
                                                         const char* body, size_t body_size,
@@ -326,10 +326,8 @@ typedef struct lockstep_constraint_callbacks {
   /* Sets the bits of the allowed tokens in a mask of zeros: token t is bit t % 64 of word t / 64.
    * Tokens that end a generation are allowed where the output is complete. */
   int32_t (*fill_mask)(void* user, void* state, uint64_t* mask, size_t words);
-  /* Moves past a token that the mask allows. */
+  /* Moves past a token that the mask allows, which may be one that ends the generation. */
   int32_t (*accept)(void* user, void* state, lockstep_token token);
-  /* 1 if the output so far is complete, and otherwise 0. */
-  int32_t (*can_end)(void* user, void* state);
 
   /* The rest may be null. */
 
@@ -344,9 +342,9 @@ typedef struct lockstep_constraint_callbacks {
 
 /* Hands every `grammar` that starts with `%name` to these callbacks, which are copied. If it fails,
  * `release` is not called. */
-LOCKSTEP_API lockstep_status lockstep_engine_add_constraint(
-    lockstep_engine* engine, const char* name, const lockstep_constraint_callbacks* callbacks,
-    void* user);
+LOCKSTEP_API lockstep_status
+lockstep_engine_add_constraint(lockstep_engine* engine, const char* name,
+                               const lockstep_constraint_callbacks* callbacks, void* user);
 
 /* ---- Samplers, for logits that you get yourself ---- */
 

@@ -1,2 +1,3 @@
-lockstep_layer(base OPTIMISE LINK Threads::Threads fmt::fmt nlohmann_json::nlohmann_json
+lockstep_layer(base OPTIMISE LINK Threads::Threads fmt::fmt
+                                  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
                                   PkgConfig::utf8proc PkgConfig::xxhash)

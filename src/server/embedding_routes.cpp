@@ -1,7 +1,6 @@
 // Embeddings and reranking.
 
 #include <fmt/ranges.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <bit>
@@ -106,12 +105,23 @@ std::string float_list(std::span<const float> values) {
   return fmt::format("[{}]", fmt::join(values, ","));
 }
 
+/// Written out, so that a library without downloads needs no OpenSSL.
 std::string base64_string(std::span<const float> values) {
   static_assert(std::endian::native == std::endian::little);
-  std::vector<unsigned char> text((values.size_bytes() + 2) / 3 * 4 + 1);
-  EVP_EncodeBlock(text.data(), reinterpret_cast<const unsigned char*>(values.data()),
-                  static_cast<int>(values.size_bytes()));
-  return fmt::format("\"{}\"", reinterpret_cast<const char*>(text.data()));
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  const std::span<const std::byte> bytes = std::as_bytes(values);
+  std::string text = "\"";
+  for (std::size_t at = 0; at < bytes.size(); at += 3) {
+    const std::size_t count = std::min<std::size_t>(3, bytes.size() - at);
+    unsigned group = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      group |= std::to_integer<unsigned>(bytes[at + i]) << (16 - 8 * i);
+    }
+    for (std::size_t i = 0; i < 4; ++i)
+      text += i <= count ? kDigits[group >> (18 - 6 * i) & 63] : '=';
+  }
+  return text + '"';
 }
 
 std::string_view truncation_field(const Embedding& embedding) {

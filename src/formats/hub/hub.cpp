@@ -81,6 +81,8 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
   return to_quantise;
 }
 
+#ifndef LOCKSTEP_NO_DOWNLOADS
+
 // Brings files of one commit into the cache.
 class Fetcher {
  public:
@@ -140,16 +142,8 @@ class Fetcher {
   std::uint64_t total_bytes_ = 0;
 };
 
-ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
-  const RepositoryCache cache(cache_folder(), name.repository);
-  const std::optional<ModelLocation> cached = find_cached(cache, name.quant);
-  if (cached && (!options.update || is_offline())) return *cached;
-  if (is_offline()) {
-    fail(ErrorKind::not_found,
-         "{}{}{} is not in the cache at {}, and HF_HUB_OFFLINE forbids a download", name.repository,
-         name.quant.empty() ? "" : ":", name.quant, cache_folder().string());
-  }
-
+ModelLocation download(const ModelName& name, const RepositoryCache& cache,
+                       const std::optional<ModelLocation>& cached, const LocateOptions& options) {
   Remote remote(name.repository);
   Revision revision;
   try {
@@ -169,6 +163,29 @@ ModelLocation locate_named(const ModelName& name, const LocateOptions& options) 
   if (selection.files.back() == kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
   cache.set_main(revision.commit);
   return location_of(snapshot, selection, name.quant);
+}
+
+#else
+
+ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
+                       const std::optional<ModelLocation>& /*cached*/,
+                       const LocateOptions& /*options*/) {
+  fail(ErrorKind::unsupported, "{} would have to be downloaded, and this build has no downloads",
+       name.repository);
+}
+
+#endif
+
+ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
+  const RepositoryCache cache(cache_folder(), name.repository);
+  const std::optional<ModelLocation> cached = find_cached(cache, name.quant);
+  if (cached && (!options.update || is_offline())) return *cached;
+  if (is_offline()) {
+    fail(ErrorKind::not_found,
+         "{}{}{} is not in the cache at {}, and HF_HUB_OFFLINE forbids a download", name.repository,
+         name.quant.empty() ? "" : ":", name.quant, cache_folder().string());
+  }
+  return download(name, cache, cached, options);
 }
 
 // A name that is already there keeps its newer snapshot.

@@ -1,0 +1,26 @@
+file(STRINGS ${PROJECT_SOURCE_DIR}/include/lockstep/lockstep_c.h abi_version
+     REGEX "^#define LOCKSTEP_ABI_VERSION ")
+string(REGEX MATCH "[0-9]+" abi_version "${abi_version}")
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(lockstep_shared SHARED ${sources})
+add_library(lockstep::c ALIAS lockstep_shared)
+target_include_directories(lockstep_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(lockstep_shared PRIVATE lockstep_server)
+# Nothing here is hot; see src/cli for why it is not -O0.
+target_compile_options(lockstep_shared PRIVATE $<$<CONFIG:Release>:-O1>)
+# It is never unloaded, since its threads and thread-local messages may outlive a dlclose().
+target_link_options(lockstep_shared PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+if(NOT LOCKSTEP_SANITIZE)
+  target_link_options(lockstep_shared PRIVATE LINKER:--no-undefined)
+endif()
+set_target_properties(
+  lockstep_shared
+  PROPERTIES OUTPUT_NAME lockstep
+             EXPORT_NAME c
+             SOVERSION ${abi_version}
+             VERSION ${abi_version}.${PROJECT_VERSION}
+             LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+             LINK_DEPENDS ${exports}
+             UNITY_BUILD_BATCH_SIZE 0)

@@ -1,0 +1,87 @@
+#include "capi/boundary.h"
+
+#include <array>
+#include <new>
+
+#include "base/utf8.h"
+#include "capi/handles.h"
+#include "text/utf8_gate.h"
+
+namespace lockstep::capi {
+namespace {
+
+thread_local LastFailure failure;
+// Not a string, which would be gone by the time that the host's exit handlers call.
+thread_local std::array<char, 8192> failure_message;
+thread_local int callback_depth = 0;
+
+const char* kind_name(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::invalid_argument: return "invalid_argument";
+    case ErrorKind::invalid_file: return "invalid_file";
+    case ErrorKind::unsupported: return "unsupported";
+    case ErrorKind::not_found: return "not_found";
+    case ErrorKind::limit_exceeded: return "limit_exceeded";
+    case ErrorKind::out_of_memory: return "out_of_memory";
+    case ErrorKind::io: return "io";
+    case ErrorKind::cancelled: break;
+  }
+  return "cancelled";
+}
+
+}  // namespace
+
+void fail_call(const std::string& message) {
+  throw StatusError(LOCKSTEP_INVALID_ARGUMENT, Error(ErrorKind::invalid_argument, message));
+}
+
+void fail_capacity(std::size_t capacity, std::size_t needed) {
+  const std::string message = fmt::format("capacity is {}; {} is needed", capacity, needed);
+  throw StatusError(LOCKSTEP_ALLOCATION_FAILED, Error(ErrorKind::limit_exceeded, message));
+}
+
+const LastFailure& last_failure() { return failure; }
+
+void record_failure(lockstep_status status, const char* kind, const char* message) noexcept {
+  failure = {status, kind, "there is no memory for the message", failure.number + 1};
+  try {
+    // A message may quote a path or a part of a character.
+    const std::string valid = text::to_valid_utf8(message);
+    const std::size_t size =
+        valid_utf8_length(std::string_view(valid).substr(0, failure_message.size() - 1));
+    failure_message[valid.copy(failure_message.data(), size)] = '\0';
+    failure.message = failure_message.data();
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+}
+
+lockstep_status record_current_exception() noexcept {
+  try {
+    throw;
+  } catch (const StatusError& error) {
+    record_failure(error.status, kind_name(error.kind()), error.what());
+  } catch (const Error& error) {
+    const bool is_memory = error.kind() == ErrorKind::out_of_memory;
+    record_failure(is_memory ? LOCKSTEP_ALLOCATION_FAILED : LOCKSTEP_EXCEPTION,
+                   kind_name(error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    record_failure(LOCKSTEP_ALLOCATION_FAILED, "out_of_memory", "out of memory");
+  } catch (const std::exception& error) {
+    record_failure(LOCKSTEP_EXCEPTION, "internal", error.what());
+  } catch (...) {
+    record_failure(LOCKSTEP_EXCEPTION, "internal", "a callback threw an exception");
+  }
+  return failure.status;
+}
+
+CallbackScope::CallbackScope() { ++callback_depth; }
+CallbackScope::~CallbackScope() { --callback_depth; }
+bool CallbackScope::active() { return callback_depth > 0; }
+
+void enter_library() {
+  if (CallbackScope::active()) fail_call("this function cannot be called from a callback");
+  destroy_postponed();
+}
+
+}  // namespace lockstep::capi

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "capi/handles.h"
+#include "grammar/compiler.h"
+#include "lockstep/embedding.h"
+#include "lockstep/engine.h"
+
+/// The objects that others are made from. Any threads may share each of them.
+namespace lockstep::capi {
+
+template <>
+struct Object<lockstep_engine> : Resource {
+  static constexpr std::string_view kName = "engine";
+  explicit Object(const EngineOptions& options) : value(options) {}
+  Engine value;
+};
+
+template <>
+struct Object<lockstep_embedder> : Resource {
+  static constexpr std::string_view kName = "embedder";
+  explicit Object(const EmbedderOptions& options) : value(options) {}
+  Embedder value;
+};
+
+template <>
+struct Object<lockstep_tokenizer> : Resource {
+  static constexpr std::string_view kName = "tokenizer";
+  explicit Object(Tokenizer given) : value(std::move(given)), grammars(value.implementation()) {}
+  Tokenizer value;
+  grammar::Compiler grammars;  // for samplers without an engine
+};
+
+}  // namespace lockstep::capi

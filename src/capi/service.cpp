@@ -1,0 +1,216 @@
+// The server's routes block, so each exchange has a thread, as each of the server's requests does.
+
+#include "server/service.h"
+
+#include <condition_variable>
+#include <thread>
+
+#include "capi/callbacks.h"
+#include "capi/fields.h"
+#include "capi/objects.h"
+#include "chat/openai.h"
+
+namespace lockstep::capi {
+
+template <>
+struct Object<lockstep_service> : Resource {
+  static constexpr std::string_view kName = "service";
+
+  Object(lockstep_engine* engine, lockstep_embedder* embedder, lockstep_embedder* reranker,
+         server::ServiceOptions options)
+      : value({hold(engine), hold(embedder), hold(reranker)}, std::move(options)) {}
+
+  template <class Handle>
+  decltype(Object<Handle>::value)* hold(Handle* handle) {
+    if (handle == nullptr) return nullptr;
+    const auto model = find(handle);
+    models.push_back(model);
+    return &model->value;
+  }
+
+  std::vector<std::shared_ptr<Resource>> models;  // before `value`, which borrows them
+  server::Service value;
+};
+
+template <>
+struct Object<lockstep_exchange> : Resource {
+  static constexpr std::string_view kName = "exchange";
+
+  Object(std::shared_ptr<Object<lockstep_service>> source, server::HttpRequest given)
+      : service(std::move(source)), request(std::move(given)) {
+    request.stop = stop.get_token();
+    request.send_events = [this](const std::string& text) { add_events(text); };
+    worker = std::thread([this] { finish(service->value.handle(request)); });
+  }
+
+  ~Object() override {
+    stop.request_stop();
+    worker.join();
+  }
+
+  void close() noexcept override {
+    waker.close();
+    stop.request_stop();
+  }
+
+  void add_events(const std::string& text) {
+    publish([&] {
+      events += text;
+      streams = true;
+    });
+  }
+
+  void finish(server::HttpResponse response) {
+    publish([&] { ending = std::move(response); });
+  }
+
+  template <class Change>
+  void publish(const Change& change) {
+    {
+      const std::lock_guard lock(mutex);
+      change();
+    }
+    changed.notify_all();
+    waker.wake();
+  }
+
+  lockstep_status read_head(int32_t timeout_ms, char** json) {
+    std::unique_lock lock(mutex);
+    if (!changed.wait_until(lock, deadline_in(timeout_ms), [&] { return streams || ending; })) {
+      return LOCKSTEP_PENDING;
+    }
+    Json head = {
+        {"status", 200}, {"content_type", server::kEventStreamType}, {"headers", Json::object()}};
+    if (!streams) {
+      head["status"] = ending->status;
+      head["content_type"] = ending->content_type;
+      for (const auto& [name, value] : ending->headers) head["headers"][name] = value;
+    }
+    give(dump_json(head), json);
+    return LOCKSTEP_OK;
+  }
+
+  lockstep_status read_body(int32_t timeout_ms, char** data, size_t* size) {
+    std::unique_lock lock(mutex);
+    const auto is_ready = [&] { return !events.empty() || ending; };
+    if (!changed.wait_until(lock, deadline_in(timeout_ms), is_ready)) return LOCKSTEP_PENDING;
+    std::string& unread = events.empty() ? ending->body : events;
+    if (unread.empty()) return LOCKSTEP_END;
+    give(unread, data, size);
+    unread.clear();
+    return LOCKSTEP_OK;
+  }
+
+  std::shared_ptr<Object<lockstep_service>> service;
+  server::HttpRequest request;
+  std::stop_source stop;
+  Waker waker;
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool streams = false;
+  std::string events;  // that are unread
+  std::optional<server::HttpResponse> ending;
+
+  std::thread worker;
+};
+
+namespace {
+
+void read_chat_defaults(const Json& object, ChatOptions& chat) {
+  std::optional<std::string> reasoning_format;
+  Json variables;
+  Fields::read(object, "chat", [&](Fields& field) {
+    field("reply_format", chat.reply_format);
+    field("reasoning_format", reasoning_format);
+    field("enable_thinking", chat.enable_thinking);
+    field("chat_template_kwargs", variables);
+    field("prefill_assistant", chat.prefill_assistant);
+  });
+  if (reasoning_format) chat.reasoning_format = chat::reasoning_format_named(*reasoning_format);
+  if (variables.is_null()) return;
+  chat.chat_template_kwargs = dump_json(as_object(variables, "chat_template_kwargs"));
+}
+
+void read_service_options(Fields& field, server::ServiceOptions& options) {
+  Json chat = Json::object();
+  std::optional<std::string> system_prompt;
+  field("aliases", options.aliases);
+  field("system_prompt", system_prompt);
+  field("chat", chat);
+  field("spm_infill", options.spm_infill);
+  field("embedding_normalize", options.embedding_normalize);
+  field("stored_response_bytes", options.stored_response_bytes);
+  field("max_queue", options.max_queue);
+  field("request_timeout_seconds", options.request_timeout);
+  field("ping_interval_seconds", options.ping_interval);
+  read_chat_defaults(chat, options.chat);
+  if (system_prompt) options.opening_messages = {{.role = "system", .content = *system_prompt}};
+  if (options.max_queue < 0 || options.max_queue > server::kMaxQueue) {
+    fail(ErrorKind::invalid_argument, "max_queue is {}; expected an integer from 0 to {}",
+         options.max_queue, server::kMaxQueue);
+  }
+}
+
+void read_exchange_options(Fields& field, server::HttpRequest& request) {
+  field("id", request.id);
+  field("time", request.time);
+  field("seed", request.seed);
+  field("repeatable", request.repeatable);
+}
+
+}  // namespace
+}  // namespace lockstep::capi
+
+using namespace lockstep;
+using namespace lockstep::capi;
+
+lockstep_service* lockstep_service_create(lockstep_engine* engine, lockstep_embedder* embedder,
+                                          lockstep_embedder* reranker, const char* options) {
+  return construct<lockstep_service>([&] {
+    if (engine == nullptr && embedder == nullptr && reranker == nullptr) {
+      fail_call("engine, embedder and reranker are all null");
+    }
+    server::ServiceOptions read;
+    read_options(options, [&](Fields& field) { read_service_options(field, read); });
+    return make<lockstep_service>(engine, embedder, reranker, std::move(read));
+  });
+}
+
+void lockstep_service_free(lockstep_service* service) { destroy(service); }
+
+lockstep_exchange* lockstep_exchange_start(lockstep_service* service, const char* method,
+                                           const char* path, const char* body, size_t body_size,
+                                           const char* options) {
+  return construct<lockstep_exchange>([&] {
+    server::HttpRequest request;
+    request.method = required(method, "method");
+    request.path = required(path, "path");
+    request.body = text_argument(body, body_size, "body");
+    read_options(options, [&](Fields& field) { read_exchange_options(field, request); });
+    return make<lockstep_exchange>(find(service), std::move(request));
+  });
+}
+
+void lockstep_exchange_free(lockstep_exchange* exchange) { destroy(exchange); }
+
+lockstep_status lockstep_exchange_head(lockstep_exchange* exchange, int32_t timeout_ms,
+                                       char** json) {
+  clear_outputs(json);
+  return guard([&] { return find(exchange)->read_head(timeout_ms, required(json, "json")); });
+}
+
+lockstep_status lockstep_exchange_next(lockstep_exchange* exchange, int32_t timeout_ms, char** data,
+                                       size_t* size) {
+  clear_outputs(data, size);
+  return guard([&] { return find(exchange)->read_body(timeout_ms, required(data, "data"), size); });
+}
+
+lockstep_status lockstep_exchange_on_ready(lockstep_exchange* exchange, lockstep_wake_fn wake,
+                                           void* user) {
+  return guard([&] { find(exchange)->waker.set(wake, user); });
+}
+
+lockstep_status lockstep_exchange_cancel(lockstep_exchange* exchange) {
+  return guard([&] { find(exchange)->stop.request_stop(); });
+}
