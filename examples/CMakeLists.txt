@@ -5,3 +5,8 @@ foreach(source ${sources})
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE lockstep::lockstep)
 endforeach()
+
+enable_language(C)
+add_executable(example_stream stream.c)
+target_link_libraries(example_stream PRIVATE lockstep::c)
+set_target_properties(example_stream PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF UNITY_BUILD OFF)

@@ -16,7 +16,7 @@ translation_units() {
 }
 
 quick_checks() {
-  sources '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
+  sources '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
   sources '*.sh' .ci/run | xargs -0 shellcheck
   ruff format --check --quiet
   ruff check --quiet
@@ -38,7 +38,7 @@ case ${1:-all} in
   all) quick_checks; tidy ;;
   quick) quick_checks ;;
   fix)
-    sources '*.cpp' '*.h' | xargs -0 clang-format -i
+    sources '*.c' '*.cpp' '*.h' | xargs -0 clang-format -i
     ruff check --fix-only --quiet
     ruff format --quiet
     ;;
