@@ -239,7 +239,7 @@ TEST(Service, ABadRequestIsAnErrorResponse) {
   const auto status_of = [&](const char* path, const Json& body) {
     return json_of(lockstep_exchange_head, post(service, path, body), -1)["status"];
   };
-  EXPECT_EQ(status_of("/v1/completions", short_request({{"top_p", 7}})), 400);
+  EXPECT_EQ(status_of("/v1/completions", short_request({{"top_p", "high"}})), 400);
   EXPECT_EQ(status_of("/nowhere", short_request()), 404);
   EXPECT_EQ(status_of("/v1/embeddings", {{"input", "a"}}), 501);
   EXPECT_TRUE(refused(lockstep_service_create(nullptr, nullptr, nullptr, nullptr), "all null"));

@@ -72,6 +72,30 @@ TEST(Failure, ADeadEndInSamplingGivesACode) {
   EXPECT_EQ(token, only);
 }
 
+TEST(Failure, TokensAndRowsOfTheWrongSizeAreHarmless) {
+  const HeldEngine engine = load_tiny();
+  const lockstep_token far = INT32_MAX;
+  const char* params = R"({"temperature": 0, "repeat_penalty": 2, "dry_multiplier": 1,
+                           "ignore_eos": true, "logit_bias": [[200, 5]]})";
+  const HeldSampler sampler(
+      lockstep_sampler_create(HeldTokenizer(lockstep_engine_tokenizer(engine)), params, &far, 1));
+  const std::vector<float> logits = {0, 1};
+  lockstep_token token = -1;
+  check(lockstep_sampler_sample(sampler, logits.data(), nullptr, logits.size(), &token));
+  EXPECT_EQ(token, 1);
+
+  const HeldBranches set(lockstep_branches_create(engine));
+  lockstep_branch root = 0;
+  check(lockstep_branch_create(set, &root));
+  for (const lockstep_token wrong : {-1, far}) {
+    EXPECT_EQ(lockstep_sampler_accept(sampler, wrong), LOCKSTEP_EXCEPTION);
+    EXPECT_EQ(lockstep_branch_decode(set, root, &wrong, 1), LOCKSTEP_EXCEPTION);
+  }
+  EXPECT_EQ(lockstep_branch_decode(set, root, nullptr, 0), LOCKSTEP_EXCEPTION);
+  EXPECT_EQ(lockstep_branch_decode(set, ~root, &token, 1), LOCKSTEP_EXCEPTION);
+  EXPECT_TRUE(refused(lockstep_branch_decode(set, root, &token, SIZE_MAX), "tokens"));
+}
+
 TEST(Failure, ASmallBufferGetsTheSizeAndNoText) {
   const std::string word(70, 'w');
   Json definition = read_json_file(fixture("models/llama/tokenizer.json"));
