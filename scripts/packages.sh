@@ -2,7 +2,7 @@
 # Installs those Debian or Ubuntu packages of the named groups that are missing. On other systems
 # it does nothing, and CMake names whatever is missing.
 #
-#   scripts/packages.sh [program] [test] [browser] [sanitizers] [lint] [arm] [deb]
+#   scripts/packages.sh [program] [test] [browser] [sanitizers] [lint] [arm] [deb] [wheel]
 set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
@@ -16,6 +16,7 @@ declare -A groups=(
   [lint]='clang-format clang-tidy-22 git shellcheck'
   [arm]='g++-aarch64-linux-gnu qemu-user'
   [deb]='dpkg-dev file'
+  [wheel]='binutils python3-venv'
 )
 
 is_installed() {

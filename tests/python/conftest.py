@@ -1,4 +1,4 @@
-"""Fixtures for the tests that drive the `lockstep` program."""
+"""Fixtures for the tests that drive the `lockstep` program and the Python package."""
 
 import contextlib
 import functools
@@ -14,6 +14,10 @@ from http_server import Server
 from scripted_model import write_scripted_model
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# The package runs from the source tree, here and in the programs that the tests start.
+os.environ.setdefault("LOCKSTEP_LIBRARY", str(ROOT / "build/liblockstep.so"))
+os.environ["PYTHONPATH"] = str(ROOT / "python")
 
 
 class Program:

@@ -1,0 +1,46 @@
+"""Local language models on the CPU, with the same tokens for the same request and seed.
+
+>>> engine = lockstep.Engine()
+>>> for chunk in engine.chat("Write a haiku", seed=7):
+...     print(chunk.content, end="")
+"""
+
+from ._abi import version as _version
+from ._branches import Branch, Branches
+from ._constraint import Constraint
+from ._embedding import Embedder, RankedDocument
+from ._engine import Engine
+from ._error import Error
+from ._generation import Batch, Generation
+from ._options import ChatParams, EmbedderOptions, EngineOptions, Message, Params
+from ._results import Chunk, Result, ToolCall, ToolCallDelta
+from ._tokenizer import Tokenizer
+from ._tools import Tool, call_tool
+from ._waiting import Progress
+
+__version__ = _version()
+
+__all__ = [
+    "Batch",
+    "Branch",
+    "Branches",
+    "ChatParams",
+    "Chunk",
+    "Constraint",
+    "Embedder",
+    "EmbedderOptions",
+    "Engine",
+    "EngineOptions",
+    "Error",
+    "Generation",
+    "Message",
+    "Params",
+    "Progress",
+    "RankedDocument",
+    "Result",
+    "Tokenizer",
+    "Tool",
+    "ToolCall",
+    "ToolCallDelta",
+    "call_tool",
+]

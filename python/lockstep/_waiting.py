@@ -1,0 +1,120 @@
+"""Waiting for the library in ways that Ctrl-C, or the cancelling of a task, can end."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from ._abi import Handle, Pointer, check, ffi, lib, take_bytes
+
+T = TypeVar("T")
+
+# Python runs signal handlers only between calls, so this is the longest delay of Ctrl-C.
+_SLICE_MS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    stage: Literal["download", "load", "evaluate"]
+    item: str
+    done: int  # bytes, or for "evaluate" tokens
+    total: int
+
+
+OnProgress = Callable[[Progress], object]
+
+
+def run_interruptibly(call: Callable[[Pointer], T], on_progress: OnProgress | None) -> T:
+    """Runs `call(progress_callback)` on a thread of its own, so that this one can take a signal."""
+    abandoned = threading.Event()
+    failures: list[BaseException] = []
+
+    @ffi.callback("lockstep_progress_fn")
+    def progress(_user: Pointer, stage: Pointer, item: Pointer, done: int, total: int) -> bool:
+        try:
+            if on_progress is not None and not abandoned.is_set():
+                name = os.fsdecode(ffi.string(item))
+                on_progress(Progress(ffi.string(stage).decode(), name, done, total))
+        except BaseException as failure:
+            failures.append(failure)
+            abandoned.set()
+        return abandoned.is_set()
+
+    with ThreadPoolExecutor(1, "lockstep") as pool:
+        try:
+            future = pool.submit(call, progress)
+            future.exception()
+        finally:
+            abandoned.set()
+    if failures:
+        raise failures[0]
+    return future.result()
+
+
+class Reader:
+    """Reads text from a running request, with a function such as lockstep_generation_result().
+
+    A read gives None at the end. One that is interrupted cancels the request.
+    """
+
+    def __init__(self, handle: Handle, on_ready: Any, cancel: Any) -> None:
+        self.handle = handle
+        self._on_ready = on_ready
+        self._cancel = cancel
+        self._one_waiter = asyncio.Lock()  # a request has one wake callback
+
+    def cancel(self) -> None:
+        if self.handle.is_open:  # the collector may free it before whatever holds it
+            self._cancel(self.handle.pointer)
+
+    def read(self, function: Any) -> bytes | None:
+        out = ffi.new("char**")
+        try:
+            while self._pending(function, _SLICE_MS, out):
+                continue
+        except BaseException:
+            self.cancel()
+            raise
+        return take_bytes(out) if out[0] else None
+
+    async def read_async(self, function: Any) -> bytes | None:
+        out = ffi.new("char**")
+        try:
+            # A reader that has fallen behind must not keep the loop to itself.
+            await asyncio.sleep(0)
+            if self._pending(function, 0, out):
+                async with self._one_waiter:
+                    await self._wait_while(lambda: self._pending(function, 0, out))
+        except BaseException:
+            self.cancel()
+            raise
+        return take_bytes(out) if out[0] else None
+
+    def _pending(self, function: Any, timeout_ms: int, out: Pointer) -> bool:
+        return check(function(self.handle.pointer, timeout_ms, out)) == lib.LOCKSTEP_PENDING
+
+    async def _wait_while(self, pending: Callable[[], bool]) -> None:
+        """The engine's thread writes to a descriptor, and so never waits for the GIL."""
+        loop = asyncio.get_running_loop()
+        woken = asyncio.Event()
+        pointer = self.handle.pointer
+        descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+        def wake() -> None:
+            os.eventfd_read(descriptor)
+            woken.set()
+
+        try:
+            loop.add_reader(descriptor, wake)
+            user = ffi.cast("void*", descriptor)
+            check(self._on_ready(pointer, lib.lockstep_wake_descriptor, user))
+            while pending():
+                await woken.wait()
+                woken.clear()
+        finally:
+            self._on_ready(pointer, ffi.NULL, ffi.NULL)
+            loop.remove_reader(descriptor)
+            os.close(descriptor)

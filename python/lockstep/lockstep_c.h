@@ -1,0 +1,1 @@
+../../include/lockstep/lockstep_c.h
