@@ -47,11 +47,14 @@ class Reply:
 
 class Server:
     def __init__(self, program, *flags, env=None):
+        self.start([program, "serve", "--port", "0", *flags], env)
+
+    def start(self, command, env):
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [program, "serve", "--port", "0", *map(str, flags)],
+                list(map(str, command)),
                 stderr=log,
                 env=os.environ | (env or {}),
             )

@@ -1,0 +1,129 @@
+"""Serves OpenAI's chat and completions routes from replicas on Ray Serve."""
+
+import argparse
+import importlib.util
+import json
+import os
+import signal
+import sys
+
+from .._abi import Json, ffi, last_error, lib, to_json
+from .._error import Error
+from .._options import Params, given, request_fields
+from .._waiting import run_interruptibly
+from ._cluster import is_loopback, start_private_cluster
+
+_APPLICATION = "lockstep"
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _names(text: str) -> list[str]:
+    if names := [name.strip() for name in text.split(",") if name.strip()]:
+        return names
+    raise argparse.ArgumentTypeError("the list is empty")
+
+
+def _json_object(text: str) -> Json:
+    try:
+        if isinstance(value := json.loads(text), dict):
+            return value
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"it is not JSON: {error}") from error
+    raise argparse.ArgumentTypeError("expected a JSON object")
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("lockstep-ray", description=__doc__)
+    add = parser.add_argument
+    add("-m", "--model", help="a GGUF file, a Hugging Face folder or owner/name[:quant]")
+    add("--replicas", type=_positive, default=2, help="default: %(default)s")
+    add("-t", "--threads", type=_positive, help="for each replica")
+    add("-c", "--ctx-size", type=_positive, help="the context of each request")
+    add("--quant", help="the quantisation to apply at load")
+    add("--engine", type=_json_object, default={}, help="other options of lockstep.Engine, as JSON")
+    add("--alias", type=_names, default=[], help="the model's name in responses")
+    add("--address", help="a running Ray cluster, or `auto`; default: start one on loopback")
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--port", type=_positive, default=8080, help="default: %(default)s")
+    add(
+        "--api-key",
+        type=_names,
+        default=os.environ.get("LOCKSTEP_API_KEY") or [],
+        help="KEY,...; default: $LOCKSTEP_API_KEY",
+    )
+    add("--allowed-hosts", type=_names, default=[], help="NAME,... that a Host header may have")
+    add("--max-queue", type=_positive, default=256, help="default: %(default)s")
+    return parser.parse_args()
+
+
+def _check_model(options: Json) -> None:
+    """Once, with a short error, where each replica would download it and fail three times."""
+    defaults = request_fields(options.get("defaults", {}), Params)
+    text = to_json(options | {"defaults": defaults})
+
+    def check(progress: object) -> None:
+        if lib.lockstep_model_fit(text, progress, ffi.NULL, ffi.NULL) == lib.LOCKSTEP_FIT_ERROR:
+            raise last_error()
+
+    run_interruptibly(check, None)
+
+
+def _serve(flags: argparse.Namespace) -> None:
+    model, threads = flags.model, flags.threads
+    if model is not None and os.path.exists(model):
+        model = os.path.abspath(model)
+    engine = flags.engine | given(model=model, context_length=flags.ctx_size, quant=flags.quant)
+    if flags.address is None:
+        _check_model(engine)
+        threads = threads or max(1, len(os.sched_getaffinity(0)) // flags.replicas)
+        start_private_cluster(threads * flags.replicas)
+
+    import ray
+    from ray import serve
+
+    from .app import Settings, build
+
+    if flags.address is not None:
+        ray.init(flags.address)
+    hosts = flags.allowed_hosts
+    if hosts or is_loopback(flags.host):
+        hosts = [*hosts, flags.host, "localhost", "127.0.0.1", "::1"]
+    settings = Settings(
+        replicas=flags.replicas,
+        threads=threads,
+        engine=engine,
+        aliases=flags.alias,
+        api_keys=flags.api_key,
+        allowed_hosts=hosts,
+        max_queue=flags.max_queue,
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    serve.start(http_options={"host": flags.host, "port": flags.port})
+    try:
+        serve.run(build(settings), name=_APPLICATION, logging_config={"enable_access_log": False})
+        print(f"listening on http://{flags.host}:{flags.port}", file=sys.stderr, flush=True)
+        while True:
+            signal.pause()
+    finally:
+        serve.delete(_APPLICATION)
+
+
+def main() -> None:
+    flags = _parse_arguments()
+    if importlib.util.find_spec("ray") is None:
+        sys.exit("error: Ray is not installed; install lockstep-llm with its `ray` extra")
+    try:
+        _serve(flags)
+    except KeyboardInterrupt:
+        pass
+    except (Error, OSError, RuntimeError, TypeError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
