@@ -9,6 +9,7 @@
 #include "base/float_mode.h"
 #include "base/machine.h"
 #include "chat/formatter.h"
+#include "engine/admission.h"
 #include "engine/infill.h"
 #include "grammar/compiler.h"
 #include "kernels/kernels.h"
@@ -136,6 +137,9 @@ Generation Engine::replay(Record record) {
 Branches Engine::branches() { return Branches(parts_->generator, parts_->options.defaults); }
 
 Sampler Engine::sampler(const Prompt& prompt, const Params& params) const {
+  if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt)) {
+    parts_->generator->admission().check_tokens(*tokens, "the prompt");
+  }
   const PinnedRequest request = pin(prompt, params);
   return sampling::make_public_sampler(request.params, tokenizer().implementation(), request.prompt,
                                        parts_->generator->grammars().for_request(request.params));

@@ -30,4 +30,10 @@ struct Object<lockstep_tokenizer> : Resource {
   grammar::Compiler grammars;  // for samplers without an engine
 };
 
+inline void check_token(Token token, const Tokenizer& tokenizer) {
+  if (static_cast<std::size_t>(token) < tokenizer.size()) return;
+  fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
+       tokenizer.size());
+}
+
 }  // namespace lockstep::capi

@@ -17,9 +17,7 @@ namespace {
 auto make_lone_sampler(lockstep_tokenizer* tokenizer, const Params& params,
                        std::span<const Token> prompt) {
   const auto loaded = find(tokenizer);
-  for (const Token token : prompt) {
-    if (token < 0) fail(ErrorKind::invalid_argument, "the prompt has the token {}", token);
-  }
+  for (const Token token : prompt) check_token(token, loaded->value);
   return make<lockstep_sampler>(sampling::make_public_sampler(
       params, loaded->value.implementation(), prompt, loaded->grammars.for_request(params)));
 }

@@ -94,10 +94,7 @@ lockstep_status lockstep_tokenizer_piece(lockstep_tokenizer* tokenizer, lockstep
   return guard_reentrant([&] {
     const std::span<char> room = array_argument(buffer, capacity, "buffer");
     const auto loaded = find(tokenizer);
-    if (static_cast<std::size_t>(token) >= loaded->value.size()) {
-      fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
-           loaded->value.size());
-    }
+    check_token(token, loaded->value);
     const std::string_view piece = loaded->value.piece(token);
     *required(size, "size") = piece.size();
     if (piece.size() > capacity) fail_capacity(capacity, piece.size());

@@ -77,8 +77,12 @@ TEST(Failure, TokensAndRowsOfTheWrongSizeAreHarmless) {
   const lockstep_token far = INT32_MAX;
   const char* params = R"({"temperature": 0, "repeat_penalty": 2, "dry_multiplier": 1,
                            "ignore_eos": true, "logit_bias": [[200, 5]]})";
-  const HeldSampler sampler(
-      lockstep_sampler_create(HeldTokenizer(lockstep_engine_tokenizer(engine)), params, &far, 1));
+  const HeldTokenizer tokenizer(lockstep_engine_tokenizer(engine));
+  EXPECT_TRUE(rejected(lockstep_sampler_create(tokenizer, params, &far, 1), "2147483647"));
+  EXPECT_TRUE(
+      rejected(lockstep_engine_sampler(engine, R"({"prompt": [2147483647]})"), "2147483647"));
+  const lockstep_token past_the_row = 250;
+  const HeldSampler sampler(lockstep_sampler_create(tokenizer, params, &past_the_row, 1));
   const std::vector<float> logits = {0, 1};
   lockstep_token token = -1;
   check(lockstep_sampler_sample(sampler, logits.data(), nullptr, logits.size(), &token));
