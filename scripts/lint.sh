@@ -10,7 +10,7 @@ cd -P "$(dirname "$(readlink -f "$0")")/.."
 sources() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
 quick_checks() {
-  sources '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
+  sources '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
   sources '*.sh' .ci/run | xargs -0 shellcheck
   ruff format --check --quiet
   ruff check --quiet
@@ -24,7 +24,7 @@ case ${1:-all} in
   all) quick_checks; scripts/tidy.py ;;
   quick) quick_checks ;;
   fix)
-    sources '*.cpp' '*.h' | xargs -0 clang-format -i
+    sources '*.c' '*.cpp' '*.h' | xargs -0 clang-format -i
     ruff check --fix-only --quiet
     ruff format --quiet
     ;;
