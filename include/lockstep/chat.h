@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/media.h"
+
 namespace lockstep {
 
 struct ToolCall {
@@ -16,7 +18,7 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
-/// One turn of a conversation. Its text never becomes control tokens, whatever it spells.
+/// One turn of a conversation. Its text never becomes control tokens or media, whatever it spells.
 struct Message {
   std::string role;  ///< "system", "developer", "user", "assistant", "tool", or a template's own.
   std::string content;
@@ -25,6 +27,7 @@ struct Message {
   std::string tool_call_id;          ///< The call that a "tool" message answers.
   std::string name;          ///< The speaker, or the function that a "tool" message is from.
   std::string extra_fields;  ///< A JSON object of more fields for the template, or empty.
+  std::vector<Attachment> attachments;  ///< Images and sounds in `content`, in order.
 };
 
 /// A function that the model may call.

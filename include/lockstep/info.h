@@ -19,6 +19,8 @@ struct ModelFacts {
   int width = 0;
   int vocabulary_size = 0;
   int trained_context = 0;
+  bool reads_images = false;  ///< With its projector.
+  bool reads_audio = false;
 };
 
 /// What an engine holds with every sequence full, and whether the process may have that much.

@@ -31,6 +31,12 @@ struct EngineOptions {
   /// The most tokens in one sequence. 0 is the trained length, or less if memory asks for that.
   int context_length = 0;
   std::optional<std::string> chat_template;  ///< Jinja source, in place of the model's.
+  /// The model's projector for images or audio, named like `model`. It needs the llama runner.
+  std::string mmproj;
+  /// Bounds on one image's positions, for a projector that scales to any size. 0 is its own.
+  int image_min_tokens = 0;
+  int image_max_tokens = 0;
+  bool mmproj_offload = true;  ///< Runs the projector on a GPU, if there is one.
   /// For whatever a request leaves unset. The model's own settings come after these.
   Params defaults;
 
@@ -56,6 +62,8 @@ struct EngineOptions {
   int checkpoint_interval = 256;    ///< Tokens between checkpoints within a message; 0 takes none.
   std::filesystem::path cache_dir;  ///< Keeps prefixes across restarts, unless empty.
   std::uint64_t cache_dir_bytes = 8192 * kMiB;
+  /// For encoded images and sounds, which serve again where the prefix cache cannot.
+  std::uint64_t media_cache_bytes = 256 * kMiB;
 
   /// A smaller model with the same vocabulary, named like `model`, to draft with; or a file that
   /// holds only the model's MTP head. Empty is none.

@@ -9,6 +9,7 @@
 
 #include "lockstep/chat.h"
 #include "lockstep/infill.h"
+#include "lockstep/media.h"
 #include "lockstep/params.h"
 #include "lockstep/token.h"
 
@@ -22,7 +23,7 @@ struct Conversation {
 
 /// Plain text is continued as it is: its control tokens are parsed, and it gets a BOS token if the
 /// model asks for one. Tokens get nothing.
-using Prompt = std::variant<std::string, std::vector<Token>, Conversation, Infill>;
+using Prompt = std::variant<std::string, std::vector<Token>, Conversation, Infill, MediaPrompt>;
 
 struct Request {
   Prompt prompt;
@@ -41,6 +42,7 @@ struct PinnedRequest {
   /// Stop strings do not apply to reasoning that a chat takes out of the output.
   bool reasoning_is_parsed = false;
   std::optional<std::int64_t> template_time;  ///< What a chat template's clock read.
+  std::vector<Media> media;                   ///< The items whose positions the prompt holds.
 };
 
 /// All that decides the tokens besides the request.
@@ -51,6 +53,9 @@ struct ModelSettings {
   std::string cache_type_v;
   std::string runner;
   std::string release;  ///< Of Lockstep.
+  std::string mmproj;   ///< This and the next two are as in EngineOptions.
+  int image_min_tokens = 0;
+  int image_max_tokens = 0;
 };
 
 /// The version of the `replay` object in a /completion result.

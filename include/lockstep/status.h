@@ -22,6 +22,7 @@ struct Status {
   std::uint64_t evictions = 0;
   std::uint64_t pauses = 0;
   std::uint64_t disk_loads = 0;
+  std::uint64_t media_encodes = 0;  ///< Tiles of images and stretches of sound.
 };
 
 }  // namespace lockstep

@@ -86,6 +86,11 @@ class Engine::Parts {
     return prepare_kind(tokenizer.tokenize(text), std::move(params));
   }
 
+  static api::PreparedRequest prepare_kind(const MediaPrompt& /*prompt*/,
+                                           const Params& /*params*/) {
+    fail(ErrorKind::unsupported, "images and audio need the model's projector (--mmproj)");
+  }
+
   api::PreparedRequest prepare_kind(const Infill& infill, Params params) const {
     return prepare_kind(engine::infill_prompt(tokenizer.implementation(), infill),
                         std::move(params));

@@ -7,6 +7,7 @@
 #include "engine/channel.h"
 #include "engine/transcript.h"
 #include "lockstep/params.h"
+#include "model/media.h"
 
 namespace lockstep::engine {
 
@@ -25,6 +26,7 @@ struct Job {
   bool reasoning_is_parsed = false;
   bool trimmed = false;
   std::vector<std::vector<Token>> known_tokens;  // one list for each choice
+  std::vector<model::PlacedChunk> media;
   std::shared_ptr<Channel> channel;
   Clock::time_point submitted = Clock::now();
 };

@@ -4,6 +4,7 @@
 
 #include "lockstep/params.h"
 #include "lockstep/token.h"
+#include "model/media.h"
 
 namespace lockstep::engine {
 
@@ -16,6 +17,8 @@ struct Request {
   /// For each choice, the output of an earlier run of this request. While the output repeats it,
   /// it is the draft, as long as a step allows and whatever `params.draft` says.
   std::vector<std::vector<Token>> known_tokens;
+  /// The chunks whose tokens the prompt holds, in order.
+  std::vector<std::shared_ptr<const model::MediaChunk>> media;
 };
 
 }  // namespace lockstep::engine

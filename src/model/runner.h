@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "lockstep/token.h"
 
@@ -26,12 +27,27 @@ struct Capabilities {
   bool draft_head = false;    // guess() can use a multi-token prediction head
 };
 
+struct PlacedChunk;
+
 /// Tokens to append to one sequence.
 struct Feed {
   SequenceId sequence = 0;
   std::span<const Token> tokens;
   int tentative = 0;  // how many tokens at the end truncate() must be able to take back
   int outputs = 1;    // how many tokens at the end return logits and a hidden state
+  /// The chunks that the sequence's media tokens stand for. See with_media() in media.h.
+  const std::vector<PlacedChunk>* media = nullptr;
+};
+
+/// What the model reads of an image or a sound, in place of the embeddings of tokens.
+struct InputRows {
+  int count = 0;
+  std::vector<float> values;  // [count, the model's input width]
+  bool causal = true;         // or else the rows all attend to each other
+  /// For a model that rotates by several coordinates: [4, count], to be added to the position that
+  /// a token would take next. Empty if each row takes a position of its own.
+  std::vector<std::int32_t> coordinates;
+  int positions = 0;  // how far they move that position on, which may be less than `count`
 };
 
 /// The rows that the feeds asked for, in feed order. Valid until the next step.
@@ -83,6 +99,11 @@ class Runner {
   /// the same way and drop(), so give it forks. The draft head takes one token a feed. It follows
   /// every step() unasked, and its state is forked, cut and saved with the sequence's.
   virtual StepOutput guess(std::span<const Feed> feeds, const Shortcut& shortcut);
+
+  /// Appends rows to a sequence, whose length grows by their count, which may exceed
+  /// max_step_tokens. They cannot be parted: a cut among them goes back to their start. With
+  /// `output`, the last row returns logits.
+  virtual StepOutput append_rows(SequenceId sequence, const InputRows& rows, bool output);
 
   /// What truncate() would return, without changing anything.
   virtual int keepable(SequenceId sequence, int length) const = 0;
