@@ -15,7 +15,7 @@ class MediaChunk {
  public:
   virtual ~MediaChunk() = default;
 
-  /// One for each row, all negative. Together they spell a digest of all that the rows depend on,
+  /// A media token for each row. Together they spell a digest of all that the rows depend on,
   /// so equal token lists still mean equal state.
   virtual std::span<const Token> tokens() const = 0;
   /// Slow, unless it was done lately. For the thread that steps the runner.
