@@ -22,10 +22,12 @@ inline constexpr std::string_view kDefaultRerankModel = "cross-encoder/ms-marco-
 struct EmbedderOptions {
   // These decide the results, together with the request.
 
-  /// A GGUF file, a Hugging Face folder, or `owner/name[:quant]`: a BERT encoder, or any model
-  /// that an Engine runs.
+  /// A GGUF file, a Hugging Face folder, or `owner/name[:quant]`: an encoder, or any model that
+  /// an Engine runs.
   std::string model{kDefaultEmbeddingModel};
-  std::string quant;  ///< As EngineOptions::quant.
+  std::string quant;   ///< As EngineOptions::quant.
+  std::string runner;  ///< As EngineOptions::runner.
+  Offload offload;
   /// Unset is the model's own. `rank` refuses, at load, a model that has no scoring head.
   std::optional<Pooling> pooling;
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "lockstep/options.h"
 
@@ -12,7 +14,8 @@ struct ModelFacts {
   std::string name;  ///< As it was asked for.
   std::filesystem::path path;
   std::string architecture;
-  std::string quant;  ///< Of the weights as they run.
+  std::string quant;   ///< Of the weights as they run.
+  std::string runner;  ///< "native" or "llama".
   std::uint64_t parameters = 0;
   std::uint64_t file_bytes = 0;
   int layers = 0;
@@ -23,7 +26,29 @@ struct ModelFacts {
   bool reads_audio = false;
 };
 
-/// What an engine holds with every sequence full, and whether the process may have that much.
+/// What an engine holds on one GPU.
+struct DeviceMemory {
+  std::string name;  ///< As Offload::devices takes it.
+  std::string description;
+  int layers = 0;
+
+  std::uint64_t model_bytes = 0;
+  std::uint64_t context_bytes = 0;
+  std::uint64_t compute_bytes = 0;
+
+  std::uint64_t capacity_bytes = 0;
+  std::uint64_t available_bytes = 0;  ///< Before the load.
+  std::uint64_t margin_bytes = 0;
+
+  std::uint64_t total_bytes() const { return model_bytes + context_bytes + compute_bytes; }
+  /// A device that gets nothing fits, however full it is.
+  bool fits() const {
+    return total_bytes() <= available_bytes - std::min(margin_bytes, available_bytes);
+  }
+};
+
+/// What an engine holds with every sequence full, and whether the process may have that much. All
+/// sizes but those in `devices` are of the host's memory.
 struct MemoryPlan {
   int context_length = 0;  ///< As given, or else as fitted.
   int sequences = 0;
@@ -37,12 +62,16 @@ struct MemoryPlan {
   std::uint64_t margin_bytes = 0;
   int largest_context = 0;  ///< That fits, up to the trained length; 0 if none does.
 
+  std::vector<DeviceMemory> devices;
+  int host_expert_layers = 0;  ///< The devices' layers whose experts fitting left on the host.
+
   std::uint64_t total_bytes() const {
     return model_bytes + context_bytes + compute_bytes + other_bytes;
   }
-  bool fits() const {
+  bool fits_host() const {
     return margin_bytes <= available_bytes && total_bytes() <= available_bytes - margin_bytes;
   }
+  bool fits() const { return fits_host() && std::ranges::all_of(devices, &DeviceMemory::fits); }
 };
 
 struct ModelInfo {

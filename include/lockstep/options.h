@@ -6,6 +6,7 @@
 #include <string>
 
 #include "lockstep/model_files.h"
+#include "lockstep/offload.h"
 #include "lockstep/params.h"
 #include "lockstep/progress.h"
 
@@ -27,7 +28,10 @@ struct EngineOptions {
   std::string quant;
   std::string cache_type_k = "f16";  ///< Or "q8_0".
   std::string cache_type_v = "f16";
-  std::string runner = "native";
+  /// "native", or "llama" for an installed libllama, which is not exact. Empty or "auto" is native,
+  /// unless the model, `mmproj` or `offload` needs the other.
+  std::string runner;
+  Offload offload;
   /// The most tokens in one sequence. 0 is the trained length, or less if memory asks for that.
   int context_length = 0;
   std::optional<std::string> chat_template;  ///< Jinja source, in place of the model's.

@@ -24,6 +24,7 @@ class Engine::Parts {
       : options(given), tokenizer(source.read_tokenizer()) {
     const std::optional<model::Blueprint> draft_model = api::find_draft_model(source, given);
     info = api::inspect(source, draft_model, given);
+    options.runner = "native";
     options.context_length = info.memory.context_length;
     options.isa = kernels::find_kernels(given.isa).name;
     if (options.threads == 0) options.threads = available_cores();

@@ -126,7 +126,7 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::unsupported, "the {} runner is not supported in this release; only native is",
          options.runner);
   }
-  if (options.runner != "native") {
+  if (!options.runner.empty() && options.runner != "native") {
     fail(ErrorKind::invalid_argument, "runner is '{}'; expected native, llama or cuda",
          options.runner);
   }
