@@ -19,6 +19,8 @@ struct DownloadProgress {
 struct LocateOptions {
   /// Ask the hub for the newest revision even if the model is cached.
   bool update = false;
+  /// Look for the repository's projector for images or audio, in place of its model.
+  bool projector = false;
   /// Returning false stops with a `cancelled` error; the next attempt resumes.
   std::function<bool(const DownloadProgress&)> progress;
 };

@@ -71,6 +71,14 @@ TEST(HubSelection, FetchesNoWeightsThatCouldNotBeRun) {
   EXPECT_EQ(select_model(files, "").files, Names{"model-Q8_0.gguf"});
 }
 
+TEST(HubSelection, FindsAProjectorBesideItsModel) {
+  const Names files = {"m-Q4_K_M.gguf", "mmproj-m-f16.gguf", "mmproj-m-Q8_0.gguf"};
+  EXPECT_EQ(select_projector(files, "").files, Names{"mmproj-m-Q8_0.gguf"});
+  EXPECT_EQ(select_projector(files, "F16").files, Names{"mmproj-m-f16.gguf"});
+  EXPECT_NE(select_projector(files, "Q4_K_M").problem.find(":Q8_0"), std::string::npos);
+  EXPECT_EQ(select_projector({"m-Q4_K_M.gguf"}, "").files, Names{});
+}
+
 TEST(HubSelection, RepositoryNamesAreSafeInPaths) {
   EXPECT_TRUE(is_repository_name("Qwen/Qwen3-0.6B_x"));
   for (const char* name :

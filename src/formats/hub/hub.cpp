@@ -69,11 +69,17 @@ std::optional<std::uint64_t> cached_bytes(const std::filesystem::path& snapshot,
   return bytes;
 }
 
+Selection select_files(const std::vector<std::string>& files, std::string_view quant,
+                       const LocateOptions& options) {
+  return options.projector ? select_projector(files, quant) : select_model(files, quant);
+}
+
 // A GGUF file of the wanted type, even in an earlier snapshot, comes before quantising at load.
-std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std::string& quant) {
+std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std::string& quant,
+                                         const LocateOptions& options) {
   std::optional<ModelLocation> to_quantise;
   for (const std::filesystem::path& snapshot : cache.snapshots()) {
-    const Selection selection = select_model(snapshot_files(snapshot), quant);
+    const Selection selection = select_files(snapshot_files(snapshot), quant, options);
     if (!cached_bytes(snapshot, selection.files)) continue;
     if (selection.is_gguf || quant.empty()) return location_of(snapshot, selection, quant);
     if (!to_quantise) to_quantise = location_of(snapshot, selection, quant);
@@ -142,7 +148,7 @@ class Fetcher {
 
 ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
   const RepositoryCache cache(cache_folder(), name.repository);
-  const std::optional<ModelLocation> cached = find_cached(cache, name.quant);
+  const std::optional<ModelLocation> cached = find_cached(cache, name.quant, options);
   if (cached && (!options.update || is_offline())) return *cached;
   if (is_offline()) {
     fail(ErrorKind::not_found,
@@ -159,7 +165,7 @@ ModelLocation locate_named(const ModelName& name, const LocateOptions& options) 
     notify(LogLevel::warning, "{}; using the cached copy", error.what());
     return *cached;
   }
-  const Selection selection = select_model(revision.files, name.quant);
+  const Selection selection = select_files(revision.files, name.quant, options);
   if (selection.files.empty())
     fail(ErrorKind::not_found, "{} {}", name.repository, selection.problem);
 

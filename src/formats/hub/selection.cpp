@@ -48,6 +48,8 @@ std::string_view first_missing(const std::vector<std::string>& files) {
   return {};
 }
 
+bool is_projector(std::string_view upper) { return upper.find("MMPROJ") != std::string::npos; }
+
 bool starts_like_quant(std::string_view upper) {
   for (const std::string_view prefix : {"Q", "IQ", "TQ", "MXFP", "NVFP"}) {
     if (upper.starts_with(prefix) && parse_count(upper.substr(prefix.size(), 1))) return true;
@@ -111,7 +113,7 @@ std::vector<GgufModel> gguf_models(const std::vector<std::string>& files) {
   std::map<std::string, std::vector<std::string>> by_stem;
   for (const std::string& file : files) {
     const std::string upper = upper_case(file);
-    if (!upper.ends_with(kExtension) || upper.find("MMPROJ") != std::string::npos) continue;
+    if (!upper.ends_with(kExtension) || is_projector(upper)) continue;
     if (upper.find("IMATRIX") != std::string::npos && quant_in(file).empty()) continue;
     const auto shard = ShardName::parse(file);
     if (!shard) {
@@ -173,6 +175,20 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
   return {.problem = fmt::format("has {} for {}; {}",
                                  found.empty() ? "no GGUF file" : "several GGUF files", quant,
                                  list_choices(models))};
+}
+
+Selection select_projector(const std::vector<std::string>& files, std::string_view quant) {
+  std::vector<GgufModel> projectors;
+  for (const std::string& file : files) {
+    const std::string upper = upper_case(file);
+    if (!upper.ends_with(".GGUF") || !is_projector(upper)) continue;
+    const std::string stem = file.substr(0, file.rfind('.'));
+    projectors.push_back({stem, quant_in(stem), {file}});
+  }
+  if (projectors.empty()) return {.problem = "has no projector: no GGUF file's name has mmproj"};
+  const auto found = quant.empty() ? preferred(projectors) : matching(projectors, quant);
+  if (found.size() == 1) return {.files = found.front()->files, .is_gguf = true};
+  return {.problem = "has no one projector of that name; " + list_choices(projectors)};
 }
 
 }  // namespace lockstep::formats::hub

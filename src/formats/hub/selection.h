@@ -31,5 +31,6 @@ struct Selection {
 
 /// `quant` may be empty.
 Selection select_model(const std::vector<std::string>& files, std::string_view quant);
+Selection select_projector(const std::vector<std::string>& files, std::string_view quant);
 
 }  // namespace lockstep::formats::hub
