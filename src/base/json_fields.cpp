@@ -17,6 +17,13 @@ const Json& expect(bool holds, const Json& value, std::string_view name, std::st
   return value;
 }
 
+bool is_token(const Json& value) {
+  using Limits = std::numeric_limits<Token>;
+  if (value.is_number_unsigned()) return value.get<std::uint64_t>() <= Limits::max();
+  return value.is_number_integer() && value.get<std::int64_t>() >= Limits::min() &&
+         is_media(value.get<Token>());
+}
+
 }  // namespace
 
 const Json& required_field(const Json& object, std::string_view name) {
@@ -55,8 +62,7 @@ std::int64_t as_integer(const Json& value, std::string_view name) {
 std::vector<Token> as_tokens(const Json& value, std::string_view name) {
   std::vector<Token> tokens;
   for (const Json& item : as_array(value, name)) {
-    if (!item.is_number_unsigned() ||
-        item.get<std::uint64_t>() > std::numeric_limits<Token>::max()) {
+    if (!is_token(item)) {
       fail(ErrorKind::invalid_argument, "item {} of {} is {:.40}; expected a token id",
            tokens.size(), name, dump_json(item));
     }

@@ -6,12 +6,42 @@
 #include "sampling/param_table.h"
 
 namespace lockstep::engine {
+namespace {
+
+/// Finds each chunk in the prompt, whose media tokens must all be theirs.
+std::vector<model::PlacedChunk> place_chunks(const Request& request) {
+  const std::span<const Token> prompt = request.prompt;
+  std::vector<model::PlacedChunk> placed;
+  for (int at = 0; at < count(prompt); ++at) {
+    if (!is_media(prompt[at])) continue;
+    if (placed.size() == request.media.size() ||
+        !starts_with(prompt.subspan(at), request.media[placed.size()]->tokens())) {
+      fail(ErrorKind::invalid_argument,
+           "the prompt's token at position {} stands for an image or a sound that is not given, or "
+           "is from another projector",
+           at);
+    }
+    placed.push_back({at, request.media[placed.size()]});
+    at = placed.back().end() - 1;
+  }
+  if (placed.size() < request.media.size()) {
+    fail(ErrorKind::invalid_argument,
+         "an image or a sound is given that has no place in the prompt");
+  }
+  if (!placed.empty() && request.params.prompt_logprobs >= 0) {
+    fail(ErrorKind::unsupported, "a prompt with an image or a sound has no prompt_logprobs");
+  }
+  return placed;
+}
+
+}  // namespace
 
 Choices Admission::admit(Request request) const {
   Params& params = request.params;
   pin(params);
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
-  check_tokens(request.prompt, "the prompt");
+  check_text_tokens(request.prompt, "the prompt");
+  std::vector<model::PlacedChunk> media = place_chunks(request);
   bool trimmed = fit_prompt(request.prompt, params, "the prompt");
   if (std::ssize(request.known_tokens) > params.n_choices) {
     fail(ErrorKind::invalid_argument, "there are known tokens for {} choices, but n is {}",
@@ -40,6 +70,7 @@ Choices Admission::admit(Request request) const {
           .reasoning_is_parsed = request.reasoning_is_parsed,
           .trimmed = trimmed,
           .known_tokens = std::move(request.known_tokens),
+          .media = std::move(media),
           .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});
 
   Choices choices;
@@ -69,11 +100,19 @@ sampling::Sampler Admission::make_sampler(const Params& pinned,
 }
 
 void Admission::check_tokens(std::span<const Token> tokens, std::string_view name) const {
+  for (const Token& token : tokens) check_token(token, &token - tokens.data(), name);
+}
+
+void Admission::check_text_tokens(std::span<const Token> tokens, std::string_view name) const {
   for (const Token& token : tokens) {
-    if (token < 0 || token >= caps_.vocabulary_size) {
-      fail(ErrorKind::invalid_argument, "{} has token {} at position {}; expected 0 to {}", name,
-           token, &token - tokens.data(), caps_.vocabulary_size - 1);
-    }
+    if (!is_media(token)) check_token(token, &token - tokens.data(), name);
+  }
+}
+
+void Admission::check_token(Token token, std::ptrdiff_t position, std::string_view name) const {
+  if (token < 0 || token >= caps_.vocabulary_size) {
+    fail(ErrorKind::invalid_argument, "{} has token {} at position {}; expected 0 to {}", name,
+         token, position, caps_.vocabulary_size - 1);
   }
 }
 

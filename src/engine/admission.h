@@ -27,12 +27,15 @@ class Admission {
   sampling::Sampler make_sampler(const Params& pinned, std::span<const Token> prompt) const;
   /// `name` stands for the tokens in the message.
   void check_tokens(std::span<const Token> tokens, std::string_view name) const;
+  /// The same, but lets media tokens pass.
+  void check_text_tokens(std::span<const Token> tokens, std::string_view name) const;
 
   const model::Capabilities& caps() const { return caps_; }
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   grammar::Compiler& grammars() { return grammars_; }
 
  private:
+  void check_token(Token token, std::ptrdiff_t position, std::string_view name) const;
   std::vector<Token> negative_prompt(const Params& params) const;
   Track make_track(const std::vector<Token>& prompt, const Params& params) const;
 

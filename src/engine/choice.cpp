@@ -146,7 +146,8 @@ void Choice::add_feeds(std::vector<model::Feed>& feeds) {
                                    ? std::span<const Token>(inputs_)
                                    : track.tokens().subspan(track.evaluated(), plan_.counts[i]),
                      .tentative = drafted,
-                     .outputs = outputs + drafted});
+                     .outputs = outputs + drafted,
+                     .media = &job_->media});
   }
 }
 

@@ -32,7 +32,9 @@ PromptTooLong::PromptTooLong(std::string_view name, std::size_t prompt_tokens, i
 bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name) {
   const std::ptrdiff_t length = std::ssize(prompt);
   if (length < params.n_ctx) return false;
-  if (!params.trim_prompt && !params.ctx_shift) throw PromptTooLong(name, length, params.n_ctx);
+  if ((!params.trim_prompt && !params.ctx_shift) || std::ranges::any_of(prompt, is_media)) {
+    throw PromptTooLong(name, length, params.n_ctx);
+  }
   const int keep = protected_tokens(params, prompt.size());
   const int block = (params.n_ctx - keep) / 2;
   const std::ptrdiff_t removed = (length - keep - block) / block * block;
@@ -43,7 +45,9 @@ bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_vi
 ContextWindow::ContextWindow(std::vector<Token> prompt, const Params& params)
     : tokens_(std::move(prompt)), capacity_(params.n_ctx) {
   if (!params.ctx_shift) return;
-  protected_ = protected_tokens(params, tokens_.size()) + 1;
+  const auto media_end = std::find_if(tokens_.rbegin(), tokens_.rend(), is_media).base();
+  protected_ = std::max(protected_tokens(params, tokens_.size()) + 1,
+                        static_cast<int>(media_end - tokens_.begin()));
   const int movable = capacity_ - 1 - protected_;  // the newest token has yet to be evaluated
   if (params.n_discard > movable) {
     fail(ErrorKind::invalid_argument,

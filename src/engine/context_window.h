@@ -17,12 +17,13 @@ struct PromptTooLong : Error {
 };
 
 /// Cuts a prompt that would fill `params.n_ctx`, in whole blocks after its first `n_keep` tokens,
-/// so that the next turns of a chat keep the same start. Without `trim_prompt` or `ctx_shift` such
-/// a prompt is an error, in which `name` stands for it. Returns whether it cut.
+/// so that the next turns of a chat keep the same start. Without `trim_prompt` or `ctx_shift`, or
+/// with media, such a prompt is an error, in which `name` stands for it. Returns whether it cut.
 bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name);
 
 /// The tokens that the model sees. They depend on the prompt and the output alone, so a shift comes
-/// at the same token however that was reached, and taking a token back undoes its shift.
+/// at the same token however that was reached, and taking a token back undoes its shift. A shift
+/// spares all up to the last image or sound.
 class ContextWindow {
  public:
   /// `prompt` is shorter than `params.n_ctx`.

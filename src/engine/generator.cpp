@@ -143,7 +143,7 @@ Stream Generator::submit(Request request) {
 }
 
 void Generator::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
-  service_->admission.check_tokens(tokens, "the session");
+  service_->admission.check_text_tokens(tokens, "the session");
   if (std::ssize(tokens) > caps().context_length) {
     fail(ErrorKind::limit_exceeded, "the session has {} tokens, but the context holds {}",
          tokens.size(), caps().context_length);

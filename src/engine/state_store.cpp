@@ -104,7 +104,7 @@ std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
          header.tokens.size(), caps.context_length);
   }
   for (const Token token : header.tokens) {
-    if (token < 0 || token >= caps.vocabulary_size) {
+    if (!is_media(token) && (token < 0 || token >= caps.vocabulary_size)) {
       fail(ErrorKind::invalid_file, "{} holds token {}; the vocabulary has {}", path.string(),
            token, caps.vocabulary_size);
     }

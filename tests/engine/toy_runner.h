@@ -57,12 +57,26 @@ class ToyRunner final : public model::Runner {
     return {.all_logits = rows_, .stride = size, .vocabulary_size = size};
   }
 
+  /// A row counts as the token of its value, negated if it cannot be parted from the one before.
+  model::StepOutput append_rows(model::SequenceId id, const model::InputRows& rows,
+                                bool output) override {
+    std::vector<Token> tokens;
+    for (const float value : rows.values)
+      tokens.push_back(static_cast<Token>(tokens.empty() ? value : -value));
+    const model::Feed feed = {.sequence = id, .tokens = tokens, .outputs = output ? 1 : 0};
+    return step({&feed, 1});
+  }
+
   const model::Capabilities& caps() const override { return caps_; }
   model::SequenceId create() override { return adopt({}); }
   model::SequenceId fork(model::SequenceId id) override { return adopt(sequences_.at(id)); }
   void drop(model::SequenceId id) override { sequences_.erase(id); }
   int length(model::SequenceId id) const override { return std::ssize(sequences_.at(id)); }
-  int keepable(model::SequenceId id, int most) const override { return std::min(most, length(id)); }
+  int keepable(model::SequenceId id, int most) const override {
+    if (most >= length(id)) return length(id);
+    while (sequences_.at(id)[most] < 0) --most;
+    return most;
+  }
   int truncate(model::SequenceId id, int most) override {
     sequences_.at(id).resize(keepable(id, most));
     return length(id);
