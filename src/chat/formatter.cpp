@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "chat/dialect_probe.h"
 #include "chat/known_formats.h"
+#include "chat/media_names.h"
 #include "chat/reply_setup.h"
 #include "chat/strings.h"
 #include "chat/tool_prompt.h"
@@ -100,6 +101,10 @@ const Message* take_prefill(std::span<const Message>& messages, const ChatOption
     fail(ErrorKind::invalid_argument,
          "the last two messages are both the assistant's; only one can be continued");
   }
+  if (!last.attachments.empty()) {
+    fail(ErrorKind::invalid_argument,
+         "the assistant's last message cannot be continued, since it has attachments");
+  }
   return &last;
 }
 
@@ -114,6 +119,20 @@ std::vector<Token> encode_marked(const text::Tokenizer& tokenizer, const MarkedT
   }
   spans.push_back({text.substr(done), true});
   return tokenizer.encode_spans(spans);
+}
+
+Prompt encode_prompt(const text::Tokenizer& tokenizer, const MediaSplit& split) {
+  Prompt prompt;
+  for (std::size_t i = 0; i < split.texts.size(); ++i) {
+    if (i > 0) {
+      prompt.text += kMediaMarker;
+      prompt.media.push_back({split.media[i - 1], prompt.tokens.size()});
+    }
+    prompt.text += split.texts[i].str();
+    const std::vector<Token> tokens = encode_marked(tokenizer, split.texts[i]);
+    prompt.tokens.insert(prompt.tokens.end(), tokens.begin(), tokens.end());
+  }
+  return prompt;
 }
 
 }  // namespace
@@ -149,9 +168,10 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
   const std::int64_t time =
       options.template_time ? *options.template_time : text::jinja::current_time();
 
-  MarkedText text =
-      render_with_tools(style.chat, format,
-                        {messages, options.tools, options.add_generation_prompt, &variables, time});
+  MediaNames media_names;
+  const std::vector<Message> named = media_names.name_attachments(messages);
+  MarkedText text = render_with_tools(
+      style.chat, format, {named, options.tools, options.add_generation_prompt, &variables, time});
   const bool skip_thinking = options.enable_thinking == false && style.thinks &&
                              !style.chat.mentions("enable_thinking") &&
                              options.add_generation_prompt;
@@ -159,7 +179,9 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
 
   sampling::pin_seed(params);
   if (parts_->is_fallback) params.stop.edit().emplace_back(kFallbackStop);
-  Prompt prompt = {text.str(), encode_marked(parts_->tokenizer, text), std::move(params), time};
+  Prompt prompt = encode_prompt(parts_->tokenizer, media_names.split(text));
+  prompt.params = std::move(params);
+  prompt.template_time = time;
   set_up_reply(prompt, std::move(format), start, options, parts_->tokenizer);
   return prompt;
 }

@@ -17,8 +17,8 @@ namespace lockstep::chat {
 
 /// A conversation, ready for the engine.
 struct Prompt {
-  std::string text;
-  std::vector<Token> tokens;  ///< Complete: nothing is to be added around them.
+  std::string text;           ///< With kMediaMarker for each attachment.
+  std::vector<Token> tokens;  ///< Complete but for `media`: nothing is to be added around them.
 
   /// The caller's, with a pinned seed and what the chat implies: the grammar, preserved tokens,
   /// reasoning tags and generation prompt.
@@ -27,6 +27,8 @@ struct Prompt {
   std::int64_t template_time = 0;  ///< What the template's clock read.
 
   ReplySyntax syntax;  ///< Make a ReplyParser from it for each choice.
+
+  std::vector<Attachment> media;  ///< Their offsets count `tokens`.
 };
 
 /// Turns conversations into prompts for one model. Immutable: copies are cheap, and any threads

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <variant>
 
 #include "base/error.h"
 #include "base/json_fields.h"
@@ -60,22 +61,48 @@ const Json& function_of(const Json& wrapper) {
   return function != nullptr ? as_object(*function, "function") : wrapper;
 }
 
-std::string read_part(const Json& part) {
+/// Chat gives the data in an object, and the Responses API an image's as a text.
+Media read_media(const Json& part, std::string_view name, std::string_view inner_name) {
+  if (optional_field(part, "file_id") != nullptr) {
+    fail(ErrorKind::unsupported, "file_id is not supported; give a data URI");
+  }
+  const Json& field = required_field(part, name);
+  return Media::from_data_uri(field.is_object() ? string_field(field, inner_name)
+                                                : as_string(field, name));
+}
+
+std::variant<std::string, Media> read_part(const Json& part) {
   const std::string& type = string_field(part, "type");
   if (type == "refusal") return string_field(part, "refusal");
+  if (type == "image_url" || type == "input_image") return read_media(part, "image_url", "url");
+  if (type == "input_audio") return read_media(part, type, "data");
+  if (type == "audio_url") return read_media(part, type, "url");
   if (type != "text" && type != "input_text" && type != "output_text") {
-    fail(ErrorKind::unsupported, "content of type '{}' is not supported; expected 'text'", type);
+    fail(ErrorKind::unsupported,
+         "content of type '{}' is not supported; expected 'text', 'image_url' or 'input_audio'",
+         type);
   }
   return string_field(part, "text");
 }
 
-std::string read_content(const Json& content) {
-  if (!content.is_array()) return as_string(content, "content");
-  std::string text;
-  for (const std::string& part : read_list(content, "content", read_part)) {
-    text += text.empty() ? part : "\n" + part;
+/// A newline goes between two texts, and nothing beside an image or a sound.
+void read_content(const Json& content, Message& message) {
+  std::string& text = message.content;
+  if (!content.is_array()) {
+    text = as_string(content, "content");
+    return;
   }
-  return text;
+  bool follows_text = false;
+  for (const auto& part : read_list(content, "content", read_part)) {
+    if (const auto* media = std::get_if<Media>(&part)) {
+      message.attachments.push_back({*media, text.size()});
+      follows_text = false;
+    } else {
+      if (follows_text) text += '\n';
+      text += std::get<std::string>(part);
+      follows_text = !text.empty();
+    }
+  }
 }
 
 ToolCall read_call(const Json& call) {
@@ -94,7 +121,7 @@ Message read_message(const Json& json) {
     message.tool_calls = read_list(*calls, "tool_calls", read_call);
   }
   if (const Json* content = optional_field(json, "content")) {
-    message.content = read_content(*content);
+    read_content(*content, message);
   } else if (message.role != "assistant") {
     fail(ErrorKind::invalid_argument, "a message with the role '{}' needs content", message.role);
   }

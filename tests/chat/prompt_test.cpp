@@ -238,7 +238,7 @@ TEST(Request, BadFieldsAreRefusedByName) {
   refused(R"("messages": [{"content": "Hi"}])", "role");
   refused(R"("messages": [{"role": "user"}])", "content");
   refused(R"("messages": [{"role": "user", "content": 1}])", "messages[0]");
-  refused(R"("messages": [{"role": "user", "content": [{"type": "image_url"}]}])", "image_url",
+  refused(R"("messages": [{"role": "user", "content": [{"type": "video_url"}]}])", "video_url",
           ErrorKind::unsupported);
   refused(R"("messages": [{"role": "assistant"}, {"role": "assistant"}])", "last two");
   refused(R"("messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}])",
