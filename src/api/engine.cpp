@@ -52,7 +52,8 @@ class Engine::Parts {
     Stream stream = generator->submit({.prompt = request.pinned.prompt,
                                        .params = request.pinned.params,
                                        .reasoning_is_parsed = request.pinned.reasoning_is_parsed,
-                                       .known_tokens = std::move(known_tokens)});
+                                       .known_tokens = std::move(known_tokens),
+                                       .media = std::exchange(request.chunks, {})});
     return Generation(std::make_unique<Generation::State>(
         Generation::State{std::move(stream), std::move(request), tokenizer, settings()}));
   }
@@ -63,12 +64,16 @@ class Engine::Parts {
             .cache_type_k = options.cache_type_k,
             .cache_type_v = options.cache_type_v,
             .runner = options.runner,
-            .release = std::string(version())};
+            .release = std::string(version()),
+            .mmproj = options.mmproj,
+            .image_min_tokens = options.image_min_tokens,
+            .image_max_tokens = options.image_max_tokens};
   }
 
   EngineOptions options;
   ModelInfo info;
   Tokenizer tokenizer;
+  std::shared_ptr<const model::Projector> projector;  // null without `mmproj`
   std::shared_ptr<engine::Generator> generator;
 
  private:
@@ -84,12 +89,17 @@ class Engine::Parts {
   }
 
   api::PreparedRequest prepare_kind(const std::string& text, Params params) const {
+    // With a projector, a marker here has lost its item.
+    if (projector && text.find(kMediaMarker) != std::string::npos) {
+      return prepare_kind(MediaPrompt{text}, std::move(params));
+    }
     return prepare_kind(tokenizer.tokenize(text), std::move(params));
   }
 
-  static api::PreparedRequest prepare_kind(const MediaPrompt& /*prompt*/,
-                                           const Params& /*params*/) {
-    fail(ErrorKind::unsupported, "images and audio need the model's projector (--mmproj)");
+  api::PreparedRequest prepare_kind(const MediaPrompt& prompt, Params params) const {
+    std::vector<Token> tokens;
+    const auto media = api::tokenize_around_media(tokenizer.implementation(), prompt, tokens);
+    return with_media(prepare_kind(std::move(tokens), std::move(params)), media);
   }
 
   api::PreparedRequest prepare_kind(const Infill& infill, Params params) const {
@@ -101,11 +111,19 @@ class Engine::Parts {
     const ChatOptions& chat_options = conversation.options;
     chat::Prompt prompt =
         formatter().prepare(conversation.messages, chat_options, std::move(params));
-    return {{.prompt = std::move(prompt.tokens),
-             .params = std::move(prompt.params),
-             .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
-             .template_time = prompt.template_time},
-            std::move(prompt.syntax)};
+    api::PreparedRequest request = {
+        {.prompt = std::move(prompt.tokens),
+         .params = std::move(prompt.params),
+         .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
+         .template_time = prompt.template_time},
+        std::move(prompt.syntax)};
+    return with_media(std::move(request), prompt.media);
+  }
+
+  api::PreparedRequest with_media(api::PreparedRequest request,
+                                  std::span<const Attachment> media) const {
+    request.chunks = api::insert_media(projector.get(), media, request.pinned);
+    return request;
   }
 
   std::mutex formatter_mutex_;
@@ -136,7 +154,9 @@ PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
 }
 
 Generation Engine::replay(Record record) {
-  return parts_->submit({std::move(record.request)}, std::move(record.tokens));
+  api::MediaChunks chunks = api::read_chunks(parts_->projector.get(), record.request);
+  return parts_->submit({.pinned = std::move(record.request), .chunks = std::move(chunks)},
+                        std::move(record.tokens));
 }
 
 Branches Engine::branches() { return Branches(parts_->generator, parts_->options.defaults); }
@@ -196,6 +216,11 @@ const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 const ModelInfo& Engine::info() const { return parts_->info; }
 const EngineOptions& Engine::options() const { return parts_->options; }
 ModelSettings Engine::settings() const { return parts_->settings(); }
-Status Engine::status() const { return parts_->generator->status(); }
+
+Status Engine::status() const {
+  Status status = parts_->generator->status();
+  if (parts_->projector) status.media_encodes = parts_->projector->encoded_chunks();
+  return status;
+}
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "api/media_prompt.h"
 #include "chat/reply_parser.h"
 #include "lockstep/generation.h"
 #include "lockstep/stream.h"
@@ -16,6 +17,7 @@ namespace api {
 struct PreparedRequest {
   PinnedRequest pinned;
   std::optional<chat::ReplySyntax> syntax;  // for a chat
+  MediaChunks chunks;                       // until it is submitted
 };
 
 }  // namespace api

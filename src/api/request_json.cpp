@@ -22,6 +22,20 @@ std::string text_or_empty(const Json& object, std::string_view name) {
   return optional_text(object, name).value_or("");
 }
 
+std::vector<Media> read_media_list(const Json& object, std::string_view name) {
+  const Json* list = optional_field(object, name);
+  if (list == nullptr) return {};
+  std::vector<Media> media;
+  for (const Json& item : as_array(*list, name)) {
+    try {
+      media.push_back(Media::from_data_uri(as_string(item, "it")));
+    } catch (const Error& error) {
+      fail(error.kind(), "{}[{}]: {}", name, media.size(), error.what());
+    }
+  }
+  return media;
+}
+
 Request read_chat_request(const Json& body, const ChatOptions& defaults) {
   Params params = sampling::params_from_json(body, chat::request_fields());
   chat::ChatRequest request = chat::read_request(body, params, defaults);
@@ -31,7 +45,7 @@ Request read_chat_request(const Json& body, const ChatOptions& defaults) {
 Request read_completion_request(const Json& body) {
   constexpr std::string_view fields[] = {"prompt", "model", "stream"};
   const Json& prompt = required_field(body, "prompt");
-  return {prompt.is_array() ? Prompt(as_tokens(prompt, "prompt")) : as_string(prompt, "prompt"),
+  return {prompt.is_array() ? Prompt(as_tokens(prompt, "prompt")) : read_text_prompt(prompt),
           sampling::params_from_json(body, fields)};
 }
 
@@ -43,7 +57,8 @@ PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
       .prompt = as_tokens(replay["prompt_tokens"], "prompt_tokens"),
       .params = sampling::params_from_json(required_field(result, "generation_settings")),
       .reasoning_is_parsed =
-          as_boolean(required_field(replay, "reasoning_is_parsed"), "reasoning_is_parsed")};
+          as_boolean(required_field(replay, "reasoning_is_parsed"), "reasoning_is_parsed"),
+      .media = read_media_list(replay, "media")};
   if (const Json* time = optional_field(replay, "template_time")) {
     request.template_time = as_integer(*time, "template_time");
   }
@@ -56,6 +71,13 @@ PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
 }
 
 }  // namespace
+
+Prompt read_text_prompt(const Json& prompt) {
+  if (!prompt.is_object()) return as_string(prompt, "prompt");
+  MediaPrompt read = {string_field(prompt, "prompt_string"),
+                      read_media_list(prompt, "multimodal_data")};
+  return read.media.empty() ? Prompt(std::move(read.text)) : std::move(read);
+}
 
 Request read_infill_request(const Json& body) {
   constexpr std::string_view fields[] = {"input_prefix", "input_suffix", "input_extra", "prompt",
@@ -107,6 +129,14 @@ Record Record::from_json(std::string_view json) {
                    .runner = string_field(replay, "runner"),
                    .release = string_field(replay, "release")},
       .request = api::read_pinned_request(first, replay)};
+  if (const Json* projector = optional_field(replay, "projector")) {
+    const auto bound = [&](std::string_view name) {
+      return static_cast<int>(as_integer(required_field(*projector, name), name));
+    };
+    record.settings.mmproj = string_field(*projector, "mmproj");
+    record.settings.image_min_tokens = bound("image_min_tokens");
+    record.settings.image_max_tokens = bound("image_max_tokens");
+  }
   record.prompt_text = api::optional_text(first, "prompt");
   for (const Json& choice : choices) {
     record.tokens.push_back(as_tokens(required_field(choice, "tokens"), "tokens"));

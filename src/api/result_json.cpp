@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/generation_state.h"
+#include "base/base64.h"
 #include "chat/openai.h"
 #include "sampling/param_table.h"
 #include "text/tokenizer.h"
@@ -71,6 +72,14 @@ std::string_view stop_type(StopReason reason) {
   return "none";
 }
 
+void add_media(const PinnedRequest& request, const ModelSettings& settings, Json& replay) {
+  replay["projector"] = {{"mmproj", settings.mmproj},
+                         {"image_min_tokens", settings.image_min_tokens},
+                         {"image_max_tokens", settings.image_max_tokens}};
+  if (!request.params.return_tokens) return;
+  for (const Media& media : request.media) replay["media"].push_back(to_base64(media.bytes()));
+}
+
 /// The fields that every choice has alike.
 Json request_json(const Generation::State& state, const Result& result) {
   const PinnedRequest& request = state.request.pinned;
@@ -90,6 +99,7 @@ Json request_json(const Generation::State& state, const Result& result) {
                  {"reasoning_is_parsed", request.reasoning_is_parsed}}}};
   if (request.template_time) json["replay"]["template_time"] = *request.template_time;
   if (request.params.return_tokens) json["replay"]["prompt_tokens"] = request.prompt;
+  if (!request.media.empty()) add_media(request, settings, json["replay"]);
   if (request.params.prompt_logprobs >= 0) {
     json["prompt_probabilities"] =
         api::probabilities_json(result.prompt_probabilities, state.tokenizer);

@@ -24,8 +24,14 @@ Json describe_engine(Engine& engine) {
                                  "speculative.p_min", "prediction", "cache_prompt"}) {
     defaults.erase(speed_only);
   }
-  return Json::array({hash_bytes(std::as_bytes(branches.logits(branch))), std::move(defaults),
-                      engine.options().chat_template.value_or("")});
+  const EngineOptions& options = engine.options();
+  Json json = Json::array({hash_bytes(std::as_bytes(branches.logits(branch))), std::move(defaults),
+                           options.chat_template.value_or("")});
+  if (!options.mmproj.empty()) {
+    json.push_back(
+        Json::array({options.mmproj, options.image_min_tokens, options.image_max_tokens}));
+  }
+  return json;
 }
 
 Json describe_embedder(const Embedder& embedder) {

@@ -1,8 +1,11 @@
 #include "base/error.h"
+#include "chat/strings.h"
 #include "cli/answer.h"
 #include "cli/commands.h"
+#include "cli/flags.h"
 #include "cli/line_editor.h"
 #include "cli/loading.h"
+#include "cli/media_flags.h"
 #include "cli/output.h"
 #include "cli/request_flags.h"
 
@@ -11,6 +14,8 @@ namespace {
 
 constexpr std::string_view kChatHelp =
     "Ctrl-C stops an answer. End a line with \\ to go on to the next.\n"
+    "  /image FILE, /audio FILE\n"
+    "          attach a file to the next message\n"
     "  /regen  answer the last message again\n"
     "  /undo   take back the last message and its answer\n"
     "  /clear  start again\n"
@@ -18,8 +23,11 @@ constexpr std::string_view kChatHelp =
 
 class Chat {
  public:
-  explicit Chat(const RequestFlags& flags)
-      : flags_(flags), engine_(load_engine(flags.engine)), messages_(flags.opening_messages()) {}
+  Chat(const RequestFlags& flags, std::vector<Media> media)
+      : flags_(flags),
+        engine_(load_engine(flags.engine)),
+        messages_(flags.opening_messages()),
+        media_(std::move(media)) {}
 
   void run() {
     flags_.session.load(engine_);
@@ -54,6 +62,9 @@ class Chat {
       note(kChatHelp);
     } else if (entry == "/clear") {
       messages_ = flags_.opening_messages();
+      media_.clear();
+    } else if (entry.starts_with("/image ") || entry.starts_with("/audio ")) {
+      attach(std::string_view(entry).substr(entry.find(' ')));
     } else if (entry == "/undo") {
       take_back_answer();
       messages_.pop_back();
@@ -62,10 +73,17 @@ class Chat {
       ++attempt_;
       answer();
     } else if (entry.find_first_not_of(" \t\n") != std::string::npos) {
-      messages_.push_back({.role = "user", .content = entry});
+      messages_.push_back(user_message(entry, std::exchange(media_, {})));
       attempt_ = 0;
       answer();
     }
+  }
+
+  void attach(std::string_view path) {
+    if (flags_.engine.mmproj.empty()) {
+      fail(ErrorKind::unsupported, "a file needs the model's projector; name it with --mmproj");
+    }
+    media_.push_back(Media::from_file(chat::trim(path)));
   }
 
   void take_back_answer() {
@@ -122,23 +140,26 @@ class Chat {
   Engine engine_;
   LineEditor editor_;
   std::vector<Message> messages_;
-  int attempt_ = 0;  // at the last message
+  std::vector<Media> media_;  // for the next message
+  int attempt_ = 0;           // at the last message
 };
 
 class ChatCommand : public Command {
  public:
-  Flags flags() override { return flags_.flags(); }
+  Flags flags() override { return media_flags(media_) + flags_.flags(); }
 
   void run() override {
     flags_.check();
     if (flags_.engine.defaults.n_choices != 1) {
       throw UsageError("a chat has one answer at a time; /regen gives another");
     }
-    Chat(flags_).run();
+    check_projector(media_, flags_.engine);
+    Chat(flags_, media_).run();
   }
 
  private:
   RequestFlags flags_;
+  std::vector<Media> media_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "cli/flags.h"
 #include "cli/input.h"
 #include "cli/loading.h"
+#include "cli/media_flags.h"
 #include "cli/output.h"
 #include "cli/request_flags.h"
 
@@ -38,7 +39,7 @@ class RunCommand : public Command {
          assign(suffix_first_, true)},
         {"--json", "", "Print the /completion result, with tokens", assign(json_, true)},
     };
-    return own + shared_.flags();
+    return own + media_flags(media_) + shared_.flags();
   }
 
   void run() override {
@@ -64,9 +65,12 @@ class RunCommand : public Command {
  private:
   void check_flags() const {
     shared_.check();
-    if (request_json_ && (prompt_ || raw_ || prefill_ || suffix_ || shared_.system_prompt)) {
+    if (request_json_ &&
+        (prompt_ || raw_ || prefill_ || suffix_ || shared_.system_prompt || !media_.empty())) {
       throw UsageError("--request holds the whole prompt, so no other flag may add to it");
     }
+    if (suffix_ && !media_.empty()) throw UsageError("--infill-suffix takes no image or sound");
+    check_projector(media_, shared_.engine);
     if (suffix_first_ && !suffix_) throw UsageError("--spm-infill needs --infill-suffix");
     if (raw_ && !suffix_ && prefill_) {
       throw UsageError("--prefill is for a chat; with --raw, end the prompt with that text");
@@ -101,10 +105,11 @@ class RunCommand : public Command {
                      .middle = prefill_.value_or(""),
                      .suffix_first = suffix_first_}};
     }
+    if (raw_ && !media_.empty()) return {MediaPrompt{read_prompt(), media_}};
     if (raw_) return {read_prompt()};
 
     std::vector<Message> messages = shared_.opening_messages();
-    messages.push_back({.role = "user", .content = read_prompt()});
+    messages.push_back(user_message(read_prompt(), media_));
     if (prefill_) messages.push_back({.role = "assistant", .content = *prefill_});
     return {Conversation{std::move(messages), shared_.chat}};
   }
@@ -114,6 +119,7 @@ class RunCommand : public Command {
   std::optional<std::string> request_json_;
   std::optional<std::string> prefill_;
   std::optional<std::string> suffix_;
+  std::vector<Media> media_;
   bool suffix_first_ = false;
   bool raw_ = false;
   bool json_ = false;

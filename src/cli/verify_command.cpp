@@ -88,6 +88,9 @@ class VerifyCommand : public Command {
     if (options.cache_type_k.empty()) options.cache_type_k = recorded.cache_type_k;
     if (options.cache_type_v.empty()) options.cache_type_v = recorded.cache_type_v;
     if (options.runner.empty()) options.runner = recorded.runner;
+    if (options.mmproj.empty()) options.mmproj = recorded.mmproj;
+    if (options.image_min_tokens == 0) options.image_min_tokens = recorded.image_min_tokens;
+    if (options.image_max_tokens == 0) options.image_max_tokens = recorded.image_max_tokens;
     if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
     // Quantising a file to the mix that it has already could still change some of its tensors.
     if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {

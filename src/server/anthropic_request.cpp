@@ -1,5 +1,7 @@
 #include "server/anthropic_request.h"
 
+#include <algorithm>
+
 namespace lockstep::server {
 namespace {
 
@@ -42,6 +44,21 @@ std::string anthropic_text(const Json& content, std::string_view name) {
   return text;
 }
 
+Json text_part(std::string text) { return {{"type", "text"}, {"text", std::move(text)}}; }
+
+/// A text or an image, as a part of OpenAI's content.
+Json content_part(const Json& block) {
+  if (string_field(block, "type") != "image") return text_part(block_text(block));
+  const Json& source = required_field(block, "source");
+  const std::string& kind = string_field(source, "type");
+  if (kind != "base64" && kind != "url") {
+    fail(ErrorKind::unsupported, "an image of type '{:.100}' is not supported; expected base64",
+         kind);
+  }
+  return {{"type", "image_url"},
+          {"image_url", string_field(source, kind == "url" ? "url" : "data")}};
+}
+
 Json assistant_message(const Json& blocks) {
   std::string text;
   std::string thinking;
@@ -67,15 +84,23 @@ Json assistant_message(const Json& blocks) {
 
 Json tool_message(const Json& block) {
   const Json* content = optional_field(block, "content");
-  std::string text = content != nullptr ? anthropic_text(*content, "content") : "";
+  Json parts = Json::array();
+  if (content != nullptr && content->is_array()) {
+    for_each_item(*content, "content",
+                  [&](const Json& item) { parts.push_back(content_part(item)); });
+  } else if (content != nullptr) {
+    parts.push_back(text_part(as_string(*content, "content")));
+  }
   // No template has a place of its own for this.
   if (const Json* flag = optional_field(block, "is_error");
       flag != nullptr && as_boolean(*flag, "is_error")) {
-    text.insert(0, "Error: ");
+    if (parts.empty() || !parts.front().contains("text"))
+      parts.insert(parts.begin(), text_part(""));
+    parts.front()["text"].get_ref<std::string&>().insert(0, "Error: ");
   }
   return {{"role", "tool"},
           {"tool_call_id", string_field(block, "tool_use_id")},
-          {"content", std::move(text)}};
+          {"content", std::move(parts)}};
 }
 
 /// Results of tools become messages of their own, before the text.
@@ -88,19 +113,21 @@ void add_anthropic_message(const Json& message, Json& messages) {
   const Json& content = required_field(message, "content");
   if (content.is_array() && role == "assistant")
     return messages.push_back(assistant_message(content));
-  std::string text;
-  bool has_results = false;
-  if (content.is_array()) {
-    for_each_item(content, "content", [&](const Json& block) {
-      if (string_field(block, "type") != "tool_result") return add_line(text, block_text(block));
-      messages.push_back(tool_message(block));
-      has_results = true;
-    });
-  } else {
-    text = as_string(content, "content");
+  if (!content.is_array()) {
+    return messages.push_back({{"role", role}, {"content", as_string(content, "content")}});
   }
-  if (!has_results || !text.empty())
-    messages.push_back({{"role", role}, {"content", std::move(text)}});
+  Json parts = Json::array();
+  bool has_results = false;
+  for_each_item(content, "content", [&](const Json& block) {
+    if (string_field(block, "type") != "tool_result") return parts.push_back(content_part(block));
+    messages.push_back(tool_message(block));
+    has_results = true;
+  });
+  const Json blank = text_part("");
+  if (has_results &&
+      std::all_of(parts.begin(), parts.end(), [&](const Json& part) { return part == blank; }))
+    return;
+  messages.push_back({{"role", role}, {"content", std::move(parts)}});
 }
 
 /// Claude Code starts its system text with a line for Anthropic's billing. A stamp in it changes

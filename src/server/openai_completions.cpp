@@ -105,6 +105,9 @@ std::vector<std::string> prompt_texts(const std::vector<Prompt>& prompts,
                                       const Tokenizer& tokenizer) {
   std::vector<std::string> texts;
   for (const Prompt& prompt : prompts) {
+    if (std::holds_alternative<MediaPrompt>(prompt)) {
+      fail(ErrorKind::unsupported, "echo and suffix cannot be combined with multimodal_data");
+    }
     const auto* tokens = std::get_if<std::vector<Token>>(&prompt);
     texts.push_back(tokens != nullptr ? tokenizer.detokenize(*tokens)
                                       : std::get<std::string>(prompt));

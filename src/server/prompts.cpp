@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "api/request_json.h"
 #include "chat/openai.h"
 #include "sampling/param_table.h"
 
@@ -50,10 +51,7 @@ bool is_system_message(const Message& message) {
 
 Prompt read_prompt(const Json& prompt, const Tokenizer& tokenizer) {
   if (prompt.is_array()) return read_mixed_tokens(prompt, "prompt", tokenizer);
-  if (!prompt.is_object()) return as_string(prompt, "prompt");
-  Body fields(prompt, "prompt");
-  fields.refuse({"multimodal_data"});
-  return string_field(prompt, "prompt_string");
+  return api::read_text_prompt(prompt);
 }
 
 }  // namespace

@@ -44,8 +44,11 @@ class ItemReader {
  public:
   void add(const Json& item) {
     const std::string type = text_in(as_object(item, "it"), "type");
-    if (type.empty() || type == "message")
-      return add_message(string_field(item, "role"), text_of(item, "content"));
+    if (type.empty() || type == "message") {
+      const std::string& role = string_field(item, "role");
+      if (role != "user") return add_message(role, text_of(item, "content"));
+      return messages.push_back({{"role", role}, {"content", content_of(item, "content")}});
+    }
     if (type == "reasoning") return add_reasoning(item);
     if (type == "function_call") {
       return assistant()["tool_calls"].push_back({{"id", string_field(item, "call_id")},
@@ -57,7 +60,7 @@ class ItemReader {
     }
     messages.push_back({{"role", "tool"},
                         {"tool_call_id", string_field(item, "call_id")},
-                        {"content", text_of(item, "output")}});
+                        {"content", content_of(item, "output")}});
   }
 
   void add_message(const std::string& role, const std::string& text) {
@@ -74,6 +77,18 @@ class ItemReader {
   Json messages = Json::array();
 
  private:
+  /// Parts with an image or a sound among them are left for the chat layer to read.
+  static Json content_of(const Json& item, std::string_view name) {
+    const auto is_media_part = [](const Json& part) {
+      const std::string type = text_in(part, "type");
+      return type == "input_image" || type == "input_audio";
+    };
+    const Json& content = required_field(item, name);
+    const bool has_media =
+        content.is_array() && std::any_of(content.begin(), content.end(), is_media_part);
+    return has_media ? content : Json(text_of(item, name));
+  }
+
   static std::string text_of(const Json& item, std::string_view name) {
     const Json& content = required_field(item, name);
     if (!content.is_array()) return as_string(content, name);

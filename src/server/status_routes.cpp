@@ -108,6 +108,8 @@ void add_engine_metrics(Exposition& out, const Engine& engine) {
   out.add("lockstep:cache_entries", status.cache_entries, "Sequences in the prefix cache.");
   out.add("lockstep:cache_evictions_total", status.evictions, "Sequences dropped from the cache.");
   out.add("lockstep:cache_disk_loads_total", status.disk_loads, "Sequences read from --cache-dir.");
+  out.add("lockstep:media_encodes_total", status.media_encodes,
+          "Tiles of images and stretches of sound that the projector encoded.");
   out.add("lockstep:pauses_total", status.pauses, "Times that a request was paused for memory.");
 }
 
@@ -155,7 +157,10 @@ HttpResponse get_props(Call& call) {
                         {"chat_template", source},
                         {"bos_token", piece(tokenizer.special().bos)},
                         {"eos_token", piece(tokenizer.special().eos)},
-                        {"modalities", {{"vision", false}, {"audio", false}}},
+                        {"modalities",
+                         {{"vision", context.main_model().reads_images},
+                          {"audio", context.main_model().reads_audio}}},
+                        {"media_marker", kMediaMarker},
                         {"endpoint_slots", context.options.show_slots},
                         {"endpoint_metrics", true},
                         {"is_sleeping", false},

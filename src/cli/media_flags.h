@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "lockstep/chat.h"
+#include "lockstep/options.h"
+
+namespace lockstep::cli {
+
+/// --mmproj and its settings.
+Flags projector_flags(EngineOptions& options);
+
+/// --image and --audio, which add to `media` in the order given.
+Flags media_flags(std::vector<Media>& media);
+
+/// Throws a UsageError if there is media and nothing to read it with.
+void check_projector(const std::vector<Media>& media, const EngineOptions& options);
+
+/// With media, the markers in `text` place them. Without, they are text like any other.
+Message user_message(std::string text, std::vector<Media> media);
+
+}  // namespace lockstep::cli
