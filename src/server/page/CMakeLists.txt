@@ -26,7 +26,8 @@ function(policy_hash result text)
 endfunction()
 
 # The scripts become one module, so each may use the names of those before it.
-read_files(script dom.js api.js markdown.js settings.js tokens.js answer.js turn_view.js chat.js)
+read_files(script dom.js api.js markdown.js settings.js tokens.js answer.js attachments.js
+           turn_view.js chat.js)
 read_files(style theme.css layout.css conversation.css)
 read_files(template index.html)
 policy_hash(script_hash "${script}")

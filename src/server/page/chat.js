@@ -3,6 +3,7 @@
 class Chat {
   settings = new Settings();
   tokenCard = new TokenCard();
+  attachments = new Attachments();
   prompt = byId("prompt");
   scroller = byId("scroller");
   saved = new Stored("sessionStorage", "turns");
@@ -42,6 +43,7 @@ class Chat {
       const params = properties.default_generation_settings?.params ?? {};
       setText(byId("model"), properties.model_alias);
       this.settings.showDefaults(params);
+      this.attachments.allow(properties.modalities);
       this.serverHasSeed = params.seed >= 0;
       notify("");
     } catch (error) {
@@ -72,22 +74,26 @@ class Chat {
 
   send() {
     const question = this.prompt.value;
-    if (this.running || !question.trim() || !this.settings.validate()) return;
+    const { items, reading } = this.attachments;
+    const isEmpty = !question.trim() && items.length === 0;
+    if (this.running || reading > 0 || isEmpty || !this.settings.validate()) return;
     this.setPrompt("");
-    this.ask(question, 0);
+    this.attachments.set([]);
+    this.ask(question, items, 0);
   }
 
   /** A fixed seed would repeat the answer, so the next choice is asked for. */
   regenerate() {
     if (!this.settings.validate()) return;
-    const { question, answer } = this.removeLastTurn();
+    const { question, attachments, answer } = this.removeLastTurn();
     const seed = this.settings.text("seed");
     const repeats = seed === "" ? this.serverHasSeed : Number(seed) === answer.seed;
-    this.ask(question, repeats && answer.ending !== "failed" ? answer.choice + 1 : 0);
+    this.ask(question, attachments, repeats && answer.ending !== "failed" ? answer.choice + 1 : 0);
   }
 
   edit() {
-    const { question } = this.removeLastTurn();
+    const { question, attachments = [] } = this.removeLastTurn();
+    this.attachments.set([...attachments, ...this.attachments.items]);
     this.setPrompt([question, this.prompt.value].filter(Boolean).join("\n"));
     this.prompt.focus();
     this.save();
@@ -120,16 +126,17 @@ class Chat {
   /** A turn that the server refused is left out, or it would be refused with every later one. */
   history() {
     const wasRefused = ({ ending, content }) => ending === "failed" && !content.text;
-    return this.views.flatMap(({ turn: { question, answer } }) => {
+    return this.views.flatMap(({ turn: { question, attachments, answer } }) => {
       if (wasRefused(answer)) return [];
       const reply = { role: "assistant", content: answer.content.text };
       if (answer.reasoning.text) reply.reasoning_content = answer.reasoning.text;
-      return [{ role: "user", content: question }, reply];
+      return [{ role: "user", content: contentOf(question, attachments) }, reply];
     });
   }
 
-  async ask(question, choice) {
-    const messages = [...this.history(), { role: "user", content: question }];
+  async ask(question, attachments, choice) {
+    const content = contentOf(question, attachments);
+    const messages = [...this.history(), { role: "user", content }];
     const answer = newAnswer(choice, this.settings.text("json_schema") !== "");
     const builder = new AnswerBuilder(answer);
     const controller = new AbortController();
@@ -143,7 +150,7 @@ class Chat {
     controller.signal.onabort = () => end("stopped");
 
     notify("");
-    this.addTurn({ question, answer });
+    this.addTurn({ question, attachments, answer });
     this.following = true;
     this.setRunning(controller);
     try {

@@ -39,7 +39,7 @@ class TurnView {
   figures = element("div", { className: "figures" });
   asTokens = false;
 
-  /** `turn` has a `question` and an `answer`. */
+  /** `turn` has a `question`, an `answer`, and perhaps `attachments`. */
   constructor(turn, { onRegenerate, onEdit }) {
     this.turn = turn;
     const actions = element(
@@ -49,9 +49,11 @@ class TurnView {
       quietButton("Edit", "edit last-only", onEdit),
       quietButton("Regenerate", "regenerate last-only", onRegenerate),
     );
+    const attachments = (turn.attachments ?? []).map((item) => renderAttachment(item));
     this.node = element(
       "article",
       { className: "turn" },
+      element("div", { className: "attachments" }, ...attachments),
       element("p", { className: "question", dir: "auto" }, turn.question),
       this.fold,
       element("div", { className: "content" }, this.content, this.calls),
