@@ -1,2 +1,2 @@
 lockstep_layer(base OPTIMISE LINK Threads::Threads fmt::fmt nlohmann_json::nlohmann_json
-                                  PkgConfig::utf8proc PkgConfig::xxhash)
+                                  PkgConfig::utf8proc PkgConfig::xxhash ${CMAKE_DL_LIBS})
