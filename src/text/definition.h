@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -64,6 +65,14 @@ struct Decoder {
   bool cleanup = false;  ///< WordPiece: no space before punctuation or a contraction.
 };
 
+/// Another library's way to split text, for a tokenizer whose own is not implemented here. It takes
+/// the place of the normalizers, the pre-tokenizers and the word model.
+struct ForeignModel {
+  /// Appends the tokens of a text between added tokens. Any threads may call it at once.
+  std::function<void(std::string_view text, std::vector<Token>& out)> encode;
+  StringTable pieces;  ///< By token.
+};
+
 /// Everything that a file says about a tokenizer, in one form for all the formats. Every id in it
 /// is within the vocabulary.
 struct Definition {
@@ -73,6 +82,7 @@ struct Definition {
   std::vector<PreTokenizer> pre_tokenizers;
   WordModel model;
   Decoder decoder;
+  std::optional<ForeignModel> foreign;
 
   std::vector<Token> before, after;  ///< What add_special puts around a text.
   bool adds_separator = false;
@@ -89,6 +99,8 @@ struct Definition {
 };
 
 Definition read_gguf_definition(const formats::Metadata& metadata);
+/// The tokens, their roles and the templates alone, whatever the tokenizer's model is.
+Definition read_gguf_vocabulary(const formats::Metadata& metadata);
 Definition read_folder_definition(const std::filesystem::path& folder);
 void write_gguf_definition(const Definition& definition, std::size_t vocab_size,
                            formats::Metadata& metadata);

@@ -77,7 +77,9 @@ Encoder::Encoder(const Definition& definition)
       normalized_tokens_(definition, /*normalized=*/true),
       normalized_control_(normalized_tokens_.has_control()),
       continuation_steps_(without_metaspace(definition.pre_tokenizers)),
-      bpe_(definition.vocabulary, definition.model) {}
+      bpe_(definition.vocabulary, definition.model) {
+  if (definition.foreign) foreign_.emplace(definition);
+}
 
 void Encoder::encode(std::string_view text, std::span<const Range> trusted,
                      std::vector<Token>& out) const {
@@ -93,6 +95,7 @@ void Encoder::encode(std::string_view text, std::span<const Range> trusted,
 
 void Encoder::encode_continuation(std::string_view text, std::vector<Token>& out) const {
   check_encodable(text);
+  if (foreign_) return foreign_->encode_continuation(text, out);
   Job job{.out = out};
   const WordHandler handle = [&](std::string_view word) { encode_word(word, job); };
   const bool has_sign = definition_.decoder.type == Decoder::Type::metaspace;
@@ -118,6 +121,7 @@ void Encoder::Job::report_dropped() const {
 
 void Encoder::encode_between_added(std::string_view text, std::vector<Range> trusted, bool at_start,
                                    Job& job) const {
+  if (foreign_) return foreign_->encode(text, job.out);
   const std::string normal = normalize_apart(definition_.normalizers, text, trusted);
   const WordHandler handle = [&](std::string_view word) { encode_word(word, job); };
   split_at_added(normalized_tokens_, normal, trusted, job.out, [&](Range part) {

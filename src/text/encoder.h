@@ -7,6 +7,7 @@
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/definition.h"
+#include "text/foreign_encoder.h"
 
 namespace lockstep::text {
 
@@ -41,6 +42,7 @@ class Encoder {
   bool normalized_control_;  // Trust must be carried through normalising.
   std::vector<PreTokenizer> continuation_steps_;
   Bpe bpe_;
+  std::optional<ForeignEncoder> foreign_;
 };
 
 }  // namespace lockstep::text

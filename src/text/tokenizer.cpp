@@ -22,7 +22,8 @@ struct Tokenizer::Parts {
   explicit Parts(Definition given)
       : definition(std::move(given)),
         encoder(definition),
-        pieces(make_pieces(definition.vocabulary, definition.decoder)) {
+        pieces(definition.foreign ? definition.foreign->pieces
+                                  : make_pieces(definition.vocabulary, definition.decoder)) {
     SpecialTokens& special = definition.special;
     for (const std::string_view spelling : {"<0x0A>", "Ċ", "\n"}) {
       const std::optional<Token> token = definition.vocabulary.find(spelling);

@@ -294,4 +294,15 @@ Definition read_gguf_definition(const Metadata& metadata) {
   return naming_source(metadata.source(), [&] { return read_tokenizer_keys(metadata); });
 }
 
+Definition read_gguf_vocabulary(const Metadata& metadata) {
+  return naming_source(metadata.source(), [&] {
+    Definition definition{.vocabulary = read_vocabulary(metadata, /*wordpiece=*/false)};
+    read_roles(metadata, definition);
+    infer_added_tokens(metadata, definition);
+    infer_template_variables(definition);
+    definition.chat_templates = read_gguf_templates(metadata);
+    return definition;
+  });
+}
+
 }  // namespace lockstep::text
