@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/encoder.h"
+#include "model/feed_check.h"
 #include "model/native/network.h"
 #include "model/native_runner.h"
 
@@ -169,45 +170,13 @@ class NativeRunner final : public Runner {
     }
   }
 
-  void check(const Feed& feed) const {
-    const auto count = static_cast<std::int64_t>(feed.tokens.size());
-    if (count == 0 || std::min(feed.outputs, feed.tentative) < 0 ||
-        std::max(feed.outputs, feed.tentative) > count) {
-      fail(ErrorKind::invalid_argument, "cannot feed {} tokens with {} tentative and {} outputs",
-           count, feed.tentative, feed.outputs);
-    }
-    if (length(feed.sequence) + count > caps_.context_length) {
-      fail(ErrorKind::limit_exceeded, "{} tokens after {} do not fit the context of {}", count,
-           length(feed.sequence), caps_.context_length);
-    }
-    for (const Token token : feed.tokens) {
-      if (token < 0 || token >= caps_.vocabulary_size) {
-        fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
-             caps_.vocabulary_size);
-      }
-    }
-  }
-
   void lay_out(std::span<const Feed> feeds) {
+    check_feeds(*this, feeds);
     feed_rows_.clear();
     std::size_t rows = 0;
-    int outputs = 0;
     for (const Feed& feed : feeds) {
-      check(feed);
-      const auto same = [&](const FeedRows& other) {
-        return other.feed->sequence == feed.sequence;
-      };
-      if (std::any_of(feed_rows_.begin(), feed_rows_.end(), same)) {
-        fail(ErrorKind::invalid_argument, "sequence {} is fed twice in one step", feed.sequence);
-      }
       feed_rows_.push_back({&feed, &state(feed.sequence), rows});
       rows += feed.tokens.size();
-      outputs += feed.outputs;
-      if (rows > plan_.max_rows() || outputs > caps_.max_step_outputs) {
-        fail(ErrorKind::limit_exceeded,
-             "a step takes {} tokens and returns {} rows at most, not {} and {}",
-             caps_.max_step_tokens, caps_.max_step_outputs, rows, outputs);
-      }
     }
   }
 
