@@ -8,11 +8,12 @@ option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 
 include(cmake/options.cmake)
+include(cmake/libllama.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # A layer links only to those before it.
-foreach(layer base formats kernels model text grammar sampling drafting engine chat api server cli)
+foreach(layer base formats kernels model text libllama grammar sampling drafting engine chat api server cli)
   add_subdirectory(src/${layer})
 endforeach()
 

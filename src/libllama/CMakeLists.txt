@@ -1,0 +1,31 @@
+lockstep_layer(libllama LINK lockstep_model lockstep_text)
+
+get_target_property(sources lockstep_libllama SOURCES)
+if(NOT LOCKSTEP_HAS_LIBLLAMA)
+  set_target_properties(lockstep_libllama PROPERTIES SOURCES absent.cpp)
+  return()
+endif()
+list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
+set_target_properties(lockstep_libllama PROPERTIES SOURCES "${sources}")
+
+# A folder of llama.cpp's headers alone, since theirs may hold another fmt than the one we link.
+set(headers ${CMAKE_CURRENT_BINARY_DIR}/include)
+file(GLOB originals ${LLAMA_INCLUDE_DIR}/llama.h ${LLAMA_INCLUDE_DIR}/gg*.h
+                    ${LLAMA_INCLUDE_DIR}/mtmd*.h)
+foreach(original ${originals})
+  cmake_path(GET original FILENAME name)
+  configure_file(${original} ${headers}/${name} COPYONLY)
+endforeach()
+target_include_directories(lockstep_libllama SYSTEM PRIVATE ${headers})
+
+if(NOT GGML_BACKEND_DL)
+  set(backends "")
+elseif(GGML_BACKEND_DIR)
+  set(backends ${GGML_BACKEND_DIR})
+else()
+  set(backends ${LLAMA_BIN_DIR})
+endif()
+cmake_path(GET llama_LIBRARY PARENT_PATH folder)
+target_compile_definitions(
+  lockstep_libllama PRIVATE LOCKSTEP_LLAMA_FOLDER="${folder}" LOCKSTEP_LLAMA_BACKENDS="${backends}"
+                            LOCKSTEP_LLAMA_COMMIT="${GGML_BUILD_COMMIT}")

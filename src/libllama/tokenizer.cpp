@@ -1,0 +1,92 @@
+#include "base/error.h"
+#include "libllama/model_file.h"
+#include "libllama/weights.h"
+#include "text/definition.h"
+
+namespace lockstep::libllama {
+namespace {
+
+void append_tokens(const llama_vocab* vocabulary, std::string_view text, bool add_special,
+                   std::vector<Token>& out) {
+  const Watch watch;
+  const std::size_t start = out.size();
+  const auto tokenize = [&](std::size_t room) {
+    out.resize(start + room);
+    try {
+      return LLAMA_CALL(llama_tokenize)(vocabulary, text.data(), text.size(), out.data() + start,
+                                        room, add_special, /*parse_special=*/false);
+    } catch (const std::exception& error) {
+      fail(ErrorKind::invalid_argument, "libllama cannot tokenize \"{:.80}\": {}", text,
+           error.what());
+    }
+  };
+  const int count = tokenize(text.size() + 4);
+  out.resize(start + (count < 0 ? tokenize(-count) : count));
+}
+
+std::string piece_of(const llama_vocab* vocabulary, Token token) {
+  const auto write = [&](std::string& piece) {
+    return LLAMA_CALL(llama_token_to_piece)(vocabulary, token, piece.data(), piece.size(),
+                                            /*lstrip=*/0, /*special=*/true);
+  };
+  std::string piece;
+  piece.resize(-write(piece));
+  write(piece);
+  return piece;
+}
+
+void read_special_tokens(const llama_vocab* vocabulary, text::Definition& definition) {
+  text::SpecialTokens& special = definition.special;
+  const auto assume = [&](std::optional<Token>& role, Token token) {
+    if (!role && definition.vocabulary.contains(token)) role = token;
+  };
+  assume(special.bos, LLAMA_CALL(llama_vocab_bos)(vocabulary));
+  assume(special.eos, LLAMA_CALL(llama_vocab_eos)(vocabulary));
+  assume(special.separator, LLAMA_CALL(llama_vocab_sep)(vocabulary));
+  definition.adds_separator = LLAMA_CALL(llama_vocab_get_add_sep)(vocabulary);
+
+  // Some kinds of tokenizer add nothing, whatever the flags say.
+  std::vector<Token> around;
+  append_tokens(vocabulary, "", /*add_special=*/true, around);
+  const bool leads = LLAMA_CALL(llama_vocab_get_add_bos)(vocabulary) && !around.empty();
+  definition.before.assign(around.begin(), around.begin() + (leads ? 1 : 0));
+  definition.after.assign(around.begin() + (leads ? 1 : 0), around.end());
+
+  for (text::AddedToken& added : definition.added) {
+    const llama_token_attr attributes = LLAMA_CALL(llama_vocab_get_attr)(vocabulary, added.id);
+    added.lstrip = (attributes & LLAMA_TOKEN_ATTR_LSTRIP) != 0;
+    added.rstrip = (attributes & LLAMA_TOKEN_ATTR_RSTRIP) != 0;
+  }
+}
+
+}  // namespace
+
+text::Tokenizer read_tokenizer(const std::filesystem::path& path,
+                               const formats::Metadata& metadata) {
+  const std::shared_ptr<const llama_model> model = read_model(path, Reading::vocabulary);
+  const llama_vocab* vocabulary = LLAMA_CALL(llama_model_get_vocab)(model.get());
+  text::Definition definition = text::read_gguf_vocabulary(metadata);
+  if (LLAMA_CALL(llama_vocab_n_tokens)(vocabulary) !=
+      static_cast<int>(definition.vocabulary.size())) {
+    fail(ErrorKind::unsupported, "libllama finds no tokenizer in {}", path.string());
+  }
+  read_special_tokens(vocabulary, definition);
+
+  text::ForeignModel& foreign = definition.foreign.emplace();
+  foreign.encode = [model, vocabulary](std::string_view text, std::vector<Token>& out) {
+    append_tokens(vocabulary, text, /*add_special=*/false, out);
+  };
+  for (Token token = 0; definition.vocabulary.contains(token); ++token) {
+    const bool unused = definition.vocabulary.kind(token) == text::TokenKind::unused;
+    foreign.pieces.add(unused ? "" : piece_of(vocabulary, token));
+    if (LLAMA_CALL(llama_vocab_is_eog)(vocabulary, token)) definition.end_tokens.push_back(token);
+  }
+  std::vector<Token> letter;
+  foreign.encode("a", letter);
+  if (!letter.empty() && foreign.pieces[letter[0]].starts_with(' ')) {
+    definition.decoder.trim = text::Decoder::Trim::one_space;
+  }
+  return text::Tokenizer(std::move(definition));
+}
+
+}  // namespace lockstep::libllama
