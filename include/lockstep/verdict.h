@@ -31,8 +31,8 @@ struct Verdict {
   /// Each setting of the record that differs from the engine's, in words. It may be the cause.
   std::vector<std::string> other_settings;
   Timings timings;  ///< Of the first choice.
-  /// Whether the record's runner and this engine's are both exact. If not, rounding alone can make
-  /// a true record's token differ.
+  /// Whether this engine's runner is exact. If not, a match still counts, but rounding alone can
+  /// make a true record's token differ.
   bool exact = true;
 
   bool matches() const { return !mismatch; }

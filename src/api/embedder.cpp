@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/llama_embedding.h"
 #include "api/loader.h"
 #include "api/reranker_source.h"
+#include "api/runner_choice.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/log.h"
@@ -34,9 +36,9 @@ std::string why_no_scores(const model::Blueprint& blueprint) {
   return {};
 }
 
-int input_limit(const model::Blueprint& blueprint, int asked) {
+int input_limit(int trained, int asked) {
   // Positions become floats for a rotation, which are whole numbers only this far.
-  const int most = std::min(blueprint.context_length, 1 << 24);
+  const int most = std::min(trained, 1 << 24);
   if (asked > most) {
     notify(LogLevel::warning, "the context is {} tokens, which is all the model reads, and not {}",
            most, asked);
@@ -59,13 +61,21 @@ std::unique_ptr<engine::PassageReader> load_passage_reader(model::Blueprint blue
                   .context_bytes = footprint.kv + footprint.recurrent,
                   .compute_bytes = footprint.scratch,
                   .available_bytes = available_memory()});
-  native.on_progress = [&](double share) {
-    const auto done = static_cast<std::uint64_t>(share * footprint.weights);
-    api::report(options.on_progress,
-                {Progress::Stage::load, options.model, done, footprint.weights});
-  };
+  native.on_progress = api::load_reporter(options.on_progress, options.model, footprint.weights);
   return engine::make_passage_reader(blueprint, native,
                                      std::make_shared<ThreadPool>(options.threads));
+}
+
+EngineOptions as_engine_options(const EmbedderOptions& options) {
+  return {.model = options.model,
+          .quant = options.quant,
+          .runner = options.runner,
+          .offload = options.offload,
+          .context_length = options.context_length,
+          .threads = options.threads,
+          .isa = options.isa,
+          .batch_size = options.batch_size,
+          .on_progress = options.on_progress};
 }
 
 void check_finite(std::span<const float> values, std::string_view kind, std::size_t index) {
@@ -95,7 +105,7 @@ class Embedder::Parts {
     const model::Blueprint& blueprint = source.blueprint;
     facts = api::facts_of(source, options.model);
     pooling = options.pooling.value_or(own_pooling(blueprint));
-    context_length = input_limit(blueprint, options.context_length);
+    context_length = input_limit(blueprint.context_length, options.context_length);
     scored_token_ = blueprint.is_encoder ? Pooling::cls : Pooling::last;
     no_scores_ = why_no_scores(blueprint);
     if (blueprint.scoring_head && no_scores_.empty()) {
@@ -110,11 +120,38 @@ class Embedder::Parts {
         load_passage_reader(blueprint, options, context_length), facts.width, options.batch_size);
   }
 
+  Parts(const EmbedderOptions& options, api::LlamaSource source)
+      : tokenizer(source.read_tokenizer()), facts(source.facts) {
+    const libllama::Header& header = source.file->header();
+    own_pooling_ = header.pooling.value_or(header.generates ? Pooling::last : Pooling::mean);
+    pooling = options.pooling.value_or(own_pooling_);
+    labels_ = header.pooled_width;
+    if (own_pooling_ != Pooling::rank) no_scores_ = "has no scoring head";
+    const text::ChatTemplates& templates = tokenizer.implementation().chat_templates();
+    if (templates.contains("rerank")) pair_template = templates.at("rerank");
+    result_width(pooling);
+
+    EngineOptions shared = as_engine_options(options);
+    // A decoder's context takes memory, so it is fitted unless it is given.
+    if (options.context_length != 0 || !header.generates) {
+      shared.context_length = input_limit(facts.trained_context, options.context_length);
+    }
+    api::LlamaReaders readers = api::load_llama_readers(source, shared);
+    context_length = readers.context_length;
+    batcher_ = std::make_unique<engine::Batcher>(std::move(readers.states), facts.width,
+                                                 options.batch_size);
+    if (!readers.pooled) return;
+    own_pooler_ = std::make_unique<engine::Batcher>(std::move(readers.pooled), header.pooled_width,
+                                                    options.batch_size);
+  }
+
   /// Throws for a pooling that this model cannot do.
   std::size_t result_width(Pooling chosen) const {
     pooling_name(chosen);
     if (chosen != Pooling::rank) return facts.width;
-    if (!scorer_) fail(ErrorKind::unsupported, "{} cannot rerank: it {}", facts.name, no_scores_);
+    if (!no_scores_.empty()) {
+      fail(ErrorKind::unsupported, "{} cannot rerank: it {}", facts.name, no_scores_);
+    }
     return labels_;
   }
 
@@ -127,6 +164,9 @@ class Embedder::Parts {
         fail(ErrorKind::invalid_file, "{}: the tokenizer gave token {}, but the model has {} rows",
              facts.name, token, facts.vocabulary_size);
       }
+    }
+    if (own_pooler_ && chosen == own_pooling_) {
+      return own_pooler_->pool(passages, Pooling::cls, on_progress);
     }
     if (chosen != Pooling::rank) return batcher_->pool(passages, chosen, on_progress);
     std::vector<std::vector<float>> results = batcher_->pool(passages, scored_token_, on_progress);
@@ -154,23 +194,22 @@ class Embedder::Parts {
   std::string pair_template;
 
  private:
-  Pooling scored_token_;
+  Pooling scored_token_ = Pooling::cls;
   std::string no_scores_;
   std::size_t labels_ = 0;
   std::unique_ptr<model::Scorer> scorer_;
   std::unique_ptr<engine::Batcher> batcher_;
+  Pooling own_pooling_ = Pooling::none;
+  std::unique_ptr<engine::Batcher> own_pooler_;  // of a model that applies that pooling itself
 };
 
 Embedder::Embedder(const EmbedderOptions& options) {
   const FloatMode float_mode;
-  EngineOptions shared;
-  shared.context_length = options.context_length;
-  shared.threads = options.threads;
-  shared.batch_size = options.batch_size;
-  shared.isa = options.isa;
+  const EngineOptions shared = as_engine_options(options);
   api::check_options(shared);
-  parts_ = std::make_unique<Parts>(options,
-                                   api::Source(options.model, options.quant, options.on_progress));
+  parts_ =
+      std::visit([&](auto source) { return std::make_unique<Parts>(options, std::move(source)); },
+                 api::open_for_runner(shared));
 }
 
 Embedder::~Embedder() = default;

@@ -20,22 +20,17 @@ namespace lockstep {
 
 class Engine::Parts {
  public:
-  Parts(const EngineOptions& given, api::Source source)
-      : options(given), tokenizer(source.read_tokenizer()) {
-    const std::optional<model::Blueprint> draft_model = api::find_draft_model(source, given);
-    info = api::inspect(source, draft_model, given);
-    options.runner = "native";
+  Parts(const EngineOptions& given, api::Backend& backend)
+      : options(given), info(backend.info()), tokenizer(backend.read_tokenizer()) {
+    options.runner = info.facts.runner;
     options.context_length = info.memory.context_length;
     options.isa = kernels::find_kernels(given.isa).name;
     if (options.threads == 0) options.threads = available_cores();
-    options.defaults =
-        given.defaults.over(sampling::params_from_metadata(source.checkpoint.metadata));
+    options.defaults = given.defaults.over(sampling::params_from_metadata(backend.metadata()));
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
-    source.checkpoint = {};  // frees a second copy of the vocabulary
-    generator = api::start_generator(source.blueprint, draft_model, tokenizer.implementation(),
-                                     options, info.memory);
+    generator = api::start_generator(backend.load(), tokenizer.implementation(), options, info);
     options.on_progress = nullptr;
   }
 
@@ -132,9 +127,7 @@ class Engine::Parts {
 
 Engine::Engine(const EngineOptions& options) {
   const FloatMode float_mode;
-  api::check_options(options);
-  parts_ = std::make_unique<Parts>(options,
-                                   api::Source(options.model, options.quant, options.on_progress));
+  parts_ = std::make_unique<Parts>(options, *api::open_backend(options));
 }
 
 Engine::~Engine() = default;

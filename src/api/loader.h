@@ -1,11 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
-#include "api/source.h"
+#include "api/backend.h"
 #include "engine/generator.h"
 #include "lockstep/info.h"
+#include "model/native_runner.h"
 
 /// From EngineOptions to what the lower layers take.
 namespace lockstep::api {
@@ -14,9 +14,7 @@ namespace lockstep::api {
 /// quick, so that a mistake costs no download.
 void check_options(const EngineOptions& options);
 
-/// The draft model that the options name, if any, once its vocabulary is found to be the target's.
-/// A file with only an MTP head becomes part of the target instead.
-std::optional<model::Blueprint> find_draft_model(Source& target, const EngineOptions& options);
+model::NativeOptions native_options(const EngineOptions& options, int context_length);
 
 ModelFacts facts_of(const Source& source, const std::string& name);
 
@@ -24,12 +22,12 @@ ModelFacts facts_of(const Source& source, const std::string& name);
 /// takes memory only as it fills, so one that may not fit gets a warning.
 void check_fit(const MemoryPlan& plan);
 
-ModelInfo inspect(const Source& source, const std::optional<model::Blueprint>& draft_model,
-                  const EngineOptions& options);
+/// Checks the options, finds the model and chooses its runner.
+std::unique_ptr<Backend> open_backend(const EngineOptions& options);
 
-/// Reads the weights and starts the step loop.
-std::shared_ptr<engine::Generator> start_generator(
-    const model::Blueprint& blueprint, const std::optional<model::Blueprint>& draft_model,
-    text::Tokenizer tokenizer, const EngineOptions& options, const MemoryPlan& plan);
+/// Starts the step loop.
+std::shared_ptr<engine::Generator> start_generator(Runners runners, text::Tokenizer tokenizer,
+                                                   const EngineOptions& options,
+                                                   const ModelInfo& info);
 
 }  // namespace lockstep::api

@@ -5,21 +5,11 @@
 namespace lockstep::api {
 namespace {
 
+// Fitted to the resident size measured with vocabularies of 49,000 and 152,000 tokens.
+constexpr std::uint64_t kProgramBytes = 16 * kMiB;
+constexpr std::uint64_t kBytesPerVocabularyToken = 200;
 constexpr int kContextGranule = 256;
 constexpr int kTokensPerCheckpoint = 256;  // in a long message; short ones have more
-
-template <class Fits>
-int largest_fitting_context(int trained, const Fits& fits) {
-  if (fits(trained)) return trained;
-  // In granules: `low` fits or is 0, and `high` does not.
-  int low = 0;
-  int high = (trained - 1) / kContextGranule + 1;
-  while (high - low > 1) {
-    const int middle = (low + high) / 2;
-    (fits(middle * kContextGranule) ? low : high) = middle;
-  }
-  return low * kContextGranule;
-}
 
 /// Of one sequence that fills the context.
 std::uint64_t checkpoint_bytes(const model::NativeFootprint& footprint, int context_length,
@@ -32,6 +22,31 @@ std::uint64_t checkpoint_bytes(const model::NativeFootprint& footprint, int cont
 }
 
 }  // namespace
+
+std::uint64_t program_bytes(int vocabulary_size) {
+  return kProgramBytes + kBytesPerVocabularyToken * vocabulary_size;
+}
+
+int largest_true(int most, const std::function<bool(int)>& holds) {
+  int low = 0;  // holds, or is 0
+  for (int high = most + 1; high - low > 1;) {
+    const int middle = low + (high - low) / 2;
+    (holds(middle) ? low : high) = middle;
+  }
+  return low;
+}
+
+MemoryPlan fit_context(int trained, const EngineOptions& options,
+                       const std::function<MemoryPlan(int context_length)>& plan_for) {
+  const auto fits = [&](int granules) { return plan_for(granules * kContextGranule).fits(); };
+  const int largest = plan_for(trained).fits()
+                          ? trained
+                          : largest_true((trained - 1) / kContextGranule, fits) * kContextGranule;
+  const int fitted = std::max(largest, std::min(options.fit_min_context, trained));
+  MemoryPlan plan = plan_for(options.context_length != 0 ? options.context_length : fitted);
+  plan.largest_context = largest;
+  return plan;
+}
 
 MemoryPlan plan_memory(const MemoryDemand& demand, const EngineOptions& options,
                        std::uint64_t available_bytes) {
@@ -49,19 +64,19 @@ MemoryPlan plan_memory(const MemoryDemand& demand, const EngineOptions& options,
                       .available_bytes = available_bytes,
                       .margin_bytes = options.fit_margin_bytes};
   };
-  const int largest = largest_fitting_context(
-      demand.trained_context, [&](int context_length) { return plan_for(context_length).fits(); });
-  const int fitted = std::max(largest, std::min(options.fit_min_context, demand.trained_context));
+  return fit_context(demand.trained_context, options, plan_for);
+}
 
-  MemoryPlan plan = plan_for(options.context_length != 0 ? options.context_length : fitted);
-  plan.largest_context = largest;
-  return plan;
+std::uint64_t all_context_bytes(const MemoryPlan& plan) {
+  std::uint64_t bytes = plan.context_bytes;
+  for (const DeviceMemory& device : plan.devices) bytes += device.context_bytes;
+  return bytes;
 }
 
 std::uint64_t state_budget(const MemoryPlan& plan) {
   const std::uint64_t spare =
-      plan.fits() ? plan.available_bytes - plan.margin_bytes - plan.total_bytes() : 0;
-  return plan.context_bytes + spare;
+      plan.fits_host() ? plan.available_bytes - plan.margin_bytes - plan.total_bytes() : 0;
+  return all_context_bytes(plan) + spare;
 }
 
 }  // namespace lockstep::api

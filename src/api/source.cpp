@@ -1,6 +1,8 @@
 #include "api/source.h"
 
 #include "base/error.h"
+#include "base/log.h"
+#include "libllama/model_file.h"
 
 namespace lockstep::api {
 
@@ -12,6 +14,24 @@ formats::ModelLocation locate(std::string_view model, const PullOptions& options
   return formats::locate_model(model, {.update = options.update, .progress = on_download});
 }
 
+text::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
+                                    const formats::Metadata& metadata) {
+  std::string reason;
+  try {
+    return text::Tokenizer::from_gguf(metadata);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    reason = error.what();
+  }
+  try {
+    text::Tokenizer tokenizer = libllama::read_tokenizer(path, metadata);
+    notify(LogLevel::info, "using libllama's tokenizer. {}", reason);
+    return tokenizer;
+  } catch (const Error& error) {
+    fail(ErrorKind::unsupported, "{}. That needs libllama, but {}", reason, error.what());
+  }
+}
+
 OpenModel::OpenModel(std::string_view model, std::string_view quant,
                      const ProgressHandler& on_progress) {
   const formats::ModelLocation location = locate(model, {.on_progress = on_progress});
@@ -21,11 +41,19 @@ OpenModel::OpenModel(std::string_view model, std::string_view quant,
 
 text::Tokenizer OpenModel::read_tokenizer() const {
   return is_folder() ? text::Tokenizer::from_folder(path)
-                     : text::Tokenizer::from_gguf(checkpoint.metadata);
+                     : read_gguf_tokenizer(path, checkpoint.metadata);
 }
 
 void report(const ProgressHandler& handler, const Progress& progress) {
   if (handler && !handler(progress)) fail(ErrorKind::cancelled, "stopped on request");
+}
+
+std::function<void(double)> load_reporter(ProgressHandler handler, std::string model,
+                                          std::uint64_t weight_bytes) {
+  return [handler = std::move(handler), model = std::move(model), weight_bytes](double share) {
+    const auto done = static_cast<std::uint64_t>(share * weight_bytes);
+    report(handler, {Progress::Stage::load, model, done, weight_bytes});
+  };
 }
 
 }  // namespace lockstep::api

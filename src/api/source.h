@@ -13,6 +13,10 @@ namespace lockstep::api {
 /// Finds a model, downloading it if need be.
 formats::ModelLocation locate(std::string_view model, const PullOptions& options);
 
+/// One of a kind that Lockstep lacks comes from libllama.
+text::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
+                                    const formats::Metadata& metadata);
+
 /// A model, or a part of one, whose header has been read.
 struct OpenModel {
   std::filesystem::path path;
@@ -34,5 +38,9 @@ struct Source : OpenModel {
 
 /// Tells the handler, if there is one, and throws `cancelled` if it says to stop.
 void report(const ProgressHandler& handler, const Progress& progress);
+
+/// Passes the share of a model's weights that a runner has loaded to report().
+std::function<void(double)> load_reporter(ProgressHandler handler, std::string model,
+                                          std::uint64_t weight_bytes);
 
 }  // namespace lockstep::api

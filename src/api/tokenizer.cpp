@@ -9,7 +9,7 @@ Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_prog
   const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
   return Tokenizer(std::filesystem::is_directory(path)
                        ? text::Tokenizer::from_folder(path)
-                       : text::Tokenizer::from_gguf(formats::read_gguf_metadata(path)));
+                       : api::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
 }
 
 Tokenizer::Tokenizer(text::Tokenizer tokenizer)

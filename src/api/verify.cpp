@@ -106,6 +106,7 @@ Verdict Engine::verify(Record record) {
   generation.cancel();
   const Result& result = generation.result();
   if (!verdict.mismatch) verdict.mismatch = comparison.check_texts(result);
+  verdict.exact = result.exact;
   verdict.tokens = comparison.tokens();
   verdict.timings = result.choices.front().timings;
   return verdict;

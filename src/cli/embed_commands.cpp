@@ -94,7 +94,8 @@ Flags embedder_flags(EmbedderOptions& options) {
        store_integer(options.batch_size, 1, kMaxBatchSize)},
       isa_flag(options.isa),
   };
-  return in_group("Model", flags + common_flags(options.threads));
+  return in_group("Model", flags + common_flags(options.threads)) +
+         runner_flags(options.runner, options.offload);
 }
 
 Embedder load_embedder_with_bar(EmbedderOptions options) {

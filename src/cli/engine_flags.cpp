@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cctype>
+
 #include "base/thread_pool.h"
 #include "cli/flags.h"
 #include "cli/input.h"
@@ -17,6 +20,33 @@ std::vector<std::string_view> isa_names() {
   std::vector<std::string_view> names{"auto"};
   for (const kernels::Kernels* set : kernels::available_kernels()) names.push_back(set->name);
   return names;
+}
+
+std::vector<std::string> parse_list(const std::string& list) {
+  std::vector<std::string> items;
+  append_names(items)(list);
+  return items;
+}
+
+/// "3,1" or "3/1".
+std::vector<float> parse_shares(std::string list) {
+  std::ranges::replace(list, '/', ',');
+  std::vector<float> shares;
+  for (const std::string& item : parse_list(list)) {
+    const char* const end = item.data() + item.size();
+    const auto parsed = std::from_chars(item.data(), end, shares.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != end || !(shares.back() >= 0)) {
+      fail(ErrorKind::invalid_argument, "a share is '{}'; expected a number from 0 up", item);
+    }
+  }
+  return shares;
+}
+
+std::optional<int> parse_gpu_layers(const std::string& text) {
+  if (text.empty() || std::isalpha(static_cast<unsigned char>(text[0])) == 0) {
+    return parse_integer(text, -1, kMaxCount);
+  }
+  return parse_choice(text, {"all", "auto"}) == "all" ? std::optional(-1) : std::nullopt;
 }
 
 }  // namespace
@@ -55,6 +85,25 @@ Flag chat_template_flag(std::optional<std::string>& source) {
           [&source](const std::string& path) { source = read_nonempty_input(path); }};
 }
 
+Flags runner_flags(std::string& runner, Offload& offload) {
+  const Flags flags = {
+      {"--runner", "NAME",
+       "native, llama (libllama, which is not exact) or auto (default: native wherever it can)",
+       store_choice(runner, {"auto", "native", "llama", "cuda"})},
+      {"-ngl,--gpu-layers,--n-gpu-layers", "N",
+       "Layers that libllama puts on GPUs: a count, all, or auto (default: as many as fit)",
+       [&offload](const std::string& text) { offload.gpu_layers = parse_gpu_layers(text); }},
+      {"-dev,--device", "NAME,...", "The GPUs to use, or none (default: all)",
+       append_names(offload.devices)},
+      {"-ts,--tensor-split", "N,...", "Each GPU's share of the layers (default: by free memory)",
+       [&offload](const std::string& list) { offload.tensor_split = parse_shares(list); }},
+      {"-ot,--override-tensor", "PATTERN=BUFFER,...",
+       "Where tensors with matching names go, such as exps=CPU",
+       append_names(offload.override_tensor)},
+  };
+  return in_group("Runner", flags);
+}
+
 Flags model_flags(EngineOptions& options) {
   const Flags flags = {
       model_flag(options.model),
@@ -67,15 +116,21 @@ Flags model_flags(EngineOptions& options) {
        store_choice(options.cache_type_k, {"f16", "q8_0"})},
       {"-ctv,--cache-type-v", "TYPE", "How values are kept, likewise",
        store_choice(options.cache_type_v, {"f16", "q8_0"})},
-      {"--runner", "NAME", "native (default); llama and cuda are not in this release",
-       store_choice(options.runner, {"native", "llama", "cuda"})},
       isa_flag(options.isa),
-      {"-fitt,--fit-target", "MIB", "Memory to leave free when fitting (default: 1024)",
-       store_mebibytes(options.fit_margin_bytes)},
+      {"-fitt,--fit-target", "MIB,...",
+       "Memory to leave free on each GPU in turn; the first is the host's too (default: 1024)",
+       [&options](const std::string& list) {
+         options.offload.device_margin_bytes.clear();
+         for (const std::string& item : parse_list(list)) {
+           store_mebibytes(options.offload.device_margin_bytes.emplace_back())(item);
+         }
+         options.fit_margin_bytes = options.offload.device_margin_bytes.front();
+       }},
       {"-fitc,--fit-ctx", "N", "The least context that fitting chooses (default: 4096)",
        store_integer(options.fit_min_context, 1)},
   };
-  return in_group("Model", flags + common_flags(options.threads));
+  return in_group("Model", flags + common_flags(options.threads)) +
+         runner_flags(options.runner, options.offload);
 }
 
 Flag parallel_flag(EngineOptions& options) {

@@ -16,6 +16,8 @@ Flag quant_flag(std::string& quant);
 Flag isa_flag(std::string& isa);
 Flag chat_template_flag(std::optional<std::string>& source);
 
+Flags runner_flags(std::string& runner, Offload& offload);
+
 /// The model, and all that decides its memory and its arithmetic. Includes the common flags.
 Flags model_flags(EngineOptions& options);
 

@@ -47,6 +47,7 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
   fact("path", fmt::format("{} ({})", facts.path.string(), format_bytes(facts.file_bytes)));
   fact("architecture", facts.architecture);
   fact("quantisation", facts.quant);
+  fact("runner", facts.runner);
   fact("parameters", fmt::format("{:.1f} million", static_cast<double>(facts.parameters) / 1e6));
   fact("layers", facts.layers);
   fact("width", facts.width);
@@ -61,6 +62,18 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
   part("total", plan.total_bytes());
   part("available", plan.available_bytes);
   part("margin", plan.margin_bytes);
+  for (const DeviceMemory& gpu : plan.devices) {
+    print_line(fmt::format("{} ({}), with {} layers", gpu.name, gpu.description, gpu.layers));
+    part("model", gpu.model_bytes);
+    part("context", gpu.context_bytes);
+    part("compute", gpu.compute_bytes);
+    part("total", gpu.total_bytes());
+    part("available", gpu.available_bytes);
+    part("margin", gpu.margin_bytes);
+  }
+  if (plan.host_expert_layers > 0) {
+    fact("experts on host", fmt::format("{} layers", plan.host_expert_layers));
+  }
   fact("fits", plan.fits() ? "yes" : "no");
   fact("largest context", plan.largest_context);
 }

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "base/log.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
 #include "cli/loading.h"
@@ -27,10 +26,6 @@ Flags llama_server_flags() {
       {"-ub,--ubatch-size,-tb,--threads-batch,--threads-http,--cache-reuse", "N",
        "Have no effect; see -b and -t", nothing},
       {"-fa,--flash-attn", "[MODE]", "Has no effect", nothing},
-      {"-ngl,--gpu-layers,--n-gpu-layers", "N", "Has no effect, and warns of that unless it is 0",
-       [](const std::string& layers) {
-         if (layers != "0") log_message(LogLevel::warning, "-ngl has no effect; see --runner");
-       }},
   };
   return in_group("For llama-server's command lines", flags);
 }
@@ -127,7 +122,7 @@ LoadedModels ServiceFlags::load() const {
   return models;
 }
 
-/// -c and --quant describe the model of -m, so they apply only when that is this one.
+/// -c, --quant and the runner describe the model of -m, so they apply only when that is this one.
 EmbedderOptions ServiceFlags::embedder_options(const std::string& named,
                                                std::string_view usual) const {
   const EngineOptions& engine = request_.engine;
@@ -138,6 +133,8 @@ EmbedderOptions ServiceFlags::embedder_options(const std::string& named,
   if (named.empty()) options.model = request_.model_is_named() ? engine.model : std::string(usual);
   if (named.empty() || !request_.model_is_named()) {
     options.quant = engine.quant;
+    options.runner = engine.runner;
+    options.offload = engine.offload;
     options.context_length = engine.context_length;
   }
   return options;

@@ -75,8 +75,16 @@ class VerifyCommand : public Command {
     const Verdict verdict = engine.verify(record);
     print_line(json_ ? dump_json(verdict_json(verdict))
                      : describe_verdict(verdict, engine.tokenizer()));
+    if (!verdict.exact) {
+      note(
+          "note: this runner is not exact, so its rounding depends on how tokens are batched. A "
+          "match counts, but a token that differs does not show that the result is false");
+    }
     if (verdict.matches()) return;
     for (const std::string& setting : verdict.other_settings) note("note: " + setting);
+    if (!verdict.exact && verdict.mismatch->kind == Mismatch::Kind::token) {
+      fail(ErrorKind::unsupported, "{} can be neither confirmed nor refuted on this runner", file_);
+    }
     fail(ErrorKind::invalid_argument, "{} is not what this model generates", file_);
   }
 

@@ -59,7 +59,8 @@ class AutoDrafter final : public Drafter {
       fail(ErrorKind::invalid_argument, "draft is model, but no draft model is loaded (-md)");
     }
     if (mode == DraftMode::mtp) {
-      fail(ErrorKind::unsupported, "draft is mtp, but this model has no MTP head loaded");
+      fail(ErrorKind::unsupported,
+           "draft is mtp, but this model has no MTP head loaded; only the native runner loads one");
     }
     fail(ErrorKind::unsupported,
          "draft is self, but this runner cannot stop after the first layers");

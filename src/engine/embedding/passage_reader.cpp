@@ -57,8 +57,11 @@ std::unique_ptr<PassageReader> make_passage_reader(const model::Blueprint& bluep
   if (blueprint.is_encoder) {
     return std::make_unique<EncoderStates>(blueprint, options, std::move(pool));
   }
-  return std::make_unique<DecoderStates>(
-      model::make_native_runner(blueprint, options, std::move(pool)));
+  return make_passage_reader(model::make_native_runner(blueprint, options, std::move(pool)));
+}
+
+std::unique_ptr<PassageReader> make_passage_reader(std::unique_ptr<model::Runner> runner) {
+  return std::make_unique<DecoderStates>(std::move(runner));
 }
 
 }  // namespace lockstep::engine

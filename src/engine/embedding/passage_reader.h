@@ -33,5 +33,7 @@ class PassageReader {
 std::unique_ptr<PassageReader> make_passage_reader(const model::Blueprint& blueprint,
                                                    const model::NativeOptions& options,
                                                    std::shared_ptr<ThreadPool> pool);
+/// For a runner whose steps return hidden states.
+std::unique_ptr<PassageReader> make_passage_reader(std::unique_ptr<model::Runner> runner);
 
 }  // namespace lockstep::engine

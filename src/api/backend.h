@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "api/llama_source.h"
+#include "api/source.h"
+#include "lockstep/info.h"
+#include "model/runner.h"
+
+namespace lockstep::api {
+
+struct Runners {
+  std::unique_ptr<model::Runner> target;
+  std::unique_ptr<model::Runner> draft;  // of the draft model, if there is one
+  int max_sequences = kMaxBatchSize;     // that the target runs well in one step
+};
+
+/// A model and its draft model, checked and planned for the runner that will execute them. This is
+/// the last place that knows which runner that is.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const ModelInfo& info() const = 0;
+  /// Until load(), which frees this second copy of the vocabulary.
+  virtual const formats::Metadata& metadata() const = 0;
+  virtual text::Tokenizer read_tokenizer() const = 0;
+  /// Reads the weights, once.
+  virtual Runners load() = 0;
+};
+
+std::unique_ptr<Backend> make_backend(Source source, const EngineOptions& options);
+std::unique_ptr<Backend> make_backend(LlamaSource source, const EngineOptions& options);
+
+}  // namespace lockstep::api

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+
+#include "api/llama_source.h"
+#include "engine/embedding/passage_reader.h"
+#include "lockstep/options.h"
+
+namespace lockstep::api {
+
+struct LlamaReaders {
+  std::unique_ptr<engine::PassageReader> states;
+  /// For an encoder with a pooling of its own, since libllama may apply further layers after that.
+  /// It gives each passage one row, as if that were the first token's state.
+  std::unique_ptr<engine::PassageReader> pooled;
+  int context_length = 0;
+};
+
+LlamaReaders load_llama_readers(const LlamaSource& source, const EngineOptions& options);
+
+}  // namespace lockstep::api
