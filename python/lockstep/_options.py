@@ -127,15 +127,29 @@ class ChatParams(Params, total=False):
     template_time: int
 
 
-class EngineOptions(TypedDict, total=False):
+class RunnerOptions(TypedDict, total=False):
+    """As in docs/libllama.md."""
+
+    runner: str
+    gpu_layers: int | None
+    devices: Sequence[str]
+    tensor_split: Sequence[float]
+    override_tensor: Sequence[str]
+    device_margin_bytes: Sequence[int]
+
+
+class EngineOptions(RunnerOptions, total=False):
     """As in include/lockstep/options.h."""
 
     quant: str
     cache_type_k: str
     cache_type_v: str
-    runner: str
     context_length: int
     chat_template: str
+    mmproj: StrPath
+    image_min_tokens: int
+    image_max_tokens: int
+    mmproj_offload: bool
     defaults: Params
 
     threads: int
@@ -153,6 +167,7 @@ class EngineOptions(TypedDict, total=False):
     checkpoint_interval: int
     cache_dir: StrPath
     cache_dir_bytes: int
+    media_cache_bytes: int
 
     draft_model: StrPath
     draft_quant: str
@@ -161,7 +176,7 @@ class EngineOptions(TypedDict, total=False):
     shared_history_bytes: int
 
 
-class EmbedderOptions(TypedDict, total=False):
+class EmbedderOptions(RunnerOptions, total=False):
     """As in include/lockstep/embedding.h."""
 
     quant: str

@@ -11,13 +11,26 @@ namespace {
 /// The rows of llama.cpp's memory breakdown, in MiB.
 Json breakdown_json(const MemoryPlan& plan) {
   const auto mebibytes = [](std::uint64_t bytes) { return static_cast<double>(bytes) / kMiB; };
-  const Json host = {
-      {"device", "host"},
-      {"model", mebibytes(plan.model_bytes)},
-      {"context", mebibytes(plan.context_bytes)},
-      {"compute", mebibytes(plan.compute_bytes)},
-      {"self", mebibytes(plan.model_bytes + plan.context_bytes + plan.compute_bytes)}};
-  return Json::array({host});
+  const auto row_of = [&](std::string_view name, const auto& use) -> Json {
+    return {{"device", name},
+            {"model", mebibytes(use.model_bytes)},
+            {"context", mebibytes(use.context_bytes)},
+            {"compute", mebibytes(use.compute_bytes)},
+            {"self", mebibytes(use.model_bytes + use.context_bytes + use.compute_bytes)}};
+  };
+  Json rows = Json::array();
+  for (const DeviceMemory& gpu : plan.devices) {
+    const double available = mebibytes(gpu.available_bytes);
+    Json& row = rows.emplace_back(row_of(gpu.name, gpu));
+    row.update({{"total", mebibytes(gpu.capacity_bytes)},
+                {"free", available - mebibytes(gpu.total_bytes())},
+                {"unaccounted", mebibytes(gpu.capacity_bytes) - available},
+                {"margin", mebibytes(gpu.margin_bytes)},
+                {"layers", gpu.layers},
+                {"description", gpu.description}});
+  }
+  rows.push_back(row_of("host", plan));
+  return rows;
 }
 
 Json bench_result_json(const BenchResult& result) {
@@ -48,6 +61,7 @@ Json facts_json(const ModelFacts& facts) {
           {"path", facts.path.string()},
           {"architecture", facts.architecture},
           {"quant", facts.quant},
+          {"runner", facts.runner},
           {"parameters", facts.parameters},
           {"file_bytes", facts.file_bytes},
           {"layers", facts.layers},
@@ -70,6 +84,7 @@ Json info_json(const ModelInfo& info) {
                  {"available_bytes", plan.available_bytes},
                  {"margin_bytes", plan.margin_bytes}}},
                {"breakdown", breakdown_json(plan)},
+               {"host_expert_layers", plan.host_expert_layers},
                {"fits", plan.fits()},
                {"largest_context", plan.largest_context}});
   return json;
@@ -109,6 +124,7 @@ Json bench_json(const Engine& engine, std::span<const BenchResult> results) {
 Json verdict_json(const Verdict& verdict) {
   Json json = {
       {"match", verdict.matches()},
+      {"exact", verdict.exact},
       {"tokens_matched", verdict.tokens},
       {"other_settings", verdict.other_settings},
       {"timings",

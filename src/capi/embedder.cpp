@@ -1,5 +1,6 @@
 #include "api/report_json.h"
 #include "capi/callbacks.h"
+#include "capi/engine_options.h"
 #include "capi/fields.h"
 #include "capi/objects.h"
 
@@ -30,6 +31,7 @@ lockstep_embedder* lockstep_embedder_load(const char* options, lockstep_progress
       if (load.pooling == Pooling::rank) load.model = kDefaultRerankModel;
       field("model", load.model);
       field("quant", load.quant);
+      for_each_runner_option(load, field);
       field("context_length", load.context_length);
       field("threads", load.threads);
       field("isa", load.isa);

@@ -13,9 +13,13 @@ void for_each_option(Options& options, Visit&& field) {
   field("quant", options.quant);
   field("cache_type_k", options.cache_type_k);
   field("cache_type_v", options.cache_type_v);
-  field("runner", options.runner);
+  for_each_runner_option(options, field);
   field("context_length", options.context_length);
   field("chat_template", options.chat_template);
+  field("mmproj", options.mmproj);
+  field("image_min_tokens", options.image_min_tokens);
+  field("image_max_tokens", options.image_max_tokens);
+  field("mmproj_offload", options.mmproj_offload);
   field("defaults", options.defaults);
   field("threads", options.threads);
   field("isa", options.isa);
@@ -31,6 +35,7 @@ void for_each_option(Options& options, Visit&& field) {
   field("checkpoint_interval", options.checkpoint_interval);
   field("cache_dir", options.cache_dir);
   field("cache_dir_bytes", options.cache_dir_bytes);
+  field("media_cache_bytes", options.media_cache_bytes);
   field("draft_model", options.draft_model);
   field("draft_quant", options.draft_quant);
   field("draft_context_length", options.draft_context_length);
