@@ -169,3 +169,11 @@ def llama_tool():
         return Path(path)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def libllama(lockstep, fixtures):
+    """Skips the test unless the program can open libllama."""
+    done = lockstep("info", "-m", fixtures / "libllama/mamba.gguf", status=None)
+    if "CMAKE_PREFIX_PATH" in done.stderr:
+        pytest.skip("libllama is not installed; build with CMAKE_PREFIX_PATH set to its prefix")
