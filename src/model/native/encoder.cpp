@@ -21,7 +21,7 @@ struct Encoder::Parts {
   Plan plan;
   EncoderNetwork network;
   Scratch scratch;
-  std::vector<InputRows> inputs;
+  std::vector<PlacedInput> inputs;
 };
 
 Encoder::Encoder(const Blueprint& blueprint, const NativeOptions& options,

@@ -35,7 +35,7 @@ EncoderAttention::EncoderAttention(const Attention& attention, std::size_t conte
   }
 }
 
-void EncoderAttention::attend(const Step& step, std::span<const InputRows> inputs,
+void EncoderAttention::attend(const Step& step, std::span<const PlacedInput> inputs,
                               const Projected& rows, bool outputs_only) const {
   const Scratch::Scope scope(step.scratch);
   std::byte* memory = step.scratch.take<std::byte>(scratch_bytes(step.pool.size())).data();

@@ -8,7 +8,7 @@
 namespace lockstep::model {
 
 /// An input's place in a pass.
-struct InputRows {
+struct PlacedInput {
   EncoderInput input;
   std::size_t first_row = 0;
 };
@@ -28,7 +28,7 @@ class EncoderAttention {
   std::size_t scratch_bytes(std::size_t threads) const { return threads * thread_bytes_; }
 
   /// Replaces each query by its result; with `outputs_only`, only those of the inputs' outputs.
-  void attend(const Step& step, std::span<const InputRows> inputs, const Projected& rows,
+  void attend(const Step& step, std::span<const PlacedInput> inputs, const Projected& rows,
               bool outputs_only) const;
 
  private:

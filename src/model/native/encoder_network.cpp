@@ -12,7 +12,7 @@ Input normalise_in_place(const Step& step, const Normaliser& norm, Rows x) {
 }
 
 // Moves the rows of the inputs' outputs to the front, and returns those.
-Rows gather_outputs(std::span<const InputRows> inputs, Rows x) {
+Rows gather_outputs(std::span<const PlacedInput> inputs, Rows x) {
   x.count = 0;
   for (const auto& [input, first_row] : inputs) {
     const std::size_t from = first_row + input.first_output;
@@ -72,7 +72,7 @@ void EncoderNetwork::for_each_slab(const Step& step, std::size_t rows, const Vis
   }
 }
 
-Rows EncoderNetwork::forward(const Step& step, std::span<const InputRows> inputs) const {
+Rows EncoderNetwork::forward(const Step& step, std::span<const PlacedInput> inputs) const {
   const Scratch::Scope scope(step.scratch);
   const std::size_t rows = inputs.back().first_row + inputs.back().input.tokens.size();
   const auto take = [&] { return step.scratch.take_rows(rows, width_); };
@@ -108,11 +108,11 @@ Rows EncoderNetwork::forward(const Step& step, std::span<const InputRows> inputs
 }
 
 // `spare` has room for each token's row as the file holds it.
-void EncoderNetwork::embed(const Step& step, std::span<const InputRows> inputs, Rows x,
+void EncoderNetwork::embed(const Step& step, std::span<const PlacedInput> inputs, Rows x,
                            Rows spare) const {
   step.for_each_row(x.count, [&](std::size_t row) {
     const auto& [input, first_row] =
-        *std::prev(std::ranges::upper_bound(inputs, row, {}, &InputRows::first_row));
+        *std::prev(std::ranges::upper_bound(inputs, row, {}, &PlacedInput::first_row));
     const std::size_t position = row - first_row;
     auto* blocks = reinterpret_cast<std::byte*>(spare[row]);
     tokens_.read(input.tokens[position], 1, blocks);

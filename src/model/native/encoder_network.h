@@ -18,7 +18,7 @@ class EncoderNetwork {
   std::size_t scratch_bytes() const;
 
   /// The hidden states of the inputs' outputs, in the scratch.
-  Rows forward(const Step& step, std::span<const InputRows> inputs) const;
+  Rows forward(const Step& step, std::span<const PlacedInput> inputs) const;
 
  private:
   struct LayerWeights {
@@ -34,7 +34,7 @@ class EncoderNetwork {
     std::unique_ptr<Body> feed_forward;
   };
 
-  void embed(const Step& step, std::span<const InputRows> inputs, Rows x, Rows spare) const;
+  void embed(const Step& step, std::span<const PlacedInput> inputs, Rows x, Rows spare) const;
   template <class Visit>
   void for_each_slab(const Step& step, std::size_t rows, const Visit& visit) const;
   static void finish_layer(const Step& step, const LayerWeights& layer, Rows heads, Rows x);
