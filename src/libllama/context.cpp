@@ -48,6 +48,7 @@ llama_context_params context_params(const llama_model& model, const Settings& se
   params.pooling_type = LLAMA_POOLING_TYPE_NONE;
   params.kv_unified = true;
   params.swa_full = false;
+  params.no_perf = false;
   return params;
 }
 

@@ -46,7 +46,11 @@ Trunks::Trunks(std::shared_ptr<llama_model> model, const Settings& settings)
                                       LLAMA_CALL(llama_model_get_vocab)(model_.get()))),
       residents_(LLAMA_CALL(llama_n_seq_max)(context_.get())) {
   measure_state();
+  LLAMA_CALL(llama_perf_context_reset)(context_.get());
 }
+
+// To the debug log, where bench/libllama_overhead.py finds libllama's own time.
+Trunks::~Trunks() { LLAMA_CALL(llama_perf_context_print)(context_.get()); }
 
 /// From the sizes of a state of one token and of two.
 void Trunks::measure_state() {

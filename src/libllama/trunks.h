@@ -60,6 +60,9 @@ std::pair<Run, Run> split(const Run& run, int count, std::size_t row_width);
 class Trunks {
  public:
   Trunks(std::shared_ptr<llama_model> model, const Settings& settings);
+  ~Trunks();
+  Trunks(const Trunks&) = delete;
+  Trunks& operator=(const Trunks&) = delete;
 
   StateKind kind() const { return kind_; }
   int slots() const { return static_cast<int>(residents_.size()); }
