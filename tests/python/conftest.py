@@ -176,4 +176,6 @@ def libllama(lockstep, fixtures):
     """Skips the test unless the program can open libllama."""
     done = lockstep("info", "-m", fixtures / "libllama/mamba.gguf", status=None)
     if "CMAKE_PREFIX_PATH" in done.stderr:
-        pytest.skip("libllama is not installed; build with CMAKE_PREFIX_PATH set to its prefix")
+        is_expected = os.environ.get("CI") and os.environ.get("LLAMA_CPP_BIN")
+        give_up = pytest.fail if is_expected else pytest.skip
+        give_up("libllama is not installed; build with CMAKE_PREFIX_PATH set to its prefix")
