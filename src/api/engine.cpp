@@ -21,21 +21,17 @@ namespace lockstep {
 
 class Engine::Parts {
  public:
-  Parts(const EngineOptions& given, api::Source source)
-      : options(given), tokenizer(source.read_tokenizer()) {
-    const std::optional<model::Blueprint> draft_model = api::find_draft_model(source, given);
-    info = api::inspect(source, draft_model, given);
+  Parts(const EngineOptions& given, api::Backend& backend)
+      : options(given), info(backend.info()), tokenizer(backend.read_tokenizer()) {
+    options.runner = info.facts.runner;
     options.context_length = info.memory.context_length;
     options.isa = kernels::find_kernels(given.isa).name;
     if (options.threads == 0) options.threads = available_cores();
-    options.defaults =
-        given.defaults.over(sampling::params_from_metadata(source.checkpoint.metadata));
+    options.defaults = given.defaults.over(sampling::params_from_metadata(backend.metadata()));
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
-    source.checkpoint = {};  // frees a second copy of the vocabulary
-    generator = api::start_generator(source.blueprint, draft_model, tokenizer.implementation(),
-                                     options, info.memory);
+    generator = api::start_generator(backend.load(), tokenizer.implementation(), options, info);
     options.on_progress = nullptr;
   }
 
@@ -52,7 +48,8 @@ class Engine::Parts {
     Stream stream = generator->submit({.prompt = request.pinned.prompt,
                                        .params = request.pinned.params,
                                        .reasoning_is_parsed = request.pinned.reasoning_is_parsed,
-                                       .known_tokens = std::move(known_tokens)});
+                                       .known_tokens = std::move(known_tokens),
+                                       .media = std::exchange(request.chunks, {})});
     return Generation(std::make_unique<Generation::State>(
         Generation::State{std::move(stream), std::move(request), tokenizer, settings()}));
   }
@@ -63,12 +60,16 @@ class Engine::Parts {
             .cache_type_k = options.cache_type_k,
             .cache_type_v = options.cache_type_v,
             .runner = options.runner,
-            .release = std::string(version())};
+            .release = std::string(version()),
+            .mmproj = options.mmproj,
+            .image_min_tokens = options.image_min_tokens,
+            .image_max_tokens = options.image_max_tokens};
   }
 
   EngineOptions options;
   ModelInfo info;
   Tokenizer tokenizer;
+  std::shared_ptr<const model::Projector> projector;  // null without `mmproj`
   std::shared_ptr<engine::Generator> generator;
 
  private:
@@ -84,7 +85,17 @@ class Engine::Parts {
   }
 
   api::PreparedRequest prepare_kind(const std::string& text, Params params) const {
+    // With a projector, a marker here has lost its item.
+    if (projector && text.find(kMediaMarker) != std::string::npos) {
+      return prepare_kind(MediaPrompt{text}, std::move(params));
+    }
     return prepare_kind(tokenizer.tokenize(text), std::move(params));
+  }
+
+  api::PreparedRequest prepare_kind(const MediaPrompt& prompt, Params params) const {
+    std::vector<Token> tokens;
+    const auto media = api::tokenize_around_media(tokenizer.implementation(), prompt, tokens);
+    return with_media(prepare_kind(std::move(tokens), std::move(params)), media);
   }
 
   api::PreparedRequest prepare_kind(const Infill& infill, Params params) const {
@@ -96,11 +107,19 @@ class Engine::Parts {
     const ChatOptions& chat_options = conversation.options;
     chat::Prompt prompt =
         formatter().prepare(conversation.messages, chat_options, std::move(params));
-    return {{.prompt = std::move(prompt.tokens),
-             .params = std::move(prompt.params),
-             .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
-             .template_time = prompt.template_time},
-            std::move(prompt.syntax)};
+    api::PreparedRequest request = {
+        {.prompt = std::move(prompt.tokens),
+         .params = std::move(prompt.params),
+         .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
+         .template_time = prompt.template_time},
+        std::move(prompt.syntax)};
+    return with_media(std::move(request), prompt.media);
+  }
+
+  api::PreparedRequest with_media(api::PreparedRequest request,
+                                  std::span<const Attachment> media) const {
+    request.chunks = api::insert_media(projector.get(), media, request.pinned);
+    return request;
   }
 
   std::mutex formatter_mutex_;
@@ -109,9 +128,7 @@ class Engine::Parts {
 
 Engine::Engine(const EngineOptions& options) {
   const FloatMode float_mode;
-  api::check_options(options);
-  parts_ = std::make_unique<Parts>(options,
-                                   api::Source(options.model, options.quant, options.on_progress));
+  parts_ = std::make_unique<Parts>(options, *api::open_backend(options));
 }
 
 Engine::~Engine() = default;
@@ -131,7 +148,9 @@ PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
 }
 
 Generation Engine::replay(Record record) {
-  return parts_->submit({std::move(record.request)}, std::move(record.tokens));
+  api::MediaChunks chunks = api::read_chunks(parts_->projector.get(), record.request);
+  return parts_->submit({.pinned = std::move(record.request), .chunks = std::move(chunks)},
+                        std::move(record.tokens));
 }
 
 Branches Engine::branches() { return Branches(parts_->generator, parts_->options.defaults); }
@@ -194,6 +213,11 @@ const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 const ModelInfo& Engine::info() const { return parts_->info; }
 const EngineOptions& Engine::options() const { return parts_->options; }
 ModelSettings Engine::settings() const { return parts_->settings(); }
-Status Engine::status() const { return parts_->generator->status(); }
+
+Status Engine::status() const {
+  Status status = parts_->generator->status();
+  if (parts_->projector) status.media_encodes = parts_->projector->encoded_chunks();
+  return status;
+}
 
 }  // namespace lockstep

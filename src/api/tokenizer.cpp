@@ -9,7 +9,7 @@ Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_prog
   const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
   return Tokenizer(std::filesystem::is_directory(path)
                        ? text::Tokenizer::from_folder(path)
-                       : text::Tokenizer::from_gguf(formats::read_gguf_metadata(path)));
+                       : api::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
 }
 
 Tokenizer::Tokenizer(text::Tokenizer tokenizer)
@@ -22,7 +22,7 @@ std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions op
 
 std::string Tokenizer::detokenize(std::span<const Token> tokens, DetokenizeOptions options) const {
   for (const Token token : tokens) {
-    if (token < 0 || static_cast<std::size_t>(token) >= size()) {
+    if (!is_media(token) && (token < 0 || static_cast<std::size_t>(token) >= size())) {
       fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token, size());
     }
   }

@@ -98,7 +98,8 @@ Flags embedder_flags(EmbedderOptions& options) {
        store_integer(options.batch_size, 1, kMaxBatchSize)},
       isa_flag(options.isa),
   };
-  return in_group("Model", flags + common_flags(options.threads));
+  return in_group("Model", flags + common_flags(options.threads)) +
+         runner_flags(options.runner, options.offload);
 }
 
 void note_truncated(std::size_t count, const Embedder& embedder) {

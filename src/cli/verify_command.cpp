@@ -55,8 +55,16 @@ class VerifyCommand : public Command {
     const Verdict verdict = engine.verify(record);
     print_line(json_ ? dump_json(api::verdict_json(verdict))
                      : describe_verdict(verdict, engine.tokenizer()));
+    if (!verdict.exact) {
+      note(
+          "note: this runner is not exact, so its rounding depends on how tokens are batched. A "
+          "match counts, but a token that differs does not show that the result is false");
+    }
     if (verdict.matches()) return;
     for (const std::string& setting : verdict.other_settings) note("note: " + setting);
+    if (!verdict.exact && verdict.mismatch->kind == Mismatch::Kind::token) {
+      fail(ErrorKind::unsupported, "{} can be neither confirmed nor refuted on this runner", file_);
+    }
     fail(ErrorKind::invalid_argument, "{} is not what this model generates", file_);
   }
 
@@ -68,6 +76,9 @@ class VerifyCommand : public Command {
     if (options.cache_type_k.empty()) options.cache_type_k = recorded.cache_type_k;
     if (options.cache_type_v.empty()) options.cache_type_v = recorded.cache_type_v;
     if (options.runner.empty()) options.runner = recorded.runner;
+    if (options.mmproj.empty()) options.mmproj = recorded.mmproj;
+    if (options.image_min_tokens == 0) options.image_min_tokens = recorded.image_min_tokens;
+    if (options.image_max_tokens == 0) options.image_max_tokens = recorded.image_max_tokens;
     if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
     // Quantising a file to the mix that it has already could still change some of its tensors.
     if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {
