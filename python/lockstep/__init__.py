@@ -12,6 +12,7 @@ from ._embedding import Embedder, RankedDocument
 from ._engine import Engine
 from ._error import Error
 from ._generation import Batch, Generation
+from ._media import audio, image
 from ._options import ChatParams, EmbedderOptions, EngineOptions, Message, Params
 from ._results import Chunk, Result, ToolCall, ToolCallDelta
 from ._tokenizer import Tokenizer
@@ -42,5 +43,7 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolCallDelta",
+    "audio",
     "call_tool",
+    "image",
 ]

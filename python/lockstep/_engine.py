@@ -25,6 +25,7 @@ from ._abi import (
 from ._branches import Branches
 from ._constraint import Constraint, add_constraint
 from ._generation import Batch, Generation
+from ._media import Media, to_base64
 from ._options import ChatParams, EngineOptions, Message, Params, given, many, request_fields
 from ._results import Parsed, Result
 from ._schemas import output_schema
@@ -100,10 +101,20 @@ class Engine:
         return self._start({"messages": self._messages(messages), **fields}, schema)
 
     def generate(
-        self, prompt: str | Tokens, *, schema: type[Parsed] | None = None, **params: Unpack[Params]
+        self,
+        prompt: str | Tokens,
+        *,
+        media: Iterable[Media] = (),
+        schema: type[Parsed] | None = None,
+        **params: Unpack[Params],
     ) -> Generation[Parsed]:
-        """Starts the continuation of a text, or of tokens, with no chat template."""
-        return self._start({"prompt": prompt, **_fields(params, Params, schema)}, schema)
+        """Starts the continuation of a text, or of tokens, with no chat template.
+
+        Each `<__media__>` in a text takes the next of `media`, which are paths or files' bytes.
+        """
+        items = [to_base64(file) for file in many(media, "media")]
+        whole = {"prompt_string": prompt, "multimodal_data": items} if items else prompt
+        return self._start({"prompt": whole, **_fields(params, Params, schema)}, schema)
 
     def chat_batch(
         self,

@@ -5,14 +5,15 @@
 #include "api/llama_source.h"
 #include "api/source.h"
 #include "lockstep/info.h"
-#include "model/runner.h"
+#include "model/media.h"
 
 namespace lockstep::api {
 
 struct Runners {
   std::unique_ptr<model::Runner> target;
-  std::unique_ptr<model::Runner> draft;  // of the draft model, if there is one
-  int max_sequences = kMaxBatchSize;     // that the target runs well in one step
+  std::unique_ptr<model::Runner> draft;               // of the draft model, if there is one
+  int max_sequences = kMaxBatchSize;                  // that the target runs well in one step
+  std::shared_ptr<const model::Projector> projector;  // for the target, if `mmproj` names one
 };
 
 /// A model and its draft model, checked and planned for the runner that will execute them. This is

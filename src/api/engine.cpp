@@ -30,7 +30,9 @@ class Engine::Parts {
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
-    generator = api::start_generator(backend.load(), tokenizer.implementation(), options, info);
+    api::Runners runners = backend.load();
+    projector = std::move(runners.projector);
+    generator = api::start_generator(std::move(runners), tokenizer.implementation(), options, info);
     options.on_progress = nullptr;
   }
 

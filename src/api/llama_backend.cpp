@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "drafting/auto_drafter.h"
+#include "libllama/media/projector.h"
 
 namespace lockstep::api {
 namespace {
@@ -52,6 +53,11 @@ void add_footprint(libllama::Footprint& total, libllama::Footprint more) {
   }
 }
 
+/// libmtmd takes the first GPU.
+bool offloads_projector(const EngineOptions& options, const libllama::Placement& placement) {
+  return options.mmproj_offload && !placement.devices.empty();
+}
+
 void check_generates(const LlamaSource& source) {
   if (source.file->header().generates) return;
   fail(ErrorKind::unsupported,
@@ -68,8 +74,15 @@ class LlamaBackend final : public Backend {
       check_generates(*draft_);
       drafting::check_same_vocabulary(source_.read_tokenizer(), draft_->read_tokenizer());
     }
-    fit_ = fit_llama(source_, draft_ ? &*draft_ : nullptr, options_);
+    libllama::ProjectorFacts projector;
+    if (!options_.mmproj.empty()) {
+      projector_path_ = locate_projector(options_.mmproj, options_.on_progress);
+      projector = libllama::inspect_projector(projector_path_);
+    }
+    fit_ = fit_llama(source_, draft_ ? &*draft_ : nullptr, options_, projector.file_bytes);
     info_ = {source_.facts, fit_.plan};
+    info_.facts.reads_images = projector.reads_images;
+    info_.facts.reads_audio = projector.reads_audio;
   }
 
   const ModelInfo& info() const override { return info_; }
@@ -84,6 +97,17 @@ class LlamaBackend final : public Backend {
     Runners runners{.target = std::move(loaded.runner), .max_sequences = loaded.slots};
     if (draft_)
       runners.draft = draft_->file->load(draft_settings(settings, *draft_, options_)).runner;
+    if (!projector_path_.empty()) {
+      runners.projector = libllama::load_projector(
+          loaded.model, {.path = projector_path_,
+                         .threads = settings.threads,
+                         .offload = offloads_projector(options_, settings.placement),
+                         .image_min_tokens = options_.image_min_tokens,
+                         .image_max_tokens = options_.image_max_tokens,
+                         .max_joint_rows = options_.batch_size,
+                         .cache_bytes = options_.media_cache_bytes});
+      runners.target = model::with_media(std::move(runners.target));
+    }
     return runners;
   }
 
@@ -91,6 +115,7 @@ class LlamaBackend final : public Backend {
   LlamaSource source_;
   EngineOptions options_;
   std::optional<LlamaSource> draft_;
+  std::filesystem::path projector_path_;
   DeviceFit fit_;
   ModelInfo info_;
 };
@@ -98,7 +123,7 @@ class LlamaBackend final : public Backend {
 }  // namespace
 
 DeviceFit fit_llama(const LlamaSource& source, const LlamaSource* draft,
-                    const EngineOptions& options) {
+                    const EngineOptions& options, std::uint64_t projector_bytes) {
   std::vector<DeviceMemory> gpus = libllama::find_gpus(options.offload.devices);
   if (gpus.empty()) warn_of_no_gpu(options.offload, "libllama finds no GPU");
   const auto footprint = [&](const libllama::Placement& placement, int context_length) {
@@ -107,6 +132,8 @@ DeviceFit fit_llama(const LlamaSource& source, const LlamaSource* draft,
     if (draft != nullptr) {
       add_footprint(total, draft->file->footprint(draft_settings(settings, *draft, options)));
     }
+    total.on(offloads_projector(options, placement) ? 0 : libllama::Footprint::kHost).model +=
+        projector_bytes;
     return total;
   };
   const ModelFacts& facts = source.facts;

@@ -8,7 +8,7 @@ namespace lockstep::api {
 
 /// `draft` may be null.
 DeviceFit fit_llama(const LlamaSource& source, const LlamaSource* draft,
-                    const EngineOptions& options);
+                    const EngineOptions& options, std::uint64_t projector_bytes = 0);
 
 /// The settings to load with. It refuses a plan that the host has no room for.
 libllama::Settings settings_to_load(const DeviceFit& fit, const EngineOptions& options);

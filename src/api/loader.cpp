@@ -105,6 +105,14 @@ void check_options(const EngineOptions& options) {
   check_range("checkpoint_interval", options.checkpoint_interval, 0, kMaxCheckpointSpacing);
   check_range("draft_context_length", options.draft_context_length, 1, INT_MAX);
   check_range("self_draft_layers", options.self_draft_layers, 0, INT_MAX);
+  // libmtmd counts the pixels of that many in an int.
+  constexpr int kMaxImageTokens = 1 << 18;
+  check_range("image_max_tokens", options.image_max_tokens, 0, kMaxImageTokens);
+  check_range("image_min_tokens", options.image_min_tokens, 0,
+              options.image_max_tokens > 0 ? options.image_max_tokens : kMaxImageTokens);
+  if (options.mmproj.empty() && options.image_min_tokens + options.image_max_tokens > 0) {
+    fail(ErrorKind::invalid_argument, "an image's tokens are bounded, but there is no mmproj");
+  }
   if (options.shared_history_bytes > 0 && options.shared_history_bytes < kMiB) {
     fail(ErrorKind::invalid_argument, "shared_history_bytes is {}; expected 0 or at least {}",
          options.shared_history_bytes, kMiB);

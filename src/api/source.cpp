@@ -5,13 +5,27 @@
 #include "libllama/model_file.h"
 
 namespace lockstep::api {
+namespace {
+
+formats::LocateOptions locate_options(const PullOptions& options) {
+  const auto on_download = [handler =
+                                options.on_progress](const formats::DownloadProgress& download) {
+    return !handler || handler({Progress::Stage::download, download.file, download.done_bytes,
+                                download.total_bytes});
+  };
+  return {.update = options.update, .progress = on_download};
+}
+
+}  // namespace
 
 formats::ModelLocation locate(std::string_view model, const PullOptions& options) {
-  const auto on_download = [&](const formats::DownloadProgress& download) {
-    return !options.on_progress || options.on_progress({Progress::Stage::download, download.file,
-                                                        download.done_bytes, download.total_bytes});
-  };
-  return formats::locate_model(model, {.update = options.update, .progress = on_download});
+  return formats::locate_model(model, locate_options(options));
+}
+
+std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress) {
+  formats::LocateOptions options = locate_options({.on_progress = on_progress});
+  options.projector = true;
+  return formats::locate_model(name, options).path;
 }
 
 text::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,

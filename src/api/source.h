@@ -12,6 +12,8 @@ namespace lockstep::api {
 
 /// Finds a model, downloading it if need be.
 formats::ModelLocation locate(std::string_view model, const PullOptions& options);
+/// The same for a projector, which is one GGUF file.
+std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress);
 
 /// One of a kind that Lockstep lacks comes from libllama.
 text::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,

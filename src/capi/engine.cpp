@@ -59,7 +59,8 @@ lockstep_status lockstep_engine_status(lockstep_engine* engine, char** json) {
                 {"accepted_tokens", status.accepted_tokens},
                 {"evictions", status.evictions},
                 {"pauses", status.pauses},
-                {"disk_loads", status.disk_loads}};
+                {"disk_loads", status.disk_loads},
+                {"media_encodes", status.media_encodes}};
   });
 }
 

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
+#include "cli/media_flags.h"
 #include "cli/output.h"
 #include "cli/progress_bar.h"
 #include "lockstep/info.h"
@@ -28,6 +29,8 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
   fact("width", facts.width);
   fact("vocabulary", facts.vocabulary_size);
   fact("trained context", facts.trained_context);
+  if (facts.reads_images) fact("projector", facts.reads_audio ? "images and audio" : "images");
+  if (facts.reads_audio && !facts.reads_images) fact("projector", "audio");
 
   print_line(fmt::format("\nmemory for {} x {} tokens", plan.sequences, plan.context_length));
   part("model", plan.model_bytes);
@@ -59,7 +62,8 @@ class InfoCommand : public Command {
     return Flags{{"NAME", "MODEL", "The same as -m", store(options_.model)},
                  {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)},
                  parallel_flag(options_)} +
-           model_flags(options_) + cache_flags(options_) + drafter_flags(options_);
+           model_flags(options_) + projector_flags(options_) + cache_flags(options_) +
+           drafter_flags(options_);
   }
 
   void run() override {

@@ -7,6 +7,7 @@
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
 #include "cli/input.h"
+#include "cli/media_flags.h"
 #include "sampling/param_table.h"
 
 namespace lockstep::cli {
@@ -40,7 +41,7 @@ Flags RequestFlags::flags() {
 
 Flags RequestFlags::engine_and_request_flags() {
   return engine_flags() + chat_flags() + parameter_flags() + drafter_flags(engine) +
-         cache_flags(engine);
+         cache_flags(engine) + projector_flags(engine);
 }
 
 Flags RequestFlags::engine_flags() {

@@ -6,6 +6,7 @@
 #include "cli/flags.h"
 #include "cli/input.h"
 #include "cli/loading.h"
+#include "cli/media_flags.h"
 #include "cli/output.h"
 #include "text/tokenizer.h"
 
@@ -46,7 +47,7 @@ class VerifyCommand : public Command {
          .required = true},
         {"--json", "", "Print an object", assign(json_, true)},
     };
-    return own + model_flags(options_);
+    return own + model_flags(options_) + projector_flags(options_);
   }
 
   void run() override {

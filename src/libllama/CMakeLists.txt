@@ -2,10 +2,16 @@ lockstep_layer(libllama LINK lockstep_model lockstep_text)
 
 get_target_property(sources lockstep_libllama SOURCES)
 if(NOT LOCKSTEP_HAS_LIBLLAMA)
-  set_target_properties(lockstep_libllama PROPERTIES SOURCES absent.cpp)
+  set_target_properties(lockstep_libllama PROPERTIES SOURCES "absent.cpp;media/absent.cpp")
   return()
 endif()
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")
+if(LOCKSTEP_HAS_LIBMTMD)
+  target_link_libraries(lockstep_libllama PRIVATE OpenSSL::Crypto)
+else()
+  list(FILTER sources EXCLUDE REGEX "/libllama/media/[^/]*$")
+  list(APPEND sources media/absent.cpp)
+endif()
 set_target_properties(lockstep_libllama PROPERTIES SOURCES "${sources}")
 
 # A folder of llama.cpp's headers alone, since theirs may hold another fmt than the one we link.

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/hash.h"
 #include "libllama/context.h"
 #include "libllama/footprint.h"
 #include "libllama/runner.h"
@@ -17,15 +16,8 @@ namespace {
 using Files = std::vector<std::shared_ptr<const File>>;
 
 std::uint64_t hash_files(const Files& files) {
-  std::vector<std::byte> buffer(4 * kMiB);
   std::uint64_t hash = 0;
-  for (const std::shared_ptr<const File>& file : files) {
-    for (std::uint64_t at = 0; at < file->size(); at += buffer.size()) {
-      const auto part = std::span(buffer).first(std::min(buffer.size(), file->size() - at));
-      file->read_at(at, part);
-      hash = hash_bytes(part, hash);
-    }
-  }
+  for (const std::shared_ptr<const File>& file : files) hash = hash_file(*file, hash);
   return hash;
 }
 

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "formats/gguf_layout.h"
 #include "libllama/devices.h"
 
@@ -69,6 +70,16 @@ std::vector<std::filesystem::path> shards_of(const std::filesystem::path& path) 
     shards.push_back(path.parent_path() / name->sibling(number));
   }
   return shards;
+}
+
+std::uint64_t hash_file(const File& file, std::uint64_t seed) {
+  std::vector<std::byte> buffer(4 * kMiB);
+  for (std::uint64_t at = 0; at < file.size(); at += buffer.size()) {
+    const auto part = std::span(buffer).first(std::min(buffer.size(), file.size() - at));
+    file.read_at(at, part);
+    seed = hash_bytes(part, seed);
+  }
+  return seed;
 }
 
 std::vector<StoredTensor> list_tensors(const std::filesystem::path& path) {

@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tiny_media
 from http_server import Server
 from scripted_model import write_scripted_model
 
@@ -101,6 +102,32 @@ def serve(lockstep):
 def tiny_server(lockstep, tiny):
     """The tiny model with a context of 256 tokens, which also embeds."""
     with Server(lockstep.path, "-m", tiny, "-c", 256, "-t", 1, "--embedding", tiny) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def media_model(lockstep, libllama, fixtures, tmp_path_factory):
+    """Gives the flags for a tiny model with a projector of this kind."""
+    folder = tmp_path_factory.mktemp("media")
+
+    @functools.cache
+    def model(name):
+        return tiny_media.write_model(lockstep, fixtures / "models" / name, folder / f"{name}.gguf")
+
+    @functools.cache
+    def flags(name, kind, seed=0, width=64):
+        path = folder / f"mmproj-{kind.__name__}-{seed}-{width}.gguf"
+        tiny_media.write_projector(path, kind, width, seed)
+        return ["-m", model(name), "--mmproj", path, "-c", 1024, "-t", 1]
+
+    return flags
+
+
+@pytest.fixture(scope="session")
+def media_server(lockstep, media_model):
+    """It reads images, and answers with 16 greedy tokens."""
+    flags = [*media_model("llama", tiny_media.idefics3), "--temp", 0, "-n", 16, "--ignore-eos"]
+    with Server(lockstep.path, *flags) as server:
         yield server
 
 

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from browser import Browser, Tab
+from tiny_media import data_uri
 
 ANSWER = ".turn:last-child .content"
 TOKENS = ".turn:last-child .content .token"
@@ -258,6 +259,31 @@ def contrast(colours):
 
     darker, lighter = sorted(map(luminance, colours))
     return (lighter + 0.05) / (darker + 0.05)
+
+
+def test_images_are_attached_and_stay_in_the_conversation(page, media_server, fixtures):
+    def attach(*names):
+        node = page.call("Runtime.evaluate", expression="document.getElementById('picker')")
+        files = [str(fixtures / "media" / name) for name in names]
+        page.call("DOM.setFileInputFiles", files=files, objectId=node["result"]["objectId"])
+
+    page.visit(media_server)
+    page.wait_for("#attach")
+    attach("blocks.jpg", "blocks.png", "blocks.webp", "tone.wav")
+    page.wait_for("#notice", "node.textContent.includes('Cannot attach tone.wav')")
+    page.click("[aria-label='Remove blocks.jpg']")
+    page.ask("what?")
+    first, second, words = page.last_request()["messages"][0]["content"]
+    assert first["image_url"]["url"] == data_uri((fixtures / "media/blocks.png").read_bytes())
+    assert second["image_url"]["url"].startswith("data:image/png;base64,")
+    assert words == {"type": "text", "text": "what?"}
+    assert page.each(".turn .error") == [""]
+
+    page.visit(media_server)
+    page.ask("and?")
+    assert page.last_request()["messages"][0]["content"] == [first, second, words]
+    assert page.each(".turn img", "node.naturalWidth") == [18, 18]
+    assert page.each("#attachments img") == []
 
 
 def test_it_fits_a_phone_and_is_legible_in_both_schemes(page, serve, scripted):
