@@ -11,9 +11,8 @@
 namespace lockstep::testing {
 namespace {
 
-using enum ErrorKind;
-
 TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
+  using enum ErrorKind;
   struct Case {
     std::string model, old, replacement;
     ErrorKind kind;
@@ -49,6 +48,7 @@ TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
 }
 
 TEST(Folder, RefusesWeightsOfATypeThatItLacks) {
+  using enum ErrorKind;
   const TinyModel folder("llama");
   folder.edit("model.safetensors", R"("BF16")", R"("I16" )");
   const auto convert = [&] {
@@ -61,6 +61,7 @@ TEST(Folder, RefusesWeightsOfATypeThatItLacks) {
 }
 
 TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
+  using enum ErrorKind;
   for (const char* key : {"general.architecture", "llama.rope.scaling.type"}) {
     model::Checkpoint checkpoint = TinyModel("llama").open();
     checkpoint.metadata.set(key, "spiral");
@@ -69,6 +70,7 @@ TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
 }
 
 TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
+  using enum ErrorKind;
   for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen3", "qwen35-moe"}) {
     const model::Checkpoint whole = TinyModel(name).open();
     for (std::size_t i = 0; i < whole.tensors.size(); ++i) {
