@@ -17,6 +17,7 @@ from lockstep.ray._routes import PinnedRequest, Routes
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hello"}]}
 STREAM = {"stream": True, "max_tokens": 12, "ignore_eos": True}
+FULL = (None, None)
 
 
 def replica(model, **options):
@@ -33,11 +34,13 @@ def pin(path, body):
 
 
 def receive(request, *lives):
-    """Each life is a replica and the number of events after which it dies, or None."""
+    """Each life is FULL, or a replica and the number of events after which it dies, or None."""
     lives = iter(lives)
 
     async def attempt(request):
         routes, left = next(lives)
+        if routes is None:
+            raise ls.Error("the queue is full", "limit_exceeded")
         async with aclosing(routes.answer(request)) as parts:
             async for part in parts:
                 events = [event + b"\n\n" for event in part.data.split(b"\n\n")[:-1]]
@@ -113,6 +116,14 @@ def test_a_whole_response_and_a_refusal_are_simply_repeated(replicas):
     assert (repeated["id"], repeated["choices"]) == (direct["id"], direct["choices"])
     refused = receive(replace(request, body=b"{"), (replicas[0], 0), (replicas[1], None))
     assert json.loads(refused)["error"]["code"] == 400
+
+
+def test_a_full_queue_refuses_a_new_request_and_delays_a_takeover(replicas):
+    request, (first, second) = pin(CHAT, HELLO | STREAM), replicas
+    resumed = receive(request, (first, 4), *[FULL] * MAX_ATTEMPTS, (second, None))
+    assert essence(resumed) == essence(receive(request, (first, None)))
+    with pytest.raises(ls.Error, match="full"):
+        receive(request, FULL)
 
 
 def test_another_answer_is_never_spliced_on(replicas, fixtures):

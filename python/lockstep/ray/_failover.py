@@ -6,6 +6,7 @@ text so far as a longer prompt would not do: it might tokenise differently, and 
 the samplers would not have seen it.
 """
 
+import asyncio
 import json
 import logging
 from collections import Counter, defaultdict
@@ -19,6 +20,8 @@ from ._routes import Part, PinnedRequest
 
 # More would let a request that crashes its replica go through the whole cluster.
 MAX_ATTEMPTS = 3
+
+_FULL_QUEUE_PAUSE_S = 0.05
 
 _logger = logging.getLogger("ray.serve")
 
@@ -112,8 +115,8 @@ async def relay(
     request: PinnedRequest, attempt: Callable[[PinnedRequest], AsyncGenerator[Part, None]]
 ) -> AsyncGenerator[Part, None]:
     """The parts of the response. It raises an Error if no replica could finish it."""
-    transcript = None
-    for _ in range(MAX_ATTEMPTS):
+    transcript, lost = None, 0
+    while lost < MAX_ATTEMPTS:
         try:
             async with aclosing(attempt(transcript.resume() if transcript else request)) as parts:
                 async for part in parts:
@@ -130,6 +133,12 @@ async def relay(
                         return
             return
         except ReplicaLost:
+            lost += 1
             moment = "in mid-stream" if transcript else "before its response"
             _logger.warning("request %s lost its replica %s", request.id, moment)
+        except Error as error:
+            # A full queue refuses new requests only. This one had been accepted.
+            if not lost or error.kind != "limit_exceeded":
+                raise
+            await asyncio.sleep(_FULL_QUEUE_PAUSE_S)
     raise Error(f"{MAX_ATTEMPTS} replicas in a row died during this request", "internal")
