@@ -109,6 +109,13 @@ def test_the_context_size_and_the_clock_stay_those_of_the_start(tiny):
         receive(request, (large, 4), (small, None))
 
 
+def test_so_does_a_context_size_from_the_defaults(tiny):
+    routes = replica(tiny, defaults={"n_ctx": 16})
+    request = pin(TEXT, STREAM | {"prompt": "a", "max_tokens": 40})
+    resumed = receive(request, (routes, 4), (routes, None))
+    assert essence(resumed) == essence(receive(request, (routes, None)))
+
+
 def test_a_whole_response_and_a_refusal_are_simply_repeated(replicas):
     request = pin(CHAT, HELLO | {"max_tokens": 12})
     direct = json.loads(receive(request, (replicas[0], None)))

@@ -31,7 +31,7 @@ class Part:
     content_type: str
     data: bytes
     replica: str
-    context_length: int  # of that replica
+    context_length: int  # that it gives a request without n_ctx
 
     @property
     def is_stream(self) -> bool:
@@ -50,7 +50,8 @@ class Routes:
         if engine_options.get("model") is None:
             options["system_prompt"] = DEFAULT_MODEL_SYSTEM_PROMPT
         with Engine(**engine_options) as engine:
-            self._context_length = engine.info["options"]["context_length"]
+            loaded = engine.info["options"]
+            self._context_length = loaded["defaults"].get("n_ctx") or loaded["context_length"]
             pointer = lib.lockstep_service_create(
                 engine._handle.pointer, ffi.NULL, ffi.NULL, to_json(options)
             )
