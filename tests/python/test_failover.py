@@ -10,6 +10,7 @@ import thinking_caller
 from http_server import parse_events
 
 import lockstep as ls
+from lockstep.ray.__main__ import shared_context_length
 from lockstep.ray._affinity import affinity_key
 from lockstep.ray._failover import MAX_ATTEMPTS, ReplicaLost, relay
 from lockstep.ray._routes import PinnedRequest, Routes
@@ -114,6 +115,13 @@ def test_so_does_a_context_size_from_the_defaults(tiny):
     request = pin(TEXT, STREAM | {"prompt": "a", "max_tokens": 40})
     resumed = receive(request, (routes, 4), (routes, None))
     assert essence(resumed) == essence(receive(request, (routes, None)))
+
+
+def test_replicas_on_one_machine_get_a_context_that_fits_them_all(tiny):
+    options = {"model": tiny, "fit_margin_bytes": 0, "fit_min_context": 32}
+    assert shared_context_length(options, 2) == 4096
+    assert shared_context_length(options, 65536) == 32
+    assert shared_context_length(options | {"context_length": 100}, 65536) == 100
 
 
 def test_a_whole_response_and_a_refusal_are_simply_repeated(replicas):

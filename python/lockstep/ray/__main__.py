@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from .._abi import Json, ffi, last_error, lib, to_json
+from .._abi import Json, ffi, last_error, lib, take_bytes, to_json
 from .._error import Error
 from .._options import Params, given, request_fields
 from .._waiting import run_interruptibly
@@ -61,16 +61,35 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _check_model(options: Json) -> None:
-    """Once, with a short error, where each replica would download it and fail three times."""
+def _fit(options: Json) -> Json:
     defaults = request_fields(options.get("defaults", {}), Params)
     text = to_json(options | {"defaults": defaults})
 
-    def check(progress: object) -> None:
-        if lib.lockstep_model_fit(text, progress, ffi.NULL, ffi.NULL) == lib.LOCKSTEP_FIT_ERROR:
+    def call(progress: object) -> Json:
+        info = ffi.new("char**")
+        if lib.lockstep_model_fit(text, progress, ffi.NULL, info) == lib.LOCKSTEP_FIT_ERROR:
             raise last_error()
+        return json.loads(take_bytes(info))
 
-    run_interruptibly(check, None)
+    return run_interruptibly(call, None)
+
+
+def shared_context_length(options: Json, replicas: int) -> int:
+    """For replicas on this machine. Left to itself, each would fit its context to the memory that
+    the others had left, and one with a smaller context could not take over from the rest.
+
+    It also downloads and checks the model once, where each replica would fail three times.
+    """
+    alone = _fit(options)
+    if options.get("context_length"):
+        return alone["context_length"]
+    memory = alone["memory"]
+    others = (replicas - 1) * (memory["total_bytes"] - memory["context_bytes"])
+    together = {
+        "parallel": replicas * alone["sequences"],
+        "fit_margin_bytes": memory["margin_bytes"] + others,
+    }
+    return _fit(options | together)["context_length"]
 
 
 def _serve(flags: argparse.Namespace) -> None:
@@ -79,7 +98,7 @@ def _serve(flags: argparse.Namespace) -> None:
         model = os.path.abspath(model)
     engine = flags.engine | given(model=model, context_length=flags.ctx_size, quant=flags.quant)
     if flags.address is None:
-        _check_model(engine)
+        engine["context_length"] = shared_context_length(engine, flags.replicas)
         threads = threads or max(1, len(os.sched_getaffinity(0)) // flags.replicas)
         start_private_cluster(threads * flags.replicas)
 
