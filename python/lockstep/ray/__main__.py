@@ -53,10 +53,10 @@ def _parse_arguments() -> argparse.Namespace:
     add(
         "--api-key",
         type=_names,
-        default=os.environ.get("LOCKSTEP_API_KEY") or [],
-        help="KEY,...; default: $LOCKSTEP_API_KEY",
+        default=os.environ.get("LOCKSTEP_API_KEY") or os.environ.get("LLAMA_API_KEY") or [],
+        help="KEY,...; default: $LOCKSTEP_API_KEY or $LLAMA_API_KEY",
     )
-    add("--allowed-hosts", type=_names, default=[], help="NAME,... that a Host header may have")
+    add("--allowed-hosts", type=_names, default=[], help="NAME,... for Host headers; * is any")
     add("--max-queue", type=_positive, default=256, help="default: %(default)s")
     return parser.parse_args()
 
@@ -109,6 +109,9 @@ def _serve(flags: argparse.Namespace) -> None:
 
     if flags.address is not None:
         ray.init(flags.address)
+    if not flags.api_key and not is_loopback(flags.host):
+        warning = f"warning: anyone who can reach {flags.host} can use it; see --api-key"
+        print(warning, file=sys.stderr)
     hosts = flags.allowed_hosts
     if hosts or is_loopback(flags.host):
         hosts = [*hosts, flags.host, "localhost", "127.0.0.1", "::1"]
@@ -125,7 +128,8 @@ def _serve(flags: argparse.Namespace) -> None:
     serve.start(http_options={"host": flags.host, "port": flags.port})
     try:
         serve.run(build(settings), name=_APPLICATION, logging_config={"enable_access_log": False})
-        print(f"listening on http://{flags.host}:{flags.port}", file=sys.stderr, flush=True)
+        host = f"[{flags.host}]" if ":" in flags.host else flags.host
+        print(f"listening on http://{host}:{flags.port}", file=sys.stderr, flush=True)
         while True:
             signal.pause()
     finally:

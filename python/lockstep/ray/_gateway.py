@@ -84,7 +84,7 @@ class Gateway:
         keep_replica_on_loopback()
         self._replicas = replicas
         self._api_keys = [key.encode() for key in api_keys]
-        self._allowed_hosts = {host.lower() for host in allowed_hosts}
+        self._allowed_hosts = {host.lower() for host in allowed_hosts} or {"*"}
 
     async def __call__(self, request: Request) -> Response:
         try:
@@ -115,7 +115,7 @@ class Gateway:
     def _check_access(self, request: Request, path: str) -> None:
         """As `lockstep serve` does, so that no web page can use a server on loopback."""
         headers = request.headers
-        if self._allowed_hosts and request.url.hostname not in self._allowed_hosts:
+        if self._allowed_hosts.isdisjoint(["*", request.url.hostname]):
             raise HTTPException(403, "the Host header is not among the allowed hosts")
         if "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host"):
             raise HTTPException(403, "requests from other sites' pages are refused")
