@@ -28,7 +28,7 @@ OnProgress = Callable[[Progress], object]
 
 
 def run_interruptibly(call: Callable[[Pointer], T], on_progress: OnProgress | None) -> T:
-    """Runs `call(progress_callback)` on a thread of its own, so that this one can take a signal."""
+    """Runs `call(progress_callback)` off the main thread, which stays free to take a signal."""
     abandoned = threading.Event()
     failures: list[BaseException] = []
 
@@ -43,15 +43,18 @@ def run_interruptibly(call: Callable[[Pointer], T], on_progress: OnProgress | No
             abandoned.set()
         return abandoned.is_set()
 
-    with ThreadPoolExecutor(1, "lockstep") as pool:
-        try:
-            future = pool.submit(call, progress)
-            future.exception()
-        finally:
-            abandoned.set()
-    if failures:
-        raise failures[0]
-    return future.result()
+    try:
+        # No other thread gets signals, and once the main one has ended a pool takes no work.
+        if threading.current_thread() is not threading.main_thread():
+            return call(progress)
+        with ThreadPoolExecutor(1, "lockstep") as pool:
+            try:
+                return pool.submit(call, progress).result()
+            finally:
+                abandoned.set()
+    finally:
+        if failures:
+            raise failures[0] from None
 
 
 class Reader:

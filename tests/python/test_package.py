@@ -265,6 +265,17 @@ def test_python_can_fork_and_exit_while_the_engine_calls_back(tiny):
     assert python("-c", script, tiny).endswith("load it in the child process\n0\n")
 
 
+def test_a_thread_can_load_after_the_main_one_has_ended(tiny):
+    script = """if True:
+        import sys, threading, lockstep
+        def work():
+            threading.main_thread().join()
+            print(lockstep.Engine(sys.argv[1]).generate("a", max_tokens=0).result().tokens)
+        threading.Thread(target=work).start()
+    """
+    assert python("-c", script, tiny) == "[]\n"
+
+
 def test_the_examples(small_gguf):
     answer, city, call = python(EXAMPLES / "hello.py", small_gguf).splitlines()[-3:]
     assert "Paris" in answer and city.startswith("City(name=")
