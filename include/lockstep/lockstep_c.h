@@ -256,7 +256,8 @@ LOCKSTEP_API void lockstep_exchange_free(lockstep_exchange* exchange);
  * "content_type", "headers"}. */
 LOCKSTEP_API lockstep_status lockstep_exchange_head(lockstep_exchange* exchange, int32_t timeout_ms,
                                                     char** json);
-/* Waits likewise for more of the body: all of it, or one or more whole server-sent events. */
+/* Waits likewise for more of the body: all of it, or one or more whole server-sent events. `size`
+ * is optional. */
 LOCKSTEP_API lockstep_status lockstep_exchange_next(lockstep_exchange* exchange, int32_t timeout_ms,
                                                     char** data, size_t* size);
 /* As lockstep_generation_on_ready(). */
