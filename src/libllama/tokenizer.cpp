@@ -2,9 +2,30 @@
 #include "libllama/model_file.h"
 #include "libllama/weights.h"
 #include "text/definition.h"
+#include "text/unicode.h"
 
 namespace lockstep::libllama {
 namespace {
+
+// Most of libllama's pre-tokenizers are a std::regex, which takes about 300 bytes of stack for each
+// character of a match.
+constexpr std::size_t kLongestRunBytes = 4096;
+
+/// How much of `text` comes before a run that a pattern might match whole grows too long.
+std::size_t safe_length(std::string_view text) {
+  std::size_t run_start = 0;
+  bool follows_space = false;
+  for (std::size_t at = 0; at < text.size();) {
+    if (at - run_start >= kLongestRunBytes) return at;
+    const std::string_view character = text.substr(at, text::character_at(text, at).length);
+    const bool is_space = text::skip_white_space(character, 0) > 0;
+    // Some patterns take any mix of line ends and slashes.
+    if (follows_space && !is_space && character != "/") run_start = at;
+    follows_space = is_space;
+    at += character.size();
+  }
+  return text.size();
+}
 
 void append_tokens(const llama_vocab* vocabulary, std::string_view text, bool add_special,
                    std::vector<Token>& out) {
@@ -74,7 +95,12 @@ text::Tokenizer read_tokenizer(const std::filesystem::path& path,
 
   text::ForeignModel& foreign = definition.foreign.emplace();
   foreign.encode = [model, vocabulary](std::string_view text, std::vector<Token>& out) {
-    append_tokens(vocabulary, text, /*add_special=*/false, out);
+    const bool has_patterns = LLAMA_CALL(llama_vocab_type)(vocabulary) == LLAMA_VOCAB_TYPE_BPE;
+    while (!text.empty()) {
+      const std::size_t length = has_patterns ? safe_length(text) : text.size();
+      append_tokens(vocabulary, text.substr(0, length), /*add_special=*/false, out);
+      text.remove_prefix(length);
+    }
   };
   for (Token token = 0; definition.vocabulary.contains(token); ++token) {
     const bool unused = definition.vocabulary.kind(token) == text::TokenKind::unused;

@@ -131,6 +131,19 @@ def test_a_unigram_tokenizer_is_llama_cpps(lockstep, libllama, llama_tool):
         assert row["ids"] == json.loads(subprocess.run(command, capture_output=True).stdout)
 
 
+def test_a_long_run_does_not_overflow_the_stack_in_llama_cpps_patterns(
+    lockstep, libllama, llama_tool, tmp_path
+):
+    model = tmp_path / "youtu.gguf"  # a pre-tokenizer that Lockstep lacks
+    model.write_bytes(MAMBA.read_bytes().replace(b"gpt-2", b"youtu"))
+    prose = " ".join(PROSE[:500].split() * 20)
+    texts = [prose, *(run * 60_000 for run in ["q", " \u00a0", "=", "\u8a9e"])]
+    ours = lockstep.jsonl("tokenize", "-m", model, rows=[{"text": text} for text in texts])
+    assert [len(row["ids"]) > 1000 for row in ours] == [True] * len(texts)
+    command = [llama_tool("llama-tokenize"), "-m", model, "--ids", "--no-escape", "-p", prose]
+    assert ours[0]["ids"] == json.loads(subprocess.run(command, capture_output=True).stdout)
+
+
 @pytest.mark.parametrize(
     ("model", "pooling"), [(ENCODER, "mean"), (ENCODER, "last"), (MAMBA, "last"), (MAMBA, "mean")]
 )
