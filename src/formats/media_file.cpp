@@ -216,10 +216,6 @@ std::optional<Mp3Frame> mp3_frame(std::uint64_t header) {
 
 MediaFile inspect_mp3(const MediaBytes& file) {
   std::uint64_t at = 0;
-  if (file.bytes.starts_with("ID3")) {
-    for (int i = 6; i < 10; ++i) at = at << 7 | (file.big(i, 1) & 0x7F);
-    at += 10;
-  }
   Mp3Frame first;
   std::uint64_t frames = 0;
   std::uint64_t claimed_frames = 0;
@@ -241,6 +237,21 @@ MediaFile inspect_mp3(const MediaBytes& file) {
   return file.sound(frames * first.samples, first.rate);
 }
 
+/// The decoder looks past ID3 tags for FLAC, bare or in Ogg, before it tries MP3.
+MediaFile inspect_tagged(MediaBytes file) {
+  while (file.bytes.starts_with("ID3")) {
+    std::uint64_t size = 0;
+    for (int i = 6; i < 10; ++i) size = size << 7 | (file.big(i, 1) & 0x7F);
+    const bool has_footer = (file.big(5, 1) & 0x10) != 0;
+    size += has_footer ? 20 : 10;
+    file.need(size);
+    file.bytes.remove_prefix(size);
+  }
+  if (file.bytes.starts_with("fLaC")) return inspect_flac({file.bytes, "FLAC"});
+  if (file.bytes.starts_with("OggS")) fail(ErrorKind::unsupported, "an Ogg file cannot be read");
+  return inspect_mp3(file);
+}
+
 }  // namespace
 
 MediaFile inspect_media(std::string_view bytes) {
@@ -255,7 +266,8 @@ MediaFile inspect_media(std::string_view bytes) {
   }
   if (starts("fLaC")) return inspect_flac({bytes, "FLAC"});
   const MediaBytes mp3 = {bytes, "MP3"};
-  if (starts("ID3") || (bytes.size() >= 4 && mp3_frame(mp3.big(0, 4)))) return inspect_mp3(mp3);
+  if (starts("ID3")) return inspect_tagged(mp3);
+  if (bytes.size() >= 4 && mp3_frame(mp3.big(0, 4))) return inspect_mp3(mp3);
   fail(ErrorKind::unsupported,
        "the file is in no format that can be read: PNG, JPEG, GIF, BMP or PNM for an image, and "
        "WAV, FLAC or MP3 for a sound");

@@ -27,6 +27,18 @@ TEST(MediaFile, SizesAreThoseThatTheEncodersWereGiven) {
   EXPECT_NEAR(inspect_media(media_fixture("tone.mp3")).seconds, 0.4, 0.15);
 }
 
+TEST(MediaFile, TagsDoNotMakeAnMp3OfAnotherFormat) {
+  const std::string tag("ID3\4\0\0\0\0\0\2--", 12);
+  std::string flac = media_fixture("tone.flac");
+  const MediaFile file = inspect_media(tag + tag + flac);
+  EXPECT_EQ(file.format, "FLAC");
+  EXPECT_EQ(file.seconds, 0.25);
+  EXPECT_EQ(inspect_media(tag + media_fixture("tone.mp3")).format, "MP3");
+  flac[22] = '\x7F';
+  EXPECT_TRUE(fails_with([&] { inspect_media(tag + flac + media_fixture("tone.mp3")); },
+                         ErrorKind::limit_exceeded, {"seconds"}));
+}
+
 TEST(MediaFile, AFileThatIsCutShortIsRefused) {
   for (const char* name : {"blocks.png", "blocks.jpg", "progressive.jpg", "blocks.gif",
                            "blocks.bmp", "blocks.ppm", "tone.wav"}) {
