@@ -73,7 +73,8 @@ class Chat {
       ++attempt_;
       answer();
     } else if (entry.find_first_not_of(" \t\n") != std::string::npos) {
-      messages_.push_back(user_message(entry, std::exchange(media_, {})));
+      messages_.push_back(user_message(entry, media_, flags_.engine));
+      media_.clear();
       attempt_ = 0;
       answer();
     }

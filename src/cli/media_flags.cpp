@@ -39,9 +39,10 @@ void check_projector(const std::vector<Media>& media, const EngineOptions& optio
   }
 }
 
-Message user_message(std::string text, std::vector<Media> media) {
+Message user_message(std::string text, std::vector<Media> media, const EngineOptions& options) {
   Message message = {.role = "user", .content = std::move(text)};
-  if (!media.empty()) message.attachments = attach_at_markers(message.content, std::move(media));
+  if (options.mmproj.empty()) return message;
+  message.attachments = attach_at_markers(message.content, std::move(media));
   return message;
 }
 

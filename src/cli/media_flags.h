@@ -18,7 +18,7 @@ Flags media_flags(std::vector<Media>& media);
 /// Throws a UsageError if there is media and nothing to read it with.
 void check_projector(const std::vector<Media>& media, const EngineOptions& options);
 
-/// With media, the markers in `text` place them. Without, they are text like any other.
-Message user_message(std::string text, std::vector<Media> media);
+/// With a projector, the markers in `text` place the media. Without, they are text like any other.
+Message user_message(std::string text, std::vector<Media> media, const EngineOptions& options);
 
 }  // namespace lockstep::cli

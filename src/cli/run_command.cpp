@@ -109,7 +109,7 @@ class RunCommand : public Command {
     if (raw_) return {read_prompt()};
 
     std::vector<Message> messages = shared_.opening_messages();
-    messages.push_back(user_message(read_prompt(), media_));
+    messages.push_back(user_message(read_prompt(), media_, shared_.engine));
     if (prefill_) messages.push_back({.role = "assistant", .content = *prefill_});
     return {Conversation{std::move(messages), shared_.chat}};
   }

@@ -276,6 +276,15 @@ def test_a_projector_that_does_not_suit_is_a_clear_error(lockstep, media_model, 
     assert "16 tokens in one step" in error(*flags, "-b", 8)
 
 
+@pytest.mark.parametrize(("markers", "items"), [(1, 0), (2, 1)])
+def test_the_markers_in_a_message_must_match_its_files(
+    lockstep, media_model, files, markers, items
+):
+    flags = [*media_model("llama", idefics3), *GREEDY, *files(*[CAT] * items)]
+    message = lockstep("run", *flags, MARKER * markers, status=1).stderr
+    assert f"markers is {markers}, but the number of images and sounds is {items}" in message
+
+
 def test_a_chat_attaches_files_to_the_next_message(lockstep, media_model, files):
     flags = [*media_model("llama", idefics3), *GREEDY]
     attach = files(CAT)
