@@ -15,8 +15,7 @@ namespace {
 
 using Files = std::vector<std::shared_ptr<const File>>;
 
-std::uint64_t hash_files(const Files& files) {
-  std::uint64_t hash = 0;
+std::uint64_t hash_files(const Files& files, std::uint64_t hash) {
   for (const std::shared_ptr<const File>& file : files) hash = hash_file(*file, hash);
   return hash;
 }
@@ -61,8 +60,13 @@ class LlamaFile final : public ModelFile {
       fail(ErrorKind::invalid_argument, "the context size is {}; expected 1 to {}",
            settings.context_length, header_.facts.trained_context);
     }
-    return make_runner(read_weights(settings), settings,
-                       [files = files_] { return hash_files(files); });
+    const std::shared_ptr<llama_model> model = read_weights(settings);
+    // LongRoPE's rotations, and so the saved keys, depend on the size of the whole cache.
+    const bool long_rope = has_tensor("rope_factors_long") &&
+                           context_params(*model, settings).n_ctx > short_rope_context_;
+    return make_runner(model, settings, [files = files_, long_rope] {
+      return hash_files(files, long_rope ? 1 : 0);
+    });
   }
 
   TextEncoders load_encoders(const Settings& settings) override {
@@ -122,6 +126,8 @@ class LlamaFile final : public ModelFile {
     header_.has_experts = has_tensor("exps");
 
     const auto key = [&](const char* name) { return facts.architecture + name; };
+    short_rope_context_ = metadata.find<int>(key(".rope.scaling.original_context_length"))
+                              .value_or(facts.trained_context);
     const int pooling = metadata.find<int>(key(".pooling_type")).value_or(-1);
     if (pooling >= 0 && pooling <= LLAMA_POOLING_TYPE_RANK) {
       header_.pooling = static_cast<Pooling>(pooling);
@@ -146,6 +152,7 @@ class LlamaFile final : public ModelFile {
   std::vector<StoredTensor> tensors_;
   Files files_;
   Header header_;
+  std::uint32_t short_rope_context_ = 0;
   std::optional<DryRun> dry_run_;  // the last, since fitting tries many contexts with each
 };
 
