@@ -7,12 +7,13 @@
 
 namespace lockstep::kernels {
 
-// The sources in isa/ are compiled once into each of these namespaces.
+// The sources in isa/ are compiled once into each of these namespaces, except `amx`.
 // clang-format off
 namespace portable { const Kernels& table(); }
 namespace avx2 { const Kernels& table(); }
 namespace avx512 { const Kernels& table(); }
 namespace avx512vnni { const Kernels& table(); }
+namespace amx { const Kernels& table(); }
 namespace neon { const Kernels& table(); }
 namespace i8mm { const Kernels& table(); }
 // clang-format on
@@ -25,6 +26,7 @@ const std::vector<const Kernels*>& available_kernels() {
     if (has.avx2) found.push_back(&avx2::table());
     if (has.avx512) found.push_back(&avx512::table());
     if (has.avx512_vnni) found.push_back(&avx512vnni::table());
+    if (has.amx) found.push_back(&amx::table());
 #elif defined(__aarch64__)
     if (has.neon_dot) found.push_back(&neon::table());
     if (has.neon_i8mm) found.push_back(&i8mm::table());

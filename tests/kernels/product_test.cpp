@@ -63,7 +63,7 @@ std::vector<float> lossless_input(testing::Draws& draws, std::size_t rows) {
 TEST(Product, EveryTypeMatchesItsDecodedValues) {
   testing::Draws draws(1);
   for (const formats::TypeInfo& info : formats::kTensorTypes) {
-    for (const std::size_t rows : {1, 2, 3, 13}) {
+    for (const std::size_t rows : {1, 2, 3, 13, 16, 27, 64}) {
       expect_plain_product(info.type, draws.blocks(info.type, kPanelRows * kColumns),
                            lossless_input(draws, rows));
     }
@@ -77,7 +77,7 @@ TEST(Product, TheLargestCodesDoNotSaturate) {
     for (const int fill : {0xFB, 0x7B, 0xBF, 0x80}) {
       const std::vector weights(formats::row_bytes(info.type, kPanelRows * kColumns),
                                 static_cast<std::byte>(fill));
-      std::vector<float> input(2 * kColumns, 127);
+      std::vector<float> input(16 * kColumns, 127);
       std::fill_n(input.begin(), kColumns, -127);
       expect_plain_product(info.type, weights, input);
     }

@@ -10,7 +10,7 @@
 // its own multiplications.
 
 #include "kernels/isa/entries.h"
-#include "kernels/simd/dot.h"
+#include "kernels/isa/unpack.h"
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
 namespace {
@@ -21,14 +21,6 @@ constexpr std::size_t kWeightPrefetchBytes = 6144;
 // As many as have room for their sums beside the weights.
 constexpr std::size_t kRowsAtOnce = kRegisters / 8;
 
-// A group's four fields, each moved to bit kAt of its byte.
-template <int kBits, int kAt>
-LOCKSTEP_INLINE Words plane_field(const std::byte* plane, int group) {
-  const auto word = load<Words>(plane + group % kBits * kPanelRows * 4);
-  const int down = group / kBits * kBits - kAt;
-  return (down >= 0 ? word >> down : word << -down) & (((1U << kBits) - 1) << kAt) * 0x01010101U;
-}
-
 // One part of a block, for the vectors of outputs that start at row `first` of the panel.
 template <TensorType kType>
 class UnpackedPart {
@@ -37,9 +29,14 @@ class UnpackedPart {
     LOCKSTEP_UNROLL
     for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
       const std::size_t row = first + v * kLanes;
-      unpack_codes(block + kLayout.codes_at + part * kLayout.part_bytes + row * 4, v);
       LOCKSTEP_UNROLL
-      for (int run = 0; run < kRuns; ++run) unpack_scales(block, part * kRuns + run, row, run, v);
+      for (int group = 0; group < kGroupsInPart; ++group) {
+        codes_.set(v, group, unpack_group<kType>(block, part, row, group));
+      }
+      LOCKSTEP_UNROLL
+      for (int run = 0; run < kRuns; ++run) {
+        unpack_scales<kType>(block, part * kRuns + run, row, scales_[run][v], minimums_[run][v]);
+      }
     }
   }
 
@@ -67,39 +64,9 @@ class UnpackedPart {
   }
 
  private:
-  static constexpr PanelLayout kLayout{kType};
-  static constexpr formats::BlockForm kForm = kLayout.form;
+  static constexpr formats::BlockForm kForm = formats::block_form(kType);
   static constexpr int kRuns = kBlockColumns / kForm.run;
   static constexpr int kGroups = kGroupsInPart / kRuns;
-
-  LOCKSTEP_INLINE void unpack_codes(const std::byte* low, std::size_t v) {
-    const std::byte* high = low + kLayout.low_bits * kPanelRows * 4;
-    LOCKSTEP_UNROLL
-    for (int group = 0; group < kGroupsInPart; ++group) {
-      Words fields = plane_field<kLayout.low_bits, 0>(low, group);
-      if constexpr (kLayout.high_bits > 0) {
-        fields |= plane_field<kLayout.high_bits, kLayout.low_bits>(high, group);
-      }
-      codes_.set(v, group, kForm.has_levels ? look_up_bytes(formats::kIq4Levels, fields) : fields);
-    }
-  }
-
-  LOCKSTEP_INLINE void unpack_scales(const std::byte* block, std::size_t index, std::size_t row,
-                                     int run, std::size_t v) {
-    Floats& scale = scales_[run][v];
-    Floats& minimum = minimums_[run][v];
-    scale = load_f16(block + row * 2);
-    if constexpr (kForm.has_minimum) minimum = load_f16(block + (kPanelRows + row) * 2);
-    if constexpr (kLayout.parts > 1) {
-      const std::byte* at = block + index * kPanelRows + row;
-      const Ints sub_scale = load_i8(at + kLayout.sub_scales_at);
-      scale *= to_floats(kLayout.nibble_scales ? sub_scale & 15 : sub_scale);
-      if constexpr (kForm.has_minimum) {
-        minimum *= to_floats(kLayout.nibble_scales ? sub_scale >> 4 & 15
-                                                   : load_i8(at + kLayout.sub_minimums_at));
-      }
-    }
-  }
 
   Codes<kForm.has_levels ? 8 : kForm.code_bits, kForm.zero> codes_;
   Floats scales_[kRuns][kVectorsAtOnce];
@@ -120,13 +87,9 @@ template <TensorType kType>
 LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, const InputBlock* input,
                                std::size_t rows, float* tile) {
   constexpr PanelLayout layout{kType};
-  constexpr std::size_t lines = divide_up(layout.block_bytes, layout.parts * kCacheLine);
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
-      LOCKSTEP_UNROLL
-      for (std::size_t line = 0; line < lines; ++line) {
-        prefetch(block, kWeightPrefetchBytes + (part * lines + line) * kCacheLine);
-      }
+      prefetch_part<kType>(block, part, kWeightPrefetchBytes);
       for (std::size_t first = 0; first < kPanelRows; first += kVectorsAtOnce * kLanes) {
         add_rows<kRowsAtOnce>(UnpackedPart<kType>(block, part, first), input, rows, tile + first);
       }
