@@ -9,6 +9,7 @@ import pytest
 from tiny_media import (
     data_uri,
     encoded,
+    float_wav,
     gemma3,
     idefics3,
     pixels,
@@ -259,6 +260,16 @@ def test_bad_media_is_a_clear_error_and_the_server_goes_on(media_server, tmp_pat
         assert f"markers is {markers}, but the number of images and sounds is {items}" in message
     for width, height in [(1, 1), (200, 1), (1, 200)]:
         assert len(chat(media_server, user(image(png(pixels(0, width, height)))))["tokens"]) == 16
+
+
+def test_a_sample_that_would_put_nan_in_the_cache_is_refused(serve, media_model):
+    def message(sample):
+        return user(ls.audio(float_wav([0.5, -0.5] * 2000 + [sample] + [0] * 4000)))
+
+    server = serve(*media_model("llama", ultravox), *GREEDY)
+    for sample in [float("nan"), float("-inf"), 1e30]:
+        assert "not a number" in server.refusal("/v1/chat/completions", messages=[message(sample)])
+    assert len(chat(server, message(32767))["tokens"]) == 16
 
 
 def test_without_a_projector_media_is_refused(lockstep, tiny, tiny_server, files):

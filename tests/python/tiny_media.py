@@ -41,6 +41,13 @@ def wav(hertz, seconds=1.0, rate=16000):
         return file.getvalue()
 
 
+def float_wav(samples, rate=16000):
+    data = np.asarray(samples, "<f4").tobytes()
+    chunks = b"WAVEfmt " + struct.pack("<IHHIIHH", 16, 3, 1, rate, 4 * rate, 4, 32)
+    chunks += b"data" + struct.pack("<I", len(data)) + data
+    return b"RIFF" + struct.pack("<I", len(chunks)) + chunks
+
+
 def encoded(data):
     return base64.b64encode(data).decode()
 

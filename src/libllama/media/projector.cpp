@@ -4,6 +4,7 @@
 #include <mtmd.h>
 
 #include <atomic>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -19,6 +20,16 @@ namespace {
 /// libmtmd's spectrogram asserts that it has more than a few windows of samples.
 constexpr double kLeastSoundSeconds = 0.1;
 
+/// A WAV file may hold any float, and the spectrogram squares them. A NaN would go into the cache
+/// that all requests share, where the attention mask is only added to it.
+void check_samples(const mtmd_bitmap* sound) {
+  constexpr float kLoudest = 0x1p32F;  // some files have the scale of 32-bit integers
+  const std::span samples(reinterpret_cast<const float*>(MTMD_CALL(mtmd_bitmap_get_data)(sound)),
+                          MTMD_CALL(mtmd_bitmap_get_n_bytes)(sound) / sizeof(float));
+  if (std::ranges::all_of(samples, [](float one) { return std::abs(one) <= kLoudest; })) return;
+  fail(ErrorKind::invalid_argument, "the sound has a sample that is not a number, or is over 2^32");
+}
+
 class MtmdProjector final : public model::Projector,
                             public std::enable_shared_from_this<MtmdProjector> {
  public:
@@ -33,6 +44,7 @@ class MtmdProjector final : public model::Projector,
 
   model::MediaItem read(const Media& media) const override {
     const Owned<mtmd_bitmap> bitmap = decode(media.bytes());
+    if (MTMD_CALL(mtmd_bitmap_is_audio)(bitmap.get())) check_samples(bitmap.get());
     const Parts parts = cut_up(bitmap.get());
     const MediaDigest digest = digest_of_bitmap(bitmap.get());
     model::MediaItem item;
