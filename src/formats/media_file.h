@@ -19,7 +19,8 @@ struct MediaFile {
   double seconds = 0;  // of a sound
 };
 
-/// Throws for an unknown format, for a file that is cut short, and past the limits above.
+/// Throws for an unknown format, past the limits above, and for a file that is cut short, unless it
+/// is FLAC, or MP3 with no count of its frames.
 MediaFile inspect_media(std::string_view bytes);
 
 }  // namespace lockstep::formats
