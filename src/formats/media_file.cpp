@@ -67,9 +67,11 @@ struct MediaBytes {
 
 MediaFile inspect_png(const MediaBytes& file) {
   if (file.text(12, 4) != "IHDR") file.broken("it does not start with its header");
-  const MediaFile image = file.image(file.big(16, 4), file.big(20, 4));
+  MediaFile image = file.image(file.big(16, 4), file.big(20, 4));
   // A chunk is its length, its name, its data and a checksum.
-  for (std::uint64_t at = 8; file.text(at + 4, 4) != "IEND";) at += 12 + file.big(at, 4);
+  for (std::uint64_t at = 8; file.text(at + 4, 4) != "IEND"; at += 12 + file.big(at, 4)) {
+    if (file.text(at + 4, 4) == "IDAT") image.deflated.push_back(file.text(at + 8, file.big(at, 4)));
+  }
   return image;
 }
 
@@ -94,7 +96,7 @@ MediaFile inspect_jpeg(const MediaBytes& file) {
 }
 
 MediaFile inspect_gif(const MediaBytes& file) {
-  const MediaFile image = file.image(file.little(6, 2), file.little(8, 2));
+  MediaFile image = file.image(file.little(6, 2), file.little(8, 2));
   const auto palette_bytes = [&](std::uint64_t flags_at) -> std::uint64_t {
     const std::uint64_t flags = file.big(flags_at, 1);
     return (flags & 0x80) != 0 ? 6U << (flags & 7) : 0;
@@ -113,7 +115,7 @@ MediaFile inspect_bmp(const MediaBytes& file) {
   const bool is_old = file.little(14, 4) == 12;
   // Rows that run downwards have a negative count.
   const std::int64_t rows = static_cast<std::int32_t>(file.little(22, 4));
-  const MediaFile image = is_old ? file.image(file.little(18, 2), file.little(20, 2))
+  MediaFile image = is_old ? file.image(file.little(18, 2), file.little(20, 2))
                                  : file.image(file.little(18, 4), std::abs(rows));
   if (!is_old && file.little(30, 4) != 0 && file.little(30, 4) != 3) {
     fail(ErrorKind::unsupported, "a compressed BMP file cannot be read");
@@ -138,7 +140,7 @@ MediaFile inspect_pnm(const MediaBytes& file) {
     return value;
   };
   const std::uint64_t width = next_number();
-  const MediaFile image = file.image(width, next_number());
+  MediaFile image = file.image(width, next_number());
   if (next_number() != 255) {
     fail(ErrorKind::unsupported, "a PNM file can be read only if its values run to 255");
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 /// What the headers of an image or a sound say. Its decoder takes memory on their word, and pads a
 /// file that is cut short, so they are checked first.
@@ -17,6 +18,7 @@ struct MediaFile {
   std::uint64_t width = 0;  // of an image, in pixels
   std::uint64_t height = 0;
   double seconds = 0;  // of a sound
+  std::vector<std::string_view> deflated;  // the pieces of a PNG's zlib stream
 };
 
 /// Throws for an unknown format, past the limits above, and for a file that is cut short, unless it

@@ -11,6 +11,7 @@
 #include "formats/gguf.h"
 #include "formats/media_file.h"
 #include "libllama/library.h"
+#include "libllama/media/png_size.h"
 #include "libllama/media/row_cache.h"
 #include "libllama/weights.h"
 
@@ -124,6 +125,7 @@ class MtmdProjector final : public model::Projector,
       fail(ErrorKind::invalid_argument, "the sound lasts {:.3f} seconds; the least is {}",
            file.seconds, kLeastSoundSeconds);
     }
+    if (!file.deflated.empty()) check_unpacked_size(file);
     const Watch watch;
     mtmd_bitmap* bitmap = MTMD_CALL(mtmd_helper_bitmap_init_from_buf)(
         context_.get(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
