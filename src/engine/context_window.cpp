@@ -44,10 +44,8 @@ bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_vi
 
 ContextWindow::ContextWindow(std::vector<Token> prompt, const Params& params)
     : tokens_(std::move(prompt)), capacity_(params.n_ctx) {
-  if (!params.ctx_shift) return;
-  const auto media_end = std::find_if(tokens_.rbegin(), tokens_.rend(), is_media).base();
-  protected_ = std::max(protected_tokens(params, tokens_.size()) + 1,
-                        static_cast<int>(media_end - tokens_.begin()));
+  if (!params.ctx_shift || std::ranges::any_of(tokens_, is_media)) return;
+  protected_ = protected_tokens(params, tokens_.size()) + 1;
   const int movable = capacity_ - 1 - protected_;  // the newest token has yet to be evaluated
   if (params.n_discard > movable) {
     fail(ErrorKind::invalid_argument,

@@ -22,8 +22,8 @@ struct PromptTooLong : Error {
 bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name);
 
 /// The tokens that the model sees. They depend on the prompt and the output alone, so a shift comes
-/// at the same token however that was reached, and taking a token back undoes its shift. A shift
-/// spares all up to the last image or sound.
+/// at the same token however that was reached, and taking a token back undoes its shift. A context
+/// with media never shifts.
 class ContextWindow {
  public:
   /// `prompt` is shorter than `params.n_ctx`.

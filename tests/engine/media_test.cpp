@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/error.h"
 #include "drafting/auto_drafter.h"
 #include "engine/rig.h"
 #include "support/errors.h"
@@ -137,9 +138,10 @@ TEST_F(MediaTest, MediaIsNeverTrimmedOrShiftedOut) {
   params.n_ctx = 60;
   const auto model = make_runner();
   Rig rig(*model, tokenizer);
-  const Completion shifted = rig.run(ask({cat}, 6, params)).choices.front();
-  EXPECT_TRUE(shifted.truncated);
-  EXPECT_EQ(shifted.tokens.size(), 100);
+  const Completion full = rig.run(ask({cat}, 6, params)).choices.front();
+  EXPECT_FALSE(full.truncated);
+  EXPECT_TRUE(full.context_full);
+  EXPECT_EQ(ask({cat}, 6, params).prompt.size() + full.tokens.size(), 60);
   EXPECT_EQ(cat->encodes, 1);
   EXPECT_TRUE(fails_with(
       [&] {
