@@ -70,7 +70,8 @@ MediaFile inspect_png(const MediaBytes& file) {
   MediaFile image = file.image(file.big(16, 4), file.big(20, 4));
   // A chunk is its length, its name, its data and a checksum.
   for (std::uint64_t at = 8; file.text(at + 4, 4) != "IEND"; at += 12 + file.big(at, 4)) {
-    if (file.text(at + 4, 4) == "IDAT") image.deflated.push_back(file.text(at + 8, file.big(at, 4)));
+    if (file.text(at + 4, 4) == "IDAT")
+      image.deflated.push_back(file.text(at + 8, file.big(at, 4)));
   }
   return image;
 }
@@ -116,7 +117,7 @@ MediaFile inspect_bmp(const MediaBytes& file) {
   // Rows that run downwards have a negative count.
   const std::int64_t rows = static_cast<std::int32_t>(file.little(22, 4));
   MediaFile image = is_old ? file.image(file.little(18, 2), file.little(20, 2))
-                                 : file.image(file.little(18, 4), std::abs(rows));
+                           : file.image(file.little(18, 4), std::abs(rows));
   if (!is_old && file.little(30, 4) != 0 && file.little(30, 4) != 3) {
     fail(ErrorKind::unsupported, "a compressed BMP file cannot be read");
   }

@@ -17,7 +17,7 @@ struct MediaFile {
   bool is_sound = false;
   std::uint64_t width = 0;  // of an image, in pixels
   std::uint64_t height = 0;
-  double seconds = 0;  // of a sound
+  double seconds = 0;                      // of a sound
   std::vector<std::string_view> deflated;  // the pieces of a PNG's zlib stream
 };
 

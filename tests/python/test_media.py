@@ -246,7 +246,9 @@ def test_bad_media_is_a_clear_error_and_the_server_goes_on(media_server, tmp_pat
     assert "media item 2: the PNG file is broken" in refusal(image(CAT), image(CAT[:-30]))
     assert "cannot be decoded" in refusal(image(spoilt))
     swollen = png(pixels(0, 1000, 1000) * 0)
-    assert "more data than 1 by 1" in refusal(image(swollen[:16] + (1).to_bytes(4) * 2 + swollen[24:]))
+    assert "more data than 1 by 1" in refusal(
+        image(swollen[:16] + (1).to_bytes(4) * 2 + swollen[24:])
+    )
     assert "50000 by 50000 pixels" in refusal(image(huge))
     assert "PNG, JPEG" in refusal(image(b"not an image"))
     assert "reads no audio" in refusal(image(wav(300)))

@@ -56,8 +56,8 @@ class Contract : public ::testing::TestWithParam<Subject> {
     reference_ = make();
   }
 
-  static std::unique_ptr<model::Runner> make(
-      bool hidden_states = false, formats::TensorType keys = formats::TensorType::f16) {
+  static std::unique_ptr<model::Runner> make(bool hidden_states = false,
+                                             formats::TensorType keys = formats::TensorType::f16) {
     const std::filesystem::path path = fixture(GetParam().model);
     const char* quant = is_directory(path) ? "F32" : "";
     if (GetParam().runner == "native") {
@@ -101,7 +101,8 @@ class Contract : public ::testing::TestWithParam<Subject> {
     return tracked;
   }
 
-  ::testing::AssertionResult agree(std::span<const float> got, std::span<const float> wanted) const {
+  ::testing::AssertionResult agree(std::span<const float> got,
+                                   std::span<const float> wanted) const {
     float largest = 0;
     for (const float value : wanted) largest = std::max(largest, std::abs(value));
     const float tolerance = runner_->caps().exact ? 0 : kInexactTolerance * largest;
@@ -118,8 +119,8 @@ class Contract : public ::testing::TestWithParam<Subject> {
     std::size_t most_bytes = runner_->state_bytes();
     for (Tracked* tracked : group) {
       for (const Token token : draw_tokens(count)) tracked->tokens.push_back(token);
-      feeds.push_back({tracked->state.id(), std::span(tracked->tokens).last(count), tentative,
-                       draw(1, count)});
+      feeds.push_back(
+          {tracked->state.id(), std::span(tracked->tokens).last(count), tentative, draw(1, count)});
       most_bytes += runner_->growth_bytes(feeds.back());
     }
     const model::StepOutput output = runner_->step(feeds);
@@ -156,8 +157,8 @@ class Contract : public ::testing::TestWithParam<Subject> {
       std::ranges::copy(bytes.first(out.size()), out.begin());
       bytes = bytes.subspan(out.size());
     };
-    State state(*runner_,
-                runner_->load(take, longer != nullptr ? std::optional(longer->id()) : std::nullopt));
+    State state(*runner_, runner_->load(take, longer != nullptr ? std::optional(longer->id())
+                                                                : std::nullopt));
     EXPECT_TRUE(bytes.empty());
     return state;
   }
@@ -299,7 +300,8 @@ TEST_P(Contract, HiddenStatesDependOnNeitherChunksNorBatchMates) {
   const std::vector<Token> others = draw_tokens(9);
   const State a(*runner_);
   const State b(*runner_);
-  const auto got = runner_->step(std::array{Feed{b.id(), others, 0, 2}, Feed{a.id(), tokens, 0, 3}});
+  const auto got =
+      runner_->step(std::array{Feed{b.id(), others, 0, 2}, Feed{a.id(), tokens, 0, 3}});
   const auto wanted = read(*reference_, State(*reference_), tokens, 3);
   ASSERT_EQ(got.width, static_cast<std::size_t>(runner_->caps().width));
   for (int row = 0; row < 3; ++row) EXPECT_TRUE(agree(got.hidden(2 + row), wanted.hidden(row)));

@@ -43,7 +43,8 @@ class DeviceFit : public ::testing::Test {
       gpus.push_back({.name = "GPU" + std::to_string(gpus.size()), .available_bytes = free * kMiB});
     }
     const api::DeviceDemand demand{
-        .footprint = [&](const auto& placement, int length) { return footprint(placement, length); },
+        .footprint = [&](const auto& placement,
+                         int length) { return footprint(placement, length); },
         .trained_context = 32768,
         .has_experts = expert_bytes_ > 0};
     return api::fit_devices(demand, options_, gpus, 65536 * kMiB);
