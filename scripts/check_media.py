@@ -102,7 +102,7 @@ def write_projector(weights: dict[str, np.ndarray], path: Path) -> None:
 def write_drawing(path: Path) -> None:
     """A red disc and a blue square."""
     y, x = np.mgrid[:TILE, : 2 * TILE]
-    image = np.full((TILE, 2 * TILE, 3), 255, np.uint8)
+    image: np.ndarray = np.full((TILE, 2 * TILE, 3), 255, np.uint8)
     image[np.hypot(x - 256, y - 256) < 160] = (220, 0, 0)
     image[np.maximum(abs(x - 768), abs(y - 256)) < 150] = (0, 0, 220)
     path.write_bytes(f"P6 {2 * TILE} {TILE} 255\n".encode() + image.tobytes())
@@ -119,7 +119,7 @@ def main(lockstep: str, reference: str, folder: Path) -> None:
         subprocess.run([lockstep, "convert", folder / "text", model, "--quant", "Q8_0"], check=True)
     write_drawing(image)
 
-    flags = ["-m", model, "--mmproj", projector, "--image", image, "-p", PROMPT]
+    flags: list[str | Path] = ["-m", model, "--mmproj", projector, "--image", image, "-p", PROMPT]
     flags += ["--temp", "0", "-n", "48", "-c", "1024", "-t", "1"]
     answers = [
         subprocess.run([*command, *flags], capture_output=True, check=True).stdout.decode().strip()

@@ -140,7 +140,7 @@ TEST_F(MediaTest, MediaIsNeverTrimmedOrShiftedOut) {
   Rig rig(*model, tokenizer);
   const Completion full = rig.run(ask({cat}, 6, params)).choices.front();
   EXPECT_FALSE(full.truncated);
-  EXPECT_TRUE(full.context_full);
+  EXPECT_EQ(full.stop_reason, StopReason::context_full);
   EXPECT_EQ(ask({cat}, 6, params).prompt.size() + full.tokens.size(), 60);
   EXPECT_EQ(cat->encodes, 1);
   EXPECT_TRUE(fails_with(
