@@ -1,6 +1,7 @@
 #include "libllama/footprint.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "libllama/context.h"
@@ -80,7 +81,8 @@ Footprint DryRun::footprint(const llama_context_params& params) const {
   const Owned<llama_context> context = make_context(*model_, params);
   Footprint footprint = weights_;
   std::vector<int> cache_devices;  // of each layer of the cache that is being logged
-  bool reported = false;
+  // A dry run lists a buffer once for each backend that shares it, as BLAS does with the CPU.
+  std::set<std::string> buffers;
   for (const std::string& line : watch.lines()) {
     std::smatch match;
     if (std::regex_search(line, match, cache_layer)) {
@@ -90,12 +92,11 @@ Footprint DryRun::footprint(const llama_context_params& params) const {
         footprint.on(device).context += logged_bytes(match) / cache_devices.size();
       }
       cache_devices.clear();
-    } else if (std::regex_search(line, match, buffer)) {
+    } else if (std::regex_search(line, match, buffer) && buffers.insert(match.str()).second) {
       footprint.on(device_named(match.str(1))).compute += logged_bytes(match);
-      reported = true;
     }
   }
-  if (!reported || !cache_devices.empty()) fail_to_follow_log("the sizes of its buffers");
+  if (buffers.empty() || !cache_devices.empty()) fail_to_follow_log("the sizes of its buffers");
   return footprint;
 }
 
