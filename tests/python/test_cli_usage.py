@@ -40,7 +40,7 @@ def test_the_manual_has_every_flag(lockstep, fixtures, command):
         ("walk", "walk is not a command"),
         ("grammar", "a command is needed"),
         ("run hi --no-such-flag", "--no-such-flag"),
-        ("run hi -ngl many", "-ngl"),
+        ("run hi -ngl many", "--gpu-layers"),
         ("run hi there", "there"),
         ("run hi -p again", "twice"),
         ("run", "give a prompt"),

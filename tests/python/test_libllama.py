@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import gguf
 import jsonschema
 import numpy as np
 import pytest
@@ -23,14 +24,14 @@ PROSE = (FIXTURES / "prose.txt").read_text()
 
 
 class LlamaServer(Server):
-    def __init__(self, program, model):
+    def __init__(self, program, model, *flags):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
         command = [program, "-m", model, "-t", "1", "-c", "1024", "--port", str(self.port)]
         with self.log_path.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+            self.process = subprocess.Popen([*command, *flags], stdout=log, stderr=log)
         wait_for(self.is_ready)
 
     def is_ready(self):
@@ -53,17 +54,21 @@ def absent(tmp_path):
 
 def test_mamba_gives_the_greedy_tokens_of_llama_cpp(mamba, llama_tool):
     assert re.search("using libllama.*not exact.*'mamba' is not supported", mamba.log())
+    # llama-server answers 500 to text that is not UTF-8.
+    spellings = gguf.GGUFReader(MAMBA).fields["tokenizer.ggml.tokens"].contents()
+    banned = [i for i, text in enumerate(spellings) if not text.replace("Ġ", " ").isascii()]
+    greedy = GREEDY | {"logit_bias": [[token, False] for token in banned]}
     with LlamaServer(llama_tool("llama-server"), MAMBA) as peer:
         for prompt in ("Once upon a time", PROSE[:700]):
-            theirs = peer.post("/completion", prompt=prompt, **GREEDY)["tokens"]
+            theirs = peer.post("/completion", prompt=prompt, **greedy)["tokens"]
             assert len(set(theirs)) > 10
-            ours = mamba.post("/completion", prompt=prompt, **GREEDY)
+            ours = mamba.post("/completion", prompt=prompt, **greedy)
             assert (ours["tokens"], ours["exact"]) == (theirs, False)
 
             # A draft that is right but for every fifth token.
             prediction = [token if i % 5 < 4 else 9 for i, token in enumerate(theirs)]
             forced = {"prediction": prediction, "speculative.n_min": 4}
-            drafted = mamba.post("/completion", prompt=prompt, **GREEDY, **forced)
+            drafted = mamba.post("/completion", prompt=prompt, **greedy, **forced)
             assert drafted["tokens"] == theirs
             assert 0 < drafted["timings"]["draft_n_accepted"] < drafted["timings"]["draft_n"]
 
@@ -149,11 +154,12 @@ def test_a_long_run_does_not_overflow_the_stack_in_llama_cpps_patterns(
 )
 def test_embeddings_are_llama_cpps(lockstep, libllama, llama_tool, model, pooling):
     texts = ["the cat sat", "on a mat, " * 9, "a"]
-    command = [llama_tool("llama-embedding"), "-m", model, "-t", "1", "--pooling", pooling]
-    command += ["--embd-output-format", "array", "-np", "3", "-p", "\n".join(texts)]
-    theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    with LlamaServer(
+        llama_tool("llama-server"), model, "--embedding", "--pooling", pooling
+    ) as peer:
+        theirs = [row["embedding"] for row in peer.post("/v1/embeddings", input=texts)["data"]]
     lines = lockstep("embed", "-m", model, "-t", 1, "-b", 16, "--pooling", pooling, *texts).stdout
-    np.testing.assert_allclose([json.loads(line) for line in lines.splitlines()], theirs, atol=2e-3)
+    np.testing.assert_allclose(np.loadtxt(lines.splitlines()), theirs, atol=2e-3)
 
 
 def test_the_runners_agree_on_a_rerankers_scores(lockstep, libllama):
@@ -163,7 +169,9 @@ def test_the_runners_agree_on_a_rerankers_scores(lockstep, libllama):
         json.loads(lockstep("rerank", *flags, "--runner", runner, *texts).stdout)["results"]
         for runner in ("native", "llama")
     )
-    assert llama == [pytest.approx(result, abs=2e-3) for result in native]
+    for result in native:
+        result["relevance_score"] = pytest.approx(result["relevance_score"], abs=2e-3)
+    assert llama == native
 
 
 def test_a_weight_type_that_the_native_runner_lacks(lockstep, libllama, llama_tool, tiny, tmp_path):
@@ -209,6 +217,10 @@ def test_what_cannot_work_is_an_error(lockstep, libllama, flags, words):
     assert re.search(words, lockstep("run", *flags, "--raw", "hi", status=1).stderr)
 
 
+def sized(key):
+    return struct.pack("<Q", len(key)) + key
+
+
 def u32_after(key, value):
     return key + struct.pack("<II", 4, value)
 
@@ -218,7 +230,12 @@ def u32_after(key, value):
     [
         (b"mamba", b"samba", "unknown model architecture: 'samba'"),
         (b"blk.1.ssm_d", b"blk.1.ssm_z", "missing tensor"),
-        (u32_after(b"block_count", 2), u32_after(b"block_count", 9999), "check failed in libllama"),
+        (u32_after(b"block_count", 2), u32_after(b"block_count", 9999), "9999 > 512"),
+        (
+            sized(b"mamba.ssm.time_step_rank"),
+            sized(b"mamba.expert_used_count"),
+            "check failed in libllama",
+        ),
     ],
 )
 def test_a_file_that_libllama_refuses_is_an_error(lockstep, libllama, tmp_path, old, new, words):

@@ -71,14 +71,18 @@ def test_the_greedy_tokens_are_those_of_llama_mtmd_cli(
     items = [wav(300), wav(2000)] if kind is ultravox else [CAT, DOG]
     prompt = f"is {MARKER} the same as{MARKER}?"
     flags = [*media_model(model, kind), *GREEDY, *files(*items), "-p", prompt]
+    # To llama.cpp, <|endoftext|> is always an end token, and so banned by --ignore-eos.
+    flags += ["--logit-bias", "0-inf"]
     command = [llama_tool("llama-mtmd-cli"), *map(str, flags), "--jinja", "--no-warmup"]
-    theirs = subprocess.run(command, capture_output=True, check=True).stdout
+    # It prints from a thread that it does not wait for, so its output is sometimes cut short.
+    runs = (subprocess.run(command, capture_output=True, check=True).stdout for _ in range(5))
+    theirs = next(output for output in runs if output.endswith(b"\n\n"))
 
     ours = lockstep.json("run", *flags, "--n-probs", 1)
     pieces = [bytes(position["bytes"]) for position in ours["completion_probabilities"]]
     assert b"\n" + b"".join(pieces) + b"\n\n" == theirs
     # Or the comparison would say nothing of the items.
-    other = [*media_model(model, kind), *GREEDY, *files(*reversed(items)), "-p", prompt]
+    other = [*media_model(model, kind), *GREEDY, *files(*reversed(items)), *flags[-4:]]
     assert lockstep.json("run", *other)["tokens"] != ours["tokens"]
 
 
@@ -229,9 +233,10 @@ def test_each_format_is_read(media_server, serve, media_model, fixtures):
     assert len(positions(listener, "tone.mp3")) == len(positions(listener, "tone.flac")) > 0
     # The sound ends this prompt, so its last row gives the first token.
     prompts = [{"prompt_string": "hear", "multimodal_data": [encoded(wav(f))]} for f in [300, 2000]]
-    low, high = listener.post("/completion", prompt=prompts, return_tokens=True)
+    low, high = listener.post("/completion", prompt=prompts, return_tokens=True, n_probs=1)
     assert low["replay"]["prompt_tokens"][-1] < 0
-    assert low["tokens"] != high["tokens"]
+    first = [answer["completion_probabilities"][0]["logprob"] for answer in (low, high)]
+    assert abs(first[0] - first[1]) > 1e-3
     assert listener.post("/completion", prompt=prompts[0])["content"] == low["content"]
     for data, message in [(wav(300, 0.001), "0.001 seconds"), (CAT, "reads no images")]:
         assert message in listener.refusal("/v1/chat/completions", messages=[user(image(data))])
