@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 # Older versions also search the system headers, which takes several times as long.
-TIDY = ["clang-tidy-22", "--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+TIDY = ["clang-tidy-22", "--quiet"]
 
 Command = dict[str, str]
 
@@ -35,10 +35,20 @@ def preprocessor_flags(commands: list[Command]) -> list[str]:
     return ["-std=c++20", *dict.fromkeys(flags)]
 
 
+def sources_of(command: Command) -> list[str]:
+    file = command["file"]
+    return re.findall('#include "(.*)"', Path(file).read_text()) if "/Unity/" in file else [file]
+
+
 def as_one_file(name: str, commands: list[Command]) -> list[str]:
     path = BUILD / f"tidy_{name}.cpp"
-    path.write_text("".join(f'#include "{command["file"]}"\n' for command in commands))
-    return [str(path), "--", *preprocessor_flags(commands)]
+    files = dict.fromkeys(file for command in commands for file in sources_of(command))
+    # The C ABI's sources come last, since they open namespaces at the top level.
+    ordered = sorted(files, key=lambda file: "/src/capi/" in file)
+    path.write_text("".join(f'#include "{file}"\n' for file in ordered))
+    # This check follows every path of calls, which does not end once it sees the whole library.
+    skipped = ["--checks=-bugprone-exception-escape"] if name == "src" else []
+    return [*skipped, str(path), "--", *preprocessor_flags(commands)]
 
 
 def check(arguments: list[str]) -> bool:
@@ -55,6 +65,7 @@ def main() -> None:
     jobs = [as_one_file(name, commands) for name, commands in groups.items() if name]
     jobs += [["-p", str(BUILD), command["file"]] for command in groups[None]]
     flags = preprocessor_flags(groups["src"] + groups["tests"])
+    flags.append('-DFIXTURES=""')  # fuzz/CMakeLists.txt gives the real folder
     jobs += [[str(path), "--", *flags] for path in sorted(ROOT.glob("fuzz/*/*.cpp"))]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         passed = list(pool.map(check, jobs))

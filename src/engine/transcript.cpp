@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace lockstep::engine {
-namespace {
-
-bool is_control(text::TokenKind kind) {
-  return kind == text::TokenKind::control || kind == text::TokenKind::unknown;
-}
-
-}  // namespace
 
 TokenRenderer::TokenRenderer(const text::Tokenizer& tokenizer, const Params& params)
     : tokenizer_(tokenizer), show_control_(params.special) {

@@ -271,27 +271,29 @@ struct Counter {
   }
   static lockstep_token& next(void* state) { return *static_cast<lockstep_token*>(state); }
 
-  static constexpr lockstep_constraint_callbacks kCallbacks = {
-      .struct_size = sizeof(lockstep_constraint_callbacks),
-      .create = [](void* user, const char* grammar, size_t) -> void* {
-        if (grammar == std::string_view("%count")) return copy(user, 10);
-        lockstep_set_error("it takes no rules");
-        return nullptr;
-      },
-      .clone = [](void* user, void* state) { return copy(user, next(state)); },
-      .destroy =
-          [](void* user, void* state) {
-            --static_cast<Counter*>(user)->states;
-            delete &next(state);
-          },
-      .fill_mask =
-          [](void* user, void* state, uint64_t* mask, size_t) {
-            mask[0] = uint64_t{1} << (next(state) < 15 ? next(state) : kTinyEnd);
-            return next(state) == static_cast<Counter*>(user)->fails_at ? -1 : 0;
-          },
-      .accept = [](void*, void* state, lockstep_token) { return ++next(state); },
-      .release = [](void* user) { ++static_cast<Counter*>(user)->releases; }};
+  static const lockstep_constraint_callbacks kCallbacks;
 };
+
+const lockstep_constraint_callbacks Counter::kCallbacks = {
+    .struct_size = sizeof(lockstep_constraint_callbacks),
+    .create = [](void* user, const char* grammar, size_t) -> void* {
+      if (grammar == std::string_view("%count")) return copy(user, 10);
+      lockstep_set_error("it takes no rules");
+      return nullptr;
+    },
+    .clone = [](void* user, void* state) { return copy(user, next(state)); },
+    .destroy =
+        [](void* user, void* state) {
+          --static_cast<Counter*>(user)->states;
+          delete &next(state);
+        },
+    .fill_mask =
+        [](void* user, void* state, uint64_t* mask, size_t) {
+          mask[0] = uint64_t{1} << (next(state) < 15 ? next(state) : kTinyEnd);
+          return next(state) == static_cast<Counter*>(user)->fails_at ? -1 : 0;
+        },
+    .accept = [](void*, void* state, lockstep_token) { return ++next(state); },
+    .release = [](void* user) { ++static_cast<Counter*>(user)->releases; }};
 
 TEST(Constrain, TheHostsEngineDecidesAndItsFailureEndsOneRequest) {
   Counter counter;

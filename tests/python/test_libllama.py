@@ -239,7 +239,9 @@ def u32_after(key, value):
     ],
 )
 def test_a_file_that_libllama_refuses_is_an_error(lockstep, libllama, tmp_path, old, new, words):
-    (tmp_path / "bad.gguf").write_bytes(MAMBA.read_bytes().replace(old, new))
+    (tmp_path / "bad.gguf").write_bytes(
+        MAMBA.read_bytes().replace(old, new) + bytes(len(old) - len(new))
+    )
     assert words in lockstep("run", "-m", tmp_path / "bad.gguf", "hi", status=1).stderr
 
 

@@ -20,7 +20,7 @@ namespace {
 using model::Feed;
 using model::State;
 
-constexpr int kContext = 250;
+constexpr int kPositions = 250;
 constexpr int kStepTokens = 48;
 // Of the largest value in a row. libllama sums attention in 16 bits, in an order that depends on
 // the batch. A state that is wrong by one token is off by several times this.
@@ -62,12 +62,12 @@ class Contract : public ::testing::TestWithParam<Subject> {
     const char* quant = is_directory(path) ? "F32" : "";
     if (GetParam().runner == "native") {
       return model::make_native_runner(api::Source(path.string(), quant, {}).blueprint,
-                                       {kContext, kStepTokens, kStepTokens, keys},
+                                       {kPositions, kStepTokens, kStepTokens, keys},
                                        std::make_shared<ThreadPool>(1));
     }
     return api::LlamaSource(path.string(), quant, {})
         .file
-        ->load({.context_length = kContext,
+        ->load({.context_length = kPositions,
                 .max_step_tokens = kStepTokens,
                 .max_step_outputs = kStepTokens,
                 .key_type = keys,
@@ -176,7 +176,7 @@ TEST_P(Contract, TheToleranceTellsAWrongStateFromTheRightOne) {
 }
 
 TEST_P(Contract, RefusesWrongFeedsBeforeChangingAnything) {
-  Tracked a = start(kContext - 40);
+  Tracked a = start(kPositions - 40);
   const State b(*runner_);
   const std::vector<Token> many = draw_tokens(41);
   const std::span<const Token> nine = std::span(many).first(9);
@@ -221,7 +221,8 @@ TEST_P(Contract, ACheckpointStaysAsItWasWhileItsSourceGoesOn) {
 TEST_P(Contract, HoldsAnyNumberOfFullSequences) {
   std::vector<Tracked> all;
   std::vector<Tracked*> group;
-  for (int i = 0; i < 40; ++i) all.push_back(i % 4 == 0 ? start(kContext - 2) : all.back().fork());
+  for (int i = 0; i < 40; ++i)
+    all.push_back(i % 4 == 0 ? start(kPositions - 2) : all.back().fork());
   for (Tracked& tracked : all) group.push_back(&tracked);
   step(group, 1);
   step({&all.front(), &all.back()}, 1);
@@ -251,7 +252,7 @@ TEST_P(Contract, AnyHistoryOfStepsForksCutsAndSavesGivesTheSameLogits) {
       const int count = draw(1, 8);
       std::vector<Tracked*> group;
       for (Tracked& tracked : std::span(all).first(std::min<int>(draw(1, 6), all.size()))) {
-        if (tracked.size() + count <= kContext) group.push_back(&tracked);
+        if (tracked.size() + count <= kPositions) group.push_back(&tracked);
       }
       ASSERT_NO_FATAL_FAILURE(step(group, count, draw(0, count)));
     }
