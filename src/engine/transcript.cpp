@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "text/vocabulary.h"
+
 namespace lockstep::engine {
 
 TokenRenderer::TokenRenderer(const text::Tokenizer& tokenizer, const Params& params)
