@@ -125,14 +125,15 @@ class Fitter {
     std::erase_if(layers, [&](int layer) { return devices[layer] == Footprint::kHost; });
     for (int device = std::ssize(placement.devices) - 1; device >= 0; --device) {
       // A device's layers follow each other.
-      const auto own =
-          std::ranges::equal_range(layers, device, {}, [&](int layer) { return devices[layer]; });
+      const auto device_of = [&](int layer) { return devices[layer]; };
+      const auto first = std::ranges::lower_bound(layers, device, {}, device_of);
+      const auto last = std::ranges::upper_bound(layers, device, {}, device_of);
       const auto without_last = [&](int count) {
-        std::vector<int> left(layers.begin(), own.end() - count);
-        left.insert(left.end(), own.end(), layers.end());
+        std::vector<int> left(layers.begin(), last - count);
+        left.insert(left.end(), last, layers.end());
         return left;
       };
-      layers = without_last(largest_true(std::ssize(own), [&](int count) {
+      layers = without_last(largest_true(last - first, [&](int count) {
         return fits(with_host_experts(placement, without_last(count)));
       }));
     }
