@@ -3,6 +3,10 @@
 #include "kernels/every_isa.h"
 #include "support/errors.h"
 
+#if defined(__x86_64__)
+#include "kernels/amx/tiles.h"
+#endif
+
 namespace lockstep::kernels {
 namespace {
 
@@ -83,6 +87,19 @@ TEST(Product, TheLargestCodesDoNotSaturate) {
     }
   }
 }
+
+#if defined(__x86_64__)
+TEST(Product, AnotherLibrarysTilesKeepTheirShapes) {
+  if (find_kernels("auto").name != "amx") GTEST_SKIP() << "this processor has no AMX";
+  const amx::TileShapes none = amx::tile_shapes();
+  amx::configure_tiles({.row_bytes = {8}, .rows = {3}});
+  testing::Draws draws(1);
+  expect_plain_product(TensorType::q4_0, draws.blocks(TensorType::q4_0, kPanelRows * kColumns),
+                       lossless_input(draws, 16));
+  EXPECT_EQ(amx::tile_shapes().rows[0], 3);
+  amx::configure_tiles(none);
+}
+#endif
 
 TEST(Product, InputsRoundToEvenAndKeepNaN) {
   std::vector<float> row(3 * kBlockColumns);

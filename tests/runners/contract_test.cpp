@@ -324,3 +324,9 @@ INSTANTIATE_TEST_SUITE_P(Runners, Contract, ::testing::ValuesIn(subjects()),
 
 }  // namespace
 }  // namespace lockstep::testing
+
+// The OpenMP runtime under libllama never frees one block.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:__kmp_allocate";
+}

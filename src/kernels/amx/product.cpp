@@ -116,6 +116,8 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
   constexpr PanelLayout layout{kType};
   for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
 
+  // ggml configures a thread's tiles once, and faults if they have changed since.
+  const TileShapes found = tile_shapes();
   configure_tiles(kShapes);
   const std::size_t all = columns / kBlockColumns;
   for (std::size_t first = 0; first < all; first += kSlabParts) {
@@ -137,7 +139,7 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
       }
     }
   }
-  release_tiles();
+  configure_tiles(found);
 }
 
 void multiply_quantised(TensorType type, const std::byte* panel, std::size_t columns,

@@ -17,7 +17,13 @@ struct alignas(64) TileShapes {
 inline void configure_tiles(const TileShapes& shapes) {
   asm volatile("ldtilecfg %0" ::"m"(shapes));
 }
-inline void release_tiles() { asm volatile("tilerelease"); }
+
+/// All zeros if the thread has no tiles, and configuring those releases them again.
+inline TileShapes tile_shapes() {
+  TileShapes shapes;
+  asm volatile("sttilecfg %0" : "=m"(shapes));
+  return shapes;
+}
 
 template <int kTile>
 void load_tile(const void* from, std::size_t stride) {
