@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times Lockstep and its peers in turns on the same files, and writes a table and a chart.
 
-Every figure is the median over the rounds. Read bandwidth is measured in each round too.
+Every figure is the median over the rounds. Read bandwidth is measured in each round too. The share
+of it counts every weight as read, so it says nothing about a model with experts.
 """
 
 import argparse

@@ -20,11 +20,11 @@ STEPS = 32
 HISTORY = 32
 
 
-def output_of(*command: object) -> str:
+def output_of(*command: object, with_log: bool = False) -> str:
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
     if done.returncode != 0:
         raise SystemExit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
+    return done.stdout + done.stderr if with_log else done.stdout
 
 
 def whole_run(*command: object) -> Results:
@@ -40,8 +40,9 @@ def whole_run(*command: object) -> Results:
     return {"start": time.perf_counter() - start, "peak": usage.ru_maxrss * 1024}
 
 
-def last_table_row(text: str) -> dict[str, float]:
-    """The last row of a Markdown table of numbers, by heading."""
+def last_table_row(*command: object) -> dict[str, float]:
+    """The last row of the table of numbers that a program prints or logs, by heading."""
+    text = output_of(*command, with_log=True)
     rows = [re.split(r"\s*\|\s*", line)[1:-1] for line in text.splitlines() if line[:1] == "|"]
     return dict(zip(rows[0], map(float, rows[-1]), strict=True))
 
@@ -121,7 +122,7 @@ class LlamaCpp(Engine):
 
     def batch(self, model: Path) -> Results:
         sizes = ["-c", 2048, "-npp", HISTORY, "-ntg", STEPS, "-npl", 8]
-        row = last_table_row(output_of(*self.command("batched-bench", model), *sizes))
+        row = last_table_row(*self.command("batched-bench", model), *sizes)
         return {"batch": row["S_TG t/s"]}
 
     def depth(self, model: Path) -> Results:
@@ -141,7 +142,7 @@ class IkLlama(LlamaCpp):
 
     def depth(self, model: Path) -> Results:
         sizes = ["-c", DEPTH + 512, "-ub", 512, "-n", STEPS, "--sweep-stride", DEPTH // 512]
-        row = last_table_row(output_of(*self.command("sweep-bench", model), *sizes))
+        row = last_table_row(*self.command("sweep-bench", model), *sizes)
         return {"deep_decode": row["S_TG t/s"], "deep_prefill": row["S_PP t/s"]}
 
     def start(self, model: Path) -> Results:
