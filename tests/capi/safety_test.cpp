@@ -284,6 +284,8 @@ std::size_t address_space_pages() {
 }
 
 TEST(Lifetime, MemoryIsFlatOverAHundredLoads) {
+  // Or glibc reserves 64 MiB for a new arena, in whichever round a pool thread first allocates.
+  mallopt(M_ARENA_MAX, 1);
   const auto round = [] {
     const HeldEngine engine = load_tiny({{"threads", 2}, {"context_length", 64}});
     generate(engine, short_request({{"n_predict", 2}}));

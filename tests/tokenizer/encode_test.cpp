@@ -1,14 +1,13 @@
 #include <gtest/gtest.h>
-#include <pthread.h>
 
 #include <fstream>
-#include <future>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "formats/gguf.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/small_stack.h"
 #include "text/files/named_pre_tokenizers.h"
 #include "text/tokenizer.h"
 
@@ -16,6 +15,7 @@ namespace lockstep::text {
 namespace {
 
 using testing::fails_with;
+using testing::run_on_small_stack;
 using Tokens = std::vector<Token>;
 
 struct Case {
@@ -57,22 +57,6 @@ std::vector<std::string> long_runs() {
     run += 'x';
   }
   return runs;
-}
-
-void run_on_small_stack(std::function<void()> job) {
-  std::packaged_task<void()> task(std::move(job));
-  const auto start = [](void* given) -> void* {
-    (*static_cast<decltype(task)*>(given))();
-    return nullptr;
-  };
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, 256 << 10);
-  pthread_t thread{};
-  ASSERT_EQ(pthread_create(&thread, &attributes, start, &task), 0);
-  pthread_join(thread, nullptr);
-  pthread_attr_destroy(&attributes);
-  task.get_future().get();
 }
 
 std::string name_by_value(const ::testing::TestParamInfo<std::string>& info) {
