@@ -39,7 +39,7 @@ lockstep_tokenizer* lockstep_tokenizer_load(const char* model, lockstep_progress
                                             void* user) {
   return construct<lockstep_tokenizer>([&] {
     return make<lockstep_tokenizer>(
-        Tokenizer::load(required(model, "model"), progress_handler(progress, user)));
+        lockstep::Tokenizer::load(required(model, "model"), progress_handler(progress, user)));
   });
 }
 
