@@ -19,12 +19,14 @@ std::vector<std::vector<float>> Batcher::pool(std::span<const Passage> passages,
 
   std::unique_lock lock(mutex_);
   waiting_.push_back(&call);
-  while (!call.ended) {
-    if (in_pass_) {
+  // Another leader may end the call while its handler runs, and the handler must hear of that too.
+  for (bool ended = false; !ended;) {
+    if (!call.ended && in_pass_) {
       pass_ended_.wait(lock, [&, seen = passes_] { return passes_ != seen; });
-    } else {
+    } else if (!call.ended) {
       lead_pass(lock);
     }
+    ended = call.ended;
     if (!on_progress || call.error) continue;
     const Progress progress{Progress::Stage::evaluate, {}, call.tokens_read, total};
     lock.unlock();
