@@ -70,9 +70,9 @@ def test_the_greedy_tokens_are_those_of_llama_mtmd_cli(
 ):
     items = [wav(300), wav(2000)] if kind is ultravox else [CAT, DOG]
     prompt = f"is {MARKER} the same as{MARKER}?"
-    flags = [*media_model(model, kind), *GREEDY, *files(*items), "-p", prompt]
     # To llama.cpp, <|endoftext|> is always an end token, and so banned by --ignore-eos.
-    flags += ["--logit-bias", "0-inf"]
+    shared = [*media_model(model, kind), *GREEDY, "--logit-bias", "0-inf", "-p", prompt]
+    flags = [*shared, *files(*items)]
     command = [llama_tool("llama-mtmd-cli"), *map(str, flags), "--jinja", "--no-warmup"]
     # It prints from a thread that it does not wait for, so its output is sometimes cut short.
     runs = (subprocess.run(command, capture_output=True, check=True).stdout for _ in range(5))
@@ -82,7 +82,7 @@ def test_the_greedy_tokens_are_those_of_llama_mtmd_cli(
     pieces = [bytes(position["bytes"]) for position in ours["completion_probabilities"]]
     assert b"\n" + b"".join(pieces) + b"\n\n" == theirs
     # Or the comparison would say nothing of the items.
-    other = [*media_model(model, kind), *GREEDY, *files(*reversed(items)), *flags[-4:]]
+    other = [*shared, *files(*reversed(items))]
     assert lockstep.json("run", *other)["tokens"] != ours["tokens"]
 
 
