@@ -1,19 +1,13 @@
 #pragma once
 
-// Declarations only. A source that works on values includes <nlohmann/json.hpp> itself.
-#include <nlohmann/json_fwd.hpp>
-
 #include <filesystem>
 #include <string>
 #include <string_view>
 
+#include "base/json_value.h"
 #include "lockstep/error.h"
 
 namespace lockstep {
-
-/// Objects keep their key order, which templates and schemas depend on. Finding a key is linear,
-/// so iterate over large objects.
-using Json = nlohmann::ordered_json;
 
 constexpr int kMaxJsonDepth = 256;
 constexpr std::size_t kMaxJsonFileBytes = std::size_t{256} << 20;
