@@ -19,7 +19,7 @@ std::size_t valid_utf8_length(std::string_view bytes) {
   return at;
 }
 
-std::string clean_text(std::string_view bytes, std::string_view source) {
+std::string clean_text(std::string_view bytes, std::string_view source, LoneCr lone_cr) {
   if (const std::size_t valid = valid_utf8_length(bytes); valid < bytes.size()) {
     fail(ErrorKind::invalid_file, "{} is not UTF-8 (byte 0x{:02X} at offset {}); save it as UTF-8",
          source, static_cast<unsigned char>(bytes[valid]), valid);
@@ -28,9 +28,10 @@ std::string clean_text(std::string_view bytes, std::string_view source) {
   if (bytes.starts_with(byte_order_mark)) bytes.remove_prefix(byte_order_mark.size());
   std::string text;
   text.reserve(bytes.size());
-  for (std::size_t at = 0; (at = bytes.find("\r\n")) != std::string_view::npos;) {
+  for (std::size_t at = 0; (at = bytes.find('\r')) != std::string_view::npos;) {
     text += bytes.substr(0, at);
     bytes.remove_prefix(at + 1);
+    if (!bytes.starts_with('\n')) text += lone_cr == LoneCr::ends_line ? '\n' : '\r';
   }
   return text += bytes;
 }

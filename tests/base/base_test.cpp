@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/machine.h"
 #include "base/thread_pool.h"
+#include "base/utf8.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -19,7 +20,9 @@ using testing::TempDir;
 TEST(TextFile, DropsByteOrderMarkAndCarriageReturns) {
   const TempDir dir;
   const auto path = dir.write("моделі 2/a.txt", "\xEF\xBB\xBFone\r\n\r\ntwo\rthree\r\n");
-  EXPECT_EQ(read_text_file(path, 100), "one\n\ntwo\rthree\n");
+  EXPECT_EQ(read_text_file(path, 100), "one\n\ntwo\nthree\n");
+  EXPECT_EQ(clean_text("\ra\r\r\nb\r", "text"), "\na\n\nb\n");
+  EXPECT_EQ(clean_text("\ra\r\r\nb\r", "text", LoneCr::is_text), "\ra\r\nb\r");
 }
 
 TEST(TextFile, NamesWhatIsWrong) {
