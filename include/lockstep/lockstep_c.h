@@ -107,7 +107,8 @@ LOCKSTEP_API lockstep_status lockstep_model_pull(const char* model, const char* 
                                                  char** path);
 /* The models in the Hugging Face cache, as a list of {"name", "path", "bytes"}. */
 LOCKSTEP_API lockstep_status lockstep_model_list(char** json);
-/* Writes a GGUF file. Options: `quant`, `threads`. */
+/* Writes a GGUF file. Options: `quant`, `threads`, and `force`, which replaces a destination that
+ * is not a GGUF file. */
 LOCKSTEP_API lockstep_status lockstep_model_convert(const char* model, const char* destination,
                                                     const char* options,
                                                     lockstep_progress_fn progress, void* user);

@@ -37,9 +37,12 @@ struct ConvertOptions {
   std::string quant;  ///< As EngineOptions::quant.
   int threads = 0;    ///< 0 is every core that the process may use.
   ProgressHandler on_progress;
+  bool force = false;  ///< Replace a destination that is not a GGUF file.
 };
 
-/// Writes a GGUF file that llama.cpp loads too. It appears whole or not at all.
+/// Writes a GGUF file that llama.cpp loads too. It appears whole or not at all. Without `force`,
+/// it replaces only a GGUF file or an empty one. It never replaces a file of the source model, a
+/// folder or a device. A symbolic link is written through.
 void convert_model(std::string_view model, const std::filesystem::path& destination,
                    const ConvertOptions& options = {});
 

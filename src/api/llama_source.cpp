@@ -24,7 +24,7 @@ LlamaSource::LlamaSource(std::string_view model, std::string_view quant,
   if (std::filesystem::is_directory(gguf) || !keeps_types(quant)) {
     notify(LogLevel::info, "converting {} for libllama; `lockstep convert` does that once", model);
     converted = std::make_unique<TemporaryFolder>();
-    gguf = converted->path() / "model.gguf";
+    gguf = converted->file("model.gguf");
     try {
       convert_model(model, gguf, {.quant = std::string(quant), .on_progress = on_progress});
     } catch (const Error& error) {

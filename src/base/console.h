@@ -10,8 +10,9 @@ bool is_terminal(std::FILE* stream);
 /// 80 if the terminal does not say.
 int terminal_columns(std::FILE* stream);
 
-/// Makes a write to a closed pipe fail with EPIPE instead of ending the process.
-void ignore_broken_pipes();
+/// Makes a write to a closed pipe, or past the limit on a file's size, fail with an error instead
+/// of ending the process.
+void ignore_write_signals();
 
 /// While one lives, Ctrl-C is noted instead of ending the process, and a blocked read fails with
 /// EINTR. They may nest.

@@ -1,9 +1,11 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <memory>
@@ -14,10 +16,34 @@
 
 namespace lockstep {
 
+namespace {
+
+/// The path that writing to `path` reaches, which need not exist.
+std::filesystem::path follow_links(std::filesystem::path path) {
+  constexpr int kMaxLinks = 40;  // as in Linux
+  std::error_code not_a_link;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);
+    if (not_a_link) break;
+    path = path.parent_path() / target;
+  }
+  return path;
+}
+
+/// Gives an open file one more name, which must be free.
+bool link_descriptor(int fd, const char* name) {
+  const std::string source = fmt::format("/proc/self/fd/{}", fd);
+  return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
+}  // namespace
+
 void fail_with_errno(std::string_view action, const std::filesystem::path& path) {
   const int code = errno;
-  fail(code == ENOENT ? ErrorKind::not_found : ErrorKind::io, "cannot {} {}: {}", action,
-       path.string(), std::generic_category().message(code));
+  const ErrorKind kind = code == ENOENT   ? ErrorKind::not_found
+                         : code == ENOMEM ? ErrorKind::out_of_memory
+                                          : ErrorKind::io;
+  fail(kind, "cannot {} {}: {}", action, path.string(), std::generic_category().message(code));
 }
 
 // O_NONBLOCK keeps a named pipe from hanging the open; it does nothing to a regular file.
@@ -25,7 +51,11 @@ File::File(std::filesystem::path path)
     : path_(std::move(path)), fd_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (fd_ < 0) fail_with_errno("open", path_);
   struct stat status {};
-  if (fstat(fd_, &status) != 0 || !S_ISREG(status.st_mode)) {
+  if (fstat(fd_, &status) != 0) {
+    close(fd_);
+    fail_with_errno("read", path_);
+  }
+  if (!S_ISREG(status.st_mode)) {
     close(fd_);
     fail(ErrorKind::invalid_file, "{} is not a regular file", path_.string());
   }
@@ -48,17 +78,33 @@ void File::read_at(std::uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path, Access access)
-    : path_(std::move(path)),
-      temporary_(fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device()())),
-      fd_(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-               access == Access::owner_only ? 0600 : 0666)) {
+AtomicFile::AtomicFile(const std::filesystem::path& path, Access access) {
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (!exists && (errno != ENOENT || !path.has_filename())) fail_with_errno("write", path);
+  path_ = follow_links(path);
+  // A named pipe can be replaced like a file, but the pipe behind /dev/stdout cannot.
+  if (exists && !S_ISREG(old.st_mode) && !(S_ISFIFO(old.st_mode) && path_ == path)) {
+    fail(ErrorKind::invalid_argument, "{} is a {}; give the name of a regular file", path.string(),
+         S_ISDIR(old.st_mode) ? "folder" : "device, a pipe or a socket");
+  }
+
+  // A file that was private stays private.
+  const mode_t mode = access == Access::owner_only ? 0600 : exists ? old.st_mode & 0666 : 0666;
+  // A file without a name can only be given one through /proc.
+  if (::access("/proc/self/fd", F_OK) == 0) {
+    fd_ = open((path_.parent_path() / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+  }
+  if (fd_ < 0) fd_ = open(take_temporary_name(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
   if (fd_ < 0) fail_with_errno("write", path_);
 }
 
-AtomicFile::~AtomicFile() {
-  close(fd_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+AtomicFile::~AtomicFile() { close(fd_); }
+
+const char* AtomicFile::take_temporary_name() {
+  return temporary_.emplace(fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device()()))
+      .path()
+      .c_str();
 }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
@@ -71,10 +117,49 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
-  if (fsync(fd_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
-    fail_with_errno("write", path_);
+  if (fsync(fd_) != 0) fail_with_errno("write", path_);
+  if (!temporary_) {
+    if (link_descriptor(fd_, path_.c_str())) return;
+    // Only a rename replaces a file in one step, and it needs a name to start from.
+    if (errno != EEXIST || !link_descriptor(fd_, take_temporary_name())) {
+      fail_with_errno("write", path_);
+    }
   }
-  temporary_.clear();
+  if (std::rename(temporary_->path().c_str(), path_.c_str()) != 0) fail_with_errno("write", path_);
+  temporary_.reset();
+}
+
+bool holds_other_data(const std::filesystem::path& path, std::string_view magic) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) {
+    if (errno == ENOENT) return false;
+    fail_with_errno("write", path);
+  }
+  if (!S_ISREG(status.st_mode)) return true;
+  const File file(path);
+  std::string start(std::min<std::uint64_t>(file.size(), magic.size()), '\0');
+  file.read_at(0, std::as_writable_bytes(std::span(start)));
+  return !start.empty() && start != magic;
+}
+
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder) {
+  const auto close_folder = [](DIR* stream) { closedir(stream); };
+  const std::unique_ptr<DIR, decltype(close_folder)> stream(opendir(folder.c_str()));
+  if (!stream) {
+    if (errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ELOOP) return {};
+    fail_with_errno("list", folder);
+  }
+  std::vector<std::filesystem::path> paths;
+  while (true) {
+    errno = 0;
+    const dirent* entry = readdir(stream.get());
+    if (entry == nullptr) break;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") paths.push_back(folder / name);
+  }
+  if (errno != 0) fail_with_errno("list", folder);
+  std::ranges::sort(paths);
+  return paths;
 }
 
 std::string read_file(const std::filesystem::path& path, std::size_t max_bytes) {

@@ -3,8 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/temporary_name.h"
 
 namespace lockstep {
 
@@ -32,11 +37,15 @@ class File {
 };
 
 /// Writes a file that appears whole under its name on commit(), or not at all.
+///
+/// Until then the file has no name, so nothing is left however the process ends. A file system that
+/// cannot do that gets a TemporaryName. A symbolic link is written through, and a folder or a
+/// device is refused. Before writing to a path that a user gave, ask holds_other_data().
 class AtomicFile {
  public:
   enum class Access { everyone, owner_only };
 
-  explicit AtomicFile(std::filesystem::path path, Access access = Access::everyone);
+  explicit AtomicFile(const std::filesystem::path& path, Access access = Access::everyone);
   ~AtomicFile();
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
@@ -45,10 +54,20 @@ class AtomicFile {
   void commit();
 
  private:
-  std::filesystem::path path_;
-  std::filesystem::path temporary_;  // path_ + ".<random>.tmp"
-  int fd_;
+  const char* take_temporary_name();
+
+  std::filesystem::path path_;              // with symbolic links followed
+  std::optional<TemporaryName> temporary_;  // path_ + ".<random>.tmp"
+  int fd_ = -1;
 };
+
+/// Whether something is at `path` other than an empty file or a file that starts with `magic`.
+bool holds_other_data(const std::filesystem::path& path, std::string_view magic);
+
+/// The paths in a folder, sorted. There are none if it is absent, is not a folder, or may not be
+/// read. Use this in place of std::filesystem's iterators, which end the process when an allocation
+/// fails inside them.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
 
 /// All the bytes of a file, pipe or terminal. More than `max_bytes` is an error.
 std::string read_file(const std::filesystem::path& path, std::size_t max_bytes);

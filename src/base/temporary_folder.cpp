@@ -1,5 +1,6 @@
 #include "base/temporary_folder.h"
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -12,12 +13,16 @@ TemporaryFolder::TemporaryFolder() {
   std::string name = std::filesystem::temp_directory_path(error) / "lockstep-XXXXXX";
   if (error) fail(ErrorKind::io, "cannot use the folder for temporary files: {}", error.message());
   if (mkdtemp(name.data()) == nullptr) fail_with_errno("make", name);
-  path_ = name;
+  try {
+    folder_.emplace(name);
+  } catch (...) {
+    std::remove(name.c_str());
+    throw;
+  }
 }
 
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
+const std::filesystem::path& TemporaryFolder::file(std::string_view name) {
+  return files_.emplace_back(folder_->path() / name).path();
 }
 
 }  // namespace lockstep

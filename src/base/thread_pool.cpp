@@ -42,6 +42,9 @@ ThreadPool::ThreadPool(int threads)
   } catch (const std::system_error& error) {
     stop();
     fail(ErrorKind::out_of_memory, "cannot start {} threads: {}", size(), error.what());
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 

@@ -36,6 +36,7 @@ lockstep_status lockstep_model_convert(const char* model, const char* destinatio
     read_options(options, [&](Fields& field) {
       field("quant", convert.quant);
       field("threads", convert.threads);
+      field("force", convert.force);
     });
     convert_model(required(model, "model"), required(destination, "destination"), convert);
   });

@@ -3,6 +3,7 @@
 #include <new>
 
 #include "base/console.h"
+#include "base/temporary_name.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 
@@ -35,7 +36,8 @@ constexpr CommandEntry kCommands[] = {
 enum ExitStatus { success = 0, failure = 1, wrong_usage = 2 };
 
 ExitStatus run_program(std::vector<std::string> arguments) {
-  ignore_broken_pipes();
+  ignore_write_signals();
+  remove_temporaries_on_signal();
   show_log(LogLevel::warning);
   try {
     if (const auto command = parse_command_line(kCommands, std::move(arguments))) command->run();

@@ -83,7 +83,9 @@ class ConvertCommand : public Command {
                   .help = "The GGUF file to write",
                   .apply = store(destination_),
                   .required = true},
-                 quant_flag(options_.quant)} +
+                 quant_flag(options_.quant),
+                 {"--force", "", "Replace DST even if it is not a GGUF file",
+                  assign(options_.force, true)}} +
            common_flags(options_.threads);
   }
 
