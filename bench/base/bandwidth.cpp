@@ -1,7 +1,7 @@
 // Prints the machine's read bandwidth in bytes per second: bench_bandwidth THREADS MEGABYTES.
 // Decoding is held to this figure, so it is the best of several ways to read, not a plain loop's.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

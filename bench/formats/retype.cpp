@@ -1,6 +1,6 @@
 // The processor time that loading spends on each value of a safetensors model, by target type.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>

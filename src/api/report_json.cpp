@@ -1,6 +1,6 @@
 #include "api/report_json.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "lockstep/version.h"

@@ -1,6 +1,6 @@
 #include "chat/json_transcoder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "chat/strings.h"
 

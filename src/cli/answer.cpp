@@ -1,6 +1,6 @@
 #include "cli/answer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "chat/openai.h"

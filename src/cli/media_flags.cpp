@@ -1,6 +1,6 @@
 #include "cli/media_flags.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cli/flags.h"
 

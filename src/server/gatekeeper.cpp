@@ -1,6 +1,6 @@
 #include "server/gatekeeper.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 

@@ -2,7 +2,7 @@
 
 #include "server/http_server.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>

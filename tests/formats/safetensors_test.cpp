@@ -1,6 +1,6 @@
 #include "formats/safetensors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "helpers.h"
 
