@@ -114,6 +114,8 @@ class Embedder {
   const Tokenizer& tokenizer() const;
   /// `width` is the length of an embedding.
   const ModelFacts& facts() const;
+  /// As Engine::check_model().
+  void check_model() const;
 
  private:
   class Parts;

@@ -34,7 +34,10 @@ class Engine {
   Engine& operator=(Engine&&) noexcept;
 
   /// Starts a request and returns at once. Whatever is wrong with it is thrown here.
-  Generation generate(const Prompt& prompt, const Params& params = {});
+  /// Requests with different names for `tenant` share no cached prefix and no draft history, so
+  /// that none can learn of another's text from its own statistics.
+  Generation generate(const Prompt& prompt, const Params& params = {},
+                      std::string_view tenant = {});
   Generation chat(std::vector<Message> messages, const Params& params = {},
                   ChatOptions options = {});
 
@@ -43,7 +46,8 @@ class Engine {
   /// Runs a record's request again, with its tokens as the draft. So a true record takes about as
   /// long as reading it, and a false one gives the true tokens.
   Generation replay(Record record);
-  /// Replays a record as far as its first difference from what this engine generates.
+  /// Replays a record as far as its first difference from what this engine generates, and then
+  /// derives all else that the result says and compares that too.
   Verdict verify(Record record);
 
   /// A new set of sequences, for writing your own search.
@@ -79,6 +83,10 @@ class Engine {
   /// What a Record of this engine's would hold.
   ModelSettings settings() const;
   Status status() const;
+  /// Throws an `io` Error if the model's files have been overwritten, so that they no longer hold
+  /// rows that the engine reads as it runs. A request that needs such a row fails in the same way.
+  /// It does not wait for a step, and reads nothing unless a file has changed.
+  void check_model() const;
 
  private:
   class Parts;

@@ -52,6 +52,9 @@ class Generation {
   /// The result as /completion gives it: an object, or an array of them for several choices.
   std::string to_json() const;
 
+  /// For the library's own layers.
+  const State& implementation() const { return *state_; }
+
  private:
   std::unique_ptr<State> state_;
 };

@@ -43,6 +43,8 @@ struct PinnedRequest {
   bool reasoning_is_parsed = false;
   std::optional<std::int64_t> template_time;  ///< What a chat template's clock read.
   std::vector<Media> media;                   ///< The items whose positions the prompt holds.
+  /// For a chat, how its output is taken apart into content, reasoning and calls, as JSON.
+  std::string reply_layout;
 };
 
 /// All that decides the tokens besides the request.
@@ -56,10 +58,14 @@ struct ModelSettings {
   std::string mmproj;   ///< This and the next two are as in EngineOptions.
   int image_min_tokens = 0;
   int image_max_tokens = 0;
+  /// Of the weights as they run, the architecture's settings and the vocabulary. It does not depend
+  /// on the model's name or place, and a folder has the digest of the file converted from it.
+  std::string digest;
+  std::string template_digest;  ///< Of the chat templates in use.
 };
 
 /// The version of the `replay` object in a /completion result.
-inline constexpr int kRecordFormat = 1;
+inline constexpr int kRecordFormat = 2;
 
 /// A request and what it generated, as a /completion result tells them.
 struct Record {
@@ -68,6 +74,7 @@ struct Record {
     bool cancelled = false;           ///< The tokens are only the start of the answer.
   };
 
+  int format = kRecordFormat;  ///< That the result was written in.
   ModelSettings settings;
   PinnedRequest request;
   std::vector<std::vector<Token>> tokens;  ///< For each choice.
@@ -75,6 +82,7 @@ struct Record {
   // What a reader of the result would trust. Engine::verify() holds it to the tokens.
   std::optional<std::string> prompt_text;
   std::vector<Ending> endings;  ///< For each choice, or empty.
+  std::string result;           ///< The whole result as JSON, or empty.
 
   /// Reads what Generation::to_json() wrote with `return_tokens` set.
   static Record from_json(std::string_view json);

@@ -103,6 +103,8 @@ struct Result {
   std::int64_t seed = 0;
   int context_length = 0;
   bool exact = false;  ///< Whether the runner keeps the promise of the same tokens.
+  /// What the caller should know about the request, such as characters that have no token.
+  std::vector<std::string> warnings;
 };
 
 struct PromptProgress {

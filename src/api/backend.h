@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "api/llama_source.h"
@@ -14,6 +15,10 @@ struct Runners {
   std::unique_ptr<model::Runner> draft;               // of the draft model, if there is one
   int max_sequences = kMaxBatchSize;                  // that the target runs well in one step
   std::shared_ptr<const model::Projector> projector;  // for the target, if `mmproj` names one
+  std::uint64_t digest = 0;                           // of the target's weights and settings
+  /// Throws if the target's files no longer hold what it reads from them. Any thread may call it.
+  /// It is empty for a runner that has no more use for its files.
+  std::function<void()> check_files;
 };
 
 /// A model and its draft model, checked and planned for the runner that will execute them. This is

@@ -118,6 +118,8 @@ class Embedder::Parts {
     source.checkpoint = {};  // frees a second copy of the vocabulary
     batcher_ = std::make_unique<engine::Batcher>(
         load_passage_reader(blueprint, options, context_length), facts.width, options.batch_size);
+    fingerprint = source.fingerprint;
+    fingerprint->seal(options.threads);
   }
 
   Parts(const EmbedderOptions& options, api::LlamaSource source)
@@ -194,6 +196,7 @@ class Embedder::Parts {
   Pooling pooling;
   int context_length;
   std::string pair_template;
+  std::shared_ptr<model::Fingerprint> fingerprint;  // null on libllama
 
  private:
   Pooling scored_token_ = Pooling::cls;
@@ -294,5 +297,9 @@ Pooling Embedder::pooling() const { return parts_->pooling; }
 int Embedder::context_length() const { return parts_->context_length; }
 const Tokenizer& Embedder::tokenizer() const { return parts_->tokenizer; }
 const ModelFacts& Embedder::facts() const { return parts_->facts; }
+
+void Embedder::check_model() const {
+  if (parts_->fingerprint) parts_->fingerprint->check();
+}
 
 }  // namespace lockstep

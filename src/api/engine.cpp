@@ -1,5 +1,7 @@
 #include "lockstep/engine.h"
 
+#include <nlohmann/json.hpp>
+
 #include <mutex>
 
 #include "api/generation_state.h"
@@ -7,6 +9,8 @@
 #include "api/measure.h"
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/hash.h"
+#include "base/log.h"
 #include "base/machine.h"
 #include "chat/formatter.h"
 #include "engine/admission.h"
@@ -18,6 +22,30 @@
 #include "sampling/public_sampler.h"
 
 namespace lockstep {
+namespace {
+
+std::string digest_text(std::uint64_t hash) { return fmt::format("xxh3:{:016x}", hash); }
+
+/// Adds to a hash what each of the model's tokens means in an output.
+std::uint64_t hash_vocabulary(const text::Tokenizer& tokenizer, int size, std::uint64_t seed) {
+  std::string pieces;
+  for (Token token = 0; token < size; ++token) {
+    pieces += tokenizer.piece(token);
+    pieces += tokenizer.is_end(token) ? '\1' : '\0';
+  }
+  return hash_text(pieces, seed);
+}
+
+std::uint64_t hash_templates(const text::Tokenizer& tokenizer, const EngineOptions& options) {
+  const text::ChatTemplates templates =
+      options.chat_template ? text::ChatTemplates{{"default", *options.chat_template}}
+                            : tokenizer.chat_templates();
+  std::uint64_t hash = 0;
+  for (const auto& [name, source] : templates) hash = hash_text(source, hash_text(name, hash));
+  return hash;
+}
+
+}  // namespace
 
 class Engine::Parts {
  public:
@@ -28,11 +56,26 @@ class Engine::Parts {
     options.isa = kernels::find_kernels(given.isa).name;
     if (options.threads == 0) options.threads = available_cores();
     options.defaults = given.defaults.over(sampling::params_from_metadata(backend.metadata()));
+    defaults = std::make_shared<const Params>(options.defaults);
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
     api::Runners runners = backend.load();
     projector = std::move(runners.projector);
+    check_files = std::move(runners.check_files);
+    const text::Tokenizer& vocabulary = tokenizer.implementation();
+    settings = {.model = options.model,
+                .quant = info.facts.quant,
+                .cache_type_k = options.cache_type_k,
+                .cache_type_v = options.cache_type_v,
+                .runner = options.runner,
+                .release = std::string(version()),
+                .mmproj = options.mmproj,
+                .image_min_tokens = options.image_min_tokens,
+                .image_max_tokens = options.image_max_tokens,
+                .digest = digest_text(
+                    hash_vocabulary(vocabulary, info.facts.vocabulary_size, runners.digest)),
+                .template_digest = digest_text(hash_templates(vocabulary, options))};
     generator = api::start_generator(std::move(runners), tokenizer.implementation(), options, info);
     options.on_progress = nullptr;
   }
@@ -46,31 +89,23 @@ class Engine::Parts {
                       prompt);
   }
 
-  Generation submit(api::PreparedRequest request, std::vector<std::vector<Token>> known_tokens) {
-    Stream stream = generator->submit({.prompt = request.pinned.prompt,
-                                       .params = request.pinned.params,
-                                       .reasoning_is_parsed = request.pinned.reasoning_is_parsed,
-                                       .known_tokens = std::move(known_tokens),
-                                       .media = std::exchange(request.chunks, {})});
+  /// `queued` has what the step loop needs beyond the prepared request.
+  Generation submit(api::PreparedRequest request, engine::Request queued) {
+    queued.prompt = request.pinned.prompt;
+    queued.params = request.pinned.params;
+    queued.reasoning_is_parsed = request.pinned.reasoning_is_parsed;
+    queued.media = std::exchange(request.chunks, {});
+    Stream stream = generator->submit(std::move(queued));
     return Generation(std::make_unique<Generation::State>(
-        Generation::State{std::move(stream), std::move(request), tokenizer, settings()}));
-  }
-
-  ModelSettings settings() const {
-    return {.model = options.model,
-            .quant = info.facts.quant,
-            .cache_type_k = options.cache_type_k,
-            .cache_type_v = options.cache_type_v,
-            .runner = options.runner,
-            .release = std::string(version()),
-            .mmproj = options.mmproj,
-            .image_min_tokens = options.image_min_tokens,
-            .image_max_tokens = options.image_max_tokens};
+        Generation::State{std::move(stream), std::move(request), tokenizer, settings, defaults}));
   }
 
   EngineOptions options;
   ModelInfo info;
   Tokenizer tokenizer;
+  ModelSettings settings;
+  std::shared_ptr<const Params> defaults;  // those of `options`, for results that outlive us
+  std::function<void()> check_files;
   std::shared_ptr<const model::Projector> projector;  // null without `mmproj`
   std::shared_ptr<engine::Generator> generator;
 
@@ -113,7 +148,8 @@ class Engine::Parts {
         {.prompt = std::move(prompt.tokens),
          .params = std::move(prompt.params),
          .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
-         .template_time = prompt.template_time},
+         .template_time = prompt.template_time,
+         .reply_layout = dump_json(chat::to_json(prompt.layout))},
         std::move(prompt.syntax)};
     return with_media(std::move(request), prompt.media);
   }
@@ -137,8 +173,9 @@ Engine::~Engine() = default;
 Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 
-Generation Engine::generate(const Prompt& prompt, const Params& params) {
-  return parts_->submit(parts_->prepare(prompt, params), {});
+Generation Engine::generate(const Prompt& prompt, const Params& params, std::string_view tenant) {
+  const WarningCollector collector;
+  return parts_->submit(parts_->prepare(prompt, params), {.tenant = std::string(tenant)});
 }
 
 Generation Engine::chat(std::vector<Message> messages, const Params& params, ChatOptions options) {
@@ -151,8 +188,12 @@ PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
 
 Generation Engine::replay(Record record) {
   api::MediaChunks chunks = api::read_chunks(parts_->projector.get(), record.request);
-  return parts_->submit({.pinned = std::move(record.request), .chunks = std::move(chunks)},
-                        std::move(record.tokens));
+  api::PreparedRequest request = {.pinned = std::move(record.request), .chunks = std::move(chunks)};
+  if (const std::string& layout = request.pinned.reply_layout; !layout.empty()) {
+    request.syntax = chat::make_syntax(chat::read_reply_layout(parse_json(layout, "reply_layout")),
+                                       tokenizer().implementation());
+  }
+  return parts_->submit(std::move(request), {.known_tokens = std::move(record.tokens)});
 }
 
 Branches Engine::branches() { return Branches(parts_->generator, parts_->options.defaults); }
@@ -214,7 +255,11 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
 const ModelInfo& Engine::info() const { return parts_->info; }
 const EngineOptions& Engine::options() const { return parts_->options; }
-ModelSettings Engine::settings() const { return parts_->settings(); }
+ModelSettings Engine::settings() const { return parts_->settings; }
+
+void Engine::check_model() const {
+  if (parts_->check_files) parts_->check_files();
+}
 
 Status Engine::status() const {
   Status status = parts_->generator->status();

@@ -27,6 +27,7 @@ struct Generation::State {
   api::PreparedRequest request;
   Tokenizer tokenizer;
   ModelSettings settings;
+  std::shared_ptr<const Params> defaults;  // the engine's, which filled in the request
   std::vector<chat::ReplyParser> parsers;  // for next(), by choice
 
   chat::ReplyParser make_parser(int choice) const {

@@ -40,6 +40,9 @@ class NativeBackend final : public Backend {
     if (draft_) {
       runners.draft = model::make_native_runner(*draft_, draft_options(plan.context_length), pool);
     }
+    source_.fingerprint->seal(options_.threads);
+    runners.digest = source_.fingerprint->digest();
+    runners.check_files = [fingerprint = source_.fingerprint] { fingerprint->check(); };
     return runners;
   }
 

@@ -9,7 +9,6 @@
 #include "chat/openai.h"
 #include "sampling/param_table.h"
 #include "text/tokenizer.h"
-#include "text/utf8_gate.h"
 
 namespace lockstep {
 namespace api {
@@ -46,26 +45,6 @@ Json progress_json(const PromptProgress& progress) {
           {"time_ms", static_cast<std::int64_t>(progress.elapsed_ms)}};
 }
 
-Json probabilities_json(std::span<const TokenProbabilities> positions, const Tokenizer& tokenizer,
-                        bool post_sampling) {
-  const auto score_json = [&](const TokenScore& score) {
-    const std::string_view piece = tokenizer.piece(score.token);
-    return Json{{"id", score.token},
-                {"token", text::to_valid_utf8(piece)},
-                {"bytes", std::vector<std::uint8_t>(piece.begin(), piece.end())},
-                {post_sampling ? "prob" : "logprob", score.value}};
-  };
-  const char* top_name = post_sampling ? "top_probs" : "top_logprobs";
-  Json list = Json::array();
-  for (const TokenProbabilities& position : positions) {
-    Json& top = list.emplace_back(score_json(position.chosen))[top_name] = Json::array();
-    for (const TokenScore& score : position.top) top.push_back(score_json(score));
-  }
-  return list;
-}
-
-}  // namespace api
-
 namespace {
 
 std::string_view stop_type(StopReason reason) {
@@ -79,38 +58,54 @@ std::string_view stop_type(StopReason reason) {
   return "none";
 }
 
-void add_media(const PinnedRequest& request, const ModelSettings& settings, Json& replay) {
-  replay["projector"] = {{"mmproj", settings.mmproj},
+/// The part of `replay` that every route has.
+Json pinned_json(const Generation::State& state) {
+  const PinnedRequest& request = state.request.pinned;
+  const ModelSettings& settings = state.settings;
+  Json json = {{"format", kRecordFormat},
+               {"release", settings.release},
+               {"model", settings.model},
+               {"digest", settings.digest},
+               {"quant", settings.quant},
+               {"cache_type_k", settings.cache_type_k},
+               {"cache_type_v", settings.cache_type_v},
+               {"runner", settings.runner},
+               {"seed", *request.params.seed},
+               {"n_ctx", *request.params.n_ctx}};
+  if (request.template_time) {
+    json["template_time"] = *request.template_time;
+    json["template_digest"] = settings.template_digest;
+  }
+  if (!request.media.empty()) {
+    json["projector"] = {{"mmproj", settings.mmproj},
                          {"image_min_tokens", settings.image_min_tokens},
                          {"image_max_tokens", settings.image_max_tokens}};
-  if (!request.params.return_tokens) return;
-  for (const Media& media : request.media) replay["media"].push_back(to_base64(media.bytes()));
+  }
+  return json;
+}
+
+/// A result stands without its request, so it also has the prompt and how its output is read.
+Json record_json(const Generation::State& state) {
+  const PinnedRequest& request = state.request.pinned;
+  Json json = pinned_json(state);
+  json["reasoning_is_parsed"] = request.reasoning_is_parsed;
+  if (!request.params.return_tokens) return json;
+  json["prompt_tokens"] = request.prompt;
+  if (!request.reply_layout.empty()) json["reply"] = parse_json(request.reply_layout, "the layout");
+  for (const Media& media : request.media) json["media"].push_back(to_base64(media.bytes()));
+  return json;
 }
 
 /// The fields that every choice has alike.
 Json request_json(const Generation::State& state, const Result& result) {
   const PinnedRequest& request = state.request.pinned;
-  const ModelSettings& settings = state.settings;
-  Json json = {{"model", settings.model},
+  Json json = {{"model", state.settings.model},
                {"seed", result.seed},
                {"exact", result.exact},
                {"prompt", state.tokenizer.implementation().decode(request.prompt)},
                {"generation_settings", params_to_json(request.params, sampling::Fields::all)},
-               {"replay",
-                {{"format", kRecordFormat},
-                 {"release", settings.release},
-                 {"quant", settings.quant},
-                 {"cache_type_k", settings.cache_type_k},
-                 {"cache_type_v", settings.cache_type_v},
-                 {"runner", settings.runner},
-                 {"reasoning_is_parsed", request.reasoning_is_parsed}}}};
-  if (request.template_time) json["replay"]["template_time"] = *request.template_time;
-  if (request.params.return_tokens) json["replay"]["prompt_tokens"] = request.prompt;
-  if (!request.media.empty()) add_media(request, settings, json["replay"]);
-  if (request.params.prompt_logprobs >= 0) {
-    json["prompt_probabilities"] =
-        api::probabilities_json(result.prompt_probabilities, state.tokenizer);
-  }
+               {"replay", record_json(state)}};
+  if (!result.warnings.empty()) json["warnings"] = result.warnings;
   return json;
 }
 
@@ -134,10 +129,6 @@ Json choice_json(const Generation::State& state, const Result& result, int index
                {"tokens_predicted", completion.timings.predicted_n},
                {"tokens_cached", completion.timings.cache_n},
                {"timings", api::timings_json(completion.timings, completion.draft)}};
-  if (params.n_probs > 0) {
-    json["completion_probabilities"] = api::probabilities_json(
-        completion.probabilities, state.tokenizer, params.post_sampling_probs);
-  }
   if (state.request.syntax) {
     // As in a stream, the content is without reasoning, calls or prefill.
     chat::ReplyParser parser = state.make_parser(index);
@@ -152,12 +143,39 @@ Json choice_json(const Generation::State& state, const Result& result, int index
 
 }  // namespace
 
+Json replay_json(const Generation& generation) {
+  const Generation::State& state = generation.implementation();
+  Json json = pinned_json(state);
+  json["defaults"] = params_to_json(*state.defaults, sampling::Fields::set);
+  return json;
+}
+
+Json result_json(const Generation& generation, int choice) {
+  return result_json(generation, generation.result(), choice);
+}
+
+Json result_json(const Generation& generation, const Result& result, int choice) {
+  Json json = choice_json(generation.implementation(), result, choice);
+  json.update(request_json(generation.implementation(), result));
+  return json;
+}
+
+}  // namespace api
+
 std::string Generation::to_json() const {
   const Result& finished = result();
-  const Json shared = request_json(*state_, finished);
+  const Params& params = request().params;
   Json choices = Json::array();
   for (int index = 0; index < std::ssize(finished.choices); ++index) {
-    choices.emplace_back(choice_json(*state_, finished, index)).update(shared);
+    Json& json = choices.emplace_back(api::result_json(*this, index));
+    if (params.n_probs > 0) {
+      json["completion_probabilities"] = api::probabilities_json(
+          finished.choices[index].probabilities, state_->tokenizer, params.post_sampling_probs);
+    }
+    if (params.prompt_logprobs >= 0) {
+      json["prompt_probabilities"] =
+          api::probabilities_json(finished.prompt_probabilities, state_->tokenizer);
+    }
   }
   return dump_json(choices.size() == 1 ? choices.front() : choices);
 }

@@ -1,20 +1,27 @@
 #pragma once
 
-#include <span>
-
+#include "api/probabilities_json.h"
 #include "base/json.h"
+#include "lockstep/generation.h"
 #include "lockstep/result.h"
-#include "lockstep/tokenizer.h"
 
-/// The parts of a /completion result that streams and other routes have too.
+/// The /completion result, and the parts of it that streams and other routes have too.
 namespace lockstep::api {
 
 Json timings_json(const Timings& timings, const DraftStatistics& draft = {});
 
 Json progress_json(const PromptProgress& progress);
 
-/// With `post_sampling` the values are named `prob` rather than `logprob`.
-Json probabilities_json(std::span<const TokenProbabilities> positions, const Tokenizer& tokenizer,
-                        bool post_sampling = false);
+/// What was pinned for a request besides its own fields: the model and its settings, the seed, the
+/// context size, the template's clock, the projector, and the engine's defaults for parameters.
+/// With these, anyone can repeat the request. It does not wait.
+Json replay_json(const Generation& generation);
+
+/// One choice's /completion result, without `completion_probabilities` and `prompt_probabilities`,
+/// which can be too large to hold as a value. It waits for the end of the request.
+Json result_json(const Generation& generation, int choice);
+
+/// The same for a result that is not the generation's own, such as the start of it.
+Json result_json(const Generation& generation, const Result& result, int choice);
 
 }  // namespace lockstep::api

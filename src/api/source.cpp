@@ -51,6 +51,7 @@ OpenModel::OpenModel(std::string_view model, std::string_view quant,
   const formats::ModelLocation location = locate(model, {.on_progress = on_progress});
   path = location.path;
   checkpoint = model::open_checkpoint(path, quant.empty() ? location.load_quant : quant);
+  fingerprint = std::make_shared<model::Fingerprint>(checkpoint);
 }
 
 text::Tokenizer OpenModel::read_tokenizer() const {

@@ -6,6 +6,7 @@
 #include "formats/hub.h"
 #include "lockstep/model_files.h"
 #include "model/checkpoint.h"
+#include "model/fingerprint.h"
 #include "text/tokenizer.h"
 
 namespace lockstep::api {
@@ -23,6 +24,7 @@ text::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
 struct OpenModel {
   std::filesystem::path path;
   model::Checkpoint checkpoint;
+  std::shared_ptr<model::Fingerprint> fingerprint;  // of the checkpoint; seal it after a load
 
   /// `quant`, unless empty, wins over a `:quant` in the name.
   OpenModel(std::string_view model, std::string_view quant, const ProgressHandler& on_progress);

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/result_json.h"
+#include "base/log.h"
 #include "capi/callbacks.h"
 #include "capi/objects.h"
 #include "chat/openai.h"
@@ -85,6 +86,7 @@ using namespace lockstep::capi;
 lockstep_generation* lockstep_generation_start(lockstep_engine* engine, const char* request) {
   return construct<lockstep_generation>([&] {
     const auto loaded = find(engine);
+    const WarningCollector collector;
     const auto [prompt, params] = Request::from_json(required(request, "request"));
     return make<lockstep_generation>(loaded, loaded->value.generate(prompt, params));
   });

@@ -53,10 +53,7 @@ std::string fallback_template(const text::Tokenizer& tokenizer) {
 
 ReplyFormat choose_format(const Style& style, const ChatOptions& options, const Params& params) {
   const std::string_view given = trim(options.reply_format);
-  ReplyFormat format = given.empty() ? style.format
-                       : given.starts_with('{')
-                           ? read_reply_format(parse_json(given, "reply_format"))
-                           : format_named(given);
+  ReplyFormat format = given.empty() ? style.format : format_from_text(given);
   if (!format.reasoning) format.reasoning = style.format.reasoning;
   const std::string_view start = trim(*params.reasoning_budget_start_tag);
   const std::vector<std::string>& ends = params.reasoning_budget_end_tags;

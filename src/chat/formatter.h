@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chat/reply_layout.h"
 #include "chat/reply_parser.h"
 #include "lockstep/chat.h"
 #include "lockstep/params.h"
@@ -26,7 +27,8 @@ struct Prompt {
 
   std::int64_t template_time = 0;  ///< What the template's clock read.
 
-  ReplySyntax syntax;  ///< Make a ReplyParser from it for each choice.
+  ReplyLayout layout;
+  ReplySyntax syntax;  ///< Made from `layout`. Make a ReplyParser from it for each choice.
 
   std::vector<Attachment> media;  ///< Their offsets count `tokens`.
 };

@@ -185,6 +185,12 @@ const ReplyFormat& format_named(std::string_view name) {
        name, names);
 }
 
+std::vector<std::string> known_format_names() {
+  std::vector<std::string> names;
+  for (const auto& [signs, format] : known_formats()) names.push_back(format.name);
+  return names;
+}
+
 const ReplyFormat& recognise_format(std::string_view evidence) {
   const std::string text = without_whitespace(std::string(evidence));
   const auto appears = [&](const std::string& sign) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "chat/reply_format.h"
 
@@ -12,6 +14,8 @@ constexpr std::string_view kGenericFormat = "generic";
 
 /// Another name is an invalid_argument error that lists the known ones.
 const ReplyFormat& format_named(std::string_view name);
+
+std::vector<std::string> known_format_names();
 
 /// `evidence` is a template's source, and a call as it renders one.
 const ReplyFormat& recognise_format(std::string_view evidence);

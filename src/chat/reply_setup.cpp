@@ -17,21 +17,6 @@ bool has_constraint(const Params& params) {
          !params.choices->empty();
 }
 
-/// As the tokenizer reads it: a control token only where the text is trusted.
-std::string code_prefill(const text::jinja::MarkedText& prefill, const MarkupTokens& tokens) {
-  std::string coded;
-  std::size_t at = 0;
-  for (const char byte : tokens.code_markup(prefill.str())) {
-    const MarkupTokens::Entry* token = tokens.find(byte);
-    const std::size_t end = at + (token != nullptr ? token->spelling.size() : 1);
-    const bool stays_text = token != nullptr && token->is_control &&
-                            prefill.origin(at, end) == text::jinja::Origin::caller;
-    coded += stays_text ? token->spelling : std::string(1, byte);
-    at = end;
-  }
-  return coded;
-}
-
 bool starts_in_content(const ReplyRules& rules) {
   ReplyReader reader(rules, ReplyReader::Thinking::apart, 0);
   reader.read(rules.opening + rules.prefill);
@@ -113,22 +98,25 @@ void set_up_reply(Prompt& prompt, ReplyFormat format, const ReplyStart& start,
       (options.enable_thinking == false && constrains_content && start.is_empty())) {
     format.reasoning.reset();
   }
-  MarkupTokens tokens(format, tokenizer);
+  const std::string_view given_format = trim(options.reply_format);
+  prompt.layout = {
+      .format = given_format.empty() ? format.name : std::string(given_format),
+      .reasoning = format.reasoning,
+      .tools = options.tool_choice == ToolChoice::none ? std::vector<Tool>() : options.tools,
+      .constrains_content = constrains_content,
+      .reasoning_format = options.reasoning_format,
+      .id_seed =
+          hash_text(prompt.text, static_cast<std::uint64_t>(*params.seed) + *params.choice_index),
+      .opening = start.opening,
+      .prefill = start.prefill};
+  ReplySyntax rules = make_syntax(prompt.layout, tokenizer);
   const ReplyPlan plan = {.format = std::move(format),
-                          .tokens = std::move(tokens),
+                          .tokens = rules->tokens,
                           .tools = options.tools,
                           .choice = options.tool_choice,
                           .tool_name = options.tool_name,
                           .parallel = options.parallel_tool_calls,
                           .constrains_content = constrains_content};
-
-  auto rules = std::make_shared<ReplyRules>(plan);
-  rules->reasoning_format = options.reasoning_format;
-  rules->id_seed =
-      hash_text(prompt.text, static_cast<std::uint64_t>(*params.seed) + *params.choice_index);
-  rules->opening = plan.tokens.code_markup(start.opening);
-  rules->prefill = code_prefill(start.prefill, plan.tokens);
-  rules->prefill_text = start.prefill.str();
 
   const bool has_grammar = !needs_no_grammar(plan, *rules, params);
   if (has_grammar) set_grammar(plan, params);

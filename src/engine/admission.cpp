@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/log.h"
 #include "sampling/ban_queue.h"
 #include "sampling/param_table.h"
 
@@ -37,6 +38,7 @@ std::vector<model::PlacedChunk> place_chunks(const Request& request) {
 }  // namespace
 
 Choices Admission::admit(Request request) const {
+  const WarningCollector collector;
   Params& params = request.params;
   pin(params);
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
@@ -61,7 +63,8 @@ Choices Admission::admit(Request request) const {
                    .prompt = request.prompt,
                    .seed = params.seed,
                    .context_length = params.n_ctx,
-                   .exact = caps_.exact};
+                   .exact = caps_.exact,
+                   .warnings = collector.warnings()};
   const auto job = std::make_shared<const Job>(
       Job{.params = params,
           .tokenizer = tokenizer_,

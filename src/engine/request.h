@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "lockstep/params.h"
@@ -19,6 +20,8 @@ struct Request {
   std::vector<std::vector<Token>> known_tokens;
   /// The chunks whose tokens the prompt holds, in order.
   std::vector<std::shared_ptr<const model::MediaChunk>> media;
+  /// Requests of different tenants share no cached state and no draft history. It may be a secret.
+  std::string tenant;
 };
 
 }  // namespace lockstep::engine

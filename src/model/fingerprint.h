@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "lockstep/error.h"
+#include "model/checkpoint.h"
+
+namespace lockstep::model {
+
+/// Remembers which bytes a model was loaded from.
+///
+/// Most weights are copied into memory once, but the embedding table stays in its file and is read
+/// a row at a time. Someone may overwrite that file while the model runs. So every row of every
+/// tensor is hashed when it is first read, and a later read that gives other bytes throws an `io`
+/// Error. Nothing is ever computed from a changed file, whatever its timestamps say. The same
+/// hashes make up the model's digest.
+class Fingerprint {
+ public:
+  /// Makes the checkpoint's tensors check their rows. It reads nothing.
+  explicit Fingerprint(Checkpoint& checkpoint);
+
+  /// Ends the load, by reading the rows that nothing has read yet. It throws if a file was written
+  /// to during the load. From here on, a tensor's hashes are kept only while it can still be read.
+  void seal(int threads);
+
+  /// After seal(): a hash of the tensors and of the architecture's keys. It is the same on every
+  /// machine and in every release, because saved results hold it.
+  std::uint64_t digest() const { return digest_; }
+
+  /// After seal(): throws if a tensor that can still be read has changed. That costs one look at
+  /// each file's size and time, unless they have changed. Any thread may call it.
+  void check();
+
+ private:
+  class CheckedTensor;
+
+  struct FileStamp {
+    std::filesystem::file_time_type written;
+    std::uintmax_t bytes = 0;
+
+    bool operator==(const FileStamp&) const = default;
+  };
+
+  std::vector<FileStamp> read_stamps() const;
+
+  std::vector<std::filesystem::path> files_;
+  std::uint64_t digest_ = 0;
+  std::vector<std::shared_ptr<CheckedTensor>> loading_;  // by name, until seal()
+  std::vector<std::weak_ptr<CheckedTensor>> readable_;   // after it
+
+  std::mutex mutex_;
+  std::vector<FileStamp> stamps_;  // when the tensors were last compared
+  std::optional<Error> failure_;   // of that comparison
+};
+
+}  // namespace lockstep::model
