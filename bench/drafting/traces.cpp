@@ -39,7 +39,7 @@ struct Story {
         params(Params::from_json(json.at("params").dump())),
         tokens(tokenizer.encode(json.at("prompt").get<std::string>())),
         sampler(params, tokenizer, tokens, nullptr),
-        history(tokenizer, shared) {}
+        history(tokenizer, shared, model::kNoSalt) {}
 
   void begin_draft() {
     history.begin({.params = &params,

@@ -34,7 +34,7 @@ class Target {
     const State state(*runner_);
     for (int chunk = 0; chunk < 2; ++chunk) {
       feed(state, std::span(tokens_).first(tokens_.size() / 2));
-      store.keep_checkpoint(tokens_, state.fork());
+      store.keep_checkpoint({model::kNoSalt, tokens_}, state.fork());
     }
     const std::filesystem::path& path = scratch_file(nullptr, 0);
     store.save_session(path, tokens_);
@@ -53,7 +53,7 @@ class Target {
     try {
       const std::vector<Token> tokens =
           store.load_session(scratch_file(bytes.data(), bytes.size()));
-      for (const Reuse& reuse : store.memory().chain(tokens)) {
+      for (const Reuse& reuse : store.memory().chain({model::kNoSalt, tokens})) {
         feed(reuse.copy(*runner_), std::span(tokens_).first(1));
       }
     } catch (const Error&) {

@@ -95,7 +95,7 @@ class AutoDrafter final : public Drafter {
     }
     const std::size_t newest = observation.first_row + observation.accepted;
     find_contenders(observation.output->logits(newest), scratch_, contenders_);
-    memory_of(observation.id)
+    memory_of(observation.id, observation.salt)
         .history.learn(observation.position, observation.inputs, observation.accepted, rankings_,
                        contenders_);
   }
@@ -111,21 +111,21 @@ class AutoDrafter final : public Drafter {
 
  private:
   struct Recollection {
-    Recollection(const text::Tokenizer& tokenizer, SharedHistory* shared)
-        : history(tokenizer, shared) {}
+    Recollection(const text::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
+        : history(tokenizer, shared, salt) {}
 
     History history;
     TrackRecord record{kHistoryDoubt};
   };
 
-  Recollection& memory_of(ChoiceId id) {
-    return memories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr).first->second;
+  Recollection& memory_of(ChoiceId id, model::Salt salt) {
+    return memories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr, salt).first->second;
   }
 
   /// History's guesses, as far as one might be worth a row.
   std::span<const Guess> recall(const Proposal& proposal, const StepBudget& budget) {
     if (!uses_history(*proposal.params)) return {};
-    auto& [history, record] = memory_of(proposal.id);
+    auto& [history, record] = memory_of(proposal.id, proposal.salt);
     history.begin(proposal);
     record.begin(proposal.tokens);
     constexpr int kRowsAhead = 4;

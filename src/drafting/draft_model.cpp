@@ -63,6 +63,7 @@ class DraftModel final : public CheapModel {
 
  private:
   struct Reader {
+    model::Salt salt = model::kNoSalt;
     model::State state;         // holds a leading part of `tokens`
     std::vector<Token> tokens;  // the choice's, from `start` on
     std::size_t start = 0;
@@ -73,7 +74,7 @@ class DraftModel final : public CheapModel {
   /// Leaves at least the last token unread, and room in the context for a draft.
   Reader& follow(const Proposal& proposal) {
     Reader& reader = readers_[proposal.id];
-    if (!reader.state) reader = new_reader();
+    if (!reader.state) reader = new_reader(proposal.salt);
     const std::size_t size = proposal.tokens.size();
     const std::size_t context = caps().context_length;
     if (size <= reader.start || size - reader.start > context - context / 8) {
@@ -90,9 +91,9 @@ class DraftModel final : public CheapModel {
   }
 
   /// Starts from the last choice to end, since a chat's next turn repeats it.
-  Reader new_reader() {
-    if (!last_.state) return {model::State(*runner_)};
-    return {last_.state.fork(), last_.tokens, last_.start};
+  Reader new_reader(model::Salt salt) {
+    if (!last_.state || last_.salt != salt) return {salt, model::State(*runner_)};
+    return {salt, last_.state.fork(), last_.tokens, last_.start};
   }
 
   Token readable(Token token) const {

@@ -8,6 +8,7 @@
 #include "lockstep/params.h"
 #include "lockstep/token.h"
 #include "model/runner.h"
+#include "model/salt.h"
 
 namespace lockstep::sampling {
 class Sampler;
@@ -21,6 +22,7 @@ using ChoiceId = std::uint64_t;
 /// A choice that is about to decode its last token, and the place for its draft.
 struct Proposal {
   ChoiceId id = 0;
+  model::Salt salt = model::kNoSalt;
   const Params* params = nullptr;  // the same object until forget()
   /// Has accepted every token. A copy that samples from a drafter's logits shares the target's
   /// noise, and forced_tokens() gives the text that a grammar leaves no choice about.
@@ -49,6 +51,7 @@ struct StepShape {
 /// so a choice's first comes before its first proposal.
 struct Observation {
   ChoiceId id = 0;
+  model::Salt salt = model::kNoSalt;
   const Params* params = nullptr;
   /// The tokens whose logits the step returned: the last one that was certain, then the draft.
   std::span<const Token> inputs;
@@ -63,6 +66,9 @@ struct Observation {
 /// may take any shortcut. The step loop cuts a draft at `max_tokens` or at an id outside the
 /// vocabulary, and drops one shorter than `speculative_n_min`. If a call throws, the choices that
 /// it concerned go on without drafts. Choices with `draft` off are never shown to the drafter.
+///
+/// A caller sees how many drafted tokens were accepted. So what a drafter learns from one choice's
+/// text may only serve choices with the same salt.
 ///
 /// All calls but check() come from the step loop between steps, when the target's runner is free.
 class Drafter {

@@ -49,7 +49,10 @@ double ModelSource::improve(std::span<const Proposal> proposals, std::span<Offer
 /// A request that names this drafter gives it a fresh start.
 ModelSource::Account& ModelSource::account_of(const Proposal& proposal) {
   const auto [place, is_new] = accounts_.try_emplace(proposal.id);
-  if (is_new && *proposal.params->draft == DraftMode::automatic) place->second = last_;
+  if (!is_new) return place->second;
+  place->second.salt = proposal.salt;
+  const Account* last = last_.find(proposal.salt);
+  if (last != nullptr && *proposal.params->draft == DraftMode::automatic) place->second = *last;
   return place->second;
 }
 
@@ -110,9 +113,11 @@ void ModelSource::forget(ChoiceId id) {
   guesser_.model().forget(id);
   auto account = accounts_.extract(id);
   if (!account) return;
-  last_ = std::move(account.mapped());
-  last_.record.begin({});
-  last_.forgone = 0;
+  Account& last = last_.edit(account.mapped().salt);
+  last = std::move(account.mapped());
+  last.record.begin({});
+  last.forgone = 0;
+  last_.trim(kMaxSalts, [](const Account&) { return 1; });
 }
 
 }  // namespace lockstep::drafting

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "drafting/model_guesser.h"
+#include "drafting/per_salt.h"
 #include "drafting/sizing.h"
 
 namespace lockstep::drafting {
@@ -31,7 +32,11 @@ class ModelSource {
   /// A model is sure of its own pick, which says little about the target's.
   static constexpr double kDoubt = 1.5;
 
+  /// The most salts whose last account is remembered.
+  static constexpr std::size_t kMaxSalts = 256;
+
   struct Account {
+    model::Salt salt = model::kNoSalt;
     TrackRecord record{kDoubt};
     FadingMean pass_cost;  // as a share of a step without drafts
     double forgone = 0;    // what drafting would have saved, had the backlog been read
@@ -55,7 +60,7 @@ class ModelSource {
   bool automatic_;
   ModelGuesser guesser_;
   std::map<ChoiceId, Account> accounts_;
-  Account last_;  // of the last choice to end
+  PerSalt<Account> last_;  // of the last choice to end
   std::vector<Applicant> applicants_;
   std::vector<ModelGuesser::Order> orders_;
 };

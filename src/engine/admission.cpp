@@ -67,6 +67,7 @@ Choices Admission::admit(Request request) const {
                    .warnings = collector.warnings()};
   const auto job = std::make_shared<const Job>(
       Job{.params = params,
+          .salt = model::add_to_salt(model::kNoSalt, "tenant", request.tenant),
           .tokenizer = tokenizer_,
           .renderer = TokenRenderer(tokenizer_, params),
           .stops = text::StopMatcher(*params.stop),
@@ -79,8 +80,8 @@ Choices Admission::admit(Request request) const {
   Choices choices;
   for (int index = 0; index < params.n_choices; ++index) {
     std::vector<Track> tracks;
-    tracks.push_back(make_track(request.prompt, params));
-    if (sampler.guided()) tracks.push_back(make_track(negative, params));
+    tracks.push_back(make_track(request.prompt, *job));
+    if (sampler.guided()) tracks.push_back(make_track(negative, *job));
     choices.push_back(std::make_unique<Choice>(job, index, std::move(tracks), sampler));
   }
   return choices;
@@ -132,10 +133,10 @@ std::vector<Token> Admission::negative_prompt(const Params& params) const {
   return tokens;
 }
 
-Track Admission::make_track(const std::vector<Token>& prompt, const Params& params) const {
-  ContextWindow window(prompt, params);
-  window.reserve(expected_tokens(params));
-  return {std::move(window), !caps_.cuts_anywhere && sampling::bans_text(params)};
+Track Admission::make_track(const std::vector<Token>& prompt, const Job& job) const {
+  ContextWindow window(prompt, job.params);
+  window.reserve(expected_tokens(job.params));
+  return {std::move(window), job.salt, !caps_.cuts_anywhere && sampling::bans_text(job.params)};
 }
 
 }  // namespace lockstep::engine

@@ -68,7 +68,7 @@ void BranchDecoder::prepare(const Generator::Turn& turn) {
   }
   for (Run& run : runs_) {
     if (!run.node->tokens.empty()) continue;
-    const std::span<const Token> wanted = run.rest.first(run.rest.size() - 1);
+    const StateKey wanted = {model::kNoSalt, run.rest.first(run.rest.size() - 1)};
     const Reuse reuse = store.improve_from_disk(wanted, store.memory().find(wanted));
     run.node->state = reuse.copy(turn.runner());
     take(run, reuse.length);
@@ -111,7 +111,7 @@ void BranchDecoder::take(Run& run, std::size_t count) {
 
 void BranchDecoder::rewind(BranchNode& node, std::size_t length) {
   const std::span<const Token> tokens = std::span(node.tokens).first(length);
-  const std::span<const Token> wanted = tokens.first(length > 0 ? length - 1 : 0);
+  const StateKey wanted = {model::kNoSalt, tokens.first(length > 0 ? length - 1 : 0)};
   // Built beside the node, which a failure then leaves as it was.
   BranchNode rebuilt;
   const auto release = [&] {
@@ -122,7 +122,7 @@ void BranchDecoder::rewind(BranchNode& node, std::size_t length) {
     {
       const Generator::Turn turn(generator_);
       Reuse reuse = turn.store().memory().find(wanted);
-      reuse.consider(node.state, count(wanted));
+      reuse.consider(node.state, count(wanted.tokens));
       rebuilt.tokens.assign(tokens.begin(), tokens.begin() + reuse.length);
       rebuilt.state = reuse.copy(turn.runner());
     }

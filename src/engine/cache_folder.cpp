@@ -31,7 +31,8 @@ CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner
     : folder_(std::move(folder)),
       max_bytes_(max_bytes),
       runner_(runner),
-      name_prefix_(fmt::format("{:016x}-{}-", runner.identity(), kernels::kArithmeticVersion)) {
+      runner_identity_(runner.identity()),
+      name_prefix_(fmt::format("{:016x}-{}-", runner_identity_, kernels::kArithmeticVersion)) {
   try {
     if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
     enforce_limit();
@@ -41,12 +42,12 @@ CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner
   }
 }
 
-std::optional<fs::path> CacheFolder::find(std::span<const Token> tokens, int known) {
+std::optional<fs::path> CacheFolder::find(const StateKey& key, int known) {
   refresh();
   std::optional<fs::path> best;
   int best_length = known;
   for (const auto& [path, header] : files_) {
-    const int length = usable_length(header, tokens);
+    const int length = usable_length(header, key);
     if (length > best_length && (length - known) * kReadsPerComputedToken >= count(header.tokens)) {
       best = path;
       best_length = length;
@@ -57,15 +58,16 @@ std::optional<fs::path> CacheFolder::find(std::span<const Token> tokens, int kno
   return best;
 }
 
-void CacheFolder::save(std::span<const Token> tokens, std::span<const Reuse> states,
+void CacheFolder::save(const StateKey& key, std::span<const Reuse> states,
                        const std::function<bool()>& abandon) {
   refresh();
   for (const auto& [path, header] : files_) {
-    if (usable_length(header, tokens) == count(tokens)) return;
+    if (usable_length(header, key) == count(key.tokens)) return;
   }
-  const fs::path path = folder_ / fmt::format("{}{:016x}{}", name_prefix_,
-                                              hash_bytes(std::as_bytes(tokens)), kStateExtension);
-  StateHeader written = write_state_file(path, runner_, tokens, states, abandon);
+  const fs::path path =
+      folder_ / fmt::format("{}{:016x}{}", name_prefix_,
+                            hash_bytes(std::as_bytes(key.tokens), key.salt), kStateExtension);
+  StateHeader written = write_state_file(path, runner_, key, states, abandon);
   if (const std::uint64_t bytes = fs::file_size(path); bytes > max_bytes_) {
     remove(path);
     fail(ErrorKind::limit_exceeded, "a state of {} bytes is larger than the folder's limit of {}",
@@ -73,7 +75,8 @@ void CacheFolder::save(std::span<const Token> tokens, std::span<const Reuse> sta
   }
   std::vector<fs::path> replaced;
   for (const auto& [other, header] : files_) {
-    if (starts_with(tokens, header.tokens)) replaced.push_back(other);
+    const bool is_ours = header.tokens.empty() || header.identity == written.identity;
+    if (is_ours && starts_with(key.tokens, header.tokens)) replaced.push_back(other);
   }
   for (const fs::path& other : replaced) {
     if (other != path) remove(other);
@@ -88,10 +91,11 @@ void CacheFolder::remove(const fs::path& path) {
   files_.erase(path);
 }
 
-int CacheFolder::usable_length(const StateHeader& header, std::span<const Token> tokens) const {
+int CacheFolder::usable_length(const StateHeader& header, const StateKey& key) const {
+  if (header.identity != identity(key.salt)) return 0;
   // A process with a longer context may have written it.
   if (count(header.tokens) > runner_.caps().context_length) return 0;
-  const int common = common_prefix(header.tokens, tokens);
+  const int common = common_prefix(header.tokens, key.tokens);
   for (const int length : header.lengths) {
     if (length <= common || runner_.caps().cuts_anywhere) return std::min(length, common);
   }

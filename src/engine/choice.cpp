@@ -64,9 +64,9 @@ void Choice::drop_state() {
   for (Track& track : tracks_) track.detach();
 }
 
-std::span<const Token> Choice::reusable(const Track& track) const {
+StateKey Choice::reusable(const Track& track) const {
   const bool scored = scoring() && &track == &tracks_.front();
-  return track.tokens().first(scored ? prompt_scores_.size() : track.tokens().size() - 1);
+  return track.key().first(scored ? prompt_scores_.size() : track.tokens().size() - 1);
 }
 
 void Choice::on_attached(const Track& track) {
@@ -122,6 +122,7 @@ int Choice::max_draft() const {
 drafting::Proposal Choice::proposal(int max_tokens) {
   Track& main = tracks_.front();
   return {.id = id_,
+          .salt = job_->salt,
           .params = &job_->params,
           .sampler = &answer_.sampler(),
           .tokens = main.tokens(),
@@ -173,6 +174,7 @@ std::optional<drafting::Observation> Choice::advance(const model::StepOutput& ou
       answer_.end_prompt();
     }
     observation = {.id = id_,
+                   .salt = job_->salt,
                    .params = &job_->params,
                    .inputs = inputs_,
                    .position = tracks_.front().tokens().size() - 1,

@@ -45,7 +45,7 @@ class Choice {
   /// Whether `track` may start from what other requests computed.
   bool may_share() const { return job_->params.cache_prompt || prompt_ended_; }
   /// The tokens whose state `track` may take from elsewhere: those that need no logits.
-  std::span<const Token> reusable(const Track& track) const;
+  StateKey reusable(const Track& track) const;
   void on_attached(const Track& track);
 
   // A step.

@@ -8,6 +8,7 @@
 #include "engine/transcript.h"
 #include "lockstep/params.h"
 #include "model/media.h"
+#include "model/salt.h"
 
 namespace lockstep::engine {
 
@@ -20,6 +21,7 @@ inline double milliseconds(Clock::duration duration) {
 /// What the choices of one accepted request share. It does not change.
 struct Job {
   Params params;  // with the seed and the context size pinned
+  model::Salt salt;
   const text::Tokenizer& tokenizer;
   TokenRenderer renderer;
   text::StopMatcher stops;

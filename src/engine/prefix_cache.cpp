@@ -5,31 +5,32 @@
 
 namespace lockstep::engine {
 
-Reuse PrefixCache::find(std::span<const Token> tokens) {
+Reuse PrefixCache::find(const StateKey& key) {
   Reuse best;
   auto found = entries_.end();
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    best.consider(entry->state, common_prefix(entry->tokens, tokens));
+    best.consider(entry->state, common_prefix(entry->key(), key));
     if (best.state == &entry->state) found = entry;
   }
   if (found != entries_.end()) touch(found);
   return best;
 }
 
-int PrefixCache::longest_common(std::span<const Token> tokens) const {
+int PrefixCache::longest_common(const StateKey& key) const {
   int longest = 0;
   for (const Entry& entry : entries_) {
-    longest = std::max(longest, common_prefix(entry.tokens, tokens));
+    longest = std::max(longest, common_prefix(entry.key(), key));
   }
   return longest;
 }
 
-std::vector<Reuse> PrefixCache::chain(std::span<const Token> tokens) {
-  const Reuse best = find(tokens);
+std::vector<Reuse> PrefixCache::chain(const StateKey& key) {
+  const Reuse best = find(key);
   if (best.state == nullptr) return {};
   std::vector<Reuse> result = {best};
   for (const Entry& entry : entries_) {
-    if (!cuts_anywhere_ && count(entry.tokens) < best.length && starts_with(tokens, entry.tokens)) {
+    if (!cuts_anywhere_ && count(entry.tokens) < best.length &&
+        common_prefix(entry.key(), key) == count(entry.tokens)) {
       result.push_back({&entry.state, count(entry.tokens)});
     }
   }
@@ -40,7 +41,7 @@ std::vector<Reuse> PrefixCache::chain(std::span<const Token> tokens) {
 void PrefixCache::insert(Entry entry) {
   std::vector<Position> earlier;
   for (auto other = entries_.begin(); other != entries_.end(); ++other) {
-    const int common = common_prefix(other->tokens, entry.tokens);
+    const int common = common_prefix(other->key(), entry.key());
     const bool is_prefix = common == count(other->tokens);
     if (common == count(entry.tokens) && (is_prefix || cuts_anywhere_)) {
       other->unsaved |= entry.unsaved;

@@ -18,21 +18,24 @@ class PrefixCache {
   static constexpr std::size_t kMaxEntries = 512;
 
   struct Entry {
+    model::Salt salt;
     std::vector<Token> tokens;
     State state;
     bool unsaved = false;  // the cache folder should get it
+
+    StateKey key() const { return {salt, tokens}; }
   };
 
   PrefixCache(const CheckpointOptions& checkpoints, bool cuts_anywhere)
       : checkpoints_(checkpoints), cuts_anywhere_(cuts_anywhere) {}
 
-  /// The entry that gives the longest prefix of `tokens`, which then counts as used.
-  Reuse find(std::span<const Token> tokens);
-  /// The most leading tokens that any entry has in common with these, usable or not.
-  int longest_common(std::span<const Token> tokens) const;
-  /// The entries that a file for `tokens` should hold, the longest first: the best for all of
-  /// them, and the checkpoints on the way.
-  std::vector<Reuse> chain(std::span<const Token> tokens);
+  /// The entry that gives the longest prefix of `key`, which then counts as used.
+  Reuse find(const StateKey& key);
+  /// The most leading tokens that any entry has in common with `key`, usable or not.
+  int longest_common(const StateKey& key) const;
+  /// The entries that a file for `key` should hold, the longest first: the best for all of its
+  /// tokens, and the checkpoints on the way.
+  std::vector<Reuse> chain(const StateKey& key);
 
   /// Drops what the new entry makes redundant, and the checkpoints before it that are over their
   /// limits.

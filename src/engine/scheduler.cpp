@@ -204,7 +204,7 @@ Choices Scheduler::take_stopped() {
       ++i;
       continue;
     }
-    for (Track& track : choices_[i]->tracks()) store_.keep_finished(track.tokens(), track.detach());
+    for (Track& track : choices_[i]->tracks()) store_.keep_finished(track.key(), track.detach());
     stopped.push_back(std::move(choices_[i]));
     choices_.erase(choices_.begin() + static_cast<std::ptrdiff_t>(i));
     if (i < running_count_) --running_count_;

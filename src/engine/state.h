@@ -3,11 +3,21 @@
 #include <algorithm>
 #include <span>
 
+#include "model/salt.h"
 #include "model/state.h"
 
 namespace lockstep::engine {
 
 using model::State;
+
+/// All that a state is a function of, for one runner. One sequence may start from another's state
+/// only if their salts are equal.
+struct StateKey {
+  model::Salt salt;
+  std::span<const Token> tokens;
+
+  StateKey first(std::size_t count) const { return {salt, tokens.first(count)}; }
+};
 
 /// A state that somebody else owns, and how many of its tokens are of use.
 struct Reuse {
@@ -34,6 +44,11 @@ inline int count(std::span<const Token> tokens) { return static_cast<int>(tokens
 
 inline int common_prefix(std::span<const Token> a, std::span<const Token> b) {
   return static_cast<int>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+}
+
+/// Keys with different salts have nothing in common.
+inline int common_prefix(const StateKey& a, const StateKey& b) {
+  return a.salt == b.salt ? common_prefix(a.tokens, b.tokens) : 0;
 }
 
 inline bool starts_with(std::span<const Token> tokens, std::span<const Token> prefix) {

@@ -70,12 +70,16 @@ class BlockWriter {
 
 }  // namespace
 
+std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt) {
+  return salt == model::kNoSalt ? runner_identity : hash_bytes(bytes_of(salt), runner_identity);
+}
+
 StateHeader write_state_file(const std::filesystem::path& path, model::Runner& runner,
-                             std::span<const Token> tokens, std::span<const Reuse> states,
+                             const StateKey& key, std::span<const Reuse> states,
                              const std::function<bool()>& abandon) {
-  StateHeader header = {.identity = runner.identity(),
+  StateHeader header = {.identity = salted_identity(runner.identity(), key.salt),
                         .arithmetic_version = kernels::kArithmeticVersion,
-                        .tokens = {tokens.begin(), tokens.end()}};
+                        .tokens = {key.tokens.begin(), key.tokens.end()}};
   for (const Reuse& state : states) header.lengths.push_back(state.length);
 
   AtomicFile file(path, AtomicFile::Access::owner_only);

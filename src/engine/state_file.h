@@ -15,16 +15,20 @@
 namespace lockstep::engine {
 
 struct StateHeader {
-  std::uint64_t identity = 0;  // of the runner
+  std::uint64_t identity = 0;  // see salted_identity()
   std::uint32_t arithmetic_version = 0;
   std::vector<Token> tokens;
   std::vector<int> lengths;  // of the states that follow, each a prefix of `tokens`; descending
 };
 
-/// Writes privately and atomically. `states` are prefixes of `tokens`, the longest first. If
+/// The identity in the header of a file that this runner writes under this salt. Without a salt it
+/// is the runner's own.
+std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt);
+
+/// Writes privately and atomically. `states` are prefixes of `key`, the longest first. If
 /// `abandon` returns true between two blocks, throws a `cancelled` Error.
 StateHeader write_state_file(const std::filesystem::path& path, model::Runner& runner,
-                             std::span<const Token> tokens, std::span<const Reuse> states,
+                             const StateKey& key, std::span<const Reuse> states,
                              const std::function<bool()>& abandon = {});
 
 /// Any damage is an invalid_file error, found before the runner sees the bytes.

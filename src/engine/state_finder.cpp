@@ -18,7 +18,7 @@ struct Leader {
 
 void StateFinder::attach(Choice& choice, Track& track,
                          std::span<const std::unique_ptr<Choice>> running) {
-  const std::span<const Token> wanted = choice.reusable(track);
+  const StateKey wanted = choice.reusable(track);
   const bool shares = store_.caching() && choice.may_share();
   Reuse live;
   Leader leader;
@@ -27,7 +27,7 @@ void StateFinder::attach(Choice& choice, Track& track,
     if (!shares && !sibling) continue;
     for (Track& candidate : other->tracks()) {
       if (!candidate.attached()) continue;
-      const int common = common_prefix(candidate.tokens(), wanted);
+      const int common = common_prefix(candidate.key(), wanted);
       live.consider(candidate.state(), std::min(common, candidate.evaluated()));
       const int shared = std::min(common, candidate.window().size() - 1);
       if (shared > std::max(candidate.evaluated(), leader.shared) && !other->stopped()) {

@@ -17,18 +17,18 @@ StateStore::StateStore(model::Runner& runner, const Options& options)
   folder_.emplace(options.cache_dir, options.cache_dir_bytes, runner);
 }
 
-Reuse StateStore::improve_from_disk(std::span<const Token> tokens, Reuse known) {
+Reuse StateStore::improve_from_disk(const StateKey& key, Reuse known) {
   if (!folder_) return known;
   std::optional<std::filesystem::path> path;
   try {
-    path = folder_->find(tokens, known.length);
+    path = folder_->find(key, known.length);
     if (!path) return known;
     StateFileReader file(*path);
-    if (file.header().identity != runner_.identity() ||
+    if (file.header().identity != folder_->identity(key.salt) ||
         file.header().arithmetic_version != kernels::kArithmeticVersion) {
       fail(ErrorKind::invalid_file, "{} is not from the model that its name says", path->string());
     }
-    if (adopt(file)) ++disk_loads_;
+    if (adopt(file, key.salt)) ++disk_loads_;
   } catch (const Error& error) {
     notify(LogLevel::warning, "ignoring a cache file: {}", error.what());
     if (path && error.kind() == ErrorKind::invalid_file) folder_->remove(*path);
@@ -36,21 +36,21 @@ Reuse StateStore::improve_from_disk(std::span<const Token> tokens, Reuse known) 
     notify(LogLevel::warning, "cannot read the cache folder: {}", error.what());
   }
   // Making room may have evicted the state that `known` points to.
-  return memory_.find(tokens);
+  return memory_.find(key);
 }
 
-void StateStore::keep_checkpoint(std::span<const Token> tokens, State state) {
-  keep(tokens, std::move(state), /*unsaved=*/false);
+void StateStore::keep_checkpoint(const StateKey& key, State state) {
+  keep(key, std::move(state), /*unsaved=*/false);
 }
 
-void StateStore::keep_finished(std::span<const Token> tokens, State state) {
-  keep(tokens, std::move(state), /*unsaved=*/folder_.has_value());
+void StateStore::keep_finished(const StateKey& key, State state) {
+  keep(key, std::move(state), /*unsaved=*/folder_.has_value());
 }
 
-void StateStore::keep(std::span<const Token> tokens, State state, bool unsaved) {
-  tokens = tokens.first(state.length());
-  if (!caching() || tokens.empty()) return;
-  memory_.insert({{tokens.begin(), tokens.end()}, std::move(state), unsaved});
+void StateStore::keep(StateKey key, State state, bool unsaved) {
+  key = key.first(state.length());
+  if (!caching() || key.tokens.empty()) return;
+  memory_.insert({key.salt, {key.tokens.begin(), key.tokens.end()}, std::move(state), unsaved});
   grown_ = true;
 }
 
@@ -73,7 +73,7 @@ void StateStore::save_one(const std::function<bool()>& abandon) {
   PrefixCache::Entry* entry = memory_.newest_unsaved();
   if (entry == nullptr || !folder_) return;
   try {
-    folder_->save(entry->tokens, memory_.chain(entry->tokens), abandon);
+    folder_->save(entry->key(), memory_.chain(entry->key()), abandon);
   } catch (const std::exception& error) {
     if (abandon && abandon()) return;
     notify(LogLevel::warning, "cannot add to the cache folder: {}", error.what());
@@ -82,8 +82,9 @@ void StateStore::save_one(const std::function<bool()>& abandon) {
 }
 
 void StateStore::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
-  const std::vector<Reuse> states = memory_.chain(tokens);
-  write_state_file(path, runner_, tokens, states);
+  const StateKey key = {model::kNoSalt, tokens};
+  const std::vector<Reuse> states = memory_.chain(key);
+  write_state_file(path, runner_, key, states);
   if (states.empty() && !tokens.empty()) {
     notify(LogLevel::warning, "{} holds only the tokens, since the cache has no state for them",
            path.string());
@@ -96,7 +97,8 @@ std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
   const model::Capabilities& caps = runner_.caps();
   if (header.identity != runner_.identity()) {
     fail(ErrorKind::invalid_file,
-         "{} was saved with another model, quantisation or KV type ({:016x}; this is {:016x})",
+         "{} was saved with another model, quantisation, KV type or tenant ({:016x}; this is "
+         "{:016x})",
          path.string(), header.identity, runner_.identity());
   }
   if (std::ssize(header.tokens) > caps.context_length) {
@@ -112,19 +114,19 @@ std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
   if (header.arithmetic_version != kernels::kArithmeticVersion) {
     notify(LogLevel::info, "{} is from another release, so its tokens will be evaluated again",
            path.string());
-  } else if (!adopt(file)) {
+  } else if (!adopt(file, model::kNoSalt)) {
     notify(LogLevel::warning, "{} does not fit in the cache, so its tokens will be evaluated again",
            path.string());
   }
   return header.tokens;
 }
 
-bool StateStore::adopt(StateFileReader& file) {
+bool StateStore::adopt(StateFileReader& file, model::Salt salt) {
   if (file.file_bytes() > cache_bytes_ || !make_room(file.file_bytes())) return false;
   std::vector<State> states = file.read_states(runner_);
   // The shortest first, as they came the first time, so that the same limits apply.
   for (; !states.empty(); states.pop_back()) {
-    keep_checkpoint(file.header().tokens, std::move(states.back()));
+    keep_checkpoint({salt, file.header().tokens}, std::move(states.back()));
   }
   return true;
 }

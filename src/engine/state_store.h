@@ -23,14 +23,14 @@ class StateStore {
   bool caching() const { return cache_bytes_ > 0; }
   PrefixCache& memory() { return memory_; }
 
-  /// Reads from the cache folder if that gives more of `tokens` than `known` does, and returns the
+  /// Reads from the cache folder if that gives more of `key` than `known` does, and returns the
   /// better of the two. Like any Reuse from here, it is valid until the store next changes.
-  Reuse improve_from_disk(std::span<const Token> tokens, Reuse known);
+  Reuse improve_from_disk(const StateKey& key, Reuse known);
 
-  /// `tokens` start with those that the state holds.
-  void keep_checkpoint(std::span<const Token> tokens, State state);
+  /// The tokens of `key` start with those that the state holds.
+  void keep_checkpoint(const StateKey& key, State state);
   /// Likewise, for the end of a choice, which also goes to the cache folder in time.
-  void keep_finished(std::span<const Token> tokens, State state);
+  void keep_finished(const StateKey& key, State state);
 
   bool limited() const { return state_bytes_ != Options().state_bytes; }
   std::size_t budget_bytes() const { return state_bytes_; }
@@ -45,14 +45,15 @@ class StateStore {
   /// Writes one entry to the cache folder, or leaves it for later once `abandon` returns true.
   void save_one(const std::function<bool()>& abandon = {});
 
+  /// Sessions have no salt, so they belong to the default tenant.
   void save_session(const std::filesystem::path& path, std::span<const Token> tokens);
   std::vector<Token> load_session(const std::filesystem::path& path);
 
   void report(Status& status) const;
 
  private:
-  void keep(std::span<const Token> tokens, State state, bool unsaved);
-  bool adopt(StateFileReader& file);
+  void keep(StateKey key, State state, bool unsaved);
+  bool adopt(StateFileReader& file, model::Salt salt);
 
   model::Runner& runner_;
   std::size_t state_bytes_;

@@ -72,7 +72,7 @@ void Track::cut_state() {
 void Track::take_copies(int revocable, StateStore& store) {
   if (!checkpoints_.empty() && checkpoints_.front() == evaluated_) {
     checkpoints_.erase(checkpoints_.begin());
-    store.keep_checkpoint(tokens(), state_.fork());
+    store.keep_checkpoint(key(), state_.fork());
   }
   if (!anchored_ || pending() != 1) return;
   if (anchors_.empty() || evaluated_ >= anchors_.back().length() + kAnchorInterval) {

@@ -14,10 +14,12 @@ namespace lockstep::engine {
 class Track {
  public:
   /// With `anchored`, a model that cannot be cut back keeps a few recent states for rewind().
-  Track(ContextWindow window, bool anchored) : window_(std::move(window)), anchored_(anchored) {}
+  Track(ContextWindow window, model::Salt salt, bool anchored)
+      : window_(std::move(window)), salt_(salt), anchored_(anchored) {}
 
   const ContextWindow& window() const { return window_; }
   std::span<const Token> tokens() const { return window_.tokens(); }
+  StateKey key() const { return {salt_, tokens()}; }
   const State& state() const { return state_; }
   bool attached() const { return static_cast<bool>(state_); }
   /// The leading tokens that the state holds.
@@ -56,6 +58,7 @@ class Track {
   void take_copies(int revocable, StateStore& store);
 
   ContextWindow window_;
+  model::Salt salt_;
   State state_;
   int evaluated_ = 0;
   int unchanged_ = 0;

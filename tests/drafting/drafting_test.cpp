@@ -54,10 +54,27 @@ TEST(SharedHistory, KeepsTheNewestTextsWithinItsBound) {
   SharedHistory shared(SharedHistory::kLeastBytes);
   for (const int size : {100, 100'000, 2000, 2000, 2000, 2000, 2000, 2000, 5}) {
     const std::vector<Token> text = draw_tokens(draws, size, 1000);
-    shared.add_text(text);
-    EXPECT_LE(shared.text.size() * TextIndex::kMaxBytesPerToken, SharedHistory::kLeastBytes / 2);
-    EXPECT_EQ(tail(shared.text.tokens(), 2).front(), text.back());
+    shared.add_text(model::kNoSalt, text);
+    const TextIndex& kept = *shared.text(model::kNoSalt);
+    EXPECT_LE(kept.size() * TextIndex::kMaxBytesPerToken, SharedHistory::kLeastBytes / 2);
+    EXPECT_EQ(tail(kept.tokens(), 2).front(), text.back());
   }
+}
+
+TEST(SharedHistory, KeepsTheNewestSaltsWithinTheSameBound) {
+  Draws draws(2);
+  SharedHistory shared(SharedHistory::kLeastBytes);
+  for (model::Salt salt = 1; salt <= 100; ++salt) {
+    const std::vector<Token> text = draw_tokens(draws, draws.between(1, 2000), 1000);
+    EXPECT_EQ(shared.text(salt), nullptr);
+    shared.add_text(salt, text);
+    shared.add_text(model::kNoSalt, tail(text, 50));
+    EXPECT_TRUE(std::ranges::equal(shared.text(salt)->tokens().first(text.size()), text));
+    EXPECT_LE(shared.text_bytes(), SharedHistory::kLeastBytes / 2);
+  }
+  EXPECT_EQ(shared.text(1), nullptr);
+  EXPECT_NE(shared.text(99), nullptr);
+  EXPECT_GT(shared.text(model::kNoSalt)->size(), 4000);
 }
 
 TEST(Leanings, FollowTheLogitsAndFadeOnceATokenDropsOut) {

@@ -12,6 +12,7 @@ namespace lockstep::testing {
 namespace {
 
 constexpr int kRequests = 10;
+constexpr std::array kTenants = {"", "", "first tenant", "second tenant"};
 
 struct Trial {
   engine::Request request;
@@ -72,6 +73,7 @@ class Scenario {
       engine::Request request = {draw_prompt(), draw_params(i)};
       if (one_in(4)) limit_context(request);
       request.reasoning_is_parsed = one_in(2);
+      request.tenant = draws_.one_of(kTenants);
       model::Runner& runner = request.params.cfg_scale.is_set() ? *guided : *one_token;
       trials_.push_back(
           {request, Rig(runner, subject_.tokenizer, {.cache_bytes = 0}).run(request)});
@@ -92,7 +94,7 @@ class Scenario {
           real ? make_real_drafter(*runner) : std::make_unique<ErraticDrafter>(trials_, draws_);
       Rig rig(*runner, subject_.tokenizer, draw_options(*runner, folder / "cache"), drafter.get());
       if (life > 0) rig.store().load_session(folder / "session");
-      run_together(rig, real);
+      run_together(rig, real, life == 0);
       rig.store().save_session(folder / "session", trials_.back().plain.prompt);
 
       rig.store().memory().clear();
@@ -229,7 +231,25 @@ class Scenario {
     }
   }
 
-  void run_together(Rig& rig, bool real_drafter) {
+  /// The most of a prompt that the other requests of its tenant can have left in a cache.
+  int most_reusable(const Trial& trial) const {
+    int most = 0;
+    for (const Trial& other : trials_) {
+      if (&other == &trial || other.request.tenant != trial.request.tenant) continue;
+      const Params& params = other.request.params;
+      const Tokens negative = subject_.tokenizer.encode(*params.cfg_negative_prompt);
+      for (const Tokens& start : {other.plain.prompt, negative}) {
+        const int common = engine::common_prefix(start, trial.plain.prompt);
+        // The answer does not show what a shift or a banned string has put after this start.
+        if (params.ctx_shift && common > params.n_keep) return engine::count(trial.plain.prompt);
+        if (common > 0 && common == engine::count(start)) return engine::count(trial.plain.prompt);
+        most = std::max(most, common);
+      }
+    }
+    return most;
+  }
+
+  void run_together(Rig& rig, bool real_drafter, bool is_first_life) {
     std::vector<Stream> streams;
     std::array<bool, kRequests> cancelled{};
     for (const Trial& trial : trials_) {
@@ -250,6 +270,10 @@ class Scenario {
     for (std::size_t i = 0; i < streams.size(); ++i) {
       SCOPED_TRACE(trials_[i].request.params.to_json());
       check(streams[i], trials_[i], cancelled[i]);
+      // In a later life, a request may also find what it computed itself.
+      const int reused = streams[i].completion(0).timings.cache_n;
+      EXPECT_TRUE(!is_first_life || reused <= most_reusable(trials_[i]))
+          << reused << " tokens came from another tenant";
     }
   }
 

@@ -76,7 +76,8 @@ class Speculation : public ToyTest {
     params.n_predict = engine::count(text);
     params.temperature = 0;
     clock = 0;
-    const Completion answer = rig->complete(prompt, params);
+    const Completion answer =
+        rig->run({.prompt = prompt, .params = params, .tenant = tenant}).choices.front();
     EXPECT_EQ(answer.tokens, text);
     EXPECT_EQ(answer.drafted.size(), text.size());
     EXPECT_EQ(std::ranges::count(answer.drafted, true), answer.draft.accepted);
@@ -102,6 +103,7 @@ class Speculation : public ToyTest {
 
   ToyRunner target;
   Draws draws;
+  std::string tenant;
   double clock = 0;
   double speed = 0;
   std::optional<SimulatedDrafter> drafter;
@@ -147,6 +149,53 @@ TEST_F(Speculation, LaterRequestsDraftFromEarlierOnesUnlessSharingIsOff) {
     const int accepted = say(text).accepted;
     EXPECT_TRUE(bytes > 0 ? accepted > 160 : accepted < 15) << accepted;
   }
+}
+
+TEST_F(Speculation, ATenantIsDraftedForJustAsIfNoOtherHadAsked) {
+  const Tokens text = noise(200);
+  const auto accepted_after = [&](const Tokens& earlier, const std::string& earlier_tenant) {
+    start();
+    tenant = earlier_tenant;
+    say(earlier);
+    tenant = "reader";
+    return say(text).accepted;
+  };
+  EXPECT_GT(accepted_after(text, "reader"), 160);
+  const int unrelated = accepted_after(noise(200), "writer");
+  EXPECT_LT(unrelated, 15);
+  EXPECT_EQ(accepted_after(text, "writer"), unrelated);
+  EXPECT_EQ(accepted_after(text, ""), unrelated);
+}
+
+TEST_F(Speculation, ADraftModelsStateAndRecordServeOnlyTheirOwnTenant) {
+  prompt = noise(300);
+  const Tokens text = noise(100);
+  int read = 0;
+  drafting::Options options = draft_model(text, 0);
+  dynamic_cast<ToyRunner&>(*options.draft_model).before_step = [&](auto feeds) {
+    read += engine::count(feeds[0].tokens);
+  };
+  start(std::move(options));
+  const auto reads_the_prompt = [&](const std::string& name) {
+    tenant = name;
+    read = 0;
+    say(first(text, 10), {.draft = DraftMode::model});
+    return read >= engine::count(prompt);
+  };
+  EXPECT_TRUE(reads_the_prompt("writer"));
+  EXPECT_FALSE(reads_the_prompt("writer"));
+  EXPECT_TRUE(reads_the_prompt("reader"));
+
+  // A draft model that was always wrong for one tenant is tried at once for the next.
+  prompt = noise(3);
+  const auto accepted_after_misses = [&](const std::string& earlier_tenant) {
+    start(draft_model(text, 0.4));
+    tenant = earlier_tenant;
+    say(Tokens(100, id("!")), {.draft = DraftMode::model});
+    tenant = "reader";
+    return say(first(text, 12)).accepted;
+  };
+  EXPECT_GT(accepted_after_misses("writer"), accepted_after_misses("reader"));
 }
 
 TEST_F(Speculation, TextThatAGrammarForcesIsDrafted) {

@@ -50,7 +50,8 @@ Shape shape_of(std::string_view piece) {
 void History::gather(Evidence& evidence) const {
   evidence.clear();
   add_matches(text_, evidence);
-  if (shared_ != nullptr) add_matches(shared_->text, evidence);
+  const TextIndex* earlier = shared_ != nullptr ? shared_->text(salt_) : nullptr;
+  if (earlier != nullptr) add_matches(*earlier, evidence);
   add_cursor(evidence);
   add_rankings(evidence);
   add_last_step(evidence);

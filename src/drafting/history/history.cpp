@@ -29,24 +29,27 @@ std::vector<Token> predicted_tokens(const Params& params, const text::Tokenizer&
 }  // namespace
 
 SharedHistory::SharedHistory(std::size_t bytes)
-    : rankings(bytes / 2),
-      max_tokens(static_cast<int>(std::bit_floor(
-          std::min<std::size_t>(bytes / 2 / TextIndex::kMaxBytesPerToken, 1 << 24)))) {}
+    : rankings_(bytes / 2),
+      max_text_bytes_(bytes / 2),
+      max_tokens_(static_cast<int>(std::bit_floor(
+          std::min<std::size_t>(max_text_bytes_ / TextIndex::kMaxBytesPerToken, 1 << 24)))) {}
 
-void SharedHistory::add_text(std::span<const Token> tokens) {
-  tokens = tail(tokens, max_tokens / 4);
-  if (text.size() + std::ssize(tokens) + 1 >= max_tokens) text.drop_oldest(text.size() / 2);
+void SharedHistory::add_text(model::Salt salt, std::span<const Token> tokens) {
+  TextIndex& text = texts_.edit(salt);
+  tokens = tail(tokens, max_tokens_ / 4);
+  if (text.size() + std::ssize(tokens) + 1 >= max_tokens_) text.drop_oldest(text.size() / 2);
   text.append(tokens);
   text.append({&kTextBreak, 1});
+  texts_.trim(max_text_bytes_, std::mem_fn(&TextIndex::bytes));
 }
 
-History::History(const text::Tokenizer& tokenizer, SharedHistory* shared)
-    : tokenizer_(tokenizer), shared_(shared) {
+History::History(const text::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
+    : tokenizer_(tokenizer), shared_(shared), salt_(salt) {
   if (shared == nullptr) own_.emplace(kOwnRankingBytes);
 }
 
 std::uint64_t History::key(Context context, std::span<const Token> tokens) const {
-  const std::uint64_t seed = (context + 1ULL) << 32;
+  const std::uint64_t seed = salt_ ^ ((context + 1ULL) << 32);
   switch (context) {
     case same_shape: return hash_tokens({{shape_of(tokenizer_.piece(tokens.back()))}}, seed);
     case token_before_last: return hash_tokens(tail(tokens, 2).first(1), seed);
@@ -65,7 +68,7 @@ void History::learn(std::size_t position, std::span<const Token> inputs, std::si
     const std::span<const Token> before = tail(text_.tokens().first(end), 2);
     context.assign(before.begin(), before.end());
   }
-  RankingTable& table = shared_ != nullptr ? shared_->rankings : *own_;
+  RankingTable& table = shared_ != nullptr ? shared_->rankings() : *own_;
   for (std::size_t row = 0; row < inputs.size(); ++row) {
     context.push_back(inputs[row]);
     for (int kind = 0; kind < kContexts; ++kind) {
@@ -134,7 +137,7 @@ void History::finish(std::span<const Token> tokens) {
   if (shared_ == nullptr || !draft_.sampler) return;
   // With the end of the prompt, since like prompts get like answers.
   const auto start = std::max(0, output_start_ - prompt_start_ - TextIndex::kLongestMatch);
-  if (start < std::ssize(tokens)) shared_->add_text(tokens.subspan(start));
+  if (start < std::ssize(tokens)) shared_->add_text(salt_, tokens.subspan(start));
 }
 
 }  // namespace lockstep::drafting

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -9,22 +10,33 @@
 #include "drafting/history/evidence.h"
 #include "drafting/history/leanings.h"
 #include "drafting/history/ranking_table.h"
+#include "drafting/per_salt.h"
 #include "sampling/sampler.h"
 
 namespace lockstep::drafting {
 
-/// What requests leave for later ones: their outputs, and the model's rankings.
-struct SharedHistory {
+/// What requests leave for later ones with the same salt: their outputs, and the model's rankings.
+/// All salts share one budget.
+class SharedHistory {
+ public:
   static constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
 
-  /// Holds at most `bytes`.
+  /// Holds at most `bytes`, half for the rankings and half for the texts.
   explicit SharedHistory(std::size_t bytes);
 
-  void add_text(std::span<const Token> tokens);
+  /// One table for all salts, which are part of its keys.
+  RankingTable& rankings() { return rankings_; }
 
-  RankingTable rankings;
-  TextIndex text;
-  int max_tokens;
+  /// Null if nothing is kept for this salt. Valid until the next add_text().
+  const TextIndex* text(model::Salt salt) const { return texts_.find(salt); }
+  void add_text(model::Salt salt, std::span<const Token> tokens);
+  std::size_t text_bytes() const { return texts_.total(std::mem_fn(&TextIndex::bytes)); }
+
+ private:
+  RankingTable rankings_;
+  PerSalt<TextIndex> texts_;
+  std::size_t max_text_bytes_;
+  int max_tokens_;  // for one salt
 };
 
 /// Guesses one choice's next tokens without a model, from its prediction, its prompt, its output,
@@ -32,7 +44,7 @@ struct SharedHistory {
 class History {
  public:
   /// With a null `shared`, nothing is taken from other requests or left for them.
-  History(const text::Tokenizer& tokenizer, SharedHistory* shared);
+  History(const text::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt);
 
   /// Takes in the rankings after each of a step's inputs, of which `accepted` were right drafts.
   /// `contenders` are those of row `accepted`.
@@ -60,7 +72,7 @@ class History {
   };
 
   void start(const Proposal& proposal);
-  const RankingTable& rankings() const { return shared_ != nullptr ? shared_->rankings : *own_; }
+  const RankingTable& rankings() const { return shared_ != nullptr ? shared_->rankings() : *own_; }
   std::uint64_t key(Context context, std::span<const Token> tokens) const;
 
   void add_matches(const TextIndex& text, Evidence& evidence) const;
@@ -73,6 +85,7 @@ class History {
 
   const text::Tokenizer& tokenizer_;
   SharedHistory* shared_;
+  model::Salt salt_;
   std::optional<RankingTable> own_;
   float temperature_ = 0;
 

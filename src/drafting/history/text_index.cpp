@@ -14,6 +14,14 @@ std::size_t TextIndex::Chain::bucket(std::span<const Token> text) const {
   return hash_tokens(tail(text, order)) & (newest.size() - 1);
 }
 
+std::size_t TextIndex::bytes() const {
+  std::size_t total = sizeof(*this) + tokens_.capacity() * sizeof(Token);
+  for (const Chain& chain : chains_) {
+    total += (chain.newest.capacity() + chain.older.capacity()) * sizeof(std::int32_t);
+  }
+  return total;
+}
+
 void TextIndex::append(std::span<const Token> tokens) {
   const int old_size = size();
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());

@@ -29,6 +29,8 @@ class TextIndex {
 
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
+  /// The memory that it holds.
+  std::size_t bytes() const;
 
   void append(std::span<const Token> tokens);
   void truncate(int size);
