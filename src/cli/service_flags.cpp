@@ -116,7 +116,7 @@ std::optional<std::string> ServiceFlags::embedder_model() const {
   return is_reranker ? std::nullopt : embedder_;
 }
 
-LoadedModels ServiceFlags::load() const {
+LoadedModels ServiceFlags::load(int earlier_context) const {
   LoadedModels models;
   const bool is_taken = embedder_ == "" || reranker_ == "";
   // The small models go first, so that the context is fitted to the memory that they leave.
@@ -132,7 +132,9 @@ LoadedModels ServiceFlags::load() const {
     models.reranker = load_embedder(options);
   }
   if (request_.model_is_named() ? !is_taken : !embedder_ && !reranker_) {
-    models.engine = load_engine(request_.engine);
+    EngineOptions options = request_.engine;
+    if (options.context_length == 0) options.context_length = earlier_context;
+    models.engine = load_engine(options);
   }
   return models;
 }

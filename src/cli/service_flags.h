@@ -27,8 +27,8 @@ class ServiceFlags {
   /// Throws a UsageError if the flags contradict one another.
   void check() const;
 
-  /// With a progress bar.
-  LoadedModels load() const;
+  /// With a progress bar. Without -c, `earlier_context` takes the place of a fitted size.
+  LoadedModels load(int earlier_context = 0) const;
   server::ServiceOptions options() const;
   /// The value of -c, or 0.
   int given_context() const { return request_.engine.context_length; }
