@@ -27,7 +27,7 @@ from ._constraint import Constraint, add_constraint
 from ._generation import Batch, Generation
 from ._media import Media, to_base64
 from ._options import ChatParams, EngineOptions, Message, Params, given, many, request_fields
-from ._results import Parsed, Result
+from ._results import Parsed, Result, read_result
 from ._schemas import output_schema
 from ._tokenizer import Tokenizer
 from ._tools import Tool, describe_tool
@@ -164,7 +164,9 @@ class Engine:
         return get_json(lib.lockstep_engine_pin, self._handle.pointer, to_json(request))["tokens"]
 
     def verify(self, result: Result[Any] | Mapping[str, Any]) -> bool:
-        """Whether this model gives a result's tokens. It also takes what `run --json` printed."""
+        """Whether this model gives all that a result says, or that `run --json` printed."""
+        if isinstance(result, Result) and result != read_result(result.raw, None):
+            return False
         text = to_json(result.raw if isinstance(result, Result) else result)
         return get_json(lib.lockstep_engine_verify, self._handle.pointer, text)["match"]
 

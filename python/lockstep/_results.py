@@ -65,6 +65,11 @@ class Result(Generic[Parsed]):
     def timings(self) -> Json:
         return self.raw["timings"]
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the caller should know about the request, such as characters without a token."""
+        return self.raw.get("warnings", [])
+
     @cached_property
     def parsed(self) -> Parsed:
         """The content as an instance of the request's `schema`, or without one as plain JSON."""

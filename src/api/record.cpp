@@ -8,6 +8,7 @@
 #include "api/request_json.h"
 #include "base/error.h"
 #include "base/json_fields.h"
+#include "base/typed_errors.h"
 #include "sampling/param_table.h"
 
 namespace lockstep {
@@ -69,7 +70,7 @@ PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
 
 }  // namespace
 
-Record Record::from_json(std::string_view json) {
+Record Record::from_json(std::string_view json) try {
   Json choices = parse_json(json, "the result");
   if (!choices.is_array() || choices.empty()) choices = Json::array({std::move(choices)});
   const Json& first = choices.front();
@@ -87,6 +88,8 @@ Record Record::from_json(std::string_view json) {
          api::optional_text(choice, "stop_type") == "none"});
   }
   return record;
+} catch (...) {
+  rethrow_as_error();
 }
 
 }  // namespace lockstep

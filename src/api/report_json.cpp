@@ -129,9 +129,20 @@ Json verdict_json(const Verdict& verdict) {
       {"exact", verdict.exact},
       {"tokens_matched", verdict.tokens},
       {"other_settings", verdict.other_settings},
+      {"unchecked", verdict.unchecked},
       {"timings",
        {{"prompt_ms", verdict.timings.prompt_ms}, {"predicted_ms", verdict.timings.predicted_ms}}}};
-  if (const std::optional<Mismatch>& found = verdict.mismatch) {
+  const std::optional<Mismatch>& found = verdict.mismatch;
+  if (found && found->kind == Mismatch::Kind::field) {
+    const auto value_json = [](const std::string& value) {
+      return value.empty() ? Json() : parse_json(value, "the field");
+    };
+    json["mismatch"] = {{"kind", "field"},
+                        {"choice", found->choice},
+                        {"field", found->field},
+                        {"recorded", value_json(found->recorded_value)},
+                        {"generated", value_json(found->generated_value)}};
+  } else if (found) {
     constexpr const char* kKinds[] = {"token", "text", "prompt"};
     const auto token_json = [](std::optional<Token> token) {
       return token ? Json(*token) : Json();

@@ -129,19 +129,22 @@ Json choice_json(const Generation::State& state, const Result& result, int index
                {"tokens_predicted", completion.timings.predicted_n},
                {"tokens_cached", completion.timings.cache_n},
                {"timings", api::timings_json(completion.timings, completion.draft)}};
-  if (state.request.syntax) {
-    // As in a stream, the content is without reasoning, calls or prefill.
-    chat::ReplyParser parser = state.make_parser(index);
-    const std::string start = parser.push(completion.text, completion.markers).content;
-    json["content"] = start + parser.finish(completion.stop_reason).content;
-    json["raw_content"] = completion.text;
-    json["accumulated_text"] = parser.accumulated_text();
-    json["message"] = chat::to_json(parser.reply());
-  }
+  if (state.request.syntax) json.update(reply_fields(*state.request.syntax, completion, index));
   return json;
 }
 
 }  // namespace
+
+Json reply_fields(const chat::ReplySyntax& syntax, const Completion& completion, int choice) {
+  chat::ReplyParser parser(syntax, choice);
+  // As in a stream, the content is without reasoning, calls or prefill.
+  std::string content = parser.push(completion.text, completion.markers).content;
+  content += parser.finish(completion.stop_reason).content;
+  return {{"content", std::move(content)},
+          {"raw_content", completion.text},
+          {"accumulated_text", parser.accumulated_text()},
+          {"message", chat::to_json(parser.reply())}};
+}
 
 Json replay_json(const Generation& generation) {
   const Generation::State& state = generation.implementation();

@@ -2,6 +2,7 @@
 
 #include "api/probabilities_json.h"
 #include "base/json.h"
+#include "chat/reply_parser.h"
 #include "lockstep/generation.h"
 #include "lockstep/result.h"
 
@@ -11,6 +12,9 @@ namespace lockstep::api {
 Json timings_json(const Timings& timings, const DraftStatistics& draft = {});
 
 Json progress_json(const PromptProgress& progress);
+
+/// A chat's `content`, `raw_content`, `accumulated_text` and `message`.
+Json reply_fields(const chat::ReplySyntax& syntax, const Completion& completion, int choice);
 
 /// What was pinned for a request besides its own fields: the model and its settings, the seed, the
 /// context size, the template's clock, the projector, and the engine's defaults for parameters.

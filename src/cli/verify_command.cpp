@@ -30,6 +30,13 @@ std::string describe_verdict(const Verdict& verdict, const Tokenizer& tokenizer)
     return fmt::format("mismatch: the text of choice {} departs from its tokens at byte {}",
                        found.choice, found.index);
   }
+  if (found.kind == Mismatch::Kind::field) {
+    const auto shown = [](std::string_view value) { return value.empty() ? "nothing" : value; };
+    return fmt::format(
+        "mismatch in {} of choice {}: the result has {:.300}, and the model gives {:.300}",
+        dump_json(found.field), found.choice, shown(found.recorded_value),
+        shown(found.generated_value));
+  }
   return fmt::format("mismatch at token {} of choice {}: the result has {}, and the model gives {}",
                      found.index, found.choice, describe_token(found.recorded, tokenizer),
                      describe_token(found.generated, tokenizer));
@@ -61,8 +68,12 @@ class VerifyCommand : public Command {
           "note: this runner is not exact, so its rounding depends on how tokens are batched. A "
           "match counts, but a token that differs does not show that the result is false");
     }
-    if (verdict.matches()) return;
     for (const std::string& setting : verdict.other_settings) note("note: " + setting);
+    if (!verdict.unchecked.empty()) {
+      note(
+          fmt::format("note: these fields are not checked: {:.500}", dump_json(verdict.unchecked)));
+    }
+    if (verdict.matches()) return;
     if (!verdict.exact && verdict.mismatch->kind == Mismatch::Kind::token) {
       fail(ErrorKind::unsupported, "{} can be neither confirmed nor refuted on this runner", file_);
     }
