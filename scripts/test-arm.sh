@@ -1,17 +1,44 @@
 #!/usr/bin/env bash
-# Cross-compiles the kernels and the native runner for 64-bit ARM and tests them under emulation.
-# The golden-logits test among them holds ARM to the same bits as x86.
-# Needs the packages g++-aarch64-linux-gnu and qemu-user, and those of scripts/test.sh.
+# Cross-compiles the kernels, the native runner and the sampler for 64-bit ARM, and tests them under
+# emulation. The golden logits and the golden tokens among the tests hold ARM to the bits of x86.
+# It needs Debian, with the packages of `scripts/packages.sh program arm`.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$(readlink -f "$0")")/.."
+root=$PWD/build-arm/root
 
-cmake -S cmake/cross -B build-arm -G Ninja --log-level=WARNING \
+# The ARM libraries are unpacked under build-arm, so the system gets no second architecture.
+unpack_libraries() {
+  local lists=$PWD/build-arm/apt
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+    -o Dir::State::Lists="$lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$lists"
+    -o APT::Sandbox::User="$(id -un)")
+  mkdir -p "$lists/partial"
+  "${apt[@]}" update
+  (cd "$lists" && "${apt[@]}" download libgtest-dev nlohmann-json3-dev libfmt-dev '~n^libfmt[0-9]+$' \
+    libpcre2-dev libpcre2-8-0 libutf8proc-dev '~n^libutf8proc[0-9]+$' libxxhash-dev libxxhash0)
+  for package in "$lists"/*.deb; do dpkg-deb --extract "$package" "$root.new"; done
+  mv "$root.new" "$root"
+}
+
+[[ -d $root ]] || unpack_libraries
+PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig \
+  cmake --preset release -B build-arm --log-level=WARNING \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_UNITY_BUILD=ON -DLOCKSTEP_WERROR=ON
-cmake --build build-arm
+  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$root/usr" -DLOCKSTEP_CLI=OFF \
+  -DLOCKSTEP_DOWNLOADS=OFF -DLOCKSTEP_LLAMA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_WERROR=ON
+cmake --build build-arm --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+  --target test_kernels test_native test_sampling
 
+# on PROCESSOR SUITE FILTER
+on() {
+  qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$1" "build-arm/test_$2" --gtest_brief=1 \
+    --gtest_filter="$3"
+}
+on max kernels '*'
 # Emulation is slow, so the property test runs one seed for each instruction set.
-qemu-aarch64 -cpu max build-arm/test_cross --gtest_brief=1 \
-  --gtest_filter='-Seeds/*/??:Seeds/*/3:Seeds/*/4:Seeds/*/5:Seeds/*/6:Seeds/*/7:Seeds/*/8:Seeds/*/9'
+on max native '-Seeds/*/??:Seeds/*/3:Seeds/*/4:Seeds/*/5:Seeds/*/6:Seeds/*/7:Seeds/*/8:Seeds/*/9'
+on max sampling '*'
 # A processor without dot products must get the portable kernels, and no instruction that it lacks.
-qemu-aarch64 -cpu cortex-a53 build-arm/test_cross --gtest_brief=1 --gtest_filter='Product.*:Runner.*'
+on cortex-a53 kernels 'Product.*'
+on cortex-a53 native 'Runner.*'
+on cortex-a53 sampling 'GoldenTokens.*'
