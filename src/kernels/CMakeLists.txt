@@ -1,3 +1,8 @@
+# Tracing the kernels' loops would slow a fuzzer down, and lead it to no new input.
+if(LOCKSTEP_FUZZ)
+  add_compile_options(-fno-sanitize=fuzzer-no-link)
+endif()
+
 file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)
 add_library(lockstep_kernels STATIC ${shared_sources})
 target_link_libraries(lockstep_kernels PUBLIC lockstep_formats)
