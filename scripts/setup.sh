@@ -3,6 +3,7 @@
 #
 #   scripts/setup.sh         the program, build/lockstep
 #   scripts/setup.sh test    also the tests, and the Python references in build/venv
+#   scripts/setup.sh python  those references alone
 #   scripts/setup.sh lint    the linters, and the compile commands that they read
 #
 # Further arguments go to CMake, such as -DLOCKSTEP_WERROR=ON.
@@ -38,11 +39,10 @@ install_python_packages() {
 # Standard input and output belong to the program that run.sh starts next.
 exec </dev/null >&2
 mkdir -p build
-exec 9>build/setup.lock
-flock 9
-
 goal=${1:-program}
 shift || true
+exec 9>build/setup.lock
+flock 9
 case $goal in
   program)
     scripts/packages.sh program
@@ -55,6 +55,9 @@ case $goal in
     install_python_packages tests/python/requirements.txt
     build all
     ;;
+  python)
+    install_python_packages tests/python/requirements.txt
+    ;;
   lint)
     scripts/packages.sh program test lint
     configure -DLOCKSTEP_TESTS=ON "$@"
@@ -62,7 +65,7 @@ case $goal in
     install_python_packages scripts/lint-requirements.txt
     ;;
   *)
-    echo "usage: scripts/setup.sh [program|test|lint] [CMAKE_OPTION...]"
+    echo "usage: scripts/setup.sh [program|test|python|lint] [CMAKE_OPTION...]"
     exit 2
     ;;
 esac

@@ -61,6 +61,11 @@ def pytest_addoption(parser):
     parser.addoption("--soak", type=int, default=600, help="how many requests the soak test sends")
 
 
+def pytest_itemcollected(item):
+    if "real_model" in item.fixturenames:
+        item.add_marker("real_model")
+
+
 @pytest.fixture(scope="session")
 def lockstep():
     path = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/lockstep")).resolve()
