@@ -11,6 +11,7 @@
 #include <utility>
 
 namespace lockstep {
+namespace json_detail {
 
 /// An object's members, in order. The library's erase() destroys a member and then copies the next
 /// key into its place, so a failed copy would have that member destroyed twice.
@@ -39,9 +40,15 @@ struct JsonMembers : nlohmann::ordered_map<Key, Value> {
   }
 };
 
+/// The library's own comparison copies the text into a value, inside a noexcept function. This one
+/// has a namespace to itself, so that it is considered only where an operand is a Json.
+inline bool operator==(const nlohmann::basic_json<JsonMembers>& value, const char* text) noexcept;
+
+}  // namespace json_detail
+
 /// Objects keep their key order, which templates and schemas depend on. Finding a key is linear,
 /// so iterate over large objects.
-using Json = nlohmann::basic_json<JsonMembers>;
+using Json = nlohmann::basic_json<json_detail::JsonMembers>;
 
 }  // namespace lockstep
 
@@ -59,3 +66,8 @@ inline void lockstep::Json::json_value::destroy(value_t t) {
 /// is null, which this check would abort on in a debug build as the value is destroyed.
 template <>
 inline void lockstep::Json::assert_invariant(bool /*check_parents*/) const noexcept {}
+
+inline bool lockstep::json_detail::operator==(const Json& value, const char* text) noexcept {
+  const auto* string = value.get_ptr<const Json::string_t*>();
+  return string != nullptr && *string == text;
+}
