@@ -18,23 +18,29 @@ DraftNetwork::DraftNetwork(Plan& plan, const Blueprint& model, const DraftHead& 
                {.units = 1, .unit_floats = width_, .record_floats = width_}) {}
 
 std::size_t DraftNetwork::scratch_bytes(std::size_t rows) const {
-  const std::size_t merging = Rows::bytes(rows, 2 * width_) + Input::bytes(rows, 2 * width_) +
-                              Scratch::bytes<const float*>(rows) + embedding_.scratch_bytes(rows);
+  const std::size_t merging = Input::bytes(rows, 2 * width_) + Scratch::bytes<const float*>(rows) +
+                              embedding_.scratch_bytes(rows);
   return Rows::bytes(rows, width_) + carried_.scratch_bytes() +
          std::max({merging, mixer_.scratch_bytes(rows), feed_forward_.scratch_bytes(rows)});
 }
 
-void DraftNetwork::follow(const Step& step, std::span<const Token> tokens, Rows hidden) const {
+Rows DraftNetwork::start_pairs(const Step& step, std::span<const Token> tokens) const {
+  const Rows pairs = step.scratch.take_rows(tokens.size(), 2 * width_);
+  embedding_.embed(step, tokens, pairs.columns(0, width_));
+  return pairs;
+}
+
+void DraftNetwork::follow(const Step& step, Rows pairs, Rows hidden) const {
   const Scratch::Scope scope(step.scratch);
   const Rows x = step.scratch.take_rows(hidden.count, width_);
-  merge(step, tokens, hidden, x);
+  merge(step, pairs, hidden, x);
   mixer_.remember(step, x);
   carry(step, hidden);
 }
 
 void DraftNetwork::guess(const Step& step, std::span<const Token> tokens, Rows hidden) const {
   const Scratch::Scope scope(step.scratch);
-  merge(step, tokens, {}, hidden);
+  merge(step, start_pairs(step, tokens), {}, hidden);
   mixer_.add_to(step, hidden);
   feed_forward_.add_to(step, hidden);
   step.for_each_row(hidden.count, [&](std::size_t row) {
@@ -44,8 +50,7 @@ void DraftNetwork::guess(const Step& step, std::span<const Token> tokens, Rows h
 }
 
 // Pairs each token with the hidden state before it, which for a feed's first is the carried one.
-void DraftNetwork::merge(const Step& step, std::span<const Token> tokens, Rows hidden,
-                         Rows out) const {
+void DraftNetwork::merge(const Step& step, Rows pairs, Rows hidden, Rows out) const {
   const Scratch::Scope scope(step.scratch);
   const std::span<const float*> before = step.scratch.take<const float*>(out.count);
   for (const FeedRows& feed : step.feeds) {
@@ -55,8 +60,6 @@ void DraftNetwork::merge(const Step& step, std::span<const Token> tokens, Rows h
           settled ? carried_.state(feed) : carried_.record(feed, hidden, i - 1);
     }
   }
-  const Rows pairs = step.scratch.take_rows(out.count, 2 * width_);
-  embedding_.embed(step, tokens, pairs.columns(0, width_));
   const Input input(step, pairs, [&](std::size_t row) {
     embedding_norm_.apply(step.kernels, pairs[row], pairs[row]);
     hidden_norm_.apply(step.kernels, before[row], pairs[row] + width_);

@@ -15,14 +15,19 @@ class DraftNetwork {
   std::size_t scratch_bytes(std::size_t rows) const;
   const Matrix& head() const { return head_; }
 
+  /// Takes [tokens][2 * width] of the step's scratch, beyond scratch_bytes(), and reads each
+  /// token's embedding into the first half of its row. The read can fail, so do it before any state
+  /// changes.
+  Rows start_pairs(const Step& step, std::span<const Token> tokens) const;
+
   /// Brings the state up to date with a step of the model, given the hidden state of every row.
-  void follow(const Step& step, std::span<const Token> tokens, Rows hidden) const;
+  void follow(const Step& step, Rows pairs, Rows hidden) const;
 
   /// Writes a guess at the hidden state of each feed's one token, and carries on from it.
   void guess(const Step& step, std::span<const Token> tokens, Rows hidden) const;
 
  private:
-  void merge(const Step& step, std::span<const Token> tokens, Rows hidden, Rows out) const;
+  void merge(const Step& step, Rows pairs, Rows hidden, Rows out) const;
   void carry(const Step& step, Rows hidden) const;
 
   std::size_t width_;

@@ -58,8 +58,9 @@ std::size_t Network::scratch_bytes(std::size_t rows, std::size_t outputs) const 
                         Rows::bytes(outputs, head_.rows);
   for (const Residual& block : blocks_) largest = std::max(largest, block.scratch_bytes(rows));
   if (draft_) largest = std::max(largest, draft_->scratch_bytes(rows));
+  const std::size_t pairs = draft_ ? Rows::bytes(rows, 2 * width_) : 0;
   return Scratch::bytes<Token>(rows) + Scratch::bytes<int>(rows) + Rows::bytes(rows, width_) +
-         embedding_.scratch_bytes(rows) + largest;
+         embedding_.scratch_bytes(rows) + pairs + largest;
 }
 
 StepOutput Network::forward(Step step, const std::optional<Shortcut>& shortcut) const {
@@ -98,17 +99,20 @@ std::span<const Token> Network::lay_out(Step& step) const {
 Rows Network::run_layers(const Step& step, std::span<const Token> tokens, Rows x,
                          const std::optional<Shortcut>& shortcut) const {
   const std::size_t last = (shortcut ? 2 * shortcut->layers : blocks_.size()) - 1;
+  const bool followed = draft_ && !shortcut;
+  // Only these two reads of the model's file can fail. They come first, because the layers change
+  // recurrent state in place, and a step that fails must leave it as it was.
   embedding_.embed(step, tokens, x);
+  const Rows pairs = followed ? draft_->start_pairs(step, tokens) : Rows{};
   for (std::size_t i = 0; i < last; ++i) blocks_[i].add_to(step, x);
   // No state but the draft head's depends on what follows the last mixer.
-  const bool followed = draft_ && !shortcut;
   if (!followed) x = keep_outputs(step, x);
   if (x.count == 0) return x;
   blocks_[last].add_to(step, x);
   step.for_each_row(x.count,
                     [&](std::size_t row) { final_norm_.apply(step.kernels, x[row], x[row]); });
   if (!followed) return x;
-  draft_->follow(step, tokens, x);
+  draft_->follow(step, pairs, x);
   return keep_outputs(step, x);
 }
 

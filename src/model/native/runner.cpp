@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "base/error.h"
@@ -132,8 +133,10 @@ class NativeRunner final : public Runner {
 
   SequenceId adopt(SequenceState sequence) {
     if (free_ids_.empty()) {
-      free_ids_.push_back(static_cast<SequenceId>(sequences_.size()));
+      // With room for every id, drop() allocates nothing, so destructors may call it.
+      free_ids_.reserve(std::bit_ceil(sequences_.size() + 1));
       sequences_.emplace_back();
+      free_ids_.push_back(static_cast<SequenceId>(sequences_.size() - 1));
     }
     const SequenceId id = free_ids_.back();
     sequences_[id] = std::make_unique<SequenceState>(std::move(sequence));
