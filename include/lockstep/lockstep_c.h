@@ -245,7 +245,9 @@ LOCKSTEP_API void lockstep_service_free(lockstep_service* service);
  * response with an error status, as over HTTP.
  *
  * Options: `id`, `time`, `seed` and `repeatable`. Given those four, any service with the same
- * model and options gives the same answer, so one can take over from another. */
+ * model and options gives the same answer, so one can take over from another. Also `tenant`:
+ * exchanges that name different tenants share no cached prefix, draft history, stored response,
+ * slot or metric. */
 LOCKSTEP_API lockstep_exchange* lockstep_exchange_start(lockstep_service* service,
                                                         const char* method, const char* path,
                                                         const char* body, size_t body_size,

@@ -21,11 +21,8 @@ namespace {
 /// The path that writing to `path` reaches, which need not exist.
 std::filesystem::path follow_links(std::filesystem::path path) {
   constexpr int kMaxLinks = 40;  // as in Linux
-  std::error_code not_a_link;
-  for (int links = 0; links < kMaxLinks; ++links) {
-    const std::filesystem::path target = std::filesystem::read_symlink(path, not_a_link);
-    if (not_a_link) break;
-    path = path.parent_path() / target;
+  for (int links = 0; links < kMaxLinks && is_symlink(path); ++links) {
+    path = path.parent_path() / read_symlink(path);
   }
   return path;
 }
@@ -163,19 +160,20 @@ std::vector<std::filesystem::path> list_folder(const std::filesystem::path& fold
 }
 
 std::string read_file(const std::filesystem::path& path, std::size_t max_bytes) {
-  const auto close_stream = [](std::FILE* stream) { std::fclose(stream); };
-  const std::unique_ptr<std::FILE, decltype(close_stream)> stream(std::fopen(path.c_str(), "rbe"));
-  if (!stream) fail_with_errno("open", path);
+  const auto close_file = [](const int* descriptor) { close(*descriptor); };
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) fail_with_errno("open", path);
+  const std::unique_ptr<const int, decltype(close_file)> closer(&fd);
   std::string bytes;
   std::array<char, 16384> chunk{};
-  while (const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), stream.get())) {
-    if (count > max_bytes - bytes.size()) {
+  while (const ssize_t count = read(fd, chunk.data(), chunk.size())) {
+    if (count < 0) fail_with_errno("read", path);
+    if (static_cast<std::size_t>(count) > max_bytes - bytes.size()) {
       fail(ErrorKind::limit_exceeded, "{} is larger than the limit of {} bytes", path.string(),
            max_bytes);
     }
     bytes.append(chunk.data(), count);
   }
-  if (std::ferror(stream.get()) != 0) fail_with_errno("read", path);
   return bytes;
 }
 

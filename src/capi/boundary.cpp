@@ -3,6 +3,7 @@
 #include <array>
 #include <new>
 
+#include "base/typed_errors.h"
 #include "base/utf8.h"
 #include "capi/handles.h"
 #include "text/utf8_gate.h"
@@ -58,15 +59,13 @@ void record_failure(lockstep_status status, const char* kind, const char* messag
 
 lockstep_status record_current_exception() noexcept {
   try {
-    throw;
+    rethrow_as_error();
   } catch (const StatusError& error) {
     record_failure(error.status, kind_name(error.kind()), error.what());
   } catch (const Error& error) {
     const bool is_memory = error.kind() == ErrorKind::out_of_memory;
     record_failure(is_memory ? LOCKSTEP_ALLOCATION_FAILED : LOCKSTEP_EXCEPTION,
                    kind_name(error.kind()), error.what());
-  } catch (const std::bad_alloc&) {
-    record_failure(LOCKSTEP_ALLOCATION_FAILED, "out_of_memory", "out of memory");
   } catch (const std::exception& error) {
     record_failure(LOCKSTEP_EXCEPTION, "internal", error.what());
   } catch (...) {

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <cstdio>
 #include <new>
 
 #include "base/console.h"
@@ -49,7 +50,7 @@ ExitStatus run_program(std::vector<std::string> arguments) {
                      error.what()));
     return wrong_usage;
   } catch (const std::bad_alloc&) {
-    note("error: out of memory");
+    throw;
   } catch (const std::exception& error) {
     note(fmt::format("error: {}", error.what()));
   }
@@ -59,6 +60,10 @@ ExitStatus run_program(std::vector<std::string> arguments) {
 }  // namespace
 }  // namespace lockstep::cli
 
-int main(int count, char** arguments) {
+int main(int count, char** arguments) try {
   return lockstep::cli::run_program({arguments + 1, arguments + count});
+} catch (const std::bad_alloc&) {
+  // Unlike note(), this allocates nothing.
+  std::fputs("error: out of memory\n", stderr);
+  return lockstep::cli::failure;
 }

@@ -177,11 +177,8 @@ std::map<std::string, std::vector<std::string>> read_safetensors_index(
 }
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
-  std::error_code ignored;  // opening the file reports it
-  if (!is_directory(path, ignored)) return {SafetensorsFile(path).read_tensors(), {path}};
-  const auto has = [&](std::string_view name) {
-    return exists(symlink_status(path / name, ignored));
-  };
+  if (!is_directory(path)) return {SafetensorsFile(path).read_tensors(), {path}};
+  const auto has = [&](std::string_view name) { return exists(symlink_status(path / name)); };
   if (has(kSafetensorsFile)) {
     return {SafetensorsFile(path / kSafetensorsFile).read_tensors(), {path / kSafetensorsFile}};
   }

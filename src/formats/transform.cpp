@@ -1,6 +1,7 @@
 #include "formats/transform.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -12,32 +13,19 @@
 namespace lockstep::formats {
 namespace {
 
-// Borrows one of this thread's buffers, which keep their size between calls. There are several
-// because the source of a transform may be another.
+// Room for the source rows of a conversion. A step reads one row of the embedding table for each
+// token, and that fits on the stack.
 class Scratch {
  public:
   explicit Scratch(std::size_t bytes) {
-    if (!spare().empty()) {
-      buffer_ = std::move(spare().back());
-      spare().pop_back();
-    } else {
-      spare().reserve(spare().capacity() + 1);  // so that giving it back cannot throw
-    }
-    if (buffer_.size() < bytes) buffer_.resize(bytes);
+    if (bytes > local_.size()) heap_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
   }
-  ~Scratch() { spare().push_back(std::move(buffer_)); }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
 
-  std::byte* data() { return buffer_.data(); }
+  std::byte* data() { return heap_ ? heap_.get() : local_.data(); }
 
  private:
-  static std::vector<std::vector<std::byte>>& spare() {
-    thread_local std::vector<std::vector<std::byte>> buffers;
-    return buffers;
-  }
-
-  std::vector<std::byte> buffer_;
+  alignas(std::max_align_t) std::array<std::byte, 16 << 10> local_;
+  std::unique_ptr<std::byte[]> heap_;
 };
 
 // `place(i)` is the source's entry for the result's entry `i`, along the outermost dimension.
