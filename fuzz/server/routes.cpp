@@ -1,9 +1,11 @@
-// The first byte chooses a route, and the rest is its body. No body may give a server error.
+// The first byte chooses a route, and the rest is its body. No body may give a server error, or
+// a response that is not JSON.
 
 #include <array>
 #include <cstdint>
 #include <cstdlib>
 
+#include "base/json.h"
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 #include "server/service.h"
@@ -20,9 +22,13 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static server::Service service({&engine, &embedder, &reranker},
                                  {.request_timeout = std::chrono::seconds(1)});
   if (size == 0) return 0;
-  const server::HttpRequest request{.path = paths[data[0] % paths.size()],
-                                    .body = std::string(data + 1, data + size),
-                                    .send_events = [](const std::string&) {}};
-  if (service.handle(request).status == 500) std::abort();
+  const server::HttpRequest request{
+      .path = paths[data[0] % paths.size()],
+      .body = std::string(data + 1, data + size),
+      .send_events = [](LazyText events) { std::move(events).str(); }};
+  server::HttpResponse response = service.handle(request);
+  if (response.status == 500) std::abort();
+  const std::string body = std::move(response.body).str();
+  if (response.content_type != server::kEventStreamType && !Json::accept(body)) std::abort();
   return 0;
 }

@@ -3,12 +3,14 @@
 #include "server/service.h"
 
 #include <condition_variable>
+#include <limits>
 #include <thread>
 
 #include "capi/callbacks.h"
 #include "capi/fields.h"
 #include "capi/objects.h"
 #include "chat/openai.h"
+#include "server/outbox.h"
 
 namespace lockstep::capi {
 
@@ -35,17 +37,24 @@ struct Object<lockstep_service> : Resource {
 template <>
 struct Object<lockstep_exchange> : Resource {
   static constexpr std::string_view kName = "exchange";
+  static constexpr std::size_t kWholeText = std::numeric_limits<std::size_t>::max();
 
   Object(std::shared_ptr<Object<lockstep_service>> source, server::HttpRequest given)
       : service(std::move(source)), request(std::move(given)) {
     request.stop = stop.get_token();
-    request.send_events = [this](const std::string& text) { add_events(text); };
-    worker = std::thread([this] { finish(service->value.handle(request)); });
+    request.send_events = [this](LazyText events) {
+      publish([&] { outbox.add_events(std::move(events)); });
+    };
+    try {
+      worker = std::thread([this] { work(); });
+    } catch (const std::exception&) {
+      outbox.finish(server::bare_failure());
+    }
   }
 
   ~Object() override {
     stop.request_stop();
-    worker.join();
+    if (worker.joinable()) worker.join();
   }
 
   void close() noexcept override {
@@ -53,15 +62,15 @@ struct Object<lockstep_exchange> : Resource {
     stop.request_stop();
   }
 
-  void add_events(const std::string& text) {
-    publish([&] {
-      events += text;
-      streams = true;
-    });
-  }
-
-  void finish(server::HttpResponse response) {
-    publish([&] { ending = std::move(response); });
+  void work() {
+    server::HttpResponse response = service->value.handle(request);
+    try {
+      // The caller gets such a body in one read, which must not hold up its event loop.
+      if (response.content_type != server::kEventStreamType) response.body.peek(kWholeText);
+    } catch (const std::bad_alloc&) {
+      response = server::bare_failure();
+    }
+    publish([&] { outbox.finish(std::move(response)); });
   }
 
   template <class Change>
@@ -76,15 +85,16 @@ struct Object<lockstep_exchange> : Resource {
 
   lockstep_status read_head(int32_t timeout_ms, char** json) {
     std::unique_lock lock(mutex);
-    if (!changed.wait_until(lock, deadline_in(timeout_ms), [&] { return streams || ending; })) {
+    if (!changed.wait_until(lock, deadline_in(timeout_ms), [&] { return outbox.has_begun(); })) {
       return LOCKSTEP_PENDING;
     }
     Json head = {
         {"status", 200}, {"content_type", server::kEventStreamType}, {"headers", Json::object()}};
-    if (!streams) {
-      head["status"] = ending->status;
-      head["content_type"] = ending->content_type;
-      for (const auto& [name, value] : ending->headers) head["headers"][name] = value;
+    if (!outbox.streams()) {
+      const server::HttpResponse& response = outbox.ending(request.path);
+      head["status"] = response.status;
+      head["content_type"] = response.content_type;
+      for (const auto& [name, value] : response.headers) head["headers"][name] = value;
     }
     give(dump_json(head), json);
     return LOCKSTEP_OK;
@@ -92,13 +102,24 @@ struct Object<lockstep_exchange> : Resource {
 
   lockstep_status read_body(int32_t timeout_ms, char** data, size_t* size) {
     std::unique_lock lock(mutex);
-    const auto is_ready = [&] { return !events.empty() || ending; };
+    const auto is_ready = [&] { return outbox.has_news(); };
     if (!changed.wait_until(lock, deadline_in(timeout_ms), is_ready)) return LOCKSTEP_PENDING;
-    std::string& unread = events.empty() ? ending->body : events;
+    LazyText& unread = outbox.next_text(request.path);
     if (unread.empty()) return LOCKSTEP_END;
-    give(unread, data, size);
-    unread.clear();
+    const std::string_view text = outbox.streams() ? whole_events(unread) : unread.peek(kWholeText);
+    give(text, data, size);
+    unread.drop(text.size());
     return LOCKSTEP_OK;
+  }
+
+  /// The first events, as many as fill about a block, and at least one.
+  static std::string_view whole_events(LazyText& events) {
+    constexpr std::string_view separator = "\n\n";
+    std::string_view text = events.peek(LazyText::kBlockBytes);
+    while (!events.is_written() && text.rfind(separator) == std::string_view::npos) {
+      text = events.peek(2 * text.size());
+    }
+    return events.is_written() ? text : text.substr(0, text.rfind(separator) + separator.size());
   }
 
   std::shared_ptr<Object<lockstep_service>> service;
@@ -108,9 +129,7 @@ struct Object<lockstep_exchange> : Resource {
 
   std::mutex mutex;
   std::condition_variable changed;
-  bool streams = false;
-  std::string events;  // that are unread
-  std::optional<server::HttpResponse> ending;
+  server::Outbox outbox;
 
   std::thread worker;
 };
@@ -153,6 +172,7 @@ void read_service_options(Fields& field, server::ServiceOptions& options) {
 }
 
 void read_exchange_options(Fields& field, server::HttpRequest& request) {
+  field("tenant", request.tenant);
   field("id", request.id);
   field("time", request.time);
   field("seed", request.seed);

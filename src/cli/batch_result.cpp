@@ -41,7 +41,7 @@ BatchResult problem_result(const BatchStamp& stamp, const BatchLine& line) {
 
 BatchResult response_result(const BatchStamp& stamp, const BatchLine& line,
                             const server::HttpResponse& response) {
-  Json body = parse_json(response.body, "a response");
+  Json body = parse_json(LazyText(response.body).str(), "a response");
   std::optional<std::string> error;
   if (response.status != kStatusOk) error = body.at("error").at("message").get<std::string>();
   Json wrapped = {{"status_code", response.status},

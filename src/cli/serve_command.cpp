@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/address_space.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -31,6 +32,17 @@ std::vector<std::string> read_api_keys(const std::string& path) {
   return keys;
 }
 
+/// An unset shell variable leaves no argument at all, so the next flag would become the key.
+Apply append_keys(std::vector<std::string>& keys) {
+  return [&keys](const std::string& list) {
+    if (list.starts_with('-') &&
+        list.find_first_not_of("-abcdefghijklmnopqrstuvwxyz") == list.npos) {
+      fail(ErrorKind::invalid_argument, "the key is missing; {} looks like a flag", list);
+    }
+    append_names(keys)(list);
+  };
+}
+
 class ServeCommand : public Command {
  public:
   Flags flags() override {
@@ -40,11 +52,13 @@ class ServeCommand : public Command {
         {"--port", "PORT", "0 takes a free one (default: 8080)",
          store_integer(http_.port, 0, kMaxPort)},
         {"--api-key", "KEY,...", "Keys that clients must send (default: $LOCKSTEP_API_KEY)",
-         append_names(access.api_keys)},
+         append_keys(access.api_keys)},
         {"--api-key-file", "FILE", "The same, one on each line",
          [&access](const std::string& path) {
            for (std::string& key : read_api_keys(path)) access.api_keys.push_back(std::move(key));
          }},
+        {"--metrics-key", "KEY,...", "Keys for /metrics alone, which show every API key's requests",
+         append_keys(access.metrics_keys)},
         {"--allowed-hosts", "NAME,...", "Host headers to accept besides loopback's; * is any",
          append_names(access.allowed_hosts)},
         {"--cors-origins", "ORIGIN,...",
@@ -75,6 +89,10 @@ class ServeCommand : public Command {
   void run() override {
     shared_.check();
     read_key_variables();
+    if (http_.access.api_keys.empty() && !http_.access.metrics_keys.empty()) {
+      throw UsageError("--metrics-key needs --api-key, without which /metrics is open to all");
+    }
+    fit_allocator_to_address_limit();
     // A port that is taken should not wait for the weights.
     server::HttpServer http(http_);
     if (!http.on_loopback() && http_.access.api_keys.empty()) {
@@ -91,8 +109,13 @@ class ServeCommand : public Command {
   void read_key_variables() {
     for (const char* name : {"LOCKSTEP_API_KEY", "LLAMA_API_KEY"}) {
       const char* keys = std::getenv(name);
-      if (keys != nullptr && *keys != '\0' && http_.access.api_keys.empty()) {
+      if (keys == nullptr || !http_.access.api_keys.empty()) continue;
+      try {
         append_names(http_.access.api_keys)(keys);
+      } catch (const Error&) {
+        // This is what a missing secret looks like, and going on would leave the server open.
+        fail(ErrorKind::invalid_argument,
+             "{} is set but empty; give it an API key, or unset it to serve without one", name);
       }
     }
   }

@@ -48,20 +48,16 @@ class MessageWriter : public BlockWriter {
     close_block();
 
     if (delivery_.stream) {
-      Json event = {
-          {"type", "message_delta"}, {"delta", ending()}, {"usage", anthropic_usage(run_.usage())}};
-      run_.add_report(event);
-      run_.add_tokens(event, run_.completion(0));
-      send(event);
+      call_.emit_named(with_report({{"type", "message_delta"},
+                                    {"delta", ending()},
+                                    {"usage", anthropic_usage(run_.usage())}}));
       send({{"type", "message_stop"}});
       return call_.end_stream();
     }
     Json response = message(run_.usage());
     for (const Block& block : blocks()) response["content"].push_back(content_block(block));
     response.update(ending());
-    run_.add_report(response);
-    run_.add_tokens(response, run_.completion(0));
-    return json_response(response);
+    return {.body = with_report(std::move(response)).text()};
   }
 
  private:
@@ -86,8 +82,15 @@ class MessageWriter : public BlockWriter {
 
   std::size_t index() const { return blocks().size() - 1; }
 
-  void send(const Json& event) {
-    if (delivery_.stream) call_.emit_named(event);
+  LazyObject with_report(Json fields) const {
+    LazyObject object(std::move(fields));
+    run_.add_report(object);
+    run_.add_tokens(object, run_.completion(0));
+    return object;
+  }
+
+  void send(Json event) {
+    if (delivery_.stream) call_.emit_named(LazyObject(std::move(event)));
   }
 
   void send_delta(std::string_view type, std::string_view field, const std::string& text) {
@@ -137,7 +140,7 @@ HttpResponse post_messages(Call& call) {
 
 HttpResponse post_count_tokens(Call& call) {
   translate_anthropic_request(call.body);
-  return json_response({{"input_tokens", count_chat_tokens(call)}});
+  return json_response(call, {{"input_tokens", count_chat_tokens(call)}});
 }
 
 }  // namespace lockstep::server

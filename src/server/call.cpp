@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::size_t kIdLength = 32;
 
-/// It must not be guessed, since it is all that it takes to read a stored response.
+/// It must not be guessed, since anyone with the same API key can read a stored response by its id.
 std::string random_id() {
   std::random_device source;
   std::string id;
@@ -25,6 +25,7 @@ Clock::time_point deadline_after(std::chrono::seconds limit) {
 Call::Call(Context& shared, const HttpRequest& given)
     : context(shared),
       request(given),
+      tenant(shared.tenant(given.tenant)),
       id(given.id ? *given.id : random_id()),
       created(given.time ? *given.time : std::time(nullptr)),
       deadline(deadline_after(shared.options.request_timeout)) {}
@@ -37,14 +38,14 @@ void Call::check_wanted() const {
   }
 }
 
-void Call::emit(const Json& data) { unsent_ += fmt::format("data: {}\n\n", dump_json(data)); }
+void Call::emit(LazyText data) { unsent_ += "data: " + std::move(data) + "\n\n"; }
 
-void Call::emit_named(const Json& data) {
-  unsent_ += fmt::format("event: {}\n", string_field(data, "type"));
-  emit(data);
+void Call::emit_named(const LazyObject& data) {
+  unsent_ +=
+      fmt::format("event: {}\ndata: ", string_field(data.fields(), "type")) + data.text() + "\n\n";
 }
 
-void Call::emit_text(std::string_view events) { unsent_ += events; }
+void Call::emit_text(std::string events) { unsent_ += std::move(events); }
 
 void Call::flush() {
   if (committed_ && unsent_.empty()) return;
@@ -53,7 +54,12 @@ void Call::flush() {
 }
 
 HttpResponse Call::end_stream() {
-  return {.body = std::move(unsent_), .content_type = std::string(kEventStreamType)};
+  return {.body = std::exchange(unsent_, {}), .content_type = kEventStreamType};
+}
+
+HttpResponse json_response(const Call& call, Json body) {
+  if (!body.empty()) add_warnings(body.is_array() ? body.front() : body, call.warnings());
+  return {.body = dump_json(body)};
 }
 
 }  // namespace lockstep::server

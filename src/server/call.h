@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/lazy_json.h"
+#include "base/log.h"
 #include "server/body.h"
 #include "server/context.h"
 
@@ -13,7 +15,7 @@ namespace lockstep::server {
 
 using Clock = std::chrono::steady_clock;
 
-/// One request on its way through a route.
+/// One request on its way through a route. It stays on the thread that made it.
 class Call {
  public:
   Call(Context& shared, const HttpRequest& given);
@@ -21,20 +23,24 @@ class Call {
   /// Throws if the request has been stopped, or its time is up.
   void check_wanted() const;
 
-  /// Adds a server-sent event, to go out with the next flush().
-  void emit(const Json& data);
+  /// Those that this thread has logged since the call began.
+  const std::vector<std::string>& warnings() const { return collector_.warnings(); }
+
+  /// Adds a server-sent event with this JSON text, to go out with the next flush().
+  void emit(LazyText data);
   /// The same, under the name in its field "type".
-  void emit_named(const Json& data);
-  void emit_text(std::string_view events);
+  void emit_named(const LazyObject& data);
+  void emit_text(std::string events);
   /// The first call commits the response to be a stream.
   void flush();
   bool committed() const { return committed_; }
-  std::size_t unsent_bytes() const { return unsent_.size(); }
+  std::size_t unsent_bytes() const { return unsent_.held_bytes(); }
   /// The response of a stream, which holds its last events.
   HttpResponse end_stream();
 
   Context& context;
   const HttpRequest& request;
+  Tenant& tenant;
   const std::string id;  // without any prefix
   const std::int64_t created;
   const Clock::time_point deadline;
@@ -45,10 +51,12 @@ class Call {
   Body body;
 
  private:
-  std::string unsent_;
+  WarningCollector collector_;
+  LazyText unsent_;
   bool committed_ = false;
 };
 
-inline HttpResponse json_response(const Json& body) { return {.body = dump_json(body)}; }
+/// Adds the call's warnings to `body`. A list has no room for them, so its first item gets them.
+HttpResponse json_response(const Call& call, Json body);
 
 }  // namespace lockstep::server

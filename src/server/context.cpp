@@ -30,8 +30,12 @@ Context::Context(const Models& loaded, ServiceOptions given)
       generation_queue(slots + options.max_queue),
       embedding_queue(slots + options.max_queue),
       rerank_queue(slots + options.max_queue),
-      text_queue(kTextQueueCapacity),
-      responses(options.stored_response_bytes) {}
+      text_queue(kTextQueueCapacity) {}
+
+Tenant& Context::tenant(const std::string& name) {
+  const std::lock_guard lock(tenants_mutex_);
+  return tenants_.try_emplace(name, metrics, options.stored_response_bytes).first->second;
+}
 
 Engine& Context::engine() const {
   return present(models.engine, "generating text",

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -17,6 +18,16 @@
 namespace lockstep::server {
 
 class Run;
+
+/// What the requests of one tenant share, and no other tenant can see. See HttpRequest::tenant.
+struct Tenant {
+  Tenant(Metrics& server_metrics, std::size_t stored_response_bytes)
+      : metrics(&server_metrics), responses(stored_response_bytes) {}
+
+  Metrics metrics;
+  ResponseStore responses;
+  std::uint64_t runs_started = 0;  // guarded by Context::runs_mutex
+};
 
 /// All that requests share.
 class Context {
@@ -37,6 +48,9 @@ class Context {
   /// The main model's first alias, or else the name that the model was loaded by.
   const std::string& name_of(const ModelFacts& model) const;
 
+  /// It is made on first use, and lasts as long as the context.
+  Tenant& tenant(const std::string& name);
+
   const Models models;
   const ServiceOptions options;
   const int slots;
@@ -46,14 +60,14 @@ class Context {
   Queue embedding_queue;
   Queue rerank_queue;
   Queue text_queue;  // for tokenizing and the like
-  Metrics metrics;
-  ResponseStore responses;
+  Metrics metrics;   // of all tenants together
 
   std::mutex runs_mutex;
   std::list<Run*> runs;  // running and waiting, in order of arrival
-  std::uint64_t runs_started = 0;
 
  private:
+  std::mutex tenants_mutex_;
+  std::map<std::string, Tenant> tenants_;
   std::mutex formatter_mutex_;
   std::optional<chat::Formatter> formatter_;
 };

@@ -1,10 +1,8 @@
 // Embeddings and reranking.
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
-#include <bit>
 
+#include "server/embedding_response.h"
 #include "server/prompts.h"
 #include "server/routes.h"
 
@@ -95,37 +93,8 @@ template <class Results>
 std::uint64_t count_input_tokens(Call& call, const Results& results) {
   std::uint64_t tokens = 0;
   for (const auto& result : results) tokens += result.tokens;
-  call.context.metrics.count_embedded(tokens);
+  call.tenant.metrics.count_embedded(tokens);
   return tokens;
-}
-
-// Vectors are written without JSON values, which would print each float as a double of 17 digits.
-
-std::string float_list(std::span<const float> values) {
-  return fmt::format("[{}]", fmt::join(values, ","));
-}
-
-/// Written out, so that a library without downloads needs no OpenSSL.
-std::string base64_string(std::span<const float> values) {
-  static_assert(std::endian::native == std::endian::little);
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  const std::span<const std::byte> bytes = std::as_bytes(values);
-  std::string text = "\"";
-  for (std::size_t at = 0; at < bytes.size(); at += 3) {
-    const std::size_t count = std::min<std::size_t>(3, bytes.size() - at);
-    unsigned group = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      group |= std::to_integer<unsigned>(bytes[at + i]) << (16 - 8 * i);
-    }
-    for (std::size_t i = 0; i < 4; ++i)
-      text += i <= count ? kDigits[group >> (18 - 6 * i) & 63] : '=';
-  }
-  return text + '"';
-}
-
-std::string_view truncation_field(const Embedding& embedding) {
-  return embedding.truncated ? R"(,"truncated":true)" : "";
 }
 
 /// A text, or an object with one.
@@ -148,34 +117,15 @@ HttpResponse post_embeddings(Call& call) {
     fail(ErrorKind::invalid_argument,
          "the pooling none gives a vector for each token; use /embedding");
   }
-  const std::vector<Embedding> embeddings = embed_request(call, options);
-
-  std::vector<std::string> items;
-  items.reserve(embeddings.size());
-  for (const Embedding& embedding : embeddings) {
-    items.push_back(fmt::format(
-        R"({{"object":"embedding","index":{},"embedding":{}{}}})", items.size(),
-        format == "float" ? float_list(embedding.values) : base64_string(embedding.values),
-        truncation_field(embedding)));
-  }
-  return {.body = fmt::format(R"({{"object":"list","model":{0},"data":[{1}],)"
-                              R"("usage":{{"prompt_tokens":{2},"total_tokens":{2}}}}})",
-                              dump_json(call.context.name_of(call.context.embedder().facts())),
-                              fmt::join(items, ","), count_input_tokens(call, embeddings))};
+  std::vector<Embedding> embeddings = embed_request(call, options);
+  const std::uint64_t tokens = count_input_tokens(call, embeddings);
+  return embeddings_response(call, std::move(embeddings), format == "base64", tokens);
 }
 
 HttpResponse post_native_embedding(Call& call) {
-  const std::vector<Embedding> embeddings = embed_request(call, take_embedding_options(call));
+  std::vector<Embedding> embeddings = embed_request(call, take_embedding_options(call));
   count_input_tokens(call, embeddings);
-  std::vector<std::string> items;
-  items.reserve(embeddings.size());
-  for (const Embedding& embedding : embeddings) {
-    std::vector<std::string> rows(embedding.rows());
-    for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = float_list(embedding.row(row));
-    items.push_back(fmt::format(R"({{"index":{},"embedding":[{}]{}}})", items.size(),
-                                fmt::join(rows, ","), truncation_field(embedding)));
-  }
-  return {.body = fmt::format("[{}]", fmt::join(items, ","))};
+  return native_embeddings_response(call, std::move(embeddings));
 }
 
 HttpResponse post_rerank(Call& call) {
@@ -210,11 +160,11 @@ HttpResponse post_rerank(Call& call) {
     if (ranked.truncated) result["truncated"] = true;
     results.push_back(std::move(result));
   }
-  if (is_tei) return json_response(results);
-  return json_response({{"object", "list"},
-                        {"model", call.context.name_of(reranker.facts())},
-                        {"results", std::move(results)},
-                        {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}});
+  if (is_tei) return json_response(call, std::move(results));
+  return json_response(call, {{"object", "list"},
+                              {"model", call.context.name_of(reranker.facts())},
+                              {"results", std::move(results)},
+                              {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}});
 }
 
 }  // namespace lockstep::server

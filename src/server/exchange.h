@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/lazy_text.h"
+
 /// A request and its response, free of any transport: a socket and a batch file both make them.
 namespace lockstep::server {
 
@@ -16,17 +18,28 @@ using Headers = std::vector<std::pair<std::string, std::string>>;
 
 inline constexpr std::string_view kEventStreamType = "text/event-stream";
 
+/// Without the query, or the slashes that joining a base URL to a route tends to add.
+inline std::string_view plain_path(std::string_view path) {
+  path = path.substr(0, path.find('?'));
+  while (path.starts_with("//")) path.remove_prefix(1);
+  while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path;
+}
+
 struct HttpRequest {
   std::string method = "POST";
   std::string path;  // such as "/v1/chat/completions", with any query
   std::string body;
   Headers headers;  // names in lower case
+  /// Who is asking. Tenants share no cached prefix, draft history, stored response, slot or metric.
+  /// The default tenant has the empty name, and its /metrics covers all of them.
+  std::string tenant;
 
   /// A stop ends the request's work within one step. Its response is then a 503.
   std::stop_token stop;
-  /// Takes the text of server-sent events. Its first call commits the status 200. Without it,
+  /// Takes whole server-sent events. Its first call commits the status 200. Without it,
   /// `"stream": true` is a 400.
-  std::function<void(std::string events)> send_events;
+  std::function<void(LazyText events)> send_events;
 
   // For a caller that wants the same response every time. Otherwise chance and the clock give them.
   std::optional<std::string> id;     // what follows "chatcmpl-", "msg_" and so on
@@ -47,9 +60,14 @@ struct HttpRequest {
 struct HttpResponse {
   int status = 200;
   /// JSON, for every POST route and every error. After a call of `send_events`, the last events.
-  std::string body;
-  std::string content_type = "application/json; charset=utf-8";
+  /// It owns what it needs to write its large parts, so it may outlive the service.
+  LazyText body;
+  std::string_view content_type = "application/json; charset=utf-8";  // a literal
   Headers headers;
 };
+
+/// The response for when memory or threads have run out so far that no error can be written. Making
+/// it allocates nothing.
+inline HttpResponse bare_failure() noexcept { return {.status = 503}; }
 
 }  // namespace lockstep::server

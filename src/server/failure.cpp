@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <new>
-
+#include "base/typed_errors.h"
 #include "engine/context_window.h"
 #include "lockstep/error.h"
 
@@ -50,17 +49,24 @@ bool is_anthropic(std::string_view path) {
   return path.substr(0, path.find('?')).find("/v1/messages") != std::string_view::npos;
 }
 
-std::string error_body(const Failure& failure, std::string_view path) {
-  if (!is_anthropic(path)) return dump_json({{"error", error_object(failure)}});
-  const Json error = {{"type", error_types(failure.status).anthropic}, {"message", failure.what()}};
-  return dump_json({{"type", "error"}, {"error", error}});
+std::string error_body(const Failure& failure, std::string_view path,
+                       std::span<const std::string> warnings) {
+  Json body;
+  if (is_anthropic(path)) {
+    body["type"] = "error";
+    body["error"] = {{"type", error_types(failure.status).anthropic}, {"message", failure.what()}};
+  } else {
+    body["error"] = error_object(failure);
+  }
+  add_warnings(body, warnings);
+  return dump_json(body);
 }
 
 }  // namespace
 
 Failure current_failure() {
   try {
-    throw;
+    rethrow_as_error();
   } catch (const Failure& failure) {
     return failure;
   } catch (const engine::PromptTooLong& error) {
@@ -72,8 +78,6 @@ Failure current_failure() {
     return failure;
   } catch (const Error& error) {
     return {status_of(error.kind()), error.what()};
-  } catch (const std::bad_alloc&) {
-    return {503, "out of memory"};
   } catch (const std::exception& error) {
     return {500, error.what()};
   }
@@ -92,17 +96,23 @@ Json error_object(const Failure& failure) {
   return error;
 }
 
-HttpResponse error_response(const Failure& failure, std::string_view path) {
-  HttpResponse response{.status = failure.status, .body = error_body(failure, path)};
+HttpResponse error_response(const Failure& failure, std::string_view path,
+                            std::span<const std::string> warnings) {
+  HttpResponse response{.status = failure.status, .body = error_body(failure, path, warnings)};
   if (failure.status == 429 || failure.status == 503) response.headers = {{"Retry-After", "1"}};
   if (failure.status == 401) response.headers = {{"WWW-Authenticate", "Bearer"}};
   if (failure.status == 501) response.headers = {{"X-Should-Retry", "false"}};
   return response;
 }
 
-std::string error_event(const Failure& failure, std::string_view path) {
+std::string error_event(const Failure& failure, std::string_view path,
+                        std::span<const std::string> warnings) {
   return fmt::format("{}data: {}\n\n", is_anthropic(path) ? "event: error\n" : "",
-                     error_body(failure, path));
+                     error_body(failure, path, warnings));
+}
+
+void add_warnings(Json& object, std::span<const std::string> warnings) {
+  if (!warnings.empty()) object["warnings"] = Json::array_t(warnings.begin(), warnings.end());
 }
 
 }  // namespace lockstep::server

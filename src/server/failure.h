@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -31,8 +32,13 @@ Json error_object(const Failure& failure);
 
 // These two take the shape that the clients of `path` expect.
 
-HttpResponse error_response(const Failure& failure, std::string_view path);
+HttpResponse error_response(const Failure& failure, std::string_view path,
+                            std::span<const std::string> warnings = {});
 /// For a stream that has begun.
-std::string error_event(const Failure& failure, std::string_view path);
+std::string error_event(const Failure& failure, std::string_view path,
+                        std::span<const std::string> warnings = {});
+
+/// Gives a response's object the field `warnings`, unless there are none.
+void add_warnings(Json& object, std::span<const std::string> warnings);
 
 }  // namespace lockstep::server

@@ -1,10 +1,12 @@
 #include "server/gatekeeper.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 
 #include <algorithm>
+#include <set>
 
 #include "server/failure.h"
 
@@ -42,7 +44,7 @@ bool is_listed(const std::vector<std::string>& list, std::string_view name) {
 
 /// Health checks carry no key, and the page asks its user for one.
 bool needs_no_key(std::string_view path) {
-  path = path.substr(0, path.find('?'));
+  path = plain_path(path);
   return path == "/" || path == "/health" || path == "/v1/health";
 }
 
@@ -58,6 +60,9 @@ HttpResponse preflight_response(const HttpRequest& request) {
 
 Gatekeeper::Gatekeeper(AccessOptions options) : options_(std::move(options)) {
   for (const std::string& key : options_.api_keys) keys_.push_back(digest(key));
+  for (const std::string& key : options_.metrics_keys) metrics_keys_.push_back(digest(key));
+  // The holder of the only key has nobody to hide from.
+  if (std::set(keys_.begin(), keys_.end()).size() == 1) metrics_keys_.push_back(keys_.front());
   for (std::string& host : options_.allowed_hosts) host = host_name(host);
   for (std::string& origin : options_.cors_origins) {
     origin = lower_case(origin);
@@ -82,7 +87,7 @@ std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, bool on_loo
     request.path.erase(0, prefix.size());
     if (request.method == "OPTIONS" && !cors_headers(request).empty())
       return preflight_response(request);
-    if (!keys_.empty() && !needs_no_key(request.path)) check_key(request);
+    if (!keys_.empty() && !needs_no_key(request.path)) request.tenant = tenant_of(request);
     return std::nullopt;
   } catch (const Failure& failure) {
     return error_response(failure, request.path);
@@ -126,16 +131,28 @@ void Gatekeeper::check_origin(const HttpRequest& request) const {
 }
 
 /// Digests of one length are compared, all of them, so the time tells nothing about a key.
-void Gatekeeper::check_key(const HttpRequest& request) const {
+std::optional<Gatekeeper::Digest> Gatekeeper::find_key(const HttpRequest& request,
+                                                       const std::vector<Digest>& keys) {
   constexpr std::string_view scheme = "bearer ";
   std::string_view bearer = request.header("authorization");
   if (lower_case(bearer.substr(0, scheme.size())) == scheme) bearer.remove_prefix(scheme.size());
-  bool matches = false;
-  for (const Digest& given : {digest(bearer), digest(request.header("x-api-key"))}) {
-    for (const Digest& key : keys_)
-      matches |= CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0;
+  std::optional<Digest> found;
+  // If both headers hold a valid key, the later one counts.
+  for (const Digest& given : {digest(request.header("x-api-key")), digest(bearer)}) {
+    for (const Digest& key : keys) {
+      if (CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0) found = key;
+    }
   }
-  if (!matches) throw Failure(401, "Invalid API Key");
+  return found;
+}
+
+/// A tenant is named by the digest of its key. That name is the same after a restart, so the tenant
+/// finds its own files in a cache folder again, and those files do not hold the key.
+std::string Gatekeeper::tenant_of(const HttpRequest& request) const {
+  if (plain_path(request.path) == "/metrics" && find_key(request, metrics_keys_)) return "";
+  const std::optional<Digest> key = find_key(request, keys_);
+  if (!key) throw Failure(401, "Invalid API Key");
+  return fmt::format("{:02x}", fmt::join(*key, ""));
 }
 
 }  // namespace lockstep::server

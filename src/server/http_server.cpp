@@ -3,11 +3,11 @@
 #include "server/http_server.h"
 
 #include <fmt/format.h>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
@@ -15,6 +15,7 @@
 #include <array>
 #include <cctype>
 #include <csignal>
+#include <mutex>
 #include <set>
 #include <thread>
 #include <tuple>
@@ -22,6 +23,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "server/failure.h"
+#include "server/outbox.h"
 
 namespace lockstep::server {
 namespace {
@@ -45,6 +47,31 @@ constexpr std::chrono::seconds kLingerTime{10};
 constexpr std::chrono::seconds kLastWriteTime{2};
 constexpr std::chrono::milliseconds kSweepInterval{250};
 
+/// `framing` is the header line that tells how the body ends, if there is one.
+std::string response_head(const HttpResponse& response, std::string_view framing,
+                          const Headers& more_headers, bool keeps_alive) {
+  std::string head = fmt::format(
+      "HTTP/1.1 {} {}\r\nServer: lockstep\r\nX-Content-Type-Options: nosniff\r\n", response.status,
+      std::string(http::obsolete_reason(http::int_to_status(response.status))));
+  if (response.status != 204)
+    head += fmt::format("Content-Type: {}\r\n{}", response.content_type, framing);
+  for (const Headers* headers : {&response.headers, &more_headers}) {
+    for (const auto& [name, value] : *headers) head += fmt::format("{}: {}\r\n", name, value);
+  }
+  return head + (keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
+}
+
+std::string length_header(std::size_t bytes) {
+  return fmt::format("Content-Length: {}\r\n", bytes);
+}
+
+/// All that is sent to a client for whose connection there is no memory.
+std::string connection_refusal() {
+  HttpResponse response = error_response({503, "out of memory"}, "");
+  const std::string body = std::exchange(response.body, {}).str();
+  return response_head(response, length_header(body.size()), {}, false) + body;
+}
+
 class Connection;
 
 /// What the connections share. It belongs to the thread that runs `io`.
@@ -62,25 +89,41 @@ struct Site {
 };
 
 /// A read is pending at all times, so a client that leaves is noticed at once.
+///
+/// Any step may run out of memory. A request that is still being read is then refused, and whatever
+/// else could not be done is tried again by resume(), which every sweep calls.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Site& site, tcp::socket socket) : site_(site), socket_(std::move(socket)) {}
+  explicit Connection(Site& site) : site_(site), socket_(site.io) {}
 
-  void start() {
+  void start(tcp::socket socket) {
+    socket_ = std::move(socket);
     error_code ignored;
     std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
-    await_request();
+    attempt([&] { await_request(); });
+    resume();
   }
 
   /// Whether a response is being made or sent.
-  bool busy() const { return worker_.joinable() || writing_; }
+  bool busy() const { return worker_.joinable() || stage_ == Stage::sending || writing_; }
   Clock::time_point deadline() const { return deadline_; }
   void stop_work() { stop_.request_stop(); }
+
+  /// Takes what the worker has made, and starts the write and the read that are due.
+  void resume() {
+    attempt([&] {
+      collect();
+      write();
+      read();
+    });
+  }
 
   void time_out() {
     if (stage_ != Stage::reading || writing_ || (input_.empty() && !parser_->got_some()))
       return close();
-    refuse({408, fmt::format("the request stalled for {} s", site_.options.timeout.count())});
+    attempt([&] {
+      refuse({408, fmt::format("the request stalled for {} s", site_.options.timeout.count())});
+    });
   }
 
   void close() {
@@ -97,6 +140,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   enum class Stage { reading, working, sending, lingering, closed };
 
+  template <class Step>
+  void attempt(const Step& step) {
+    try {
+      step();
+    } catch (const std::bad_alloc&) {
+      // Some input may have been lost, so no further request can be read.
+      exchange_.keeps_alive = false;
+      exchange_.discards_input = true;
+      input_.clear();
+      if (stage_ != Stage::reading) return;
+      parser_.reset();
+      respond(bare_failure());
+    } catch (const std::exception&) {
+      close();
+    }
+  }
+
   void await_request() {
     stage_ = Stage::reading;
     expire_after(site_.options.timeout);
@@ -105,29 +165,29 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_->body_limit(site_.options.max_body_bytes);
     request_ = {};
     exchange_ = {};
+    outbox_ = {};
     parse();
-    read();
   }
 
   void expire_after(Clock::duration time) { deadline_ = Clock::now() + time; }
 
   void read() {
     if (reading_ || stage_ == Stage::closed || input_.size() > kMaxHeadBytes) return;
-    reading_ = true;
     socket_.async_read_some(asio::buffer(buffer_),
                             [self = shared_from_this()](error_code error, std::size_t size) {
                               self->reading_ = false;
-                              error ? self->close() : self->receive(size);
+                              if (error) return self->close();
+                              self->attempt([&] { self->receive(size); });
+                              self->resume();
                             });
+    reading_ = true;
   }
 
   void receive(std::size_t size) {
     if (!exchange_.discards_input) input_.append(buffer_.data(), size);
-    if (stage_ == Stage::reading) {
-      if (parser_->is_header_done()) expire_after(site_.options.timeout);
-      parse();
-    }
-    read();
+    if (stage_ != Stage::reading) return;
+    if (parser_->is_header_done()) expire_after(site_.options.timeout);
+    parse();
   }
 
   void parse() {
@@ -197,8 +257,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     exchange_.label = request_.method + ' ' + request_.path.substr(0, request_.path.find('?'));
     exchange_.cors = site_.gatekeeper.cors_headers(request_);
 
-    if (const auto answer = site_.gatekeeper.screen(request_, site_.on_loopback))
-      return answer_early(*answer);
+    if (auto answer = site_.gatekeeper.screen(request_, site_.on_loopback))
+      return answer_early(std::move(*answer));
     if (!site_.handler) throw Failure(503, "Loading model");
     if (const auto coding = request_.header("content-encoding");
         !coding.empty() && coding != "identity") {
@@ -206,17 +266,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     expire_after(site_.options.timeout);
     if (boost::beast::iequals(head[http::field::expect], "100-continue")) {
-      send("HTTP/1.1 100 Continue\r\n\r\n");
+      outgoing_ = "HTTP/1.1 100 Continue\r\n\r\n";
     }
   }
 
   void refuse(const Failure& failure) { answer_early(error_response(failure, request_.path)); }
 
   /// With part of the request unread, the start of the next one cannot be found.
-  void answer_early(const HttpResponse& response) {
+  void answer_early(HttpResponse response) {
     if (!parser_ || !parser_->is_done()) exchange_.keeps_alive = false;
     parser_.reset();
-    respond(response);
+    respond(std::move(response));
   }
 
   void dispatch() {
@@ -224,99 +284,140 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_.body = std::move(parser_->get().body());
     stop_ = {};
     request_.stop = stop_.get_token();
-    // The site keeps this object until finish() has run, which is after every post.
-    request_.send_events = [this](std::string events) {
-      asio::post(site_.io, [this, text = std::move(events)] { stream(text); });
+    // The site keeps this object until the worker has been joined.
+    request_.send_events = [this](LazyText events) {
+      hand_over([&] { outbox_.add_events(std::move(events)); });
     };
     worker_ = std::thread([this] {
-      asio::post(site_.io, [this, response = site_.handler(request_)] { finish(response); });
+      HttpResponse response = site_.handler(request_);
+      hand_over([&] { worker_response_ = std::move(response); });
     });
     stage_ = Stage::working;
     deadline_ = Clock::time_point::max();
   }
 
-  void finish(const HttpResponse& response) {
-    const auto self = shared_from_this();
+  /// Runs on the worker's thread.
+  template <class Change>
+  void hand_over(const Change& change) {
+    {
+      const std::lock_guard lock(mutex_);
+      change();
+    }
+    try {
+      asio::post(site_.io, [self = shared_from_this()] { self->resume(); });
+    } catch (const std::bad_alloc&) {
+      return;  // The next sweep finds the change.
+    }
+  }
+
+  void collect() {
+    if (!worker_.joinable()) return;
+    std::unique_lock lock(mutex_);
+    std::optional<HttpResponse> response = std::exchange(worker_response_, std::nullopt);
+    const bool is_far_behind = outbox_.backlog_bytes() > kMaxBacklogBytes;
+    lock.unlock();
+    if (is_far_behind) close();
+    if (!response) return;
     worker_.join();
-    std::string().swap(request_.body);
-    if (stage_ != Stage::closed) return respond(response);
-    notify(LogLevel::info, "{:.200}: the client left", exchange_.label);
+    if (stage_ != Stage::closed) return respond(std::move(*response));
     close();
+    notify(LogLevel::info, "{:.200}: the client left", exchange_.label);
   }
 
-  std::string head_of(const HttpResponse& response, std::string_view framing) {
-    exchange_.keeps_alive &= !site_.draining;
-    std::string head = fmt::format(
-        "HTTP/1.1 {} {}\r\nServer: lockstep\r\nX-Content-Type-Options: nosniff\r\n",
-        response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))));
-    if (response.status != 204)
-      head += fmt::format("Content-Type: {}\r\n{}", response.content_type, framing);
-    for (const Headers* headers : {&response.headers, &std::as_const(exchange_.cors)}) {
-      for (const auto& [name, value] : *headers) head += fmt::format("{}: {}\r\n", name, value);
-    }
-    return head + (exchange_.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
-  }
-
-  void stream(const std::string& events) {
-    if (stage_ == Stage::closed) return;
-    if (unsent_.size() > kMaxBacklogBytes) return close();
-    if (!std::exchange(exchange_.streams, true)) {
-      // The second keeps nginx from holding the events back.
-      const HttpResponse start{
-          .content_type = std::string(kEventStreamType),
-          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
-      send(head_of(start, exchange_.takes_chunks ? "Transfer-Encoding: chunked\r\n" : ""));
-    }
-    if (events.empty()) return;
-    send(exchange_.takes_chunks ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
-  }
-
-  void respond(const HttpResponse& response) {
+  /// It allocates nothing, and no worker is running.
+  void respond(HttpResponse response) {
+    std::string().swap(request_.body);
     release_body();
     stage_ = Stage::sending;
-    if (exchange_.streams || response.content_type == kEventStreamType) {
-      stream(response.body);
-      send(exchange_.takes_chunks ? "0\r\n\r\n" : "");
-    } else {
-      unsent_ += head_of(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
-      send(exchange_.head_only ? std::string_view() : response.body);
-    }
+    expire_after(site_.options.timeout);
     exchange_.discards_input = !exchange_.keeps_alive;
-    const std::chrono::duration<double, std::milli> time = Clock::now() - exchange_.started;
-    notify(LogLevel::info, "{:.200}: {} in {:.0f} ms", exchange_.label, response.status,
-           time.count());
+    exchange_.unlogged_status = response.status;
+    outbox_.finish(std::move(response));
   }
 
-  void send(std::string_view bytes) {
-    unsent_ += bytes;
-    if (!writing_) write();
+  void log_response() {
+    const int status = std::exchange(exchange_.unlogged_status, 0);
+    if (status == 0) return;
+    const std::chrono::duration<double, std::milli> time = Clock::now() - exchange_.started;
+    notify(LogLevel::info, "{:.200}: {} in {:.0f} ms", exchange_.label, status, time.count());
+  }
+
+  /// `length` is that of the whole body, if it is known.
+  std::string make_head(std::optional<std::size_t> length) {
+    exchange_.keeps_alive &= !site_.draining;
+    exchange_.sends_chunks = !length && exchange_.takes_chunks;
+    std::string framing = exchange_.sends_chunks ? "Transfer-Encoding: chunked\r\n" : "";
+    if (length) framing = length_header(*length);
+    if (!outbox_.streams()) {
+      return response_head(outbox_.ending(request_.path), framing, exchange_.cors,
+                           exchange_.keeps_alive);
+    }
+    // The second keeps nginx from holding the events back.
+    const HttpResponse start{
+        .content_type = kEventStreamType,
+        .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
+    return response_head(start, framing, exchange_.cors, exchange_.keeps_alive);
+  }
+
+  /// Moves the next block of the response to `outgoing_`. Nothing is consumed if that fails.
+  void take_block() {
+    const std::lock_guard lock(mutex_);
+    if (!outbox_.has_begun() || exchange_.is_all_taken) return;
+    LazyText& body = outbox_.next_text(request_.path);
+    const std::string_view text = body.peek(LazyText::kBlockBytes);
+    const bool is_last = outbox_.is_at_ending() && body.is_written();
+    std::string bytes;
+    if (!exchange_.is_head_taken) {
+      bytes = make_head(is_last && !outbox_.streams() ? std::optional(text.size()) : std::nullopt);
+    }
+    if (!exchange_.head_only) {
+      if (!exchange_.sends_chunks) bytes += text;
+      if (exchange_.sends_chunks && !text.empty()) {
+        bytes += fmt::format("{:x}\r\n{}\r\n", text.size(), text);
+      }
+      if (exchange_.sends_chunks && is_last) bytes += "0\r\n\r\n";
+    }
+    body.drop(text.size());
+    exchange_.is_head_taken = true;
+    exchange_.is_all_taken = is_last || exchange_.head_only;
+    outgoing_ = std::move(bytes);
   }
 
   void write() {
-    if (written_ == outgoing_.size()) {
-      outgoing_.swap(unsent_);
-      std::string().swap(unsent_);
-      written_ = 0;
+    while (!writing_ && stage_ != Stage::closed && stage_ != Stage::lingering) {
+      log_response();
+      if (outgoing_.empty()) take_block();
+      if (!outgoing_.empty()) return write_outgoing();
+      if (stage_ == Stage::working) deadline_ = Clock::time_point::max();
+      if (stage_ != Stage::sending) return;
+      if (exchange_.is_all_taken) end_exchange();
     }
-    writing_ = true;
-    expire_after(site_.options.timeout);
+  }
+
+  void write_outgoing() {
     socket_.async_write_some(asio::buffer(outgoing_) + written_,
                              [self = shared_from_this()](error_code error, std::size_t size) {
                                self->writing_ = false;
                                error ? self->close() : self->wrote(size);
                              });
+    writing_ = true;
+    expire_after(site_.options.timeout);
   }
 
   void wrote(std::size_t size) {
     written_ += size;
-    if (stage_ == Stage::closed) return;
-    if (written_ < outgoing_.size() || !unsent_.empty()) return write();
-    std::string().swap(outgoing_);
-    written_ = 0;
-    if (stage_ == Stage::working) deadline_ = Clock::time_point::max();
-    if (stage_ != Stage::sending) return;
+    if (written_ == outgoing_.size()) {
+      std::string().swap(outgoing_);
+      written_ = 0;
+    }
+    resume();
+  }
+
+  void end_exchange() {
     if (exchange_.keeps_alive) return await_request();
     stage_ = Stage::lingering;
+    exchange_.discards_input = true;
+    outbox_ = {};
     expire_after(kLingerTime);
     error_code ignored;
     std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
@@ -330,8 +431,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     bool head_only = false;
     bool takes_chunks = false;
     bool keeps_alive = false;
-    bool streams = false;
     bool discards_input = false;
+    bool sends_chunks = false;
+    bool is_head_taken = false;  // from the outbox, to be written
+    bool is_all_taken = false;
+    int unlogged_status = 0;
   };
 
   Site& site_;
@@ -349,11 +453,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Exchange exchange_;
   std::stop_source stop_;
   std::thread worker_;
+  std::mutex mutex_;  // guards the next two while the worker runs
+  std::optional<HttpResponse> worker_response_;
+  Outbox outbox_;
 
   bool writing_ = false;
   std::string outgoing_;  // must stay as it is during a write
   std::size_t written_ = 0;
-  std::string unsent_;
 };
 
 }  // namespace
@@ -368,7 +474,6 @@ class HttpServer::Listener {
            site_.options.host, error.code().message());
     }
     accept();
-    sweep();
     thread_ = std::thread([this] { run(); });
   }
 
@@ -404,29 +509,44 @@ class HttpServer::Listener {
     site_.on_loopback = endpoint_.address().is_loopback();
   }
 
+  /// Sweeps are driven from here, since setting a timer could fail for lack of memory.
   void run() {
+    const auto keeps_running = asio::make_work_guard(site_.io);
+    Clock::time_point next_sweep = Clock::now();
     while (!site_.io.stopped()) {
       try {
-        site_.io.run();
-      } catch (const std::exception& error) {
-        // Memory ran out. The connection that it happened to will reach its deadline.
-        log_message(LogLevel::warning, error.what());
+        site_.io.run_until(next_sweep);
+        next_sweep = Clock::now() + kSweepInterval;
+        sweep();
+      } catch (const std::exception&) {
+        continue;  // Memory ran out. The next sweep starts again whatever that stopped.
       }
     }
   }
 
   void accept() {
-    accepting_ = true;
-    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
-      accepting_ = false;
-      if (!error)
-        (*site_.connections.insert(std::make_shared<Connection>(site_, std::move(socket))).first)
-            ->start();
-      const bool full =
-          error == asio::error::no_descriptors || site_.connections.size() > kMaxConnections;
-      // Otherwise the next sweep tries again.
-      if (full ? close_longest_idle() : !error) accept();
-    });
+    acceptor_.async_accept(
+        [this, token = accept_token_](error_code error, tcp::socket socket) mutable {
+          token.reset();
+          if (!error) admit(std::move(socket));
+          const bool full =
+              error == asio::error::no_descriptors || site_.connections.size() > kMaxConnections;
+          // Otherwise the next sweep tries again.
+          if (full ? close_longest_idle() : !error) accept();
+        });
+  }
+
+  void admit(tcp::socket socket) {
+    std::shared_ptr<Connection> connection;
+    try {
+      connection = *site_.connections.insert(std::make_shared<Connection>(site_)).first;
+    } catch (const std::bad_alloc&) {
+      // A new socket has room for these few bytes, so this does not block.
+      error_code ignored;
+      socket.write_some(asio::buffer(refusal_), ignored);
+      return;
+    }
+    connection->start(std::move(socket));
   }
 
   bool close_longest_idle() {
@@ -442,47 +562,56 @@ class HttpServer::Listener {
 
   void await_signal() {
     signals_.async_wait([this](error_code /*error*/, int /*signal*/) {
+      awaits_signal_ = false;
       const bool again = std::exchange(site_.draining, true);
       stop_at_ =
           again ? std::min(stop_at_, Clock::now()) : Clock::now() + site_.options.shutdown_timeout;
       await_signal();
       drain();
     });
+    awaits_signal_ = true;
   }
 
   void sweep() {
-    timer_.expires_after(kSweepInterval);
-    timer_.async_wait([this](error_code /*error*/) { sweep(); });
     const Clock::time_point now = Clock::now();
-    for (const auto& connection : connections()) {
-      if (now >= connection->deadline()) connection->time_out();
-    }
-    if (!accepting_) accept();
+    for_each_connection([&](Connection& connection) {
+      if (now >= connection.deadline()) connection.time_out();
+      connection.resume();
+    });
     if (site_.draining) drain();
+    if (accept_token_.use_count() == 1) accept();
+    if (site_.handler && !awaits_signal_) await_signal();
   }
 
   void drain() {
     const Clock::time_point now = Clock::now();
     bool busy = false;
-    for (const auto& connection : connections()) {
-      if (now >= stop_at_) connection->stop_work();
-      if (now >= stop_at_ + kLastWriteTime) connection->close();
-      busy |= connection->busy();
-    }
+    for_each_connection([&](Connection& connection) {
+      if (now >= stop_at_) connection.stop_work();
+      if (now >= stop_at_ + kLastWriteTime) connection.close();
+      busy |= connection.busy();
+    });
     if (!busy) site_.io.stop();
   }
 
-  /// A copy, since closing one takes it out of the set.
-  std::vector<std::shared_ptr<Connection>> connections() const {
-    return {site_.connections.begin(), site_.connections.end()};
+  /// `visit` may close the connection, which takes it out of the set.
+  template <class Visit>
+  void for_each_connection(const Visit& visit) {
+    for (auto next = site_.connections.begin(); next != site_.connections.end();) {
+      const std::shared_ptr<Connection> connection = *next++;
+      visit(*connection);
+    }
   }
 
   Site site_;
   tcp::acceptor acceptor_{site_.io};
   tcp::endpoint endpoint_;
-  asio::steady_timer timer_{site_.io};
   asio::signal_set signals_{site_.io};
-  bool accepting_ = false;
+  bool awaits_signal_ = false;
+  /// The pending accept holds a copy. Asio drops a handler without calling it if it has no memory
+  /// for the new socket, so a flag that the handler cleared could stay set for ever.
+  const std::shared_ptr<int> accept_token_ = std::make_shared<int>();
+  const std::string refusal_ = connection_refusal();
   Clock::time_point stop_at_;
   std::thread thread_;
 };

@@ -23,7 +23,8 @@ struct HttpOptions {
 };
 
 /// HTTP/1.1. One thread does all the reading and writing, and each request is handled on a thread
-/// of its own, which never waits for its client.
+/// of its own, which never waits for its client. Without the memory or the thread for a request,
+/// the answer is a 503. A response that has begun waits until there is memory to go on with it.
 class HttpServer {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest&)>;

@@ -43,11 +43,13 @@ void Metrics::Histogram::write(Exposition& out, std::string_view name,
 }
 
 void Metrics::count_response(std::string_view route, int status) {
+  if (total_ != nullptr) total_->count_response(route, status);
   const std::lock_guard lock(mutex_);
   ++responses_[{route, status}];
 }
 
 void Metrics::count_choice(const Completion& completion) {
+  if (total_ != nullptr) total_->count_choice(completion);
   const Timings& timings = completion.timings;
   const std::lock_guard lock(mutex_);
   queue_wait_.add(timings.queue_ms / 1000);
@@ -69,6 +71,7 @@ void Metrics::count_choice(const Completion& completion) {
 }
 
 void Metrics::count_embedded(std::uint64_t tokens) {
+  if (total_ != nullptr) total_->count_embedded(tokens);
   const std::lock_guard lock(mutex_);
   embedded_tokens_ += tokens;
 }

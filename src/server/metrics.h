@@ -31,9 +31,12 @@ class Exposition {
   std::string text_;
 };
 
-/// What the server has done since it started. Any threads may share one.
+/// What the server has done since it started, for one tenant or for all. Any threads may share one.
 class Metrics {
  public:
+  /// Whatever is counted here is also counted in `total`.
+  explicit Metrics(Metrics* total = nullptr) : total_(total) {}
+
   /// `route` is a name of the server's own, so that no client can add series. It must outlive this.
   void count_response(std::string_view route, int status);
   void count_choice(const Completion& completion);
@@ -55,6 +58,7 @@ class Metrics {
     double sum_ = 0;
   };
 
+  Metrics* total_;
   mutable std::mutex mutex_;
   std::map<std::pair<std::string_view, int>, std::uint64_t> responses_;
   Histogram queue_wait_;

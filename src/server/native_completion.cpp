@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "api/generation_state.h"
 #include "api/request_json.h"
+#include "api/result_json.h"
 #include "server/line_limits.h"
 #include "server/prompts.h"
 #include "server/routes.h"
@@ -11,16 +13,17 @@ namespace lockstep::server {
 namespace {
 
 /// A name such as "timings/cache_n" reaches into the result, and stays the name of its value.
-Json select_fields(const Json& result, const std::vector<std::string>& paths) {
-  Json selected = Json::object();
+LazyObject select_fields(const LazyObject& result, const std::vector<std::string>& paths) {
+  LazyObject selected;
   for (const std::string& path : paths) {
-    const Json* value = &result;
+    if (const LazyText* lazy = result.lazy_value(path)) selected.set(path, *lazy);
+    const Json* value = &result.fields();
     for (std::size_t begin = 0; value != nullptr && begin <= path.size();) {
       const std::size_t end = std::min(path.find('/', begin), path.size());
       value = optional_field(*value, std::string_view(path).substr(begin, end - begin));
       begin = end + 1;
     }
-    if (value != nullptr) selected[path] = *value;
+    if (value != nullptr) selected.fields()[path] = *value;
   }
   return selected;
 }
@@ -34,10 +37,70 @@ struct NativeOptions {
     if (paths.is_null()) return;
     for_each_item(paths, "response_fields",
                   [&](const Json& path) { fields.push_back(as_string(path, "it")); });
+    if (!fields.empty()) fields.emplace_back("warnings");
   }
 
   LineLimits limits;
   std::vector<std::string> fields;  // empty is all
+};
+
+/// How much of a choice's output belongs to its answer.
+struct AnswerExtent {
+  std::size_t bytes = 0;
+  std::size_t tokens = 0;
+  bool cut = false;  // by the line limits; whatever the engine adds after that is dropped
+};
+
+/// Turns a choice's /completion result into the one that these routes send.
+class NativeResultForm {
+ public:
+  NativeResultForm(const Delivery& delivery, const NativeOptions& options)
+      : delivery_(delivery), selected_(options.fields) {}
+
+  LazyText text(const PromptResults& results, int index, const AnswerExtent& extent) const {
+    LazyObject result = results.object(index);
+    Json& fields = result.fields();
+    fields["id_slot"] = -1;
+    if (delivery_.return_drafted) fields["drafted"] = results.completion(index).drafted;
+    if (extent.cut) report_cut(result, results.generation(), results.completion(index), extent);
+    if (delivery_.stream) {
+      fields["content"] = "";
+      fields["tokens"] = Json::array();
+      fields.erase("completion_probabilities");
+      fields.erase("drafted");
+    }
+    return selected_.empty() ? result.text() : select_fields(result, selected_).text();
+  }
+
+ private:
+  static void report_cut(LazyObject& result, const Generation& generation,
+                         const Completion& completion, const AnswerExtent& extent) {
+    Json& fields = result.fields();
+    fields["content"].get_ref<std::string&>().resize(extent.bytes);
+    for (const char* name : {"tokens", "drafted"}) {
+      if (!fields.contains(name) || fields[name].empty()) continue;
+      fields[name].get_ref<Json::array_t&>().resize(extent.tokens);
+    }
+    if (!completion.probabilities.empty()) {
+      const auto kept = std::span(completion.probabilities).first(extent.tokens);
+      result.set(
+          "completion_probabilities",
+          api::probabilities_text({kept.begin(), kept.end()}, generation.implementation().tokenizer,
+                                  generation.request().params.post_sampling_probs));
+    }
+    for (const char* name : {"stopped_eos", "stopped_word", "interrupted", "context_full"}) {
+      fields[name] = false;
+    }
+    fields.update({{"stop_type", "limit"},
+                   {"stopped_limit", true},
+                   {"stopping_word", ""},
+                   {"tokens_predicted", extent.tokens}});
+    // The pinned request does not hold the line limits, so this leaves out what `verify` would run.
+    fields["replay"] = api::replay_json(generation);
+  }
+
+  Delivery delivery_;
+  std::vector<std::string> selected_;  // empty is all
 };
 
 class NativeWriter {
@@ -46,23 +109,23 @@ class NativeWriter {
       : call_(call),
         delivery_(delivery),
         run_(run),
-        options_(options),
-        choices_(run.choices(), {options.limits}) {}
+        form_(std::make_shared<const NativeResultForm>(delivery, options)),
+        choices_(run.choices(), {options.limits}),
+        results_(run.choices()) {}
 
   HttpResponse respond() {
     while (std::optional<Chunk> chunk = run_.next()) take(*chunk);
     if (delivery_.stream) return call_.end_stream();
-    return json_response(results_.size() == 1 ? results_.front() : results_);
+    if (results_.size() == 1) return {.body = std::move(results_.front())};
+    return {.body = lazy_array(std::move(results_))};
   }
 
  private:
   struct Choice {
     LineLimits limits;
-    std::size_t bytes = 0;
-    std::size_t tokens = 0;
+    AnswerExtent extent;
     bool finished = false;  // in the engine
     bool ended = false;     // there or here
-    bool cut = false;       // by the limits; whatever the engine adds after that is dropped
   };
 
   void take(Chunk& chunk) {
@@ -71,22 +134,23 @@ class NativeWriter {
     if (choice.ended) return;
     if (const auto kept = choice.limits.push(chunk.text, chunk.timings.predicted_ms)) {
       chunk.text.resize(*kept);
-      choice.cut = true;
+      choice.extent.cut = true;
       end(chunk.choice);
     }
-    choice.bytes += chunk.text.size();
-    choice.tokens += chunk.tokens.size();
+    choice.extent.bytes += chunk.text.size();
+    choice.extent.tokens += chunk.tokens.size();
     if (!delivery_.stream) return;
-    Json event = {{"index", chunk.choice},
-                  {"content", chunk.text},
-                  {"tokens", chunk.tokens},
-                  {"stop", false},
-                  {"id_slot", -1},
-                  {"tokens_predicted", choice.tokens},
-                  {"tokens_evaluated", run_.generation_of(chunk.choice).request().prompt.size()}};
+    const std::size_t prompt_tokens = run_.generation_of(chunk.choice).request().prompt.size();
+    LazyObject event(Json{{"index", chunk.choice},
+                          {"content", chunk.text},
+                          {"tokens", chunk.tokens},
+                          {"stop", false},
+                          {"id_slot", -1},
+                          {"tokens_predicted", choice.extent.tokens},
+                          {"tokens_evaluated", prompt_tokens}});
     run_.add_tokens(event, chunk);
-    run_.add_progress(event, chunk);
-    call_.emit(event);
+    run_.add_progress(event.fields(), chunk);
+    call_.emit(event.text());
   }
 
   /// Whether this holds for every choice of the same prompt.
@@ -105,50 +169,27 @@ class NativeWriter {
     end(index);
     choices_[index].finished = true;
     if (!all_beside(index, &Choice::finished)) return;
-    for (Json& result : run_.result_list(index)) {
-      const int own = result["index"];
-      finish(result, own);
-      if (delivery_.stream) call_.emit(result);
-      results_[own] = std::move(result);
+    const std::shared_ptr<const PromptResults> results = run_.results_of(index);
+    const int count = run_.params().n_choices;
+    const int first = index - index % count;
+    for (int own = first; own < first + count; ++own) {
+      LazyText result(1, [form = form_, results, own, extent = choices_[own].extent](std::size_t) {
+        return form->text(*results, own, extent);
+      });
+      if (delivery_.stream) {
+        call_.emit(std::move(result));
+      } else {
+        results_[own] = std::move(result);
+      }
     }
-  }
-
-  void finish(Json& result, int index) const {
-    const Choice& choice = choices_[index];
-    result["id_slot"] = -1;
-    if (delivery_.return_drafted) result["drafted"] = run_.completion(index).drafted;
-    if (choice.cut) report_cut(result, choice);
-    if (delivery_.stream) {
-      result["content"] = "";
-      result["tokens"] = Json::array();
-      result.erase("completion_probabilities");
-      result.erase("drafted");
-    }
-    if (!options_.fields.empty()) result = select_fields(result, options_.fields);
-  }
-
-  static void report_cut(Json& result, const Choice& choice) {
-    result["content"].get_ref<std::string&>().resize(choice.bytes);
-    for (const char* name : {"tokens", "completion_probabilities", "drafted"}) {
-      if (!result.contains(name) || result[name].empty()) continue;
-      result[name].get_ref<Json::array_t&>().resize(choice.tokens);
-    }
-    for (const char* name : {"stopped_eos", "stopped_word", "interrupted", "context_full"}) {
-      result[name] = false;
-    }
-    result.update({{"stop_type", "limit"},
-                   {"stopped_limit", true},
-                   {"stopping_word", ""},
-                   {"tokens_predicted", choice.tokens}});
-    result.erase("replay");  // the pinned request does not hold these limits
   }
 
   Call& call_;
   const Delivery& delivery_;
   Run& run_;
-  const NativeOptions& options_;
+  std::shared_ptr<const NativeResultForm> form_;
   std::vector<Choice> choices_;
-  Json results_ = Json::array();
+  std::vector<LazyText> results_;
 };
 
 }  // namespace
@@ -168,6 +209,7 @@ HttpResponse post_infill(Call& call) {
   if (!body.json().contains("input_prefix") && !body.json().contains("input_suffix")) {
     fail(ErrorKind::invalid_argument, "the request needs input_prefix or input_suffix");
   }
+  skip_template_time(body);
   body.set("spm_infill", body.take_flag("spm_infill").value_or(call.context.options.spm_infill));
   Request request = api::read_infill_request(body.json());
   Run run(call, delivery, {std::move(request.prompt)}, std::move(request.params));

@@ -17,28 +17,33 @@ class ChatWriter : public ChoicesWriter {
         without_alternatives_(without_alternatives) {}
 
  private:
-  Json opening(int /*choice*/) override {
-    return {{"delta", {{"role", "assistant"}, {"content", nullptr}}}};
+  bool add_opening(LazyObject& object, int /*choice*/) override {
+    object.fields()["delta"] = {{"role", "assistant"}, {"content", nullptr}};
+    return true;
   }
 
-  Json piece(const Chunk& chunk) override {
+  void add_piece(LazyObject& object, const Chunk& chunk) override {
     Json delta = chat::to_json(chunk.delta);
     // As in a whole message, content is null only beside calls.
     const Reply& reply = run().reply(chunk.choice);
     if (chunk.kind == Event::Kind::finished && reply.content.empty() && reply.tool_calls.empty()) {
       delta["content"] = "";
     }
-    return {{"delta", std::move(delta)}, {"logprobs", logprobs(chunk)}};
+    object.fields()["delta"] = std::move(delta);
+    add_logprobs(object, chunk);
   }
 
-  Json whole(int choice) override {
-    return {{"message", chat::to_json(run().reply(choice))},
-            {"logprobs", logprobs(run().completion(choice))}};
+  void add_whole(LazyObject& object, int choice) override {
+    object.fields()["message"] = chat::to_json(run().reply(choice));
+    add_logprobs(object, run().completion(choice));
   }
 
-  Json logprobs(const Output& output) const {
-    if (output.probabilities.empty()) return nullptr;
-    return {{"content", logprobs_json(call(), run(), output.probabilities, without_alternatives_)}};
+  void add_logprobs(LazyObject& object, const Output& output) const {
+    if (output.probabilities.empty()) return;
+    LazyObject logprobs;
+    logprobs.set("content",
+                 logprobs_text(call(), run(), output.probabilities, without_alternatives_));
+    object.set("logprobs", logprobs.text());
   }
 
   bool without_alternatives_;
@@ -60,7 +65,7 @@ HttpResponse post_chat_completions(Call& call) {
 
 HttpResponse post_chat_input_tokens(Call& call) {
   return json_response(
-      {{"object", "response.input_tokens"}, {"input_tokens", count_chat_tokens(call)}});
+      call, {{"object", "response.input_tokens"}, {"input_tokens", count_chat_tokens(call)}});
 }
 
 HttpResponse post_chat_control(Call& call) {
@@ -71,11 +76,13 @@ HttpResponse post_chat_control(Call& call) {
   }
   const std::lock_guard lock(call.context.runs_mutex);
   for (Run* run : call.context.runs) {
+    if (!run->belongs_to(call.tenant)) continue;
     if (id != fmt::format("{}-{}", kChatNames.id_prefix, run->id())) continue;
     run->end_reasoning();
-    return json_response({{"success", true}});
+    return json_response(call, {{"success", true}});
   }
-  return json_response({{"success", false}, {"message", "no running completion has that id"}});
+  return json_response(call,
+                       {{"success", false}, {"message", "no running completion has that id"}});
 }
 
 }  // namespace lockstep::server

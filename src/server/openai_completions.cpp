@@ -1,6 +1,7 @@
 // /v1/completions
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "server/openai_writer.h"
@@ -23,80 +24,111 @@ std::size_t count_characters(std::string_view bytes) {
   return std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-class TextWriter : public ChoicesWriter {
- public:
-  TextWriter(Call& call, const Delivery& delivery, Run& run, TextOptions options)
-      : ChoicesWriter(call, delivery, run, kTextNames),
-        options_(std::move(options)),
-        offsets_(run.choices()) {}
+/// The tokens that `logprobs` describes, and the items of its lists as JSON text.
+struct ScoredTokens {
+  Tokenizer tokenizer;
+  bool without_alternatives = false;
+  /// If so, the first position is that of a prompt's first token, which nothing predicts.
+  bool starts_prompt = false;
+  std::vector<TokenProbabilities> positions;
 
- private:
-  Json opening(int choice) override {
-    return options_.echoes.empty() ? Json() : Json{{"text", echo(choice)}};
+  std::string token(std::size_t index) const {
+    return dump_json(spell(positions[index].chosen.token));
   }
 
-  Json piece(const Chunk& chunk) override {
-    Json logprobs;
-    add_logprobs(logprobs, chunk.choice, chunk.probabilities);
-    return {{"text", chunk.delta.content}, {"logprobs", std::move(logprobs)}};
-  }
-
-  Json whole(int choice) override {
-    const Completion& completion = run().completion(choice);
-    Json logprobs;
-    if (!options_.echoes.empty() && run().params().n_probs > 0) {
-      const Result& result = run().generation_of(choice).result();
-      add_position(logprobs, choice, result.prompt.front(), nullptr, nullptr);
-      add_positions(logprobs, choice, result.prompt_probabilities);
-    }
-    add_logprobs(logprobs, choice, completion.probabilities);
-    return {{"text", echo(choice) + completion.text}, {"logprobs", std::move(logprobs)}};
-  }
-
-  std::string echo(int choice) const {
-    return options_.echoes.empty() ? "" : options_.echoes[choice / run().params().n_choices];
-  }
-
-  /// In OpenAI's four lists, and as llama-server's `content`.
-  void add_logprobs(Json& logprobs, int choice, std::span<const TokenProbabilities> positions) {
-    if (positions.empty()) return;
-    add_positions(logprobs, choice, positions);
-    logprobs["content"] = logprobs_json(call(), run(), positions, options_.without_alternatives);
-  }
-
-  void add_positions(Json& logprobs, int choice, std::span<const TokenProbabilities> positions) {
-    for (const TokenProbabilities& position : positions) {
-      add_position(logprobs, choice, position.chosen.token, position.chosen.value,
-                   alternatives(position));
-    }
-  }
-
-  void add_position(Json& logprobs, int choice, Token token, Json value, Json top) {
-    logprobs["tokens"].push_back(spell(token));
-    logprobs["token_logprobs"].push_back(std::move(value));
-    logprobs["top_logprobs"].push_back(std::move(top));
-    logprobs["text_offset"].push_back(offsets_[choice]);
-    offsets_[choice] += count_characters(call().context.tokenizer().piece(token));
+  std::string logprob(std::size_t index) const {
+    return starts_prompt && index == 0 ? "null" : dump_json(positions[index].chosen.value);
   }
 
   /// The best tokens and the chosen one, by their text. Of two that read alike, the better stays.
-  Json alternatives(const TokenProbabilities& position) const {
+  std::string alternatives(std::size_t index) const {
+    if (starts_prompt && index == 0) return "null";
+    const TokenProbabilities& position = positions[index];
     std::map<std::string, float> values;
     for (const TokenScore& score : position.top) {
-      if (!options_.without_alternatives) values.emplace(spell(score.token), score.value);
+      if (!without_alternatives) values.emplace(spell(score.token), score.value);
     }
     values.emplace(spell(position.chosen.token), position.chosen.value);
     std::vector<std::pair<std::string, float>> sorted(values.begin(), values.end());
     std::stable_sort(sorted.begin(), sorted.end(),
                      [](const auto& a, const auto& b) { return a.second > b.second; });
-    return Json::object_t(sorted.begin(), sorted.end());
+    return dump_json(Json::object_t(sorted.begin(), sorted.end()));
   }
 
-  std::string spell(Token token) const {
-    return text::to_valid_utf8(call().context.tokenizer().piece(token));
+  std::string spell(Token id) const { return text::to_valid_utf8(tokenizer.piece(id)); }
+};
+
+class TextWriter : public ChoicesWriter {
+ public:
+  TextWriter(Call& call, const Delivery& delivery, Run& run, TextOptions options)
+      : ChoicesWriter(call, delivery, run, kTextNames),
+        options_(std::make_shared<const TextOptions>(std::move(options))),
+        offsets_(run.choices()) {}
+
+ private:
+  bool add_opening(LazyObject& object, int choice) override {
+    if (!echoes()) return false;
+    add_text(object, choice, "");
+    return true;
   }
 
-  TextOptions options_;
+  void add_piece(LazyObject& object, const Chunk& chunk) override {
+    object.fields()["text"] = chunk.delta.content;
+    add_logprobs(object, chunk.choice, {}, chunk.probabilities);
+  }
+
+  void add_whole(LazyObject& object, int choice) override {
+    const Completion& completion = run().completion(choice);
+    add_text(object, choice, completion.text);
+    std::vector<TokenProbabilities> prompt;
+    if (echoes() && run().params().n_probs > 0) {
+      const Result& result = run().generation_of(choice).result();
+      prompt = result.prompt_probabilities;
+      prompt.insert(prompt.begin(), {.chosen = {.token = result.prompt.front()}});
+    }
+    add_logprobs(object, choice, std::move(prompt), completion.probabilities);
+  }
+
+  bool echoes() const { return !options_->echoes.empty(); }
+
+  /// Every choice repeats the echo, so it is joined to the answer only when that choice is sent.
+  void add_text(LazyObject& object, int choice, const std::string& answer) const {
+    if (!echoes()) return object.set("text", dump_json(answer));
+    const int prompt = choice / run().params().n_choices;
+    object.set("text", LazyText(1, [options = options_, prompt, answer](std::size_t) {
+                 return dump_json(options->echoes[prompt] + answer);
+               }));
+  }
+
+  /// OpenAI's four lists cover an echoed prompt and the answer. llama-server's `content` covers the
+  /// answer alone.
+  void add_logprobs(LazyObject& object, int choice, std::vector<TokenProbabilities> prompt,
+                    std::span<const TokenProbabilities> answer) {
+    if (prompt.empty() && answer.empty()) return;
+    const bool starts_prompt = !prompt.empty();
+    const auto scored = std::make_shared<ScoredTokens>(
+        ScoredTokens{call().context.tokenizer(), options_->without_alternatives, starts_prompt,
+                     std::move(prompt)});
+    scored->positions.insert(scored->positions.end(), answer.begin(), answer.end());
+    const auto list_of = [&](auto item) {
+      return lazy_array(scored->positions.size(), std::bind_front(item, scored));
+    };
+
+    LazyObject logprobs;
+    logprobs.set("tokens", list_of(&ScoredTokens::token));
+    logprobs.set("token_logprobs", list_of(&ScoredTokens::logprob));
+    logprobs.set("top_logprobs", list_of(&ScoredTokens::alternatives));
+    for (const TokenProbabilities& position : scored->positions) {
+      logprobs.fields()["text_offset"].push_back(offsets_[choice]);
+      offsets_[choice] += count_characters(scored->tokenizer.piece(position.chosen.token));
+    }
+    if (!answer.empty()) {
+      logprobs.set("content", logprobs_text(call(), run(), answer, options_->without_alternatives));
+    }
+    object.set("logprobs", logprobs.text());
+  }
+
+  std::shared_ptr<const TextOptions> options_;
   std::vector<std::size_t> offsets_;  // in characters, for each choice
 };
 

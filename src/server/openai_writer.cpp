@@ -5,35 +5,49 @@
 
 namespace lockstep::server {
 
+namespace {
+
+LazyObject choice_object(int index) {
+  return LazyObject(Json{{"index", index}, {"finish_reason", nullptr}, {"logprobs", nullptr}});
+}
+
+}  // namespace
+
 HttpResponse ChoicesWriter::respond() {
   if (delivery_.stream) return stream();
   while (run_.next()) continue;
-  Json choices = Json::array();
+  std::vector<LazyText> choices;
   for (int index = 0; index < run_.choices(); ++index) {
-    Json& choice = choices.emplace_back(choice_json(index, whole(index), run_.completion(index)));
-    choice["finish_reason"] = finish_reason(index);
-    if (run_.params().prompt_logprobs < 0) continue;
-    choice["prompt_probabilities"] = api::probabilities_json(
-        run_.generation_of(index).result().prompt_probabilities, call_.context.tokenizer());
+    LazyObject choice = choice_object(index);
+    choice.fields()["finish_reason"] = finish_reason(index);
+    add_whole(choice, index);
+    run_.add_tokens(choice, run_.completion(index));
+    if (run_.params().prompt_logprobs >= 0) {
+      choice.set("prompt_probabilities",
+                 api::probabilities_text(run_.generation_of(index).result().prompt_probabilities,
+                                         call_.context.tokenizer()));
+    }
+    choices.push_back(choice.text());
   }
-  Json response = envelope(names_.whole, std::move(choices));
-  response["usage"] = usage_json();
+  LazyObject response = envelope(names_.whole, std::move(choices));
+  response.fields()["usage"] = usage_json();
   run_.add_report(response);
-  return json_response(response);
+  return {.body = response.text()};
 }
 
 HttpResponse ChoicesWriter::stream() {
   for (int index = 0; index < run_.choices(); ++index) {
-    const Json fields = opening(index);
-    if (fields.is_null()) continue;
-    call_.emit(envelope(names_.chunk, Json::array({choice_json(index, fields, {})})));
+    LazyObject choice = choice_object(index);
+    if (!add_opening(choice, index)) continue;
+    run_.add_tokens(choice, {});
+    call_.emit(envelope(names_.chunk, {choice.text()}).text());
   }
   while (const std::optional<Chunk> chunk = run_.next()) send(*chunk);
   if (delivery_.include_usage) {
-    Json event = envelope(names_.chunk, Json::array());
-    event["usage"] = usage_json();
+    LazyObject event = envelope(names_.chunk, {});
+    event.fields()["usage"] = usage_json();
     run_.add_report(event);
-    call_.emit(event);
+    call_.emit(event.text());
   }
   call_.emit_text("data: [DONE]\n\n");
   return call_.end_stream();
@@ -52,30 +66,26 @@ void ChoicesWriter::send(const Chunk& chunk) {
     part.delta = {};
     return send(part);
   }
-  Json choice = choice_json(chunk.choice, piece(chunk), chunk);
+  LazyObject choice = choice_object(chunk.choice);
+  add_piece(choice, chunk);
+  run_.add_tokens(choice, chunk);
   const bool ends = chunk.kind == Event::Kind::finished;
-  if (ends) choice["finish_reason"] = finish_reason(chunk.choice);
-  Json event = envelope(names_.chunk, Json::array({std::move(choice)}));
-  run_.add_progress(event, chunk);
+  if (ends) choice.fields()["finish_reason"] = finish_reason(chunk.choice);
+  LazyObject event = envelope(names_.chunk, {choice.text()});
+  run_.add_progress(event.fields(), chunk);
   if (ends && run_.finished()) run_.add_report(event);
-  call_.emit(event);
+  call_.emit(event.text());
 }
 
-Json ChoicesWriter::choice_json(int index, const Json& fields, const Output& output) const {
-  Json choice = {{"index", index}, {"finish_reason", nullptr}, {"logprobs", nullptr}};
-  choice.update(fields);
-  run_.add_tokens(choice, output);
-  return choice;
-}
-
-Json ChoicesWriter::envelope(std::string_view object, Json choices) const {
+LazyObject ChoicesWriter::envelope(std::string_view object, std::vector<LazyText> choices) const {
   const Context& context = call_.context;
-  return {{"id", fmt::format("{}-{}", names_.id_prefix, call_.id)},
-          {"object", object},
-          {"created", call_.created},
-          {"model", context.name_of(context.main_model())},
-          {"system_fingerprint", fmt::format("lockstep-{}", version())},
-          {"choices", std::move(choices)}};
+  LazyObject response(Json{{"id", fmt::format("{}-{}", names_.id_prefix, call_.id)},
+                           {"object", object},
+                           {"created", call_.created},
+                           {"model", context.name_of(context.main_model())},
+                           {"system_fingerprint", fmt::format("lockstep-{}", version())}});
+  response.set("choices", lazy_array(std::move(choices)));
+  return response;
 }
 
 Json ChoicesWriter::usage_json() const {
@@ -104,14 +114,14 @@ bool raise_zero_alternatives(Body& body, const std::string& name) {
   return true;
 }
 
-Json logprobs_json(const Call& call, const Run& run, std::span<const TokenProbabilities> positions,
-                   bool without_alternatives) {
-  std::vector<TokenProbabilities> bare;
-  if (without_alternatives) {
-    for (const TokenProbabilities& position : positions) bare.push_back({position.chosen});
-    positions = bare;
+LazyText logprobs_text(const Call& call, const Run& run,
+                       std::span<const TokenProbabilities> positions, bool without_alternatives) {
+  std::vector<TokenProbabilities> shown;
+  shown.reserve(positions.size());
+  for (const TokenProbabilities& position : positions) {
+    shown.push_back(without_alternatives ? TokenProbabilities{position.chosen} : position);
   }
-  return api::probabilities_json(positions, call.context.tokenizer(),
+  return api::probabilities_text(std::move(shown), call.context.tokenizer(),
                                  run.params().post_sampling_probs);
 }
 

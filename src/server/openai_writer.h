@@ -24,12 +24,13 @@ class ChoicesWriter {
   HttpResponse respond();
 
  protected:
-  // Each gives the fields of a choice but its index and its finish reason.
+  // These add to a choice's object, which has its index and null for `finish_reason` and
+  // `logprobs`.
 
-  /// What a stream starts with, or null.
-  virtual Json opening(int choice) = 0;
-  virtual Json piece(const Chunk& chunk) = 0;
-  virtual Json whole(int choice) = 0;
+  /// What a stream starts with. Returns false if it has no such chunk.
+  virtual bool add_opening(LazyObject& object, int choice) = 0;
+  virtual void add_piece(LazyObject& object, const Chunk& chunk) = 0;
+  virtual void add_whole(LazyObject& object, int choice) = 0;
 
   Call& call() const { return call_; }
   const Run& run() const { return run_; }
@@ -37,8 +38,7 @@ class ChoicesWriter {
  private:
   HttpResponse stream();
   void send(const Chunk& chunk);
-  Json choice_json(int index, const Json& fields, const Output& output) const;
-  Json envelope(std::string_view object, Json choices) const;
+  LazyObject envelope(std::string_view object, std::vector<LazyText> choices) const;
   Json usage_json() const;
   std::string_view finish_reason(int choice) const;
 
@@ -53,7 +53,7 @@ class ChoicesWriter {
 bool raise_zero_alternatives(Body& body, const std::string& name);
 
 /// The list under `logprobs.content`.
-Json logprobs_json(const Call& call, const Run& run, std::span<const TokenProbabilities> positions,
-                   bool without_alternatives);
+LazyText logprobs_text(const Call& call, const Run& run,
+                       std::span<const TokenProbabilities> positions, bool without_alternatives);
 
 }  // namespace lockstep::server

@@ -108,6 +108,7 @@ std::vector<Prompt> take_prompts(Call& call) {
 }
 
 Params take_params(Body& body) {
+  skip_template_time(body);
   const Json format = body.take("response_format");
   Params params = sampling::params_from_json(body.json());
   if (!format.is_null()) chat::read_response_format(format, params);

@@ -21,6 +21,9 @@ std::size_t count_chat_tokens(Call& call);
 /// Reads `prompt`: one prompt or a list of them, each a text or a list of texts and token ids.
 std::vector<Prompt> take_prompts(Call& call);
 
+/// A prompt has no template, but a client may send the same pinned values back on every route.
+inline void skip_template_time(Body& body) { body.skip({"template_time"}); }
+
 /// Reads all that is left of the body, for a route that takes a prompt.
 Params take_params(Body& body);
 

@@ -1,5 +1,8 @@
 // /v1/responses
 
+#include <algorithm>
+#include <iterator>
+
 #include "sampling/param_table.h"
 #include "server/blocks.h"
 #include "server/openai_writer.h"
@@ -35,19 +38,18 @@ class ResponseWriter : public BlockWriter {
       : call_(call), delivery_(delivery), run_(run), request_(request) {}
 
   HttpResponse respond() {
-    const Json start = {{"response", response("in_progress")}};
-    send("response.created", start);
-    send("response.in_progress", start);
+    send("response.created", {}, "response", response("in_progress").text());
+    send("response.in_progress", {}, "response", response("in_progress").text());
     try {
       follow();
+      LazyText result = finished_response();
+      if (!delivery_.stream) return {.body = std::move(result)};
+      send(fmt::format("response.{}", status_), {}, "response", std::move(result));
+      return call_.end_stream();
     } catch (const std::exception&) {
       if (call_.committed()) return end_with(current_failure());
       throw;
     }
-    const Json result = finished_response();
-    if (!delivery_.stream) return json_response(result);
-    send("response." + string_field(result, "status"), {{"response", result}});
-    return call_.end_stream();
   }
 
  private:
@@ -62,40 +64,51 @@ class ResponseWriter : public BlockWriter {
   }
 
   void opened(const Block& block) override {
-    logprobs_ = Json::array();
-    send("response.output_item.added",
-         {{"output_index", index()}, {"item", item(block, "in_progress")}});
+    send("response.output_item.added", {{"output_index", index()}}, "item",
+         dump_json(item(block, "in_progress")));
     if (block.kind != Block::Kind::call) {
-      send_about(block, "response.content_part.added", {{"part", part(block)}});
+      send("response.content_part.added", about(block), "part", dump_json(part(block)));
     }
   }
 
   void grew(const Block& block, const std::string& text) override {
-    Json fields = {{"delta", text}};
+    const std::string type = fmt::format("response.{}.delta", item_names(block.kind).events);
+    const Json fields = about(block, {{"delta", text}});
     if (block.kind == Block::Kind::text) {
-      const Json more = logprobs_json(call_, run_, unsent_logprobs_, request_.without_alternatives);
-      logprobs_.insert(logprobs_.end(), more.begin(), more.end());
-      fields["logprobs"] = more;
+      send(type, fields, "logprobs", logprobs(unsent_logprobs_));
+      std::ranges::move(unsent_logprobs_, std::back_inserter(block_logprobs_));
+    } else {
+      send(type, fields);
     }
     unsent_logprobs_.clear();
-    send_about(block, fmt::format("response.{}.delta", item_names(block.kind).events),
-               std::move(fields));
   }
 
   void closed(const Block& block) override {
     const std::string done = fmt::format("response.{}.done", item_names(block.kind).events);
-    Json whole = item(block, status_);
+    LazyObject whole(item(block, status_));
+    Json& plain = plain_output_.emplace_back(whole.fields());
     if (block.kind == Block::Kind::call) {
-      send_about(block, done, {{"name", block.name}, {"arguments", block.text}});
+      send(done, about(block, {{"name", block.name}, {"arguments", block.text}}));
     } else {
-      Json fields = {{"text", block.text}};
-      if (block.kind == Block::Kind::text) fields["logprobs"] = logprobs_;
-      send_about(block, done, std::move(fields));
-      send_about(block, "response.content_part.done", {{"part", part(block)}});
-      whole["content"].push_back(part(block));
+      LazyObject content(part(block));
+      plain["content"].push_back(content.fields());
+      const Json fields = about(block, {{"text", block.text}});
+      if (block.kind == Block::Kind::text) {
+        const LazyText all = logprobs(std::exchange(block_logprobs_, {}));
+        content.set("logprobs", all);
+        send(done, fields, "logprobs", all);
+      } else {
+        send(done, fields);
+      }
+      send("response.content_part.done", about(block), "part", content.text());
+      whole.set("content", lazy_array({content.text()}));
     }
-    send("response.output_item.done", {{"output_index", index()}, {"item", whole}});
-    output_.push_back(std::move(whole));
+    output_.push_back(whole.text());
+    send("response.output_item.done", {{"output_index", index()}}, "item", output_.back());
+  }
+
+  LazyText logprobs(const std::vector<TokenProbabilities>& positions) const {
+    return logprobs_text(call_, run_, positions, request_.without_alternatives);
   }
 
   std::size_t index() const { return blocks().size() - 1; }
@@ -120,22 +133,23 @@ class ResponseWriter : public BlockWriter {
     return json;
   }
 
-  Json part(const Block& block) const {
+  /// Without its probabilities.
+  static Json part(const Block& block) {
     Json json = {{"type", item_names(block.kind).events}, {"text", block.text}};
     if (block.kind == Block::Kind::text) {
-      json.update({{"annotations", Json::array()}, {"logprobs", logprobs_}});
+      json.update({{"annotations", Json::array()}, {"logprobs", Json::array()}});
     }
     return json;
   }
 
-  Json response(std::string_view status) const {
+  LazyObject response(std::string_view status) const {
     const Json params = sampling::params_to_json(run_.params(), sampling::Fields::all);
     Json json = {{"id", "resp_" + call_.id},
                  {"object", "response"},
                  {"created_at", call_.created},
                  {"status", status},
                  {"model", call_.context.name_of(call_.context.main_model())},
-                 {"output", output_},
+                 {"output", nullptr},
                  {"error", nullptr},
                  {"incomplete_details", nullptr},
                  {"usage", nullptr},
@@ -143,23 +157,28 @@ class ResponseWriter : public BlockWriter {
                  {"temperature", params["temperature"]},
                  {"top_p", params["top_p"]}};
     json.update(request_.settings);
-    return json;
+    LazyObject object(std::move(json));
+    object.set("output", lazy_array(output_));
+    return object;
   }
 
   /// Stores it too, before the client can know that it is there.
-  Json finished_response() const {
-    Json json = response(status_);
-    if (run_.was_cut_short(0)) json["incomplete_details"] = {{"reason", "max_output_tokens"}};
-    json["usage"] = responses_usage(run_.usage());
-    run_.add_report(json);
-    Output output = run_.completion(0);
-    output.probabilities.clear();  // the items have them
-    run_.add_tokens(json, output);
+  LazyText finished_response() const {
+    LazyObject object = response(status_);
+    Json& fields = object.fields();
+    if (run_.was_cut_short(0)) fields["incomplete_details"] = {{"reason", "max_output_tokens"}};
+    fields["usage"] = responses_usage(run_.usage());
+    run_.add_report(object);
+    // The items have the probabilities.
+    const Completion& completion = run_.completion(0);
+    run_.add_tokens(object, {.tokens = completion.tokens, .drafted = completion.drafted});
     if (request_.store) {
-      json["store"] = call_.context.responses.add(
-          {string_field(json, "id"), dump_json(request_.input), dump_json(json)});
+      const bool stored = call_.tenant.responses.add(
+          string_field(fields, "id"), {dump_json(request_.input), dump_json(plain_output_)},
+          object.text());
+      fields["store"] = stored;
     }
-    return json;
+    return object.text();
   }
 
   HttpResponse end_with(const Failure& failure) {
@@ -169,26 +188,31 @@ class ResponseWriter : public BlockWriter {
                    {"message", failure.what()},
                    {"param", nullptr},
                    {"error", error_object(failure)}});
-    Json failed = response("failed");
-    failed["error"] = {{"code", code}, {"message", failure.what()}};
-    send("response.failed", {{"response", std::move(failed)}});
+    LazyObject failed = response("failed");
+    failed.fields()["error"] = {{"code", code}, {"message", failure.what()}};
+    add_warnings(failed.fields(), call_.warnings());
+    send("response.failed", {}, "response", failed.text());
     HttpResponse last = call_.end_stream();
     last.status = failure.status;
     return last;
   }
 
-  void send(std::string_view type, const Json& fields) {
+  /// An event has `fields`, and may have one more, `name`, whose value is JSON text.
+  void send(std::string_view type, const Json& fields, const std::string& name = {},
+            LazyText value = {}) {
     if (!delivery_.stream) return;
-    Json event = {{"type", type}, {"sequence_number", events_sent_++}};
-    event.update(fields);
+    LazyObject event(Json{{"type", type}, {"sequence_number", events_sent_++}});
+    if (!fields.is_null()) event.fields().update(fields);
+    if (!name.empty()) event.set(name, std::move(value));
     call_.emit_named(event);
   }
 
-  void send_about(const Block& block, std::string_view type, Json fields) {
+  /// Adds to `fields` those that say which block an event is about.
+  Json about(const Block& block, Json fields = {}) const {
     fields["item_id"] = item_id(block);
     fields["output_index"] = index();
     if (block.kind != Block::Kind::call) fields["content_index"] = 0;
-    send(type, fields);
+    return fields;
   }
 
   Call& call_;
@@ -197,8 +221,9 @@ class ResponseWriter : public BlockWriter {
   const ResponsesRequest& request_;
 
   std::string_view status_ = "completed";
-  Json output_ = Json::array();
-  Json logprobs_ = Json::array();  // of the open block
+  std::vector<LazyText> output_;
+  Json plain_output_ = Json::array();               // the same items without probabilities
+  std::vector<TokenProbabilities> block_logprobs_;  // of the open block
   std::vector<TokenProbabilities> unsent_logprobs_;
   int events_sent_ = 0;
 };
@@ -220,12 +245,12 @@ HttpResponse post_responses_input_tokens(Call& call) {
 }
 
 HttpResponse get_response(Call& call) {
-  return {.body = call.context.responses.find(call.resource).response};
+  return {.body = call.tenant.responses.response(call.resource)};
 }
 
 HttpResponse delete_response(Call& call) {
-  call.context.responses.erase(call.resource);
-  return json_response({{"id", call.resource}, {"object", "response"}, {"deleted", true}});
+  call.tenant.responses.erase(call.resource);
+  return json_response(call, {{"id", call.resource}, {"object", "response"}, {"deleted", true}});
 }
 
 }  // namespace lockstep::server

@@ -21,8 +21,7 @@ class StoredItems {
     const std::string response =
         "resp" + id.substr(std::min(begin, id.size()), id.rfind('_') - begin);
     auto [found, is_new] = outputs_.try_emplace(response);
-    if (is_new)
-      found->second = parse_json(store_.find(response).response, "the response")["output"];
+    if (is_new) found->second = parse_json(store_.items(response).output, "the stored output");
     for (const Json& item : found->second) {
       if (item["id"] != id) continue;
       bytes_ += dump_json(item).size();
@@ -130,10 +129,10 @@ class ItemReader {
 
 Json earlier_items(const ResponseStore& store, const std::optional<std::string>& previous) {
   if (!previous) return Json::array();
-  const ResponseStore::Entry entry = store.find(*previous);
-  Json items = parse_json(entry.input, "the stored input");
-  Json response = parse_json(entry.response, "the stored response");
-  for (Json& item : response["output"]) items.push_back(std::move(item));
+  const ResponseStore::Items stored = store.items(*previous);
+  Json items = parse_json(stored.input, "the stored input");
+  Json output = parse_json(stored.output, "the stored output");
+  for (Json& item : output) items.push_back(std::move(item));
   return items;
 }
 
@@ -150,9 +149,9 @@ Json translate_input(Call& call) {
       !instructions.empty()) {
     reader.add_message("system", instructions);
   }
-  Json items = earlier_items(call.context.responses, previous);
+  Json items = earlier_items(call.tenant.responses, previous);
   for (const Json& item : items) reader.add(item);
-  StoredItems stored(call.context.responses);
+  StoredItems stored(call.tenant.responses);
   for_each_item(input, "input", [&](const Json& item) {
     const bool is_reference = text_in(item, "type") == "item_reference";
     reader.add(items.emplace_back(is_reference ? stored.find(string_field(item, "id")) : item));

@@ -59,19 +59,23 @@ Run::Run(Call& call, const Delivery& delivery, const std::vector<Prompt>& prompt
   unfinished_ = choices();
 
   const std::lock_guard lock(context.runs_mutex);
-  number_ = context.runs_started++;
+  number_ = call.tenant.runs_started++;
   listed_ = context.runs.insert(context.runs.end(), this);
 }
 
 Run::~Run() {
+  for (const std::shared_ptr<Generation>& generation : generations_) {
+    generation->cancel();
+    generation->on_ready({});
+  }
   const std::lock_guard lock(call_.context.runs_mutex);
   call_.context.runs.erase(listed_);
 }
 
 void Run::start(const Prompt& prompt, const Params& params) {
   call_.check_wanted();
-  Generation& generation =
-      generations_.emplace_back(call_.context.engine().generate(prompt, params));
+  Generation& generation = *generations_.emplace_back(std::make_shared<Generation>(
+      call_.context.engine().generate(prompt, params, call_.request.tenant)));
   const auto tokens =
       std::min<std::size_t>(generation.request().prompt.size(), generation.request().params.n_ctx);
   count_probabilities(tokens * (params.prompt_logprobs + 1) * per_prompt_);
@@ -95,7 +99,7 @@ std::optional<Chunk> Run::next() {
 
 std::optional<Chunk> Run::poll() {
   for (std::size_t tried = 0; tried < generations_.size(); ++tried) {
-    Generation& generation = generations_[turn_];
+    Generation& generation = *generations_[turn_];
     if (std::optional<Chunk> chunk = generation.ready() ? generation.next() : std::nullopt) {
       chunk->choice += static_cast<int>(turn_) * per_prompt_;
       record(*chunk);
@@ -123,7 +127,7 @@ void Run::record(Chunk& chunk) {
   }
   if (chunk.kind != Event::Kind::finished) return;
   --unfinished_;
-  call_.context.metrics.count_choice(completion(chunk.choice));
+  call_.tenant.metrics.count_choice(completion(chunk.choice));
 }
 
 void Run::count_probabilities(std::size_t count) {
@@ -153,10 +157,10 @@ void Run::wait() {
   if (call_.unsent_bytes() == 0 && Clock::now() >= ping) call_.emit_text(":\n\n");
 }
 
-void Run::cancel_prompt_of(int choice) { generations_[choice / per_prompt_].cancel(); }
+void Run::cancel_prompt_of(int choice) { generations_[choice / per_prompt_]->cancel(); }
 
 void Run::end_reasoning() {
-  for (Generation& generation : generations_) generation.end_reasoning();
+  for (const std::shared_ptr<Generation>& generation : generations_) generation->end_reasoning();
 }
 
 const Completion& Run::completion(int choice) const {
@@ -184,45 +188,45 @@ Usage Run::usage() const {
   return usage;
 }
 
-void Run::add_report(Json& response) const {
-  const Result& first = generations_.front().result();
+void Run::add_report(LazyObject& response) const {
+  const Result& first = generations_.front()->result();
   bool truncated = false;
   for (int choice = 0; choice < choices(); ++choice) truncated |= completion(choice).truncated;
-  response["seed"] = first.seed;
-  response["exact"] = first.exact;
-  response["truncated"] = truncated;
+  Json& fields = response.fields();
+  fields["seed"] = first.seed;
+  fields["exact"] = first.exact;
+  fields["truncated"] = truncated;
   if (!call_.request.repeatable) {
-    response["timings"] = api::timings_json(completion(0).timings, completion(0).draft);
+    fields["timings"] = api::timings_json(completion(0).timings, completion(0).draft);
   }
+  fields["replay"] = replay();
+  add_warnings(fields, call_.warnings());
   if (!delivery_.verbose) return;
-  Json all = result_list(0);
-  response["__verbose"] = std::move(all.size() == 1 ? all.front() : all);
+  const auto write = [results = results_of(0)](std::size_t choice) {
+    return results->object(static_cast<int>(choice)).text();
+  };
+  response.set("__verbose", per_prompt_ == 1 ? write(0) : lazy_array(per_prompt_, write));
 }
 
-Json Run::result_list(int choice) const {
-  const ServiceOptions& options = call_.context.options;
-  Json results = parse_json(generation_of(choice).to_json(), "the result");
-  if (!results.is_array()) results = Json::array({std::move(results)});
-  int index = choice - choice % per_prompt_;
-  for (Json& result : results) {
-    result["index"] = index++;
-    if (!options.aliases.empty()) {
-      result["replay"]["model"] = std::exchange(result["model"], options.aliases.front());
-    }
-    if (call_.request.repeatable) {
-      result.erase("timings");
-      result["tokens_cached"] = 0;
-    }
-  }
-  return results;
+/// The prompts of a request are pinned alike, except that only one with media names the projector.
+Json Run::replay() const {
+  const auto with_media = std::ranges::find_if(
+      generations_, [](const auto& generation) { return !generation->request().media.empty(); });
+  return api::replay_json(with_media != generations_.end() ? **with_media : generation_of(0));
 }
 
-void Run::add_tokens(Json& object, const Output& output) const {
-  if (params().return_tokens) object["tokens"] = output.tokens;
-  if (delivery_.return_drafted) object["drafted"] = output.drafted;
-  if (output.probabilities.empty() || object.contains("logprobs")) return;
-  object["completion_probabilities"] = api::probabilities_json(
-      output.probabilities, call_.context.tokenizer(), params().post_sampling_probs);
+std::shared_ptr<const PromptResults> Run::results_of(int choice) const {
+  return std::make_shared<const PromptResults>(call_, generations_[choice / per_prompt_]);
+}
+
+void Run::add_tokens(LazyObject& object, const Output& output) const {
+  Json& fields = object.fields();
+  if (params().return_tokens) fields["tokens"] = output.tokens;
+  if (delivery_.return_drafted) fields["drafted"] = output.drafted;
+  if (output.probabilities.empty() || fields.contains("logprobs")) return;
+  object.set("completion_probabilities",
+             api::probabilities_text(output.probabilities, call_.context.tokenizer(),
+                                     params().post_sampling_probs));
 }
 
 void Run::add_progress(Json& event, const Chunk& chunk) const {

@@ -3,16 +3,18 @@
 #include <atomic>
 #include <condition_variable>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "server/call.h"
+#include "server/prompt_results.h"
 
 namespace lockstep::server {
 
 /// The most token probabilities in one response, alternatives included. Each takes about 100 bytes
-/// of it, and ten times that while it is built.
+/// of its text.
 inline constexpr std::size_t kMaxProbabilities = std::size_t{1} << 20;
 
 /// How a generating route is to answer, by the fields that all of them share.
@@ -54,7 +56,7 @@ class Run {
 
   int choices() const { return static_cast<int>(progress_.size()); }
   bool finished() const { return unfinished_ == 0; }
-  const Generation& generation_of(int choice) const { return generations_[choice / per_prompt_]; }
+  const Generation& generation_of(int choice) const { return *generations_[choice / per_prompt_]; }
   /// The sum of a choice's deltas so far, which leaves out any prefill.
   const Reply& reply(int choice) const { return progress_[choice].reply; }
   /// For a choice that has finished.
@@ -65,20 +67,22 @@ class Run {
   // These are for when all have finished.
 
   Usage usage() const;
-  /// `seed`, `exact`, `truncated` and `timings`, and what else the request asked for.
-  void add_report(Json& response) const;
+  /// `seed`, `exact`, `truncated`, `timings`, `replay` and `warnings`, and what else the request
+  /// asked for.
+  void add_report(LazyObject& response) const;
 
-  /// A /completion result for each choice of this one's prompt, once those have finished.
-  Json result_list(int choice) const;
+  /// The /completion results of this choice's prompt, once all its choices have finished.
+  std::shared_ptr<const PromptResults> results_of(int choice) const;
   /// Adds `tokens`, `drafted` and `completion_probabilities`, if the request asked for them. An
   /// object with `logprobs` has the last already.
-  void add_tokens(Json& object, const Output& output) const;
+  void add_tokens(LazyObject& object, const Output& output) const;
   /// Adds what the request asked to be told with every chunk of a stream.
   void add_progress(Json& event, const Chunk& chunk) const;
 
   // Any thread may call these while it holds Context::runs_mutex.
 
-  const Params& params() const { return generations_.front().request().params; }
+  const Params& params() const { return generations_.front()->request().params; }
+  bool belongs_to(const Tenant& tenant) const { return &call_.tenant == &tenant; }
   std::uint64_t number() const { return number_; }
   const std::string& id() const { return call_.id; }
   int generated() const { return generated_; }
@@ -96,6 +100,7 @@ class Run {
   std::optional<Chunk> poll();
   void record(Chunk& chunk);
   void count_probabilities(std::size_t count);
+  Json replay() const;
   void wake();
   void wait();
 
@@ -106,7 +111,8 @@ class Run {
   std::condition_variable woken_;
   bool has_news_ = false;
 
-  std::vector<Generation> generations_;  // after what their callbacks use
+  // These come after what their callbacks use. A response shares them until it has been written.
+  std::vector<std::shared_ptr<Generation>> generations_;
   std::size_t turn_ = 0;
   int per_prompt_ = 1;
   std::vector<Progress> progress_;
@@ -116,7 +122,7 @@ class Run {
   Clock::time_point last_sent_ = Clock::now();
 
   std::list<Run*>::iterator listed_;
-  std::uint64_t number_ = 0;
+  std::uint64_t number_ = 0;  // among its tenant's runs
 };
 
 }  // namespace lockstep::server

@@ -60,13 +60,9 @@ constexpr Route kRoutes[] = {
 /// nginx's status for a client that has gone. It is counted, and never sent.
 constexpr int kStoppedStatus = 499;
 
-/// Without the query, or the slashes that joining a base URL to a route tends to add.
-std::string_view plain_path(std::string_view path) {
-  path = path.substr(0, path.find('?'));
-  while (path.starts_with("//")) path.remove_prefix(1);
-  while (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
-  return path;
-}
+/// This much of a body is written before its status is sent, which is all of most bodies. So they
+/// have a known length, and a failure to write them is still an error status.
+constexpr std::size_t kEagerBodyBytes = std::size_t{1} << 20;
 
 bool serves(const Route& route, std::string_view path) {
   if (!route.path.ends_with('*')) return route.path == path;
@@ -122,13 +118,17 @@ HttpResponse follow_route(const Route& route, Call& call) {
   try {
     if (Queue* queue = queue_for(route.task, call.context)) call.place.emplace(*queue);
     if (route.method == "POST") call.body = Body::parse(request.body);
-    return route.handle(call);
+    HttpResponse response = route.handle(call);
+    if (!call.committed()) response.body.peek(kEagerBodyBytes);
+    return response;
   } catch (const std::exception&) {
+    call.body = {};  // which may be what took the memory
     const Failure failure = current_failure();
+    const std::vector<std::string> warnings = call.warnings();
     if (failure.status == 500)
       notify(LogLevel::warning, "{} failed: {}", route.path, failure.what());
-    if (!call.committed()) return error_response(failure, route.path);
-    call.emit_text(error_event(failure, route.path));
+    if (!call.committed()) return error_response(failure, route.path, warnings);
+    call.emit_text(error_event(failure, route.path, warnings));
     HttpResponse last = call.end_stream();
     last.status = failure.status;
     return last;
@@ -154,12 +154,12 @@ HttpResponse Service::handle(const HttpRequest& request) {
       Call call(*state_, request);
       HttpResponse response = follow_route(route, call);
       const bool stopped = response.status == 503 && request.stop.stop_requested();
-      state_->metrics.count_response(route.path, stopped ? kStoppedStatus : response.status);
+      call.tenant.metrics.count_response(route.path, stopped ? kStoppedStatus : response.status);
       return response;
     }
     return no_such_route(request, path);
   } catch (const std::exception&) {
-    return {.status = 500};  // there was not even the memory for an error
+    return bare_failure();
   }
 }
 

@@ -34,7 +34,7 @@ struct ServiceOptions {
   std::optional<int> embedding_normalize;  // as EmbedOptions::normalize
   bool show_slots = true;
   bool show_page = true;
-  std::size_t stored_response_bytes = std::size_t{32} << 20;  // for previous_response_id
+  std::size_t stored_response_bytes = std::size_t{32} << 20;  // for each tenant
 
   int max_queue = 256;  // requests that may wait for each model; one more gets a 429
   std::chrono::seconds request_timeout{0};  // for waiting and generating together; 0 is none
@@ -47,8 +47,9 @@ class Service {
   Service(const Models& models, ServiceOptions options);
   ~Service();
 
-  /// Blocks until the response is complete, and never throws: a failure is a status, with an error
-  /// in the shape of the route's family. Calls from several threads run in the same steps.
+  /// Blocks until the work is done, and never throws: a failure is a status, with an error in the
+  /// shape of the route's family, or at worst a bare_failure(). Calls from several threads run in
+  /// the same steps.
   HttpResponse handle(const HttpRequest& request);
 
   /// How many generating requests run at once. It takes that many threads to fill the steps.

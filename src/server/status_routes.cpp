@@ -94,11 +94,14 @@ void add_run(Json& slot, const Run& run) {
                {"next_token", Json::array({progress})}});
 }
 
-void add_engine_metrics(Exposition& out, const Engine& engine) {
+/// The engine counts for all tenants together. Its load is no secret, since anyone can tell it from
+/// the time that a request takes, but its other figures would give away the lengths of prompts.
+void add_engine_metrics(Exposition& out, const Engine& engine, bool covers_all_tenants) {
   const Status status = engine.status();
   const MemoryPlan& plan = engine.info().memory;
   out.add("llamacpp:requests_processing", status.running, "Requests that are generating.");
   out.add("llamacpp:requests_deferred", status.waiting, "Requests that wait for a slot.");
+  if (!covers_all_tenants) return;
   out.add("llamacpp:n_decode_total", status.steps, "Forward passes.");
   out.add("lockstep:evaluated_tokens_total", status.evaluated_tokens,
           "Tokens that the passes read: prompts, output and drafts.");
@@ -115,15 +118,25 @@ void add_engine_metrics(Exposition& out, const Engine& engine) {
 
 }  // namespace
 
-HttpResponse get_health(Call& /*call*/) { return json_response({{"status", "ok"}}); }
+HttpResponse get_health(Call& call) {
+  const auto& [engine, embedder, reranker] = call.context.models;
+  try {
+    if (engine != nullptr) engine->check_model();
+    if (embedder != nullptr) embedder->check_model();
+    if (reranker != nullptr) reranker->check_model();
+  } catch (const Error& error) {
+    throw Failure(503, error.what());
+  }
+  return json_response(call, {{"status", "ok"}});
+}
 
 HttpResponse get_models(Call& call) {
   const Json list = model_list(call.context);
-  return json_response({{"object", "list"},
-                        {"data", list},
-                        {"has_more", false},
-                        {"first_id", list.front()["id"]},
-                        {"last_id", list.back()["id"]}});
+  return json_response(call, {{"object", "list"},
+                              {"data", list},
+                              {"has_more", false},
+                              {"first_id", list.front()["id"]},
+                              {"last_id", list.back()["id"]}});
 }
 
 HttpResponse get_model(Call& call) {
@@ -131,7 +144,7 @@ HttpResponse get_model(Call& call) {
     const Json& aliases = model["aliases"];
     if (model["id"] == call.resource ||
         std::count(aliases.begin(), aliases.end(), call.resource) > 0) {
-      return json_response(model);
+      return json_response(call, model);
     }
   }
   fail(ErrorKind::not_found, "there is no model '{:.200}'; /v1/models lists them", call.resource);
@@ -148,7 +161,8 @@ HttpResponse get_props(Call& call) {
   const auto piece = [&](std::optional<Token> token) {
     return token ? tokenizer.piece(*token) : "";
   };
-  return json_response({{"default_generation_settings",
+  return json_response(call,
+                       {{"default_generation_settings",
                          {{"n_ctx", main_context_length(context)},
                           {"params", sampling::params_to_json(defaults, sampling::Fields::all)}}},
                         {"total_slots", context.slots},
@@ -179,23 +193,27 @@ HttpResponse get_slots(Call& call) {
   auto run = context.runs.begin();
   for (int id = 0; id < context.slots; ++id) {
     Json slot = {{"id", id}, {"n_ctx", main_context_length(context)}, {"is_processing", false}};
+    // Another tenant's runs are left out, so its slots look idle.
+    run = std::find_if(run, context.runs.end(),
+                       [&](const Run* each) { return each->belongs_to(call.tenant); });
     if (run != context.runs.end()) add_run(slot, **run++);
     slots.push_back(std::move(slot));
   }
-  return json_response(slots);
+  return json_response(call, slots);
 }
 
 HttpResponse get_metrics(Call& call) {
   const Context& context = call.context;
   Exposition out;
-  if (context.models.engine != nullptr) add_engine_metrics(out, context.engine());
+  const bool covers_all = call.request.tenant.empty();
+  if (context.models.engine != nullptr) add_engine_metrics(out, context.engine(), covers_all);
   out.declare("lockstep:queue_requests", "gauge", "Requests that are running or waiting.");
   out.sample(R"({task="generate"})", context.generation_queue.size());
   out.sample(R"({task="embed"})", context.embedding_queue.size());
   out.sample(R"({task="rerank"})", context.rerank_queue.size());
   out.add("lockstep:queue_capacity", context.generation_queue.capacity(),
           "How many of those each task may have.");
-  context.metrics.write(out);
+  (covers_all ? context.metrics : call.tenant.metrics).write(out);
   return {.body = out.take(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
 

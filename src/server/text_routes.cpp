@@ -29,22 +29,24 @@ HttpResponse post_tokenize(Call& call) {
   body.skip({"model"});
   body.warn_of_rest();
 
-  // As JSON values, millions of tokens would take many times the memory of their text.
-  std::string list;
-  for (const Token token : content.is_array()
-                               ? read_mixed_tokens(content, "content", tokenizer, options)
-                               : tokenizer.tokenize(as_string(content, "content"), options)) {
-    if (!list.empty()) list += ',';
-    list += with_pieces ? token_with_piece(token, tokenizer) : std::to_string(token);
-  }
-  return {.body = fmt::format(R"({{"tokens":[{}]}})", list)};
+  const auto tokens = std::make_shared<const std::vector<Token>>(
+      content.is_array() ? read_mixed_tokens(content, "content", tokenizer, options)
+                         : tokenizer.tokenize(as_string(content, "content"), options));
+  const auto write_token = [tokens, tokenizer, with_pieces](std::size_t index) {
+    const Token token = (*tokens)[index];
+    return with_pieces ? token_with_piece(token, tokenizer) : std::to_string(token);
+  };
+  LazyObject response;
+  response.set("tokens", lazy_array(tokens->size(), write_token));
+  add_warnings(response.fields(), call.warnings());
+  return {.body = response.text()};
 }
 
 HttpResponse post_detokenize(Call& call) {
   const std::vector<Token> tokens = as_tokens(call.body.take_required("tokens"), "tokens");
   call.body.skip({"model"});
   call.body.warn_of_rest();
-  return json_response({{"content", call.context.tokenizer().detokenize(tokens)}});
+  return json_response(call, {{"content", call.context.tokenizer().detokenize(tokens)}});
 }
 
 HttpResponse post_apply_template(Call& call) {
@@ -58,7 +60,7 @@ HttpResponse post_apply_template(Call& call) {
   if (const std::optional<Token> bos = tokenizer.special().bos; bos && tokenizer.adds_bos()) {
     if (prompt.starts_with(tokenizer.piece(*bos))) prompt.erase(0, tokenizer.piece(*bos).size());
   }
-  return json_response({{"prompt", prompt}});
+  return json_response(call, {{"prompt", prompt}});
 }
 
 }  // namespace lockstep::server

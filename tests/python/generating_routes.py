@@ -59,9 +59,22 @@ MESSAGES = Route(
     lambda e: e.get("delta", {}).get("text"),
 )
 ROUTES = [NATIVE, COMPLETIONS, CHAT, RESPONSES, MESSAGES]
+# This one needs a model that has been through add_infill_tokens().
+INFILL = Route("/infill", lambda text: {"input_prefix": text}, NATIVE.whole_text, NATIVE.event_text)
 
 # Generates until it is stopped.
 ENDLESS = {"ignore_eos": True, "ctx_shift": True, "n_ctx": 128, "draft": "off"}
+
+
+def add_infill_tokens(model):
+    """Gives the tokenizer in this folder the three tokens that /infill needs."""
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    first = len(tokenizer["model"]["vocab"])
+    for offset, part in enumerate(["prefix", "suffix", "middle"]):
+        token = {"id": first + offset, "content": f"<|fim_{part}|>"}
+        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | token)
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return model
 
 
 def next_event(response):

@@ -1,5 +1,6 @@
 """Starts `lockstep serve` on a free port of loopback, and speaks HTTP to it."""
 
+import copy
 import http.client
 import json
 import os
@@ -10,6 +11,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 PATIENCE = 120  # seconds; only a hang takes this long
 
@@ -46,6 +48,8 @@ class Reply:
 
 
 class Server:
+    headers: ClassVar[dict] = {}  # for every request
+
     def __init__(self, program, *flags, env=None):
         self.start([program, "serve", "--port", "0", *flags], env)
 
@@ -83,6 +87,12 @@ class Server:
     def __exit__(self, *_):
         self.stop()
 
+    def with_key(self, key):
+        """The same server, for a client that sends this API key."""
+        client = copy.copy(self)
+        client.headers = {"Authorization": f"Bearer {key}"}
+        return client
+
     def socket(self):
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE)
 
@@ -90,7 +100,8 @@ class Server:
         """Sends a request and gives the connection. A body of bytes goes as it is."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+        method = method or ("GET" if body is None else "POST")
+        connection.request(method, path, data, self.headers | (headers or {}))
         return connection
 
     def request(self, *arguments, **options):

@@ -6,7 +6,7 @@ import subprocess
 import urllib.request
 
 import pytest
-from generating_routes import ENDLESS, next_event
+from generating_routes import ENDLESS, add_infill_tokens, next_event
 from http_server import wait_for
 
 HELLO = [{"role": "user", "content": "Hi"}]
@@ -57,9 +57,11 @@ def test_n_indent_ends_a_suggestion_at_the_first_shallow_line(serve, scripted):
     server = serve(
         "-m", scripted("one\n", "  two\n\n", "  three\n fo", "ur\n", "five"), "--temp", 0
     )
-    result = server.post("/completion", prompt="Hi", n_indent=2, return_tokens=True)
+    result = server.post("/completion", prompt="Hi", n_indent=2, return_tokens=True, n_probs=1)
     assert (result["content"], result["stop_type"]) == ("one\n  two\n\n  three\n ", "limit")
     assert len(result["tokens"]) == result["tokens_predicted"] == 3
+    assert [position["id"] for position in result["completion_probabilities"]] == result["tokens"]
+    assert result["replay"]["seed"] == result["seed"] and "prompt_tokens" not in result["replay"]
     events = server.stream("/completion", prompt="Hi", n_indent=2)
     assert "".join(event["content"] for event in events) == result["content"]
     lines = {"regex": "([a-z]{8}\n)+", "t_max_predict_ms": 1}
@@ -67,14 +69,7 @@ def test_n_indent_ends_a_suggestion_at_the_first_shallow_line(serve, scripted):
 
 
 def test_infill_and_a_suffix_use_the_models_tokens(serve, scripted, tiny_server):
-    model = scripted("x")
-    tokenizer = json.loads((model / "tokenizer.json").read_text())
-    first = len(tokenizer["model"]["vocab"])
-    for offset, part in enumerate(["prefix", "suffix", "middle"]):
-        token = {"id": first + offset, "content": f"<|fim_{part}|>"}
-        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | token)
-    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
-    server = serve("-m", model, "--temp", 0)
+    server = serve("-m", add_infill_tokens(scripted("x")), "--temp", 0)
     result = server.post("/infill", input_prefix="A", input_suffix="B")
     assert (result["prompt"], result["content"]) == (
         "<|fim_prefix|>A<|fim_suffix|>B<|fim_middle|>",

@@ -177,6 +177,53 @@ def test_keys_from_flags_files_and_the_environment(lockstep, serve, tiny, tmp_pa
     assert "empty" in lockstep("serve", "-m", tiny, "--api-key", "", status=2).stderr
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_key_file_gives_the_same_keys_whatever_its_line_ends(serve, tiny, tmp_path, end):
+    file = tmp_path / "keys"
+    file.write_bytes(end.join(["\ufeff# ours", "one", "", " \t", "two"]).encode())
+    server = serve("-m", tiny, "--api-key-file", file)
+    found = [server.with_key(key).request("/props").status for key in ("one", "two", "", "# ours")]
+    assert found == [200, 200, 401, 401]
+
+
+@pytest.mark.parametrize("blank", ["", " ", "\t\r\n", ","])
+def test_a_blank_key_from_any_source_refuses_to_start(lockstep, tiny, tmp_path, blank):
+    def refusal(*flags, status=1, **env):
+        command = ["serve", "-m", tiny, "--port", 0, *flags]
+        return lockstep(*command, env=env, status=status, timeout=PATIENCE).stderr
+
+    for name in ("LOCKSTEP_API_KEY", "LLAMA_API_KEY"):
+        assert f"{name} is set but empty" in refusal(**{name: blank})
+    assert "LOCKSTEP_API_KEY" in refusal(LOCKSTEP_API_KEY=blank, LLAMA_API_KEY="key")
+    assert "empty" in refusal("--api-key", blank, status=2)
+    assert "empty" in refusal("--api-key", "key", "--metrics-key", blank, status=2)
+    (tmp_path / "keys").write_text("\ufeff" + blank.strip(","))
+    assert "no API key" in refusal("--api-key-file", tmp_path / "keys")
+
+
+def test_a_flag_is_not_taken_for_a_missing_key(lockstep, tiny):
+    for flag in ("--api-key", "--api-key="):
+        command = ["serve", "-m", tiny, "--port", 0, flag, "--no-webui"]
+        assert "--api-key" in lockstep(*command, status=2, timeout=PATIENCE).stderr
+
+
+@pytest.mark.parametrize("job", [[], ["--embedding"]], ids=["generate", "embed"])
+def test_a_changed_model_file_fails_health_and_is_not_the_clients_fault(serve, tiny_copy, job):
+    server = serve("-m", tiny_copy, *job)
+    path, body = ("/v1/embeddings", {"input": "Hi"}) if job else ("/completion", SHORT)
+    server.post(path, **body)
+    assert server.get("/health") == {"status": "ok"}
+    with (tiny_copy / "model.safetensors").open("r+b") as file:
+        start = file.seek(8 + int.from_bytes(file.read(8), "little"))
+        weights = file.read()
+        file.seek(start)
+        file.write(weights[2:] + weights[:2])
+    for health in ("/health", "/v1/health"):
+        reply = server.request(health)
+        assert reply.status == 503 and "has changed" in reply.json()["error"]["message"]
+    assert "has changed" in server.refusal(path, status=500, **body, cache_prompt=False)
+
+
 def test_other_sites_are_kept_out_unless_named(serve, tiny, tiny_server):
     def ask(server, **headers):
         return server.request("/tokenize", {"content": "a"}, headers=headers)

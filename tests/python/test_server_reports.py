@@ -1,0 +1,140 @@
+"""What every route reports besides its answer: the values that were pinned, and the warnings."""
+
+import json
+import shutil
+
+import pytest
+from generating_routes import CHAT, INFILL, RESPONSES, ROUTES, add_infill_tokens
+from http_server import Server
+from scripted_model import SPELLING, edit_json
+
+TEMPLATE = "{{ strftime_now('%Y-%m-%d %H:%M:%S') }} {{ messages[0].content }}"
+UNKNOWN_CHARACTER = "\x01"
+every_route = pytest.mark.parametrize("route", [*ROUTES, INFILL], ids=str)
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+@pytest.fixture(scope="module")
+def model(tiny, tmp_path_factory):
+    """The tiny model, with tokens for /infill and with none for UNKNOWN_CHARACTER."""
+    folder = shutil.copytree(tiny, tmp_path_factory.mktemp("reports") / "model")
+    encoder = json.loads((folder / "tokenizer.json").read_text())["model"]
+    vocabulary = encoder["vocab"]
+    vocabulary["unused"] = vocabulary.pop(SPELLING[ord(UNKNOWN_CHARACTER)])
+    # The last three tokens make room, since the model has no spare rows.
+    for token in sorted(vocabulary, key=vocabulary.get)[-3:]:
+        del vocabulary[token]
+    encoder["merges"] = [pair for pair in encoder["merges"] if "".join(pair) in vocabulary]
+    edit_json(folder / "tokenizer.json", model=encoder)
+    return add_infill_tokens(folder)
+
+
+def start(lockstep, model, context, clock):
+    flags = ["-m", model, "-c", context, "-t", 1, "--chat-template", TEMPLATE]
+    flags += ["--embedding", model, "--alias", "tiny"]
+    return Server(lockstep.path, *flags, env={"SOURCE_DATE_EPOCH": str(clock)})
+
+
+@pytest.fixture(scope="module")
+def server(lockstep, model):
+    with start(lockstep, model, context=64, clock=1_000_000_000) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def later_server(lockstep, model):
+    with start(lockstep, model, context=128, clock=1_700_000_000) as server:
+        yield server
+
+
+def answer(server, route, stream, prompt="Once", **fields):
+    """The text, and the object that has the report."""
+    body = route.ask(prompt) | fields
+    if not stream:
+        response = server.post(route.path, **body)
+        return route.whole_text(response), response
+    events = server.stream(route.path, **body)
+    objects = [event.get("response", event) for event in events]
+    [report] = [each for each in objects if "exact" in each]
+    return route.joined(events), report
+
+
+@every_route
+@both_ways
+def test_the_reported_values_repeat_an_answer_on_another_server(
+    server, later_server, route, stream
+):
+    # The answer runs until the context is full, so it depends on the size of that.
+    fields = {"temperature": 1, "ignore_eos": True}
+    text, report = answer(server, route, stream, **fields)
+    replay = report["replay"]
+    assert (replay["seed"], replay["n_ctx"]) == (report["seed"], 64)
+    assert replay["digest"] and replay["quant"] and replay["model"] != "tiny"
+    has_template = "messages" in route.ask("") or route is RESPONSES
+    assert replay.get("template_time") == (1_000_000_000 if has_template else None)
+
+    pinned = {name: replay.get(name, 0) for name in ("seed", "n_ctx", "template_time")}
+    repeated, second = answer(later_server, route, stream, **fields, **pinned)
+    assert (repeated, second["replay"]) == (text, replay)
+    assert "warnings" not in report and "warnings" not in second
+
+    def prompt_at(**clock):
+        report = answer(later_server, route, stream, n_predict=1, verbose=True, **clock)[1]
+        return report.get("__verbose", report)["prompt"]
+
+    if has_template:
+        assert prompt_at(template_time=replay["template_time"]) == "2001-09-09 01:46:40 Once"
+        assert prompt_at() == "2023-11-14 22:13:20 Once"
+
+
+@every_route
+@both_ways
+def test_a_generating_route_returns_its_warnings_every_time(server, route, stream):
+    for _ in range(2):
+        prompt = f"a{UNKNOWN_CHARACTER}b"
+        report = answer(server, route, stream, prompt, n_predict=2, temprature=1)[1]
+        unknown, dropped = report["warnings"]
+        assert "temprature" in unknown and "no token for 1" in dropped
+
+
+@pytest.mark.parametrize(
+    ("path", "field"),
+    [
+        ("/tokenize", "content"),
+        ("/embedding", "content"),
+        ("/v1/embeddings", "input"),
+        ("/v1/responses/input_tokens", "input"),
+        ("/v1/chat/completions/input_tokens", "messages"),
+        ("/v1/messages/count_tokens", "messages"),
+        ("/apply-template", "messages"),
+    ],
+)
+def test_other_routes_return_their_warnings(server, path, field):
+    def warnings(text, **fields):
+        response = server.post(
+            path, **(CHAT.ask(text) if field == "messages" else {field: text}), **fields
+        )
+        return (response[0] if isinstance(response, list) else response).get("warnings")
+
+    assert warnings("ab") is None
+    unknown, dropped = warnings(f"a{UNKNOWN_CHARACTER}b", surprise=1)
+    assert "surprise" in unknown and "no token for 1" in dropped
+
+
+def test_warnings_come_with_lists_selections_errors_and_stored_responses(server, serve, fixtures):
+    body = {"prompt": ["a", "b"], "n": 2, "n_predict": 1, "surprise": 1}
+    results = server.post("/completion", **body, response_fields=["index"])
+    assert [list(result) for result in results] == [["index", "warnings"]] * 4
+    assert "surprise" in server.post("/detokenize", tokens=[40], surprise=1)["warnings"][0]
+    error = server.request("/completion", body | {"prompt": [40] * 99})
+    assert error.status == 400 and "surprise" in error.json()["warnings"][0]
+
+    tools = [{"type": "web_search"}, {"type": "function", "name": "ping", "parameters": {}}]
+    response = server.post(RESPONSES.path, input="a", tools=tools, trim_prompt=True, n_predict=1)
+    assert any("web_search" in warning for warning in response["warnings"])
+    assert server.get(f"{RESPONSES.path}/{response['id']}") == response
+
+    reranker = serve("--rerank", fixtures / "embedders/bert-classifier")
+    jina = reranker.post("/rerank", query="a", documents=["b"], surprise=1)
+    [tei] = reranker.post("/rerank", query="a", texts=["b"], surprise=1)
+    assert "surprise" in jina["warnings"][0] and tei["warnings"] == jina["warnings"]
