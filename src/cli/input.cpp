@@ -6,14 +6,16 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/log.h"
+#include "base/standard_input.h"
 #include "base/utf8.h"
 #include "cli/output.h"
 
 namespace lockstep::cli {
 namespace {
 
-/// Up to and including `last`, or else to the end of standard input.
-std::string read_stdin_through(int last, std::string_view what) {
+/// Up to and including one of the bytes of `ends`, or else to the end of standard input.
+std::string read_stdin_through(std::string_view ends, std::string_view what) {
   std::string bytes;
   for (int byte = 0; (byte = std::getchar()) != EOF;) {
     if (bytes.size() == kMaxInputBytes) {
@@ -21,7 +23,7 @@ std::string read_stdin_through(int last, std::string_view what) {
            kMaxInputBytes);
     }
     bytes += static_cast<char>(byte);
-    if (byte == last) break;
+    if (ends.find(bytes.back()) != std::string_view::npos) break;
   }
   if (std::ferror(stdin) != 0) fail_with_errno("read", what);
   return bytes;
@@ -29,8 +31,13 @@ std::string read_stdin_through(int last, std::string_view what) {
 
 }  // namespace
 
+bool names_stdin(std::string_view path) {
+  return path == "-" || path == "/dev/stdin" || path == "/dev/fd/0" || path == "/proc/self/fd/0";
+}
+
 std::string read_input_bytes(const std::string& path) {
-  return path == "-" ? read_stdin_through(EOF, "standard input") : read_file(path, kMaxInputBytes);
+  return names_stdin(path) ? read_stdin_through("", "standard input")
+                           : read_file(path, kMaxInputBytes);
 }
 
 std::string read_input(const std::string& path) {
@@ -50,9 +57,19 @@ std::string without_last_newline(std::string text) {
   return text;
 }
 
+void warn_of_unread_input() {
+  if (!stdin_has_unread_bytes()) return;
+  notify(LogLevel::warning,
+         "the text on standard input was not read, because the command line gives the input; "
+         "</dev/null silences this");
+}
+
 std::optional<std::string> LineReader::next() {
   ++number_;
-  const std::string bytes = read_stdin_through('\n', place());
+  std::string bytes = read_stdin_through("\r\n", place());
+  // Waiting for the LF of a CRLF would hold up a program that ends its lines with CR alone.
+  if (follows_cr_ && bytes == "\n") bytes = read_stdin_through("\r\n", place());
+  follows_cr_ = bytes.ends_with('\r');
   if (bytes.empty()) return std::nullopt;
   return without_last_newline(clean_text(bytes, place()));
 }

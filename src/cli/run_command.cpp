@@ -1,3 +1,4 @@
+#include "base/log.h"
 #include "cli/answer.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
@@ -5,6 +6,7 @@
 #include "cli/loading.h"
 #include "cli/media_flags.h"
 #include "cli/output.h"
+#include "cli/piped_text.h"
 #include "cli/request_flags.h"
 
 namespace lockstep::cli {
@@ -18,11 +20,13 @@ class RunCommand : public Command {
       prompt_ = text;
     };
     const Flags own = {
-        {"PROMPT", "TEXT", "What to ask; without it, standard input", set_prompt},
+        {"PROMPT", "TEXT", "What to ask. It follows any text from standard input and -f",
+         set_prompt},
         {"-p,--prompt", "TEXT", "The same as PROMPT", set_prompt},
-        {"-f,--file", "FILE", "Read the prompt from a file",
-         [=](const std::string& path) {
-           set_prompt(without_last_newline(read_nonempty_input(path)));
+        {"-f,--file", "FILE", "Read the prompt, or the text before PROMPT, from a file",
+         [this](const std::string& path) {
+           if (file_text_) throw UsageError("the prompt's file is given twice");
+           file_text_ = read_nonempty_input(path);
          }},
         {"--request", "FILE",
          "Read a whole request as JSON: a prompt or messages, and fields that override the flags",
@@ -39,22 +43,35 @@ class RunCommand : public Command {
          assign(suffix_first_, true)},
         {"--json", "", "Print the /completion result, with tokens", assign(json_, true)},
     };
-    return own + media_flags(media_) + shared_.flags();
+    Flags all = own + media_flags(media_) + shared_.flags();
+    for (Flag& flag : all) {
+      if (flag.value_name != "FILE") continue;
+      flag.apply = [this, apply = flag.apply](const std::string& path) {
+        flag_reads_stdin_ |= names_stdin(path);
+        apply(path);
+      };
+    }
+    return all;
   }
 
   void run() override {
     check_flags();
+    const WarningCollector warnings;  // generate() puts them in the result.
+    if (prompt_is_given() && !flag_reads_stdin_) piped_.wait();
     Request request = read_request();
-    if (json_) request.params.return_tokens = true;
-    if (is_terminal(stderr)) request.params.return_progress = true;
 
     Engine engine = load_engine(shared_.engine);
     shared_.session.load(engine);
+    if (piped_.take_if_arrived()) request = read_request();
+    if (request_json_ && !flag_reads_stdin_) warn_of_unread_input();
+    if (json_) request.params.return_tokens = true;
+    if (is_terminal(stderr)) request.params.return_progress = true;
     const InterruptGuard interrupts;
     Generation generation = engine.generate(request.prompt, request.params);
     if (shared_.print_settings) print_aside(generation.request().params.describe());
     follow(generation, json_ ? Echo::off : Echo::exact, interrupts);
 
+    piped_.check_none_is_late();
     if (json_) print_line(generation.to_json());
     warn_of_cuts(generation.result());
     if (shared_.show_timings && !json_) show_statistics(generation.result());
@@ -65,8 +82,8 @@ class RunCommand : public Command {
  private:
   void check_flags() const {
     shared_.check();
-    if (request_json_ &&
-        (prompt_ || raw_ || prefill_ || suffix_ || shared_.system_prompt || !media_.empty())) {
+    if (request_json_ && (prompt_is_given() || raw_ || prefill_ || suffix_ ||
+                          shared_.system_prompt || !media_.empty())) {
       throw UsageError("--request holds the whole prompt, so no other flag may add to it");
     }
     if (suffix_ && !media_.empty()) throw UsageError("--infill-suffix takes no image or sound");
@@ -83,8 +100,23 @@ class RunCommand : public Command {
     throw UsageError(shared_.last_chat_flag + " is for a chat, and this prompt is not one");
   }
 
+  bool prompt_is_given() const { return prompt_ || file_text_; }
+
+  /// Standard input, the file and the argument, in that order. A chat's message has a blank line
+  /// between them, and any other prompt has them exactly as they are.
+  std::string join_prompt() const {
+    const bool is_chat = !raw_ && !suffix_;
+    std::string text;
+    for (const std::string& part : {piped_.text(), file_text_.value_or("")}) {
+      if (without_last_newline(part).empty()) continue;
+      text += is_chat ? without_last_newline(part) + "\n\n" : part;
+    }
+    if (!prompt_.value_or("").empty()) return text + *prompt_;
+    return without_last_newline(is_chat ? without_last_newline(text) : text);
+  }
+
   std::string read_prompt() const {
-    if (prompt_) return *prompt_;
+    if (prompt_is_given()) return join_prompt();
     std::string text = is_terminal(stdin) ? "" : read_input("-");
     if (text.empty()) {
       throw UsageError("give a prompt as an argument, with -f, or on standard input");
@@ -116,10 +148,13 @@ class RunCommand : public Command {
 
   RequestFlags shared_;
   std::optional<std::string> prompt_;
+  std::optional<std::string> file_text_;
+  PipedText piped_;
   std::optional<std::string> request_json_;
   std::optional<std::string> prefill_;
   std::optional<std::string> suffix_;
   std::vector<Media> media_;
+  bool flag_reads_stdin_ = false;
   bool suffix_first_ = false;
   bool raw_ = false;
   bool json_ = false;

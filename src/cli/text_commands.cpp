@@ -47,6 +47,7 @@ class TokenizeCommand : public Command {
     }
     const std::vector<Token> ids =
         tokenizer.tokenize(text_ ? *text_ : read_input(file_.value_or("-")), options_);
+    warn_of_unread_input();
     if (!pieces_) return print_line(dump_json(ids));
     std::string lines;
     for (const Token id : ids) {

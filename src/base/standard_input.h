@@ -1,0 +1,24 @@
+// What a command-line program can learn about its standard input without reading it.
+
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+namespace lockstep {
+
+/// Whether standard input is a pipe, a socket or a regular file. It is none of these if it is a
+/// terminal, a device such as /dev/null, or closed.
+bool stdin_is_redirected();
+
+/// Whether a person typed this process after a `|` at a shell's prompt, and is waiting for it.
+bool is_in_typed_pipeline();
+
+/// Waits until a read of standard input would not block, because it has bytes or has ended. Returns
+/// false if `timeout` passes first.
+bool wait_for_stdin(std::optional<std::chrono::milliseconds> timeout);
+
+/// Whether a redirected standard input has bytes that nothing has read.
+bool stdin_has_unread_bytes();
+
+}  // namespace lockstep
