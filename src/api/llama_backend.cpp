@@ -94,7 +94,8 @@ class LlamaBackend final : public Backend {
     source_.metadata = {};
     const Settings settings = settings_to_load(fit_, options_);
     libllama::Loaded loaded = source_.file->load(settings);
-    Runners runners{.target = std::move(loaded.runner), .max_sequences = loaded.slots};
+    Runners runners{
+        .target = std::move(loaded.runner), .max_sequences = loaded.slots, .digest = loaded.digest};
     if (draft_)
       runners.draft = draft_->file->load(draft_settings(settings, *draft_, options_)).runner;
     if (!projector_path_.empty()) {

@@ -14,6 +14,7 @@ struct LlamaReaders {
   /// It gives each passage one row, as if that were the first token's state.
   std::unique_ptr<engine::PassageReader> pooled;
   int context_length = 0;
+  std::uint64_t digest = 0;  // of the bytes of the model's files
 };
 
 LlamaReaders load_llama_readers(const LlamaSource& source, const EngineOptions& options);

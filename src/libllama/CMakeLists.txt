@@ -32,6 +32,14 @@ else()
   set(backends ${LLAMA_BIN_DIR})
 endif()
 cmake_path(GET llama_LIBRARY PARENT_PATH folder)
+
+# The library tells only ggml's commit at run time. That does not identify libllama if it was built
+# outside git, from edited sources or on a separate ggml, so then its file's size must match too.
+set(bytes 0)
+if(GGML_BUILD_COMMIT STREQUAL "unknown" OR NOT GGML_BUILD_COMMIT STREQUAL LLAMA_BUILD_COMMIT)
+  file(SIZE ${llama_LIBRARY} bytes)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${llama_LIBRARY})
+endif()
 target_compile_definitions(
   lockstep_libllama PRIVATE LOCKSTEP_LLAMA_FOLDER="${folder}" LOCKSTEP_LLAMA_BACKENDS="${backends}"
-                            LOCKSTEP_LLAMA_COMMIT="${GGML_BUILD_COMMIT}")
+                            LOCKSTEP_LLAMA_COMMIT="${GGML_BUILD_COMMIT}" LOCKSTEP_LLAMA_BYTES=${bytes})

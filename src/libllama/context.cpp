@@ -93,7 +93,11 @@ bool decode(llama_context& context, const llama_batch& batch) {
   constexpr int no_room = 1;
   constexpr int no_memory = -2;
   const Watch watch(Watch::Mode::computing);
+  // Newer builds deprecate this call, but it is the one that all supported builds have.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   const int status = LLAMA_CALL(llama_decode)(&context, batch);
+#pragma GCC diagnostic pop
   if (status == no_room) return false;
   if (status != 0) {
     fail(status == no_memory ? ErrorKind::out_of_memory : ErrorKind::io,
@@ -102,6 +106,10 @@ bool decode(llama_context& context, const llama_batch& batch) {
   }
   LLAMA_CALL(llama_synchronize)(&context);
   return true;
+}
+
+void wipe_cache(llama_context& context) {
+  LLAMA_CALL(llama_memory_clear)(LLAMA_CALL(llama_get_memory)(&context), /*data=*/true);
 }
 
 }  // namespace lockstep::libllama

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "libllama/library.h"
 #include "libllama/model_file.h"
 
@@ -40,5 +42,13 @@ class Batch {
 
 /// Waits for the pass to end. False means that the cache has no room, and that nothing changed.
 [[nodiscard]] bool decode(llama_context& context, const llama_batch& batch);
+
+/// Whether a row of logits or a hidden state was computed from a NaN. Each value of a row depends
+/// on all of the layer before it, so the first one tells.
+inline bool has_overflowed(const float* row) { return std::isnan(row[0]); }
+
+/// Empties the cache and zeroes its memory. Freeing a cell is not enough after an Overflow, because
+/// libllama goes on multiplying what is in it by zero.
+void wipe_cache(llama_context& context);
 
 }  // namespace lockstep::libllama

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/shared_library.h"
 #include "base/utf8.h"
@@ -36,11 +37,35 @@ void on_failed_assertion(const char* message) {
   notify(LogLevel::warning, "libllama is ending the process: {}", message);
 }
 
-SharedLibrary open_library(std::string_view name) {
+std::filesystem::path library_path(std::string_view name) {
   const char* chosen = std::getenv("LOCKSTEP_LLAMA_DIR");
   const std::filesystem::path folder = chosen != nullptr ? chosen : LOCKSTEP_LLAMA_FOLDER;
+  return folder / fmt::format("{}.so", name);
+}
+
+[[noreturn]] void fail_as_other_build(const std::filesystem::path& path, std::string_view reason) {
+  fail(ErrorKind::unsupported,
+       "{} is not from the build of llama.cpp that Lockstep was compiled for (commit {}): {}. Set "
+       "LOCKSTEP_LLAMA_DIR to that build's folder, or build Lockstep again",
+       path.string(), build_commit(), reason);
+}
+
+#define FUNCTION_IN(library, name) reinterpret_cast<decltype(&(name))>((library).symbol(#name))
+
+/// llama.cpp's structs change from build to build, and its files' names do not.
+void check_commit(const SharedLibrary& library, const std::filesystem::path& path) {
+  std::string_view commit;
   try {
-    return SharedLibrary(folder / fmt::format("{}.so", name));
+    commit = FUNCTION_IN(library, ggml_commit)();
+  } catch (const Error& error) {
+    fail_as_other_build(path, error.what());
+  }
+  if (commit != build_commit()) fail_as_other_build(path, fmt::format("its commit is {}", commit));
+}
+
+SharedLibrary open_library(std::string_view name) {
+  try {
+    return SharedLibrary(library_path(name));
   } catch (const Error& error) {
     fail(ErrorKind::unsupported,
          "{} cannot be opened ({}); set LOCKSTEP_LLAMA_DIR to its folder, or {}", name,
@@ -48,15 +73,21 @@ SharedLibrary open_library(std::string_view name) {
   }
 }
 
-#define FUNCTION_IN(library, name) reinterpret_cast<decltype(&(name))>((library).symbol(#name))
+SharedLibrary start_libmtmd() {
+  const SharedLibrary library = open_library("libmtmd");
+  check_commit(library, library_path("libmtmd"));
+  return library;
+}
 
 SharedLibrary start_libllama() {
   const SharedLibrary library = open_library("libllama");
-  // Its structs change from build to build, and its file name does not.
-  if (const std::string_view found = FUNCTION_IN(library, ggml_commit)(); found != build_commit()) {
-    fail(ErrorKind::unsupported,
-         "libllama is of commit {}, and Lockstep was built for {}; build Lockstep again", found,
-         build_commit());
+  const std::filesystem::path path = library_path("libllama");
+  check_commit(library, path);
+  // This is 0 if the commit alone identifies the build.
+  constexpr std::uint64_t expected_bytes = LOCKSTEP_LLAMA_BYTES;
+  if (const std::uint64_t bytes = File(path).size();
+      expected_bytes != 0 && bytes != expected_bytes) {
+    fail_as_other_build(path, fmt::format("it has {} bytes, not {}", bytes, expected_bytes));
   }
   route_log(FUNCTION_IN(library, llama_log_set));
   FUNCTION_IN(library, ggml_set_abort_callback)(on_failed_assertion);
@@ -72,7 +103,7 @@ SharedLibrary start_libllama() {
 void* find_symbol(Library library, const char* name) {
   static const SharedLibrary llama = start_libllama();
   if (library == Library::llama) return llama.symbol(name);
-  static const SharedLibrary mtmd = open_library("libmtmd");
+  static const SharedLibrary mtmd = start_libmtmd();
   return mtmd.symbol(name);
 }
 

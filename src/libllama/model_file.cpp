@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_hash.h"
+#include "base/file_stamps.h"
 #include "libllama/context.h"
 #include "libllama/footprint.h"
 #include "libllama/runner.h"
@@ -12,13 +14,6 @@
 
 namespace lockstep::libllama {
 namespace {
-
-using Files = std::vector<std::shared_ptr<const File>>;
-
-std::uint64_t hash_files(const Files& files, std::uint64_t hash) {
-  for (const std::shared_ptr<const File>& file : files) hash = hash_file(*file, hash);
-  return hash;
-}
 
 /// From a description such as "llama 8B Q4_K - Medium" or "mamba 0.1B IQ2_XS - 2.3125 bpw".
 std::string quant_of(const llama_model& model) {
@@ -33,10 +28,9 @@ std::string quant_of(const llama_model& model) {
 class LlamaFile final : public ModelFile {
  public:
   LlamaFile(std::filesystem::path path, const formats::Metadata& metadata)
-      : path_(std::move(path)), tensors_(list_tensors(path_)) {
+      : path_(std::move(path)), stamps_(shards_of(path_)), tensors_(list_tensors(path_)) {
     for (const std::filesystem::path& shard : shards_of(path_)) {
-      files_.push_back(std::make_shared<File>(shard));
-      header_.facts.file_bytes += files_.back()->size();
+      header_.facts.file_bytes += File(shard).size();
     }
     if (tensors_.empty()) {
       fail(ErrorKind::invalid_file, "{} holds no weights; it may be a vocabulary alone",
@@ -64,9 +58,10 @@ class LlamaFile final : public ModelFile {
     // LongRoPE's rotations, and so the saved keys, depend on the size of the whole cache.
     const bool long_rope = has_tensor("rope_factors_long") &&
                            context_params(*model, settings).n_ctx > short_rope_context_;
-    return make_runner(model, settings, [files = files_, long_rope] {
-      return hash_files(files, long_rope ? 1 : 0);
-    });
+    const std::uint64_t digest = hash_files(0);
+    Loaded loaded = make_runner(model, settings, long_rope ? hash_files(1) : digest);
+    loaded.digest = digest;
+    return loaded;
   }
 
   TextEncoders load_encoders(const Settings& settings) override {
@@ -78,6 +73,7 @@ class LlamaFile final : public ModelFile {
           make_text_encoder(model, settings, static_cast<enum llama_pooling_type>(*header_.pooling),
                             header_.pooled_width);
     }
+    encoders.digest = hash_files(0);
     return encoders;
   }
 
@@ -98,6 +94,14 @@ class LlamaFile final : public ModelFile {
   std::shared_ptr<llama_model> read_weights(const Settings& settings) {
     dry_run_.reset();
     return read_model(path_, Reading::weights, settings);
+  }
+
+  /// Call it after read_weights(). It throws unless the header, the weights and the hash all come
+  /// from the same bytes.
+  std::uint64_t hash_files(std::uint64_t hash) const {
+    for (const std::filesystem::path& shard : shards_of(path_)) hash = hash_file(shard, hash);
+    stamps_.check_unchanged();
+    return hash;
   }
 
   void read_header(llama_model& model, const formats::Metadata& metadata) {
@@ -149,8 +153,8 @@ class LlamaFile final : public ModelFile {
   }
 
   std::filesystem::path path_;
+  FileStamps stamps_;
   std::vector<StoredTensor> tensors_;
-  Files files_;
   Header header_;
   std::uint32_t short_rope_context_ = 0;
   std::optional<DryRun> dry_run_;  // the last, since fitting tries many contexts with each

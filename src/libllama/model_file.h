@@ -79,7 +79,8 @@ struct Header {
 struct Loaded {
   std::unique_ptr<model::Runner> runner;
   std::shared_ptr<const llama_model> model;
-  int slots = 0;  // more sequences than this in one step take turns, which is slow
+  int slots = 0;             // more sequences than this in one step take turns, which is slow
+  std::uint64_t digest = 0;  // of the bytes of the model's files
 };
 
 /// Reads texts whole. One thread at a time may call it.
@@ -87,16 +88,18 @@ class TextEncoder {
  public:
   virtual ~TextEncoder() = default;
 
-  /// Each text's rows in turn, valid until the next call.
+  /// Each text's rows in turn, valid until the next call. It throws Overflow if any is NaN.
   virtual std::span<const float> encode(std::span<const std::span<const Token>> texts) = 0;
 };
 
 struct TextEncoders {
   std::unique_ptr<TextEncoder> states;  // a hidden state for each token
   std::unique_ptr<TextEncoder> pooled;  // one row by the model's own pooling, if it has any
+  std::uint64_t digest = 0;             // as in Loaded
 };
 
-/// A GGUF file that libllama has checked, and of which it has read no weights.
+/// A GGUF file that libllama has checked, and of which it has read no weights. A load copies them
+/// all into memory, so whatever happens to the file afterwards changes nothing.
 class ModelFile {
  public:
   virtual ~ModelFile() = default;

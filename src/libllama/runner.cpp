@@ -26,7 +26,7 @@ constexpr int kSavedStateVersion = 1;
 class LlamaRunner final : public model::Runner {
  public:
   LlamaRunner(const std::shared_ptr<llama_model>& model, const Settings& settings,
-              std::function<std::uint64_t()> hash_weights)
+              std::uint64_t weights_hash)
       : trunks_(model, settings),
         caps_{.vocabulary_size =
                   LLAMA_CALL(llama_vocab_n_tokens)(LLAMA_CALL(llama_model_get_vocab)(model.get())),
@@ -39,10 +39,10 @@ class LlamaRunner final : public model::Runner {
               .cuts_anywhere = trunks_.kind() == StateKind::attention},
         hidden_states_(settings.hidden_states),
         anchor_lag_(trunks_.kind() == StateKind::window ? kWindowAnchorLag : kRecurrentAnchorLag),
-        state_layout_(fmt::format("llama {} {} {} {}", kSavedStateVersion, build_commit(),
-                                  formats::type_info(settings.key_type).name,
-                                  formats::type_info(settings.value_type).name)),
-        hash_weights_(std::move(hash_weights)) {}
+        identity_(hash_text(fmt::format("llama {} {} {} {}", kSavedStateVersion, build_commit(),
+                                        formats::type_info(settings.key_type).name,
+                                        formats::type_info(settings.value_type).name),
+                            weights_hash)) {}
 
   int slots() const { return trunks_.slots(); }
   const model::Capabilities& caps() const override { return caps_; }
@@ -122,10 +122,7 @@ class LlamaRunner final : public model::Runner {
            (found.anchor.use_count() == 1 ? found.anchor->state().size() : 0);
   }
 
-  std::uint64_t identity() override {
-    if (!identity_) identity_ = hash_text(state_layout_, hash_weights_());
-    return *identity_;
-  }
+  std::uint64_t identity() override { return identity_; }
 
   void save(SequenceId id, const model::StateWriter& write,
             std::optional<SequenceId> longer) override {
@@ -312,9 +309,7 @@ class LlamaRunner final : public model::Runner {
   model::Capabilities caps_;
   bool hidden_states_;
   int anchor_lag_;
-  std::string state_layout_;
-  std::function<std::uint64_t()> hash_weights_;
-  std::optional<std::uint64_t> identity_;
+  std::uint64_t identity_;
 
   std::size_t anchor_bytes_ = 0;
   std::map<SequenceId, std::unique_ptr<Sequence>> sequences_;
@@ -330,8 +325,8 @@ class LlamaRunner final : public model::Runner {
 }  // namespace
 
 Loaded make_runner(std::shared_ptr<llama_model> model, const Settings& settings,
-                   std::function<std::uint64_t()> hash_weights) {
-  auto runner = std::make_unique<LlamaRunner>(model, settings, std::move(hash_weights));
+                   std::uint64_t weights_hash) {
+  auto runner = std::make_unique<LlamaRunner>(model, settings, weights_hash);
   const int slots = runner->slots();
   return {std::move(runner), std::move(model), slots};
 }

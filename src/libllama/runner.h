@@ -1,14 +1,14 @@
 #pragma once
 
-#include <functional>
+#include <cstdint>
 #include <memory>
 
 #include "libllama/model_file.h"
 
 namespace lockstep::libllama {
 
-/// `hash_weights` is called at most once, by identity().
+/// `weights_hash` stands for all that the state depends on in the model.
 Loaded make_runner(std::shared_ptr<llama_model> model, const Settings& settings,
-                   std::function<std::uint64_t()> hash_weights);
+                   std::uint64_t weights_hash);
 
 }  // namespace lockstep::libllama

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "libllama/context.h"
+#include "libllama/overflow.h"
 
 namespace lockstep::libllama {
 namespace {
@@ -54,6 +55,10 @@ class LlamaEncoder final : public TextEncoder {
       const float* row = pools ? LLAMA_CALL(llama_get_embeddings_seq)(context_.get(), i)
                                : LLAMA_CALL(llama_get_embeddings_ith)(context_.get(), i);
       if (row == nullptr) fail(ErrorKind::unsupported, "libllama gives this model no embeddings");
+      if (has_overflowed(row)) {
+        wipe_cache(*context_);
+        throw Overflow();
+      }
       rows_.insert(rows_.end(), row, row + width_);
     }
   }

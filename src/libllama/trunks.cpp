@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "libllama/overflow.h"
 
 namespace lockstep::libllama {
 namespace {
@@ -57,16 +58,18 @@ void Trunks::measure_state() {
   std::size_t whole[2] = {};
   std::size_t part[2] = {};
   {
-    const Token token = 0;
     Trunk trunk(*this);
+    bring_in(trunk);
     for (int i = 0; i < 2; ++i) {
-      const Run run{.trunk = &trunk, .tokens = {&token, 1}, .position = i};
-      append({&run, 1});
+      batch_.clear();
+      batch_.add(/*token=*/0, i, trunk.slot_, /*output=*/true);
+      if (!decode(*context_, batch_.view())) fail_for_room(i + 1);
       const auto size = LLAMA_CALL(llama_state_seq_get_size_ext);
       whole[i] = size(context_.get(), trunk.slot_, kWhole);
       part[i] = size(context_.get(), trunk.slot_, kWindowOrRecurrent);
     }
   }
+  if (has_overflowed(output_row(0))) wipe_cache(*context_);
   if (kind_ != StateKind::attention) window_token_bytes_ = part[1] - part[0];
   token_bytes_ = whole[1] - whole[0] - window_token_bytes_;
   fixed_bytes_ = 2 * whole[0] - whole[1];
@@ -204,11 +207,29 @@ bool Trunks::decode_with_room(const llama_batch& batch, Group group) {
   return true;
 }
 
-void Trunks::copy_output(int index, float* row) const {
+const float* Trunks::output_row(int index) const {
   const float* values = hidden_states_ ? LLAMA_CALL(llama_get_embeddings_ith)(context_.get(), index)
                                        : LLAMA_CALL(llama_get_logits_ith)(context_.get(), index);
   if (values == nullptr) fail(ErrorKind::unsupported, "libllama gives no output for this model");
-  std::copy_n(values, row_width_, row);
+  return values;
+}
+
+/// `index` is the last row of one of the trunks in the last pass, and `group` is all of them. Every
+/// pass is checked, so the trunks outside it hold no NaN. They are parked while the cache is wiped.
+void Trunks::check_output(int index, Group group) {
+  if (!has_overflowed(output_row(index))) return;
+  for (Trunk* trunk : group) trunk->lost = true;
+  for (Trunk* trunk : residents_) {
+    if (trunk == nullptr) continue;
+    try {
+      park(*trunk);
+    } catch (const std::exception&) {
+      trunk->lost = true;  // There is no memory to park it in, and the cache must still be wiped.
+      free_slot(*trunk);
+    }
+  }
+  wipe_cache(*context_);
+  throw Overflow();
 }
 
 bool Trunks::append_at_once(std::span<const Run> runs) {
@@ -231,18 +252,20 @@ bool Trunks::append_at_once(std::span<const Run> runs) {
   for (const Run& run : ordered_) {
     const int count = std::ssize(run.tokens);
     for (int i = 0; i < count; ++i) {
-      // With hidden states, libllama insists on computing every output.
+      // With hidden states, libllama insists on computing every output. The last row is always
+      // computed, since it shows whether a NaN has entered the cache.
       batch_.add(run.tokens[i], run.position + i, run.trunk->slot_,
-                 hidden_states_ || i >= count - run.outputs);
+                 hidden_states_ || i >= count - std::max(run.outputs, 1));
     }
   }
   if (!decode_with_room(batch_.view(), group_)) return false;
   int end = 0;
   for (const Run& run : ordered_) {
     end += std::ssize(run.tokens);
+    check_output(end - 1, group_);
     set_length(*run.trunk, run.trunk->length_ + std::ssize(run.tokens));
     for (int i = 0; i < run.outputs; ++i) {
-      copy_output(end - run.outputs + i, run.rows + i * row_width_);
+      std::copy_n(output_row(end - run.outputs + i), row_width_, run.rows + i * row_width_);
     }
   }
   park_idle();
@@ -298,7 +321,7 @@ void Trunks::append(Trunk& trunk, llama_pos position, const model::InputRows& ro
     const int count = std::min(batch_size_, rows.count - start);
     batch_.clear();
     for (int i = start; i < start + count; ++i) {
-      batch_.add(0, position + i, trunk.slot_, row != nullptr && i == rows.count - 1);
+      batch_.add(0, position + i, trunk.slot_, i == start + count - 1);
     }
     coordinates.clear();
     for (std::size_t axis = 0; axis < rows.coordinates.size(); axis += rows.count) {
@@ -312,9 +335,10 @@ void Trunks::append(Trunk& trunk, llama_pos position, const model::InputRows& ro
     if (!coordinates.empty()) batch.pos = coordinates.data();
     Trunk* const alone = &trunk;
     if (!decode_with_room(batch, {&alone, 1})) fail_for_room(trunk.length_ + count);
+    check_output(count - 1, {&alone, 1});
     set_length(trunk, trunk.length_ + count);
   }
-  if (row != nullptr) copy_output(batch_.size() - 1, row);
+  if (row != nullptr) std::copy_n(output_row(batch_.size() - 1), row_width_, row);
 }
 
 bool Trunks::cut(Trunk& trunk, Point point) {

@@ -75,7 +75,8 @@ class Trunks {
   std::size_t snapshot_bytes_for(int length) const;
 
   std::shared_ptr<Trunk> copy(Trunk& source);
-  /// Each trunk may appear once.
+  /// Each trunk may appear once. Both forms throw Overflow for a pass that gives NaN. The trunks in
+  /// that pass are then lost, and all others go on as before.
   void append(std::span<const Run> runs);
   /// Throws for rows that this model or batch size cannot take.
   void check(const model::InputRows& rows) const;
@@ -110,7 +111,8 @@ class Trunks {
 
   bool decode_with_room(const llama_batch& batch, Group group);
   bool append_at_once(std::span<const Run> runs);
-  void copy_output(int index, float* row) const;
+  const float* output_row(int index) const;
+  void check_output(int index, Group group);
 
   std::shared_ptr<llama_model> model_;
   Owned<llama_context> context_;

@@ -3,7 +3,6 @@
 #include <exception>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "formats/gguf_layout.h"
 #include "libllama/devices.h"
 
@@ -44,13 +43,18 @@ struct LoadProgress {
   }
 };
 
-/// A template, since builds after b9222 replace the flag with a mode.
+/// A mapped file that someone overwrites would change the weights, and one that is cut short would
+/// end the process with SIGBUS. This is a template because the fields differ between builds.
 template <class Params>
 void turn_off_mapping(Params& params) {
   if constexpr (requires { params.use_mmap; }) {
     params.use_mmap = false;
   } else {
-    params.load_mode = decltype(params.load_mode){0};
+    params.load_mode = decltype(params.load_mode)::LLAMA_LOAD_MODE_NONE;
+  }
+  // Lazy tensors are mapped whatever the load mode is.
+  if constexpr (requires { params.lazy_mode; }) {
+    params.lazy_mode = decltype(params.lazy_mode)::LLAMA_LAZY_MODE_OFF;
   }
 }
 
@@ -70,16 +74,6 @@ std::vector<std::filesystem::path> shards_of(const std::filesystem::path& path) 
     shards.push_back(path.parent_path() / name->sibling(number));
   }
   return shards;
-}
-
-std::uint64_t hash_file(const File& file, std::uint64_t seed) {
-  std::vector<std::byte> buffer(4 * kMiB);
-  for (std::uint64_t at = 0; at < file.size(); at += buffer.size()) {
-    const auto part = std::span(buffer).first(std::min(buffer.size(), file.size() - at));
-    file.read_at(at, part);
-    seed = hash_bytes(part, seed);
-  }
-  return seed;
 }
 
 std::vector<StoredTensor> list_tensors(const std::filesystem::path& path) {
@@ -113,7 +107,7 @@ std::shared_ptr<llama_model> read_model(const std::filesystem::path& path, Readi
   params.progress_callback_user_data = &progress;
   params.vocab_only = reading == Reading::vocabulary;
   params.no_alloc = reading == Reading::shapes;
-  if (params.no_alloc) turn_off_mapping(params);
+  turn_off_mapping(params);
 
   const Watch watch;
   llama_model* model = LLAMA_CALL(llama_model_load_from_file)(shards_of(path)[0].c_str(), params);

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
 #include "libllama/library.h"
 #include "libllama/model_file.h"
 
@@ -13,9 +12,6 @@ namespace lockstep::libllama {
 
 /// The shards in order, or the one file.
 std::vector<std::filesystem::path> shards_of(const std::filesystem::path& path);
-
-/// Of all its bytes. Pass one result as the next seed to chain.
-std::uint64_t hash_file(const File& file, std::uint64_t seed = 0);
 
 struct StoredTensor {
   std::string name;

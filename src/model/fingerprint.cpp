@@ -111,7 +111,7 @@ class Fingerprint::CheckedTensor {
 Fingerprint::Fingerprint(Checkpoint& checkpoint)
     : files_(checkpoint.files),
       digest_(hash_architecture_keys(checkpoint.metadata)),
-      stamps_(read_stamps()) {
+      stamps_(files_) {
   for (Tensor& tensor : checkpoint.tensors) {
     const auto checked = std::make_shared<CheckedTensor>(tensor, checkpoint.metadata.source());
     tensor.read = std::bind_front(&CheckedTensor::read, checked);
@@ -133,11 +133,7 @@ void Fingerprint::seal(int threads) {
     unread[i].first->read_piece(unread[i].second, buffers[thread]);
   });
 
-  const std::vector<FileStamp> now = read_stamps();
-  for (std::size_t i = 0; i < files_.size(); ++i) {
-    if (now[i] == stamps_[i]) continue;
-    fail(ErrorKind::io, "{} changed while it was being loaded", files_[i].string());
-  }
+  stamps_.check_unchanged();
   for (const auto& tensor : loading_) digest_ = tensor->digest(digest_);
   readable_.assign(loading_.begin(), loading_.end());
   loading_.clear();
@@ -154,7 +150,7 @@ void Fingerprint::check() {
       tensors.push_back(std::move(tensor));
     }
   }
-  if (std::vector<FileStamp> now = read_stamps(); has_failed || now != stamps_) {
+  if (FileStamps now(files_); has_failed || now != stamps_) {
     failure_.reset();
     std::vector<std::byte> buffer;
     try {
@@ -167,16 +163,6 @@ void Fingerprint::check() {
     stamps_ = std::move(now);
   }
   if (failure_) throw Error(*failure_);
-}
-
-std::vector<Fingerprint::FileStamp> Fingerprint::read_stamps() const {
-  std::vector<FileStamp> stamps;
-  for (const std::filesystem::path& file : files_) {
-    std::error_code absent;  // A deleted file can still be read, through its open descriptor.
-    stamps.push_back(
-        {std::filesystem::last_write_time(file, absent), std::filesystem::file_size(file, absent)});
-  }
-  return stamps;
 }
 
 }  // namespace lockstep::model

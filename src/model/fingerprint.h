@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/file_stamps.h"
 #include "lockstep/error.h"
 #include "model/checkpoint.h"
 
@@ -40,23 +41,14 @@ class Fingerprint {
  private:
   class CheckedTensor;
 
-  struct FileStamp {
-    std::filesystem::file_time_type written;
-    std::uintmax_t bytes = 0;
-
-    bool operator==(const FileStamp&) const = default;
-  };
-
-  std::vector<FileStamp> read_stamps() const;
-
   std::vector<std::filesystem::path> files_;
   std::uint64_t digest_ = 0;
   std::vector<std::shared_ptr<CheckedTensor>> loading_;  // by name, until seal()
   std::vector<std::weak_ptr<CheckedTensor>> readable_;   // after it
 
   std::mutex mutex_;
-  std::vector<FileStamp> stamps_;  // when the tensors were last compared
-  std::optional<Error> failure_;   // of that comparison
+  FileStamps stamps_;             // when the tensors were last compared
+  std::optional<Error> failure_;  // of that comparison
 };
 
 }  // namespace lockstep::model

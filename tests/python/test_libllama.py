@@ -229,8 +229,12 @@ def u32_after(key, value):
     ("old", "new", "words"),
     [
         (b"mamba", b"samba", "unknown model architecture: 'samba'"),
-        (b"blk.1.ssm_d", b"blk.1.ssm_z", "missing tensor"),
-        (u32_after(b"block_count", 2), u32_after(b"block_count", 9999), "9999 > 512"),
+        (b"blk.1.ssm_d", b"blk.1.ssm_z", "missing tensor|ssm_dt.weight' not found"),
+        (
+            u32_after(b"block_count", 2),
+            u32_after(b"block_count", 9999),
+            "9999 > 512|<= LLAMA_MAX_LAYERS",
+        ),
         (
             sized(b"mamba.ssm.time_step_rank"),
             sized(b"mamba.expert_used_count"),
@@ -242,7 +246,7 @@ def test_a_file_that_libllama_refuses_is_an_error(lockstep, libllama, tmp_path, 
     (tmp_path / "bad.gguf").write_bytes(
         MAMBA.read_bytes().replace(old, new) + bytes(len(old) - len(new))
     )
-    assert words in lockstep("run", "-m", tmp_path / "bad.gguf", "hi", status=1).stderr
+    assert re.search(words, lockstep("run", "-m", tmp_path / "bad.gguf", "hi", status=1).stderr)
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,14 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_hash.h"
+#include "base/file_stamps.h"
 #include "formats/gguf.h"
 #include "formats/media_file.h"
 #include "libllama/library.h"
+#include "libllama/media/mtmd_versions.h"
 #include "libllama/media/png_size.h"
 #include "libllama/media/row_cache.h"
-#include "libllama/weights.h"
 
 namespace lockstep::libllama {
 namespace {
@@ -21,8 +23,8 @@ namespace {
 /// libmtmd's spectrogram asserts that it has more than a few windows of samples.
 constexpr double kLeastSoundSeconds = 0.1;
 
-/// A WAV file may hold any float, and the spectrogram squares them. A NaN would go into the cache
-/// that all requests share, where the attention mask is only added to it.
+/// A WAV file may hold any float, and the spectrogram squares them. Refusing such a sound here
+/// names the cause, which the NaN that the model would make of it does not.
 void check_samples(const mtmd_bitmap* sound) {
   constexpr float kLoudest = 0x1p32F;  // some files have the scale of 32-bit integers
   const std::span samples(reinterpret_cast<const float*>(MTMD_CALL(mtmd_bitmap_get_data)(sound)),
@@ -38,9 +40,9 @@ class MtmdProjector final : public model::Projector,
       : model_(std::move(model)),
         context_(open(settings)),
         max_joint_rows_(settings.max_joint_rows),
-        identity_(digest_of({}, {hash_file(File(settings.path)),
-                                 static_cast<std::uint64_t>(settings.image_min_tokens),
-                                 static_cast<std::uint64_t>(settings.image_max_tokens)})),
+        identity_(digest_of(
+            {}, {hash_file(settings.path), static_cast<std::uint64_t>(settings.image_min_tokens),
+                 static_cast<std::uint64_t>(settings.image_max_tokens)})),
         cache_(settings.cache_bytes) {}
 
   model::MediaItem read(const Media& media) const override {
@@ -127,8 +129,8 @@ class MtmdProjector final : public model::Projector,
     }
     if (!file.deflated.empty()) check_unpacked_size(file);
     const Watch watch;
-    mtmd_bitmap* bitmap = MTMD_CALL(mtmd_helper_bitmap_init_from_buf)(
-        context_.get(), reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    mtmd_bitmap* bitmap =
+        decode_bitmap(MTMD_CALL(mtmd_helper_bitmap_init_from_buf), context_.get(), bytes);
     if (bitmap == nullptr) {
       fail(ErrorKind::invalid_argument, "the {} file is broken: it cannot be decoded", file.format);
     }
@@ -138,8 +140,7 @@ class MtmdProjector final : public model::Projector,
   /// One item at a time, so that its chunks never depend on its neighbours.
   Parts cut_up(const mtmd_bitmap* bitmap) const {
     Parts parts(MTMD_CALL(mtmd_input_chunks_init)(), MTMD_CALL(mtmd_input_chunks_free));
-    const mtmd_input_text text = {
-        .text = MTMD_CALL(mtmd_default_marker)(), .add_special = false, .parse_special = true};
+    const auto text = marker_text<mtmd_input_text>(MTMD_CALL(mtmd_default_marker)());
     attempt("prepare it", Watch::Mode::loading, [&] {
       return MTMD_CALL(mtmd_tokenize)(context_.get(), parts.get(), &text, &bitmap, 1);
     });
@@ -257,7 +258,10 @@ ProjectorFacts inspect_projector(const std::filesystem::path& path) {
 
 std::shared_ptr<model::Projector> load_projector(const std::shared_ptr<const llama_model>& model,
                                                  const ProjectorSettings& settings) {
-  return std::make_shared<MtmdProjector>(model, settings);
+  const FileStamps stamps({settings.path});
+  auto projector = std::make_shared<MtmdProjector>(model, settings);
+  stamps.check_unchanged();
+  return projector;
 }
 
 }  // namespace lockstep::libllama
