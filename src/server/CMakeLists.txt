@@ -6,10 +6,12 @@ target_compile_options(lockstep_server PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(lockstep_server PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 # The routes need no socket, so `batch` and the C ABI have them in every build.
-set_source_files_properties(http_server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(http_framing.cpp http_server.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(LOCKSTEP_SERVER)
   target_link_libraries(lockstep_server PRIVATE Boost::headers OpenSSL::Crypto)
   target_compile_definitions(lockstep_server INTERFACE LOCKSTEP_SERVER)
 else()
-  set_source_files_properties(gatekeeper.cpp http_server.cpp PROPERTIES HEADER_FILE_ONLY ON)
+  set_source_files_properties(gatekeeper.cpp http_framing.cpp http_server.cpp
+                              PROPERTIES HEADER_FILE_ONLY ON)
 endif()

@@ -1,4 +1,4 @@
-// The only source that includes Boost, which is slow to compile.
+// The only source that includes Asio and Beast's parser, which are slow to compile.
 
 #include "server/http_server.h"
 
@@ -23,7 +23,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "server/failure.h"
-#include "server/outbox.h"
+#include "server/http_framing.h"
 
 namespace lockstep::server {
 namespace {
@@ -47,29 +47,11 @@ constexpr std::chrono::seconds kLingerTime{10};
 constexpr std::chrono::seconds kLastWriteTime{2};
 constexpr std::chrono::milliseconds kSweepInterval{250};
 
-/// `framing` is the header line that tells how the body ends, if there is one.
-std::string response_head(const HttpResponse& response, std::string_view framing,
-                          const Headers& more_headers, bool keeps_alive) {
-  std::string head = fmt::format(
-      "HTTP/1.1 {} {}\r\nServer: lockstep\r\nX-Content-Type-Options: nosniff\r\n", response.status,
-      std::string(http::obsolete_reason(http::int_to_status(response.status))));
-  if (response.status != 204)
-    head += fmt::format("Content-Type: {}\r\n{}", response.content_type, framing);
-  for (const Headers* headers : {&response.headers, &more_headers}) {
-    for (const auto& [name, value] : *headers) head += fmt::format("{}: {}\r\n", name, value);
-  }
-  return head + (keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
-}
-
-std::string length_header(std::size_t bytes) {
-  return fmt::format("Content-Length: {}\r\n", bytes);
-}
-
 /// All that is sent to a client for whose connection there is no memory.
 std::string connection_refusal() {
-  HttpResponse response = error_response({503, "out of memory"}, "");
-  const std::string body = std::exchange(response.body, {}).str();
-  return response_head(response, length_header(body.size()), {}, false) + body;
+  Outbox outbox;
+  outbox.finish(error_response({503, "out of memory"}, ""));
+  return HttpFramer().take_block(outbox, "", {});
 }
 
 class Connection;
@@ -342,45 +324,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     notify(LogLevel::info, "{:.200}: {} in {:.0f} ms", exchange_.label, status, time.count());
   }
 
-  /// `length` is that of the whole body, if it is known.
-  std::string make_head(std::optional<std::size_t> length) {
-    exchange_.keeps_alive &= !site_.draining;
-    exchange_.sends_chunks = !length && exchange_.takes_chunks;
-    std::string framing = exchange_.sends_chunks ? "Transfer-Encoding: chunked\r\n" : "";
-    if (length) framing = length_header(*length);
-    if (!outbox_.streams()) {
-      return response_head(outbox_.ending(request_.path), framing, exchange_.cors,
-                           exchange_.keeps_alive);
-    }
-    // The second keeps nginx from holding the events back.
-    const HttpResponse start{
-        .content_type = kEventStreamType,
-        .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
-    return response_head(start, framing, exchange_.cors, exchange_.keeps_alive);
-  }
-
-  /// Moves the next block of the response to `outgoing_`. Nothing is consumed if that fails.
   void take_block() {
+    exchange_.keeps_alive &= !site_.draining;
     const std::lock_guard lock(mutex_);
-    if (!outbox_.has_begun() || exchange_.is_all_taken) return;
-    LazyText& body = outbox_.next_text(request_.path);
-    const std::string_view text = body.peek(LazyText::kBlockBytes);
-    const bool is_last = outbox_.is_at_ending() && body.is_written();
-    std::string bytes;
-    if (!exchange_.is_head_taken) {
-      bytes = make_head(is_last && !outbox_.streams() ? std::optional(text.size()) : std::nullopt);
-    }
-    if (!exchange_.head_only) {
-      if (!exchange_.sends_chunks) bytes += text;
-      if (exchange_.sends_chunks && !text.empty()) {
-        bytes += fmt::format("{:x}\r\n{}\r\n", text.size(), text);
-      }
-      if (exchange_.sends_chunks && is_last) bytes += "0\r\n\r\n";
-    }
-    body.drop(text.size());
-    exchange_.is_head_taken = true;
-    exchange_.is_all_taken = is_last || exchange_.head_only;
-    outgoing_ = std::move(bytes);
+    outgoing_ = exchange_.framer.take_block(outbox_, request_.path, exchange_);
   }
 
   void write() {
@@ -390,7 +337,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (!outgoing_.empty()) return write_outgoing();
       if (stage_ == Stage::working) deadline_ = Clock::time_point::max();
       if (stage_ != Stage::sending) return;
-      if (exchange_.is_all_taken) end_exchange();
+      if (exchange_.framer.is_done()) end_exchange();
     }
   }
 
@@ -424,17 +371,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   /// About the request at hand and its response.
-  struct Exchange {
+  struct Exchange : HttpTerms {
     std::string label = "a bad request";  // for the log
     Clock::time_point started = Clock::now();
-    Headers cors;
-    bool head_only = false;
-    bool takes_chunks = false;
-    bool keeps_alive = false;
+    HttpFramer framer;
     bool discards_input = false;
-    bool sends_chunks = false;
-    bool is_head_taken = false;  // from the outbox, to be written
-    bool is_all_taken = false;
     int unlogged_status = 0;
   };
 
@@ -528,7 +469,8 @@ class HttpServer::Listener {
     acceptor_.async_accept(
         [this, token = accept_token_](error_code error, tcp::socket socket) mutable {
           token.reset();
-          if (!error) admit(std::move(socket));
+          if (!error) accepted_ = std::move(socket);
+          if (!error && !admit()) return;
           const bool full =
               error == asio::error::no_descriptors || site_.connections.size() > kMaxConnections;
           // Otherwise the next sweep tries again.
@@ -536,17 +478,27 @@ class HttpServer::Listener {
         });
   }
 
-  void admit(tcp::socket socket) {
+  /// Makes a connection of `accepted_`, and returns false if there is no memory for one.
+  bool admit() {
     std::shared_ptr<Connection> connection;
     try {
       connection = *site_.connections.insert(std::make_shared<Connection>(site_)).first;
     } catch (const std::bad_alloc&) {
-      // A new socket has room for these few bytes, so this does not block.
-      error_code ignored;
-      socket.write_some(asio::buffer(refusal_), ignored);
-      return;
+      return false;
     }
-    connection->start(std::move(socket));
+    connection->start(std::move(accepted_));
+    return true;
+  }
+
+  /// Answers `accepted_` without allocating. What the client has sent is read first, because
+  /// closing a socket with unread input resets it, which can lose the client the response.
+  void turn_away() {
+    error_code ignored;
+    std::array<char, kMaxHeadBytes> request{};
+    std::ignore = accepted_.non_blocking(true, ignored);
+    accepted_.read_some(asio::buffer(request), ignored);
+    accepted_.write_some(asio::buffer(refusal_), ignored);
+    std::ignore = accepted_.close(ignored);
   }
 
   bool close_longest_idle() {
@@ -579,6 +531,7 @@ class HttpServer::Listener {
       connection.resume();
     });
     if (site_.draining) drain();
+    if (accepted_.is_open() && !admit()) turn_away();
     if (accept_token_.use_count() == 1) accept();
     if (site_.handler && !awaits_signal_) await_signal();
   }
@@ -605,6 +558,7 @@ class HttpServer::Listener {
 
   Site site_;
   tcp::acceptor acceptor_{site_.io};
+  tcp::socket accepted_{site_.io};  // waits for the next sweep if there was no memory to admit it
   tcp::endpoint endpoint_;
   asio::signal_set signals_{site_.io};
   bool awaits_signal_ = false;

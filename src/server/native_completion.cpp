@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/generation_state.h"
+#include "api/probabilities_json.h"
 #include "api/request_json.h"
 #include "api/result_json.h"
 #include "server/line_limits.h"

@@ -1,5 +1,6 @@
 #include "server/openai_writer.h"
 
+#include "api/probabilities_json.h"
 #include "api/result_json.h"
 #include "lockstep/version.h"
 

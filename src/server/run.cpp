@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stop_token>
 
+#include "api/probabilities_json.h"
 #include "api/result_json.h"
 #include "sampling/param_table.h"
 
