@@ -10,9 +10,9 @@ import thinking_caller
 from http_server import parse_events
 
 import lockstep as ls
-from lockstep.ray.__main__ import shared_context_length
 from lockstep.ray._affinity import affinity_key
 from lockstep.ray._failover import MAX_ATTEMPTS, ReplicaLost, relay
+from lockstep.ray._fitting import shared_context_length, with_shared_context
 from lockstep.ray._routes import PinnedRequest, Routes
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
@@ -64,7 +64,11 @@ def essence(text):
     choices = sorted((c for e in events for c in e["choices"]), key=lambda choice: choice["index"])
     usages = [event["usage"] | {"prompt_tokens_details": 0} for event in events if "usage" in event]
     envelopes = {(event["id"], event["created"], event["model"]) for event in events}
-    return choices, usages, envelopes, {event["seed"] for event in events if "exact" in event}
+    # A stream that is cut before its first event starts anew, with the next replica's context size.
+    replays = {json.dumps(event["replay"] | {"n_ctx": 0}) for event in events if "replay" in event}
+    warnings = {warning for event in events for warning in event.get("warnings", ())}
+    seeds = {event["seed"] for event in events if "exact" in event}
+    return choices, usages, envelopes, seeds, replays, warnings
 
 
 def check_every_cut(request, first, second):
@@ -80,6 +84,7 @@ def check_every_cut(request, first, second):
     ("path", "body"),
     [
         (CHAT, HELLO | {"stream_options": {"include_usage": True}, "return_progress": True}),
+        (CHAT, HELLO | {"n": 2, "an_unknown_field": 1}),
         (CHAT, HELLO | {"n": 3, "mirostat": 2, "logprobs": True, "top_logprobs": 2}),
         (CHAT, HELLO | {"regex": "[a-zé東]{40}", "banned_strings": ["a"], "stop": ["éq"]}),
         (TEXT, {"prompt": ["a", "b c"], "echo": True, "return_tokens": True, "prediction": "x"}),
@@ -105,6 +110,7 @@ def test_the_context_size_and_the_clock_stay_those_of_the_start(tiny):
     request = replace(pin(CHAT, HELLO | STREAM | {"max_tokens": -1, "verbose": True}), time=0)
     resumed = receive(request, (small, 4), (large, None))
     assert essence(resumed) == essence(receive(request, (small, None)))
+    assert parse_events(resumed)[-1]["replay"]["n_ctx"] == 32
     assert parse_events(resumed)[-1]["__verbose"]["prompt"].endswith("1970")
     with pytest.raises(ls.Error, match="could not take over: n_ctx is 64"):
         receive(request, (large, 4), (small, None))
@@ -122,6 +128,22 @@ def test_replicas_on_one_machine_get_a_context_that_fits_them_all(tiny):
     assert shared_context_length(options, 2) == 4096
     assert shared_context_length(options, 65536) == 32
     assert shared_context_length(options | {"context_length": 100}, 65536) == 100
+
+
+def test_a_cluster_gives_its_replicas_one_context_size(tiny):
+    options = {"model": tiny, "fit_margin_bytes": 0, "fit_min_context": 32}
+    assert with_shared_context(options, 65536, None) == options | {"context_length": 4096}
+    given = {"model": "is not read", "context_length": 100}
+    assert with_shared_context(given, 2, 1) == given
+
+
+def test_tenants_share_no_cached_prefix(replicas):
+    def cached(tenant):
+        request = pin(TEXT, {"prompt": "A private text. " * 8, "max_tokens": 1})
+        response = json.loads(receive(replace(request, tenant=tenant), (replicas[0], None)))
+        return response["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert [cached(tenant) > 0 for tenant in "aabb"] == [False, True, False, True]
 
 
 def test_a_whole_response_and_a_refusal_are_simply_repeated(replicas):

@@ -20,15 +20,19 @@ import psutil
 KEY = {"Authorization": "Bearer secret"}
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Cluster(Server):
     """The same client, for another command."""
 
     def __init__(self, model, home):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         env = {"HOME": str(home), "RAY_DEDUP_LOGS": "0"}
         command = [sys.executable, "-m", "lockstep.ray", "-m", model, "-c", 1024, "-t", 1]
-        self.start([*command, "--port", port, "--api-key", "secret"], env)
+        self.start([*command, "--port", port, "--api-key", "secret,other"], env)
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="secret", max_retries=0)
 
     def processes(self):
@@ -72,6 +76,15 @@ def test_a_conversation_stays_with_its_prefix(cluster):
     assert len(used) == 2
 
 
+def test_holders_of_different_keys_share_no_cached_prefix(cluster):
+    def cached(key):
+        body = {"prompt": "A private text. " * 8, "max_tokens": 1}
+        reply = cluster.request("/v1/completions", body, headers={"X-Api-Key": key})
+        return reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert [cached(key) > 0 for key in ("secret", "secret", "other")] == [False, True, False]
+
+
 def test_what_it_refuses(cluster):
     def status(path, body=None, **headers):
         reply = cluster.request(path, body, headers=headers)
@@ -87,6 +100,38 @@ def test_what_it_refuses(cluster):
     assert status("/v1/completions", b"{", **KEY) == 400
     assert status("/v1/completions", {"prompt": "a " * 2000, "stream": True}, **KEY) == 400
     assert status("/v1/completions", b" " * ((32 << 20) + 1), **KEY) == 413
+
+
+CONFIGURED = """
+import signal, sys
+from lockstep.ray._cluster import start_private_cluster
+
+start_private_cluster(2)
+from ray import serve
+from lockstep.ray.app import Settings, build
+
+model, port = sys.argv[1:]
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+serve.start(http_options={"port": int(port)})
+serve.run(build(Settings(model=model, threads=1)))
+print(f"listening on http://127.0.0.1:{port}", file=sys.stderr, flush=True)
+while True:
+    signal.pause()
+"""
+
+
+class Configured(Server):
+    """The application as a config file builds it, with no flags to fill in its settings."""
+
+    def __init__(self, model, home):
+        self.start([sys.executable, "-c", CONFIGURED, model, free_port()], {"HOME": str(home)})
+
+
+def test_a_config_files_application_checks_the_host_and_has_one_context(tiny, tmp_path):
+    with Configured(tiny, tmp_path) as server:
+        assert server.request("/v1/models", headers={"Host": "example.com"}).status == 403
+        replies = [server.post("/v1/completions", prompt=str(n), max_tokens=1) for n in range(8)]
+        assert {reply["replay"]["n_ctx"] for reply in replies} == {4096}
 
 
 def test_every_socket_is_on_loopback(cluster):

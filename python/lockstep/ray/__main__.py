@@ -7,11 +7,11 @@ import os
 import signal
 import sys
 
-from .._abi import Json, ffi, last_error, lib, take_bytes, to_json
+from .._abi import Json
 from .._error import Error
-from .._options import Params, given, request_fields
-from .._waiting import run_interruptibly
+from .._options import given
 from ._cluster import is_loopback, start_private_cluster
+from ._fitting import shared_context_length
 
 _APPLICATION = "lockstep"
 
@@ -53,7 +53,6 @@ def _parse_arguments() -> argparse.Namespace:
     add(
         "--api-key",
         type=_names,
-        default=os.environ.get("LOCKSTEP_API_KEY") or os.environ.get("LLAMA_API_KEY") or [],
         help="KEY,...; default: $LOCKSTEP_API_KEY or $LLAMA_API_KEY",
     )
     add("--allowed-hosts", type=_names, default=[], help="NAME,... for Host headers; * is any")
@@ -61,35 +60,17 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _fit(options: Json) -> Json:
-    defaults = request_fields(options.get("defaults", {}), Params)
-    text = to_json(options | {"defaults": defaults})
-
-    def call(progress: object) -> Json:
-        info = ffi.new("char**")
-        if lib.lockstep_model_fit(text, progress, ffi.NULL, info) == lib.LOCKSTEP_FIT_ERROR:
-            raise last_error()
-        return json.loads(take_bytes(info))
-
-    return run_interruptibly(call, None)
-
-
-def shared_context_length(options: Json, replicas: int) -> int:
-    """For replicas on this machine. Left to itself, each would fit its context to the memory that
-    the others had left, and one with a smaller context could not take over from the rest.
-
-    It also downloads and checks the model once, where each replica would fail three times.
-    """
-    alone = _fit(options)
-    if options.get("context_length"):
-        return alone["context_length"]
-    memory = alone["memory"]
-    others = (replicas - 1) * (memory["total_bytes"] - memory["context_bytes"])
-    together = {
-        "parallel": replicas * alone["sequences"],
-        "fit_margin_bytes": memory["margin_bytes"] + others,
-    }
-    return _fit(options | together)["context_length"]
+def _api_keys(flags: argparse.Namespace) -> list[str]:
+    """From the flag, or else from the first variable that is set."""
+    if flags.api_key:
+        return flags.api_key
+    for name in ("LOCKSTEP_API_KEY", "LLAMA_API_KEY"):
+        if name in os.environ:
+            try:
+                return _names(os.environ[name])
+            except argparse.ArgumentTypeError:
+                sys.exit(f"error: {name} is set but holds no key; give it one, or unset it")
+    return []
 
 
 def _serve(flags: argparse.Namespace) -> None:
@@ -112,16 +93,14 @@ def _serve(flags: argparse.Namespace) -> None:
     if not flags.api_key and not is_loopback(flags.host):
         warning = f"warning: anyone who can reach {flags.host} can use it; see --api-key"
         print(warning, file=sys.stderr)
-    hosts = flags.allowed_hosts
-    if hosts or is_loopback(flags.host):
-        hosts = [*hosts, flags.host, "localhost", "127.0.0.1", "::1"]
+    checks_host = flags.allowed_hosts or is_loopback(flags.host)
     settings = Settings(
         replicas=flags.replicas,
         threads=threads,
         engine=engine,
         aliases=flags.alias,
         api_keys=flags.api_key,
-        allowed_hosts=hosts,
+        allowed_hosts=[*flags.allowed_hosts, flags.host] if checks_host else ["*"],
         max_queue=flags.max_queue,
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -138,6 +117,7 @@ def _serve(flags: argparse.Namespace) -> None:
 
 def main() -> None:
     flags = _parse_arguments()
+    flags.api_key = _api_keys(flags)
     if importlib.util.find_spec("ray") is None:
         sys.exit("error: Ray is not installed; install lockstep-llm with its `ray` extra")
     try:

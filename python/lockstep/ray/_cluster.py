@@ -11,7 +11,8 @@ from unittest import mock
 
 def is_loopback(host: str) -> bool:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        # A socket that listens on both versions of IP gives an IPv4 address this prefix.
+        return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
     except ValueError:
         return host.lower() == "localhost"
 

@@ -23,6 +23,9 @@ MAX_ATTEMPTS = 3
 
 _FULL_QUEUE_PAUSE_S = 0.05
 
+# These describe the whole response. The client must get each, whichever event carries it.
+_REPORT_FIELDS = {"exact", "usage", "replay", "warnings"}
+
 _logger = logging.getLogger("ray.serve")
 
 
@@ -92,7 +95,7 @@ class _Transcript:
         return _event(event | {"choices": []})
 
     def _has_new_report(self, event: Json) -> bool:
-        new = event.keys() & {"exact", "usage"} - self._reports
+        new = event.keys() & _REPORT_FIELDS - self._reports
         self._reports |= new
         return bool(new)
 

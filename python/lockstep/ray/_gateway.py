@@ -1,6 +1,5 @@
 """The deployment that takes HTTP requests, pins them and passes them to the replicas."""
 
-import hmac
 import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -10,12 +9,12 @@ from typing import Any
 from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from .._abi import Json
 from .._error import Error
+from ._access import Access, Refusal
 from ._affinity import affinity_key
 from ._cluster import keep_replica_on_loopback
 from ._failover import ReplicaLost, relay
@@ -46,7 +45,7 @@ async def _read_body(request: Request) -> bytes:
     async for piece in request.stream():
         body += piece
         if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"the body is longer than {MAX_BODY_BYTES} bytes")
+            raise Refusal(413, f"the body is longer than {MAX_BODY_BYTES} bytes")
     return bytes(body)
 
 
@@ -78,32 +77,31 @@ async def _events(first: Part, rest: AsyncGenerator[Part, None]) -> AsyncGenerat
 
 
 class Gateway:
-    def __init__(
-        self, replicas: DeploymentHandle, api_keys: list[str], allowed_hosts: list[str]
-    ) -> None:
+    def __init__(self, replicas: DeploymentHandle, access: Access) -> None:
         keep_replica_on_loopback()
         self._replicas = replicas
-        self._api_keys = [key.encode() for key in api_keys]
-        self._allowed_hosts = {host.lower() for host in allowed_hosts} or {"*"}
+        self._access = access
 
     async def __call__(self, request: Request) -> Response:
         try:
             return await self._answer(request)
-        except HTTPException as refusal:
-            status, message = refusal.status_code, refusal.detail
+        except Refusal as refusal:
+            status, message = refusal.status, str(refusal)
         except Error as error:
             status, message = 429 if error.kind == "limit_exceeded" else 503, str(error)
         return JSONResponse(_error(status, message), status)
 
     async def _answer(self, request: Request) -> Response:
         path = request.scope["path"].rstrip("/")
-        self._check_access(request, path)
+        local_address, _ = request.scope.get("server") or (None, None)
+        tenant = self._access.admit(path, request.headers, local_address)
         if path not in _PATHS:
-            raise HTTPException(404, f"the routes here are {', '.join(_PATHS)}")
+            raise Refusal(404, f"the routes here are {', '.join(_PATHS)}")
         body = await _read_body(request)
         session = request.headers.get("x-session-id") or affinity_key(body)
         replicas = self._replicas.options(stream=True, session_id=session)
-        parts = relay(PinnedRequest(request.method, path, body), partial(_attempt, replicas))
+        pinned = PinnedRequest(request.method, path, body, tenant)
+        parts = relay(pinned, partial(_attempt, replicas))
         first = await anext(parts)
         headers = {"Content-Type": first.content_type, "X-Lockstep-Replica": first.replica}
         if first.is_stream:
@@ -111,17 +109,3 @@ class Gateway:
             return StreamingResponse(_events(first, parts), first.status, headers)
         await parts.aclose()
         return Response(first.data, first.status, headers)
-
-    def _check_access(self, request: Request, path: str) -> None:
-        """As `lockstep serve` does, so that no web page can use a server on loopback."""
-        headers = request.headers
-        if self._allowed_hosts.isdisjoint(["*", request.url.hostname]):
-            raise HTTPException(403, "the Host header is not among the allowed hosts")
-        if "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host"):
-            raise HTTPException(403, "requests from other sites' pages are refused")
-        if not self._api_keys or path == "/health":
-            return
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        key = token.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", "")
-        if not any(hmac.compare_digest(key.encode("latin-1"), known) for known in self._api_keys):
-            raise HTTPException(401, "the API key is missing or wrong")

@@ -18,6 +18,7 @@ class PinnedRequest:
     method: str
     path: str
     body: bytes
+    tenant: str = ""  # Different tenants share no cached prefix and no draft history.
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     time: int = field(default_factory=lambda: int(time.time()))
     seed: int = field(default_factory=lambda: secrets.randbits(31))  # unless the body has one
@@ -58,13 +59,14 @@ class Routes:
             self._service = Handle(pointer, lib.lockstep_service_free)
 
     async def answer(self, request: PinnedRequest) -> AsyncGenerator[Part, None]:
+        pinned = {name: getattr(request, name) for name in ("id", "time", "seed", "tenant")}
         pointer = lib.lockstep_exchange_start(
             self._service.pointer,
             to_c_string(request.method),
             to_c_string(request.path),
             request.body,
             len(request.body),
-            to_json({"id": request.id, "time": request.time, "seed": request.seed}),
+            to_json(pinned),
         )
         exchange = Handle(pointer, lib.lockstep_exchange_free)
         reader = Reader(exchange, lib.lockstep_exchange_on_ready, lib.lockstep_exchange_cancel)

@@ -7,7 +7,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from ray import serve
 
+from .._options import given
+from ._access import Access
 from ._cluster import keep_replica_on_loopback
+from ._fitting import with_shared_context
 from ._gateway import Gateway
 from ._routes import Part, PinnedRequest, Routes
 
@@ -25,7 +28,7 @@ class Settings(BaseModel):
     engine: dict[str, Any] = {}  # any other options of lockstep.Engine
     aliases: list[str] = []
     api_keys: list[str] = []
-    allowed_hosts: list[str] = []  # empty allows any
+    allowed_hosts: list[str] = []  # besides loopback's names; "*" is any
     max_queue: PositiveInt = 256
 
 
@@ -42,6 +45,9 @@ class Replica:
 
 
 def build(settings: Settings) -> serve.Application:
+    access = Access(settings.api_keys, settings.allowed_hosts)
+    engine = given(**{"model": settings.model, "threads": settings.threads} | settings.engine)
+    engine = with_shared_context(engine, settings.replicas, settings.threads)
     at_once = settings.engine.get("parallel") or _REQUESTS_AT_ONCE
     placement: dict[str, Any] = {} if settings.threads else {"max_replicas_per_node": 1}
     replicas = serve.deployment(
@@ -54,13 +60,11 @@ def build(settings: Settings) -> serve.Application:
         max_queued_requests=settings.max_queue,
         health_check_period_s=2,
         **placement,
-    ).bind(
-        {"model": settings.model, "threads": settings.threads, **settings.engine}, settings.aliases
-    )
+    ).bind(engine, settings.aliases)
     return serve.deployment(
         Gateway,
         # It holds the streams, so it lives on the one node that the cluster cannot lose anyway.
         ray_actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
         # With room to refuse those that find the queue full.
         max_ongoing_requests=2 * (settings.replicas * at_once + settings.max_queue),
-    ).bind(replicas, settings.api_keys, settings.allowed_hosts)
+    ).bind(replicas, access)
