@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "cli/batch_output.h"
 #include "cli/batch_settings.h"
 #include "cli/batch_workers.h"
@@ -44,20 +45,23 @@ BatchResult run_batch_line(server::Service& service, const BatchStamp& stamp, co
                                     .time = stamp.time,
                                     .seed = seed,
                                     .repeatable = true};
-  // Neither status says anything about the request, so neither may become its result. Lines with
-  // hundreds of prompts each can fill the queue.
+  // Lines with hundreds of prompts each can fill the queue.
   constexpr int queue_is_full = 429;
-  constexpr int unavailable = 503;
   server::HttpResponse response = service.handle(request);
   while (response.status == queue_is_full && !request.stop.stop_requested()) {
     std::this_thread::sleep_for(kPollInterval);
     response = service.handle(request);
   }
-  BatchResult result = response_result(stamp, line, response);
-  if (response.status == unavailable) {
-    fail(ErrorKind::out_of_memory, "{}: {}", line.place(), result.error.value_or(""));
+  return response_result(stamp, line, std::move(response));
+}
+
+/// The context size that earlier results were computed with, or 0.
+int earlier_context(const BatchOutput& output) {
+  int context_length = 0;
+  for (const BatchStamp& stamp : output.earlier_stamps()) {
+    context_length = std::max(context_length, stamp.context_length);
   }
-  return result;
+  return context_length;
 }
 
 class BatchCommand : public Command {
@@ -88,12 +92,11 @@ class BatchCommand : public Command {
     lines_ = parse_batch(read_input_bytes(input_), input_ == "-" ? "standard input" : input_);
     BatchOutput output(output_, existing_, lines_);
 
-    LoadedModels loaded = service_.load();
+    LoadedModels loaded = service_.load(earlier_context(output));
     const server::Models models = loaded.borrow();
     server::ServiceOptions options = service_.options();
-    const BatchStamp stamp =
-        output.start({.time = start_of_today(),
-                      .settings = hash_batch_settings(models, options, service_.given_context())});
+    const BatchStamp stamp = choose_stamp(output, models, options);
+    output.start();
     options.chat.template_time = stamp.time;
     options.max_queue = server::kMaxQueue;
     server::Service service(models, std::move(options));
@@ -101,11 +104,20 @@ class BatchCommand : public Command {
     const std::size_t earlier = output.results();
     if (earlier > 0) note(fmt::format("Resuming after {} of {} results", earlier, lines_.size()));
     const auto started = std::chrono::steady_clock::now();
-    BatchWorkers workers(earlier, lines_.size(), batch_threads(models, service),
+    BatchWorkers workers(output.lines_to_do().size(), batch_threads(models, service),
                          [&](std::size_t index, std::stop_token stop) {
-                           return run_batch_line(service, stamp, lines_[index], std::move(stop));
+                           return run_batch_line(service, stamp,
+                                                 lines_[output.lines_to_do()[index]],
+                                                 std::move(stop));
                          });
-    collect(workers, output);
+    try {
+      collect(workers, output);
+    } catch (const Error& error) {
+      output.sync();
+      fail(error.kind(), "{}; stopped after {} of {} results{}", error.what(), output.results(),
+           lines_.size(), output.is_file() ? "; run it again to resume" : "");
+    }
+    output.sync();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - started;
     note(fmt::format("{} answered, {} failed; {} in this run, in {:.1f} s",
                      output.results() - output.failures(), output.failures(),
@@ -116,25 +128,47 @@ class BatchCommand : public Command {
   }
 
  private:
+  /// The stamp for this run's results. Other settings than the earlier results' are an error.
+  BatchStamp choose_stamp(const BatchOutput& output, const server::Models& models,
+                          const server::ServiceOptions& options) const {
+    const BatchSettings settings = hash_batch_settings(models, options, service_.given_context());
+    const std::vector<BatchStamp>& earlier = output.earlier_stamps();
+    for (const BatchStamp& stamp : earlier) {
+      if (stamp.settings == settings.in_format(stamp.format)) continue;
+      fail_to_resume(
+          fmt::format("{} was written with another model, template or tokenizer, or with flags "
+                      "that change the answers",
+                      output_));
+    }
+    if (earlier.size() == 1 && earlier.front().format == 1 && !output.lines_to_do().empty()) {
+      notify(LogLevel::warning,
+             "{} is in format 1, which cannot show whether the model's template or tokenizer has "
+             "changed",
+             output_);
+    }
+    return {
+        .time = earlier.empty() ? start_of_today() : earlier.front().time,
+        .context_length = models.engine != nullptr ? models.engine->options().context_length : 0,
+        .settings = settings.format_2};
+  }
+
   void collect(BatchWorkers& workers, BatchOutput& output) const {
     ProgressBar bar("requests");
     const ProgressHandler show = bar.handler();
-    while (output.results() < lines_.size()) {
+    for (auto index = output.lines_to_do().begin(); index != output.lines_to_do().end();) {
       const std::size_t failed = output.failures();
       if (!show({.stage = Progress::Stage::evaluate,
                  .item = failed > 0 ? fmt::format("{} failed", failed) : "",
                  .done = output.results() + workers.waiting(),
                  .total = lines_.size()})) {
-        output.sync();
-        fail(ErrorKind::cancelled, "stopped after {} of {} results{}", output.results(),
-             lines_.size(), output.is_file() ? "; run it again to resume" : "");
+        fail(ErrorKind::cancelled, "interrupted");
       }
-      const std::optional<BatchResult> result = workers.next(kPollInterval);
+      std::optional<BatchResult> result = workers.next(kPollInterval);
       if (!result) continue;
-      if (result->error) note(lines_[output.results()].place() + ": " + *result->error);
-      output.append(*result);
+      if (result->error) note(lines_[*index].place() + ": " + *result->error);
+      output.store(std::move(*result));
+      ++index;
     }
-    output.sync();
   }
 
   ServiceFlags service_;

@@ -39,6 +39,7 @@ class BatchParser {
         fail(ErrorKind::invalid_argument, "line {} has the same custom_id", first->second);
       }
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::out_of_memory) throw;  // That is no fault of the line's.
       line.problem = {code, error.what()};
     }
     line.hash = hash_text(line.custom_id.value_or(""), count_++);

@@ -2,16 +2,22 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/source.h"
+#include "base/file.h"
+#include "base/file_hash.h"
 #include "base/hash.h"
+#include "cli/input.h"
+#include "formats/gguf.h"
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 #include "sampling/param_table.h"
+#include "text/tokenizer.h"
 
 namespace lockstep::cli {
 namespace {
 
-// A model is known by what it computes for a short input. Those bits depend on the weights, their
-// quantisation, the KV types and the arithmetic, and on nothing that changes only the speed.
+// What a model computes for a short input shows its quantisation, the KV types and the arithmetic,
+// and depends on nothing that changes only the speed.
 
 Json describe_engine(Engine& engine) {
   constexpr Token sample[] = {0, 1};
@@ -54,16 +60,61 @@ Json describe_service(const server::ServiceOptions& options) {
   return json;
 }
 
+/// Hashes the files or keys that say how text is split into tokens, which no digest covers.
+std::uint64_t hash_tokenizer_source(const std::filesystem::path& model) {
+  std::uint64_t hash = 0;
+  if (!std::filesystem::is_directory(model)) {
+    const formats::Metadata metadata = formats::read_gguf_metadata(model);
+    for (const auto& [key, value] : metadata.entries()) {
+      if (key.starts_with("tokenizer.")) hash = hash_text(value.encoded, hash_text(key, hash));
+    }
+    return hash;
+  }
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"}) {
+    if (!std::filesystem::exists(model / name)) continue;
+    hash = hash_text(read_text_file(model / name, kMaxInputBytes), hash);
+  }
+  return hash;
+}
+
+Json describe_tokenizer(const Tokenizer& tokenizer, const ModelFacts& facts) {
+  const text::Tokenizer& own = tokenizer.implementation();
+  return Json::array({hash_tokenizer_source(facts.path), own.template_variables(),
+                      hash_bytes(std::as_bytes(own.suppressed_tokens()))});
+}
+
+Json identify_engine(const Engine& engine) {
+  const ModelSettings settings = engine.settings();
+  const std::uint64_t projector =
+      settings.mmproj.empty() ? 0 : hash_file(api::locate_projector(settings.mmproj, {}));
+  return Json::array({settings.digest, settings.template_digest, projector,
+                      engine.options().context_length,
+                      describe_tokenizer(engine.tokenizer(), engine.info().facts)});
+}
+
+Json identify_embedder(const Embedder& embedder) {
+  // A reranker's template makes the prompt for each pair.
+  return Json::array({embedder.tokenizer().implementation().chat_templates(),
+                      embedder.context_length(),
+                      describe_tokenizer(embedder.tokenizer(), embedder.facts())});
+}
+
 }  // namespace
 
-std::uint32_t hash_batch_settings(const server::Models& models,
+BatchSettings hash_batch_settings(const server::Models& models,
                                   const server::ServiceOptions& options, int given_context) {
   const Json description =
       Json::array({models.engine != nullptr ? describe_engine(*models.engine) : Json(),
                    models.embedder != nullptr ? describe_embedder(*models.embedder) : Json(),
                    models.reranker != nullptr ? describe_embedder(*models.reranker) : Json(),
                    describe_service(options), given_context});
-  return static_cast<std::uint32_t>(hash_text(dump_json(description)));
+  const Json identities =
+      Json::array({models.engine != nullptr ? identify_engine(*models.engine) : Json(),
+                   models.embedder != nullptr ? identify_embedder(*models.embedder) : Json(),
+                   models.reranker != nullptr ? identify_embedder(*models.reranker) : Json()});
+  const std::uint64_t described = hash_text(dump_json(description));
+  return {.format_1 = static_cast<std::uint32_t>(described),
+          .format_2 = hash_text(dump_json(identities), described)};
 }
 
 }  // namespace lockstep::cli

@@ -17,13 +17,14 @@
 namespace lockstep::cli {
 
 /// Works on many lines at once, and hands their results over in order. A slow line holds back the
-/// results after it, but not the work on them. Destroying it stops the work.
+/// results after it, but not the work on them. Once one has thrown, no further line starts.
+/// Destroying it stops the work.
 class BatchWorkers {
  public:
   using Work = std::function<BatchResult(std::size_t index, std::stop_token stop)>;
 
-  /// Starts on the indices from `first` up to `end`.
-  BatchWorkers(std::size_t first, std::size_t end, int threads, Work work);
+  /// Starts on the indices from 0 up to `count`.
+  BatchWorkers(std::size_t count, int threads, Work work);
   ~BatchWorkers();
 
   /// The next result, or nothing if it is not ready in time. If its work threw, this does.
@@ -33,23 +34,19 @@ class BatchWorkers {
   std::size_t waiting() const;
 
  private:
-  struct Outcome {
-    BatchResult result;
-    std::exception_ptr failure;
-  };
-
   std::optional<std::size_t> take_index(const std::stop_token& stop);
   void run(const std::stop_token& stop);
 
-  const std::size_t end_;
   const Work work_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any has_room_;
   std::condition_variable has_next_;
-  std::size_t next_to_start_;
-  std::size_t next_to_hand_over_;
-  std::map<std::size_t, Outcome> waiting_;
+  std::size_t end_;             // the count, or the first index whose work threw
+  std::exception_ptr failure_;  // what it threw
+  std::size_t next_to_start_ = 0;
+  std::size_t next_to_hand_over_ = 0;
+  std::map<std::size_t, BatchResult> waiting_;
   std::size_t waiting_bytes_ = 0;
 
   std::vector<std::jthread> threads_;  // last, so that they end first

@@ -2,15 +2,19 @@
 
 import contextlib
 import json
+import resource
 import shutil
 import signal
 import subprocess
 import time
 
+import gguf
 import pytest
+import tiny_media
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
+from scripted_model import edit_json
 from terminal import CTRL_C, PATIENCE_SECONDS, Terminal
 
 DAY = 86400
@@ -256,11 +260,11 @@ def test_other_weights_under_the_same_name_do_not_either(lockstep, tiny_copy, tm
 def test_an_output_that_is_not_this_batchs_is_left_alone(batch):
     ours = batch.write(chat("a"), chat("b")).run()
     batch.write(chat("a"), chat("b", "Another question"))
-    newer = ours.replace(b"batch_req_1_", b"batch_req_2_")
+    newer = ours.replace(b"batch_req_2_", b"batch_req_3_")
     first = ours[: ours.index(b"\n") + 1]
     for content, cause in [
         (ours, 'another request than line 2 ("b")'),
-        (newer, "format 2"),
+        (newer, "format 3"),
         (b"My notes, without a line end", "not a result"),
         (first[:-20] + b"\n" + first, "line 1 of"),
     ]:
@@ -291,11 +295,167 @@ def test_a_slow_line_holds_up_no_work_and_ctrl_c_stops_it(batch, lockstep):
     assert len(batch.output.read_bytes().splitlines()) == 2
 
 
-def test_a_file_of_format_1_is_resumed(batch, fixtures):
+def test_a_model_file_that_fails_stops_the_batch_and_loses_no_row(lockstep, tiny_copy, tmp_path):
+    batch = Batch(lockstep, tiny_copy, tmp_path)
+    slow = chat("slow", max_tokens=2500, ignore_eos=True)
+    expected = batch.write(chat("a"), slow, *mixed(10)).run()
+    batch.output.unlink()
+    weights = tiny_copy / "model.safetensors"
+    original = weights.read_bytes()
+    with batch.running() as process:
+        weights.write_bytes(b"")
+        assert process.wait(PATIENCE_SECONDS) == 1
+    assert batch.output.read_bytes() == expected[: expected.index(b"\n") + 1]
+    weights.write_bytes(original)
+    assert batch.run() == expected
+
+
+def with_status(line, status):
+    """A stored result as it would be had the service failed."""
+    result = json.loads(line)
+    result["response"] |= {"status_code": status, "body": {"error": {"message": "it failed"}}}
+    return json.dumps(result, separators=(",", ":")).encode() + b"\n"
+
+
+def test_stored_failures_of_the_machine_are_done_again_and_the_rest_is_kept(batch):
+    rows = batch.write(*map(chat, "abcdef")).run().splitlines(keepends=True)
+    rows[2] = rows[2].replace(b"chat.completion", b"not done again")
+    statuses = {0: 500, 1: 504, 3: 503}
+    stored = [with_status(r, statuses[i]) if i in statuses else r for i, r in enumerate(rows)]
+    batch.output.write_bytes(b"".join(stored)[:-10])
+    batch.output.chmod(0o600)
+    assert batch.run() == b"".join(rows)
+    assert "6 answered, 0 failed; 4 in this run" in batch.stderr
+    assert batch.output.stat().st_mode & 0o777 == 0o600
+    assert sorted(batch.output.parent.iterdir()) == [batch.input, batch.output]
+
+
+def test_an_interruption_keeps_the_rows_that_were_done_again(batch, lockstep):
+    a, _, c = batch.write(*map(chat, "abc")).run().splitlines(keepends=True)
+    batch.write(chat("a"), ENDLESS, chat("c"))
+    timed_out = batch.run("--overwrite", "--request-timeout", 1, status=None).splitlines(True)[1]
+    assert json.loads(timed_out)["response"]["status_code"] == 504
+    batch.output.write_bytes(with_status(a, 500) + timed_out + c)
+    with Terminal(lockstep.path, *batch.args) as terminal:
+        terminal.expect("66% of 3 requests")
+        terminal.type(CTRL_C)
+        assert terminal.exit_status() == 1
+    assert batch.output.read_bytes() == a + timed_out + c
+
+
+def test_a_full_disk_loses_nothing(batch):
+    def run_until_full():
+        def limit_files():
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (len(expected) // 2,) * 2)
+
+        command = [*map(str, [batch.lockstep.path, *batch.args])]
+        done = subprocess.run(command, preexec_fn=limit_files, capture_output=True)
+        assert done.returncode == 1 and b"run it again to resume" in done.stderr
+        return batch.output.read_bytes()
+
+    expected = batch.write(*map(chat, "abcde")).run()
+    first, rest = expected.split(b"\n", 1)
+    batch.output.write_bytes(first + b"\n")
+    assert run_until_full() == expected[: len(expected) // 2]
+    assert batch.run() == expected
+    batch.output.write_bytes(stored := with_status(first, 500) + rest)
+    assert run_until_full() == stored
+    assert batch.run() == expected
+
+
+def drop_last_merge(path):
+    tokenizer = json.loads(path.read_text())
+    edit_json(path, model=tokenizer["model"] | {"merges": tokenizer["model"]["merges"][:-1]})
+
+
+MODEL_EDITS = {
+    "template": lambda m: edit_json(m / "tokenizer_config.json", chat_template="{{ messages }}"),
+    "template file": lambda m: (m / "chat_template.jinja").write_text("{{ messages }}"),
+    "normalizer": lambda m: edit_json(m / "tokenizer.json", normalizer={"type": "Lowercase"}),
+    "merges": lambda m: drop_last_merge(m / "tokenizer.json"),
+    "sampling": lambda m: (m / "generation_config.json").write_text('{"top_k": 3}'),
+    "end tokens": lambda m: (m / "generation_config.json").write_text('{"eos_token_id": [2, 70]}'),
+}
+
+
+@pytest.mark.parametrize("edit", MODEL_EDITS)
+def test_an_edited_model_does_not_join_earlier_results(lockstep, tiny_copy, tmp_path, edit):
+    batch = Batch(lockstep, tiny_copy, tmp_path)
+    earlier = batch.write(chat("a")).run()
+    (tiny_copy / "README.md").write_text("This changes no answer.")
+    assert batch.run() == earlier
+    MODEL_EDITS[edit](tiny_copy)
+    assert batch.write(chat("a"), chat("b")).run(status=1) == earlier
+    assert "another model" in batch.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "line"),
+    [
+        ("models/llama", [], chat("a")),
+    ],
+)
+def test_nor_does_one_with_a_single_other_weight(lockstep, fixtures, tmp_path, source, flags, line):
+    model = tmp_path / "model.gguf"
+    lockstep("convert", fixtures / source, model, "--quant", "F32")
+    batch = Batch(lockstep, model, tmp_path)
+    earlier = batch.write(line).run(*flags)
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(model, "r+").tensors}
+    tensors["token_embd.weight"].data[-1, 0] += 1
+    assert batch.run(*flags, status=1) == earlier
+
+
+def test_nor_does_another_projector_under_the_same_name(lockstep, media_model, tmp_path):
+    batch, projector = Batch(lockstep, None, tmp_path).write(chat("a")), tmp_path / "mmproj.gguf"
+    for seed, status in [(0, 0), (0, 0), (1, 1)]:
+        _, model, _, source, *_ = media_model("llama", tiny_media.idefics3, seed)
+        shutil.copy(source, projector)
+        batch.run("-m", model, "--mmproj", projector, status=status)
+    assert "another model" in batch.stderr
+
+
+def test_a_resumed_batch_keeps_the_context_size_that_was_fitted(batch):
+    tight = ["--fit-target", 1 << 30, "--fit-ctx", 64]
+    lines = [chat(name, max_tokens=-1, ignore_eos=True) for name in "ab"]
+    expected = batch.write(*lines).run(*tight)
+    batch.output.write_bytes(expected[:-10])
+    assert batch.run() == expected
+    assert [body["usage"]["total_tokens"] for body in batch.bodies()] == [64, 64]
+
+
+def answer_of(result):
+    return result["custom_id"], result["response"]["body"]["choices"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_format_is_resumed(batch, fixtures, version):
     shutil.copy(fixtures / "batch/requests.jsonl", batch.input)
-    stored = (fixtures / "batch/results-v1.jsonl").read_bytes()
+    stored = (fixtures / f"batch/results-v{version}.jsonl").read_bytes()
+    newest = (fixtures / "batch/results-v2.jsonl").read_bytes()
+    batch.output.write_bytes(stored)
+    assert batch.run("--alias", "tiny", env={}) == stored
+
     batch.output.write_bytes(stored[:-10])
     *earlier, last = batch.results("--alias", "tiny", env={})
     *expected, expected_last = map(json.loads, stored.splitlines())
-    assert (earlier, last["id"]) == (expected, expected_last["id"])
+    assert (earlier, answer_of(last)) == (expected, answer_of(expected_last))
+    assert last["id"] == json.loads(newest.splitlines()[-1])["id"]
     assert "Resuming after 3 of 4" in batch.stderr
+
+
+def test_format_1_is_checked_and_its_stored_failures_are_done_again(
+    lockstep, tiny_copy, fixtures, tmp_path
+):
+    batch = Batch(lockstep, tiny_copy, tmp_path)
+    shutil.copy(fixtures / "batch/requests.jsonl", batch.input)
+    first, rest = (fixtures / "batch/results-v1.jsonl").read_bytes().split(b"\n", 1)
+    batch.output.write_bytes(stored := with_status(first, 500) + rest)
+    assert batch.run("--alias", "tiny", "--temp", 0, status=1) == stored
+    mended = batch.run("--alias", "tiny")
+    assert answer_of(json.loads(mended.splitlines()[0])) == answer_of(json.loads(first))
+    assert mended.endswith(rest) and batch.run("--alias", "tiny") == mended
+
+    # From its first new row on, the file records the template too.
+    MODEL_EDITS["template"](tiny_copy)
+    assert batch.run("--alias", "tiny", status=1) == mended
