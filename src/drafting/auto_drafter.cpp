@@ -116,17 +116,27 @@ class AutoDrafter final : public Drafter {
 
     History history;
     TrackRecord record{kHistoryDoubt};
+    const Params* request = nullptr;  // set once the history has started
   };
 
   Recollection& memory_of(ChoiceId id, model::Salt salt) {
     return memories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr, salt).first->second;
   }
 
+  /// The started history of another choice of the same request, or null.
+  const History* sibling_of(const Proposal& proposal) const {
+    for (const auto& [id, memory] : memories_) {
+      if (memory.request == proposal.params) return &memory.history;
+    }
+    return nullptr;
+  }
+
   /// History's guesses, as far as one might be worth a row.
   std::span<const Guess> recall(const Proposal& proposal, const StepBudget& budget) {
     if (!uses_history(*proposal.params)) return {};
-    auto& [history, record] = memory_of(proposal.id, proposal.salt);
-    history.begin(proposal);
+    auto& [history, record, request] = memory_of(proposal.id, proposal.salt);
+    history.begin(proposal, history.started() ? nullptr : sibling_of(proposal));
+    request = proposal.params;
     record.begin(proposal.tokens);
     constexpr int kRowsAhead = 4;
     const double least_reach =

@@ -28,6 +28,11 @@ class DraftModel final : public CheapModel {
 
   void read_backlog(const Proposal& proposal) override {
     Reader& reader = follow(proposal);
+    if (std::ssize(reader.unread()) <= most_unread_) return;
+    // Another choice may have read the same prompt since this reader was made.
+    Reader other = new_reader(proposal);
+    catch_up(other, proposal);
+    if (other.unread().size() < reader.unread().size()) reader = std::move(other);
     while (std::ssize(reader.unread()) > most_unread_) {
       const std::span<const Token> unread = reader.unread();
       const model::Feed feed = {
@@ -36,6 +41,7 @@ class DraftModel final : public CheapModel {
           .outputs = 0};
       runner_->step({&feed, 1});
     }
+    last_ = reader.fork();
   }
 
   model::StepOutput start(std::span<const Proposal* const> group,
@@ -58,7 +64,8 @@ class DraftModel final : public CheapModel {
 
   void forget(ChoiceId id) override {
     auto reader = readers_.extract(id);
-    if (reader && reader.mapped().state.length() > 0) last_ = std::move(reader.mapped());
+    if (!reader || reader.mapped().has_siblings || reader.mapped().state.length() == 0) return;
+    last_ = std::move(reader.mapped());
   }
 
  private:
@@ -67,14 +74,21 @@ class DraftModel final : public CheapModel {
     model::State state;         // holds a leading part of `tokens`
     std::vector<Token> tokens;  // the choice's, from `start` on
     std::size_t start = 0;
+    bool has_siblings = false;  // they need the state at the prompt's end, not at this answer's
 
+    Reader fork() const { return {salt, state.fork(), tokens, start}; }
     std::span<const Token> unread() const { return std::span(tokens).subspan(state.length()); }
   };
 
-  /// Leaves at least the last token unread, and room in the context for a draft.
   Reader& follow(const Proposal& proposal) {
     Reader& reader = readers_[proposal.id];
-    if (!reader.state) reader = new_reader(proposal.salt);
+    if (!reader.state) reader = new_reader(proposal);
+    catch_up(reader, proposal);
+    return reader;
+  }
+
+  /// Leaves at least the last token unread, and room in the context for a draft.
+  void catch_up(Reader& reader, const Proposal& proposal) const {
     const std::size_t size = proposal.tokens.size();
     const std::size_t context = caps().context_length;
     if (size <= reader.start || size - reader.start > context - context / 8) {
@@ -87,13 +101,15 @@ class DraftModel final : public CheapModel {
     reader.state.truncate(static_cast<int>(std::min(common, wanted.size() - 1)));
     reader.tokens.resize(common);
     for (const Token token : wanted.subspan(common)) reader.tokens.push_back(readable(token));
-    return reader;
   }
 
-  /// Starts from the last choice to end, since a chat's next turn repeats it.
-  Reader new_reader(model::Salt salt) {
-    if (!last_.state || last_.salt != salt) return {salt, model::State(*runner_)};
-    return {salt, last_.state.fork(), last_.tokens, last_.start};
+  /// Starts from the last choice to end or to read a backlog. A chat's next turn repeats the one,
+  /// and a request's other choices repeat the other.
+  Reader new_reader(const Proposal& proposal) {
+    const bool resumes = last_.state && last_.salt == proposal.salt;
+    Reader reader = resumes ? last_.fork() : Reader{proposal.salt, model::State(*runner_)};
+    reader.has_siblings = proposal.params->n_choices > 1;
+    return reader;
   }
 
   Token readable(Token token) const {

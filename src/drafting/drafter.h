@@ -23,7 +23,7 @@ using ChoiceId = std::uint64_t;
 struct Proposal {
   ChoiceId id = 0;
   model::Salt salt = model::kNoSalt;
-  const Params* params = nullptr;  // the same object until forget()
+  const Params* params = nullptr;  // one object for all of a request's choices, until forget()
   /// Has accepted every token. A copy that samples from a drafter's logits shares the target's
   /// noise, and forced_tokens() gives the text that a grammar leaves no choice about.
   const sampling::Sampler* sampler = nullptr;

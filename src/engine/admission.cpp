@@ -71,17 +71,23 @@ Choices Admission::admit(Request request) const {
           .tokenizer = tokenizer_,
           .renderer = TokenRenderer(tokenizer_, params),
           .stops = text::StopMatcher(*params.stop),
+          .bans = sampling::BanQueue(params),
           .reasoning_is_parsed = request.reasoning_is_parsed,
           .trimmed = trimmed,
           .known_tokens = std::move(request.known_tokens),
           .media = std::move(media),
           .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});
 
+  std::vector<ContextWindow> windows;
+  windows.emplace_back(std::move(request.prompt), params);
+  if (sampler.guided()) windows.emplace_back(std::move(negative), params);
+  for (ContextWindow& window : windows) window.reserve(expected_tokens(params));
+  const bool anchored = !caps_.cuts_anywhere && sampling::bans_text(params);
+
   Choices choices;
   for (int index = 0; index < params.n_choices; ++index) {
     std::vector<Track> tracks;
-    tracks.push_back(make_track(request.prompt, *job));
-    if (sampler.guided()) tracks.push_back(make_track(negative, *job));
+    for (const ContextWindow& window : windows) tracks.emplace_back(window, job->salt, anchored);
     choices.push_back(std::make_unique<Choice>(job, index, std::move(tracks), sampler));
   }
   return choices;
@@ -131,12 +137,6 @@ std::vector<Token> Admission::negative_prompt(const Params& params) const {
   }
   check_tokens(tokens, "the negative prompt");
   return tokens;
-}
-
-Track Admission::make_track(const std::vector<Token>& prompt, const Job& job) const {
-  ContextWindow window(prompt, job.params);
-  window.reserve(expected_tokens(job.params));
-  return {std::move(window), job.salt, !caps_.cuts_anywhere && sampling::bans_text(job.params)};
 }
 
 }  // namespace lockstep::engine

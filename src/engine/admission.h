@@ -37,7 +37,6 @@ class Admission {
  private:
   void check_token(Token token, std::ptrdiff_t position, std::string_view name) const;
   std::vector<Token> negative_prompt(const Params& params) const;
-  Track make_track(const std::vector<Token>& prompt, const Job& job) const;
 
   model::Capabilities caps_;
   text::Tokenizer tokenizer_;

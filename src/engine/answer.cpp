@@ -26,7 +26,7 @@ Answer::Answer(const Job& job, int index, sampling::Sampler sampler)
     : job_(job),
       index_(index),
       sampler_(std::move(sampler)),
-      bans_(job.params),
+      bans_(job.bans),
       transcript_(job.stops) {
   sampler_.set_choice(index);
   unsent_.text.reserve(Transcript::kUsualPieceBytes);

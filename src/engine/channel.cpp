@@ -10,6 +10,7 @@ namespace lockstep::engine {
 namespace {
 
 constexpr std::size_t kUsualBytesPerToken = 8;
+constexpr std::size_t kUsualChoices = 16;
 
 }  // namespace
 
@@ -18,7 +19,7 @@ Channel::Channel(Result result, std::size_t expected_tokens)
       read_(result_.choices.size()),
       finished_(result_.choices.size()),
       unfinished_(result_.choices.size()) {
-  records_.reserve((expected_tokens + 1) * result_.choices.size());
+  records_.reserve((expected_tokens + 1) * std::min(result_.choices.size(), kUsualChoices));
   for (Completion& choice : result_.choices) {
     choice.tokens.reserve(expected_tokens);
     choice.drafted.reserve(expected_tokens);

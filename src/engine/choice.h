@@ -17,6 +17,8 @@ namespace lockstep::engine {
 /// fed, and advanced, in that order.
 class Choice {
  public:
+  static constexpr std::size_t kMaxTracks = 2;
+
   /// What the scheduler remembers about a choice whose state it took away.
   struct Pause {
     std::size_t resume_bytes = 0;  // the room that makes it worth starting again
@@ -77,9 +79,9 @@ class Choice {
 
  private:
   struct Plan {
-    std::array<int, 2> counts{};  // pending tokens to feed, for each track
-    int main_outputs = 0;         // before any draft
-    bool samples = false;         // every track reaches its end
+    std::array<int, kMaxTracks> counts{};  // pending tokens to feed, for each track
+    int main_outputs = 0;                  // before any draft
+    bool samples = false;                  // every track reaches its end
   };
 
   bool scoring() const;

@@ -43,9 +43,10 @@ bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_vi
 }
 
 ContextWindow::ContextWindow(std::vector<Token> prompt, const Params& params)
-    : tokens_(std::move(prompt)), capacity_(params.n_ctx) {
-  if (!params.ctx_shift || std::ranges::any_of(tokens_, is_media)) return;
-  protected_ = protected_tokens(params, tokens_.size()) + 1;
+    : prompt_(std::make_shared<const std::vector<Token>>(std::move(prompt))),
+      capacity_(params.n_ctx) {
+  if (!params.ctx_shift || std::ranges::any_of(*prompt_, is_media)) return;
+  protected_ = protected_tokens(params, prompt_->size()) + 1;
   const int movable = capacity_ - 1 - protected_;  // the newest token has yet to be evaluated
   if (params.n_discard > movable) {
     fail(ErrorKind::invalid_argument,
@@ -56,6 +57,10 @@ ContextWindow::ContextWindow(std::vector<Token> prompt, const Params& params)
 }
 
 int ContextWindow::push(Token token) {
+  if (tokens_.empty()) {
+    tokens_.reserve(prompt_->size() + reserved_);
+    tokens_.assign(prompt_->begin(), prompt_->end());
+  }
   tokens_.push_back(token);
   if (room() > 0 || shift_ == 0) return size() - 1;
   const auto first = tokens_.begin() + protected_;

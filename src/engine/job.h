@@ -9,6 +9,7 @@
 #include "lockstep/params.h"
 #include "model/media.h"
 #include "model/salt.h"
+#include "sampling/ban_queue.h"
 
 namespace lockstep::engine {
 
@@ -25,6 +26,7 @@ struct Job {
   const text::Tokenizer& tokenizer;
   TokenRenderer renderer;
   text::StopMatcher stops;
+  sampling::BanQueue bans;  // empty; each choice takes a copy, which shares the compiled rules
   bool reasoning_is_parsed = false;
   bool trimmed = false;
   std::vector<std::vector<Token>> known_tokens;  // one list for each choice

@@ -6,6 +6,10 @@
 namespace lockstep::engine {
 namespace {
 
+/// Only this many choices of a request leave their state in the cache. A thousand would push out
+/// everybody else's entries, and the first already holds the prompt.
+constexpr int kMaxCachedChoices = 16;
+
 /// Choices of one request are neighbours.
 template <class Condition>
 int count_requests(std::span<const std::unique_ptr<Choice>> choices, Condition condition) {
@@ -65,6 +69,8 @@ void Scheduler::admit() {
 void Scheduler::attach_states() {
   std::size_t promised_bytes = 0;  // to paused choices that are catching up
   bool blocked = false;            // nobody may pass a choice that waits for room
+  const Job* job = nullptr;
+  Twins twins{};
   for (const std::unique_ptr<Choice>& choice : running()) {
     if (choice->stopped()) continue;
     if (!choice->has_state()) {
@@ -72,13 +78,25 @@ void Scheduler::attach_states() {
       if (blocked) continue;
     }
     promised_bytes += choice->pause().resume_bytes;
+    if (std::exchange(job, &choice->job()) != &choice->job()) twins = {};
     try {
-      for (Track& track : choice->tracks()) {
-        if (!track.attached()) finder_.attach(*choice, track, running());
-      }
+      attach_tracks(*choice, twins);
     } catch (...) {
       choice->fail();
     }
+  }
+}
+
+void Scheduler::attach_tracks(Choice& choice, Twins& twins) {
+  for (std::size_t i = 0; i < choice.tracks().size(); ++i) {
+    Track& track = choice.tracks()[i];
+    const bool at_prompt = track.window().at_prompt();
+    if (at_prompt && twins[i] != nullptr) {
+      if (!track.attached()) finder_.attach_to_twin(choice, track, *twins[i]);
+      continue;
+    }
+    if (!track.attached()) finder_.attach(choice, track, running());
+    if (at_prompt) twins[i] = &track;
   }
 }
 
@@ -89,20 +107,36 @@ bool Scheduler::may_resume(Choice& choice, std::size_t promised_bytes) {
   return !pause.alone && store_.make_room(promised_bytes + pause.resume_bytes);
 }
 
+/// Every request gets a row before any gets a second, so many choices hold up no other request.
 void Scheduler::plan() {
   planned_.clear();
   shape_ = {};
-  plan_decoding();
+  list_decoders();
+  plan_decoding(first_choices_);
   plan_prompts();
+  plan_decoding(further_choices_);
 }
 
-void Scheduler::plan_decoding() {
-  for (std::size_t i = 0; i < running_count_; ++i) {
-    const std::size_t at = (first_decoder_ + i) % running_count_;
-    Choice& choice = *choices_[at];
-    if (choice.stopped() || !choice.decoding()) continue;
-    if (!plan_one(choice, runner_.caps().max_step_tokens - shape_.tokens)) {
-      first_decoder_ = at;
+/// Lists as many choices of a request as one step can hold. The others start as those end, and
+/// until then they need no pages, no copy of the prompt and no drafter's memory of their own.
+void Scheduler::list_decoders() {
+  first_choices_.choices.clear();
+  further_choices_.choices.clear();
+  const int most = runner_.caps().max_step_outputs;
+  const Job* job = nullptr;
+  int listed = 0;
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    if (std::exchange(job, &choice->job()) != &choice->job()) listed = 0;
+    if (listed == most || choice->stopped() || !choice->decoding()) continue;
+    (listed++ == 0 ? first_choices_ : further_choices_).choices.push_back(choice.get());
+  }
+}
+
+void Scheduler::plan_decoding(Rotation& rotation) {
+  for (std::size_t i = 0; i < rotation.choices.size(); ++i) {
+    const std::size_t at = (rotation.next + i) % rotation.choices.size();
+    if (!plan_one(*rotation.choices[at], runner_.caps().max_step_tokens - shape_.tokens)) {
+      rotation.next = at;
       return;
     }
   }
@@ -204,6 +238,7 @@ Choices Scheduler::take_stopped() {
       ++i;
       continue;
     }
+    if (choices_[i]->index() >= kMaxCachedChoices) choices_[i]->drop_state();
     for (Track& track : choices_[i]->tracks()) store_.keep_finished(track.key(), track.detach());
     stopped.push_back(std::move(choices_[i]));
     choices_.erase(choices_.begin() + static_cast<std::ptrdiff_t>(i));
@@ -216,7 +251,12 @@ void Scheduler::trim_cache() {
   if (!store_.grown()) return;
   store_.enforce_cache_limit([this] {
     std::size_t bytes = 0;
-    for (const std::unique_ptr<Choice>& choice : running()) bytes += choice->exclusive_bytes();
+    for (const std::unique_ptr<Choice>& choice : running()) {
+      // A choice that waits behind its siblings has only a fork, and counting its pages is slow.
+      const bool waits =
+          choice->index() > 0 && choice->answer().length() == 0 && choice->decoding();
+      if (!waits) bytes += choice->exclusive_bytes();
+    }
     return bytes;
   });
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -32,16 +33,28 @@ class Scheduler {
   void trim_cache();
 
   void report(Status& status) const;
+  const StateFinder& finder() const { return finder_; }
 
  private:
+  /// Choices that decode, and where the next step starts if one cannot hold them all.
+  struct Rotation {
+    std::vector<Choice*> choices;
+    std::size_t next = 0;
+  };
+
+  /// For each track of a request, the first running choice's that holds just the prompt.
+  using Twins = std::array<Track*, Choice::kMaxTracks>;
+
   std::span<const std::unique_ptr<Choice>> running() const {
     return std::span(choices_).first(running_count_);
   }
   void admit();
   void attach_states();
+  void attach_tracks(Choice& choice, Twins& twins);
   bool may_resume(Choice& choice, std::size_t promised_bytes);
   void plan();
-  void plan_decoding();
+  void list_decoders();
+  void plan_decoding(Rotation& rotation);
   void plan_prompts();
   bool plan_one(Choice& choice, int max_tokens);
   std::size_t collect_feeds();
@@ -55,9 +68,10 @@ class Scheduler {
 
   Choices choices_;                // in order of arrival
   std::size_t running_count_ = 0;  // the rest wait
-  std::size_t first_decoder_ = 0;  // rotates when a step cannot hold them all
   std::uint64_t pauses_ = 0;
 
+  Rotation first_choices_;  // one of each request
+  Rotation further_choices_;
   std::vector<Choice*> planned_;
   std::vector<Choice*> prompts_;
   std::vector<model::Feed> feeds_;

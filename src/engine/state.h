@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <span>
 
 #include "model/salt.h"
@@ -43,12 +44,27 @@ struct Reuse {
 inline int count(std::span<const Token> tokens) { return static_cast<int>(tokens.size()); }
 
 inline int common_prefix(std::span<const Token> a, std::span<const Token> b) {
-  return static_cast<int>(std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin());
+  // std::equal compares a block with memcmp, which is several times as fast as std::mismatch.
+  constexpr std::size_t kBlock = 256;
+  const std::size_t size = std::min(a.size(), b.size());
+  std::size_t at = 0;
+  while (at + kBlock <= size && std::equal(&a[at], &a[at] + kBlock, &b[at])) at += kBlock;
+  while (at < size && a[at] == b[at]) ++at;
+  return static_cast<int>(at);
 }
 
 /// Keys with different salts have nothing in common.
 inline int common_prefix(const StateKey& a, const StateKey& b) {
   return a.salt == b.salt ? common_prefix(a.tokens, b.tokens) : 0;
+}
+
+/// Orders keys by salt, and then as a dictionary orders words. In a list that is sorted like this,
+/// a key has the most tokens in common with one of its two neighbours.
+inline std::strong_ordering operator<=>(const StateKey& a, const StateKey& b) {
+  if (a.salt != b.salt) return a.salt <=> b.salt;
+  const int common = common_prefix(a.tokens, b.tokens);
+  const bool one_ends = common == count(a.tokens) || common == count(b.tokens);
+  return one_ends ? a.tokens.size() <=> b.tokens.size() : a.tokens[common] <=> b.tokens[common];
 }
 
 inline bool starts_with(std::span<const Token> tokens, std::span<const Token> prefix) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -18,12 +19,27 @@ class StateFinder {
   /// That one will pause there, and a later call will fork it.
   void attach(Choice& choice, Track& track, std::span<const std::unique_ptr<Choice>> running);
 
+  /// The same without a search, when `twin` belongs to an earlier choice of the same request and
+  /// both hold just the prompt. The twin has searched already, and reads the prompt for both.
+  void attach_to_twin(Choice& choice, Track& track, Track& twin);
+
+  /// How many tokens of running tracks the searches have compared.
+  std::uint64_t compared_tokens() const { return compared_tokens_; }
+
  private:
+  /// What the key being searched for has in common with the prompt that was last compared with it.
+  struct KnownPrompt {
+    const Token* tokens = nullptr;
+    int common = 0;
+  };
+
+  int common_with(const Track& candidate, const StateKey& wanted, KnownPrompt& known);
   std::vector<int> checkpoints_for(const Choice& choice, const Track& track, int resume) const;
 
   model::Runner& runner_;
   StateStore& store_;
   CheckpointOptions checkpoints_;
+  std::uint64_t compared_tokens_ = 0;
 };
 
 }  // namespace lockstep::engine

@@ -22,6 +22,10 @@ class StepLoop {
   void step();
 
   StateStore& store() { return store_; }
+  /// How many tokens the searches for a prefix have compared, in the cache and in running choices.
+  std::uint64_t compared_tokens() {
+    return store_.memory().compared_tokens() + scheduler_.finder().compared_tokens();
+  }
   /// Call this after using the store or the runner between steps.
   void refresh();
   /// The one member that any thread may call.

@@ -32,6 +32,7 @@ TEST(TextIndex, FindsTheLongestMatchAsTheTextGrowsAndIsCut) {
   TextIndex index;
   for (int round = 0; round < 300; ++round) {
     index.append(draw_tokens(draws, draws.between(1, 80), 40));
+    if (round % 40 == 2) index = TextIndex(std::make_shared<TextIndex>(index));
     if (round % 7 == 3) index.truncate(index.size() - draws.between(0, 30));
     if (round % 100 == 99) index.drop_oldest(index.size() / 2);
 

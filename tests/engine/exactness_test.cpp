@@ -134,7 +134,7 @@ class Scenario {
     params.temperature = draws_.one_of(std::array{0.0F, 0.7F, 1.5F, 4.0F});
     params.post_sampling_probs = one_in(5);
     params.cache_prompt = !one_in(8);
-    if (one_in(4)) params.n_choices = draws_.between(2, 3);
+    if (one_in(4)) params.n_choices = draws_.one_of(std::array{2, 3, 3, 9});
     if (one_in(6)) params.prompt_logprobs = draws_.between(0, 2);
     if (one_in(3)) params.top_k = draws_.between(0, 8);
     if (one_in(3)) params.repeat_penalty = fraction(110, 200);

@@ -29,6 +29,7 @@ class Rig {
   Completion complete(Tokens prompt, Params params);
 
   engine::StateStore& store() { return loop_.store(); }
+  std::uint64_t compared_tokens() { return loop_.compared_tokens(); }
   Status status();
 
  private:

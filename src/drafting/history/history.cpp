@@ -81,24 +81,39 @@ void History::learn(std::size_t position, std::span<const Token> inputs, std::si
 }
 
 /// The prediction goes first, after a copy of the prompt's end, so that the output's start matches.
-void History::start(const Proposal& proposal) {
+std::shared_ptr<const History::Opening> History::read_opening(std::span<const Token> prompt,
+                                                              const Params& params) const {
+  auto opening = std::make_shared<Opening>();
+  TextIndex& text = opening->text;
+  if (const auto prediction = predicted_tokens(params, tokenizer_); !prediction.empty()) {
+    text.append(tail(prompt, kPredictionLeadIn));
+    opening->cursor = {.position = text.size(), .run = kPredictionLeadIn};
+    text.append(prediction);
+    text.append({&kTextBreak, 1});
+  }
+  opening->prompt_start = text.size();
+  text.append(prompt);
+  return opening;
+}
+
+void History::start(const Proposal& proposal, const History* sibling) {
   const std::span<const Token> prompt = proposal.tokens.first(
       proposal.tokens.size() - std::min(proposal.generated, proposal.tokens.size()));
-  if (const auto prediction = predicted_tokens(*proposal.params, tokenizer_); !prediction.empty()) {
-    text_.append(tail(prompt, kPredictionLeadIn));
-    cursor_ = {.position = text_.size(), .run = kPredictionLeadIn};
-    text_.append(prediction);
-    text_.append({&kTextBreak, 1});
-  }
-  prompt_start_ = text_.size();
-  text_.append(prompt);
+  // A context shift may have changed the prompt since the sibling started.
+  const bool is_same =
+      sibling != nullptr &&
+      std::ranges::equal(sibling->opening_->text.tokens().subspan(sibling->prompt_start_), prompt);
+  opening_ = is_same ? sibling->opening_ : read_opening(prompt, *proposal.params);
+  text_ = TextIndex({opening_, &opening_->text});
+  cursor_ = opening_->cursor;
+  prompt_start_ = opening_->prompt_start;
   output_start_ = text_.size();
   temperature_ = std::clamp(*proposal.params->temperature, 0.0F, 1.5F);
 }
 
-void History::begin(const Proposal& proposal) {
-  if (!draft_.sampler) {
-    start(proposal);
+void History::begin(const Proposal& proposal, const History* sibling) {
+  if (!started()) {
+    start(proposal, sibling);
   } else {
     text_.truncate(prompt_start_ + static_cast<int>(proposal.unchanged));
     output_start_ = std::min(output_start_, text_.size());
@@ -134,7 +149,7 @@ void History::extend(Token token) {
 }
 
 void History::finish(std::span<const Token> tokens) {
-  if (shared_ == nullptr || !draft_.sampler) return;
+  if (shared_ == nullptr || !started()) return;
   // With the end of the prompt, since like prompts get like answers.
   const auto start = std::max(0, output_start_ - prompt_start_ - TextIndex::kLongestMatch);
   if (start < std::ssize(tokens)) shared_->add_text(salt_, tokens.subspan(start));

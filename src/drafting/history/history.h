@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -51,8 +52,10 @@ class History {
   void learn(std::size_t position, std::span<const Token> inputs, std::size_t accepted,
              std::span<const Ranking> rankings, std::span<const Contender> contenders);
 
-  /// Catches up with the choice, and starts a draft at its end.
-  void begin(const Proposal& proposal);
+  /// Catches up with the choice, and starts a draft at its end. `sibling`, if there is one, is
+  /// the started history of another choice of the request, whose index of the prompt it shares.
+  void begin(const Proposal& proposal, const History* sibling = nullptr);
+  bool started() const { return draft_.sampler.has_value(); }
   /// The guess at the draft's next token, if there is any. `evidence` is left with the reasons.
   std::optional<Guess> guess(Evidence& evidence) const;
   /// The reasons alone, which need no fitted weights.
@@ -71,7 +74,16 @@ class History {
     std::optional<sampling::Sampler> sampler;
   };
 
-  void start(const Proposal& proposal);
+  /// The text before the output, which is the same for all the choices of a request.
+  struct Opening {
+    TextIndex text;  // the prediction, then the prompt
+    int prompt_start = 0;
+    Cursor cursor;
+  };
+
+  std::shared_ptr<const Opening> read_opening(std::span<const Token> prompt,
+                                              const Params& params) const;
+  void start(const Proposal& proposal, const History* sibling);
   const RankingTable& rankings() const { return shared_ != nullptr ? shared_->rankings() : *own_; }
   std::uint64_t key(Context context, std::span<const Token> tokens) const;
 
@@ -89,7 +101,8 @@ class History {
   std::optional<RankingTable> own_;
   float temperature_ = 0;
 
-  TextIndex text_;  // the prediction, the prompt and the output
+  std::shared_ptr<const Opening> opening_;
+  TextIndex text_;  // the opening, then the output
   int prompt_start_ = 0;
   int output_start_ = 0;
   Cursor cursor_;

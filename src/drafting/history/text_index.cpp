@@ -14,6 +14,12 @@ std::size_t TextIndex::Chain::bucket(std::span<const Token> text) const {
   return hash_tokens(tail(text, order)) & (newest.size() - 1);
 }
 
+TextIndex::TextIndex(std::shared_ptr<const TextIndex> base)
+    : base_(std::move(base)), base_size_(base_->size()) {
+  tokens_.reserve(base_size_ + kFewestBuckets);
+  tokens_.assign(base_->tokens_.begin(), base_->tokens_.end());
+}
+
 std::size_t TextIndex::bytes() const {
   std::size_t total = sizeof(*this) + tokens_.capacity() * sizeof(Token);
   for (const Chain& chain : chains_) {
@@ -24,20 +30,27 @@ std::size_t TextIndex::bytes() const {
 
 void TextIndex::append(std::span<const Token> tokens) {
   const int old_size = size();
+  if (old_size - base_size_ + tokens.size() >= chains_.front().newest.size())
+    rebuild(tokens.size());
   tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
-  if (tokens_.size() >= chains_.front().newest.size()) return rebuild();
   for (int position = old_size + 1; position <= size(); ++position) link(position);
 }
 
 void TextIndex::truncate(int size) {
+  if (size < base_size_) {
+    tokens_.resize(size);
+    return rebuild_without_base();
+  }
   for (; this->size() > size; tokens_.pop_back()) {
-    for (Chain& chain : chains_) chain.newest[chain.bucket(tokens_)] = chain.older[tokens_.size()];
+    for (Chain& chain : chains_) {
+      chain.newest[chain.bucket(tokens_)] = chain.older[this->size() - base_size_];
+    }
   }
 }
 
 void TextIndex::drop_oldest(int count) {
   tokens_.erase(tokens_.begin(), tokens_.begin() + count);
-  rebuild();
+  rebuild_without_base();
 }
 
 int TextIndex::match_length(int position, std::span<const Token> query) const {
@@ -51,19 +64,31 @@ int TextIndex::match_length(int position, std::span<const Token> query) const {
 
 void TextIndex::link(int position) {
   for (Chain& chain : chains_) {
-    chain.older[position] =
+    chain.older[position - base_size_] =
         std::exchange(chain.newest[chain.bucket(tokens().first(position))], position);
   }
 }
 
-void TextIndex::rebuild() {
-  const std::size_t buckets = std::max(kFewestBuckets, std::bit_ceil(tokens_.size() + 1));
-  tokens_.reserve(buckets);
+void TextIndex::rebuild(std::size_t more) {
+  const std::size_t buckets =
+      std::max(kFewestBuckets, std::bit_ceil(size() - base_size_ + more + 1));
+  // All the allocations come first, so that a failed one leaves the chains as they were.
+  tokens_.reserve(base_size_ + buckets);
+  for (Chain& chain : chains_) {
+    chain.newest.reserve(buckets);
+    chain.older.reserve(buckets);
+  }
   for (Chain& chain : chains_) {
     chain.newest.assign(buckets, 0);
     chain.older.resize(buckets);
   }
-  for (int position = 1; position <= size(); ++position) link(position);
+  for (int position = base_size_ + 1; position <= size(); ++position) link(position);
+}
+
+void TextIndex::rebuild_without_base() {
+  base_.reset();
+  base_size_ = 0;
+  rebuild(0);
 }
 
 }  // namespace lockstep::drafting

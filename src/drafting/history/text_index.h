@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -27,11 +28,16 @@ class TextIndex {
   static constexpr int kLongestMatch = 32;
   static constexpr std::size_t kMaxBytesPerToken = 64;  // with the slack of growing
 
+  TextIndex() = default;
+  /// Starts with the text of `base` and shares its chains, which are most of an index's cost.
+  explicit TextIndex(std::shared_ptr<const TextIndex> base);
+
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
   /// The memory that it holds.
   std::size_t bytes() const;
 
+  /// If it throws, nothing has changed.
   void append(std::span<const Token> tokens);
   void truncate(int size);
   void drop_oldest(int count);
@@ -42,19 +48,23 @@ class TextIndex {
   /// Calls `visit(match)` for the newest few long, middling and short matches, in that order.
   template <class Visit>
   void for_each_match(std::span<const Token> query, const Visit& visit) const {
-    if (tokens_.empty()) return;
     int too_long = kLongestMatch + 1;  // an earlier chain has had those
-    for (const Chain& chain : chains_) {
-      if (std::ssize(query) < chain.order) continue;
-      int position = chain.newest[chain.bucket(query)];
-      for (int i = 0; i < kVisitsPerChain && position > 0; ++i) {
-        const int length = position < size() ? match_length(position, query) : 0;
-        if (length >= chain.order && length < too_long && tokens_[position] >= 0) {
-          visit(Match{position, length});
+    for (std::size_t kind = 0; kind < chains_.size(); ++kind) {
+      const int order = chains_[kind].order;
+      if (std::ssize(query) < order) continue;
+      int visits = 0;
+      for (const TextIndex* part = this; part != nullptr; part = part->base_.get()) {
+        const Chain& chain = part->chains_[kind];
+        int position = chain.newest.empty() ? 0 : chain.newest[chain.bucket(query)];
+        for (; visits < kVisitsPerChain && position > 0; ++visits) {
+          const int length = position < size() ? match_length(position, query) : 0;
+          if (length >= order && length < too_long && tokens_[position] >= 0) {
+            visit(Match{position, length});
+          }
+          position = chain.older[position - part->base_size_];
         }
-        position = chain.older[position];
       }
-      too_long = chain.order;
+      too_long = order;
     }
   }
 
@@ -64,15 +74,21 @@ class TextIndex {
   struct Chain {
     int order = 0;
     std::vector<std::int32_t> newest;  // a position for each bucket; 0 is none
-    std::vector<std::int32_t> older;   // for each position, the one before it in its bucket
+    std::vector<std::int32_t>
+        older;  // for each position past the base, the one before it in its bucket
 
     std::size_t bucket(std::span<const Token> text) const;
   };
 
   void link(int position);
-  void rebuild();
+  /// Chains the positions past the base anew, with room for `more` tokens.
+  void rebuild(std::size_t more);
+  /// For when the text no longer starts with the base's.
+  void rebuild_without_base();
 
-  std::vector<Token> tokens_;
+  std::vector<Token> tokens_;  // the base's too
+  std::shared_ptr<const TextIndex> base_;
+  int base_size_ = 0;
   std::array<Chain, 3> chains_ = {{{.order = 6}, {.order = 2}, {.order = 1}}};
 };
 
