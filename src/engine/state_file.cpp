@@ -74,9 +74,8 @@ std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt) {
   return salt == model::kNoSalt ? runner_identity : hash_bytes(bytes_of(salt), runner_identity);
 }
 
-StateHeader write_state_file(const std::filesystem::path& path, model::Runner& runner,
-                             const StateKey& key, std::span<const Reuse> states,
-                             const std::function<bool()>& abandon) {
+void write_state_file(const std::filesystem::path& path, model::Runner& runner, const StateKey& key,
+                      std::span<const Reuse> states, const std::function<bool()>& abandon) {
   StateHeader header = {.identity = salted_identity(runner.identity(), key.salt),
                         .arithmetic_version = kernels::kArithmeticVersion,
                         .tokens = {key.tokens.begin(), key.tokens.end()}};
@@ -89,7 +88,7 @@ StateHeader write_state_file(const std::filesystem::path& path, model::Runner& r
   blocks.write(bytes_of(header.arithmetic_version));
   blocks.write_list(header.tokens);
   blocks.write_list(header.lengths);
-  blocks.flush();  // so that listing a folder reads headers only
+  blocks.flush();  // so that a header can be read by itself
 
   const model::StateWriter write = [&](std::span<const std::byte> bytes) { blocks.write(bytes); };
   if (!states.empty()) {
@@ -101,7 +100,6 @@ StateHeader write_state_file(const std::filesystem::path& path, model::Runner& r
   }
   blocks.flush();
   file.commit();
-  return header;
 }
 
 template <class T>

@@ -27,9 +27,8 @@ std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt);
 
 /// Writes privately and atomically. `states` are prefixes of `key`, the longest first. If
 /// `abandon` returns true between two blocks, throws a `cancelled` Error.
-StateHeader write_state_file(const std::filesystem::path& path, model::Runner& runner,
-                             const StateKey& key, std::span<const Reuse> states,
-                             const std::function<bool()>& abandon = {});
+void write_state_file(const std::filesystem::path& path, model::Runner& runner, const StateKey& key,
+                      std::span<const Reuse> states, const std::function<bool()>& abandon = {});
 
 /// Any damage is an invalid_file error, found before the runner sees the bytes.
 class StateFileReader {

@@ -31,9 +31,7 @@ Reuse StateStore::improve_from_disk(const StateKey& key, Reuse known) {
     if (adopt(file, key.salt)) ++disk_loads_;
   } catch (const Error& error) {
     notify(LogLevel::warning, "ignoring a cache file: {}", error.what());
-    if (path && error.kind() == ErrorKind::invalid_file) folder_->remove(*path);
-  } catch (const std::filesystem::filesystem_error& error) {
-    notify(LogLevel::warning, "cannot read the cache folder: {}", error.what());
+    if (path && error.kind() == ErrorKind::invalid_file) folder_->remove(path->filename().string());
   }
   // Making room may have evicted the state that `known` points to.
   return memory_.find(key);
