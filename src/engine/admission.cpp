@@ -10,7 +10,7 @@ namespace lockstep::engine {
 namespace {
 
 /// Finds each chunk in the prompt, whose media tokens must all be theirs.
-std::vector<model::PlacedChunk> place_chunks(const Request& request) {
+std::vector<model::PlacedChunk> place_chunks(const Request& request, model::Salt salt) {
   const std::span<const Token> prompt = request.prompt;
   std::vector<model::PlacedChunk> placed;
   for (int at = 0; at < count(prompt); ++at) {
@@ -22,7 +22,7 @@ std::vector<model::PlacedChunk> place_chunks(const Request& request) {
            "is from another projector",
            at);
     }
-    placed.push_back({at, request.media[placed.size()]});
+    placed.push_back({at, request.media[placed.size()], salt});
     at = placed.back().end() - 1;
   }
   if (placed.size() < request.media.size()) {
@@ -43,7 +43,8 @@ Choices Admission::admit(Request request) const {
   pin(params);
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
   check_text_tokens(request.prompt, "the prompt");
-  std::vector<model::PlacedChunk> media = place_chunks(request);
+  const model::Salt salt = model::add_to_salt(model::kNoSalt, "tenant", request.tenant);
+  std::vector<model::PlacedChunk> media = place_chunks(request, salt);
   bool trimmed = fit_prompt(request.prompt, params, "the prompt");
   if (std::ssize(request.known_tokens) > params.n_choices) {
     fail(ErrorKind::invalid_argument, "there are known tokens for {} choices, but n is {}",
@@ -67,7 +68,7 @@ Choices Admission::admit(Request request) const {
                    .warnings = collector.warnings()};
   const auto job = std::make_shared<const Job>(
       Job{.params = params,
-          .salt = model::add_to_salt(model::kNoSalt, "tenant", request.tenant),
+          .salt = salt,
           .tokenizer = tokenizer_,
           .renderer = TokenRenderer(tokenizer_, params),
           .stops = text::StopMatcher(*params.stop),
@@ -87,7 +88,7 @@ Choices Admission::admit(Request request) const {
   Choices choices;
   for (int index = 0; index < params.n_choices; ++index) {
     std::vector<Track> tracks;
-    for (const ContextWindow& window : windows) tracks.emplace_back(window, job->salt, anchored);
+    for (const ContextWindow& window : windows) tracks.emplace_back(window, salt, anchored);
     choices.push_back(std::make_unique<Choice>(job, index, std::move(tracks), sampler));
   }
   return choices;

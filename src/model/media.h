@@ -5,6 +5,7 @@
 
 #include "lockstep/media.h"
 #include "model/runner.h"
+#include "model/salt.h"
 
 /// Images and sounds, as the layers above a runner see them.
 namespace lockstep::model {
@@ -18,14 +19,15 @@ class MediaChunk {
   /// A media token for each row. Together they spell a digest of all that the rows depend on,
   /// so equal token lists still mean equal state.
   virtual std::span<const Token> tokens() const = 0;
-  /// Slow, unless it was done lately. For the thread that steps the runner.
-  virtual std::shared_ptr<const InputRows> encode() const = 0;
+  /// Slow, unless it was done lately under the same salt. For the thread that steps the runner.
+  virtual std::shared_ptr<const InputRows> encode(Salt salt) const = 0;
 };
 
 /// A chunk in a prompt.
 struct PlacedChunk {
   int start = 0;  // the tokens before it
   std::shared_ptr<const MediaChunk> chunk;
+  Salt salt = kNoSalt;  // the request's
 
   int end() const { return start + static_cast<int>(chunk->tokens().size()); }
 };

@@ -135,7 +135,8 @@ class MediaRunner final : public Runner {
       inner_->step({&text, 1});
       return;
     }
-    const MediaChunk& chunk = next_chunk(feed);
+    const PlacedChunk& placed = next_chunk(feed);
+    const MediaChunk& chunk = *placed.chunk;
     const std::span<const Token> missing = chunk.tokens().subspan(waiting(feed.sequence));
     const std::size_t size = std::min(missing.size(), feed.tokens.size());
     if (size < missing.size()) {
@@ -145,7 +146,7 @@ class MediaRunner final : public Runner {
     const bool output = size == feed.tokens.size() && feed.outputs == 1;
     if (output) feed.outputs = 0;
     take(feed, size);
-    const StepOutput rows = inner_->append_rows(feed.sequence, *chunk.encode(), output);
+    const StepOutput rows = inner_->append_rows(feed.sequence, *chunk.encode(placed.salt), output);
     waiting_.erase(feed.sequence);
     if (output) keep(rows);
   }
@@ -159,11 +160,11 @@ class MediaRunner final : public Runner {
     return taken;
   }
 
-  const MediaChunk& next_chunk(const Feed& feed) const {
+  const PlacedChunk& next_chunk(const Feed& feed) const {
     const int start = inner_->length(feed.sequence);
     if (feed.media != nullptr) {
       const auto found = std::ranges::find(*feed.media, start, &PlacedChunk::start);
-      if (found != feed.media->end() && length(feed.sequence) < found->end()) return *found->chunk;
+      if (found != feed.media->end() && length(feed.sequence) < found->end()) return *found;
     }
     fail(ErrorKind::invalid_argument, "no image or sound is given for position {}", start);
   }

@@ -4,6 +4,7 @@
 
 #include <limits>
 #include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "drafting/auto_drafter.h"
@@ -24,8 +25,9 @@ class ToyChunk final : public model::MediaChunk {
 
   std::span<const Token> tokens() const override { return tokens_; }
 
-  std::shared_ptr<const model::InputRows> encode() const override {
+  std::shared_ptr<const model::InputRows> encode(model::Salt salt) const override {
     ++encodes;
+    salts.insert(salt);
     if (content_ == kUnreadable) fail(ErrorKind::invalid_argument, "it cannot be encoded");
     const std::vector<float> values(tokens_.size(), static_cast<float>(content_));
     return std::make_shared<model::InputRows>(model::InputRows{engine::count(tokens_), values});
@@ -33,6 +35,7 @@ class ToyChunk final : public model::MediaChunk {
 
   static constexpr int kUnreadable = 99;
   mutable int encodes = 0;
+  mutable std::set<model::Salt> salts;
 
  private:
   int content_;
@@ -85,6 +88,18 @@ TEST_F(MediaTest, TheAnswerDoesNotDependOnStepsBatchMatesOrDrafts) {
       EXPECT_TRUE(same_answer(streams[i].result().choices.front(), cold(requests[i]))) << batch;
     }
   }
+}
+
+TEST_F(MediaTest, EachTenantEncodesUnderItsOwnSalt) {
+  const auto model = make_runner();
+  Rig rig(*model, tokenizer);
+  for (const char* tenant : {"one", "two", "one", ""}) {
+    engine::Request request = ask({cat});
+    request.tenant = tenant;
+    rig.run(request);
+  }
+  EXPECT_EQ(cat->encodes, 3);
+  EXPECT_EQ(cat->salts.size(), 3U);
 }
 
 TEST_F(MediaTest, StateIsReusedUpToTheFirstChunkThatDiffers) {

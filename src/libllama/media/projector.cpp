@@ -85,8 +85,8 @@ class MtmdProjector final : public model::Projector,
           tokens_(media_tokens(digest, layout_.count)) {}
 
     std::span<const Token> tokens() const override { return tokens_; }
-    RowCache::Rows encode() const override {
-      return projector_->encode(part_.get(), digest_, layout_);
+    RowCache::Rows encode(model::Salt salt) const override {
+      return projector_->encode(part_.get(), digest_of(digest_, {salt}), layout_);
     }
 
    private:
