@@ -105,8 +105,10 @@ class AutoDrafter final : public Drafter {
   }
 
   void forget(ChoiceId id, std::span<const Token> tokens) override {
+    // Everything is let go before anything that allocates, so that a failure leaks nothing.
+    const auto memory = memories_.extract(id);
     for (ModelSource& source : sources_) source.forget(id);
-    if (auto memory = memories_.extract(id)) memory.mapped().history.finish(tokens);
+    if (memory) memory.mapped().history.finish(tokens);
   }
 
  private:

@@ -52,9 +52,8 @@ class DraftModel final : public CheapModel {
       feeds_.push_back({.sequence = reader.state.id(), .tokens = reader.unread()});
     }
     const model::StepOutput output = runner_->step(feeds_);
-    for (const model::Feed& feed : feeds_) {
-      scratch.emplace_back(*runner_, runner_->fork(feed.sequence));
-    }
+    for (const Proposal* proposal : group)
+      scratch.push_back(readers_.at(proposal->id).state.fork());
     return output;
   }
 

@@ -48,12 +48,13 @@ double ModelSource::improve(std::span<const Proposal> proposals, std::span<Offer
 
 /// A request that names this drafter gives it a fresh start.
 ModelSource::Account& ModelSource::account_of(const Proposal& proposal) {
-  const auto [place, is_new] = accounts_.try_emplace(proposal.id);
-  if (!is_new) return place->second;
-  place->second.salt = proposal.salt;
-  const Account* last = last_.find(proposal.salt);
-  if (last != nullptr && *proposal.params->draft == DraftMode::automatic) place->second = *last;
-  return place->second;
+  if (const auto known = accounts_.find(proposal.id); known != accounts_.end())
+    return known->second;
+  const Account& last = last_.edit(proposal.salt);
+  Account account = *proposal.params->draft == DraftMode::automatic ? last : Account();
+  account.salt = proposal.salt;
+  last_.trim(kMaxSalts, [](const Account&) { return 1; });
+  return accounts_.emplace(proposal.id, std::move(account)).first->second;
 }
 
 /// Every choice in the step waits for the passes, so the fewer that gain, the more each must.
@@ -112,12 +113,11 @@ double ModelSource::draft(const StepBudget& budget, const CostModel& costs) {
 void ModelSource::forget(ChoiceId id) {
   guesser_.model().forget(id);
   auto account = accounts_.extract(id);
-  if (!account) return;
-  Account& last = last_.edit(account.mapped().salt);
-  last = std::move(account.mapped());
-  last.record.begin({});
-  last.forgone = 0;
-  last_.trim(kMaxSalts, [](const Account&) { return 1; });
+  Account* last = account ? last_.find(account.mapped().salt) : nullptr;
+  if (last == nullptr) return;
+  *last = std::move(account.mapped());
+  last->record.begin({});
+  last->forgone = 0;
 }
 
 }  // namespace lockstep::drafting

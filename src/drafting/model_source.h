@@ -26,6 +26,7 @@ class ModelSource {
   /// Replaces the offers, one for each proposal, that it can better. Returns what that cost.
   double improve(std::span<const Proposal> proposals, std::span<Offer> offers,
                  const StepBudget& budget, const CostModel& costs);
+  /// Allocates nothing.
   void forget(ChoiceId id);
 
  private:

@@ -15,7 +15,7 @@ template <class Value>
 class PerSalt {
  public:
   /// Null if there is no value for this salt.
-  const Value* find(model::Salt salt) const {
+  Value* find(model::Salt salt) {
     const auto found = slots_.find(salt);
     return found != slots_.end() ? &found->second.value : nullptr;
   }

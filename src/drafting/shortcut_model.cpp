@@ -15,8 +15,9 @@ class ShortcutModel final : public CheapModel {
                           std::vector<model::State>& scratch) override {
     feeds_.clear();
     for (const Proposal* proposal : group) {
-      const model::State& fork = scratch.emplace_back(target_, target_.fork(proposal->sequence));
+      model::State fork(target_, target_.fork(proposal->sequence));
       feeds_.push_back({.sequence = fork.id(), .tokens = proposal->tokens.last(1)});
+      scratch.push_back(std::move(fork));
     }
     const int common = caps().vocabulary_size / kCommonPart;
     const auto is_plain = [&](const Proposal* one) { return keeps_below(common, one->tokens); };

@@ -34,6 +34,8 @@ class Answer {
               std::optional<Token> guess, sampling::Workspace& workspace);
   /// Lets out all that is held. A stop string in it takes the place of `reason`.
   void stop(StopReason reason);
+  /// Stops without letting anything out, for a request that has failed.
+  void abort() { stop_reason_ = StopReason::cancelled; }
 
   bool stopped() const { return stop_reason_.has_value(); }
   const sampling::Sampler& sampler() const { return sampler_; }

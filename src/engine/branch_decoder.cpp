@@ -26,6 +26,7 @@ void check_grammar(const sampling::Sampler& current, std::span<const Token> toke
 void BranchDecoder::begin() {
   ++call_;
   runs_.clear();
+  sampler_failure_ = nullptr;
 }
 
 void BranchDecoder::add(BranchNode& node, std::span<const Token> tokens) {
@@ -40,6 +41,9 @@ void BranchDecoder::add(BranchNode& node, std::span<const Token> tokens) {
          node.tokens.size() + tokens.size(), capacity);
   }
   if (node.sampler) check_grammar(node.sampler->current(), tokens);
+  // After a pass nothing may fail, or the state would hold more tokens than the list.
+  node.tokens.reserve(capacity);
+  node.logits.reserve(generator_.caps().vocabulary_size);
   runs_.push_back({&node, tokens});
 }
 
@@ -52,6 +56,7 @@ void BranchDecoder::finish(Logits logits) {
     pass(left, logits, turn.runner());
     while (!left.empty() && left.front().rest.empty()) left = left.subspan(1);
   }
+  if (sampler_failure_) std::rethrow_exception(sampler_failure_);
 }
 
 /// Makes room for all the runs, and starts empty branches from the cache.
@@ -104,7 +109,12 @@ void BranchDecoder::take(Run& run, std::size_t count) {
   // One at a time, within the room reserved: the run may be a view of this branch's own tokens.
   for (const Token token : run.rest.first(count)) {
     node.tokens.push_back(token);
-    if (node.sampler) node.sampler->accept(token);
+    try {
+      if (node.sampler) node.sampler->accept(token);
+    } catch (...) {
+      node.sampler.reset();
+      sampler_failure_ = std::current_exception();
+    }
   }
   run.rest = run.rest.subspan(count);
 }

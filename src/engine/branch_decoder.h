@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <span>
 #include <vector>
 
@@ -17,7 +18,8 @@ class BranchDecoder {
   void begin();
   /// Checks a run and notes it for finish(). An empty one is skipped.
   void add(BranchNode& node, std::span<const Token> tokens);
-  /// If a pass fails, each branch is left with the tokens that its state holds.
+  /// If a pass fails, each branch is left with the tokens that its state holds. If a
+  /// sampler fails, its branch is left without one.
   void finish(Logits logits);
 
   /// Makes the node's state and logits those of its first `length` tokens.
@@ -31,12 +33,13 @@ class BranchDecoder {
 
   void prepare(const Generator::Turn& turn);
   void pass(std::span<Run> runs, Logits logits, model::Runner& runner);
-  static void take(Run& run, std::size_t count);
+  void take(Run& run, std::size_t count);
 
   Generator& generator_;
   std::uint64_t call_ = 0;
   std::vector<Run> runs_;
   std::vector<model::Feed> feeds_;
+  std::exception_ptr sampler_failure_;  // thrown once every branch has its tokens
 };
 
 }  // namespace lockstep::engine

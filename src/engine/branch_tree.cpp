@@ -1,6 +1,7 @@
 #include "engine/branch_tree.h"
 
 #include <atomic>
+#include <bit>
 
 #include "base/error.h"
 
@@ -10,6 +11,7 @@ Branch BranchTree::add(BranchNode node) {
   // Counted over all sets, so that one set's handle is stale in another.
   static std::atomic<std::uint64_t> generations = 0;
   if (free_.empty()) {
+    free_.reserve(std::bit_ceil(nodes_.size() + 1));  // so that removing a node cannot fail
     nodes_.emplace_back();
     free_.push_back(static_cast<std::uint32_t>(nodes_.size() - 1));
   }
@@ -34,15 +36,15 @@ BranchNode& BranchTree::at(Branch branch) {
 }
 
 void BranchTree::remove_subtree(Branch branch) {
+  std::vector<Branch> doomed = {branch};
+  for (std::size_t i = 0; i < doomed.size(); ++i) {
+    const std::vector<Branch>& children = at(doomed[i]).children;
+    doomed.insert(doomed.end(), children.begin(), children.end());
+  }
   if (const std::optional<Branch> parent = at(branch).parent) {
     std::erase(at(*parent).children, branch);
   }
-  for (std::vector<Branch> doomed = {branch}; !doomed.empty();) {
-    const Branch next = doomed.back();
-    doomed.pop_back();
-    doomed.insert(doomed.end(), at(next).children.begin(), at(next).children.end());
-    release(next);
-  }
+  for (const Branch each : doomed) release(each);
 }
 
 void BranchTree::remove_all_but(Branch branch) {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/typed_errors.h"
 #include "engine/admission.h"
 #include "engine/branch_decoder.h"
 #include "sampling/ban_queue.h"
@@ -37,21 +38,26 @@ class Branches::Set {
   sampling::Workspace workspace;
 };
 
-Branches::Branches(std::shared_ptr<engine::Generator> generator, Params defaults)
-    : set_(std::make_unique<Set>(std::move(generator), std::move(defaults))) {}
+Branches::Branches(std::shared_ptr<engine::Generator> generator, Params defaults) try
+    : set_(std::make_unique<Set>(std::move(generator), std::move(defaults))) {
+} catch (...) {
+  rethrow_as_error();
+}
 
 Branches::~Branches() = default;
 Branches::Branches(Branches&&) noexcept = default;
 Branches& Branches::operator=(Branches&&) noexcept = default;
 
-Branch Branches::create() {
+Branch Branches::create() try {
   const auto turn = set_->turn();
   BranchNode node = set_->new_node();
   node.state = engine::State(turn.runner());
   return set_->tree.add(std::move(node));
+} catch (...) {
+  rethrow_as_error();
 }
 
-Branch Branches::fork(Branch parent, const ForkOptions& options) {
+Branch Branches::fork(Branch parent, const ForkOptions& options) try {
   const BranchNode& source = set_->tree.at(parent);
   if (options.choice && !source.sampler) {
     fail(ErrorKind::invalid_argument, "a fork's choice needs a sampler; call start_sampling first");
@@ -72,6 +78,8 @@ Branch Branches::fork(Branch parent, const ForkOptions& options) {
     if (options.choice) node.sampler->set_choice(*options.choice);
   }
   return set_->tree.add(std::move(node));
+} catch (...) {
+  rethrow_as_error();
 }
 
 void Branches::prune(Branch branch) {
@@ -82,10 +90,12 @@ void Branches::prune(Branch branch) {
   prune_subtree(branch);
 }
 
-void Branches::prune_subtree(Branch branch) {
+void Branches::prune_subtree(Branch branch) try {
   if (!contains(branch)) return;
   const auto turn = set_->turn();
   set_->tree.remove_subtree(branch);
+} catch (...) {
+  rethrow_as_error();
 }
 
 void Branches::retain(Branch branch) {
@@ -99,27 +109,33 @@ void Branches::decode(Branch branch, std::span<const Token> tokens) {
   scatter({&run, 1});
 }
 
-void Branches::decode(Branch branch, Token token, Logits logits) {
+void Branches::decode(Branch branch, Token token, Logits logits) try {
   set_->decoder.begin();
   set_->decoder.add(set_->tree.at(branch), {&token, 1});
   set_->decoder.finish(logits);
+} catch (...) {
+  rethrow_as_error();
 }
 
-void Branches::decode_each(std::span<const BranchToken> tokens) {
+void Branches::decode_each(std::span<const BranchToken> tokens) try {
   set_->decoder.begin();
   for (const BranchToken& one : tokens) {
     set_->decoder.add(set_->tree.at(one.branch), {&one.token, 1});
   }
   set_->decoder.finish(Logits::keep);
+} catch (...) {
+  rethrow_as_error();
 }
 
-void Branches::scatter(std::span<const BranchRun> runs) {
+void Branches::scatter(std::span<const BranchRun> runs) try {
   set_->decoder.begin();
   for (const BranchRun& run : runs) set_->decoder.add(set_->tree.at(run.branch), run.tokens);
   set_->decoder.finish(Logits::keep);
+} catch (...) {
+  rethrow_as_error();
 }
 
-void Branches::rewind(Branch branch, std::size_t length) {
+void Branches::rewind(Branch branch, std::size_t length) try {
   BranchNode& node = set_->tree.at(branch);
   if (length > node.tokens.size()) {
     fail(ErrorKind::invalid_argument, "cannot rewind to {} tokens: the branch has {}", length,
@@ -130,10 +146,15 @@ void Branches::rewind(Branch branch, std::size_t length) {
   set_->decoder.rewind(node, length);
   const FloatMode float_mode;
   if (node.sampler && node.sampler->size() < removed) node.sampler.reset();
-  if (node.sampler) node.sampler->rewind_to(node.sampler->size() - removed);
+  // A sampler that fails on the way back is lost, and never left at the wrong token.
+  std::optional<sampling::Timeline> sampler = std::exchange(node.sampler, std::nullopt);
+  if (sampler) sampler->rewind_to(sampler->size() - removed);
+  node.sampler = std::move(sampler);
+} catch (...) {
+  rethrow_as_error();
 }
 
-std::int64_t Branches::start_sampling(Branch branch, const Params& params) {
+std::int64_t Branches::start_sampling(Branch branch, const Params& params) try {
   BranchNode& node = set_->tree.at(branch);
   const engine::Admission& admission = set_->generator->admission();
   Params pinned = params.over(set_->defaults);
@@ -144,11 +165,15 @@ std::int64_t Branches::start_sampling(Branch branch, const Params& params) {
          "a branch's sampler picks one token from one row, so it cannot honour cfg_scale, stop or "
          "banned strings");
   }
-  node.sampler.emplace(sampler).reserve(node.tokens.capacity());
+  sampling::Timeline timeline(sampler);
+  timeline.reserve(node.tokens.capacity());
+  node.sampler = std::move(timeline);
   return pinned.seed;
+} catch (...) {
+  rethrow_as_error();
 }
 
-Token Branches::sample(Branch branch) {
+Token Branches::sample(Branch branch) try {
   BranchNode& node = set_->tree.at(branch);
   if (!node.sampler) {
     fail(ErrorKind::invalid_argument, "branch {} has no sampler; call start_sampling first",
@@ -156,6 +181,8 @@ Token Branches::sample(Branch branch) {
   }
   const FloatMode float_mode;
   return node.sampler->sample(logits(branch), set_->workspace);
+} catch (...) {
+  rethrow_as_error();
 }
 
 std::span<const float> Branches::logits(Branch branch) const {
@@ -167,10 +194,12 @@ std::span<const float> Branches::logits(Branch branch) const {
   return node.logits;
 }
 
-float Branches::logprob(Branch branch, Token token) const {
+float Branches::logprob(Branch branch, Token token) const try {
   set_->generator->admission().check_tokens({&token, 1}, "the input");
   const FloatMode float_mode;
   return engine::raw_probabilities(logits(branch), token, 0, set_->workspace).chosen.value;
+} catch (...) {
+  rethrow_as_error();
 }
 
 std::span<const Token> Branches::tokens(Branch branch) const {
@@ -185,8 +214,10 @@ std::size_t Branches::size() const { return set_->tree.size(); }
 
 std::optional<Branch> Branches::parent(Branch branch) const { return set_->tree.at(branch).parent; }
 
-std::vector<Branch> Branches::children(Branch branch) const {
+std::vector<Branch> Branches::children(Branch branch) const try {
   return set_->tree.at(branch).children;
+} catch (...) {
+  rethrow_as_error();
 }
 
 std::size_t Branches::fork_position(Branch branch) const {

@@ -92,13 +92,18 @@ void Channel::finish(int choice, Completion ending) {
   });
 }
 
-void Channel::fail(const Error& error) {
+void Channel::fail(ErrorKind kind, std::string_view message) noexcept {
   cancel();  // which ends the other choices
-  publish([&] { failure_ = {error.kind(), error.what()}; });
+  try {
+    publish([&] { failure_ = {kind, std::string(message)}; });
+  } catch (...) {
+    abandon();
+  }
 }
 
 void Channel::abandon() noexcept {
   cancel();
+  // The message is short enough to be stored inside the string.
   publish([&] { failure_ = {ErrorKind::out_of_memory, "out of memory"}; });
 }
 
@@ -112,7 +117,10 @@ std::optional<Event> Channel::next() {
   event.choice = record.choice;
   event.progress = record.progress;
   event.timings = record.timings;
-  if (record.kind == Event::Kind::output) cut_output(record, event);
+  if (record.kind == Event::Kind::output) {
+    cut_output(record, event);
+    read_[record.choice] = record.end;  // only now, so that a call that fails can be repeated
+  }
   if (++next_record_ == records_.size()) {
     records_.clear();
     next_record_ = 0;
@@ -120,9 +128,9 @@ std::optional<Event> Channel::next() {
   return event;
 }
 
-void Channel::cut_output(const Record& record, Output& out) {
+void Channel::cut_output(const Record& record, Output& out) const {
   const Output& all = result_.choices[record.choice];
-  const Cursor begin = std::exchange(read_[record.choice], record.end);
+  const Cursor begin = read_[record.choice];
   out.text = all.text.substr(begin.text, record.end.text - begin.text);
   for (std::size_t i = begin.tokens; i < record.end.tokens; ++i) {
     out.tokens.push_back(all.tokens[i]);

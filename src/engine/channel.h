@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/error.h"
@@ -31,7 +32,7 @@ class Channel {
   void add_output(int choice, Output& output, const Timings& timings);
   /// Takes from `ending` all but the output.
   void finish(int choice, Completion ending);
-  void fail(const Error& error);
+  void fail(ErrorKind kind, std::string_view message) noexcept;
   /// Fails without allocating, so that no reader waits for ever.
   void abandon() noexcept;
 
@@ -78,7 +79,7 @@ class Channel {
   template <class Condition>
   void await(std::unique_lock<std::mutex>& lock, Condition condition);
   bool readable() const { return next_record_ < records_.size() || unfinished_ == 0; }
-  void cut_output(const Record& record, Output& out);
+  void cut_output(const Record& record, Output& out) const;
 
   std::atomic<bool> cancelled_ = false;
   std::atomic<unsigned> reasoning_ends_ = 0;

@@ -14,20 +14,6 @@ drafting::ChoiceId next_choice_id() {
   return ++next;
 }
 
-Error current_error() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {ErrorKind::out_of_memory, "out of memory while generating"};
-  } catch (const std::exception& error) {  // from a callback in the request
-    return {ErrorKind::invalid_argument, error.what()};
-  } catch (...) {
-    return {ErrorKind::invalid_argument, "a callback in the request threw an exception"};
-  }
-}
-
 }  // namespace
 
 Choice::Choice(std::shared_ptr<const Job> job, int index, std::vector<Track> tracks,
@@ -47,9 +33,21 @@ Choice::~Choice() {
   if (!finished_) job_->channel->abandon();  // an allocation failed on the way
 }
 
-void Choice::fail() {
-  job_->channel->fail(current_error());
+void Choice::fail() noexcept {
+  answer_.abort();
   drop_state();
+  Channel& channel = *job_->channel;
+  try {
+    throw;
+  } catch (const Error& error) {
+    channel.fail(error.kind(), error.what());
+  } catch (const std::bad_alloc&) {
+    channel.fail(ErrorKind::out_of_memory, "out of memory while generating");
+  } catch (const std::exception& error) {  // from a callback in the request
+    channel.fail(ErrorKind::invalid_argument, error.what());
+  } catch (...) {
+    channel.fail(ErrorKind::invalid_argument, "a callback in the request threw an exception");
+  }
 }
 
 bool Choice::has_state() const { return std::ranges::any_of(tracks_, &Track::attached); }

@@ -37,7 +37,7 @@ class Choice {
   Pause& pause() { return pause_; }
   bool stopped() const { return answer_.stopped(); }
   /// Ends the request with the exception in flight.
-  void fail();
+  void fail() noexcept;
 
   // Its state.
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/typed_errors.h"
 #include "engine/admission.h"
 #include "engine/step_loop.h"
 #include "engine/turn_lock.h"
@@ -93,10 +94,12 @@ class Generator::Service {
     const std::lock_guard lock(mutex_);
     mail.swap(inbox_);
     has_mail_ = false;
-    try {
-      for (Choices& choices : mail) loop.add(std::move(choices));
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
-      // The streams of the choices that are left say so.
+    for (Choices& choices : mail) {
+      try {
+        loop.add(std::move(choices));
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+        // The choices stay in `mail`, and tell their stream as they are destroyed.
+      }
     }
   }
 
@@ -123,13 +126,16 @@ model::Runner& Generator::Turn::runner() const { return *generator_.service_->ru
 StateStore& Generator::Turn::store() const { return generator_.service_->loop.store(); }
 
 Generator::Generator(std::unique_ptr<model::Runner> runner, text::Tokenizer tokenizer,
-                     const Options& options, std::unique_ptr<drafting::Drafter> drafter)
+                     const Options& options, std::unique_ptr<drafting::Drafter> drafter) try
     : service_(std::make_unique<Service>(std::move(runner), std::move(tokenizer), options,
-                                         std::move(drafter))) {}
+                                         std::move(drafter))) {
+} catch (...) {
+  rethrow_as_error();
+}
 
 Generator::~Generator() = default;
 
-Stream Generator::submit(Request request) {
+Stream Generator::submit(Request request) try {
   const DraftMode mode = request.params.draft;
   if (service_->drafter) {
     service_->drafter->check(request.params);
@@ -140,19 +146,25 @@ Stream Generator::submit(Request request) {
   Stream stream(choices.front()->job().channel);
   service_->enqueue(std::move(choices));
   return stream;
+} catch (...) {
+  rethrow_as_error();
 }
 
-void Generator::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
+void Generator::save_session(const std::filesystem::path& path, std::span<const Token> tokens) try {
   service_->admission.check_text_tokens(tokens, "the session");
   if (std::ssize(tokens) > caps().context_length) {
     fail(ErrorKind::limit_exceeded, "the session has {} tokens, but the context holds {}",
          tokens.size(), caps().context_length);
   }
   Turn(*this).store().save_session(path, tokens);
+} catch (...) {
+  rethrow_as_error();
 }
 
-std::vector<Token> Generator::load_session(const std::filesystem::path& path) {
+std::vector<Token> Generator::load_session(const std::filesystem::path& path) try {
   return Turn(*this).store().load_session(path);
+} catch (...) {
+  rethrow_as_error();
 }
 
 void Generator::clear_cache() { Turn(*this).store().memory().clear(); }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/typed_errors.h"
 #include "drafting/history/ranking_table.h"
 #include "engine/admission.h"
 #include "engine/branch_decoder.h"
@@ -62,14 +63,17 @@ class MtpSession::Sequence {
   sampling::Candidates scratch;
 };
 
-MtpSession::MtpSession(std::shared_ptr<engine::Generator> generator, const MtpOptions& options)
-    : sequence_(std::make_unique<Sequence>(std::move(generator), options)) {}
+MtpSession::MtpSession(std::shared_ptr<engine::Generator> generator, const MtpOptions& options) try
+    : sequence_(std::make_unique<Sequence>(std::move(generator), options)) {
+} catch (...) {
+  rethrow_as_error();
+}
 
 MtpSession::~MtpSession() = default;
 MtpSession::MtpSession(MtpSession&&) noexcept = default;
 MtpSession& MtpSession::operator=(MtpSession&&) noexcept = default;
 
-void MtpSession::begin(std::span<const Token> prompt) {
+void MtpSession::begin(std::span<const Token> prompt) try {
   if (prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty");
   auto fresh = std::make_unique<Sequence>(sequence_->generator, sequence_->options);
   {
@@ -81,9 +85,11 @@ void MtpSession::begin(std::span<const Token> prompt) {
   decoder.add(fresh->node, prompt);
   decoder.finish(Logits::keep);
   sequence_ = std::move(fresh);
+} catch (...) {
+  rethrow_as_error();
 }
 
-void MtpSession::process(std::span<const Token> tokens) {
+void MtpSession::process(std::span<const Token> tokens) try {
   Sequence& sequence = *sequence_;
   const bool pending = sequence.phase != Sequence::Phase::idle;
   if (sequence.phase == Sequence::Phase::processed) {
@@ -102,17 +108,21 @@ void MtpSession::process(std::span<const Token> tokens) {
          turn.store().budget_bytes(), rows);
   }
   const std::vector<Token> added(tokens.begin(), tokens.end());  // they may be a view of tokens()
+  // After the step nothing may fail. The tokens have had room for a whole context since begin().
+  std::vector<float>& logits = sequence.node.logits;
+  logits.reserve(tokens.size() * sequence.generator->caps().vocabulary_size);
   const model::StepOutput output = turn.runner().step({&feed, 1});
   sequence.node.tokens.insert(sequence.node.tokens.end(), added.begin(), added.end());
-  std::vector<float>& logits = sequence.node.logits;
   logits.clear();
   for (int row = 0; row < rows; ++row) {
     logits.insert(logits.end(), output.logits(row).begin(), output.logits(row).end());
   }
   if (pending) sequence.phase = Sequence::Phase::processed;
+} catch (...) {
+  rethrow_as_error();
 }
 
-std::span<const Token> MtpSession::draft(Token last) {
+std::span<const Token> MtpSession::draft(Token last) try {
   Sequence& sequence = *sequence_;
   if (sequence.phase != Sequence::Phase::idle) {
     fail(ErrorKind::invalid_argument, "a draft is pending; process() and accept() it first");
@@ -134,6 +144,8 @@ std::span<const Token> MtpSession::draft(Token last) {
   if (engine::count(round) <= sequence.options.n_min) round.resize(1);
   if (round.size() > 1) sequence.phase = Sequence::Phase::drafted;
   return std::span(round).subspan(1);
+} catch (...) {
+  rethrow_as_error();
 }
 
 void MtpSession::accept(std::size_t count) {

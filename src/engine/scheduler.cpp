@@ -33,6 +33,7 @@ Scheduler::Scheduler(model::Runner& runner, StateStore& store, const Options& op
       mixed_prompt_tokens_(options.mixed_prompt_tokens) {}
 
 void Scheduler::add(Choices&& choices) {
+  stopped_.reserve(choices_.size() + choices.size());
   choices_.insert(choices_.end(), std::make_move_iterator(choices.begin()),
                   std::make_move_iterator(choices.end()));
 }
@@ -62,7 +63,11 @@ void Scheduler::admit() {
       ++running_count_;
       choice->answer().start();
     }
-    if (choice->job().channel->cancelled()) choice->answer().stop(StopReason::cancelled);
+    try {
+      if (choice->job().channel->cancelled()) choice->answer().stop(StopReason::cancelled);
+    } catch (...) {
+      choice->fail();
+    }
   }
 }
 
@@ -222,7 +227,8 @@ void Scheduler::recover() {
   const int suspects = count_requests(running(), holds_state);
   for (const std::unique_ptr<Choice>& choice : running()) {
     if (suspects > 0 && !choice->has_state()) continue;
-    if (suspects > 1 || (freed && !choice->pause().alone)) {
+    const bool may_go_better = freed || !choice->draft().empty();
+    if (suspects > 1 || (may_go_better && !choice->pause().alone)) {
       choice->drop_state();
       choice->pause().alone = true;
     } else {
@@ -231,20 +237,18 @@ void Scheduler::recover() {
   }
 }
 
-Choices Scheduler::take_stopped() {
-  Choices stopped;
-  for (std::size_t i = 0; i < choices_.size();) {
-    if (!choices_[i]->stopped()) {
-      ++i;
-      continue;
-    }
-    if (choices_[i]->index() >= kMaxCachedChoices) choices_[i]->drop_state();
-    for (Track& track : choices_[i]->tracks()) store_.keep_finished(track.key(), track.detach());
-    stopped.push_back(std::move(choices_[i]));
-    choices_.erase(choices_.begin() + static_cast<std::ptrdiff_t>(i));
-    if (i < running_count_) --running_count_;
+Choices& Scheduler::take_stopped() {
+  const std::size_t were_running = running_count_;
+  for (std::size_t i = 0; i < choices_.size(); ++i) {
+    Choice& choice = *choices_[i];
+    if (!choice.stopped()) continue;
+    if (choice.index() >= kMaxCachedChoices) choice.drop_state();
+    for (Track& track : choice.tracks()) store_.keep_finished(track.key(), track.detach());
+    stopped_.push_back(std::move(choices_[i]));
+    if (i < were_running) --running_count_;
   }
-  return stopped;
+  std::erase(choices_, nullptr);
+  return stopped_;
 }
 
 void Scheduler::trim_cache() {

@@ -25,10 +25,12 @@ class Scheduler {
   std::span<const model::Feed> feeds();
 
   /// The step threw. Fails the request in it; or, if there were several, runs them one at a time
-  /// from now on, so that only one that fails by itself is lost. Call it from the handler.
+  /// from now on and without drafts, so that only one that fails by itself is lost. Call it from
+  /// the handler.
   void recover();
-  /// Removes the choices that have stopped, and gives their states to the store.
-  Choices take_stopped();
+  /// Removes the choices that have stopped, and gives their states to the store. It cannot fail.
+  /// The caller empties the list.
+  Choices& take_stopped();
   /// Applies the cache's limit, if it has grown.
   void trim_cache();
 
@@ -67,6 +69,7 @@ class Scheduler {
   int mixed_prompt_tokens_;
 
   Choices choices_;                // in order of arrival
+  Choices stopped_;                // has room for them all
   std::size_t running_count_ = 0;  // the rest wait
   std::uint64_t pauses_ = 0;
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/log.h"
+#include "engine/optional_work.h"
 
 namespace lockstep::engine {
 namespace {
@@ -17,23 +17,18 @@ int longest_draft(Choice& choice, int spare_rows) {
   return std::min(choice.max_draft(), spare_rows / static_cast<int>(choice.tracks().size()));
 }
 
-}  // namespace
-
 template <class Call>
-bool Speculator::attempt(Call call) {
-  try {
-    call();
-    return true;
-  } catch (const std::exception& error) {
-    notify(LogLevel::warning, "going on without drafts: {}", error.what());
-    return false;
-  }
+bool call_drafter(const Call& call) {
+  return try_optional("going on without drafts", call);
 }
+
+}  // namespace
 
 void Speculator::propose(std::span<Choice* const> planned, drafting::StepShape shape) {
   proposers_.clear();
   for (Choice* choice : planned) {
-    if (choice->max_draft() == 0) continue;
+    // A choice that was in a failed step goes on without drafts, since a draft may be why.
+    if (choice->max_draft() == 0 || choice->pause().alone) continue;
     const std::span<const Token> known = choice->answer().expected();
     if (!known.empty()) {
       const int size = std::min(count(known), longest_draft(*choice, spare_rows(shape)));
@@ -54,7 +49,8 @@ void Speculator::ask_drafter(drafting::StepShape shape) {
   proposals_.clear();
   for (Choice* choice : proposers_) proposals_.push_back(choice->proposal(limit(*choice)));
   const Clock::time_point start = Clock::now();
-  const bool answered = attempt([&] { drafter_->propose(proposals_, shape, spare_rows(shape)); });
+  const bool answered =
+      call_drafter([&] { drafter_->propose(proposals_, shape, spare_rows(shape)); });
   const double each_ms =
       milliseconds(Clock::now() - start) / static_cast<double>(proposers_.size());
 
@@ -81,7 +77,7 @@ int Speculator::spare_rows(const drafting::StepShape& shape) const {
 void Speculator::observe(Choice& choice, const drafting::Observation& observation) {
   if (drafter_ == nullptr || !choice.uses_drafter()) return;
   const Clock::time_point start = Clock::now();
-  if (!attempt([&] { drafter_->observe(observation); })) choice.stop_using_drafter();
+  if (!call_drafter([&] { drafter_->observe(observation); })) choice.stop_using_drafter();
   choice.draft_statistics().draft_ms += milliseconds(Clock::now() - start);
 }
 
@@ -92,12 +88,12 @@ void Speculator::observe_cost(std::span<const model::Feed> feeds, Clock::duratio
     shape.tokens += count(feed.tokens);
     shape.outputs += feed.outputs;
   }
-  attempt([&] { drafter_->observe_cost(shape, std::chrono::duration<double>(time).count()); });
+  call_drafter([&] { drafter_->observe_cost(shape, std::chrono::duration<double>(time).count()); });
 }
 
 void Speculator::forget(Choice& choice) {
   if (drafter_ == nullptr || *choice.job().params.draft == DraftMode::off) return;
-  attempt([&] { drafter_->forget(choice.id(), choice.tracks().front().tokens()); });
+  call_drafter([&] { drafter_->forget(choice.id(), choice.tracks().front().tokens()); });
 }
 
 }  // namespace lockstep::engine

@@ -24,8 +24,6 @@ class Speculator {
  private:
   int spare_rows(const drafting::StepShape& shape) const;
   void ask_drafter(drafting::StepShape shape);
-  template <class Call>
-  bool attempt(Call call);
 
   drafting::Drafter* drafter_;
   model::Capabilities caps_;

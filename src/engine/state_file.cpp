@@ -12,10 +12,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "state files are little-endian");
 
-struct StatePreamble {
-  std::array<char, 8> magic = {'L', 'O', 'C', 'K', 'S', 'T', 'A', 'T'};
-  std::uint32_t version = 1;
-};
+constexpr std::uint32_t kStateFileVersion = 1;
 
 constexpr std::uint32_t kMaxBlockBytes = 1U << 20;
 constexpr std::size_t kBlockFrameBytes = sizeof(std::uint32_t) + sizeof(std::uint64_t);
@@ -82,7 +79,8 @@ void write_state_file(const std::filesystem::path& path, model::Runner& runner, 
   for (const Reuse& state : states) header.lengths.push_back(state.length);
 
   AtomicFile file(path, AtomicFile::Access::owner_only);
-  file.write(bytes_of(StatePreamble()));
+  file.write(std::as_bytes(std::span(kStateFileMagic)));
+  file.write(bytes_of(kStateFileVersion));
   BlockWriter blocks(file, abandon);
   blocks.write(bytes_of(header.identity));
   blocks.write(bytes_of(header.arithmetic_version));
@@ -122,15 +120,17 @@ std::vector<T> StateFileReader::read_list() {
 }
 
 StateFileReader::StateFileReader(const std::filesystem::path& path) : file_(path) {
-  const StatePreamble expected;
-  StatePreamble found;
+  struct {
+    std::array<char, kStateFileMagic.size()> magic;
+    std::uint32_t version;
+  } found{};
   if (file_.size() >= sizeof(found)) file_.read_at(0, writable_bytes_of(found));
-  if (file_.size() < sizeof(found) || found.magic != expected.magic) {
+  if (!std::ranges::equal(found.magic, kStateFileMagic)) {
     fail(ErrorKind::invalid_file, "{} is not a Lockstep state file", path.string());
   }
-  if (found.version != expected.version) {
+  if (found.version != kStateFileVersion) {
     fail(ErrorKind::unsupported, "{} is a state file of version {}; this release reads version {}",
-         path.string(), found.version, expected.version);
+         path.string(), found.version, kStateFileVersion);
   }
   offset_ = sizeof(found);
 

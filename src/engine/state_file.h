@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -13,6 +14,8 @@
 
 /// The file that holds a session, or one entry of the cache folder. docs/cache.md has the layout.
 namespace lockstep::engine {
+
+inline constexpr std::string_view kStateFileMagic = "LOCKSTAT";
 
 struct StateHeader {
   std::uint64_t identity = 0;  // see salted_identity()

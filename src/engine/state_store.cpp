@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/optional_work.h"
 
 namespace lockstep::engine {
 
@@ -20,21 +21,27 @@ StateStore::StateStore(model::Runner& runner, const Options& options)
 Reuse StateStore::improve_from_disk(const StateKey& key, Reuse known) {
   if (!folder_) return known;
   std::optional<std::filesystem::path> path;
-  try {
+  try_optional("going on without the cache folder", [&] {
     path = folder_->find(key, known.length);
-    if (!path) return known;
-    StateFileReader file(*path);
-    if (file.header().identity != folder_->identity(key.salt) ||
-        file.header().arithmetic_version != kernels::kArithmeticVersion) {
-      fail(ErrorKind::invalid_file, "{} is not from the model that its name says", path->string());
-    }
-    if (adopt(file, key.salt)) ++disk_loads_;
-  } catch (const Error& error) {
-    notify(LogLevel::warning, "ignoring a cache file: {}", error.what());
-    if (path && error.kind() == ErrorKind::invalid_file) folder_->remove(path->filename().string());
-  }
+    if (path) load_from_folder(*path, key.salt);
+  });
+  if (!path) return known;
   // Making room may have evicted the state that `known` points to.
   return memory_.find(key);
+}
+
+void StateStore::load_from_folder(const std::filesystem::path& path, model::Salt salt) {
+  try {
+    StateFileReader file(path);
+    if (file.header().identity != folder_->identity(salt) ||
+        file.header().arithmetic_version != kernels::kArithmeticVersion) {
+      fail(ErrorKind::invalid_file, "{} is not from the model that its name says", path.string());
+    }
+    if (adopt(file, salt)) ++disk_loads_;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::invalid_file) folder_->remove(path.filename().string());
+    notify(LogLevel::warning, "ignoring a cache file: {}", error.what());
+  }
 }
 
 void StateStore::keep_checkpoint(const StateKey& key, State state) {
@@ -48,7 +55,9 @@ void StateStore::keep_finished(const StateKey& key, State state) {
 void StateStore::keep(StateKey key, State state, bool unsaved) {
   key = key.first(state.length());
   if (!caching() || key.tokens.empty()) return;
-  memory_.insert({key.salt, {key.tokens.begin(), key.tokens.end()}, std::move(state), unsaved});
+  try_optional("cannot add to the cache", [&] {
+    memory_.insert({key.salt, {key.tokens.begin(), key.tokens.end()}, std::move(state), unsaved});
+  });
   grown_ = true;
 }
 
@@ -70,16 +79,22 @@ void StateStore::enforce_cache_limit(const std::function<std::size_t()>& running
 void StateStore::save_one(const std::function<bool()>& abandon) {
   PrefixCache::Entry* entry = memory_.newest_unsaved();
   if (entry == nullptr || !folder_) return;
-  try {
-    folder_->save(entry->key(), memory_.chain(entry->key()), abandon);
-  } catch (const std::exception& error) {
-    if (abandon && abandon()) return;
-    notify(LogLevel::warning, "cannot add to the cache folder: {}", error.what());
-  }
   entry->unsaved = false;
+  try_optional("cannot add to the cache folder", [&] {
+    try {
+      folder_->save(entry->key(), memory_.chain(entry->key()), abandon);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::cancelled) throw;
+      entry->unsaved = true;
+    }
+  });
 }
 
 void StateStore::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
+  if (holds_other_data(path, kStateFileMagic)) {
+    fail(ErrorKind::invalid_argument,
+         "{} exists and is not a Lockstep state file; save to another file", path.string());
+  }
   const StateKey key = {model::kNoSalt, tokens};
   const std::vector<Reuse> states = memory_.chain(key);
   write_state_file(path, runner_, key, states);

@@ -14,8 +14,9 @@
 
 namespace lockstep::engine {
 
-/// Everything computed earlier, in memory and on disk, and the budget for all state. Whatever
-/// fails here costs time only, except for sessions, which the caller asked for by name.
+/// Everything computed earlier, in memory and on disk, and the budget for all state. A failure
+/// here costs only time and throws nothing, except for sessions, which the caller asked for by
+/// name.
 class StateStore {
  public:
   StateStore(model::Runner& runner, const Options& options);
@@ -53,6 +54,7 @@ class StateStore {
 
  private:
   void keep(StateKey key, State state, bool unsaved);
+  void load_from_folder(const std::filesystem::path& path, model::Salt salt);
   bool adopt(StateFileReader& file, model::Salt salt);
 
   model::Runner& runner_;

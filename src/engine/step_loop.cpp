@@ -48,10 +48,10 @@ void StepLoop::step() {
         row += choice->outputs();
       }
     }
-    retire();
   } catch (...) {
     scheduler_.recover();
   }
+  retire();
 }
 
 model::StepOutput StepLoop::run(std::span<const model::Feed> feeds) {
@@ -74,7 +74,7 @@ void StepLoop::commit(Choice& choice, const model::StepOutput& output, std::size
 }
 
 void StepLoop::retire() {
-  const Choices stopped = scheduler_.take_stopped();
+  Choices& stopped = scheduler_.take_stopped();
   for (const std::unique_ptr<Choice>& choice : stopped) {
     speculator_.forget(*choice);
     const Timings& timings = choice->answer().timings();
@@ -86,7 +86,14 @@ void StepLoop::retire() {
   }
   // First, so that whoever sees a request end finds it in the status too.
   refresh();
-  for (const std::unique_ptr<Choice>& choice : stopped) choice->finish();
+  for (const std::unique_ptr<Choice>& choice : stopped) {
+    try {
+      choice->finish();
+    } catch (...) {
+      choice->fail();
+    }
+  }
+  stopped.clear();
 }
 
 void StepLoop::refresh() {

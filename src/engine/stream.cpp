@@ -1,5 +1,6 @@
 #include "lockstep/stream.h"
 
+#include "base/typed_errors.h"
 #include "engine/channel.h"
 
 namespace lockstep {
@@ -18,18 +19,24 @@ Stream& Stream::operator=(Stream&& other) noexcept {
   return *this;
 }
 
-std::optional<Event> Stream::next() { return channel_->next(); }
+std::optional<Event> Stream::next() {
+  return with_typed_errors([&] { return channel_->next(); });
+}
 
 bool Stream::ready(std::chrono::milliseconds timeout) const { return channel_->ready(timeout); }
 
 void Stream::on_ready(std::function<void()> wake) { channel_->on_ready(std::move(wake)); }
 
-const Result& Stream::result() const { return channel_->result(); }
+const Result& Stream::result() const {
+  return with_typed_errors([&]() -> decltype(auto) { return channel_->result(); });
+}
 
-const Completion& Stream::completion(int choice) const { return channel_->completion(choice); }
+const Completion& Stream::completion(int choice) const {
+  return with_typed_errors([&]() -> decltype(auto) { return channel_->completion(choice); });
+}
 
 const std::vector<TokenProbabilities>& Stream::prompt_probabilities() const {
-  return channel_->prompt_probabilities();
+  return with_typed_errors([&]() -> decltype(auto) { return channel_->prompt_probabilities(); });
 }
 
 const std::vector<Token>& Stream::prompt() const { return channel_->pinned().prompt; }

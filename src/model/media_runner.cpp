@@ -20,9 +20,7 @@ class MediaRunner final : public Runner {
   SequenceId create() override { return inner_->create(); }
 
   SequenceId fork(SequenceId sequence) override {
-    const SequenceId copy = inner_->fork(sequence);
-    set_waiting(copy, waiting(sequence));
-    return copy;
+    return adopt(inner_->fork(sequence), waiting(sequence));
   }
 
   void drop(SequenceId sequence) override {
@@ -100,9 +98,7 @@ class MediaRunner final : public Runner {
     if (count < 0 || count > caps().context_length) {
       fail(ErrorKind::invalid_file, "the state ends with {} positions of media", count);
     }
-    const SequenceId sequence = inner_->load(read, longer);
-    set_waiting(sequence, count);
-    return sequence;
+    return adopt(inner_->load(read, longer), count);
   }
 
  private:
@@ -117,6 +113,17 @@ class MediaRunner final : public Runner {
     } else {
       waiting_.erase(sequence);
     }
+  }
+
+  /// Takes a new sequence of the inner runner, and drops it if that fails.
+  SequenceId adopt(SequenceId sequence, int waiting_tokens) {
+    try {
+      set_waiting(sequence, waiting_tokens);
+    } catch (...) {
+      inner_->drop(sequence);
+      throw;
+    }
+    return sequence;
   }
 
   bool has_media(const Feed& feed) const {

@@ -252,6 +252,16 @@ TEST_F(Caching, AnyDamageToASessionIsAnErrorThatChangesNothing) {
   EXPECT_EQ(rig.complete(counting(13), exactly(1)).timings.cache_n, 12);
 }
 
+TEST_F(Caching, ASessionReplacesOnlyAStateFile) {
+  Rig rig(runner, tokenizer);
+  const fs::path notes = folder.write("notes.txt", "my notes");
+  EXPECT_TRUE(fails_with([&] { rig.store().save_session(notes, counting(5)); },
+                         ErrorKind::invalid_argument, {"notes.txt", "not a Lockstep state file"}));
+  EXPECT_EQ(bytes_of(notes), "my notes");
+  for (const int length : {5, 6}) rig.store().save_session(folder / "session", counting(length));
+  EXPECT_EQ(rig.store().load_session(folder / "session"), counting(6));
+}
+
 TEST_F(Caching, BeingKilledWhileSavingLeavesTheEarlierStateWhole) {
   Rig rig(runner, tokenizer, with_folder);
   rig.complete(counting(50), exactly(1));

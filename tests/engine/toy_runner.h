@@ -27,6 +27,9 @@ class ToyRunner final : public model::Runner {
   std::uint64_t identity_value = 0x70E;
   std::function<void(std::span<const model::Feed>)> before_step;
   std::function<void(const model::StateWriter&)> before_save;
+  std::function<void()> before_identity;
+
+  std::size_t sequence_count() const { return sequences_.size(); }
 
   std::vector<float> logits_after(std::span<const Token> tokens) const {
     std::vector<float> row(caps_.vocabulary_size);
@@ -91,7 +94,10 @@ class ToyRunner final : public model::Runner {
   std::size_t growth_bytes(const model::Feed& feed) const override { return feed.tokens.size(); }
   std::size_t exclusive_bytes(model::SequenceId id) const override { return length(id); }
 
-  std::uint64_t identity() override { return identity_value; }
+  std::uint64_t identity() override {
+    if (before_identity) before_identity();
+    return identity_value;
+  }
   void save(model::SequenceId id, const model::StateWriter& write,
             std::optional<model::SequenceId>) override {
     if (before_save) before_save(write);

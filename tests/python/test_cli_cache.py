@@ -83,6 +83,27 @@ def test_a_changed_message_resumes_after_a_restart(lockstep, fixtures, tmp_path,
     assert warm["completion_probabilities"] == cold["completion_probabilities"]
 
 
+def test_a_cache_folder_of_format_1_is_the_default_tenants(lockstep, fixtures, tiny, tmp_path):
+    """The fixture was written by the first release, with these flags."""
+    folder = shutil.copytree(fixtures / "engine/cache-v1", tmp_path / "cache")
+    run = [
+        "run",
+        "-m",
+        tiny,
+        "--raw",
+        "-n",
+        4,
+        "--seed",
+        1,
+        "--n-probs",
+        2,
+        "the cat sat on the mat",
+    ]
+    warm, cold = lockstep.json(*run, "--cache-dir", folder), lockstep.json(*run)
+    assert warm["timings"]["prompt_n"] == 1 < warm["timings"]["cache_n"]
+    assert warm["completion_probabilities"] == cold["completion_probabilities"]
+
+
 @pytest.mark.parametrize(
     ("flags", "reused"),
     [

@@ -29,7 +29,7 @@ class SharedHistory {
   RankingTable& rankings() { return rankings_; }
 
   /// Null if nothing is kept for this salt. Valid until the next add_text().
-  const TextIndex* text(model::Salt salt) const { return texts_.find(salt); }
+  const TextIndex* text(model::Salt salt) { return texts_.find(salt); }
   void add_text(model::Salt salt, std::span<const Token> tokens);
   std::size_t text_bytes() const { return texts_.total(std::mem_fn(&TextIndex::bytes)); }
 
