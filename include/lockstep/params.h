@@ -11,6 +11,7 @@
 
 #include "lockstep/setting.h"
 #include "lockstep/token.h"
+#include "lockstep/variant.h"
 
 namespace lockstep {
 
@@ -36,11 +37,11 @@ enum class DraftMode : std::uint8_t { automatic, off, history, model, self, mtp 
 /// A user's grammar starts at the output. The other two start at `generation_prompt`, unless lazy.
 enum class GrammarType : std::uint8_t { user, output_format, tool_calls };
 
-using TextOrTokens = std::variant<std::string, std::vector<Token>>;
+using TextOrTokens = Variant<std::string, std::vector<Token>>;
 
 struct LogitBias {
-  std::variant<Token, std::string> target;  ///< A token, or every token of a text.
-  float bias = 0;                           ///< Minus infinity forbids it.
+  Variant<Token, std::string> target;  ///< A token, or every token of a text.
+  float bias = 0;                      ///< Minus infinity forbids it.
 };
 
 /// What switches a lazy grammar on.
@@ -133,12 +134,17 @@ struct Params {
   Setting<GrammarType> grammar_type;
   Setting<std::string> json_schema;  ///< JSON text.
   Setting<int> json_max_whitespace = Default{12};
+  Setting<int> json_max_digits = Default{20};
+  Setting<bool> json_additional_properties;
   Setting<std::string> regex;
   Setting<std::vector<std::string>> choices;
   Setting<bool> grammar_lazy;
   Setting<std::vector<GrammarTrigger>> grammar_triggers;
   Setting<std::vector<std::string>> preserved_tokens;
   Setting<std::string> generation_prompt;  ///< The end of the prompt, assistant prefill included.
+  /// Ends a request whose grammar has become so ambiguous that it would delay the others. It has no
+  /// JSON form, so that a server's client cannot turn it off.
+  bool limit_ambiguity = true;
 
   // What the result reports.
   Setting<int> n_probs;

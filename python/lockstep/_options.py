@@ -84,6 +84,8 @@ class Params(TypedDict, total=False):
     grammar_type: Literal["user", "output_format", "tool_calls"]
     json_schema: str | Mapping[str, Any]
     json_max_whitespace: int
+    json_max_digits: int
+    json_additional_properties: bool
     regex: str
     choices: Sequence[str]
     grammar_lazy: bool

@@ -10,6 +10,7 @@
 #include "base/json_fields.h"
 #include "base/typed_errors.h"
 #include "sampling/param_table.h"
+#include "sampling/upgrade.h"
 
 namespace lockstep {
 namespace {
@@ -81,6 +82,7 @@ Record Record::from_json(std::string_view json) try {
                 .request = read_pinned_request(first, replay),
                 .prompt_text = api::optional_text(first, "prompt"),
                 .result = std::string(json)};
+  if (format == 1) sampling::upgrade_format_1(record.request.params);
   for (const Json& choice : choices) {
     record.tokens.push_back(as_tokens(required_field(choice, "tokens"), "tokens"));
     record.endings.push_back(

@@ -7,13 +7,14 @@
 #include <unordered_set>
 
 #include "base/json_fields.h"
+#include "grammar/schema/references.h"
 
 namespace lockstep::chat {
 
 /// Judges nothing: the grammar compiler refuses a schema that is wrong.
 class ParameterTypes::Resolver {
  public:
-  explicit Resolver(const Json& root) : root_(root) {}
+  explicit Resolver(const Json& root) : root_(root), references_(root) {}
 
   Types types(const Json& schema, int depth = 0) {
     if (!schema.is_object() || depth == kMaxDepth) return kAny;
@@ -82,19 +83,18 @@ class ParameterTypes::Resolver {
     return any_of("type", named) & any_of("enum", type_of) & constant;
   }
 
-  std::vector<const Json*> conjuncts(const Json& schema) const {
+  std::vector<const Json*> conjuncts(const Json& schema) {
     std::vector<const Json*> parts;
     add_items(schema, "allOf", parts);
     const Json* reference = optional_field(schema, "$ref");
     if (reference == nullptr || !reference->is_string()) return parts;
-    try {
-      parts.push_back(&root_.at(Json::json_pointer(reference->get<std::string>().erase(0, 1))));
-    } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): any type, then
-    }
+    const Json* target = references_.find(schema, reference->get_ref<const std::string&>());
+    if (target != nullptr) parts.push_back(target);
     return parts;
   }
 
   const Json& root_;
+  grammar::References references_;
   std::unordered_map<const Json*, Types> types_;
 };
 

@@ -12,7 +12,6 @@
 #include "cli/loading.h"
 #include "cli/output.h"
 #include "grammar/compiler.h"
-#include "lockstep/grammar.h"
 #include "text/tokenizer.h"
 
 namespace lockstep::cli {
@@ -36,10 +35,10 @@ class Stopwatch {
 
 class GrammarChecker {
  public:
-  GrammarChecker(const text::Tokenizer& tokenizer, int max_whitespace)
+  GrammarChecker(const text::Tokenizer& tokenizer, const grammar::SchemaOptions& options)
       : tokenizer_(tokenizer),
         compiler_(tokenizer),
-        max_whitespace_(max_whitespace),
+        options_(options),
         mask_(mask_words(tokenizer.size())) {
     // The first grammar indexes the vocabulary, which is a cost of the model and not of a schema.
     compiler_.regex("0");
@@ -79,14 +78,15 @@ class GrammarChecker {
            R"(expected an object with one of the fields "schema", "grammar" and "regex")");
     }
     if (line.contains("grammar")) {
-      return [this, text = string_field(line, "grammar")] { return compiler_.gbnf(text); };
+      return [this, text = string_field(line, "grammar")] {
+        return compiler_.gbnf(text, "root", options_);
+      };
     }
     if (line.contains("regex")) {
       return [this, text = string_field(line, "regex")] { return compiler_.regex(text); };
     }
-    return [this, text = dump_json(line["schema"])] {
-      return compiler_.json_schema(text, max_whitespace_);
-    };
+    return
+        [this, text = dump_json(line["schema"])] { return compiler_.json_schema(text, options_); };
   }
 
   std::vector<std::vector<Token>> read_texts(const Json& line) const {
@@ -116,7 +116,7 @@ class GrammarChecker {
 
   const text::Tokenizer& tokenizer_;
   grammar::Compiler compiler_;
-  int max_whitespace_;
+  grammar::SchemaOptions options_;
   std::vector<std::uint64_t> mask_;
 };
 
@@ -127,6 +127,9 @@ class GrammarCheckCommand : public Command {
                   .help = R"(Answer each line {"schema": ..., "texts": [...]} of standard input)",
                   .apply = [](const std::string&) {},
                   .required = true},
+                 {"--as-generated", "",
+                  "Accept only what a request generates: declared keys, and numbers of 20 digits",
+                  assign(as_generated_, true)},
                  whitespace_flag(max_whitespace_),
                  model_flag(model_)} +
            common_flags(threads_);
@@ -134,12 +137,15 @@ class GrammarCheckCommand : public Command {
 
   void run() override {
     const Tokenizer tokenizer = load_tokenizer(model_);
-    GrammarChecker checker(tokenizer.implementation(), max_whitespace_);
+    GrammarChecker checker(tokenizer.implementation(),
+                           as_generated_ ? grammar::SchemaOptions{max_whitespace_}
+                                         : grammar::SchemaOptions::standard(max_whitespace_));
     answer_json_lines([&](const Json& line) { return checker.answer(line); });
   }
 
  private:
   std::string model_{kDefaultModel};
+  bool as_generated_ = false;
   int max_whitespace_ = grammar::kDefaultMaxWhitespace;
   int threads_ = 0;
 };
@@ -148,15 +154,21 @@ class GrammarGbnfCommand : public Command {
  public:
   Flags flags() override {
     return Flags{{"SCHEMA", "FILE", "A JSON Schema; without it, standard input", store(file_)},
-                 whitespace_flag(max_whitespace_)} +
+                 whitespace_flag(options_.max_whitespace),
+                 {"--json-max-digits", "N",
+                  "The most digits on each side of a number's point; 0 is no limit (default: 20)",
+                  store_integer(options_.max_digits, 0)},
+                 {"--json-additional-properties", "",
+                  "Objects may have keys that the schema does not mention",
+                  assign(options_.additional_properties, true)}} +
            common_flags(threads_);
   }
 
-  void run() override { print(json_schema_to_gbnf(read_input(file_), max_whitespace_)); }
+  void run() override { print(grammar::schema_to_gbnf(read_input(file_), options_)); }
 
  private:
   std::string file_ = "-";
-  int max_whitespace_ = grammar::kDefaultMaxWhitespace;
+  grammar::SchemaOptions options_;
   int threads_ = 0;
 };
 

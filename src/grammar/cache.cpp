@@ -15,14 +15,11 @@ std::shared_ptr<CompiledGrammar> GrammarCache::get(std::string key, const Build&
   std::unique_ptr<const Grammar> grammar = build();
   lock.lock();
   if (auto known = find(key)) return known;
-  std::shared_ptr<CompiledGrammar> compiled;
-  {
-    const auto lexer_lock = lexer_->enter();
-    compiled = std::make_shared<CompiledGrammar>(std::move(grammar), lexer_);
-  }
+  std::shared_ptr<CompiledGrammar> compiled =
+      lexer_->run([&] { return std::make_shared<CompiledGrammar>(std::move(grammar), lexer_); });
   entries_.push_front({std::move(key), compiled});
-  by_key_.emplace(entries_.front().key, entries_.begin());
   bytes_ += entries_.front().bytes();
+  by_key_.emplace(entries_.front().key, entries_.begin());
   trim(options_.grammar_cache_bytes);
   return compiled;
 }
@@ -40,8 +37,9 @@ void GrammarCache::renew_full_lexer() {
                                            options_.mask_cache_bytes);
     return;
   }
-  auto lexer_lock = lexer_->enter();
-  if (lexer_->lexer.expressions().memory_bytes() <= options_.automaton_cache_bytes) return;
+  std::unique_lock lexer_lock(lexer_->mutex);
+  const std::size_t bytes = lexer_->lexer.expressions().memory_bytes();
+  if (!lexer_->is_damaged && bytes <= options_.automaton_cache_bytes) return;
   lexer_lock.unlock();
   trim(0);
   lexer_ = std::make_shared<SharedLexer>(lexer_->index, options_.mask_cache_bytes);

@@ -13,8 +13,8 @@
 namespace lockstep::grammar {
 
 /// Compiled grammars of one vocabulary, of which the least recently used go first. They share a
-/// lexer; when that has grown too large, it is left to the matchers that use it and a new one
-/// starts.
+/// lexer; when that has grown too large or is damaged, it is left to the matchers that use it and a
+/// new one starts.
 class GrammarCache {
  public:
   using Build = std::function<std::unique_ptr<const Grammar>()>;

@@ -39,9 +39,14 @@ std::unique_ptr<Grammar> build_grammar(const Source& source) {
   return grammar;
 }
 
-Source schema_source(std::string_view json, int max_whitespace) {
-  return {"schema", json, std::to_string(max_whitespace), [=](Rules& rules) {
-            return add_schema(parse_json(json, "the schema"), {max_whitespace}, rules);
+std::string options_key(const SchemaOptions& options) {
+  return fmt::format("{} {} {} ", options.max_whitespace, options.max_digits,
+                     options.additional_properties);
+}
+
+Source schema_source(std::string_view json, const SchemaOptions& options) {
+  return {"schema", json, options_key(options), [=](Rules& rules) {
+            return add_schema(parse_json(json, "the schema"), {options}, rules);
           }};
 }
 
@@ -99,21 +104,22 @@ class Compiler::Impl {
     return cache_.get(std::move(key), [&] { return build_grammar(source); });
   }
 
-  std::shared_ptr<CompiledGrammar> gbnf(std::string_view text, std::string_view root) {
-    return compile({"grammar", text, std::string(root), [&](Rules& rules) {
-                      return read_gbnf(text, root, {rules, tokenizer()});
+  std::shared_ptr<CompiledGrammar> gbnf(std::string_view text, std::string_view root,
+                                        const SchemaOptions& options) {
+    return compile({"grammar", text, options_key(options).append(root), [&](Rules& rules) {
+                      return read_gbnf(text, root, {rules, tokenizer(), options});
                     }});
   }
 
   std::shared_ptr<CompiledGrammar> choices(std::span<const std::string> texts) {
-    return gbnf("root ::= " + choices_term(texts), "root");
+    return gbnf("root ::= " + choices_term(texts), "root", {});
   }
 
   std::shared_ptr<CompiledGrammar> of_request(const Params& params) {
-    if (!params.grammar->empty()) return gbnf(*params.grammar, *params.grammar_root);
-    if (!params.json_schema->empty()) {
-      return compile(schema_source(*params.json_schema, params.json_max_whitespace));
-    }
+    const SchemaOptions options{params.json_max_whitespace, params.json_max_digits,
+                                params.json_additional_properties};
+    if (!params.grammar->empty()) return gbnf(*params.grammar, *params.grammar_root, options);
+    if (!params.json_schema->empty()) return compile(schema_source(*params.json_schema, options));
     if (!params.regex->empty()) return compile(regex_source(*params.regex));
     return params.choices->empty() ? nullptr : choices(*params.choices);
   }
@@ -159,20 +165,22 @@ std::unique_ptr<Constraint> Compiler::for_request(const Params& params) const {
   std::shared_ptr<CompiledGrammar> compiled = impl_->of_request(params);
   if (!compiled) return nullptr;
   const std::vector<Token> preserved = preserved_tokens(params, impl_->tokenizer());
-  Matcher matcher(std::move(compiled), preserved);
+  Matcher matcher(std::move(compiled), preserved, params.limit_ambiguity);
   if (params.grammar_lazy)
     return make_lazy(std::move(matcher), *params.grammar_triggers, preserved);
   if (is_prefilled(params)) prefill(matcher, *params.generation_prompt);
   return matcher.clone();
 }
 
-std::unique_ptr<Constraint> Compiler::gbnf(std::string_view text, std::string_view root) const {
+std::unique_ptr<Constraint> Compiler::gbnf(std::string_view text, std::string_view root,
+                                           const SchemaOptions& options) const {
   if (const auto name = engine_name(text)) return impl_->run_engine(*name, text);
-  return std::make_unique<Matcher>(impl_->gbnf(text, root));
+  return std::make_unique<Matcher>(impl_->gbnf(text, root, options));
 }
 
-std::unique_ptr<Constraint> Compiler::json_schema(std::string_view json, int max_whitespace) const {
-  return std::make_unique<Matcher>(impl_->compile(schema_source(json, max_whitespace)));
+std::unique_ptr<Constraint> Compiler::json_schema(std::string_view json,
+                                                  const SchemaOptions& options) const {
+  return std::make_unique<Matcher>(impl_->compile(schema_source(json, options)));
 }
 
 std::unique_ptr<Constraint> Compiler::regex(std::string_view pattern) const {
@@ -187,8 +195,8 @@ void Compiler::add_engine(std::string name, ConstraintEngine engine) {
   impl_->add_engine(std::move(name), std::move(engine));
 }
 
-std::string schema_to_gbnf(std::string_view json, int max_whitespace) {
-  return write_gbnf(*build_grammar(schema_source(json, max_whitespace)));
+std::string schema_to_gbnf(std::string_view json, const SchemaOptions& options) {
+  return write_gbnf(*build_grammar(schema_source(json, options)));
 }
 
 }  // namespace lockstep::grammar

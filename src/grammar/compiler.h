@@ -16,6 +16,19 @@ class Tokenizer;
 namespace lockstep::grammar {
 
 constexpr int kDefaultMaxWhitespace = 12;
+constexpr int kDefaultMaxDigits = 20;  ///< Enough for any 64-bit integer.
+
+/// Which of a schema's valid values may be written. The defaults keep a model from running on.
+struct SchemaOptions {
+  int max_whitespace = kDefaultMaxWhitespace;  ///< Bytes in one gap.
+  int max_digits = kDefaultMaxDigits;          ///< On each side of the point. 0 is no limit.
+  bool additional_properties = false;          ///< Objects may have keys that are not mentioned.
+
+  /// The standard's meaning, for judging a text that exists already.
+  static SchemaOptions standard(int max_whitespace = kDefaultMaxWhitespace) {
+    return {max_whitespace, 0, true};
+  }
+};
 
 struct CompilerOptions {
   std::size_t grammar_cache_bytes = std::size_t{32} << 20;    ///< For compiled grammars.
@@ -38,9 +51,11 @@ class Compiler {
   /// and either lazy or prefilled. Null if it asks for none.
   std::unique_ptr<Constraint> for_request(const Params& params) const;
 
-  std::unique_ptr<Constraint> gbnf(std::string_view text, std::string_view root = "root") const;
+  /// `options` are for the schemas in the grammar.
+  std::unique_ptr<Constraint> gbnf(std::string_view text, std::string_view root = "root",
+                                   const SchemaOptions& options = {}) const;
   std::unique_ptr<Constraint> json_schema(std::string_view json,
-                                          int max_whitespace = kDefaultMaxWhitespace) const;
+                                          const SchemaOptions& options = {}) const;
   /// The whole output matches the ECMAScript pattern.
   std::unique_ptr<Constraint> regex(std::string_view pattern) const;
   std::unique_ptr<Constraint> choices(std::span<const std::string> texts) const;
@@ -54,6 +69,6 @@ class Compiler {
 };
 
 /// Plain GBNF for a schema, which llama.cpp reads too. Its start rule is `root`.
-std::string schema_to_gbnf(std::string_view json, int max_whitespace = kDefaultMaxWhitespace);
+std::string schema_to_gbnf(std::string_view json, const SchemaOptions& options = {});
 
 }  // namespace lockstep::grammar

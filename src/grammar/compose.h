@@ -36,9 +36,11 @@ struct MemberLayout {
 struct Notation {
   int max_whitespace = kDefaultMaxWhitespace;  ///< Bytes in one gap.
   bool any_order = false;  ///< Properties may come in any order, in objects of up to 63.
-  bool closed = false;     ///< An object that declares properties has no others unless it says so.
-  bool python = false;     ///< Also True, False, None and 'single quotes'.
-  bool bare_keys = false;  ///< Keys have no quotes.
+  /// Even under `json_additional_properties`, an object that declares properties and has no
+  /// keyword about other keys gets none.
+  bool closed = false;
+  bool python = false;           ///< Also True, False, None and 'single quotes'.
+  bool bare_keys = false;        ///< Keys have no quotes.
   std::string string_delimiter;  ///< GBNF. If given, strings are raw text between two of these.
   std::vector<std::string> raw_excludes;  ///< Texts that no raw string may contain.
   std::optional<MemberLayout> members;    ///< For the outermost value, which must be an object.

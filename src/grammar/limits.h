@@ -9,6 +9,7 @@ namespace lockstep::grammar {
 
 constexpr std::size_t kMaxSourceBytes = std::size_t{16} << 20;
 constexpr int kMaxWhitespace = 4096;
+constexpr int kMaxDigits = 4096;
 
 /// Of groups in GBNF or a pattern, and of schemas that apply to one value.
 constexpr int kMaxNesting = 128;
@@ -19,6 +20,10 @@ constexpr std::uint32_t kUnbounded = UINT32_MAX;
 /// What one compilation may use, and what one mask or token may add to the caches.
 constexpr std::size_t kMaxWorkBytes = std::size_t{256} << 20;
 constexpr std::uint64_t kMaxWorkSteps = 40'000'000;
+
+/// The parser's steps to get past one terminal, beyond a few for each node of the grammar. Only an
+/// ambiguous grammar needs so many, and it needs more the longer the output grows.
+constexpr std::uint64_t kMaxAmbiguitySteps = 50'000;
 
 /// Counts memory and work, so that no grammar can take unbounded time or space.
 class Budget {

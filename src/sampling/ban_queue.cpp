@@ -15,10 +15,8 @@ struct BanQueue::Rules {
   explicit Rules(const Params& params) {
     std::size_t count = 0;
     std::size_t bytes = 0;
-    std::size_t longest = 0;
     const auto note = [&](const std::string& rule) {
       count += rule.empty() ? 0 : 1;
-      longest = std::max(longest, rule.size());
       if ((bytes += rule.size()) > kMaxBytes) {
         fail(ErrorKind::limit_exceeded, "the banned strings and patterns exceed {} bytes",
              kMaxBytes);
@@ -37,7 +35,8 @@ struct BanQueue::Rules {
       patterns.emplace_back(note(source), "banned_regex_case_insensitive",
                             text::EcmaPattern::Case::insensitive);
     }
-    capacity = params.banbuffer_size > 0 ? *params.banbuffer_size : longest + 1;
+    is_window = params.banbuffer_size > 0;
+    capacity = is_window ? *params.banbuffer_size : usual_ban_window(params);
     tokens_to_ban = params.banned_n < 0 ? SIZE_MAX : std::max(1, *params.banned_n);
     max_rewinds = params.rewind_count_max == 0 ? SIZE_MAX : *params.rewind_count_max;
     if (params.rewind_count_max < 0) max_rewinds = std::max<std::size_t>(20, 2 * count + 1);
@@ -60,9 +59,21 @@ struct BanQueue::Rules {
     return earliest;
   }
 
+  // Where the earliest match at or after `from` could start once the text has grown.
+  std::size_t earliest_undecided(std::string_view text, std::size_t from) const {
+    auto state = text::StringAutomaton::kStart;
+    for (const char byte : text.substr(from)) state = literals.next(state, ascii_lower(byte));
+    std::size_t earliest = text.size() - literals[state].length;
+    for (const text::EcmaPattern& pattern : patterns) {
+      earliest = std::min(earliest, pattern.first_undecided(text, from));
+    }
+    return earliest;
+  }
+
   text::StringAutomaton literals;
   std::vector<std::size_t> lengths;  // of the literals
   std::vector<text::EcmaPattern> patterns;
+  bool is_window;  // Whether a token is released even if a match could still start in it.
   std::size_t capacity;
   std::size_t tokens_to_ban;
   std::size_t max_rewinds;
@@ -71,6 +82,15 @@ struct BanQueue::Rules {
 bool bans_text(const Params& params) {
   return !params.banned_strings->empty() || !params.banned_regex->empty() ||
          !params.banned_regex_case_insensitive->empty();
+}
+
+std::size_t usual_ban_window(const Params& params) {
+  std::size_t longest = 0;
+  for (const auto* list :
+       {&params.banned_strings, &params.banned_regex, &params.banned_regex_case_insensitive}) {
+    for (const std::string& rule : **list) longest = std::max(longest, rule.size());
+  }
+  return longest + 1;
 }
 
 BanQueue::BanQueue(const Params& params) {
@@ -82,43 +102,76 @@ BanQueue::Verdict BanQueue::accept(const Pick& pick, std::string_view piece, Sam
     sampler.accept(pick);
     return {.released = 1};
   }
-  Held held{pick.token, piece.size(), sampler};
+  Held held{pick.token, text_.size(), gate_, sampler};
   sampler.accept(pick);
   held_.push_back(std::move(held));
-  text_ += piece;
+  if (rules_->is_window) {
+    text_ += piece;
+  } else {
+    gate_.push(piece, text_);
+  }
   if (rewinds_ < rules_->max_rewinds) {
-    if (const auto place = find_match()) return {.discarded = rewind_to(*place, sampler)};
+    if (const auto index = find_match()) return {.discarded = rewind_to(*index, sampler)};
   }
   if (held_.size() < rules_->capacity) return {};
-  text_.erase(0, held_.front().bytes);
-  held_.pop_front();
-  rewinds_ = 0;
-  return {.released = 1};
+  // With no rewinds left the oldest token goes in any case, so that the output moves on.
+  const std::size_t count = rules_->is_window || rewinds_ == rules_->max_rewinds ? 1 : releasable();
+  // Getting further than before is progress too, or one long wait would use up all rewinds.
+  if (count > 0 || held_.size() > most_held_) rewinds_ = 0;
+  most_held_ = std::max(most_held_, held_.size()) - count;
+  release(count);
+  return {.released = count};
 }
 
-std::optional<BanQueue::Place> BanQueue::find_match() const {
-  for (Place place; place.offset < text_.size(); place.offset += held_[place.index++].bytes) {
-    const std::size_t start = rules_->earliest_match(text_, place.offset);
+// The held token with the first byte of the character at `offset`.
+std::size_t BanQueue::index_at(std::size_t offset) const {
+  const auto later = std::ranges::upper_bound(held_, offset, {}, &Held::start);
+  return std::max<std::size_t>(later - held_.begin(), 1) - 1;
+}
+
+// Where the first match that is not an earlier token's could start. A search that began inside a
+// character could not look behind it.
+std::size_t BanQueue::search_start(std::size_t index) const {
+  if (rules_->is_window) return held_[index].offset;
+  return text::next_character(text_, held_[index].start());
+}
+
+std::optional<std::size_t> BanQueue::find_match() const {
+  for (std::size_t index = 0; index < held_.size() && search_start(index) < text_.size(); ++index) {
+    const std::size_t start = rules_->earliest_match(text_, search_start(index));
     if (start == text_.size()) break;
-    while (place.offset + held_[place.index].bytes <= start)
-      place.offset += held_[place.index++].bytes;
+    index = std::max(index, index_at(start));
     // A token that was picked in spite of its ban would be picked again, so its match stands.
-    const Held& first = held_[place.index];
-    if (!first.before.is_banned(first.token)) return place;
+    if (!held_[index].before.is_banned(held_[index].token)) return index;
   }
   return std::nullopt;
 }
 
-std::size_t BanQueue::rewind_to(Place place, Sampler& sampler) {
-  const std::size_t discarded = held_.size() - place.index;
-  sampler = std::move(held_[place.index].before);
+std::size_t BanQueue::rewind_to(std::size_t index, Sampler& sampler) {
+  const std::size_t discarded = held_.size() - index;
+  sampler = std::move(held_[index].before);
   for (std::size_t i = 0; i < std::min(discarded, rules_->tokens_to_ban); ++i) {
-    sampler.ban(held_[place.index + i].token);
+    sampler.ban(held_[index + i].token);
   }
-  while (held_.size() > place.index) held_.pop_back();
-  text_.resize(place.offset);
+  text_.resize(held_[index].offset);
+  gate_ = held_[index].gate;
+  while (held_.size() > index) held_.pop_back();
   ++rewinds_;
   return discarded;
+}
+
+// The oldest tokens of a full queue in which no match can start any more.
+std::size_t BanQueue::releasable() const {
+  return std::min(held_.size() + 1 - rules_->capacity,
+                  index_at(rules_->earliest_undecided(text_, search_start(0))));
+}
+
+void BanQueue::release(std::size_t count) {
+  for (; count > 0; --count) held_.pop_front();
+  if (!rules_->is_window) return;
+  const std::size_t bytes = held_.empty() ? text_.size() : held_.front().offset;
+  text_.erase(0, bytes);
+  for (Held& held : held_) held.offset -= bytes;
 }
 
 }  // namespace lockstep::sampling

@@ -8,13 +8,22 @@
 #include <string_view>
 
 #include "sampling/sampler.h"
+#include "text/utf8_gate.h"
 
 namespace lockstep::sampling {
 
 /// Whether any string or pattern is banned.
 bool bans_text(const Params& params);
 
+/// One more than the bytes of the longest banned string or pattern. So many tokens are held back
+/// at the least, unless `banbuffer_size` gives the number.
+std::size_t usual_ban_window(const Params& params);
+
 /// Holds the newest tokens back and searches their text for banned strings and patterns.
+///
+/// By default a token is held for as long as a match could start in it, and patterns see the whole
+/// output as its reader will. With `banbuffer_size` the queue is a window of that many tokens, and
+/// patterns see only the bytes in it.
 class BanQueue {
  public:
   /// What the engine is to do with the tokens that it holds. At most one count is not zero.
@@ -35,22 +44,27 @@ class BanQueue {
 
   struct Held {
     Token token;
-    std::size_t bytes;
+    std::size_t offset;   // The size of text_ before this token.
+    text::Utf8Gate gate;  // Before this token.
     Sampler before;
+
+    /// A character that starts here or later does not start in an earlier token.
+    std::size_t start() const { return offset + (gate.holding() ? 1 : 0); }
   };
 
-  struct Place {
-    std::size_t index = 0;   // in held_
-    std::size_t offset = 0;  // of that token in text_
-  };
-
-  std::optional<Place> find_match() const;
-  std::size_t rewind_to(Place place, Sampler& sampler);
+  std::size_t index_at(std::size_t offset) const;
+  std::size_t search_start(std::size_t index) const;
+  std::optional<std::size_t> find_match() const;
+  std::size_t rewind_to(std::size_t index, Sampler& sampler);
+  std::size_t releasable() const;
+  void release(std::size_t count);
 
   std::shared_ptr<const Rules> rules_;  // Null if nothing is banned.
   std::deque<Held> held_;
-  std::string text_;
-  std::size_t rewinds_ = 0;  // since a token was last released
+  std::string text_;  // What patterns see.
+  text::Utf8Gate gate_;
+  std::size_t most_held_ = 0;  // The furthest that the output has got past the released tokens.
+  std::size_t rewinds_ = 0;    // Since the output last made progress.
 };
 
 }  // namespace lockstep::sampling

@@ -88,9 +88,12 @@ void set_from_file(const ParamRow& row, std::string_view path, Params& params) {
   if (row.form != TextForm::quoted_lines) return set_from_text(row, text, params);
   Strings& list = list_to_extend<std::string>(row, params);
   for (const std::string& line : lines(text)) {
-    std::string item(trimmed(line));
-    std::erase(item, '"');
-    if (!item.empty()) list.push_back(std::move(item));
+    std::string_view item = trimmed(line);
+    // Quotes around a whole line let it start or end with a space. Any other quote is text.
+    if (item.size() >= 2 && item.starts_with('"') && item.ends_with('"')) {
+      item = item.substr(1, item.size() - 2);
+    }
+    if (!item.empty()) list.emplace_back(item);
   }
   check_range(row, params);
 }

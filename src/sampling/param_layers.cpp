@@ -19,6 +19,7 @@ Params params_from_metadata(const formats::Metadata& metadata) {
       params.set(row.name, is_text ? metadata.get<std::string>(key)
                                    : fmt::format("{}", metadata.get<double>(key)));
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::out_of_memory) throw;
       notify(LogLevel::warning, "ignoring {} in {}: {}", key, metadata.source(), error.what());
     }
   }

@@ -38,7 +38,7 @@ enum class TextForm {
   prompt,        ///< In a file, the last newline is dropped.
   json,          ///< A request gives it as a JSON value.
   script_lines,  ///< One string is a list of lines.
-  quoted_lines,  ///< In a file, double quotes are dropped.
+  quoted_lines,  ///< A file has one item on each line, which may be in double quotes.
 };
 
 struct ParamRow {

@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 
@@ -29,7 +30,31 @@ PCRE2_SPTR pcre2_bytes(std::string_view text) {
 
 }  // namespace
 
+std::size_t next_character(std::string_view text, std::size_t at) {
+  while (at < text.size() && (static_cast<unsigned char>(text[at]) & 0xc0) == 0x80) ++at;
+  return std::min(at, text.size());
+}
+
 struct EcmaPattern::Code {
+  using MatchData = std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)>;
+
+  MatchData make_data() const {
+    return own_pcre2(pcre2_match_data_create_from_pattern(compiled.get(), nullptr),
+                     pcre2_match_data_free);
+  }
+
+  /// Returns the number of groups, PCRE2_ERROR_NOMATCH or PCRE2_ERROR_PARTIAL.
+  int match(std::string_view text, std::size_t from, std::uint32_t options,
+            const MatchData& data) const {
+    const int result = pcre2_match(compiled.get(), pcre2_bytes(text), text.size(), from,
+                                   PCRE2_NOTEMPTY | options, data.get(), limits.get());
+    if (result == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH && result != PCRE2_ERROR_PARTIAL) {
+      fail(ErrorKind::limit_exceeded, "{} gave up: {}", name, pcre2_reason(result));
+    }
+    return result;
+  }
+
   std::string name;  // for errors
   std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> compiled;
   std::unique_ptr<pcre2_match_context, void (*)(pcre2_match_context*)> limits;
@@ -50,6 +75,7 @@ EcmaPattern::EcmaPattern(std::string_view source, std::string_view field, Case l
                     kEcmaScript | kText | (letter_case == Case::insensitive ? PCRE2_CASELESS : 0),
                     &error, &offset, nullptr);
   if (compiled == nullptr) {
+    if (error == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
     fail(ErrorKind::invalid_argument, "{} is not a valid pattern: {} at byte {}", name,
          pcre2_reason(error), offset);
   }
@@ -62,19 +88,28 @@ EcmaPattern::EcmaPattern(std::string_view source, std::string_view field, Case l
 
 std::optional<EcmaPattern::Match> EcmaPattern::search(std::string_view text,
                                                       std::size_t from) const {
-  const auto data = own_pcre2(pcre2_match_data_create_from_pattern(code_->compiled.get(), nullptr),
-                              pcre2_match_data_free);
-  const int groups = pcre2_match(code_->compiled.get(), pcre2_bytes(text), text.size(), from,
-                                 PCRE2_NOTEMPTY, data.get(), code_->limits.get());
+  const Code::MatchData data = code_->make_data();
+  const int groups = code_->match(text, from, 0, data);
   if (groups == PCRE2_ERROR_NOMATCH) return std::nullopt;
-  if (groups < 0)
-    fail(ErrorKind::limit_exceeded, "{} gave up: {}", code_->name, pcre2_reason(groups));
   const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data.get());
   for (int group = 1; group < groups; ++group) {
     if (bounds[2 * group] < bounds[2 * group + 1])
       return Match{bounds[0], bounds[1], bounds[2 * group]};
   }
   return Match{bounds[0], bounds[1], bounds[0]};
+}
+
+std::size_t EcmaPattern::first_undecided(std::string_view text, std::size_t from) const {
+  const Code::MatchData data = code_->make_data();
+  while (from < text.size()) {
+    const int result = code_->match(text, from, PCRE2_PARTIAL_HARD, data);
+    if (result == PCRE2_ERROR_NOMATCH) break;
+    const std::size_t start = pcre2_get_ovector_pointer(data.get())[0];
+    if (result == PCRE2_ERROR_PARTIAL) return start;
+    // No more text can change this match, so look past it.
+    from = next_character(text, std::max(from, start) + 1);
+  }
+  return text.size();
 }
 
 }  // namespace lockstep::text

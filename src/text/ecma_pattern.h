@@ -7,6 +7,9 @@
 
 namespace lockstep::text {
 
+/// The first place in UTF-8 `text`, at `at` or later, that is not inside a character.
+std::size_t next_character(std::string_view text, std::size_t at);
+
 /// An ECMAScript regular expression from a request, run by PCRE2. Immutable; copies are cheap.
 class EcmaPattern {
  public:
@@ -24,6 +27,10 @@ class EcmaPattern {
   /// The first match that is not empty and starts at `from` or later. Bytes that are not UTF-8
   /// match nothing. Runaway backtracking is a limit_exceeded error.
   std::optional<Match> search(std::string_view text, std::size_t from = 0) const;
+
+  /// The first place, at `from` or later, where a match could start once `text` has grown; or
+  /// text.size(). The text must end with a whole character.
+  std::size_t first_undecided(std::string_view text, std::size_t from) const;
 
  private:
   struct Code;

@@ -127,7 +127,8 @@ TEST(Choices, AreTakenLiterally) {
 }
 
 void expect_term(const std::string& term, const Texts& valid, const Texts& invalid) {
-  expect_language(*test_compiler().gbnf("root ::= " + term), {term, valid, invalid});
+  expect_language(*test_compiler().gbnf("root ::= " + term, "root", SchemaOptions::standard()),
+                  {term, valid, invalid});
 }
 
 TEST(Terms, JoinIntoOneGrammar) {

@@ -134,13 +134,18 @@ const std::vector<LanguageCase>& schema_cases() {
 
 TEST(Schema, EnforcesEachKeyword) {
   for (const LanguageCase& language : schema_cases()) {
-    expect_language(*test_compiler().json_schema(language.source), language);
+    expect_language(*test_compiler().json_schema(language.source, SchemaOptions::standard()),
+                    language);
   }
 }
 
 TEST(Schema, GivesPlainGbnfForTheSameLanguage) {
   for (const LanguageCase& language : schema_cases()) {
-    expect_language(*test_compiler().gbnf(schema_to_gbnf(language.source)), language);
+    expect_language(
+        *test_compiler().gbnf(schema_to_gbnf(language.source, SchemaOptions::standard())),
+        language);
+    expect_language(*test_compiler().gbnf(schema_to_gbnf(language.source)),
+                    {language.source, {}, language.invalid});
   }
 }
 
@@ -226,7 +231,7 @@ TEST(Masks, LeaveRoomToFinishAPatternWithinALengthLimit) {
 
 TEST(Schema, BoundsTheWhitespaceInEveryGap) {
   for (const int limit : {0, 3, kDefaultMaxWhitespace}) {
-    auto constraint = test_compiler().json_schema("{}", limit);
+    auto constraint = test_compiler().json_schema("{}", {limit});
     for (const std::string_view part : {"{", "\"a\"", ":", "[", "]", ",", "\"b\"", ":", "true"}) {
       constraint = after_text(*constraint, part);
       ASSERT_TRUE(constraint) << part;
@@ -243,6 +248,7 @@ TEST(Masks, AgreeWithSteppingAndNeverLeadToADeadEnd) {
   std::vector<std::unique_ptr<Constraint>> starts;
   for (const LanguageCase& language : schema_cases()) {
     starts.push_back(test_compiler().json_schema(language.source));
+    starts.push_back(test_compiler().json_schema(language.source, SchemaOptions::standard()));
   }
   for (const char* pattern : {"[a-z]{2,5}[^a]{0,3}", "[a-zA-Z ]+\\.", "[^<]{0,40}<", "a{35,70}b"}) {
     starts.push_back(test_compiler().regex(pattern));

@@ -187,6 +187,34 @@ TEST(BannedStrings, HoldBackAsManyTokensAsTheLongestHasBytes) {
   EXPECT_EQ(write_with_bans(R"("banned_strings":[])", "abcde").released, 5U);
 }
 
+TEST(BannedStrings, HoldALongMatchUntilItIsDecided) {
+  const std::string middle(40, 'b');
+  EXPECT_EQ(write_with_bans(R"("banned_regex":["ab+c"])", "a" + middle + "c").text,
+            "z" + middle + "c");
+  EXPECT_EQ(write_with_bans(R"x("banned_regex":["a(?=b*c)"])x", "a" + middle + "c").text,
+            "z" + middle + "c");
+  EXPECT_EQ(write_with_bans(R"("banned_regex":["ab+c"])", "dda" + middle).released, 2U);
+  EXPECT_EQ(write_with_bans(R"("banned_regex":["ab+c"])", "a" + middle + "d").released, 38U);
+  // A window of a given size lets it through.
+  EXPECT_EQ(
+      write_with_bans(R"("banned_regex":["ab+c"], "banbuffer_size":9)", "a" + middle + "c").text,
+      "a" + middle + "c");
+}
+
+TEST(BannedStrings, KeepTheirRewindsThroughALongWait) {
+  std::string wanted = "a";
+  for (int i = 0; i < 30; ++i) wanted += "bbd";
+  const Banning result = write_with_bans(R"("banned_regex":["a.*c", "d"])", wanted + "c");
+  EXPECT_EQ(result.text.find_first_of("ad"), std::string::npos) << result.text;
+}
+
+TEST(BannedStrings, PatternsSeeTheWholeOutput) {
+  EXPECT_EQ(write_with_bans(R"("banned_regex":["^a"])", "abbbaaaaa").text, "zbbbaaaaa");
+  EXPECT_EQ(write_with_bans(R"("banned_regex":["\\ba"])", "bbbaaaaaa").text, "bbbaaaaaa");
+  const std::string before = "a" + std::string(30, 'b');
+  EXPECT_EQ(write_with_bans(R"("banned_regex":["(?<=ab{30})c"])", before + "c").text, before + "z");
+}
+
 TEST(BannedStrings, StandWhereAConstraintLeavesNoChoice) {
   const std::string fields = R"("banned_strings":["bc"], "rewind_count_max":0)";
   EXPECT_EQ(write_with_bans(fields, "aaaaaa", std::make_unique<Cycle>("bcd")).text, "bcdbcd");

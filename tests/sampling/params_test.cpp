@@ -206,14 +206,16 @@ TEST(Params, FlagsSetWhatFieldsDo) {
       {"--cfg-negative-prompt-file", folder.write("n", "one\r\ntwo\r\n").string()},
       {"-l", "7-inf"},
       {"-l", "a=b=2"},
-      {"--banned-string-file", folder.write("b", "\xEF\xBB\xBF\" one\"\r\n\r\ntwo\r\n").string()},
+      {"--banned-string-file",
+       folder.write("b", "\xEF\xBB\xBF\" one\"\r\n\r\ntwo\rsay \"hi\"\r\"\"a\"\"\n6\" nail\n")
+           .string()},
       {"--expiring-logit-bias-file",
        folder.write("s", "\xEF\xBB\xBF(temp ~ 1)\r\nend\r\n").string()},
   });
   const Params expected = Params::from_json(R"x({
       "temperature":0.25, "stop":["\n", "x"], "penalize_nl":false, "dry_sequence_breakers":[";"],
       "penalty_prompt":"", "cfg_negative_prompt":"one\ntwo",
-      "logit_bias":[[7,false], ["a=b",2]], "banned_strings":[" one", "two"],
+      "logit_bias":[[7,false], ["a=b",2]], "banned_strings":[" one", "two", "say \"hi\"", "\"a\"", "6\" nail"],
       "expiring_logit_bias":["(temp ~ 1)", "end"]})x");
   EXPECT_EQ(params.to_json(), expected.to_json());
   EXPECT_TRUE(fails_with(

@@ -32,13 +32,14 @@ Syntax read_syntax(const Json& notation, const GbnfTarget& target) {
     if (text == nullptr) return std::nullopt;
     return read_gbnf_term(as_string(*text, name), target);
   };
-  Syntax syntax{.any_order = flag("any_order"),
+  Syntax syntax{.options = target.schema_options,
+                .any_order = flag("any_order"),
                 .closed = flag("closed"),
                 .python = flag("python"),
                 .bare_keys = flag("bare_keys"),
                 .string_delimiter = term(notation, "string_delimiter")};
   if (const Json* bytes = optional_field(notation, "max_whitespace")) {
-    syntax.max_whitespace = static_cast<int>(
+    syntax.options.max_whitespace = static_cast<int>(
         std::clamp<std::int64_t>(as_integer(*bytes, "max_whitespace"), INT32_MIN, INT32_MAX));
   }
   if (const Json* texts = optional_field(notation, "raw_excludes")) {
@@ -100,7 +101,7 @@ NodeId read_extension(std::string_view keyword, std::string_view json, const Gbn
   const std::string name = fmt::format("%{:.40}", keyword);
   const Json argument = parse_json(json, "the value after " + name);
   Speller& raw = rules.speller(Quoting::raw);
-  if (keyword == "json") return add_schema(argument, {}, rules);
+  if (keyword == "json") return add_schema(argument, {target.schema_options}, rules);
   if (keyword == "text") return rules.lexeme(raw.text_without(string_list(argument, name)));
   if (keyword == "regex") {
     return rules.lexeme(compile_pattern(as_string(argument, name), Anchoring::whole, raw));

@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "grammar/gbnf/extensions.h"
 #include "grammar/gbnf/fold.h"
+#include "grammar/gbnf/operators.h"
 #include "grammar/lexer/token_index.h"
 
 namespace lockstep::grammar {
@@ -50,10 +51,15 @@ class GbnfReader {
   };
 
   NodeId finish(NodeId root) {
+    std::vector<NodeId> named;
     for (const auto& [rule_name, used] : names_) {
+      named.push_back(used.node);
       if (used.defined) continue;
       fail(ErrorKind::invalid_argument, "the grammar uses the undefined rule '{:.100}'", rule_name);
     }
+    // In order of first mention, so that `expr` comes before a `sum` that it leads to.
+    std::ranges::sort(named);
+    for (const NodeId node : named) flatten_operators(rules_, node);
     fold_lexemes(rules_, root, extensions_);
     return root;
   }
@@ -228,8 +234,8 @@ class GbnfReader {
     const std::string_view argument = rest_.substr(0, json_value_length(rest_));
     if (argument.empty()) reject("a JSON object, array or string");
     rest_.remove_prefix(argument.size());
-    extensions_.push_back(
-        read_extension(keyword, argument, {rules_, target_.tokenizer, depth + 1}));
+    extensions_.push_back(read_extension(
+        keyword, argument, {rules_, target_.tokenizer, target_.schema_options, depth + 1}));
     return extensions_.back();
   }
 
@@ -248,7 +254,7 @@ NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget&
     fail(ErrorKind::invalid_argument, "the grammar is not UTF-8 at byte {}",
          valid_utf8_length(text));
   }
-  return GbnfReader(clean_text(text, "the grammar"), target).grammar(root);
+  return GbnfReader(clean_text(text, "the grammar", LoneCr::is_text), target).grammar(root);
 }
 
 NodeId read_gbnf_term(std::string_view text, const GbnfTarget& target) {

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "grammar/compiler.h"
 #include "grammar/rules.h"
 #include "text/tokenizer.h"
 
@@ -11,7 +12,8 @@ namespace lockstep::grammar {
 struct GbnfTarget {
   Rules& rules;
   const text::Tokenizer& tokenizer;
-  int depth = 0;  ///< Of the groups and extension terms around the text.
+  SchemaOptions schema_options;  ///< For the %json and %schema terms.
+  int depth = 0;                 ///< Of the groups and extension terms around the text.
 };
 
 /// Adds the rules of a whole grammar, and returns the one named `root`.

@@ -2,12 +2,25 @@
 
 #include <algorithm>
 #include <iterator>
+#include <numeric>
 
 namespace lockstep::grammar {
 namespace {
 
 std::uint32_t saturated(std::uint64_t length) {
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(length, UINT32_MAX));
+}
+
+/// No fewer digits can complete a multiple. This leads a search straight to one.
+std::uint32_t digits_to_multiple(const Multiple& state) {
+  std::uint64_t modulus = state.modulus;
+  for (std::uint32_t place = 0; place < state.places; ++place) modulus /= std::gcd(modulus, 10);
+  std::uint32_t digits = 1;
+  for (std::uint64_t scale = 10; (modulus - state.remainder * scale % modulus) % modulus >= scale;
+       scale *= 10) {
+    ++digits;
+  }
+  return digits;
 }
 
 /// Replaces each operand of `node` by `map(operand)`, and makes the result in `pool`.
@@ -202,7 +215,7 @@ Expr Expressions::multiple(const Multiple& state) {
                  .nullable = scaled == 0,
                  .plain = false,
                  .finite = false,
-                 .shortest = scaled == 0 ? 0U : 1U,
+                 .shortest = scaled == 0 ? 0U : digits_to_multiple(state),
                  .a = state.modulus,
                  .b = state.remainder,
                  .c = 2 * state.places + (state.after_point ? 1 : 0)});

@@ -25,6 +25,7 @@ ItemId Chart::intern(const Item& item) {
 
 void Chart::reach(ItemId item) {
   budget_.spend(1);
+  ++steps_;
   if (std::exchange(reached_in_[item], round_) != round_) pending_.push_back(item);
 }
 
@@ -57,6 +58,7 @@ Chart::SetId Chart::close(std::span<const ItemId> kernel) {
   const SetId set = kernels_.intern(kernel);
   if (set == sets_.size()) sets_.emplace_back();
   if (sets_[set].closed) return set;
+  const std::uint64_t steps_before = steps_;
   ++round_;
   pending_.clear();
   scans_.clear();
@@ -75,7 +77,7 @@ Chart::SetId Chart::close(std::span<const ItemId> kernel) {
     }
   }
   sort_unique(calls_);
-  sets_[set] = {true, arena_.copy<Scan>(scans_), arena_.copy<Call>(calls_)};
+  sets_[set] = {true, arena_.copy<Scan>(scans_), arena_.copy<Call>(calls_), steps_ - steps_before};
   return set;
 }
 

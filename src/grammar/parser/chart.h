@@ -37,6 +37,9 @@ class Chart {
 
   std::span<const Scan> scans(SetId set) const { return sets_[set].scans; }
 
+  /// The steps that closing the set took. They depend on its kernel alone, and on no cache.
+  std::uint64_t steps(SetId set) const { return sets_[set].steps; }
+
  private:
   static constexpr NodeId kStart = kAbsent - 1;
   static constexpr NodeId kReturn = kAbsent;
@@ -61,6 +64,7 @@ class Chart {
     bool closed = false;
     std::span<const Scan> scans;
     std::span<const Call> calls;  // Sorted.
+    std::uint64_t steps = 0;
   };
 
   ItemId intern(const Item& item);
@@ -80,6 +84,7 @@ class Chart {
 
   // Scratch for close().
   std::uint64_t round_ = 0;
+  std::uint64_t steps_ = 0;
   std::vector<std::uint64_t> reached_in_;  // [items] the last round that reached each.
   std::vector<ItemId> resolved_;
   std::vector<ItemId> pending_;

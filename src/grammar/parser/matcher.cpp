@@ -6,12 +6,6 @@
 
 namespace lockstep::grammar {
 
-std::unique_lock<std::mutex> SharedLexer::enter() {
-  std::unique_lock lock(mutex);
-  lexer.expressions().budget().renew();
-  return lock;
-}
-
 CompiledGrammar::CompiledGrammar(std::unique_ptr<const Grammar> rules,
                                  std::shared_ptr<SharedLexer> lexer)
     : grammar(std::move(rules)),
@@ -20,10 +14,24 @@ CompiledGrammar::CompiledGrammar(std::unique_ptr<const Grammar> rules,
       masker(parser, shared->lexer),
       start(parser.start()) {}
 
-Matcher::Matcher(std::shared_ptr<CompiledGrammar> compiled, std::vector<Token> preserved)
+Matcher::Matcher(std::shared_ptr<CompiledGrammar> compiled, std::vector<Token> preserved,
+                 bool limit_ambiguity)
     : compiled_(std::move(compiled)),
       preserved_(std::make_shared<const std::vector<Token>>(std::move(preserved))),
-      position_(compiled_->start) {}
+      position_(compiled_->start),
+      limit_ambiguity_(limit_ambiguity) {}
+
+// Only masks are refused. A drafter also steps through text that is never generated, and an error
+// there would make the result depend on speculation.
+void Matcher::check_ambiguity() const {
+  constexpr std::uint64_t kStepsPerNode = 8;
+  const std::uint64_t limit = kMaxAmbiguitySteps + kStepsPerNode * compiled_->grammar->nodes.size();
+  if (!limit_ambiguity_ || compiled_->parser.ambiguity(position_) <= limit) return;
+  fail(ErrorKind::limit_exceeded,
+       "the grammar is too ambiguous: it can read the output so far in so many ways that one token "
+       "takes more than {} steps. Write its rules so that a text matches them in one way",
+       limit);
+}
 
 Position Matcher::after(Token token) const {
   Parser& parser = compiled_->parser;
@@ -42,12 +50,18 @@ void Matcher::fill_mask(std::span<std::uint64_t> mask) const {
          index.text_mask().size());
   }
   std::ranges::fill(mask, 0);
-  const auto lock = compiled_->shared->enter();
+  compiled_->shared->run([&] {
+    check_ambiguity();
+    allow_tokens(mask);
+  });
+}
+
+void Matcher::allow_tokens(std::span<std::uint64_t> mask) const {
   const Grammar& grammar = *compiled_->grammar;
   compiled_->masker.allow_text_tokens(position_, mask);
   for (const Scan& scan : compiled_->parser.token_scans(position_)) {
     if (grammar.nodes[scan.terminal].kind == NodeKind::token) continue;
-    allow_all(mask, index.text_mask());
+    allow_all(mask, compiled_->shared->index->text_mask());
     break;
   }
   for (const std::span<const Token> special :
@@ -59,13 +73,11 @@ void Matcher::fill_mask(std::span<std::uint64_t> mask) const {
 }
 
 bool Matcher::allows(Token token) const {
-  const auto lock = compiled_->shared->enter();
-  return after(token) != kDeadEnd;
+  return compiled_->shared->run([&] { return after(token); }) != kDeadEnd;
 }
 
 void Matcher::accept(Token token) {
-  const auto lock = compiled_->shared->enter();
-  const Position next = after(token);
+  const Position next = compiled_->shared->run([&] { return after(token); });
   if (next == kDeadEnd) {
     fail(ErrorKind::invalid_argument, "the grammar does not allow token {} here", token);
   }
@@ -73,23 +85,20 @@ void Matcher::accept(Token token) {
 }
 
 bool Matcher::can_end() const {
-  const auto lock = compiled_->shared->enter();
-  return compiled_->parser.can_end(position_);
+  return compiled_->shared->run([&] { return compiled_->parser.can_end(position_); });
 }
 
 bool Matcher::feed(std::span<const Token> tokens, std::size_t skipped_bytes) {
   Position position = position_;
   for (const Token token : tokens) {
-    const auto lock = compiled_->shared->enter();
     const std::string_view piece = tokenizer().piece(token);
     if (piece.empty()) continue;
-    if (skipped_bytes == 0) {
-      position = compiled_->parser.step_token(position, token, piece);
-    } else {
-      const std::size_t skipped = std::min(skipped_bytes, piece.size());
-      position = compiled_->parser.step(position, piece.substr(skipped));
-      skipped_bytes -= skipped;
-    }
+    const std::size_t skipped = std::min(skipped_bytes, piece.size());
+    skipped_bytes -= skipped;
+    position = compiled_->shared->run([&] {
+      return skipped == 0 ? compiled_->parser.step_token(position, token, piece)
+                          : compiled_->parser.step(position, piece.substr(skipped));
+    });
     if (position == kDeadEnd) return false;
   }
   position_ = position;
@@ -131,15 +140,19 @@ bool Matcher::append_forced(Position& position, std::string& text) const {
 }
 
 std::string Matcher::forced_bytes(std::size_t max_bytes) const {
-  const auto lock = compiled_->shared->enter();
   std::string text;
-  for (Position position = position_; text.size() < max_bytes && append_forced(position, text);) {
-  }
+  compiled_->shared->run([&] {
+    for (Position position = position_; text.size() < max_bytes && append_forced(position, text);) {
+    }
+  });
   return text.substr(0, max_bytes);
 }
 
 std::string Matcher::likely_bytes(std::string_view recent_output, std::size_t max_bytes) const {
-  const auto lock = compiled_->shared->enter();
+  return compiled_->shared->run([&] { return guess_bytes(recent_output, max_bytes); });
+}
+
+std::string Matcher::guess_bytes(std::string_view recent_output, std::size_t max_bytes) const {
   Parser& parser = compiled_->parser;
   std::string text(recent_output);
   Position position = position_;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -15,12 +16,25 @@ struct SharedLexer {
   SharedLexer(std::shared_ptr<const TokenIndex> token_index, std::size_t max_mask_bytes)
       : index(std::move(token_index)), lexer(*index, max_mask_bytes) {}
 
-  /// Starts an operation, with a fresh allowance of work.
-  std::unique_lock<std::mutex> enter();
+  /// Runs one operation under the lock, with a fresh allowance of work. A failed allocation may
+  /// leave a table half written, so every later operation then fails in the same way.
+  template <class Operation>
+  auto run(Operation&& operation) {
+    const std::scoped_lock lock(mutex);
+    if (is_damaged) throw std::bad_alloc();
+    lexer.expressions().budget().renew();
+    try {
+      return std::forward<Operation>(operation)();
+    } catch (const std::bad_alloc&) {
+      is_damaged = true;
+      throw;
+    }
+  }
 
   std::shared_ptr<const TokenIndex> index;
   std::mutex mutex;
   Lexer lexer;
+  bool is_damaged = false;
 };
 
 /// A grammar with all that has been learnt of it. Make it while holding the lexer.
@@ -37,8 +51,10 @@ struct CompiledGrammar {
 /// A position in a compiled grammar. A copy is two pointers and a number.
 class Matcher final : public Constraint {
  public:
-  /// `preserved` has the control tokens that may be matched by their text, ascending.
-  explicit Matcher(std::shared_ptr<CompiledGrammar> compiled, std::vector<Token> preserved = {});
+  /// `preserved` has the control tokens that may be matched by their text, ascending. With
+  /// `limit_ambiguity`, the mask of a position past kMaxAmbiguitySteps is a limit_exceeded error.
+  explicit Matcher(std::shared_ptr<CompiledGrammar> compiled, std::vector<Token> preserved = {},
+                   bool limit_ambiguity = true);
 
   std::unique_ptr<Constraint> clone() const override { return std::make_unique<Matcher>(*this); }
   void fill_mask(std::span<std::uint64_t> mask) const override;
@@ -56,6 +72,9 @@ class Matcher final : public Constraint {
 
  private:
   // These need the lexer held.
+  void check_ambiguity() const;
+  void allow_tokens(std::span<std::uint64_t> mask) const;
+  std::string guess_bytes(std::string_view recent_output, std::size_t max_bytes) const;
   Position after(Token token) const;
   ByteSet next_bytes(Position position) const;
   bool append_forced(Position& position, std::string& text) const;
@@ -63,6 +82,7 @@ class Matcher final : public Constraint {
   std::shared_ptr<CompiledGrammar> compiled_;
   std::shared_ptr<const std::vector<Token>> preserved_;
   Position position_;
+  bool limit_ambiguity_;
 };
 
 }  // namespace lockstep::grammar

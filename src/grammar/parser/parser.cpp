@@ -113,4 +113,17 @@ ByteSet Parser::first_bytes(Position position) {
   return place.first;
 }
 
+std::uint64_t Parser::ambiguity(Position position) {
+  std::optional<std::uint64_t>& steps = places_[position].ambiguity;
+  if (!steps) {
+    ended_.clear();
+    for (const Thread& thread : lists_[position]) {
+      if (thread.state != Chart::kEndOfText) ended_.push_back(thread.then);
+    }
+    sort_unique(ended_);
+    steps = chart_.steps(chart_.close(ended_));
+  }
+  return *steps;
+}
+
 }  // namespace lockstep::grammar

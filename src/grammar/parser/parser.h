@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -50,6 +51,10 @@ class Parser {
   /// Covers every byte that step() accepts.
   ByteSet first_bytes(Position position);
 
+  /// The chart's steps if all terminals under way at `position` ended at once. They measure how
+  /// ambiguous the text so far is, and depend on that text alone.
+  std::uint64_t ambiguity(Position position);
+
  private:
   /// Marks a Thread whose state is a token node, or the end of the text. Those sort last.
   static constexpr Expr kNotLexeme = Expr{1} << 31;
@@ -60,6 +65,7 @@ class Parser {
     bool can_end = false;
     bool first_known = false;
     ByteSet first;
+    std::optional<std::uint64_t> ambiguity;
   };
 
   Position intern(std::vector<Thread>& threads);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "grammar/schema/shapes.h"
@@ -30,49 +32,74 @@ class ContainerDomain {
   Value meet(const Value& left, const Value& right) {
     if (is_everything(left)) return right;
     if (is_everything(right)) return left;
-    Value result;
+    Union result;
     for (const Shape& shape : left) {
       add_merges(shape, right, result);
-      algebra_.check_count(result.size(), left.size() + right.size());
+      algebra_.check_count(result.shapes.size(), left.size() + right.size());
     }
-    return result;
+    return std::move(result.shapes);
   }
 
   Value join(const std::vector<Value>& options) {
-    Value result;
+    Union result;
     for (const Value& option : options) {
       if (is_everything(option)) return option;
       for (const Shape& shape : option) add(shape, result);
     }
-    return result;
+    return std::move(result.shapes);
   }
 
   Value without(Value value, const Value& other, const std::function<const Value&()>& outside) {
-    Value result;
+    Union result;
     for (Shape& shape : value) {
       const auto overlaps = [&](const Shape& rival) {
         return algebra_.merge(shape, rival).has_value();
       };
       if (std::ranges::any_of(other, overlaps)) {
-        add_merges(shape, outside(), result);
+        Value escapes = outside();
+        for (Shape& escape : escapes) ShapeAlgebra::mark_strays(escape);
+        add_merges(shape, escapes, result);
       } else {
-        result.push_back(std::move(shape));
+        result.shapes.push_back(std::move(shape));
       }
     }
-    narrow(result, value.size());
-    return result;
+    narrow(result.shapes, value.size());
+    return std::move(result.shapes);
+  }
+
+  std::vector<Profile> profiles(const Value& value) {
+    std::vector<Profile> list;
+    for (const Shape& shape : value) list.push_back(algebra_.profile(shape));
+    return list;
+  }
+
+  static bool is_spent(const Value& value) { return value.empty(); }
+
+  static void require(Value& value, std::size_t shape, std::size_t slot) {
+    ShapeAlgebra::require(value[shape], slot);
   }
 
  private:
+  /// Shapes in order, with a table that finds a repeat.
+  struct Union {
+    Value shapes;
+    std::unordered_multimap<std::uint64_t, std::size_t> places;  // By hash, of the first shapes.
+  };
+
   static bool is_everything(const Value& value) { return value.size() == 1 && value[0] == Shape{}; }
 
-  void add(Shape shape, Value& result) {
-    budget_.spend(1 + result.size() / 4);
+  void add(Shape shape, Union& result) {
+    budget_.spend(1 + std::min(result.shapes.size(), kMaxShapes) / 4);
     budget_.charge(sizeof(Shape));
-    if (std::ranges::find(result, shape) == result.end()) result.push_back(std::move(shape));
+    for (std::size_t at = result.places.size(); at < result.shapes.size(); ++at) {
+      result.places.emplace(ShapeAlgebra::hash(result.shapes[at]), at);
+    }
+    const auto [first, last] = result.places.equal_range(ShapeAlgebra::hash(shape));
+    const auto is_same = [&](const auto& entry) { return result.shapes[entry.second] == shape; };
+    if (std::none_of(first, last, is_same)) result.shapes.push_back(std::move(shape));
   }
 
-  void add_merges(const Shape& shape, const Value& others, Value& result) {
+  void add_merges(const Shape& shape, const Value& others, Union& result) {
     Value merges;
     for (const Shape& other : others) {
       auto merged = algebra_.merge(shape, other);

@@ -2,10 +2,12 @@
 
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "grammar/schema/formula.h"
+#include "grammar/schema/rivals.h"
 
 namespace lockstep::grammar {
 
@@ -14,7 +16,8 @@ namespace lockstep::grammar {
 ///
 /// A Domain has a `Value`, with `everything()`, `leaf(clause, negate)`, `meet(a, b)`,
 /// `join(values)`, and `without(a, b, not_b)`, in which `not_b()` is called only if a and b
-/// overlap.
+/// overlap. For a long oneOf it has `profiles(a)` and `is_spent(a)`, which says that nothing is
+/// left for `without` to remove; and, if a slot can be optional, `require(a, profile, slot)`.
 template <class Domain>
 class Evaluator {
  public:
@@ -25,13 +28,18 @@ class Evaluator {
   /// The result never moves.
   const Value& operator()(Term term) {
     std::optional<Value>& value = values_[term];
-    if (value) return *value;
+    if (value) {
+      if (!partial_.empty() && partial_.contains(term)) ++omissions_;
+      return *value;
+    }
     if (++depth_ > 2 * kMaxNesting) {
       fail(ErrorKind::limit_exceeded,
            "'$ref' and the keywords that combine schemas nest more than {} deep on one value",
            kMaxNesting);
     }
+    const std::size_t omissions_before = omissions_;
     value = evaluate(term);
+    if (omissions_ != omissions_before) partial_.insert(term);
     --depth_;
     return *value;
   }
@@ -39,6 +47,13 @@ class Evaluator {
   Domain& domain() { return domain_; }
 
  private:
+  /// Up to so many options of a oneOf are compared in pairs, with no index.
+  static constexpr std::size_t kFewOptions = 16;
+
+  /// Past so many options, a tag that the schema leaves optional is always written. Finding the
+  /// valid values without it would mean comparing every pair.
+  static constexpr std::size_t kMaxOptionalTags = 256;
+
   Value evaluate(Term term) {
     formula_.budget().charge(sizeof(Value) + IdTable::kBytesPerId);
     const Clause& clause = formula_.clause(term);
@@ -72,18 +87,52 @@ class Evaluator {
   }
 
   Value exactly_one(const std::vector<Term>& options) {
+    std::optional<RivalIndex> index = index_of(options);
     std::vector<Value> results;
     for (std::size_t chosen = 0; chosen < options.size(); ++chosen) {
-      formula_.budget().spend(options.size());
       Value result = (*this)(options[chosen]);
-      for (std::size_t other = 0; other < options.size(); ++other) {
+      if (index && options.size() > kMaxOptionalTags) require_tags(result, *index);
+      const auto rivals = index ? index->rivals(domain_.profiles(result)) : std::nullopt;
+      for (std::size_t at = 0; at < (rivals ? rivals->size() : options.size()); ++at) {
+        formula_.budget().spend(1);
+        const std::size_t other = rivals ? (*rivals)[at] : at;
         if (other == chosen) continue;
-        const auto outside = [&]() -> const Value& { return (*this)(negated(options[other])); };
-        result = domain_.without(std::move(result), (*this)(options[other]), outside);
+        result = without(std::move(result), options[other]);
+        if (index && domain_.is_spent(result)) break;
       }
       results.push_back(std::move(result));
     }
     return domain_.join(results);
+  }
+
+  std::optional<RivalIndex> index_of(const std::vector<Term>& options) {
+    if (options.size() <= kFewOptions) return std::nullopt;
+    std::vector<std::vector<Profile>> profiles;
+    for (const Term option : options) {
+      profiles.push_back(domain_.profiles((*this)(option)));
+      if (partial_.contains(option)) return std::nullopt;
+    }
+    return RivalIndex(profiles, formula_.budget());
+  }
+
+  void require_tags(Value& value, const RivalIndex& index) {
+    if constexpr (requires { domain_.require(value, 0, 0); }) {
+      const std::vector<Profile> profiles = domain_.profiles(value);
+      for (std::size_t at = 0; at < profiles.size(); ++at) {
+        const std::optional<std::size_t> slot = index.optional_tag(profiles[at]);
+        if (!slot) continue;
+        domain_.require(value, at, *slot);
+        ++omissions_;
+      }
+    }
+  }
+
+  Value without(Value value, Term rival) {
+    const auto outside = [&]() -> const Value& { return (*this)(negated(rival)); };
+    const Value& inside = (*this)(rival);
+    // A partial Value cannot show that the two do not overlap.
+    if (partial_.contains(rival) && !domain_.is_spent(value)) return domain_.meet(value, outside());
+    return domain_.without(std::move(value), inside, outside);
   }
 
   Value none_or_several(const std::vector<Term>& options) {
@@ -102,6 +151,8 @@ class Evaluator {
   std::unordered_map<Term, std::optional<Value>> values_;
   std::vector<const Reference*> following_;
   int depth_ = 0;
+  std::unordered_set<Term> partial_;  // The terms whose Value lacks the values without a tag.
+  std::size_t omissions_ = 0;         // Grows whenever such a Value is made or used.
 };
 
 }  // namespace lockstep::grammar

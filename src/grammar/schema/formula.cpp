@@ -21,13 +21,15 @@ Term Formula::types(TypeMask mask) {
 
 Term Formula::all(std::span<const Term> parts) {
   flattened_.clear();
+  places_.resize(clauses_.size());
   bool contradicts = false;
   const auto include = [&](Term part) {
-    budget_.spend(1 + flattened_.size() / 64);
-    const auto known = std::ranges::find(flattened_, part / 2, [](Term term) { return term / 2; });
-    if (known == flattened_.end()) {
+    budget_.spend(1);
+    std::uint32_t& place = places_[part / 2];
+    if (place >= flattened_.size() || flattened_[place] / 2 != part / 2) {
+      place = static_cast<std::uint32_t>(flattened_.size());
       flattened_.push_back(part);
-    } else if (*known != part) {
+    } else if (flattened_[place] != part) {
       contradicts = true;
     }
   };

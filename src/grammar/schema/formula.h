@@ -28,6 +28,7 @@ constexpr bool is_negated(Term term) { return (term & 1) != 0; }
 using TypeMask = std::uint8_t;
 constexpr TypeMask kNullType = 1, kTrueType = 2, kFalseType = 4, kNumberType = 8, kStringType = 16,
                    kArrayType = 32, kObjectType = 64, kEveryType = 127;
+constexpr TypeMask kWordTypes = kNullType | kTrueType | kFalseType;
 
 struct AllOf {
   std::span<const Term> parts;
@@ -72,7 +73,13 @@ struct Property {
   Term value = kTrue;
   bool required = false;
   bool declared = false;  ///< Listed under `properties`, which gives it its place in the order.
-  bool operator==(const Property&) const = default;
+  bool stray = false;     ///< Here only so that the object fails another option of a `oneOf`.
+
+  /// Why a property is here is no part of its condition.
+  bool operator==(const Property& other) const {
+    return name == other.name && value == other.value && required == other.required &&
+           declared == other.declared;
+  }
 };
 
 /// A condition on the keys of an object, and one on their values.
@@ -139,6 +146,7 @@ class Formula {
   ListInterner<Term> lists_;
   std::vector<Term> list_terms_;
   std::vector<Term> flattened_;
+  std::vector<std::uint32_t> places_;  // [clauses] Where in flattened_ each was last put.
   std::set<std::string_view> branching_keywords_;
 };
 

@@ -40,6 +40,22 @@ int declared_draft(const Json& root) {
   return 2020;
 }
 
+bool is_open_schema(const Json& schema) { return schema == true || schema == Json::object(); }
+
+JsonRole member_role(JsonRole parent, std::string_view key) {
+  if (parent == JsonRole::schemas_by_name) return JsonRole::schema;
+  if (parent != JsonRole::schema) return parent;
+  const auto is_any = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::find(names, key) != names.end();
+  };
+  if (is_any({"const", "enum", "default", "examples"})) return JsonRole::instance;
+  if (is_any({"properties", "patternProperties", "$defs", "definitions", "dependencies",
+              "dependentSchemas"})) {
+    return JsonRole::schemas_by_name;
+  }
+  return is_assertion(key) || key == "contentSchema" ? JsonRole::schema : JsonRole::unknown;
+}
+
 Keywords::Keywords(const Json& schema, int draft) {
   for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
     if (draft <= 7 && keyword == "$ref") {  // These drafts say that it replaces its siblings.

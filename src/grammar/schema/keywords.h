@@ -12,6 +12,19 @@ namespace lockstep::grammar {
 /// 3, 4, 6 or 7 if `$schema` names that draft; otherwise 2020.
 int declared_draft(const Json& root);
 
+/// Whether it is `true` or `{}`.
+bool is_open_schema(const Json& schema);
+
+/// What a part of a schema's JSON is. The items of an array have the array's role.
+enum class JsonRole : std::uint8_t {
+  schema,
+  schemas_by_name,  ///< Such as the value of `properties`.
+  unknown,          ///< Under a keyword that no draft has. A `$ref` may still point into it.
+  instance,         ///< Such as the value of `const`, in which no key is a keyword.
+};
+
+JsonRole member_role(JsonRole parent, std::string_view key);
+
 /// The assertion keywords of one schema object, with checked access to their values. A value of
 /// the wrong type is an invalid_argument error that names the keyword.
 class Keywords {

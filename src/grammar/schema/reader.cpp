@@ -21,8 +21,6 @@ const Json::object_t& members_of(const Json& value, std::string_view keyword) {
   return as_object(value, keyword).get_ref<const Json::object_t&>();
 }
 
-bool is_open_schema(const Json& schema) { return schema == true || schema == Json::object(); }
-
 /// Whether each option lists its own strings, so that no two can hold at once.
 bool lists_distinct_strings(const Json& options) {
   std::unordered_set<std::string_view> seen;
@@ -73,7 +71,7 @@ class FormulaReader {
       if (keyword == "properties") {
         add_properties(keywords, parts);
       } else if (keyword == "$ref") {
-        if (!references_) references_.emplace(root_, draft_ <= 4 ? "id" : "$id");
+        if (!references_) references_.emplace(root_);
         const std::string& uri = as_string(*value, keyword);
         parts.push_back(reference(references_->resolve(schema, uri), uri));
       } else {
@@ -258,7 +256,7 @@ class FormulaReader {
                         std::string_view unevaluated) {
     if (const Json* schema = keywords.find(keyword)) return schema;
     const Json* schema = keywords.find(unevaluated);
-    if (schema == nullptr || is_open_schema(*schema)) return nullptr;
+    if (schema == nullptr || is_open_schema(*schema)) return schema;
     for (const std::string_view other :
          {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "contains"}) {
       if (keywords.find(other) == nullptr) continue;

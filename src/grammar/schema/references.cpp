@@ -3,45 +3,17 @@
 #include <nlohmann/json.hpp>
 
 #include <charconv>
-#include <filesystem>
+#include <utility>
 
 #include "base/error.h"
-#include "grammar/lexer/char_set.h"
+#include "grammar/schema/uri.h"
 
 namespace lockstep::grammar {
 namespace {
 
-constexpr std::size_t kMaxUriBytes = 4096;
-
-struct Uri {
-  std::string document;  // In a normal form that is good only for comparing.
-  std::string fragment;
-};
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    const char byte = text.front();
-    text.remove_prefix(1);
-    decoded += byte == '%' ? static_cast<char>(take_hex(text, 2).value_or('%')) : byte;
-  }
-  return decoded;
-}
-
-Uri absolute_uri(std::string_view base, std::string_view uri) {
-  const std::size_t hash = std::min(uri.find('#'), uri.size());
-  std::string document(uri.substr(0, hash));
-  const std::string fragment = percent_decoded(uri.substr(std::min(hash + 1, uri.size())));
-  if (document.empty()) return {std::string(base), fragment};
-  if (document.starts_with('/')) {
-    document.insert(0, base.substr(0, base.find('/', base.find('/') + 1)));
-  } else if (document.find(':') >= document.find('/')) {
-    document.insert(0, base.substr(0, base.rfind('/') + 1));
-  }
-  if (document.size() > kMaxUriBytes) {
-    fail(ErrorKind::limit_exceeded, "an '$id' or '$ref' has more than {} bytes", kMaxUriBytes);
-  }
-  return {std::filesystem::path(document).lexically_normal().generic_string(), fragment};
+const std::string* string_member(const Json& object, std::string_view key) {
+  const auto found = object.find(key);
+  return found == object.end() ? nullptr : found->get_ptr<const std::string*>();
 }
 
 std::string pointer_key(std::string_view escaped) {
@@ -55,33 +27,54 @@ std::string pointer_key(std::string_view escaped) {
 
 }  // namespace
 
-References::References(const Json& root, std::string_view id_keyword)
-    : root_(root), id_keyword_(id_keyword) {
-  index(root, named_.emplace("", &root).first->first);
+References::References(const Json& root) : root_(root), draft_(declared_draft(root)) {
+  index(root, JsonRole::schema, add_name(std::string(kRootUri), {&root, true}));
 }
 
-void References::index(const Json& value, const std::string& outer_base) {
+void References::index(const Json& value, JsonRole role, const std::string& outer_base) {
+  if (value.is_array()) {
+    for (const Json& item : value) index(item, role, outer_base);
+  }
+  if (!value.is_object()) return;
+  const bool has_keywords = role == JsonRole::schema || role == JsonRole::unknown;
+  const std::string& base =
+      has_keywords ? add_names(value, role == JsonRole::schema, outer_base) : outer_base;
+  if (string_member(value, "$ref") != nullptr) bases_[&value] = &base;
+  for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
+    if (member.is_structured()) index(member, member_role(role, key), base);
+  }
+}
+
+// Returns the base URI for the schema's own keywords.
+const std::string& References::add_names(const Json& schema, bool is_standard,
+                                         const std::string& outer_base) {
+  const bool is_root = &schema == &root_;
+  const std::string* id = string_member(schema, draft_ <= 4 ? "id" : "$id");
+  if (id == nullptr && is_root) id = string_member(schema, draft_ <= 4 ? "$id" : "id");
   const std::string* base = &outer_base;
-  if (const auto* members = value.get_ptr<const Json::object_t*>()) {
-    bool refers = false;
-    for (const auto& [key, member] : *members) {
-      const auto* text = member.get_ptr<const std::string*>();
-      if (text == nullptr) continue;
-      refers = refers || key == "$ref";
-      const bool names = key == id_keyword_ || (&value == &root_ && (key == "id" || key == "$id"));
-      if (!names && key != "$anchor") continue;
-      const Uri uri = absolute_uri(outer_base, key == "$anchor" ? "#" + *text : *text);
-      if (uri.fragment.empty()) {
-        base = &named_.emplace(uri.document, &value).first->first;
-      } else {
-        named_.emplace(uri.document + "#" + uri.fragment, &value);
-      }
+  if (id != nullptr) {
+    // Up to draft 7, a `$ref` hides the id beside it.
+    const bool hidden = draft_ <= 7 && !is_root && schema.contains("$ref");
+    const Named named{&schema, is_standard && !hidden};
+    const Uri uri = resolve_uri(outer_base, *id);
+    if (!uri.fragment.empty()) {
+      add_name(uri.document + "#" + uri.fragment, {&schema, named.is_standard && draft_ <= 7});
+    } else if (const std::string& own = add_name(uri.document, named); !hidden) {
+      base = &own;
     }
-    if (refers) bases_[&value] = base;
   }
-  for (const Json& inner : value) {
-    if (inner.is_structured()) index(inner, *base);
+  for (const std::string_view keyword : {"$anchor", "$dynamicAnchor"}) {
+    const std::string* anchor = string_member(schema, keyword);
+    if (anchor != nullptr) add_name(*base + "#" + *anchor, {&schema, is_standard && draft_ > 7});
   }
+  return *base;
+}
+
+// Returns the stored copy of `uri`, which never moves.
+const std::string& References::add_name(std::string uri, Named named) {
+  auto& [key, known] = *named_.emplace(std::move(uri), named).first;
+  if (named.is_standard && !known.is_standard) known = named;
+  return key;
 }
 
 const Json* References::child(const Json& parent, const std::string& key) {
@@ -99,24 +92,29 @@ const Json* References::child(const Json& parent, const std::string& key) {
   return number && parent.is_array() && place < parent.size() ? &parent[place] : nullptr;
 }
 
-const Json* References::find(const std::string& document, const std::string& fragment) {
-  const bool anchor = !fragment.empty() && !fragment.starts_with('/');
-  const auto named = named_.find(anchor ? document + "#" + fragment : document);
-  if (named == named_.end()) return nullptr;
-  const Json* target = named->second;
-  for (std::size_t at = 0; !anchor && at < fragment.size() && target != nullptr;) {
-    const std::size_t end = std::min(fragment.find('/', at + 1), fragment.size());
-    target = child(*target, pointer_key(std::string_view(fragment).substr(at + 1, end - at - 1)));
+const Json* References::follow(const Json& start, std::string_view pointer) {
+  const Json* target = &start;
+  for (std::size_t at = 0; at < pointer.size() && target != nullptr;) {
+    const std::size_t end = std::min(pointer.find('/', at + 1), pointer.size());
+    target = child(*target, pointer_key(pointer.substr(at + 1, end - at - 1)));
     at = end;
   }
   return target;
 }
 
-const Json& References::resolve(const Json& holder, std::string_view uri) {
-  const auto [document, fragment] = absolute_uri(*bases_.at(&holder), uri);
-  const Json* target = find(document, fragment);
+const Json* References::find(const Json& holder, std::string_view uri) {
+  const auto [document, fragment] = resolve_uri(*bases_.at(&holder), uri);
+  const bool is_anchor = !fragment.empty() && !fragment.starts_with('/');
+  const auto named = named_.find(is_anchor ? document + "#" + fragment : document);
+  if (named == named_.end()) return nullptr;
+  if (is_anchor) return named->second.schema;
+  const Json* target = follow(*named->second.schema, fragment);
   // Schema generators put an id on every subschema, and still point from the root.
-  if (target == nullptr && uri.starts_with('#')) target = find("", fragment);
+  return target == nullptr && uri.starts_with('#') ? follow(root_, fragment) : target;
+}
+
+const Json& References::resolve(const Json& holder, std::string_view uri) {
+  const Json* target = find(holder, uri);
   if (target == nullptr) {
     fail(ErrorKind::invalid_argument,
          "the '$ref' \"{:.200}\" points to nothing in the schema; other documents are not fetched",

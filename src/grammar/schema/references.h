@@ -6,27 +6,42 @@
 #include <unordered_map>
 
 #include "base/json.h"
+#include "grammar/schema/keywords.h"
 
 namespace lockstep::grammar {
 
-/// Finds what $ref means within one document: JSON pointers, ids and anchors.
+/// The base URI of a schema that gives none. It names the root even if the root has an `$id`.
+constexpr std::string_view kRootUri = "schema:///";
+
+/// Finds what $ref means within one document: JSON pointers, ids and anchors. A subschema with an
+/// id is a resource of its own, and an anchor is known only within the resource that holds it.
 class References {
  public:
-  /// `id_keyword` gives a subschema its URI. The root may use either spelling.
-  References(const Json& root, std::string_view id_keyword);
+  explicit References(const Json& root);
 
-  /// The target of `uri`, which stands in the object `holder`. One that is not in the document is
-  /// an invalid_argument error.
+  /// The target of `uri`, which is the `$ref` of the object `holder`. Null if there is none.
+  const Json* find(const Json& holder, std::string_view uri);
+
+  /// The same, but a target that is not in the document is an invalid_argument error.
   const Json& resolve(const Json& holder, std::string_view uri);
 
+  /// Follows a JSON pointer from `start`. Null if it leads nowhere.
+  const Json* follow(const Json& start, std::string_view pointer);
+
  private:
-  void index(const Json& value, const std::string& outer_base);
-  const Json* find(const std::string& document, const std::string& fragment);
+  struct Named {
+    const Json* schema;
+    bool is_standard;  // Otherwise the draft gives the name no meaning, and it is a last resort.
+  };
+
+  void index(const Json& value, JsonRole role, const std::string& outer_base);
+  const std::string& add_names(const Json& schema, bool is_standard, const std::string& outer_base);
+  const std::string& add_name(std::string uri, Named named);
   const Json* child(const Json& parent, const std::string& key);
 
   const Json& root_;
-  std::string_view id_keyword_;
-  std::map<std::string, const Json*> named_;  // By "document" and "document#anchor".
+  int draft_;
+  std::map<std::string, Named> named_;  // By "document" and "document#anchor".
   std::unordered_map<const Json*, const std::string*> bases_;
   std::map<const Json*, std::unordered_map<std::string_view, const Json*>> members_;
 };

@@ -1,6 +1,6 @@
 #include "grammar/schema/scalars.h"
 
-#include "grammar/schema/numbers.h"
+#include <charconv>
 
 namespace lockstep::grammar {
 
@@ -12,7 +12,8 @@ Scalars ScalarDomain::leaf(const Clause& clause, bool negate) {
   }
   Scalars result = negate ? Scalars{} : everything();
   if (const auto* test = std::get_if<NumberTest>(&clause)) {
-    result.numbers = tested_numbers(pool_, *test, negate);
+    result.numbers = tested_numbers(pool_, *test, negate, exponents_);
+    result.needed = needed_digits(*test, negate);
   } else if (const auto* list = std::get_if<StringIn>(&clause)) {
     result.strings = listed_strings(*list, negate);
   } else if (const auto* length = std::get_if<StringLength>(&clause)) {
@@ -61,19 +62,21 @@ Expr ScalarDomain::intersect(Expr left, Expr right) {
 
 Scalars ScalarDomain::meet(const Scalars& left, const Scalars& right) {
   return {static_cast<TypeMask>(left.types & right.types), intersect(left.numbers, right.numbers),
-          intersect(left.strings, right.strings)};
+          intersect(left.strings, right.strings), left.needed.at_least(right.needed)};
 }
 
 Scalars ScalarDomain::join(const std::vector<Scalars>& options) {
   TypeMask types = 0;
+  Digits needed;
   std::vector<Expr> numbers;
   std::vector<Expr> strings;
   for (const Scalars& option : options) {
     types |= option.types;
+    needed = needed.at_least(option.needed);
     numbers.push_back(option.numbers);
     strings.push_back(option.strings);
   }
-  return {types, pool_.either(numbers), pool_.either(strings)};
+  return {types, pool_.either(numbers), pool_.either(strings), needed};
 }
 
 Scalars ScalarDomain::without(const Scalars& value, const Scalars& other,
@@ -82,12 +85,50 @@ Scalars ScalarDomain::without(const Scalars& value, const Scalars& other,
   if (is_empty(common)) return value;
   const Scalars rest = meet(value, outside());
   return {rest.types, automaton_.alive(common.numbers) ? rest.numbers : value.numbers,
-          automaton_.alive(common.strings) ? rest.strings : value.strings};
+          automaton_.alive(common.strings) ? rest.strings : value.strings, rest.needed};
+}
+
+// The whole value is the one slot. Arrays and objects are left to their own domains.
+std::vector<Profile> ScalarDomain::profiles(const Scalars& value) {
+  Scalars alone = value;
+  alone.types &= kWordTypes;
+  return {{.slots = {{"", true, labels(alone)}}, .closed = true}};
+}
+
+bool ScalarDomain::is_spent(const Scalars& value) {
+  return (value.types & kWordTypes) == 0 && !automaton_.alive(value.numbers) &&
+         !automaton_.alive(value.strings);
 }
 
 bool ScalarDomain::is_empty(const Scalars& value) {
-  return (value.types & ~(kNumberType | kStringType)) == 0 && !automaton_.alive(value.numbers) &&
-         !automaton_.alive(value.strings);
+  return (value.types & (kArrayType | kObjectType)) == 0 && is_spent(value);
+}
+
+const Labels* ScalarDomain::labels(const Scalars& value) {
+  if ((value.types & (kArrayType | kObjectType)) != 0) return nullptr;
+  const auto [known, added] = labels_.try_emplace({value.types, value.numbers, value.strings});
+  std::optional<Labels>& found = known->second;
+  if (added) found = list_labels(value);
+  return found ? &*found : nullptr;
+}
+
+std::optional<Labels> ScalarDomain::list_labels(const Scalars& value) {
+  constexpr std::size_t kMaxLabels = 256;
+  const auto strings = automaton_.strings(value.strings, kMaxLabels);
+  const auto numbers = automaton_.strings(value.numbers, kMaxLabels);
+  if (!strings || !numbers) return std::nullopt;
+  Labels list;
+  for (const std::string& text : *strings) list.push_back('"' + text);
+  for (const std::string& text : *numbers) {
+    double number = 0;
+    std::from_chars(text.data(), text.data() + text.size(), number);
+    list.push_back(fmt::format("{}", number + 0.0));  // 1 and 1.0 are one value, as are 0 and -0.
+  }
+  for (const TypeMask type : {kNullType, kTrueType, kFalseType}) {
+    if ((value.types & type) != 0) list.push_back(fmt::format("type {}", type));
+  }
+  for (const std::string& label : list) pool_.budget().charge(sizeof(label) + label.size());
+  return list;
 }
 
 bool ScalarDomain::has_string(const Scalars& value, std::string_view text) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <iterator>
 #include <map>
 #include <unordered_map>
 
 #include "grammar/schema/containers.h"
+#include "grammar/schema/invited_keys.h"
 #include "grammar/schema/numbers.h"
 #include "grammar/schema/reader.h"
 
@@ -26,9 +28,10 @@ class SchemaWriter {
         scalars_{scalar_evaluator(Quoting::raw), scalar_evaluator(Quoting::double_quotes),
                  scalar_evaluator(Quoting::single_quotes)},
         algebra_(formula_, scalars(Quoting::double_quotes)),
+        invited_keys_(formula_, algebra_),
         objects_(formula_, {algebra_, pool_.budget()}),
         arrays_(formula_, {algebra_, pool_.budget()}),
-        gap_(pool_.repeat(pool_.bytes(kWhitespaceBytes), 0, syntax.max_whitespace)),
+        gap_(pool_.repeat(pool_.bytes(kWhitespaceBytes), 0, syntax.options.max_whitespace)),
         comma_(rules.lexeme(pool_.concat(gap_, pool_.literal(",", gap_)))),
         colon_(rules.lexeme(pool_.concat(gap_, pool_.literal(":", gap_)))),
         braces_(make_brackets("{", "}")),
@@ -54,7 +57,8 @@ class SchemaWriter {
   };
 
   ScalarEvaluator scalar_evaluator(Quoting quoting) {
-    return {formula_, {rules_.speller(quoting), rules_.automaton()}};
+    return {formula_,
+            {rules_.speller(quoting), rules_.automaton(), syntax_.options.max_digits > 0}};
   }
 
   ScalarEvaluator& scalars(Quoting quoting) { return scalars_[static_cast<std::size_t>(quoting)]; }
@@ -83,15 +87,24 @@ class SchemaWriter {
 
   void define_value(Term term, NodeId declared) {
     const Scalars& allowed = scalars(Quoting::double_quotes)(term);
-    std::vector<NodeId> options{
-        words(allowed.types),
-        rules_.lexeme(allowed.numbers == kAnything ? any_number(pool_) : allowed.numbers)};
+    std::vector<NodeId> options{words(allowed.types), rules_.lexeme(numbers(allowed))};
     if (allowed.strings != kNothing) options.push_back(string(term));
     if ((allowed.types & kObjectType) != 0) options.push_back(objects(term, Frame::braces));
     if ((allowed.types & kArrayType) != 0) {
       for (const ArrayShape& shape : arrays_(term)) options.push_back(array(shape));
     }
     rules_.define(declared, rules_.choice(std::move(options)));
+  }
+
+  Expr numbers(const Scalars& allowed) {
+    const auto limit = static_cast<std::uint32_t>(syntax_.options.max_digits);
+    if (allowed.numbers == kNothing) return kNothing;
+    if (limit == 0) return allowed.numbers == kAnything ? any_number(pool_) : allowed.numbers;
+    const Digits most = allowed.needed.at_least({limit, limit});
+    const auto [known, added] =
+        short_numbers_.try_emplace({allowed.numbers, most.whole, most.fraction});
+    if (added) known->second = short_numbers(pool_, rules_.automaton(), allowed.numbers, most);
+    return known->second;
   }
 
   NodeId words(TypeMask types) {
@@ -191,7 +204,16 @@ class SchemaWriter {
     return rules_.sequence({layout.before_name, key, rules_.choice({raw, written})});
   }
 
+  /// The keys other than its properties that an object is offered.
+  Term offered_keys(const ObjectShape& shape) {
+    if (!syntax_.options.additional_properties) return invited_keys_.of(shape);
+    const bool closed = syntax_.closed && shape.rules.empty() &&
+                        std::ranges::any_of(shape.properties, &Property::declared);
+    return closed ? kFalse : kTrue;
+  }
+
   NodeId other_member(const ObjectShape& shape, KeyRule within, Frame frame) {
+    if (within.keys == kFalse) return kNever;
     std::vector<NodeId> options;
     for (const auto& [keys, term] : algebra_.other_members(shape, within)) {
       options.push_back(member(other_key(keys, frame), term, frame));
@@ -207,22 +229,26 @@ class SchemaWriter {
     }
     // Two keys that no schema names could be equal, and then only the last would count. So such
     // keys add one to a minimum however many there are, and a witness comes last.
-    const bool closed = syntax_.closed && shape.rules.empty() &&
-                        std::ranges::any_of(shape.properties, &Property::declared);
-    if (!closed && (shape.witnesses.empty() || shape.min <= 1)) {
-      const NodeId others = other_member(shape, {kTrue, kTrue}, frame);
-      if (others != kNever && shape.min > shape.properties.size() + 1) {
+    const Term offered = offered_keys(shape);
+    if (shape.witnesses.empty() || shape.min <= 1) {
+      Member others{.node = other_member(shape, {offered, kTrue}, frame), .repeats = true};
+      if (others.node == kNever && !syntax_.options.additional_properties &&
+          invited_keys_.lacks_members(shape)) {
+        others = {.node = other_member(shape, {kTrue, kTrue}, frame)};  // Just the one it needs.
+      }
+      if (others.node != kNever && shape.min > shape.properties.size() + 1) {
         refuse_keyword("minProperties",
                        "it needs several distinct keys that the schema leaves open");
       }
-      list.push_back({.node = others, .repeats = true});
+      if (others.node != kNever || offered != kFalse) list.push_back(others);
     }
     if (!shape.witnesses.empty()) {
       KeyRule all{kTrue, kTrue};
       for (const auto& [keys, term] : shape.witnesses) {
         all = {formula_.all(all.keys, keys), formula_.all(all.value, term)};
       }
-      list.push_back({other_member(shape, all, frame), true});
+      const NodeId usual = other_member(shape, {formula_.all(all.keys, offered), all.value}, frame);
+      list.push_back({usual != kNever ? usual : other_member(shape, all, frame), true});
     }
     return list;
   }
@@ -244,12 +270,14 @@ class SchemaWriter {
   }
 
   NodeId objects(Term term, Frame frame) {
-    std::vector<NodeId> options;
+    std::vector<ObjectShape> shapes;
     for (const ObjectShape& shape : objects_(term)) {
-      for (const ObjectShape& placed : algebra_.place_witnesses(shape)) {
-        options.push_back(object(placed, frame));
-      }
+      std::ranges::move(algebra_.place_witnesses(shape), std::back_inserter(shapes));
     }
+    if (!syntax_.options.additional_properties) invited_keys_.drop_intruders(shapes);
+    std::vector<NodeId> options;
+    options.reserve(shapes.size());
+    for (const ObjectShape& shape : shapes) options.push_back(object(shape, frame));
     return rules_.choice(std::move(options));
   }
 
@@ -369,22 +397,26 @@ class SchemaWriter {
   Formula formula_;
   std::array<ScalarEvaluator, 3> scalars_;  // By Quoting.
   ShapeAlgebra algebra_;
+  InvitedKeys invited_keys_;
   Evaluator<ContainerDomain<ObjectShape>> objects_;
   Evaluator<ContainerDomain<ArrayShape>> arrays_;
   Expr gap_;
   NodeId comma_, colon_;
   Brackets braces_, brackets_;
   std::unordered_map<Term, NodeId> values_;
+  std::map<std::array<std::uint32_t, 3>, Expr> short_numbers_;  // By the numbers and their Digits.
   std::vector<std::pair<Term, NodeId>> pending_;
 };
 
 }  // namespace
 
 NodeId add_schema(const Json& schema, const Syntax& syntax, Rules& rules) {
-  if (syntax.max_whitespace < 0 || syntax.max_whitespace > kMaxWhitespace) {
-    fail(ErrorKind::invalid_argument, "json_max_whitespace is {}; expected 0 to {}",
-         syntax.max_whitespace, kMaxWhitespace);
-  }
+  const auto check = [](std::string_view name, int value, int most) {
+    if (value >= 0 && value <= most) return;
+    fail(ErrorKind::invalid_argument, "{} is {}; expected 0 to {}", name, value, most);
+  };
+  check("json_max_whitespace", syntax.options.max_whitespace, kMaxWhitespace);
+  check("json_max_digits", syntax.options.max_digits, kMaxDigits);
   return SchemaWriter(syntax, rules).write(schema);
 }
 

@@ -22,7 +22,7 @@ struct Syntax {
     std::optional<Raw> raw;
   };
 
-  int max_whitespace = kDefaultMaxWhitespace;
+  SchemaOptions options;
   bool any_order = false;
   bool closed = false;
   bool python = false;

@@ -60,6 +60,7 @@ std::optional<ObjectShape> ShapeAlgebra::merge(const ObjectShape& left, const Ob
     property.value = formula_.all(
         property.value, twin != nullptr ? twin->value : value_of_other(other, property.name));
     property.required = property.required || (twin != nullptr && twin->required);
+    property.stray = property.stray && (twin == nullptr || twin->stray);
     (property.declared ? declared : mentioned).push_back(property);
     return !property.required || !impossible(property.value);
   };
@@ -111,9 +112,10 @@ std::optional<ArrayShape> ShapeAlgebra::merge(const ArrayShape& left, const Arra
 
 std::vector<ObjectShape> ShapeAlgebra::violations(const ObjectShape& shape) {
   std::vector<ObjectShape> ways;
-  for (const auto& [name, value, required, declared] : shape.properties) {
-    if (required) ways.push_back({.properties = {{name, kFalse}}});
-    if (value != kTrue) ways.push_back({.properties = {{name, negated(value), true}}});
+  for (const Property& property : shape.properties) {
+    if (property.required) ways.push_back({.properties = {{property.name, kFalse}}});
+    if (property.value == kTrue) continue;
+    ways.push_back({.properties = {{property.name, negated(property.value), true}}});
   }
   const Term others = shape.rules.empty() ? kTrue : other_keys(shape);
   for (const auto& [keys, value] : shape.rules) {
@@ -161,7 +163,8 @@ std::vector<ObjectShape> ShapeAlgebra::place_witnesses(const ObjectShape& shape)
         const Term value = formula_.all(property.value, witness.value);
         if (!has_key(witness.keys, property.name) || impossible(value)) continue;
         next.push_back(partial);
-        next.back().properties[index] = {property.name, value, true, property.declared};
+        next.back().properties[index] = {property.name, value, true, property.declared,
+                                         property.stray};
       }
       partial.witnesses.push_back(witness);
       if (!other_members(partial, witness).empty()) next.push_back(std::move(partial));
@@ -199,6 +202,49 @@ std::size_t ShapeAlgebra::oddness(const ObjectShape& shape) {
     return property.required && !property.declared;
   };
   return shape.witnesses.size() + std::ranges::count_if(shape.properties, foreign);
+}
+
+void ShapeAlgebra::mark_strays(ObjectShape& shape) {
+  for (Property& property : shape.properties) property.stray = !property.declared;
+}
+
+Profile ShapeAlgebra::profile(const ObjectShape& shape) {
+  Profile result{.closed = std::ranges::count(shape.rules, KeyRule{kTrue, kFalse}) > 0};
+  for (const Property& property : shape.properties) {
+    result.slots.push_back({std::string(property.name), property.required, labels(property.value)});
+  }
+  return result;
+}
+
+Profile ShapeAlgebra::profile(const ArrayShape& shape) {
+  Profile result;
+  for (std::size_t index = 0; index < shape.prefix.size(); ++index) {
+    result.slots.push_back({std::to_string(index), index < shape.min, labels(shape.prefix[index])});
+  }
+  return result;
+}
+
+void ShapeAlgebra::require(ObjectShape& shape, std::size_t slot) {
+  shape.properties[slot].required = true;
+}
+
+void ShapeAlgebra::require(ArrayShape& shape, std::size_t slot) {
+  shape.min = static_cast<std::uint32_t>(slot + 1);
+}
+
+std::uint64_t ShapeAlgebra::hash(const ObjectShape& shape) {
+  std::uint64_t sum = pair_key(shape.min, shape.max);
+  for (const Property& property : shape.properties) {
+    sum = hash_text(property.name, sum + pair_key(property.value, property.required ? 1 : 0));
+  }
+  return hash_bytes(std::as_bytes(std::span(shape.witnesses)),
+                    hash_bytes(std::as_bytes(std::span(shape.rules)), sum));
+}
+
+std::uint64_t ShapeAlgebra::hash(const ArrayShape& shape) {
+  const std::uint64_t sum = scramble(pair_key(shape.min, shape.max)) + shape.rest;
+  return hash_bytes(std::as_bytes(std::span(shape.witnesses)),
+                    hash_bytes(std::as_bytes(std::span(shape.prefix)), sum));
 }
 
 }  // namespace lockstep::grammar

@@ -34,11 +34,28 @@ class ShapeAlgebra {
   static std::size_t oddness(const ObjectShape& shape);
   static std::size_t oddness(const ArrayShape& shape) { return shape.witnesses.size(); }
 
+  /// Notes that the properties of `shape` serve only to fail another option of a oneOf.
+  static void mark_strays(ObjectShape& shape);
+  static void mark_strays(ArrayShape& /*shape*/) {}
+
+  /// Its slots are the shape's properties, or the items of its prefix, in order.
+  Profile profile(const ObjectShape& shape);
+  Profile profile(const ArrayShape& shape);
+  static void require(ObjectShape& shape, std::size_t slot);
+  static void require(ArrayShape& shape, std::size_t slot);
+
+  /// Equal shapes have equal hashes.
+  static std::uint64_t hash(const ObjectShape& shape);
+  static std::uint64_t hash(const ArrayShape& shape);
+
+  /// Whether it is plain that no value satisfies the term.
+  bool impossible(Term value) { return scalars_.domain().is_empty(scalars_(value)); }
+  bool has_key(Term keys, std::string_view name);
+
   void check_count(std::size_t shapes, std::size_t allowance = 0);
 
  private:
-  bool impossible(Term value) { return scalars_.domain().is_empty(scalars_(value)); }
-  bool has_key(Term keys, std::string_view name);
+  const Labels* labels(Term value) { return scalars_.domain().labels(scalars_(value)); }
   Term other_keys(const ObjectShape& shape);
   Term value_of_other(const ObjectShape& shape, std::string_view name);
 
