@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -41,7 +42,8 @@ struct EmbedderOptions {
   ProgressHandler on_progress;  ///< For the download and the load.
 };
 
-/// A text, which gets the model's special tokens around it, or tokens, which are used as they are.
+/// A text, which gets the prompt before it and the model's special tokens around it. Or tokens,
+/// which get nothing, and must have those special tokens already.
 using EmbedInput = std::variant<std::string, std::vector<Token>>;
 
 struct EmbedOptions {
@@ -49,17 +51,22 @@ struct EmbedOptions {
   /// What each vector is divided by, as llama.cpp's `embd_normalize`: -1 nothing, 0 its largest
   /// magnitude over 32760, and p >= 1 its p-norm. Unset is 2, or -1 under `none` and `rank`.
   std::optional<int> normalize;
-  int dimensions = 0;     ///< Keeps this many leading values, before dividing. 0 keeps all.
+  /// Keeps this many leading values, before dividing. 0 is the model's default, which is usually
+  /// all.
+  int dimensions = 0;
   bool truncate = false;  ///< Cut an input that is too long, instead of refusing the call.
   /// Called on the calling thread between passes, in tokens. Returning false cancels the call.
   ProgressHandler on_progress;
+  /// Goes before each text, in place of the model's default prompt. It may be empty.
+  std::optional<std::string> prompt;
 };
 
 struct Embedding {
   std::vector<float> values;  ///< [rows()][width]: one row, or under `none` one for each token.
   std::size_t width = 0;
-  int tokens = 0;          ///< That the model read, special ones included.
-  bool truncated = false;  ///< Only with EmbedOptions::truncate.
+  int tokens = 0;                     ///< That the model read, special ones included.
+  bool truncated = false;             ///< Only with EmbedOptions::truncate.
+  std::vector<std::string> warnings;  ///< Such as characters that the tokenizer left out.
 
   std::size_t rows() const { return width == 0 ? 0 : values.size() / width; }
   std::span<const float> row(std::size_t index) const {
@@ -79,6 +86,7 @@ struct RankedDocument {
   float score = 0;        ///< A classifier's logit, or a yes/no reranker's probability of yes.
   int tokens = 0;         ///< Of the pair, as the model read it.
   bool truncated = false;
+  std::vector<std::string> warnings;  ///< About the query or this document.
 };
 
 /// A model loaded for embeddings or for reranking. It shares nothing with an Engine or with another
@@ -102,6 +110,11 @@ class Embedder {
                                const EmbedOptions& options = {}) const;
   Embedding embed(std::string_view text, const EmbedOptions& options = {}) const;
 
+  /// How many tokens the model would read of an input. It throws as embed() would for that input,
+  /// with `name` in the message, and computes nothing.
+  int count_tokens(const EmbedInput& input, const EmbedOptions& options = {},
+                   std::string_view name = "the input") const;
+
   /// Every document, by descending score; of equal scores the earlier is first. It is an
   /// `unsupported` error unless pooling() is `rank`.
   std::vector<RankedDocument> rerank(std::string_view query, std::span<const std::string> documents,
@@ -114,6 +127,8 @@ class Embedder {
   const Tokenizer& tokenizer() const;
   /// `width` is the length of an embedding.
   const ModelFacts& facts() const;
+  /// A hash of the weights and of the model's settings, its default prompt among them.
+  std::uint64_t digest() const;
   /// As Engine::check_model().
   void check_model() const;
 

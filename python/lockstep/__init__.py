@@ -8,7 +8,7 @@
 from ._abi import version as _version
 from ._branches import Branch, Branches
 from ._constraint import Constraint
-from ._embedding import Embedder, RankedDocument
+from ._embedding import Embedder, Embedding, RankedDocument
 from ._engine import Engine
 from ._error import Error
 from ._generation import Batch, Generation
@@ -30,6 +30,7 @@ __all__ = [
     "Constraint",
     "Embedder",
     "EmbedderOptions",
+    "Embedding",
     "Engine",
     "EngineOptions",
     "Error",

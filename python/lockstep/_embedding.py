@@ -1,5 +1,6 @@
+import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
@@ -19,6 +20,26 @@ class RankedDocument:
     score: float
     tokens: int
     truncated: bool
+    warnings: list[str] = field(default_factory=list, hash=False)  # of the query too
+
+
+@dataclass(frozen=True, slots=True)
+class Embedding:
+    values: NDArray[np.float32]  # [width], or [tokens, width] under the pooling "none"
+    tokens: int
+    truncated: bool
+    warnings: list[str] = field(default_factory=list)
+
+
+def _split_by_input(values: NDArray[np.float32], reports: list[Json]) -> list[NDArray[np.float32]]:
+    return np.split(values, list(accumulate(report["rows"] for report in reports)))[:-1]
+
+
+def _warn_caller(reports: list[Json]) -> None:
+    """For the methods that return bare arrays, which have no place for warnings."""
+    for index, report in enumerate(reports):
+        for warning in report.get("warnings", ()):
+            warnings.warn(f"input {index}: {warning}", stacklevel=3)
 
 
 class Embedder:
@@ -49,30 +70,72 @@ class Embedder:
         pooling: Pooling | None = None,
         normalize: int | None = None,
         dimensions: int | None = None,
+        prompt: str | None = None,
         truncate: bool = False,
         on_progress: OnProgress | None = None,
     ) -> NDArray[np.float32]:
-        """[inputs, width], or [width] for a single text. `normalize` is a p-norm; -1 is none."""
+        """[inputs, width], or [width] for a single text. `normalize` is a p-norm; -1 is none.
+
+        `prompt` goes before each text, in place of the model's default prompt.
+        """
         if (pooling or self.info["pooling"]) == "none":
             raise ValueError("the pooling is none; call embed_tokens(), or choose a pooling")
         options = given(
-            pooling=pooling, normalize=normalize, dimensions=dimensions, truncate=truncate
+            pooling=pooling,
+            normalize=normalize,
+            dimensions=dimensions,
+            prompt=prompt,
+            truncate=truncate,
         )
-        if isinstance(inputs, str):
-            return self._embed([inputs], options, on_progress)[0][0]
-        return self._embed(list(inputs), options, on_progress)[0]
+        items: list[str | Tokens] = [inputs] if isinstance(inputs, str) else list(inputs)
+        values, reports = self._embed(items, options, on_progress)
+        _warn_caller(reports)
+        return values.reshape(-1) if isinstance(inputs, str) else values
+
+    def embed_each(
+        self,
+        inputs: Iterable[str | Tokens],
+        *,
+        pooling: Pooling | None = None,
+        normalize: int | None = None,
+        dimensions: int | None = None,
+        prompt: str | None = None,
+        truncate: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> list[Embedding]:
+        """As embed(), with each input's token count, truncation and warnings."""
+        options = given(
+            pooling=pooling,
+            normalize=normalize,
+            dimensions=dimensions,
+            prompt=prompt,
+            truncate=truncate,
+        )
+        values, reports = self._embed(list(many(inputs, "inputs")), options, on_progress)
+        is_pooled = (pooling or self.info["pooling"]) != "none"
+        return [
+            Embedding(
+                rows[0] if is_pooled else rows,
+                report["tokens"],
+                report["truncated"],
+                report.get("warnings", []),
+            )
+            for rows, report in zip(_split_by_input(values, reports), reports, strict=True)
+        ]
 
     def embed_tokens(
         self,
         inputs: Iterable[str | Tokens],
         *,
+        prompt: str | None = None,
         truncate: bool = False,
         on_progress: OnProgress | None = None,
     ) -> list[NDArray[np.float32]]:
         """[tokens, width] for each input, neither pooled nor normalised."""
-        options = {"pooling": "none", "truncate": truncate}
+        options = given(pooling="none", prompt=prompt, truncate=truncate)
         values, reports = self._embed(list(many(inputs, "inputs")), options, on_progress)
-        return np.split(values, list(accumulate(report["rows"] for report in reports)))[:-1]
+        _warn_caller(reports)
+        return _split_by_input(values, reports)
 
     def _embed(
         self, inputs: list[str | Tokens], options: Json, on_progress: OnProgress | None
@@ -112,7 +175,12 @@ class Embedder:
             ),
             on_progress,
         )
-        return [RankedDocument(r["index"], r["score"], r["tokens"], r["truncated"]) for r in ranked]
+        return [
+            RankedDocument(
+                r["index"], r["score"], r["tokens"], r["truncated"], r.get("warnings", [])
+            )
+            for r in ranked
+        ]
 
     @cached_property
     def info(self) -> Json:

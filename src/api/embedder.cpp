@@ -7,10 +7,13 @@
 #include "api/runner_choice.h"
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/typed_errors.h"
 #include "engine/embedding/batcher.h"
 #include "lockstep/embedding.h"
+#include "model/arch/sentence_modules.h"
 #include "model/scorer.h"
 
 namespace lockstep {
@@ -84,6 +87,18 @@ void check_finite(std::span<const float> values, std::string_view kind, std::siz
        "the result for {} {} is not finite; the model's weights may be damaged", kind, index);
 }
 
+// Runs `work`, and adds the warnings that it logs to `warnings`.
+template <class Work>
+auto keeping_warnings(std::vector<std::string>& warnings, const Work& work) {
+  const WarningCollector collector;
+  const std::size_t earlier = collector.warnings().size();
+  auto result = work();
+  for (const std::string& warning : std::span(collector.warnings()).subspan(earlier)) {
+    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+  }
+  return result;
+}
+
 // Keeps the first `width` values of each row.
 void narrow_rows(Embedding& embedding, std::size_t width) {
   if (width == embedding.width) return;
@@ -104,6 +119,7 @@ class Embedder::Parts {
     api::complete_reranker(source, tokenizer.implementation());
     const model::Blueprint& blueprint = source.blueprint;
     facts = api::facts_of(source, options.model);
+    defaults = model::read_sentence_settings(source.checkpoint.metadata);
     pooling = options.pooling.value_or(own_pooling(blueprint));
     context_length = input_limit(blueprint.context_length, options.context_length);
     scored_token_ = blueprint.is_encoder ? Pooling::cls : Pooling::last;
@@ -120,11 +136,13 @@ class Embedder::Parts {
         load_passage_reader(blueprint, options, context_length), facts.width, options.batch_size);
     fingerprint = source.fingerprint;
     fingerprint->seal(options.threads);
+    weights_digest = fingerprint->digest();
   }
 
   Parts(const EmbedderOptions& options, api::LlamaSource source)
       : tokenizer(source.read_tokenizer()), facts(source.facts) {
     const libllama::Header& header = source.file->header();
+    defaults = model::read_sentence_settings(source.metadata);
     own_pooling_ = header.pooling.value_or(header.generates ? Pooling::last : Pooling::mean);
     pooling = options.pooling.value_or(own_pooling_);
     labels_ = header.pooled_width;
@@ -140,6 +158,7 @@ class Embedder::Parts {
     }
     api::LlamaReaders readers = api::load_llama_readers(source, shared);
     context_length = readers.context_length;
+    weights_digest = readers.digest;
     batcher_ = std::make_unique<engine::Batcher>(std::move(readers.states), facts.width,
                                                  options.batch_size);
     if (!readers.pooled) return;
@@ -160,7 +179,8 @@ class Embedder::Parts {
   /// Each passage's pooled states, or its scores.
   std::vector<std::vector<float>> compute(std::span<const engine::Passage> passages, Pooling chosen,
                                           const ProgressHandler& on_progress) const {
-    if (own_pooler_ && chosen == own_pooling_) {
+    const bool pools_all = std::ranges::none_of(passages, &engine::Passage::unpooled);
+    if (own_pooler_ && chosen == own_pooling_ && pools_all) {
       return own_pooler_->pool(passages, Pooling::cls, on_progress);
     }
     if (chosen != Pooling::rank) return batcher_->pool(passages, chosen, on_progress);
@@ -181,14 +201,23 @@ class Embedder::Parts {
          name, token, tokenizer.piece(token), facts.vocabulary_size);
   }
 
-  engine::Passage passage(const EmbedInput& input, std::size_t index, bool truncate) const {
-    const std::string name = fmt::format("input {}", index);
-    if (const auto* text = std::get_if<std::string>(&input)) {
-      return readable(
-          engine::text_passage(tokenizer.implementation(), *text, limit(truncate), name), name);
+  engine::Passage passage(const EmbedInput& input, const EmbedOptions& options,
+                          std::string_view name) const {
+    const text::Tokenizer& vocabulary = tokenizer.implementation();
+    const auto* text = std::get_if<std::string>(&input);
+    if (text == nullptr) {
+      return engine::token_passage(vocabulary, std::get<std::vector<Token>>(input),
+                                   facts.vocabulary_size, limit(options.truncate), name);
     }
-    return engine::token_passage(std::get<std::vector<Token>>(input), facts.vocabulary_size,
-                                 limit(truncate), name);
+    // Only the model's own prompt may hold control tokens.
+    const text::TextSpan prompt{options.prompt ? *options.prompt : defaults.prompt,
+                                !options.prompt};
+    engine::Passage passage =
+        engine::text_passage(vocabulary, prompt, *text, limit(options.truncate), name);
+    if (!defaults.pools_prompt && options.pooling.value_or(pooling) != Pooling::rank) {
+      passage.unpooled = engine::prompt_length(vocabulary, prompt);
+    }
+    return readable(std::move(passage), name);
   }
 
   Tokenizer tokenizer;
@@ -196,6 +225,8 @@ class Embedder::Parts {
   Pooling pooling;
   int context_length;
   std::string pair_template;
+  model::SentenceSettings defaults;
+  std::uint64_t weights_digest = 0;
   std::shared_ptr<model::Fingerprint> fingerprint;  // null on libllama
 
  private:
@@ -208,13 +239,15 @@ class Embedder::Parts {
   std::unique_ptr<engine::Batcher> own_pooler_;  // of a model that applies that pooling itself
 };
 
-Embedder::Embedder(const EmbedderOptions& options) {
+Embedder::Embedder(const EmbedderOptions& options) try {
   const FloatMode float_mode;
   const EngineOptions shared = as_engine_options(options);
   api::check_options(shared);
   parts_ =
       std::visit([&](auto source) { return std::make_unique<Parts>(options, std::move(source)); },
                  api::open_for_runner(shared));
+} catch (...) {
+  rethrow_as_error();
 }
 
 Embedder::~Embedder() = default;
@@ -222,12 +255,12 @@ Embedder::Embedder(Embedder&&) noexcept = default;
 Embedder& Embedder::operator=(Embedder&&) noexcept = default;
 
 std::vector<Embedding> Embedder::embed(std::span<const EmbedInput> inputs,
-                                       const EmbedOptions& options) const {
+                                       const EmbedOptions& options) const try {
   const FloatMode float_mode;
   const Pooling chosen = options.pooling.value_or(parts_->pooling);
   const std::size_t width = parts_->result_width(chosen);
-  const int norm =
-      options.normalize.value_or(chosen == Pooling::none || chosen == Pooling::rank ? -1 : 2);
+  const bool is_pooled = chosen != Pooling::none && chosen != Pooling::rank;
+  const int norm = options.normalize.value_or(is_pooled ? 2 : -1);
   if (norm < -1) {
     fail(ErrorKind::invalid_argument, "the normalisation is {}; expected -1, 0, or a p from 1 up",
          norm);
@@ -236,67 +269,107 @@ std::vector<Embedding> Embedder::embed(std::span<const EmbedInput> inputs,
     fail(ErrorKind::invalid_argument, "dimensions is {}; expected 1 to {}", options.dimensions,
          width);
   }
+  const int dimensions =
+      options.dimensions == 0 && is_pooled ? parts_->defaults.dimensions : options.dimensions;
   std::vector<engine::Passage> passages;
-  for (const EmbedInput& input : inputs) {
-    passages.push_back(parts_->passage(input, passages.size(), options.truncate));
+  std::vector<Embedding> embeddings(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    passages.push_back(keeping_warnings(embeddings[i].warnings, [&] {
+      return parts_->passage(inputs[i], options, fmt::format("input {}", i));
+    }));
   }
 
   std::vector<std::vector<float>> results = parts_->compute(passages, chosen, options.on_progress);
-  std::vector<Embedding> embeddings;
   for (std::size_t i = 0; i < results.size(); ++i) {
     check_finite(results[i], "input", i);
-    Embedding& embedding =
-        embeddings.emplace_back(Embedding{.values = std::move(results[i]),
-                                          .width = width,
-                                          .tokens = static_cast<int>(passages[i].tokens.size()),
-                                          .truncated = passages[i].truncated});
-    if (options.dimensions > 0) narrow_rows(embedding, options.dimensions);
+    Embedding& embedding = embeddings[i];
+    embedding.values = std::move(results[i]);
+    embedding.width = width;
+    embedding.tokens = static_cast<int>(passages[i].tokens.size());
+    embedding.truncated = passages[i].truncated;
+    if (dimensions > 0) narrow_rows(embedding, std::min<std::size_t>(dimensions, width));
     for (std::size_t at = 0; at < embedding.values.size(); at += embedding.width) {
       engine::normalise_embedding(norm, std::span(embedding.values).subspan(at, embedding.width));
     }
   }
   return embeddings;
+} catch (...) {
+  rethrow_as_error();
 }
 
-Embedding Embedder::embed(std::string_view text, const EmbedOptions& options) const {
+Embedding Embedder::embed(std::string_view text, const EmbedOptions& options) const try {
   const EmbedInput input{std::string(text)};
   return std::move(embed(std::span(&input, 1), options).front());
+} catch (...) {
+  rethrow_as_error();
+}
+
+int Embedder::count_tokens(const EmbedInput& input, const EmbedOptions& options,
+                           std::string_view name) const try {
+  return static_cast<int>(parts_->passage(input, options, name).tokens.size());
+} catch (...) {
+  rethrow_as_error();
 }
 
 std::vector<RankedDocument> Embedder::rerank(std::string_view query,
                                              std::span<const std::string> documents,
-                                             const RerankOptions& options) const {
+                                             const RerankOptions& options) const try {
   const FloatMode float_mode;
   parts_->result_width(Pooling::rank);
   if (parts_->pooling != Pooling::rank) {
     fail(ErrorKind::unsupported, "{} was loaded with {} pooling, and reranking needs rank pooling",
          parts_->facts.name, pooling_name(parts_->pooling));
   }
-  const engine::PairFormat format(parts_->tokenizer.implementation(), parts_->pair_template, query,
-                                  options.instruction, parts_->limit(options.truncate));
+  // A default prompt is a yes/no reranker's instruction. Any other reranker reads it before the
+  // query.
+  std::optional<std::string> instruction = options.instruction;
+  std::string whole_query(query);
+  if (const std::string& prompt = parts_->defaults.prompt; !prompt.empty()) {
+    if (!engine::PairFormat::takes_instruction(parts_->pair_template)) {
+      whole_query.insert(0, prompt);
+    } else if (!instruction) {
+      instruction = prompt;
+    }
+  }
+  std::vector<std::string> query_warnings;
+  const engine::PairFormat format = keeping_warnings(query_warnings, [&] {
+    return engine::PairFormat(parts_->tokenizer.implementation(), parts_->pair_template,
+                              whole_query, instruction, parts_->limit(options.truncate));
+  });
   std::vector<engine::Passage> passages;
-  for (const std::string& document : documents) {
-    const std::string name = fmt::format("document {}", passages.size());
-    passages.push_back(parts_->readable(format.passage(document, name), name + " with the query"));
+  std::vector<RankedDocument> ranking(documents.size(), {.warnings = query_warnings});
+  for (std::size_t i = 0; i < documents.size(); ++i) {
+    const std::string name = fmt::format("document {}", i);
+    passages.push_back(keeping_warnings(ranking[i].warnings, [&] {
+      return parts_->readable(format.passage(documents[i], name), name + " with the query");
+    }));
   }
 
   const auto scores = parts_->compute(passages, Pooling::rank, options.on_progress);
-  std::vector<RankedDocument> ranking;
   for (std::size_t i = 0; i < scores.size(); ++i) {
     check_finite(scores[i], "document", i);
-    ranking.push_back({.index = i,
-                       .score = scores[i].front(),
-                       .tokens = static_cast<int>(passages[i].tokens.size()),
-                       .truncated = passages[i].truncated});
+    ranking[i].index = i;
+    ranking[i].score = scores[i].front();
+    ranking[i].tokens = static_cast<int>(passages[i].tokens.size());
+    ranking[i].truncated = passages[i].truncated;
   }
   std::ranges::stable_sort(ranking, std::greater(), &RankedDocument::score);
   return ranking;
+} catch (...) {
+  rethrow_as_error();
 }
 
 Pooling Embedder::pooling() const { return parts_->pooling; }
 int Embedder::context_length() const { return parts_->context_length; }
 const Tokenizer& Embedder::tokenizer() const { return parts_->tokenizer; }
 const ModelFacts& Embedder::facts() const { return parts_->facts; }
+
+std::uint64_t Embedder::digest() const {
+  const model::SentenceSettings& defaults = parts_->defaults;
+  return hash_text(
+      fmt::format("{} {} {}", defaults.dimensions, defaults.pools_prompt, defaults.prompt),
+      parts_->weights_digest);
+}
 
 void Embedder::check_model() const {
   if (parts_->fingerprint) parts_->fingerprint->check();

@@ -14,6 +14,7 @@
 #include "base/machine.h"
 #include "chat/formatter.h"
 #include "engine/admission.h"
+#include "engine/context_window.h"
 #include "engine/infill.h"
 #include "grammar/compiler.h"
 #include "kernels/kernels.h"
@@ -80,13 +81,16 @@ class Engine::Parts {
     options.on_progress = nullptr;
   }
 
-  api::PreparedRequest prepare(const Prompt& prompt, const Params& given) {
+  /// With `must_fit`, a prompt far past the context is refused before all of it is tokenized.
+  api::PreparedRequest prepare(const Prompt& prompt, const Params& given, bool must_fit) {
     Params params = given.over(options.defaults);
     params.validate();
     if (params.n_ctx == 0) params.n_ctx = options.context_length;
     sampling::pin_seed(params);
-    return std::visit([&](const auto& kind) { return prepare_kind(kind, std::move(params)); },
-                      prompt);
+    text::TokenBudget budget;
+    if (must_fit) budget = engine::prompt_budget(params, "the prompt");
+    return std::visit(
+        [&](const auto& kind) { return prepare_kind(kind, std::move(params), budget); }, prompt);
   }
 
   /// `queued` has what the step loop needs beyond the prepared request.
@@ -117,33 +121,40 @@ class Engine::Parts {
     return *formatter_;
   }
 
-  static api::PreparedRequest prepare_kind(std::vector<Token> tokens, Params params) {
+  static api::PreparedRequest prepare_kind(std::vector<Token> tokens, Params params,
+                                           text::TokenBudget& /*budget*/) {
     return {{.prompt = std::move(tokens), .params = std::move(params)}};
   }
 
-  api::PreparedRequest prepare_kind(const std::string& text, Params params) const {
+  api::PreparedRequest prepare_kind(const std::string& text, Params params,
+                                    text::TokenBudget& budget) const {
     // With a projector, a marker here has lost its item.
     if (projector && text.find(kMediaMarker) != std::string::npos) {
-      return prepare_kind(MediaPrompt{text}, std::move(params));
+      return prepare_kind(MediaPrompt{text}, std::move(params), budget);
     }
-    return prepare_kind(tokenizer.tokenize(text), std::move(params));
+    return prepare_kind(tokenizer.implementation().encode(text, {.budget = &budget}),
+                        std::move(params), budget);
   }
 
-  api::PreparedRequest prepare_kind(const MediaPrompt& prompt, Params params) const {
+  api::PreparedRequest prepare_kind(const MediaPrompt& prompt, Params params,
+                                    text::TokenBudget& budget) const {
     std::vector<Token> tokens;
-    const auto media = api::tokenize_around_media(tokenizer.implementation(), prompt, tokens);
-    return with_media(prepare_kind(std::move(tokens), std::move(params)), media);
+    const auto media =
+        api::tokenize_around_media(tokenizer.implementation(), prompt, budget, tokens);
+    return with_media(prepare_kind(std::move(tokens), std::move(params), budget), media);
   }
 
-  api::PreparedRequest prepare_kind(const Infill& infill, Params params) const {
-    return prepare_kind(engine::infill_prompt(tokenizer.implementation(), infill),
-                        std::move(params));
+  api::PreparedRequest prepare_kind(const Infill& infill, Params params,
+                                    text::TokenBudget& budget) const {
+    return prepare_kind(engine::infill_prompt(tokenizer.implementation(), infill, &budget),
+                        std::move(params), budget);
   }
 
-  api::PreparedRequest prepare_kind(const Conversation& conversation, Params params) {
+  api::PreparedRequest prepare_kind(const Conversation& conversation, Params params,
+                                    text::TokenBudget& budget) {
     const ChatOptions& chat_options = conversation.options;
     chat::Prompt prompt =
-        formatter().prepare(conversation.messages, chat_options, std::move(params));
+        formatter().prepare(conversation.messages, chat_options, std::move(params), &budget);
     api::PreparedRequest request = {
         {.prompt = std::move(prompt.tokens),
          .params = std::move(prompt.params),
@@ -175,7 +186,8 @@ Engine& Engine::operator=(Engine&&) noexcept = default;
 
 Generation Engine::generate(const Prompt& prompt, const Params& params, std::string_view tenant) {
   const WarningCollector collector;
-  return parts_->submit(parts_->prepare(prompt, params), {.tenant = std::string(tenant)});
+  return parts_->submit(parts_->prepare(prompt, params, /*must_fit=*/true),
+                        {.tenant = std::string(tenant)});
 }
 
 Generation Engine::chat(std::vector<Message> messages, const Params& params, ChatOptions options) {
@@ -183,7 +195,7 @@ Generation Engine::chat(std::vector<Message> messages, const Params& params, Cha
 }
 
 PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
-  return parts_->prepare(prompt, params).pinned;
+  return parts_->prepare(prompt, params, /*must_fit=*/false).pinned;
 }
 
 Generation Engine::replay(Record record) {

@@ -5,6 +5,7 @@
 #include "api/source.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "model/arch/key_check.h"
 
 namespace lockstep::api {
 namespace {
@@ -35,6 +36,7 @@ LlamaSource::LlamaSource(std::string_view model, std::string_view quant,
     }
   }
   metadata = formats::read_gguf_metadata(gguf);
+  model::check_keys_for_libllama(metadata);
   file = libllama::open_model(gguf, metadata);
   facts = file->header().facts;
   facts.name = model;

@@ -49,12 +49,14 @@ void append_tokens(std::vector<Token>& tokens, std::span<const Token> more) {
 }  // namespace
 
 std::vector<Attachment> tokenize_around_media(const text::Tokenizer& tokenizer, MediaPrompt prompt,
+                                              text::TokenBudget& budget,
                                               std::vector<Token>& tokens) {
   std::vector<Attachment> media = attach_at_markers(prompt.text, std::move(prompt.media));
   const std::string_view text = prompt.text;
   std::size_t done = 0;
   const auto encode_to = [&](std::size_t end) {
-    append_tokens(tokens, tokenizer.encode(text.substr(done, end - done), {.add_special = false}));
+    append_tokens(tokens, tokenizer.encode(text.substr(done, end - done),
+                                           {.add_special = false, .budget = &budget}));
     done = end;
   };
   append_tokens(tokens, tokenizer.leading_tokens());

@@ -15,6 +15,7 @@ using MediaChunks = std::vector<std::shared_ptr<const model::MediaChunk>>;
 
 /// Tokenizes the text of `prompt`, and returns the items with offsets that count tokens.
 std::vector<Attachment> tokenize_around_media(const text::Tokenizer& tokenizer, MediaPrompt prompt,
+                                              text::TokenBudget& budget,
                                               std::vector<Token>& tokens);
 
 /// Puts each item's tokens into the request's prompt, and returns the chunks that they stand for.

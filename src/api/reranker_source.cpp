@@ -38,9 +38,7 @@ bool is_yes_no_reranker(const Source& source) {
       source.checkpoint.metadata.find<std::string>("general.name").value_or("");
   if (mentions(name, "qwen3") && mentions(name, "rerank")) return true;
   const std::filesystem::path card = source.path / "README.md";
-  std::error_code absent;
-  return std::filesystem::is_regular_file(card, absent) &&
-         mentions(read_file(card, kMaxModelCardBytes), "# qwen3-reranker");
+  return is_regular_file(card) && mentions(read_file(card, kMaxModelCardBytes), "# qwen3-reranker");
 }
 
 void add_yes_no_head(Source& source, const text::Tokenizer& tokenizer) {

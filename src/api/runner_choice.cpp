@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/unknown_key.h"
 
 namespace lockstep::api {
 namespace {
@@ -32,6 +33,8 @@ LlamaSource open_in_place_of_native(const EngineOptions& options, std::string_vi
     LlamaSource source(options.model, options.quant, options.on_progress);
     notify(LogLevel::warning, "using libllama, whose tokens are not exact. {}", reason);
     return source;
+  } catch (const formats::UnknownKey&) {
+    throw;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
     fail(error.kind(), "{}. That needs libllama, but {}", reason, error.what());
@@ -80,6 +83,8 @@ std::variant<Source, LlamaSource> open_for_runner(const EngineOptions& options) 
       pull_model(options.model, {.on_progress = options.on_progress});
   try {
     return Source(options.model, options.quant, options.on_progress);
+  } catch (const formats::UnknownKey&) {
+    throw;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     if (std::filesystem::is_directory(path)) {

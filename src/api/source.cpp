@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/unknown_key.h"
 #include "libllama/model_file.h"
 
 namespace lockstep::api {
@@ -33,6 +34,8 @@ text::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
   std::string reason;
   try {
     return text::Tokenizer::from_gguf(metadata);
+  } catch (const formats::UnknownKey&) {
+    throw;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::unsupported) throw;
     reason = error.what();

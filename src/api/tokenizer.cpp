@@ -2,31 +2,39 @@
 
 #include "api/source.h"
 #include "base/error.h"
+#include "base/typed_errors.h"
 
 namespace lockstep {
 
-Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) {
+Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) try {
   const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
   return Tokenizer(std::filesystem::is_directory(path)
                        ? text::Tokenizer::from_folder(path)
                        : api::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
+} catch (...) {
+  rethrow_as_error();
 }
 
 Tokenizer::Tokenizer(text::Tokenizer tokenizer)
     : tokenizer_(std::make_shared<text::Tokenizer>(std::move(tokenizer))) {}
 
-std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions options) const {
+std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions options) const try {
   return tokenizer_->encode(
       text, {.add_special = options.add_special, .parse_special = options.parse_special});
+} catch (...) {
+  rethrow_as_error();
 }
 
-std::string Tokenizer::detokenize(std::span<const Token> tokens, DetokenizeOptions options) const {
+std::string Tokenizer::detokenize(std::span<const Token> tokens, DetokenizeOptions options) const
+    try {
   for (const Token token : tokens) {
     if (!is_media(token) && (token < 0 || static_cast<std::size_t>(token) >= size())) {
       fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token, size());
     }
   }
   return tokenizer_->decode(tokens, {.render_special = options.render_special});
+} catch (...) {
+  rethrow_as_error();
 }
 
 std::string_view Tokenizer::piece(Token token) const { return tokenizer_->piece(token); }

@@ -70,6 +70,7 @@ lockstep_status lockstep_embedder_embed(lockstep_embedder* embedder, const char*
       field("pooling", options.pooling);
       field("normalize", options.normalize);
       field("dimensions", options.dimensions);
+      field("prompt", options.prompt);
       field("truncate", options.truncate);
     });
     const std::vector<Embedding> embeddings = loaded->value.embed(read_inputs(input), options);
@@ -79,6 +80,7 @@ lockstep_status lockstep_embedder_embed(lockstep_embedder* embedder, const char*
     for (const Embedding& item : embeddings) {
       items.push_back(
           {{"rows", item.rows()}, {"tokens", item.tokens}, {"truncated", item.truncated}});
+      if (!item.warnings.empty()) items.back()["warnings"] = item.warnings;
       total += item.values.size();
     }
     Owned<float> joined = allocate<float>(total);
@@ -114,6 +116,7 @@ lockstep_status lockstep_embedder_rerank(lockstep_embedder* embedder, const char
                          {"score", ranked.score},
                          {"tokens", ranked.tokens},
                          {"truncated", ranked.truncated}});
+      if (!ranked.warnings.empty()) ranking.back()["warnings"] = ranked.warnings;
     }
     return ranking;
   });

@@ -61,7 +61,8 @@ MarkedText ChatTemplate::render(const TemplateInput& input) const {
 std::string ChatTemplate::try_render(const TemplateInput& input, const Dialect& dialect) const {
   try {
     return render(input, dialect, kTrialLimits).str();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;
     return {};
   }
 }

@@ -46,8 +46,6 @@ constexpr std::string_view kFallbackTemplate =
 constexpr std::string_view kFallbackStop = "\nUser:";
 
 std::string fallback_template(const text::Tokenizer& tokenizer) {
-  notify(LogLevel::warning,
-         "the model has no chat template; using plain 'User:' and 'Assistant:' lines");
   return (tokenizer.adds_bos() ? "{{ bos_token }}" : "") + std::string(kFallbackTemplate);
 }
 
@@ -105,7 +103,8 @@ const Message* take_prefill(std::span<const Message>& messages, const ChatOption
   return &last;
 }
 
-std::vector<Token> encode_marked(const text::Tokenizer& tokenizer, const MarkedText& marked) {
+std::vector<Token> encode_marked(const text::Tokenizer& tokenizer, const MarkedText& marked,
+                                 text::TokenBudget* budget) {
   const std::string_view text = marked.str();
   std::vector<text::TextSpan> spans;
   std::size_t done = 0;
@@ -115,18 +114,21 @@ std::vector<Token> encode_marked(const text::Tokenizer& tokenizer, const MarkedT
     done = end;
   }
   spans.push_back({text.substr(done), true});
-  return tokenizer.encode_spans(spans);
+  return tokenizer.encode_spans(spans, budget);
 }
 
-Prompt encode_prompt(const text::Tokenizer& tokenizer, const MediaSplit& split) {
+Prompt encode_prompt(const text::Tokenizer& tokenizer, const MediaSplit& split,
+                     text::TokenBudget* budget) {
   Prompt prompt;
   for (std::size_t i = 0; i < split.texts.size(); ++i) {
     if (i > 0) {
       prompt.text += kMediaMarker;
       prompt.media.push_back({split.media[i - 1], prompt.tokens.size()});
     }
+    const std::vector<Token> tokens = encode_marked(tokenizer, split.texts[i], budget);
+    const std::optional<Token> bos = i == 0 ? tokenizer.chat_bos() : std::nullopt;
+    if (bos && (tokens.empty() || tokens.front() != *bos)) prompt.tokens.push_back(*bos);
     prompt.text += split.texts[i].str();
-    const std::vector<Token> tokens = encode_marked(tokenizer, split.texts[i]);
     prompt.tokens.insert(prompt.tokens.end(), tokens.begin(), tokens.end());
   }
   return prompt;
@@ -153,8 +155,8 @@ Formatter::Formatter(text::Tokenizer tokenizer, std::optional<std::string_view> 
       Parts{std::move(tokenizer), !source, std::move(usual), std::move(for_tools)});
 }
 
-Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options,
-                          Params params) const {
+Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options, Params params,
+                          text::TokenBudget* budget) const {
   if (messages.empty()) fail(ErrorKind::invalid_argument, "there are no messages");
   check_tools(options);
   const Style& style =
@@ -166,17 +168,21 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
       options.template_time ? *options.template_time : text::jinja::current_time();
 
   MediaNames media_names;
-  const std::vector<Message> named = media_names.name_attachments(messages);
-  MarkedText text = render_with_tools(
-      style.chat, format, {named, options.tools, options.add_generation_prompt, &variables, time});
+  MarkedText text =
+      render_with_tools(style.chat, format, media_names.name_attachments(messages),
+                        {{}, options.tools, options.add_generation_prompt, &variables, time});
   const bool skip_thinking = options.enable_thinking == false && style.thinks &&
                              !style.chat.mentions("enable_thinking") &&
                              options.add_generation_prompt;
   const ReplyStart start = start_reply(text, format, skip_thinking, prefill);
 
   sampling::pin_seed(params);
-  if (parts_->is_fallback) params.stop.edit().emplace_back(kFallbackStop);
-  Prompt prompt = encode_prompt(parts_->tokenizer, media_names.split(text));
+  if (parts_->is_fallback) {
+    notify(LogLevel::warning,
+           "the model has no chat template; using plain 'User:' and 'Assistant:' lines");
+    params.stop.edit().emplace_back(kFallbackStop);
+  }
+  Prompt prompt = encode_prompt(parts_->tokenizer, media_names.split(std::move(text)), budget);
   prompt.params = std::move(params);
   prompt.template_time = time;
   set_up_reply(prompt, std::move(format), start, options, parts_->tokenizer);

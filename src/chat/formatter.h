@@ -37,12 +37,14 @@ struct Prompt {
 /// may share one.
 class Formatter {
  public:
-  /// Uses `source` if given, or else the model's own templates, or else a plain fallback with a
-  /// logged warning. A template that does not parse is an error.
+  /// Uses `source` if given, or else the model's own templates, or else a plain fallback, of which
+  /// each prepare() warns. A template that does not parse is an error.
   explicit Formatter(text::Tokenizer tokenizer, std::optional<std::string_view> source = {});
 
-  /// A grammar, schema, regex or choices in `params` constrains the content alone.
-  Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {}) const;
+  /// A grammar, schema, regex or choices in `params` constrains the content alone. `budget`, if
+  /// given, refuses a prompt that is far too long before all of it is tokenized.
+  Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {},
+                 text::TokenBudget* budget = nullptr) const;
 
   /// The template for ordinary chat.
   const std::string& source() const;

@@ -49,10 +49,13 @@ std::vector<Message> MediaNames::name_attachments(std::span<const Message> messa
   return result;
 }
 
-MediaSplit MediaNames::split(const MarkedText& rendered) const {
-  if (named_.empty()) return {.texts = {rendered}};
-  const std::string_view text = rendered.str();
+MediaSplit MediaNames::split(MarkedText rendered) const {
   MediaSplit split;
+  if (named_.empty()) {
+    split.texts.push_back(std::move(rendered));
+    return split;
+  }
+  const std::string_view text = rendered.str();
   std::vector<bool> found(named_.size());
   std::size_t done = 0;
   for (std::size_t at = 0; (at = text.find(prefix_, done)) != std::string_view::npos;) {

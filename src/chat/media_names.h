@@ -22,7 +22,7 @@ class MediaNames {
   std::vector<Message> name_attachments(std::span<const Message> messages);
 
   /// An attachment that the template has left out is an invalid_argument error.
-  MediaSplit split(const MarkedText& rendered) const;
+  MediaSplit split(MarkedText rendered) const;
 
  private:
   struct Named {

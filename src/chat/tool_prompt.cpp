@@ -89,10 +89,9 @@ std::vector<Message> with_results_from_user(std::vector<Message> messages) {
 }  // namespace
 
 MarkedText render_with_tools(const ChatTemplate& chat_template, const ReplyFormat& format,
-                             TemplateInput input) {
+                             std::vector<Message> messages, TemplateInput input) {
   const Dialect& dialect = chat_template.dialect();
   const bool is_generic = format.name == kGenericFormat;
-  std::vector<Message> messages(input.messages.begin(), input.messages.end());
   Insertions insertions;
   if (!input.tools.empty() && (is_generic || !dialect.lists_tools)) {
     const ToolCall example[] = {{"", "function_name", R"({"parameter_name": "value"})"}};

@@ -5,6 +5,8 @@
 #include <climits>
 
 #include "base/json_fields.h"
+#include "base/log.h"
+#include "base/utf8.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
@@ -50,7 +52,7 @@ class TextList {
     const std::string path = file_.value_or("-");
     if (path == "-" && is_terminal(stdin)) note("Reading standard input; Ctrl-D ends it");
     source_ = path == "-" ? "standard input" : path;
-    std::string text = read_input(path);
+    std::string text = clean_text(read_input_bytes(path), source_, LoneCr::is_text);
     // Lines that end with a carriage return alone would pass for one long text.
     if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
     split(without_last_newline(std::move(text)));
@@ -134,6 +136,8 @@ class EmbedCommand : public Command {
            embed_.normalize = parse_integer(value, -1, INT_MAX);
          }},
         {"--dimensions", "N", "Keep this many leading values", store_integer(embed_.dimensions, 1)},
+        {"--embd-prompt", "TEXT", "Goes before each text, in place of the model's default prompt",
+         store(embed_.prompt)},
         {"--truncate", "", "Cut a text that is too long, instead of failing",
          assign(embed_.truncate, true)},
         {"--embd-output-format", "FORMAT",
@@ -149,6 +153,7 @@ class EmbedCommand : public Command {
 
   void run() override {
     if (format_ == "jsonl") return answer_lines();
+    const WarningCollector collector;
     const std::vector<std::string>& texts = texts_.read();
     const Embedder embedder = load_embedder(options_);
     const std::uint64_t total = count_tokens(embedder, texts);
@@ -170,26 +175,22 @@ class EmbedCommand : public Command {
     }
     if (format_ == "array") print_line("]");
     if (format_ == "json") {
+      const std::vector<std::string>& warnings = collector.warnings();
       print_line(
-          fmt::format(R"(],"model":{0},"usage":{{"prompt_tokens":{1},"total_tokens":{1}}}}})",
-                      dump_json(options_.model), tokens));
+          fmt::format(R"(],"model":{0},"usage":{{"prompt_tokens":{1},"total_tokens":{1}}}{2}}})",
+                      dump_json(options_.model), tokens,
+                      warnings.empty() ? "" : R"(,"warnings":)" + dump_json(warnings)));
     }
     note_truncated(truncated, embedder);
+    warn_of_unread_input();
   }
 
  private:
   /// Also finds a text that is too long, before any is computed or printed.
   std::uint64_t count_tokens(const Embedder& embedder, std::span<const std::string> texts) const {
-    const std::size_t limit = embedder.context_length();
     std::uint64_t total = 0;
     for (std::size_t i = 0; i < texts.size(); ++i) {
-      const std::size_t tokens =
-          embedder.tokenizer().tokenize(texts[i], {.parse_special = false}).size();
-      if (tokens > limit && !embed_.truncate) {
-        fail(ErrorKind::limit_exceeded, "{} has {} tokens, and the limit is {}; --truncate cuts it",
-             texts_.place(i), tokens, limit);
-      }
-      total += std::min(tokens, limit);
+      total += embedder.count_tokens(texts[i], embed_, texts_.place(i));
     }
     return total;
   }
@@ -215,10 +216,12 @@ class EmbedCommand : public Command {
     const Embedder embedder = load_embedder(options_);
     answer_json_lines([&](const Json& line) {
       const Embedding embedding = embedder.embed(string_field(line, "text"), embed_);
-      return Json{
+      Json answer = {
           {"embedding", parse_json(embedding_array(embedding, embedder.pooling()), "an embedding")},
           {"tokens", embedding.tokens},
           {"truncated", embedding.truncated}};
+      if (!embedding.warnings.empty()) answer["warnings"] = embedding.warnings;
+      return answer;
     });
   }
 
@@ -251,6 +254,7 @@ class RerankCommand : public Command {
   }
 
   void run() override {
+    const WarningCollector collector;
     const std::vector<std::string>& documents = documents_.read();
     const Embedder embedder = load_embedder(options_);
     ProgressBar bar;
@@ -258,7 +262,7 @@ class RerankCommand : public Command {
     const std::vector<RankedDocument> ranking = embedder.rerank(query_, documents, rerank_);
     const auto best = std::span(ranking).first(std::min<std::size_t>(top_, ranking.size()));
     if (json_) {
-      print_json(ranking, best, documents);
+      print_json(ranking, best, documents, collector.warnings());
     } else {
       for (const RankedDocument& ranked : best) {
         std::string text = documents[ranked.index];
@@ -267,11 +271,13 @@ class RerankCommand : public Command {
       }
     }
     note_truncated(std::ranges::count_if(ranking, &RankedDocument::truncated), embedder);
+    warn_of_unread_input();
   }
 
  private:
   void print_json(std::span<const RankedDocument> all, std::span<const RankedDocument> best,
-                  std::span<const std::string> documents) const {
+                  std::span<const std::string> documents,
+                  const std::vector<std::string>& warnings) const {
     std::uint64_t tokens = 0;
     for (const RankedDocument& ranked : all) tokens += ranked.tokens;
     Json results = Json::array();
@@ -281,10 +287,12 @@ class RerankCommand : public Command {
                          {"document", {{"text", documents[ranked.index]}}}});
       if (ranked.truncated) results.back()["truncated"] = true;
     }
-    print_line(dump_json({{"object", "list"},
-                          {"results", std::move(results)},
-                          {"model", options_.model},
-                          {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}}));
+    Json answer = {{"object", "list"},
+                   {"results", std::move(results)},
+                   {"model", options_.model},
+                   {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
+    if (!warnings.empty()) answer["warnings"] = warnings;
+    print_line(dump_json(answer));
   }
 
   EmbedderOptions options_{.model = std::string(kDefaultRerankModel), .pooling = Pooling::rank};

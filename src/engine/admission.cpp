@@ -131,7 +131,8 @@ std::vector<Token> Admission::negative_prompt(const Params& params) const {
   if (std::min(caps_.max_step_tokens, caps_.max_step_outputs) < 2) {
     fail(ErrorKind::unsupported, "cfg_scale needs a batch of at least 2 tokens");
   }
-  std::vector<Token> tokens = tokenizer_.encode(*params.cfg_negative_prompt);
+  text::TokenBudget budget = prompt_budget(params, "the negative prompt");
+  std::vector<Token> tokens = tokenizer_.encode(*params.cfg_negative_prompt, {.budget = &budget});
   if (tokens.empty()) {
     fail(ErrorKind::invalid_argument,
          "cfg_scale needs a cfg_negative_prompt, since this model starts a text with no token");

@@ -21,13 +21,25 @@ int protected_tokens(const Params& params, std::size_t prompt_length) {
 
 }  // namespace
 
-PromptTooLong::PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity)
-    : Error(ErrorKind::limit_exceeded,
-            fmt::format("{} has {} tokens, but the context holds {}, and the answer needs at least "
-                        "one of them",
-                        name, prompt_tokens, capacity)),
+PromptTooLong::PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity,
+                             Count count)
+    : Error(
+          ErrorKind::limit_exceeded,
+          fmt::format("{} has {}{} tokens, but the context holds {}, and the answer needs at least "
+                      "one of them; shorten it, raise the context size (-c), or let a text be "
+                      "trimmed (trim_prompt, --trim-prompt)",
+                      name, count == Count::at_least ? "at least " : "", prompt_tokens, capacity)),
       tokens(prompt_tokens),
       context_length(capacity) {}
+
+text::TokenBudget prompt_budget(const Params& params, std::string_view name) {
+  // Trimming keeps the end of a prompt, and where it cuts depends on the exact length.
+  if (params.trim_prompt || params.ctx_shift) return {};
+  const int capacity = params.n_ctx;
+  return text::TokenBudget::refusing(capacity, [name, capacity](std::size_t least_tokens) {
+    throw PromptTooLong(name, least_tokens, capacity, PromptTooLong::Count::at_least);
+  });
+}
 
 bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name) {
   const std::ptrdiff_t length = std::ssize(prompt);

@@ -6,16 +6,25 @@
 
 #include "lockstep/error.h"
 #include "lockstep/params.h"
+#include "text/token_budget.h"
 
 namespace lockstep::engine {
 
 /// A limit_exceeded error that keeps its two sizes, which a server reports as fields.
 struct PromptTooLong : Error {
-  PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity);
+  /// A prompt far past the context is not tokenized to its end, so its count is a lower bound.
+  enum class Count { exact, at_least };
+
+  PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity,
+                Count count = Count::exact);
 
   std::size_t tokens;
   int context_length;
 };
+
+/// Makes the tokenizer throw PromptTooLong early for a text that fit_prompt() would refuse. `name`
+/// must outlive the budget.
+text::TokenBudget prompt_budget(const Params& params, std::string_view name);
 
 /// Cuts a prompt that would fill `params.n_ctx`, in whole blocks after its first `n_keep` tokens,
 /// so that the next turns of a chat keep the same start. Without `trim_prompt` or `ctx_shift`, or

@@ -7,12 +7,13 @@ namespace {
 
 class InfillWriter {
  public:
-  explicit InfillWriter(const text::Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  InfillWriter(const text::Tokenizer& tokenizer, text::TokenBudget* budget)
+      : tokenizer_(tokenizer), budget_(budget) {}
 
   void text(std::string_view text) {
     if (text.empty()) return;
     const std::vector<Token> encoded =
-        tokenizer_.encode(text, {.add_special = false, .parse_special = false});
+        tokenizer_.encode(text, {.add_special = false, .parse_special = false, .budget = budget_});
     tokens_.insert(tokens_.end(), encoded.begin(), encoded.end());
   }
 
@@ -48,14 +49,16 @@ class InfillWriter {
   }
 
   const text::Tokenizer& tokenizer_;
+  text::TokenBudget* budget_;
   std::vector<Token> tokens_;
 };
 
 }  // namespace
 
-std::vector<Token> infill_prompt(const text::Tokenizer& tokenizer, const Infill& infill) {
+std::vector<Token> infill_prompt(const text::Tokenizer& tokenizer, const Infill& infill,
+                                 text::TokenBudget* budget) {
   const text::SpecialTokens& special = tokenizer.special();
-  InfillWriter prompt(tokenizer);
+  InfillWriter prompt(tokenizer, budget);
   if (tokenizer.adds_bos()) prompt.section(special.bos, "BOS", "");
   if (!infill.context.empty()) prompt.project(infill);
   if (infill.suffix_first) prompt.section(special.fim_suffix, "suffix", infill.suffix);

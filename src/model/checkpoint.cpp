@@ -3,12 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <limits>
 #include <set>
 
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/arch/architectures.h"
+#include "model/arch/folder_check.h"
+#include "model/arch/generation_config.h"
 #include "model/arch/scoring.h"
 #include "model/arch/sentence_modules.h"
 #include "model/recipe.h"
@@ -28,55 +29,32 @@ const Architecture& find_architecture(std::string_view Architecture::*field, std
        fmt::to_string(fmt::join(known, ", ")));
 }
 
-bool file_exists(const std::filesystem::path& path) {
-  std::error_code unreadable;
-  return std::filesystem::exists(path, unreadable);
-}
-
 /// The folder's name, or the repository's for `models--owner--name/snapshots/<commit>`.
 std::string model_name(const std::filesystem::path& given) {
-  std::error_code unreadable;
-  std::filesystem::path folder = std::filesystem::absolute(given, unreadable).lexically_normal();
+  std::filesystem::path folder = absolute(given).lexically_normal();
   if (!folder.has_filename()) folder = folder.parent_path();
   const std::string repository = folder.parent_path().parent_path().filename().string();
   if (!repository.starts_with("models--")) return folder.filename().string();
   return repository.substr(repository.rfind("--") + 2);
 }
 
-void import_sampling_defaults(const Config& config, formats::Metadata& metadata) {
-  constexpr std::pair<std::string_view, std::string_view> kNumbers[] = {
-      {"temperature", "general.sampling.temp"},
-      {"top_p", "general.sampling.top_p"},
-      {"min_p", "general.sampling.min_p"},
-      {"repetition_penalty", "general.sampling.penalty_repeat"}};
-  for (const auto& [from, to] : kNumbers) {
-    if (config.has(from)) metadata.set(to, static_cast<float>(config.number(from)));
-  }
-  if (config.has("top_k")) {
-    metadata.set("general.sampling.top_k",
-                 config.integer("top_k", -1, std::numeric_limits<std::int32_t>::max()));
-  }
-  if (!config.flag("do_sample", true)) metadata.set("general.sampling.temp", 0.0F);
-}
-
 Checkpoint import_folder(const std::filesystem::path& folder) {
-  if (!file_exists(folder / "config.json")) {
+  refuse_weight_changes(folder);
+  if (!exists(folder / "config.json")) {
     fail(ErrorKind::not_found,
          "{} has no config.json; expected a Hugging Face model folder, or the path of a GGUF file",
          folder.string());
   }
   const Config config(folder / "config.json");
-  config.allow_only("quantization_config", {});
   const Architecture& architecture =
       find_architecture(&Architecture::model_type, config.text("model_type"), folder.string());
+  refuse_foreign_settings(config);
   const Importer importer(folder, config, architecture.name);
   import_sentence_modules(folder, importer);
   architecture.import_folder(importer);
   Checkpoint checkpoint = importer.finish();
   checkpoint.metadata.set("general.name", model_name(folder));
-  if (const auto path = folder / "generation_config.json"; file_exists(path)) {
-    import_sampling_defaults(Config(path), checkpoint.metadata);
-  }
+  import_generation_config(folder, checkpoint.metadata);
   return checkpoint;
 }
 
@@ -84,8 +62,7 @@ Checkpoint import_folder(const std::filesystem::path& folder) {
 
 Checkpoint open_checkpoint(const std::filesystem::path& path, std::string_view quant) {
   const FloatMode float_mode;
-  std::error_code unreadable;  // read_gguf() then says why
-  const bool is_folder = std::filesystem::is_directory(path, unreadable);
+  const bool is_folder = is_directory(path);
   if (quant.empty()) quant = is_folder ? "Q8_0" : "none";
   const Recipe* recipe = find_recipe(quant);
   if (path.extension() == ".safetensors") {

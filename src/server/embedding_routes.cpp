@@ -53,7 +53,8 @@ EmbedOptions take_embedding_options(Call& call) {
   EmbedOptions options{.pooling = call.context.embedder().pooling(),
                        .normalize = body.take_integer("embd_normalize", -1),
                        .dimensions = body.take_integer("dimensions", 1).value_or(0),
-                       .truncate = body.take_flag("truncate").value_or(false)};
+                       .truncate = body.take_flag("truncate").value_or(false),
+                       .prompt = body.take_text("prompt")};
   if (const auto name = body.take_text("pooling")) options.pooling = parse_pooling(*name);
   if (!options.normalize && options.pooling != Pooling::none) {
     options.normalize = call.context.options.embedding_normalize;
@@ -64,12 +65,8 @@ EmbedOptions take_embedding_options(Call& call) {
 void check_output_size(const Embedder& embedder, std::span<const EmbedInput> inputs,
                        const EmbedOptions& options) {
   std::size_t rows = options.pooling == Pooling::none ? 0 : inputs.size();
-  for (const EmbedInput& input : inputs) {
-    if (options.pooling != Pooling::none) break;
-    const auto* text = std::get_if<std::string>(&input);
-    const std::size_t tokens = text != nullptr ? embedder.tokenizer().tokenize(*text).size()
-                                               : std::get<std::vector<Token>>(input).size();
-    rows += std::min<std::size_t>(tokens, embedder.context_length());
+  for (std::size_t i = 0; options.pooling == Pooling::none && i < inputs.size(); ++i) {
+    rows += embedder.count_tokens(inputs[i], options, fmt::format("input {}", i));
   }
   const int width = embedder.facts().width;
   const std::size_t values =

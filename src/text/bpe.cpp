@@ -63,19 +63,24 @@ bool Bpe::has_bytes(std::string_view character) const {
                       [&](std::uint8_t byte) { return byte_tokens_[byte] == kNoToken; });
 }
 
-void Bpe::start_symbols(std::string_view word, Scratch& scratch) const {
+Token Bpe::character_token(std::string_view character, char32_t code) const {
+  return code < low_characters_.size() ? low_characters_[code]
+                                       : vocabulary_.find_ordinary(character).value_or(kNoToken);
+}
+
+// Windows overlap, so the dropped characters before the offset `counted` are not counted again.
+void Bpe::start_symbols(std::string_view word, Range window, std::size_t counted,
+                        Scratch& scratch) const {
   auto& symbols = scratch.symbols;
   symbols.clear();
-  for (std::uint32_t begin = 0, end = 0; begin < word.size(); begin = end) {
+  for (std::uint32_t begin = window.begin, end = 0; begin < window.end; begin = end) {
     const auto [code, length] = character_at(word, begin);
     end = begin + length;
     const std::string_view character = word.substr(begin, length);
-    const Token token = code < low_characters_.size()
-                            ? low_characters_[code]
-                            : vocabulary_.find_ordinary(character).value_or(kNoToken);
+    const Token token = character_token(character, code);
     // The references leave such a character out, and its neighbours may then merge.
     if (token == kNoToken && !model_.unknown && !has_bytes(character)) {
-      ++scratch.dropped_characters;
+      scratch.dropped_characters += begin >= counted ? 1 : 0;
       continue;
     }
     const auto index = static_cast<std::int32_t>(symbols.size());
@@ -125,11 +130,45 @@ void Bpe::merge_symbols(std::string_view word, Scratch& scratch) const {
   }
 }
 
+// Each window starts at a token some way before the end of what is merged. If it gives that same
+// token first, the two encodings join into the encoding of the whole: the first merge across either
+// edge of the shared token would also have been made in the part that holds that edge. Otherwise
+// the new text reaches further back than that, and the window is tried again from an earlier token.
+void Bpe::merge_windows(std::string_view word, std::size_t window_bytes, Scratch& scratch) const {
+  auto& merged = scratch.merged;
+  merged.clear();
+  std::size_t overlap = 4;  // in tokens
+  for (std::size_t done = 0, counted = 0; done < word.size();) {
+    const std::size_t kept = merged.size() > overlap ? merged.size() - overlap : 0;
+    const std::size_t begin = kept == 0 ? 0 : merged[kept].begin;
+    // Advancing by at least the overlap keeps the total work linear.
+    std::size_t end = std::min(word.size(), done + std::max(window_bytes, done - begin));
+    while (end < word.size() && is_continuation_byte(word[end])) ++end;
+    start_symbols(word, {begin, end}, counted, scratch);
+    counted = std::max(counted, end);
+    merge_symbols(word, scratch);
+
+    if (kept > 0) {
+      const Scratch::Symbol& first = scratch.symbols.front();
+      if (first.next < 0 || scratch.symbols[first.next].begin != merged[kept + 1].begin) {
+        overlap *= 2;
+        continue;
+      }
+    }
+    merged.resize(kept);
+    for (const Scratch::Symbol& symbol : scratch.symbols) {
+      if (symbol.begin != symbol.end) merged.push_back({symbol.token, symbol.begin});
+    }
+    done = end;
+  }
+}
+
 void Bpe::emit_symbols(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {
   bool after_unknown = false;
-  for (const Scratch::Symbol& symbol : scratch.symbols) {
-    if (symbol.begin == symbol.end) continue;
-    const std::string_view text = word.substr(symbol.begin, symbol.end - symbol.begin);
+  for (const Scratch::Merged& symbol : scratch.merged) {
+    // A symbol without a token is a single character.
+    const std::string_view text =
+        word.substr(symbol.begin, character_at(word, symbol.begin).length);
     const bool unknown = symbol.token == kNoToken && !has_bytes(text);
     if (symbol.token != kNoToken) {
       out.push_back(symbol.token);
@@ -151,15 +190,38 @@ void Bpe::encode_bytes(std::string_view character, Scratch& scratch,
   for (const std::uint8_t byte : character) out.push_back(byte_tokens_[byte]);
 }
 
-void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& out) const {
+void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<Token>& out,
+                 std::size_t window_bytes) const {
   if (model_.ignore_merges) {
     if (const std::optional<Token> whole = vocabulary_.find_ordinary(word)) {
       return out.push_back(*whole);
     }
   }
-  start_symbols(word, scratch);
-  merge_symbols(word, scratch);
+  merge_windows(word, window_bytes, scratch);
   emit_symbols(word, scratch, out);
+}
+
+std::size_t Bpe::least_tokens(std::string_view word) const {
+  std::array<bool, 256> occurs{};
+  std::size_t spelled_bytes = 0;  // of the characters that are neither dropped nor unknown
+  for (std::size_t at = 0; at < word.size();) {
+    const auto [code, length] = character_at(word, at);
+    const std::string_view character = word.substr(at, length);
+    for (const std::uint8_t byte : character) occurs[byte] = true;
+    if (has_bytes(character) || character_token(character, code) != kNoToken) {
+      spelled_bytes += length;
+    }
+    at += length;
+  }
+  std::size_t longest = 1;  // of the tokens that could be part of this word
+  for (Token token = 0; vocabulary_.contains(token); ++token) {
+    const std::string_view spelling = vocabulary_.spelling(token);
+    if (spelling.size() > longest &&
+        std::ranges::all_of(spelling, [&](std::uint8_t byte) { return occurs[byte]; })) {
+      longest = spelling.size();
+    }
+  }
+  return spelled_bytes / longest;
 }
 
 }  // namespace lockstep::text

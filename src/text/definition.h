@@ -86,6 +86,7 @@ struct Definition {
 
   std::vector<Token> before, after;  ///< What add_special puts around a text.
   bool adds_separator = false;
+  bool adds_bos_to_chats = false;  ///< See Tokenizer::chat_bos().
   SpecialTokens special;
   std::vector<Token> end_tokens;  ///< Besides EOS, EOT and EOM.
   std::vector<Token> suppressed_tokens;

@@ -52,11 +52,20 @@ std::string apply_normalizer(const Normalizer& step, std::string text, Edges edg
   return text;
 }
 
-Normalizer regex_normalizer(Normalizer::Type type, std::string_view regex, std::string content) {
-  return {.type = type, .pattern = Pattern::regex(regex), .content = std::move(content)};
+Normalizer character_normalizer(Normalizer::Type type, std::string_view regex,
+                                std::string content) {
+  return {.type = type,
+          .pattern = Pattern::regex(regex),
+          .content = std::move(content),
+          .by_character = true};
 }
 
 }  // namespace
+
+bool keeps_words_apart(const Normalizer& step) {
+  return step.by_character || step.type == Normalizer::Type::normal_form ||
+         step.type == Normalizer::Type::lowercase;
+}
 
 std::string replace_matches(std::string_view text, const Pattern& pattern,
                             std::string_view content) {
@@ -81,13 +90,14 @@ std::vector<Normalizer> bert_normalizers(BertOptions options) {
       R"(\x{2A700}-\x{2B81F}\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}])";
   std::vector<Normalizer> steps;
   if (options.clean_text) {
-    steps.push_back(regex_normalizer(Type::replace, controls, ""));
-    steps.push_back(regex_normalizer(Type::replace, R"([^\S ])", " "));
+    steps.push_back(character_normalizer(Type::replace, controls, ""));
+    steps.push_back(character_normalizer(Type::replace, R"([^\S ])", " "));
   }
-  if (options.isolate_chinese) steps.push_back(regex_normalizer(Type::surround, ideographs, " "));
+  if (options.isolate_chinese)
+    steps.push_back(character_normalizer(Type::surround, ideographs, " "));
   if (options.strip_accents) {
     steps.push_back({.type = Type::normal_form, .form = NormalForm::nfd});
-    steps.push_back(regex_normalizer(Type::replace, R"(\p{Mn})", ""));
+    steps.push_back(character_normalizer(Type::replace, R"(\p{Mn})", ""));
   }
   if (options.lowercase) steps.push_back({.type = Type::lowercase});
   return steps;

@@ -26,7 +26,12 @@ struct Normalizer {
   NormalForm form = NormalForm::nfc;
   Pattern pattern;
   std::string content;
+  bool by_character = false;  ///< It rewrites single characters; spaces and line feeds stay blank.
 };
+
+/// Whether a text can be cut before a space or a line feed, and its parts put through this step
+/// apart, without changing the words between white space.
+bool keeps_words_apart(const Normalizer& step);
 
 /// Whether a part of a text holds the start and the end of the whole.
 struct Edges {

@@ -50,6 +50,7 @@ Pattern Pattern::regex(std::string_view source) {
   pcre2_code* compiled =
       pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
                     PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr);
+  if (error == PCRE2_ERROR_HEAP_FAILED) throw std::bad_alloc();
   if (compiled == nullptr) {
     fail(ErrorKind::unsupported, "cannot compile the pattern {:.200}: {}", pattern.source_,
          pcre2_message(error));
@@ -79,6 +80,7 @@ struct Matches::Search {
     if (!context) throw std::bad_alloc();
     // The stack is address space until it is touched.
     stack.reset(pcre2_jit_stack_create(stack_bytes, stack_bytes, nullptr), pcre2_jit_stack_free);
+    if (!stack) throw std::bad_alloc();
     pcre2_jit_stack_assign(context.get(), nullptr, stack.get());
     pcre2_set_match_limit(context.get(), std::min<std::uint64_t>(steps, UINT32_MAX));
   }
@@ -112,6 +114,7 @@ std::optional<Range> Matches::find(std::size_t from) {
     result = match();
   }
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
+  if (result == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
   if (result < 0) {
     fail(ErrorKind::limit_exceeded, "the tokenizer's pattern {:.200} failed on {} bytes: {}",
          pattern_.source_, text_.size(), pcre2_message(result));

@@ -61,15 +61,20 @@ std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions option
   std::vector<Token> tokens;
   if (options.add_special) tokens = definition.before;
   const Range everything{0, text.size()};
-  parts_->encoder.encode(text, {&everything, options.parse_special ? 1u : 0u}, tokens);
+  parts_->encoder.encode(text, {&everything, options.parse_special ? 1u : 0u}, options.budget,
+                         tokens);
   if (options.add_special) {
     tokens.insert(tokens.end(), definition.after.begin(), definition.after.end());
   }
   return tokens;
 }
 
-std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans) const {
+std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans,
+                                           TokenBudget* budget) const {
+  std::size_t bytes = 0;
+  for (const TextSpan& span : spans) bytes += span.text.size();
   std::string text;
+  text.reserve(bytes);
   std::vector<Range> trusted;
   for (const TextSpan& span : spans) {
     if (span.text.empty()) continue;
@@ -83,7 +88,7 @@ std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans) cons
     if (span.trusted) trusted.back().end = text.size();
   }
   std::vector<Token> tokens;
-  parts_->encoder.encode(text, trusted, tokens);
+  parts_->encoder.encode(text, trusted, budget, tokens);
   return tokens;
 }
 
@@ -135,6 +140,11 @@ std::span<const Token> Tokenizer::leading_tokens() const { return parts_->defini
 std::span<const Token> Tokenizer::trailing_tokens() const { return parts_->definition.after; }
 bool Tokenizer::adds_separator() const { return parts_->definition.adds_separator; }
 std::span<const Token> Tokenizer::end_tokens() const { return parts_->definition.end_tokens; }
+
+std::optional<Token> Tokenizer::chat_bos() const {
+  if (!parts_->definition.adds_bos_to_chats || !adds_bos()) return std::nullopt;
+  return leading_tokens().front();
+}
 
 bool Tokenizer::is_end(Token token) const {
   const std::span<const Token> ends = end_tokens();

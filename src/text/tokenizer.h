@@ -20,6 +20,7 @@ class Metadata;
 namespace lockstep::text {
 
 struct Definition;
+class TokenBudget;
 
 /// The values are those of GGUF's tokenizer.ggml.token_type.
 enum class TokenKind : std::uint8_t {
@@ -44,6 +45,7 @@ using ChatTemplates = std::map<std::string, std::string, std::less<>>;
 struct EncodeOptions {
   bool add_special = true;    ///< Put BOS, EOS and the like around the text, if the model asks.
   bool parse_special = true;  ///< Control-token text becomes that token; otherwise it stays text.
+  TokenBudget* budget = nullptr;  ///< Refuses or cuts a text that is far too long.
 };
 
 struct DecodeOptions {
@@ -80,7 +82,8 @@ class Tokenizer {
 
   /// Encodes the spans as one text, adding nothing around it: a template prints its own BOS. A
   /// control token is recognised only where all of its text is trusted.
-  std::vector<Token> encode_spans(std::span<const TextSpan> spans) const;
+  std::vector<Token> encode_spans(std::span<const TextSpan> spans,
+                                  TokenBudget* budget = nullptr) const;
 
   /// Encodes text from the middle of an output, so that the pieces join to exactly that text if the
   /// vocabulary can spell it: no space goes in front, nothing is normalised, and added tokens are
@@ -113,6 +116,11 @@ class Tokenizer {
   /// The tokens that it puts there.
   std::span<const Token> leading_tokens() const;
   std::span<const Token> trailing_tokens() const;
+
+  /// The BOS token that a chat prompt starts with even if its template prints none. llama.cpp gives
+  /// one to a GGUF file that adds BOS to any text. transformers gives none to a folder, so a file
+  /// converted from a folder gets none either.
+  std::optional<Token> chat_bos() const;
 
   /// Whether the first of a pair of texts is followed by a separator as well as by its end.
   bool adds_separator() const;

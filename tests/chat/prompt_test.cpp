@@ -67,11 +67,11 @@ TEST(Prompt, WithoutATemplateItIsPlainAndSaysSo) {
   std::string log;
   set_log_handler([&](LogLevel, std::string_view message) { log += message; });
   const Formatter formatter(testing::make_tokenizer({.control = {"</s>", "<s>"}, .bos = "<s>"}));
-  set_log_handler(nullptr);
-  EXPECT_NE(log.find("no chat template"), std::string::npos);
   EXPECT_TRUE(formatter.is_fallback());
   const Message messages[] = {{"system", "Be brief."}, {"user", "Hi"}};
   const Prompt prompt = formatter.prepare(messages, {});
+  set_log_handler(nullptr);
+  EXPECT_NE(log.find("no chat template"), std::string::npos);
   EXPECT_EQ(prompt.text, "<s>System: Be brief.\nUser: Hi\nAssistant:");
   EXPECT_EQ(*prompt.params.stop, std::vector<std::string>{"\nUser:"});
 }

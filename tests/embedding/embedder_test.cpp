@@ -9,6 +9,7 @@
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/random_weights.h"
+#include "text/tokenizer.h"
 
 namespace lockstep {
 namespace {
@@ -27,7 +28,9 @@ Embedder tiny_embedder(const std::string& name, int context_length = 0, int batc
 }
 
 /// Of mixed lengths. In some draws all start alike, as they do after an instruction.
-std::vector<EmbedInput> draw_inputs(testing::Draws& draws, int vocabulary_size) {
+std::vector<EmbedInput> draw_inputs(testing::Draws& draws, const Embedder& embedder) {
+  const int vocabulary_size = embedder.facts().vocabulary_size;
+  const text::Tokenizer& tokenizer = embedder.tokenizer().implementation();
   const auto extend = [&](std::vector<Token> tokens, int count) {
     while (count-- > 0) tokens.push_back(draws.between(0, vocabulary_size - 1));
     return tokens;
@@ -36,7 +39,10 @@ std::vector<EmbedInput> draw_inputs(testing::Draws& draws, int vocabulary_size) 
   std::vector<EmbedInput> inputs;
   for (int count = draws.between(2, 7); count > 0; --count) {
     const int longest = draws.one_of(std::array{1, 8, 40, 40, 100, 300});
-    inputs.emplace_back(extend(start, draws.between(start.empty() ? 1 : longest / 2, longest)));
+    auto tokens = extend(start, draws.between(start.empty() ? 1 : longest / 2, longest));
+    std::ranges::copy(tokenizer.leading_tokens(), std::inserter(tokens, tokens.begin()));
+    std::ranges::copy(tokenizer.trailing_tokens(), std::back_inserter(tokens));
+    inputs.emplace_back(std::move(tokens));
   }
   return inputs;
 }
@@ -62,8 +68,8 @@ TEST_P(Exactness, BitsDependOnTheInputAlone) {
     const bool scores = plain.pooling() == Pooling::rank && seed % 2 == 0;
     const EmbedOptions request{.pooling =
                                    scores ? Pooling::rank : poolings[seed % poolings.size()]};
-    const std::vector<EmbedInput> inputs = draw_inputs(draws, plain.facts().vocabulary_size);
-    const std::vector<EmbedInput> others = draw_inputs(draws, plain.facts().vocabulary_size);
+    const std::vector<EmbedInput> inputs = draw_inputs(draws, plain);
+    const std::vector<EmbedInput> others = draw_inputs(draws, plain);
     const std::jthread neighbour([&] { varied.embed(others); });
     const std::vector<Embedding> together = varied.embed(inputs, request);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -87,6 +93,8 @@ TEST(Embedder, CutsTheTextAndKeepsTheSpecialTokens) {
   EXPECT_FALSE(cut[0].truncated);
   EXPECT_TRUE(cut[1].truncated);
   EXPECT_EQ(cut[1].values, embedder.embed("a b c d").values);
+  const std::vector<EmbedInput> ids = {embedder.tokenizer().tokenize("a b c d e f")};
+  EXPECT_EQ(embedder.embed(ids, {.truncate = true})[0].values, cut[1].values);
 }
 
 TEST(Embedder, CutsADocumentAndKeepsTheFormat) {

@@ -104,6 +104,76 @@ def test_we_read_the_cache_of_the_reference(hub, pull):
     assert hub.storage.requests == []
 
 
+EMBEDDER = FOLDER | {"config.json": b'{"architectures": ["BertModel"]}'}
+OPTIONAL = {
+    "modules.json": b"[]",
+    "1_Pooling/config.json": b"{  }",
+    "generation_config.json": b"{   }",
+}
+
+
+@pytest.fixture
+def find(lockstep, hub):
+    """Finds the model as loading it would, without looking for a newer revision."""
+    return lambda status=0, **env: lockstep("pull", "owner/model", env=env, status=status)
+
+
+def test_completes_a_snapshot_that_another_tool_left_partial(hub, find):
+    hub.files = EMBEDDER | OPTIONAL
+    reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(EMBEDDER)}]")
+    assert "lacks" in (message := find(status=1, HF_HUB_OFFLINE="1").stderr)
+    assert "modules.json" in message
+    hub.storage.requests.clear()
+    assert contents(Path(find().stdout.strip())) == hub.files
+    assert hub.storage.requests == []
+    hub.front.requests.clear()
+    assert find().stderr == find(HF_HUB_OFFLINE="1").stderr == ""
+    assert hub.front.requests == []
+
+
+def test_says_so_when_it_cannot_ask_what_a_snapshot_lacks(hub, find):
+    hub.files = FOLDER | OPTIONAL
+    reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(FOLDER)}]")
+    assert "generation_config.json" in find(HF_HUB_OFFLINE="1").stderr
+    hub.front.fault = lambda request: request.reply(401) or True
+    assert "generation_config.json" in find().stderr
+
+
+def test_completes_the_cached_revision_and_not_a_newer_one(hub, pull, find):
+    hub.files = FOLDER | OPTIONAL
+    folder = pull()
+    (folder / "modules.json").unlink()
+    old = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
+    hub.front.fault = lambda r: (
+        r.path.endswith(old["sha"]) and (r.reply(200, body=json.dumps(old).encode()) or True)
+    )
+    hub.files["special_tokens_map.json"] = b"{}"
+    assert Path(find().stdout.strip()) == folder
+    assert contents(folder) == FOLDER | OPTIONAL
+
+
+def test_trusts_the_list_of_files_that_the_reference_keeps(hub, find, repository):
+    reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(FOLDER)}]")
+
+    def record(names):
+        entry = "hf._tree_cache.TreeCacheEntry(size=1, blob_id='0')"
+        arguments = f"{str(repository)!r}, '{hub.commit}', dict.fromkeys({names}, {entry})"
+        reference(f"import huggingface_hub._tree_cache as t; t.write_tree_cache({arguments})")
+
+    record(list(FOLDER))
+    assert find(HF_HUB_OFFLINE="1").stderr == ""
+    record([*FOLDER, "generation_config.json"])
+    assert "lacks generation_config.json," in find(status=1, HF_HUB_OFFLINE="1").stderr
+
+
+def test_a_repository_with_an_adapter_is_refused(lockstep, hub, refusal):
+    hub.files = FOLDER | {"adapter_config.json": b"{}", "adapter_model.safetensors": b"a"}
+    assert "LoRA adapter" in refusal()
+    assert hub.storage.requests == []
+    reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(FOLDER)}]")
+    assert "LoRA adapter" in lockstep("run", "-m", "owner/model", "hi", status=1).stderr
+
+
 def test_fetches_the_shards_that_the_index_names(hub, pull, refusal):
     index = json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode()
     shards = {"1.safetensors": b"1", "2.safetensors": b"2", "model.safetensors.index.json": index}

@@ -3,14 +3,39 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "text/token_budget.h"
 
 namespace lockstep::engine {
 namespace {
 
-constexpr text::EncodeOptions kPlainText{.add_special = false, .parse_special = false};
 constexpr std::string_view kQueryMark = "{query}";
 constexpr std::string_view kDocumentMark = "{document}";
 constexpr std::string_view kInstructionMark = "<Instruct>: ";
+constexpr std::string_view kForeignIdsAdvice =
+    "Send text, or ids from this model's tokenizer. LangChain's OpenAIEmbeddings sends the ids of "
+    "another tokenizer unless you set check_embedding_ctx_length=False";
+
+/// Its message already names the passage.
+struct PassageTooLong : Error {
+  PassageTooLong(std::string_view name, std::string_view tokens, std::size_t limit)
+      : Error(ErrorKind::limit_exceeded,
+              fmt::format("{} has {} tokens, and the limit is {}; shorten it, or let a text or "
+                          "document be cut (truncate, --truncate)",
+                          name, tokens, limit)) {}
+};
+
+// `name` must outlive the budget.
+text::TokenBudget refusing_budget(std::size_t limit, std::string_view name) {
+  return text::TokenBudget::refusing(limit, [limit, name](std::size_t least_tokens) {
+    throw PassageTooLong(name, fmt::format("at least {}", least_tokens), limit);
+  });
+}
+
+text::TokenBudget passage_budget(const PassageLimit& limit, std::string_view name) {
+  return limit.truncate ? text::TokenBudget::truncating(limit.tokens)
+                        : refusing_budget(limit.tokens, name);
+}
 
 void append_tokens(std::vector<Token>& to, std::span<const Token> tokens) {
   to.insert(to.end(), tokens.begin(), tokens.end());
@@ -20,6 +45,8 @@ template <class Encode>
 auto encode_named(std::string_view name, const Encode& encode) {
   try {
     return encode();
+  } catch (const PassageTooLong&) {
+    throw;
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", name, error.what());
   }
@@ -34,8 +61,7 @@ Passage fit_passage(Passage passage, std::size_t fixed, std::size_t trailing,
   }
   if (tokens.size() <= limit.tokens) return passage;
   if (!limit.truncate || fixed >= limit.tokens) {
-    fail(ErrorKind::limit_exceeded, "{} has {} tokens, and the limit is {}", name, tokens.size(),
-         limit.tokens);
+    throw PassageTooLong(name, fmt::to_string(tokens.size()), limit.tokens);
   }
   tokens.erase(tokens.begin() + (limit.tokens - trailing), tokens.end() - trailing);
   tokens.shrink_to_fit();
@@ -43,38 +69,93 @@ Passage fit_passage(Passage passage, std::size_t fixed, std::size_t trailing,
   return passage;
 }
 
-}  // namespace
-
-Passage text_passage(const text::Tokenizer& tokenizer, std::string_view text,
-                     const PassageLimit& limit, std::string_view name) {
-  const std::size_t trailing = tokenizer.trailing_tokens().size();
-  return fit_passage(
-      {encode_named(name, [&] { return tokenizer.encode(text, {.parse_special = false}); })},
-      tokenizer.leading_tokens().size() + trailing, trailing, limit, name);
+std::string spell_tokens(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
+  std::string text;
+  for (const Token token : tokens)
+    text += fmt::format("{} ({}) ", tokenizer.spelling(token), token);
+  return text;
 }
 
-Passage token_passage(std::span<const Token> tokens, int vocabulary_size, const PassageLimit& limit,
-                      std::string_view name) {
+void require_special_tokens(const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+                            std::string_view name) {
+  const std::span<const Token> leading = tokenizer.leading_tokens();
+  const std::span<const Token> trailing = tokenizer.trailing_tokens();
+  if (tokens.size() >= leading.size() + trailing.size() &&
+      std::ranges::equal(tokens.first(leading.size()), leading) &&
+      std::ranges::equal(tokens.last(trailing.size()), trailing)) {
+    return;
+  }
+  fail(ErrorKind::invalid_argument,
+       "{} is token ids without the model's special tokens; expected {}... {}as its tokenizer "
+       "gives. {}",
+       name, spell_tokens(tokenizer, leading), spell_tokens(tokenizer, trailing),
+       kForeignIdsAdvice);
+}
+
+// A model that puts nothing around a text gives no sure sign. Another tokenizer's ids seldom are
+// the encoding of the text that they spell here, but the same goes for some generated tokens.
+void warn_of_foreign_ids(const text::Tokenizer& tokenizer, const std::vector<Token>& tokens) {
+  if (tokenizer.adds_bos() || tokenizer.adds_eos()) return;
+  if (tokenizer.encode(tokenizer.decode(tokens)) == tokens) return;
+  notify(LogLevel::warning, "token ids are not the model's own encoding of the text they spell. {}",
+         kForeignIdsAdvice);
+}
+
+}  // namespace
+
+Passage text_passage(const text::Tokenizer& tokenizer, text::TextSpan prompt, std::string_view text,
+                     const PassageLimit& limit, std::string_view name) {
+  text::TokenBudget budget = passage_budget(limit, name);
+  const text::TextSpan spans[] = {prompt, {text}};
+  Passage passage;
+  append_tokens(passage.tokens, tokenizer.leading_tokens());
+  append_tokens(passage.tokens,
+                encode_named(name, [&] { return tokenizer.encode_spans(spans, &budget); }));
+  append_tokens(passage.tokens, tokenizer.trailing_tokens());
+  const std::size_t trailing = tokenizer.trailing_tokens().size();
+  return fit_passage(std::move(passage), tokenizer.leading_tokens().size() + trailing, trailing,
+                     limit, name);
+}
+
+Passage token_passage(const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+                      int vocabulary_size, const PassageLimit& limit, std::string_view name) {
   for (const Token token : tokens) {
     if (token < 0 || token >= vocabulary_size) {
-      fail(ErrorKind::invalid_argument, "{} has token {}, which is outside the vocabulary of {}",
-           name, token, vocabulary_size);
+      fail(ErrorKind::invalid_argument,
+           "{} has token {}, which is outside the vocabulary of {}. {}", name, token,
+           vocabulary_size, kForeignIdsAdvice);
     }
   }
-  return fit_passage({{tokens.begin(), tokens.end()}}, 0, 0, limit, name);
+  if (!tokens.empty()) require_special_tokens(tokenizer, tokens, name);
+  const std::size_t trailing = tokenizer.trailing_tokens().size();
+  Passage passage =
+      fit_passage({{tokens.begin(), tokens.end()}}, tokenizer.leading_tokens().size() + trailing,
+                  trailing, limit, name);
+  warn_of_foreign_ids(tokenizer, passage.tokens);
+  return passage;
+}
+
+std::size_t prompt_length(const text::Tokenizer& tokenizer, text::TextSpan prompt) {
+  if (prompt.text.empty()) return 0;
+  return tokenizer.leading_tokens().size() + tokenizer.encode_spans({&prompt, 1}).size();
+}
+
+bool PairFormat::takes_instruction(std::string_view layout) {
+  return layout.find(kInstructionMark) != std::string_view::npos;
 }
 
 PairFormat::PairFormat(const text::Tokenizer& tokenizer, std::string_view layout,
                        std::string_view query, const std::optional<std::string>& instruction,
                        const PassageLimit& limit)
     : tokenizer_(tokenizer), limit_(limit) {
-  if (instruction && layout.find(kInstructionMark) == std::string_view::npos) {
+  if (instruction && !takes_instruction(layout)) {
     fail(ErrorKind::unsupported, "this reranker takes no instruction");
   }
   if (!layout.empty()) read_layout(layout, query, instruction);
+  text::TokenBudget budget = refusing_budget(limit.tokens, "the query");
   const std::size_t fixed = encode_named("the query", [&] {
-    if (layout.empty()) use_special_tokens(query);
-    return join("").tokens.size();
+    if (layout.empty()) use_special_tokens(query, budget);
+    return join("", budget).tokens.size();
   });
   if (fixed >= limit.tokens) {
     fail(ErrorKind::limit_exceeded,
@@ -116,31 +197,46 @@ void PairFormat::read_layout(std::string_view layout, std::string_view query,
   after_ = tokenizer_.encode_spans(std::span(spans_).subspan(document_span_ + 1));
 }
 
-void PairFormat::use_special_tokens(std::string_view query) {
+void PairFormat::use_special_tokens(std::string_view query, text::TokenBudget& budget) {
   const text::SpecialTokens& special = tokenizer_.special();
   append_tokens(after_, tokenizer_.trailing_tokens());
-  before_ = tokenizer_.encode(query, {.parse_special = false});
+  before_ = tokenizer_.encode(query, {.parse_special = false, .budget = &budget});
   // BERT's texts already end with the separator, for want of an EOS.
   const bool has_separated = !after_.empty() && !special.eos;
   const std::optional<Token> separator = special.separator ? special.separator : special.eos;
   if (tokenizer_.adds_separator() && !has_separated && separator) before_.push_back(*separator);
 }
 
-Passage PairFormat::join(std::string_view document) const {
+// Whether the tokens after the document are the same for every document. A template's plain text
+// may merge with the end of one.
+bool PairFormat::has_fixed_ending() const {
+  return spans_.empty() || after_.empty() ||
+         tokenizer_.kind(after_.front()) == text::TokenKind::control;
+}
+
+Passage PairFormat::join(std::string_view document, text::TokenBudget& budget) const {
   if (!spans_.empty()) {
     std::vector<text::TextSpan> spans = spans_;
     spans[document_span_].text = document;
-    return {tokenizer_.encode_spans(spans)};
+    Passage passage{tokenizer_.encode_spans(spans, &budget)};
+    // The encoding stopped early, so cutting must find the template's ending in its place.
+    if (budget.is_spent()) append_tokens(passage.tokens, after_);
+    return passage;
   }
   Passage passage{.tokens = before_, .second_text = before_.size()};
-  append_tokens(passage.tokens, tokenizer_.encode(document, kPlainText));
+  append_tokens(passage.tokens,
+                tokenizer_.encode(
+                    document, {.add_special = false, .parse_special = false, .budget = &budget}));
   append_tokens(passage.tokens, after_);
   return passage;
 }
 
 Passage PairFormat::passage(std::string_view document, std::string_view name) const {
-  return fit_passage(encode_named(name, [&] { return join(document); }), after_.size(),
-                     after_.size(), limit_, fmt::format("{} with the query", name));
+  const std::string pair_name = fmt::format("{} with the query", name);
+  text::TokenBudget budget;
+  if (!limit_.truncate || has_fixed_ending()) budget = passage_budget(limit_, pair_name);
+  return fit_passage(encode_named(name, [&] { return join(document, budget); }), after_.size(),
+                     after_.size(), limit_, pair_name);
 }
 
 }  // namespace lockstep::engine

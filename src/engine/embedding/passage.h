@@ -15,6 +15,7 @@ namespace lockstep::engine {
 struct Passage {
   std::vector<Token> tokens;
   std::size_t second_text = 0;  // where the document of a pair starts, for a model with token types
+  std::size_t unpooled = 0;     // leading tokens that the pooling leaves out
   bool truncated = false;
 };
 
@@ -23,11 +24,20 @@ struct PassageLimit {
   bool truncate = false;  // cut the caller's text to fit, and keep what the model puts around it
 };
 
-/// Each throws for a passage that is empty or too long, with a message that begins with `name`.
-Passage text_passage(const text::Tokenizer& tokenizer, std::string_view text,
+// Each of these throws for a passage that is empty or too long, with a message that begins with
+// `name`.
+
+/// `prompt` goes before the text, inside the model's special tokens.
+Passage text_passage(const text::Tokenizer& tokenizer, text::TextSpan prompt, std::string_view text,
                      const PassageLimit& limit, std::string_view name);
-Passage token_passage(std::span<const Token> tokens, int vocabulary_size, const PassageLimit& limit,
-                      std::string_view name);
+
+/// The tokens must have the special ones that the model puts around a text. Ids without them come
+/// from another model's tokenizer, or at best give another vector than their text would.
+Passage token_passage(const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+                      int vocabulary_size, const PassageLimit& limit, std::string_view name);
+
+/// How many of a passage's tokens belong to its prompt, as sentence-transformers counts them.
+std::size_t prompt_length(const text::Tokenizer& tokenizer, text::TextSpan prompt);
 
 /// Joins one query to each of its documents, as the model was trained to read them.
 class PairFormat {
@@ -39,11 +49,15 @@ class PairFormat {
 
   Passage passage(std::string_view document, std::string_view name) const;
 
+  /// Whether a template has a place for an instruction.
+  static bool takes_instruction(std::string_view layout);
+
  private:
   void read_layout(std::string_view layout, std::string_view query,
                    const std::optional<std::string>& instruction);
-  void use_special_tokens(std::string_view query);
-  Passage join(std::string_view document) const;
+  void use_special_tokens(std::string_view query, text::TokenBudget& budget);
+  Passage join(std::string_view document, text::TokenBudget& budget) const;
+  bool has_fixed_ending() const;
 
   const text::Tokenizer& tokenizer_;
   PassageLimit limit_;

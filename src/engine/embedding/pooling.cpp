@@ -36,8 +36,10 @@ std::string_view pooling_name(Pooling pooling) {
 
 namespace engine {
 
-TokenRange pooled_tokens(Pooling pooling, std::size_t tokens) {
-  return {pooling == Pooling::last ? tokens - 1 : 0, pooling == Pooling::cls ? 1 : tokens};
+TokenRange pooled_tokens(Pooling pooling, std::size_t tokens, std::size_t skipped) {
+  if (pooling == Pooling::none) return {0, tokens};
+  const std::size_t first = pooling == Pooling::last ? tokens - 1 : std::min(skipped, tokens - 1);
+  return {first, pooling == Pooling::cls ? first + 1 : tokens};
 }
 
 void pool_state(Pooling pooling, std::span<const float> state, std::vector<float>& pooled) {

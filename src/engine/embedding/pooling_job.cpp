@@ -33,8 +33,12 @@ PoolingJob::PoolingJob(std::span<const Passage> passages, Pooling pooling, std::
   for (const Passage& passage : passages) total_tokens_ += end_of(passage) - shared_tokens_;
 }
 
+TokenRange PoolingJob::pooled_range(const Passage& passage) const {
+  return pooled_tokens(pooling_, passage.tokens.size(), passage.unpooled);
+}
+
 std::size_t PoolingJob::end_of(const Passage& passage) const {
-  return causal_ ? pooled_tokens(pooling_, passage.tokens.size()).end : passage.tokens.size();
+  return causal_ ? pooled_range(passage).end : passage.tokens.size();
 }
 
 std::optional<Piece> PoolingJob::take(std::size_t room) {
@@ -44,7 +48,7 @@ std::optional<Piece> PoolingJob::take(std::size_t room) {
   if (!causal_ && stop > room) return std::nullopt;
 
   const TokenRange tokens{next_token_, std::min(stop, next_token_ + room)};
-  const TokenRange pooled = pooled_tokens(pooling_, passage.tokens.size());
+  const TokenRange pooled = pooled_range(passage);
   Piece piece{.passage = &passage,
               .tokens = tokens,
               .wanted = {std::max(pooled.begin, tokens.begin), std::min(pooled.end, tokens.end)},
@@ -56,7 +60,7 @@ std::optional<Piece> PoolingJob::take(std::size_t room) {
 }
 
 void PoolingJob::give_back(Piece piece, model::HiddenStates states) {
-  const std::size_t tokens = piece.passage->tokens.size();
+  const std::size_t tokens = pooled_range(*piece.passage).size();
   std::vector<float>& pooled = pooled_[piece.passage - passages_.data()];
   if (pooling_ == Pooling::none) pooled.reserve(tokens * width_);
   for (std::size_t i = 0; i < piece.wanted.size(); ++i) {

@@ -32,6 +32,7 @@ class PoolingJob {
   std::vector<std::vector<float>>& pooled() { return pooled_; }
 
  private:
+  TokenRange pooled_range(const Passage& passage) const;
   std::size_t end_of(const Passage& passage) const;
 
   std::span<const Passage> passages_;

@@ -36,9 +36,8 @@ bool is_repository_name(std::string_view name) {
 
 std::vector<std::string> cached_repositories(const std::filesystem::path& cache) {
   std::vector<std::string> repositories;
-  if (!exists(cache)) return repositories;
-  for (const auto& entry : std::filesystem::directory_iterator(cache)) {
-    std::string name = entry.path().filename().string();
+  for (const std::filesystem::path& folder : list_folder(cache)) {
+    std::string name = folder.filename().string();
     const std::size_t dashes = name.find("--", kModelPrefix.size());
     if (!name.starts_with(kModelPrefix) || dashes == std::string::npos) continue;
     name.replace(dashes, 2, "/").erase(0, kModelPrefix.size());
@@ -49,10 +48,12 @@ std::vector<std::string> cached_repositories(const std::filesystem::path& cache)
 
 std::vector<std::string> snapshot_files(const std::filesystem::path& snapshot) {
   std::vector<std::string> files;
-  if (!is_directory(snapshot)) return files;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(snapshot)) {
-    if (entry.is_regular_file())
-      files.push_back(entry.path().lexically_relative(snapshot).string());
+  for (const std::filesystem::path& path : list_folder(snapshot)) {
+    if (is_regular_file(path)) files.push_back(path.filename().string());
+    if (!is_directory(symlink_status(path))) continue;
+    for (const std::string& inner : snapshot_files(path)) {
+      files.push_back((path.filename() / inner).string());
+    }
   }
   std::sort(files.begin(), files.end());
   return files;
@@ -70,9 +71,9 @@ std::vector<std::filesystem::path> RepositoryCache::snapshots() const {
     named.push_back(read_ref(folder_ / "refs" / ref));
   }
   std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::path>> earlier;
-  for (const auto& entry : std::filesystem::directory_iterator(folder_ / "snapshots")) {
-    if (std::count(named.begin(), named.end(), entry.path().filename().string()) == 0) {
-      earlier.emplace_back(entry.last_write_time(), entry.path());
+  for (const std::filesystem::path& path : list_folder(folder_ / "snapshots")) {
+    if (std::count(named.begin(), named.end(), path.filename().string()) == 0) {
+      earlier.emplace_back(last_write_time(path), path);
     }
   }
   std::sort(earlier.begin(), earlier.end(), std::greater());

@@ -21,6 +21,8 @@ std::vector<std::string> snapshot_files(const std::filesystem::path& snapshot);
 ///     models--owner--name/blobs/<etag>
 ///     models--owner--name/snapshots/<commit>/<file>   a relative link to a blob
 ///     models--owner--name/refs/main                   holds a commit
+///     models--owner--name/.no_exist/<commit>/<file>   empty; the commit has no such file
+///     models--owner--name/trees/<commit>.json         the commit's files, from huggingface_hub
 ///     .locks/models--owner--name/<etag>.lock
 class RepositoryCache {
  public:
@@ -29,6 +31,12 @@ class RepositoryCache {
   std::filesystem::path blob(std::string_view etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path snapshot(std::string_view commit) const {
     return folder_ / "snapshots" / commit;
+  }
+  std::filesystem::path absence(std::string_view commit, std::string_view file) const {
+    return folder_ / ".no_exist" / commit / file;
+  }
+  std::filesystem::path listing(const std::string& commit) const {
+    return folder_ / "trees" / (commit + ".json");
   }
   std::filesystem::path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
 

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/shared_file.h"
 #include "formats/hub/cache.h"
+#include "formats/hub/completeness.h"
 #include "formats/hub/remote.h"
 #include "formats/hub/selection.h"
 #include "formats/hub/text.h"
@@ -57,6 +58,7 @@ std::optional<std::uint64_t> cached_bytes(const std::filesystem::path& snapshot,
     try {
       for (std::string& shard : indexed_shards(snapshot)) files.push_back(std::move(shard));
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::out_of_memory) throw;
       notify(LogLevel::warning, "{}", error.what());
       return std::nullopt;
     }
@@ -85,6 +87,18 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
     if (!to_quantise) to_quantise = location_of(snapshot, selection, quant);
   }
   return to_quantise;
+}
+
+SnapshotGaps gaps_of(const RepositoryCache& cache, const ModelLocation& cached) {
+  return is_directory(cached.path) ? find_gaps(cache, cached.path.filename()) : SnapshotGaps{};
+}
+
+// For a cached model when the hub cannot be asked, for this reason.
+ModelLocation use_unasked(const RepositoryCache& cache, const ModelLocation& cached,
+                          std::string_view reason) {
+  const SnapshotGaps gaps = gaps_of(cache, cached);
+  if (!gaps.files.empty()) report_gaps(cached.path, gaps, reason);
+  return cached;
 }
 
 #ifndef LOCKSTEP_NO_DOWNLOADS
@@ -148,18 +162,44 @@ class Fetcher {
   std::uint64_t total_bytes_ = 0;
 };
 
+// Fetches the settings files that a cached snapshot lacks, without moving to a newer revision.
+ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
+                       const ModelLocation& cached, const LocateOptions& options) {
+  const std::string commit = cached.path.filename();
+  Remote remote(name.repository);
+  Revision revision;
+  try {
+    revision = remote.revision();
+    if (revision.commit != commit) revision = remote.revision(commit);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::io && error.kind() != ErrorKind::not_found) throw;
+    return use_unasked(cache, cached, error.what());
+  }
+  std::vector<std::string> missing = settings_files(revision.files);
+  std::erase_if(missing, [&](const auto& file) { return is_regular_file(cached.path / file); });
+  Fetcher(remote, cache, commit, options).fetch(missing);
+  record_absent_files(cache, commit, revision.files);
+  return cached;
+}
+
 ModelLocation download(const ModelName& name, const RepositoryCache& cache,
                        const std::optional<ModelLocation>& cached, const LocateOptions& options) {
   Remote remote(name.repository);
   Revision revision;
   try {
-    revision = remote.newest_revision();
+    revision = remote.revision();
   } catch (const Error& error) {
     if (!cached || error.kind() != ErrorKind::io) throw;
     notify(LogLevel::warning, "{}; using the cached copy", error.what());
-    return *cached;
+    return use_unasked(cache, *cached, "the hub did not answer");
   }
   const Selection selection = select_files(revision.files, name.quant, options);
+  if (!selection.is_gguf && std::ranges::count(revision.files, kAdapterConfig) > 0) {
+    fail(ErrorKind::unsupported,
+         "{} has a LoRA adapter ({}), which is not supported; use a model with the adapter merged "
+         "into its weights",
+         name.repository, kAdapterConfig);
+  }
   if (selection.files.empty())
     fail(ErrorKind::not_found, "{} {}", name.repository, selection.problem);
 
@@ -167,11 +207,17 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
   Fetcher fetcher(remote, cache, revision.commit, options);
   fetcher.fetch(selection.files);
   if (selection.files.back() == kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
+  if (!selection.is_gguf) record_absent_files(cache, revision.commit, revision.files);
   cache.set_main(revision.commit);
   return location_of(snapshot, selection, name.quant);
 }
 
 #else
+
+ModelLocation complete(const ModelName& /*name*/, const RepositoryCache& cache,
+                       const ModelLocation& cached, const LocateOptions& /*options*/) {
+  return use_unasked(cache, cached, "this build has no downloads");
+}
 
 ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
                        const std::optional<ModelLocation>& /*cached*/,
@@ -185,7 +231,11 @@ ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
 ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
   const RepositoryCache cache(cache_folder(), name.repository);
   const std::optional<ModelLocation> cached = find_cached(cache, name.quant, options);
-  if (cached && (!options.update || is_offline())) return *cached;
+  if (cached && is_offline()) return use_unasked(cache, *cached, "HF_HUB_OFFLINE forbids asking");
+  if (cached && !options.update) {
+    return gaps_of(cache, *cached).files.empty() ? *cached
+                                                 : complete(name, cache, *cached, options);
+  }
   if (is_offline()) {
     fail(ErrorKind::not_found,
          "{}{}{} is not in the cache at {}, and HF_HUB_OFFLINE forbids a download", name.repository,

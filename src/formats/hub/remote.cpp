@@ -88,18 +88,18 @@ void Remote::fail_with(const HttpResponse& response, std::string_view what) cons
   fail(ErrorKind::io, "cannot fetch {}: {}", repository_, answer);
 }
 
-Revision Remote::newest_revision() {
+Revision Remote::revision(std::string_view name) {
   std::string body;
-  const HttpRequest request{
-      .url =
-          fmt::format("{}/api/models/{}/revision/main", client_.settings().endpoint, repository_),
-      .timeout_s = client_.settings().metadata_timeout_s,
-      .receive = [&](const HttpResponse&, std::string_view bytes) {
-        if (body.append(bytes).size() > kMaxListingBytes) {
-          fail(ErrorKind::limit_exceeded, "the listing of {} is larger than the limit of {} bytes",
-               repository_, kMaxListingBytes);
-        }
-      }};
+  const HttpRequest request{.url = fmt::format("{}/api/models/{}/revision/{}",
+                                               client_.settings().endpoint, repository_, name),
+                            .timeout_s = client_.settings().metadata_timeout_s,
+                            .receive = [&](const HttpResponse&, std::string_view bytes) {
+                              if (body.append(bytes).size() > kMaxListingBytes) {
+                                fail(ErrorKind::limit_exceeded,
+                                     "the listing of {} is larger than the limit of {} bytes",
+                                     repository_, kMaxListingBytes);
+                              }
+                            }};
   for (Retries retries;; body.clear()) {
     const HttpResponse response = client_.send(request);
     if (response.is_success()) return parse_revision(body, "the hub's listing of " + repository_);

@@ -28,7 +28,8 @@ class Remote {
  public:
   explicit Remote(std::string repository);
 
-  Revision newest_revision();
+  /// `name` is a branch or a commit.
+  Revision revision(std::string_view name = "main");
   RemoteFile describe(const std::string& commit, const std::string& name);
 
   /// Goes on from what `blob`.incomplete holds, and renames it once it is whole and verified.

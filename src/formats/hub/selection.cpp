@@ -18,18 +18,6 @@ constexpr std::string_view kPreferredQuants[] = {"Q4_K_M", "Q4_K_S", "Q4_0",   "
                                                  "Q4_1",   "Q5_K_M", "Q5_K_S", "Q5_0",   "Q6_K",
                                                  "Q8_0",   "BF16",   "F16",    "FP16",   "F32"};
 
-constexpr std::string_view kSettingsFiles[] = {"config.json",
-                                               "generation_config.json",
-                                               "tokenizer.json",
-                                               "tokenizer_config.json",
-                                               "special_tokens_map.json",
-                                               "chat_template.jinja",
-                                               "chat_template.json",
-                                               "modules.json",
-                                               "sentence_bert_config.json",
-                                               "config_sentence_transformers.json",
-                                               "1_Pooling/config.json"};
-
 template <class Names>
 bool has_name(const Names& names, std::string_view name) {
   return std::ranges::find(names, name) != std::end(names);
@@ -138,15 +126,20 @@ std::string selector(const GgufModel& model, const std::vector<GgufModel>& all) 
   return is_distinct ? model.quant : model.stem;
 }
 
-std::vector<std::string> safetensors_files(const std::vector<std::string>& files) {
-  if (!first_missing(files).empty()) return {};
-  std::vector<std::string> needed;
+std::vector<std::string> settings_files(const std::vector<std::string>& files) {
+  std::vector<std::string> settings;
   for (const std::string& file : files) {
-    if (has_name(kSettingsFiles, file) ||
+    if (has_name(kSettingsFiles, file) || file.ends_with("_Pooling/config.json") ||
         (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
-      needed.push_back(file);
+      settings.push_back(file);
     }
   }
+  return settings;
+}
+
+std::vector<std::string> safetensors_files(const std::vector<std::string>& files) {
+  if (!first_missing(files).empty()) return {};
+  std::vector<std::string> needed = settings_files(files);
   needed.emplace_back(weights_file(files));
   return needed;
 }

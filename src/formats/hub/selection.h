@@ -7,6 +7,26 @@
 /// Which of a repository's files make up a model. The same rules serve the hub and the cache.
 namespace lockstep::formats::hub {
 
+inline constexpr std::string_view kAdapterConfig = "adapter_config.json";
+
+/// The small files that decide a safetensors model's results, or that make Lockstep refuse it.
+inline constexpr std::string_view kSettingsFiles[] = {"config.json",
+                                                      "generation_config.json",
+                                                      "tokenizer.json",
+                                                      "tokenizer_config.json",
+                                                      "special_tokens_map.json",
+                                                      "chat_template.jinja",
+                                                      "chat_template.json",
+                                                      "modules.json",
+                                                      "sentence_bert_config.json",
+                                                      "config_sentence_transformers.json",
+                                                      "1_Pooling/config.json",
+                                                      kAdapterConfig,
+                                                      "hadamard_packing.json"};
+
+/// Those of `files` that are kSettingsFiles, further chat templates or other pooling modules.
+std::vector<std::string> settings_files(const std::vector<std::string>& files);
+
 struct GgufModel {
   std::string stem;   // the path without any shard numbers and the extension
   std::string quant;  // as its name gives it, in upper case; may be empty

@@ -63,6 +63,7 @@ void import_bert_family(const Importer& model, const BertNames& names, int first
   config.allow_only(names.activation, {"gelu"});
   config.allow_only("position_embedding_type", {"absolute"});
   config.allow_only("is_decoder", {"false"});
+  config.allow_only("is_causal", {"false"});
   const int layers = config.count(names.layers, kMaxLayers);
   const int width = config.count(names.width, kMaxWidth);
   const int positions = config.integer("max_position_embeddings", first_position + 1, kMaxContext);
@@ -113,6 +114,8 @@ Dimensions read_bert_dimensions(const Reader& model) {
                  fmt::format("a divisor of the width, {}", size.width));
   }
   size.head_size = size.width / size.heads;
+  model.allow_only("attention.key_length", static_cast<float>(size.head_size));
+  model.allow_only("attention.value_length", static_cast<float>(size.head_size));
   return size;
 }
 

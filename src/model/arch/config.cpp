@@ -16,7 +16,8 @@ Json text_part(const std::filesystem::path& path) {
   if (!whole.is_object()) fail(ErrorKind::invalid_file, "{} is not a JSON object", path.string());
   if (!whole.contains("text_config") || !whole["text_config"].is_object()) return whole;
   Json text = whole["text_config"];
-  for (const char* key : {"model_type", "tie_word_embeddings", "quantization_config"}) {
+  for (const char* key : {"model_type", "tie_word_embeddings", "quantization_config",
+                          "quantization", "compression_config", "auto_map"}) {
     if (whole.contains(key)) text[key] = whole[key];
   }
   return text;
@@ -47,6 +48,18 @@ const Json& Config::at(std::string_view key) const {
 }
 
 bool Config::has(std::string_view key) const { return !at(key).is_null(); }
+
+bool Config::is_absent_or(std::string_view key, std::string_view json) const {
+  return !has(key) || at(key) == parse_json(json, "a setting's neutral value");
+}
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& entry : object_->items()) {
+    if (!entry.value().is_null()) names.push_back(entry.key());
+  }
+  return names;
+}
 
 Config Config::child(std::string_view key) const {
   if (has(key) && !at(key).is_object()) reject(key, "an object");
@@ -110,6 +123,12 @@ void Config::allow_only(std::string_view key,
   if (std::find(values.begin(), values.end(), value) != values.end()) return;
   reject(key, values.size() == 0 ? "none" : fmt::to_string(fmt::join(values, " or ")),
          ErrorKind::unsupported);
+}
+
+void Config::allow_keys(std::initializer_list<std::string_view> known) const {
+  for (const std::string& key : keys()) {
+    if (std::ranges::count(known, key) == 0 && !is_absent_or(key, "{}")) allow_only(key, {});
+  }
 }
 
 void Config::reject(std::string_view key, std::string_view expected, ErrorKind kind) const {

@@ -22,6 +22,10 @@ class Config {
   void set_defaults(std::string_view json_object);
 
   bool has(std::string_view key) const;
+  /// Whether the key is absent or equals the value that this JSON text gives.
+  bool is_absent_or(std::string_view key, std::string_view json) const;
+  /// Those that are not null.
+  std::vector<std::string> keys() const;
   /// The object under `key`; an empty one if it is absent.
   Config child(std::string_view key) const;
 
@@ -38,6 +42,13 @@ class Config {
   /// without quotes. With no values, the key must be absent.
   void allow_only(std::string_view key, std::initializer_list<std::string_view> values) const;
 
+  /// For an object whose every key is a setting: an unsupported error for any key but these, unless
+  /// its value is an empty object.
+  void allow_keys(std::initializer_list<std::string_view> known) const;
+
+  /// Such as "config.json: rope_scaling.", to go before a key in a message.
+  const std::string& place() const { return place_; }
+
   /// Throws "<file>: <key> is <value>; expected <expected>".
   [[noreturn]] void reject(std::string_view key, std::string_view expected,
                            ErrorKind kind = ErrorKind::invalid_file) const;
@@ -46,7 +57,7 @@ class Config {
   Config(std::string place, Json object);
   const Json& at(std::string_view key) const;
 
-  std::string place_;  // what precedes a key in a message
+  std::string place_;
   std::shared_ptr<Json> object_;
 };
 

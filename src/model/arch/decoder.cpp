@@ -15,12 +15,20 @@ namespace {
 constexpr std::string_view kWindowKey = "attention.sliding_window";
 constexpr std::string_view kWindowPatternKey = "attention.sliding_window_pattern";
 
+/// Ollama's first converter gave the 1B Gemma 3 a cap of 30 that the model does not have. Ollama
+/// knows that file by its 26 layers, and ignores the cap.
+bool has_stray_softcap(const Reader& model) {
+  return model.architecture() == "gemma3" && model.has_key("rope.global.freq_base") &&
+         model.number("block_count", 0) == 26 && model.number("final_logit_softcapping", 0) == 30;
+}
+
 /// Keys that change the result in any architecture that has them, and that no runner implements.
 void refuse_foreign_keys(const Reader& model) {
-  for (const std::string_view key : {"attn_logit_softcapping", "final_logit_softcapping",
-                                     "attention.max_alibi_bias", "attention.clamp_kqv"}) {
+  for (const std::string_view key :
+       {"attn_logit_softcapping", "attention.max_alibi_bias", "attention.clamp_kqv"}) {
     model.allow_only(key, 0);
   }
+  if (!has_stray_softcap(model)) model.allow_only("final_logit_softcapping", 0);
   for (const std::string_view key : {"logit_scale", "embedding_scale", "residual_scale"}) {
     model.allow_only(key, 1);
   }
@@ -56,8 +64,14 @@ void split_output_gate(const Reader& layer, Attention& attention) {
 
 }  // namespace
 
+void require_causal(const Config& config) {
+  config.allow_only("is_causal", {"true"});
+  config.allow_only("use_bidirectional_attention", {"false"});
+}
+
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key) {
   const Config& config = model.config();
+  require_causal(config);
   Dimensions size{.layers = config.count("num_hidden_layers", kMaxLayers),
                   .width = config.count("hidden_size", kMaxWidth),
                   .heads = config.count("num_attention_heads", kMaxHeads)};

@@ -21,6 +21,9 @@ struct Dimensions {
 /// A `gated` query projection also gives the output gate, after each head's query.
 enum class Queries { plain, gated };
 
+/// Refuses a decoder whose configuration lets a token see those after it, as some embedders do.
+void require_causal(const Config& config);
+
 /// Writes the sizes and the norms' epsilon, from transformers' usual keys.
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key = "rms_norm_eps");
 /// The sizes of a checkpoint, but for `kv_heads`, which may differ between layers.

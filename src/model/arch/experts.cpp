@@ -89,7 +89,8 @@ Experts read_experts(const Reader& layer, int width) {
                   .normalise = layer.flag("expert_weights_norm", true),
                   .router = layer.unbiased("ffn_gate_inp", count, width),
                   .experts = read_routed_experts(layer, count, width)};
-  if (layer.has_key("expert_shared_feed_forward_length") || layer.has("ffn_up_shexp.weight")) {
+  if (layer.number("expert_shared_feed_forward_length", 0) != 0 ||
+      layer.has("ffn_up_shexp.weight")) {
     const int hidden = layer.count("expert_shared_feed_forward_length", kMaxHiddenWidth);
     experts.shared = FeedForward{.gate = layer.unbiased("ffn_gate_shexp", hidden, width),
                                  .up = layer.unbiased("ffn_up_shexp", hidden, width),
@@ -107,7 +108,9 @@ void import_feed_forward_or_experts(const Importer& layer, int width) {
     return;
   }
   import_routed_experts(layer, width);
-  if (layer.config().has("shared_expert_intermediate_size")) import_shared_expert(layer, width);
+  if (layer.config().number("shared_expert_intermediate_size", 0) != 0) {
+    import_shared_expert(layer, width);
+  }
 }
 
 Block read_feed_forward_or_experts(const Reader& layer, int width, std::string_view norm_name) {

@@ -30,6 +30,7 @@ void import_gemma_windows(const Importer& model, int layers) {
   const Config rope = rope_settings(config, "sliding_attention");
   rope.allow_only("rope_type", {"default"});
   rope.allow_only("type", {"default"});
+  rope.allow_keys({"rope_type", "type", "rope_theta"});
   model.set_number("rope.freq_base_swa",
                    rope.number("rope_theta", config.number("rope_local_base_freq")));
 }
@@ -46,9 +47,6 @@ void import_gemma3(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(kGemmaDefaults);
   config.allow_only("hidden_activation", {"gelu_pytorch_tanh"});
-  config.allow_only("attn_logit_softcapping", {});
-  config.allow_only("final_logit_softcapping", {});
-  config.allow_only("use_bidirectional_attention", {"false"});
   const Dimensions size = import_dimensions(model);
   model.set_number("attention.scale", 1 / std::sqrt(config.number("query_pre_attn_scalar")));
   import_whole_head_rope(model, size.head_size);

@@ -26,6 +26,7 @@ void import_gpt2(const Importer& model) {
   config.allow_only("scale_attn_weights", {"true"});
   config.allow_only("scale_attn_by_inverse_layer_idx", {"false"});
   config.allow_only("add_cross_attention", {"false"});
+  require_causal(config);
   const int layers = config.count("n_layer", kMaxLayers);
   const int width = config.count("n_embd", kMaxWidth);
   const int hidden = config.has("n_inner") ? config.count("n_inner", kMaxHiddenWidth) : 4 * width;

@@ -49,6 +49,8 @@ Importer::Importer(const std::filesystem::path& folder, Config config,
 
 Config& Importer::config() const { return state_->config; }
 
+formats::Metadata& Importer::metadata() const { return state_->checkpoint.metadata; }
+
 Importer Importer::layer(int index, std::string from) const {
   Importer result = *this;
   result.from_ = std::move(from);

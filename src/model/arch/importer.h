@@ -37,6 +37,8 @@ class Importer {
   void set_flags(std::string_view key, const std::vector<bool>& values) const;
   void set_texts(std::string_view key, const std::vector<std::string>& values) const;
   bool has_key(std::string_view key) const;
+  /// For the keys outside the architecture.
+  formats::Metadata& metadata() const;
 
   bool has(std::string_view name) const;
   /// Removes a source tensor, which must exist.

@@ -96,7 +96,7 @@ Tensor permute_columns(const Tensor& tensor, std::vector<std::size_t> order) {
   result.read = [tensor, order = std::move(order)](std::size_t first, std::size_t count,
                                                    std::byte* out) {
     const std::size_t size = formats::type_info(tensor.type).block_bytes;
-    thread_local std::vector<std::byte> row;
+    std::vector<std::byte> row;
     tensor.read(first, count, out);
     for (std::size_t i = 0; i < count; ++i) {
       row.assign(out, out + order.size() * size);

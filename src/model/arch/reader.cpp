@@ -8,7 +8,9 @@
 
 #include "base/error.h"
 #include "formats/transform.h"
+#include "formats/unknown_key.h"
 #include "model/arch/bounds.h"
+#include "model/arch/key_check.h"
 
 namespace lockstep::model {
 
@@ -17,6 +19,7 @@ struct Reader::State {
   std::string architecture;
   std::map<std::string, const Tensor*> tensors;
   std::set<std::string> unused;
+  std::set<std::string> read_keys;
 };
 
 Reader::Reader(const Checkpoint& checkpoint)
@@ -41,7 +44,7 @@ const std::string& Reader::architecture() const { return state_->architecture; }
 const std::string& Reader::source() const { return state_->metadata.source(); }
 
 std::string Reader::full_key(std::string_view key) const {
-  return fmt::format("{}.{}", state_->architecture, key);
+  return stored_key(state_->metadata, state_->architecture, key);
 }
 
 bool Reader::has_key(std::string_view key) const {
@@ -54,6 +57,7 @@ bool Reader::is_list(std::string_view key) const {
 
 template <class T>
 T Reader::element(std::string_view key) const {
+  state_->read_keys.insert(full_key(key));
   if (layer_ < 0 || !is_list(key)) return state_->metadata.get<T>(full_key(key));
   const std::uint64_t size = state_->metadata.value(full_key(key))->count;
   if (size <= static_cast<std::uint64_t>(layer_) || size > kMaxLayers) {
@@ -105,6 +109,10 @@ void Reader::allow_only(std::string_view key, float value) const {
   if (found != value) {
     reject(key, fmt::to_string(found), fmt::to_string(value), ErrorKind::unsupported);
   }
+}
+
+void Reader::reject_for_every_runner(std::string_view key, std::string_view reason) const {
+  throw formats::UnknownKey(state_->metadata, full_key(key), reason);
 }
 
 void Reader::reject(std::string_view key, std::string_view value, std::string_view expected,
@@ -163,9 +171,11 @@ Norm Reader::layer_norm(std::string_view name, int width) const {
 }
 
 void Reader::finish() const {
-  if (state_->unused.empty()) return;
-  fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",
-       source(), *state_->unused.begin(), architecture());
+  if (!state_->unused.empty()) {
+    fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",
+         source(), *state_->unused.begin(), architecture());
+  }
+  check_unread_keys(state_->metadata, state_->architecture, state_->read_keys);
 }
 
 Linear slice_outputs(const Linear& linear, int first, int count) {

@@ -10,7 +10,7 @@
 
 namespace lockstep::model {
 
-/// Hands out a checkpoint's hyperparameters and tensors, checked, and notes which tensors were
+/// Hands out a checkpoint's hyperparameters and tensors, checked, and notes which of them were
 /// used. Keys are given without the architecture in front. The checkpoint must outlive it.
 class Reader {
  public:
@@ -36,6 +36,8 @@ class Reader {
 
   /// An unsupported error unless the key is absent or has this value.
   void allow_only(std::string_view key, float value) const;
+  /// Throws formats::UnknownKey, for a value that llama.cpp would not honour either.
+  [[noreturn]] void reject_for_every_runner(std::string_view key, std::string_view reason) const;
   /// Throws "<file>: <key> is <value>; expected <expected>".
   [[noreturn]] void reject(std::string_view key, std::string_view value, std::string_view expected,
                            ErrorKind kind = ErrorKind::invalid_file) const;
@@ -56,7 +58,8 @@ class Reader {
   Norm rms_norm(std::string_view name, int width) const;
   Norm layer_norm(std::string_view name, int width) const;
 
-  /// A tensor that nobody asked for is an unsupported error.
+  /// A tensor that nobody asked for is an unsupported error, and so is such a key if it could
+  /// change the result.
   void finish() const;
 
  private:

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "formats/transform.h"
 #include "kernels/elementary.h"
 #include "model/arch/bounds.h"
@@ -66,6 +67,11 @@ void import_yarn(const Importer& model, const Config& settings) {
   }
   if (!settings.flag("truncate", true)) model.set_flag("rope.scaling.yarn_truncate", false);
 
+  settings.allow_only("extrapolation_factor", {"1", "1.0"});
+  if (settings.number("attn_factor", 1) != 1) {
+    notify(LogLevel::warning, "{}attn_factor is not applied, as in transformers", settings.place());
+  }
+
   const double usual = yarn_magnitude(factor);
   const double upper = settings.number("mscale", 0);
   const double lower = settings.number("mscale_all_dim", 0);
@@ -81,6 +87,26 @@ float read_base(const Reader& model, std::string_view key) {
   const float base = model.positive(key, kDefaultBase);
   if (base <= 1) model.reject(key, fmt::to_string(base), "a number above 1");
   return base;
+}
+
+/// llama.cpp's converter writes either of two settings as yarn_attn_factor: transformers'
+/// attention_factor, which replaces the usual magnitude, or attn_factor, which transformers
+/// ignores. llama.cpp itself ignores the key. So the usual magnitude is right whenever the value is
+/// that magnitude, or is evidently an attn_factor: 1, or the reciprocal that DeepSeek's models
+/// have. Any other value may be an attention_factor or not, and the file does not say.
+void check_yarn_attn_factor(const Reader& model, float usual) {
+  constexpr std::string_view kKey = "rope.scaling.yarn_attn_factor";
+  const float given = model.positive(kKey, usual);
+  const auto is_about = [&](float value) { return std::abs(given - value) < 1e-3F; };
+  if (is_about(usual)) return;
+  if (!is_about(1) && !is_about(1 / usual)) {
+    model.reject_for_every_runner(
+        kKey, fmt::format("{} may be the whole magnitude or a factor of it, so give the model's "
+                          "Hugging Face folder or convert that with Lockstep",
+                          given));
+  }
+  notify(LogLevel::warning, "{}: {}.{} of {} is not applied, as in llama.cpp", model.source(),
+         model.architecture(), kKey, given);
 }
 
 /// Slows the pairs that turned less than once in the original context, keeps the fast ones, and
@@ -108,8 +134,8 @@ void apply_yarn(const Reader& model, double factor, Rope& rope) {
     const double slowed = std::clamp((static_cast<double>(pair) - first) / span, 0.0, 1.0);
     rope.frequencies[pair] *= static_cast<float>(1 - slowed + slowed / factor);
   }
-  rope.magnitude =
-      model.positive("rope.scaling.yarn_attn_factor", static_cast<float>(yarn_magnitude(factor)));
+  rope.magnitude = static_cast<float>(yarn_magnitude(factor));
+  check_yarn_attn_factor(model, rope.magnitude);
 }
 
 /// A factor of 0 is how older files say that there is none.
@@ -142,6 +168,26 @@ void import_rope(const Importer& model, int dimensions) {
 
   const std::string_view type_key = settings.has("rope_type") ? "rope_type" : "type";
   settings.allow_only(type_key, {"default", "linear", "llama3", "yarn"});
+  settings.allow_keys({"rope_type",
+                       "type",
+                       "rope_theta",
+                       "partial_rotary_factor",
+                       "factor",
+                       "original_max_position_embeddings",
+                       "max_position_embeddings",
+                       "low_freq_factor",
+                       "high_freq_factor",
+                       "beta_fast",
+                       "beta_slow",
+                       "truncate",
+                       "attention_factor",
+                       "attn_factor",
+                       "mscale",
+                       "mscale_all_dim",
+                       "extrapolation_factor",
+                       "finetuned",
+                       "mrope_section",
+                       "mrope_interleaved"});
   const std::string type = settings.has(type_key) ? settings.text(type_key) : "default";
   if (type == "linear") {
     model.set_text("rope.scaling.type", "linear");

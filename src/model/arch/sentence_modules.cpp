@@ -3,11 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/log.h"
+#include "model/arch/bounds.h"
 #include "model/arch/scoring.h"
 
 namespace lockstep::model {
 namespace {
+
+constexpr std::string_view kPromptKey = "lockstep.embedding.prompt";
+constexpr std::string_view kPoolsPromptKey = "lockstep.embedding.pools_prompt";
+constexpr std::string_view kDimensionsKey = "lockstep.embedding.dimensions";
 
 struct PoolingMode {
   std::string_view flag;  // in older files
@@ -24,8 +28,12 @@ constexpr PoolingMode kPoolingModes[] = {
     {"pooling_mode_weightedmean_tokens", "weightedmean", std::nullopt},
 };
 
-Pooling read_pooling_module(const std::filesystem::path& path) {
+void import_pooling_module(const std::filesystem::path& path, const Importer& model) {
   const Config config(path);
+  config.allow_keys({"word_embedding_dimension", "embedding_dimension", "include_prompt",
+                     "pooling_mode", "pooling_mode_cls_token", "pooling_mode_mean_tokens",
+                     "pooling_mode_max_tokens", "pooling_mode_lasttoken",
+                     "pooling_mode_mean_sqrt_len_tokens", "pooling_mode_weightedmean_tokens"});
   config.allow_only("pooling_mode", {"cls", "mean", "max", "lasttoken"});
   std::optional<Pooling> found;
   for (const PoolingMode& mode : kPoolingModes) {
@@ -39,26 +47,43 @@ Pooling read_pooling_module(const std::filesystem::path& path) {
     found = mode.pooling;
   }
   if (!found) fail(ErrorKind::invalid_file, "{} chooses no pooling mode", path.string());
-  return *found;
+  model.set_count(kPoolingKey, static_cast<int>(*found));
+  if (!config.flag("include_prompt", true)) model.metadata().set(kPoolsPromptKey, false);
 }
 
-// sentence-transformers puts this text before every input unless it is told otherwise.
-void warn_of_default_prompt(const std::filesystem::path& path) {
-  if (std::error_code absent; !std::filesystem::exists(path, absent)) return;
+// The tokenizer's reader applies do_lower_case. A text longer than max_seq_length is read whole.
+void check_transformer_module(const std::filesystem::path& path) {
+  if (!exists(path)) return;
   const Config config(path);
-  if (!config.has("default_prompt_name")) return;
-  const std::string prompt = config.child("prompts").text(config.text("default_prompt_name"));
-  if (prompt.empty()) return;
-  notify(LogLevel::warning,
-         "{}: the default prompt \"{:.200}\" is not added; start each text with it", path.string(),
-         prompt);
+  config.allow_keys({"max_seq_length", "do_lower_case", "transformer_task", "modality_config",
+                     "module_output_name", "unpad_inputs"});
+  config.allow_only("module_output_name", {"token_embeddings"});
+  // This puts each text through the chat template.
+  config.child("modality_config").allow_only("message", {});
+}
+
+void import_encode_defaults(const std::filesystem::path& path, formats::Metadata& metadata) {
+  if (!exists(path)) return;
+  const Config config(path);
+  if (config.has("default_prompt_name")) {
+    const std::string prompt = config.child("prompts").text(config.text("default_prompt_name"));
+    if (!prompt.empty()) metadata.set(kPromptKey, prompt);
+  }
+  if (config.has("truncate_dim")) {
+    metadata.set<std::uint32_t>(kDimensionsKey, config.count("truncate_dim", kMaxWidth));
+  }
 }
 
 }  // namespace
 
 void import_sentence_modules(const std::filesystem::path& folder, const Importer& model) {
   const std::filesystem::path path = folder / "modules.json";
-  if (std::error_code absent; !std::filesystem::exists(path, absent)) return;
+  if (!exists(path)) {
+    if (!exists(folder / "1_Pooling/config.json")) return;
+    fail(ErrorKind::not_found,
+         "{} has 1_Pooling/config.json but no modules.json, which says how the model embeds",
+         folder.string());
+  }
   const Json modules = read_json_file(path);
   const auto field = [&](const Json& module, const char* key) {
     if (!modules.is_array() || !module.contains(key) || !module[key].is_string()) {
@@ -70,9 +95,12 @@ void import_sentence_modules(const std::filesystem::path& folder, const Importer
   for (const Json& module : modules) {
     const std::string type = field(module, "type");
     if (type.ends_with(".Pooling")) {
-      const Pooling pooling = read_pooling_module(folder / field(module, "path") / "config.json");
-      model.set_count(kPoolingKey, static_cast<int>(pooling));
-      warn_of_default_prompt(folder / "config_sentence_transformers.json");
+      import_pooling_module(folder / field(module, "path") / "config.json", model);
+      check_transformer_module(folder / "sentence_bert_config.json");
+    } else if (type.ends_with(".Transformer") && !field(module, "path").empty()) {
+      fail(ErrorKind::unsupported,
+           "{}: the Transformer module is in {:.200}; expected it beside this file", path.string(),
+           field(module, "path"));
     } else if (!type.ends_with(".Transformer") && !type.ends_with(".Normalize") &&
                !type.ends_with(".LogitScore")) {  // which reads a language model's own head
       fail(ErrorKind::unsupported,
@@ -80,6 +108,13 @@ void import_sentence_modules(const std::filesystem::path& folder, const Importer
            path.string(), type);
     }
   }
+  import_encode_defaults(folder / "config_sentence_transformers.json", model.metadata());
+}
+
+SentenceSettings read_sentence_settings(const formats::Metadata& metadata) {
+  return {.prompt = metadata.find<std::string>(kPromptKey).value_or(""),
+          .pools_prompt = metadata.find<bool>(kPoolsPromptKey).value_or(true),
+          .dimensions = metadata.find<std::int32_t>(kDimensionsKey).value_or(0)};
 }
 
 }  // namespace lockstep::model

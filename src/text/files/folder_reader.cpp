@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <system_error>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -16,8 +15,7 @@ constexpr std::size_t kMaxTemplateFileBytes = std::size_t{16} << 20;
 
 // A dangling link counts, so that reading it names the fault.
 bool is_listed(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+  return std::filesystem::exists(std::filesystem::symlink_status(path));
 }
 
 // Passes a JSON file to `read`, if it is there.
@@ -120,11 +118,9 @@ ChatTemplates read_folder_templates(const std::filesystem::path& folder, const J
   if (const auto path = folder / "chat_template.jinja"; is_listed(path)) {
     templates.emplace("default", read_text_file(path, kMaxTemplateFileBytes));
   }
-  std::error_code absent;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(folder / "additional_chat_templates", absent)) {
-    if (entry.path().extension() != ".jinja") continue;
-    templates.emplace(entry.path().stem(), read_text_file(entry.path(), kMaxTemplateFileBytes));
+  for (const std::filesystem::path& path : list_folder(folder / "additional_chat_templates")) {
+    if (path.extension() != ".jinja") continue;
+    templates.emplace(path.stem(), read_text_file(path, kMaxTemplateFileBytes));
   }
   naming_source((folder / "tokenizer_config.json").string(),
                 [&] { read_template_member(config, templates); });
@@ -204,6 +200,9 @@ Definition read_folder_definition(const std::filesystem::path& folder) {
   Json config;
   NamedSpellings names;
   with_json_file(folder / "tokenizer_config.json", [&](Json file) {
+    if (flag_member(file, "split_special_tokens", false)) {
+      fail(ErrorKind::unsupported, "split_special_tokens is true, which is not supported");
+    }
     names.read(file);
     config = std::move(file);
   });

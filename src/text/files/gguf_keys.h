@@ -19,6 +19,7 @@ constexpr std::string_view kPrependScheme = "tokenizer.ggml.metaspace.prepend_sc
 constexpr std::string_view kNfc = "tokenizer.ggml.normalizer.nfc";
 constexpr std::string_view kLowercase = "tokenizer.ggml.normalizer.lowercase";
 constexpr std::string_view kStripAccents = "tokenizer.ggml.normalizer.strip_accents";
+constexpr std::string_view kEndTokens = "tokenizer.ggml.eos_token_ids";  // Ollama writes this.
 constexpr std::string_view kSuppressed = "tokenizer.ggml.suppress_tokens";
 
 /// A named template is under this key, a dot and its name.

@@ -7,6 +7,7 @@
 #include "text/bpe.h"
 #include "text/definition.h"
 #include "text/files/gguf_extension.h"
+#include "text/files/gguf_key_check.h"
 #include "text/files/gguf_keys.h"
 #include "text/files/json_fields.h"
 #include "text/files/known_tokens.h"
@@ -76,6 +77,14 @@ void read_role(const Metadata& metadata, std::string_view key, const Vocabulary&
   }
 }
 
+void read_token_list(const Metadata& metadata, std::string_view key, const Vocabulary& vocabulary,
+                     std::vector<Token>& tokens) {
+  if (!metadata.contains(key)) return;
+  for (const std::int64_t id : metadata.get_array<std::int64_t>(key)) {
+    if (vocabulary.contains(id)) tokens.push_back(static_cast<Token>(id));
+  }
+}
+
 void read_roles(const Metadata& metadata, Definition& definition) {
   const Vocabulary& vocabulary = definition.vocabulary;
   SpecialTokens& special = definition.special;
@@ -86,10 +95,7 @@ void read_roles(const Metadata& metadata, Definition& definition) {
   for (const TokenRole& role : kTokenRoles) {
     read_role(metadata, role.gguf_key, vocabulary, special.*role.member);
   }
-  if (!metadata.contains(gguf_key::kSuppressed)) return;
-  for (const std::int64_t id : metadata.get_array<std::int64_t>(gguf_key::kSuppressed)) {
-    if (vocabulary.contains(id)) definition.suppressed_tokens.push_back(id);
-  }
+  read_token_list(metadata, gguf_key::kSuppressed, vocabulary, definition.suppressed_tokens);
 }
 
 // The id that a kind of tokenizer always gives a role, for a file that leaves it out.
@@ -268,15 +274,20 @@ Definition read_tokenizer_keys(const Metadata& metadata) {
   if (std::count(models.begin(), models.end(), model) == 0) {
     fail(ErrorKind::unsupported, "the tokenizer model \"{:.80}\" is not supported", model);
   }
+  check_tokenizer_keys(metadata, model);
   Definition definition{.vocabulary = read_vocabulary(metadata, model == "bert")};
   read_roles(metadata, definition);
   AddDefaults defaults;
+  definition.adds_bos_to_chats = true;
   if (metadata.contains(gguf_key::kExtension)) {
     read_gguf_extension(metadata, definition);
     defaults = {.bos = !definition.before.empty(), .eos = !definition.after.empty()};
+    // A converted file follows its folder, unless someone has since turned add_bos_token on.
+    definition.adds_bos_to_chats = !defaults.bos;
   } else {
     defaults = read_standard_keys(metadata, model, definition);
   }
+  read_token_list(metadata, gguf_key::kEndTokens, definition.vocabulary, definition.end_tokens);
   if (model != "bert") {
     const SpecialTokens& special = definition.special;
     apply_add_flag(metadata, gguf_key::kAddBos, defaults.bos, special.bos, definition.before);
@@ -300,6 +311,8 @@ Definition read_gguf_vocabulary(const Metadata& metadata) {
     read_roles(metadata, definition);
     infer_added_tokens(metadata, definition);
     infer_template_variables(definition);
+    read_token_list(metadata, gguf_key::kEndTokens, definition.vocabulary, definition.end_tokens);
+    definition.adds_bos_to_chats = true;
     definition.chat_templates = read_gguf_templates(metadata);
     return definition;
   });

@@ -182,6 +182,16 @@ void write_templates(const ChatTemplates& templates, formats::Metadata& metadata
   if (!names.empty()) metadata.set_array(gguf_key::kTemplateNames, names);
 }
 
+// llama.cpp puts BOS before a chat too, whereas the folder's chats have only what the template
+// prints.
+void warn_of_chat_without_bos(const Definition& definition) {
+  const auto chat = definition.chat_templates.find("default");
+  if (definition.before.empty() || chat == definition.chat_templates.end()) return;
+  const std::string_view bos = definition.vocabulary.spelling(definition.before.front());
+  const auto prints = [&](std::string_view text) { return chat->second.find(text) != text.npos; };
+  if (!prints("bos_token") && !prints(bos)) warn_not_portable("a BOS token that chats do not get");
+}
+
 // Keys of another tokenizer would mix with these.
 void erase_tokenizer_keys(formats::Metadata& metadata) {
   std::vector<std::string> keys;
@@ -216,6 +226,7 @@ void write_gguf_definition(const Definition& definition, std::size_t vocab_size,
   write_templates(definition.chat_templates, metadata);
   if (definition.pipeline_json.empty()) return;
   write_gguf_extension(definition, metadata);
+  warn_of_chat_without_bos(definition);
   const auto has_options = [](const AddedToken& token) {
     return token.lstrip || token.rstrip || token.single_word;
   };

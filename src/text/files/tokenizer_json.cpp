@@ -97,13 +97,40 @@ std::vector<Merge> resolve_merges(const StringTable& halves, const Vocabulary& v
   return merges;
 }
 
+void check_version(const Json& root) {
+  const Json& version = member(root, "version");
+  if (version.is_null() || version == "1.0") return;
+  fail(ErrorKind::unsupported, R"(version is {:.80}, which is not supported; expected "1.0")",
+       dump_json(version));
+}
+
+// transformers builds the steps of these tokenizer classes from tokenizer_config.json, so where the
+// two files disagree, that one wins.
+void apply_class_options(const Json& config, Json& root) {
+  const std::string name = find_text_member(config, "tokenizer_class").value_or("");
+  const auto overrule = [&](const char* part, const char* type, const char* from, const char* to) {
+    if (member(member(root, part), "type") == type && member(config, from).is_boolean()) {
+      root[part][to] = member(config, from);
+    }
+  };
+  if (name.starts_with("BertTokenizer") || name.starts_with("DistilBertTokenizer")) {
+    overrule("normalizer", "BertNormalizer", "do_lower_case", "lowercase");
+    overrule("normalizer", "BertNormalizer", "strip_accents", "strip_accents");
+    overrule("normalizer", "BertNormalizer", "tokenize_chinese_chars", "handle_chinese_chars");
+  } else if (name.starts_with("GPT2Tokenizer") || name.starts_with("RobertaTokenizer")) {
+    overrule("pre_tokenizer", "ByteLevel", "add_prefix_space", "add_prefix_space");
+  }
+}
+
 }  // namespace
 
 Definition parse_tokenizer_json(std::string_view text, const Json& config,
                                 std::string_view source) {
   return naming_source(source, [&] {
     const JsonTables tables = split_json_tables(text);
-    const Json root = parse_json(tables.rest, source, ErrorKind::invalid_file);
+    Json root = parse_json(tables.rest, source, ErrorKind::invalid_file);
+    check_version(root);
+    apply_class_options(config, root);
     const ListedTokens listed = list_added_tokens(root, config);
     const bool byte_fallback = flag_member(member(root, "model"), "byte_fallback", false);
 

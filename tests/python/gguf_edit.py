@@ -1,0 +1,26 @@
+"""Rewrites a GGUF file with the gguf package, as another publisher's tool would have written it."""
+
+import gguf
+
+
+def rewrite_gguf(source, destination, keys=None, without=()):
+    """Sets `keys`, and leaves out those whose names start with one of `without`."""
+    keys = keys or {}
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(destination, reader.fields["general.architecture"].contents())
+    for name, field in reader.fields.items():
+        if name not in keys and not name.startswith(("GGUF.", "general.architecture", *without)):
+            writer.add_key_value(name, field.contents(), *field.types)
+    for name, value in keys.items():
+        # llama.cpp wants a count to be unsigned.
+        kind = (
+            gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        )
+        writer.add_key_value(name, value, kind)
+    for tensor in reader.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return destination
