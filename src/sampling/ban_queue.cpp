@@ -136,7 +136,18 @@ std::size_t BanQueue::search_start(std::size_t index) const {
   return text::next_character(text_, held_[index].start());
 }
 
+// A released token could start no match when it went, but a rewind has since changed what follows
+// it. It cannot be taken back, so the token that completes such a match is banned in its place.
+bool BanQueue::completes_released_match() const {
+  if (rules_->is_window || open_from_ >= search_start(0)) return false;
+  const std::size_t start = rules_->earliest_match(text_, open_from_);
+  const std::string_view before = std::string_view(text_).substr(0, held_.back().offset);
+  return start < search_start(0) && start < rules_->earliest_match(before, open_from_) &&
+         !held_.back().before.is_banned(held_.back().token);
+}
+
 std::optional<std::size_t> BanQueue::find_match() const {
+  if (completes_released_match()) return held_.size() - 1;
   for (std::size_t index = 0; index < held_.size() && search_start(index) < text_.size(); ++index) {
     const std::size_t start = rules_->earliest_match(text_, search_start(index));
     if (start == text_.size()) break;
@@ -168,8 +179,11 @@ std::size_t BanQueue::releasable() const {
 
 void BanQueue::release(std::size_t count) {
   for (; count > 0; --count) held_.pop_front();
-  if (!rules_->is_window) return;
   const std::size_t bytes = held_.empty() ? text_.size() : held_.front().offset;
+  if (!rules_->is_window) {
+    open_from_ = rules_->earliest_undecided(std::string_view(text_).substr(0, bytes), open_from_);
+    return;
+  }
   text_.erase(0, bytes);
   for (Held& held : held_) held.offset -= bytes;
 }

@@ -54,6 +54,7 @@ class BanQueue {
 
   std::size_t index_at(std::size_t offset) const;
   std::size_t search_start(std::size_t index) const;
+  bool completes_released_match() const;
   std::optional<std::size_t> find_match() const;
   std::size_t rewind_to(std::size_t index, Sampler& sampler);
   std::size_t releasable() const;
@@ -63,6 +64,7 @@ class BanQueue {
   std::deque<Held> held_;
   std::string text_;  // What patterns see.
   text::Utf8Gate gate_;
+  std::size_t open_from_ = 0;  // The first byte at which the released text alone may start a match.
   std::size_t most_held_ = 0;  // The furthest that the output has got past the released tokens.
   std::size_t rewinds_ = 0;    // Since the output last made progress.
 };

@@ -146,7 +146,7 @@ def test_references_resolve_as_in_jsonschema(lockstep, tiny):
             assert (answer["error"], answer["accepted"]) == (None, expected), schema
 
 
-@pytest.mark.parametrize("pattern", [r"[a-m][\s\S]{40}#", r"e[^e]{12,}e", r"(?<=[a-z]\W)[a-z]"])
+@pytest.mark.parametrize("pattern", [r"[a-m][\s\S]{20,24}#", r"e[^e]{12,}e", r"(?<=[a-z]\W)[a-z]"])
 def test_no_match_of_a_banned_pattern_gets_through(lockstep, tiny, pattern):
     command = ["run", "x", "--raw", "-m", tiny, "-n", 150, "--ignore-eos", "-l", "#=3", "-l", "e=3"]
     command += ["--seed", 1]
