@@ -12,6 +12,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/typed_errors.h"
 #include "chat/formatter.h"
 #include "engine/admission.h"
 #include "engine/context_window.h"
@@ -175,30 +176,37 @@ class Engine::Parts {
   std::optional<chat::Formatter> formatter_;
 };
 
-Engine::Engine(const EngineOptions& options) {
+Engine::Engine(const EngineOptions& options) try {
   const FloatMode float_mode;
   parts_ = std::make_unique<Parts>(options, *api::open_backend(options));
+} catch (...) {
+  rethrow_as_error();
 }
 
 Engine::~Engine() = default;
 Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 
-Generation Engine::generate(const Prompt& prompt, const Params& params, std::string_view tenant) {
+Generation Engine::generate(const Prompt& prompt, const Params& params,
+                            std::string_view tenant) try {
   const WarningCollector collector;
   return parts_->submit(parts_->prepare(prompt, params, /*must_fit=*/true),
                         {.tenant = std::string(tenant)});
+} catch (...) {
+  rethrow_as_error();
 }
 
 Generation Engine::chat(std::vector<Message> messages, const Params& params, ChatOptions options) {
   return generate(Conversation{std::move(messages), std::move(options)}, params);
 }
 
-PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
+PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const try {
   return parts_->prepare(prompt, params, /*must_fit=*/false).pinned;
+} catch (...) {
+  rethrow_as_error();
 }
 
-Generation Engine::replay(Record record) {
+Generation Engine::replay(Record record) try {
   api::MediaChunks chunks = api::read_chunks(parts_->projector.get(), record.request);
   api::PreparedRequest request = {.pinned = std::move(record.request), .chunks = std::move(chunks)};
   if (const std::string& layout = request.pinned.reply_layout; !layout.empty()) {
@@ -206,25 +214,35 @@ Generation Engine::replay(Record record) {
                                        tokenizer().implementation());
   }
   return parts_->submit(std::move(request), {.known_tokens = std::move(record.tokens)});
+} catch (...) {
+  rethrow_as_error();
 }
 
-Branches Engine::branches() { return Branches(parts_->generator, parts_->options.defaults); }
+Branches Engine::branches() try {
+  return Branches(parts_->generator, parts_->options.defaults);
+} catch (...) {
+  rethrow_as_error();
+}
 
-Sampler Engine::sampler(const Prompt& prompt, const Params& params) const {
+Sampler Engine::sampler(const Prompt& prompt, const Params& params) const try {
   if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt)) {
     parts_->generator->admission().check_tokens(*tokens, "the prompt");
   }
   const PinnedRequest request = pin(prompt, params);
   return sampling::make_public_sampler(request.params, tokenizer().implementation(), request.prompt,
                                        parts_->generator->grammars().for_request(request.params));
+} catch (...) {
+  rethrow_as_error();
 }
 
 void Engine::add_constraint_engine(std::string name, ConstraintEngine engine) {
   parts_->generator->grammars().add_engine(std::move(name), std::move(engine));
 }
 
-MtpSession Engine::mtp_session(const MtpOptions& options) {
+MtpSession Engine::mtp_session(const MtpOptions& options) try {
   return MtpSession(parts_->generator, options);
+} catch (...) {
+  rethrow_as_error();
 }
 
 void Engine::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
@@ -238,12 +256,14 @@ std::vector<Token> Engine::load_session(const std::filesystem::path& path) {
 void Engine::clear_cache() { parts_->generator->clear_cache(); }
 
 std::vector<BenchResult> Engine::bench(std::span<const BenchTest> tests,
-                                       const BenchOptions& options) const {
+                                       const BenchOptions& options) const try {
   const engine::Generator::Turn turn(*parts_->generator);
   return api::run_bench(turn.runner(), tests, options);
+} catch (...) {
+  rethrow_as_error();
 }
 
-Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& options) const {
+Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& options) const try {
   const api::ScoredText scored = api::tokenize_for_scoring(tokenizer().implementation(), text);
   const Engine* reference = options.reference;
   if (reference == nullptr) {
@@ -262,6 +282,8 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
   const engine::Generator::Turn turn(*parts_->generator);
   const engine::Generator::Turn reference_turn(*reference->parts_->generator);
   return api::measure_perplexity(turn.runner(), &reference_turn.runner(), scored, options);
+} catch (...) {
+  rethrow_as_error();
 }
 
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
@@ -269,14 +291,18 @@ const ModelInfo& Engine::info() const { return parts_->info; }
 const EngineOptions& Engine::options() const { return parts_->options; }
 ModelSettings Engine::settings() const { return parts_->settings; }
 
-void Engine::check_model() const {
+void Engine::check_model() const try {
   if (parts_->check_files) parts_->check_files();
+} catch (...) {
+  rethrow_as_error();
 }
 
-Status Engine::status() const {
+Status Engine::status() const try {
   Status status = parts_->generator->status();
   if (parts_->projector) status.media_encodes = parts_->projector->encoded_chunks();
   return status;
+} catch (...) {
+  rethrow_as_error();
 }
 
 }  // namespace lockstep

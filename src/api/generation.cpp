@@ -1,6 +1,18 @@
 #include "api/generation_state.h"
+#include "api/result_text.h"
+#include "base/typed_errors.h"
 
 namespace lockstep {
+
+Chunk Generation::State::parse(Event event) {
+  Chunk chunk{std::move(event)};
+  chat::ReplyParser& parser = parsers[chunk.choice];
+  if (chunk.kind == Event::Kind::output) chunk.delta = parser.push(chunk.text, chunk.markers);
+  if (chunk.kind == Event::Kind::finished) {
+    chunk.delta = parser.finish(stream.completion(chunk.choice).stop_reason);
+  }
+  return chunk;
+}
 
 Generation::Generation(std::unique_ptr<State> state) : state_(std::move(state)) {
   for (int choice = 0; choice < request().params.n_choices; ++choice) {
@@ -12,16 +24,19 @@ Generation::~Generation() = default;
 Generation::Generation(Generation&&) noexcept = default;
 Generation& Generation::operator=(Generation&&) noexcept = default;
 
-std::optional<Chunk> Generation::next() {
+std::optional<Chunk> Generation::next() try {
+  if (state_->failure) std::rethrow_exception(state_->failure);
   std::optional<Event> event = state_->stream.next();
   if (!event) return std::nullopt;
-  Chunk chunk{std::move(*event)};
-  chat::ReplyParser& parser = state_->parsers[chunk.choice];
-  if (chunk.kind == Event::Kind::output) chunk.delta = parser.push(chunk.text, chunk.markers);
-  if (chunk.kind == Event::Kind::finished) {
-    chunk.delta = parser.finish(state_->stream.completion(chunk.choice).stop_reason);
+  try {
+    return state_->parse(std::move(*event));
+  } catch (...) {
+    // The event is lost, so going on would leave a gap in the text.
+    state_->failure = std::current_exception();
+    throw;
   }
-  return chunk;
+} catch (...) {
+  rethrow_as_error();
 }
 
 bool Generation::ready(std::chrono::milliseconds timeout) const {
@@ -42,12 +57,18 @@ const Completion& Generation::completion(int choice) const {
   return state_->stream.completion(choice);
 }
 
-Reply Generation::reply(int choice) const {
+Reply Generation::reply(int choice) const try {
   const Completion& done = completion(choice);
   chat::ReplyParser parser = state_->make_parser(choice);
   parser.push(done.text, done.markers);
   parser.finish(done.stop_reason);
   return parser.reply();
+} catch (...) {
+  rethrow_as_error();
+}
+
+std::string Generation::to_json() const try { return api::results_text(*this); } catch (...) {
+  rethrow_as_error();
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -29,6 +30,10 @@ struct Generation::State {
   ModelSettings settings;
   std::shared_ptr<const Params> defaults;  // the engine's, which filled in the request
   std::vector<chat::ReplyParser> parsers;  // for next(), by choice
+  std::exception_ptr failure;              // of an earlier next(), which every later one repeats
+
+  /// Adds what the event means in a chat's reply.
+  Chunk parse(Event event);
 
   chat::ReplyParser make_parser(int choice) const {
     return chat::ReplyParser(request.syntax.value_or(nullptr), choice);

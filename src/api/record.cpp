@@ -48,7 +48,9 @@ ModelSettings read_model_settings(const Json& result, const Json& replay, int fo
 
 PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
   if (!replay.contains("prompt_tokens")) {
-    fail(ErrorKind::invalid_argument, "the result has no tokens; ask for it with return_tokens");
+    fail(ErrorKind::invalid_argument,
+         "the result has no tokens. Only a whole result of `run --json`, /completion or the "
+         "library can be verified, and it must be asked for with return_tokens");
   }
   PinnedRequest request{
       .prompt = as_tokens(replay["prompt_tokens"], "prompt_tokens"),
@@ -59,8 +61,9 @@ PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
   if (const Json* time = optional_field(replay, "template_time")) {
     request.template_time = as_integer(*time, "template_time");
   }
-  if (const Json* layout = optional_field(replay, "reply"))
+  if (const Json* layout = optional_field(replay, "reply")) {
     request.reply_layout = dump_json(*layout);
+  }
   if (const std::int64_t seed = as_integer(required_field(result, "seed"), "seed");
       seed != request.params.seed) {
     fail(ErrorKind::invalid_argument, "the result gives the seed as both {} and {}", seed,

@@ -149,7 +149,7 @@ Json reply_fields(const chat::ReplySyntax& syntax, const Completion& completion,
 Json replay_json(const Generation& generation) {
   const Generation::State& state = generation.implementation();
   Json json = pinned_json(state);
-  json["defaults"] = params_to_json(*state.defaults, sampling::Fields::set);
+  json["defaults"] = params_to_json(*state.defaults, sampling::Fields::deciding);
   return json;
 }
 
@@ -164,23 +164,5 @@ Json result_json(const Generation& generation, const Result& result, int choice)
 }
 
 }  // namespace api
-
-std::string Generation::to_json() const {
-  const Result& finished = result();
-  const Params& params = request().params;
-  Json choices = Json::array();
-  for (int index = 0; index < std::ssize(finished.choices); ++index) {
-    Json& json = choices.emplace_back(api::result_json(*this, index));
-    if (params.n_probs > 0) {
-      json["completion_probabilities"] = api::probabilities_json(
-          finished.choices[index].probabilities, state_->tokenizer, params.post_sampling_probs);
-    }
-    if (params.prompt_logprobs >= 0) {
-      json["prompt_probabilities"] =
-          api::probabilities_json(finished.prompt_probabilities, state_->tokenizer);
-    }
-  }
-  return dump_json(choices.size() == 1 ? choices.front() : choices);
-}
 
 }  // namespace lockstep

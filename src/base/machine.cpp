@@ -37,7 +37,8 @@ std::vector<fs::path> control_groups(const fs::path& root, const std::string& co
     if (!names.empty() && ("," + names + ",").find("," + controller + ",") == std::string::npos) {
       continue;
     }
-    folders.push_back(root / "sys/fs/cgroup" / (names.empty() ? "" : controller));
+    // No folder ends in a slash: libstdc++ frees twice if memory runs out as it appends to one.
+    folders.push_back(root / (names.empty() ? "sys/fs/cgroup" : "sys/fs/cgroup/" + controller));
     for (const fs::path& part : fs::path(group).relative_path()) {
       folders.push_back(folders.back() / part);
     }

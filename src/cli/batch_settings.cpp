@@ -25,11 +25,7 @@ Json describe_engine(Engine& engine) {
   const Branch branch = branches.create();
   branches.decode(branch, sample);
 
-  Json defaults = sampling::params_to_json(engine.options().defaults, sampling::Fields::set);
-  for (const char* speed_only : {"draft", "speculative.n_max", "speculative.n_min",
-                                 "speculative.p_min", "prediction", "cache_prompt"}) {
-    defaults.erase(speed_only);
-  }
+  Json defaults = sampling::params_to_json(engine.options().defaults, sampling::Fields::deciding);
   const EngineOptions& options = engine.options();
   Json json = Json::array({hash_bytes(std::as_bytes(branches.logits(branch))), std::move(defaults),
                            options.chat_template.value_or("")});

@@ -14,12 +14,13 @@ float saturate(double logit) {
 
 void Candidates::reset(std::span<const float> row) {
   if (row.size() > owned_.size()) {
-    owned_.resize(row.size());
     weights_.resize(row.size());
     tokens_.resize(row.size());
     slots_.resize(row.size());
     ranks_.resize(row.size());
     spare_ranks_.resize(row.size());
+    // This one is last, so that all are tried again after a failed allocation.
+    owned_.resize(row.size());
   }
   logits_ = row;
   every_token_ = true;

@@ -285,6 +285,7 @@ Json params_to_json(const Params& params, Fields fields) {
   for (const ParamRow& row : param_rows()) {
     const bool is_set =
         std::visit([&](auto member) { return (params.*member).is_set(); }, row.member);
+    if (fields == Fields::deciding && !row.decides_tokens) continue;
     if (is_set || fields == Fields::all) object[std::string(row.name)] = write_param(row, params);
   }
   return object;

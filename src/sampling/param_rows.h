@@ -51,6 +51,7 @@ struct ParamRow {
   std::string_view file_flags;  ///< These read the value from a file.
   std::string_view model_key;   ///< Under "general.sampling.".
   TextForm form = TextForm::plain;
+  bool decides_tokens = true;  ///< False if it changes only the speed.
   std::string_view group;
 };
 

@@ -19,7 +19,11 @@ namespace lockstep::sampling {
 /// Fields that are neither parameters nor in `other_fields` are logged and ignored.
 Params params_from_json(const Json& request, std::span<const std::string_view> other_fields = {});
 
-enum class Fields { set, all };
+enum class Fields {
+  set,
+  deciding,  ///< Those that are set, without the ones that change only the speed.
+  all,
+};
 
 /// With Fields::all the result does not depend on what it is later layered over.
 Json params_to_json(const Params& params, Fields fields);
