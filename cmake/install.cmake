@@ -15,8 +15,8 @@ install(TARGETS lockstep_shared EXPORT lockstep-c
         LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
-list(TRANSFORM library_layers PREPEND lockstep_ OUTPUT_VARIABLE layer_targets)
-set_target_properties(lockstep_api PROPERTIES EXPORT_NAME lockstep)
+list(TRANSFORM library_layers REPLACE "^(.*/)?(.+)$" "lockstep_\\2" OUTPUT_VARIABLE layer_targets)
+set_target_properties(lockstep_protocol PROPERTIES EXPORT_NAME lockstep)
 install(TARGETS ${layer_targets} EXPORT lockstep-cxx
         ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep COMPONENT development
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -1,5 +1,5 @@
 # Looks for an installed libllama, and sets LOCKSTEP_HAS_LIBLLAMA. Nothing links to it: only its
-# headers are used here, and src/libllama opens it when a model needs it.
+# headers are used here, and src/runners/llama opens it when a model needs it.
 
 option(LOCKSTEP_LLAMA "Run other models through libllama, if it is installed" ON)
 set(LOCKSTEP_HAS_LIBLLAMA OFF)

@@ -2,7 +2,6 @@
 lockstep_programs(fuzz -fsanitize=fuzzer)
 target_sources(fuzz_state_file PRIVATE ../tests/native/random_model.cpp)
 target_include_directories(fuzz_state_file PRIVATE ../tests)
-target_sources(fuzz_batch_file PRIVATE ../src/cli/batch_input.cpp ../src/cli/batch_result.cpp)
 foreach(target fuzz_routes fuzz_saved_result)
   target_compile_definitions(${target} PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 endforeach()

@@ -14,8 +14,8 @@
 #include "base/json.h"
 #include "drafting/history/history.h"
 #include "model/checkpoint.h"
-#include "model/native_runner.h"
 #include "model/state.h"
+#include "runners/cpu/native_runner.h"
 
 namespace lockstep::drafting {
 
@@ -34,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, inputs, rankings, yield, contenders)
 
 /// A request as History sees it.
 struct Story {
-  Story(const std::string& line, const text::Tokenizer& tokenizer, SharedHistory* shared)
+  Story(const std::string& line, const tokenizer::Tokenizer& tokenizer, SharedHistory* shared)
       : json(nlohmann::json::parse(line)),
         params(Params::from_json(json.at("params").dump())),
         tokens(tokenizer.encode(json.at("prompt").get<std::string>())),
@@ -68,11 +68,11 @@ struct Story {
 
 class Recorder {
  public:
-  Recorder(const std::filesystem::path& folder, const text::Tokenizer& tokenizer)
+  Recorder(const std::filesystem::path& folder, const tokenizer::Tokenizer& tokenizer)
       : tokenizer_(tokenizer),
-        runner_(model::make_native_runner(model::describe(model::open_checkpoint(folder)),
-                                          {.max_step_tokens = 4096, .max_step_outputs = 256},
-                                          std::make_shared<ThreadPool>())) {}
+        runner_(cpu::make_native_runner(model::describe(model::open_checkpoint(folder)),
+                                        {.max_step_tokens = 4096, .max_step_outputs = 256},
+                                        std::make_shared<ThreadPool>())) {}
 
   void run() {
     constexpr std::size_t kAtOnce = 16;
@@ -153,7 +153,7 @@ class Recorder {
     one.state.truncate(static_cast<int>(one.tokens.size()) - 1);
   }
 
-  const text::Tokenizer& tokenizer_;
+  const tokenizer::Tokenizer& tokenizer_;
   std::unique_ptr<model::Runner> runner_;
   std::list<Running> running_;
   sampling::Workspace workspace_;
@@ -166,7 +166,7 @@ void write_floats(std::span<const float> values) {
 
 /// After the two sizes, each position is the trace's number, the number of candidates, the right
 /// one's index (their number if none is), the circumstances, and each candidate's clues.
-void replay(const text::Tokenizer& tokenizer, SharedHistory* shared) {
+void replay(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared) {
   write_floats({{circumstance::kCount, clue::kCount}});
   Evidence evidence;
   std::string line;
@@ -197,7 +197,7 @@ void replay(const text::Tokenizer& tokenizer, SharedHistory* shared) {
 int main(int count, char** given) try {
   using namespace lockstep;
   const std::vector<std::string> arguments(given + 1, given + count);
-  const text::Tokenizer tokenizer = text::Tokenizer::from_folder(arguments.at(1));
+  const tokenizer::Tokenizer tokenizer = tokenizer::Tokenizer::from_folder(arguments.at(1));
   if (arguments[0] == "record") {
     drafting::Recorder(arguments[1], tokenizer).run();
   } else {

@@ -14,7 +14,7 @@
 #include <random>
 
 #include "base/error.h"
-#include "text/definition.h"
+#include "tokenizer/definition.h"
 
 namespace {
 std::size_t allocations = 0;
@@ -59,16 +59,16 @@ Shape zipf_shape(std::string_view name, double exponent) {
   return make_shape(name, [=](int rank, auto&) { return 20 - exponent * std::log(rank + 1.0); });
 }
 
-text::Tokenizer numbered_tokenizer() {
-  text::Definition definition;
+tokenizer::Tokenizer numbered_tokenizer() {
+  tokenizer::Definition definition;
   for (int byte = 0; byte < 256; ++byte) {
-    definition.vocabulary.add(text::byte_spelling(byte), text::TokenKind::byte);
+    definition.vocabulary.add(tokenizer::byte_spelling(byte), tokenizer::TokenKind::byte);
   }
   for (int token = 256; token < kVocabulary; ++token) {
-    definition.vocabulary.add(fmt::format("w{}", token), text::TokenKind::normal);
+    definition.vocabulary.add(fmt::format("w{}", token), tokenizer::TokenKind::normal);
   }
   definition.model.byte_fallback = true;
-  return text::Tokenizer(std::move(definition));
+  return tokenizer::Tokenizer(std::move(definition));
 }
 
 struct Cost {
@@ -196,7 +196,7 @@ std::vector<Token> random_prompt(std::size_t length) {
   return prompt;
 }
 
-void time_chains(const text::Tokenizer& tokenizer, std::span<const Shape> shapes,
+void time_chains(const tokenizer::Tokenizer& tokenizer, std::span<const Shape> shapes,
                  const std::optional<Peer>& peer) {
   fmt::print("| Chain | Logits | us | Allocations | Copy, us | llama.cpp, us | Ratio |\n");
   for (const Chain& chain : chains()) {
@@ -217,7 +217,7 @@ void time_chains(const text::Tokenizer& tokenizer, std::span<const Shape> shapes
 }
 
 // A row of 2,256 logits leaves nearly all of the time to DRY.
-void time_dry(const text::Tokenizer& tokenizer, const Row& logits) {
+void time_dry(const tokenizer::Tokenizer& tokenizer, const Row& logits) {
   fmt::print("\n| DRY window | Random tokens, ns each | One token repeated, ns each |\n");
   const Params params = parse_settings(R"("dry_multiplier":0.8, "samplers":"dk")");
   for (const std::size_t window : {4096, 32'768, 262'144}) {
@@ -236,7 +236,7 @@ void time_dry(const text::Tokenizer& tokenizer, const Row& logits) {
 void run(const char* peer_library) {
   std::optional<Peer> peer;
   if (peer_library != nullptr) peer.emplace(peer_library);
-  const text::Tokenizer tokenizer = numbered_tokenizer();
+  const tokenizer::Tokenizer tokenizer = numbered_tokenizer();
   const Shape shapes[] = {
       zipf_shape("peaked", 2),
       zipf_shape("broad", 1.1),

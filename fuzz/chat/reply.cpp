@@ -3,7 +3,7 @@
 
 #include "../../tests/support/tokenizers.h"
 #include "base/utf8.h"
-#include "chat/formatter.h"
+#include "chat/prompt/formatter.h"
 #include "lockstep/error.h"
 #include "text/utf8_gate.h"
 
@@ -11,7 +11,7 @@ namespace lockstep::chat {
 namespace {
 
 /// Parses the output in pieces of about `step` bytes.
-Reply parse(const Prompt& prompt, const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+Reply parse(const Prompt& prompt, const tokenizer::Tokenizer& tokenizer, std::span<const Token> tokens,
             std::size_t step) {
   ReplyParser parser(prompt.syntax);
   Output piece;
@@ -32,7 +32,7 @@ bool is_utf8(std::string_view text) { return valid_utf8_length(text) == text.siz
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const text::Tokenizer tokenizer = testing::make_tokenizer(
+  static const tokenizer::Tokenizer tokenizer = testing::make_tokenizer(
       {.user_defined = {"</think>", "<arg_value>", "</arg_value>", "<|\"|>"},
        .control = {"</s>", "<|channel|>", "<|end|>", "<|python_tag|>", "[TOOL_CALLS]"}});
   static const Formatter formatter(tokenizer, "{{ messages[0].content }}");

@@ -7,7 +7,7 @@
 
 #include "../formats/scratch_file.h"
 #include "base/hash.h"
-#include "engine/state_store.h"
+#include "engine/cache/state_store.h"
 #include "lockstep/error.h"
 #include "native/random_model.h"
 

@@ -13,8 +13,8 @@
 
 namespace lockstep::grammar {
 
-inline const text::Tokenizer& fuzz_tokenizer() {
-  static const text::Tokenizer tokenizer = testing::make_tokenizer(
+inline const tokenizer::Tokenizer& fuzz_tokenizer() {
+  static const tokenizer::Tokenizer tokenizer = testing::make_tokenizer(
       {.pieces = {"\"", "}", "]", "ab", "aaaa", "12", "\":", "\",\"", "é", "a\xc3"},
        .user_defined = {"<t>"}});
   return tokenizer;

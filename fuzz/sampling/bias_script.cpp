@@ -10,7 +10,7 @@
 namespace lockstep::sampling {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const text::Tokenizer tokenizer =
+  static const tokenizer::Tokenizer tokenizer =
       testing::make_tokenizer({.pieces = {"ab", "abc", "\n\n", "$$", "aaaa", "a b"}});
   static const std::vector<float> logits = [] {
     std::vector<float> row(tokenizer.size());

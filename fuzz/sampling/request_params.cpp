@@ -8,7 +8,7 @@
 namespace lockstep::sampling {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const text::Tokenizer tokenizer = testing::make_tokenizer({.pieces = {"ab", "abc"}});
+  static const tokenizer::Tokenizer tokenizer = testing::make_tokenizer({.pieces = {"ab", "abc"}});
   try {
     const Params params = Params::from_json({reinterpret_cast<const char*>(data), size});
     const std::string json = params.to_json();

@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-namespace text {
+namespace tokenizer {
 class Tokenizer;
 }
 
@@ -31,7 +31,7 @@ class Tokenizer {
   /// Reads no weights, so the model may be of any architecture, or only a vocabulary.
   static Tokenizer load(std::string_view model, const ProgressHandler& on_progress = {});
 
-  explicit Tokenizer(text::Tokenizer tokenizer);
+  explicit Tokenizer(tokenizer::Tokenizer tokenizer);
 
   /// The text must be UTF-8.
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options = {}) const;
@@ -45,10 +45,10 @@ class Tokenizer {
   std::size_t size() const;
 
   /// For the library's own layers.
-  const text::Tokenizer& implementation() const { return *tokenizer_; }
+  const tokenizer::Tokenizer& implementation() const { return *tokenizer_; }
 
  private:
-  std::shared_ptr<const text::Tokenizer> tokenizer_;
+  std::shared_ptr<const tokenizer::Tokenizer> tokenizer_;
 };
 
 }  // namespace lockstep

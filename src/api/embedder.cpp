@@ -1,20 +1,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/llama_embedding.h"
-#include "api/loader.h"
-#include "api/reranker_source.h"
-#include "api/runner_choice.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/typed_errors.h"
 #include "engine/embedding/batcher.h"
 #include "lockstep/embedding.h"
-#include "model/arch/sentence_modules.h"
+#include "model/import/sentence_modules.h"
 #include "model/scorer.h"
+#include "os/machine.h"
+#include "runners/backend/llama_embedding.h"
+#include "runners/backend/loader.h"
+#include "runners/backend/reranker_source.h"
+#include "runners/backend/runner_choice.h"
 
 namespace lockstep {
 namespace {
@@ -54,17 +54,17 @@ std::unique_ptr<engine::PassageReader> load_passage_reader(model::Blueprint blue
                                                            int context_length) {
   blueprint.head = {};
   blueprint.draft_head.reset();
-  model::NativeOptions native{.context_length = context_length,
-                              .max_step_tokens = options.batch_size,
-                              .max_step_outputs = options.batch_size,
-                              .isa = options.isa};
-  const model::NativeFootprint footprint = model::native_footprint(blueprint, native);
-  api::check_fit({.context_length = context_length,
-                  .model_bytes = footprint.weights,
-                  .context_bytes = footprint.kv + footprint.recurrent,
-                  .compute_bytes = footprint.scratch,
-                  .available_bytes = available_memory()});
-  native.on_progress = api::load_reporter(options.on_progress, options.model, footprint.weights);
+  cpu::NativeOptions native{.context_length = context_length,
+                            .max_step_tokens = options.batch_size,
+                            .max_step_outputs = options.batch_size,
+                            .isa = options.isa};
+  const cpu::NativeFootprint footprint = cpu::native_footprint(blueprint, native);
+  runners::check_fit({.context_length = context_length,
+                      .model_bytes = footprint.weights,
+                      .context_bytes = footprint.kv + footprint.recurrent,
+                      .compute_bytes = footprint.scratch,
+                      .available_bytes = available_memory()});
+  native.on_progress = runners::load_reporter(options.on_progress, options.model, footprint.weights);
   return engine::make_passage_reader(blueprint, native,
                                      std::make_shared<ThreadPool>(options.threads));
 }
@@ -115,10 +115,11 @@ void narrow_rows(Embedding& embedding, std::size_t width) {
 
 class Embedder::Parts {
  public:
-  Parts(const EmbedderOptions& options, api::Source source) : tokenizer(source.read_tokenizer()) {
-    api::complete_reranker(source, tokenizer.implementation());
+  Parts(const EmbedderOptions& options, runners::Source source)
+      : tokenizer(source.read_tokenizer()) {
+    runners::complete_reranker(source, tokenizer.implementation());
     const model::Blueprint& blueprint = source.blueprint;
-    facts = api::facts_of(source, options.model);
+    facts = runners::facts_of(source, options.model);
     defaults = model::read_sentence_settings(source.checkpoint.metadata);
     pooling = options.pooling.value_or(own_pooling(blueprint));
     context_length = input_limit(blueprint.context_length, options.context_length);
@@ -128,7 +129,7 @@ class Embedder::Parts {
       scorer_ = std::make_unique<model::Scorer>(*blueprint.scoring_head,
                                                 kernels::find_kernels(options.isa));
       labels_ = blueprint.scoring_head->output.weight.rows();
-      pair_template = api::rerank_template(source, tokenizer.implementation());
+      pair_template = runners::rerank_template(source, tokenizer.implementation());
     }
     result_width(pooling);
     source.checkpoint = {};  // frees a second copy of the vocabulary
@@ -139,15 +140,15 @@ class Embedder::Parts {
     weights_digest = fingerprint->digest();
   }
 
-  Parts(const EmbedderOptions& options, api::LlamaSource source)
+  Parts(const EmbedderOptions& options, runners::LlamaSource source)
       : tokenizer(source.read_tokenizer()), facts(source.facts) {
-    const libllama::Header& header = source.file->header();
+    const llama::Header& header = source.file->header();
     defaults = model::read_sentence_settings(source.metadata);
     own_pooling_ = header.pooling.value_or(header.generates ? Pooling::last : Pooling::mean);
     pooling = options.pooling.value_or(own_pooling_);
     labels_ = header.pooled_width;
     if (own_pooling_ != Pooling::rank) no_scores_ = "has no scoring head";
-    const text::ChatTemplates& templates = tokenizer.implementation().chat_templates();
+    const tokenizer::ChatTemplates& templates = tokenizer.implementation().chat_templates();
     if (templates.contains("rerank")) pair_template = templates.at("rerank");
     result_width(pooling);
 
@@ -156,7 +157,7 @@ class Embedder::Parts {
     if (options.context_length != 0 || !header.generates) {
       shared.context_length = input_limit(facts.trained_context, options.context_length);
     }
-    api::LlamaReaders readers = api::load_llama_readers(source, shared);
+    runners::LlamaReaders readers = runners::load_llama_readers(source, shared);
     context_length = readers.context_length;
     weights_digest = readers.digest;
     batcher_ = std::make_unique<engine::Batcher>(std::move(readers.states), facts.width,
@@ -203,14 +204,14 @@ class Embedder::Parts {
 
   engine::Passage passage(const EmbedInput& input, const EmbedOptions& options,
                           std::string_view name) const {
-    const text::Tokenizer& vocabulary = tokenizer.implementation();
+    const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
     const auto* text = std::get_if<std::string>(&input);
     if (text == nullptr) {
       return engine::token_passage(vocabulary, std::get<std::vector<Token>>(input),
                                    facts.vocabulary_size, limit(options.truncate), name);
     }
     // Only the model's own prompt may hold control tokens.
-    const text::TextSpan prompt{options.prompt ? *options.prompt : defaults.prompt,
+    const tokenizer::TextSpan prompt{options.prompt ? *options.prompt : defaults.prompt,
                                 !options.prompt};
     engine::Passage passage =
         engine::text_passage(vocabulary, prompt, *text, limit(options.truncate), name);
@@ -242,10 +243,10 @@ class Embedder::Parts {
 Embedder::Embedder(const EmbedderOptions& options) try {
   const FloatMode float_mode;
   const EngineOptions shared = as_engine_options(options);
-  api::check_options(shared);
+  runners::check_options(shared);
   parts_ =
       std::visit([&](auto source) { return std::make_unique<Parts>(options, std::move(source)); },
-                 api::open_for_runner(shared));
+                 runners::open_for_runner(shared));
 } catch (...) {
   rethrow_as_error();
 }

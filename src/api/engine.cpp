@@ -5,21 +5,21 @@
 #include <mutex>
 
 #include "api/generation_state.h"
-#include "api/loader.h"
-#include "api/measure.h"
+#include "api/measure/measure.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/typed_errors.h"
-#include "chat/formatter.h"
-#include "engine/admission.h"
-#include "engine/context_window.h"
+#include "chat/prompt/formatter.h"
 #include "engine/infill.h"
+#include "engine/loop/admission.h"
+#include "engine/loop/context_window.h"
 #include "grammar/compiler.h"
 #include "kernels/kernels.h"
 #include "lockstep/version.h"
+#include "os/machine.h"
+#include "runners/backend/loader.h"
 #include "sampling/param_table.h"
 #include "sampling/public_sampler.h"
 
@@ -29,7 +29,7 @@ namespace {
 std::string digest_text(std::uint64_t hash) { return fmt::format("xxh3:{:016x}", hash); }
 
 /// Adds to a hash what each of the model's tokens means in an output.
-std::uint64_t hash_vocabulary(const text::Tokenizer& tokenizer, int size, std::uint64_t seed) {
+std::uint64_t hash_vocabulary(const tokenizer::Tokenizer& tokenizer, int size, std::uint64_t seed) {
   std::string pieces;
   for (Token token = 0; token < size; ++token) {
     pieces += tokenizer.piece(token);
@@ -38,9 +38,9 @@ std::uint64_t hash_vocabulary(const text::Tokenizer& tokenizer, int size, std::u
   return hash_text(pieces, seed);
 }
 
-std::uint64_t hash_templates(const text::Tokenizer& tokenizer, const EngineOptions& options) {
-  const text::ChatTemplates templates =
-      options.chat_template ? text::ChatTemplates{{"default", *options.chat_template}}
+std::uint64_t hash_templates(const tokenizer::Tokenizer& tokenizer, const EngineOptions& options) {
+  const tokenizer::ChatTemplates templates =
+      options.chat_template ? tokenizer::ChatTemplates{{"default", *options.chat_template}}
                             : tokenizer.chat_templates();
   std::uint64_t hash = 0;
   for (const auto& [name, source] : templates) hash = hash_text(source, hash_text(name, hash));
@@ -51,7 +51,7 @@ std::uint64_t hash_templates(const text::Tokenizer& tokenizer, const EngineOptio
 
 class Engine::Parts {
  public:
-  Parts(const EngineOptions& given, api::Backend& backend)
+  Parts(const EngineOptions& given, runners::Backend& backend)
       : options(given), info(backend.info()), tokenizer(backend.read_tokenizer()) {
     options.runner = info.facts.runner;
     options.context_length = info.memory.context_length;
@@ -62,10 +62,10 @@ class Engine::Parts {
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
-    api::Runners runners = backend.load();
+    runners::Runners runners = backend.load();
     projector = std::move(runners.projector);
     check_files = std::move(runners.check_files);
-    const text::Tokenizer& vocabulary = tokenizer.implementation();
+    const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
     settings = {.model = options.model,
                 .quant = info.facts.quant,
                 .cache_type_k = options.cache_type_k,
@@ -78,7 +78,8 @@ class Engine::Parts {
                 .digest = digest_text(
                     hash_vocabulary(vocabulary, info.facts.vocabulary_size, runners.digest)),
                 .template_digest = digest_text(hash_templates(vocabulary, options))};
-    generator = api::start_generator(std::move(runners), tokenizer.implementation(), options, info);
+    generator =
+        runners::start_generator(std::move(runners), tokenizer.implementation(), options, info);
     options.on_progress = nullptr;
   }
 
@@ -88,7 +89,7 @@ class Engine::Parts {
     params.validate();
     if (params.n_ctx == 0) params.n_ctx = options.context_length;
     sampling::pin_seed(params);
-    text::TokenBudget budget;
+    tokenizer::TokenBudget budget;
     if (must_fit) budget = engine::prompt_budget(params, "the prompt");
     return std::visit(
         [&](const auto& kind) { return prepare_kind(kind, std::move(params), budget); }, prompt);
@@ -123,12 +124,12 @@ class Engine::Parts {
   }
 
   static api::PreparedRequest prepare_kind(std::vector<Token> tokens, Params params,
-                                           text::TokenBudget& /*budget*/) {
+                                           tokenizer::TokenBudget& /*budget*/) {
     return {{.prompt = std::move(tokens), .params = std::move(params)}};
   }
 
   api::PreparedRequest prepare_kind(const std::string& text, Params params,
-                                    text::TokenBudget& budget) const {
+                                    tokenizer::TokenBudget& budget) const {
     // With a projector, a marker here has lost its item.
     if (projector && text.find(kMediaMarker) != std::string::npos) {
       return prepare_kind(MediaPrompt{text}, std::move(params), budget);
@@ -138,7 +139,7 @@ class Engine::Parts {
   }
 
   api::PreparedRequest prepare_kind(const MediaPrompt& prompt, Params params,
-                                    text::TokenBudget& budget) const {
+                                    tokenizer::TokenBudget& budget) const {
     std::vector<Token> tokens;
     const auto media =
         api::tokenize_around_media(tokenizer.implementation(), prompt, budget, tokens);
@@ -146,13 +147,13 @@ class Engine::Parts {
   }
 
   api::PreparedRequest prepare_kind(const Infill& infill, Params params,
-                                    text::TokenBudget& budget) const {
+                                    tokenizer::TokenBudget& budget) const {
     return prepare_kind(engine::infill_prompt(tokenizer.implementation(), infill, &budget),
                         std::move(params), budget);
   }
 
   api::PreparedRequest prepare_kind(const Conversation& conversation, Params params,
-                                    text::TokenBudget& budget) {
+                                    tokenizer::TokenBudget& budget) {
     const ChatOptions& chat_options = conversation.options;
     chat::Prompt prompt =
         formatter().prepare(conversation.messages, chat_options, std::move(params), &budget);
@@ -178,7 +179,7 @@ class Engine::Parts {
 
 Engine::Engine(const EngineOptions& options) try {
   const FloatMode float_mode;
-  parts_ = std::make_unique<Parts>(options, *api::open_backend(options));
+  parts_ = std::make_unique<Parts>(options, *runners::open_backend(options));
 } catch (...) {
   rethrow_as_error();
 }

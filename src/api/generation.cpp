@@ -1,5 +1,4 @@
 #include "api/generation_state.h"
-#include "api/result_text.h"
 #include "base/typed_errors.h"
 
 namespace lockstep {
@@ -64,10 +63,6 @@ Reply Generation::reply(int choice) const try {
   parser.finish(done.stop_reason);
   return parser.reply();
 } catch (...) {
-  rethrow_as_error();
-}
-
-std::string Generation::to_json() const try { return api::results_text(*this); } catch (...) {
   rethrow_as_error();
 }
 

@@ -2,25 +2,25 @@
 
 #include <algorithm>
 
-#include "api/reranker_source.h"
-#include "api/source.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/float_mode.h"
-#include "base/machine.h"
 #include "base/typed_errors.h"
 #include "formats/gguf_layout.h"
+#include "os/file.h"
+#include "os/machine.h"
+#include "runners/backend/reranker_source.h"
+#include "runners/backend/source.h"
 
 namespace lockstep {
 namespace {
 
 // llama.cpp needs a count of token types, even of a model without them, and both an EOS and a
 // separator, for which an encoder has one token.
-void write_encoder_keys(api::Source& source, const text::Tokenizer& tokenizer) {
+void write_encoder_keys(runners::Source& source, const tokenizer::Tokenizer& tokenizer) {
   formats::Metadata& metadata = source.checkpoint.metadata;
   metadata.set<std::uint32_t>("tokenizer.ggml.token_type_count",
                               source.blueprint.type_embedding.rows());
-  const text::SpecialTokens& special = tokenizer.special();
+  const tokenizer::SpecialTokens& special = tokenizer.special();
   if (special.separator.has_value() == special.eos.has_value()) return;
   for (const auto key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.seperator_token_id"}) {
     metadata.set<std::uint32_t>(key, special.eos.value_or(special.separator.value_or(0)));
@@ -48,7 +48,7 @@ bool is_model_part(const std::filesystem::path& file) {
 }
 
 /// The source's files. Modules and further templates lie one folder down.
-std::vector<std::filesystem::path> files_of(const api::Source& source) {
+std::vector<std::filesystem::path> files_of(const runners::Source& source) {
   std::vector<std::filesystem::path> files = source.checkpoint.files;
   if (!source.is_folder()) return files;
   for (const std::filesystem::path& entry : list_folder(source.path)) {
@@ -58,7 +58,7 @@ std::vector<std::filesystem::path> files_of(const api::Source& source) {
   return files;
 }
 
-void check_not_source(const std::filesystem::path& destination, const api::Source& source) {
+void check_not_source(const std::filesystem::path& destination, const runners::Source& source) {
   if (!std::filesystem::exists(destination)) return;
   for (const std::filesystem::path& file : files_of(source)) {
     std::error_code absent;
@@ -72,14 +72,14 @@ void check_not_source(const std::filesystem::path& destination, const api::Sourc
 }  // namespace
 
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options) try {
-  return api::locate(model, options).path;
+  return runners::locate(model, options).path;
 } catch (...) {
   rethrow_as_error();
 }
 
 std::vector<CachedModel> cached_models() try {
   std::vector<CachedModel> models;
-  for (const formats::CachedModel& model : formats::list_cached_models()) {
+  for (const hub::CachedModel& model : hub::list_cached_models()) {
     models.push_back({model.name, model.path, model.bytes});
   }
   return models;
@@ -91,18 +91,18 @@ void convert_model(std::string_view model, const std::filesystem::path& destinat
                    const ConvertOptions& options) try {
   const FloatMode float_mode;
   check_destination(destination, options.force);
-  api::Source source(model, options.quant, options.on_progress);
+  runners::Source source(model, options.quant, options.on_progress);
   check_not_source(destination, source);
   if (source.is_folder()) {
-    const text::Tokenizer tokenizer = source.read_tokenizer();
+    const tokenizer::Tokenizer tokenizer = source.read_tokenizer();
     tokenizer.write_gguf(source.checkpoint.metadata, source.blueprint.vocabulary_size);
-    api::complete_reranker(source, tokenizer);
+    runners::complete_reranker(source, tokenizer);
     if (source.blueprint.is_encoder) write_encoder_keys(source, tokenizer);
   }
 
   const std::string name = destination.filename();
   const auto on_write = [&](std::uint64_t done, std::uint64_t total) {
-    api::report(options.on_progress, {Progress::Stage::convert, name, done, total});
+    runners::report(options.on_progress, {Progress::Stage::convert, name, done, total});
     return true;
   };
   const int threads = options.threads != 0 ? options.threads : available_cores();

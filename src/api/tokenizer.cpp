@@ -1,22 +1,22 @@
 #include "lockstep/tokenizer.h"
 
-#include "api/source.h"
 #include "base/error.h"
 #include "base/typed_errors.h"
+#include "runners/backend/source.h"
 
 namespace lockstep {
 
 Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) try {
   const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
   return Tokenizer(std::filesystem::is_directory(path)
-                       ? text::Tokenizer::from_folder(path)
-                       : api::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
+                       ? tokenizer::Tokenizer::from_folder(path)
+                       : runners::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
 } catch (...) {
   rethrow_as_error();
 }
 
-Tokenizer::Tokenizer(text::Tokenizer tokenizer)
-    : tokenizer_(std::make_shared<text::Tokenizer>(std::move(tokenizer))) {}
+Tokenizer::Tokenizer(tokenizer::Tokenizer tokenizer)
+    : tokenizer_(std::make_shared<tokenizer::Tokenizer>(std::move(tokenizer))) {}
 
 std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions options) const try {
   return tokenizer_->encode(

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/file.h"
 
 namespace lockstep {
 namespace {
@@ -89,11 +88,6 @@ Json parse_json(std::string_view text, std::string_view source, ErrorKind kind) 
   JsonBuilder builder(source, kind);
   Json::sax_parse(text, &builder);
   return builder.take();
-}
-
-Json read_json_file(const std::filesystem::path& path) {
-  return parse_json(read_text_file(path, kMaxJsonFileBytes), path.string(),
-                    ErrorKind::invalid_file);
 }
 
 std::string dump_json(const Json& value, int indent) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -10,14 +9,11 @@
 namespace lockstep {
 
 constexpr int kMaxJsonDepth = 256;
-constexpr std::size_t kMaxJsonFileBytes = std::size_t{256} << 20;
 
 /// Parses in linear time. Bad syntax is an Error of `kind` that names `source` and the place;
 /// nesting past kMaxJsonDepth is limit_exceeded. The last of two equal keys wins.
 Json parse_json(std::string_view text, std::string_view source,
                 ErrorKind kind = ErrorKind::invalid_argument);
-
-Json read_json_file(const std::filesystem::path& path);
 
 /// One line unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "capi/objects.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::capi {
 namespace {

@@ -1,8 +1,8 @@
-#include "api/report_json.h"
 #include "capi/callbacks.h"
 #include "capi/engine_options.h"
 #include "capi/fields.h"
 #include "capi/objects.h"
+#include "protocol/report_json.h"
 
 using namespace lockstep;
 using namespace lockstep::capi;
@@ -46,7 +46,7 @@ void lockstep_embedder_free(lockstep_embedder* embedder) { destroy(embedder); }
 lockstep_status lockstep_embedder_info(lockstep_embedder* embedder, char** json) {
   return give_json(json, [&] {
     const auto loaded = find(embedder);
-    Json info = api::facts_json(loaded->value.facts());
+    Json info = protocol::facts_json(loaded->value.facts());
     info["pooling"] = pooling_name(loaded->value.pooling());
     info["context_length"] = loaded->value.context_length();
     return info;

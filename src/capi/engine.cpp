@@ -1,9 +1,9 @@
-#include "api/report_json.h"
 #include "capi/engine_options.h"
 #include "capi/fields.h"
 #include "capi/objects.h"
+#include "protocol/report_json.h"
 #include "sampling/param_table.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 using namespace lockstep;
 using namespace lockstep::capi;
@@ -37,7 +37,7 @@ void lockstep_engine_free(lockstep_engine* engine) { destroy(engine); }
 lockstep_status lockstep_engine_info(lockstep_engine* engine, char** json) {
   return give_json(json, [&] {
     const auto loaded = find(engine);
-    Json info = api::info_json(loaded->value.info());
+    Json info = protocol::info_json(loaded->value.info());
     info["options"] = engine_options_json(loaded->value.options());
     return info;
   });
@@ -124,13 +124,13 @@ lockstep_status lockstep_engine_bench(lockstep_engine* engine, const char* optio
     };
     const std::vector<BenchResult> results = loaded->value.bench(tests, bench);
     if (stopped) fail(ErrorKind::cancelled, "stopped on request");
-    return api::bench_json(loaded->value, results);
+    return protocol::bench_json(loaded->value, results);
   });
 }
 
 lockstep_status lockstep_engine_verify(lockstep_engine* engine, const char* result, char** json) {
   return give_json(json, [&] {
-    return api::verdict_json(
+    return protocol::verdict_json(
         find(engine)->value.verify(Record::from_json(required(result, "result"))));
   });
 }

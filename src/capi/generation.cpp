@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
-#include "api/result_json.h"
 #include "base/log.h"
 #include "capi/callbacks.h"
 #include "capi/objects.h"
-#include "chat/openai.h"
+#include "protocol/openai.h"
+#include "protocol/result_json.h"
 
 namespace lockstep::capi {
 
@@ -56,18 +56,18 @@ struct Object<lockstep_generation> : Resource {
                  {"text", chunk.text},
                  {"tokens", chunk.tokens},
                  {"drafted", chunk.drafted},
-                 {"delta", chat::to_json(chunk.delta)}};
+                 {"delta", protocol::to_json(chunk.delta)}};
     if (!chunk.probabilities.empty()) {
-      json["completion_probabilities"] = api::probabilities_json(
+      json["completion_probabilities"] = protocol::probabilities_json(
           chunk.probabilities, engine->value.tokenizer(), params.post_sampling_probs);
     }
     if (chunk.kind == Event::Kind::progress) {
       json["type"] = "progress";
-      json["prompt_progress"] = api::progress_json(chunk.progress);
+      json["prompt_progress"] = protocol::progress_json(chunk.progress);
     } else if (chunk.kind == Event::Kind::finished) {
       json["type"] = "finished";
       json["finish_reason"] = finish_reason(chunk.choice);
-      json["timings"] = api::timings_json(chunk.timings, value.completion(chunk.choice).draft);
+      json["timings"] = protocol::timings_json(chunk.timings, value.completion(chunk.choice).draft);
     }
     return dump_json(json);
   }

@@ -1,10 +1,10 @@
 #include "lockstep/model_files.h"
 
-#include "api/report_json.h"
 #include "capi/boundary.h"
 #include "capi/callbacks.h"
 #include "capi/engine_options.h"
 #include "capi/fields.h"
+#include "protocol/report_json.h"
 
 using namespace lockstep;
 using namespace lockstep::capi;
@@ -47,7 +47,7 @@ int32_t lockstep_model_fit(const char* options, lockstep_progress_fn progress, v
   clear_outputs(info);
   const lockstep_status verdict = guard([&] {
     const ModelInfo found = inspect_model(read_engine_options(options, progress, user));
-    if (info != nullptr) give(dump_json(api::info_json(found)), info);
+    if (info != nullptr) give(dump_json(protocol::info_json(found)), info);
     return found.memory.fits() ? LOCKSTEP_FIT_SUCCESS : LOCKSTEP_FIT_FAILURE;
   });
   return verdict < 0 ? LOCKSTEP_FIT_ERROR : verdict;

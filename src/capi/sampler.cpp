@@ -23,13 +23,13 @@ auto make_lone_sampler(lockstep_tokenizer* tokenizer, const Params& params,
 }
 
 /// A request takes a word of one token for that token. Here that suits only a special one.
-void add_trigger_word(const std::string& word, const text::Tokenizer& tokenizer, Params& params) {
+void add_trigger_word(const std::string& word, const tokenizer::Tokenizer& tokenizer, Params& params) {
   GrammarTrigger& trigger =
       params.grammar_triggers.edit().emplace_back(GrammarTrigger{.value = word});
   const std::optional<Token> token = grammar::single_token(tokenizer, word);
   if (!token) return;
-  const text::TokenKind kind = tokenizer.kind(*token);
-  if (kind == text::TokenKind::control || kind == text::TokenKind::user_defined) {
+  const tokenizer::TokenKind kind = tokenizer.kind(*token);
+  if (kind == tokenizer::TokenKind::control || kind == tokenizer::TokenKind::user_defined) {
     return params.preserved_tokens.edit().push_back(word);
   }
   trigger = {.type = GrammarTrigger::Type::pattern};
@@ -69,7 +69,7 @@ lockstep_sampler* lockstep_sampler_create_lazy(lockstep_tokenizer* tokenizer, co
   return construct<lockstep_sampler>([&] {
     Params lazy = read_params(params);
     lazy.grammar_lazy = true;
-    const text::Tokenizer vocabulary = find(tokenizer)->value.implementation();
+    const tokenizer::Tokenizer vocabulary = find(tokenizer)->value.implementation();
     for (const char* word : array_argument(trigger_words, word_count, "trigger_words")) {
       if (word != nullptr && *word != '\0') add_trigger_word(word, vocabulary, lazy);
     }

@@ -9,8 +9,8 @@
 #include "capi/callbacks.h"
 #include "capi/fields.h"
 #include "capi/objects.h"
-#include "chat/openai.h"
-#include "server/outbox.h"
+#include "protocol/openai.h"
+#include "server/http/outbox.h"
 
 namespace lockstep::capi {
 
@@ -146,7 +146,7 @@ void read_chat_defaults(const Json& object, ChatOptions& chat) {
     field("chat_template_kwargs", variables);
     field("prefill_assistant", chat.prefill_assistant);
   });
-  if (reasoning_format) chat.reasoning_format = chat::reasoning_format_named(*reasoning_format);
+  if (reasoning_format) chat.reasoning_format = protocol::reasoning_format_named(*reasoning_format);
   if (variables.is_null()) return;
   chat.chat_template_kwargs = dump_json(as_object(variables, "chat_template_kwargs"));
 }

@@ -3,9 +3,9 @@
 #include "capi/callbacks.h"
 #include "capi/fields.h"
 #include "capi/objects.h"
+#include "jinja/template.h"
 #include "lockstep/grammar.h"
-#include "text/jinja/template.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 using namespace lockstep;
 using namespace lockstep::capi;
@@ -17,12 +17,12 @@ void check_flags(uint32_t flags, uint32_t known) {
   fail_call(fmt::format("flags is {}; this function takes only the bits of {}", flags, known));
 }
 
-Json tokenizer_json(const text::Tokenizer& tokenizer) {
+Json tokenizer_json(const tokenizer::Tokenizer& tokenizer) {
   const auto id = [](std::optional<Token> token) { return token ? Json(*token) : Json(); };
   std::vector<Token> controls;
   for (Token token = 0; static_cast<std::size_t>(token) < tokenizer.size(); ++token) {
-    const text::TokenKind kind = tokenizer.kind(token);
-    if (kind == text::TokenKind::control || kind == text::TokenKind::unknown) {
+    const tokenizer::TokenKind kind = tokenizer.kind(token);
+    if (kind == tokenizer::TokenKind::control || kind == tokenizer::TokenKind::unknown) {
       controls.push_back(token);
     }
   }
@@ -106,7 +106,7 @@ lockstep_status lockstep_template_render(const char* source, const char* variabl
                                          size_t* size) {
   clear_outputs(text, size);
   return guard([&] {
-    namespace jinja = lockstep::text::jinja;
+    namespace jinja = lockstep::jinja;
     required(text, "text");
     const jinja::Template parsed(required(source, "source"), "template");
     const Json context = parse_json(variables != nullptr ? variables : "{}", "variables");

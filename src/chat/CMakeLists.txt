@@ -1,1 +1,1 @@
-lockstep_layer(chat LINK lockstep_grammar lockstep_sampling)
+lockstep_layer(chat LINK lockstep_sampling lockstep_jinja)

@@ -1,9 +1,9 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 if(NOT LOCKSTEP_SERVER)
-  list(FILTER sources EXCLUDE REGEX "/serve_command\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/serve\\.cpp$")
 endif()
 add_executable(lockstep ${sources})
-target_link_libraries(lockstep PRIVATE lockstep_server CLI11::CLI11 PkgConfig::edit)
+target_link_libraries(lockstep PRIVATE lockstep_batch CLI11::CLI11 PkgConfig::edit)
 # Nothing here is hot. But the linker takes these files' copies of std::string and the JSON
 # templates for the whole program, so -O0 would slow the library too.
 target_compile_options(lockstep PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "cli/output.h"
+#include "cli/terminal/output.h"
 #include "lockstep/version.h"
 
 namespace lockstep::cli {

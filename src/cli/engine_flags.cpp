@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <cctype>
 
-#include "base/thread_pool.h"
 #include "cli/flags.h"
-#include "cli/input.h"
-#include "cli/output.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
 #include "kernels/kernels.h"
 #include "model/checkpoint.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::cli {
 namespace {

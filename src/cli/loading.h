@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cli/progress_bar.h"
+#include "cli/terminal/progress_bar.h"
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 

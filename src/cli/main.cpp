@@ -3,10 +3,10 @@
 #include <cstdio>
 #include <new>
 
-#include "base/console.h"
-#include "base/temporary_name.h"
-#include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/commands/commands.h"
+#include "cli/terminal/output.h"
+#include "os/console.h"
+#include "os/temporary_name.h"
 
 namespace lockstep::cli {
 namespace {

@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json_fields.h"
-#include "chat/openai.h"
 #include "cli/engine_flags.h"
 #include "cli/flags.h"
-#include "cli/input.h"
 #include "cli/media_flags.h"
+#include "cli/terminal/input.h"
+#include "protocol/openai.h"
 #include "sampling/param_table.h"
 
 namespace lockstep::cli {
@@ -58,7 +58,7 @@ Flags RequestFlags::engine_flags() {
 
 Flags RequestFlags::chat_flags() {
   const Apply add_tools = [this](const std::string& json) {
-    const std::vector<Tool> tools = chat::read_tools(parse_json(json, "the list of tools"));
+    const std::vector<Tool> tools = protocol::read_tools(parse_json(json, "the list of tools"));
     chat.tools.insert(chat.tools.end(), tools.begin(), tools.end());
   };
   Flags flags = {
@@ -78,12 +78,12 @@ Flags RequestFlags::chat_flags() {
       {"--reasoning-format", "NAME",
        "auto (default) takes thinking out of the answer; none and deepseek-legacy leave it in",
        [this](const std::string& name) {
-         chat.reasoning_format = chat::reasoning_format_named(name);
+         chat.reasoning_format = protocol::reasoning_format_named(name);
        }},
       {"--tools", "JSON", "Functions that the model may call, as OpenAI's `tools`", add_tools},
       {"--tools-file", "FILE", "The same, from a file", from_file(add_tools)},
       {"--tool-choice", "CHOICE", "auto (default), none, required, or a function's name",
-       [this](const std::string& choice) { chat::set_tool_choice(chat, choice); }},
+       [this](const std::string& choice) { protocol::set_tool_choice(chat, choice); }},
       {"--no-parallel-tool-calls", "", "Allow one call at most in an answer",
        assign(chat.parallel_tool_calls, false)},
       {"--reply-format", "FORMAT",

@@ -26,7 +26,7 @@ bool uses_history(const Params& params) {
 
 class AutoDrafter final : public Drafter {
  public:
-  AutoDrafter(model::Runner& target, text::Tokenizer tokenizer, Options options)
+  AutoDrafter(model::Runner& target, tokenizer::Tokenizer tokenizer, Options options)
       : tokenizer_(std::move(tokenizer)) {
     if (options.shared_history_bytes >= SharedHistory::kLeastBytes) {
       shared_.emplace(options.shared_history_bytes);
@@ -113,7 +113,7 @@ class AutoDrafter final : public Drafter {
 
  private:
   struct Recollection {
-    Recollection(const text::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
+    Recollection(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
         : history(tokenizer, shared, salt) {}
 
     History history;
@@ -153,7 +153,7 @@ class AutoDrafter final : public Drafter {
     return record.draft();
   }
 
-  text::Tokenizer tokenizer_;
+  tokenizer::Tokenizer tokenizer_;
   CostModel costs_;
   std::optional<SharedHistory> shared_;
   std::map<ChoiceId, Recollection> memories_;
@@ -170,7 +170,7 @@ class AutoDrafter final : public Drafter {
 
 }  // namespace
 
-std::unique_ptr<Drafter> make_drafter(model::Runner& target, text::Tokenizer tokenizer,
+std::unique_ptr<Drafter> make_drafter(model::Runner& target, tokenizer::Tokenizer tokenizer,
                                       Options options) {
   return std::make_unique<AutoDrafter>(target, std::move(tokenizer), std::move(options));
 }

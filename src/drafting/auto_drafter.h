@@ -22,7 +22,7 @@ struct Options {
 /// Params::draft allows, and sizes the draft, by measured costs and acceptance.
 ///
 /// `target` must outlive it.
-std::unique_ptr<Drafter> make_drafter(model::Runner& target, text::Tokenizer tokenizer,
+std::unique_ptr<Drafter> make_drafter(model::Runner& target, tokenizer::Tokenizer tokenizer,
                                       Options options = {});
 
 }  // namespace lockstep::drafting

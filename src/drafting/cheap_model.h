@@ -7,7 +7,7 @@
 #include "drafting/drafter.h"
 #include "model/state.h"
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 class Tokenizer;
 }
 
@@ -46,6 +46,6 @@ std::unique_ptr<CheapModel> make_shortcut_model(model::Runner& target, int layer
 std::unique_ptr<CheapModel> make_draft_model(std::unique_ptr<model::Runner> runner);
 
 /// Throws an invalid_argument Error that says what differs, unless the ids mean the same to both.
-void check_same_vocabulary(const text::Tokenizer& target, const text::Tokenizer& draft);
+void check_same_vocabulary(const tokenizer::Tokenizer& target, const tokenizer::Tokenizer& draft);
 
 }  // namespace lockstep::drafting

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "drafting/cheap_model.h"
-#include "text/tokenizer.h"
 #include "text/utf8_gate.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::drafting {
 namespace {
@@ -22,19 +22,19 @@ void require_equal(std::string_view what, const Value& target, const Value& draf
 }
 
 /// Without the padding at its end.
-std::size_t used_size(const text::Tokenizer& tokenizer) {
+std::size_t used_size(const tokenizer::Tokenizer& tokenizer) {
   auto size = static_cast<Token>(tokenizer.size());
-  while (size > 0 && tokenizer.kind(size - 1) == text::TokenKind::unused) --size;
+  while (size > 0 && tokenizer.kind(size - 1) == tokenizer::TokenKind::unused) --size;
   return size;
 }
 
-std::string quoted_spelling(const text::Tokenizer& tokenizer, Token token) {
+std::string quoted_spelling(const tokenizer::Tokenizer& tokenizer, Token token) {
   return "'" + text::to_valid_utf8(tokenizer.spelling(token)) + "'";
 }
 
 }  // namespace
 
-void check_same_vocabulary(const text::Tokenizer& target, const text::Tokenizer& draft) {
+void check_same_vocabulary(const tokenizer::Tokenizer& target, const tokenizer::Tokenizer& draft) {
   const std::size_t target_size = used_size(target);
   const std::size_t draft_size = used_size(draft);
   const std::size_t smaller = std::min(target_size, draft_size);

@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "lockstep/error.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::drafting {
 
-ModelGuesser::ModelGuesser(std::unique_ptr<CheapModel> model, const text::Tokenizer& tokenizer,
+ModelGuesser::ModelGuesser(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
                            int vocabulary_size, Stopwatch now)
     : model_(std::move(model)),
       tokenizer_(tokenizer),

@@ -26,7 +26,7 @@ class ModelGuesser {
     double least_reach = 0;  // what a further guess must be expected to have
   };
 
-  ModelGuesser(std::unique_ptr<CheapModel> model, const text::Tokenizer& tokenizer,
+  ModelGuesser(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
                int vocabulary_size, Stopwatch now);
 
   CheapModel& model() const { return *model_; }
@@ -53,7 +53,7 @@ class ModelGuesser {
   float confidence(const Line& line, std::span<const float> logits);
 
   std::unique_ptr<CheapModel> model_;
-  const text::Tokenizer& tokenizer_;
+  const tokenizer::Tokenizer& tokenizer_;
   std::size_t vocabulary_size_;  // the target's
   Stopwatch now_;
 

@@ -7,15 +7,15 @@
 
 #include "base/error.h"
 #include "base/typed_errors.h"
-#include "engine/admission.h"
-#include "engine/step_loop.h"
+#include "engine/loop/admission.h"
+#include "engine/loop/step_loop.h"
 #include "engine/turn_lock.h"
 
 namespace lockstep::engine {
 
 class Generator::Service {
  public:
-  Service(std::unique_ptr<model::Runner> model, text::Tokenizer tokenizer, const Options& options,
+  Service(std::unique_ptr<model::Runner> model, tokenizer::Tokenizer tokenizer, const Options& options,
           std::unique_ptr<drafting::Drafter> guesser)
       : runner(std::move(model)),
         drafter(std::move(guesser)),
@@ -125,7 +125,7 @@ model::Runner& Generator::Turn::runner() const { return *generator_.service_->ru
 
 StateStore& Generator::Turn::store() const { return generator_.service_->loop.store(); }
 
-Generator::Generator(std::unique_ptr<model::Runner> runner, text::Tokenizer tokenizer,
+Generator::Generator(std::unique_ptr<model::Runner> runner, tokenizer::Tokenizer tokenizer,
                      const Options& options, std::unique_ptr<drafting::Drafter> drafter) try
     : service_(std::make_unique<Service>(std::move(runner), std::move(tokenizer), options,
                                          std::move(drafter))) {
@@ -173,7 +173,7 @@ Status Generator::status() const { return service_->status(); }
 
 const model::Capabilities& Generator::caps() const { return service_->admission.caps(); }
 
-const text::Tokenizer& Generator::tokenizer() const { return service_->admission.tokenizer(); }
+const tokenizer::Tokenizer& Generator::tokenizer() const { return service_->admission.tokenizer(); }
 
 grammar::Compiler& Generator::grammars() { return service_->admission.grammars(); }
 

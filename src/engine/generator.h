@@ -11,7 +11,7 @@
 #include "lockstep/status.h"
 #include "lockstep/stream.h"
 #include "model/runner.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::grammar {
 class Compiler;
@@ -42,7 +42,7 @@ class Generator {
   };
 
   /// The drafter, if there is one, is destroyed before the runner.
-  Generator(std::unique_ptr<model::Runner> runner, text::Tokenizer tokenizer,
+  Generator(std::unique_ptr<model::Runner> runner, tokenizer::Tokenizer tokenizer,
             const Options& options = {}, std::unique_ptr<drafting::Drafter> drafter = nullptr);
   /// Cancels what is running, and writes what the cache folder still lacks.
   ~Generator();
@@ -62,7 +62,7 @@ class Generator {
   /// Does not wait for a step.
   Status status() const;
   const model::Capabilities& caps() const;
-  const text::Tokenizer& tokenizer() const;
+  const tokenizer::Tokenizer& tokenizer() const;
   /// The one that requests use, for adding a constraint engine.
   grammar::Compiler& grammars();
   const Admission& admission() const;

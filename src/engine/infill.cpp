@@ -7,7 +7,7 @@ namespace {
 
 class InfillWriter {
  public:
-  InfillWriter(const text::Tokenizer& tokenizer, text::TokenBudget* budget)
+  InfillWriter(const tokenizer::Tokenizer& tokenizer, tokenizer::TokenBudget* budget)
       : tokenizer_(tokenizer), budget_(budget) {}
 
   void text(std::string_view text) {
@@ -28,7 +28,7 @@ class InfillWriter {
 
   /// The layout of Qwen2.5-Coder's and StarCoder2's project-level training data.
   void project(const Infill& infill) {
-    const text::SpecialTokens& special = tokenizer_.special();
+    const tokenizer::SpecialTokens& special = tokenizer_.special();
     if (special.fim_repo) section(special.fim_repo, "repository", "project\n");
     for (const Infill::File& file : infill.context) {
       start_file(file.name);
@@ -48,16 +48,16 @@ class InfillWriter {
     }
   }
 
-  const text::Tokenizer& tokenizer_;
-  text::TokenBudget* budget_;
+  const tokenizer::Tokenizer& tokenizer_;
+  tokenizer::TokenBudget* budget_;
   std::vector<Token> tokens_;
 };
 
 }  // namespace
 
-std::vector<Token> infill_prompt(const text::Tokenizer& tokenizer, const Infill& infill,
-                                 text::TokenBudget* budget) {
-  const text::SpecialTokens& special = tokenizer.special();
+std::vector<Token> infill_prompt(const tokenizer::Tokenizer& tokenizer, const Infill& infill,
+                                 tokenizer::TokenBudget* budget) {
+  const tokenizer::SpecialTokens& special = tokenizer.special();
   InfillWriter prompt(tokenizer, budget);
   if (tokenizer.adds_bos()) prompt.section(special.bos, "BOS", "");
   if (!infill.context.empty()) prompt.project(infill);

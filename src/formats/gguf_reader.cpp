@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "formats/gguf.h"
 #include "formats/gguf_layout.h"
 #include "formats/stored_tensor.h"
+#include "os/file.h"
 
 namespace lockstep::formats {
 namespace {

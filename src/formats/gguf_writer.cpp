@@ -2,10 +2,10 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "base/thread_pool.h"
 #include "formats/gguf.h"
 #include "formats/gguf_layout.h"
+#include "os/file.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::formats {
 namespace {

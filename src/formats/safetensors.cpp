@@ -6,9 +6,9 @@
 #include <unordered_map>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/json.h"
 #include "formats/stored_tensor.h"
+#include "os/file.h"
 
 namespace lockstep::formats {
 namespace {

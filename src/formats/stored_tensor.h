@@ -4,8 +4,8 @@
 #include <memory>
 #include <string_view>
 
-#include "base/file.h"
 #include "formats/tensor.h"
+#include "os/file.h"
 
 /// What the readers of both file formats share.
 namespace lockstep::formats {

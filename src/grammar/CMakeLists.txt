@@ -1,1 +1,1 @@
-lockstep_layer(grammar OPTIMISE LINK lockstep_text)
+lockstep_layer(grammar OPTIMISE LINK lockstep_tokenizer)

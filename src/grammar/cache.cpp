@@ -4,7 +4,7 @@
 
 namespace lockstep::grammar {
 
-GrammarCache::GrammarCache(text::Tokenizer tokenizer, const CompilerOptions& options)
+GrammarCache::GrammarCache(tokenizer::Tokenizer tokenizer, const CompilerOptions& options)
     : tokenizer_(std::move(tokenizer)), options_(options) {}
 
 std::shared_ptr<CompiledGrammar> GrammarCache::get(std::string key, const Build& build) {

@@ -19,12 +19,12 @@ class GrammarCache {
  public:
   using Build = std::function<std::unique_ptr<const Grammar>()>;
 
-  GrammarCache(text::Tokenizer tokenizer, const CompilerOptions& options);
+  GrammarCache(tokenizer::Tokenizer tokenizer, const CompilerOptions& options);
 
   /// `build` runs with no lock held, so a slow grammar holds up no other request.
   std::shared_ptr<CompiledGrammar> get(std::string key, const Build& build);
 
-  const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
   struct Entry {
@@ -37,7 +37,7 @@ class GrammarCache {
   void renew_full_lexer();
   void trim(std::size_t max_bytes);
 
-  text::Tokenizer tokenizer_;
+  tokenizer::Tokenizer tokenizer_;
   CompilerOptions options_;
   std::mutex mutex_;
   std::shared_ptr<SharedLexer> lexer_;

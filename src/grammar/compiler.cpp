@@ -63,7 +63,7 @@ std::optional<std::string> engine_name(std::string_view grammar) {
   return std::string(grammar.substr(1, grammar.find_first_of(" \t\r\n{") - 1));
 }
 
-std::vector<Token> preserved_tokens(const Params& params, const text::Tokenizer& tokenizer) {
+std::vector<Token> preserved_tokens(const Params& params, const tokenizer::Tokenizer& tokenizer) {
   std::vector<Token> tokens;
   for (const std::string& text : *params.preserved_tokens) {
     if (const auto token = single_token(tokenizer, text)) tokens.push_back(*token);
@@ -93,10 +93,10 @@ void prefill(Matcher& matcher, const std::string& generation_prompt) {
 
 class Compiler::Impl {
  public:
-  Impl(const text::Tokenizer& tokenizer, const CompilerOptions& options)
+  Impl(const tokenizer::Tokenizer& tokenizer, const CompilerOptions& options)
       : cache_(tokenizer, options) {}
 
-  const text::Tokenizer& tokenizer() const { return cache_.tokenizer(); }
+  const tokenizer::Tokenizer& tokenizer() const { return cache_.tokenizer(); }
 
   std::shared_ptr<CompiledGrammar> compile(const Source& source) {
     std::string key = fmt::format("{} {} {}{}", source.notation, source.option.size(),
@@ -149,7 +149,7 @@ class Compiler::Impl {
   std::map<std::string, ConstraintEngine> engines_;
 };
 
-Compiler::Compiler(const text::Tokenizer& tokenizer, const CompilerOptions& options)
+Compiler::Compiler(const tokenizer::Tokenizer& tokenizer, const CompilerOptions& options)
     : impl_(std::make_unique<Impl>(tokenizer, options)) {}
 
 Compiler::~Compiler() = default;

@@ -9,7 +9,7 @@
 #include "lockstep/constraint.h"
 #include "lockstep/params.h"
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 class Tokenizer;
 }
 
@@ -44,7 +44,7 @@ struct CompilerOptions {
 /// cannot be enforced is `unsupported`, and a size past a limit is limit_exceeded.
 class Compiler {
  public:
-  explicit Compiler(const text::Tokenizer& tokenizer, const CompilerOptions& options = {});
+  explicit Compiler(const tokenizer::Tokenizer& tokenizer, const CompilerOptions& options = {});
   ~Compiler();
 
   /// All that a request asks for: its grammar, schema, regex or choices, with preserved tokens,

@@ -14,7 +14,7 @@ struct Triggers {
   std::vector<std::variant<std::string, text::EcmaPattern>> texts;  // In the order given.
 };
 
-void add_word_trigger(const std::string& word, const text::Tokenizer& tokenizer,
+void add_word_trigger(const std::string& word, const tokenizer::Tokenizer& tokenizer,
                       std::span<const Token> preserved, Triggers& triggers) {
   if (word.empty()) fail(ErrorKind::invalid_argument, "a word in grammar_triggers is empty");
   const std::optional<Token> token = single_token(tokenizer, word);
@@ -28,7 +28,7 @@ void add_word_trigger(const std::string& word, const text::Tokenizer& tokenizer,
   }
 }
 
-Triggers read_triggers(std::span<const GrammarTrigger> given, const text::Tokenizer& tokenizer,
+Triggers read_triggers(std::span<const GrammarTrigger> given, const tokenizer::Tokenizer& tokenizer,
                        std::span<const Token> preserved) {
   using Type = GrammarTrigger::Type;
   if (given.empty()) {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/processor.h"
+#include "os/processor.h"
 
 namespace lockstep::kernels {
 

@@ -8,10 +8,10 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/arch/architectures.h"
-#include "model/arch/folder_check.h"
-#include "model/arch/generation_config.h"
-#include "model/arch/scoring.h"
-#include "model/arch/sentence_modules.h"
+#include "model/import/folder_check.h"
+#include "model/import/generation_config.h"
+#include "model/import/scoring.h"
+#include "model/import/sentence_modules.h"
 #include "model/recipe.h"
 
 namespace lockstep::model {

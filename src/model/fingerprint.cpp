@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/thread_pool.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::model {
 namespace {

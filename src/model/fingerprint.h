@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include "base/file_stamps.h"
 #include "lockstep/error.h"
 #include "model/checkpoint.h"
+#include "os/file_stamps.h"
 
 namespace lockstep::model {
 

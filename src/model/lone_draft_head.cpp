@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/arch/bounds.h"
-#include "model/arch/reader.h"
 #include "model/checkpoint.h"
+#include "model/import/bounds.h"
+#include "model/import/reader.h"
 
 namespace lockstep::model {
 namespace {

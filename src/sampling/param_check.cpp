@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
-#include "sampling/bias_script.h"
 #include "sampling/param_rows.h"
 #include "sampling/spelling.h"
+#include "sampling/stages/bias_script.h"
 
 namespace lockstep::sampling {
 namespace {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "os/file.h"
 #include "sampling/param_json.h"
 #include "sampling/param_table.h"
 #include "sampling/spelling.h"

@@ -7,7 +7,7 @@
 #include "sampling/ban_queue.h"
 #include "sampling/param_table.h"
 #include "sampling/probabilities.h"
-#include "sampling/timeline.h"
+#include "sampling/stages/timeline.h"
 
 namespace lockstep {
 
@@ -20,7 +20,7 @@ struct Sampler::State {
   bool has_candidates = false;
 };
 
-Sampler sampling::make_public_sampler(Params params, const text::Tokenizer& tokenizer,
+Sampler sampling::make_public_sampler(Params params, const tokenizer::Tokenizer& tokenizer,
                                       std::span<const Token> prompt,
                                       std::unique_ptr<Constraint> constraint) {
   const FloatMode mode;

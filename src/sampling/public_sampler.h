@@ -5,12 +5,12 @@
 
 #include "lockstep/constraint.h"
 #include "lockstep/sampler.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::sampling {
 
 /// Validates `params` and pins its seed. `constraint` is null or made for `params`.
-lockstep::Sampler make_public_sampler(Params params, const text::Tokenizer& tokenizer,
+lockstep::Sampler make_public_sampler(Params params, const tokenizer::Tokenizer& tokenizer,
                                       std::span<const Token> prompt,
                                       std::unique_ptr<Constraint> constraint);
 

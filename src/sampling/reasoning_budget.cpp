@@ -8,7 +8,7 @@
 namespace lockstep::sampling {
 namespace {
 
-std::vector<Token> encode_tag(const text::Tokenizer& tokenizer, std::string_view tag) {
+std::vector<Token> encode_tag(const tokenizer::Tokenizer& tokenizer, std::string_view tag) {
   std::vector<Token> tokens = tokenizer.encode(tag, {.add_special = false});
   if (tokens.size() > ReasoningBudget::kMaxTagTokens) {
     fail(ErrorKind::limit_exceeded, "the reasoning tag \"{:.80}\" has {} tokens; the limit is {}",
@@ -19,7 +19,7 @@ std::vector<Token> encode_tag(const text::Tokenizer& tokenizer, std::string_view
 
 }  // namespace
 
-ReasoningBudget::ReasoningBudget(const Params& params, const text::Tokenizer& tokenizer) {
+ReasoningBudget::ReasoningBudget(const Params& params, const tokenizer::Tokenizer& tokenizer) {
   auto tags = std::make_shared<Tags>();
   tags->budget = params.reasoning_budget_tokens;
   tags->start = encode_tag(tokenizer, *params.reasoning_budget_start_tag);

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "lockstep/params.h"
-#include "text/tokenizer.h"
 #include "text/utf8_gate.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::sampling {
 
@@ -19,7 +19,7 @@ class ReasoningBudget {
   static constexpr std::size_t kMaxTagTokens = 32;
 
   /// Without both tags no block ever opens.
-  ReasoningBudget(const Params& params, const text::Tokenizer& tokenizer);
+  ReasoningBudget(const Params& params, const tokenizer::Tokenizer& tokenizer);
 
   bool open() const { return state_ != State::closed; }
 

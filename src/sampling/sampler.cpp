@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "base/utf8.h"
 #include "kernels/elementary.h"
-#include "sampling/infill.h"
 #include "sampling/sampler_plan.h"
-#include "sampling/tail_free.h"
-#include "sampling/truncation.h"
+#include "sampling/stages/infill.h"
+#include "sampling/stages/tail_free.h"
+#include "sampling/stages/truncation.h"
 
 namespace lockstep::sampling {
 namespace {
@@ -52,7 +52,7 @@ float probability_at(Candidates& candidates, std::size_t slot) {
 }
 
 // encode() finds added tokens, but some vocabularies make it put a space in front.
-std::vector<Token> encode_forced(const text::Tokenizer& tokenizer, std::string_view text) {
+std::vector<Token> encode_forced(const tokenizer::Tokenizer& tokenizer, std::string_view text) {
   std::vector<Token> tokens = tokenizer.encode(text, {.add_special = false});
   std::string spelt;
   for (const Token token : tokens) spelt += tokenizer.piece(token);
@@ -61,7 +61,7 @@ std::vector<Token> encode_forced(const text::Tokenizer& tokenizer, std::string_v
 
 }  // namespace
 
-Sampler::Sampler(const Params& params, const text::Tokenizer& tokenizer,
+Sampler::Sampler(const Params& params, const tokenizer::Tokenizer& tokenizer,
                  std::span<const Token> prompt, std::unique_ptr<Constraint> constraint)
     : script_(*params.expiring_logit_bias, tokenizer),
       plan_(std::make_shared<SamplerPlan>(params, tokenizer, prompt, script_)),

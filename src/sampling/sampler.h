@@ -6,11 +6,11 @@
 
 #include "lockstep/constraint.h"
 #include "lockstep/params.h"
-#include "sampling/expiring_bias.h"
-#include "sampling/feedback.h"
 #include "sampling/history.h"
 #include "sampling/noise.h"
 #include "sampling/reasoning_budget.h"
+#include "sampling/stages/expiring_bias.h"
+#include "sampling/stages/feedback.h"
 #include "sampling/workspace.h"
 
 namespace lockstep::sampling {
@@ -29,7 +29,7 @@ class Sampler {
  public:
   /// `params` has its seed pinned and its n_ctx set. `constraint` is null or made for `params`.
   /// Negative ids in the prompt are media placeholders.
-  Sampler(const Params& params, const text::Tokenizer& tokenizer, std::span<const Token> prompt,
+  Sampler(const Params& params, const tokenizer::Tokenizer& tokenizer, std::span<const Token> prompt,
           std::unique_ptr<Constraint> constraint);
 
   /// Gives this copy the noise of choice `index`, counted from Params::choice_index.

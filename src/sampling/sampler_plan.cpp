@@ -6,7 +6,7 @@ namespace lockstep::sampling {
 namespace {
 
 std::vector<SamplerPlan::Bias> resolve_biases(const Params& params,
-                                              const text::Tokenizer& tokenizer) {
+                                              const tokenizer::Tokenizer& tokenizer) {
   std::vector<SamplerPlan::Bias> biases;
   const auto add = [&](std::span<const Token> tokens, float amount) {
     for (const Token token : tokens) biases.push_back({token, amount});
@@ -24,7 +24,7 @@ std::vector<SamplerPlan::Bias> resolve_biases(const Params& params,
 }
 
 std::vector<Token> resolve_penalty_prompt(const TextOrTokens& given,
-                                          const text::Tokenizer& tokenizer) {
+                                          const tokenizer::Tokenizer& tokenizer) {
   if (const auto* text = std::get_if<std::string>(&given)) {
     return tokenizer.encode(*text, {.add_special = false});
   }
@@ -36,7 +36,7 @@ std::vector<Token> resolve_penalty_prompt(const TextOrTokens& given,
 
 }  // namespace
 
-SamplerPlan::SamplerPlan(const Params& params, text::Tokenizer vocabulary,
+SamplerPlan::SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
                          std::span<const Token> prompt_tokens, const ExpiringBias& script)
     : tokenizer(std::move(vocabulary)),
       settings(chain_settings(params)),

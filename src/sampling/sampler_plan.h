@@ -6,10 +6,10 @@
 
 #include "lockstep/params.h"
 #include "sampling/chain_settings.h"
-#include "sampling/expiring_bias.h"
 #include "sampling/history.h"
-#include "sampling/repetition.h"
-#include "text/tokenizer.h"
+#include "sampling/stages/expiring_bias.h"
+#include "sampling/stages/repetition.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::sampling {
 
@@ -20,12 +20,12 @@ struct SamplerPlan {
     float amount;
   };
 
-  SamplerPlan(const Params& params, text::Tokenizer vocabulary,
+  SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
               std::span<const Token> prompt_tokens, const ExpiringBias& script);
 
   bool lists(Stage stage) const;
 
-  text::Tokenizer tokenizer;
+  tokenizer::Tokenizer tokenizer;
   ChainSettings settings;  ///< Before a script's offsets.
   std::vector<Stage> stages;
   std::vector<Bias> biases;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "sampling/candidates.h"
-#include "sampling/repetition.h"
+#include "sampling/stages/repetition.h"
 
 namespace lockstep::sampling {
 

@@ -1,4 +1,4 @@
-lockstep_layer(server LINK lockstep_api)
+lockstep_layer(server LINK lockstep_protocol)
 add_subdirectory(page)
 
 # Nothing here is hot, and JSON literals are slow to optimise.
@@ -6,12 +6,12 @@ target_compile_options(lockstep_server PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(lockstep_server PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 # The routes need no socket, so `batch` and the C ABI have them in every build.
-set_source_files_properties(http_framing.cpp http_server.cpp
+set_source_files_properties(http/http_framing.cpp http/http_server.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(LOCKSTEP_SERVER)
   target_link_libraries(lockstep_server PRIVATE Boost::headers OpenSSL::Crypto)
   target_compile_definitions(lockstep_server INTERFACE LOCKSTEP_SERVER)
 else()
-  set_source_files_properties(gatekeeper.cpp http_framing.cpp http_server.cpp
+  set_source_files_properties(http/gatekeeper.cpp http/http_framing.cpp http/http_server.cpp
                               PROPERTIES HEADER_FILE_ONLY ON)
 endif()

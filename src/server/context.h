@@ -7,12 +7,12 @@
 #include <optional>
 #include <string>
 
-#include "chat/formatter.h"
+#include "chat/prompt/formatter.h"
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 #include "server/metrics.h"
 #include "server/queue.h"
-#include "server/response_store.h"
+#include "server/routes/response_store.h"
 #include "server/service.h"
 
 namespace lockstep::server {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "api/request_json.h"
-#include "chat/openai.h"
+#include "protocol/openai.h"
+#include "protocol/request_json.h"
 #include "sampling/param_table.h"
 
 namespace lockstep::server {
@@ -23,7 +23,7 @@ std::optional<std::set<std::string>> take_allowed_tools(Body& body) {
   }
   body.set("tool_choice", mode);
   std::set<std::string> names;
-  for (Tool& tool : chat::read_tools(required_field(allowed, "tools"))) {
+  for (Tool& tool : protocol::read_tools(required_field(allowed, "tools"))) {
     names.insert(std::move(tool.name));
   }
   return names;
@@ -51,7 +51,7 @@ bool is_system_message(const Message& message) {
 
 Prompt read_prompt(const Json& prompt, const Tokenizer& tokenizer) {
   if (prompt.is_array()) return read_mixed_tokens(prompt, "prompt", tokenizer);
-  return api::read_text_prompt(prompt);
+  return protocol::read_text_prompt(prompt);
 }
 
 }  // namespace
@@ -60,8 +60,8 @@ Request take_chat(Call& call, const Delivery& delivery) {
   const ServiceOptions& defaults = call.context.options;
   refuse_other_modalities(call.body);
   const auto allowed_tools = take_allowed_tools(call.body);
-  Params params = sampling::params_from_json(call.body.json(), chat::request_fields());
-  auto [messages, options] = chat::read_request(call.body.json(), params, defaults.chat);
+  Params params = sampling::params_from_json(call.body.json(), protocol::request_fields());
+  auto [messages, options] = protocol::read_request(call.body.json(), params, defaults.chat);
   call.body = {};
 
   if (!options.template_time) options.template_time = call.request.time;
@@ -111,7 +111,7 @@ Params take_params(Body& body) {
   skip_template_time(body);
   const Json format = body.take("response_format");
   Params params = sampling::params_from_json(body.json());
-  if (!format.is_null()) chat::read_response_format(format, params);
+  if (!format.is_null()) protocol::read_response_format(format, params);
   return params;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stop_token>
 
-#include "api/probabilities_json.h"
-#include "api/result_json.h"
+#include "protocol/probabilities_json.h"
+#include "protocol/result_json.h"
 #include "sampling/param_table.h"
 
 namespace lockstep::server {
@@ -198,7 +198,7 @@ void Run::add_report(LazyObject& response) const {
   fields["exact"] = first.exact;
   fields["truncated"] = truncated;
   if (!call_.request.repeatable) {
-    fields["timings"] = api::timings_json(completion(0).timings, completion(0).draft);
+    fields["timings"] = protocol::timings_json(completion(0).timings, completion(0).draft);
   }
   fields["replay"] = replay();
   add_warnings(fields, call_.warnings());
@@ -213,7 +213,7 @@ void Run::add_report(LazyObject& response) const {
 Json Run::replay() const {
   const auto with_media = std::ranges::find_if(
       generations_, [](const auto& generation) { return !generation->request().media.empty(); });
-  return api::replay_json(with_media != generations_.end() ? **with_media : generation_of(0));
+  return protocol::replay_json(with_media != generations_.end() ? **with_media : generation_of(0));
 }
 
 std::shared_ptr<const PromptResults> Run::results_of(int choice) const {
@@ -226,16 +226,16 @@ void Run::add_tokens(LazyObject& object, const Output& output) const {
   if (delivery_.return_drafted) fields["drafted"] = output.drafted;
   if (output.probabilities.empty() || fields.contains("logprobs")) return;
   object.set("completion_probabilities",
-             api::probabilities_text(output.probabilities, call_.context.tokenizer(),
-                                     params().post_sampling_probs));
+             protocol::probabilities_text(output.probabilities, call_.context.tokenizer(),
+                                          params().post_sampling_probs));
 }
 
 void Run::add_progress(Json& event, const Chunk& chunk) const {
   event["seed"] = *params().seed;
   if (chunk.kind == Event::Kind::progress) {
-    event["prompt_progress"] = api::progress_json(chunk.progress);
+    event["prompt_progress"] = protocol::progress_json(chunk.progress);
   } else if (delivery_.timings_per_token) {
-    event["timings"] = api::timings_json(chunk.timings);
+    event["timings"] = protocol::timings_json(chunk.timings);
   }
 }
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "server/call.h"
-#include "server/prompt_results.h"
+#include "server/routes/prompt_results.h"
 
 namespace lockstep::server {
 

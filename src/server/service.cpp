@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "base/log.h"
-#include "server/routes.h"
+#include "server/routes/routes.h"
 
 namespace lockstep::server {
 namespace {

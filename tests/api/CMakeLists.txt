@@ -1,1 +1,1 @@
-lockstep_test(api LINK lockstep_api)
+lockstep_test(api LINK lockstep_protocol)

@@ -1,1 +1,1 @@
-lockstep_test(base LINK lockstep_base)
+lockstep_test(base LINK lockstep_os)

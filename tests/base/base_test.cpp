@@ -3,11 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
 #include "base/json.h"
-#include "base/machine.h"
-#include "base/thread_pool.h"
 #include "base/utf8.h"
+#include "os/file.h"
+#include "os/machine.h"
+#include "os/thread_pool.h"
 #include "support/errors.h"
 #include "support/files.h"
 

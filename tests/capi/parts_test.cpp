@@ -7,6 +7,7 @@
 #include <map>
 
 #include "capi/client.h"
+#include "formats/json_file.h"
 #include "formats/safetensors.h"
 #include "formats/transform.h"
 

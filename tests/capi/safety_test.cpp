@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "capi/client.h"
+#include "formats/json_file.h"
 
 // The sanitizers' allocators define this.
 extern "C" [[gnu::weak]] std::size_t

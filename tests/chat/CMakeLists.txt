@@ -1,1 +1,1 @@
-lockstep_test(chat LINK lockstep_chat)
+lockstep_test(chat LINK lockstep_protocol)

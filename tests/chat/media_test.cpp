@@ -1,7 +1,7 @@
 #include "lockstep/media.h"
 
 #include "base/base64.h"
-#include "chat/openai.h"
+#include "protocol/openai.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -10,7 +10,7 @@ namespace {
 using testing::fails_with;
 
 std::vector<Message> with_parts(std::string_view parts) {
-  return read_messages(
+  return protocol::read_messages(
       parse_json(R"([{"role": "user", "content": [)" + std::string(parts) + "]}]", "it"));
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "chat/openai.h"
 #include "lockstep/log.h"
+#include "protocol/openai.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -19,13 +19,14 @@ const std::vector<Message> kAfterCall = {
 
 Prompt prepare_json(const TestChat& chat, std::string_view body) {
   Params params;
-  const ChatRequest request = read_request(parse_json(body, "the body"), params);
+  const protocol::ChatRequest request =
+      protocol::read_request(parse_json(body, "the body"), params);
   return chat.prepare(request.messages, request.options, params);
 }
 
 std::size_t count_controls(const TestChat& chat, const Prompt& prompt) {
   return std::ranges::count_if(prompt.tokens, [&](Token token) {
-    return chat.tokenizer.kind(token) == text::TokenKind::control;
+    return chat.tokenizer.kind(token) == tokenizer::TokenKind::control;
   });
 }
 
@@ -198,7 +199,7 @@ TEST(Prompt, TheThinkingSwitchWorksWithEveryKindOfTemplate) {
 
 TEST(Prompt, RequestVariablesGoOverTheDefaultsAndTheClockIsPinned) {
   Params params;
-  const ChatRequest request = read_request(
+  const protocol::ChatRequest request = protocol::read_request(
       parse_json(R"({"messages": [{"role": "user", "content": ""}], "reasoning_effort": "low",
                      "template_time": 86400, "chat_template_kwargs": {"b": 3}})",
                  "the body"),

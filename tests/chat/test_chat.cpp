@@ -10,7 +10,7 @@ std::vector<std::string> words(const std::string& text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
-text::Tokenizer tokenizer_with(Tags tags) {
+tokenizer::Tokenizer tokenizer_with(Tags tags) {
   testing::TokenizerPieces pieces = {.control = words("</s> <s> <|im_start|> <|im_end|>"),
                                      .bos = "<s>"};
   if (tags == Tags::as_text) return testing::make_tokenizer(pieces);
@@ -75,7 +75,7 @@ Output TestChat::render(std::span<const Token> tokens) const {
   Output output;
   for (const Token token : tokens) {
     const std::string_view piece = tokenizer.piece(token);
-    if (tokenizer.kind(token) != text::TokenKind::byte) {
+    if (tokenizer.kind(token) != tokenizer::TokenKind::byte) {
       output.markers.push_back({token, output.text.size(), piece.size()});
     }
     output.text += piece;

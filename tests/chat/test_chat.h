@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "chat/formatter.h"
+#include "chat/prompt/formatter.h"
 #include "grammar/compiler.h"
 #include "support/errors.h"
 #include "support/tokenizers.h"
@@ -53,7 +53,7 @@ class TestChat {
   /// The text and markers that the engine would stream.
   Output render(std::span<const Token> tokens) const;
 
-  text::Tokenizer tokenizer;
+  tokenizer::Tokenizer tokenizer;
   Formatter formatter;
   grammar::Compiler compiler;
 };

@@ -1,1 +1,1 @@
-lockstep_test(drafting LINK lockstep_drafting)
+lockstep_test(drafting LINK lockstep_drafting lockstep_cpu)

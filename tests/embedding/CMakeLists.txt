@@ -1,1 +1,1 @@
-lockstep_test(embedding LINK lockstep_api)
+lockstep_test(embedding LINK lockstep_protocol)

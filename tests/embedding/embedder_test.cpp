@@ -1,15 +1,15 @@
 #include <atomic>
 #include <thread>
 
-#include "base/file.h"
 #include "formats/transform.h"
 #include "kernels/kernels.h"
 #include "lockstep/lockstep.h"
 #include "model/checkpoint.h"
+#include "os/file.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/random_weights.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep {
 namespace {
@@ -30,7 +30,7 @@ Embedder tiny_embedder(const std::string& name, int context_length = 0, int batc
 /// Of mixed lengths. In some draws all start alike, as they do after an instruction.
 std::vector<EmbedInput> draw_inputs(testing::Draws& draws, const Embedder& embedder) {
   const int vocabulary_size = embedder.facts().vocabulary_size;
-  const text::Tokenizer& tokenizer = embedder.tokenizer().implementation();
+  const tokenizer::Tokenizer& tokenizer = embedder.tokenizer().implementation();
   const auto extend = [&](std::vector<Token> tokens, int count) {
     while (count-- > 0) tokens.push_back(draws.between(0, vocabulary_size - 1));
     return tokens;

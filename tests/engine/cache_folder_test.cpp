@@ -1,8 +1,8 @@
 // The cache folder when it is large, or shared by engines that run at the same time.
 
-#include "base/folder_watcher.h"
 #include "engine/allocations.h"
 #include "engine/rig.h"
+#include "os/folder_watcher.h"
 #include "support/files.h"
 
 namespace lockstep::testing {

@@ -84,9 +84,10 @@ TEST_F(Completing, EndsForOneReasonWithTheRightText) {
 }
 
 TEST(EndTokens, EachOneEndsTheAnswerAndAddsNoText) {
-  text::Definition definition = make_definition({.control = {"<|end|>", "<|two|>", "<|three|>"}});
+  tokenizer::Definition definition =
+      make_definition({.control = {"<|end|>", "<|two|>", "<|three|>"}});
   definition.end_tokens = {1, 2};
-  const text::Tokenizer tokenizer(std::move(definition));
+  const tokenizer::Tokenizer tokenizer(std::move(definition));
   ASSERT_EQ(tokenizer.end_tokens().size(), 3U);
   ToyRunner runner(static_cast<int>(tokenizer.size()));
   for (const Token end : tokenizer.end_tokens()) {
@@ -255,7 +256,7 @@ TEST_F(Completing, ProgressCountsFromTheCachedTokens) {
 }
 
 TEST_F(Completing, AnInfillPromptKeepsTheFilesTextAsText) {
-  text::Definition definition =
+  tokenizer::Definition definition =
       make_definition({.control = {"<|end|>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>",
                                    "<|repo_name|>", "<|file_sep|>"}});
   definition.special = {.eos = 0,
@@ -264,7 +265,7 @@ TEST_F(Completing, AnInfillPromptKeepsTheFilesTextAsText) {
                         .fim_middle = 3,
                         .fim_repo = 4,
                         .fim_separator = 5};
-  const text::Tokenizer coder(std::move(definition));
+  const tokenizer::Tokenizer coder(std::move(definition));
   Infill infill = {.name = "m.c", .prefix = "a", .suffix = "z", .middle = "b"};
   const auto rendered = [&] { return coder.decode(engine::infill_prompt(coder, infill)); };
   EXPECT_EQ(rendered(), "<|fim_prefix|>ab<|fim_suffix|>z<|fim_middle|>");

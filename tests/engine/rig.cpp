@@ -8,7 +8,7 @@ namespace {
 constexpr int kLetters = 16;
 constexpr int kSpecialTokens = 4;
 
-text::Tokenizer letter_tokenizer(int size) {
+tokenizer::Tokenizer letter_tokenizer(int size) {
   const auto letter = [](int index) { return static_cast<char>('a' + index % kLetters); };
   TokenizerPieces vocabulary = {.pieces = {" ", "\n"},
                                 .user_defined = {"<think>", "</think>"},
@@ -21,7 +21,7 @@ text::Tokenizer letter_tokenizer(int size) {
   return make_tokenizer(vocabulary);
 }
 
-text::Tokenizer toy_tokenizer() {
+tokenizer::Tokenizer toy_tokenizer() {
   return make_tokenizer(
       {.pieces = {"ok #", "#E", "ND more", " world", "The", " cat", " dog", " sat", "zq"},
        .user_defined = {"<think>", "</think>"},
@@ -81,7 +81,7 @@ ToyTest::ToyTest()
 
 Token ToyTest::id(std::string_view piece) const {
   return tokenizer
-      .find(piece.size() == 1 ? text::byte_spelling(piece[0] & 0xFF) : std::string(piece))
+      .find(piece.size() == 1 ? tokenizer::byte_spelling(piece[0] & 0xFF) : std::string(piece))
       .value();
 }
 
@@ -109,7 +109,7 @@ Tokens Subject::draw_text(int count) {
 
 Tokens Subject::draw_message(int count) { return Tokens{id("<|turn|>")} + draw_text(count); }
 
-Completion cold_answer(model::Runner& runner, const text::Tokenizer& tokenizer, Tokens prompt,
+Completion cold_answer(model::Runner& runner, const tokenizer::Tokenizer& tokenizer, Tokens prompt,
                        Params params) {
   return Rig(runner, tokenizer, {.cache_bytes = 0}).complete(std::move(prompt), std::move(params));
 }

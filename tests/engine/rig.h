@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/step_loop.h"
+#include "engine/loop/step_loop.h"
 #include "engine/toy_runner.h"
 #include "lockstep/stream.h"
 #include "native/random_model.h"
@@ -17,7 +17,7 @@ using Tokens = std::vector<Token>;
 /// The step loop without its thread, so that a test decides what happens between any two steps.
 class Rig {
  public:
-  Rig(model::Runner& runner, const text::Tokenizer& tokenizer, const engine::Options& options = {},
+  Rig(model::Runner& runner, const tokenizer::Tokenizer& tokenizer, const engine::Options& options = {},
       drafting::Drafter* drafter = nullptr)
       : admission_(runner.caps(), tokenizer), loop_(runner, drafter, options) {}
 
@@ -46,7 +46,7 @@ class ToyTest : public ::testing::Test {
   /// The model will answer the prompt with these tokens, and then end.
   void script(const std::vector<std::string>& pieces);
 
-  const text::Tokenizer tokenizer;
+  const tokenizer::Tokenizer tokenizer;
   ToyRunner runner;
   Tokens prompt;
 };
@@ -64,14 +64,14 @@ struct Subject : RandomModel {
   /// <|turn|>, then a text.
   Tokens draw_message(int count);
 
-  text::Tokenizer tokenizer;
+  tokenizer::Tokenizer tokenizer;
 };
 
 /// Tests on each kind of state.
 class EachState : public ::testing::TestWithParam<StateKind> {};
 
 /// The answer of a fresh engine with no cache.
-Completion cold_answer(model::Runner& runner, const text::Tokenizer& tokenizer, Tokens prompt,
+Completion cold_answer(model::Runner& runner, const tokenizer::Tokenizer& tokenizer, Tokens prompt,
                        Params params);
 
 /// Equal tokens, text, markers, ending and probabilities, which are compared exactly.

@@ -12,7 +12,7 @@ constexpr int kContext = 2048;
 /// Gives the drafter simulated times in place of the measured ones.
 class SimulatedDrafter final : public drafting::Drafter {
  public:
-  SimulatedDrafter(model::Runner& target, const text::Tokenizer& tokenizer,
+  SimulatedDrafter(model::Runner& target, const tokenizer::Tokenizer& tokenizer,
                    drafting::Options options, double& clock)
       : clock_(clock) {
     options.now = [&clock] { return clock; };

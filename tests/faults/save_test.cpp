@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "base/file.h"
 #include "faults/tiny.h"
+#include "os/file.h"
 
 namespace lockstep::testing {
 namespace {

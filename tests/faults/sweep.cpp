@@ -12,7 +12,7 @@
 #include <cstring>
 #include <random>
 
-#include "base/file.h"
+#include "os/file.h"
 
 namespace lockstep::testing {
 namespace {

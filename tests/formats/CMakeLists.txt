@@ -1,1 +1,1 @@
-lockstep_test(formats LINK lockstep_formats)
+lockstep_test(formats LINK lockstep_hub)

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
 #include "formats/transform.h"
+#include "os/file.h"
 #include "support/errors.h"
 #include "support/files.h"
 

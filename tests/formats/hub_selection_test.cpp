@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
-#include "formats/hub/cache.h"
-#include "formats/hub/selection.h"
+#include "hub/cache.h"
+#include "hub/selection.h"
 
 // Downloads are tested against a server in tests/python/test_hub.py.
-namespace lockstep::formats::hub {
+namespace lockstep::hub {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -88,4 +88,4 @@ TEST(HubSelection, RepositoryNamesAreSafeInPaths) {
 }
 
 }  // namespace
-}  // namespace lockstep::formats::hub
+}  // namespace lockstep::hub

@@ -1,6 +1,6 @@
 #include "formats/media_file.h"
 
-#include "base/file.h"
+#include "os/file.h"
 #include "support/errors.h"
 #include "support/files.h"
 

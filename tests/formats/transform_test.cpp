@@ -1,7 +1,7 @@
 #include <atomic>
 
-#include "base/thread_pool.h"
 #include "helpers.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::formats {
 namespace {

@@ -15,8 +15,8 @@ using testing::fails_with;
 using Texts = std::vector<std::string>;
 
 /// Its pieces cross the borders of JSON tokens and of UTF-8 characters, and repeat byte tokens.
-inline const text::Tokenizer& test_tokenizer() {
-  static const text::Tokenizer tokenizer = testing::make_tokenizer(
+inline const tokenizer::Tokenizer& test_tokenizer() {
+  static const tokenizer::Tokenizer tokenizer = testing::make_tokenizer(
       {.pieces = {"a",       "aa",       "aaa",    "ab",     "abc",
                   "ba",      " a",       "a b",    "The",    "zq",
                   "kk",      "kkk",      "12",     "1.5",    "0,",

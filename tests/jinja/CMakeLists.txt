@@ -1,1 +1,1 @@
-lockstep_test(jinja LINK lockstep_text)
+lockstep_test(jinja LINK lockstep_jinja)

@@ -1,11 +1,12 @@
 #include <gtest/gtest.h>
 
-#include "base/file.h"
+#include "formats/json_file.h"
+#include "jinja/template.h"
+#include "os/file.h"
 #include "support/errors.h"
 #include "support/public_templates.h"
-#include "text/jinja/template.h"
 
-namespace lockstep::text::jinja {
+namespace lockstep::jinja {
 namespace {
 
 using testing::fails_with;
@@ -140,4 +141,4 @@ TEST(Jinja, BuildsALongTextInLinearSteps) {
 }
 
 }  // namespace
-}  // namespace lockstep::text::jinja
+}  // namespace lockstep::jinja

@@ -1,1 +1,1 @@
-lockstep_test(model LINK lockstep_model)
+lockstep_test(model LINK lockstep_cpu)

@@ -7,8 +7,8 @@
 
 #include "formats/safetensors.h"
 #include "formats/transform.h"
-#include "model/native_runner.h"
 #include "model/tiny_model.h"
+#include "runners/cpu/native_runner.h"
 #include "support/errors.h"
 
 namespace lockstep::testing {
@@ -35,8 +35,8 @@ struct Reference {
 };
 
 std::unique_ptr<model::Runner> runner_of(const model::Checkpoint& checkpoint) {
-  return model::make_native_runner(model::describe(checkpoint), {.max_step_outputs = 128},
-                                   std::make_shared<ThreadPool>(1));
+  return cpu::make_native_runner(model::describe(checkpoint), {.max_step_outputs = 128},
+                                 std::make_shared<ThreadPool>(1));
 }
 
 model::Checkpoint through_gguf(const model::Checkpoint& checkpoint, const TempDir& folder) {

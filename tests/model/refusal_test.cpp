@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "model/native_runner.h"
 #include "model/tiny_model.h"
+#include "runners/cpu/native_runner.h"
 #include "support/errors.h"
 
 namespace lockstep::testing {
@@ -97,9 +97,9 @@ TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
 // Whether it runs. A refusal is an Error; anything else ends the test.
 bool runs(const model::Checkpoint& checkpoint) {
   try {
-    const auto runner = model::make_native_runner(model::describe(checkpoint),
-                                                  {.context_length = 64, .max_step_tokens = 4},
-                                                  std::make_shared<ThreadPool>(1));
+    const auto runner = cpu::make_native_runner(model::describe(checkpoint),
+                                                {.context_length = 64, .max_step_tokens = 4},
+                                                std::make_shared<ThreadPool>(1));
     const Token tokens[] = {5, 6, 7};
     const model::Feed feed{.sequence = runner->create(), .tokens = tokens, .tentative = 1};
     return !runner->step({&feed, 1}).all_logits.empty();

@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.h"
 #include "model/checkpoint.h"
+#include "os/file.h"
 #include "support/files.h"
 
 namespace lockstep::testing {

@@ -1,1 +1,1 @@
-lockstep_test(native LINK lockstep_model)
+lockstep_test(native LINK lockstep_cpu)

@@ -1,4 +1,4 @@
-#include "model/native/page_pool.h"
+#include "runners/cpu/state/page_pool.h"
 
 #include <gtest/gtest.h>
 #include <sys/mman.h>
@@ -18,23 +18,23 @@ bool is_resident(std::byte* address) {
   return (flags & 1) != 0;
 }
 
-TEST(PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
-  constexpr std::size_t kBytes = PagePool::kMaxSpareBytes / 2;
+TEST(cpu::PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
+  constexpr std::size_t kBytes = cpu::PagePool::kMaxSpareBytes / 2;
   constexpr std::size_t kProbes[] = {0, kBytes / 2, kBytes - 1};
-  PagePool pool(kBytes);
-  std::vector<Page> pages(3);
+  cpu::PagePool pool(kBytes);
+  std::vector<cpu::Page> pages(3);
   std::vector<std::byte*> addresses;
-  for (Page& page : pages) {
+  for (cpu::Page& page : pages) {
     page = pool.take();
     for (const std::size_t at : kProbes) page.data()[at] = std::byte{1};
     addresses.push_back(page.data());
   }
-  for (Page& page : pages) page = {};
+  for (cpu::Page& page : pages) page = {};
   EXPECT_EQ(pool.used_bytes(), 0U);
   EXPECT_TRUE(is_resident(addresses[1] + kBytes / 2));
   EXPECT_FALSE(is_resident(addresses[2] + kBytes / 2));
 
-  for (Page& page : pages) {
+  for (cpu::Page& page : pages) {
     page = pool.take();
     EXPECT_EQ(std::ranges::count(addresses, page.data()), 1);
     for (const std::size_t at : kProbes) EXPECT_EQ(page.data()[at], std::byte{0});

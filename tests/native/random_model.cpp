@@ -178,9 +178,9 @@ model::Block RandomModel::feed_forward_block() {
 }
 
 std::unique_ptr<model::Runner> RandomModel::make_runner(const std::string& isa, int threads) const {
-  model::NativeOptions chosen = options;
+  cpu::NativeOptions chosen = options;
   chosen.isa = isa;
-  return model::make_native_runner(blueprint, chosen, std::make_shared<ThreadPool>(threads));
+  return cpu::make_native_runner(blueprint, chosen, std::make_shared<ThreadPool>(threads));
 }
 
 std::vector<Token> RandomModel::draw_tokens(int count) {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "model/blueprint.h"
-#include "model/native_runner.h"
+#include "runners/cpu/native_runner.h"
 #include "support/random_weights.h"
 
 namespace lockstep::testing {
@@ -28,7 +28,7 @@ struct RandomModel {
 
   Draws draws;
   model::Blueprint blueprint;
-  model::NativeOptions options;
+  cpu::NativeOptions options;
 
  private:
   formats::Tensor vector(std::size_t size, float centre, float spread);

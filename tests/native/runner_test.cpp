@@ -65,8 +65,8 @@ TEST(Runner, AWindowBoundsTheMemory) {
   model.options.max_step_tokens = 20;
   const auto runner = model.make_runner();
   EXPECT_FALSE(runner->caps().cuts_anywhere);
-  const std::size_t most = model::native_footprint(model.blueprint, model.options).kv;
-  EXPECT_LT(most * 5, model::native_footprint(attention_model(0).blueprint, model.options).kv);
+  const std::size_t most = cpu::native_footprint(model.blueprint, model.options).kv;
+  EXPECT_LT(most * 5, cpu::native_footprint(attention_model(0).blueprint, model.options).kv);
   const model::SequenceId sequence = runner->create();
   for (int i = 0; i < 30; ++i) {
     feed_tokens(*runner, sequence, model.draw_tokens(20));
@@ -81,7 +81,7 @@ TEST(Runner, RecurrentStateIsOfOneSizeAndTakesBackTentativeTokensAlone) {
   model.blueprint.layers.pop_back();
   const auto runner = model.make_runner();
   EXPECT_FALSE(runner->caps().cuts_anywhere);
-  const std::size_t bytes = model::native_footprint(model.blueprint, model.options).recurrent;
+  const std::size_t bytes = cpu::native_footprint(model.blueprint, model.options).recurrent;
   const model::SequenceId root = runner->create();
   feed_tokens(*runner, root, model.draw_tokens(300));
   EXPECT_EQ(runner->state_bytes(), bytes);

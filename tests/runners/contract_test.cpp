@@ -7,10 +7,10 @@
 #include <cmath>
 #include <random>
 
-#include "api/llama_source.h"
-#include "api/source.h"
-#include "model/native_runner.h"
 #include "model/state.h"
+#include "runners/backend/llama_source.h"
+#include "runners/backend/source.h"
+#include "runners/cpu/native_runner.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -48,7 +48,7 @@ class Contract : public ::testing::TestWithParam<Subject> {
  protected:
   void SetUp() override {
     try {
-      if (GetParam().runner == "llama") libllama::require_library();
+      if (GetParam().runner == "llama") llama::require_library();
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }
@@ -61,11 +61,11 @@ class Contract : public ::testing::TestWithParam<Subject> {
     const std::filesystem::path path = fixture(GetParam().model);
     const char* quant = is_directory(path) ? "F32" : "";
     if (GetParam().runner == "native") {
-      return model::make_native_runner(api::Source(path.string(), quant, {}).blueprint,
-                                       {kPositions, kStepTokens, kStepTokens, keys},
-                                       std::make_shared<ThreadPool>(1));
+      return cpu::make_native_runner(runners::Source(path.string(), quant, {}).blueprint,
+                                     {kPositions, kStepTokens, kStepTokens, keys},
+                                     std::make_shared<ThreadPool>(1));
     }
-    return api::LlamaSource(path.string(), quant, {})
+    return runners::LlamaSource(path.string(), quant, {})
         .file
         ->load({.context_length = kPositions,
                 .max_step_tokens = kStepTokens,

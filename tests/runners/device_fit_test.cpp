@@ -1,4 +1,4 @@
-#include "api/device_fit.h"
+#include "runners/backend/device_fit.h"
 
 #include <gtest/gtest.h>
 
@@ -15,15 +15,15 @@ class DeviceFit : public ::testing::Test {
  protected:
   static constexpr int kLayers = 10;
 
-  libllama::Footprint footprint(const libllama::Placement& placement, int context_length) const {
-    libllama::Footprint found{.devices = {placement.devices.size(), {0, 0, 0}}};
+  llama::Footprint footprint(const llama::Placement& placement, int context_length) const {
+    llama::Footprint found{.devices = {placement.devices.size(), {0, 0, 0}}};
     const int count = placement.gpu_layers < 0 ? kLayers + 1 : placement.gpu_layers;
     std::vector<float> ends(placement.split.size());
     std::partial_sum(placement.split.begin(), placement.split.end(), ends.begin());
     const std::string pattern = placement.overrides.empty() ? "$^=" : placement.overrides[0];
     const std::regex on_host(pattern.substr(0, pattern.rfind('=')));
     for (int layer = 0; layer <= kLayers; ++layer) {
-      int device = libllama::Footprint::kHost;
+      int device = llama::Footprint::kHost;
       if (const int place = layer - (kLayers + 1 - count); place >= 0 && !ends.empty()) {
         device = std::ranges::upper_bound(ends, ends.back() * place / count) - ends.begin();
       }
@@ -37,17 +37,17 @@ class DeviceFit : public ::testing::Test {
     return found;
   }
 
-  api::DeviceFit fit(const std::vector<std::uint64_t>& free_mebibytes) const {
+  runners::DeviceFit fit(const std::vector<std::uint64_t>& free_mebibytes) const {
     std::vector<DeviceMemory> gpus;
     for (const std::uint64_t free : free_mebibytes) {
       gpus.push_back({.name = "GPU" + std::to_string(gpus.size()), .available_bytes = free * kMiB});
     }
-    const api::DeviceDemand demand{
+    const runners::DeviceDemand demand{
         .footprint = [&](const auto& placement,
                          int length) { return footprint(placement, length); },
         .trained_context = 32768,
         .has_experts = expert_bytes_ > 0};
-    return api::fit_devices(demand, options_, gpus, 65536 * kMiB);
+    return runners::fit_devices(demand, options_, gpus, 65536 * kMiB);
   }
 
   EngineOptions options_;

@@ -29,11 +29,11 @@ TEST(Mask, ThatLeavesNothingIsAnErrorAndAForbiddenTokenChangesNothing) {
 }
 
 TEST(Mask, ForcedTextGainsNoSpaceFromAVocabularyThatStartsTextsWithOne) {
-  text::Definition definition = testing::make_definition({.pieces = {"z", " z"}});
+  tokenizer::Definition definition = testing::make_definition({.pieces = {"z", " z"}});
   definition.added.clear();  // added tokens are found before a normaliser sees the text
   definition.model.ignore_merges = true;
-  definition.normalizers.push_back({.type = text::Normalizer::Type::prepend, .content = " "});
-  const text::Tokenizer spaced(std::move(definition));
+  definition.normalizers.push_back({.type = tokenizer::Normalizer::Type::prepend, .content = " "});
+  const tokenizer::Tokenizer spaced(std::move(definition));
   ASSERT_EQ(spaced.encode("z"), Tokens{1});
   const Sampler sampler(plain_params(""), spaced, {}, std::make_unique<Cycle>("z"));
   EXPECT_EQ(sampler.forced_tokens(4), Tokens{0});

@@ -21,8 +21,8 @@ using testing::fails_with;
 constexpr std::size_t kWords = 20;
 
 /// "a" to "f" are tokens 0 to 5.
-inline const text::Tokenizer& vocabulary() {
-  static const text::Tokenizer tokenizer = testing::make_tokenizer(
+inline const tokenizer::Tokenizer& vocabulary() {
+  static const tokenizer::Tokenizer tokenizer = testing::make_tokenizer(
       {.pieces = {"a", "b", "c", "d", "e", "f", "\n", ":", "First", " of", " all", "Certainly",
                   " Wait", "$$", "\n\n", "The", "z", "q"},
        .user_defined = {"<think>", "</think>"}});

@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/file.h"
 #include "formats/metadata.h"
 #include "helpers.h"
 #include "lockstep/log.h"
+#include "os/file.h"
 #include "sampling/ban_queue.h"
 #include "sampling/param_rows.h"
 #include "sampling/param_table.h"

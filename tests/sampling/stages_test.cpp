@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "formats/gguf.h"
+#include "formats/json_file.h"
 #include "helpers.h"
 #include "sampling/probabilities.h"
 #include "support/files.h"
@@ -296,7 +297,7 @@ void expect_step(Workspace& workspace, const Json& step) {
 }
 
 TEST(Stages, AgreeWithLlamaCpp) {
-  const auto tokenizer = text::Tokenizer::from_gguf(
+  const auto tokenizer = tokenizer::Tokenizer::from_gguf(
       formats::read_gguf_metadata(testing::fixture("sampling/vocabulary.gguf")));
   const Json cases = read_json_file(testing::fixture("sampling/llama_cpp.json"));
   ASSERT_FALSE(cases.empty());

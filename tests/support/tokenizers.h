@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "text/definition.h"
-#include "text/tokenizer.h"
+#include "tokenizer/definition.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::testing {
 
@@ -18,18 +18,18 @@ struct TokenizerPieces {
   std::string chat_template;
 };
 
-inline text::Definition make_definition(const TokenizerPieces& pieces) {
-  text::Definition definition;
-  const auto add = [&](const std::vector<std::string>& spellings, text::TokenKind kind) {
+inline tokenizer::Definition make_definition(const TokenizerPieces& pieces) {
+  tokenizer::Definition definition;
+  const auto add = [&](const std::vector<std::string>& spellings, tokenizer::TokenKind kind) {
     for (const std::string& spelling : spellings) {
       definition.added.push_back({.id = definition.vocabulary.add(spelling, kind)});
     }
   };
-  add(pieces.pieces, text::TokenKind::normal);
-  add(pieces.user_defined, text::TokenKind::user_defined);
-  add(pieces.control, text::TokenKind::control);
+  add(pieces.pieces, tokenizer::TokenKind::normal);
+  add(pieces.user_defined, tokenizer::TokenKind::user_defined);
+  add(pieces.control, tokenizer::TokenKind::control);
   for (int byte = 0; pieces.bytes && byte < 256; ++byte) {
-    definition.vocabulary.add(text::byte_spelling(byte), text::TokenKind::byte);
+    definition.vocabulary.add(tokenizer::byte_spelling(byte), tokenizer::TokenKind::byte);
   }
   definition.model.byte_fallback = true;
   if (!pieces.control.empty()) {
@@ -47,8 +47,8 @@ inline text::Definition make_definition(const TokenizerPieces& pieces) {
 
 /// Encodes by taking the longest piece at each place, and bytes where there is none.
 /// `tokenizer.find("piece")` gives an id.
-inline text::Tokenizer make_tokenizer(const TokenizerPieces& pieces) {
-  return text::Tokenizer(make_definition(pieces));
+inline tokenizer::Tokenizer make_tokenizer(const TokenizerPieces& pieces) {
+  return tokenizer::Tokenizer(make_definition(pieces));
 }
 
 }  // namespace lockstep::testing

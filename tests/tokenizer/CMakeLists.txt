@@ -1,1 +1,1 @@
-lockstep_test(tokenizer LINK lockstep_text)
+lockstep_test(tokenizer LINK lockstep_tokenizer)

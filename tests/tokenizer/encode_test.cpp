@@ -8,10 +8,10 @@
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/small_stack.h"
-#include "text/files/named_pre_tokenizers.h"
-#include "text/tokenizer.h"
+#include "tokenizer/files/named_pre_tokenizers.h"
+#include "tokenizer/tokenizer.h"
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 namespace {
 
 using testing::fails_with;
@@ -195,4 +195,4 @@ TEST_P(PublicVocabulary, GivesThePublishedIds) {
 }
 
 }  // namespace
-}  // namespace lockstep::text
+}  // namespace lockstep::tokenizer

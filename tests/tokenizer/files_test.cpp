@@ -6,9 +6,9 @@
 #include "formats/metadata.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 namespace {
 
 using formats::Metadata;
@@ -121,4 +121,4 @@ TEST_F(TokenizerFolder, TheGgufFlagDecidesOnBos) {
 }
 
 }  // namespace
-}  // namespace lockstep::text
+}  // namespace lockstep::tokenizer

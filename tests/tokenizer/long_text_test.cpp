@@ -4,12 +4,12 @@
 
 #include <random>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "support/files.h"
-#include "text/bpe.h"
-#include "text/token_budget.h"
+#include "tokenizer/bpe.h"
+#include "tokenizer/token_budget.h"
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 namespace {
 
 constexpr const char* kLongTextFamilies[] = {"bert",    "gpt2",  "llama2", "llama3",
@@ -161,4 +161,4 @@ TEST(LongText, ABudgetCountsAllThePartsOfAPrompt) {
 }
 
 }  // namespace
-}  // namespace lockstep::text
+}  // namespace lockstep::tokenizer

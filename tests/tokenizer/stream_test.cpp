@@ -7,13 +7,13 @@
 #include "text/stop_matcher.h"
 #include "text/utf8_gate.h"
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 namespace {
 
 using Strings = std::vector<std::string>;
 
-TEST(Utf8Gate, ACharacterArrivesWholeWithItsLastByte) {
-  Utf8Gate gate;
+TEST(text::Utf8Gate, ACharacterArrivesWholeWithItsLastByte) {
+  text::Utf8Gate gate;
   std::string out;
   for (const char* byte : {"\xF0", "\x9F", "\xA6"}) gate.push(byte, out);
   EXPECT_EQ(out, "");
@@ -23,7 +23,7 @@ TEST(Utf8Gate, ACharacterArrivesWholeWithItsLastByte) {
 }
 
 // The answers are those of Python's bytes.decode(errors="replace").
-TEST(Utf8Gate, ReplacesWhatCannotBeACharacter) {
+TEST(text::Utf8Gate, ReplacesWhatCannotBeACharacter) {
   const std::pair<const char*, const char*> cases[] = {{"x\x9Fy", "x�y"},
                                                        {"x\xE2\x82", "x�"},
                                                        {"\xF0\x9F\xA6x", "�x"},
@@ -35,14 +35,14 @@ TEST(Utf8Gate, ReplacesWhatCannotBeACharacter) {
                                                        {"\xF4\x90\x80\x80", "����"},
                                                        {"\xF5\xFF", "��"},
                                                        {"\xF4\x8F\xBF\xBF", "\U0010FFFF"}};
-  for (const auto& [bytes, text] : cases) EXPECT_EQ(to_valid_utf8(bytes), text);
+  for (const auto& [bytes, text] : cases) EXPECT_EQ(text::to_valid_utf8(bytes), text);
 }
 
-TEST(Utf8Gate, EveryPieceIsValidHoweverTheStreamIsCut) {
+TEST(text::Utf8Gate, EveryPieceIsValidHoweverTheStreamIsCut) {
   constexpr std::string_view kBytes = "x\x80\x90\x9F\xA0\xBF\xC2\xE0\xE2\xED\xF0\xF4\xFF";
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
-    Utf8Gate gate;
+    text::Utf8Gate gate;
     std::string bytes, streamed;
     for (int token = 0; token < 6; ++token) {
       std::string piece(random() % 4, 0);
@@ -52,14 +52,14 @@ TEST(Utf8Gate, EveryPieceIsValidHoweverTheStreamIsCut) {
       ASSERT_EQ(valid_utf8_length(streamed), streamed.size());
     }
     gate.finish(streamed);
-    ASSERT_EQ(streamed, to_valid_utf8(bytes));
+    ASSERT_EQ(streamed, text::to_valid_utf8(bytes));
   }
 }
 
 using Stopped = std::pair<std::string, std::optional<std::size_t>>;
 
 Stopped stream_until_stop(const Strings& stops, const Strings& tokens) {
-  StopMatcher matcher(stops);
+  text::StopMatcher matcher(stops);
   std::string out;
   for (const std::string& token : tokens) {
     if (const auto stop = matcher.push(token, out)) return {out, stop};
@@ -83,24 +83,24 @@ Stopped search_after_each_token(const Strings& stops, const Strings& tokens) {
   return {text, std::nullopt};
 }
 
-TEST(StopMatcher, HoldsOnlyWhatMayBecomeAStop) {
+TEST(text::StopMatcher, HoldsOnlyWhatMayBecomeAStop) {
   const Strings stops = {"##END"};
   EXPECT_EQ(stream_until_stop(stops, {"ok #", "#E", "ND more"}), Stopped("ok ", 0));
   EXPECT_EQ(stream_until_stop(stops, {"ok #", "#E"}), Stopped("ok ##E", std::nullopt));
-  StopMatcher matcher(stops);
+  text::StopMatcher matcher(stops);
   std::string out;
   matcher.push("ok ###E", out);
   EXPECT_EQ(out, "ok #");
   EXPECT_EQ(matcher.held(), "##E");
 }
 
-TEST(StopMatcher, TheEarliestMatchInATokenWins) {
+TEST(text::StopMatcher, TheEarliestMatchInATokenWins) {
   EXPECT_EQ(stream_until_stop({"ld", "wo"}, {" world"}), Stopped(" ", 1));
   EXPECT_EQ(stream_until_stop({"wo", "ld"}, {" world"}), Stopped(" ", 0));
   EXPECT_EQ(stream_until_stop({"or", "world"}, {" world"}), Stopped(" ", 1));
 }
 
-TEST(StopMatcher, AgreesWithAPlainSearch) {
+TEST(text::StopMatcher, AgreesWithAPlainSearch) {
   std::mt19937 random(2);
   const auto random_strings = [&](std::size_t count, std::size_t longest) {
     Strings strings(count);
@@ -117,16 +117,16 @@ TEST(StopMatcher, AgreesWithAPlainSearch) {
   }
 }
 
-TEST(StopMatcher, RefusesBrokenAndHugeStops) {
+TEST(text::StopMatcher, RefusesBrokenAndHugeStops) {
   EXPECT_TRUE(testing::fails_with(
       [] {
         stream_until_stop({"x", "\xE2\x82"}, {});
       },
       ErrorKind::invalid_argument, {"stop string 2", "UTF-8"}));
-  EXPECT_TRUE(
-      testing::fails_with([] { stream_until_stop({std::string(kMaxStopBytes + 1, 'x')}, {}); },
-                          ErrorKind::limit_exceeded, {"1048576"}));
+  EXPECT_TRUE(testing::fails_with(
+      [] { stream_until_stop({std::string(text::kMaxStopBytes + 1, 'x')}, {}); },
+      ErrorKind::limit_exceeded, {"1048576"}));
 }
 
 }  // namespace
-}  // namespace lockstep::text
+}  // namespace lockstep::tokenizer

@@ -19,7 +19,7 @@ constexpr float kForcedConfidence = 0.9F;
 /// Enough for the first not to be cut short.
 constexpr std::size_t kForcedLookAhead = 3;
 
-std::vector<Token> predicted_tokens(const Params& params, const text::Tokenizer& tokenizer) {
+std::vector<Token> predicted_tokens(const Params& params, const tokenizer::Tokenizer& tokenizer) {
   if (const auto* text = std::get_if<std::string>(&*params.prediction)) {
     return tokenizer.encode(*text, {.add_special = false});
   }
@@ -43,7 +43,7 @@ void SharedHistory::add_text(model::Salt salt, std::span<const Token> tokens) {
   texts_.trim(max_text_bytes_, std::mem_fn(&TextIndex::bytes));
 }
 
-History::History(const text::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
+History::History(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
     : tokenizer_(tokenizer), shared_(shared), salt_(salt) {
   if (shared == nullptr) own_.emplace(kOwnRankingBytes);
 }

@@ -45,7 +45,7 @@ class SharedHistory {
 class History {
  public:
   /// With a null `shared`, nothing is taken from other requests or left for them.
-  History(const text::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt);
+  History(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt);
 
   /// Takes in the rankings after each of a step's inputs, of which `accepted` were right drafts.
   /// `contenders` are those of row `accepted`.
@@ -95,7 +95,7 @@ class History {
   void add_uses(Evidence::Candidate& candidate) const;
   void describe_candidates(Evidence& evidence) const;
 
-  const text::Tokenizer& tokenizer_;
+  const tokenizer::Tokenizer& tokenizer_;
   SharedHistory* shared_;
   model::Salt salt_;
   std::optional<RankingTable> own_;

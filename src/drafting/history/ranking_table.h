@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <span>
 
-#include "base/memory.h"
 #include "lockstep/token.h"
+#include "os/memory.h"
 
 namespace lockstep::sampling {
 class Candidates;

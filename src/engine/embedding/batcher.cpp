@@ -97,7 +97,7 @@ void Batcher::run_pass(std::span<Call* const> calls, std::vector<Call*>& served)
       grew = true;
     }
   }
-  model::HiddenStates states = reader_->read(pieces);
+  cpu::HiddenStates states = reader_->read(pieces);
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const std::size_t rows = pieces[i].wanted.size();
     served[i]->job.give_back(std::move(pieces[i]), states);

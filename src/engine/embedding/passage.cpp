@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "text/token_budget.h"
+#include "tokenizer/token_budget.h"
 
 namespace lockstep::engine {
 namespace {
@@ -26,14 +26,14 @@ struct PassageTooLong : Error {
 };
 
 // `name` must outlive the budget.
-text::TokenBudget refusing_budget(std::size_t limit, std::string_view name) {
-  return text::TokenBudget::refusing(limit, [limit, name](std::size_t least_tokens) {
+tokenizer::TokenBudget refusing_budget(std::size_t limit, std::string_view name) {
+  return tokenizer::TokenBudget::refusing(limit, [limit, name](std::size_t least_tokens) {
     throw PassageTooLong(name, fmt::format("at least {}", least_tokens), limit);
   });
 }
 
-text::TokenBudget passage_budget(const PassageLimit& limit, std::string_view name) {
-  return limit.truncate ? text::TokenBudget::truncating(limit.tokens)
+tokenizer::TokenBudget passage_budget(const PassageLimit& limit, std::string_view name) {
+  return limit.truncate ? tokenizer::TokenBudget::truncating(limit.tokens)
                         : refusing_budget(limit.tokens, name);
 }
 
@@ -69,14 +69,14 @@ Passage fit_passage(Passage passage, std::size_t fixed, std::size_t trailing,
   return passage;
 }
 
-std::string spell_tokens(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
+std::string spell_tokens(const tokenizer::Tokenizer& tokenizer, std::span<const Token> tokens) {
   std::string text;
   for (const Token token : tokens)
     text += fmt::format("{} ({}) ", tokenizer.spelling(token), token);
   return text;
 }
 
-void require_special_tokens(const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+void require_special_tokens(const tokenizer::Tokenizer& tokenizer, std::span<const Token> tokens,
                             std::string_view name) {
   const std::span<const Token> leading = tokenizer.leading_tokens();
   const std::span<const Token> trailing = tokenizer.trailing_tokens();
@@ -94,7 +94,7 @@ void require_special_tokens(const text::Tokenizer& tokenizer, std::span<const To
 
 // A model that puts nothing around a text gives no sure sign. Another tokenizer's ids seldom are
 // the encoding of the text that they spell here, but the same goes for some generated tokens.
-void warn_of_foreign_ids(const text::Tokenizer& tokenizer, const std::vector<Token>& tokens) {
+void warn_of_foreign_ids(const tokenizer::Tokenizer& tokenizer, const std::vector<Token>& tokens) {
   if (tokenizer.adds_bos() || tokenizer.adds_eos()) return;
   if (tokenizer.encode(tokenizer.decode(tokens)) == tokens) return;
   notify(LogLevel::warning, "token ids are not the model's own encoding of the text they spell. {}",
@@ -103,10 +103,10 @@ void warn_of_foreign_ids(const text::Tokenizer& tokenizer, const std::vector<Tok
 
 }  // namespace
 
-Passage text_passage(const text::Tokenizer& tokenizer, text::TextSpan prompt, std::string_view text,
+Passage text_passage(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt, std::string_view text,
                      const PassageLimit& limit, std::string_view name) {
-  text::TokenBudget budget = passage_budget(limit, name);
-  const text::TextSpan spans[] = {prompt, {text}};
+  tokenizer::TokenBudget budget = passage_budget(limit, name);
+  const tokenizer::TextSpan spans[] = {prompt, {text}};
   Passage passage;
   append_tokens(passage.tokens, tokenizer.leading_tokens());
   append_tokens(passage.tokens,
@@ -117,7 +117,7 @@ Passage text_passage(const text::Tokenizer& tokenizer, text::TextSpan prompt, st
                      limit, name);
 }
 
-Passage token_passage(const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+Passage token_passage(const tokenizer::Tokenizer& tokenizer, std::span<const Token> tokens,
                       int vocabulary_size, const PassageLimit& limit, std::string_view name) {
   for (const Token token : tokens) {
     if (token < 0 || token >= vocabulary_size) {
@@ -135,7 +135,7 @@ Passage token_passage(const text::Tokenizer& tokenizer, std::span<const Token> t
   return passage;
 }
 
-std::size_t prompt_length(const text::Tokenizer& tokenizer, text::TextSpan prompt) {
+std::size_t prompt_length(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt) {
   if (prompt.text.empty()) return 0;
   return tokenizer.leading_tokens().size() + tokenizer.encode_spans({&prompt, 1}).size();
 }
@@ -144,7 +144,7 @@ bool PairFormat::takes_instruction(std::string_view layout) {
   return layout.find(kInstructionMark) != std::string_view::npos;
 }
 
-PairFormat::PairFormat(const text::Tokenizer& tokenizer, std::string_view layout,
+PairFormat::PairFormat(const tokenizer::Tokenizer& tokenizer, std::string_view layout,
                        std::string_view query, const std::optional<std::string>& instruction,
                        const PassageLimit& limit)
     : tokenizer_(tokenizer), limit_(limit) {
@@ -152,7 +152,7 @@ PairFormat::PairFormat(const text::Tokenizer& tokenizer, std::string_view layout
     fail(ErrorKind::unsupported, "this reranker takes no instruction");
   }
   if (!layout.empty()) read_layout(layout, query, instruction);
-  text::TokenBudget budget = refusing_budget(limit.tokens, "the query");
+  tokenizer::TokenBudget budget = refusing_budget(limit.tokens, "the query");
   const std::size_t fixed = encode_named("the query", [&] {
     if (layout.empty()) use_special_tokens(query, budget);
     return join("", budget).tokens.size();
@@ -197,8 +197,8 @@ void PairFormat::read_layout(std::string_view layout, std::string_view query,
   after_ = tokenizer_.encode_spans(std::span(spans_).subspan(document_span_ + 1));
 }
 
-void PairFormat::use_special_tokens(std::string_view query, text::TokenBudget& budget) {
-  const text::SpecialTokens& special = tokenizer_.special();
+void PairFormat::use_special_tokens(std::string_view query, tokenizer::TokenBudget& budget) {
+  const tokenizer::SpecialTokens& special = tokenizer_.special();
   append_tokens(after_, tokenizer_.trailing_tokens());
   before_ = tokenizer_.encode(query, {.parse_special = false, .budget = &budget});
   // BERT's texts already end with the separator, for want of an EOS.
@@ -211,12 +211,12 @@ void PairFormat::use_special_tokens(std::string_view query, text::TokenBudget& b
 // may merge with the end of one.
 bool PairFormat::has_fixed_ending() const {
   return spans_.empty() || after_.empty() ||
-         tokenizer_.kind(after_.front()) == text::TokenKind::control;
+         tokenizer_.kind(after_.front()) == tokenizer::TokenKind::control;
 }
 
-Passage PairFormat::join(std::string_view document, text::TokenBudget& budget) const {
+Passage PairFormat::join(std::string_view document, tokenizer::TokenBudget& budget) const {
   if (!spans_.empty()) {
-    std::vector<text::TextSpan> spans = spans_;
+    std::vector<tokenizer::TextSpan> spans = spans_;
     spans[document_span_].text = document;
     Passage passage{tokenizer_.encode_spans(spans, &budget)};
     // The encoding stopped early, so cutting must find the template's ending in its place.
@@ -233,7 +233,7 @@ Passage PairFormat::join(std::string_view document, text::TokenBudget& budget) c
 
 Passage PairFormat::passage(std::string_view document, std::string_view name) const {
   const std::string pair_name = fmt::format("{} with the query", name);
-  text::TokenBudget budget;
+  tokenizer::TokenBudget budget;
   if (!limit_.truncate || has_fixed_ending()) budget = passage_budget(limit_, pair_name);
   return fit_passage(encode_named(name, [&] { return join(document, budget); }), after_.size(),
                      after_.size(), limit_, pair_name);

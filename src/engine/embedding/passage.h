@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 /// From a caller's texts to what an embedder or a reranker reads.
 namespace lockstep::engine {
@@ -28,23 +28,23 @@ struct PassageLimit {
 // `name`.
 
 /// `prompt` goes before the text, inside the model's special tokens.
-Passage text_passage(const text::Tokenizer& tokenizer, text::TextSpan prompt, std::string_view text,
+Passage text_passage(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt, std::string_view text,
                      const PassageLimit& limit, std::string_view name);
 
 /// The tokens must have the special ones that the model puts around a text. Ids without them come
 /// from another model's tokenizer, or at best give another vector than their text would.
-Passage token_passage(const text::Tokenizer& tokenizer, std::span<const Token> tokens,
+Passage token_passage(const tokenizer::Tokenizer& tokenizer, std::span<const Token> tokens,
                       int vocabulary_size, const PassageLimit& limit, std::string_view name);
 
 /// How many of a passage's tokens belong to its prompt, as sentence-transformers counts them.
-std::size_t prompt_length(const text::Tokenizer& tokenizer, text::TextSpan prompt);
+std::size_t prompt_length(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt);
 
 /// Joins one query to each of its documents, as the model was trained to read them.
 class PairFormat {
  public:
   /// `layout` is a template with {query} and {document} in it, or empty for the vocabulary's own
   /// special tokens. The query and the tokenizer must outlive this.
-  PairFormat(const text::Tokenizer& tokenizer, std::string_view layout, std::string_view query,
+  PairFormat(const tokenizer::Tokenizer& tokenizer, std::string_view layout, std::string_view query,
              const std::optional<std::string>& instruction, const PassageLimit& limit);
 
   Passage passage(std::string_view document, std::string_view name) const;
@@ -55,13 +55,13 @@ class PairFormat {
  private:
   void read_layout(std::string_view layout, std::string_view query,
                    const std::optional<std::string>& instruction);
-  void use_special_tokens(std::string_view query, text::TokenBudget& budget);
-  Passage join(std::string_view document, text::TokenBudget& budget) const;
+  void use_special_tokens(std::string_view query, tokenizer::TokenBudget& budget);
+  Passage join(std::string_view document, tokenizer::TokenBudget& budget) const;
   bool has_fixed_ending() const;
 
-  const text::Tokenizer& tokenizer_;
+  const tokenizer::Tokenizer& tokenizer_;
   PassageLimit limit_;
-  std::vector<text::TextSpan> spans_;  // empty without a template
+  std::vector<tokenizer::TextSpan> spans_;  // empty without a template
   std::size_t document_span_ = 0;
   std::vector<Token> before_;  // the document, without a template
   std::vector<Token> after_;

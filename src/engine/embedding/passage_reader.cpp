@@ -5,14 +5,14 @@ namespace {
 
 class EncoderStates final : public PassageReader {
  public:
-  EncoderStates(const model::Blueprint& blueprint, const model::NativeOptions& options,
+  EncoderStates(const model::Blueprint& blueprint, const cpu::NativeOptions& options,
                 std::shared_ptr<ThreadPool> pool)
       : encoder_(blueprint, options, std::move(pool)) {}
 
   bool is_causal() const override { return false; }
 
-  model::HiddenStates read(std::span<Piece> pieces) override {
-    std::vector<model::EncoderInput> inputs;
+  cpu::HiddenStates read(std::span<Piece> pieces) override {
+    std::vector<cpu::EncoderInput> inputs;
     for (const Piece& piece : pieces) {
       inputs.push_back({.tokens = piece.passage->tokens,
                         .second_text = piece.passage->second_text,
@@ -23,7 +23,7 @@ class EncoderStates final : public PassageReader {
   }
 
  private:
-  model::Encoder encoder_;
+  cpu::Encoder encoder_;
 };
 
 class DecoderStates final : public PassageReader {
@@ -32,7 +32,7 @@ class DecoderStates final : public PassageReader {
 
   bool is_causal() const override { return true; }
 
-  model::HiddenStates read(std::span<Piece> pieces) override {
+  cpu::HiddenStates read(std::span<Piece> pieces) override {
     std::vector<model::Feed> feeds;
     for (Piece& piece : pieces) {
       if (!piece.state) piece.state = model::State(*runner_);
@@ -52,12 +52,12 @@ class DecoderStates final : public PassageReader {
 }  // namespace
 
 std::unique_ptr<PassageReader> make_passage_reader(const model::Blueprint& blueprint,
-                                                   const model::NativeOptions& options,
+                                                   const cpu::NativeOptions& options,
                                                    std::shared_ptr<ThreadPool> pool) {
   if (blueprint.is_encoder) {
     return std::make_unique<EncoderStates>(blueprint, options, std::move(pool));
   }
-  return make_passage_reader(model::make_native_runner(blueprint, options, std::move(pool)));
+  return make_passage_reader(cpu::make_native_runner(blueprint, options, std::move(pool)));
 }
 
 std::unique_ptr<PassageReader> make_passage_reader(std::unique_ptr<model::Runner> runner) {

@@ -5,8 +5,8 @@
 
 #include "engine/embedding/passage.h"
 #include "engine/embedding/pooling.h"
-#include "model/encoder.h"
 #include "model/state.h"
+#include "runners/cpu/encoder.h"
 
 namespace lockstep::engine {
 
@@ -26,12 +26,12 @@ class PassageReader {
   /// Whether a token sees only those before it, so that a passage can be read in pieces.
   virtual bool is_causal() const = 0;
   /// One pass, which gives the wanted states in order and advances each piece's state.
-  virtual model::HiddenStates read(std::span<Piece> pieces) = 0;
+  virtual cpu::HiddenStates read(std::span<Piece> pieces) = 0;
 };
 
 /// Loads the weights. Give a decoder no head, or each wanted state costs a row of logits.
 std::unique_ptr<PassageReader> make_passage_reader(const model::Blueprint& blueprint,
-                                                   const model::NativeOptions& options,
+                                                   const cpu::NativeOptions& options,
                                                    std::shared_ptr<ThreadPool> pool);
 /// For a runner whose steps return hidden states.
 std::unique_ptr<PassageReader> make_passage_reader(std::unique_ptr<model::Runner> runner);

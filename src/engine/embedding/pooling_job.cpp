@@ -59,7 +59,7 @@ std::optional<Piece> PoolingJob::take(std::size_t room) {
   return piece;
 }
 
-void PoolingJob::give_back(Piece piece, model::HiddenStates states) {
+void PoolingJob::give_back(Piece piece, cpu::HiddenStates states) {
   const std::size_t tokens = pooled_range(*piece.passage).size();
   std::vector<float>& pooled = pooled_[piece.passage - passages_.data()];
   if (pooling_ == Pooling::none) pooled.reserve(tokens * width_);

@@ -20,7 +20,7 @@ class PoolingJob {
   /// The next piece, if one is ready and fits in `room` tokens.
   std::optional<Piece> take(std::size_t room);
   /// Takes a piece back once it has been read, with its wanted states. Pieces return in order.
-  void give_back(Piece piece, model::HiddenStates states);
+  void give_back(Piece piece, cpu::HiddenStates states);
   /// Frees what it holds of a decoder's.
   void drop_states();
 

@@ -214,7 +214,7 @@ class GbnfReader {
   }
 
   Token token() {
-    const text::Tokenizer& tokenizer = target_.tokenizer;
+    const tokenizer::Tokenizer& tokenizer = target_.tokenizer;
     if (take_exactly("<[")) {
       const auto id = number();
       if (!id || *id >= tokenizer.size() || !take("]>")) {

@@ -4,14 +4,14 @@
 
 #include "grammar/compiler.h"
 #include "grammar/rules.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::grammar {
 
 /// Where GBNF is read into. Its texts nest, since an extension term can hold more GBNF.
 struct GbnfTarget {
   Rules& rules;
-  const text::Tokenizer& tokenizer;
+  const tokenizer::Tokenizer& tokenizer;
   SchemaOptions schema_options;  ///< For the %json and %schema terms.
   int depth = 0;                 ///< Of the groups and extension terms around the text.
 };

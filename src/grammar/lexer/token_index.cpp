@@ -42,16 +42,16 @@ Slice make_slice(Slice slice, std::span<const TokenTrie::Entry> entries, std::si
   return slice;
 }
 
-bool is_text_token(const text::Tokenizer& tokenizer, Token token) {
-  const text::TokenKind kind = tokenizer.kind(token);
+bool is_text_token(const tokenizer::Tokenizer& tokenizer, Token token) {
+  const tokenizer::TokenKind kind = tokenizer.kind(token);
   const std::string_view piece = tokenizer.piece(token);
-  return kind != text::TokenKind::control && kind != text::TokenKind::unknown && !piece.empty() &&
+  return kind != tokenizer::TokenKind::control && kind != tokenizer::TokenKind::unknown && !piece.empty() &&
          piece.front() != '\0' && !tokenizer.is_end(token);
 }
 
 }  // namespace
 
-std::optional<Token> single_token(const text::Tokenizer& tokenizer, std::string_view text) {
+std::optional<Token> single_token(const tokenizer::Tokenizer& tokenizer, std::string_view text) {
   const std::vector<Token> tokens = tokenizer.encode(text, {.add_special = false});
   if (tokens.empty() || tokenizer.piece(tokens.back()) != text) return std::nullopt;
   return tokens.back();  // Any before it are the space that encoding puts in front.
@@ -100,7 +100,7 @@ TokenTrie::TokenTrie(std::span<const Entry> entries) : nodes_(1) {
   nodes_.shrink_to_fit();
 }
 
-TokenIndex::TokenIndex(const text::Tokenizer& tokenizer)
+TokenIndex::TokenIndex(const tokenizer::Tokenizer& tokenizer)
     : tokenizer_(tokenizer), text_mask_(mask_words(tokenizer.size())) {
   std::vector<TokenTrie::Entry> all;
   for (Token token = 0; token < static_cast<Token>(tokenizer.size()); ++token) {

@@ -9,7 +9,7 @@
 
 #include "grammar/lexer/byte_set.h"
 #include "lockstep/token.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::grammar {
 
@@ -56,9 +56,9 @@ struct Slice {
 /// What masks need to know of a vocabulary. Immutable.
 class TokenIndex {
  public:
-  explicit TokenIndex(const text::Tokenizer& tokenizer);
+  explicit TokenIndex(const tokenizer::Tokenizer& tokenizer);
 
-  const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
 
   /// Whether text in a grammar can match the token's piece.
   bool is_text(Token token) const;
@@ -74,7 +74,7 @@ class TokenIndex {
   std::span<const std::pair<Token, Token>> twins() const { return twins_; }
 
  private:
-  text::Tokenizer tokenizer_;
+  tokenizer::Tokenizer tokenizer_;
   std::vector<std::uint64_t> text_mask_;
   TokenTrie trie_;
   std::size_t longest_piece_ = 0;
@@ -83,7 +83,7 @@ class TokenIndex {
 };
 
 /// The token that is exactly `text`, if there is one.
-std::optional<Token> single_token(const text::Tokenizer& tokenizer, std::string_view text);
+std::optional<Token> single_token(const tokenizer::Tokenizer& tokenizer, std::string_view text);
 
 inline void allow_token(std::span<std::uint64_t> mask, Token token) {
   const auto index = static_cast<std::uint32_t>(token);

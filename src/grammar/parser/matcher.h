@@ -68,7 +68,7 @@ class Matcher final : public Constraint {
   /// `skipped_bytes` are left out. Returns false, and changes nothing, if the grammar rejects it.
   [[nodiscard]] bool feed(std::span<const Token> tokens, std::size_t skipped_bytes = 0);
 
-  const text::Tokenizer& tokenizer() const { return compiled_->shared->index->tokenizer(); }
+  const tokenizer::Tokenizer& tokenizer() const { return compiled_->shared->index->tokenizer(); }
 
  private:
   // These need the lexer held.

@@ -7,14 +7,14 @@
 #include "kernels/kernels.h"
 
 namespace lockstep::kernels::avx512vnni {
-const Kernels& table();
+const kernels::Kernels& table();
 }
 
 namespace lockstep::kernels::amx {
 namespace {
 
 constexpr std::size_t kTileRows = 16;
-constexpr std::size_t kVectors = kPanelRows / kLanes;
+constexpr std::size_t kVectors = kernels::kPanelRows / kLanes;
 
 // Unpacked, this many parts of a panel stay in the first-level cache beside their inputs.
 constexpr std::size_t kSlabParts = 8;
@@ -61,7 +61,7 @@ void add_parts(const Part* parts, std::size_t count, const InputBlock* input, st
   Floats sums[kTileRows];
   LOCKSTEP_UNROLL
   for (std::size_t row = 0; row < kTileRows; ++row) {
-    sums[row] = load<Floats>(tile + row * kPanelRows);
+    sums[row] = load<Floats>(tile + row * kernels::kPanelRows);
   }
 
   // Each stage waits long for the one before, so a step multiplies one part, stores the part
@@ -106,20 +106,20 @@ void add_parts(const Part* parts, std::size_t count, const InputBlock* input, st
 
   LOCKSTEP_UNROLL
   for (std::size_t row = 0; row < kTileRows; ++row) {
-    if (row >= done) store(tile + row * kPanelRows, sums[row]);
+    if (row >= done) store(tile + row * kernels::kPanelRows, sums[row]);
   }
 }
 
 template <TensorType kType>
 void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlock* input,
                      std::size_t rows, float* tile) {
-  constexpr PanelLayout layout{kType};
-  for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
+  constexpr kernels::PanelLayout layout{kType};
+  for (std::size_t i = 0; i < rows * kernels::kPanelRows; i += kLanes) store(tile + i, Floats{});
 
   // ggml configures a thread's tiles once, and faults if they have changed since.
   const TileShapes found = tile_shapes();
   configure_tiles(kShapes);
-  const std::size_t all = columns / kBlockColumns;
+  const std::size_t all = columns / kernels::kBlockColumns;
   for (std::size_t first = 0; first < all; first += kSlabParts) {
     const std::size_t count = all - first < kSlabParts ? all - first : kSlabParts;
     Part slab[kVectors][kSlabParts];
@@ -135,7 +135,8 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
       const std::size_t top = row + kTileRows > rows ? rows - kTileRows : row;
       for (std::size_t v = 0; v < kVectors; ++v) {
         add_parts<layout.form.has_minimum>(slab[v], count, input + first * rows + top, rows,
-                                           row - top, tile + top * kPanelRows + v * kLanes);
+                                           row - top,
+                                           tile + top * kernels::kPanelRows + v * kLanes);
       }
     }
   }
@@ -146,7 +147,8 @@ void multiply_quantised(TensorType type, const std::byte* panel, std::size_t col
                         const InputBlock* input, std::size_t rows, float* tile) {
   formats::visit_type(type, [&]<TensorType kType>() {
     // Scales for every 16 columns double the work of both units, and leave nothing to gain.
-    if constexpr (formats::is_quantised(kType) && formats::block_form(kType).run == kBlockColumns) {
+    if constexpr (formats::is_quantised(kType) &&
+                  formats::block_form(kType).run == kernels::kBlockColumns) {
       // Tiles that are mostly wasted rows are slower than vectors.
       const bool is_worth_it = rows == kTileRows || rows >= kTileRows * 3 / 2;
       if (is_worth_it) return multiply_blocks<kType>(panel, columns, input, rows, tile);
@@ -157,9 +159,9 @@ void multiply_quantised(TensorType type, const std::byte* panel, std::size_t col
 
 }  // namespace
 
-const Kernels& table() {
-  static const Kernels kernels = [] {
-    Kernels vectors = avx512vnni::table();
+const kernels::Kernels& table() {
+  static const kernels::Kernels kernels = [] {
+    kernels::Kernels vectors = avx512vnni::table();
     vectors.name = "amx";
     vectors.multiply_quantised = multiply_quantised;
     return vectors;

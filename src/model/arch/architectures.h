@@ -2,8 +2,8 @@
 
 #include <string_view>
 
-#include "model/arch/importer.h"
-#include "model/arch/reader.h"
+#include "model/import/importer.h"
+#include "model/import/reader.h"
 
 namespace lockstep::model {
 

@@ -5,9 +5,9 @@
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/arch/bounds.h"
-#include "model/arch/decoder.h"
-#include "model/arch/scoring.h"
+#include "model/import/bounds.h"
+#include "model/import/scoring.h"
+#include "model/parts/decoder.h"
 
 namespace lockstep::model {
 namespace {

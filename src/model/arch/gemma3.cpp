@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "model/arch/architectures.h"
-#include "model/arch/bounds.h"
-#include "model/arch/decoder.h"
-#include "model/arch/rope.h"
+#include "model/import/bounds.h"
+#include "model/parts/decoder.h"
+#include "model/parts/rope.h"
 
 namespace lockstep::model {
 namespace {

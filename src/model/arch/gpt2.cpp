@@ -2,8 +2,8 @@
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/arch/bounds.h"
-#include "model/arch/decoder.h"
+#include "model/import/bounds.h"
+#include "model/parts/decoder.h"
 
 namespace lockstep::model {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/arch/decoder.h"
-#include "model/arch/rope.h"
+#include "model/parts/decoder.h"
+#include "model/parts/rope.h"
 
 namespace lockstep::model {
 namespace {

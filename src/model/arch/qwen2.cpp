@@ -1,9 +1,9 @@
 // Qwen2 and Qwen2.5: Llama with biases on the queries, keys and values.
 
 #include "model/arch/architectures.h"
-#include "model/arch/bounds.h"
-#include "model/arch/decoder.h"
-#include "model/arch/rope.h"
+#include "model/import/bounds.h"
+#include "model/parts/decoder.h"
+#include "model/parts/rope.h"
 
 namespace lockstep::model {
 

@@ -1,10 +1,10 @@
 // Qwen3, dense or with experts: it norms each head's query and key.
 
 #include "model/arch/architectures.h"
-#include "model/arch/decoder.h"
-#include "model/arch/experts.h"
-#include "model/arch/rope.h"
-#include "model/arch/scoring.h"
+#include "model/import/scoring.h"
+#include "model/parts/decoder.h"
+#include "model/parts/experts.h"
+#include "model/parts/rope.h"
 
 namespace lockstep::model {
 namespace {

@@ -2,11 +2,11 @@
 // attention with an output gate. One more such layer may follow, as a head that drafts.
 
 #include "model/arch/architectures.h"
-#include "model/arch/bounds.h"
-#include "model/arch/decoder.h"
-#include "model/arch/delta_net.h"
-#include "model/arch/experts.h"
-#include "model/arch/rope.h"
+#include "model/import/bounds.h"
+#include "model/parts/decoder.h"
+#include "model/parts/delta_net.h"
+#include "model/parts/experts.h"
+#include "model/parts/rope.h"
 
 namespace lockstep::model {
 namespace {

@@ -1,0 +1,110 @@
+#include "chat/prompt/chat_template.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "base/error.h"
+#include "chat/prompt/dialect_probe.h"
+
+namespace lockstep::chat {
+namespace {
+
+/// Templates build control tokens from these, as in '<|' + role + '|>'.
+constexpr std::string_view kTrustedRoles[] = {"system", "developer", "user",    "assistant",
+                                              "tool",   "function",  "ipython", "observation"};
+
+constexpr std::string_view kStandIn = "stand-in-for-message-";
+
+constexpr jinja::Limits kTrialLimits = {.steps = 10'000'000};
+
+bool is_dialogue(const Message& message) {
+  return message.role == "user" || message.role == "assistant";
+}
+
+/// Which of `count` stand-ins a rendering holds.
+std::vector<bool> find_stand_ins(std::string_view text, std::size_t count) {
+  std::vector<bool> found(count);
+  for (std::size_t at = 0; (at = text.find(kStandIn, at)) != std::string_view::npos;) {
+    at += kStandIn.size();
+    std::size_t index = count;
+    std::from_chars(text.data() + at, text.data() + text.size(), index);
+    if (index < count) found[index] = true;
+  }
+  return found;
+}
+
+}  // namespace
+
+ChatTemplate::ChatTemplate(std::string source, std::map<std::string, std::string> tokens)
+    : source_(std::move(source)), template_(source_), tokens_(std::move(tokens)) {
+  dialect_ = probe_dialect(*this);
+}
+
+MarkedText ChatTemplate::render(const TemplateInput& input) const {
+  Dialect dialect = dialect_;
+  while (true) {
+    MarkedText text = render(input, dialect, {});
+    const std::optional<std::size_t> dropped = first_dropped(input, dialect, text);
+    if (!dropped) return text;
+    // Mistral Nemo's template shows the system text only while the last message is the user's.
+    const std::string& role = input.messages[*dropped].role;
+    if (is_instruction(role) && std::exchange(dialect.has_system_role, false)) continue;
+    fail(ErrorKind::invalid_argument,
+         "the chat template would leave out messages[{}]: it has no place for the role '{}' there",
+         *dropped, role);
+  }
+}
+
+std::string ChatTemplate::try_render(const TemplateInput& input, const Dialect& dialect) const {
+  try {
+    return render(input, dialect, kTrialLimits).str();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;
+    return {};
+  }
+}
+
+MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& dialect,
+                                const jinja::Limits& limits) const {
+  Json context = input.variables != nullptr ? *input.variables : Json::object();
+  for (const auto& [name, spelling] : tokens_) context.emplace(name, spelling);
+  context["messages"] = messages_variable(input.messages, dialect);
+  context["add_generation_prompt"] = input.add_generation_prompt;
+  if (!input.tools.empty()) context["tools"] = tools_variable(input.tools, dialect);
+  if (!dialect.omits_nulls) {
+    context.emplace("tools", nullptr);
+    context.emplace("documents", nullptr);
+  }
+
+  const auto trusts = [&](std::string_view key, int depth, std::string_view text) {
+    if (depth == 2 && key == "role") return std::ranges::count(kTrustedRoles, text) > 0;
+    const auto token = depth == 0 ? tokens_.find(std::string(key)) : tokens_.end();
+    return token != tokens_.end() && token->second == text;
+  };
+  return template_.render(context, {.time = input.time, .trusts = trusts, .limits = limits});
+}
+
+// Many templates skip a role that they do not know, or a system message that is not the first.
+// Searching the prompt for the real texts would miss those that are trimmed, escaped or repeated.
+std::optional<std::size_t> ChatTemplate::first_dropped(TemplateInput input, const Dialect& dialect,
+                                                       const MarkedText& prompt) const {
+  const std::span<const Message> real = input.messages;
+  if (std::ranges::all_of(real, is_dialogue)) return std::nullopt;
+  std::vector<Message> stand_ins(real.begin(), real.end());
+  for (std::size_t i = 0; i < real.size(); ++i) {
+    if (!real[i].content.empty()) stand_ins[i].content = fmt::format("{}{}.", kStandIn, i);
+  }
+  input.messages = stand_ins;
+  const std::string text = try_render(input, dialect);
+  if (text.empty() && !prompt.empty()) return std::nullopt;  // It refuses the stand-ins.
+  const std::vector<bool> found = find_stand_ins(text, real.size());
+  for (std::size_t i = 0; i < real.size(); ++i) {
+    if (!found[i] && !real[i].content.empty() && !is_dialogue(real[i])) return i;
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep::chat

@@ -1,0 +1,123 @@
+#include "chat/prompt/dialect_probe.h"
+
+#include <vector>
+
+#include "chat/strings.h"
+
+namespace lockstep::chat {
+namespace {
+
+class DialectProbe {
+ public:
+  DialectProbe(const ChatTemplate& chat_template, const Dialect& dialect)
+      : template_(chat_template), dialect_(dialect) {}
+
+  std::string render_call() const { return render({user_, call_, result_}, {tool_}); }
+
+  Dialect run() {
+    probe_content();
+    probe_roles();
+    probe_tools();
+    probe_calls();
+    probe_reasoning();
+    return dialect_;
+  }
+
+ private:
+  std::string render(const std::vector<Message>& messages, const std::vector<Tool>& tools = {},
+                     bool add_generation_prompt = true) const {
+    return template_.try_render({messages, tools, add_generation_prompt}, dialect_);
+  }
+
+  /// Sets the flag only if `works` needs it.
+  template <class Check>
+  void set_if_needed(bool& flag, const Check& works) {
+    if (works()) return;
+    flag = true;
+    flag = works();
+  }
+
+  void probe_content() {
+    const auto works = [&] { return contains(render({user_}), user_.content); };
+    set_if_needed(dialect_.omits_nulls, works);
+    set_if_needed(dialect_.typed_content, works);
+  }
+
+  void probe_roles() {
+    const auto shows = [&](const char* role) {
+      return contains(render({{.role = role, .content = "probe_rule"}, user_}), "probe_rule");
+    };
+    // A template that needs more variables refuses every trial, which says nothing of its roles.
+    dialect_.has_system_role = shows("system") || render({user_}).empty();
+    const Message answer = {.role = "assistant", .content = "Yes."};
+    const Message rule = {.role = "system", .content = "probe_rule"};
+    dialect_.has_later_system_role = contains(render({user_, answer, rule, user_}), rule.content) ||
+                                     render({user_, answer, user_}).empty();
+    // One that merely prints any role was not trained on this one.
+    dialect_.has_developer_role = contains(template_.source(), "developer");
+    dialect_.has_developer_role = dialect_.has_developer_role && shows("developer");
+  }
+
+  void probe_tools() {
+    const auto lists = [&](const Tool& tool) {
+      return contains(render({user_}, {tool}), tool.name);
+    };
+    dialect_.lists_tools = lists(tool_);
+    set_if_needed(dialect_.needs_descriptions, [&] { return lists({.name = tool_.name}); });
+  }
+
+  void probe_calls() {
+    const Dialect plain = dialect_;
+    for (int variant = 0; variant < 8; ++variant) {
+      dialect_.text_arguments = (variant & 1) != 0;
+      dialect_.null_content = (variant & 2) != 0;
+      dialect_.short_call_ids = (variant & 4) != 0;
+      const std::string text = render_call();
+      const bool printed_as_python = contains(text, "{'probe_key'");
+      if (contains(text, "probe_value") && contains(text, result_.content) && !printed_as_python) {
+        return;
+      }
+    }
+    dialect_ = plain;
+    dialect_.shows_calls = false;
+    dialect_.shows_results = contains(render_call(), result_.content);
+  }
+
+  void probe_reasoning() {
+    // Most templates keep thinking only in the last turn, and some only beside calls.
+    Message turn = dialect_.shows_calls ? call_ : Message{.role = "assistant", .content = "Yes."};
+    turn.reasoning_content = "probe_thought";
+    const auto render_turn = [&] { return render({user_, turn}, {tool_}, false); };
+    for (const char* field : {"reasoning_content", "thinking", "reasoning", "thought"}) {
+      dialect_.reasoning_field = field;
+      if (!contains(render_turn(), turn.reasoning_content)) continue;
+      turn.content = "Yes.";
+      dialect_.reasoning_beside_preamble = !render_turn().empty();
+      return;
+    }
+    dialect_.reasoning_field = Dialect().reasoning_field;
+  }
+
+  static constexpr const char* kCallId = "call_probe_0";
+
+  const ChatTemplate& template_;
+  Dialect dialect_;
+  Message user_ = {.role = "user", .content = "probe_ask"};
+  Tool tool_ = {"probe_function", "Does it.", R"({"type": "object", "required": ["probe_key"],
+      "properties": {"probe_key": {"type": "string", "description": "What."}}})"};
+  Message call_ = {.role = "assistant",
+                   .tool_calls = {{kCallId, tool_.name, R"({"probe_key": "probe_value"})"}}};
+  Message result_ = {.role = "tool", .content = "probe_result", .tool_call_id = kCallId};
+};
+
+}  // namespace
+
+Dialect probe_dialect(const ChatTemplate& chat_template) {
+  return DialectProbe(chat_template, {}).run();
+}
+
+std::string sample_call(const ChatTemplate& chat_template) {
+  return DialectProbe(chat_template, chat_template.dialect()).render_call();
+}
+
+}  // namespace lockstep::chat

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "chat/reply/reply_layout.h"
+#include "chat/reply/reply_parser.h"
+#include "lockstep/chat.h"
+#include "lockstep/params.h"
+#include "tokenizer/tokenizer.h"
+
+namespace lockstep::chat {
+
+/// A conversation, ready for the engine.
+struct Prompt {
+  std::string text;           ///< With kMediaMarker for each attachment.
+  std::vector<Token> tokens;  ///< Complete but for `media`: nothing is to be added around them.
+
+  /// The caller's, with a pinned seed and what the chat implies: the grammar, preserved tokens,
+  /// reasoning tags and generation prompt.
+  Params params;
+
+  std::int64_t template_time = 0;  ///< What the template's clock read.
+
+  ReplyLayout layout;
+  ReplySyntax syntax;  ///< Made from `layout`. Make a ReplyParser from it for each choice.
+
+  std::vector<Attachment> media;  ///< Their offsets count `tokens`.
+};
+
+/// Turns conversations into prompts for one model. Immutable: copies are cheap, and any threads
+/// may share one.
+class Formatter {
+ public:
+  /// Uses `source` if given, or else the model's own templates, or else a plain fallback, of which
+  /// each prepare() warns. A template that does not parse is an error.
+  explicit Formatter(tokenizer::Tokenizer tokenizer, std::optional<std::string_view> source = {});
+
+  /// A grammar, schema, regex or choices in `params` constrains the content alone. `budget`, if
+  /// given, refuses a prompt that is far too long before all of it is tokenized.
+  Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {},
+                 tokenizer::TokenBudget* budget = nullptr) const;
+
+  /// The template for ordinary chat.
+  const std::string& source() const;
+  bool is_fallback() const;
+
+  /// The name of the reply format that was recognised from the template.
+  const std::string& reply_format() const;
+
+ private:
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace lockstep::chat

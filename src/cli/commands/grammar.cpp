@@ -1,0 +1,180 @@
+// grammar check and grammar gbnf.
+
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+
+#include "base/json_fields.h"
+#include "cli/commands/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/flags.h"
+#include "cli/loading.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
+#include "grammar/compiler.h"
+#include "tokenizer/tokenizer.h"
+
+namespace lockstep::cli {
+namespace {
+
+Flag whitespace_flag(int& bytes) {
+  return {"--json-max-whitespace", "N", "The most bytes of whitespace in a gap (default: 12)",
+          store_integer(bytes, 0)};
+}
+
+class Stopwatch {
+ public:
+  double microseconds() const {
+    return std::chrono::duration<double, std::micro>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+class GrammarChecker {
+ public:
+  GrammarChecker(const tokenizer::Tokenizer& tokenizer, const grammar::SchemaOptions& options)
+      : tokenizer_(tokenizer),
+        compiler_(tokenizer),
+        options_(options),
+        mask_(mask_words(tokenizer.size())) {
+    // The first grammar indexes the vocabulary, which is a cost of the model and not of a schema.
+    compiler_.regex("0");
+  }
+
+  /// A grammar that is refused is an answer; a line of the wrong shape is a failure.
+  Json answer(const Json& line) {
+    const Compile compile = read_grammar(line);
+    const std::vector<std::vector<Token>> texts = read_texts(line);
+    Json error;
+    std::optional<double> compile_us;
+    std::vector<bool> accepted;
+    std::vector<double> mask_us;
+    const Stopwatch stopwatch;
+    try {
+      const std::unique_ptr<Constraint> start = compile();
+      compile_us = stopwatch.microseconds();
+      for (const std::vector<Token>& text : texts) {
+        accepted.push_back(accepts(*start->clone(), text, mask_us));
+      }
+    } catch (const Error& refusal) {
+      error = refusal.what();
+      accepted.assign(texts.size(), false);
+    }
+    return {{"error", error},
+            {"accepted", accepted},
+            {"compile_us", compile_us.value_or(stopwatch.microseconds())},
+            {"mask_us", mask_us}};
+  }
+
+ private:
+  using Compile = std::function<std::unique_ptr<Constraint>()>;
+
+  Compile read_grammar(const Json& line) const {
+    if (line.count("schema") + line.count("grammar") + line.count("regex") != 1) {
+      fail(ErrorKind::invalid_argument,
+           R"(expected an object with one of the fields "schema", "grammar" and "regex")");
+    }
+    if (line.contains("grammar")) {
+      return [this, text = string_field(line, "grammar")] {
+        return compiler_.gbnf(text, "root", options_);
+      };
+    }
+    if (line.contains("regex")) {
+      return [this, text = string_field(line, "regex")] { return compiler_.regex(text); };
+    }
+    return
+        [this, text = dump_json(line["schema"])] { return compiler_.json_schema(text, options_); };
+  }
+
+  std::vector<std::vector<Token>> read_texts(const Json& line) const {
+    std::vector<std::vector<Token>> texts;
+    for (const Json& text : as_array(required_field(line, "texts"), "texts")) {
+      texts.push_back(tokenizer_.encode_continuation(as_string(text, "an item of texts")));
+    }
+    return texts;
+  }
+
+  bool accepts(Constraint& constraint, std::span<const Token> tokens,
+               std::vector<double>& mask_us) {
+    const auto fill_mask = [&] {
+      const Stopwatch stopwatch;
+      constraint.fill_mask(mask_);
+      mask_us.push_back(stopwatch.microseconds());
+    };
+    for (const Token token : tokens) {
+      fill_mask();
+      if (!mask_allows(mask_, token)) return false;
+      constraint.accept(token);
+    }
+    fill_mask();
+    const std::span<const Token> ends = tokenizer_.end_tokens();
+    return ends.empty() ? constraint.can_end() : mask_allows(mask_, ends.front());
+  }
+
+  const tokenizer::Tokenizer& tokenizer_;
+  grammar::Compiler compiler_;
+  grammar::SchemaOptions options_;
+  std::vector<std::uint64_t> mask_;
+};
+
+class GrammarCheckCommand : public Command {
+ public:
+  Flags flags() override {
+    return Flags{{.names = "--jsonl",
+                  .help = R"(Answer each line {"schema": ..., "texts": [...]} of standard input)",
+                  .apply = [](const std::string&) {},
+                  .required = true},
+                 {"--as-generated", "",
+                  "Accept only what a request generates: declared keys, and numbers of 20 digits",
+                  assign(as_generated_, true)},
+                 whitespace_flag(max_whitespace_),
+                 model_flag(model_)} +
+           common_flags(threads_);
+  }
+
+  void run() override {
+    const Tokenizer tokenizer = load_tokenizer(model_);
+    GrammarChecker checker(tokenizer.implementation(),
+                           as_generated_ ? grammar::SchemaOptions{max_whitespace_}
+                                         : grammar::SchemaOptions::standard(max_whitespace_));
+    answer_json_lines([&](const Json& line) { return checker.answer(line); });
+  }
+
+ private:
+  std::string model_{kDefaultModel};
+  bool as_generated_ = false;
+  int max_whitespace_ = grammar::kDefaultMaxWhitespace;
+  int threads_ = 0;
+};
+
+class GrammarGbnfCommand : public Command {
+ public:
+  Flags flags() override {
+    return Flags{{"SCHEMA", "FILE", "A JSON Schema; without it, standard input", store(file_)},
+                 whitespace_flag(options_.max_whitespace),
+                 {"--json-max-digits", "N",
+                  "The most digits on each side of a number's point; 0 is no limit (default: 20)",
+                  store_integer(options_.max_digits, 0)},
+                 {"--json-additional-properties", "",
+                  "Objects may have keys that the schema does not mention",
+                  assign(options_.additional_properties, true)}} +
+           common_flags(threads_);
+  }
+
+  void run() override { print(grammar::schema_to_gbnf(read_input(file_), options_)); }
+
+ private:
+  std::string file_ = "-";
+  grammar::SchemaOptions options_;
+  int threads_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_grammar_check() { return std::make_unique<GrammarCheckCommand>(); }
+std::unique_ptr<Command> make_grammar_gbnf() { return std::make_unique<GrammarGbnfCommand>(); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,109 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/flags.h"
+#include "cli/loading.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
+
+namespace lockstep::cli {
+namespace {
+
+Json perplexity_json(const Perplexity& result) {
+  Json json = {{"perplexity", result.perplexity.value},
+               {"perplexity_error", result.perplexity.error},
+               {"chunks", result.chunks},
+               {"scored_tokens", result.scored_tokens}};
+  if (const auto& comparison = result.comparison) {
+    json.update({{"reference_perplexity", comparison->reference_perplexity.value},
+                 {"reference_perplexity_error", comparison->reference_perplexity.error},
+                 {"kl_divergence", comparison->kl_divergence.value},
+                 {"kl_divergence_error", comparison->kl_divergence.error},
+                 {"same_top_token", comparison->same_top_token}});
+  }
+  return json;
+}
+
+void print_perplexity(const Perplexity& result) {
+  const auto row = [](std::string_view name, const Estimate& estimate, int digits) {
+    print_line(fmt::format("{:<22}{:.{}f} +/- {:.{}f}", name, estimate.value, digits,
+                           estimate.error, digits));
+  };
+  row("perplexity", result.perplexity, 4);
+  if (const auto& comparison = result.comparison) {
+    row("reference perplexity", comparison->reference_perplexity, 4);
+    row("KL divergence", comparison->kl_divergence, 6);
+    print_line(fmt::format("{:<22}{:.2f}%", "same top token", 100 * comparison->same_top_token));
+  }
+}
+
+class PerplexityCommand : public Command {
+ public:
+  Flags flags() override {
+    Flag against_quant = quant_flag(reference_quant_);
+    against_quant.names = "--against-quant";
+    against_quant.help = "As --quant, for the reference; none keeps a folder's weights";
+    const Flags own = {
+        {.names = "-f,--file",
+         .value_name = "FILE",
+         .help = "The text. It is read in chunks of -c tokens (default: 512)",
+         .apply = store(file_),
+         .required = true},
+        {"--chunks", "N", "Stop after this many chunks", store_integer(measure_.max_chunks, 1)},
+        {"--against", "MODEL", "Add the KL divergence from this reference", store(reference_)},
+        against_quant,
+        {"--json", "", "Print an object", assign(json_, true)},
+    };
+    return own + model_flags(options_);
+  }
+
+  void run() override {
+    if (!reference_ && !reference_quant_.empty()) {
+      throw UsageError("--against-quant needs --against");
+    }
+    const std::string text = without_last_newline(read_input(file_));
+    if (options_.context_length == 0) options_.context_length = measure_.chunk_tokens;
+    measure_.chunk_tokens = options_.context_length;
+
+    const Engine engine = load("Measuring", options_);
+    std::optional<Engine> reference;
+    if (reference_) measure_.reference = &reference.emplace(load("Against", reference_options()));
+
+    ProgressBar bar;
+    measure_.on_progress = bar.handler();
+    const Perplexity result = engine.perplexity(text, measure_);
+    note(fmt::format("Scored {} tokens in {} chunks of {}", result.scored_tokens, result.chunks,
+                     measure_.chunk_tokens));
+    json_ ? print_line(dump_json(perplexity_json(result))) : print_perplexity(result);
+  }
+
+ private:
+  static Engine load(std::string_view role, const EngineOptions& options) {
+    Engine engine = load_engine(options);
+    note(fmt::format("{} {} at {}", role, options.model, engine.info().facts.quant));
+    return engine;
+  }
+
+  /// The reference keeps the full KV types, so that the cost of -ctk and -ctv shows too.
+  EngineOptions reference_options() const {
+    EngineOptions options = options_;
+    options.model = *reference_;
+    options.quant = reference_quant_;
+    options.cache_type_k = options.cache_type_v = "f16";
+    return options;
+  }
+
+  EngineOptions options_;
+  PerplexityOptions measure_;
+  std::string file_;
+  std::optional<std::string> reference_;
+  std::string reference_quant_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_perplexity() { return std::make_unique<PerplexityCommand>(); }
+
+}  // namespace lockstep::cli

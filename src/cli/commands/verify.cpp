@@ -1,0 +1,111 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/flags.h"
+#include "cli/loading.h"
+#include "cli/media_flags.h"
+#include "cli/terminal/input.h"
+#include "cli/terminal/output.h"
+#include "protocol/report_json.h"
+#include "tokenizer/tokenizer.h"
+
+namespace lockstep::cli {
+namespace {
+
+std::string describe_token(std::optional<Token> token, const Tokenizer& tokenizer) {
+  if (!token) return "nothing";
+  const std::string piece(tokenizer.implementation().piece(*token));
+  return fmt::format("{} {}", *token, dump_json(piece));
+}
+
+std::string describe_verdict(const Verdict& verdict, const Tokenizer& tokenizer) {
+  if (!verdict.mismatch) return fmt::format("match: {} tokens", verdict.tokens);
+  const Mismatch& found = *verdict.mismatch;
+  if (found.kind == Mismatch::Kind::prompt) {
+    return fmt::format("mismatch: the prompt's text departs from its tokens at byte {}",
+                       found.index);
+  }
+  if (found.kind == Mismatch::Kind::text) {
+    return fmt::format("mismatch: the text of choice {} departs from its tokens at byte {}",
+                       found.choice, found.index);
+  }
+  if (found.kind == Mismatch::Kind::field) {
+    const auto shown = [](std::string_view value) { return value.empty() ? "nothing" : value; };
+    return fmt::format(
+        "mismatch in {} of choice {}: the result has {:.300}, and the model gives {:.300}",
+        dump_json(found.field), found.choice, shown(found.recorded_value),
+        shown(found.generated_value));
+  }
+  return fmt::format("mismatch at token {} of choice {}: the result has {}, and the model gives {}",
+                     found.index, found.choice, describe_token(found.recorded, tokenizer),
+                     describe_token(found.generated, tokenizer));
+}
+
+class VerifyCommand : public Command {
+ public:
+  Flags flags() override {
+    const Flags own = {
+        {.names = "RESULT",
+         .value_name = "FILE",
+         .help = "What run --json printed; - is standard input. The model and its settings are "
+                 "the result's, unless flags give others",
+         .apply = store(file_),
+         .required = true},
+        {"--json", "", "Print an object", assign(json_, true)},
+    };
+    return own + model_flags(options_) + projector_flags(options_);
+  }
+
+  void run() override {
+    const Record record = Record::from_json(read_input(file_));
+    Engine engine = load_engine(options_for(record));
+    const Verdict verdict = engine.verify(record);
+    print_line(json_ ? dump_json(protocol::verdict_json(verdict))
+                     : describe_verdict(verdict, engine.tokenizer()));
+    if (!verdict.exact) {
+      note(
+          "note: this runner is not exact, so its rounding depends on how tokens are batched. A "
+          "match counts, but a token that differs does not show that the result is false");
+    }
+    for (const std::string& setting : verdict.other_settings) note("note: " + setting);
+    if (!verdict.unchecked.empty()) {
+      note(
+          fmt::format("note: these fields are not checked: {:.500}", dump_json(verdict.unchecked)));
+    }
+    if (verdict.matches()) return;
+    if (!verdict.exact && verdict.mismatch->kind == Mismatch::Kind::token) {
+      fail(ErrorKind::unsupported, "{} can be neither confirmed nor refuted on this runner", file_);
+    }
+    fail(ErrorKind::invalid_argument, "{} is not what this model generates", file_);
+  }
+
+ private:
+  EngineOptions options_for(const Record& record) const {
+    EngineOptions options = options_;
+    const ModelSettings& recorded = record.settings;
+    if (options.model.empty()) options.model = recorded.model;
+    if (options.cache_type_k.empty()) options.cache_type_k = recorded.cache_type_k;
+    if (options.cache_type_v.empty()) options.cache_type_v = recorded.cache_type_v;
+    if (options.runner.empty()) options.runner = recorded.runner;
+    if (options.mmproj.empty()) options.mmproj = recorded.mmproj;
+    if (options.image_min_tokens == 0) options.image_min_tokens = recorded.image_min_tokens;
+    if (options.image_max_tokens == 0) options.image_max_tokens = recorded.image_max_tokens;
+    if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
+    // Quantising a file to the mix that it has already could still change some of its tensors.
+    if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {
+      options.quant = recorded.quant;
+    }
+    return options;
+  }
+
+  EngineOptions options_ = {.model = "", .cache_type_k = "", .cache_type_v = "", .runner = ""};
+  std::string file_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_verify() { return std::make_unique<VerifyCommand>(); }
+
+}  // namespace lockstep::cli

@@ -1,0 +1,179 @@
+#include "engine/cache/cache_folder.h"
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/log.h"
+
+namespace lockstep::engine {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kStateExtension = ".lockstep-state";
+
+/// About how many tokens' state can be read in the time that one token takes to compute.
+constexpr std::int64_t kReadsPerComputedToken = 64;
+
+/// A temporary file this old has lost its writer.
+constexpr auto kAbandonedAfter = std::chrono::minutes(10);
+
+/// How many known files each save looks at again, for changes that the watcher cannot report.
+constexpr std::size_t kRecheckedFiles = 8;
+
+bool is_temporary_state(const fs::path& path) {
+  return path.extension() == ".tmp" && path.stem().stem().extension() == kStateExtension;
+}
+
+}  // namespace
+
+CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner& runner)
+    : folder_(std::move(folder)),
+      max_bytes_(max_bytes),
+      runner_(runner),
+      runner_identity_(runner.identity()),
+      name_prefix_(fmt::format("{:016x}-{}-", runner_identity_, kernels::kArithmeticVersion)),
+      watcher_(folder_),
+      index_(runner.caps().cuts_anywhere) {
+  try {
+    if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
+  } catch (const fs::filesystem_error& error) {
+    fail(ErrorKind::io, "cannot use {} as the cache folder: {}", folder_.string(),
+         error.code().message());
+  }
+  refresh();
+  enforce_limit();
+}
+
+std::optional<fs::path> CacheFolder::find(const StateKey& key, int known) {
+  refresh();
+  StateIndex::Match best = {.length = known};
+  for (const StateIndex::Match& match : index_.best_matches(index_key(key))) {
+    const bool pays = (match.length - known) * kReadsPerComputedToken >= match.file_length;
+    const bool is_shorter = match.length == best.length && match.file_length < best.file_length;
+    if (pays && (match.length > best.length || is_shorter)) best = match;
+  }
+  if (best.name.empty()) return std::nullopt;
+  const std::string name(best.name);
+  std::error_code ignored;  // a folder that we may only read is still of use
+  fs::last_write_time(folder_ / name, fs::file_time_type::clock::now(), ignored);
+  update(name);
+  return files_.contains(name) ? std::optional(folder_ / name) : std::nullopt;
+}
+
+void CacheFolder::save(const StateKey& key, std::span<const Reuse> states,
+                       const std::function<bool()>& abandon) {
+  refresh();
+  recheck(kRecheckedFiles);
+  for (const StateIndex::Match& match : index_.best_matches(index_key(key))) {
+    if (match.length == count(key.tokens)) return;
+  }
+  while (!damaged_.empty()) remove(*damaged_.begin());
+
+  const std::string name =
+      fmt::format("{}{:016x}{}", name_prefix_, hash_bytes(std::as_bytes(key.tokens), key.salt),
+                  kStateExtension);
+  write_state_file(folder_ / name, runner_, key, states, abandon);
+  if (const std::uint64_t bytes = fs::file_size(folder_ / name); bytes > max_bytes_) {
+    remove(name);
+    fail(ErrorKind::limit_exceeded, "a state of {} bytes is larger than the folder's limit of {}",
+         bytes, max_bytes_);
+  }
+  std::vector<std::string> replaced;
+  for (const StateIndex::Match& match : index_.whole_prefixes(index_key(key))) {
+    if (match.length == match.file_length) replaced.emplace_back(match.name);
+  }
+  for (const std::string& other : replaced) remove(other);
+  update(name);
+  refresh();  // Another process may have written meanwhile.
+  enforce_limit();
+}
+
+void CacheFolder::remove(std::string_view name) {
+  std::error_code ignored;  // another process may have been first
+  fs::remove(folder_ / name, ignored);
+  if (const auto file = files_.find(name); file != files_.end()) forget(file);
+}
+
+void CacheFolder::refresh() {
+  const FolderWatcher::News news = watcher_.poll();
+  if (news.is_fresh_start) recheck(files_.size());
+  for (const std::string& name : news.changed) update(name);
+  for (const std::string& name : news.listed) {
+    if (!files_.contains(name)) update(name);
+  }
+}
+
+/// Makes the record of one name agree with the disk, and says whether that changed it.
+bool CacheFolder::update(const std::string& name) {
+  const bool is_state = name.ends_with(kStateExtension);
+  if (!is_state && !is_temporary_state(name)) return false;
+  const fs::path path = folder_ / name;
+  std::error_code gone;
+  Stored now = {.used = fs::last_write_time(path, gone)};
+  if (!gone) now.bytes = fs::file_size(path, gone);
+  if (!is_state) {
+    if (!gone && now.used < fs::file_time_type::clock::now() - kAbandonedAfter) remove(name);
+    return false;
+  }
+  if (const auto file = files_.find(name); file != files_.end()) {
+    if (!gone && file->second.used == now.used && file->second.bytes == now.bytes) return false;
+    forget(file);
+  }
+  if (!gone) add(name, std::move(now));
+  return true;
+}
+
+void CacheFolder::add(const std::string& name, Stored stored) {
+  bool is_damaged = false;
+  try {
+    if (name.starts_with(name_prefix_)) stored.header = StateFileReader(folder_ / name).header();
+  } catch (const Error& error) {
+    notify(LogLevel::warning, "ignoring a cache file: {}", error.what());
+    is_damaged = error.kind() == ErrorKind::invalid_file;
+  }
+  // A process with a longer context may have written it.
+  if (count(stored.header.tokens) > runner_.caps().context_length) stored.header = {};
+
+  const auto file = files_.emplace(name, std::move(stored)).first;
+  total_bytes_ += file->second.bytes;
+  try {
+    by_age_.emplace(file->second.used, file->first);
+    if (is_damaged) damaged_.insert(file->first);
+    index_.add(file->first, file->second.header);
+  } catch (...) {
+    forget(file);  // The watcher will list it again.
+    throw;
+  }
+}
+
+void CacheFolder::forget(Files::iterator file) {
+  const auto& [name, stored] = *file;
+  index_.remove(name, stored.header);
+  damaged_.erase(name);
+  by_age_.erase({stored.used, name});
+  total_bytes_ -= stored.bytes;
+  files_.erase(file);
+}
+
+/// Updates the next few known files, round and round.
+void CacheFolder::recheck(std::size_t count) {
+  for (count = std::min(count, files_.size()); count > 0 && !files_.empty(); --count) {
+    const auto next = files_.upper_bound(last_rechecked_);
+    last_rechecked_ = (next != files_.end() ? next : files_.begin())->first;
+    update(last_rechecked_);
+  }
+}
+
+void CacheFolder::enforce_limit() {
+  while (total_bytes_ > max_bytes_) {
+    // Another process may have used the file since we last looked, and then it is not the oldest.
+    const std::string oldest(by_age_.begin()->second);
+    if (!update(oldest)) remove(oldest);
+  }
+}
+
+}  // namespace lockstep::engine

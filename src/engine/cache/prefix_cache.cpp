@@ -1,0 +1,151 @@
+#include "engine/cache/prefix_cache.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace lockstep::engine {
+
+PrefixCache::PrefixCache(const CheckpointOptions& checkpoints, bool cuts_anywhere)
+    : checkpoints_(checkpoints), cuts_anywhere_(cuts_anywhere) {
+  sorted_.reserve(kMaxEntries + 1);
+}
+
+std::size_t PrefixCache::measure(const StateKey& key) {
+  const auto common_with = [&](const Sorted& other) {
+    const int common = common_prefix(other.entry->key(), key);
+    compared_tokens_ += common + 1;
+    return common;
+  };
+  const auto comes_before = [&](const Sorted& other) {
+    const Entry& entry = *other.entry;
+    const int common = common_with(other);
+    return StateKey{entry.salt, std::span(entry.tokens).subspan(common)} <
+           StateKey{key.salt, key.tokens.subspan(common)};
+  };
+  const std::size_t place = std::ranges::partition_point(sorted_, comes_before) - sorted_.begin();
+
+  // Moving away from the key's place, the common length can only shrink.
+  for (std::size_t i = place; i < sorted_.size(); ++i) {
+    sorted_[i].entry->common =
+        i == place ? common_with(sorted_[i])
+                   : std::min(sorted_[i - 1].entry->common, sorted_[i].common_with_previous);
+  }
+  for (std::size_t i = place; i-- > 0;) {
+    sorted_[i].entry->common = i + 1 == place ? common_with(sorted_[i])
+                                              : std::min(sorted_[i + 1].entry->common,
+                                                         sorted_[i + 1].common_with_previous);
+  }
+  return place;
+}
+
+Reuse PrefixCache::find(const StateKey& key) {
+  measure(key);
+  Reuse best;
+  auto found = entries_.end();
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    best.consider(entry->state, entry->common);
+    if (best.state == &entry->state) found = entry;
+  }
+  if (found != entries_.end()) touch(found);
+  return best;
+}
+
+int PrefixCache::longest_common(const StateKey& key) {
+  measure(key);
+  int longest = 0;
+  for (const Entry& entry : entries_) longest = std::max(longest, entry.common);
+  return longest;
+}
+
+std::vector<Reuse> PrefixCache::chain(const StateKey& key) {
+  const Reuse best = find(key);
+  if (best.state == nullptr) return {};
+  std::vector<Reuse> result = {best};
+  for (const Entry& entry : entries_) {
+    const int length = count(entry.tokens);
+    if (!cuts_anywhere_ && length < best.length && entry.common == length) {
+      result.push_back({&entry.state, length});
+    }
+  }
+  std::ranges::sort(result, std::greater(), &Reuse::length);
+  return result;
+}
+
+void PrefixCache::insert(Entry entry) {
+  const std::size_t place = measure(entry.key());
+  std::vector<Position> earlier;
+  for (auto other = entries_.begin(); other != entries_.end(); ++other) {
+    const bool is_prefix = other->common == count(other->tokens);
+    if (other->common == count(entry.tokens) && (is_prefix || cuts_anywhere_)) {
+      other->unsaved |= entry.unsaved;
+      touch(other);
+      return;
+    }
+    if (is_prefix) earlier.push_back(other);
+  }
+  entries_.push_front(std::move(entry));
+  if (place < sorted_.size()) sorted_[place].common_with_previous = sorted_[place].entry->common;
+  sorted_.insert(sorted_.begin() + static_cast<std::ptrdiff_t>(place),
+                 {entries_.begin(), place > 0 ? sorted_[place - 1].entry->common : 0});
+  if (cuts_anywhere_) {
+    for (const Position other : earlier) erase(other);
+  } else {
+    limit_checkpoints(std::move(earlier));
+  }
+  if (entries_.size() > kMaxEntries) evict();
+}
+
+void PrefixCache::erase(Position entry) {
+  const auto place = std::ranges::find(sorted_, entry, &Sorted::entry);
+  if (const auto next = place + 1; next != sorted_.end()) {
+    next->common_with_previous = std::min(next->common_with_previous, place->common_with_previous);
+  }
+  sorted_.erase(place);
+  entries_.erase(entry);
+}
+
+void PrefixCache::clear() {
+  sorted_.clear();
+  entries_.clear();
+}
+
+void PrefixCache::limit_checkpoints(std::vector<Position> chain) {
+  if (chain.empty()) return;
+  // The shortest goes last: it usually ends the system prompt, which other conversations share.
+  const auto shortest =
+      std::ranges::min_element(chain, {}, [](Position entry) { return entry->tokens.size(); });
+  std::rotate(chain.begin(), shortest, shortest + 1);
+
+  int kept = 0;
+  std::size_t bytes = 0;
+  for (const Position entry : chain) {
+    // Its attention pages are the newer entry's too, which leaves the recurrent or window state.
+    const std::size_t size = entry->state.exclusive_bytes() + entry->tokens.size() * sizeof(Token);
+    if (bytes + size > checkpoints_.max_bytes || (kept > 0 && kept == checkpoints_.max_count)) {
+      erase(entry);
+    } else {
+      bytes += size;
+      ++kept;
+    }
+  }
+}
+
+bool PrefixCache::evict() {
+  if (entries_.empty()) return false;
+  erase(std::prev(entries_.end()));
+  ++evictions_;
+  return true;
+}
+
+PrefixCache::Entry* PrefixCache::newest_unsaved() {
+  const auto found = std::ranges::find_if(entries_, &Entry::unsaved);
+  return found != entries_.end() ? &*found : nullptr;
+}
+
+std::size_t PrefixCache::token_bytes() const {
+  std::size_t bytes = 0;
+  for (const Entry& entry : entries_) bytes += entry.tokens.size() * sizeof(Token);
+  return bytes;
+}
+
+}  // namespace lockstep::engine

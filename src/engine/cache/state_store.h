@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "engine/cache/cache_folder.h"
+#include "engine/cache/prefix_cache.h"
+#include "engine/options.h"
+#include "lockstep/status.h"
+
+namespace lockstep::engine {
+
+/// Everything computed earlier, in memory and on disk, and the budget for all state. A failure
+/// here costs only time and throws nothing, except for sessions, which the caller asked for by
+/// name.
+class StateStore {
+ public:
+  StateStore(model::Runner& runner, const Options& options);
+
+  bool caching() const { return cache_bytes_ > 0; }
+  PrefixCache& memory() { return memory_; }
+
+  /// Reads from the cache folder if that gives more of `key` than `known` does, and returns the
+  /// better of the two. Like any Reuse from here, it is valid until the store next changes.
+  Reuse improve_from_disk(const StateKey& key, Reuse known);
+
+  /// The tokens of `key` start with those that the state holds.
+  void keep_checkpoint(const StateKey& key, State state);
+  /// Likewise, for the end of a choice, which also goes to the cache folder in time.
+  void keep_finished(const StateKey& key, State state);
+
+  bool limited() const { return state_bytes_ != Options().state_bytes; }
+  std::size_t budget_bytes() const { return state_bytes_; }
+  /// Evicts until the state may grow by `bytes`, and says whether it may.
+  bool make_room(std::size_t bytes);
+  /// Whether entries have come since the last enforce_cache_limit().
+  bool grown() const { return grown_; }
+  /// The cache is charged for all the state but `running_bytes()`, which eviction changes.
+  void enforce_cache_limit(const std::function<std::size_t()>& running_bytes);
+
+  bool has_unsaved() { return memory_.newest_unsaved() != nullptr; }
+  /// Writes one entry to the cache folder, or leaves it for later once `abandon` returns true.
+  void save_one(const std::function<bool()>& abandon = {});
+
+  /// Sessions have no salt, so they belong to the default tenant.
+  void save_session(const std::filesystem::path& path, std::span<const Token> tokens);
+  std::vector<Token> load_session(const std::filesystem::path& path);
+
+  void report(Status& status) const;
+
+ private:
+  void keep(StateKey key, State state, bool unsaved);
+  void load_from_folder(const std::filesystem::path& path, model::Salt salt);
+  bool adopt(StateFileReader& file, model::Salt salt);
+
+  model::Runner& runner_;
+  std::size_t state_bytes_;
+  std::size_t cache_bytes_;
+  PrefixCache memory_;
+  std::optional<CacheFolder> folder_;
+  bool grown_ = false;
+  std::uint64_t disk_loads_ = 0;
+};
+
+}  // namespace lockstep::engine

@@ -1,0 +1,144 @@
+#include "engine/loop/admission.h"
+
+#include "base/error.h"
+#include "base/float_mode.h"
+#include "base/log.h"
+#include "sampling/ban_queue.h"
+#include "sampling/param_table.h"
+
+namespace lockstep::engine {
+namespace {
+
+/// Finds each chunk in the prompt, whose media tokens must all be theirs.
+std::vector<model::PlacedChunk> place_chunks(const Request& request, model::Salt salt) {
+  const std::span<const Token> prompt = request.prompt;
+  std::vector<model::PlacedChunk> placed;
+  for (int at = 0; at < count(prompt); ++at) {
+    if (!is_media(prompt[at])) continue;
+    if (placed.size() == request.media.size() ||
+        !starts_with(prompt.subspan(at), request.media[placed.size()]->tokens())) {
+      fail(ErrorKind::invalid_argument,
+           "the prompt's token at position {} stands for an image or a sound that is not given, or "
+           "is from another projector",
+           at);
+    }
+    placed.push_back({at, request.media[placed.size()], salt});
+    at = placed.back().end() - 1;
+  }
+  if (placed.size() < request.media.size()) {
+    fail(ErrorKind::invalid_argument,
+         "an image or a sound is given that has no place in the prompt");
+  }
+  if (!placed.empty() && request.params.prompt_logprobs >= 0) {
+    fail(ErrorKind::unsupported, "a prompt with an image or a sound has no prompt_logprobs");
+  }
+  return placed;
+}
+
+}  // namespace
+
+Choices Admission::admit(Request request) const {
+  const WarningCollector collector;
+  Params& params = request.params;
+  pin(params);
+  if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
+  check_text_tokens(request.prompt, "the prompt");
+  const model::Salt salt = model::add_to_salt(model::kNoSalt, "tenant", request.tenant);
+  std::vector<model::PlacedChunk> media = place_chunks(request, salt);
+  bool trimmed = fit_prompt(request.prompt, params, "the prompt");
+  if (std::ssize(request.known_tokens) > params.n_choices) {
+    fail(ErrorKind::invalid_argument, "there are known tokens for {} choices, but n is {}",
+         request.known_tokens.size(), *params.n_choices);
+  }
+  request.known_tokens.resize(params.n_choices);
+  for (const auto& known : request.known_tokens) check_tokens(known, "the known output");
+
+  const sampling::Sampler sampler = make_sampler(params, request.prompt);
+  std::vector<Token> negative;
+  if (sampler.guided()) {
+    negative = negative_prompt(params);
+    trimmed |= fit_prompt(negative, params, "the negative prompt");
+  }
+
+  Result result = {.choices = std::vector<Completion>(params.n_choices),
+                   .prompt = request.prompt,
+                   .seed = params.seed,
+                   .context_length = params.n_ctx,
+                   .exact = caps_.exact,
+                   .warnings = collector.warnings()};
+  const auto job = std::make_shared<const Job>(
+      Job{.params = params,
+          .salt = salt,
+          .tokenizer = tokenizer_,
+          .renderer = TokenRenderer(tokenizer_, params),
+          .stops = text::StopMatcher(*params.stop),
+          .bans = sampling::BanQueue(params),
+          .reasoning_is_parsed = request.reasoning_is_parsed,
+          .trimmed = trimmed,
+          .known_tokens = std::move(request.known_tokens),
+          .media = std::move(media),
+          .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});
+
+  std::vector<ContextWindow> windows;
+  windows.emplace_back(std::move(request.prompt), params);
+  if (sampler.guided()) windows.emplace_back(std::move(negative), params);
+  for (ContextWindow& window : windows) window.reserve(expected_tokens(params));
+  const bool anchored = !caps_.cuts_anywhere && sampling::bans_text(params);
+
+  Choices choices;
+  for (int index = 0; index < params.n_choices; ++index) {
+    std::vector<Track> tracks;
+    for (const ContextWindow& window : windows) tracks.emplace_back(window, salt, anchored);
+    choices.push_back(std::make_unique<Choice>(job, index, std::move(tracks), sampler));
+  }
+  return choices;
+}
+
+void Admission::pin(Params& params) const {
+  params.validate();
+  sampling::pin_seed(params);
+  if (params.n_ctx > caps_.context_length) {
+    fail(ErrorKind::limit_exceeded, "n_ctx is {}, but the engine's context holds {} tokens",
+         *params.n_ctx, caps_.context_length);
+  }
+  if (params.n_ctx == 0) params.n_ctx = caps_.context_length;
+}
+
+sampling::Sampler Admission::make_sampler(const Params& pinned,
+                                          std::span<const Token> prompt) const {
+  const FloatMode float_mode;
+  return {pinned, tokenizer_, prompt, grammars_.for_request(pinned)};
+}
+
+void Admission::check_tokens(std::span<const Token> tokens, std::string_view name) const {
+  for (const Token& token : tokens) check_token(token, &token - tokens.data(), name);
+}
+
+void Admission::check_text_tokens(std::span<const Token> tokens, std::string_view name) const {
+  for (const Token& token : tokens) {
+    if (!is_media(token)) check_token(token, &token - tokens.data(), name);
+  }
+}
+
+void Admission::check_token(Token token, std::ptrdiff_t position, std::string_view name) const {
+  if (token < 0 || token >= caps_.vocabulary_size) {
+    fail(ErrorKind::invalid_argument, "{} has token {} at position {}; expected 0 to {}", name,
+         token, position, caps_.vocabulary_size - 1);
+  }
+}
+
+std::vector<Token> Admission::negative_prompt(const Params& params) const {
+  if (std::min(caps_.max_step_tokens, caps_.max_step_outputs) < 2) {
+    fail(ErrorKind::unsupported, "cfg_scale needs a batch of at least 2 tokens");
+  }
+  tokenizer::TokenBudget budget = prompt_budget(params, "the negative prompt");
+  std::vector<Token> tokens = tokenizer_.encode(*params.cfg_negative_prompt, {.budget = &budget});
+  if (tokens.empty()) {
+    fail(ErrorKind::invalid_argument,
+         "cfg_scale needs a cfg_negative_prompt, since this model starts a text with no token");
+  }
+  check_tokens(tokens, "the negative prompt");
+  return tokens;
+}
+
+}  // namespace lockstep::engine

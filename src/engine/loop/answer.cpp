@@ -1,0 +1,170 @@
+#include "engine/loop/answer.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "sampling/probabilities.h"
+
+namespace lockstep::engine {
+namespace {
+
+TokenProbabilities for_result(Token token, const sampling::Probabilities& found) {
+  TokenProbabilities result = {.chosen = {token, found.value}};
+  result.top.reserve(found.top.size());
+  for (const auto& candidate : found.top) result.top.push_back({candidate.token, candidate.value});
+  return result;
+}
+
+}  // namespace
+
+TokenProbabilities raw_probabilities(std::span<const float> logits, Token token, int top_count,
+                                     sampling::Workspace& workspace) {
+  return for_result(token, sampling::raw_logprobs(logits, token, top_count, workspace));
+}
+
+Answer::Answer(const Job& job, int index, sampling::Sampler sampler)
+    : job_(job),
+      index_(index),
+      sampler_(std::move(sampler)),
+      bans_(job.bans),
+      transcript_(job.stops) {
+  sampler_.set_choice(index);
+  unsent_.text.reserve(Transcript::kUsualPieceBytes);
+}
+
+void Answer::start() {
+  if (started_) return;
+  started_ = Clock::now();
+  timings_.queue_ms = milliseconds(*started_ - job_.submitted);
+}
+
+void Answer::count_prompt(int cached, int total) {
+  timings_.cache_n = cached;
+  timings_.prompt_n = total - cached;
+}
+
+PromptProgress Answer::progress(int processed) const {
+  return {.total = timings_.cache_n + timings_.prompt_n,
+          .cached = timings_.cache_n,
+          .processed = processed,
+          .elapsed_ms = milliseconds(Clock::now() - started_.value_or(Clock::now()))};
+}
+
+void Answer::end_prompt() {
+  timings_.prompt_ms = progress(0).elapsed_ms;
+  if (remaining() == 0) stop(StopReason::token_limit);
+}
+
+Answer::Step Answer::extend(std::span<const float> logits, std::span<const float> negative_logits,
+                            std::optional<Token> guess, sampling::Workspace& workspace) {
+  follow_reader();
+  const sampling::Pick pick = sampler_.sample(logits, workspace, negative_logits);
+  count_sample(pick.token);
+  held_.push_back({pick.token, Transcript::Stops::apply,
+                   probabilities(pick.token, logits, workspace), pick.token == guess});
+  if (job_.tokenizer.is_end(pick.token)) {
+    stop(StopReason::end_token);
+    return {pick.token};
+  }
+
+  const bool was_reasoning = sampler_.reasoning();
+  const auto verdict = bans_.accept(pick, job_.renderer.piece(pick.token), sampler_);
+  if (job_.reasoning_is_parsed && (was_reasoning || sampler_.reasoning())) {
+    held_.back().stops = Transcript::Stops::ignore;
+  }
+  const int discarded = static_cast<int>(verdict.discarded);
+  discard(discarded);
+  release(verdict.released);
+  if (remaining() == 0) stop(StopReason::token_limit);
+  job_.channel->add_output(index_, unsent_, timings_);
+  return {pick.token, discarded};
+}
+
+/// The wish stands until the block has closed, since a rewind may bring back an older sampler.
+void Answer::follow_reader() {
+  const unsigned asked = job_.channel->reasoning_ends();
+  if (std::exchange(reasoning_ends_, asked) != asked) closing_reasoning_ = true;
+  if (!closing_reasoning_) return;
+  closing_reasoning_ = sampler_.reasoning();
+  sampler_.end_reasoning();
+}
+
+TokenProbabilities Answer::probabilities(Token token, std::span<const float> logits,
+                                         sampling::Workspace& workspace) const {
+  const int top_count = job_.params.n_probs;
+  if (top_count == 0) return {};
+  if (!job_.params.post_sampling_probs) {
+    return raw_probabilities(logits, token, top_count, workspace);
+  }
+  return for_result(token, sampling::final_probabilities(token, top_count, workspace));
+}
+
+void Answer::count_sample(Token token) {
+  const std::span<const Token> known = expected();
+  if (!known.empty() && known.front() == token) ++known_matched_;
+  ++length_;
+  ++timings_.predicted_n;
+  const Clock::time_point now = Clock::now();
+  if (!first_sampled_) {
+    first_sampled_ = now;
+    timings_.prompt_ms = progress(0).elapsed_ms;
+  }
+  timings_.predicted_ms = milliseconds(now - *first_sampled_);
+}
+
+void Answer::discard(int count) {
+  held_.erase(held_.end() - count, held_.end());
+  length_ -= count;
+  known_matched_ = std::min(known_matched_, length_);
+  if (job_.params.saturate_predict) timings_.predicted_n -= count;
+}
+
+void Answer::release(std::size_t count) {
+  for (Held& held : std::span(held_).first(count)) {
+    unsent_.tokens.push_back(held.token);
+    unsent_.drafted.push_back(held.drafted);
+    if (job_.params.n_probs > 0) unsent_.probabilities.push_back(std::move(held.probabilities));
+    if (const auto stop = transcript_.push(held.token, job_.renderer, held.stops, unsent_)) {
+      stop_at_string(*stop);
+      return;
+    }
+  }
+  held_.erase(held_.begin(), held_.begin() + static_cast<std::ptrdiff_t>(count));
+}
+
+void Answer::stop_at_string(std::size_t index) {
+  held_.clear();
+  stop_reason_ = StopReason::stop_string;
+  stopping_word_ = (*job_.params.stop)[index];
+}
+
+void Answer::stop(StopReason reason) {
+  if (stopped()) return;
+  release(held_.size());
+  if (!stopped()) {
+    stop_reason_ = reason;
+    // A character cut short becomes U+FFFD only now, and a stop string may hold that.
+    if (const auto stop = transcript_.finish(unsent_)) stop_at_string(*stop);
+  }
+  job_.channel->add_output(index_, unsent_, timings_);
+}
+
+int Answer::remaining() const {
+  const int limit = job_.params.n_predict;
+  return limit < 0 ? std::numeric_limits<int>::max() : limit - timings_.predicted_n;
+}
+
+std::span<const Token> Answer::expected() const {
+  if (known_matched_ < length_) return {};
+  return std::span(job_.known_tokens[index_]).subspan(known_matched_);
+}
+
+Completion Answer::ending() const {
+  Completion completion;
+  completion.stop_reason = stop_reason_.value_or(StopReason::cancelled);
+  completion.stopping_word = stopping_word_;
+  completion.timings = timings_;
+  return completion;
+}
+
+}  // namespace lockstep::engine

@@ -1,0 +1,275 @@
+#include "engine/loop/scheduler.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace lockstep::engine {
+namespace {
+
+/// Only this many choices of a request leave their state in the cache. A thousand would push out
+/// everybody else's entries, and the first already holds the prompt.
+constexpr int kMaxCachedChoices = 16;
+
+/// Choices of one request are neighbours.
+template <class Condition>
+int count_requests(std::span<const std::unique_ptr<Choice>> choices, Condition condition) {
+  int requests = 0;
+  const Job* last = nullptr;
+  for (const std::unique_ptr<Choice>& choice : choices) {
+    if (condition(*choice) && std::exchange(last, &choice->job()) != &choice->job()) ++requests;
+  }
+  return requests;
+}
+
+bool holds_state(const Choice& choice) { return choice.has_state(); }
+
+}  // namespace
+
+Scheduler::Scheduler(model::Runner& runner, StateStore& store, const Options& options)
+    : runner_(runner),
+      store_(store),
+      finder_(runner, store, options.checkpoints),
+      max_running_(options.max_running),
+      mixed_prompt_tokens_(options.mixed_prompt_tokens) {}
+
+void Scheduler::add(Choices&& choices) {
+  stopped_.reserve(choices_.size() + choices.size());
+  choices_.insert(choices_.end(), std::make_move_iterator(choices.begin()),
+                  std::make_move_iterator(choices.end()));
+}
+
+void Scheduler::cancel_all() {
+  for (const std::unique_ptr<Choice>& choice : choices_) choice->job().channel->cancel();
+}
+
+std::span<Choice* const> Scheduler::schedule() {
+  planned_.clear();
+  admit();
+  attach_states();
+  for (plan(); store_.limited() && !planned_.empty(); plan()) {
+    const std::size_t growth = collect_feeds();
+    if (store_.make_room(growth) || !pause_newest(growth)) break;
+  }
+  return planned_;
+}
+
+void Scheduler::admit() {
+  running_count_ = 0;
+  int requests = 0;
+  const Job* last = nullptr;
+  for (const std::unique_ptr<Choice>& choice : choices_) {
+    if (std::exchange(last, &choice->job()) != &choice->job()) ++requests;
+    if (requests <= max_running_) {
+      ++running_count_;
+      choice->answer().start();
+    }
+    try {
+      if (choice->job().channel->cancelled()) choice->answer().stop(StopReason::cancelled);
+    } catch (...) {
+      choice->fail();
+    }
+  }
+}
+
+void Scheduler::attach_states() {
+  std::size_t promised_bytes = 0;  // to paused choices that are catching up
+  bool blocked = false;            // nobody may pass a choice that waits for room
+  const Job* job = nullptr;
+  Twins twins{};
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    if (choice->stopped()) continue;
+    if (!choice->has_state()) {
+      blocked = blocked || !may_resume(*choice, promised_bytes);
+      if (blocked) continue;
+    }
+    promised_bytes += choice->pause().resume_bytes;
+    if (std::exchange(job, &choice->job()) != &choice->job()) twins = {};
+    try {
+      attach_tracks(*choice, twins);
+    } catch (...) {
+      choice->fail();
+    }
+  }
+}
+
+void Scheduler::attach_tracks(Choice& choice, Twins& twins) {
+  for (std::size_t i = 0; i < choice.tracks().size(); ++i) {
+    Track& track = choice.tracks()[i];
+    const bool at_prompt = track.window().at_prompt();
+    if (at_prompt && twins[i] != nullptr) {
+      if (!track.attached()) finder_.attach_to_twin(choice, track, *twins[i]);
+      continue;
+    }
+    if (!track.attached()) finder_.attach(choice, track, running());
+    if (at_prompt) twins[i] = &track;
+  }
+}
+
+bool Scheduler::may_resume(Choice& choice, std::size_t promised_bytes) {
+  const Choice::Pause& pause = choice.pause();
+  if (pause.resume_bytes == 0 && !pause.alone) return true;
+  if (count_requests(running(), holds_state) == 0) return true;
+  return !pause.alone && store_.make_room(promised_bytes + pause.resume_bytes);
+}
+
+/// Every request gets a row before any gets a second, so many choices hold up no other request.
+void Scheduler::plan() {
+  planned_.clear();
+  shape_ = {};
+  list_decoders();
+  plan_decoding(first_choices_);
+  plan_prompts();
+  plan_decoding(further_choices_);
+}
+
+/// Lists as many choices of a request as one step can hold. The others start as those end, and
+/// until then they need no pages, no copy of the prompt and no drafter's memory of their own.
+void Scheduler::list_decoders() {
+  first_choices_.choices.clear();
+  further_choices_.choices.clear();
+  const int most = runner_.caps().max_step_outputs;
+  const Job* job = nullptr;
+  int listed = 0;
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    if (std::exchange(job, &choice->job()) != &choice->job()) listed = 0;
+    if (listed == most || choice->stopped() || !choice->decoding()) continue;
+    (listed++ == 0 ? first_choices_ : further_choices_).choices.push_back(choice.get());
+  }
+}
+
+void Scheduler::plan_decoding(Rotation& rotation) {
+  for (std::size_t i = 0; i < rotation.choices.size(); ++i) {
+    const std::size_t at = (rotation.next + i) % rotation.choices.size();
+    if (!plan_one(*rotation.choices[at], runner_.caps().max_step_tokens - shape_.tokens)) {
+      rotation.next = at;
+      return;
+    }
+  }
+}
+
+/// The shortest prompt goes first, so that a long one holds up no other. The oldest keeps a share,
+/// so that a stream of short ones cannot hold it up for ever.
+void Scheduler::plan_prompts() {
+  prompts_.clear();
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    if (!choice->stopped() && choice->has_state() && !choice->decoding()) {
+      prompts_.push_back(choice.get());
+    }
+  }
+  if (prompts_.empty()) return;
+  int end = runner_.caps().max_step_tokens;
+  if (shape_.tokens > 0) end = shape_.tokens + std::min(end - shape_.tokens, mixed_prompt_tokens_);
+
+  const Choice* oldest = prompts_.front();
+  int kept_for_oldest = std::min((end - shape_.tokens) / 4, oldest->pending());
+  std::ranges::sort(prompts_, {}, [](const Choice* choice) {
+    return std::pair(choice->pending(), choice->id());
+  });
+  for (Choice* choice : prompts_) {
+    if (choice == oldest) kept_for_oldest = 0;
+    plan_one(*choice, end - shape_.tokens - kept_for_oldest);
+  }
+}
+
+bool Scheduler::plan_one(Choice& choice, int max_tokens) {
+  const drafting::StepShape part =
+      choice.plan(max_tokens, runner_.caps().max_step_outputs - shape_.outputs);
+  if (part.tokens == 0) return false;
+  shape_.sequences += part.sequences;
+  shape_.tokens += part.tokens;
+  shape_.outputs += part.outputs;
+  planned_.push_back(&choice);
+  return true;
+}
+
+/// Returns what they would add to the state, if that has a limit.
+std::size_t Scheduler::collect_feeds() {
+  feeds_.clear();
+  for (Choice* choice : planned_) choice->add_feeds(feeds_);
+  std::size_t growth = 0;
+  if (store_.limited()) {
+    for (const model::Feed& feed : feeds_) growth += runner_.growth_bytes(feed);
+  }
+  return growth;
+}
+
+std::span<const model::Feed> Scheduler::feeds() {
+  if (!store_.make_room(collect_feeds())) {
+    for (Choice* choice : planned_) choice->draft().clear();
+    collect_feeds();
+  }
+  return feeds_;
+}
+
+/// The last choice with any state is never paused, so there is always progress.
+bool Scheduler::pause_newest(std::size_t step_bytes) {
+  Choice* newest = nullptr;
+  int holders = 0;
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    if (!choice->has_state() || choice->stopped()) continue;
+    newest = choice.get();
+    ++holders;
+  }
+  if (holders < 2) return false;
+  // With a margin, or it would be paused again as soon as it had caught up.
+  const std::size_t held = newest->exclusive_bytes();
+  std::size_t& resume_bytes = newest->pause().resume_bytes;
+  resume_bytes = std::max(resume_bytes, held + held / 4 + step_bytes + 1);
+  newest->drop_state();
+  ++pauses_;
+  return true;
+}
+
+void Scheduler::recover() {
+  // In case it was memory that ran out.
+  const bool freed = store_.memory().size() > 0;
+  store_.memory().clear();
+  const int suspects = count_requests(running(), holds_state);
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    if (suspects > 0 && !choice->has_state()) continue;
+    const bool may_go_better = freed || !choice->draft().empty();
+    if (suspects > 1 || (may_go_better && !choice->pause().alone)) {
+      choice->drop_state();
+      choice->pause().alone = true;
+    } else {
+      choice->fail();
+    }
+  }
+}
+
+Choices& Scheduler::take_stopped() {
+  const std::size_t were_running = running_count_;
+  for (std::size_t i = 0; i < choices_.size(); ++i) {
+    Choice& choice = *choices_[i];
+    if (!choice.stopped()) continue;
+    if (choice.index() >= kMaxCachedChoices) choice.drop_state();
+    for (Track& track : choice.tracks()) store_.keep_finished(track.key(), track.detach());
+    stopped_.push_back(std::move(choices_[i]));
+    if (i < were_running) --running_count_;
+  }
+  std::erase(choices_, nullptr);
+  return stopped_;
+}
+
+void Scheduler::trim_cache() {
+  if (!store_.grown()) return;
+  store_.enforce_cache_limit([this] {
+    std::size_t bytes = 0;
+    for (const std::unique_ptr<Choice>& choice : running()) {
+      // A choice that waits behind its siblings has only a fork, and counting its pages is slow.
+      const bool waits =
+          choice->index() > 0 && choice->answer().length() == 0 && choice->decoding();
+      if (!waits) bytes += choice->exclusive_bytes();
+    }
+    return bytes;
+  });
+}
+
+void Scheduler::report(Status& status) const {
+  const int requests = count_requests(choices_, [](const Choice&) { return true; });
+  status.running = std::min(requests, max_running_);
+  status.waiting = requests - status.running;
+  status.pauses = pauses_;
+}
+
+}  // namespace lockstep::engine

@@ -1,0 +1,86 @@
+#include "engine/loop/track.h"
+
+namespace lockstep::engine {
+namespace {
+
+/// A copy of a recurrent state costs about as much as evaluating a token, and a rewind evaluates
+/// up to this many again.
+constexpr int kAnchorInterval = 16;
+
+}  // namespace
+
+void Track::attach(State state, std::vector<int> checkpoints, StateStore& store) {
+  state_ = std::move(state);
+  evaluated_ = state_.length();
+  checkpoints_ = std::move(checkpoints);
+  take_copies(0, store);
+}
+
+State Track::detach() {
+  anchors_.clear();
+  checkpoints_.clear();
+  pause_ = kNoPause;
+  // After a failure, the state may hold tokens that the list does not.
+  if (state_.length() != std::exchange(evaluated_, 0)) state_ = {};
+  return std::move(state_);
+}
+
+int Track::reach() const {
+  if (!attached()) return 0;
+  int end = std::min(window_.size(), pause_);
+  if (!checkpoints_.empty()) end = std::min(end, checkpoints_.front());
+  // Sampling the first token again needs the state before the prompt's last.
+  if (anchored_ && anchors_.empty() && pending() > 1) end = std::min(end, window_.size() - 1);
+  return end - evaluated_;
+}
+
+void Track::fed(int count) {
+  evaluated_ += count;
+  if (count > 0) pause_ = kNoPause;
+}
+
+void Track::push(Token token) { keep_only(window_.push(token)); }
+
+void Track::rewind(int count) {
+  for (int i = 0; i < count; ++i) keep_only(window_.pop());
+  evaluated_ = std::min(evaluated_, window_.size() - 1);
+}
+
+void Track::keep_only(int length) {
+  evaluated_ = std::min(evaluated_, length);
+  unchanged_ = std::min(unchanged_, length);
+}
+
+void Track::settle(int revocable, StateStore& store) {
+  if (!attached()) return;
+  cut_state();
+  if (attached()) take_copies(revocable, store);
+}
+
+void Track::cut_state() {
+  while (!anchors_.empty() && anchors_.back().length() > evaluated_) anchors_.pop_back();
+  if (state_.keepable(evaluated_) == evaluated_) {
+    state_.truncate(evaluated_);
+  } else if (!anchors_.empty()) {
+    state_ = anchors_.back().fork();
+    evaluated_ = state_.length();
+  } else {
+    detach();  // to start again from the best checkpoint
+  }
+}
+
+void Track::take_copies(int revocable, StateStore& store) {
+  if (!checkpoints_.empty() && checkpoints_.front() == evaluated_) {
+    checkpoints_.erase(checkpoints_.begin());
+    store.keep_checkpoint(key(), state_.fork());
+  }
+  if (!anchored_ || pending() != 1) return;
+  if (anchors_.empty() || evaluated_ >= anchors_.back().length() + kAnchorInterval) {
+    anchors_.push_back(state_.fork());
+  }
+  while (anchors_.size() > 1 && anchors_[1].length() <= evaluated_ - revocable) {
+    anchors_.erase(anchors_.begin());
+  }
+}
+
+}  // namespace lockstep::engine

@@ -1,0 +1,7 @@
+lockstep_layer(hub LINK lockstep_formats)
+if(LOCKSTEP_DOWNLOADS)
+  target_link_libraries(lockstep_hub PUBLIC CURL::libcurl OpenSSL::Crypto)
+else()
+  target_compile_definitions(lockstep_hub PRIVATE LOCKSTEP_NO_DOWNLOADS)
+  set_source_files_properties(http.cpp partial_blob.cpp remote.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()

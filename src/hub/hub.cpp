@@ -1,0 +1,300 @@
+#include "hub/hub.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "formats/safetensors.h"
+#include "hub/cache.h"
+#include "hub/completeness.h"
+#include "hub/remote.h"
+#include "hub/selection.h"
+#include "hub/text.h"
+#include "os/shared_file.h"
+
+namespace lockstep::hub {
+namespace {
+
+struct ModelName {
+  std::string repository;
+  std::string quant;
+};
+
+// "models/llama.gguf" is a mistyped path, which should not be sent to the hub.
+std::optional<ModelName> parse_name(std::string_view model) {
+  const std::size_t colon = model.find(':');
+  ModelName name{.repository = std::string(model.substr(0, colon))};
+  if (colon != model.npos) name.quant = model.substr(colon + 1);
+  const std::string upper = upper_case(name.repository);
+  const bool is_file = upper.ends_with(".GGUF") || upper.ends_with(".SAFETENSORS");
+  if (!is_repository_name(name.repository) || (is_file && name.quant.empty())) return std::nullopt;
+  return name;
+}
+
+ModelLocation location_of(const std::filesystem::path& snapshot, const Selection& selection,
+                          const std::string& quant) {
+  if (selection.is_gguf) return {.path = snapshot / selection.files.front()};
+  return {.path = snapshot, .load_quant = quant};
+}
+
+std::vector<std::string> indexed_shards(const std::filesystem::path& snapshot) {
+  std::vector<std::string> shards;
+  for (const auto& [shard, tensors] :
+       formats::read_safetensors_index(snapshot / formats::kSafetensorsIndex)) {
+    shards.push_back(shard);
+  }
+  return shards;
+}
+
+// The size of a model, or nothing if part of it is absent.
+std::optional<std::uint64_t> cached_bytes(const std::filesystem::path& snapshot,
+                                          std::vector<std::string> files) {
+  if (files.empty()) return std::nullopt;
+  if (files.back() == formats::kSafetensorsIndex) {
+    try {
+      for (std::string& shard : indexed_shards(snapshot)) files.push_back(std::move(shard));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::out_of_memory) throw;
+      notify(LogLevel::warning, "{}", error.what());
+      return std::nullopt;
+    }
+  }
+  std::uint64_t bytes = 0;
+  for (const std::string& file : files) {
+    if (!is_regular_file(snapshot / file)) return std::nullopt;
+    bytes += file_size(snapshot / file);
+  }
+  return bytes;
+}
+
+Selection select_files(const std::vector<std::string>& files, std::string_view quant,
+                       const LocateOptions& options) {
+  return options.projector ? select_projector(files, quant) : select_model(files, quant);
+}
+
+// A GGUF file of the wanted type, even in an earlier snapshot, comes before quantising at load.
+std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std::string& quant,
+                                         const LocateOptions& options) {
+  std::optional<ModelLocation> to_quantise;
+  for (const std::filesystem::path& snapshot : cache.snapshots()) {
+    const Selection selection = select_files(snapshot_files(snapshot), quant, options);
+    if (!cached_bytes(snapshot, selection.files)) continue;
+    if (selection.is_gguf || quant.empty()) return location_of(snapshot, selection, quant);
+    if (!to_quantise) to_quantise = location_of(snapshot, selection, quant);
+  }
+  return to_quantise;
+}
+
+SnapshotGaps gaps_of(const RepositoryCache& cache, const ModelLocation& cached) {
+  return is_directory(cached.path) ? find_gaps(cache, cached.path.filename()) : SnapshotGaps{};
+}
+
+// For a cached model when the hub cannot be asked, for this reason.
+ModelLocation use_unasked(const RepositoryCache& cache, const ModelLocation& cached,
+                          std::string_view reason) {
+  const SnapshotGaps gaps = gaps_of(cache, cached);
+  if (!gaps.files.empty()) report_gaps(cached.path, gaps, reason);
+  return cached;
+}
+
+#ifndef LOCKSTEP_NO_DOWNLOADS
+
+// Brings files of one commit into the cache.
+class Fetcher {
+ public:
+  Fetcher(Remote& remote, const RepositoryCache& cache, std::string commit,
+          const LocateOptions& options)
+      : remote_(remote), cache_(cache), commit_(std::move(commit)), options_(options) {}
+
+  // In order, so that a model whose weights are cached has its small files too.
+  void fetch(const std::vector<std::string>& names) {
+    std::vector<RemoteFile> missing;
+    for (const std::string& name : names) {
+      RemoteFile file = remote_.describe(commit_, name);
+      if (has_size(cache_.snapshot(commit_) / name, file.size)) continue;
+      if (!has_size(cache_.blob(file.etag), file.size)) total_bytes_ += file.size;
+      missing.push_back(std::move(file));
+    }
+    for (const RemoteFile& file : missing) fetch_one(file);
+  }
+
+ private:
+  static bool has_size(const std::filesystem::path& path, std::uint64_t size) {
+    return is_regular_file(path) && file_size(path) == size;
+  }
+
+  void report(const RemoteFile& file, std::uint64_t bytes) const {
+    if (options_.progress && !options_.progress({file.name, done_bytes_ + bytes, total_bytes_})) {
+      fail(ErrorKind::cancelled, "the download of {} was cancelled", file.name);
+    }
+  }
+
+  void fetch_one(const RemoteFile& file) {
+    const std::filesystem::path blob = cache_.blob(file.etag);
+    const bool was_missing = !has_size(blob, file.size);
+    cache_.create_folders();
+    FileLock lock(cache_.lock(file.etag));
+    if (!lock.try_lock()) {
+      notify(LogLevel::info, "waiting for another download of {}", file.name);
+      while (!lock.try_lock()) {
+        report(file, 0);
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      }
+    }
+    if (!has_size(cache_.snapshot(commit_) / file.name, file.size)) {
+      if (!has_size(blob, file.size)) {
+        remote_.download(file, blob, [&](std::uint64_t bytes) { report(file, bytes); });
+      }
+      cache_.link(commit_, file.name, file.etag);
+    }
+    if (was_missing) done_bytes_ += file.size;
+  }
+
+  Remote& remote_;
+  const RepositoryCache& cache_;
+  std::string commit_;
+  const LocateOptions& options_;
+  std::uint64_t done_bytes_ = 0;
+  std::uint64_t total_bytes_ = 0;
+};
+
+// Fetches the settings files that a cached snapshot lacks, without moving to a newer revision.
+ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
+                       const ModelLocation& cached, const LocateOptions& options) {
+  const std::string commit = cached.path.filename();
+  Remote remote(name.repository);
+  Revision revision;
+  try {
+    revision = remote.revision();
+    if (revision.commit != commit) revision = remote.revision(commit);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::io && error.kind() != ErrorKind::not_found) throw;
+    return use_unasked(cache, cached, error.what());
+  }
+  std::vector<std::string> missing = settings_files(revision.files);
+  std::erase_if(missing, [&](const auto& file) { return is_regular_file(cached.path / file); });
+  Fetcher(remote, cache, commit, options).fetch(missing);
+  record_absent_files(cache, commit, revision.files);
+  return cached;
+}
+
+ModelLocation download(const ModelName& name, const RepositoryCache& cache,
+                       const std::optional<ModelLocation>& cached, const LocateOptions& options) {
+  Remote remote(name.repository);
+  Revision revision;
+  try {
+    revision = remote.revision();
+  } catch (const Error& error) {
+    if (!cached || error.kind() != ErrorKind::io) throw;
+    notify(LogLevel::warning, "{}; using the cached copy", error.what());
+    return use_unasked(cache, *cached, "the hub did not answer");
+  }
+  const Selection selection = select_files(revision.files, name.quant, options);
+  if (!selection.is_gguf && std::ranges::count(revision.files, kAdapterConfig) > 0) {
+    fail(ErrorKind::unsupported,
+         "{} has a LoRA adapter ({}), which is not supported; use a model with the adapter merged "
+         "into its weights",
+         name.repository, kAdapterConfig);
+  }
+  if (selection.files.empty())
+    fail(ErrorKind::not_found, "{} {}", name.repository, selection.problem);
+
+  const std::filesystem::path snapshot = cache.snapshot(revision.commit);
+  Fetcher fetcher(remote, cache, revision.commit, options);
+  fetcher.fetch(selection.files);
+  if (selection.files.back() == formats::kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
+  if (!selection.is_gguf) record_absent_files(cache, revision.commit, revision.files);
+  cache.set_main(revision.commit);
+  return location_of(snapshot, selection, name.quant);
+}
+
+#else
+
+ModelLocation complete(const ModelName& /*name*/, const RepositoryCache& cache,
+                       const ModelLocation& cached, const LocateOptions& /*options*/) {
+  return use_unasked(cache, cached, "this build has no downloads");
+}
+
+ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
+                       const std::optional<ModelLocation>& /*cached*/,
+                       const LocateOptions& /*options*/) {
+  fail(ErrorKind::unsupported, "{} would have to be downloaded, and this build has no downloads",
+       name.repository);
+}
+
+#endif
+
+ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
+  const RepositoryCache cache(cache_folder(), name.repository);
+  const std::optional<ModelLocation> cached = find_cached(cache, name.quant, options);
+  if (cached && is_offline()) return use_unasked(cache, *cached, "HF_HUB_OFFLINE forbids asking");
+  if (cached && !options.update) {
+    return gaps_of(cache, *cached).files.empty() ? *cached
+                                                 : complete(name, cache, *cached, options);
+  }
+  if (is_offline()) {
+    fail(ErrorKind::not_found,
+         "{}{}{} is not in the cache at {}, and HF_HUB_OFFLINE forbids a download", name.repository,
+         name.quant.empty() ? "" : ":", name.quant, cache_folder().string());
+  }
+  return download(name, cache, cached, options);
+}
+
+// A name that is already there keeps its newer snapshot.
+void add_models(const std::string& repository, const std::filesystem::path& snapshot,
+                std::map<std::string, CachedModel>& models) {
+  const auto add = [&](const std::string& name, const std::filesystem::path& path,
+                       const std::vector<std::string>& parts) {
+    if (const auto bytes = cached_bytes(snapshot, parts)) {
+      models.emplace(name, CachedModel{name, path, *bytes});
+    }
+  };
+  const std::vector<std::string> files = snapshot_files(snapshot);
+  add(repository, snapshot, safetensors_files(files));
+  const std::vector<GgufModel> ggufs = gguf_models(files);
+  for (const GgufModel& gguf : ggufs) {
+    add(repository + ":" + selector(gguf, ggufs), snapshot / gguf.files.front(), gguf.files);
+  }
+}
+
+[[noreturn]] void fail_in_cache(const std::filesystem::filesystem_error& error) {
+  fail(ErrorKind::io, "cannot use {}: {}", error.path1().string(), error.code().message());
+}
+
+}  // namespace
+
+ModelLocation locate_model(std::string_view model, const LocateOptions& options) try {
+  if (std::filesystem::exists(model)) return {.path = model};
+  const auto name = parse_name(model);
+  if (!name) {
+    fail(ErrorKind::not_found,
+         "there is no file or folder '{}'; a model on the hub is named owner/name[:quant]", model);
+  }
+  return locate_named(*name, options);
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+std::vector<CachedModel> list_cached_models() try {
+  const std::filesystem::path folder = hub_cache_folder();
+  std::map<std::string, CachedModel> by_name;
+  for (const std::string& repository : cached_repositories(folder)) {
+    for (const auto& snapshot : RepositoryCache(folder, repository).snapshots()) {
+      add_models(repository, snapshot, by_name);
+    }
+  }
+  std::vector<CachedModel> models;
+  models.reserve(by_name.size());
+  for (auto& [name, model] : by_name) models.push_back(std::move(model));
+  return models;
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+std::filesystem::path hub_cache_folder() { return cache_folder(); }
+
+}  // namespace lockstep::hub

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Models by name, in the cache that Hugging Face's own tools use and under the same variables.
+namespace lockstep::hub {
+
+struct DownloadProgress {
+  std::string_view file;         // the one being fetched
+  std::uint64_t done_bytes = 0;  // of all the files that were missing
+  std::uint64_t total_bytes = 0;
+};
+
+struct LocateOptions {
+  /// Ask the hub for the newest revision even if the model is cached.
+  bool update = false;
+  /// Look for the repository's projector for images or audio, in place of its model.
+  bool projector = false;
+  /// Returning false stops with a `cancelled` error; the next attempt resumes.
+  std::function<bool(const DownloadProgress&)> progress;
+};
+
+struct ModelLocation {
+  std::filesystem::path path;  // a GGUF file (the first shard), or a Hugging Face folder
+  /// The `:quant` of a name that led to safetensors, as typed. The caller applies it at load.
+  std::string load_quant;
+};
+
+/// Finds what `model` stands for: an existing path as it is, or else `owner/name[:quant]`, which
+/// is downloaded unless it is cached. Anything else is a not_found error.
+ModelLocation locate_model(std::string_view model, const LocateOptions& options = {});
+
+struct CachedModel {
+  std::string name;  // what locate_model() takes: owner/name, with :quant for a GGUF
+  std::filesystem::path path;
+  std::uint64_t bytes = 0;
+};
+
+/// The complete models in the cache, by name, whichever tool fetched them.
+std::vector<CachedModel> list_cached_models();
+
+std::filesystem::path hub_cache_folder();
+
+}  // namespace lockstep::hub

@@ -1,0 +1,182 @@
+#include "hub/remote.h"
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "formats/stored_tensor.h"
+#include "hub/partial_blob.h"
+#include "hub/text.h"
+
+namespace lockstep::hub {
+namespace {
+
+constexpr std::size_t kMaxListingBytes = 32 << 20;
+
+// Not being able to connect is left out: a machine that is offline should hear so at once.
+bool is_passing_fault(const HttpResponse& response) {
+  return response.status == 429 || response.status >= 500 ||
+         (response.was_sent && !response.failure.empty());
+}
+
+// Waits a little longer each time, and then gives up.
+class Retries {
+ public:
+  bool wait() {
+    if (used_ == 4) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(100 << used_++));
+    return true;
+  }
+
+ private:
+  int used_ = 0;
+};
+
+// The hub describes a large file in the redirect to its storage.
+bool has_linked_facts(const HttpResponse& response) {
+  return !response.header("X-LINKED-ETAG").empty() && !response.header("X-LINKED-SIZE").empty();
+}
+
+Revision parse_revision(std::string_view text, const std::string& source) {
+  const Json info = parse_json(text, source, ErrorKind::io);
+  const auto commit = info.find("sha");
+  const auto siblings = info.find("siblings");
+  if (commit == info.end() || !commit->is_string() || !is_hex(commit->get<std::string>(), 40) ||
+      siblings == info.end() || !siblings->is_array()) {
+    fail(ErrorKind::io, "{} lacks a valid commit or list of files", source);
+  }
+  Revision revision{.commit = commit->get<std::string>()};
+  for (const Json& sibling : *siblings) {
+    const auto name = sibling.find("rfilename");
+    if (name != sibling.end() && name->is_string() &&
+        formats::is_inner_path(name->get<std::string>())) {
+      revision.files.push_back(name->get<std::string>());
+    }
+  }
+  return revision;
+}
+
+}  // namespace
+
+Remote::Remote(std::string repository)
+    : repository_(std::move(repository)), client_(read_settings()) {}
+
+void Remote::fail_with(const HttpResponse& response, std::string_view what) const {
+  if (!response.failure.empty()) {
+    fail(ErrorKind::io, "cannot fetch {} of {} from {}: {}", what, repository_, response.host,
+         response.failure);
+  }
+  const std::string_view reason = response.header("X-ERROR-MESSAGE");
+  const std::string answer = fmt::format("{} answered HTTP {} for {}{}{:.300}", response.host,
+                                         response.status, what, reason.empty() ? "" : ": ", reason);
+  const std::string_view advice = client_.settings().token.empty()
+                                      ? "set HF_TOKEN"
+                                      : "check that the token is valid and has access";
+  if (response.header("X-ERROR-CODE") == "GatedRepo") {
+    fail(ErrorKind::not_found, "{} is gated: accept its terms on its page, and {} ({})",
+         repository_, advice, answer);
+  }
+  if (response.status == 401 || response.status == 403 || response.status == 404) {
+    fail(
+        ErrorKind::not_found,
+        "{} is neither a local path nor a model that the hub will serve; if it is private, {} ({})",
+        repository_, advice, answer);
+  }
+  fail(ErrorKind::io, "cannot fetch {}: {}", repository_, answer);
+}
+
+Revision Remote::revision(std::string_view name) {
+  std::string body;
+  const HttpRequest request{.url = fmt::format("{}/api/models/{}/revision/{}",
+                                               client_.settings().endpoint, repository_, name),
+                            .timeout_s = client_.settings().metadata_timeout_s,
+                            .receive = [&](const HttpResponse&, std::string_view bytes) {
+                              if (body.append(bytes).size() > kMaxListingBytes) {
+                                fail(ErrorKind::limit_exceeded,
+                                     "the listing of {} is larger than the limit of {} bytes",
+                                     repository_, kMaxListingBytes);
+                              }
+                            }};
+  for (Retries retries;; body.clear()) {
+    const HttpResponse response = client_.send(request);
+    if (response.is_success()) return parse_revision(body, "the hub's listing of " + repository_);
+    if (!is_passing_fault(response) || !retries.wait()) fail_with(response, "the list of files");
+  }
+}
+
+RemoteFile Remote::describe(const std::string& commit, const std::string& name) {
+  RemoteFile file{.name = name,
+                  .url = fmt::format("{}/{}/resolve/{}/{}", client_.settings().endpoint,
+                                     repository_, commit, escape_path(name))};
+  std::string etag;  // the hub's, since storage that it redirects to has others
+  const HttpRequest request{.url = file.url,
+                            .timeout_s = client_.settings().metadata_timeout_s,
+                            .is_enough = [&](const HttpResponse& redirect) {
+                              if (etag.empty()) etag = redirect.header("X-LINKED-ETAG");
+                              return has_linked_facts(redirect);
+                            }};
+  HttpResponse response = client_.send(request);
+  for (Retries retries;
+       !response.is_success() && !(response.status / 100 == 3 && has_linked_facts(response));) {
+    if (!is_passing_fault(response) || !retries.wait()) fail_with(response, name);
+    response = client_.send(request);
+  }
+
+  if (etag.empty()) etag = response.header("X-LINKED-ETAG");
+  if (etag.empty()) etag = response.header("ETAG");
+  file.etag = trimmed(std::string_view(etag).substr(etag.starts_with("W/") ? 2 : 0), "\"");
+  auto size = parse_count(response.header("X-LINKED-SIZE"));
+  if (!size) size = parse_count(response.header("CONTENT-LENGTH"));
+  if (!size || !is_word(file.etag, "-_") || file.etag.size() > 128) {
+    fail(ErrorKind::io, "{} gives no valid ETag and size for {} of {}", response.host, name,
+         repository_);
+  }
+  file.size = *size;
+  return file;
+}
+
+void Remote::download(const RemoteFile& file, const std::filesystem::path& blob,
+                      const std::function<void(std::uint64_t)>& progress) {
+  PartialBlob partial(file, blob);
+  bool has_old_bytes = partial.size() > 0;
+  std::uint64_t furthest = partial.size();
+  for (Retries retries;;) {
+    if (partial.size() == file.size) {
+      if (partial.finish()) return;
+      if (!std::exchange(has_old_bytes, false)) {
+        fail(ErrorKind::io, "the download of {} of {} does not match its checksum {}", file.name,
+             repository_, file.etag);
+      }
+      furthest = 0;
+    }
+    bool is_first_piece = true;
+    HttpResponse response =
+        client_.send({.url = file.url,
+                      .timeout_s = client_.settings().download_timeout_s,
+                      .from_byte = partial.size(),
+                      .receive =
+                          [&](const HttpResponse& head, std::string_view bytes) {
+                            // A server may ignore the range and send everything.
+                            if (std::exchange(is_first_piece, false) && head.status != 206)
+                              partial.clear();
+                            partial.append(bytes);
+                            progress(partial.size());
+                          },
+                      .waiting = [&] { progress(partial.size()); }});
+    if (partial.size() == file.size) continue;
+
+    if (response.is_success()) {
+      response.failure = fmt::format("it ended at {} of {} bytes", partial.size(), file.size);
+    }
+    if (partial.size() > furthest) retries = {};
+    furthest = std::max(furthest, partial.size());
+    if (!is_passing_fault(response) || !retries.wait()) fail_with(response, file.name);
+    notify(LogLevel::info, "resuming {} at byte {}", file.name, partial.size());
+  }
+}
+
+}  // namespace lockstep::hub

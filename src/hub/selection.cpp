@@ -1,0 +1,188 @@
+#include "hub/selection.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "formats/gguf_layout.h"
+#include "formats/safetensors.h"
+#include "hub/text.h"
+
+namespace lockstep::hub {
+namespace {
+
+// Without a `:quant`: the usual four-bit files, then larger ones.
+constexpr std::string_view kPreferredQuants[] = {"Q4_K_M", "Q4_K_S", "Q4_0",   "IQ4_XS", "IQ4_NL",
+                                                 "Q4_1",   "Q5_K_M", "Q5_K_S", "Q5_0",   "Q6_K",
+                                                 "Q8_0",   "BF16",   "F16",    "FP16",   "F32"};
+
+template <class Names>
+bool has_name(const Names& names, std::string_view name) {
+  return std::ranges::find(names, name) != std::end(names);
+}
+
+std::string_view weights_file(const std::vector<std::string>& files) {
+  return has_name(files, formats::kSafetensorsFile) ? formats::kSafetensorsFile
+                                                    : formats::kSafetensorsIndex;
+}
+
+// The first file that a safetensors model needs and `files` lacks, or nothing.
+std::string_view first_missing(const std::vector<std::string>& files) {
+  if (!has_name(files, weights_file(files))) return formats::kSafetensorsFile;
+  for (const std::string_view name : {"config.json", "tokenizer.json"}) {
+    if (!has_name(files, name)) return name;
+  }
+  return {};
+}
+
+bool is_projector(std::string_view upper) { return upper.find("MMPROJ") != std::string::npos; }
+
+bool starts_like_quant(std::string_view upper) {
+  for (const std::string_view prefix : {"Q", "IQ", "TQ", "MXFP", "NVFP"}) {
+    if (upper.starts_with(prefix) && parse_count(upper.substr(prefix.size(), 1))) return true;
+  }
+  for (const std::string_view name : {"F16", "F32", "BF16", "FP16", "FP32"}) {
+    if (upper.starts_with(name)) return true;
+  }
+  return false;
+}
+
+// The last word that names a quantisation: Q4_K_M in "model.Q4_K_M" or "Q4_K_M/my_model".
+std::string quant_in(std::string_view stem) {
+  const std::string upper = upper_case(stem);
+  std::string quant;
+  for (std::size_t start = 0; start < upper.size();) {
+    const std::string_view rest = std::string_view(upper).substr(start);
+    const bool found = starts_like_quant(rest);
+    const std::string_view word = rest.substr(0, rest.find_first_of(found ? "-./ " : "-./ _"));
+    if (found) quant = word;
+    start += word.size() + 1;
+  }
+  return quant;
+}
+
+// By its file, its quantisation, or the end of its name as in UD-Q4_K_XL; the closest kind wins.
+std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
+                                       std::string_view quant) {
+  const std::string wanted = upper_case(quant);
+  std::vector<const GgufModel*> by_kind[3];
+  for (const GgufModel& model : models) {
+    const std::string stem = upper_case(model.stem);
+    if (stem == wanted || upper_case(model.files.front()) == wanted) by_kind[0].push_back(&model);
+    if (model.quant == wanted) by_kind[1].push_back(&model);
+    if (stem.ends_with("-" + wanted) || stem.ends_with("." + wanted)) by_kind[2].push_back(&model);
+  }
+  return !by_kind[0].empty() ? by_kind[0] : !by_kind[1].empty() ? by_kind[1] : by_kind[2];
+}
+
+std::vector<const GgufModel*> preferred(const std::vector<GgufModel>& models) {
+  if (models.size() == 1) return {&models.front()};
+  for (const std::string_view quant : kPreferredQuants) {
+    if (auto found = matching(models, quant); !found.empty()) return found;
+  }
+  return {};
+}
+
+std::string list_choices(const std::vector<GgufModel>& models) {
+  constexpr std::size_t kMaxShown = 40;
+  std::string choices = "choose from";
+  for (std::size_t i = 0; i < std::min(models.size(), kMaxShown); ++i) {
+    choices += " :" + selector(models[i], models);
+  }
+  return models.size() > kMaxShown ? choices + " and others" : choices;
+}
+
+}  // namespace
+
+std::vector<GgufModel> gguf_models(const std::vector<std::string>& files) {
+  constexpr std::string_view kExtension = ".GGUF";
+  const std::set<std::string_view> present(files.begin(), files.end());
+  std::map<std::string, std::vector<std::string>> by_stem;
+  for (const std::string& file : files) {
+    const std::string upper = upper_case(file);
+    if (!upper.ends_with(kExtension) || is_projector(upper)) continue;
+    if (upper.find("IMATRIX") != std::string::npos && quant_in(file).empty()) continue;
+    const auto shard = formats::ShardName::parse(file);
+    if (!shard) {
+      by_stem[file.substr(0, file.size() - kExtension.size())] = {file};
+    } else if (shard->number == 1) {
+      std::vector<std::string> shards;
+      while (shards.size() < shard->count && present.contains(shard->sibling(shards.size() + 1))) {
+        shards.push_back(shard->sibling(shards.size() + 1));
+      }
+      if (shards.size() == shard->count) by_stem.emplace(shard->stem, std::move(shards));
+    }
+  }
+  std::vector<GgufModel> models;
+  models.reserve(by_stem.size());
+  for (auto& [stem, parts] : by_stem) models.push_back({stem, quant_in(stem), std::move(parts)});
+  return models;
+}
+
+std::string selector(const GgufModel& model, const std::vector<GgufModel>& all) {
+  const bool is_distinct =
+      !model.quant.empty() && matching(all, model.quant) == std::vector{&model};
+  return is_distinct ? model.quant : model.stem;
+}
+
+std::vector<std::string> settings_files(const std::vector<std::string>& files) {
+  std::vector<std::string> settings;
+  for (const std::string& file : files) {
+    if (has_name(kSettingsFiles, file) || file.ends_with("_Pooling/config.json") ||
+        (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
+      settings.push_back(file);
+    }
+  }
+  return settings;
+}
+
+std::vector<std::string> safetensors_files(const std::vector<std::string>& files) {
+  if (!first_missing(files).empty()) return {};
+  std::vector<std::string> needed = settings_files(files);
+  needed.emplace_back(weights_file(files));
+  return needed;
+}
+
+Selection select_model(const std::vector<std::string>& files, std::string_view quant) {
+  std::vector<std::string> folder = safetensors_files(files);
+  if (quant.empty() && !folder.empty()) return {.files = std::move(folder)};
+
+  const std::vector<GgufModel> models = gguf_models(files);
+  const auto found = quant.empty() ? preferred(models) : matching(models, quant);
+  if (found.size() == 1) return {.files = found.front()->files, .is_gguf = true};
+
+  const std::string upper = upper_case(quant);
+  if (found.empty() && !folder.empty() && (starts_like_quant(upper) || upper == "NONE")) {
+    return {.files = std::move(folder)};
+  }
+  if (models.empty() && folder.empty()) {
+    return {.problem = fmt::format(
+                "has no complete GGUF model, and a safetensors model needs the {} that it lacks",
+                first_missing(files))};
+  }
+  if (models.empty()) {
+    return {.problem = fmt::format("has no GGUF files, and {} is not a quantisation", quant)};
+  }
+  if (quant.empty()) return {.problem = "has several GGUF models; " + list_choices(models)};
+  return {.problem = fmt::format("has {} for {}; {}",
+                                 found.empty() ? "no GGUF file" : "several GGUF files", quant,
+                                 list_choices(models))};
+}
+
+Selection select_projector(const std::vector<std::string>& files, std::string_view quant) {
+  std::vector<GgufModel> projectors;
+  for (const std::string& file : files) {
+    const std::string upper = upper_case(file);
+    if (!upper.ends_with(".GGUF") || !is_projector(upper)) continue;
+    const std::string stem = file.substr(0, file.rfind('.'));
+    projectors.push_back({stem, quant_in(stem), {file}});
+  }
+  if (projectors.empty()) return {.problem = "has no projector: no GGUF file's name has mmproj"};
+  const auto found = quant.empty() ? preferred(projectors) : matching(projectors, quant);
+  if (found.size() == 1) return {.files = found.front()->files, .is_gguf = true};
+  return {.problem = "has no one projector of that name; " + list_choices(projectors)};
+}
+
+}  // namespace lockstep::hub

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Which of a repository's files make up a model. The same rules serve the hub and the cache.
+namespace lockstep::hub {
+
+inline constexpr std::string_view kAdapterConfig = "adapter_config.json";
+
+/// The small files that decide a safetensors model's results, or that make Lockstep refuse it.
+inline constexpr std::string_view kSettingsFiles[] = {"config.json",
+                                                      "generation_config.json",
+                                                      "tokenizer.json",
+                                                      "tokenizer_config.json",
+                                                      "special_tokens_map.json",
+                                                      "chat_template.jinja",
+                                                      "chat_template.json",
+                                                      "modules.json",
+                                                      "sentence_bert_config.json",
+                                                      "config_sentence_transformers.json",
+                                                      "1_Pooling/config.json",
+                                                      kAdapterConfig,
+                                                      "hadamard_packing.json"};
+
+/// Those of `files` that are kSettingsFiles, further chat templates or other pooling modules.
+std::vector<std::string> settings_files(const std::vector<std::string>& files);
+
+struct GgufModel {
+  std::string stem;   // the path without any shard numbers and the extension
+  std::string quant;  // as its name gives it, in upper case; may be empty
+  std::vector<std::string> files;
+};
+
+/// Those with all their shards, without vision projectors and importance matrices.
+std::vector<GgufModel> gguf_models(const std::vector<std::string>& files);
+
+/// The shortest `:quant` that picks `model` from `all`.
+std::string selector(const GgufModel& model, const std::vector<GgufModel>& all);
+
+/// The files of a safetensors model but for any shards, which its index names. The weights or the
+/// index come last. Empty if config.json, tokenizer.json or the weights are missing.
+std::vector<std::string> safetensors_files(const std::vector<std::string>& files);
+
+struct Selection {
+  std::vector<std::string> files;  // empty if nothing fits
+  bool is_gguf = false;
+  std::string problem;  // why nothing fits
+};
+
+/// `quant` may be empty.
+Selection select_model(const std::vector<std::string>& files, std::string_view quant);
+Selection select_projector(const std::vector<std::string>& files, std::string_view quant);
+
+}  // namespace lockstep::hub

@@ -1,0 +1,104 @@
+#include "hub/settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/error.h"
+#include "hub/text.h"
+#include "os/file.h"
+
+namespace lockstep::hub {
+namespace {
+
+// The first that is set.
+std::string variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return {};
+}
+
+bool is_switched_on(std::initializer_list<const char*> names) {
+  const std::string value = upper_case(variable(names));
+  return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
+}
+
+// A leading ~ is expanded, since .env files and service units pass it on as it is.
+std::filesystem::path path_variable(std::initializer_list<const char*> names) {
+  std::string value = variable(names);
+  if (value == "~" || value.starts_with("~/")) return variable({"HOME"}) + value.substr(1);
+  return value;
+}
+
+// Empty if nothing says where it is.
+std::filesystem::path home_folder() {
+  if (auto home = path_variable({"HF_HOME"}); !home.empty()) return home;
+  if (auto cache = path_variable({"XDG_CACHE_HOME"}); !cache.empty()) return cache / "huggingface";
+  if (auto user = path_variable({"HOME"}); !user.empty()) return user / ".cache/huggingface";
+  return {};
+}
+
+long timeout_s(const char* name) {
+  constexpr long kDefault = 10;
+  constexpr long kDay = 86400;  // libcurl refuses weeks
+  const std::string text = variable({name});
+  if (text.empty()) return kDefault;
+  const auto seconds = parse_count(text);
+  if (!seconds) {
+    fail(ErrorKind::invalid_argument, "{} is '{}'; expected a whole number of seconds", name, text);
+  }
+  return *seconds == 0 ? kDefault : static_cast<long>(std::min<std::uint64_t>(*seconds, kDay));
+}
+
+std::string read_token() {
+  if (is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
+  std::string source = "HF_TOKEN";
+  std::string token(trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
+  if (token.empty()) {
+    std::filesystem::path file = path_variable({"HF_TOKEN_PATH"});
+    if (file.empty() && !home_folder().empty()) file = home_folder() / "token";
+    if (!exists(file)) return {};
+    source = file.string();
+    token = trimmed(read_text_file(file, 64 << 10));
+  }
+  if (std::any_of(token.begin(), token.end(), [](char c) { return c <= ' ' || c > '~'; })) {
+    fail(ErrorKind::invalid_argument, "the token in {} is not one word of ASCII", source);
+  }
+  return token;
+}
+
+std::string read_endpoint() {
+  std::string endpoint(trimmed(variable({"HF_ENDPOINT"})));
+  if (endpoint.empty()) return "https://huggingface.co";
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
+    fail(ErrorKind::invalid_argument, "HF_ENDPOINT must start with https:// or http://");
+  }
+  return endpoint;
+}
+
+}  // namespace
+
+std::filesystem::path cache_folder() {
+  auto cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
+  if (!cache.empty()) return cache;
+  if (home_folder().empty()) {
+    fail(ErrorKind::not_found, "there is no folder for the model cache; set HOME or HF_HOME");
+  }
+  return home_folder() / "hub";
+}
+
+bool is_offline() { return is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
+
+Settings read_settings() {
+  return {.endpoint = read_endpoint(),
+          .token = read_token(),
+          .metadata_timeout_s = timeout_s("HF_HUB_ETAG_TIMEOUT"),
+          .download_timeout_s = timeout_s("HF_HUB_DOWNLOAD_TIMEOUT"),
+          .ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
+          .ca_folder = variable({"SSL_CERT_DIR"})};
+}
+
+}  // namespace lockstep::hub

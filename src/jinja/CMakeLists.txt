@@ -1,0 +1,1 @@
+lockstep_layer(jinja LINK lockstep_kernels)

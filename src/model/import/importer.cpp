@@ -1,0 +1,141 @@
+#include "model/import/importer.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "formats/safetensors.h"
+#include "model/import/layout.h"
+
+namespace lockstep::model {
+namespace {
+
+std::string without_wrappers(std::string_view name) {
+  for (const std::string_view wrapper : {"bert.", "distilbert.", "roberta.", "model.",
+                                         "language_model.", "model.", "transformer."}) {
+    if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
+  }
+  return std::string(name);
+}
+
+}  // namespace
+
+struct Importer::State {
+  std::string folder;
+  Config config;
+  std::string architecture;
+  std::map<std::string, Tensor> sources;
+  Checkpoint checkpoint;
+
+  std::string key(std::string_view name) const { return architecture + "." + std::string(name); }
+};
+
+Importer::Importer(const std::filesystem::path& folder, Config config,
+                   std::string_view architecture)
+    : state_(std::make_shared<State>(
+          State{folder.string(), std::move(config), std::string(architecture), {}, {}})) {
+  formats::Safetensors weights = formats::read_safetensors(folder);
+  for (const Tensor& tensor : weights.tensors) {
+    const auto [entry, is_new] = state_->sources.emplace(without_wrappers(tensor.name), tensor);
+    if (!is_new) {
+      fail(ErrorKind::invalid_file, "{}: the tensors {} and {} stand for the same weights",
+           state_->folder, entry->second.name, tensor.name);
+    }
+  }
+  ignore("rotary_emb.inv_freq");  // a table that older versions of transformers saved
+  state_->checkpoint.files = std::move(weights.files);
+  state_->checkpoint.metadata = formats::Metadata(state_->folder);
+  state_->checkpoint.metadata.set("general.architecture", architecture);
+}
+
+Config& Importer::config() const { return state_->config; }
+
+formats::Metadata& Importer::metadata() const { return state_->checkpoint.metadata; }
+
+Importer Importer::layer(int index, std::string from) const {
+  Importer result = *this;
+  result.from_ = std::move(from);
+  result.to_ = "blk." + std::to_string(index) + ".";
+  return result;
+}
+
+void Importer::set_count(std::string_view key, int value) const {
+  state_->checkpoint.metadata.set(state_->key(key), static_cast<std::uint32_t>(value));
+}
+
+void Importer::set_number(std::string_view key, double value) const {
+  state_->checkpoint.metadata.set(state_->key(key), static_cast<float>(value));
+}
+
+void Importer::set_flag(std::string_view key, bool value) const {
+  state_->checkpoint.metadata.set(state_->key(key), value);
+}
+
+void Importer::set_text(std::string_view key, std::string_view value) const {
+  state_->checkpoint.metadata.set(state_->key(key), value);
+}
+
+void Importer::set_counts(std::string_view key, const std::vector<std::int32_t>& values) const {
+  state_->checkpoint.metadata.set_array(state_->key(key), values);
+}
+
+void Importer::set_flags(std::string_view key, const std::vector<bool>& values) const {
+  state_->checkpoint.metadata.set_array(state_->key(key), values);
+}
+
+void Importer::set_texts(std::string_view key, const std::vector<std::string>& values) const {
+  state_->checkpoint.metadata.set_array(state_->key(key), values);
+}
+
+bool Importer::has_key(std::string_view key) const {
+  return state_->checkpoint.metadata.contains(state_->key(key));
+}
+
+bool Importer::has(std::string_view name) const {
+  return state_->sources.contains(from_ + std::string(name));
+}
+
+Tensor Importer::take(std::string_view name) const {
+  auto entry = state_->sources.extract(from_ + std::string(name));
+  if (!entry) {
+    fail(ErrorKind::invalid_file, "{}: the tensor {}{} is missing", state_->folder, from_, name);
+  }
+  return std::move(entry.mapped());
+}
+
+Tensor Importer::take(std::string_view name, const std::vector<std::size_t>& shape) const {
+  return with_shape(take(name), shape, state_->folder);
+}
+
+void Importer::put(std::string_view name, Tensor tensor) const {
+  tensor.name = to_ + std::string(name);
+  state_->checkpoint.tensors.push_back(std::move(tensor));
+}
+
+void Importer::rename(std::string_view from, std::string_view to, Bias bias) const {
+  put(std::string(to) + ".weight", take(std::string(from) + ".weight"));
+  if (bias == Bias::present) put(std::string(to) + ".bias", take(std::string(from) + ".bias"));
+}
+
+void Importer::ignore(std::string_view part) const {
+  std::erase_if(state_->sources,
+                [&](const auto& entry) { return entry.first.find(part) != std::string::npos; });
+}
+
+void Importer::add_one_to_norms(std::string_view except) const {
+  for (Tensor& tensor : state_->checkpoint.tensors) {
+    const bool exempt = !except.empty() && tensor.name.ends_with(except);
+    if (tensor.name.ends_with("norm.weight") && !exempt) {
+      tensor = map_values(tensor, [](float offset) { return offset + 1; });
+    }
+  }
+}
+
+Checkpoint Importer::finish() const {
+  if (!state_->sources.empty()) {
+    fail(ErrorKind::unsupported, "{}: the tensor {} is no part of this {} model as configured",
+         state_->folder, state_->sources.begin()->second.name, state_->architecture);
+  }
+  return std::move(state_->checkpoint);
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,186 @@
+#include "model/import/reader.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "formats/transform.h"
+#include "formats/unknown_key.h"
+#include "model/import/bounds.h"
+#include "model/import/key_check.h"
+
+namespace lockstep::model {
+
+struct Reader::State {
+  const formats::Metadata& metadata;
+  std::string architecture;
+  std::map<std::string, const Tensor*> tensors;
+  std::set<std::string> unused;
+  std::set<std::string> read_keys;
+};
+
+Reader::Reader(const Checkpoint& checkpoint)
+    : state_(std::make_shared<State>(
+          State{.metadata = checkpoint.metadata,
+                .architecture = checkpoint.metadata.get<std::string>("general.architecture")})) {
+  for (const Tensor& entry : checkpoint.tensors) {
+    state_->tensors.emplace(entry.name, &entry);
+    state_->unused.insert(entry.name);
+  }
+}
+
+Reader Reader::layer(int index) const {
+  Reader result = *this;
+  result.layer_ = index;
+  result.prefix_ = fmt::format("blk.{}.", index);
+  return result;
+}
+
+const std::string& Reader::architecture() const { return state_->architecture; }
+
+const std::string& Reader::source() const { return state_->metadata.source(); }
+
+std::string Reader::full_key(std::string_view key) const {
+  return stored_key(state_->metadata, state_->architecture, key);
+}
+
+bool Reader::has_key(std::string_view key) const {
+  return state_->metadata.contains(full_key(key));
+}
+
+bool Reader::is_list(std::string_view key) const {
+  return has_key(key) && state_->metadata.value(full_key(key))->is_array;
+}
+
+template <class T>
+T Reader::element(std::string_view key) const {
+  state_->read_keys.insert(full_key(key));
+  if (layer_ < 0 || !is_list(key)) return state_->metadata.get<T>(full_key(key));
+  const std::uint64_t size = state_->metadata.value(full_key(key))->count;
+  if (size <= static_cast<std::uint64_t>(layer_) || size > kMaxLayers) {
+    reject(key, fmt::format("a list of {}", size), "one value for each layer");
+  }
+  return state_->metadata.get_array<T>(full_key(key))[layer_];
+}
+
+int Reader::integer(std::string_view key, int min, int max) const {
+  const auto value = element<std::int64_t>(key);
+  if (value < min || value > max) {
+    reject(key, fmt::to_string(value), fmt::format("an integer from {} to {}", min, max));
+  }
+  return static_cast<int>(value);
+}
+
+int Reader::count(std::string_view key, int max, int fallback) const {
+  if (has_key(key)) return count(key, max);
+  if (fallback < 1 || fallback > max) {
+    reject(key, "missing", fmt::format("an integer from 1 to {}", max));
+  }
+  return fallback;
+}
+
+float Reader::positive(std::string_view key) const {
+  const auto value = element<float>(key);
+  if (!std::isfinite(value) || value <= 0) reject(key, fmt::to_string(value), "a number above 0");
+  return value;
+}
+
+float Reader::positive(std::string_view key, float fallback) const {
+  return has_key(key) ? positive(key) : fallback;
+}
+
+float Reader::number(std::string_view key, float fallback) const {
+  return has_key(key) ? element<float>(key) : fallback;
+}
+
+bool Reader::flag(std::string_view key, bool fallback) const {
+  return has_key(key) ? element<bool>(key) : fallback;
+}
+
+std::string Reader::text(std::string_view key, std::string_view fallback) const {
+  return has_key(key) ? element<std::string>(key) : std::string(fallback);
+}
+
+void Reader::allow_only(std::string_view key, float value) const {
+  const float found = number(key, value);
+  if (found != value) {
+    reject(key, fmt::to_string(found), fmt::to_string(value), ErrorKind::unsupported);
+  }
+}
+
+void Reader::reject_for_every_runner(std::string_view key, std::string_view reason) const {
+  throw formats::UnknownKey(state_->metadata, full_key(key), reason);
+}
+
+void Reader::reject(std::string_view key, std::string_view value, std::string_view expected,
+                    ErrorKind kind) const {
+  fail(kind, "{}: {} is {:.200}{}; expected {}", source(), full_key(key), value,
+       kind == ErrorKind::unsupported ? ", which is not supported" : "", expected);
+}
+
+bool Reader::has(std::string_view name) const {
+  return state_->tensors.contains(prefix_ + std::string(name));
+}
+
+const Tensor& Reader::find(std::string_view name) const {
+  const auto found = state_->tensors.find(prefix_ + std::string(name));
+  if (found == state_->tensors.end()) {
+    fail(ErrorKind::invalid_file, "{}: the tensor {}{} is missing", source(), prefix_, name);
+  }
+  return *found->second;
+}
+
+std::size_t Reader::rows(std::string_view name) const { return find(name).rows(); }
+
+Tensor Reader::tensor(std::string_view name, const Shape& shape) const {
+  const Tensor& found = find(name);
+  state_->unused.erase(found.name);
+  return with_shape(found, shape, source());
+}
+
+Tensor Reader::optional_tensor(std::string_view name, const Shape& shape) const {
+  return has(name) ? tensor(name, shape) : Tensor{};
+}
+
+Linear Reader::linear(std::string_view name, int outputs, int inputs) const {
+  Linear result = unbiased(name, outputs, inputs);
+  result.bias = optional_tensor(fmt::format("{}.bias", name), shape_of(outputs));
+  // A bias is sliced by value when a fused projection is split, and blocks would not allow that.
+  if (result.bias) result.bias = formats::retype(result.bias, formats::TensorType::f32);
+  return result;
+}
+
+Linear Reader::unbiased(std::string_view name, int outputs, int inputs) const {
+  return {.weight = tensor(fmt::format("{}.weight", name), shape_of(outputs, inputs))};
+}
+
+Norm Reader::rms_norm(std::string_view name, int width) const {
+  return {.kind = NormKind::rms,
+          .weight = tensor(fmt::format("{}.weight", name), shape_of(width)),
+          .epsilon = positive("attention.layer_norm_rms_epsilon")};
+}
+
+Norm Reader::layer_norm(std::string_view name, int width) const {
+  return {.kind = NormKind::layer,
+          .weight = tensor(fmt::format("{}.weight", name), shape_of(width)),
+          .bias = tensor(fmt::format("{}.bias", name), shape_of(width)),
+          .epsilon = positive("attention.layer_norm_epsilon")};
+}
+
+void Reader::finish() const {
+  if (!state_->unused.empty()) {
+    fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",
+         source(), *state_->unused.begin(), architecture());
+  }
+  check_unread_keys(state_->metadata, state_->architecture, state_->read_keys);
+}
+
+Linear slice_outputs(const Linear& linear, int first, int count) {
+  return {formats::slice_rows(linear.weight, first, count),
+          linear.bias ? formats::slice_rows(linear.bias, first, count) : Tensor{}};
+}
+
+}  // namespace lockstep::model

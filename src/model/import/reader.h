@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "lockstep/error.h"
+#include "model/checkpoint.h"
+#include "model/import/layout.h"
+
+namespace lockstep::model {
+
+/// Hands out a checkpoint's hyperparameters and tensors, checked, and notes which of them were
+/// used. Keys are given without the architecture in front. The checkpoint must outlive it.
+class Reader {
+ public:
+  explicit Reader(const Checkpoint& checkpoint);
+
+  /// A reader of the tensors under `blk.<index>.`, and of that layer's element of a list.
+  Reader layer(int index) const;
+  int layer_index() const { return layer_; }
+  const std::string& architecture() const;
+  const std::string& source() const;
+
+  bool has_key(std::string_view key) const;
+  bool is_list(std::string_view key) const;
+  int integer(std::string_view key, int min, int max) const;
+  int count(std::string_view key, int max) const { return integer(key, 1, max); }
+  int count(std::string_view key, int max, int fallback) const;
+  /// Finite and above 0.
+  float positive(std::string_view key) const;
+  float positive(std::string_view key, float fallback) const;
+  float number(std::string_view key, float fallback) const;
+  bool flag(std::string_view key, bool fallback) const;
+  std::string text(std::string_view key, std::string_view fallback) const;
+
+  /// An unsupported error unless the key is absent or has this value.
+  void allow_only(std::string_view key, float value) const;
+  /// Throws formats::UnknownKey, for a value that llama.cpp would not honour either.
+  [[noreturn]] void reject_for_every_runner(std::string_view key, std::string_view reason) const;
+  /// Throws "<file>: <key> is <value>; expected <expected>".
+  [[noreturn]] void reject(std::string_view key, std::string_view value, std::string_view expected,
+                           ErrorKind kind = ErrorKind::invalid_file) const;
+
+  bool has(std::string_view name) const;
+  /// For a tensor that other architectures may leave out.
+  void require(std::string_view name) const { find(name); }
+  /// The number of rows of a tensor, which must exist.
+  std::size_t rows(std::string_view name) const;
+  Tensor tensor(std::string_view name, const Shape& shape) const;
+  /// Empty if there is no such tensor.
+  Tensor optional_tensor(std::string_view name, const Shape& shape) const;
+
+  /// `.weight`, and `.bias` if there is one.
+  Linear linear(std::string_view name, int outputs, int inputs) const;
+  /// `.weight` alone.
+  Linear unbiased(std::string_view name, int outputs, int inputs) const;
+  Norm rms_norm(std::string_view name, int width) const;
+  Norm layer_norm(std::string_view name, int width) const;
+
+  /// A tensor that nobody asked for is an unsupported error, and so is such a key if it could
+  /// change the result.
+  void finish() const;
+
+ private:
+  struct State;
+
+  std::string full_key(std::string_view key) const;
+  const Tensor& find(std::string_view name) const;
+  template <class T>
+  T element(std::string_view key) const;
+
+  std::shared_ptr<State> state_;
+  int layer_ = -1;
+  std::string prefix_;
+};
+
+/// Outputs `first` to `first + count` of a projection.
+Linear slice_outputs(const Linear& linear, int first, int count);
+
+}  // namespace lockstep::model

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/temporary_name.h"
+
+namespace lockstep {
+
+/// A regular file open for reading. Any number of threads may read at once.
+///
+/// Weights are read rather than mapped: they are repacked anyway, mapped pages would count twice
+/// in the resident size, and a file cut short under us is then an error instead of a signal.
+class File {
+ public:
+  explicit File(std::filesystem::path path);
+  ~File();
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  std::uint64_t size() const { return size_; }
+
+  /// Fills all of `out`, or throws.
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const;
+
+ private:
+  std::filesystem::path path_;
+  int fd_;
+  std::uint64_t size_ = 0;
+};
+
+/// Writes a file that appears whole under its name on commit(), or not at all.
+///
+/// Until then the file has no name, so nothing is left however the process ends. A file system that
+/// cannot do that gets a TemporaryName. A symbolic link is written through, and a folder or a
+/// device is refused. Before writing to a path that a user gave, ask holds_other_data().
+class AtomicFile {
+ public:
+  enum class Access { everyone, owner_only };
+
+  explicit AtomicFile(const std::filesystem::path& path, Access access = Access::everyone);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  const char* take_temporary_name();
+
+  std::filesystem::path path_;              // with symbolic links followed
+  std::optional<TemporaryName> temporary_;  // path_ + ".<random>.tmp"
+  int fd_ = -1;
+};
+
+/// Whether something is at `path` other than an empty file or a file that starts with `magic`.
+bool holds_other_data(const std::filesystem::path& path, std::string_view magic);
+
+/// The paths in a folder, sorted. There are none if it is absent, is not a folder, or may not be
+/// read. Use this in place of std::filesystem's iterators, which end the process when an allocation
+/// fails inside them.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+/// All the bytes of a file, pipe or terminal. More than `max_bytes` is an error.
+std::string read_file(const std::filesystem::path& path, std::size_t max_bytes);
+
+/// read_file() for text that people edit; see clean_text().
+std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes);
+
+/// Throws the Error that errno stands for, as "cannot <action> <path>: <reason>".
+[[noreturn]] void fail_with_errno(std::string_view action, const std::filesystem::path& path);
+
+}  // namespace lockstep

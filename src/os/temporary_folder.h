@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <list>
+#include <optional>
+#include <string_view>
+
+#include "os/temporary_name.h"
+
+namespace lockstep {
+
+/// A fresh folder under TMPDIR that only the user can enter. It is removed with this object, along
+/// with the files that file() has named.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+
+  /// The path for a file in the folder.
+  const std::filesystem::path& file(std::string_view name);
+
+ private:
+  std::optional<TemporaryName> folder_;
+  std::list<TemporaryName> files_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,174 @@
+// A result in format 1 holds a chat's output and its parsed reply, but not the layout that led from
+// one to the other. Most of the layout follows from the request's parameters. For the rest there
+// are few possibilities, so each is tried.
+
+#include "protocol/record/format_1.h"
+
+#include <algorithm>
+
+#include "api/generation_state.h"
+#include "base/json_fields.h"
+#include "chat/reply/known_formats.h"
+#include "chat/reply/reply_layout.h"
+#include "chat/strings.h"
+#include "protocol/record/fields.h"
+#include "protocol/request_json.h"
+#include "protocol/result_json.h"
+
+namespace lockstep::protocol {
+namespace {
+
+const Json& calls_in(const Json& fields) {
+  static const Json none = Json::array();
+  const Json* message = optional_field(fields, "message");
+  const Json* calls = message != nullptr ? optional_field(*message, "tool_calls") : nullptr;
+  return calls != nullptr ? as_array(*calls, "tool_calls") : none;
+}
+
+const std::string& function_field(const Json& call, std::string_view name) {
+  return string_field(required_field(call, "function"), name);
+}
+
+/// An empty object if the call was cut short.
+Json arguments_of(const Json& call) {
+  try {
+    return as_object(parse_json(function_field(call, "arguments"), "arguments"), "arguments");
+  } catch (const Error&) {
+    return Json::object();
+  }
+}
+
+/// Tools under which the saved calls could have been read: each argument has the types that it was
+/// seen with. `others` is the schema for the arguments of a call that was cut short.
+std::vector<Tool> tools_for_calls(const Json& calls, const Json& others) {
+  Json properties = Json::object();  // by function
+  for (const Json& call : calls) {
+    Json& known = properties[function_field(call, "name")];
+    if (known.is_null()) known = Json::object();
+    const Json arguments = arguments_of(call);
+    for (const auto& [name, value] : arguments.items()) {
+      known[name]["type"].push_back(value.type_name());
+    }
+  }
+  // An output may also have been cut short before its call had a name.
+  if (properties.empty()) properties["unnamed"] = Json::object();
+  std::vector<Tool> tools;
+  for (const auto& [name, known] : properties.items()) {
+    const Json schema = {{"properties", known}, {"additionalProperties", others}};
+    tools.push_back({.name = name, .parameters = dump_json(schema)});
+  }
+  return tools;
+}
+
+/// Replaces each layout by one copy for each of the values.
+template <class Value>
+void try_each(std::vector<chat::ReplyLayout>& layouts, Value chat::ReplyLayout::*member,
+              const std::vector<Value>& values) {
+  std::vector<chat::ReplyLayout> varied;
+  for (const chat::ReplyLayout& layout : layouts) {
+    for (const Value& value : values) varied.emplace_back(layout).*member = value;
+  }
+  layouts = std::move(varied);
+}
+
+/// The usual ones come first.
+std::vector<chat::ReplyLayout> possible_layouts(const PinnedRequest& request,
+                                                const Completion& completion, const Json& saved) {
+  using chat::ReplyLayout;
+  using jinja::Origin;
+  const Params& params = request.params;
+
+  // The generation prompt is the opening and the prefill, and the accumulated text is the prefill
+  // and the output.
+  const std::string& start = *params.generation_prompt;
+  const std::size_t accumulated = optional_text(saved, "accumulated_text").value_or("").size();
+  const std::size_t prefill_bytes =
+      std::min(start.size(), accumulated - std::min(accumulated, completion.text.size()));
+  const std::string prefill = start.substr(start.size() - prefill_bytes);
+  std::vector<ReplyLayout> layouts = {{.opening = start.substr(0, start.size() - prefill_bytes)}};
+  if (!prefill.empty()) {
+    try_each(layouts, &ReplyLayout::prefill,
+             {{prefill, Origin::trusted}, {prefill, Origin::caller}});
+  }
+
+  const std::vector<std::string>& ends = params.reasoning_budget_end_tags;
+  const chat::ReasoningTags tags = {std::string(chat::trim(*params.reasoning_budget_start_tag)),
+                                    ends.empty() ? "" : std::string(chat::trim(ends.front()))};
+  if (!tags.start.empty() && !tags.end.empty()) {
+    try_each(layouts, &ReplyLayout::reasoning, {tags, std::nullopt});
+  }
+  using enum ReasoningFormat;
+  try_each(
+      layouts, &ReplyLayout::reasoning_format,
+      request.reasoning_is_parsed ? std::vector{automatic, deepseek_legacy} : std::vector{none});
+  if (params.grammar_type == GrammarType::tool_calls) {
+    const Json& calls = calls_in(saved);
+    try_each(layouts, &ReplyLayout::constrains_content, {false, true});
+    try_each(layouts, &ReplyLayout::tools,
+             {tools_for_calls(calls, true), tools_for_calls(calls, {{"type", "string"}}), {}});
+  }
+  return layouts;
+}
+
+bool is_written_in(std::string_view text, const Json& value) {
+  if (value.is_structured()) {
+    return std::all_of(value.begin(), value.end(),
+                       [&](const Json& item) { return is_written_in(text, item); });
+  }
+  return chat::contains(text, dump_json(value)) ||
+         (value.is_string() && chat::contains(text, value.get_ref<const std::string&>()));
+}
+
+bool reply_is_written_in(std::string_view text, const Json& saved) {
+  const Json& message = required_field(saved, "message");
+  const auto call_is_written = [&](const Json& call) {
+    return is_written_in(text, Json::array({function_field(call, "name"), arguments_of(call)}));
+  };
+  const Json& calls = calls_in(saved);
+  return std::all_of(calls.begin(), calls.end(), call_is_written) &&
+         is_written_in(text,
+                       Json::array({optional_text(saved, "content").value_or(""),
+                                    optional_text(message, "content").value_or(""),
+                                    optional_text(message, "reasoning_content").value_or("")}));
+}
+
+}  // namespace
+
+std::optional<Json> reply_fields_of_format_1(const Generation& replay,
+                                             const Completion& completion, const Json& saved) {
+  const tokenizer::Tokenizer& tokenizer = replay.implementation().tokenizer.implementation();
+  const Json& saved_calls = calls_in(saved);
+  std::vector<chat::ReplyLayout> layouts = possible_layouts(replay.request(), completion, saved);
+  const std::string whole_text = layouts.front().prefill.str() + completion.text;
+
+  std::optional<Json> nearest;
+  bool some_format_finds_calls = false;
+  std::vector<std::string> formats = chat::known_format_names();
+  std::stable_partition(formats.begin(), formats.end(),
+                        [](const auto& name) { return name == chat::kGenericFormat; });
+  for (const std::string& format : formats) {
+    for (chat::ReplyLayout& layout : layouts) {
+      layout.format = format;
+      Json fields = reply_fields(chat::make_syntax(layout, tokenizer), completion, 0);
+      const std::size_t calls = calls_in(fields).size();
+      for (std::size_t i = 0; i < std::min(calls, saved_calls.size()); ++i) {
+        fields["message"]["tool_calls"][i]["id"] = string_field(saved_calls[i], "id");
+      }
+      const auto is_saved = [&](const char* name) {
+        return !saved.contains(name) || !first_difference(saved[name], fields[name]);
+      };
+      const bool fits = is_saved("content") && is_saved("message");
+      // The wrong format can pass over a call as if it were markup. So a reading in which a call
+      // could be and none is counts only if no other format finds one.
+      if (fits && (calls > 0 || layout.tools.empty())) return fields;
+      if (!some_format_finds_calls && (fits || calls > 0 || !nearest)) nearest = std::move(fields);
+      some_format_finds_calls |= calls > 0;
+    }
+  }
+  const bool has_own_format = replay.request().params.grammar_type == GrammarType::tool_calls &&
+                              !saved_calls.empty() && !some_format_finds_calls &&
+                              reply_is_written_in(whole_text, saved);
+  return has_own_format ? std::nullopt : nearest;
+}
+
+}  // namespace lockstep::protocol

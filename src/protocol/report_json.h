@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/json.h"
+#include "lockstep/engine.h"
+
+/// What `info`, `bench` and `verify` print with --json, and the C ABI returns.
+namespace lockstep::protocol {
+
+Json facts_json(const ModelFacts& facts);
+Json info_json(const ModelInfo& info);
+
+/// Such as "pp512" or "tg128".
+std::string test_name(const BenchTest& test);
+double ms_per_step(const BenchResult& result);
+Json bench_json(const Engine& engine, std::span<const BenchResult> results);
+
+Json verdict_json(const Verdict& verdict);
+
+}  // namespace lockstep::protocol

@@ -1,0 +1,1 @@
+lockstep_layer(cpu OPTIMISE LINK lockstep_model)

@@ -1,0 +1,167 @@
+#include <cmath>
+
+#include "kernels/elementary.h"
+#include "runners/cpu/blocks/body.h"
+#include "runners/cpu/blocks/recurrence.h"
+
+namespace lockstep::cpu {
+namespace {
+
+float sigmoid(double x) { return static_cast<float>(1 / (1 + exact::exp(-x))); }
+
+double softplus(double x) { return x > 30 ? x : exact::log(1 + exact::exp(x)); }
+
+// Records lie too far apart for the processor to see the pattern.
+constexpr std::size_t kRecordsAhead = 6;
+
+void prefetch(const float* values, std::size_t count) {
+  for (std::size_t i = 0; i < count; i += kernels::kCacheLine / sizeof(float)) {
+    __builtin_prefetch(values + i);
+  }
+}
+
+// A unit of the recurrence is a key head and the value heads that read it. Its state is their
+// matrices, and then the convolution's history for its query, its key and each of its values.
+// A record is the outputs of `input`, `strength` and `decay`, each padded to whole panels.
+class DeltaNetBody final : public Body {
+ public:
+  DeltaNetBody(Plan& plan, const model::DeltaNet& net)
+      : threads_(plan.threads),
+        key_heads_(net.key_heads),
+        sharing_(net.value_heads / net.key_heads),
+        key_size_(net.key_size),
+        value_size_(net.value_size),
+        padded_value_size_(kernels::round_up(value_size_, kernels::kPanelRows)),
+        input_(plan.weights.add(net.input)),
+        gate_(plan.weights.add(net.gate)),
+        strength_(plan.weights.add(net.strength)),
+        decay_(plan.weights.add(net.decay)),
+        output_(plan.weights.add(net.output)),
+        decay_rates_(plan.weights.add(net.decay_rate)),
+        norm_(plan.weights.add(net.norm)),
+        strengths_at_(input_.panels() * kernels::kPanelRows),
+        decays_at_(strengths_at_ + strength_.panels() * kernels::kPanelRows),
+        record_floats_(decays_at_ + decay_.panels() * kernels::kPanelRows),
+        // The RMS norm gives length sqrt(key_size), which these bring to 1, or for q below that.
+        query_scales_(key_size_, 1 / static_cast<float>(key_size_)),
+        key_scales_(key_size_, 1 / std::sqrt(static_cast<float>(key_size_))),
+        convolution_(plan, net.kernel),
+        recurrence_(
+            plan, Keeper::layers,
+            {.units = key_heads_,
+             .unit_floats = sharing_ * matrix_floats() +
+                            convolution_.history_floats(2 * key_size_ + sharing_ * value_size_),
+             .record_floats = record_floats_}) {}
+
+  std::size_t scratch_bytes(std::size_t rows) const override {
+    return Rows::bytes(rows, record_floats_) + Rows::bytes(rows, gate_.rows) +
+           Rows::bytes(threads_ * Recurrence::kMaxTokens, head_floats()) +
+           Input::bytes(rows, gate_.rows) + recurrence_.scratch_bytes();
+  }
+
+  void run(const Step& step, const Input& input, Target target) const override {
+    const Rows records = step.scratch.take_rows(input.rows().count, record_floats_);
+    const Rows gates = step.scratch.take_rows(records.count, gate_.rows);
+    const Rows heads = step.scratch.take_rows(threads_ * Recurrence::kMaxTokens, head_floats());
+    project(step, input,
+            {{input_, {records}},
+             {gate_, {gates}},
+             {strength_, {records.columns(strengths_at_, strength_.rows)}},
+             {decay_, {records.columns(decays_at_, decay_.rows)}}});
+    recurrence_.run(step, records, [&](const Recurrence::Run& run) {
+      advance(step, run, heads.rows(run.thread * Recurrence::kMaxTokens, run.records.size()),
+              gates);
+    });
+    project(step, Input(step, gates), {{output_, target}});
+  }
+
+ private:
+  std::size_t matrix_floats() const { return key_size_ * padded_value_size_; }
+  std::size_t head_floats() const { return padded_value_size_ + 2 * key_size_; }
+
+  // Each row of `heads` is room for a token's value, query and key. The results replace the gates.
+  void advance(const Step& step, const Recurrence::Run& run, Rows heads, Rows gates) const {
+    const Rows values = heads.columns(0, value_size_);
+    const Rows queries = heads.columns(padded_value_size_, key_size_);
+    const Rows keys = heads.columns(padded_value_size_ + key_size_, key_size_);
+    float* history = run.state + sharing_ * matrix_floats();
+    history = convolve(step, run, run.unit * key_size_, history, queries);
+    history = convolve(step, run, (key_heads_ + run.unit) * key_size_, history, keys);
+    rescale(step, query_scales_, queries);
+    rescale(step, key_scales_, keys);
+
+    for (std::size_t shared = 0; shared < sharing_; ++shared) {
+      const std::size_t head = shared * key_heads_ + run.unit;
+      history =
+          convolve(step, run, 2 * key_heads_ * key_size_ + head * value_size_, history, values);
+      kernels::DeltaToken tokens[Recurrence::kMaxTokens];
+      for (std::size_t i = 0; i < heads.count; ++i) {
+        std::fill(values[i] + value_size_, values[i] + padded_value_size_, 0.0F);
+        const double exponent =
+            decay_rates_.values[head] * softplus(run.records[i][decays_at_ + head]);
+        tokens[i] = {.query = queries[i],
+                     .key = keys[i],
+                     .value = values[i],
+                     .decay = static_cast<float>(exact::exp(exponent)),
+                     .strength = sigmoid(run.records[i][strengths_at_ + head])};
+      }
+      step.kernels.apply_delta_rule(tokens, heads.count, key_size_, value_size_,
+                                    run.state + shared * matrix_floats());
+      for (std::size_t i = 0; run.first_row && i < heads.count; ++i) {
+        float* gate = gates[*run.first_row + i] + head * value_size_;
+        norm_.apply(step.kernels, values[i], values[i]);
+        step.kernels.activate(kernels::Function::silu, gate, values[i], value_size_, gate);
+      }
+    }
+  }
+
+  // Fills `out` from the channels that begin at `first`, and returns the end of their history.
+  float* convolve(const Step& step, const Recurrence::Run& run, std::size_t first, float* history,
+                  Rows out) const {
+    for (std::size_t i = 0; i < out.count; ++i) {
+      if (i + kRecordsAhead < out.count)
+        prefetch(run.records[i + kRecordsAhead] + first, out.width);
+      convolution_.apply(step, first, out.width, run.records[i] + first, history, out[i]);
+    }
+    for (std::size_t i = 0; i < out.count; ++i) {
+      step.kernels.activate(kernels::Function::silu, out[i], nullptr, out.width, out[i]);
+    }
+    return history + convolution_.history_floats(out.width);
+  }
+
+  void rescale(const Step& step, const std::vector<float>& scales, Rows heads) const {
+    const float epsilon = 1e-6F / static_cast<float>(key_size_);
+    for (std::size_t i = 0; i < heads.count; ++i) {
+      step.kernels.normalise(heads[i], key_size_, false, epsilon, scales.data(), nullptr, heads[i]);
+    }
+  }
+
+  std::size_t threads_;
+  std::size_t key_heads_;
+  std::size_t sharing_;  // value heads to a key head
+  std::size_t key_size_;
+  std::size_t value_size_;
+  std::size_t padded_value_size_;
+  const Matrix& input_;
+  const Matrix& gate_;
+  const Matrix& strength_;
+  const Matrix& decay_;
+  const Matrix& output_;
+  const Vector& decay_rates_;
+  const Normaliser& norm_;
+  std::size_t strengths_at_;  // in a record
+  std::size_t decays_at_;
+  std::size_t record_floats_;
+  std::vector<float> query_scales_;
+  std::vector<float> key_scales_;
+  Convolution convolution_;
+  Recurrence recurrence_;
+};
+
+}  // namespace
+
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint&, const model::DeltaNet& net) {
+  return std::make_unique<DeltaNetBody>(plan, net);
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "model/blueprint.h"
+#include "model/runner.h"
+#include "os/thread_pool.h"
+
+namespace lockstep::cpu {
+
+struct NativeOptions {
+  int context_length = 0;  // 0 is the model's own
+  int max_step_tokens = 512;
+  int max_step_outputs = 64;
+  formats::TensorType key_type = formats::TensorType::f16;  // F16 or Q8_0
+  formats::TensorType value_type = formats::TensorType::f16;
+  std::string isa;  // see kernels::find_kernels(); empty is the best that this processor has
+  /// Told the share of the weights loaded so far, on the calling thread. It may throw to cancel.
+  std::function<void(double)> on_progress;
+};
+
+/// Reads and repacks the weights. Runners may share a pool if they take turns.
+std::unique_ptr<model::Runner> make_native_runner(const model::Blueprint& blueprint,
+                                                  const NativeOptions& options,
+                                                  std::shared_ptr<ThreadPool> pool);
+
+/// What a native runner would hold, in bytes, worked out without reading any weights.
+struct NativeFootprint {
+  std::size_t weights = 0;
+  std::size_t scratch = 0;    // for the largest step
+  std::size_t kv = 0;         // of one sequence of the context length
+  std::size_t recurrent = 0;  // of one sequence
+  std::size_t checkpoint =
+      0;  // what an earlier fork of it holds alone: recurrent state and windows
+};
+
+NativeFootprint native_footprint(const model::Blueprint& blueprint, const NativeOptions& options);
+
+}  // namespace lockstep::cpu

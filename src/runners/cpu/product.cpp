@@ -1,0 +1,137 @@
+#include "runners/cpu/product.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using kernels::InputBlock;
+using kernels::kBlockColumns;
+using kernels::kPanelRows;
+
+struct alignas(kernels::kCacheLine) Tile {
+  float values[Input::kMaxGroupRows * kPanelRows];
+};
+
+// Groups of about equal size, in fours. Wide rows get smaller groups, to stay near 512 KiB.
+std::size_t choose_group_rows(const Rows& rows) {
+  const std::size_t most = rows.width > 5120 ? Input::kMaxGroupRows / 2 : Input::kMaxGroupRows;
+  return kernels::round_up(kernels::divide_up(rows.count, kernels::divide_up(rows.count, most)), 4);
+}
+
+const float* bias_of(const Matrix& matrix, std::size_t panel) {
+  return matrix.bias.values != nullptr ? matrix.bias.values + panel * kPanelRows : nullptr;
+}
+
+// A tile's rows lie far apart, so they are fetched while the tile is computed. GCC drops a call to
+// a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_tile(const float* first, std::size_t rows,
+                                                 std::size_t stride) {
+  for (std::size_t row = 0; row < rows; ++row) {
+    __builtin_prefetch(first + row * stride, 1);
+    __builtin_prefetch(first + row * stride + kPanelRows / 2, 1);
+  }
+}
+
+}  // namespace
+
+std::size_t Input::bytes(std::size_t rows, std::size_t width) {
+  return Scratch::bytes<InputBlock>(rows * (width / kBlockColumns));
+}
+
+Input::Input(const Step& step, Rows rows, Unfilled)
+    : kernels_(step.kernels),
+      rows_(rows),
+      group_rows_(choose_group_rows(rows)),
+      blocks_(step.scratch.take<InputBlock>(rows.count * (rows.width / kBlockColumns)).data()) {}
+
+InputBlock* Input::blocks(std::size_t group) const {
+  return blocks_ + first_row(group) * (rows_.width / kBlockColumns);
+}
+
+void Input::quantise(std::size_t row) const {
+  if (rows_.width % kBlockColumns != 0) return;  // only float matrices have such a width
+  const std::size_t group = row / group_rows_;
+  kernels_.quantise_row(rows_[row], rows_.width, blocks(group) + row % group_rows_,
+                        row_count(group));
+}
+
+void Input::copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const {
+  const InputBlock* source = from.blocks(from_row / from.group_rows_) + from_row % from.group_rows_;
+  const std::size_t source_stride = from.row_count(from_row / from.group_rows_);
+  InputBlock* out = blocks(row / group_rows_) + row % group_rows_;
+  const std::size_t stride = row_count(row / group_rows_);
+  for (std::size_t i = 0; i < rows_.width / kBlockColumns; ++i) {
+    out[i * stride] = source[i * source_stride];
+  }
+}
+
+void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
+                     float* tile) const {
+  const std::byte* weights = matrix.data + panel * matrix.panel_bytes;
+  if (formats::is_quantised(matrix.type)) {
+    kernels_.multiply_quantised(matrix.type, weights, matrix.columns, blocks(group),
+                                row_count(group), tile);
+  } else {
+    kernels_.multiply_floats(matrix.type, weights, matrix.columns, rows_[first_row(group)],
+                             rows_.stride, row_count(group), tile);
+  }
+}
+
+std::size_t product_tasks(const Input& input, const Matrix& matrix) {
+  return input.groups() * matrix.panels();
+}
+
+void project_task(const Step& step, const Input& input, const Projection& projection,
+                  std::size_t task) {
+  const auto& [matrix, target] = projection;
+  const std::size_t group = task / matrix.panels();
+  const std::size_t panel = task % matrix.panels();
+  float* out = target.rows[input.first_row(group)] + panel * kPanelRows;
+  prefetch_tile(out, input.row_count(group), target.rows.stride);
+  Tile tile;
+  input.multiply(matrix, panel, group, tile.values);
+  step.kernels.store_tile(tile.values, input.row_count(group), bias_of(matrix, panel),
+                          target.accumulate, out, target.rows.stride);
+}
+
+void project(const Step& step, const Input& input, std::initializer_list<Projection> projections) {
+  std::size_t panels = 0;
+  for (const Projection& projection : projections) panels += projection.matrix.panels();
+  step.pool.for_each(input.groups() * panels, [&](std::size_t task, int) {
+    std::size_t panel = task % panels;
+    const Projection* projection = projections.begin();
+    for (; panel >= projection->matrix.panels(); ++projection) panel -= projection->matrix.panels();
+    project_task(step, input, *projection, task / panels * projection->matrix.panels() + panel);
+  });
+}
+
+void project_activated_task(const Step& step, const Input& input, kernels::Function function,
+                            const Matrix& gate, const Matrix& up, Rows out, std::size_t task) {
+  const std::size_t group = task / up.panels();
+  const std::size_t panel = task % up.panels();
+  const std::size_t rows = input.row_count(group);
+  const auto multiply = [&](const Matrix& matrix, Tile& tile) {
+    input.multiply(matrix, panel, group, tile.values);
+    if (const float* bias = bias_of(matrix, panel)) {
+      step.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
+    }
+  };
+  prefetch_tile(out[input.first_row(group)] + panel * kPanelRows, rows, out.stride);
+  const bool gated = gate.rows > 0;
+  Tile activated;
+  Tile factor;
+  multiply(gated ? gate : up, activated);
+  if (gated) multiply(up, factor);
+  step.kernels.activate(function, activated.values, gated ? factor.values : nullptr,
+                        rows * kPanelRows, activated.values);
+  step.kernels.store_tile(activated.values, rows, nullptr, false,
+                          out[input.first_row(group)] + panel * kPanelRows, out.stride);
+}
+
+void project_activated(const Step& step, const Input& input, kernels::Function function,
+                       const Matrix& gate, const Matrix& up, Rows out) {
+  step.pool.for_each(product_tasks(input, up), [&](std::size_t task, int) {
+    project_activated_task(step, input, function, gate, up, out, task);
+  });
+}
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "runners/cpu/step.h"
+#include "runners/cpu/weights.h"
+
+namespace lockstep::cpu {
+
+/// Rows that are ready to be multiplied by a matrix of any type. They are cut into groups that
+/// stay in a core's cache while the panels stream past.
+class Input {
+ public:
+  static constexpr std::size_t kMaxGroupRows = 64;
+
+  /// The scratch that the constructor takes.
+  static std::size_t bytes(std::size_t rows, std::size_t width);
+
+  /// Quantises each row straight after `prepare(row)` has written it.
+  template <class Prepare>
+  Input(const Step& step, Rows rows, const Prepare& prepare) : Input(step, rows, Unfilled{}) {
+    step.for_each_row(rows.count, [&](std::size_t row) {
+      prepare(row);
+      quantise(row);
+    });
+  }
+  Input(const Step& step, Rows rows) : Input(step, rows, [](std::size_t) {}) {}
+
+  /// Leaves it to the caller to quantise each row, so that many inputs can share one barrier.
+  struct Unfilled {};
+  Input(const Step& step, Rows rows, Unfilled);
+  void quantise(std::size_t row) const;
+  /// Instead of quantise(): takes the blocks, and not the floats, of another input's row.
+  void copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const;
+
+  const Rows& rows() const { return rows_; }
+  std::size_t groups() const { return kernels::divide_up(rows_.count, group_rows_); }
+  std::size_t first_row(std::size_t group) const { return group * group_rows_; }
+  std::size_t row_count(std::size_t group) const {
+    return std::min(group_rows_, rows_.count - first_row(group));
+  }
+
+  /// Writes one group times one panel, without the bias, to float[row_count(group)][32].
+  void multiply(const Matrix& matrix, std::size_t panel, std::size_t group, float* tile) const;
+
+ private:
+  kernels::InputBlock* blocks(std::size_t group) const;
+
+  const kernels::Kernels& kernels_;
+  Rows rows_;
+  std::size_t group_rows_;
+  kernels::InputBlock* blocks_;  // [group][width / 32][row]
+};
+
+/// Where a product goes.
+struct Target {
+  Rows rows;
+  bool accumulate = false;
+};
+
+struct Projection {
+  const Matrix& matrix;  // may be absent
+  Target target;
+};
+
+/// Multiplies one input by several matrices, with one barrier.
+void project(const Step& step, const Input& input, std::initializer_list<Projection> projections);
+
+/// out = function(gate x) * (up x), or function(up x) if the gate is absent.
+void project_activated(const Step& step, const Input& input, kernels::Function function,
+                       const Matrix& gate, const Matrix& up, Rows out);
+
+/// The two above, one task at a time, for a caller that puts many products behind one barrier.
+std::size_t product_tasks(const Input& input, const Matrix& matrix);
+void project_task(const Step& step, const Input& input, const Projection& projection,
+                  std::size_t task);
+void project_activated_task(const Step& step, const Input& input, kernels::Function function,
+                            const Matrix& gate, const Matrix& up, Rows out, std::size_t task);
+
+}  // namespace lockstep::cpu

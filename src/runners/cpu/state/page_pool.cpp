@@ -1,0 +1,66 @@
+#include "runners/cpu/state/page_pool.h"
+
+#include <algorithm>
+#include <cstring>
+#include <new>
+
+namespace lockstep::cpu {
+
+PagePool::PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {
+  slabs_.reserve(256);  // so that a decode step does not grow the list
+}
+
+Page PagePool::take() {
+  const bool used_before = spare_ != nullptr || discarded_ != nullptr;
+  Page page = take_dirty();
+  if (used_before) std::memset(page.data(), 0, page_bytes_);
+  return page;
+}
+
+void PagePool::unshare(Page& page) {
+  if (!page.shared()) return;
+  Page copy = take_dirty();
+  std::memcpy(copy.data(), page.data(), page_bytes_);
+  page = std::move(copy);
+}
+
+Page PagePool::take_dirty() {
+  Header* header = nullptr;
+  if (spare_ != nullptr) {
+    header = std::exchange(spare_, spare_->next_free);
+    --spare_pages_;
+  } else if (discarded_ != nullptr) {
+    header = std::exchange(discarded_, discarded_->next_free);
+  } else {
+    header = carve();
+  }
+  ++used_pages_;
+  return Page(header);
+}
+
+PagePool::Header* PagePool::carve() {
+  constexpr std::size_t slab_pages = 64;
+  constexpr std::size_t max_slab_bytes = std::size_t{64} << 20;
+  const std::size_t bytes = sizeof(Header) + kernels::round_up(page_bytes_, kernels::kCacheLine);
+  if (untouched_.empty()) {
+    const std::size_t pages = std::clamp<std::size_t>(max_slab_bytes / bytes, 1, slab_pages);
+    const Memory& slab = slabs_.emplace_back(pages * bytes);
+    untouched_ = {slab.data(), slab.size()};
+  }
+  auto* header = new (untouched_.data()) Header{.pool = this};
+  untouched_ = untouched_.subspan(bytes);
+  return header;
+}
+
+void PagePool::release(Header* header) {
+  --used_pages_;
+  if (spare_pages_ * page_bytes_ < kMaxSpareBytes) {
+    header->next_free = std::exchange(spare_, header);
+    ++spare_pages_;
+  } else {
+    header->next_free = std::exchange(discarded_, header);
+    discard_pages({reinterpret_cast<std::byte*>(header + 1), page_bytes_});
+  }
+}
+
+}  // namespace lockstep::cpu

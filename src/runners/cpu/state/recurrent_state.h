@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "model/runner.h"
+#include "runners/cpu/state/page_pool.h"
+
+namespace lockstep::cpu {
+
+/// Whose state it is. A guess by the draft head must not copy that of the model's layers.
+enum class Keeper { layers, draft_head };
+
+/// All the recurrences of one keeper. A record is what they need to take in one token.
+struct RecurrentGroup {
+  Keeper keeper = Keeper::layers;
+  std::size_t state_floats = 0;
+  std::size_t record_floats = 0;
+};
+
+struct RecurrentPools {
+  explicit RecurrentPools(const RecurrentGroup& group)
+      : keeper(group.keeper),
+        states(group.state_floats * sizeof(float)),
+        records(group.record_floats * sizeof(float)) {}
+
+  Keeper keeper;
+  PagePool states;
+  PagePool records;
+};
+
+/// One sequence's state in one group. A copy shares it.
+///
+/// A recurrence cannot be undone, so the state stops before the last feed's tentative tokens, and
+/// their records wait beside it. Taking a token back drops its record, and the next feed begins by
+/// taking in those that are left.
+class RecurrentState {
+ public:
+  explicit RecurrentState(RecurrentPools& pools) : pools_(&pools) {}
+
+  Keeper keeper() const { return pools_->keeper; }
+  float* values() const { return reinterpret_cast<float*>(state_.data()); }
+  /// How many tokens at the end of the sequence the values have not taken in.
+  std::size_t waiting() const { return waiting_; }
+  /// Those of the waiting tokens, and then of the open feed's tentative tokens.
+  float* record(std::size_t index) const {
+    return reinterpret_cast<float*>(records_[index].data());
+  }
+
+  void open(const model::Feed& feed);
+  std::size_t bytes_to_open(const model::Feed& feed) const;
+  void commit();
+
+  /// Goes from `length` tokens to `kept`, which is 0 or loses none but waiting ones.
+  void truncate(int length, int kept);
+
+  std::size_t exclusive_bytes() const;
+  void save(int length, const model::StateWriter& write) const;
+  void load(int length, const model::StateReader& read);
+
+ private:
+  RecurrentPools* pools_;
+  Page state_;  // none while the sequence is empty
+  std::size_t waiting_ = 0;
+  std::vector<Page> records_;
+};
+
+}  // namespace lockstep::cpu

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "runners/cpu/state/kv_cache.h"
+#include "runners/cpu/state/recurrent_state.h"
+
+namespace lockstep::cpu {
+
+/// What the layers keep for each sequence.
+struct StateLayout {
+  std::vector<KvGroup> kv_groups;
+  std::vector<RecurrentGroup> recurrent_groups;
+
+  bool cuts_anywhere() const;
+};
+
+/// The memory that all sequences draw on.
+class StatePools {
+ public:
+  explicit StatePools(StateLayout layout);
+
+  std::size_t used_bytes() const;
+
+ private:
+  friend class SequenceState;
+
+  StateLayout layout_;
+  std::deque<PagePool> kv_;
+  std::deque<RecurrentPools> recurrent_;
+};
+
+/// All that one sequence holds. A copy shares it until either is fed.
+class SequenceState {
+ public:
+  SequenceState(StatePools& pools, int max_length);
+
+  int length() const { return length_; }
+  const KvPages& kv(std::size_t group) const { return kv_[group]; }
+  const RecurrentState& recurrent(Keeper keeper) const;
+
+  /// The Shortcut::layers that it has been guessed with, if any.
+  std::optional<int> guessed_with() const { return guessed_with_; }
+  /// Lets go of the recurrent state that guesses of this kind would only copy.
+  void give_over_to_guesses(int layers);
+
+  /// Makes room for a feed. If it throws, truncate(length()) gives back what it took.
+  void open(const model::Feed& feed);
+  std::size_t bytes_to_open(const model::Feed& feed) const;
+  /// Counts the feed in, once the layers have written its state.
+  void commit(const model::Feed& feed);
+
+  // See Runner.
+  int keepable(int length) const;
+  int truncate(int length);
+  std::size_t exclusive_bytes() const;
+  void save(const model::StateWriter& write, const SequenceState* longer) const;
+  void load(int max_length, const model::StateReader& read, const SequenceState* longer);
+
+ private:
+  int end_of(const model::Feed& feed) const {
+    return length_ + static_cast<int>(feed.tokens.size());
+  }
+
+  int length_ = 0;
+  std::vector<KvPages> kv_;
+  std::vector<RecurrentState> recurrent_;
+  std::optional<int> guessed_with_;
+};
+
+}  // namespace lockstep::cpu

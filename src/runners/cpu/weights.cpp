@@ -1,0 +1,126 @@
+#include "runners/cpu/weights.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/hash.h"
+#include "formats/transform.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using kernels::kPanelRows;
+
+std::size_t padded_size(const formats::Tensor& tensor) {
+  return kernels::round_up(tensor.rows() * tensor.columns(), kPanelRows);
+}
+
+// `rows` is the calling thread's buffer, small enough to stay in its cache between the two passes.
+void load_panel(const kernels::Kernels& kernels, const formats::Tensor& tensor, std::size_t panel,
+                std::vector<std::byte>& rows, std::byte* out) {
+  const std::size_t row_bytes = formats::row_bytes(tensor.type, tensor.columns());
+  const std::size_t count = std::min(kPanelRows, tensor.rows() - panel * kPanelRows);
+  rows.resize(std::max(rows.size(), kPanelRows * row_bytes));
+  tensor.read(panel * kPanelRows, count, rows.data());
+  std::fill_n(rows.data() + count * row_bytes, (kPanelRows - count) * row_bytes, std::byte{});
+  kernels.pack_panel(tensor.type, rows.data(), tensor.columns(), out);
+}
+
+}  // namespace
+
+const Matrix& Weights::add(const model::Linear& linear) {
+  const formats::Tensor& tensor = linear.weight;
+  Matrix& matrix = matrices_.emplace_back(
+      Matrix{.type = tensor.type,
+             .rows = tensor ? tensor.rows() : 0,
+             .columns = tensor.columns(),
+             .panel_bytes = kernels::panel_bytes(tensor.type, tensor.columns())});
+  matrix_sources_.push_back(tensor);
+  matrix_bytes_ += matrix.panels() * matrix.panel_bytes;
+  add_vector(linear.bias, matrix.bias);
+  return matrix;
+}
+
+const Normaliser& Weights::add(const model::Norm& norm) {
+  Normaliser& normaliser =
+      normalisers_.emplace_back(Normaliser{.width = norm.weight ? norm.weight.columns() : 0,
+                                           .centre = norm.kind == model::NormKind::layer,
+                                           .epsilon = norm.epsilon});
+  add_vector(norm.weight, normaliser.weight);
+  add_vector(norm.bias, normaliser.bias);
+  return normaliser;
+}
+
+const Vector& Weights::add(const formats::Tensor& tensor) {
+  add_vector(tensor, vectors_.emplace_back());
+  return vectors_.back();
+}
+
+void Weights::add_vector(const formats::Tensor& tensor, Vector& target) {
+  if (!tensor) return;
+  vector_sources_.emplace_back(tensor, &target);
+  vector_floats_ += padded_size(tensor);
+}
+
+void Weights::load(const kernels::Kernels& kernels, ThreadPool& pool,
+                   const std::function<void(double)>& on_progress) {
+  memory_ = Memory(bytes());
+  struct Panel {
+    const formats::Tensor* tensor;
+    std::size_t index;
+    std::byte* out;
+  };
+  // Batches are large so that two threads seldom wait on the same huge page being cleared.
+  const std::ptrdiff_t batch_bytes = (std::ptrdiff_t{16} << 20) * pool.size();
+  std::vector<Panel> batch;
+  std::vector<std::vector<std::byte>> buffers(pool.size());
+  std::byte* next = memory_.data();
+  const auto load_batch = [&] {
+    pool.for_each(batch.size(), [&](std::size_t i, int thread) {
+      load_panel(kernels, *batch[i].tensor, batch[i].index, buffers[thread], batch[i].out);
+    });
+    batch.clear();
+    if (on_progress) on_progress(static_cast<double>(next - memory_.data()) / matrix_bytes_);
+  };
+  for (std::size_t i = 0; i < matrices_.size(); ++i) {
+    matrices_[i].data = next;
+    for (std::size_t panel = 0; panel < matrices_[i].panels(); ++panel) {
+      if (!batch.empty() && next - batch.front().out >= batch_bytes) load_batch();
+      batch.push_back({&matrix_sources_[i], panel, next});
+      next += matrices_[i].panel_bytes;
+    }
+  }
+  load_vectors();
+  load_batch();
+  matrix_sources_.clear();
+  vector_sources_.clear();
+}
+
+void Weights::load_vectors() {
+  auto* next = reinterpret_cast<float*>(memory_.data() + matrix_bytes_);
+  for (const auto& [tensor, target] : vector_sources_) {
+    const std::vector<float> values = formats::to_floats(tensor);
+    std::copy(values.begin(), values.end(), next);
+    target->values = next;
+    next += padded_size(tensor);
+  }
+}
+
+std::uint64_t Weights::hash(ThreadPool& pool) const {
+  constexpr std::size_t piece_bytes = std::size_t{4} << 20;
+  std::vector<std::uint64_t> parts(kernels::divide_up(bytes(), piece_bytes));
+  pool.for_each(parts.size(), [&](std::size_t i, int) {
+    const std::size_t at = i * piece_bytes;
+    parts[i] = hash_bytes({memory_.data() + at, std::min(piece_bytes, bytes() - at)});
+  });
+  for (const Matrix& matrix : matrices_) {
+    parts.insert(parts.end(), {static_cast<std::uint64_t>(matrix.type), matrix.rows});
+  }
+  for (const Normaliser& norm : normalisers_) {
+    parts.insert(parts.end(),
+                 {norm.width, norm.centre, std::bit_cast<std::uint32_t>(norm.epsilon)});
+  }
+  return hash_bytes(std::as_bytes(std::span(parts)));
+}
+
+}  // namespace lockstep::cpu

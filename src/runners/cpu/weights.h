@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "model/blueprint.h"
+#include "os/memory.h"
+#include "os/thread_pool.h"
+
+namespace lockstep::cpu {
+
+/// A small tensor as floats, padded with zeros to whole panels. Null if the model lacks it.
+struct Vector {
+  const float* values = nullptr;
+};
+
+/// A weight matrix in panels (see kernels/layout.h). Rows past the last are zeros.
+struct Matrix {
+  formats::TensorType type = formats::TensorType::f32;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t panel_bytes = 0;
+  const std::byte* data = nullptr;
+  Vector bias;
+
+  std::size_t panels() const { return kernels::divide_up(rows, kernels::kPanelRows); }
+};
+
+struct Normaliser {
+  std::size_t width = 0;  // 0 if the model lacks it
+  bool centre = false;
+  float epsilon = 0;
+  Vector weight;
+  Vector bias;
+
+  explicit operator bool() const { return width > 0; }
+  void apply(const kernels::Kernels& kernels, const float* x, float* out) const {
+    kernels.normalise(x, width, centre, epsilon, weight.values, bias.values, out);
+  }
+};
+
+/// All the weights, in one block and in the order of add(). A decode step that uses them in that
+/// order is one stream through memory. What add() returns has its pointers set by load().
+class Weights {
+ public:
+  const Matrix& add(const model::Linear& linear);
+  const Normaliser& add(const model::Norm& norm);
+  const Vector& add(const formats::Tensor& tensor);
+
+  std::size_t bytes() const { return matrix_bytes_ + vector_floats_ * sizeof(float); }
+
+  void load(const kernels::Kernels& kernels, ThreadPool& pool,
+            const std::function<void(double)>& on_progress);
+
+  /// Of the loaded values, types and shapes.
+  std::uint64_t hash(ThreadPool& pool) const;
+
+ private:
+  void add_vector(const formats::Tensor& tensor, Vector& target);
+  void load_vectors();
+
+  std::deque<Matrix> matrices_;
+  std::deque<Normaliser> normalisers_;
+  std::deque<Vector> vectors_;
+  std::vector<formats::Tensor> matrix_sources_;
+  std::vector<std::pair<formats::Tensor, Vector*>> vector_sources_;
+  std::size_t matrix_bytes_ = 0;
+  std::size_t vector_floats_ = 0;
+  Memory memory_;  // the matrices, then the vectors
+};
+
+}  // namespace lockstep::cpu

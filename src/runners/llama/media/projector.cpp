@@ -1,0 +1,267 @@
+#include "runners/llama/media/projector.h"
+
+#include <mtmd-helper.h>
+#include <mtmd.h>
+
+#include <atomic>
+#include <cmath>
+
+#include "base/error.h"
+#include "formats/gguf.h"
+#include "formats/media_file.h"
+#include "os/file.h"
+#include "os/file_hash.h"
+#include "os/file_stamps.h"
+#include "runners/llama/library.h"
+#include "runners/llama/media/mtmd_versions.h"
+#include "runners/llama/media/png_size.h"
+#include "runners/llama/media/row_cache.h"
+
+namespace lockstep::llama {
+namespace {
+
+/// libmtmd's spectrogram asserts that it has more than a few windows of samples.
+constexpr double kLeastSoundSeconds = 0.1;
+
+/// A WAV file may hold any float, and the spectrogram squares them. Refusing such a sound here
+/// names the cause, which the NaN that the model would make of it does not.
+void check_samples(const mtmd_bitmap* sound) {
+  constexpr float kLoudest = 0x1p32F;  // some files have the scale of 32-bit integers
+  const std::span samples(reinterpret_cast<const float*>(MTMD_CALL(mtmd_bitmap_get_data)(sound)),
+                          MTMD_CALL(mtmd_bitmap_get_n_bytes)(sound) / sizeof(float));
+  if (std::ranges::all_of(samples, [](float one) { return std::abs(one) <= kLoudest; })) return;
+  fail(ErrorKind::invalid_argument, "the sound has a sample that is not a number, or is over 2^32");
+}
+
+class MtmdProjector final : public model::Projector,
+                            public std::enable_shared_from_this<MtmdProjector> {
+ public:
+  MtmdProjector(std::shared_ptr<const llama_model> model, const ProjectorSettings& settings)
+      : model_(std::move(model)),
+        context_(open(settings)),
+        max_joint_rows_(settings.max_joint_rows),
+        identity_(digest_of(
+            {}, {hash_file(settings.path), static_cast<std::uint64_t>(settings.image_min_tokens),
+                 static_cast<std::uint64_t>(settings.image_max_tokens)})),
+        cache_(settings.cache_bytes) {}
+
+  model::MediaItem read(const Media& media) const override {
+    const Owned<mtmd_bitmap> bitmap = decode(media.bytes());
+    if (MTMD_CALL(mtmd_bitmap_is_audio)(bitmap.get())) check_samples(bitmap.get());
+    const Parts parts = cut_up(bitmap.get());
+    const MediaDigest digest = digest_of_bitmap(bitmap.get());
+    model::MediaItem item;
+    for (std::size_t i = 0; i < MTMD_CALL(mtmd_input_chunks_size)(parts.get()); ++i) {
+      const mtmd_input_chunk* part = MTMD_CALL(mtmd_input_chunks_get)(parts.get(), i);
+      std::span<const Token> tokens;
+      if (MTMD_CALL(mtmd_input_chunk_get_type)(part) == MTMD_INPUT_CHUNK_TYPE_TEXT) {
+        tokens = text_of(part);
+      } else {
+        item.chunks.push_back(std::make_shared<Chunk>(
+            shared_from_this(), std::shared_ptr<const mtmd_input_chunk>(parts, part),
+            digest_of(digest, {i}), layout_of(part)));
+        tokens = item.chunks.back()->tokens();
+      }
+      item.tokens.insert(item.tokens.end(), tokens.begin(), tokens.end());
+    }
+    if (item.chunks.empty()) fail(ErrorKind::invalid_argument, "the projector makes nothing of it");
+    return item;
+  }
+
+  std::uint64_t encoded_chunks() const override { return encoded_; }
+
+ private:
+  using Parts = std::shared_ptr<mtmd_input_chunks>;
+
+  class Chunk final : public model::MediaChunk {
+   public:
+    Chunk(std::shared_ptr<const MtmdProjector> projector,
+          std::shared_ptr<const mtmd_input_chunk> part, const MediaDigest& digest,
+          model::InputRows layout)
+        : projector_(std::move(projector)),
+          part_(std::move(part)),
+          digest_(digest),
+          layout_(std::move(layout)),
+          tokens_(media_tokens(digest, layout_.count)) {}
+
+    std::span<const Token> tokens() const override { return tokens_; }
+    RowCache::Rows encode(model::Salt salt) const override {
+      return projector_->encode(part_.get(), digest_of(digest_, {salt}), layout_);
+    }
+
+   private:
+    std::shared_ptr<const MtmdProjector> projector_;
+    std::shared_ptr<const mtmd_input_chunk> part_;
+    MediaDigest digest_;
+    model::InputRows layout_;  // without values
+    std::vector<Token> tokens_;
+  };
+
+  Owned<mtmd_context> open(const ProjectorSettings& settings) const {
+    route_log(MTMD_CALL(mtmd_helper_log_set));
+    mtmd_context_params params = MTMD_CALL(mtmd_context_params_default)();
+    params.use_gpu = settings.offload;
+    params.print_timings = false;
+    params.n_threads = settings.threads;
+    params.warmup = false;  // which would take the memory for the largest image
+    if (settings.image_min_tokens > 0) params.image_min_tokens = settings.image_min_tokens;
+    if (settings.image_max_tokens > 0) params.image_max_tokens = settings.image_max_tokens;
+    const Watch watch;
+    mtmd_context* context =
+        MTMD_CALL(mtmd_init_from_file)(settings.path.c_str(), model_.get(), params);
+    if (context == nullptr) {
+      fail(ErrorKind::invalid_file, "cannot load {} as this model's projector: {}",
+           settings.path.string(), watch.errors());
+    }
+    return {context, MTMD_CALL(mtmd_free)};
+  }
+
+  Owned<mtmd_bitmap> decode(std::string_view bytes) const {
+    const formats::MediaFile file = formats::inspect_media(bytes);
+    if (file.is_sound ? !MTMD_CALL(mtmd_support_audio)(context_.get())
+                      : !MTMD_CALL(mtmd_support_vision)(context_.get())) {
+      fail(ErrorKind::unsupported, "it is a {} file, and this projector reads no {}", file.format,
+           file.is_sound ? "audio" : "images");
+    }
+    if (file.is_sound && file.seconds < kLeastSoundSeconds) {
+      fail(ErrorKind::invalid_argument, "the sound lasts {:.3f} seconds; the least is {}",
+           file.seconds, kLeastSoundSeconds);
+    }
+    if (!file.deflated.empty()) check_unpacked_size(file);
+    const Watch watch;
+    mtmd_bitmap* bitmap =
+        decode_bitmap(MTMD_CALL(mtmd_helper_bitmap_init_from_buf), context_.get(), bytes);
+    if (bitmap == nullptr) {
+      fail(ErrorKind::invalid_argument, "the {} file is broken: it cannot be decoded", file.format);
+    }
+    return {bitmap, MTMD_CALL(mtmd_bitmap_free)};
+  }
+
+  /// One item at a time, so that its chunks never depend on its neighbours.
+  Parts cut_up(const mtmd_bitmap* bitmap) const {
+    Parts parts(MTMD_CALL(mtmd_input_chunks_init)(), MTMD_CALL(mtmd_input_chunks_free));
+    const auto text = marker_text<mtmd_input_text>(MTMD_CALL(mtmd_default_marker)());
+    attempt("prepare it", Watch::Mode::loading, [&] {
+      return MTMD_CALL(mtmd_tokenize)(context_.get(), parts.get(), &text, &bitmap, 1);
+    });
+    return parts;
+  }
+
+  /// libmtmd reports a failure by a status, or by an exception of its own.
+  template <class Call>
+  static void attempt(std::string_view action, Watch::Mode mode, const Call& call) {
+    const Watch watch(mode);
+    try {
+      if (call() == 0) return;
+    } catch (const std::runtime_error& error) {
+      fail(ErrorKind::invalid_argument, "the projector cannot {}: {}", action, error.what());
+    }
+    fail(ErrorKind::invalid_argument, "the projector cannot {}: {}", action, watch.errors());
+  }
+
+  /// Of the pixels or samples, so that the file's format and tags make no difference.
+  MediaDigest digest_of_bitmap(const mtmd_bitmap* bitmap) const {
+    const std::span data(MTMD_CALL(mtmd_bitmap_get_data)(bitmap),
+                         MTMD_CALL(mtmd_bitmap_get_n_bytes)(bitmap));
+    return digest_of(identity_,
+                     {MTMD_CALL(mtmd_bitmap_is_audio)(bitmap),
+                      MTMD_CALL(mtmd_bitmap_get_nx)(bitmap), MTMD_CALL(mtmd_bitmap_get_ny)(bitmap)},
+                     std::as_bytes(data));
+  }
+
+  static std::span<const Token> text_of(const mtmd_input_chunk* part) {
+    std::size_t count = 0;
+    const llama_token* first = MTMD_CALL(mtmd_input_chunk_get_tokens_text)(part, &count);
+    const std::span<const Token> tokens(first, count);
+    if (std::ranges::count(tokens, LLAMA_TOKEN_NULL) > 0) {
+      fail(ErrorKind::unsupported,
+           "the projector is for another model: it needs a token that this one lacks");
+    }
+    return tokens;
+  }
+
+  model::InputRows layout_of(const mtmd_input_chunk* part) const {
+    model::InputRows rows = {
+        .count = static_cast<int>(MTMD_CALL(mtmd_input_chunk_get_n_tokens)(part)),
+        .causal = !MTMD_CALL(mtmd_decode_use_non_causal)(context_.get(), part),
+        .positions = MTMD_CALL(mtmd_input_chunk_get_n_pos)(part)};
+    if (rows.count <= 0) fail(ErrorKind::invalid_argument, "it is too small for this projector");
+    if (!rows.causal && rows.count > max_joint_rows_) {
+      fail(ErrorKind::limit_exceeded,
+           "the model must read its {} tokens in one step, and batch_size (-b) is {}", rows.count,
+           max_joint_rows_);
+    }
+    if (MTMD_CALL(mtmd_decode_use_mrope)(context_.get())) {
+      rows.coordinates =
+          coordinates_of(MTMD_CALL(mtmd_input_chunk_get_tokens_image)(part), rows.count);
+    }
+    return rows;
+  }
+
+  /// Time, row, column and a spare. A sound, for which `image` is null, moves along them all.
+  static std::vector<std::int32_t> coordinates_of(const mtmd_image_tokens* image,
+                                                  std::size_t count) {
+    std::vector<std::int32_t> all(4 * count);
+    for (std::uint32_t i = 0; i < count; ++i) {
+      mtmd_decoder_pos at = {i, i, i, i};
+      if (image != nullptr) {
+        at = MTMD_CALL(mtmd_image_tokens_get_decoder_pos)(image, 0, i);
+        const mtmd_decoder_pos later = MTMD_CALL(mtmd_image_tokens_get_decoder_pos)(image, 1, i);
+        if (later.t != at.t + 1 || later.y != at.y + 1 || later.x != at.x + 1) {
+          fail(ErrorKind::unsupported, "this projector's way to number positions is not supported");
+        }
+      }
+      const std::uint32_t axes[] = {at.t, at.y, at.x, at.z};
+      for (std::size_t axis = 0; axis < 4; ++axis) {
+        all[axis * count + i] = static_cast<std::int32_t>(axes[axis]);
+      }
+    }
+    return all;
+  }
+
+  RowCache::Rows encode(const mtmd_input_chunk* part, const MediaDigest& digest,
+                        const model::InputRows& layout) const {
+    if (RowCache::Rows known = cache_.find(digest)) return known;
+    attempt("encode an image or a sound", Watch::Mode::computing,
+            [&] { return MTMD_CALL(mtmd_encode_chunk)(context_.get(), part); });
+    ++encoded_;
+    const std::size_t width = LLAMA_CALL(llama_model_n_embd_inp)(model_.get());
+    const float* values = MTMD_CALL(mtmd_get_output_embd)(context_.get());
+    const auto rows = std::make_shared<model::InputRows>(layout);
+    rows->values.assign(values, values + width * layout.count);
+    cache_.add(digest, rows);
+    return rows;
+  }
+
+  std::shared_ptr<const llama_model> model_;
+  Owned<mtmd_context> context_;
+  int max_joint_rows_;
+  MediaDigest identity_;
+  mutable RowCache cache_;  // for the thread that encodes
+  mutable std::atomic<std::uint64_t> encoded_ = 0;
+};
+
+}  // namespace
+
+ProjectorFacts inspect_projector(const std::filesystem::path& path) {
+  const formats::Metadata metadata = formats::read_gguf_metadata(path);
+  const ProjectorFacts facts = {
+      .reads_images = metadata.find<bool>("clip.has_vision_encoder") == true,
+      .reads_audio = metadata.find<bool>("clip.has_audio_encoder") == true,
+      .file_bytes = File(path).size()};
+  if (!facts.reads_images && !facts.reads_audio) {
+    fail(ErrorKind::invalid_file, "{} is not a projector: it has no encoder for images or audio",
+         path.string());
+  }
+  return facts;
+}
+
+std::shared_ptr<model::Projector> load_projector(const std::shared_ptr<const llama_model>& model,
+                                                 const ProjectorSettings& settings) {
+  const FileStamps stamps({settings.path});
+  auto projector = std::make_shared<MtmdProjector>(model, settings);
+  stamps.check_unchanged();
+  return projector;
+}
+
+}  // namespace lockstep::llama

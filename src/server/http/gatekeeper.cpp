@@ -1,0 +1,158 @@
+#include "server/http/gatekeeper.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <set>
+
+#include "server/failure.h"
+
+namespace lockstep::server {
+namespace {
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
+  return lower;
+}
+
+/// Of "host:port", in lower case.
+std::string host_name(std::string_view authority) {
+  const std::size_t colon = authority.rfind(':');
+  const bool has_port =
+      colon != std::string_view::npos &&
+      authority.find_first_not_of("0123456789", colon + 1) == std::string_view::npos;
+  return lower_case(has_port ? authority.substr(0, colon) : authority);
+}
+
+bool names_loopback(std::string_view name) {
+  if (name.ends_with('.')) name.remove_suffix(1);
+  // The second is how a container of Docker Desktop reaches its host's loopback.
+  if (name == "0.0.0.0" || name == "host.docker.internal") return true;
+  return name == "localhost" || name.ends_with(".localhost") || name == "[::1]" ||
+         (name.starts_with("127.") &&
+          name.find_first_not_of("0123456789.") == std::string_view::npos);
+}
+
+bool is_listed(const std::vector<std::string>& list, std::string_view name) {
+  return std::any_of(list.begin(), list.end(),
+                     [&](const std::string& entry) { return entry == "*" || entry == name; });
+}
+
+/// Health checks carry no key, and the page asks its user for one.
+bool needs_no_key(std::string_view path) {
+  path = plain_path(path);
+  return path == "/" || path == "/health" || path == "/v1/health";
+}
+
+HttpResponse preflight_response(const HttpRequest& request) {
+  return {.status = 204,
+          .headers = {{"Access-Control-Allow-Methods", "GET, POST, DELETE"},
+                      {"Access-Control-Allow-Headers",
+                       std::string(request.header("access-control-request-headers"))},
+                      {"Access-Control-Max-Age", "600"}}};
+}
+
+}  // namespace
+
+Gatekeeper::Gatekeeper(AccessOptions options) : options_(std::move(options)) {
+  for (const std::string& key : options_.api_keys) keys_.push_back(digest(key));
+  for (const std::string& key : options_.metrics_keys) metrics_keys_.push_back(digest(key));
+  // The holder of the only key has nobody to hide from.
+  if (std::set(keys_.begin(), keys_.end()).size() == 1) metrics_keys_.push_back(keys_.front());
+  for (std::string& host : options_.allowed_hosts) host = host_name(host);
+  for (std::string& origin : options_.cors_origins) {
+    origin = lower_case(origin);
+    if (origin.ends_with('/')) origin.pop_back();
+  }
+  std::string& prefix = options_.path_prefix;
+  if (!prefix.starts_with('/')) prefix.insert(0, "/");
+  if (prefix.ends_with('/')) prefix.pop_back();
+}
+
+std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, bool on_loopback) const {
+  const std::string& prefix = options_.path_prefix;
+  try {
+    if (on_loopback || !options_.allowed_hosts.empty()) check_host(request.header("host"));
+    check_origin(request);
+    // The page's links are relative, so they need the last slash.
+    if (request.path == prefix)
+      return HttpResponse{.status = 308, .headers = {{"Location", prefix + '/'}}};
+    if (!request.path.starts_with(prefix + '/')) {
+      throw Failure(404, fmt::format("every route starts with {}/", prefix));
+    }
+    request.path.erase(0, prefix.size());
+    if (request.method == "OPTIONS" && !cors_headers(request).empty())
+      return preflight_response(request);
+    if (!keys_.empty() && !needs_no_key(request.path)) request.tenant = tenant_of(request);
+    return std::nullopt;
+  } catch (const Failure& failure) {
+    return error_response(failure, request.path);
+  }
+}
+
+Headers Gatekeeper::cors_headers(const HttpRequest& request) const {
+  const std::string_view origin = request.header("origin");
+  if (origin.empty() || !is_listed(options_.cors_origins, lower_case(origin))) return {};
+  return {{"Access-Control-Allow-Origin", std::string(origin)},
+          {"Access-Control-Expose-Headers", "Retry-After"},
+          {"Vary", "Origin"}};
+}
+
+Gatekeeper::Digest Gatekeeper::digest(std::string_view key) {
+  Digest result{};
+  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(), result.data());
+  return result;
+}
+
+/// A web site can point its own name at 127.0.0.1, but its requests still carry that name.
+void Gatekeeper::check_host(std::string_view host) const {
+  const std::string name = host_name(host);
+  if (name.empty() || names_loopback(name) || is_listed(options_.allowed_hosts, name)) return;
+  throw Failure(403, fmt::format("the Host '{:.100}' is not allowed; see --allowed-hosts", host));
+}
+
+/// Without CORS headers another site cannot read a response, but could still make the server work.
+/// Origins of other schemes are programs that the user installed.
+void Gatekeeper::check_origin(const HttpRequest& request) const {
+  const std::string origin = lower_case(request.header("origin"));
+  if (origin != "null" && !origin.starts_with("http://") && !origin.starts_with("https://")) return;
+  if (is_listed(options_.cors_origins, origin)) return;
+  // The second is how a browser vouches for the page behind a proxy that rewrites Host.
+  if (origin.ends_with("://" + lower_case(request.header("host"))) ||
+      request.header("sec-fetch-site") == "same-origin") {
+    return;
+  }
+  throw Failure(403,
+                fmt::format("the Origin '{:.100}' is not allowed; see --cors-origins", origin));
+}
+
+/// Digests of one length are compared, all of them, so the time tells nothing about a key.
+std::optional<Gatekeeper::Digest> Gatekeeper::find_key(const HttpRequest& request,
+                                                       const std::vector<Digest>& keys) {
+  constexpr std::string_view scheme = "bearer ";
+  std::string_view bearer = request.header("authorization");
+  if (lower_case(bearer.substr(0, scheme.size())) == scheme) bearer.remove_prefix(scheme.size());
+  std::optional<Digest> found;
+  // If both headers hold a valid key, the later one counts.
+  for (const Digest& given : {digest(request.header("x-api-key")), digest(bearer)}) {
+    for (const Digest& key : keys) {
+      if (CRYPTO_memcmp(given.data(), key.data(), key.size()) == 0) found = key;
+    }
+  }
+  return found;
+}
+
+/// A tenant is named by the digest of its key. That name is the same after a restart, so the tenant
+/// finds its own files in a cache folder again, and those files do not hold the key.
+std::string Gatekeeper::tenant_of(const HttpRequest& request) const {
+  if (plain_path(request.path) == "/metrics" && find_key(request, metrics_keys_)) return "";
+  const std::optional<Digest> key = find_key(request, keys_);
+  if (!key) throw Failure(401, "Invalid API Key");
+  return fmt::format("{:02x}", fmt::join(*key, ""));
+}
+
+}  // namespace lockstep::server

@@ -1,0 +1,1 @@
+lockstep_layer(tokenizer LINK lockstep_text lockstep_formats)

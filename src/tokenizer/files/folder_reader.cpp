@@ -1,0 +1,233 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "formats/json_file.h"
+#include "os/file.h"
+#include "tokenizer/definition.h"
+#include "tokenizer/files/json_fields.h"
+#include "tokenizer/files/known_tokens.h"
+#include "tokenizer/files/tokenizer_json.h"
+
+namespace lockstep::tokenizer {
+namespace {
+
+constexpr std::size_t kMaxTemplateFileBytes = std::size_t{16} << 20;
+
+// A dangling link counts, so that reading it names the fault.
+bool is_listed(const std::filesystem::path& path) {
+  return std::filesystem::exists(std::filesystem::symlink_status(path));
+}
+
+// Passes a JSON file to `read`, if it is there.
+template <class Read>
+void with_json_file(const std::filesystem::path& path, Read read) {
+  if (is_listed(path)) naming_source(path.string(), [&] { read(read_json_file(path)); });
+}
+
+// A special token is a string, or an object with a "content".
+std::optional<std::string> special_spelling(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  return value.is_object() ? find_text_member(value, "content") : std::nullopt;
+}
+
+// What tokenizer_config.json and special_tokens_map.json call special.
+struct NamedSpellings {
+  std::map<std::string, std::optional<std::string>> by_name;  // Nothing for an explicit null.
+  std::vector<std::string> unnamed;
+
+  void read(const Json& file) {
+    const auto read_names = [&](const Json& object) {
+      for (const auto& item : object.items()) {
+        const bool is_flag = item.value().is_boolean();  // Such as add_bos_token.
+        if (!item.key().ends_with("_token") || is_flag) continue;
+        by_name.emplace(item.key(), special_spelling(item.value()));
+      }
+    };
+    for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+      const Json& more = member(file, key);
+      if (more.is_object()) read_names(more);
+      for (const Json& value : more) {
+        if (const auto spelling = special_spelling(value)) unnamed.push_back(*spelling);
+      }
+    }
+    read_names(file);
+  }
+};
+
+// transformers adds each special token that tokenizer.json has only in its vocabulary.
+void apply_special_spellings(const NamedSpellings& names, Definition& definition) {
+  Vocabulary& vocabulary = definition.vocabulary;
+  const auto make_control = [&](const std::string& spelling) {
+    const std::optional<Token> token = vocabulary.find(spelling);
+    if (token && vocabulary.kind(*token) == TokenKind::normal) {
+      vocabulary.set_kind(*token, TokenKind::control);
+      definition.added.push_back({.id = *token});
+    }
+    return token;
+  };
+  for (const std::string& spelling : names.unnamed) make_control(spelling);
+  for (const auto& [name, spelling] : names.by_name) {
+    if (!spelling) continue;
+    definition.template_variables[name] = *spelling;
+    const std::optional<Token> token = make_control(*spelling);
+    for (const TokenRole& role : kTokenRoles) {
+      if (token && role.variable == name) definition.special.*role.member = token;
+    }
+  }
+}
+
+// An id or a list of them. Configs often carry an id of the model that they were copied from.
+std::vector<Token> read_config_ids(const Json& config, const char* key,
+                                   const Vocabulary& vocabulary) {
+  std::vector<Token> tokens;
+  for (const Json& id : member(config, key)) {
+    if (id.is_number_integer() && !vocabulary.contains(id.get<std::int64_t>())) {
+      notify(LogLevel::debug, "{} {} is not a token of the tokenizer", key, dump_json(id));
+    } else {
+      tokens.push_back(read_token_id(id, vocabulary, key));
+    }
+  }
+  return tokens;
+}
+
+void read_model_config(const Json& config, Definition& definition) {
+  const auto append = [&](const char* key, std::vector<Token>& to) {
+    const std::vector<Token> tokens = read_config_ids(config, key, definition.vocabulary);
+    to.insert(to.end(), tokens.begin(), tokens.end());
+  };
+  append("eos_token_id", definition.end_tokens);
+  append("suppress_tokens", definition.suppressed_tokens);
+  const std::vector<Token> bos = read_config_ids(config, "bos_token_id", definition.vocabulary);
+  if (!definition.special.bos && !bos.empty()) definition.special.bos = bos.front();
+}
+
+// One template, or a list of {"name", "template"}. One that is already known stands.
+void read_template_member(const Json& file, ChatTemplates& templates) {
+  if (member(file, "chat_template").is_string()) {
+    templates.emplace("default", text_member(file, "chat_template"));
+    return;
+  }
+  for (const Json& named : list_member(file, "chat_template")) {
+    templates.emplace(text_member(named, "name"), text_member(named, "template"));
+  }
+}
+
+// In transformers' order of precedence.
+ChatTemplates read_folder_templates(const std::filesystem::path& folder, const Json& config) {
+  ChatTemplates templates;
+  if (const auto path = folder / "chat_template.jinja"; is_listed(path)) {
+    templates.emplace("default", read_text_file(path, kMaxTemplateFileBytes));
+  }
+  for (const std::filesystem::path& path : list_folder(folder / "additional_chat_templates")) {
+    if (path.extension() != ".jinja") continue;
+    templates.emplace(path.stem(), read_text_file(path, kMaxTemplateFileBytes));
+  }
+  naming_source((folder / "tokenizer_config.json").string(),
+                [&] { read_template_member(config, templates); });
+  with_json_file(folder / "chat_template.json",
+                 [&](const Json& file) { read_template_member(file, templates); });
+  return templates;
+}
+
+// Some publishers list only the end of a text, though their template ends a turn with another.
+void add_template_ends(Definition& definition) {
+  const auto source = definition.chat_templates.find("default");
+  if (source == definition.chat_templates.end()) return;
+  for (const Token token : find_known_ends(definition.vocabulary)) {
+    if (source->second.find(definition.vocabulary.spelling(token)) != std::string::npos) {
+      definition.end_tokens.push_back(token);
+    }
+  }
+}
+
+// Where no file names BOS, EOS or the separator, transformers takes them from the tokenizer's
+// class.
+void fill_unnamed_roles(const NamedSpellings& names, Definition& definition) {
+  SpecialTokens& special = definition.special;
+  if (definition.before.size() == 1) special.bos = definition.before.front();
+  const bool bert = definition.model.type == WordModel::Type::wordpiece;
+  if (bert && !special.separator && definition.after.size() == 1) {
+    special.separator = definition.after.front();
+  }
+  if (!special.eos && !definition.end_tokens.empty()) special.eos = definition.end_tokens.front();
+  for (const TokenRole& role : kTokenRoles) {
+    const std::string name(role.variable);
+    const std::optional<Token> token = special.*role.member;
+    if (name.empty() || !token || names.by_name.contains(name)) continue;
+    definition.template_variables[name] = definition.vocabulary.spelling(*token);
+  }
+}
+
+// transformers 5 follows tokenizer.json alone, where earlier versions let these flags overrule it.
+void warn_of_overruled_flags(const Json& config, const Definition& definition,
+                             const std::filesystem::path& folder) {
+  const auto compare = [&](const char* key, bool adds) {
+    if (member(config, key) != Json(!adds)) return;
+    notify(LogLevel::warning,
+           "{}: ignoring {} in tokenizer_config.json, since tokenizer.json adds {} such token",
+           folder.string(), key, adds ? "one" : "no");
+  };
+  compare("add_bos_token", !definition.before.empty());
+  compare("add_eos_token", !definition.after.empty());
+}
+
+// sentence-transformers lowers the case of a text before the tokenizer sees it.
+void apply_lower_case(const Json& sentence_config, Definition& definition) {
+  std::vector<Normalizer>& steps = definition.normalizers;
+  const auto lowers = [](const Normalizer& step) {
+    return step.type == Normalizer::Type::lowercase;
+  };
+  if (!flag_member(sentence_config, "do_lower_case", false)) return;
+  if (std::any_of(steps.begin(), steps.end(), lowers)) return;
+  steps.insert(steps.begin(), {.type = Normalizer::Type::lowercase});
+  Json pipeline = parse_json(definition.pipeline_json, "the tokenizer's pipeline");
+  Json sequence = Json::array({Json{{"type", "Lowercase"}}});
+  if (!pipeline["normalizer"].is_null()) sequence.push_back(pipeline["normalizer"]);
+  pipeline["normalizer"] = {{"type", "Sequence"}, {"normalizers", sequence}};
+  definition.pipeline_json = dump_json(pipeline);
+}
+
+}  // namespace
+
+Definition read_folder_definition(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "tokenizer.json";
+  if (!is_listed(path)) {
+    fail(ErrorKind::not_found,
+         "{} has no tokenizer.json; tokenizer.model, vocab.json and vocab.txt are not supported, "
+         "but transformers' AutoTokenizer writes a tokenizer.json from them with save_pretrained",
+         folder.string());
+  }
+  Json config;
+  NamedSpellings names;
+  with_json_file(folder / "tokenizer_config.json", [&](Json file) {
+    if (flag_member(file, "split_special_tokens", false)) {
+      fail(ErrorKind::unsupported, "split_special_tokens is true, which is not supported");
+    }
+    names.read(file);
+    config = std::move(file);
+  });
+  with_json_file(folder / "special_tokens_map.json", [&](const Json& file) { names.read(file); });
+
+  Definition definition =
+      parse_tokenizer_json(read_file(path, kMaxJsonFileBytes), config, path.string());
+  warn_of_overruled_flags(config, definition, folder);
+  apply_special_spellings(names, definition);
+  with_json_file(folder / "sentence_bert_config.json",
+                 [&](const Json& file) { apply_lower_case(file, definition); });
+  for (const char* name : {"generation_config.json", "config.json"}) {
+    with_json_file(folder / name, [&](const Json& file) {
+      read_model_config(file, definition);
+      read_model_config(member(file, "text_config"), definition);
+    });
+  }
+  definition.chat_templates = read_folder_templates(folder, config);
+  fill_unnamed_roles(names, definition);
+  if (definition.special.eos) definition.end_tokens.push_back(*definition.special.eos);
+  add_template_ends(definition);
+  find_fim_tokens(definition);
+  find_end_of_turn(definition);
+  return definition;
+}
+
+}  // namespace lockstep::tokenizer

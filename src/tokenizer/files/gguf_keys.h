@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string_view>
+
+// The keys of a tokenizer in a GGUF file. Those of special tokens are in known_tokens.h.
+namespace lockstep::tokenizer::gguf_key {
+
+constexpr std::string_view kModel = "tokenizer.ggml.model";
+constexpr std::string_view kPre = "tokenizer.ggml.pre";
+constexpr std::string_view kTokens = "tokenizer.ggml.tokens";
+constexpr std::string_view kTypes = "tokenizer.ggml.token_type";
+constexpr std::string_view kScores = "tokenizer.ggml.scores";
+constexpr std::string_view kMerges = "tokenizer.ggml.merges";
+constexpr std::string_view kAddBos = "tokenizer.ggml.add_bos_token";
+constexpr std::string_view kAddEos = "tokenizer.ggml.add_eos_token";
+constexpr std::string_view kAddSeparator = "tokenizer.ggml.add_sep_token";
+constexpr std::string_view kAddSpace = "tokenizer.ggml.add_space_prefix";
+constexpr std::string_view kPrependScheme = "tokenizer.ggml.metaspace.prepend_scheme";
+constexpr std::string_view kNfc = "tokenizer.ggml.normalizer.nfc";
+constexpr std::string_view kLowercase = "tokenizer.ggml.normalizer.lowercase";
+constexpr std::string_view kStripAccents = "tokenizer.ggml.normalizer.strip_accents";
+constexpr std::string_view kEndTokens = "tokenizer.ggml.eos_token_ids";  // Ollama writes this.
+constexpr std::string_view kSuppressed = "tokenizer.ggml.suppress_tokens";
+
+/// A named template is under this key, a dot and its name.
+constexpr std::string_view kTemplate = "tokenizer.chat_template";
+constexpr std::string_view kTemplateNames = "tokenizer.chat_templates";
+
+/// What the standard keys cannot say; see gguf_extension.h.
+constexpr std::string_view kExtension = "tokenizer.lockstep.pipeline";
+constexpr std::string_view kMergeIds = "tokenizer.lockstep.merge_ids";
+
+}  // namespace lockstep::tokenizer::gguf_key

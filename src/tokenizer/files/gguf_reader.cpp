@@ -1,0 +1,321 @@
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "base/log.h"
+#include "formats/metadata.h"
+#include "tokenizer/bpe.h"
+#include "tokenizer/definition.h"
+#include "tokenizer/files/gguf_extension.h"
+#include "tokenizer/files/gguf_key_check.h"
+#include "tokenizer/files/gguf_keys.h"
+#include "tokenizer/files/json_fields.h"
+#include "tokenizer/files/known_tokens.h"
+#include "tokenizer/files/named_pre_tokenizers.h"
+
+namespace lockstep::tokenizer {
+namespace {
+
+using formats::Metadata;
+
+template <class T>
+std::vector<T> read_token_array(const Metadata& metadata, std::string_view key, std::size_t count,
+                                T otherwise) {
+  if (!metadata.contains(key)) return std::vector<T>(count, otherwise);
+  std::vector<T> values = metadata.get_array<T>(key);
+  if (values.size() < count) {
+    fail(ErrorKind::invalid_file, "{} has {} values for {} tokens", key, values.size(), count);
+  }
+  return values;
+}
+
+TokenKind read_kind(std::int32_t type, std::string_view spelling, Token token) {
+  if (type < 0 || type > static_cast<int>(TokenKind::byte)) {
+    fail(ErrorKind::invalid_file, "token {} has the unknown type {}", token, type);
+  }
+  const auto kind = type == 0 ? TokenKind::unused : static_cast<TokenKind>(type);
+  // Early converters gave padding other types.
+  const bool padding = spelling.starts_with("[PAD") && spelling == fmt::format("[PAD{}]", token);
+  return padding || spelling.empty() ? TokenKind::unused : kind;
+}
+
+// GGUF marks the WordPiece tokens that start a word, and tokenizer.json those that do not.
+std::string respell_wordpiece(std::string_view spelling) {
+  if (spelling.starts_with(kSpaceSign)) return std::string(spelling.substr(kSpaceSign.size()));
+  const bool bracketed = spelling.starts_with('[') && spelling.ends_with(']');
+  return std::string(bracketed ? "" : "##").append(spelling);
+}
+
+Vocabulary read_vocabulary(const Metadata& metadata, bool wordpiece) {
+  const auto spellings = metadata.get_array<std::string_view>(gguf_key::kTokens);
+  if (spellings.empty()) fail(ErrorKind::invalid_file, "{} is empty", gguf_key::kTokens);
+  const auto types =
+      read_token_array<std::int32_t>(metadata, gguf_key::kTypes, spellings.size(), 1);
+  std::size_t bytes = 0;
+  for (const std::string_view spelling : spellings) bytes += spelling.size();
+  Vocabulary vocabulary;
+  vocabulary.reserve(spellings.size(), bytes);
+  for (std::size_t i = 0; i < spellings.size(); ++i) {
+    const TokenKind kind = read_kind(types[i], spellings[i], i);
+    if (wordpiece && kind == TokenKind::normal) {
+      vocabulary.add(respell_wordpiece(spellings[i]), kind);
+    } else {
+      vocabulary.add(spellings[i], kind);
+    }
+  }
+  return vocabulary;
+}
+
+// Files in use carry ids such as 0xFFFFFFFF for "none", which llama.cpp passes over too.
+void read_role(const Metadata& metadata, std::string_view key, const Vocabulary& vocabulary,
+               std::optional<Token>& role) {
+  const std::optional<std::int64_t> id = metadata.find<std::int64_t>(key);
+  if (id && vocabulary.contains(*id)) {
+    role = static_cast<Token>(*id);
+  } else if (id) {
+    notify(LogLevel::warning, "{}: {} is {}, which is not a token", metadata.source(), key, *id);
+  }
+}
+
+void read_token_list(const Metadata& metadata, std::string_view key, const Vocabulary& vocabulary,
+                     std::vector<Token>& tokens) {
+  if (!metadata.contains(key)) return;
+  for (const std::int64_t id : metadata.get_array<std::int64_t>(key)) {
+    if (vocabulary.contains(id)) tokens.push_back(static_cast<Token>(id));
+  }
+}
+
+void read_roles(const Metadata& metadata, Definition& definition) {
+  const Vocabulary& vocabulary = definition.vocabulary;
+  SpecialTokens& special = definition.special;
+  read_role(metadata, "tokenizer.ggml.cls_token_id", vocabulary, special.bos);
+  read_role(metadata, "tokenizer.ggml.prefix_token_id", vocabulary, special.fim_prefix);
+  read_role(metadata, "tokenizer.ggml.suffix_token_id", vocabulary, special.fim_suffix);
+  read_role(metadata, "tokenizer.ggml.middle_token_id", vocabulary, special.fim_middle);
+  for (const TokenRole& role : kTokenRoles) {
+    read_role(metadata, role.gguf_key, vocabulary, special.*role.member);
+  }
+  read_token_list(metadata, gguf_key::kSuppressed, vocabulary, definition.suppressed_tokens);
+}
+
+// The id that a kind of tokenizer always gives a role, for a file that leaves it out.
+void assume_role(std::optional<Token>& role, const Vocabulary& vocabulary, Token usual) {
+  if (!role && vocabulary.contains(usual)) role = usual;
+}
+
+std::vector<Merge> read_merge_spellings(const Metadata& metadata, const Vocabulary& vocabulary) {
+  const auto lines = metadata.get_array<std::string_view>(gguf_key::kMerges);
+  std::vector<Merge> merges;
+  merges.reserve(lines.size());
+  for (const std::string_view line : lines) {
+    const std::size_t space = line.find(' ', 1);
+    if (space == std::string_view::npos) {
+      fail(ErrorKind::invalid_file, "the merge \"{:.80}\" is not two tokens and a space", line);
+    }
+    // Converters respell added tokens but keep their merges, which can then never apply.
+    const auto merge = find_merge(vocabulary, line.substr(0, space), line.substr(space + 1));
+    if (merge) merges.push_back(*merge);
+  }
+  return merges;
+}
+
+struct AddDefaults {
+  bool bos = false;
+  bool eos = false;
+};
+
+void use_space_signs(const Metadata& metadata, bool add_space, Definition& definition) {
+  if (const auto name = metadata.find<std::string_view>(gguf_key::kPrependScheme)) {
+    const PrependScheme scheme = parse_prepend_scheme(*name);
+    definition.pre_tokenizers.push_back({.type = PreTokenizer::Type::metaspace,
+                                         .space = std::string(kSpaceSign),
+                                         .scheme = scheme});
+    add_space = scheme != PrependScheme::never;
+  } else {
+    definition.normalizers = sentencepiece_normalizers(add_space);
+  }
+  definition.decoder = {.type = Decoder::Type::metaspace, .sign = std::string(kSpaceSign)};
+  if (add_space) definition.decoder.trim = Decoder::Trim::one_space;
+  definition.model.byte_fallback = true;
+  definition.model.fuse_unknown = true;
+  definition.model.unknown = definition.special.unknown;
+}
+
+AddDefaults read_sentencepiece(const Metadata& metadata, Definition& definition) {
+  const Vocabulary& vocabulary = definition.vocabulary;
+  assume_role(definition.special.unknown, vocabulary, 0);
+  assume_role(definition.special.bos, vocabulary, 1);
+  assume_role(definition.special.eos, vocabulary, 2);
+  definition.model.type = WordModel::Type::scored_merges;
+  definition.model.scores = read_token_array(metadata, gguf_key::kScores, vocabulary.size(), 0.0f);
+  use_space_signs(metadata, metadata.find<bool>(gguf_key::kAddSpace).value_or(true), definition);
+  return {.bos = true};
+}
+
+AddDefaults read_ranked_bpe(const Metadata& metadata, std::string_view pre,
+                            Definition& definition) {
+  if (pre.empty()) {
+    notify(LogLevel::warning, "{} names no pre-tokenizer, so its tokens may not be the model's own",
+           metadata.source());
+  }
+  const NamedPreTokenizer& named = find_pre_tokenizer(pre.empty() ? "default" : pre);
+  definition.pre_tokenizers = named.steps();
+  definition.model.merges = read_merge_spellings(metadata, definition.vocabulary);
+  definition.model.ignore_merges = named.ignore_merges;
+  definition.adds_separator = named.adds_separator;
+  definition.decoder.type = Decoder::Type::byte_level;
+  if (!named.byte_level) use_space_signs(metadata, false, definition);
+  if (metadata.find<bool>(gguf_key::kNfc).value_or(named.nfc)) {
+    definition.normalizers.push_back({.type = Normalizer::Type::normal_form});
+  }
+  return {.bos = named.adds_bos};
+}
+
+AddDefaults read_wordpiece(const Metadata& metadata, Definition& definition) {
+  const Vocabulary& vocabulary = definition.vocabulary;
+  assume_role(definition.special.unknown, vocabulary, 100);
+  assume_role(definition.special.bos, vocabulary, 101);
+  assume_role(definition.special.separator, vocabulary, 102);
+  const bool lowercase = metadata.find<bool>(gguf_key::kLowercase).value_or(true);
+  definition.normalizers = bert_normalizers(
+      {.strip_accents = metadata.find<bool>(gguf_key::kStripAccents).value_or(lowercase),
+       .lowercase = lowercase});
+  definition.pre_tokenizers = bert_pre_tokenizers();
+  definition.model = {.type = WordModel::Type::wordpiece, .unknown = definition.special.unknown};
+  definition.decoder = {.type = Decoder::Type::wordpiece,
+                        .sign = "##",
+                        .trim = Decoder::Trim::one_space,
+                        .cleanup = true};
+  // BERT needs both, whatever the file's flags say.
+  if (definition.special.bos) definition.before = {*definition.special.bos};
+  if (definition.special.separator) definition.after = {*definition.special.separator};
+  return {};
+}
+
+// The standard keys have no options for added tokens. Phi-3 is the one family that depends on one.
+bool strips_after_markers(const Metadata& metadata) {
+  std::string name = metadata.find<std::string>("general.name").value_or("");
+  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  return name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+}
+
+void infer_added_tokens(const Metadata& metadata, Definition& definition) {
+  Vocabulary& vocabulary = definition.vocabulary;
+  const SpecialTokens& special = definition.special;
+  definition.end_tokens = find_known_ends(vocabulary);
+  find_fim_tokens(definition);
+  find_end_of_turn(definition);
+  for (const Token end : definition.end_tokens) vocabulary.set_kind(end, TokenKind::control);
+  for (const auto fim : {special.fim_prefix, special.fim_suffix, special.fim_middle}) {
+    if (fim) vocabulary.set_kind(*fim, TokenKind::control);
+  }
+  const bool strips = strips_after_markers(metadata);
+  for (Token token = 0; vocabulary.contains(token); ++token) {
+    const std::string_view spelling = vocabulary.spelling(token);
+    if (vocabulary.kind(token) == TokenKind::user_defined && looks_like_control(spelling)) {
+      vocabulary.set_kind(token, TokenKind::control);
+    }
+    if (is_control(vocabulary.kind(token)) || vocabulary.kind(token) == TokenKind::user_defined) {
+      const bool keeps_space =
+          spelling == "<unk>" || spelling == "<s>" || spelling == "<|endoftext|>";
+      definition.added.push_back({.id = token, .rstrip = strips && !keeps_space});
+    }
+  }
+}
+
+void infer_template_variables(Definition& definition) {
+  for (const TokenRole& role : kTokenRoles) {
+    const std::optional<Token> token = definition.special.*role.member;
+    if (!token || role.variable.empty()) continue;
+    definition.template_variables[std::string(role.variable)] =
+        definition.vocabulary.spelling(*token);
+  }
+}
+
+AddDefaults read_standard_keys(const Metadata& metadata, std::string_view model,
+                               Definition& definition) {
+  const std::string_view pre = metadata.find<std::string_view>(gguf_key::kPre).value_or("");
+  const AddDefaults defaults =
+      model == "llama"  ? read_sentencepiece(metadata, definition)
+      : model == "bert" ? read_wordpiece(metadata, definition)
+                        : read_ranked_bpe(metadata, model == "gemma4" ? model : pre, definition);
+  infer_added_tokens(metadata, definition);
+  infer_template_variables(definition);
+  return defaults;
+}
+
+// The flags have the last word, since they are what people edit.
+void apply_add_flag(const Metadata& metadata, std::string_view key, bool otherwise,
+                    std::optional<Token> token, std::vector<Token>& added) {
+  const std::optional<bool> flag = metadata.find<bool>(key);
+  if (!flag.value_or(otherwise)) {
+    added.clear();
+  } else if (added.empty() && token) {
+    added = {*token};
+  } else if (added.empty() && flag) {
+    fail(ErrorKind::invalid_file, "{} is set, but the file does not say which token that is", key);
+  }
+}
+
+ChatTemplates read_gguf_templates(const Metadata& metadata) {
+  ChatTemplates templates;
+  const std::string named = std::string(gguf_key::kTemplate) + ".";
+  for (const auto& [key, value] : metadata.entries()) {
+    if (key == gguf_key::kTemplate) templates["default"] = metadata.get<std::string>(key);
+    if (key.starts_with(named))
+      templates[key.substr(named.size())] = metadata.get<std::string>(key);
+  }
+  return templates;
+}
+
+Definition read_tokenizer_keys(const Metadata& metadata) {
+  const auto model = metadata.get<std::string_view>(gguf_key::kModel);
+  constexpr std::array<std::string_view, 4> models = {"gpt2", "llama", "bert", "gemma4"};
+  if (std::count(models.begin(), models.end(), model) == 0) {
+    fail(ErrorKind::unsupported, "the tokenizer model \"{:.80}\" is not supported", model);
+  }
+  check_tokenizer_keys(metadata, model);
+  Definition definition{.vocabulary = read_vocabulary(metadata, model == "bert")};
+  read_roles(metadata, definition);
+  AddDefaults defaults;
+  definition.adds_bos_to_chats = true;
+  if (metadata.contains(gguf_key::kExtension)) {
+    read_gguf_extension(metadata, definition);
+    defaults = {.bos = !definition.before.empty(), .eos = !definition.after.empty()};
+    // A converted file follows its folder, unless someone has since turned add_bos_token on.
+    definition.adds_bos_to_chats = !defaults.bos;
+  } else {
+    defaults = read_standard_keys(metadata, model, definition);
+  }
+  read_token_list(metadata, gguf_key::kEndTokens, definition.vocabulary, definition.end_tokens);
+  if (model != "bert") {
+    const SpecialTokens& special = definition.special;
+    apply_add_flag(metadata, gguf_key::kAddBos, defaults.bos, special.bos, definition.before);
+    apply_add_flag(metadata, gguf_key::kAddEos, defaults.eos, special.eos, definition.after);
+  }
+  definition.adds_separator =
+      metadata.find<bool>(gguf_key::kAddSeparator).value_or(definition.adds_separator);
+  definition.chat_templates = read_gguf_templates(metadata);
+  return definition;
+}
+
+}  // namespace
+
+Definition read_gguf_definition(const Metadata& metadata) {
+  return naming_source(metadata.source(), [&] { return read_tokenizer_keys(metadata); });
+}
+
+Definition read_gguf_vocabulary(const Metadata& metadata) {
+  return naming_source(metadata.source(), [&] {
+    Definition definition{.vocabulary = read_vocabulary(metadata, /*wordpiece=*/false)};
+    read_roles(metadata, definition);
+    infer_added_tokens(metadata, definition);
+    infer_template_variables(definition);
+    read_token_list(metadata, gguf_key::kEndTokens, definition.vocabulary, definition.end_tokens);
+    definition.adds_bos_to_chats = true;
+    definition.chat_templates = read_gguf_templates(metadata);
+    return definition;
+  });
+}
+
+}  // namespace lockstep::tokenizer
