@@ -11,8 +11,8 @@ namespace lockstep::chat {
 namespace {
 
 /// Parses the output in pieces of about `step` bytes.
-Reply parse(const Prompt& prompt, const tokenizer::Tokenizer& tokenizer, std::span<const Token> tokens,
-            std::size_t step) {
+Reply parse(const Prompt& prompt, const tokenizer::Tokenizer& tokenizer,
+            std::span<const Token> tokens, std::size_t step) {
   ReplyParser parser(prompt.syntax);
   Output piece;
   for (const Token& token : tokens) {

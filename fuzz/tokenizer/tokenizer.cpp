@@ -11,7 +11,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace lockstep::text {
+namespace lockstep::tokenizer {
 namespace {
 
 constexpr std::string_view kText =
@@ -52,4 +52,4 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   return 0;
 }
 
-}  // namespace lockstep::text
+}  // namespace lockstep::tokenizer

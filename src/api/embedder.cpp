@@ -64,7 +64,8 @@ std::unique_ptr<engine::PassageReader> load_passage_reader(model::Blueprint blue
                       .context_bytes = footprint.kv + footprint.recurrent,
                       .compute_bytes = footprint.scratch,
                       .available_bytes = available_memory()});
-  native.on_progress = runners::load_reporter(options.on_progress, options.model, footprint.weights);
+  native.on_progress =
+      runners::load_reporter(options.on_progress, options.model, footprint.weights);
   return engine::make_passage_reader(blueprint, native,
                                      std::make_shared<ThreadPool>(options.threads));
 }
@@ -212,7 +213,7 @@ class Embedder::Parts {
     }
     // Only the model's own prompt may hold control tokens.
     const tokenizer::TextSpan prompt{options.prompt ? *options.prompt : defaults.prompt,
-                                !options.prompt};
+                                     !options.prompt};
     engine::Passage passage =
         engine::text_passage(vocabulary, prompt, *text, limit(options.truncate), name);
     if (!defaults.pools_prompt && options.pooling.value_or(pooling) != Pooling::rank) {

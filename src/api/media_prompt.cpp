@@ -48,8 +48,8 @@ void append_tokens(std::vector<Token>& tokens, std::span<const Token> more) {
 
 }  // namespace
 
-std::vector<Attachment> tokenize_around_media(const tokenizer::Tokenizer& tokenizer, MediaPrompt prompt,
-                                              tokenizer::TokenBudget& budget,
+std::vector<Attachment> tokenize_around_media(const tokenizer::Tokenizer& tokenizer,
+                                              MediaPrompt prompt, tokenizer::TokenBudget& budget,
                                               std::vector<Token>& tokens) {
   std::vector<Attachment> media = attach_at_markers(prompt.text, std::move(prompt.media));
   const std::string_view text = prompt.text;

@@ -14,8 +14,8 @@ namespace lockstep::api {
 using MediaChunks = std::vector<std::shared_ptr<const model::MediaChunk>>;
 
 /// Tokenizes the text of `prompt`, and returns the items with offsets that count tokens.
-std::vector<Attachment> tokenize_around_media(const tokenizer::Tokenizer& tokenizer, MediaPrompt prompt,
-                                              tokenizer::TokenBudget& budget,
+std::vector<Attachment> tokenize_around_media(const tokenizer::Tokenizer& tokenizer,
+                                              MediaPrompt prompt, tokenizer::TokenBudget& budget,
                                               std::vector<Token>& tokens);
 
 /// Puts each item's tokens into the request's prompt, and returns the chunks that they stand for.

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json_fields.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 
 namespace lockstep::batch {
@@ -16,8 +17,7 @@ namespace {
 void read_request_fields(const Json& request, BatchLine& line) {
   line.custom_id = string_field(as_object(request, "the line"), "custom_id");
   if (const Json* method = optional_field(request, "method")) {
-    const auto same_letter = [](unsigned char a, char b) { return std::toupper(a) == b; };
-    if (!std::ranges::equal(as_string(*method, "method"), std::string_view("POST"), same_letter)) {
+    if (!equal_ignoring_case(as_string(*method, "method"), "POST")) {
       fail(ErrorKind::invalid_argument, "method is {}; expected \"POST\"", dump_json(*method));
     }
   }

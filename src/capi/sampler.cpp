@@ -23,7 +23,8 @@ auto make_lone_sampler(lockstep_tokenizer* tokenizer, const Params& params,
 }
 
 /// A request takes a word of one token for that token. Here that suits only a special one.
-void add_trigger_word(const std::string& word, const tokenizer::Tokenizer& tokenizer, Params& params) {
+void add_trigger_word(const std::string& word, const tokenizer::Tokenizer& tokenizer,
+                      Params& params) {
   GrammarTrigger& trigger =
       params.grammar_triggers.edit().emplace_back(GrammarTrigger{.value = word});
   const std::optional<Token> token = grammar::single_token(tokenizer, word);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include "base/strings.h"
 
 namespace lockstep::cli {
 
@@ -44,11 +45,8 @@ Apply append_names(std::vector<std::string>& target) {
 }
 
 std::string_view parse_choice(std::string_view text, const std::vector<std::string_view>& choices) {
-  const auto same = [](unsigned char a, unsigned char b) {
-    return std::tolower(a) == std::tolower(b);
-  };
   for (const std::string_view choice : choices) {
-    if (std::equal(text.begin(), text.end(), choice.begin(), choice.end(), same)) return choice;
+    if (equal_ignoring_case(text, choice)) return choice;
   }
   fail(ErrorKind::invalid_argument, "the value is '{}'; expected one of {}", text,
        fmt::join(choices, ", "));

@@ -14,7 +14,8 @@ struct Guess {
 };
 
 /// A draft stops before an end token, since nothing would read the row after it.
-inline bool may_draft(const Guess& guess, const Params& params, const tokenizer::Tokenizer& tokenizer) {
+inline bool may_draft(const Guess& guess, const Params& params,
+                      const tokenizer::Tokenizer& tokenizer) {
   return guess.confidence >= params.speculative_p_min && !tokenizer.is_end(guess.token);
 }
 

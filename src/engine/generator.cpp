@@ -15,8 +15,8 @@ namespace lockstep::engine {
 
 class Generator::Service {
  public:
-  Service(std::unique_ptr<model::Runner> model, tokenizer::Tokenizer tokenizer, const Options& options,
-          std::unique_ptr<drafting::Drafter> guesser)
+  Service(std::unique_ptr<model::Runner> model, tokenizer::Tokenizer tokenizer,
+          const Options& options, std::unique_ptr<drafting::Drafter> guesser)
       : runner(std::move(model)),
         drafter(std::move(guesser)),
         admission(runner->caps(), std::move(tokenizer)),

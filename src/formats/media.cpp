@@ -1,10 +1,10 @@
 #include "lockstep/media.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "base/base64.h"
 #include "base/error.h"
+#include "base/strings.h"
 #include "os/file.h"
 
 namespace lockstep {
@@ -18,7 +18,7 @@ std::string_view data_of(std::string_view uri) {
   std::string header(uri.substr(0, std::min(uri.find(','), kMaxUriHeaderBytes)));
   // Neither is base 64, but nearly every URL or path has one.
   if (header.find_first_of(":.") == std::string::npos) return uri;
-  for (char& c : header) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  header = ascii_lower(header);
   if (!header.starts_with("data:")) {
     fail(ErrorKind::unsupported,
          "media must be a data URI or base 64, since no URL or path is opened; it is '{:.60}'",

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <unordered_map>
 
+#include "base/lru_cache.h"
 #include "grammar/compiler.h"
 #include "grammar/parser/matcher.h"
 
@@ -27,23 +26,13 @@ class GrammarCache {
   const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
-  struct Entry {
-    std::string key;
-    std::shared_ptr<CompiledGrammar> compiled;
-    std::size_t bytes() const { return key.size() + compiled->grammar->expressions.memory_bytes(); }
-  };
-
-  std::shared_ptr<CompiledGrammar> find(const std::string& key);
   void renew_full_lexer();
-  void trim(std::size_t max_bytes);
 
   tokenizer::Tokenizer tokenizer_;
   CompilerOptions options_;
   std::mutex mutex_;
   std::shared_ptr<SharedLexer> lexer_;
-  std::list<Entry> entries_;  // The most recently used first.
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> by_key_;
-  std::size_t bytes_ = 0;
+  LruCache<std::string, std::shared_ptr<CompiledGrammar>> compiled_;
 };
 
 }  // namespace lockstep::grammar

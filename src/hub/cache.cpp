@@ -19,7 +19,7 @@ std::string folder_name(std::string_view repository) {
 // Empty unless the file holds a commit.
 std::string read_ref(const std::filesystem::path& ref) {
   if (!is_regular_file(ref) || file_size(ref) > 256) return {};
-  const std::string commit(trimmed(read_file(ref, 256)));
+  const std::string commit(trim(read_file(ref, 256)));
   return is_hex(commit, 40) ? commit : std::string();
 }
 
@@ -27,7 +27,7 @@ std::string read_ref(const std::filesystem::path& ref) {
 
 bool is_repository_name(std::string_view name) {
   const auto is_part = [](std::string_view part) {
-    return is_word(part, "-._") && part.size() <= 96 && trimmed(part, "-.") == part &&
+    return is_word(part, "-._") && part.size() <= 96 && trim(part, "-.") == part &&
            part.find("--") == part.npos && part.find("..") == part.npos;
   };
   const std::size_t slash = name.find('/');

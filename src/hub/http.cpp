@@ -49,10 +49,10 @@ struct Exchange {
       fail(ErrorKind::limit_exceeded, "{} sent more than {} headers", response.host,
            kMaxResponseHeaders);
     }
-    std::string value(trimmed(line.substr(colon + 1)));
+    std::string value(trim(line.substr(colon + 1)));
     std::replace_if(
         value.begin(), value.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
-    response.headers[upper_case(line.substr(0, colon))] = std::move(value);
+    response.headers[ascii_upper(line.substr(0, colon))] = std::move(value);
   }
 
   static std::size_t on_header(char* data, std::size_t, std::size_t size, void* erased) {

@@ -29,7 +29,7 @@ std::optional<ModelName> parse_name(std::string_view model) {
   const std::size_t colon = model.find(':');
   ModelName name{.repository = std::string(model.substr(0, colon))};
   if (colon != model.npos) name.quant = model.substr(colon + 1);
-  const std::string upper = upper_case(name.repository);
+  const std::string upper = ascii_upper(name.repository);
   const bool is_file = upper.ends_with(".GGUF") || upper.ends_with(".SAFETENSORS");
   if (!is_repository_name(name.repository) || (is_file && name.quant.empty())) return std::nullopt;
   return name;

@@ -128,7 +128,7 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
 
   if (etag.empty()) etag = response.header("X-LINKED-ETAG");
   if (etag.empty()) etag = response.header("ETAG");
-  file.etag = trimmed(std::string_view(etag).substr(etag.starts_with("W/") ? 2 : 0), "\"");
+  file.etag = trim(std::string_view(etag).substr(etag.starts_with("W/") ? 2 : 0), "\"");
   auto size = parse_count(response.header("X-LINKED-SIZE"));
   if (!size) size = parse_count(response.header("CONTENT-LENGTH"));
   if (!size || !is_word(file.etag, "-_") || file.etag.size() > 128) {

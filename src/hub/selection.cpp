@@ -51,7 +51,7 @@ bool starts_like_quant(std::string_view upper) {
 
 // The last word that names a quantisation: Q4_K_M in "model.Q4_K_M" or "Q4_K_M/my_model".
 std::string quant_in(std::string_view stem) {
-  const std::string upper = upper_case(stem);
+  const std::string upper = ascii_upper(stem);
   std::string quant;
   for (std::size_t start = 0; start < upper.size();) {
     const std::string_view rest = std::string_view(upper).substr(start);
@@ -66,11 +66,11 @@ std::string quant_in(std::string_view stem) {
 // By its file, its quantisation, or the end of its name as in UD-Q4_K_XL; the closest kind wins.
 std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
                                        std::string_view quant) {
-  const std::string wanted = upper_case(quant);
+  const std::string wanted = ascii_upper(quant);
   std::vector<const GgufModel*> by_kind[3];
   for (const GgufModel& model : models) {
-    const std::string stem = upper_case(model.stem);
-    if (stem == wanted || upper_case(model.files.front()) == wanted) by_kind[0].push_back(&model);
+    const std::string stem = ascii_upper(model.stem);
+    if (stem == wanted || ascii_upper(model.files.front()) == wanted) by_kind[0].push_back(&model);
     if (model.quant == wanted) by_kind[1].push_back(&model);
     if (stem.ends_with("-" + wanted) || stem.ends_with("." + wanted)) by_kind[2].push_back(&model);
   }
@@ -101,7 +101,7 @@ std::vector<GgufModel> gguf_models(const std::vector<std::string>& files) {
   const std::set<std::string_view> present(files.begin(), files.end());
   std::map<std::string, std::vector<std::string>> by_stem;
   for (const std::string& file : files) {
-    const std::string upper = upper_case(file);
+    const std::string upper = ascii_upper(file);
     if (!upper.ends_with(kExtension) || is_projector(upper)) continue;
     if (upper.find("IMATRIX") != std::string::npos && quant_in(file).empty()) continue;
     const auto shard = formats::ShardName::parse(file);
@@ -153,7 +153,7 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
   const auto found = quant.empty() ? preferred(models) : matching(models, quant);
   if (found.size() == 1) return {.files = found.front()->files, .is_gguf = true};
 
-  const std::string upper = upper_case(quant);
+  const std::string upper = ascii_upper(quant);
   if (found.empty() && !folder.empty() && (starts_like_quant(upper) || upper == "NONE")) {
     return {.files = std::move(folder)};
   }
@@ -174,7 +174,7 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
 Selection select_projector(const std::vector<std::string>& files, std::string_view quant) {
   std::vector<GgufModel> projectors;
   for (const std::string& file : files) {
-    const std::string upper = upper_case(file);
+    const std::string upper = ascii_upper(file);
     if (!upper.ends_with(".GGUF") || !is_projector(upper)) continue;
     const std::string stem = file.substr(0, file.rfind('.'));
     projectors.push_back({stem, quant_in(stem), {file}});

@@ -21,7 +21,7 @@ std::string variable(std::initializer_list<const char*> names) {
 }
 
 bool is_switched_on(std::initializer_list<const char*> names) {
-  const std::string value = upper_case(variable(names));
+  const std::string value = ascii_upper(variable(names));
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";
 }
 
@@ -55,13 +55,13 @@ long timeout_s(const char* name) {
 std::string read_token() {
   if (is_switched_on({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
   std::string source = "HF_TOKEN";
-  std::string token(trimmed(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
+  std::string token(trim(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
   if (token.empty()) {
     std::filesystem::path file = path_variable({"HF_TOKEN_PATH"});
     if (file.empty() && !home_folder().empty()) file = home_folder() / "token";
     if (!exists(file)) return {};
     source = file.string();
-    token = trimmed(read_text_file(file, 64 << 10));
+    token = trim(read_text_file(file, 64 << 10));
   }
   if (std::any_of(token.begin(), token.end(), [](char c) { return c <= ' ' || c > '~'; })) {
     fail(ErrorKind::invalid_argument, "the token in {} is not one word of ASCII", source);
@@ -70,7 +70,7 @@ std::string read_token() {
 }
 
 std::string read_endpoint() {
-  std::string endpoint(trimmed(variable({"HF_ENDPOINT"})));
+  std::string endpoint(trim(variable({"HF_ENDPOINT"})));
   if (endpoint.empty()) return "https://huggingface.co";
   while (endpoint.ends_with('/')) endpoint.pop_back();
   if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {

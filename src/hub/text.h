@@ -6,20 +6,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include "base/strings.h"
 
 /// ASCII handling for names and headers, which must not follow the host's locale.
 namespace lockstep::hub {
-
-inline std::string upper_case(std::string_view text) {
-  std::string upper(text);
-  for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  return upper;
-}
-
-inline std::string_view trimmed(std::string_view text, std::string_view unwanted = " \t\r\n") {
-  text.remove_prefix(std::min(text.find_first_not_of(unwanted), text.size()));
-  return text.substr(0, text.find_last_not_of(unwanted) + 1);
-}
 
 /// Not empty, and only letters, digits and `extra`.
 inline bool is_word(std::string_view text, std::string_view extra = {}) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "os/processor.h"
 
 namespace lockstep::kernels {
@@ -37,8 +38,7 @@ const std::vector<const Kernels*>& available_kernels() {
 }
 
 const Kernels& find_kernels(std::string_view name) {
-  std::string lower(name);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  const std::string lower = ascii_lower(name);
   if (lower.empty() || lower == "auto") return *available_kernels().back();
   std::string names;
   for (const Kernels* kernels : available_kernels()) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "formats/transform.h"
 
 namespace lockstep::model {
@@ -31,12 +32,6 @@ constexpr Recipe kForeignRecipes[] = {
     {"Q3_K_L", 13, TensorType::q3_k}, {"Q4_K_S", 14, TensorType::q4_k},
     {"Q5_K_S", 16, TensorType::q5_k}, {"IQ4_XS", 30, TensorType::iq4_xs},
 };
-
-bool same_but_for_case(std::string_view a, std::string_view b) {
-  const auto upper = [](char c) { return c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c; };
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                    [&](char x, char y) { return upper(x) == upper(y); });
-}
 
 bool name_has(const Tensor& tensor, std::string_view part) {
   return tensor.name.find(part) != std::string::npos;
@@ -144,9 +139,9 @@ std::string quant_name(const Checkpoint& checkpoint) {
 }
 
 const Recipe* find_recipe(std::string_view name) {
-  if (same_but_for_case(name, "none")) return nullptr;
+  if (equal_ignoring_case(name, "none")) return nullptr;
   for (const Recipe& recipe : kRecipes) {
-    if (same_but_for_case(name, recipe.name)) return &recipe;
+    if (equal_ignoring_case(name, recipe.name)) return &recipe;
   }
   fail(ErrorKind::invalid_argument, "the quantisation is '{}'; expected one of {}", name,
        fmt::to_string(fmt::join(quant_names(), ", ")));

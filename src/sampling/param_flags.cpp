@@ -47,12 +47,12 @@ LogitBias parse_logit_bias(const ParamRow& row, std::string_view text) {
 // Text that is not of the row's type stays a string, which read_param() then reports.
 Json text_to_json(const ParamRow& row, std::string_view text) {
   if (holds<bool>(row)) {
-    const std::string word = ascii_lower(trimmed(text));
+    const std::string word = ascii_lower(trim(text));
     if (word == "true" || word == "on" || word == "1") return true;
     if (word == "false" || word == "off" || word == "0") return false;
   } else if (holds<int>(row) || holds<std::int64_t>(row) || holds<float>(row)) {
-    if (const auto integer = parse_integer(trimmed(text))) return *integer;
-    if (const auto real = parse_real(trimmed(text)); real && std::isfinite(*real)) return *real;
+    if (const auto integer = parse_integer(trim(text))) return *integer;
+    if (const auto real = parse_real(trim(text)); real && std::isfinite(*real)) return *real;
   } else if (holds<std::vector<GrammarTrigger>>(row)) {
     return parse_json(text, row.name);
   } else if (row.form == TextForm::json) {
@@ -81,14 +81,14 @@ void set_from_text(const ParamRow& row, std::string_view text, Params& params) {
 
 void set_from_file(const ParamRow& row, std::string_view path, Params& params) {
   std::string text = read_text_file(path, kMaxParamFileBytes);
-  if (row.name == "grammar" && trimmed(text).empty()) {
+  if (row.name == "grammar" && trim(text).empty()) {
     fail(ErrorKind::invalid_file, "the grammar file {} is empty", path);
   }
   if (row.form == TextForm::prompt && text.ends_with('\n')) text.pop_back();
   if (row.form != TextForm::quoted_lines) return set_from_text(row, text, params);
   Strings& list = list_to_extend<std::string>(row, params);
   for (const std::string& line : lines(text)) {
-    std::string_view item = trimmed(line);
+    std::string_view item = trim(line);
     // Quotes around a whole line let it start or end with a space. Any other quote is text.
     if (item.size() >= 2 && item.starts_with('"') && item.ends_with('"')) {
       item = item.substr(1, item.size() - 2);

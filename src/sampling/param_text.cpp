@@ -34,7 +34,7 @@ std::string reference_row(const ParamRow& row) {
     initial = fmt::format("{}", fmt::join(words(initial, "[],"), "; "));
   }
   const std::string flags = fmt::format("{} {}", row.flags, row.file_flags);
-  return fmt::format("| `{}` | {} | {} | `{}` | {} |\n", row.name, code_list(trimmed(flags)),
+  return fmt::format("| `{}` | {} | {} | `{}` | {} |\n", row.name, code_list(trim(flags)),
                      expected_value(row), initial, help);
 }
 

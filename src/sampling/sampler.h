@@ -29,8 +29,8 @@ class Sampler {
  public:
   /// `params` has its seed pinned and its n_ctx set. `constraint` is null or made for `params`.
   /// Negative ids in the prompt are media placeholders.
-  Sampler(const Params& params, const tokenizer::Tokenizer& tokenizer, std::span<const Token> prompt,
-          std::unique_ptr<Constraint> constraint);
+  Sampler(const Params& params, const tokenizer::Tokenizer& tokenizer,
+          std::span<const Token> prompt, std::unique_ptr<Constraint> constraint);
 
   /// Gives this copy the noise of choice `index`, counted from Params::choice_index.
   void set_choice(int index);

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace lockstep::sampling {
 namespace {
@@ -31,7 +32,7 @@ constexpr std::array<StageSpelling, 12> kStageSpellings = {{
 }};
 
 std::string folded_name(std::string_view name) {
-  std::string folded = ascii_lower(trimmed(name));
+  std::string folded = ascii_lower(trim(name));
   std::erase_if(folded, [](char c) { return c == '_' || c == '-'; });
   return folded;
 }
@@ -73,28 +74,6 @@ std::string_view without_plus(std::string_view text) {
 }
 
 }  // namespace
-
-std::string_view trimmed(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(kBlanks);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kBlanks) + 1 - first);
-}
-
-std::string ascii_lower(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = ascii_lower(c);
-  return lower;
-}
-
-std::vector<std::string_view> words(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> found;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find_first_of(separators, start), text.size());
-    if (end > start) found.push_back(text.substr(start, end - start));
-    start = end + 1;
-  }
-  return found;
-}
 
 std::vector<std::string> lines(std::string_view text) {
   std::vector<std::string> found;
@@ -149,11 +128,11 @@ std::vector<Stage> parse_stages(std::string_view text) {
   std::vector<Stage> stages;
   // "typ" is a name too, but as letters it is a chain that people use.
   const bool one_name = stage_named(text) && text != "typ";
-  if (one_name || trimmed(text).find_first_of(";, ") != std::string_view::npos) {
+  if (one_name || trim(text).find_first_of(";, ") != std::string_view::npos) {
     for (const std::string_view name : words(text, ";, ")) stages.push_back(parse_stage(name));
     return stages;
   }
-  for (const char letter : ascii_lower(trimmed(text))) {
+  for (const char letter : ascii_lower(trim(text))) {
     const auto stage = find_stage([&](const StageSpelling& spelling) {
       return spelling.letters.find(letter) != std::string_view::npos;
     });

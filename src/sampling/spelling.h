@@ -6,28 +6,17 @@
 #include <string_view>
 #include <vector>
 
+#include "base/strings.h"
 #include "lockstep/params.h"
 
 /// How settings are written in text.
 namespace lockstep::sampling {
-
-constexpr std::string_view kBlanks = " \t\r\n";
 
 // In the order of the enumerations.
 constexpr std::array<std::string_view, 6> kDraftNames = {"auto",  "off",  "history",
                                                          "model", "self", "mtp"};
 constexpr std::array<std::string_view, 3> kGrammarTypeNames = {"user", "output_format",
                                                                "tool_calls"};
-
-std::string_view trimmed(std::string_view text);
-
-constexpr char ascii_lower(char c) {
-  return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-}
-std::string ascii_lower(std::string_view text);
-
-/// The non-empty runs between separators.
-std::vector<std::string_view> words(std::string_view text, std::string_view separators = " ");
 
 /// Every line, empty ones too.
 std::vector<std::string> lines(std::string_view text);

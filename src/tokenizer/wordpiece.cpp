@@ -9,7 +9,7 @@ namespace lockstep::tokenizer {
 
 bool encode_wordpiece(const Vocabulary& vocabulary, const WordModel& model, std::string_view word,
                       std::vector<Token>& out) {
-  const std::size_t continuations = std::count_if(word.begin(), word.end(), is_continuation_byte);
+  const std::size_t continuations = std::count_if(word.begin(), word.end(), text::is_continuation_byte);
   if (word.size() - continuations > model.max_word_characters) return false;
   const std::size_t first = out.size();
   for (std::string_view prefix; !word.empty(); prefix = model.continuing_prefix) {

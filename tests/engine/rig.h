@@ -17,8 +17,8 @@ using Tokens = std::vector<Token>;
 /// The step loop without its thread, so that a test decides what happens between any two steps.
 class Rig {
  public:
-  Rig(model::Runner& runner, const tokenizer::Tokenizer& tokenizer, const engine::Options& options = {},
-      drafting::Drafter* drafter = nullptr)
+  Rig(model::Runner& runner, const tokenizer::Tokenizer& tokenizer,
+      const engine::Options& options = {}, drafting::Drafter* drafter = nullptr)
       : admission_(runner.caps(), tokenizer), loop_(runner, drafter, options) {}
 
   Stream submit(engine::Request request);

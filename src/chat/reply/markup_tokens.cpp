@@ -37,7 +37,8 @@ void MarkupTokens::add_tokens_of(std::string_view markup, const tokenizer::Token
   for (const Token token : tokenizer.encode(markup, {.add_special = false})) {
     const bool is_control = tokenizer.kind(token) == tokenizer::TokenKind::control;
     const std::string_view piece = tokenizer.piece(token);
-    const bool is_special = is_control || tokenizer.kind(token) == tokenizer::TokenKind::user_defined;
+    const bool is_special =
+        is_control || tokenizer.kind(token) == tokenizer::TokenKind::user_defined;
     // Some vocabularies add runs of whitespace as tokens, which are no markup.
     if (!is_special || trim(piece).empty()) continue;
     if (std::ranges::count(entries_, token, &Entry::token) > 0) continue;

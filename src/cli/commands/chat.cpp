@@ -1,5 +1,5 @@
 #include "base/error.h"
-#include "chat/strings.h"
+#include "base/strings.h"
 #include "cli/commands/commands.h"
 #include "cli/flags.h"
 #include "cli/loading.h"
@@ -84,7 +84,7 @@ class Chat {
     if (flags_.engine.mmproj.empty()) {
       fail(ErrorKind::unsupported, "a file needs the model's projector; name it with --mmproj");
     }
-    media_.push_back(Media::from_file(chat::trim(path)));
+    media_.push_back(Media::from_file(trim(path)));
   }
 
   void take_back_answer() {

@@ -62,8 +62,9 @@ std::vector<int> message_boundaries(const tokenizer::Tokenizer& tokenizer,
   return boundaries;
 }
 
-std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer, std::span<const Token> prompt,
-                                  int resume, int common, const CheckpointOptions& options) {
+std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer,
+                                  std::span<const Token> prompt, int resume, int common,
+                                  const CheckpointOptions& options) {
   std::vector<int> plan;
   if (options.max_bytes == 0) return plan;
   const int length = count(prompt);

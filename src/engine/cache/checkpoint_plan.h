@@ -15,7 +15,8 @@ std::vector<int> message_boundaries(const tokenizer::Tokenizer& tokenizer,
 
 /// The lengths, ascending, at which to keep the state while reading `prompt` from `resume`.
 /// `common` is where it parts from the most similar prompt in the cache.
-std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer, std::span<const Token> prompt,
-                                  int resume, int common, const CheckpointOptions& options);
+std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer,
+                                  std::span<const Token> prompt, int resume, int common,
+                                  const CheckpointOptions& options);
 
 }  // namespace lockstep::engine

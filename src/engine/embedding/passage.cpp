@@ -103,8 +103,8 @@ void warn_of_foreign_ids(const tokenizer::Tokenizer& tokenizer, const std::vecto
 
 }  // namespace
 
-Passage text_passage(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt, std::string_view text,
-                     const PassageLimit& limit, std::string_view name) {
+Passage text_passage(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt,
+                     std::string_view text, const PassageLimit& limit, std::string_view name) {
   tokenizer::TokenBudget budget = passage_budget(limit, name);
   const tokenizer::TextSpan spans[] = {prompt, {text}};
   Passage passage;

@@ -28,8 +28,8 @@ struct PassageLimit {
 // `name`.
 
 /// `prompt` goes before the text, inside the model's special tokens.
-Passage text_passage(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt, std::string_view text,
-                     const PassageLimit& limit, std::string_view name);
+Passage text_passage(const tokenizer::Tokenizer& tokenizer, tokenizer::TextSpan prompt,
+                     std::string_view text, const PassageLimit& limit, std::string_view name);
 
 /// The tokens must have the special ones that the model puts around a text. Ids without them come
 /// from another model's tokenizer, or at best give another vector than their text would.

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "kernels/elementary.h"
 
 namespace lockstep {
@@ -18,9 +19,8 @@ constexpr std::array<std::string_view, 6> kPoolingNames = {"none", "mean", "cls"
 }  // namespace
 
 Pooling parse_pooling(std::string_view name) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   for (std::size_t i = 0; i < kPoolingNames.size(); ++i) {
-    if (std::ranges::equal(name, kPoolingNames[i], {}, lower)) return static_cast<Pooling>(i);
+    if (equal_ignoring_case(name, kPoolingNames[i])) return static_cast<Pooling>(i);
   }
   fail(ErrorKind::invalid_argument, "pooling is '{:.80}'; expected one of {}", name,
        fmt::join(kPoolingNames, ", "));

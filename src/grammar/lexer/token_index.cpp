@@ -45,8 +45,8 @@ Slice make_slice(Slice slice, std::span<const TokenTrie::Entry> entries, std::si
 bool is_text_token(const tokenizer::Tokenizer& tokenizer, Token token) {
   const tokenizer::TokenKind kind = tokenizer.kind(token);
   const std::string_view piece = tokenizer.piece(token);
-  return kind != tokenizer::TokenKind::control && kind != tokenizer::TokenKind::unknown && !piece.empty() &&
-         piece.front() != '\0' && !tokenizer.is_end(token);
+  return kind != tokenizer::TokenKind::control && kind != tokenizer::TokenKind::unknown &&
+         !piece.empty() && piece.front() != '\0' && !tokenizer.is_end(token);
 }
 
 }  // namespace

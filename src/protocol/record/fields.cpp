@@ -11,7 +11,7 @@
 
 #include "api/generation_state.h"
 #include "base/json_fields.h"
-#include "chat/strings.h"
+#include "base/strings.h"
 #include "protocol/record/format_1.h"
 #include "protocol/result_json.h"
 #include "sampling/ban_queue.h"
@@ -40,7 +40,8 @@ constexpr std::string_view kConditionalFields[] = {"/message", "/raw_content", "
                                                    "/prompt_probabilities"};
 
 /// The fields that belong to the request, and so are alike in all the choices.
-constexpr std::string_view kFieldsOfTheRequest[] = {"model", "prompt", "generation_settings", "replay"};
+constexpr std::string_view kFieldsOfTheRequest[] = {"model", "prompt", "generation_settings",
+                                                    "replay"};
 
 bool is_among(std::string_view field, std::span<const std::string_view> fields) {
   return std::ranges::find(fields, field) != fields.end();
@@ -151,7 +152,7 @@ class ChoiceCheck {
     // Passing it through the tokenizer normalises it as the prompt was.
     const tokenizer::Tokenizer& tokenizer = replay_.implementation().tokenizer.implementation();
     const std::string read = tokenizer.decode(tokenizer.encode(prefill, {.add_special = false}));
-    if (chat::trim(string_field(derived_, "prompt")).ends_with(chat::trim(read))) return;
+    if (trim(string_field(derived_, "prompt")).ends_with(trim(read))) return;
     const Json claimed = accumulated;
     const Json output = completion_.text;
     compare("/accumulated_text", &claimed, &output);
@@ -238,8 +239,8 @@ std::optional<Mismatch> first_difference(const Json& saved, const Json& derived)
   return field_mismatch(&saved, &derived);
 }
 
-void check_fields(const Json& saved, int format, const Generation& replay,
-                  const Result& result, Verdict& verdict) {
+void check_fields(const Json& saved, int format, const Generation& replay, const Result& result,
+                  Verdict& verdict) {
   const int choices = static_cast<int>(std::min(saved.size(), result.choices.size()));
   for (int choice = 0; choice < choices && !verdict.mismatch; ++choice) {
     ChoiceCheck(saved[choice], choice, replay, result, verdict).run(saved.front(), format);

@@ -8,9 +8,9 @@
 
 #include "api/generation_state.h"
 #include "base/json_fields.h"
+#include "base/strings.h"
 #include "chat/reply/known_formats.h"
 #include "chat/reply/reply_layout.h"
-#include "chat/strings.h"
 #include "protocol/record/fields.h"
 #include "protocol/request_json.h"
 #include "protocol/result_json.h"
@@ -92,8 +92,8 @@ std::vector<chat::ReplyLayout> possible_layouts(const PinnedRequest& request,
   }
 
   const std::vector<std::string>& ends = params.reasoning_budget_end_tags;
-  const chat::ReasoningTags tags = {std::string(chat::trim(*params.reasoning_budget_start_tag)),
-                                    ends.empty() ? "" : std::string(chat::trim(ends.front()))};
+  const chat::ReasoningTags tags = {std::string(trim(*params.reasoning_budget_start_tag)),
+                                    ends.empty() ? "" : std::string(trim(ends.front()))};
   if (!tags.start.empty() && !tags.end.empty()) {
     try_each(layouts, &ReplyLayout::reasoning, {tags, std::nullopt});
   }
@@ -115,8 +115,8 @@ bool is_written_in(std::string_view text, const Json& value) {
     return std::all_of(value.begin(), value.end(),
                        [&](const Json& item) { return is_written_in(text, item); });
   }
-  return chat::contains(text, dump_json(value)) ||
-         (value.is_string() && chat::contains(text, value.get_ref<const std::string&>()));
+  return contains(text, dump_json(value)) ||
+         (value.is_string() && contains(text, value.get_ref<const std::string&>()));
 }
 
 bool reply_is_written_in(std::string_view text, const Json& saved) {
@@ -134,8 +134,8 @@ bool reply_is_written_in(std::string_view text, const Json& saved) {
 
 }  // namespace
 
-std::optional<Json> reply_fields_of_format_1(const Generation& replay,
-                                             const Completion& completion, const Json& saved) {
+std::optional<Json> reply_fields_of_format_1(const Generation& replay, const Completion& completion,
+                                             const Json& saved) {
   const tokenizer::Tokenizer& tokenizer = replay.implementation().tokenizer.implementation();
   const Json& saved_calls = calls_in(saved);
   std::vector<chat::ReplyLayout> layouts = possible_layouts(replay.request(), completion, saved);

@@ -43,6 +43,8 @@ LlamaSource::LlamaSource(std::string_view model, std::string_view quant,
   facts.path = location.path;
 }
 
-tokenizer::Tokenizer LlamaSource::read_tokenizer() const { return read_gguf_tokenizer(gguf, metadata); }
+tokenizer::Tokenizer LlamaSource::read_tokenizer() const {
+  return read_gguf_tokenizer(gguf, metadata);
+}
 
 }  // namespace lockstep::runners

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "formats/transform.h"
 #include "model/import/scoring.h"
 #include "os/file.h"
@@ -23,11 +24,7 @@ constexpr std::string_view kYesNoPrompt =
     "<|im_start|>assistant\n<think>\n\n</think>\n\n";
 
 bool mentions(std::string_view text, std::string_view lower_case) {
-  const auto same = [](char c, char lower) {
-    return (c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c) == lower;
-  };
-  return std::search(text.begin(), text.end(), lower_case.begin(), lower_case.end(), same) !=
-         text.end();
+  return contains(ascii_lower(text), lower_case);
 }
 
 // Its weights and configuration are those of any Qwen3, so only what it is called tells.

@@ -29,7 +29,7 @@ std::filesystem::path locate_projector(std::string_view name, const ProgressHand
 }
 
 tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
-                                    const formats::Metadata& metadata) {
+                                         const formats::Metadata& metadata) {
   std::string reason;
   try {
     return tokenizer::Tokenizer::from_gguf(metadata);

@@ -18,7 +18,7 @@ std::filesystem::path locate_projector(std::string_view name, const ProgressHand
 
 /// One of a kind that Lockstep lacks comes from libllama.
 tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
-                                    const formats::Metadata& metadata);
+                                         const formats::Metadata& metadata);
 
 /// A model, or a part of one, whose header has been read.
 struct OpenModel {

@@ -119,7 +119,7 @@ std::unique_ptr<ModelFile> open_model(const std::filesystem::path& path,
 
 /// A tokenizer whose splitting of ordinary text is libllama's.
 tokenizer::Tokenizer read_tokenizer(const std::filesystem::path& path,
-                               const formats::Metadata& metadata);
+                                    const formats::Metadata& metadata);
 
 /// Those named, as in Offload::devices, each with its capacity and available memory.
 std::vector<DeviceMemory> find_gpus(std::span<const std::string> names);

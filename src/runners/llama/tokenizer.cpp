@@ -83,7 +83,7 @@ void read_special_tokens(const llama_vocab* vocabulary, tokenizer::Definition& d
 }  // namespace
 
 tokenizer::Tokenizer read_tokenizer(const std::filesystem::path& path,
-                               const formats::Metadata& metadata) {
+                                    const formats::Metadata& metadata) {
   const std::shared_ptr<const llama_model> model = read_model(path, Reading::vocabulary);
   const llama_vocab* vocabulary = LLAMA_CALL(llama_model_get_vocab)(model.get());
   tokenizer::Definition definition = tokenizer::read_gguf_vocabulary(metadata);

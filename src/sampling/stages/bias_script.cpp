@@ -71,7 +71,7 @@ class BiasScriptParser {
     constexpr std::string_view kMarks = "():,~";
     std::vector<Lexeme> lexemes;
     std::size_t at = 0;
-    while ((at = text.find_first_not_of(kBlanks, at)) < text.size() && text[at] != '#') {
+    while ((at = text.find_first_not_of(kWhitespace, at)) < text.size() && text[at] != '#') {
       std::size_t end = at + 1;
       if (text[at] == '"') {
         end = find_unescaped(text, "\"", end);
@@ -86,7 +86,7 @@ class BiasScriptParser {
       }
       at = end;
     }
-    text = trimmed(text.substr(0, at));
+    text = trim(text.substr(0, at));
     return lexemes;
   }
 

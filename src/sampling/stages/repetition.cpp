@@ -99,7 +99,8 @@ void apply_penalties(Candidates& candidates, std::span<const Token> window,
   }
 }
 
-SequenceBreakers::SequenceBreakers(std::span<const std::string> breakers, tokenizer::Tokenizer tokenizer)
+SequenceBreakers::SequenceBreakers(std::span<const std::string> breakers,
+                                   tokenizer::Tokenizer tokenizer)
     : tokenizer_(std::move(tokenizer)) {
   std::vector<std::string_view> cut;
   for (const std::string_view breaker : breakers)

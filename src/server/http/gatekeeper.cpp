@@ -8,16 +8,11 @@
 #include <algorithm>
 #include <set>
 
+#include "base/strings.h"
 #include "server/failure.h"
 
 namespace lockstep::server {
 namespace {
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter += letter >= 'A' && letter <= 'Z' ? 'a' - 'A' : 0;
-  return lower;
-}
 
 /// Of "host:port", in lower case.
 std::string host_name(std::string_view authority) {
@@ -25,7 +20,7 @@ std::string host_name(std::string_view authority) {
   const bool has_port =
       colon != std::string_view::npos &&
       authority.find_first_not_of("0123456789", colon + 1) == std::string_view::npos;
-  return lower_case(has_port ? authority.substr(0, colon) : authority);
+  return ascii_lower(has_port ? authority.substr(0, colon) : authority);
 }
 
 bool names_loopback(std::string_view name) {
@@ -65,7 +60,7 @@ Gatekeeper::Gatekeeper(AccessOptions options) : options_(std::move(options)) {
   if (std::set(keys_.begin(), keys_.end()).size() == 1) metrics_keys_.push_back(keys_.front());
   for (std::string& host : options_.allowed_hosts) host = host_name(host);
   for (std::string& origin : options_.cors_origins) {
-    origin = lower_case(origin);
+    origin = ascii_lower(origin);
     if (origin.ends_with('/')) origin.pop_back();
   }
   std::string& prefix = options_.path_prefix;
@@ -96,7 +91,7 @@ std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, bool on_loo
 
 Headers Gatekeeper::cors_headers(const HttpRequest& request) const {
   const std::string_view origin = request.header("origin");
-  if (origin.empty() || !is_listed(options_.cors_origins, lower_case(origin))) return {};
+  if (origin.empty() || !is_listed(options_.cors_origins, ascii_lower(origin))) return {};
   return {{"Access-Control-Allow-Origin", std::string(origin)},
           {"Access-Control-Expose-Headers", "Retry-After"},
           {"Vary", "Origin"}};
@@ -118,11 +113,11 @@ void Gatekeeper::check_host(std::string_view host) const {
 /// Without CORS headers another site cannot read a response, but could still make the server work.
 /// Origins of other schemes are programs that the user installed.
 void Gatekeeper::check_origin(const HttpRequest& request) const {
-  const std::string origin = lower_case(request.header("origin"));
+  const std::string origin = ascii_lower(request.header("origin"));
   if (origin != "null" && !origin.starts_with("http://") && !origin.starts_with("https://")) return;
   if (is_listed(options_.cors_origins, origin)) return;
   // The second is how a browser vouches for the page behind a proxy that rewrites Host.
-  if (origin.ends_with("://" + lower_case(request.header("host"))) ||
+  if (origin.ends_with("://" + ascii_lower(request.header("host"))) ||
       request.header("sec-fetch-site") == "same-origin") {
     return;
   }
@@ -135,7 +130,7 @@ std::optional<Gatekeeper::Digest> Gatekeeper::find_key(const HttpRequest& reques
                                                        const std::vector<Digest>& keys) {
   constexpr std::string_view scheme = "bearer ";
   std::string_view bearer = request.header("authorization");
-  if (lower_case(bearer.substr(0, scheme.size())) == scheme) bearer.remove_prefix(scheme.size());
+  if (ascii_lower(bearer.substr(0, scheme.size())) == scheme) bearer.remove_prefix(scheme.size());
   std::optional<Digest> found;
   // If both headers hold a valid key, the later one counts.
   for (const Digest& given : {digest(request.header("x-api-key")), digest(bearer)}) {

@@ -22,6 +22,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "server/failure.h"
 #include "server/http/http_framing.h"
 
@@ -232,9 +233,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_.method = exchange_.head_only ? "GET" : std::string(head.method_string());
     request_.path = std::string(head.target());
     for (const auto& field : head) {
-      std::string name(field.name_string());
-      for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-      request_.headers.emplace_back(std::move(name), std::string(field.value()));
+      request_.headers.emplace_back(ascii_lower(std::string(field.name_string())),
+                                    std::string(field.value()));
     }
     exchange_.label = request_.method + ' ' + request_.path.substr(0, request_.path.find('?'));
     exchange_.cors = site_.gatekeeper.cors_headers(request_);

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "base/lazy_text.h"
+#include "base/lru_cache.h"
 
 namespace lockstep::server {
 
@@ -22,9 +21,10 @@ class ResponseStore {
     std::string output;  // without probabilities, which would be slow and large to parse
   };
 
-  explicit ResponseStore(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+  explicit ResponseStore(std::size_t max_bytes) : entries_(max_bytes) {}
 
-  /// Makes room by forgetting the oldest. Returns false for a response larger than the store.
+  /// Makes room by forgetting the least recently used. Returns false for a response larger than the
+  /// store.
   bool add(std::string id, Items items, LazyText response);
 
   // An id that is not there is a not_found error.
@@ -36,22 +36,15 @@ class ResponseStore {
 
  private:
   struct Entry {
-    std::string id;
     Items items;
     /// The text in blocks, which a client may still be reading when the entry is removed.
     std::shared_ptr<const std::vector<std::string>> response;
-    std::size_t bytes = 0;
   };
-  using Entries = std::list<Entry>;
 
-  Entries::iterator locate(std::string_view id) const;
-  void remove(Entries::iterator entry);
+  const Entry& locate(std::string_view id) const;
 
-  std::size_t max_bytes_;
   mutable std::mutex mutex_;
-  Entries entries_;  // the oldest first
-  std::unordered_map<std::string_view, Entries::iterator> by_id_;
-  std::size_t bytes_ = 0;
+  mutable LruCache<std::string, Entry> entries_;
 };
 
 }  // namespace lockstep::server

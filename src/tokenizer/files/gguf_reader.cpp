@@ -3,6 +3,7 @@
 #include <string>
 
 #include "base/log.h"
+#include "base/strings.h"
 #include "formats/metadata.h"
 #include "tokenizer/bpe.h"
 #include "tokenizer/definition.h"
@@ -194,9 +195,8 @@ AddDefaults read_wordpiece(const Metadata& metadata, Definition& definition) {
 
 // The standard keys have no options for added tokens. Phi-3 is the one family that depends on one.
 bool strips_after_markers(const Metadata& metadata) {
-  std::string name = metadata.find<std::string>("general.name").value_or("");
-  for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  return name.find("phi-3") != std::string::npos || name.find("phi3") != std::string::npos;
+  const std::string name = ascii_lower(metadata.find<std::string>("general.name").value_or(""));
+  return contains(name, "phi-3") || contains(name, "phi3");
 }
 
 void infer_added_tokens(const Metadata& metadata, Definition& definition) {

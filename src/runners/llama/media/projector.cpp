@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/lru_cache.h"
 #include "formats/gguf.h"
 #include "formats/media_file.h"
 #include "os/file.h"
@@ -15,10 +16,11 @@
 #include "runners/llama/library.h"
 #include "runners/llama/media/mtmd_versions.h"
 #include "runners/llama/media/png_size.h"
-#include "runners/llama/media/row_cache.h"
 
 namespace lockstep::llama {
 namespace {
+
+using SharedRows = std::shared_ptr<const model::InputRows>;
 
 /// libmtmd's spectrogram asserts that it has more than a few windows of samples.
 constexpr double kLeastSoundSeconds = 0.1;
@@ -85,7 +87,7 @@ class MtmdProjector final : public model::Projector,
           tokens_(media_tokens(digest, layout_.count)) {}
 
     std::span<const Token> tokens() const override { return tokens_; }
-    RowCache::Rows encode(model::Salt salt) const override {
+    SharedRows encode(model::Salt salt) const override {
       return projector_->encode(part_.get(), digest_of(digest_, {salt}), layout_);
     }
 
@@ -219,9 +221,9 @@ class MtmdProjector final : public model::Projector,
     return all;
   }
 
-  RowCache::Rows encode(const mtmd_input_chunk* part, const MediaDigest& digest,
-                        const model::InputRows& layout) const {
-    if (RowCache::Rows known = cache_.find(digest)) return known;
+  SharedRows encode(const mtmd_input_chunk* part, const MediaDigest& digest,
+                    const model::InputRows& layout) const {
+    if (const SharedRows* known = cache_.find(digest)) return *known;
     attempt("encode an image or a sound", Watch::Mode::computing,
             [&] { return MTMD_CALL(mtmd_encode_chunk)(context_.get(), part); });
     ++encoded_;
@@ -229,7 +231,8 @@ class MtmdProjector final : public model::Projector,
     const float* values = MTMD_CALL(mtmd_get_output_embd)(context_.get());
     const auto rows = std::make_shared<model::InputRows>(layout);
     rows->values.assign(values, values + width * layout.count);
-    cache_.add(digest, rows);
+    cache_.add(digest, rows,
+               std::span(rows->values).size_bytes() + std::span(rows->coordinates).size_bytes());
     return rows;
   }
 
@@ -237,7 +240,9 @@ class MtmdProjector final : public model::Projector,
   Owned<mtmd_context> context_;
   int max_joint_rows_;
   MediaDigest identity_;
-  mutable RowCache cache_;  // for the thread that encodes
+  /// The rows of recent chunks, for when the text before an image changes. Only the thread that
+  /// encodes uses it.
+  mutable LruCache<MediaDigest, SharedRows> cache_;
   mutable std::atomic<std::uint64_t> encoded_ = 0;
 };
 
