@@ -21,11 +21,10 @@ include(cmake/targets.cmake)
 # A layer links only to those before it.
 set(library_layers base os formats hub kernels model text tokenizer jinja runners/cpu runners/llama
                    grammar sampling drafting engine chat runners/backend api protocol)
-foreach(layer ${library_layers} server capi)
+foreach(layer ${library_layers} server batch capi)
   add_subdirectory(src/${layer})
 endforeach()
 if(LOCKSTEP_CLI)
-  add_subdirectory(src/batch)
   add_subdirectory(src/cli)
 endif()
 if(LOCKSTEP_INSTALL)

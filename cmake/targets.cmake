@@ -27,13 +27,13 @@ function(lockstep_test name)
 endfunction()
 
 # lockstep_programs(PREFIX libraries...)
-# Makes PREFIX_NAME from each LAYER/NAME.cpp under the current folder, linked to that layer.
+# Makes PREFIX_NAME from each LAYER/NAME.cpp under the current folder. The linker takes from the
+# library only what each of them uses.
 function(lockstep_programs prefix)
   file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
   foreach(source ${sources})
-    get_filename_component(layer ${source} DIRECTORY)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${prefix}_${name} ${source})
-    target_link_libraries(${prefix}_${name} PRIVATE lockstep_${layer} ${ARGN})
+    target_link_libraries(${prefix}_${name} PRIVATE lockstep_batch ${ARGN})
   endforeach()
 endfunction()

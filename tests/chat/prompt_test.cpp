@@ -283,12 +283,13 @@ TEST(Request, ASchemaIsFoundWhereverClientsPutIt) {
 TEST(Request, RepliesAreWrittenAsOpenAiWritesThem) {
   const std::string call =
       R"("id":"i","type":"function","function":{"name":"f","arguments":"{}"}})";
-  EXPECT_EQ(dump_json(to_json(Reply{"", "hm", {{"i", "f", "{}"}}})),
+  EXPECT_EQ(dump_json(protocol::to_json(Reply{"", "hm", {{"i", "f", "{}"}}})),
             R"({"role":"assistant","content":null,"reasoning_content":"hm","tool_calls":[{)" +
                 call + "]}");
-  EXPECT_EQ(dump_json(to_json(ReplyDelta{"", "a", {{0, "", "", "}"}, {1, "i", "f", "{}"}}})),
-            R"({"content":"a","tool_calls":[{"index":0,"function":{"arguments":"}"}},{"index":1,)" +
-                call + "]}");
+  EXPECT_EQ(
+      dump_json(protocol::to_json(ReplyDelta{"", "a", {{0, "", "", "}"}, {1, "i", "f", "{}"}}})),
+      R"({"content":"a","tool_calls":[{"index":0,"function":{"arguments":"}"}},{"index":1,)" +
+          call + "]}");
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ bool is_resident(std::byte* address) {
   return (flags & 1) != 0;
 }
 
-TEST(cpu::PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
+TEST(PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
   constexpr std::size_t kBytes = cpu::PagePool::kMaxSpareBytes / 2;
   constexpr std::size_t kProbes[] = {0, kBytes / 2, kBytes - 1};
   cpu::PagePool pool(kBytes);

@@ -12,7 +12,7 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-TEST(text::Utf8Gate, ACharacterArrivesWholeWithItsLastByte) {
+TEST(Utf8Gate, ACharacterArrivesWholeWithItsLastByte) {
   text::Utf8Gate gate;
   std::string out;
   for (const char* byte : {"\xF0", "\x9F", "\xA6"}) gate.push(byte, out);
@@ -23,7 +23,7 @@ TEST(text::Utf8Gate, ACharacterArrivesWholeWithItsLastByte) {
 }
 
 // The answers are those of Python's bytes.decode(errors="replace").
-TEST(text::Utf8Gate, ReplacesWhatCannotBeACharacter) {
+TEST(Utf8Gate, ReplacesWhatCannotBeACharacter) {
   const std::pair<const char*, const char*> cases[] = {{"x\x9Fy", "x�y"},
                                                        {"x\xE2\x82", "x�"},
                                                        {"\xF0\x9F\xA6x", "�x"},
@@ -38,7 +38,7 @@ TEST(text::Utf8Gate, ReplacesWhatCannotBeACharacter) {
   for (const auto& [bytes, text] : cases) EXPECT_EQ(text::to_valid_utf8(bytes), text);
 }
 
-TEST(text::Utf8Gate, EveryPieceIsValidHoweverTheStreamIsCut) {
+TEST(Utf8Gate, EveryPieceIsValidHoweverTheStreamIsCut) {
   constexpr std::string_view kBytes = "x\x80\x90\x9F\xA0\xBF\xC2\xE0\xE2\xED\xF0\xF4\xFF";
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
@@ -83,7 +83,7 @@ Stopped search_after_each_token(const Strings& stops, const Strings& tokens) {
   return {text, std::nullopt};
 }
 
-TEST(text::StopMatcher, HoldsOnlyWhatMayBecomeAStop) {
+TEST(StopMatcher, HoldsOnlyWhatMayBecomeAStop) {
   const Strings stops = {"##END"};
   EXPECT_EQ(stream_until_stop(stops, {"ok #", "#E", "ND more"}), Stopped("ok ", 0));
   EXPECT_EQ(stream_until_stop(stops, {"ok #", "#E"}), Stopped("ok ##E", std::nullopt));
@@ -94,13 +94,13 @@ TEST(text::StopMatcher, HoldsOnlyWhatMayBecomeAStop) {
   EXPECT_EQ(matcher.held(), "##E");
 }
 
-TEST(text::StopMatcher, TheEarliestMatchInATokenWins) {
+TEST(StopMatcher, TheEarliestMatchInATokenWins) {
   EXPECT_EQ(stream_until_stop({"ld", "wo"}, {" world"}), Stopped(" ", 1));
   EXPECT_EQ(stream_until_stop({"wo", "ld"}, {" world"}), Stopped(" ", 0));
   EXPECT_EQ(stream_until_stop({"or", "world"}, {" world"}), Stopped(" ", 1));
 }
 
-TEST(text::StopMatcher, AgreesWithAPlainSearch) {
+TEST(StopMatcher, AgreesWithAPlainSearch) {
   std::mt19937 random(2);
   const auto random_strings = [&](std::size_t count, std::size_t longest) {
     Strings strings(count);
@@ -117,7 +117,7 @@ TEST(text::StopMatcher, AgreesWithAPlainSearch) {
   }
 }
 
-TEST(text::StopMatcher, RefusesBrokenAndHugeStops) {
+TEST(StopMatcher, RefusesBrokenAndHugeStops) {
   EXPECT_TRUE(testing::fails_with(
       [] {
         stream_until_stop({"x", "\xE2\x82"}, {});
