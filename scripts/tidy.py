@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on every C++ source that build/ compiles, and on the fuzz targets.
 
-Most of its time goes to parsing headers, so the layers are checked as one file and the tests as
-another. Programs and instruction sets cannot share a file, and are checked one by one.
+    scripts/tidy.py [NAME...]    only the targets with such a name, such as lockstep_engine
+
+Most of its time goes to parsing headers, so each layer and each test suite is checked as one file.
 """
 
 import json
@@ -11,7 +12,9 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -19,56 +22,52 @@ BUILD = ROOT / "build"
 # Older versions also search the system headers, which takes several times as long.
 TIDY = ["clang-tidy-22", "--quiet"]
 
-Command = dict[str, str]
+
+@dataclass
+class Target:
+    sources: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+
+    def size(self) -> int:
+        return sum(Path(source).stat().st_size for source in self.sources)
 
 
-def group_of(command: Command) -> str | None:
-    if "-DLOCKSTEP_ISA=" in command["command"] or command["file"].endswith(".c"):
-        return None
-    folder = Path(command["file"]).relative_to(ROOT).as_posix().removeprefix("build/")
-    return next((name for name in ("src", "tests") if folder.startswith(f"{name}/")), None)
+def read_targets() -> dict[str, Target]:
+    targets: dict[str, Target] = defaultdict(Target)
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        file, command = entry["file"], entry["command"].replace("-isystem ", "-isystem")
+        target = targets[re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0]]
+        is_unity = "/Unity/" in file
+        target.sources += (
+            re.findall('#include "(.*)"', Path(file).read_text()) if is_unity else [file]
+        )
+        target.flags += [
+            word for word in shlex.split(command) if re.match("-[DIm]|-isys|-std", word)
+        ]
+    # The fuzz targets need Clang, so build/ does not compile them.
+    flags = [*targets["test_engine"].flags, '-DFIXTURES=""']
+    for path in ROOT.glob("fuzz/*/*.cpp"):
+        targets[f"fuzz_{path.stem}"] = Target([str(path)], flags)
+    return targets
 
 
-def preprocessor_flags(commands: list[Command]) -> list[str]:
-    joined = " ".join(command["command"] for command in commands).replace("-isystem ", "-isystem")
-    flags = (word for word in shlex.split(joined) if re.match("-D|-I|-isystem", word))
-    return ["-std=c++20", *dict.fromkeys(flags)]
-
-
-def sources_of(command: Command) -> list[str]:
-    file = command["file"]
-    return re.findall('#include "(.*)"', Path(file).read_text()) if "/Unity/" in file else [file]
-
-
-def as_one_file(name: str, commands: list[Command]) -> list[str]:
-    path = BUILD / f"tidy_{name}.cpp"
-    files = dict.fromkeys(file for command in commands for file in sources_of(command))
-    # The C ABI's sources come last, since they open namespaces at the top level.
-    ordered = sorted(files, key=lambda file: "/src/capi/" in file)
-    path.write_text("".join(f'#include "{file}"\n' for file in ordered))
-    # This check follows every path of calls, which does not end once it sees the whole library.
-    skipped = ["--checks=-bugprone-exception-escape"] if name == "src" else []
-    return [*skipped, str(path), "--", *preprocessor_flags(commands)]
-
-
-def check(arguments: list[str]) -> bool:
-    done = subprocess.run([*TIDY, *arguments], capture_output=True, text=True)
+def check(name: str, target: Target) -> bool:
+    joined = BUILD / "tidy" / f"{name}{Path(target.sources[0]).suffix}"
+    joined.parent.mkdir(exist_ok=True)
+    joined.write_text("".join(f'#include "{source}"\n' for source in target.sources))
+    command = [*TIDY, str(joined), "--", *dict.fromkeys(target.flags)]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
-        print(done.stdout, done.stderr, flush=True)
+        print(f"{name}:", done.stdout, done.stderr, flush=True)
     return done.returncode == 0
 
 
 def main() -> None:
-    groups: dict[str | None, list[Command]] = {"src": [], "tests": [], None: []}
-    for command in json.loads((BUILD / "compile_commands.json").read_text()):
-        groups[group_of(command)].append(command)
-    jobs = [as_one_file(name, commands) for name, commands in groups.items() if name]
-    jobs += [["-p", str(BUILD), command["file"]] for command in groups[None]]
-    flags = preprocessor_flags(groups["src"] + groups["tests"])
-    flags.append('-DFIXTURES=""')  # fuzz/CMakeLists.txt gives the real folder
-    jobs += [[str(path), "--", *flags] for path in sorted(ROOT.glob("fuzz/*/*.cpp"))]
+    targets = read_targets()
+    # The largest go first, so that no core is left with one of them at the end.
+    names = sys.argv[1:] or sorted(targets, key=lambda name: -targets[name].size())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(check, jobs))
+        passed = list(pool.map(check, names, [targets[name] for name in names]))
     sys.exit(0 if all(passed) else 1)
 
 

@@ -24,6 +24,9 @@ os.environ["PYTHONPATH"] = str(ROOT / "python")
 # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# These sweep faults, wait for timeouts, build an installation or drive a browser.
+SLOW_FILES = {"test_c_abi", "test_cli_stdin", "test_faults", "test_page", "test_server_memory"}
+
 
 class Program:
     """Runs the program. Arguments may be paths or numbers; output is decoded as strict UTF-8."""
@@ -64,6 +67,8 @@ def pytest_addoption(parser):
 def pytest_itemcollected(item):
     if "real_model" in item.fixturenames:
         item.add_marker("real_model")
+    if item.path.stem in SLOW_FILES:
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")
