@@ -14,7 +14,6 @@
 #include "chat/prompt/formatter.h"
 #include "engine/infill.h"
 #include "engine/loop/admission.h"
-#include "engine/loop/context_window.h"
 #include "grammar/compiler.h"
 #include "kernels/kernels.h"
 #include "lockstep/version.h"
@@ -258,7 +257,7 @@ void Engine::clear_cache() { parts_->generator->clear_cache(); }
 
 std::vector<BenchResult> Engine::bench(std::span<const BenchTest> tests,
                                        const BenchOptions& options) const try {
-  const engine::Generator::Turn turn(*parts_->generator);
+  const engine::Generator::Lock turn(*parts_->generator);
   return api::run_bench(turn.runner(), tests, options);
 } catch (...) {
   rethrow_as_error();
@@ -268,7 +267,7 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
   const api::ScoredText scored = api::tokenize_for_scoring(tokenizer().implementation(), text);
   const Engine* reference = options.reference;
   if (reference == nullptr) {
-    const engine::Generator::Turn turn(*parts_->generator);
+    const engine::Generator::Lock turn(*parts_->generator);
     return api::measure_perplexity(turn.runner(), nullptr, scored, options);
   }
   if (reference == this) fail(ErrorKind::invalid_argument, "an engine cannot be its own reference");
@@ -280,8 +279,8 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
   // Two comparisons that each held one of the other's engines would wait for ever.
   static std::mutex comparison_mutex;
   const std::lock_guard lock(comparison_mutex);
-  const engine::Generator::Turn turn(*parts_->generator);
-  const engine::Generator::Turn reference_turn(*reference->parts_->generator);
+  const engine::Generator::Lock turn(*parts_->generator);
+  const engine::Generator::Lock reference_turn(*reference->parts_->generator);
   return api::measure_perplexity(turn.runner(), &reference_turn.runner(), scored, options);
 } catch (...) {
   rethrow_as_error();

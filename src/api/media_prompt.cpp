@@ -1,7 +1,7 @@
 #include "api/media_prompt.h"
 
 #include "base/error.h"
-#include "engine/loop/context_window.h"
+#include "engine/loop/admission.h"
 
 namespace lockstep::api {
 namespace {

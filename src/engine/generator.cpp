@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
 #include <thread>
 
@@ -9,16 +10,41 @@
 #include "base/typed_errors.h"
 #include "engine/loop/admission.h"
 #include "engine/loop/step_loop.h"
-#include "engine/turn_lock.h"
 
 namespace lockstep::engine {
+namespace {
+
+/// A mutex that serves in order of arrival. With an ordinary one, the step loop would take it again
+/// before a waiting thread had woken.
+class FairMutex {
+ public:
+  void lock() {
+    std::unique_lock guard(mutex_);
+    const std::uint64_t ticket = issued_++;
+    served_changed_.wait(guard, [&] { return serving_ == ticket; });
+  }
+
+  void unlock() {
+    const std::lock_guard guard(mutex_);
+    ++serving_;
+    served_changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable served_changed_;
+  std::uint64_t issued_ = 0;
+  std::uint64_t serving_ = 0;
+};
+
+}  // namespace
 
 class Generator::Service {
  public:
   Service(std::unique_ptr<model::Runner> model, tokenizer::Tokenizer tokenizer,
-          const Options& options, std::unique_ptr<drafting::Drafter> guesser)
+          const Options& options, std::unique_ptr<drafting::Drafter> draft_source)
       : runner(std::move(model)),
-        drafter(std::move(guesser)),
+        drafter(std::move(draft_source)),
         admission(runner->caps(), std::move(tokenizer)),
         loop(*runner, drafter.get(), options),
         capacity_(std::int64_t{options.max_running} + options.max_waiting),
@@ -42,7 +68,7 @@ class Generator::Service {
              capacity_);
       }
       inbox_.push_back(std::move(choices));
-      has_mail_ = true;
+      has_arrivals_ = true;
     }
     wake_.notify_one();
   }
@@ -55,8 +81,8 @@ class Generator::Service {
   const std::unique_ptr<model::Runner> runner;
   const std::unique_ptr<drafting::Drafter> drafter;
   Admission admission;
-  StepLoop loop;  // its user holds `turns`
-  TurnLock turns;
+  StepLoop loop;  // guarded by `runner_mutex`
+  FairMutex runner_mutex;
 
  private:
   Status status_locked() const {
@@ -68,37 +94,38 @@ class Generator::Service {
   void serve() {
     for (bool busy = false;;) {
       std::unique_lock lock(mutex_);
-      wake_.wait(lock, [&] { return busy || stopping_ || has_mail_; });
-      if (stopping_ && !busy && !has_mail_) return;
+      wake_.wait(lock, [&] { return busy || stopping_ || has_arrivals_; });
+      if (stopping_ && !busy && !has_arrivals_) return;
       lock.unlock();
       busy = work();
     }
   }
 
-  /// One step or, with no request running, one write to the cache folder. Says if there is more.
+  /// Runs one step or, if no request is running, writes one entry to the cache folder. Returns
+  /// whether there is more to do.
   bool work() {
-    const std::lock_guard turn(turns);
-    if (has_mail_) take_mail();
+    const std::lock_guard lock(runner_mutex);
+    if (has_arrivals_) take_inbox();
     if (stopping_) loop.cancel_all();
     if (loop.idle()) {
-      loop.store().save_one([this] { return has_mail_.load(); });
+      loop.store().save_one([this] { return has_arrivals_.load(); });
     } else {
       loop.step();
     }
     return !loop.idle() || loop.store().has_unsaved();
   }
 
-  void take_mail() {
-    // It outlives the lock, since a choice that is dropped wakes its reader.
-    std::vector<Choices> mail;
+  void take_inbox() {
+    // Declared before the lock, because destroying a choice calls its reader's callback.
+    std::vector<Choices> arrivals;
     const std::lock_guard lock(mutex_);
-    mail.swap(inbox_);
-    has_mail_ = false;
-    for (Choices& choices : mail) {
+    arrivals.swap(inbox_);
+    has_arrivals_ = false;
+    for (Choices& choices : arrivals) {
       try {
         loop.add(std::move(choices));
       } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
-        // The choices stay in `mail`, and tell their stream as they are destroyed.
+        // The choices stay in `arrivals`, and tell their stream as they are destroyed.
       }
     }
   }
@@ -107,23 +134,23 @@ class Generator::Service {
   std::mutex mutex_;
   std::condition_variable wake_;
   std::vector<Choices> inbox_;
-  std::atomic<bool> has_mail_ = false;
+  std::atomic<bool> has_arrivals_ = false;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };
 
-Generator::Turn::Turn(Generator& generator) : generator_(generator) {
-  generator_.service_->turns.lock();
+Generator::Lock::Lock(Generator& generator) : generator_(generator) {
+  generator_.service_->runner_mutex.lock();
 }
 
-Generator::Turn::~Turn() {
+Generator::Lock::~Lock() {
   generator_.service_->loop.refresh();
-  generator_.service_->turns.unlock();
+  generator_.service_->runner_mutex.unlock();
 }
 
-model::Runner& Generator::Turn::runner() const { return *generator_.service_->runner; }
+model::Runner& Generator::Lock::runner() const { return *generator_.service_->runner; }
 
-StateStore& Generator::Turn::store() const { return generator_.service_->loop.store(); }
+StateStore& Generator::Lock::store() const { return generator_.service_->loop.store(); }
 
 Generator::Generator(std::unique_ptr<model::Runner> runner, tokenizer::Tokenizer tokenizer,
                      const Options& options, std::unique_ptr<drafting::Drafter> drafter) try
@@ -156,18 +183,18 @@ void Generator::save_session(const std::filesystem::path& path, std::span<const 
     fail(ErrorKind::limit_exceeded, "the session has {} tokens, but the context holds {}",
          tokens.size(), caps().context_length);
   }
-  Turn(*this).store().save_session(path, tokens);
+  Lock(*this).store().save_session(path, tokens);
 } catch (...) {
   rethrow_as_error();
 }
 
 std::vector<Token> Generator::load_session(const std::filesystem::path& path) try {
-  return Turn(*this).store().load_session(path);
+  return Lock(*this).store().load_session(path);
 } catch (...) {
   rethrow_as_error();
 }
 
-void Generator::clear_cache() { Turn(*this).store().memory().clear(); }
+void Generator::clear_cache() { Lock(*this).store().memory().clear(); }
 
 Status Generator::status() const { return service_->status(); }
 

@@ -1,3 +1,5 @@
+// The engine's entry point: a thread that runs the step loop, and a queue of requests in front of
+// it. loop/step_loop.h has the map of the objects behind it.
 #pragma once
 
 #include <filesystem>
@@ -25,15 +27,16 @@ class StateStore;
 /// Runs the step loop on a thread of its own. Any thread may call any member.
 class Generator {
  public:
-  /// The sole use of the model, between two steps. Turns are served in order of arrival.
-  class Turn {
+  /// Gives the caller exclusive use of the runner and the cache, between two steps. Callers get it
+  /// in order of arrival.
+  class Lock {
    public:
-    explicit Turn(Generator& generator);
-    ~Turn();
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    explicit Lock(Generator& generator);
+    ~Lock();
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
 
-    /// For sequences of the caller's own.
+    /// The caller may create and feed sequences of its own, but must leave all others alone.
     model::Runner& runner() const;
     StateStore& store() const;
 
@@ -44,7 +47,7 @@ class Generator {
   /// The drafter, if there is one, is destroyed before the runner.
   Generator(std::unique_ptr<model::Runner> runner, tokenizer::Tokenizer tokenizer,
             const Options& options = {}, std::unique_ptr<drafting::Drafter> drafter = nullptr);
-  /// Cancels what is running, and writes what the cache folder still lacks.
+  /// Cancels the running requests, and writes the unsaved cache entries to the cache folder.
   ~Generator();
 
   /// Checks the request, compiles its grammar and pins its seed and context size, all on the
@@ -63,7 +66,7 @@ class Generator {
   Status status() const;
   const model::Capabilities& caps() const;
   const tokenizer::Tokenizer& tokenizer() const;
-  /// The one that requests use, for adding a constraint engine.
+  /// The grammar compiler of all requests. A caller may add a constraint engine to it.
   grammar::Compiler& grammars();
   const Admission& admission() const;
 

@@ -1,3 +1,4 @@
+// Builds the prompt for fill-in-the-middle completion.
 #pragma once
 
 #include <vector>
@@ -8,7 +9,7 @@
 
 namespace lockstep::engine {
 
-/// The prompt that asks for the middle. A vocabulary without the tokens for it is `unsupported`.
+/// A vocabulary without fill-in-the-middle tokens is an `unsupported` error.
 std::vector<Token> infill_prompt(const tokenizer::Tokenizer& tokenizer, const Infill& infill,
                                  tokenizer::TokenBudget* budget = nullptr);
 

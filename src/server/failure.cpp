@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/typed_errors.h"
-#include "engine/loop/context_window.h"
+#include "engine/loop/admission.h"
 #include "lockstep/error.h"
 
 namespace lockstep::server {

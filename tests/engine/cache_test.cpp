@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "engine/cache/checkpoint_plan.h"
+#include "engine/cache/prefix_cache.h"
 #include "engine/rig.h"
 #include "support/errors.h"
 #include "support/files.h"

@@ -64,7 +64,7 @@ void expect_same_choices(const Result& found, const Result& expected) {
 /// Waits until the engine has dropped its requests and written its files, and empties its cache.
 void settle(engine::Generator& generator) {
   for (bool busy = true; busy;) {
-    const engine::Generator::Turn turn(generator);
+    const engine::Generator::Lock turn(generator);
     const Status status = generator.status();
     busy = status.running + status.waiting > 0 || turn.store().has_unsaved();
   }
@@ -84,7 +84,7 @@ void sweep_request(engine::Generator& generator, const engine::Request& request,
     const bool succeeded = attempt([&] {
       stream = generator.submit(std::move(copy));
       streamed = drain(*stream);
-      while (engine::Generator::Turn(generator).store().has_unsaved()) continue;
+      while (engine::Generator::Lock(generator).store().has_unsaved()) continue;
     });
     if (succeeded) {
       expect_same_choices(stream->result(), expected);

@@ -21,11 +21,18 @@ void check_grammar(const sampling::Sampler& current, std::span<const Token> toke
   }
 }
 
+void make_room(const Generator::Lock& lock, std::size_t bytes) {
+  if (lock.store().make_room(bytes)) return;
+  fail(ErrorKind::out_of_memory,
+       "the tokens need {} more bytes of state, but {} of the budget's {} are in use", bytes,
+       lock.runner().state_bytes(), lock.store().budget_bytes());
+}
+
 }  // namespace
 
 void BranchDecoder::begin() {
   ++call_;
-  runs_.clear();
+  appends_.clear();
   sampler_failure_ = nullptr;
 }
 
@@ -34,80 +41,100 @@ void BranchDecoder::add(BranchNode& node, std::span<const Token> tokens) {
     fail(ErrorKind::invalid_argument, "branch {} appears twice in one call", node.self.index);
   }
   if (tokens.empty()) return;
-  generator_.admission().check_tokens(tokens, "the input");
-  const std::size_t capacity = generator_.caps().context_length;
-  if (tokens.size() > capacity - node.tokens.size()) {
-    fail(ErrorKind::limit_exceeded, "the branch would have {} tokens, but the context holds {}",
-         node.tokens.size() + tokens.size(), capacity);
-  }
+  check_fit(node, tokens);
   if (node.sampler) check_grammar(node.sampler->current(), tokens);
   // After a pass nothing may fail, or the state would hold more tokens than the list.
-  node.tokens.reserve(capacity);
+  node.tokens.reserve(generator_.caps().context_length);
   node.logits.reserve(generator_.caps().vocabulary_size);
-  runs_.push_back({&node, tokens});
+  appends_.push_back({&node, tokens});
+}
+
+int BranchDecoder::check_fit(const BranchNode& node, std::span<const Token> tokens) const {
+  generator_.admission().check_tokens(tokens, "the input");
+  const std::size_t size = node.tokens.size() + tokens.size();
+  const std::size_t context = generator_.caps().context_length;
+  if (size > context) {
+    fail(ErrorKind::limit_exceeded, "the sequence would have {} tokens, but the context holds {}",
+         size, context);
+  }
+  return static_cast<int>(context - size);
+}
+
+void BranchDecoder::decode_with_all_logits(BranchNode& node, std::span<const Token> tokens,
+                                           int tentative) {
+  begin();
+  add(node, tokens);
+  node.logits.reserve(tokens.size() * generator_.caps().vocabulary_size);
+  const Generator::Lock lock(generator_);
+  const model::Feed feed = {node.state.id(), tokens, tentative, count(tokens)};
+  make_room(lock, lock.runner().growth_bytes(feed));
+  const model::StepOutput output = lock.runner().step({&feed, 1});
+  take(appends_.front(), tokens.size());
+  for (std::size_t row = 0; row < tokens.size(); ++row) {
+    node.logits.insert(node.logits.end(), output.logits(row).begin(), output.logits(row).end());
+  }
 }
 
 void BranchDecoder::finish(Logits logits) {
   const FloatMode float_mode;
-  std::span<Run> left = runs_;
+  std::span<Append> left = appends_;
   for (bool first = true; !left.empty(); first = false) {
-    const Generator::Turn turn(generator_);
-    if (first) prepare(turn);
-    pass(left, logits, turn.runner());
+    const Generator::Lock lock(generator_);
+    if (first) prepare(lock);
+    pass(left, logits, lock.runner());
     while (!left.empty() && left.front().rest.empty()) left = left.subspan(1);
   }
   if (sampler_failure_) std::rethrow_exception(sampler_failure_);
 }
 
-/// Makes room for all the runs, and starts empty branches from the cache.
-void BranchDecoder::prepare(const Generator::Turn& turn) {
-  StateStore& store = turn.store();
+/// Makes room for all the queued tokens, and starts empty branches from the cache.
+void BranchDecoder::prepare(const Generator::Lock& lock) {
+  StateStore& store = lock.store();
   std::size_t growth = 0;
-  for (const Run& run : runs_) {
-    growth += turn.runner().growth_bytes({.sequence = run.node->state.id(), .tokens = run.rest});
+  for (const Append& append : appends_) {
+    growth +=
+        lock.runner().growth_bytes({.sequence = append.node->state.id(), .tokens = append.rest});
   }
-  if (!store.make_room(growth)) {
-    fail(ErrorKind::out_of_memory,
-         "the branches need {} more bytes of state, but {} of the budget's {} are in use", growth,
-         turn.runner().state_bytes(), store.budget_bytes());
-  }
-  for (Run& run : runs_) {
-    if (!run.node->tokens.empty()) continue;
-    const StateKey wanted = {model::kNoSalt, run.rest.first(run.rest.size() - 1)};
+  make_room(lock, growth);
+  for (Append& append : appends_) {
+    if (!append.node->tokens.empty()) continue;
+    const StateKey wanted = {model::kNoSalt, append.rest.first(append.rest.size() - 1)};
     const Reuse reuse = store.improve_from_disk(wanted, store.memory().find(wanted));
-    run.node->state = reuse.copy(turn.runner());
-    take(run, reuse.length);
+    append.node->state = reuse.copy(lock.runner());
+    take(append, reuse.length);
   }
 }
 
-void BranchDecoder::pass(std::span<Run> runs, Logits logits, model::Runner& runner) {
+void BranchDecoder::pass(std::span<Append> appends, Logits logits, model::Runner& runner) {
   std::size_t tokens_left = runner.caps().max_step_tokens;
   int outputs_left = runner.caps().max_step_outputs;
   feeds_.clear();
-  for (const Run& run : runs) {
+  for (const Append& append : appends) {
     if (tokens_left == 0 || outputs_left == 0) break;
-    const std::size_t size = std::min(run.rest.size(), tokens_left);
-    const int outputs = size == run.rest.size() && logits == Logits::keep ? 1 : 0;
-    feeds_.push_back(
-        {.sequence = run.node->state.id(), .tokens = run.rest.first(size), .outputs = outputs});
+    const std::size_t size = std::min(append.rest.size(), tokens_left);
+    const int outputs = size == append.rest.size() && logits == Logits::keep ? 1 : 0;
+    feeds_.push_back({.sequence = append.node->state.id(),
+                      .tokens = append.rest.first(size),
+                      .outputs = outputs});
     tokens_left -= size;
     outputs_left -= outputs;
   }
   const model::StepOutput output = runner.step(feeds_);
   std::size_t row = 0;
   for (std::size_t i = 0; i < feeds_.size(); ++i) {
-    take(runs[i], feeds_[i].tokens.size());
+    take(appends[i], feeds_[i].tokens.size());
     if (feeds_[i].outputs == 0) continue;
     const std::span<const float> values = output.logits(row++);
-    runs[i].node->logits.assign(values.begin(), values.end());
+    appends[i].node->logits.assign(values.begin(), values.end());
   }
 }
 
-void BranchDecoder::take(Run& run, std::size_t count) {
-  BranchNode& node = *run.node;
+void BranchDecoder::take(Append& append, std::size_t count) {
+  BranchNode& node = *append.node;
   node.logits.clear();
-  // One at a time, within the room reserved: the run may be a view of this branch's own tokens.
-  for (const Token token : run.rest.first(count)) {
+  // They are appended one by one within reserved capacity, because they may be a view of this
+  // branch's own tokens.
+  for (const Token token : append.rest.first(count)) {
     node.tokens.push_back(token);
     try {
       if (node.sampler) node.sampler->accept(token);
@@ -116,25 +143,25 @@ void BranchDecoder::take(Run& run, std::size_t count) {
       sampler_failure_ = std::current_exception();
     }
   }
-  run.rest = run.rest.subspan(count);
+  append.rest = append.rest.subspan(count);
 }
 
 void BranchDecoder::rewind(BranchNode& node, std::size_t length) {
   const std::span<const Token> tokens = std::span(node.tokens).first(length);
   const StateKey wanted = {model::kNoSalt, tokens.first(length > 0 ? length - 1 : 0)};
-  // Built beside the node, which a failure then leaves as it was.
+  // The new state is built in a second node, so that a failure leaves this one unchanged.
   BranchNode rebuilt;
   const auto release = [&] {
-    const Generator::Turn turn(generator_);
+    const Generator::Lock lock(generator_);
     rebuilt.state = {};
   };
   try {
     {
-      const Generator::Turn turn(generator_);
-      Reuse reuse = turn.store().memory().find(wanted);
+      const Generator::Lock lock(generator_);
+      Reuse reuse = lock.store().memory().find(wanted);
       reuse.consider(node.state, count(wanted.tokens));
       rebuilt.tokens.assign(tokens.begin(), tokens.begin() + reuse.length);
-      rebuilt.state = reuse.copy(turn.runner());
+      rebuilt.state = reuse.copy(lock.runner());
     }
     begin();
     add(rebuilt, tokens.subspan(rebuilt.tokens.size()));

@@ -1,11 +1,103 @@
+// Implements the public Branches class: a tree of sequences that the caller forks, feeds and
+// samples from.
+
 #include "lockstep/branches.h"
+
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/typed_errors.h"
 #include "engine/branches/branch_decoder.h"
+#include "engine/cache/state.h"
 #include "engine/loop/admission.h"
 #include "sampling/ban_queue.h"
+#include "sampling/stages/timeline.h"
+
+namespace lockstep::engine {
+namespace {
+
+/// The nodes of one set of branches, by handle. Removing a node drops its state, so the caller must
+/// hold the generator's lock.
+class BranchTree {
+ public:
+  Branch add(BranchNode node);
+  bool contains(Branch branch) const;
+  /// Valid until the next add().
+  BranchNode& at(Branch branch);
+  std::size_t size() const { return nodes_.size() - free_.size(); }
+
+  void remove_subtree(Branch branch);
+  void remove_all_but(Branch branch);
+
+ private:
+  void release(Branch branch);
+
+  std::vector<BranchNode> nodes_;
+  std::vector<std::uint32_t> free_;
+};
+
+Branch BranchTree::add(BranchNode node) {
+  // Counted over all sets, so that one set's handle is stale in another.
+  static std::atomic<std::uint64_t> generations = 0;
+  if (free_.empty()) {
+    free_.reserve(std::bit_ceil(nodes_.size() + 1));  // so that removing a node cannot fail
+    nodes_.emplace_back();
+    free_.push_back(static_cast<std::uint32_t>(nodes_.size() - 1));
+  }
+  node.self = {.index = free_.back(), .generation = ++generations};
+  if (node.parent) at(*node.parent).children.push_back(node.self);
+  free_.pop_back();
+  BranchNode& slot = nodes_[node.self.index];
+  slot = std::move(node);
+  return slot.self;
+}
+
+bool BranchTree::contains(Branch branch) const {
+  return branch.generation != 0 && branch.index < nodes_.size() &&
+         nodes_[branch.index].self == branch;
+}
+
+BranchNode& BranchTree::at(Branch branch) {
+  if (!contains(branch)) {
+    fail(ErrorKind::not_found, "branch {} has been pruned, or is not of this set", branch.index);
+  }
+  return nodes_[branch.index];
+}
+
+void BranchTree::remove_subtree(Branch branch) {
+  std::vector<Branch> doomed = {branch};
+  for (std::size_t i = 0; i < doomed.size(); ++i) {
+    const std::vector<Branch>& children = at(doomed[i]).children;
+    doomed.insert(doomed.end(), children.begin(), children.end());
+  }
+  if (const std::optional<Branch> parent = at(branch).parent) {
+    std::erase(at(*parent).children, branch);
+  }
+  for (const Branch each : doomed) release(each);
+}
+
+void BranchTree::remove_all_but(Branch branch) {
+  BranchNode& survivor = at(branch);
+  survivor.parent.reset();
+  survivor.children.clear();
+  survivor.fork_position = 0;
+  for (const BranchNode& node : nodes_) {
+    if (contains(node.self) && node.self != branch) release(node.self);
+  }
+}
+
+void BranchTree::release(Branch branch) {
+  nodes_[branch.index] = {};
+  free_.push_back(branch.index);
+}
+
+}  // namespace
+}  // namespace lockstep::engine
 
 namespace lockstep {
 
@@ -17,13 +109,13 @@ class Branches::Set {
       : generator(std::move(model)), defaults(std::move(fallback)), decoder(*generator) {}
 
   ~Set() {
-    const auto guard = turn();
+    const auto guard = lock();
     tree = {};
   }
 
-  engine::Generator::Turn turn() const { return engine::Generator::Turn(*generator); }
+  engine::Generator::Lock lock() const { return engine::Generator::Lock(*generator); }
 
-  /// With room for all that decoding will add. Memory that is not touched costs nothing.
+  /// Reserves memory for all that decoding will add. Pages that are never touched cost nothing.
   BranchNode new_node() const {
     BranchNode node;
     node.tokens.reserve(generator->caps().context_length);
@@ -49,9 +141,9 @@ Branches::Branches(Branches&&) noexcept = default;
 Branches& Branches::operator=(Branches&&) noexcept = default;
 
 Branch Branches::create() try {
-  const auto turn = set_->turn();
+  const auto lock = set_->lock();
   BranchNode node = set_->new_node();
-  node.state = engine::State(turn.runner());
+  node.state = engine::State(lock.runner());
   return set_->tree.add(std::move(node));
 } catch (...) {
   rethrow_as_error();
@@ -65,7 +157,7 @@ Branch Branches::fork(Branch parent, const ForkOptions& options) try {
   if (options.choice.value_or(0) < 0) {
     fail(ErrorKind::invalid_argument, "a fork's choice is {}; expected 0 or more", *options.choice);
   }
-  const auto turn = set_->turn();
+  const auto lock = set_->lock();
   BranchNode node = set_->new_node();
   node.parent = parent;
   node.fork_position = source.tokens.size();
@@ -92,14 +184,14 @@ void Branches::prune(Branch branch) {
 
 void Branches::prune_subtree(Branch branch) try {
   if (!contains(branch)) return;
-  const auto turn = set_->turn();
+  const auto lock = set_->lock();
   set_->tree.remove_subtree(branch);
 } catch (...) {
   rethrow_as_error();
 }
 
 void Branches::retain(Branch branch) {
-  const auto turn = set_->turn();
+  const auto lock = set_->lock();
   set_->tree.remove_all_but(branch);
 }
 
@@ -146,7 +238,8 @@ void Branches::rewind(Branch branch, std::size_t length) try {
   set_->decoder.rewind(node, length);
   const FloatMode float_mode;
   if (node.sampler && node.sampler->size() < removed) node.sampler.reset();
-  // A sampler that fails on the way back is lost, and never left at the wrong token.
+  // If rewinding the sampler fails, the branch loses it, so that it is never left at the wrong
+  // token.
   std::optional<sampling::Timeline> sampler = std::exchange(node.sampler, std::nullopt);
   if (sampler) sampler->rewind_to(sampler->size() - removed);
   node.sampler = std::move(sampler);

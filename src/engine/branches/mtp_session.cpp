@@ -1,8 +1,13 @@
+// Implements the public MtpSession class: one branch, and the MTP head as its drafter.
+
+#include <array>
+
 #include "lockstep/mtp_session.h"
 
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/typed_errors.h"
+#include "drafting/cheap_model.h"
 #include "drafting/history/ranking_table.h"
 #include "engine/branches/branch_decoder.h"
 #include "engine/cache/state_store.h"
@@ -33,32 +38,29 @@ class MtpSession::Sequence {
   enum class Phase { idle, drafted, processed };
 
   Sequence(std::shared_ptr<engine::Generator> model, const MtpOptions& chosen)
-      : generator(std::move(model)), options(chosen) {
+      : generator(std::move(model)), options(chosen), decoder(*generator) {
     check_mtp_options(options, generator->caps());
+    const engine::Generator::Lock lock(*generator);
+    head = drafting::make_shortcut_model(lock.runner(), 0);
+    branch.state = engine::State(lock.runner());
   }
 
   ~Sequence() {
-    const engine::Generator::Turn turn(*generator);
-    node.state = {};
+    const engine::Generator::Lock lock(*generator);
+    branch.state = {};
   }
 
-  /// Checks that `tokens` can be added, and returns the room that they would leave.
-  int room_after(std::span<const Token> tokens) const {
-    if (node.tokens.empty()) fail(ErrorKind::invalid_argument, "call begin() with a prompt first");
-    generator->admission().check_tokens(tokens, "the input");
-    const std::size_t size = node.tokens.size() + tokens.size();
-    const std::size_t context = generator->caps().context_length;
-    if (size > context) {
-      fail(ErrorKind::limit_exceeded, "the session would have {} tokens, but the context holds {}",
-           size, context);
-    }
-    return static_cast<int>(context - size);
+  void check_begun() const {
+    if (branch.tokens.empty())
+      fail(ErrorKind::invalid_argument, "call begin() with a prompt first");
   }
 
   const std::shared_ptr<engine::Generator> generator;
   const MtpOptions options;
-  engine::BranchNode node;   // its logits are all the rows, end to end
-  std::vector<Token> round;  // `last`, then the draft
+  engine::BranchDecoder decoder;
+  engine::BranchNode branch;
+  std::unique_ptr<drafting::CheapModel> head;
+  std::vector<Token> round;  // the last token, then the draft
   Phase phase = Phase::idle;
   sampling::Candidates scratch;
 };
@@ -76,14 +78,9 @@ MtpSession& MtpSession::operator=(MtpSession&&) noexcept = default;
 void MtpSession::begin(std::span<const Token> prompt) try {
   if (prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty");
   auto fresh = std::make_unique<Sequence>(sequence_->generator, sequence_->options);
-  {
-    const engine::Generator::Turn turn(*fresh->generator);
-    fresh->node.state = engine::State(turn.runner());
-  }
-  engine::BranchDecoder decoder(*fresh->generator);
-  decoder.begin();
-  decoder.add(fresh->node, prompt);
-  decoder.finish(Logits::keep);
+  fresh->decoder.begin();
+  fresh->decoder.add(fresh->branch, prompt);
+  fresh->decoder.finish(Logits::keep);
   sequence_ = std::move(fresh);
 } catch (...) {
   rethrow_as_error();
@@ -98,25 +95,9 @@ void MtpSession::process(std::span<const Token> tokens) try {
   if (pending && !std::ranges::equal(tokens, sequence.round)) {
     fail(ErrorKind::invalid_argument, "a draft is pending; process its last token and then it");
   }
-  sequence.room_after(tokens);
-  const int rows = engine::count(tokens);
-  const model::Feed feed = {sequence.node.state.id(), tokens, pending ? rows - 1 : 0, rows};
-
-  const engine::Generator::Turn turn(*sequence.generator);
-  if (!turn.store().make_room(turn.runner().growth_bytes(feed))) {
-    fail(ErrorKind::out_of_memory, "the budget of {} bytes of state has no room for {} more tokens",
-         turn.store().budget_bytes(), rows);
-  }
-  const std::vector<Token> added(tokens.begin(), tokens.end());  // they may be a view of tokens()
-  // After the step nothing may fail. The tokens have had room for a whole context since begin().
-  std::vector<float>& logits = sequence.node.logits;
-  logits.reserve(tokens.size() * sequence.generator->caps().vocabulary_size);
-  const model::StepOutput output = turn.runner().step({&feed, 1});
-  sequence.node.tokens.insert(sequence.node.tokens.end(), added.begin(), added.end());
-  logits.clear();
-  for (int row = 0; row < rows; ++row) {
-    logits.insert(logits.end(), output.logits(row).begin(), output.logits(row).end());
-  }
+  sequence.check_begun();
+  sequence.decoder.decode_with_all_logits(sequence.branch, tokens,
+                                          pending ? engine::count(tokens) - 1 : 0);
   if (pending) sequence.phase = Sequence::Phase::processed;
 } catch (...) {
   rethrow_as_error();
@@ -127,17 +108,23 @@ std::span<const Token> MtpSession::draft(Token last) try {
   if (sequence.phase != Sequence::Phase::idle) {
     fail(ErrorKind::invalid_argument, "a draft is pending; process() and accept() it first");
   }
-  const int longest = std::min(sequence.options.n_max, sequence.room_after({&last, 1}));
+  sequence.check_begun();
+  const int longest =
+      std::min(sequence.options.n_max, sequence.decoder.check_fit(sequence.branch, {&last, 1}));
   std::vector<Token>& round = sequence.round;
   round.assign(1, last);
 
   const FloatMode float_mode;
-  const engine::Generator::Turn turn(*sequence.generator);
-  const engine::State fork = sequence.node.state.fork();
+  const engine::Generator::Lock lock(*sequence.generator);
+  const drafting::Proposal proposal = {.tokens = {&last, 1},
+                                       .sequence = sequence.branch.state.id()};
+  std::vector<engine::State> forks;
   while (engine::count(round) <= longest) {
-    const model::Feed feed = {fork.id(), {&round.back(), 1}};
-    const std::span<const float> row = turn.runner().guess({&feed, 1}, {}).logits(0);
-    const drafting::Ranked best = drafting::rank(row, sequence.scratch).front();
+    const model::StepOutput output =
+        forks.empty()
+            ? sequence.head->start(std::array{&proposal}, forks)
+            : sequence.head->extend(std::array{model::Feed{forks[0].id(), {&round.back(), 1}}});
+    const drafting::Ranked best = drafting::rank(output.logits(0), sequence.scratch).front();
     if (best.share < sequence.options.p_min) break;
     round.push_back(best.token);
   }
@@ -157,15 +144,15 @@ void MtpSession::accept(std::size_t count) {
   if (count > drafted) {
     fail(ErrorKind::invalid_argument, "cannot accept {} tokens of a draft of {}", count, drafted);
   }
-  const engine::Generator::Turn turn(*sequence.generator);
-  const std::size_t length = sequence.node.tokens.size() - (drafted - count);
-  sequence.node.state.truncate(static_cast<int>(length));
-  sequence.node.tokens.resize(length);
+  const engine::Generator::Lock lock(*sequence.generator);
+  const std::size_t length = sequence.branch.tokens.size() - (drafted - count);
+  sequence.branch.state.truncate(static_cast<int>(length));
+  sequence.branch.tokens.resize(length);
   sequence.phase = Sequence::Phase::idle;
 }
 
 std::span<const float> MtpSession::logits(std::size_t row) const {
-  const std::span<const float> all = sequence_->node.logits;
+  const std::span<const float> all = sequence_->branch.logits;
   const std::size_t width = sequence_->generator->caps().vocabulary_size;
   if (row >= all.size() / width) {
     fail(ErrorKind::invalid_argument, "there is no row {} of logits; there are {}", row,
@@ -174,6 +161,6 @@ std::span<const float> MtpSession::logits(std::size_t row) const {
   return all.subspan(row * width, width);
 }
 
-std::span<const Token> MtpSession::tokens() const { return sequence_->node.tokens; }
+std::span<const Token> MtpSession::tokens() const { return sequence_->branch.tokens; }
 
 }  // namespace lockstep

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <vector>
+#include <iterator>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -11,6 +12,12 @@
 namespace lockstep::engine {
 namespace {
 
+/// How many entries to try on each side of a key. The nearest shares the most tokens with it, but a
+/// farther one may share nearly as many in a file that is quicker to read.
+constexpr int kIndexNeighbours = 8;
+/// Bounds the search for whole prefixes.
+constexpr int kMaxIndexSearches = 32;
+
 namespace fs = std::filesystem;
 
 constexpr std::string_view kStateExtension = ".lockstep-state";
@@ -18,7 +25,7 @@ constexpr std::string_view kStateExtension = ".lockstep-state";
 /// About how many tokens' state can be read in the time that one token takes to compute.
 constexpr std::int64_t kReadsPerComputedToken = 64;
 
-/// A temporary file this old has lost its writer.
+/// A temporary file of this age was left by a process that died.
 constexpr auto kAbandonedAfter = std::chrono::minutes(10);
 
 /// How many known files each save looks at again, for changes that the watcher cannot report.
@@ -29,6 +36,58 @@ bool is_temporary_state(const fs::path& path) {
 }
 
 }  // namespace
+
+bool StateIndex::Entry::operator<(const Entry& other) const {
+  if (const std::strong_ordering order = key <=> other.key; std::is_neq(order)) {
+    return std::is_lt(order);
+  }
+  return std::tie(other.file_length, name) < std::tie(file_length, other.name);
+}
+
+StateIndex::Entry StateIndex::make_entry(std::string_view name, const StateHeader& header,
+                                         int length) {
+  return {StateKey{header.identity, header.tokens}.first(length), count(header.tokens), name};
+}
+
+void StateIndex::add(std::string_view name, const StateHeader& header) {
+  for (const int length : header.lengths) entries_.insert(make_entry(name, header, length));
+}
+
+void StateIndex::remove(std::string_view name, const StateHeader& header) {
+  for (const int length : header.lengths) entries_.erase(make_entry(name, header, length));
+}
+
+std::vector<StateIndex::Match> StateIndex::best_matches(const StateKey& key) const {
+  if (!cuts_anywhere_) return whole_prefixes(key);
+  auto first = entries_.lower_bound({key});
+  auto last = first;
+  std::ranges::advance(first, -kIndexNeighbours, entries_.begin());
+  std::ranges::advance(last, kIndexNeighbours, entries_.end());
+  std::vector<Match> matches;
+  for (; first != last; ++first) {
+    const int common = common_prefix(first->key, key);
+    if (common > 0) matches.push_back({first->name, common, first->file_length});
+  }
+  return matches;
+}
+
+/// The entry just before a key is its longest prefix, unless the two differ at some position. In
+/// that case no prefix reaches past that position, and the search goes on with the tokens before
+/// it.
+std::vector<StateIndex::Match> StateIndex::whole_prefixes(StateKey key) const {
+  std::vector<Match> matches;
+  for (int search = 0; search < kMaxIndexSearches; ++search) {
+    const auto next = entries_.lower_bound({key});
+    if (next == entries_.begin()) break;
+    const Entry& entry = *std::prev(next);
+    const int common = common_prefix(entry.key, key);
+    if (common == 0) break;
+    const bool is_prefix = common == count(entry.key.tokens);
+    if (is_prefix) matches.push_back({entry.name, common, entry.file_length});
+    key = key.first(is_prefix ? common - 1 : common);
+  }
+  return matches;
+}
 
 CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner& runner)
     : folder_(std::move(folder)),
@@ -159,7 +218,7 @@ void CacheFolder::forget(Files::iterator file) {
   files_.erase(file);
 }
 
-/// Updates the next few known files, round and round.
+/// Compares the next few known files with the disk, cycling through them all over many calls.
 void CacheFolder::recheck(std::size_t count) {
   for (count = std::min(count, files_.size()); count > 0 && !files_.empty(); --count) {
     const auto next = files_.upper_bound(last_rechecked_);

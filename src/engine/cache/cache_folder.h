@@ -1,3 +1,4 @@
+// The cache folder keeps state files on disk, so that cached prefixes outlast the process.
 #pragma once
 
 #include <cstdint>
@@ -8,20 +9,62 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "engine/cache/state_index.h"
+#include "engine/cache/state_file.h"
 #include "os/folder_watcher.h"
 
 namespace lockstep::engine {
 
-/// State files that outlast the process, within a size limit. Several processes and models may
-/// share a folder. It removes no file but those with names of its own making.
+/// Finds the files that hold a prefix of a key, by a few searches of a sorted set. In place of a
+/// salt, its keys have the identity from a file's header.
+class StateIndex {
+ public:
+  struct Match {
+    std::string_view name;  // valid until that file is removed
+    int length = 0;         // of the prefix whose state the file can give
+    int file_length = 0;    // of the file's own tokens
+  };
+
+  explicit StateIndex(bool cuts_anywhere) : cuts_anywhere_(cuts_anywhere) {}
+
+  /// The index keeps views of the name and the header's tokens until remove().
+  void add(std::string_view name, const StateHeader& header);
+  /// The file need not have been added, or may have been added in part.
+  void remove(std::string_view name, const StateHeader& header);
+
+  /// A few files, among which are those that give the longest prefix of `key`.
+  std::vector<Match> best_matches(const StateKey& key) const;
+  /// The longest few states whose tokens are all a prefix of `key`. Of the files that hold the same
+  /// state, only the shortest is listed.
+  std::vector<Match> whole_prefixes(StateKey key) const;
+
+ private:
+  /// One state of one file.
+  struct Entry {
+    StateKey key;
+    int file_length = 0;
+    std::string_view name;
+
+    /// Among equal keys the shortest file comes last, just before the place of a search.
+    bool operator<(const Entry& other) const;
+  };
+
+  static Entry make_entry(std::string_view name, const StateHeader& header, int length);
+
+  bool cuts_anywhere_;
+  std::set<Entry> entries_;
+};
+
+/// Several processes and models may share a folder. To stay within the size limit it removes the
+/// least recently used state files, and never a file of another kind.
 ///
 /// It reads the whole folder once, at the start, and then only follows the changes. So the cost of
 /// a search or a save does not grow with the number of files.
 class CacheFolder {
  public:
-  /// Makes the folder, for its owner alone, if it is missing.
+  /// Creates the folder if it is missing, with access for its owner only.
   CacheFolder(std::filesystem::path folder, std::uint64_t max_bytes, model::Runner& runner);
 
   /// What the header of a file for this salt must say.
@@ -59,7 +102,7 @@ class CacheFolder {
   std::filesystem::path folder_;
   std::uint64_t max_bytes_;
   model::Runner& runner_;
-  std::uint64_t runner_identity_;  // worked out at load, since that reads all the weights
+  std::uint64_t runner_identity_;  // computed at load, because that reads all the weights
   std::string name_prefix_;
   FolderWatcher watcher_;
 

@@ -1,3 +1,11 @@
+// The prefix cache keeps model states in memory, so that a prompt which starts like an earlier text
+// is evaluated only from where they differ.
+//
+// An entry is a fork of a sequence. It shares its KV pages with other entries and with running
+// sequences, so a flat list is enough and no radix tree is needed. A state of plain attention can
+// be truncated to any length, so one entry serves all its prefixes. Recurrent and sliding-window
+// states cannot. For those models the engine also inserts checkpoints: forks taken partway through
+// a prompt, at the lengths that plan_checkpoints() picks.
 #pragma once
 
 #include <cstddef>
@@ -7,15 +15,13 @@
 
 #include "engine/cache/state.h"
 #include "engine/options.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::engine {
 
-/// States that nobody feeds, each with the tokens that it holds. The runner shares their pages with
-/// each other and with running sequences, so a flat list is enough.
-///
 /// Many entries may start with the same long prompt. So the entries are also kept sorted by key,
-/// with the length that each has in common with its neighbour. A search compares tokens with only a
-/// few entries, and derives from those lengths what it has in common with all the others.
+/// each with the length that it shares with its neighbour. A search compares tokens with only a few
+/// entries, and derives from those lengths what the key shares with all the others.
 class PrefixCache {
  public:
   /// Bounds the time of a search, which looks at every entry.
@@ -25,8 +31,8 @@ class PrefixCache {
     model::Salt salt;
     std::vector<Token> tokens;
     State state;
-    bool unsaved = false;  // the cache folder should get it
-    int common = 0;        // with the key of the last search
+    bool unsaved = false;  // not yet written to the cache folder
+    int common = 0;        // tokens shared with the key of the last search
 
     StateKey key() const { return {salt, tokens}; }
   };
@@ -37,12 +43,12 @@ class PrefixCache {
   Reuse find(const StateKey& key);
   /// The most leading tokens that any entry has in common with `key`, usable or not.
   int longest_common(const StateKey& key);
-  /// The entries that a file for `key` should hold, the longest first: the best for all of its
-  /// tokens, and the checkpoints on the way.
+  /// The states to save in a file for `key`, longest first: the best match, and then the
+  /// checkpoints before it.
   std::vector<Reuse> chain(const StateKey& key);
 
-  /// Drops what the new entry makes redundant, and the checkpoints before it that are over their
-  /// limits. If it throws, nothing has changed.
+  /// Also drops the entries that the new one makes redundant, and earlier checkpoints of the same
+  /// text that exceed their limits. If it throws, nothing has changed.
   void insert(Entry entry);
   /// Drops the least recently used entry, if there is one.
   bool evict();
@@ -76,5 +82,17 @@ class PrefixCache {
   std::uint64_t evictions_ = 0;
   std::uint64_t compared_tokens_ = 0;
 };
+
+/// The positions where a run of special tokens, and any white space after it, ends. In ChatML that
+/// is where a role's name starts, which is the last position that an edit of that message leaves
+/// unchanged.
+std::vector<int> message_boundaries(const tokenizer::Tokenizer& tokenizer,
+                                    std::span<const Token> prompt);
+
+/// The lengths, ascending, at which to take checkpoints while evaluating `prompt` from position
+/// `resume`. `common` is how many tokens it shares with the most similar entry in the cache.
+std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer,
+                                  std::span<const Token> prompt, int resume, int common,
+                                  const CheckpointOptions& options);
 
 }  // namespace lockstep::engine

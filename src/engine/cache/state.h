@@ -1,3 +1,4 @@
+// The key that names a model state, and the comparisons that the caches search with.
 #pragma once
 
 #include <algorithm>
@@ -11,8 +12,8 @@ namespace lockstep::engine {
 
 using model::State;
 
-/// All that a state is a function of, for one runner. One sequence may start from another's state
-/// only if their salts are equal.
+/// For one runner, a state depends on nothing but its key. The salt separates tenants: a sequence
+/// may start from another's state only if their salts are equal.
 struct StateKey {
   model::Salt salt;
   std::span<const Token> tokens;
@@ -20,7 +21,7 @@ struct StateKey {
   StateKey first(std::size_t count) const { return {salt, tokens.first(count)}; }
 };
 
-/// A state that somebody else owns, and how many of its tokens are of use.
+/// A borrowed state, and the length of the prefix that can be reused from it.
 struct Reuse {
   const State* state = nullptr;
   int length = 0;
@@ -31,7 +32,7 @@ struct Reuse {
     if (const int kept = other.keepable(common); kept > length) *this = {&other, kept};
   }
 
-  /// A state of the caller's own, with just those tokens.
+  /// A fork of the state, truncated to `length`. Without a state, it is an empty sequence.
   State copy(model::Runner& runner) const {
     if (state == nullptr) return State(runner);
     State result = state->fork();

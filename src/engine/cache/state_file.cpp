@@ -28,9 +28,9 @@ std::span<std::byte> writable_bytes_of(T& value) {
 }
 
 /// Cuts a stream into blocks. Each checksum is seeded with the one before, so order counts too.
-class BlockWriter {
+class ChecksummedWriter {
  public:
-  BlockWriter(AtomicFile& file, const std::function<bool()>& abandon)
+  ChecksummedWriter(AtomicFile& file, const std::function<bool()>& abandon)
       : file_(file), abandon_(abandon) {}
 
   void write(std::span<const std::byte> bytes) {
@@ -81,7 +81,7 @@ void write_state_file(const std::filesystem::path& path, model::Runner& runner, 
   AtomicFile file(path, AtomicFile::Access::owner_only);
   file.write(std::as_bytes(std::span(kStateFileMagic)));
   file.write(bytes_of(kStateFileVersion));
-  BlockWriter blocks(file, abandon);
+  ChecksummedWriter blocks(file, abandon);
   blocks.write(bytes_of(header.identity));
   blocks.write(bytes_of(header.arithmetic_version));
   blocks.write_list(header.tokens);

@@ -1,3 +1,5 @@
+// Reads and writes the file that holds a session, or one entry of the cache folder. docs/cache.md
+// has the layout.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +14,6 @@
 #include "kernels/kernels.h"
 #include "os/file.h"
 
-/// The file that holds a session, or one entry of the cache folder. docs/cache.md has the layout.
 namespace lockstep::engine {
 
 inline constexpr std::string_view kStateFileMagic = "LOCKSTAT";
@@ -28,8 +29,8 @@ struct StateHeader {
 /// is the runner's own.
 std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt);
 
-/// Writes privately and atomically. `states` are prefixes of `key`, the longest first. If
-/// `abandon` returns true between two blocks, throws a `cancelled` Error.
+/// Writes the file atomically, with access for its owner only. `states` are prefixes of `key`, the
+/// longest first. If `abandon` returns true between two blocks, it throws a `cancelled` Error.
 void write_state_file(const std::filesystem::path& path, model::Runner& runner, const StateKey& key,
                       std::span<const Reuse> states, const std::function<bool()>& abandon = {});
 
@@ -42,7 +43,7 @@ class StateFileReader {
   const StateHeader& header() const { return header_; }
   std::uint64_t file_bytes() const { return file_.size(); }
 
-  /// For a runner with the header's identity and arithmetic version. Call it once.
+  /// Call this once, and only with a runner of the header's identity and arithmetic version.
   std::vector<State> read_states(model::Runner& runner);
 
  private:

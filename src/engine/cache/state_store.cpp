@@ -1,8 +1,6 @@
 #include "engine/cache/state_store.h"
 
 #include "base/error.h"
-#include "base/log.h"
-#include "engine/optional_work.h"
 
 namespace lockstep::engine {
 
@@ -137,7 +135,7 @@ std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
 bool StateStore::adopt(StateFileReader& file, model::Salt salt) {
   if (file.file_bytes() > cache_bytes_ || !make_room(file.file_bytes())) return false;
   std::vector<State> states = file.read_states(runner_);
-  // The shortest first, as they came the first time, so that the same limits apply.
+  // They are inserted shortest first, as they were originally, so that the same limits apply.
   for (; !states.empty(); states.pop_back()) {
     keep_checkpoint({salt, file.header().tokens}, std::move(states.back()));
   }

@@ -1,12 +1,17 @@
+// Joins the prefix cache in memory to the cache folder, and enforces the memory budget of all model
+// state.
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
+#include "base/log.h"
 #include "engine/cache/cache_folder.h"
 #include "engine/cache/prefix_cache.h"
 #include "engine/options.h"
@@ -14,9 +19,25 @@
 
 namespace lockstep::engine {
 
-/// Everything computed earlier, in memory and on disk, and the budget for all state. A failure
-/// here costs only time and throws nothing, except for sessions, which the caller asked for by
-/// name.
+/// Runs work that only saves time, such as caching or drafting, so that a request can go on without
+/// it. If `work` throws, this logs `consequence` with the cause and returns false.
+template <class Work>
+bool try_optional(std::string_view consequence, const Work& work) noexcept {
+  try {
+    try {
+      work();
+      return true;
+    } catch (const std::exception& error) {
+      notify(LogLevel::warning, "{}: {}", consequence, error.what());
+    }
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // There is no memory for the warning either, or the exception has no message.
+  }
+  return false;
+}
+
+/// A failure of the store costs only time, so it throws nothing. Sessions are the exception,
+/// because the caller asked for them explicitly.
 class StateStore {
  public:
   StateStore(model::Runner& runner, const Options& options);
@@ -28,9 +49,9 @@ class StateStore {
   /// better of the two. Like any Reuse from here, it is valid until the store next changes.
   Reuse improve_from_disk(const StateKey& key, Reuse known);
 
-  /// The tokens of `key` start with those that the state holds.
+  /// Caches a state, which holds a prefix of `key`.
   void keep_checkpoint(const StateKey& key, State state);
-  /// Likewise, for the end of a choice, which also goes to the cache folder in time.
+  /// The same for the final state of a choice, which is later written to the cache folder too.
   void keep_finished(const StateKey& key, State state);
 
   bool limited() const { return state_bytes_ != Options().state_bytes; }
@@ -39,7 +60,8 @@ class StateStore {
   bool make_room(std::size_t bytes);
   /// Whether entries have come since the last enforce_cache_limit().
   bool grown() const { return grown_; }
-  /// The cache is charged for all the state but `running_bytes()`, which eviction changes.
+  /// Evicts until the cache is within its own limit. It is charged for all state except
+  /// `running_bytes()`, which is asked for again after each eviction.
   void enforce_cache_limit(const std::function<std::size_t()>& running_bytes);
 
   bool has_unsaved() { return memory_.newest_unsaved() != nullptr; }

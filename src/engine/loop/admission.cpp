@@ -1,5 +1,8 @@
 #include "engine/loop/admission.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/log.h"
@@ -9,7 +12,7 @@
 namespace lockstep::engine {
 namespace {
 
-/// Finds each chunk in the prompt, whose media tokens must all be theirs.
+/// Finds the position of each image or sound in the prompt. Every media token must belong to one.
 std::vector<model::PlacedChunk> place_chunks(const Request& request, model::Salt salt) {
   const std::span<const Token> prompt = request.prompt;
   std::vector<model::PlacedChunk> placed;
@@ -36,6 +39,39 @@ std::vector<model::PlacedChunk> place_chunks(const Request& request, model::Salt
 }
 
 }  // namespace
+
+PromptTooLong::PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity,
+                             Count count)
+    : Error(
+          ErrorKind::limit_exceeded,
+          fmt::format("{} has {}{} tokens, but the context holds {}, and the answer needs at least "
+                      "one of them; shorten it, raise the context size (-c), or let a text be "
+                      "trimmed (trim_prompt, --trim-prompt)",
+                      name, count == Count::at_least ? "at least " : "", prompt_tokens, capacity)),
+      tokens(prompt_tokens),
+      context_length(capacity) {}
+
+tokenizer::TokenBudget prompt_budget(const Params& params, std::string_view name) {
+  // Trimming keeps the end of a prompt, and where it cuts depends on the exact length.
+  if (params.trim_prompt || params.ctx_shift) return {};
+  const int capacity = params.n_ctx;
+  return tokenizer::TokenBudget::refusing(capacity, [name, capacity](std::size_t least_tokens) {
+    throw PromptTooLong(name, least_tokens, capacity, PromptTooLong::Count::at_least);
+  });
+}
+
+bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name) {
+  const std::ptrdiff_t length = std::ssize(prompt);
+  if (length < params.n_ctx) return false;
+  if ((!params.trim_prompt && !params.ctx_shift) || std::ranges::any_of(prompt, is_media)) {
+    throw PromptTooLong(name, length, params.n_ctx);
+  }
+  const int keep = protected_tokens(params, prompt.size());
+  const int block = (params.n_ctx - keep) / 2;
+  const std::ptrdiff_t removed = (length - keep - block) / block * block;
+  prompt.erase(prompt.begin() + keep, prompt.begin() + keep + removed);
+  return true;
+}
 
 Choices Admission::admit(Request request) const {
   const WarningCollector collector;

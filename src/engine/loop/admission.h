@@ -1,5 +1,7 @@
+// Checks a request and turns it into choices that the step loop can run.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -8,13 +10,37 @@
 #include "engine/loop/choice.h"
 #include "engine/request.h"
 #include "grammar/compiler.h"
+#include "lockstep/error.h"
+#include "tokenizer/token_budget.h"
 
 namespace lockstep::engine {
 
+/// A limit_exceeded error that keeps its two sizes, which a server reports as fields.
+struct PromptTooLong : Error {
+  /// A prompt far past the context is not tokenized to its end, so its count is a lower bound.
+  enum class Count { exact, at_least };
+
+  PromptTooLong(std::string_view name, std::size_t prompt_tokens, int capacity,
+                Count count = Count::exact);
+
+  std::size_t tokens;
+  int context_length;
+};
+
+/// Makes the tokenizer throw PromptTooLong early for a text that fit_prompt() would refuse. `name`
+/// must outlive the budget.
+tokenizer::TokenBudget prompt_budget(const Params& params, std::string_view name);
+
+/// Trims a prompt that would fill `params.n_ctx`, and returns whether it did. It removes a multiple
+/// of a fixed size after the first `n_keep` tokens, so that the next turns of a chat keep the same
+/// start. Without `trim_prompt` or `ctx_shift`, or with media, such a prompt is an error, whose
+/// message calls it `name`.
+bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name);
+
 using Choices = std::vector<std::unique_ptr<Choice>>;
 
-/// Turns requests into choices that are ready to run, or says what is wrong with them. It touches
-/// no state, so any threads may use it at once and a slow grammar delays only its own request.
+/// Admission touches no model state, so many threads may use it at once, and a grammar that is slow
+/// to compile delays only its own request.
 class Admission {
  public:
   Admission(const model::Capabilities& caps, tokenizer::Tokenizer tokenizer)
@@ -25,7 +51,7 @@ class Admission {
   /// Validates `params`, and fixes the seed and the context size.
   void pin(Params& params) const;
   sampling::Sampler make_sampler(const Params& pinned, std::span<const Token> prompt) const;
-  /// `name` stands for the tokens in the message.
+  /// Throws if a token is outside the vocabulary. The message calls the list `name`.
   void check_tokens(std::span<const Token> tokens, std::string_view name) const;
   /// The same, but lets media tokens pass.
   void check_text_tokens(std::span<const Token> tokens, std::string_view name) const;

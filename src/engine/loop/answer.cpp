@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "sampling/probabilities.h"
+#include "tokenizer/vocabulary.h"
 
 namespace lockstep::engine {
 namespace {
@@ -16,6 +17,59 @@ TokenProbabilities for_result(Token token, const sampling::Probabilities& found)
 }
 
 }  // namespace
+
+Transcript::Transcript(text::StopMatcher stops) : stops_(std::move(stops)) {
+  gated_.reserve(kUsualPieceBytes);
+  matched_.reserve(kUsualPieceBytes);
+}
+
+std::optional<std::size_t> Transcript::push(Token token, const TokenRenderer& renderer, Stops stops,
+                                            Output& out) {
+  const std::string_view piece = renderer.piece(token);
+  gate_.push(piece, gated_);
+  if (!piece.empty() && renderer.is_marker(token) && gated_.ends_with(piece)) {
+    const std::size_t end = matched_.size() + stops_.held().size() + gated_.size();
+    markers_.push_back({.token = token, .offset = end - piece.size(), .size = piece.size()});
+  }
+  const std::optional<std::size_t> stop = match_gated(stops);
+  hand_over(stop ? Ending::yes : Ending::no, out);
+  if (stop) gate_ = {};
+  return stop;
+}
+
+std::optional<std::size_t> Transcript::finish(Output& out) {
+  gate_.finish(gated_);
+  const std::optional<std::size_t> stop = match_gated(Stops::apply);
+  stops_.finish(matched_);
+  hand_over(Ending::yes, out);
+  return stop;
+}
+
+std::optional<std::size_t> Transcript::match_gated(Stops stops) {
+  std::optional<std::size_t> stop;
+  if (stops == Stops::apply) {
+    stop = stops_.push(gated_, matched_);
+  } else {
+    stops_.finish(matched_);
+    matched_ += gated_;
+  }
+  gated_.clear();
+  return stop;
+}
+
+void Transcript::hand_over(Ending ending, Output& out) {
+  std::size_t size = matched_.size();
+  auto marker = markers_.begin();
+  for (; marker != markers_.end() && marker->offset + marker->size <= size; ++marker) {
+    out.markers.push_back({marker->token, out.text.size() + marker->offset, marker->size});
+  }
+  // If a stop string cuts a marker, the part that remains is ordinary text.
+  markers_.erase(markers_.begin(), ending == Ending::yes ? markers_.end() : marker);
+  if (!markers_.empty()) size = std::min(size, markers_.front().offset);
+  for (Marker& waiting : markers_) waiting.offset -= size;
+  out.text.append(matched_, 0, size);
+  matched_.erase(0, size);
+}
 
 TokenProbabilities raw_probabilities(std::span<const float> logits, Token token, int top_count,
                                      sampling::Workspace& workspace) {
@@ -55,13 +109,14 @@ void Answer::end_prompt() {
   if (remaining() == 0) stop(StopReason::token_limit);
 }
 
-Answer::Step Answer::extend(std::span<const float> logits, std::span<const float> negative_logits,
-                            std::optional<Token> guess, sampling::Workspace& workspace) {
-  follow_reader();
+Answer::Sampled Answer::extend(std::span<const float> logits,
+                               std::span<const float> negative_logits,
+                               std::optional<Token> draft_token, sampling::Workspace& workspace) {
+  end_reasoning_if_asked();
   const sampling::Pick pick = sampler_.sample(logits, workspace, negative_logits);
   count_sample(pick.token);
   held_.push_back({pick.token, Transcript::Stops::apply,
-                   probabilities(pick.token, logits, workspace), pick.token == guess});
+                   probabilities(pick.token, logits, workspace), pick.token == draft_token});
   if (job_.tokenizer.is_end(pick.token)) {
     stop(StopReason::end_token);
     return {pick.token};
@@ -80,8 +135,9 @@ Answer::Step Answer::extend(std::span<const float> logits, std::span<const float
   return {pick.token, discarded};
 }
 
-/// The wish stands until the block has closed, since a rewind may bring back an older sampler.
-void Answer::follow_reader() {
+/// Ends the reasoning block if the stream's reader has asked for that. It keeps asking the sampler
+/// until the block has closed, because a banned string may restore an older copy of the sampler.
+void Answer::end_reasoning_if_asked() {
   const unsigned asked = job_.channel->reasoning_ends();
   if (std::exchange(reasoning_ends_, asked) != asked) closing_reasoning_ = true;
   if (!closing_reasoning_) return;

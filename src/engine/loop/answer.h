@@ -1,23 +1,62 @@
+// The output side of one choice: it samples from rows of logits, and applies banned strings, stop
+// strings and limits on the way to the stream.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "engine/loop/job.h"
+#include "lockstep/params.h"
+#include "lockstep/result.h"
 #include "sampling/ban_queue.h"
 #include "sampling/sampler.h"
+#include "text/stop_matcher.h"
+#include "text/utf8_gate.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::engine {
 
-/// One choice's way from rows of logits to its stream: sampling, banned strings, text and limits.
-/// It takes one row at a time and cannot tell how the row was computed, which is why drafts,
-/// batches and caches leave it unchanged.
+/// Turns one choice's tokens into the text that may be shown: whole characters, whole markers, and
+/// nothing that could still become a stop string.
+class Transcript {
+ public:
+  enum class Stops { apply, ignore };
+
+  /// The initial capacity of the buffers for one token's text.
+  static constexpr std::size_t kUsualPieceBytes = 256;
+
+  explicit Transcript(text::StopMatcher stops);
+
+  /// Appends the text and markers that are safe to show after `token`. If that completes a stop
+  /// string, the text ends and the string's index is returned.
+  std::optional<std::size_t> push(Token token, const TokenRenderer& renderer, Stops stops,
+                                  Output& out);
+  /// Appends all the text that was held back. Returns the same as push().
+  std::optional<std::size_t> finish(Output& out);
+
+ private:
+  enum class Ending { no, yes };
+
+  std::optional<std::size_t> match_gated(Stops stops);
+  void hand_over(Ending ending, Output& out);
+
+  text::Utf8Gate gate_;
+  text::StopMatcher stops_;
+  std::string gated_;            // between the gate and the matcher
+  std::string matched_;          // past the matcher, but waiting for the rest of a marker
+  std::vector<Marker> markers_;  // not handed over; offsets count from the start of `matched_`
+};
+
+/// An answer takes one row of logits at a time and cannot tell how the row was computed. That is
+/// why drafts, batches and caches leave the output unchanged.
 class Answer {
  public:
-  struct Step {
+  struct Sampled {
     Token token = 0;
-    int discarded = 0;  // for a banned string: this token and `discarded - 1` before it
+    int discarded = 0;  // how many tokens a banned string took back, including this one
   };
 
   Answer(const Job& job, int index, sampling::Sampler sampler);
@@ -26,15 +65,16 @@ class Answer {
   void start();
   void count_prompt(int cached, int total);
   PromptProgress progress(int processed) const;
-  /// The logits for the first token are there. A request for no tokens ends here.
+  /// Called once the whole prompt has been evaluated. A request for no tokens ends here.
   void end_prompt();
 
-  /// `guess` is the draft's token for this row. It is only reported, and never sways the choice.
-  Step extend(std::span<const float> logits, std::span<const float> negative_logits,
-              std::optional<Token> guess, sampling::Workspace& workspace);
-  /// Lets out all that is held. A stop string in it takes the place of `reason`.
+  /// Samples the next token. `draft_token` is what was drafted for this position. It is only
+  /// reported, and never affects the sample.
+  Sampled extend(std::span<const float> logits, std::span<const float> negative_logits,
+                 std::optional<Token> draft_token, sampling::Workspace& workspace);
+  /// Sends all the output that was held back. If that has a stop string, it overrides `reason`.
   void stop(StopReason reason);
-  /// Stops without letting anything out, for a request that has failed.
+  /// Stops without sending anything more, for a request that has failed.
   void abort() { stop_reason_ = StopReason::cancelled; }
 
   bool stopped() const { return stop_reason_.has_value(); }
@@ -45,10 +85,10 @@ class Answer {
   int held() const { return static_cast<int>(held_.size()); }
   /// How many more tokens `n_predict` allows.
   int remaining() const;
-  /// The rest of the request's known tokens, if the answer has kept to them.
+  /// The remaining known tokens of the request. Empty once the answer has departed from them.
   std::span<const Token> expected() const;
 
-  /// All of the completion but its output and what the caller knows.
+  /// The stop reason and the timings. The channel already has the output.
   Completion ending() const;
 
  private:
@@ -59,7 +99,7 @@ class Answer {
     bool drafted;
   };
 
-  void follow_reader();
+  void end_reasoning_if_asked();
   TokenProbabilities probabilities(Token token, std::span<const float> logits,
                                    sampling::Workspace& workspace) const;
   void count_sample(Token token);

@@ -1,3 +1,4 @@
+// Carries a request's output from the step loop to the thread that reads its Stream.
 #pragma once
 
 #include <atomic>
@@ -16,9 +17,9 @@
 
 namespace lockstep::engine {
 
-/// All that the step loop and a Stream share. The loop appends to the result and notes where each
-/// event ends; the reader cuts the events out. So output is stored once, the allocations for an
-/// event are the reader's, and a reader that falls behind holds nobody up.
+/// The loop appends to the result and records where each event ends. The reader then copies each
+/// event out of the result. So the output is stored once, the reader pays for an event's
+/// allocations, and a slow reader never blocks the loop.
 class Channel {
  public:
   /// `result` has its pinned values and its empty choices.
@@ -30,7 +31,7 @@ class Channel {
   void set_prompt_probabilities(std::vector<TokenProbabilities> probabilities);
   /// Takes the contents of `output` and leaves it empty.
   void add_output(int choice, Output& output, const Timings& timings);
-  /// Takes from `ending` all but the output.
+  /// Ends a choice. Its output stays as add_output() built it, and `ending` gives all the rest.
   void finish(int choice, Completion ending);
   void fail(ErrorKind kind, std::string_view message) noexcept;
   /// Fails without allocating, so that no reader waits for ever.
@@ -54,8 +55,8 @@ class Channel {
   void end_reasoning() { ++reasoning_ends_; }
 
  private:
-  /// A place in a choice's output.
-  struct Cursor {
+  /// A position in each of the lists of a choice's output.
+  struct Offsets {
     std::size_t text = 0;
     std::size_t tokens = 0;
     std::size_t markers = 0;
@@ -64,7 +65,7 @@ class Channel {
   struct Record {
     Event::Kind kind = Event::Kind::output;
     int choice = 0;
-    Cursor end;
+    Offsets end;
     PromptProgress progress;
     Timings timings;
   };
@@ -89,13 +90,13 @@ class Channel {
   Result result_;
   std::vector<Record> records_;
   std::size_t next_record_ = 0;
-  std::vector<Cursor> read_;
+  std::vector<Offsets> read_;
   std::vector<bool> finished_;
   std::size_t unfinished_;
   bool prompt_scored_ = false;
   std::optional<Failure> failure_;
 
-  std::mutex wake_mutex_;  // held during a call, so that on_ready() can wait one out
+  std::mutex wake_mutex_;  // held while `wake_` runs, so that on_ready() waits for it to return
   std::function<void()> wake_;
 };
 

@@ -185,28 +185,31 @@ std::optional<drafting::Observation> Choice::advance(const model::StepOutput& ou
   return observation;
 }
 
-/// Plain decoding is the round without a draft.
+/// Samples row after row for as long as the samples match the draft, and returns how many did.
+/// Plain decoding is the case of an empty draft.
 std::size_t Choice::sample_round(const model::StepOutput& output, std::size_t row,
                                  sampling::Workspace& workspace) {
   std::size_t accepted = 0;
   for (; !stopped(); ++row) {
     const auto negative =
         tracks_.size() > 1 ? output.logits(row + inputs_.size()) : std::span<const float>();
-    const auto guess = accepted < draft_.size() ? std::optional(draft_[accepted]) : std::nullopt;
-    const Answer::Step step = answer_.extend(output.logits(row), negative, guess, workspace);
-    if (step.discarded > 0) {
-      for (Track& track : tracks_) track.rewind(step.discarded - 1);
+    const auto draft_token =
+        accepted < draft_.size() ? std::optional(draft_[accepted]) : std::nullopt;
+    const Answer::Sampled sampled =
+        answer_.extend(output.logits(row), negative, draft_token, workspace);
+    if (sampled.discarded > 0) {
+      for (Track& track : tracks_) track.rewind(sampled.discarded - 1);
       break;
     }
-    const bool as_drafted = step.token == guess;
-    accepted += as_drafted ? 1 : 0;
-    if (stopped() || !append(step.token) || !as_drafted) break;
+    const bool matches_draft = sampled.token == draft_token;
+    accepted += matches_draft ? 1 : 0;
+    if (stopped() || !append(sampled.token) || !matches_draft) break;
     for (Track& track : tracks_) track.confirm();
   }
   return accepted;
 }
 
-/// Returns whether the rows computed after this token still hold.
+/// Returns whether the rows after this token are still valid, which a context shift ends.
 bool Choice::append(Token token) {
   for (Track& track : tracks_) {
     track.push(token);
@@ -229,7 +232,7 @@ bool Choice::scoring() const {
   return index_ == 0 && !prompt_ended_ && job_->params.prompt_logprobs >= 0;
 }
 
-/// How many of the main track's next `count` tokens have a row that the prompt's scores lack.
+/// How many of the main track's next `count` tokens need logits for prompt_logprobs.
 int Choice::scoring_outputs(int count) const {
   if (!scoring()) return 0;
   return std::max(0, tracks_.front().evaluated() + count - static_cast<int>(prompt_scores_.size()));

@@ -1,3 +1,4 @@
+// One of the `n` completions of a request, as the scheduler sees it.
 #pragma once
 
 #include <array>
@@ -12,17 +13,17 @@
 
 namespace lockstep::engine {
 
-/// One answer in the making, and the model's side of it: a track for the prompt and, with
-/// guidance, another for the negative prompt. In each step it is planned, perhaps given a draft,
-/// fed, and advanced, in that order.
+/// A choice joins an Answer to the model: it has a track for the prompt and, with guidance, another
+/// for the negative prompt. Each step calls plan(), may fill draft(), and then calls add_feeds()
+/// and advance().
 class Choice {
  public:
   static constexpr std::size_t kMaxTracks = 2;
 
   /// What the scheduler remembers about a choice whose state it took away.
   struct Pause {
-    std::size_t resume_bytes = 0;  // the room that makes it worth starting again
-    bool alone = false;            // it was in a step that failed, and may be why
+    std::size_t resume_bytes = 0;  // the free state memory that it needs before it resumes
+    bool alone = false;            // it was in a step that failed, so it now runs by itself
   };
 
   Choice(std::shared_ptr<const Job> job, int index, std::vector<Track> tracks,
@@ -39,7 +40,7 @@ class Choice {
   /// Ends the request with the exception in flight.
   void fail() noexcept;
 
-  // Its state.
+  // The model's state.
 
   bool has_state() const;
   std::size_t exclusive_bytes() const;
@@ -53,9 +54,9 @@ class Choice {
   // A step.
 
   int pending() const;
-  /// Whether it has nothing to read but the last token.
+  /// Whether only the newest token is left to evaluate.
   bool decoding() const;
-  /// Takes its part of a step that has room for `tokens` and `outputs`. It may take nothing.
+  /// Plans its share of a step that has room for `tokens` and `outputs`. The share may be empty.
   drafting::StepShape plan(int tokens, int outputs);
 
   /// The longest draft that the planned step could use.
@@ -69,7 +70,8 @@ class Choice {
   void add_feeds(std::vector<model::Feed>& feeds);
   /// The rows of logits that those feeds return.
   int outputs() const;
-  /// Takes its rows, from `first_row` on. Returns what a drafter may learn, if it sampled.
+  /// Consumes its rows of the output, from `first_row` on. If it sampled, it returns what the
+  /// drafter should be told.
   std::optional<drafting::Observation> advance(const model::StepOutput& output,
                                                std::size_t first_row,
                                                sampling::Workspace& workspace, StateStore& store);

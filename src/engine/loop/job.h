@@ -1,15 +1,21 @@
+// What the choices of one accepted request share.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/loop/channel.h"
-#include "engine/loop/transcript.h"
 #include "lockstep/params.h"
 #include "model/media.h"
 #include "model/salt.h"
 #include "sampling/ban_queue.h"
+#include "text/stop_matcher.h"
+#include "tokenizer/tokenizer.h"
+#include "tokenizer/vocabulary.h"
 
 namespace lockstep::engine {
 
@@ -19,7 +25,39 @@ inline double milliseconds(Clock::duration duration) {
   return std::chrono::duration<double, std::milli>(duration).count();
 }
 
-/// What the choices of one accepted request share. It does not change.
+/// Decides how each token appears in a request's text.
+class TokenRenderer {
+ public:
+  TokenRenderer(const tokenizer::Tokenizer& tokenizer, const Params& params)
+      : tokenizer_(tokenizer), show_control_(params.special) {
+    for (const std::string& text : *params.preserved_tokens) {
+      const std::vector<Token> tokens = tokenizer.encode(text, {.add_special = false});
+      if (tokens.size() == 1) preserved_.push_back(tokens.front());
+    }
+    std::ranges::sort(preserved_);
+  }
+
+  /// Empty for an end token, and for a control token that the request has not asked to see.
+  std::string_view piece(Token token) const {
+    const bool hidden = is_control(tokenizer_.kind(token)) && !show_control_ && !preserved(token);
+    return hidden || tokenizer_.is_end(token) ? std::string_view() : tokenizer_.piece(token);
+  }
+
+  /// A marker is a special token. The output says where each one lies in the text.
+  bool is_marker(Token token) const {
+    const tokenizer::TokenKind kind = tokenizer_.kind(token);
+    return is_control(kind) || kind == tokenizer::TokenKind::user_defined || preserved(token);
+  }
+
+ private:
+  bool preserved(Token token) const { return std::ranges::binary_search(preserved_, token); }
+
+  const tokenizer::Tokenizer& tokenizer_;
+  bool show_control_;
+  std::vector<Token> preserved_;  // ascending
+};
+
+/// A job never changes after admission, so its choices read it without a lock.
 struct Job {
   Params params;  // with the seed and the context size pinned
   model::Salt salt;
@@ -35,7 +73,7 @@ struct Job {
   Clock::time_point submitted = Clock::now();
 };
 
-/// How many tokens a choice makes room for at the start. A longer answer doubles it.
+/// How many output tokens a choice reserves memory for at the start.
 inline std::size_t expected_tokens(const Params& params) {
   constexpr int kLongAnswer = 1024;
   return params.n_predict >= 0 && params.n_predict < kLongAnswer ? *params.n_predict : kLongAnswer;

@@ -3,14 +3,34 @@
 #include <algorithm>
 #include <iterator>
 
+#include "engine/cache/prefix_cache.h"
+
 namespace lockstep::engine {
 namespace {
+
+/// Waiting for another request costs a step, and a step evaluates about this many extra tokens at
+/// little cost.
+constexpr int kMinTokensWorthWaitingFor = 16;
+
+/// A running track that has yet to evaluate a prefix that it shares with the wanted key.
+struct Leader {
+  Track* track = nullptr;
+  int shared = 0;
+  int min_gain = 0;
+};
+
+/// A quick test that most tracks fail once a good one has been found.
+bool may_share_more_than(int length, const StateKey& a, const StateKey& b) {
+  return a.salt == b.salt && length < std::min(count(a.tokens), count(b.tokens)) &&
+         a.tokens[length] == b.tokens[length];
+}
 
 /// Only this many choices of a request leave their state in the cache. A thousand would push out
 /// everybody else's entries, and the first already holds the prompt.
 constexpr int kMaxCachedChoices = 16;
 
-/// Choices of one request are neighbours.
+/// Counts the requests that have a choice that meets the condition. A request's choices are
+/// adjacent.
 template <class Condition>
 int count_requests(std::span<const std::unique_ptr<Choice>> choices, Condition condition) {
   int requests = 0;
@@ -24,6 +44,71 @@ int count_requests(std::span<const std::unique_ptr<Choice>> choices, Condition c
 bool holds_state(const Choice& choice) { return choice.has_state(); }
 
 }  // namespace
+
+void StateFinder::attach(Choice& choice, Track& track,
+                         std::span<const std::unique_ptr<Choice>> running) {
+  const StateKey wanted = choice.reusable(track);
+  const bool shares = store_.caching() && choice.may_share();
+  Reuse live;
+  Leader leader;
+  std::array<KnownPrompt, Choice::kMaxTracks> known{};
+  for (const std::unique_ptr<Choice>& other : running) {
+    const bool sibling = &other->job() == &choice.job();
+    if (!shares && !sibling) continue;
+    for (std::size_t i = 0; i < other->tracks().size(); ++i) {
+      Track& candidate = other->tracks()[i];
+      if (!candidate.attached() || !may_share_more_than(live.length, candidate.key(), wanted))
+        continue;
+      const int common = common_with(candidate, wanted, known[i]);
+      live.consider(candidate.state(), std::min(common, candidate.evaluated()));
+      const int shared = std::min(common, candidate.window().size() - 1);
+      if (shared > std::max(candidate.evaluated(), leader.shared) && !other->stopped()) {
+        leader = {&candidate, shared, sibling ? 1 : kMinTokensWorthWaitingFor};
+      }
+    }
+  }
+
+  const auto better = [&](Reuse stored) { return stored.length > live.length ? stored : live; };
+  Reuse best = shares ? better(store_.memory().find(wanted)) : live;
+  if (leader.track != nullptr && leader.shared - best.length >= leader.min_gain) {
+    leader.track->pause_at(leader.shared);
+    return;
+  }
+  if (shares) best = better(store_.improve_from_disk(wanted, best));
+  track.attach(best.copy(runner_), checkpoints_for(choice, track, best.length), store_);
+  choice.on_attached(track);
+}
+
+void StateFinder::attach_to_twin(Choice& choice, Track& track, Track& twin) {
+  if (!twin.attached()) return;
+  if (twin.pending() > 1) {
+    twin.pause_at(twin.window().size() - 1);
+    return;
+  }
+  track.attach(twin.state().fork(), {}, store_);
+  choice.on_attached(track);
+}
+
+/// The choices of a request are neighbours and share their prompt, so it is compared only once.
+int StateFinder::common_with(const Track& candidate, const StateKey& wanted, KnownPrompt& known) {
+  const auto compare = [&](std::span<const Token> tokens, int start) {
+    const int more = common_prefix(tokens.subspan(start), wanted.tokens.subspan(start));
+    compared_tokens_ += more + 1;
+    return start + more;
+  };
+  const ContextWindow& window = candidate.window();
+  if (window.shifted()) return compare(window.tokens(), 0);
+  const std::span<const Token> prompt = window.prompt();
+  if (known.tokens != prompt.data()) known = {prompt.data(), compare(prompt, 0)};
+  return known.common < count(prompt) ? known.common : compare(window.tokens(), known.common);
+}
+
+std::vector<int> StateFinder::checkpoints_for(const Choice& choice, const Track& track,
+                                              int resume) const {
+  if (runner_.caps().cuts_anywhere || !store_.caching()) return {};
+  return plan_checkpoints(choice.job().tokenizer, track.tokens(), resume,
+                          store_.memory().longest_common(choice.reusable(track)), checkpoints_);
+}
 
 Scheduler::Scheduler(model::Runner& runner, StateStore& store, const Options& options)
     : runner_(runner),
@@ -72,8 +157,8 @@ void Scheduler::admit() {
 }
 
 void Scheduler::attach_states() {
-  std::size_t promised_bytes = 0;  // to paused choices that are catching up
-  bool blocked = false;            // nobody may pass a choice that waits for room
+  std::size_t promised_bytes = 0;  // reserved for resumed choices that are catching up
+  bool blocked = false;            // no choice may overtake one that waits for memory
   const Job* job = nullptr;
   Twins twins{};
   for (const std::unique_ptr<Choice>& choice : running()) {
@@ -182,7 +267,7 @@ bool Scheduler::plan_one(Choice& choice, int max_tokens) {
   return true;
 }
 
-/// Returns what they would add to the state, if that has a limit.
+/// Lists the planned feeds. If the state has a limit, returns how many bytes they would add to it.
 std::size_t Scheduler::collect_feeds() {
   feeds_.clear();
   for (Choice* choice : planned_) choice->add_feeds(feeds_);
@@ -211,7 +296,7 @@ bool Scheduler::pause_newest(std::size_t step_bytes) {
     ++holders;
   }
   if (holders < 2) return false;
-  // With a margin, or it would be paused again as soon as it had caught up.
+  // The margin keeps it from being paused again as soon as it has caught up.
   const std::size_t held = newest->exclusive_bytes();
   std::size_t& resume_bytes = newest->pause().resume_bytes;
   resume_bytes = std::max(resume_bytes, held + held / 4 + step_bytes + 1);
@@ -221,7 +306,7 @@ bool Scheduler::pause_newest(std::size_t step_bytes) {
 }
 
 void Scheduler::recover() {
-  // In case it was memory that ran out.
+  // The step may have failed for lack of memory, so empty the cache.
   const bool freed = store_.memory().size() > 0;
   store_.memory().clear();
   const int suspects = count_requests(running(), holds_state);

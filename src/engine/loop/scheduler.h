@@ -1,15 +1,53 @@
+// Decides which choices run in each step and with how many tokens, and keeps their state within the
+// memory budget. It evicts cache entries first, and then pauses the newest choices.
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "engine/cache/state_finder.h"
+#include "engine/cache/state_store.h"
 #include "engine/loop/admission.h"
+#include "engine/loop/choice.h"
 
 namespace lockstep::engine {
 
-/// Decides which choices run in each step, with how many tokens, and within the state budget.
+/// Gives a track the state of its longest available prefix: from the cache, from disk, or from a
+/// running track.
+class StateFinder {
+ public:
+  StateFinder(model::Runner& runner, StateStore& store, const CheckpointOptions& checkpoints)
+      : runner_(runner), store_(store), checkpoints_(checkpoints) {}
+
+  /// If one of `running` will soon have evaluated a longer shared prefix, the track is left without
+  /// a state. The other one then pauses at that prefix, and a later call forks it.
+  void attach(Choice& choice, Track& track, std::span<const std::unique_ptr<Choice>> running);
+
+  /// A shortcut for when `twin` belongs to an earlier choice of the same request, and both hold
+  /// just the prompt. The twin has already searched, and evaluates the prompt for both.
+  void attach_to_twin(Choice& choice, Track& track, Track& twin);
+
+  /// How many tokens of running tracks the searches have compared.
+  std::uint64_t compared_tokens() const { return compared_tokens_; }
+
+ private:
+  /// The prompt that was last compared with the wanted key, and how many tokens they share.
+  struct KnownPrompt {
+    const Token* tokens = nullptr;
+    int common = 0;
+  };
+
+  int common_with(const Track& candidate, const StateKey& wanted, KnownPrompt& known);
+  std::vector<int> checkpoints_for(const Choice& choice, const Track& track, int resume) const;
+
+  model::Runner& runner_;
+  StateStore& store_;
+  CheckpointOptions checkpoints_;
+  std::uint64_t compared_tokens_ = 0;
+};
+
 class Scheduler {
  public:
   Scheduler(model::Runner& runner, StateStore& store, const Options& options);
@@ -24,9 +62,8 @@ class Scheduler {
   /// The feeds of the planned step, with its drafts unless the budget has no room for them.
   std::span<const model::Feed> feeds();
 
-  /// The step threw. Fails the request in it; or, if there were several, runs them one at a time
-  /// from now on and without drafts, so that only one that fails by itself is lost. Call it from
-  /// the handler.
+  /// Call this from the handler of a step that threw. If the step had one request, that request
+  /// fails. Several are retried one at a time and without drafts, so that only the culprit fails.
   void recover();
   /// Removes the choices that have stopped, and gives their states to the store. It cannot fail.
   /// The caller empties the list.
@@ -38,7 +75,7 @@ class Scheduler {
   const StateFinder& finder() const { return finder_; }
 
  private:
-  /// Choices that decode, and where the next step starts if one cannot hold them all.
+  /// The decoding choices. If a step cannot hold them all, the next one starts at `next`.
   struct Rotation {
     std::vector<Choice*> choices;
     std::size_t next = 0;
@@ -68,9 +105,9 @@ class Scheduler {
   int max_running_;
   int mixed_prompt_tokens_;
 
-  Choices choices_;                // in order of arrival
-  Choices stopped_;                // has room for them all
-  std::size_t running_count_ = 0;  // the rest wait
+  Choices choices_;  // in order of arrival
+  Choices stopped_;  // has capacity for all choices, so that moving one here cannot fail
+  std::size_t running_count_ = 0;  // the choices after these are waiting
   std::uint64_t pauses_ = 0;
 
   Rotation first_choices_;  // one of each request

@@ -1,15 +1,58 @@
+// The one loop behind every way of generating. Each step schedules, drafts, runs one forward pass,
+// samples and commits. These objects take part, with each owner above what it owns:
+//
+//   Generator            the thread and the queue of new requests
+//   +- Admission         checks a request, and makes its Job and its Choices
+//   +- StepLoop
+//      +- Speculator     asks the Drafter for drafts, and contains its failures
+//      +- StateStore     the PrefixCache, the CacheFolder and the memory budget
+//      +- Scheduler      picks the choices and the tokens of each step
+//         +- Choice      one completion of a request
+//            +- Job      shared by the request's choices: its parameters, and the
+//            |           Channel that carries the output to the caller's Stream
+//            +- Track    the tokens (a ContextWindow) and the model's State for them
+//            +- Answer   the Sampler, the banned strings and the text (a Transcript)
+//
+// Tokens go from a Track to the Runner as feeds. Rows of logits come back to the Answer, which
+// samples a token, sends it to the Channel and hands it to the Track for the next step.
 #pragma once
 
 #include <mutex>
+#include <span>
+#include <vector>
 
+#include "drafting/drafter.h"
+#include "engine/loop/choice.h"
 #include "engine/loop/scheduler.h"
-#include "engine/loop/speculator.h"
 #include "lockstep/status.h"
 
 namespace lockstep::engine {
 
-/// The one loop behind every way of generating. It has no thread: its owner calls step() until it
-/// is idle, and may add choices or use the runner in between.
+/// Gets the drafts for a step. It shields the loop from a drafter that is absent, throws, or
+/// returns invalid tokens or too many.
+class Speculator {
+ public:
+  Speculator(drafting::Drafter* drafter, const model::Capabilities& caps)
+      : drafter_(drafter), caps_(caps) {}
+
+  /// `shape` is the step's without drafts.
+  void propose(std::span<Choice* const> planned, drafting::StepShape shape);
+  void observe(Choice& choice, const drafting::Observation& observation);
+  void observe_cost(std::span<const model::Feed> feeds, Clock::duration time);
+  void forget(Choice& choice);
+
+ private:
+  int spare_rows(const drafting::StepShape& shape) const;
+  void ask_drafter(drafting::StepShape shape);
+
+  drafting::Drafter* drafter_;
+  model::Capabilities caps_;
+  std::vector<drafting::Proposal> proposals_;
+  std::vector<Choice*> proposers_;
+};
+
+/// The loop has no thread of its own. Its owner calls step() until it is idle, and may add choices
+/// or use the runner in between.
 class StepLoop {
  public:
   /// `drafter` may be null.
@@ -18,7 +61,7 @@ class StepLoop {
   void add(Choices&& choices);
   void cancel_all() { scheduler_.cancel_all(); }
   bool idle() const { return scheduler_.idle(); }
-  /// One forward pass. What goes wrong in it goes to the streams that it concerns.
+  /// Runs one forward pass. It never throws: errors go to the streams of the requests concerned.
   void step();
 
   StateStore& store() { return store_; }

@@ -1,13 +1,65 @@
 #include "engine/loop/track.h"
 
+#include <algorithm>
+
+#include "base/error.h"
+
 namespace lockstep::engine {
 namespace {
 
-/// A copy of a recurrent state costs about as much as evaluating a token, and a rewind evaluates
-/// up to this many again.
+constexpr int kMinUnprotectedTokens = 4;
+
+/// Tokens between anchors. Copying a recurrent state costs about as much as evaluating one token,
+/// and a rewind evaluates up to this many tokens again.
 constexpr int kAnchorInterval = 16;
 
 }  // namespace
+
+int protected_tokens(const Params& params, std::size_t prompt_length) {
+  const int limit = params.n_ctx - kMinUnprotectedTokens;
+  if (limit < 0) {
+    fail(ErrorKind::invalid_argument, "trimming and shifting need a context of {} tokens, not {}",
+         kMinUnprotectedTokens, *params.n_ctx);
+  }
+  const std::size_t wanted = params.n_keep < 0 ? prompt_length : *params.n_keep;
+  return static_cast<int>(std::min<std::size_t>(wanted, limit));
+}
+
+ContextWindow::ContextWindow(std::vector<Token> prompt, const Params& params)
+    : prompt_(std::make_shared<const std::vector<Token>>(std::move(prompt))),
+      capacity_(params.n_ctx) {
+  if (!params.ctx_shift || std::ranges::any_of(*prompt_, is_media)) return;
+  protected_ = protected_tokens(params, prompt_->size()) + 1;
+  const int movable = capacity_ - 1 - protected_;  // the newest token has yet to be evaluated
+  if (params.n_discard > movable) {
+    fail(ErrorKind::invalid_argument,
+         "n_discard is {}; with this n_keep and a context of {} tokens it can be at most {}",
+         *params.n_discard, capacity_, movable);
+  }
+  shift_ = params.n_discard > 0 ? *params.n_discard : movable / 2;
+}
+
+int ContextWindow::push(Token token) {
+  if (tokens_.empty()) {
+    tokens_.reserve(prompt_->size() + reserved_);
+    tokens_.assign(prompt_->begin(), prompt_->end());
+  }
+  tokens_.push_back(token);
+  if (room() > 0 || shift_ == 0) return size() - 1;
+  const auto first = tokens_.begin() + protected_;
+  removed_.insert(removed_.end(), first, first + shift_);
+  tokens_.erase(first, first + shift_);
+  return protected_;
+}
+
+int ContextWindow::pop() {
+  const bool caused_shift = shifted() && room() == shift_;
+  tokens_.pop_back();
+  if (!caused_shift) return size();
+  tokens_.insert(tokens_.begin() + protected_, removed_.end() - shift_, removed_.end());
+  removed_.resize(removed_.size() - shift_);
+  return protected_;
+}
 
 void Track::attach(State state, std::vector<int> checkpoints, StateStore& store) {
   state_ = std::move(state);

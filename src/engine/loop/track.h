@@ -1,19 +1,62 @@
+// The tokens that the model sees for one choice, and the model's state for them.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "engine/cache/state_store.h"
-#include "engine/loop/context_window.h"
+#include "lockstep/params.h"
 
 namespace lockstep::engine {
+
+/// How many leading tokens of a prompt are safe from trimming and shifting, by `params.n_keep`.
+int protected_tokens(const Params& params, std::size_t prompt_length);
+
+/// The prompt and the output, less the tokens that context shifts have removed. They depend on the
+/// prompt and the output alone, so a shift always comes at the same token, and taking that token
+/// back undoes the shift. A context with media never shifts.
+///
+/// Copies share the prompt until their first push(), so a request's waiting choices cost little.
+class ContextWindow {
+ public:
+  /// `prompt` is shorter than `params.n_ctx`.
+  ContextWindow(std::vector<Token> prompt, const Params& params);
+
+  std::span<const Token> tokens() const { return tokens_.empty() ? *prompt_ : tokens_; }
+  /// All copies return the same memory. tokens() starts with it unless the context has shifted.
+  std::span<const Token> prompt() const { return *prompt_; }
+  /// Whether the tokens are the prompt and no more.
+  bool at_prompt() const { return !shifted() && tokens().size() == prompt_->size(); }
+  int size() const { return static_cast<int>(tokens().size()); }
+  /// How many tokens can be pushed until the context is full or shifts.
+  int room() const { return capacity_ - size(); }
+  bool shifted() const { return !removed_.empty(); }
+
+  /// Makes the first push() reserve memory for this many more tokens.
+  void reserve(std::size_t more) { reserved_ = more; }
+
+  /// Both return how many leading tokens have stayed where they were.
+  int push(Token token);
+  int pop();
+
+ private:
+  std::shared_ptr<const std::vector<Token>> prompt_;
+  std::vector<Token> tokens_;  // empty until the first push()
+  std::vector<Token> removed_;
+  std::size_t reserved_ = 0;
+  int capacity_;
+  int protected_ = 0;
+  int shift_ = 0;  // tokens that a shift removes; 0 if the request allows none
+};
 
 /// A list of tokens, and the model's state for some prefix of it. The state can be taken away at
 /// any time and caught up again. Reading a prompt, decoding, resuming after a pause, and going on
 /// after a rewind or a shift are all that one thing: evaluating the pending tokens.
 class Track {
  public:
-  /// With `anchored`, a model that cannot be cut back keeps a few recent states for rewind().
+  /// Anchors are recent copies of the state, which make rewind() cheap for a model whose state
+  /// cannot be truncated. The track keeps them if `anchored` is set.
   Track(ContextWindow window, model::Salt salt, bool anchored)
       : window_(std::move(window)), salt_(salt), anchored_(anchored) {}
 
@@ -47,7 +90,7 @@ class Track {
   /// be cut. The newest `revocable` tokens may yet be taken back.
   void settle(int revocable, StateStore& store);
 
-  /// How many leading tokens have stayed as they were at the last call.
+  /// How many leading tokens are unchanged since the previous call.
   int take_unchanged() { return std::exchange(unchanged_, window_.size()); }
 
  private:
@@ -63,7 +106,8 @@ class Track {
   int evaluated_ = 0;
   int unchanged_ = 0;
   int pause_ = kNoPause;
-  std::vector<int> checkpoints_;  // still to take, ascending
+  /// The lengths at which checkpoints are still to be taken, ascending.
+  std::vector<int> checkpoints_;
   bool anchored_;
   std::vector<State> anchors_;  // ascending
 };

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/json_fields.h"
 #include "base/typed_errors.h"
-#include "engine/loop/transcript.h"
+#include "engine/loop/job.h"
 #include "lockstep/engine.h"
 #include "protocol/record/fields.h"
 #include "tokenizer/tokenizer.h"
