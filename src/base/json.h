@@ -1,3 +1,5 @@
+// Parsing and writing JSON text. base/json_reader.h has checked access to what was parsed.
+
 #pragma once
 
 #include <string>
@@ -17,5 +19,8 @@ Json parse_json(std::string_view text, std::string_view source,
 
 /// One line unless `indent` is given. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);
+
+/// Null if `object` is no object, or the field is absent or null.
+const Json* optional_field(const Json& object, std::string_view name);
 
 }  // namespace lockstep

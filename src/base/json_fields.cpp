@@ -34,11 +34,6 @@ const Json& required_field(const Json& object, std::string_view name) {
   return *found;
 }
 
-const Json* optional_field(const Json& object, std::string_view name) {
-  const auto found = object.find(name);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
-
 const Json& as_object(const Json& value, std::string_view name) {
   return expect(value.is_object(), value, name, "an object");
 }

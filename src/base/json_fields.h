@@ -12,9 +12,6 @@ namespace lockstep {
 
 const Json& required_field(const Json& object, std::string_view name);
 
-/// Null if the field is absent or null.
-const Json* optional_field(const Json& object, std::string_view name);
-
 const Json& as_object(const Json& value, std::string_view name);
 const Json& as_array(const Json& value, std::string_view name);
 const std::string& as_string(const Json& value, std::string_view name);
