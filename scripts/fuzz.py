@@ -43,7 +43,7 @@ SEEDS: dict[str, Callable[[], Seeds]] = {
     "bias_script": lambda: written("bias_script"),
     "gbnf": lambda: written("gbnf"),
     "gguf": lambda: files("formats/*.gguf"),
-    "jinja": lambda: (json.loads(line)["template"] for line in lines("jinja/cases.jsonl")),
+    "jinja": lambda: (json.loads(line)[0] for line in lines("jinja/cases.jsonl")),
     "media_file": lambda: files("media/*"),
     "quantise": lambda: [bytes(range(256)) * 8],
     "regex": lambda: written("regex"),
