@@ -1,10 +1,10 @@
-"""Fits the network that weighs history's clues, and writes src/drafting/history/weights.h.
+"""Fits the history drafter's network, and writes src/drafting/history/weights.h.
 
     fit_drafter.py requests MODEL_FOLDER PROMPTS.jsonl --temperature 0 \\
         | build/bench_traces record MODEL_FOLDER > traces
-    build/bench_traces replay MODEL_FOLDER alone < traces > alone.evidence
-    build/bench_traces replay MODEL_FOLDER shared < traces > shared.evidence
-    fit_drafter.py fit alone.evidence shared.evidence
+    build/bench_traces replay MODEL_FOLDER alone < traces > alone.features
+    build/bench_traces replay MODEL_FOLDER shared < traces > shared.features
+    fit_drafter.py fit alone.features shared.features
 
 Only the first step runs the model. It takes the prompts that bench/speculation.py leaves out.
 Record at temperature 0.8 as well. Also replay, as `shared`, a file in which some traces come twice,
@@ -59,22 +59,22 @@ def print_requests(arguments: argparse.Namespace) -> None:
 class Position:
     trace: int
     right: int  # the number of candidates if none was
-    circumstances: np.ndarray
-    clues: np.ndarray  # [candidates, clues]
+    context: np.ndarray
+    features: np.ndarray  # [candidates, features]
 
 
 def read_positions(path: Path) -> list[Position]:
     values = np.fromfile(path, np.float32)
-    circumstance_count, clue_count = values[:2].astype(int)
+    context_count, feature_count = values[:2].astype(int)
     positions = []
     at = 2
     while at < len(values):
         trace, candidates, right = values[at : at + 3].astype(int)
-        middle = at + 3 + circumstance_count
-        end = middle + candidates * clue_count
-        clues = values[middle:end].reshape(candidates, clue_count)
+        middle = at + 3 + context_count
+        end = middle + candidates * feature_count
+        features = values[middle:end].reshape(candidates, feature_count)
         if candidates:
-            positions.append(Position(trace, right, values[at + 3 : middle], clues))
+            positions.append(Position(trace, right, values[at + 3 : middle], features))
         at = end
     return positions
 
@@ -83,30 +83,32 @@ class Batch:
     """The candidates of several positions, end to end."""
 
     def __init__(self, positions: list[Position]) -> None:
-        counts = np.array([len(one.clues) for one in positions])
+        counts = np.array([len(one.features) for one in positions])
         self.starts = counts.cumsum() - counts
         self.owners: np.ndarray = np.repeat(np.arange(len(positions)), counts)
-        self.circumstances = np.stack([one.circumstances for one in positions])
-        self.clues = np.concatenate([one.clues for one in positions])
-        self.right = np.concatenate([np.arange(len(one.clues)) == one.right for one in positions])
+        self.context = np.stack([one.context for one in positions])
+        self.features = np.concatenate([one.features for one in positions])
+        self.right = np.concatenate(
+            [np.arange(len(one.features)) == one.right for one in positions]
+        )
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.starts)
 
 
 class Network:
-    """As Evidence::weigh() computes it."""
+    """As Features::best() computes it."""
 
     def __init__(self, sample: Position) -> None:
         draws = np.random.default_rng(0)
-        inputs = len(sample.circumstances), sample.clues.shape[1]
+        inputs = len(sample.context), sample.features.shape[1]
         shapes = [(inputs[0], HIDDEN_UNITS), (inputs[1], HIDDEN_UNITS), (HIDDEN_UNITS,), (1,)]
         self.weights = [draws.uniform(-0.2, 0.2, shape).astype("f") for shape in shapes]
 
     def forward(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """For each candidate, the hidden units and its chance. "None of them" has a score of 0."""
-        circumstances, clues, score, bias = self.weights
-        hidden = batch.clues @ clues + (batch.circumstances @ circumstances)[batch.owners]
+        context, features, score, bias = self.weights
+        hidden = batch.features @ features + (batch.context @ context)[batch.owners]
         hidden = hidden.clip(min=0)
         odds = np.exp((hidden @ score + bias).clip(max=30))
         return hidden, odds / (1 + batch.totals(odds))[batch.owners]
@@ -117,8 +119,8 @@ class Network:
         by_score = (chances - batch.right) / len(batch.starts)
         by_hidden = np.outer(by_score, self.weights[2]) * (hidden > 0)
         return [
-            batch.circumstances.T @ batch.totals(by_hidden),
-            batch.clues.T @ by_hidden,
+            batch.context.T @ batch.totals(by_hidden),
+            batch.features.T @ by_hidden,
             by_score @ hidden,
             by_score.sum(keepdims=True),
         ]
@@ -157,9 +159,9 @@ def c_array(values: np.ndarray) -> str:
 
 
 def write_header(network: Network) -> None:
-    circumstances, clues, score, bias = network.weights
+    context, features, score, bias = network.weights
     (ROOT / "src/drafting/history/weights.h").write_text(f"""\
-// Written by scripts/fit_drafter.py.
+// The weights of the network in features.h, written by scripts/fit_drafter.py.
 #pragma once
 
 #include <cstddef>
@@ -167,8 +169,8 @@ def write_header(network: Network) -> None:
 namespace lockstep::drafting {{
 
 constexpr std::size_t kHiddenUnits = {HIDDEN_UNITS};
-constexpr float kCircumstanceWeights[][kHiddenUnits] = {c_array(circumstances)};
-constexpr float kClueWeights[][kHiddenUnits] = {c_array(clues)};
+constexpr float kContextWeights[][kHiddenUnits] = {c_array(context)};
+constexpr float kTokenWeights[][kHiddenUnits] = {c_array(features)};
 constexpr float kScoreWeights[kHiddenUnits] = {c_array(score)};
 constexpr float kScoreBias = {bias[0]:.3f}F;
 
@@ -177,7 +179,7 @@ constexpr float kScoreBias = {bias[0]:.3f}F;
 
 
 def fit(arguments: argparse.Namespace) -> None:
-    files = {path.name: read_positions(path) for path in arguments.evidence}
+    files = {path.name: read_positions(path) for path in arguments.features}
     training = [one for file in files.values() for one in file if one.trace % HELD_OUT_EVERY != 0]
     network = train(training, arguments.epochs)
     for name, file in files.items():
@@ -197,7 +199,7 @@ def main() -> None:
     requests.add_argument("--per-category", type=int, default=20)
     requests.set_defaults(run=print_requests)
     fitting = commands.add_parser("fit")
-    fitting.add_argument("evidence", type=Path, nargs="+")
+    fitting.add_argument("features", type=Path, nargs="+")
     fitting.add_argument("--epochs", type=int, default=14)
     fitting.set_defaults(run=fit)
     arguments = parser.parse_args()

@@ -2,7 +2,7 @@
 // scripts/fit_drafter.py.
 //
 //   bench_traces record FOLDER < requests > traces
-//   bench_traces replay FOLDER alone|shared < traces > evidence
+//   bench_traces replay FOLDER alone|shared < traces > features
 //
 // A request is a line of JSON with a `prompt` and `params`. Its trace adds `rounds`.
 
@@ -20,7 +20,7 @@
 namespace lockstep::drafting {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ranked, token, share)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Contender, token, gap)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TopLogit, token, gap)
 
 namespace {
 
@@ -28,9 +28,9 @@ struct Round {
   std::vector<Token> inputs;
   std::vector<Ranking> rankings;
   std::vector<Token> yield;
-  std::vector<Contender> contenders;
+  std::vector<TopLogit> top_logits;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, inputs, rankings, yield, contenders)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, inputs, rankings, yield, top_logits)
 
 /// A request as History sees it.
 struct Story {
@@ -51,7 +51,7 @@ struct Story {
 
   void add(const Round& round) {
     history.learn(tokens.size() - 1, round.inputs, round.yield.size() - 1, round.rankings,
-                  round.contenders);
+                  round.top_logits);
     for (const Token token : round.yield) sampler.accept(token);
     tokens.insert(tokens.end(), round.yield.begin(), round.yield.end());
     generated += round.yield.size();
@@ -104,13 +104,13 @@ class Recorder {
     one.round = {.inputs = {one.tokens.back()}};
     if (one.generated == 0) return;
     one.begin_draft();
-    for (float reach = 1; one.round.inputs.size() < kMostInputs;) {
-      const std::optional<Guess> guess = one.history.guess(evidence_);
-      if (!guess || tokenizer_.is_end(guess->token)) break;
-      reach *= guess->confidence;
-      if (reach < kLeastReach && one.round.inputs.size() > 1) break;
-      one.round.inputs.push_back(guess->token);
-      one.history.extend(guess->token);
+    for (float prefix_chance = 1; one.round.inputs.size() < kMostInputs;) {
+      const std::optional<DraftToken> drafted = one.history.next_token(features_);
+      if (!drafted || tokenizer_.is_end(drafted->token)) break;
+      prefix_chance *= drafted->confidence;
+      if (prefix_chance < kLeastReach && one.round.inputs.size() > 1) break;
+      one.round.inputs.push_back(drafted->token);
+      one.history.extend(drafted->token);
     }
   }
 
@@ -146,8 +146,8 @@ class Recorder {
       round.yield.push_back(sampler.sample(output.logits(first_row + i), workspace_).token);
       sampler.accept(round.yield.back());
     }
-    find_contenders(output.logits(first_row + round.yield.size() - 1), workspace_.other,
-                    round.contenders);
+    find_top_logits(output.logits(first_row + round.yield.size() - 1), workspace_.other,
+                    round.top_logits);
     one.add(round);
     one.json["rounds"].push_back(round);
     one.state.truncate(static_cast<int>(one.tokens.size()) - 1);
@@ -157,7 +157,7 @@ class Recorder {
   std::unique_ptr<model::Runner> runner_;
   std::list<Running> running_;
   sampling::Workspace workspace_;
-  Evidence evidence_;
+  Features features_;
 };
 
 void write_floats(std::span<const float> values) {
@@ -165,24 +165,24 @@ void write_floats(std::span<const float> values) {
 }
 
 /// After the two sizes, each position is the trace's number, the number of candidates, the right
-/// one's index (their number if none is), the circumstances, and each candidate's clues.
+/// one's index (their number if none is), the context's features, and each candidate's.
 void replay(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared) {
-  write_floats({{circumstance::kCount, clue::kCount}});
-  Evidence evidence;
+  write_floats({{context_feature::kCount, token_feature::kCount}});
+  Features features;
   std::string line;
   for (int number = 0; std::getline(std::cin, line); ++number) {
     Story story(line, tokenizer, shared);
     for (const Round& round : story.json.at("rounds").get<std::vector<Round>>()) {
       if (story.generated > 0) story.begin_draft();
       for (std::size_t i = 0; story.generated > 0 && i < round.yield.size(); ++i) {
-        story.history.gather(evidence);
-        const auto& candidates = evidence.candidates;
+        story.history.gather(features);
+        const auto& candidates = features.candidates;
         const auto right =
-            std::ranges::find(candidates, round.yield[i], &Evidence::Candidate::token);
+            std::ranges::find(candidates, round.yield[i], &Features::Candidate::token);
         write_floats({{static_cast<float>(number), static_cast<float>(candidates.size()),
                        static_cast<float>(right - candidates.begin())}});
-        write_floats(evidence.circumstances);
-        for (const Evidence::Candidate& candidate : candidates) write_floats(candidate.clues);
+        write_floats(features.context);
+        for (const Features::Candidate& candidate : candidates) write_floats(candidate.values);
         story.history.extend(round.yield[i]);
       }
       story.add(round);

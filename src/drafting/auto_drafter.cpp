@@ -13,8 +13,8 @@ namespace lockstep::drafting {
 namespace {
 
 constexpr int kUsualSelfLayers = 2;
-/// Small, since history's confidence is fitted to outcomes.
-constexpr double kHistoryDoubt = 0.3;
+/// The prior variance of the error in history's log-odds. It is small, because they were fitted.
+constexpr double kHistoryVariance = 0.3;
 
 double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -34,10 +34,10 @@ class AutoDrafter final : public Drafter {
     const model::Capabilities& caps = target.caps();
     const auto add = [&](DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model) {
       sources_.emplace_back(mode, automatic,
-                            ModelGuesser(std::move(model), tokenizer_, caps.vocabulary_size,
+                            ModelDrafter(std::move(model), tokenizer_, caps.vocabulary_size,
                                          options.now ? options.now : steady_seconds));
     };
-    // The cheapest first, since each must better what the earlier ones have offered.
+    // The cheapest comes first, since a source drafts only if it can beat the earlier ones.
     if (caps.draft_head) add(DraftMode::mtp, true, make_shortcut_model(target, 0));
     if (caps.exits_early) {
       const int layers = options.self_layers > 0 ? options.self_layers : kUsualSelfLayers;
@@ -71,18 +71,18 @@ class AutoDrafter final : public Drafter {
     const StepBudget budget(costs_, shape, spare_rows);
     offers_.clear();
     for (const Proposal& proposal : proposals) {
-      offers_.push_back({recall(proposal, budget), proposal.rows_per_token});
+      offers_.push_back({draft_from_history(proposal, budget), proposal.rows_per_token});
     }
     double spent = 0;
     for (ModelSource& source : sources_)
       spent += source.improve(proposals, offers_, budget, costs_);
     for (std::size_t i = 0; i < proposals.size(); ++i) {
-      offers_[i].length = std::min<int>(insisted_length(proposals[i]), offers_[i].guesses.size());
+      offers_[i].length = std::min<int>(required_length(proposals[i]), offers_[i].tokens.size());
     }
     sizer_.size(offers_, budget, spent);
     for (std::size_t i = 0; i < proposals.size(); ++i) {
-      for (const Guess& guess : offers_[i].guesses.first(offers_[i].length)) {
-        proposals[i].draft->push_back(guess.token);
+      for (const DraftToken& drafted : offers_[i].tokens.first(offers_[i].length)) {
+        proposals[i].draft->push_back(drafted.token);
       }
     }
   }
@@ -94,10 +94,10 @@ class AutoDrafter final : public Drafter {
       rankings_.push_back(rank(observation.output->logits(observation.first_row + row), scratch_));
     }
     const std::size_t newest = observation.first_row + observation.accepted;
-    find_contenders(observation.output->logits(newest), scratch_, contenders_);
-    memory_of(observation.id, observation.salt)
+    find_top_logits(observation.output->logits(newest), scratch_, top_logits_);
+    history_of(observation.id, observation.salt)
         .history.learn(observation.position, observation.inputs, observation.accepted, rankings_,
-                       contenders_);
+                       top_logits_);
   }
 
   void observe_cost(const StepShape& shape, double seconds) override {
@@ -105,50 +105,52 @@ class AutoDrafter final : public Drafter {
   }
 
   void forget(ChoiceId id, std::span<const Token> tokens) override {
-    // Everything is let go before anything that allocates, so that a failure leaks nothing.
-    const auto memory = memories_.extract(id);
+    // All is released before anything allocates, so that a failure leaks nothing.
+    const auto memory = histories_.extract(id);
     for (ModelSource& source : sources_) source.forget(id);
     if (memory) memory.mapped().history.finish(tokens);
   }
 
  private:
-  struct Recollection {
-    Recollection(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
+  struct ChoiceHistory {
+    ChoiceHistory(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
         : history(tokenizer, shared, salt) {}
 
     History history;
-    TrackRecord record{kHistoryDoubt};
+    TrackRecord record{kHistoryVariance};
     const Params* request = nullptr;  // set once the history has started
   };
 
-  Recollection& memory_of(ChoiceId id, model::Salt salt) {
-    return memories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr, salt).first->second;
+  ChoiceHistory& history_of(ChoiceId id, model::Salt salt) {
+    return histories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr, salt)
+        .first->second;
   }
 
   /// The started history of another choice of the same request, or null.
   const History* sibling_of(const Proposal& proposal) const {
-    for (const auto& [id, memory] : memories_) {
+    for (const auto& [id, memory] : histories_) {
       if (memory.request == proposal.params) return &memory.history;
     }
     return nullptr;
   }
 
-  /// History's guesses, as far as one might be worth a row.
-  std::span<const Guess> recall(const Proposal& proposal, const StepBudget& budget) {
+  /// Drafts from history, until the next token is too unlikely to pay for its row.
+  std::span<const DraftToken> draft_from_history(const Proposal& proposal,
+                                                 const StepBudget& budget) {
     if (!uses_history(*proposal.params)) return {};
-    auto& [history, record, request] = memory_of(proposal.id, proposal.salt);
+    auto& [history, record, request] = history_of(proposal.id, proposal.salt);
     history.begin(proposal, history.started() ? nullptr : sibling_of(proposal));
     request = proposal.params;
     record.begin(proposal.tokens);
     constexpr int kRowsAhead = 4;
-    const double least_reach =
+    const double least_chance =
         (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead * budget.plain_rows();
     for (int length = 1; length <= proposal.max_tokens; ++length) {
-      const std::optional<Guess> guess = history.guess(evidence_);
-      if (!guess || !may_draft(*guess, *proposal.params, tokenizer_)) break;
-      record.add(*guess);
-      if (record.reach() < least_reach && length >= insisted_length(proposal)) break;
-      history.extend(guess->token);
+      const std::optional<DraftToken> drafted = history.next_token(features_);
+      if (!drafted || !may_draft(*drafted, *proposal.params, tokenizer_)) break;
+      record.add(*drafted);
+      if (record.prefix_chance() < least_chance && length >= required_length(proposal)) break;
+      history.extend(drafted->token);
     }
     return record.draft();
   }
@@ -156,15 +158,15 @@ class AutoDrafter final : public Drafter {
   tokenizer::Tokenizer tokenizer_;
   CostModel costs_;
   std::optional<SharedHistory> shared_;
-  std::map<ChoiceId, Recollection> memories_;
+  std::map<ChoiceId, ChoiceHistory> histories_;
   std::vector<ModelSource> sources_;
 
   // Scratch.
   Sizer sizer_;
-  Evidence evidence_;
+  Features features_;
   sampling::Candidates scratch_;
   std::vector<Ranking> rankings_;
-  std::vector<Contender> contenders_;
+  std::vector<TopLogit> top_logits_;
   std::vector<Offer> offers_;
 };
 

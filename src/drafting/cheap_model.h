@@ -1,3 +1,5 @@
+// The models that approximate the target's logits at a lower cost: a draft model, the target's
+// first layers, or its MTP head.
 #pragma once
 
 #include <memory>
@@ -13,7 +15,8 @@ class Tokenizer;
 
 namespace lockstep::drafting {
 
-/// Gives logits like the target's for less: a draft model, the first layers, or an MTP head.
+/// To draft, call read_backlog() for each choice, start() once, and extend() for each further
+/// token.
 class CheapModel {
  public:
   virtual ~CheapModel() = default;
@@ -24,7 +27,7 @@ class CheapModel {
 
   /// How many tokens it must read before it can start on this choice.
   virtual int backlog(const Proposal& /*proposal*/) { return 0; }
-  /// Called before each start(), apart from it so that the time of a pass is not mistaken.
+  /// Catches up with the choice. It is separate from start(), so that it is not timed as a pass.
   virtual void read_backlog(const Proposal& /*proposal*/) {}
 
   /// One pass, for a row of logits after each proposal's tokens. Appends to `scratch` a sequence
@@ -41,7 +44,7 @@ class CheapModel {
 /// `layers` is as in model::Shortcut.
 std::unique_ptr<CheapModel> make_shortcut_model(model::Runner& target, int layers);
 
-/// A second model with a cache of its own. A text longer than its context is drafted for from its
+/// A second model with its own KV cache. Of a text that is longer than its context, it sees the
 /// end.
 std::unique_ptr<CheapModel> make_draft_model(std::unique_ptr<model::Runner> runner);
 

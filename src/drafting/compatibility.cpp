@@ -1,3 +1,5 @@
+// Checks that token ids mean the same to a draft model as to its target.
+
 #include <algorithm>
 
 #include "base/error.h"

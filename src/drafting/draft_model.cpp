@@ -1,3 +1,5 @@
+// Drafts with a second, smaller model.
+
 #include <algorithm>
 #include <map>
 
@@ -6,7 +8,7 @@
 namespace lockstep::drafting {
 namespace {
 
-/// Tokens that a draft's first pass reads for one choice. More are a backlog.
+/// The most tokens that a draft's first pass reads for one choice. More than that are a backlog.
 constexpr int kMostUnread = 8;
 
 /// Keeps, for each choice, the state of tokens that are certain. Drafts go to forks of it, since
@@ -73,7 +75,7 @@ class DraftModel final : public CheapModel {
     model::State state;         // holds a leading part of `tokens`
     std::vector<Token> tokens;  // the choice's, from `start` on
     std::size_t start = 0;
-    bool has_siblings = false;  // they need the state at the prompt's end, not at this answer's
+    bool has_siblings = false;  // its siblings need the state at the prompt's end
 
     Reader fork() const { return {salt, state.fork(), tokens, start}; }
     std::span<const Token> unread() const { return std::span(tokens).subspan(state.length()); }
@@ -102,8 +104,8 @@ class DraftModel final : public CheapModel {
     for (const Token token : wanted.subspan(common)) reader.tokens.push_back(readable(token));
   }
 
-  /// Starts from the last choice to end or to read a backlog. A chat's next turn repeats the one,
-  /// and a request's other choices repeat the other.
+  /// Starts from the state of the choice that last ended or read a backlog. The former suits a
+  /// chat's next turn, and the latter a request's other choices.
   Reader new_reader(const Proposal& proposal) {
     const bool resumes = last_.state && last_.salt == proposal.salt;
     Reader reader = resumes ? last_.fork() : Reader{proposal.salt, model::State(*runner_)};

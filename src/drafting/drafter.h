@@ -1,7 +1,20 @@
+// Speculative decoding. A drafter proposes a choice's next few tokens, the model evaluates them all
+// in one pass, and the step loop keeps those that the sampler picks too. So a drafter affects only
+// the speed, and may use any shortcut.
+//
+// This header is the interface that the step loop sees. auto_drafter.h implements it from these
+// parts:
+//
+//   history/        drafts without a model, from earlier text and earlier logits
+//   model_source    drafts from a cheap model: a draft model, the first layers or the MTP head
+//   track_record    turns each source's confidence into a calibrated chance of acceptance
+//   sizing          learns what a row costs, and gives a step's rows to the likeliest drafts
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -16,7 +29,7 @@ class Sampler;
 
 namespace lockstep::drafting {
 
-/// Names one choice of one request, from its first proposal to forget(). Never used again.
+/// Identifies one choice of one request, from its first proposal to forget(). Ids are never reused.
 using ChoiceId = std::uint64_t;
 
 /// A choice that is about to decode its last token, and the place for its draft.
@@ -24,8 +37,9 @@ struct Proposal {
   ChoiceId id = 0;
   model::Salt salt = model::kNoSalt;
   const Params* params = nullptr;  // one object for all of a request's choices, until forget()
-  /// Has accepted every token. A copy that samples from a drafter's logits shares the target's
-  /// noise, and forced_tokens() gives the text that a grammar leaves no choice about.
+  /// The choice's sampler, which has accepted all of `tokens`. A copy that samples from a drafter's
+  /// logits uses the same noise as the target, and forced_tokens() gives the text that a grammar
+  /// dictates.
   const sampling::Sampler* sampler = nullptr;
   /// The prompt and the output, as the model sees them. The model has not read the last one yet.
   std::span<const Token> tokens;
@@ -47,8 +61,8 @@ struct StepShape {
   int outputs = 0;  // rows of logits
 };
 
-/// What came of one choice's step. There is one for every step that sampled, drafted for or not,
-/// so a choice's first comes before its first proposal.
+/// The outcome of one choice's step. Every step that samples gives one, with or without a draft, so
+/// a choice's first observation comes before its first proposal.
 struct Observation {
   ChoiceId id = 0;
   model::Salt salt = model::kNoSalt;
@@ -62,13 +76,12 @@ struct Observation {
   std::size_t first_row = 0;
 };
 
-/// Guesses the next tokens. A guess is kept only if the sampler picks the same token, so a drafter
-/// may take any shortcut. The step loop cuts a draft at `max_tokens` or at an id outside the
-/// vocabulary, and drops one shorter than `speculative_n_min`. If a call throws, the choices that
-/// it concerned go on without drafts. Choices with `draft` off are never shown to the drafter.
+/// The step loop cuts a draft at `max_tokens` or at an id outside the vocabulary, and drops one
+/// that is shorter than `speculative_n_min`. If a call throws, the choices concerned go on without
+/// drafts. Choices with `draft` off are never shown to the drafter.
 ///
-/// A caller sees how many drafted tokens were accepted. So what a drafter learns from one choice's
-/// text may only serve choices with the same salt.
+/// A caller can see how many drafted tokens were accepted. So what a drafter learns from one
+/// choice's text may only serve choices with the same salt.
 ///
 /// All calls but check() come from the step loop between steps, when the target's runner is free.
 class Drafter {
@@ -90,6 +103,50 @@ class Drafter {
 
   /// The choice has ended with these tokens. It may never have been proposed for.
   virtual void forget(ChoiceId /*id*/, std::span<const Token> /*tokens*/) {}
+};
+
+/// Keeps what a drafter remembers between requests apart for each salt, and so for each tenant. The
+/// number of salts has no limit, so the values that were idle longest are dropped.
+template <class Value>
+class PerSalt {
+ public:
+  /// Null if there is no value for this salt.
+  Value* find(model::Salt salt) {
+    const auto found = slots_.find(salt);
+    return found != slots_.end() ? &found->second.value : nullptr;
+  }
+
+  /// Makes the value if it is missing, and marks it as the newest.
+  Value& edit(model::Salt salt) {
+    Slot& slot = slots_[salt];
+    slot.edited = ++edits_;
+    return slot.value;
+  }
+
+  template <class Weigh>
+  std::size_t total(const Weigh& weigh) const {
+    std::size_t sum = 0;
+    for (const auto& [salt, slot] : slots_) sum += weigh(slot.value);
+    return sum;
+  }
+
+  /// Drops the oldest values until `weigh` sums to at most `limit`. The newest always stays.
+  template <class Weigh>
+  void trim(std::size_t limit, const Weigh& weigh) {
+    const auto age = [](const auto& entry) { return entry.second.edited; };
+    while (slots_.size() > 1 && total(weigh) > limit) {
+      slots_.erase(std::ranges::min_element(slots_, {}, age));
+    }
+  }
+
+ private:
+  struct Slot {
+    Value value;
+    std::uint64_t edited = 0;
+  };
+
+  std::map<model::Salt, Slot> slots_;
+  std::uint64_t edits_ = 0;
 };
 
 }  // namespace lockstep::drafting

@@ -1,69 +1,128 @@
+// Drafts from a cheap model, for the choices on which that is expected to be faster.
 #pragma once
 
+#include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "drafting/model_guesser.h"
-#include "drafting/per_salt.h"
+#include "drafting/cheap_model.h"
+#include "drafting/drafter.h"
 #include "drafting/sizing.h"
+#include "drafting/track_record.h"
+#include "sampling/sampler.h"
 
 namespace lockstep::drafting {
 
-/// The length that a request insists on by naming a drafter and setting `speculative_n_min`.
-int insisted_length(const Proposal& proposal);
+/// Seconds since any fixed time.
+using Stopwatch = std::function<double()>;
 
-/// Drafts from a cheap model for the choices for which it promises more speed than they have. Its
-/// guesses cost time whether or not they are used, so it decides from their record.
+/// Drafts for several choices at once, by sampling from a cheap model with copies of their
+/// samplers. A copy has the target's noise, so it picks the same token whenever the logits are
+/// close.
+class ModelDrafter {
+ public:
+  struct Task {
+    const Proposal* proposal = nullptr;
+    TrackRecord* record = nullptr;  // receives the draft
+    int least_length = 0;
+    double least_chance = 0;  // the least expected prefix_chance that is worth another pass
+  };
+
+  ModelDrafter(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
+               int vocabulary_size, Stopwatch now);
+
+  CheapModel& model() const { return *model_; }
+
+  struct Effort {
+    int passes = 0;
+    double seconds = 0;  // in those passes, without reading backlogs
+  };
+  /// Runs at least one pass, for up to CheapModel::max_group() tasks.
+  Effort draft(std::span<const Task> tasks);
+
+ private:
+  struct Draft {
+    const Task* task;
+    sampling::Sampler sampler;
+    model::SequenceId sequence;
+    int room;  // in the model's context
+    Token token = 0;
+    bool done = false;
+  };
+
+  int run_passes(std::span<const Task> tasks);
+  bool add_token(Draft& draft, std::span<const float> logits);
+  float confidence(const Draft& draft, std::span<const float> logits);
+
+  std::unique_ptr<CheapModel> model_;
+  const tokenizer::Tokenizer& tokenizer_;
+  std::size_t vocabulary_size_;  // the target's
+  Stopwatch now_;
+
+  sampling::Workspace workspace_;
+  std::vector<float> padded_;
+  std::vector<const Proposal*> group_;
+  std::vector<Draft> drafts_;
+  std::vector<model::Feed> feeds_;
+};
+
+/// The draft length that a request demands by naming a drafter and setting `speculative_n_min`.
+int required_length(const Proposal& proposal);
+
+/// A cheap model's passes take time even if their tokens are rejected. So it drafts only for
+/// choices whose past acceptance and pass cost predict a gain.
 class ModelSource {
  public:
   /// With `automatic`, it also serves choices that name no drafter.
-  ModelSource(DraftMode mode, bool automatic, ModelGuesser guesser)
-      : mode_(mode), automatic_(automatic), guesser_(std::move(guesser)) {}
+  ModelSource(DraftMode mode, bool automatic, ModelDrafter drafter)
+      : mode_(mode), automatic_(automatic), drafter_(std::move(drafter)) {}
 
   DraftMode mode() const { return mode_; }
 
-  /// Replaces the offers, one for each proposal, that it can better. Returns what that cost.
+  /// Replaces those offers, one for each proposal, that it can beat. Returns the cost of drafting.
   double improve(std::span<const Proposal> proposals, std::span<Offer> offers,
                  const StepBudget& budget, const CostModel& costs);
   /// Allocates nothing.
   void forget(ChoiceId id);
 
  private:
-  /// A model is sure of its own pick, which says little about the target's.
-  static constexpr double kDoubt = 1.5;
+  /// The prior variance of the error in its log-odds. It is large, because a model's confidence in
+  /// its own pick says little about the target's.
+  static constexpr double kConfidenceVariance = 1.5;
 
-  /// The most salts whose last account is remembered.
+  /// The most salts whose last record is remembered.
   static constexpr std::size_t kMaxSalts = 256;
 
-  struct Account {
+  struct ChoiceRecord {
     model::Salt salt = model::kNoSalt;
-    TrackRecord record{kDoubt};
+    TrackRecord accuracy{kConfidenceVariance};
     FadingMean pass_cost;  // as a share of a step without drafts
     double forgone = 0;    // what drafting would have saved, had the backlog been read
   };
 
-  struct Applicant {
+  struct Candidate {
     const Proposal* proposal;
     Offer* offer;
-    Account* account;
+    ChoiceRecord* record;
     double speed_to_beat;
     double pass = 0;   // its cost
     double speed = 0;  // expected
   };
 
-  Account& account_of(const Proposal& proposal);
+  ChoiceRecord& record_of(const Proposal& proposal);
   void keep_those_that_gain(const StepBudget& budget);
-  bool backlog_is_paid_for(const Applicant& applicant, const CostModel& costs);
+  bool backlog_is_paid_for(const Candidate& candidate, const CostModel& costs);
   double draft(const StepBudget& budget, const CostModel& costs);
 
   DraftMode mode_;
   bool automatic_;
-  ModelGuesser guesser_;
-  std::map<ChoiceId, Account> accounts_;
-  PerSalt<Account> last_;  // of the last choice to end
-  std::vector<Applicant> applicants_;
-  std::vector<ModelGuesser::Order> orders_;
+  ModelDrafter drafter_;
+  std::map<ChoiceId, ChoiceRecord> records_;
+  PerSalt<ChoiceRecord> last_;  // of the last choice to end
+  std::vector<Candidate> candidates_;
+  std::vector<ModelDrafter::Task> tasks_;
 };
 
 }  // namespace lockstep::drafting

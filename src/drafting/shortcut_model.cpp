@@ -1,3 +1,5 @@
+// Drafts with a part of the target itself: its first layers, or its MTP head.
+
 #include <algorithm>
 
 #include "drafting/cheap_model.h"

@@ -1,14 +1,125 @@
 #include "drafting/sizing.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace lockstep::drafting {
 namespace {
+
+constexpr double kTypicalRowCost = 0.07;
+constexpr double kShareBoundByArithmetic = 0.1;  // the share of setups that are compute-bound
+constexpr double kLeastRowCost = 0.005;
+/// The share of the measured growth that is kept at each step.
+constexpr double kMemory = 0.999;
+
+// Variances of logarithms.
+constexpr double kLevelDrift = 0.02 * 0.02;
+constexpr double kUnknownLevel = 100;
+constexpr double kFirstNoise = 0.1 * 0.1;
+constexpr double kLeastNoise = 0.02 * 0.02;
+
+/// The noise follows Student's t. With few degrees of freedom, an interrupted step counts little.
+constexpr double kDegreesOfFreedom = 3;
+
+double typical_cost(int rows) { return 1 + kTypicalRowCost * (rows - 1); }
 
 /// What a row costs outside the timed pass, and a margin for the errors of the estimates.
 constexpr double kRowSurcharge = 1.1;
 
 }  // namespace
+
+CostModel::CostModel() : noise_variance_(kFirstNoise) {
+  // Machines differ mostly by one factor, the cost of a row, which moves all the growths together.
+  // A few are bound by arithmetic from the first row on, and that moves the early growths most.
+  Vector sensitivity{};
+  Vector to_linear{};
+  for (std::size_t i = 1; i < kSize; ++i) {
+    const double before = typical_cost(kKnots[i - 1]);
+    const double after = typical_cost(kKnots[i]);
+    typical_[i] = std::log(after / before);
+    sensitivity[i] = 1 / before - 1 / after;
+    to_linear[i] = std::log(1.0 * kKnots[i] / kKnots[i - 1]) - typical_[i];
+  }
+  for (std::size_t i = 1; i < kSize; ++i) {
+    for (std::size_t j = 1; j < kSize; ++j) {
+      typical_covariance_[i][j] = sensitivity[i] * sensitivity[j] * (i == j ? 2 : 1.5) +
+                                  kShareBoundByArithmetic * to_linear[i] * to_linear[j];
+    }
+  }
+  state_ = typical_;
+  covariance_ = typical_covariance_;
+  tabulate();
+}
+
+void CostModel::observe(const StepShape& shape, double seconds) {
+  // A prompt's rows skip the output head, and what follows it has another context length.
+  if (shape.tokens != shape.outputs || shape.tokens > kKnots.back() || !(seconds > 0)) {
+    sequences_ = 0;
+    return;
+  }
+  drift();
+  if (sequences_ != shape.sequences) covariance_[0][0] += kUnknownLevel;
+  sequences_ = shape.sequences;
+  correct(shape.tokens, std::log(seconds));
+  timed_ = true;
+  tabulate();
+}
+
+void CostModel::drift() {
+  const auto kept = [](std::size_t i) { return i == 0 ? 1 : kMemory; };
+  for (std::size_t i = 0; i < kSize; ++i) {
+    state_[i] = std::lerp(typical_[i], state_[i], kept(i));
+    for (std::size_t j = 0; j < kSize; ++j) {
+      covariance_[i][j] =
+          std::lerp(typical_covariance_[i][j], covariance_[i][j], kept(i) * kept(j));
+    }
+  }
+  covariance_[0][0] += kLevelDrift;
+}
+
+void CostModel::correct(int rows, double log_seconds) {
+  Vector parts = {1};  // how much of each term the step had
+  for (std::size_t i = 1; i < kSize; ++i) {
+    parts[i] = std::clamp(1.0 * (rows - kKnots[i - 1]) / (kKnots[i] - kKnots[i - 1]), 0.0, 1.0);
+  }
+  Vector gain{};
+  double error = log_seconds;
+  double variance = 0;
+  for (std::size_t i = 0; i < kSize; ++i) {
+    for (std::size_t j = 0; j < kSize; ++j) gain[i] += covariance_[i][j] * parts[j];
+    error -= parts[i] * state_[i];
+    variance += parts[i] * gain[i];
+  }
+  const double surprise = error * error / (variance + noise_variance_);
+  const double noise = noise_variance_ * (kDegreesOfFreedom + surprise) / (kDegreesOfFreedom + 1);
+  for (std::size_t i = 0; i < kSize; ++i) {
+    state_[i] += gain[i] * error / (variance + noise);
+    for (std::size_t j = 0; j < kSize; ++j)
+      covariance_[i][j] -= gain[i] * gain[j] / (variance + noise);
+  }
+  constexpr double kNoiseRate = 0.05;
+  constexpr double kMostSurprise = 9;
+  noise_variance_ *= std::lerp(1.0, std::min(surprise, kMostSurprise), kNoiseRate);
+  noise_variance_ = std::max(noise_variance_, kLeastNoise);
+}
+
+void CostModel::tabulate() {
+  costs_[0] = 1;
+  for (std::size_t i = 1; i < kSize; ++i) {
+    const double before = costs_[i - 1];
+    const double added = kKnots[i] - kKnots[i - 1];
+    costs_[i] = before + std::clamp(before * std::expm1(state_[i]), added * kLeastRowCost, added);
+  }
+}
+
+double CostModel::cost(int rows) const {
+  std::size_t i = 1;
+  while (i + 1 < kSize && kKnots[i] < rows) ++i;
+  return std::lerp(costs_[i - 1], costs_[i],
+                   1.0 * (rows - kKnots[i - 1]) / (kKnots[i] - kKnots[i - 1]));
+}
+
+double CostModel::seconds_per_step() const { return timed_ ? std::exp(state_[0]) : 0; }
 
 StepBudget::StepBudget(const CostModel& costs, const StepShape& shape, int spare_rows)
     : costs_(costs),
@@ -21,11 +132,11 @@ double StepBudget::cost(int draft_rows) const {
          kRowSurcharge * (costs_.cost(tokens_ + draft_rows) - costs_.cost(tokens_));
 }
 
-double StepBudget::speed(std::span<const Guess> draft) const {
+double StepBudget::speed(std::span<const DraftToken> draft) const {
   double tokens = 1;
   double best = tokens / cost(0);
   for (int length = 1; length <= std::ssize(draft); ++length) {
-    tokens += draft[length - 1].reach;
+    tokens += draft[length - 1].prefix_chance;
     best = std::max(best, tokens / cost_of_length(length));
   }
   return best;
@@ -33,11 +144,11 @@ double StepBudget::speed(std::span<const Guess> draft) const {
 
 double StepBudget::speed(double hit_rate, double pass, int max_length) const {
   double tokens = 1;
-  double reach = 1;
+  double prefix_chance = 1;
   double best = 0;
   for (int length = 1; length <= max_length; ++length) {
-    reach *= hit_rate;
-    tokens += reach;
+    prefix_chance *= hit_rate;
+    tokens += prefix_chance;
     const double speed = tokens / (cost_of_length(length) + length * pass);
     if (speed < best) break;
     best = speed;
@@ -50,17 +161,17 @@ void Sizer::size(std::span<Offer> offers, const StepBudget& budget, double spent
   double tokens = budget.plain_rows();
   int rows = 0;
   for (Offer& offer : offers) {
-    for (int depth = 0; depth < std::ssize(offer.guesses); ++depth) {
-      const float reach = offer.guesses[depth].reach;
+    for (int depth = 0; depth < std::ssize(offer.tokens); ++depth) {
+      const float prefix_chance = offer.tokens[depth].prefix_chance;
       if (depth >= offer.length) {
-        bids_.push_back({reach / offer.rows_per_token, depth, &offer});
+        bids_.push_back({prefix_chance / offer.rows_per_token, depth, &offer});
       } else {
-        tokens += reach;
+        tokens += prefix_chance;
         rows += offer.rows_per_token;
       }
     }
   }
-  // Reach never rises along a draft, so any leading part of this order takes leading parts of them.
+  // The chance never rises along a draft, so any prefix of this order takes a prefix of each draft.
   std::ranges::sort(bids_, [](const Bid& a, const Bid& b) {
     return a.worth != b.worth ? a.worth > b.worth : a.depth < b.depth;
   });
@@ -71,7 +182,7 @@ void Sizer::size(std::span<Offer> offers, const StepBudget& budget, double spent
   for (std::size_t i = 0; i < bids_.size(); ++i) {
     rows += bids_[i].offer->rows_per_token;
     if (rows > budget.spare_rows()) break;
-    tokens += bids_[i].offer->guesses[bids_[i].depth].reach;
+    tokens += bids_[i].offer->tokens[bids_[i].depth].prefix_chance;
     if (const double speed = tokens / (spent + budget.cost(rows)); speed > best_speed) {
       best_speed = speed;
       taken = i + 1;

@@ -1,34 +1,79 @@
+// Decides how long drafts are. It learns what extra rows add to the time of a step, and takes draft
+// tokens for as long as they add more expected tokens than time.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <span>
 #include <vector>
 
-#include "drafting/cost_model.h"
-#include "drafting/guess.h"
+#include "drafting/drafter.h"
+#include "drafting/track_record.h"
 
 namespace lockstep::drafting {
 
-/// The prices in one step, in the units of CostModel::cost().
+/// Learns what more rows add to the time of a step, from the steps that run anyway.
+///
+/// The logarithm of a step's time is a level, which wanders with the context's length and the
+/// machine's load, plus the growth from each of a few row counts to the next. A Kalman filter tells
+/// them apart. Growth that no step measures drifts back to what is typical, so that a spell of
+/// noise cannot end drafting for good.
+class CostModel {
+ public:
+  CostModel();
+
+  void observe(const StepShape& shape, double seconds);
+
+  /// The time of a step relative to a one-row step. It rises with the rows, at most in proportion.
+  double cost(int rows) const;
+  /// What a cost of 1 now takes; 0 until a step has been timed.
+  double seconds_per_step() const;
+
+ private:
+  static constexpr std::array kKnots = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64};
+  static constexpr std::size_t kSize = kKnots.size();
+
+  /// The level, then the growth up to each knot but the first.
+  using Vector = std::array<double, kSize>;
+  using Matrix = std::array<Vector, kSize>;
+
+  void drift();
+  void correct(int rows, double log_seconds);
+  void tabulate();
+
+  Vector typical_{};
+  Matrix typical_covariance_{};
+  Vector state_{};
+  Matrix covariance_{};
+  double noise_variance_;
+  int sequences_ = 0;  // in the last step; 0 if the level is unknown
+  bool timed_ = false;
+  Vector costs_{};  // at each knot
+};
+
+/// The costs of drafting in one step, in the units of CostModel::cost().
 class StepBudget {
  public:
   /// `shape` is the step's without drafts.
   StepBudget(const CostModel& costs, const StepShape& shape, int spare_rows);
 
-  /// Those that yield a token without any draft.
+  /// The rows that yield a token without any draft.
   int plain_rows() const { return plain_rows_; }
   int spare_rows() const { return spare_rows_; }
 
-  /// Of the step with this many draft rows. Prompt chunks are left out, except that they make
-  /// further rows dearer.
+  /// The cost of the step with this many draft rows. Prompt chunks are not counted, except that
+  /// they make further rows cost more.
   double cost(int draft_rows) const;
 
-  // These suppose that all the choices draft alike. A speed is a choice's tokens for a cost of 1.
+  // These assume that all choices draft alike. A speed is one choice's expected tokens per unit of
+  // cost.
 
-  /// Of the step, with `length` tokens in each draft.
+  /// The cost of the step with `length` tokens in each draft.
   double cost_of_length(int length) const { return cost(length * plain_rows_); }
-  /// With the best part of this draft.
-  double speed(std::span<const Guess> draft) const;
-  /// With the best number of guesses that each cost `pass` and are right at this rate.
+  /// The speed with the best prefix of this draft.
+  double speed(std::span<const DraftToken> draft) const;
+  /// The speed with the best number of draft tokens, if each costs `pass` and is right at this
+  /// rate.
   double speed(double hit_rate, double pass, int max_length) const;
 
  private:
@@ -40,21 +85,20 @@ class StepBudget {
 
 /// What a choice could draft.
 struct Offer {
-  std::span<const Guess> guesses;
+  std::span<const DraftToken> tokens;
   int rows_per_token = 1;
-  int length = 0;  // the least to take; then what was taken
+  int length = 0;  // the minimum before sizing, and the chosen length after it
 };
 
-/// Gives a step's rows to the likeliest guesses, as far as that yields the most tokens for the
-/// cost.
+/// Gives a step's rows to the likeliest draft tokens, so as to maximise tokens per unit of cost.
 class Sizer {
  public:
-  /// `spent` is what the guesses have cost already.
+  /// `spent` is what making the drafts has cost already.
   void size(std::span<Offer> offers, const StepBudget& budget, double spent);
 
  private:
   struct Bid {
-    float worth = 0;  // tokens for a row
+    float worth = 0;  // expected tokens per row
     int depth = 0;
     Offer* offer = nullptr;
   };

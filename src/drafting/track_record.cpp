@@ -6,12 +6,12 @@
 namespace lockstep::drafting {
 namespace {
 
-constexpr double kHopedHitRate = 0.9;
-constexpr double kHopeSamples = 2;
+constexpr double kPriorHitRate = 0.9;
+constexpr double kPriorSamples = 2;
 constexpr double kHitsKeptEachStep = 0.995;
 
-/// Of the first doubt, what returns with each guess, since a text changes as it goes.
-constexpr double kDoubtRegained = 0.03;
+/// The share of the initial variance that returns with each outcome, since texts change as they go.
+constexpr double kVarianceRegained = 0.03;
 
 /// A source that claims certainty can still be proved wrong.
 constexpr double kSurest = 0.995;
@@ -20,13 +20,13 @@ constexpr double kSurest = 0.995;
 
 /// One step of a Kalman filter on the logistic curve.
 void Correction::learn(double chance, bool hit) {
-  doubt_ = std::lerp(doubt_, first_doubt_, kDoubtRegained);
-  doubt_ /= 1 + doubt_ * chance * (1 - chance);
-  log_odds_ += doubt_ * ((hit ? 1 : 0) - chance);
+  variance_ = std::lerp(variance_, initial_variance_, kVarianceRegained);
+  variance_ /= 1 + variance_ * chance * (1 - chance);
+  log_odds_ += variance_ * ((hit ? 1 : 0) - chance);
 }
 
-TrackRecord::TrackRecord(double doubt) : overall_(doubt / 2) {
-  by_band_.fill(Correction(doubt / 2));
+TrackRecord::TrackRecord(double variance) : overall_(variance / 2) {
+  by_band_.fill(Correction(variance / 2));
 }
 
 double TrackRecord::chance(float confidence) const {
@@ -54,11 +54,11 @@ void TrackRecord::begin(std::span<const Token> tokens) {
   position_ = tokens.size();
 }
 
-void TrackRecord::add(Guess guess) {
-  guess.reach = reach() * static_cast<float>(chance(guess.confidence));
-  draft_.push_back(guess);
+void TrackRecord::add(DraftToken drafted) {
+  drafted.prefix_chance = prefix_chance() * static_cast<float>(chance(drafted.confidence));
+  draft_.push_back(drafted);
 }
 
-double TrackRecord::hit_rate() const { return hits_.over(kHopedHitRate, kHopeSamples); }
+double TrackRecord::hit_rate() const { return hits_.over(kPriorHitRate, kPriorSamples); }
 
 }  // namespace lockstep::drafting

@@ -1,3 +1,4 @@
+// Draft tokens, and the calibration of their confidence against what was really accepted.
 #pragma once
 
 #include <array>
@@ -5,11 +6,26 @@
 #include <span>
 #include <vector>
 
-#include "drafting/guess.h"
+#include "lockstep/params.h"
+#include "lockstep/token.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::drafting {
 
-/// A mean whose samples fade, so that without fresh ones it returns to a first belief.
+/// One token of a draft.
+struct DraftToken {
+  Token token = 0;
+  float confidence = 0;     // the source's own estimate of the chance that it is accepted
+  float prefix_chance = 0;  // the calibrated chance that it and all before it are right
+};
+
+/// A draft stops before an end token, since nothing would read the row after it.
+inline bool may_draft(const DraftToken& drafted, const Params& params,
+                      const tokenizer::Tokenizer& tokenizer) {
+  return drafted.confidence >= params.speculative_p_min && !tokenizer.is_end(drafted.token);
+}
+
+/// A mean whose samples fade, so that without fresh ones it returns to a prior.
 class FadingMean {
  public:
   void add(double sample) {
@@ -21,7 +37,7 @@ class FadingMean {
     weight_ *= kept;
   }
   bool empty() const { return weight_ == 0; }
-  /// With the belief counted as `samples` samples.
+  /// The mean, with the prior `belief` counted as `samples` samples.
   double over(double belief, double samples) const {
     return (sum_ + belief * samples) / (weight_ + samples);
   }
@@ -31,41 +47,41 @@ class FadingMean {
   double weight_ = 0;
 };
 
-/// What to add to the log-odds that a source claims, learnt from how its guesses turn out.
+/// An offset to the log-odds that a source claims, learnt from which of its tokens are accepted.
 class Correction {
  public:
-  /// `doubt` is the variance of the correction before any guess.
-  explicit Correction(double doubt = 0) : first_doubt_(doubt), doubt_(doubt) {}
+  /// `variance` is that of the offset before any outcome is known.
+  explicit Correction(double variance = 0) : initial_variance_(variance), variance_(variance) {}
 
   double log_odds() const { return log_odds_; }
-  /// `chance` is what the guess was given, with every correction.
+  /// `chance` is the token's calibrated chance, with all corrections applied.
   void learn(double chance, bool hit);
 
  private:
-  double first_doubt_;
-  double doubt_;
+  double initial_variance_;
+  double variance_;
   double log_odds_ = 0;
 };
 
-/// How one source's guesses have fared with one choice. Guesses are checked against the output, so
-/// the first of a draft is judged even if it was not worth a row.
+/// The accuracy of one source on one choice. Drafts are compared with the actual output, so the
+/// first token of a draft is judged even if the step had no row for it.
 class TrackRecord {
  public:
-  /// `doubt` is the variance of the error in the source's log-odds.
-  explicit TrackRecord(double doubt);
+  /// `variance` is that of the error in the source's log-odds.
+  explicit TrackRecord(double variance);
 
   /// The last draft. Sizing may use only some of it.
-  std::span<const Guess> draft() const { return draft_; }
+  std::span<const DraftToken> draft() const { return draft_; }
   /// The chance that all of it is right.
-  float reach() const { return draft_.empty() ? 1 : draft_.back().reach; }
+  float prefix_chance() const { return draft_.empty() ? 1 : draft_.back().prefix_chance; }
 
   /// Judges the last draft by the choice's tokens, and starts an empty one at their end.
   void begin(std::span<const Token> tokens);
-  /// Sets the guess's reach.
-  void add(Guess guess);
+  /// Appends a token to the draft, and sets its prefix_chance.
+  void add(DraftToken drafted);
 
-  /// The chance that a guess not yet made will be right. It is hopeful about a source that has not
-  /// been tried lately, which is what gets it tried again.
+  /// The chance that the source's next token will be right. Without recent outcomes it returns to
+  /// an optimistic prior, so that an idle source is tried again.
   double hit_rate() const;
 
  private:
@@ -73,7 +89,7 @@ class TrackRecord {
   static std::size_t band(float confidence);
   double chance(float confidence) const;
 
-  std::vector<Guess> draft_;
+  std::vector<DraftToken> draft_;
   std::size_t position_ = 0;
   FadingMean hits_;
   Correction overall_;

@@ -114,9 +114,10 @@ BanQueue::Verdict BanQueue::accept(const Pick& pick, std::string_view piece, Sam
     if (const auto index = find_match()) return {.discarded = rewind_to(*index, sampler)};
   }
   if (held_.size() < rules_->capacity) return {};
-  // With no rewinds left the oldest token goes in any case, so that the output moves on.
+  // With no rewinds left, the oldest token is released in any case, so that the output advances.
   const std::size_t count = rules_->is_window || rewinds_ == rules_->max_rewinds ? 1 : releasable();
-  // Getting further than before is progress too, or one long wait would use up all rewinds.
+  // Holding more tokens than ever before counts as progress too. Otherwise one long undecided match
+  // would use up all the rewinds.
   if (count > 0 || held_.size() > most_held_) rewinds_ = 0;
   most_held_ = std::max(most_held_, held_.size()) - count;
   release(count);
@@ -129,15 +130,16 @@ std::size_t BanQueue::index_at(std::size_t offset) const {
   return std::max<std::size_t>(later - held_.begin(), 1) - 1;
 }
 
-// Where the first match that is not an earlier token's could start. A search that began inside a
-// character could not look behind it.
+// The first offset at which a match that belongs to this token can start. It skips the rest of a
+// character, because a search that began inside one could not look behind it.
 std::size_t BanQueue::search_start(std::size_t index) const {
   if (rules_->is_window) return held_[index].offset;
   return text::next_character(text_, held_[index].start());
 }
 
-// A released token could start no match when it went, but a rewind has since changed what follows
-// it. It cannot be taken back, so the token that completes such a match is banned in its place.
+// Whether the newest token completes a match that starts in a released token. That happens when a
+// rewind has changed what follows the released one. It cannot be taken back, so the newest token is
+// banned instead.
 bool BanQueue::completes_released_match() const {
   if (rules_->is_window || open_from_ >= search_start(0)) return false;
   const std::size_t start = rules_->earliest_match(text_, open_from_);
@@ -171,7 +173,7 @@ std::size_t BanQueue::rewind_to(std::size_t index, Sampler& sampler) {
   return discarded;
 }
 
-// The oldest tokens of a full queue in which no match can start any more.
+// How many of the oldest tokens of a full queue can no longer start a match.
 std::size_t BanQueue::releasable() const {
   return std::min(held_.size() + 1 - rules_->capacity,
                   index_at(rules_->earliest_undecided(text_, search_start(0))));

@@ -1,3 +1,5 @@
+// Keeps banned strings and patterns out of the output. When one appears, the tokens since its start
+// are taken back and sampled again with the first of them banned.
 #pragma once
 
 #include <cstddef>
@@ -15,8 +17,8 @@ namespace lockstep::sampling {
 /// Whether any string or pattern is banned.
 bool bans_text(const Params& params);
 
-/// One more than the bytes of the longest banned string or pattern. So many tokens are held back
-/// at the least, unless `banbuffer_size` gives the number.
+/// One more than the bytes of the longest banned string or pattern. At least this many tokens are
+/// held back, unless `banbuffer_size` gives the number.
 std::size_t usual_ban_window(const Params& params);
 
 /// Holds the newest tokens back and searches their text for banned strings and patterns.

@@ -1,5 +1,7 @@
+// The set of tokens that the sampler's stages narrow down, and the sorting and selection under it.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -9,9 +11,32 @@
 
 #include "kernels/logits.h"
 #include "lockstep/token.h"
-#include "sampling/ranking.h"
 
 namespace lockstep::sampling {
+
+/// A score and a slot in one integer. Ascending ranks run from the highest score down, and through
+/// equal scores from the lowest slot up, so no two are equal and every algorithm orders them alike.
+using Rank = std::uint64_t;
+
+inline Rank make_rank(float score, std::size_t slot) {
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);  // -0 becomes +0
+  const std::uint32_t descending = (bits >> 31) != 0 ? bits : bits ^ 0x7FFFFFFF;
+  return Rank{descending} << 32 | slot;
+}
+
+constexpr std::size_t rank_slot(Rank rank) { return static_cast<std::uint32_t>(rank); }
+
+/// Sorts ranks that are given in the order of their slots. `spare` is scratch of the same size.
+void sort_ranks(std::span<Rank> ranks, std::span<Rank> spare);
+
+/// Sorts in ascending order. `spare` is scratch of the same size.
+void sort_keys(std::span<std::uint32_t> keys, std::span<std::uint32_t> spare);
+
+/// The rank that sorting would put at `place`. Overwrites `ranks`.
+Rank nth_rank(std::span<Rank> ranks, std::size_t place);
+
+/// Estimates, from a sample, a threshold that `count` of the values reach and not many more.
+float estimate_threshold(std::span<const float> values, std::size_t count);
 
 /// The logit of a token that is no longer a candidate.
 constexpr float kRemoved = -std::numeric_limits<float>::infinity();
@@ -20,7 +45,7 @@ constexpr float kLowestLogit = std::numeric_limits<float>::lowest();
 /// The nearest finite float, so that no setting can make an infinity, and later a NaN, of a logit.
 float saturate(double logit);
 
-/// The tokens still in the running at one step, and their logits.
+/// The tokens that can still be drawn at one position, and their logits.
 ///
 /// The slots stay in the order of token ids and are never sorted: a stage finds its cut by passes
 /// over them, or ranks only the few that matter. A slot may hold kRemoved. The caller's row is not
@@ -35,9 +60,9 @@ class Candidates {
   void reset(std::span<const float> row);
 
   std::span<const float> logits() const { return logits_; }
-  /// What max() and total() remember is forgotten at this call, so finish editing before those.
+  /// Clears the cached max() and total(), so finish editing before you call those again.
   std::span<float> edit_logits();
-  /// Lets the caller's row go.
+  /// Copies the logits, so that the caller's row may change.
   void own_logits();
 
   Token token(std::size_t slot) const {
@@ -66,8 +91,8 @@ class Candidates {
   /// The logit at which a candidate would have probability 1.
   double log_total();
 
-  /// The slots, ascending, of the candidates with at least this logit. It lasts, like the results
-  /// of the next three, until the next call of count() or of any below.
+  /// The slots, ascending, of the candidates with at least this logit. The results of this and the
+  /// next three are valid until the next call of count() or of any function below.
   std::span<std::int32_t> at_least(double logit);
   /// The slots, ascending, of the `count` best candidates, or of all there are.
   std::span<std::int32_t> best(std::size_t count);

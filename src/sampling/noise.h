@@ -1,3 +1,5 @@
+// The sampler's randomness, as a hash of the seed, the choice and every token so far. There is no
+// stream of random numbers that a rewind or another request could advance.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +11,7 @@ namespace lockstep::sampling {
 
 class Candidates;
 
-/// Randomness as a function of the seed, the choice and every token so far. Changing anything here
-/// changes every sampled output.
+/// Changing anything here changes every sampled output.
 class Noise {
  public:
   enum class Stream : std::uint64_t { draw = 1, xtc = 2 };

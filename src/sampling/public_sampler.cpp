@@ -6,8 +6,8 @@
 #include "base/float_mode.h"
 #include "sampling/ban_queue.h"
 #include "sampling/param_table.h"
-#include "sampling/probabilities.h"
-#include "sampling/stages/timeline.h"
+#include "sampling/sampler.h"
+#include "sampling/timeline.h"
 
 namespace lockstep {
 

@@ -1,3 +1,4 @@
+// Tracks reasoning blocks, and forces the closing message when a block has spent its token budget.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@
 
 namespace lockstep::sampling {
 
-/// Follows reasoning blocks, and forces one shut when its budget is spent. A small copyable value.
+/// A small copyable value.
 class ReasoningBudget {
  public:
   static constexpr std::size_t kMaxTagTokens = 32;
@@ -29,7 +30,7 @@ class ReasoningBudget {
   /// Returns the end tag that the token completes, if any.
   std::span<const Token> accept(Token token, std::string_view piece);
 
-  /// Goes from counting to forcing, and says whether it did.
+  /// Starts to force the closing message if a block is being counted, and returns whether it did.
   bool end_now();
 
  private:

@@ -2,16 +2,45 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 
 #include "base/error.h"
 #include "base/utf8.h"
 #include "kernels/elementary.h"
-#include "sampling/sampler_plan.h"
-#include "sampling/stages/infill.h"
-#include "sampling/stages/tail_free.h"
 #include "sampling/stages/truncation.h"
 
 namespace lockstep::sampling {
+
+/// What a request fixes for its sampler, prepared once and shared by every copy.
+struct SamplerPlan {
+  struct Bias {
+    Token token;
+    float amount;
+  };
+
+  SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
+              std::span<const Token> prompt_tokens, const ExpiringBias& script);
+
+  bool lists(Stage stage) const;
+
+  tokenizer::Tokenizer tokenizer;
+  ChainSettings settings;  ///< Before a script's offsets.
+  std::vector<Stage> stages;
+  std::vector<Bias> biases;
+  std::vector<LogitProcessor> processors;
+
+  std::vector<Token> prompt;  ///< Without media placeholders.
+  std::optional<std::vector<Token>> penalty_prompt;
+  std::optional<Token> unpenalised;
+  std::optional<SequenceBreakers> breakers;  ///< If DRY can ever run.
+  TokenLog::Reach reach = TokenLog::Reach::one_chunk;
+  std::size_t context_size;
+
+  int first_choice;
+  float guidance_scale;
+  float banned_bias;
+};
+
 namespace {
 
 void apply_mask(std::span<const std::uint64_t> mask, std::span<float> logits) {
@@ -59,13 +88,126 @@ std::vector<Token> encode_forced(const tokenizer::Tokenizer& tokenizer, std::str
   return spelt == text ? tokens : tokenizer.encode_continuation(text);
 }
 
+std::vector<SamplerPlan::Bias> resolve_biases(const Params& params,
+                                              const tokenizer::Tokenizer& tokenizer) {
+  std::vector<SamplerPlan::Bias> biases;
+  const auto add = [&](std::span<const Token> tokens, float amount) {
+    for (const Token token : tokens) biases.push_back({token, amount});
+  };
+  for (const LogitBias& entry : *params.logit_bias) {
+    if (const auto* text = std::get_if<std::string>(&entry.target)) {
+      add(tokenizer.encode(*text, {.add_special = false}), entry.bias);
+    } else {
+      biases.push_back({std::get<Token>(entry.target), entry.bias});
+    }
+  }
+  if (params.ignore_eos) add(tokenizer.end_tokens(), kRemoved);
+  add(tokenizer.suppressed_tokens(), kRemoved);
+  return biases;
+}
+
+std::vector<Token> resolve_penalty_prompt(const TextOrTokens& given,
+                                          const tokenizer::Tokenizer& tokenizer) {
+  if (const auto* text = std::get_if<std::string>(&given)) {
+    return tokenizer.encode(*text, {.add_special = false});
+  }
+  std::vector<Token> tokens = std::get<std::vector<Token>>(given);
+  std::erase_if(tokens,
+                [&](Token token) { return static_cast<std::size_t>(token) >= tokenizer.size(); });
+  return tokens;
+}
+
+// `convert` takes the logarithm of a probability to the value reported.
+template <class Convert>
+Probabilities report_softmax(Candidates& candidates, Token token, std::size_t top_count,
+                             Convert convert) {
+  const double highest = candidates.max();
+  const double log_sum = exact::log(candidates.total());
+  const auto value_at = [&](std::size_t slot) {
+    return convert(candidates.logits()[slot] - highest - log_sum);
+  };
+  const auto slot = candidates.slot_of(token);
+  Probabilities report{.value = slot ? value_at(*slot) : convert(kRemoved)};
+  const std::span<const Rank> best = candidates.ranked(top_count);
+  report.top.reserve(best.size());
+  for (const Rank rank : best)
+    report.top.push_back({candidates.token(rank_slot(rank)), value_at(rank_slot(rank))});
+  return report;
+}
+
 }  // namespace
+
+TokenLog::Chunk::~Chunk() {
+  // Unlinks the chain in a loop, because destroying it recursively could overflow the stack.
+  while (older.use_count() == 1) older = std::shared_ptr<Chunk>(older->older);
+}
+
+void TokenLog::push(Token token) {
+  ring_[size_++ % kChunk] = token;
+  if (reach_ == Reach::everything && size_ % kChunk == 0) {
+    auto chunk = std::make_shared<Chunk>();
+    chunk->tokens = ring_;
+    chunk->older = std::move(full_);
+    full_ = std::move(chunk);
+  }
+}
+
+std::span<const Token> TokenLog::window(std::span<const Token> prompt, std::size_t count,
+                                        std::vector<Token>& storage) const {
+  assert(reach_ == Reach::everything || count <= kChunk);
+  count = std::min(count, prompt.size() + size_);
+  if (storage.size() < count) storage.resize(2 * count);
+  std::size_t missing = count;
+  const auto prepend = [&](std::span<const Token> tokens) {
+    const std::size_t taken = std::min(missing, tokens.size());
+    missing -= taken;
+    std::copy(tokens.end() - taken, tokens.end(), storage.begin() + missing);
+  };
+  prepend(std::span(ring_).first(size_ % kChunk));
+  if (reach_ == Reach::one_chunk && size_ >= kChunk)
+    prepend(std::span(ring_).subspan(size_ % kChunk));
+  for (const Chunk* chunk = full_.get(); chunk != nullptr && missing > 0;
+       chunk = chunk->older.get()) {
+    prepend(chunk->tokens);
+  }
+  prepend(prompt);
+  return std::span(storage).first(count);
+}
+
+SamplerPlan::SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
+                         std::span<const Token> prompt_tokens, const ExpiringBias& script)
+    : tokenizer(std::move(vocabulary)),
+      settings(chain_settings(params)),
+      stages(running_order(*params.samplers)),
+      biases(resolve_biases(params, tokenizer)),
+      processors(params.logit_processors),
+      prompt(prompt_tokens.begin(), prompt_tokens.end()),
+      context_size(params.n_ctx > 0 ? *params.n_ctx : std::numeric_limits<int>::max()),
+      first_choice(params.choice_index),
+      guidance_scale(params.cfg_scale),
+      banned_bias(params.banned_bias) {
+  std::erase_if(prompt, [](Token token) { return token < 0; });
+  if (const auto& given = *params.penalty_prompt)
+    penalty_prompt = resolve_penalty_prompt(*given, tokenizer);
+  if (!params.penalize_nl) unpenalised = tokenizer.special().newline;
+  if (lists(Stage::dry) && (settings.dry_multiplier != 0 || script.may_offset("dry_multiplier"))) {
+    breakers.emplace(*params.dry_sequence_breakers, tokenizer);
+  }
+  const bool long_penalties = settings.repeat_last_n < 0 ||
+                              settings.repeat_last_n > static_cast<int>(TokenLog::kChunk) ||
+                              script.may_offset("repeat_last_n");
+  if (long_penalties || breakers || !processors.empty()) reach = TokenLog::Reach::everything;
+}
+
+bool SamplerPlan::lists(Stage stage) const {
+  return std::find(stages.begin(), stages.end(), stage) != stages.end();
+}
 
 Sampler::Sampler(const Params& params, const tokenizer::Tokenizer& tokenizer,
                  std::span<const Token> prompt, std::unique_ptr<Constraint> constraint)
     : script_(*params.expiring_logit_bias, tokenizer),
       plan_(std::make_shared<SamplerPlan>(params, tokenizer, prompt, script_)),
-      history_(plan_->reach),
+      generated_(plan_->reach),
       constraint_(std::move(constraint)),
       budget_(params, tokenizer) {
   noise_.set_seed(params.seed);
@@ -97,8 +239,8 @@ Pick Sampler::sample(std::span<const float> logits, Workspace& workspace,
   return pick;
 }
 
-// Everything before the stages. Guidance needs the whole rows' softmax, so the mask follows it; the
-// result is that of masking first.
+// Applies all that comes before the stages. Guidance needs the softmax of whole rows, so it comes
+// before the mask. The result is the same as if the mask came first.
 void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspace) const {
   Candidates& candidates = workspace.candidates;
   if (guided() && !negative_logits.empty()) {
@@ -116,7 +258,7 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
   script_.add_biases(candidates);
   for (const Token token : bans_) candidates.add(token, plan_->banned_bias);
   if (!plan_->processors.empty()) {
-    const auto tokens = history_.window(plan_->prompt, SIZE_MAX, workspace.window);
+    const auto tokens = generated_.window(plan_->prompt, SIZE_MAX, workspace.window);
     for (const LogitProcessor& processor : plan_->processors)
       processor(tokens, candidates.edit_logits());
     if (masked) apply_mask(workspace.mask, candidates.edit_logits());
@@ -126,7 +268,7 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
 
 std::span<const Token> Sampler::window(std::span<const Token> prompt, int length,
                                        Workspace& workspace) const {
-  return history_.window(prompt, length < 0 ? plan_->context_size : length, workspace.window);
+  return generated_.window(prompt, length < 0 ? plan_->context_size : length, workspace.window);
 }
 
 void Sampler::penalise(Candidates& candidates, const ChainSettings& settings,
@@ -192,13 +334,13 @@ Pick Sampler::draw_with_stages(const ChainSettings& settings, Workspace& workspa
   const Token token = candidates.token(slot);
   if (!adaptive) return {token};
   if (settings.adaptive_updt_w_cur) return {token, workspace.probabilities[slot]};
-  constexpr float kFarthestLogit = 30;  // below the best, for a token to be learnt from
+  constexpr float kFarthestLogit = 30;  // adaptive-p ignores tokens further below the best
   if (early.logits()[token] < early.max() - kFarthestLogit) return {token};
   return {token, probability_at(early, token)};
 }
 
 void Sampler::accept(const Pick& pick) {
-  // A lazy constraint that has not fired sleeps through reasoning, and then sees the end tag.
+  // A lazy constraint that has not fired is not shown the reasoning, only its end tag.
   const bool asleep = constraint_ && budget_.open() && !constraint_->active();
   if (constraint_ && !asleep) constraint_->accept(pick.token);
   const std::string_view piece = plan_->tokenizer.piece(pick.token);
@@ -215,7 +357,7 @@ void Sampler::accept(const Pick& pick) {
     }
   }
   script_.accept(piece);
-  if (pick.token >= 0) history_.push(pick.token);
+  if (pick.token >= 0) generated_.push(pick.token);
   noise_.advance(pick.token);
   bans_.clear();
 }
@@ -226,7 +368,7 @@ std::vector<Token> Sampler::forced_tokens(std::size_t max_count) const {
     constexpr std::size_t kBytesPerToken = 8;
     std::vector<Token> storage;
     std::string recent;
-    for (const Token token : history_.window({}, History::kBlock, storage))
+    for (const Token token : generated_.window({}, TokenLog::kChunk, storage))
       recent += plan_->tokenizer.piece(token);
     std::string text = constraint_->likely_bytes(recent, max_count * kBytesPerToken);
     text.resize(valid_utf8_length(text));
@@ -239,8 +381,8 @@ std::vector<Token> Sampler::forced_tokens(std::size_t max_count) const {
 void Sampler::add_processor(LogitProcessor processor) {
   auto plan = std::make_shared<SamplerPlan>(*plan_);
   plan->processors.push_back(std::move(processor));
-  plan->reach = History::Reach::everything;
-  history_ = History(plan->reach);
+  plan->reach = TokenLog::Reach::everything;
+  generated_ = TokenLog(plan->reach);
   plan_ = std::move(plan);
 }
 
@@ -250,6 +392,21 @@ void Sampler::ban(Token token) {
 
 bool Sampler::is_banned(Token token) const {
   return std::find(bans_.begin(), bans_.end(), token) != bans_.end();
+}
+
+Probabilities raw_logprobs(std::span<const float> logits, Token token, std::size_t top_count,
+                           Workspace& workspace) {
+  workspace.other.reset(logits);
+  Probabilities report = report_softmax(workspace.other, token, top_count, saturate);
+  for (std::size_t id = 0; id < logits.size() && report.top.size() < top_count; ++id) {
+    if (logits[id] == kRemoved) report.top.push_back({static_cast<Token>(id), kLowestLogit});
+  }
+  return report;
+}
+
+Probabilities final_probabilities(Token token, std::size_t top_count, Workspace& workspace) {
+  return report_softmax(workspace.candidates, token, top_count,
+                        [](double logprob) { return static_cast<float>(exact::exp(logprob)); });
 }
 
 }  // namespace lockstep::sampling

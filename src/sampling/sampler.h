@@ -1,19 +1,89 @@
+// The sampler chain turns one row of logits into a token. sample() does this, in order:
+//
+// 1. If the reasoning budget is spent, it returns the next token of the closing message.
+// 2. It applies guidance, the grammar's mask, the biases and bans, and the logit processors.
+// 3. It runs the stages that Params::samplers lists (stages/), or else mirostat. Each one changes
+//    or removes some of the Candidates.
+// 4. It draws the candidate whose logit plus Gumbel noise is largest (noise.h).
+//
+// The noise is a function of the tokens so far, so sample() changes no state. Only accept() does. A
+// Sampler is a cheap value that holds all of that state, the grammar's position included. So a
+// drafter works on a copy, and rewinding is assigning an older copy.
 #pragma once
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "lockstep/constraint.h"
 #include "lockstep/params.h"
-#include "sampling/history.h"
+#include "lockstep/token.h"
+#include "sampling/candidates.h"
+#include "sampling/chain_settings.h"
 #include "sampling/noise.h"
 #include "sampling/reasoning_budget.h"
-#include "sampling/stages/expiring_bias.h"
+#include "sampling/stages/bias_script.h"
 #include "sampling/stages/feedback.h"
-#include "sampling/workspace.h"
+#include "sampling/stages/repetition.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::sampling {
+
+/// Scratch memory for Sampler::sample(), one for each thread that samples. It grows to fit.
+class Workspace {
+ public:
+  Workspace() = default;
+  explicit Workspace(const kernels::Kernels& isa) : candidates(isa), other(isa), typicality(isa) {}
+
+  /// The distribution that the last sample was drawn from.
+  Candidates candidates;
+  /// For other softmaxes, which must leave `candidates` as it is.
+  Candidates other;
+  Candidates typicality;
+
+  std::vector<std::uint64_t> mask;
+  std::vector<Token> window;
+  std::vector<std::uint32_t> sort_keys;
+  std::vector<float> probabilities;
+  RepetitionScratch repetition;
+  std::optional<Token> infill_end;
+};
+
+/// The generated tokens. The newest are in the object itself, and the rest in chunks that copies
+/// share, so a copy takes constant time.
+class TokenLog {
+ public:
+  static constexpr std::size_t kChunk = 64;
+
+  enum class Reach {
+    one_chunk,  ///< No window is longer than kChunk. Nothing is ever allocated.
+    everything,
+  };
+
+  explicit TokenLog(Reach reach) : reach_(reach) {}
+
+  void push(Token token);
+
+  /// The last `count` tokens, or all there are, of `prompt` followed by these; oldest first.
+  std::span<const Token> window(std::span<const Token> prompt, std::size_t count,
+                                std::vector<Token>& storage) const;
+
+ private:
+  struct Chunk {
+    ~Chunk();
+    std::array<Token, kChunk> tokens{};
+    std::shared_ptr<Chunk> older;
+  };
+
+  Reach reach_;
+  std::size_t size_ = 0;
+  std::array<Token, kChunk> ring_{};  // Token i is at i % kChunk.
+  std::shared_ptr<Chunk> full_;       // Every full chunk, newest first.
+};
 
 struct SamplerPlan;
 
@@ -23,8 +93,6 @@ struct Pick {
   float feedback = -1;  ///< The probability that mirostat or adaptive-p learns from, or negative.
 };
 
-/// Turns logits into tokens. Copies are cheap and independent, and rewinding is assigning an
-/// older one. Sampling changes nothing; accepting does.
 class Sampler {
  public:
   /// `params` has its seed pinned and its n_ctx set. `constraint` is null or made for `params`.
@@ -35,7 +103,7 @@ class Sampler {
   /// Gives this copy the noise of choice `index`, counted from Params::choice_index.
   void set_choice(int index);
   void reseed(std::int64_t seed) { noise_.set_seed(seed); }
-  /// A drafter that ranks its guesses with this noise agrees with sample() more often.
+  /// A drafter that adds this noise to its scores agrees with sample() more often.
   const Noise& noise() const { return noise_; }
 
   /// `negative_logits` is the row of the guidance sequence. Without it there is no guidance.
@@ -50,8 +118,8 @@ class Sampler {
   /// Whether accept() would take the token.
   bool allows(Token token) const { return !masking() || constraint_->allows(token); }
 
-  /// Up to `max_count` next tokens that the reasoning budget or the constraint leaves little or no
-  /// choice about. They are a draft, never to be injected.
+  /// Up to `max_count` next tokens that the reasoning budget or the constraint dictates, or nearly
+  /// so. Use them only as a draft: inserting them would change the tokenisation.
   std::vector<Token> forced_tokens(std::size_t max_count) const;
 
   /// Whether a reasoning block is open.
@@ -91,10 +159,10 @@ class Sampler {
   Pick draw_with_mirostat(const ChainSettings& settings, Workspace& workspace) const;
   Pick draw_with_stages(const ChainSettings& settings, Workspace& workspace) const;
 
-  // The history is declared after what decides its reach.
+  // `generated_` is declared after the members that decide how much it keeps.
   ExpiringBias script_;
   std::shared_ptr<const SamplerPlan> plan_;
-  History history_;
+  TokenLog generated_;
   Noise noise_;
   OwnedConstraint constraint_;
   ReasoningBudget budget_;
@@ -102,5 +170,23 @@ class Sampler {
   AdaptiveP adaptive_;
   std::vector<Token> bans_;
 };
+
+struct TokenValue {
+  Token token;
+  float value;
+};
+
+/// One token's probability or log-probability, and the most likely tokens', in descending order.
+struct Probabilities {
+  float value = 0;
+  std::vector<TokenValue> top;
+};
+
+/// The log-softmax of a whole row. The log of 0 is the lowest finite float.
+Probabilities raw_logprobs(std::span<const float> logits, Token token, std::size_t top_count,
+                           Workspace& workspace);
+
+/// The probabilities that the last Sampler::sample() with this workspace drew from.
+Probabilities final_probabilities(Token token, std::size_t top_count, Workspace& workspace);
 
 }  // namespace lockstep::sampling

@@ -78,24 +78,24 @@ TEST(SharedHistory, KeepsTheNewestSaltsWithinTheSameBound) {
   EXPECT_GT(shared.text(model::kNoSalt)->size(), 4000);
 }
 
-TEST(Leanings, FollowTheLogitsAndFadeOnceATokenDropsOut) {
-  Leanings leanings;
+TEST(RecentTopLogits, FollowTheLogitsAndFadeOnceATokenDropsOut) {
+  RecentTopLogits recent;
   sampling::Candidates scratch;
-  std::vector<Contender> contenders;
+  std::vector<TopLogit> top_logits;
   const auto add_row = [&](float logit_of_last) {
-    std::vector<float> logits(2 * Leanings::kContenders);
+    std::vector<float> logits(2 * RecentTopLogits::kCount);
     logits[7] = 4;
     logits.back() = logit_of_last;
-    find_contenders(logits, scratch, contenders);
-    leanings.add(contenders);
-    return leanings.towards(static_cast<Token>(logits.size()) - 1);
+    find_top_logits(logits, scratch, top_logits);
+    recent.add(top_logits);
+    return recent.closeness_of(static_cast<Token>(logits.size()) - 1);
   };
-  const Leanings::Leaning near = add_row(2);
-  EXPECT_EQ(leanings.towards(7).newest, 1);
+  const RecentTopLogits::Closeness near = add_row(2);
+  EXPECT_EQ(recent.closeness_of(7).newest, 1);
   EXPECT_EQ(near.newest, 1 - 2.0F / 16);
-  const Leanings::Leaning gone = add_row(-1);
+  const RecentTopLogits::Closeness gone = add_row(-1);
   EXPECT_EQ(gone.newest, 0);
-  EXPECT_FLOAT_EQ(gone.lasting, 0.8F * near.lasting);
+  EXPECT_FLOAT_EQ(gone.average, 0.8F * near.average);
 }
 
 TEST(TrackRecord, LearnsWhatAClaimIsWorth) {
@@ -107,7 +107,7 @@ TEST(TrackRecord, LearnsWhatAClaimIsWorth) {
       record.add({.token = 1, .confidence = claim});
       tokens.push_back(step % right_one_in == 0 ? 1 : 0);
     }
-    EXPECT_NEAR(record.reach() * right_one_in, 1, right_one_in == 100 ? 1 : 0.25) << claim;
+    EXPECT_NEAR(record.prefix_chance() * right_one_in, 1, right_one_in == 100 ? 1 : 0.25) << claim;
   }
 }
 
@@ -143,8 +143,9 @@ TEST(CostModel, ForgetsWhatItNoLongerMeasures) {
 
 TEST(Sizer, GivesScarceRowsToTheLikeliestGuesses) {
   const CostModel costs;
-  const std::vector<Guess> sure(5, {.reach = 0.9F});
-  const std::vector<Guess> fading = {{.reach = 0.95F}, {.reach = 0.5F}, {.reach = 0.01F}};
+  const std::vector<DraftToken> sure(5, {.prefix_chance = 0.9F});
+  const std::vector<DraftToken> fading = {
+      {.prefix_chance = 0.95F}, {.prefix_chance = 0.5F}, {.prefix_chance = 0.01F}};
   const auto lengths = [&](int spare_rows) {
     Offer offers[] = {{fading}, {sure}, {sure, 2}};
     Sizer().size(offers, StepBudget(costs, {3, 4, 4}, spare_rows), 0);

@@ -7,7 +7,7 @@
 #include "formats/gguf.h"
 #include "formats/json_file.h"
 #include "helpers.h"
-#include "sampling/probabilities.h"
+#include "sampling/sampler.h"
 #include "support/files.h"
 
 namespace lockstep::sampling {

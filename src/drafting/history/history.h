@@ -1,3 +1,6 @@
+// The history drafter needs no model. It collects candidates for the next token from matches in
+// earlier text (text_index.h) and from the target's earlier rankings (rankings.h), and lets a small
+// network pick one (features.h). Text that a grammar forces is drafted too.
 #pragma once
 
 #include <functional>
@@ -7,17 +10,15 @@
 #include <vector>
 
 #include "drafting/drafter.h"
-#include "drafting/history/cursor.h"
-#include "drafting/history/evidence.h"
-#include "drafting/history/leanings.h"
-#include "drafting/history/ranking_table.h"
-#include "drafting/per_salt.h"
+#include "drafting/history/features.h"
+#include "drafting/history/rankings.h"
+#include "drafting/history/text_index.h"
 #include "sampling/sampler.h"
 
 namespace lockstep::drafting {
 
-/// What requests leave for later ones with the same salt: their outputs, and the model's rankings.
-/// All salts share one budget.
+/// The outputs and rankings that requests keep for later ones with the same salt. All salts share
+/// one memory budget.
 class SharedHistory {
  public:
   static constexpr std::size_t kLeastBytes = std::size_t{1} << 20;
@@ -40,30 +41,30 @@ class SharedHistory {
   int max_tokens_;  // for one salt
 };
 
-/// Guesses one choice's next tokens without a model, from its prediction, its prompt, its output,
-/// the model's rankings so far, and what a grammar forces.
+/// Drafts for one choice. In each step, call begin(), then next_token() and extend() in turn, and
+/// learn() once the logits are known.
 class History {
  public:
   /// With a null `shared`, nothing is taken from other requests or left for them.
   History(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt);
 
-  /// Takes in the rankings after each of a step's inputs, of which `accepted` were right drafts.
-  /// `contenders` are those of row `accepted`.
+  /// Records the ranking after each of a step's inputs, of which `accepted` were correct drafts.
+  /// `top_logits` are those of row `accepted`.
   void learn(std::size_t position, std::span<const Token> inputs, std::size_t accepted,
-             std::span<const Ranking> rankings, std::span<const Contender> contenders);
+             std::span<const Ranking> rankings, std::span<const TopLogit> top_logits);
 
   /// Catches up with the choice, and starts a draft at its end. `sibling`, if there is one, is
   /// the started history of another choice of the request, whose index of the prompt it shares.
   void begin(const Proposal& proposal, const History* sibling = nullptr);
   bool started() const { return draft_.sampler.has_value(); }
-  /// The guess at the draft's next token, if there is any. `evidence` is left with the reasons.
-  std::optional<Guess> guess(Evidence& evidence) const;
-  /// The reasons alone, which need no fitted weights.
-  void gather(Evidence& evidence) const;
+  /// The draft's next token, if there is a candidate. `features` is scratch space.
+  std::optional<DraftToken> next_token(Features& features) const;
+  /// Computes the features alone, which needs no fitted weights.
+  void gather(Features& features) const;
   /// Adds a token to the draft.
   void extend(Token token);
 
-  /// Leaves the output for later requests.
+  /// Keeps the output for later requests.
   void finish(std::span<const Token> tokens);
 
  private:
@@ -87,13 +88,13 @@ class History {
   const RankingTable& rankings() const { return shared_ != nullptr ? shared_->rankings() : *own_; }
   std::uint64_t key(Context context, std::span<const Token> tokens) const;
 
-  void add_matches(const TextIndex& text, Evidence& evidence) const;
-  void add_own_match(const Match& match, Evidence::Candidate& candidate) const;
-  void add_cursor(Evidence& evidence) const;
-  void add_rankings(Evidence& evidence) const;
-  void add_last_step(Evidence& evidence) const;
-  void add_uses(Evidence::Candidate& candidate) const;
-  void describe_candidates(Evidence& evidence) const;
+  void add_matches(const TextIndex& text, Features& features) const;
+  void add_own_match(const Match& match, Features::Candidate& candidate) const;
+  void add_cursor(Features& features) const;
+  void add_rankings(Features& features) const;
+  void add_last_step(Features& features) const;
+  void add_uses(Features::Candidate& candidate) const;
+  void describe_candidates(Features& features) const;
 
   const tokenizer::Tokenizer& tokenizer_;
   SharedHistory* shared_;
@@ -109,11 +110,10 @@ class History {
 
   /// The last step's rankings, from the one that gave the newest token on.
   std::vector<Ranking> last_step_;
-  Leanings leanings_;
+  RecentTopLogits top_logits_;
   Draft draft_;
 };
 
-/// The tokens that make a word, a number and so on.
-Shape shape_of(std::string_view piece);
+TokenClass class_of(std::string_view piece);
 
 }  // namespace lockstep::drafting

@@ -1,3 +1,5 @@
+// Finds earlier places in a text that end like the output, so that what followed them can be
+// drafted.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +14,7 @@
 
 namespace lockstep::drafting {
 
-/// Lies between two texts of an index. It is never guessed.
+/// Separates two texts of an index. It is never drafted.
 inline constexpr Token kTextBreak = -1;
 
 /// A place in a text that follows the same tokens as a query ends with.
@@ -92,7 +94,7 @@ class TextIndex {
   std::array<Chain, 3> chains_ = {{{.order = 6}, {.order = 2}, {.order = 1}}};
 };
 
-/// Of a few tokens. Every bit depends on all of them.
+/// A hash of a few tokens, in which every bit depends on all of them.
 inline std::uint64_t hash_tokens(std::span<const Token> tokens, std::uint64_t seed = 0) {
   for (const Token token : tokens) {
     seed = (seed + static_cast<std::uint32_t>(token) + 1) * 0x9E3779B97F4A7C15;
@@ -105,5 +107,21 @@ inline std::uint64_t hash_tokens(std::span<const Token> tokens, std::uint64_t se
 inline std::span<const Token> tail(std::span<const Token> tokens, std::size_t count) {
   return tokens.last(std::min(count, tokens.size()));
 }
+
+/// The position that the output is being copied from. A suffix match alone cannot tell the repeated
+/// parts of a file apart, and finds nothing just after an edit. A cursor handles both.
+struct Cursor {
+  /// How far past the cursor a copy is expected to resume after an edit.
+  static constexpr int kNear = 48;
+
+  int position = 0;  // of the token that the copy would go on with
+  int run = 0;       // tokens copied, less something for each edit; 0 is no cursor
+  int misses = 0;    // tokens since the output left the text
+
+  bool near(int place) const { return run > 0 && place >= position && place <= position + kNear; }
+
+  /// Moves past the last token of `output`, and looks for its place again if that differs.
+  void follow(const TextIndex& text, std::span<const Token> output);
+};
 
 }  // namespace lockstep::drafting

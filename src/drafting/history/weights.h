@@ -1,4 +1,4 @@
-// Written by scripts/fit_drafter.py.
+// The weights of the network in features.h, written by scripts/fit_drafter.py.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,7 @@
 namespace lockstep::drafting {
 
 constexpr std::size_t kHiddenUnits = 24;
-constexpr float kCircumstanceWeights[][kHiddenUnits] = {
+constexpr float kContextWeights[][kHiddenUnits] = {
     {-0.139F, 0.027F,  -0.369F, -0.511F, 0.356F, 0.119F,  -0.265F, -0.239F,
      0.259F,  -0.025F, 0.171F,  0.289F,  0.594F, -0.307F, 0.219F,  0.092F,
      0.206F,  0.350F,  -0.225F, -0.175F, 0.132F, 0.238F,  -0.309F, -0.508F},
@@ -76,7 +76,7 @@ constexpr float kCircumstanceWeights[][kHiddenUnits] = {
     {-0.230F, -0.824F, -0.470F, -0.137F, 0.518F,  -0.364F, -1.529F, 0.120F,
      -0.494F, 0.719F,  0.835F,  0.259F,  0.086F,  -0.347F, 0.444F,  0.958F,
      0.422F,  0.790F,  -2.054F, -0.234F, -0.216F, 0.338F,  -0.554F, 1.173F}};
-constexpr float kClueWeights[][kHiddenUnits] = {
+constexpr float kTokenWeights[][kHiddenUnits] = {
     {0.610F,  0.538F,  1.038F,  1.034F,  -0.924F, 0.592F,  -1.510F, 0.977F,
      -2.131F, -1.165F, -3.258F, -1.995F, 0.435F,  -0.543F, 0.002F,  -0.107F,
      0.240F,  -0.927F, 0.551F,  -1.455F, -0.739F, -1.336F, -0.068F, 0.526F},

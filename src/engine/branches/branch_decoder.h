@@ -9,7 +9,7 @@
 #include "engine/cache/state.h"
 #include "engine/generator.h"
 #include "lockstep/branches.h"
-#include "sampling/stages/timeline.h"
+#include "sampling/timeline.h"
 
 namespace lockstep::engine {
 

@@ -16,7 +16,7 @@
 #include "engine/cache/state.h"
 #include "engine/loop/admission.h"
 #include "sampling/ban_queue.h"
-#include "sampling/stages/timeline.h"
+#include "sampling/timeline.h"
 
 namespace lockstep::engine {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/float_mode.h"
 #include "base/typed_errors.h"
 #include "drafting/cheap_model.h"
-#include "drafting/history/ranking_table.h"
+#include "drafting/history/rankings.h"
 #include "engine/branches/branch_decoder.h"
 #include "engine/cache/state_store.h"
 #include "engine/loop/admission.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "sampling/probabilities.h"
+#include "sampling/sampler.h"
 #include "tokenizer/vocabulary.h"
 
 namespace lockstep::engine {

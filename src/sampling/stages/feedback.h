@@ -1,3 +1,6 @@
+// Mirostat and adaptive-p, which learn from the probabilities of the tokens that they draw. Each
+// takes its starting state from the settings at its first draw, since a script may switch it on
+// late.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +9,6 @@
 #include "sampling/candidates.h"
 #include "sampling/chain_settings.h"
 
-/// The samplers that learn from the probabilities of the tokens that they draw. Each takes its
-/// starting state from the settings at its first draw, since a script may switch it on late.
 namespace lockstep::sampling {
 
 class Mirostat {

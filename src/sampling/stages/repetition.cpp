@@ -14,9 +14,9 @@ constexpr std::size_t kMaxBreakerBytes = 40;
 constexpr std::size_t kMaxTailTokens = 20;
 
 // Tokenises text that may start or end inside a character.
-class TailEncoder {
+class TailTokenizer {
  public:
-  explicit TailEncoder(const tokenizer::Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  explicit TailTokenizer(const tokenizer::Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   // Empty if the vocabulary cannot spell it.
   std::vector<Token> encode(std::string_view bytes) {
@@ -106,13 +106,13 @@ SequenceBreakers::SequenceBreakers(std::span<const std::string> breakers,
   for (const std::string_view breaker : breakers)
     cut.push_back(breaker.substr(0, kMaxBreakerBytes));
   automaton_ = text::StringAutomaton(cut);
-  TailEncoder encoder(tokenizer_);
+  TailTokenizer tails(tokenizer_);
   for (const std::string_view breaker : cut) {
     State state = text::StringAutomaton::kStart;
     for (std::size_t length = 1; length < breaker.size(); ++length) {
       state = automaton_.next(state, breaker[length - 1]);
       if (state >= tails_.size()) tails_.resize(state + 1);
-      tails_[state].push_back(encoder.encode(breaker.substr(length)));
+      tails_[state].push_back(tails.encode(breaker.substr(length)));
     }
   }
 }

@@ -1,3 +1,5 @@
+// The stages that read the earlier tokens: the penalties and DRY. Each takes time linear in its
+// window.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,6 @@
 #include "text/string_automaton.h"
 #include "tokenizer/tokenizer.h"
 
-/// The stages that read the history. Each takes time linear in its window.
 namespace lockstep::sampling {
 
 struct RepetitionScratch {
@@ -24,8 +25,8 @@ void apply_penalties(Candidates& candidates, std::span<const Token> window,
                      const ChainSettings& settings, std::optional<Token> exempt,
                      RepetitionScratch& scratch);
 
-/// Where DRY's repeats end. Pieces are matched when they are needed, which spares each request a
-/// pass over the vocabulary.
+/// The strings at which DRY stops counting a repeat. Pieces are matched when they are needed, which
+/// spares each request a pass over the vocabulary.
 class SequenceBreakers {
  public:
   SequenceBreakers(std::span<const std::string> breakers, tokenizer::Tokenizer tokenizer);

@@ -1,3 +1,5 @@
+// A sampler that can go back to any earlier position, for callers who accept and rewind tokens
+// themselves.
 #pragma once
 
 #include <optional>
@@ -8,21 +10,21 @@
 
 namespace lockstep::sampling {
 
-/// A sampler that can go back to any earlier position, for callers who deal in bare tokens. It
-/// keeps a copy only now and then, since a constraint may be large, and replays the rest.
+/// It keeps a copy of the sampler only at intervals, since a constraint may be large, and replays
+/// the tokens after that copy.
 class Timeline {
  public:
-  explicit Timeline(const Sampler& start) : checkpoints_{start}, current_(start) {}
+  explicit Timeline(const Sampler& start) : snapshots_{start}, current_(start) {}
 
   const Sampler& current() const { return current_; }
   /// The number of tokens accepted.
-  std::size_t size() const { return steps_.size(); }
-  Token token(std::size_t position) const { return steps_[position].pick.token; }
+  std::size_t size() const { return accepted_.size(); }
+  Token token(std::size_t position) const { return accepted_[position].pick.token; }
 
   /// Makes room for this many tokens in all.
   void reserve(std::size_t count) {
-    steps_.reserve(count);
-    checkpoints_.reserve(count / kCheckpointInterval + 1);
+    accepted_.reserve(count);
+    snapshots_.reserve(count / kSnapshotInterval + 1);
   }
 
   Token sample(std::span<const float> logits, Workspace& workspace,
@@ -40,19 +42,19 @@ class Timeline {
   void add_processor(LogitProcessor processor);
 
  private:
-  static constexpr std::size_t kCheckpointInterval = 128;
+  static constexpr std::size_t kSnapshotInterval = 128;
 
-  struct Step {
+  struct Accepted {
     Pick pick;
     bool ended_reasoning;  // before this token
   };
 
-  void advance(const Step& step, std::size_t position);
+  void advance(const Accepted& accepted, std::size_t position);
   void replay();
 
-  std::vector<Sampler> checkpoints_;  // Entry i is at position i * kCheckpointInterval.
+  std::vector<Sampler> snapshots_;  // Entry i is at position i * kSnapshotInterval.
   Sampler current_;
-  std::vector<Step> steps_;
+  std::vector<Accepted> accepted_;
   std::optional<Pick> drawn_;     // at this position
   bool ended_reasoning_ = false;  // at this position
 };

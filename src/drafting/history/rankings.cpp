@@ -1,4 +1,4 @@
-#include "drafting/history/ranking_table.h"
+#include "drafting/history/rankings.h"
 
 #include <algorithm>
 #include <bit>
@@ -13,6 +13,9 @@ namespace {
 constexpr float kMaxEntryWeight = 24;
 
 std::uint32_t check_of(std::uint64_t key) { return key >> 32; }
+
+constexpr float kWidestGap = 16;
+constexpr float kClosenessDecay = 0.8F;
 
 }  // namespace
 
@@ -53,6 +56,34 @@ void RankingTable::add(std::uint64_t key, const Ranking& ranking, float weight) 
 const RankingTable::Entry* RankingTable::find(std::uint64_t key) const {
   const Entry& entry = slot(key);
   return entry.check == check_of(key) && entry.weight > 0 ? &entry : nullptr;
+}
+
+void RecentTopLogits::add(std::span<const TopLogit> top_logits) {
+  ++rows_;
+  for (const auto [token, gap] : top_logits) {
+    const float newest = std::max(0.0F, 1 - gap / kWidestGap);
+    const float average = closeness_of(token).average + (1 - kClosenessDecay) * newest;
+    slots_[token % slots_.size()] = {token, rows_, {newest, average}};
+  }
+}
+
+RecentTopLogits::Closeness RecentTopLogits::closeness_of(Token token) const {
+  const Slot& slot = slots_[token % slots_.size()];
+  if (slot.token != token) return {};
+  if (slot.row == rows_) return slot.closeness;
+  const auto age = static_cast<float>(rows_ - slot.row);
+  return {.average = slot.closeness.average * std::pow(kClosenessDecay, age)};
+}
+
+void find_top_logits(std::span<const float> logits, sampling::Candidates& scratch,
+                     std::vector<TopLogit>& top_logits) {
+  scratch.reset(logits);
+  top_logits.clear();
+  const std::span<const sampling::Rank> best = scratch.ranked(RecentTopLogits::kCount);
+  for (const sampling::Rank rank : best) {
+    const auto token = static_cast<Token>(sampling::rank_slot(rank));
+    top_logits.push_back({token, logits[sampling::rank_slot(best[0])] - logits[token]});
+  }
 }
 
 }  // namespace lockstep::drafting

@@ -1,17 +1,19 @@
+// The history drafter's candidates for the next token, their features, and the small fitted network
+// that picks one. docs/speculation.md compares it with simpler rules.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <vector>
 
-#include "drafting/guess.h"
+#include "drafting/track_record.h"
 
 namespace lockstep::drafting {
 
 /// The kinds of context that rankings are kept for.
 enum Context : std::uint8_t {
   any_token,
-  same_shape,
+  same_class,
   token_before_last,
   last_token,
   last_two,
@@ -19,8 +21,8 @@ enum Context : std::uint8_t {
   kContexts,
 };
 
-/// What a token's text is like.
-enum Shape : std::uint8_t {
+/// A rough class of a token's text.
+enum TokenClass : std::uint8_t {
   short_word,
   long_word,
   capitalised,
@@ -28,18 +30,18 @@ enum Shape : std::uint8_t {
   digits,
   whitespace,
   punctuation,
-  kShapes,
+  kTokenClasses,
 };
 
-/// What speaks for one token. Each is 0 where its source says nothing, and rarely above 1.
-namespace clue {
+/// The features of one candidate. Each is 0 where its source says nothing, and rarely above 1.
+namespace token_feature {
 enum : std::uint8_t {
   // From matches in the choice's own text, and then the same from earlier requests.
   match_length,
   match_votes,
   match_count,
   match_is_best,
-  match_likeness,  // of the text before it, past the first difference
+  match_similarity,  // of the preceding text, even past the first difference
   kPerText,
   earlier_match = kPerText,
 
@@ -50,23 +52,23 @@ enum : std::uint8_t {
   waiting_at_cursor,                          // the copy would resume after an insertion
   past_cursor,                                // or after a replacement of the same length
   ranked_after,                               // one for each Context
-  runner_up = ranked_after + int{kContexts},  // for the last token's own place
+  runner_up = ranked_after + int{kContexts},  // ranked highly at the previous position
   after_runner_up,  // ranked after tokens that the model took for alternatives to the last
   after_rejected,   // ranked for this very place, but after a wrong draft token
-  newest_leaning,
-  lasting_leaning,
+  newest_closeness,
+  average_closeness,
   uses_in_prompt,
   uses_in_output,
   noise,
   rarity,
   repeats_last,
-  shape,  // one for each Shape
-  kCount = shape + int{kShapes},
+  token_class,  // one for each Shape
+  kCount = token_class + int{kTokenClasses},
 };
-}  // namespace clue
+}  // namespace token_feature
 
-/// What holds for all the tokens at one position.
-namespace circumstance {
+/// The features that all candidates at one position share.
+namespace context_feature {
 enum : std::uint8_t {
   always,
   longest_match,
@@ -80,30 +82,30 @@ enum : std::uint8_t {
   last_share,  // the probability that the last token had
   temperature,
   rankings_seen,                                // one for each Context
-  last_shape = rankings_seen + int{kContexts},  // one for each Shape
-  kCount = last_shape + int{kShapes},
+  last_class = rankings_seen + int{kContexts},  // one for each Shape
+  kCount = last_class + int{kTokenClasses},
 };
-}  // namespace circumstance
+}  // namespace context_feature
 
-/// All that history knows about the next token.
-class Evidence {
+/// The candidates for one position.
+class Features {
  public:
   struct Candidate {
     Token token = 0;
-    std::array<float, clue::kCount> clues{};
+    std::array<float, token_feature::kCount> values{};
   };
 
-  std::array<float, circumstance::kCount> circumstances{};
+  std::array<float, context_feature::kCount> context{};
   std::vector<Candidate> candidates;
 
   void clear();
   /// Adds the candidate if it is new. The reference lasts until the next call.
-  Candidate& about(Token token);
+  Candidate& candidate_for(Token token);
 
-  /// The likeliest candidate, of which there is at least one. A small network scores each from its
-  /// clues and the circumstances, and a softmax with "none of them" gives the confidence.
-  /// scripts/fit_drafter.py fits its weights.
-  Guess weigh() const;
+  /// The likeliest candidate, of which there must be at least one. A network with one hidden layer
+  /// scores each from its features and the context's. A softmax that includes "none of them" gives
+  /// the confidence. scripts/fit_drafter.py fits the weights.
+  DraftToken best() const;
 
  private:
   std::vector<Token> tokens_;  // those of the candidates, for a quick search

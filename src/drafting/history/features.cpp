@@ -1,4 +1,4 @@
-#include "drafting/history/evidence.h"
+#include "drafting/history/features.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,9 @@
 namespace lockstep::drafting {
 namespace {
 
-static_assert(std::size(kClueWeights) == clue::kCount &&
-                  std::size(kCircumstanceWeights) == circumstance::kCount,
-              "the weights were fitted to other clues; run scripts/fit_drafter.py");
+static_assert(std::size(kTokenWeights) == token_feature::kCount &&
+                  std::size(kContextWeights) == context_feature::kCount,
+              "the weights were fitted to other features; run scripts/fit_drafter.py");
 
 using Hidden = std::array<float, kHiddenUnits>;
 
@@ -37,30 +37,30 @@ float odds_of(const Hidden& hidden) {
 
 }  // namespace
 
-void Evidence::clear() {
-  circumstances = {};
+void Features::clear() {
+  context = {};
   candidates.clear();
   tokens_.clear();
 }
 
-Evidence::Candidate& Evidence::about(Token token) {
+Features::Candidate& Features::candidate_for(Token token) {
   const auto found = std::ranges::find(tokens_, token);
   if (found != tokens_.end()) return candidates[found - tokens_.begin()];
   tokens_.push_back(token);
   return candidates.emplace_back(Candidate{token});
 }
 
-Guess Evidence::weigh() const {
-  const Hidden shared = add_weighted({}, circumstances, kCircumstanceWeights);
-  Guess best = {candidates.front().token};
+DraftToken Features::best() const {
+  const Hidden shared = add_weighted({}, context, kContextWeights);
+  DraftToken top = {candidates.front().token};
   float total = 1;
   for (const Candidate& candidate : candidates) {
-    const float odds = odds_of(add_weighted(shared, candidate.clues, kClueWeights));
+    const float odds = odds_of(add_weighted(shared, candidate.values, kTokenWeights));
     total += odds;
-    if (odds > best.confidence) best = {candidate.token, odds};
+    if (odds > top.confidence) top = {candidate.token, odds};
   }
-  best.confidence /= total;
-  return best;
+  top.confidence /= total;
+  return top;
 }
 
 }  // namespace lockstep::drafting
