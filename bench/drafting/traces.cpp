@@ -13,7 +13,7 @@
 
 #include "base/json.h"
 #include "drafting/history/history.h"
-#include "model/checkpoint.h"
+#include "model/model_file.h"
 #include "model/state.h"
 #include "runners/cpu/native_runner.h"
 
@@ -70,7 +70,7 @@ class Recorder {
  public:
   Recorder(const std::filesystem::path& folder, const tokenizer::Tokenizer& tokenizer)
       : tokenizer_(tokenizer),
-        runner_(cpu::make_native_runner(model::describe(model::open_checkpoint(folder)),
+        runner_(cpu::make_native_runner(model::describe(model::open_model_file(folder)),
                                         {.max_step_tokens = 4096, .max_step_outputs = 256},
                                         std::make_shared<ThreadPool>())) {}
 

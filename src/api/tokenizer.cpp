@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/typed_errors.h"
-#include "runners/backend/source.h"
+#include "runners/backend/loader.h"
 
 namespace lockstep {
 

@@ -1,8 +1,10 @@
-// Turns the standard library's failures into lockstep::Error, at the edge of the public API.
+// What happens at the edge of the public API: the thread gets our floating-point mode, and the
+// standard library's failures become lockstep::Error.
 #pragma once
 
 #include <utility>
 
+#include "base/float_mode.h"
 #include "lockstep/error.h"
 
 namespace lockstep {
@@ -15,10 +17,12 @@ const Error& out_of_memory_error();
 /// works even when no memory is left.
 [[noreturn]] void rethrow_as_error();
 
-/// Returns what `work` returns, and passes what it throws through rethrow_as_error().
+/// Wraps the body of a public function. It runs `work` under FloatMode, returns what that returns,
+/// and passes what it throws through rethrow_as_error().
 template <class Work>
-decltype(auto) with_typed_errors(Work&& work) {
+decltype(auto) entry_point(Work&& work) {
   try {
+    const FloatMode float_mode;
     return std::forward<Work>(work)();
   } catch (...) {
     rethrow_as_error();

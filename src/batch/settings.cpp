@@ -8,8 +8,7 @@
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 #include "os/file.h"
-#include "os/file_hash.h"
-#include "runners/backend/source.h"
+#include "runners/backend/loader.h"
 #include "sampling/param_table.h"
 #include "tokenizer/tokenizer.h"
 

@@ -9,7 +9,7 @@
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "kernels/kernels.h"
-#include "model/checkpoint.h"
+#include "model/model_file.h"
 #include "os/thread_pool.h"
 
 namespace lockstep::cli {

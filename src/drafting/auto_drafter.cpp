@@ -38,11 +38,12 @@ class AutoDrafter final : public Drafter {
                                          options.now ? options.now : steady_seconds));
     };
     // The cheapest comes first, since a source drafts only if it can beat the earlier ones.
-    if (caps.draft_head) add(DraftMode::mtp, true, make_shortcut_model(target, 0));
+    if (caps.draft_head) add(DraftMode::mtp, true, make_self_draft_model(target, {}));
     if (caps.exits_early) {
       const int layers = options.self_layers > 0 ? options.self_layers : kUsualSelfLayers;
       add(DraftMode::self, options.self_layers > 0,
-          make_shortcut_model(target, std::min(layers, caps.layers)));
+          make_self_draft_model(
+              target, {model::DraftPath::Kind::early_exit, std::min(layers, caps.layers)}));
     }
     if (options.draft_model) {
       add(DraftMode::model, true, make_draft_model(std::move(options.draft_model)));

@@ -41,8 +41,7 @@ class CheapModel {
 };
 
 /// Drafts on forks of the target's own sequences, so it has no state to keep or catch up.
-/// `layers` is as in model::Shortcut.
-std::unique_ptr<CheapModel> make_shortcut_model(model::Runner& target, int layers);
+std::unique_ptr<CheapModel> make_self_draft_model(model::Runner& target, model::DraftPath path);
 
 /// A second model with its own KV cache. Of a text that is longer than its context, it sees the
 /// end.

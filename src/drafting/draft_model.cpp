@@ -35,13 +35,10 @@ class DraftModel final : public CheapModel {
     Reader other = new_reader(proposal);
     catch_up(other, proposal);
     if (other.unread().size() < reader.unread().size()) reader = std::move(other);
-    while (std::ssize(reader.unread()) > most_unread_) {
-      const std::span<const Token> unread = reader.unread();
-      const model::Feed feed = {
-          .sequence = reader.state.id(),
-          .tokens = unread.first(std::min<std::size_t>(unread.size() - 1, caps().max_step_tokens)),
-          .outputs = 0};
-      runner_->step({&feed, 1});
+    if (const std::span<const Token> unread = reader.unread(); std::ssize(unread) > most_unread_) {
+      // The last token is left for start(), which wants its logits.
+      model::Feed feed{reader.state.id(), unread.first(unread.size() - 1), 0, /*outputs=*/0};
+      model::feed_all(*runner_, {&feed, 1});
     }
     last_ = reader.fork();
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 
 namespace lockstep::engine {
@@ -25,6 +26,9 @@ struct Options {
   /// For all sequences, running and cached. Past it the engine evicts, then pauses the newest
   /// requests. The oldest always runs, so allow for at least one full context.
   std::size_t state_bytes = std::numeric_limits<std::size_t>::max();
+  /// If set, it takes the place of `state_bytes`, for a budget that other models draw on too. It is
+  /// told what this model's state takes now, and returns the most that it may take.
+  std::function<std::size_t(std::size_t used_bytes)> shared_budget;
   /// The part of it that the prefix cache may hold. 0 turns the cache off.
   std::size_t cache_bytes = std::size_t{2} << 30;
   CheckpointOptions checkpoints;

@@ -1,3 +1,9 @@
+// Every quantised type as one form. In the run of values that share sub-scale `i`,
+//
+//     value = scale * sub_scales[i] * (level(code) - zero) - minimum * sub_minimums[i]
+//
+// where level() is the code itself, or kIq4Levels[code]. Types with 32 values to a block have no
+// sub-scales, which count as 1.
 #pragma once
 
 #include <array>
@@ -7,12 +13,6 @@
 
 #include "formats/tensor_type.h"
 
-/// Every quantised type as one form. In the run of values that share sub-scale `i`,
-///
-///     value = scale * sub_scales[i] * (level(code) - zero) - minimum * sub_minimums[i]
-///
-/// where level() is the code itself, or kIq4Levels[code]. Types with 32 values to a block have no
-/// sub-scales, which count as 1.
 namespace lockstep::formats {
 
 struct BlockForm {

@@ -1,3 +1,4 @@
+// Reads and writes GGUF files, whole or in shards.
 #pragma once
 
 #include <cstdint>

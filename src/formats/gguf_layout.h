@@ -1,3 +1,4 @@
+// The rules of GGUF that its reader, its writer and the hub share.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,6 @@
 
 #include "formats/metadata.h"
 
-/// The rules of GGUF that its reader, its writer and the hub share.
 namespace lockstep::formats {
 
 constexpr std::string_view kGgufMagic = "GGUF";

@@ -1,3 +1,5 @@
+// Reads the header of a GGUF file, and checks every size and offset in it against the file.
+
 #include <algorithm>
 #include <cstring>
 #include <memory>

@@ -1,3 +1,5 @@
+// Writes a GGUF file, converting its tensors on several threads as it goes.
+
 #include <algorithm>
 #include <set>
 

@@ -1,11 +1,10 @@
+// Conversions between float and the two 16-bit types. Narrowing rounds to nearest, ties to even.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 
 namespace lockstep::formats {
-
-// Conversions between float and the two 16-bit types. Narrowing rounds to nearest, ties to even.
 
 constexpr float f16_to_float(std::uint16_t half) {
   const std::uint32_t sign = (half & 0x8000U) << 16;

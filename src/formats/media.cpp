@@ -1,3 +1,5 @@
+// lockstep::Media: the bytes of an image or a sound, from memory, a file or a data URI.
+
 #include "lockstep/media.h"
 
 #include <algorithm>

@@ -1,11 +1,11 @@
+// What the headers of an image or a sound say. Its decoder takes memory on their word, and pads a
+// file that is cut short, so they are checked first.
 #pragma once
 
 #include <cstdint>
 #include <string_view>
 #include <vector>
 
-/// What the headers of an image or a sound say. Its decoder takes memory on their word, and pads a
-/// file that is cut short, so they are checked first.
 namespace lockstep::formats {
 
 inline constexpr std::uint64_t kMaxImagePixels = 64'000'000;

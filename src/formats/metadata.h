@@ -1,3 +1,4 @@
+// The keys and typed values of a GGUF file.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Converts between floats and the blocks of each tensor type.
 #pragma once
 
 #include <cstddef>

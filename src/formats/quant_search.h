@@ -1,3 +1,4 @@
+// Searches for the scales and codes that quantise a block with the least error.
 #pragma once
 
 #include <array>

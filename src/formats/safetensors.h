@@ -1,3 +1,4 @@
+// Reads safetensors files, alone or as the shards of a Hugging Face folder.
 #pragma once
 
 #include <filesystem>

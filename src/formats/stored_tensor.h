@@ -1,3 +1,4 @@
+// What the readers of both file formats share.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,6 @@
 #include "formats/tensor.h"
 #include "os/file.h"
 
-/// What the readers of both file formats share.
 namespace lockstep::formats {
 
 constexpr std::size_t kMaxTensors = std::size_t{1} << 18;

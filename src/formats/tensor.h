@@ -1,3 +1,4 @@
+// A tensor of a model's file, which is read on demand.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The tensor types, with the name and the block size of each.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Tensors made from other tensors. Each keeps its source's name and reads from it on demand.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,6 @@
 
 #include "formats/tensor.h"
 
-/// Tensors made from other tensors. Each keeps its source's name and reads from it on demand.
 namespace lockstep::formats {
 
 /// Every value, row after row.

@@ -72,18 +72,6 @@ double pow(double base, double exponent) {
 
 double tanh(double x) { return std::copysign(1 - 2 / (exp(2 * std::fabs(x)) + 1), x); }
 
-double erf(double x) {
-  if (std::fabs(x) > 6) return std::copysign(1.0, x);
-  // Every term of this series has the sign of x, so nothing cancels.
-  double term = x;
-  double sum = x;
-  for (int k = 3; std::fabs(term) > 1e-17 * std::fabs(sum); k += 2) {
-    term *= 2 * x * x / k;
-    sum += term;
-  }
-  return 2 / std::sqrt(kPi) * exp(-x * x) * sum;
-}
-
 double sin(double x) { return shifted_sine(x, 0); }
 
 double cos(double x) { return shifted_sine(x, 1); }

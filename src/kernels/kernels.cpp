@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "os/processor.h"
+#include "os/machine.h"
 
 namespace lockstep::kernels {
 

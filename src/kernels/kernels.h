@@ -1,3 +1,5 @@
+// The table of numeric kernels, of which there is one for each instruction set. All the tables give
+// the same bits, and each kernel's source states the order of its arithmetic.
 #pragma once
 
 #include <cstddef>
@@ -35,10 +37,11 @@ struct Segment {
   const Visible* visible;
 };
 
-/// A softmax-weighted sum that is not yet divided: the values' sum, padded to whole panels, and
-/// then in a vector of their own the largest score and the sum of the weights.
-constexpr std::size_t partial_floats(std::size_t head_size) {
-  return round_up(head_size, kPanelRows) + 16;
+/// A "partial" is a softmax-weighted sum of values that is not yet divided. It holds the sum,
+/// padded to whole panels, and then in a vector of their own the largest score and the sum of the
+/// weights.
+constexpr std::size_t partial_floats(std::size_t value_size) {
+  return round_up(value_size, kPanelRows) + 16;
 }
 
 /// The weights of a convolution: one row for each tap, from the oldest to the newest.
@@ -84,23 +87,28 @@ struct Kernels {
   void (*activate)(Function function, const float* x, const float* factor, std::size_t count,
                    float* out);
   void (*scale)(float factor, std::size_t count, float* x);
+  /// x = cap * tanh(x / cap), computed as fma(sigmoid(x * (2 / cap)), 2 cap, -cap).
+  void (*soft_cap)(float cap, std::size_t count, float* x);
   /// out += x * scale.
   void (*add_scaled)(const float* x, float scale, std::size_t count, float* out);
   /// RMS norm, after taking away the mean if `centre`. `bias` may be null and `out` may be `x`.
   void (*normalise)(const float* x, std::size_t count, bool centre, float epsilon,
                     const float* weight, const float* bias, float* out);
-  /// Turns each (a, b) to (a cos - b sin, b cos + a sin). Pair `i` is elements `2i` and `2i + 1`
-  /// if `adjacent`, else `i` and `i + pairs`. `turn` is the cosines and then the sines, one for
-  /// each element, with the sine of an `a` negated.
-  void (*rotate)(float* x, std::size_t pairs, bool adjacent, const float* turn);
+  /// RoPE: rotates each (a, b) to (a cos - b sin, b cos + a sin). Pair `i` is elements `2i` and
+  /// `2i + 1` if `adjacent`, else `i` and `i + pairs`. `cos_sin` is the cosines and then the sines,
+  /// one for each element, with the sine of an `a` negated.
+  void (*rotate)(float* x, std::size_t pairs, bool adjacent, const float* cos_sin);
 
   /// Rounds one position's key and value into a head's part of a page.
   void (*store_key_value)(const HeadLayout& layout, const float* key, const float* value,
                           std::size_t slot, std::byte* page);
   /// Writes a partial for each query, or merges into the ones that are there.
   void (*attend)(const Segment& segment, bool merge, float* partials);
-  void (*merge_partial)(const float* next, std::size_t head_size, float* partial);
-  void (*finish_partial)(const float* partial, std::size_t head_size, float* out);
+  void (*merge_partial)(const float* next, std::size_t value_size, float* partial);
+  /// Merges in an attention sink: one more position, with this score and a value of zeros.
+  void (*merge_sink)(float score, std::size_t value_size, float* partial);
+  /// Divides a partial by the sum of its weights.
+  void (*finish_partial)(const float* partial, std::size_t value_size, float* out);
 
   /// out = x * factor. `out` may be either.
   void (*multiply)(const float* x, const float* factor, std::size_t count, float* out);

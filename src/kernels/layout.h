@@ -1,3 +1,16 @@
+// How operands lie in memory. It is the same for every instruction set.
+//
+// A matrix is cut into panels of 32 output rows, and within a panel the row is the fastest index,
+// so that vector lanes are outputs and no sum ever crosses lanes.
+//
+// A float panel is [column][32 rows]. A quantised panel has, for each block of its type:
+//
+//     F16  scale[32], then minimum[32] if the type has one
+//     int8 sub_scale[runs][32], then sub_minimum[runs][32], in types with 256 values to a block
+//     for each 32 columns, a plane of the codes' low bits and then one of their high bits
+//
+// A plane of b bits is uint32[b][32]. Columns 4g to 4g+3 are in the four bytes of word g % b, at
+// bit g / b * b, so a shift and a mask give the operand of a four-byte dot product.
 #pragma once
 
 #include <cstddef>
@@ -6,19 +19,6 @@
 #include "formats/block.h"
 #include "formats/tensor_type.h"
 
-/// How operands lie in memory. It is the same for every instruction set.
-///
-/// A matrix is cut into panels of 32 output rows, and within a panel the row is the fastest index,
-/// so that vector lanes are outputs and no sum ever crosses lanes.
-///
-/// A float panel is [column][32 rows]. A quantised panel has, for each block of its type:
-///
-///     F16  scale[32], then minimum[32] if the type has one
-///     int8 sub_scale[runs][32], then sub_minimum[runs][32], in types with 256 values to a block
-///     for each 32 columns, a plane of the codes' low bits and then one of their high bits
-///
-/// A plane of b bits is uint32[b][32]. Columns 4g to 4g+3 are in the four bytes of word g % b, at
-/// bit g / b * b, so a shift and a mask give the operand of a four-byte dot product.
 namespace lockstep::kernels {
 
 using formats::TensorType;
@@ -83,18 +83,22 @@ constexpr std::size_t kPagePositions = 32;
 struct HeadLayout {
   TensorType key_type;
   TensorType value_type;
-  std::size_t head_size;
-  std::size_t key_bytes;
+  std::size_t key_size;  // in values; a query has as many
+  std::size_t value_size;
+  std::size_t key_bytes;  // of a page
   std::size_t value_panel_bytes;
   std::size_t value_bytes;
 
-  constexpr HeadLayout(TensorType keys, TensorType values, std::size_t size)
+  constexpr HeadLayout(TensorType keys, TensorType values, std::size_t key, std::size_t value)
       : key_type(keys),
         value_type(values),
-        head_size(size),
-        key_bytes(panel_bytes(keys, size)),
+        key_size(key),
+        value_size(value),
+        key_bytes(panel_bytes(keys, key)),
         value_panel_bytes(panel_bytes(values, kPagePositions)),
-        value_bytes(divide_up(size, kPanelRows) * value_panel_bytes) {}
+        value_bytes(divide_up(value, kPanelRows) * value_panel_bytes) {}
+
+  constexpr std::size_t page_bytes() const { return key_bytes + value_bytes; }
 };
 
 }  // namespace lockstep::kernels

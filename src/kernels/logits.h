@@ -1,10 +1,10 @@
+// Passes over a row of logits, with the same bits on every instruction set.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
-/// Passes over a row of logits, with the same bits on every instruction set.
 namespace lockstep::kernels {
 
 struct Kernels;

@@ -1,3 +1,4 @@
+// SplitMix64, the hash behind the sampler's noise, for scalars and vectors alike.
 #pragma once
 
 #include <cstdint>

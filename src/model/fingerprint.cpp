@@ -108,7 +108,7 @@ class Fingerprint::CheckedTensor {
   std::vector<std::atomic<std::uint64_t>> hashes_;
 };
 
-Fingerprint::Fingerprint(Checkpoint& checkpoint)
+Fingerprint::Fingerprint(ModelFile& checkpoint)
     : files_(checkpoint.files),
       digest_(hash_architecture_keys(checkpoint.metadata)),
       stamps_(files_) {

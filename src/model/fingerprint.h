@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "lockstep/error.h"
-#include "model/checkpoint.h"
-#include "os/file_stamps.h"
+#include "model/model_file.h"
+#include "os/file.h"
 
 namespace lockstep::model {
 
@@ -24,7 +24,7 @@ namespace lockstep::model {
 class Fingerprint {
  public:
   /// Makes the checkpoint's tensors check their rows. It reads nothing.
-  explicit Fingerprint(Checkpoint& checkpoint);
+  explicit Fingerprint(ModelFile& checkpoint);
 
   /// Ends the load, by reading the rows that nothing has read yet. It throws if a file was written
   /// to during the load. From here on, a tensor's hashes are kept only while it can still be read.

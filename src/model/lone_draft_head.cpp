@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/checkpoint.h"
 #include "model/import/bounds.h"
 #include "model/import/reader.h"
+#include "model/model_file.h"
 
 namespace lockstep::model {
 namespace {
@@ -21,7 +21,7 @@ int layers_before_head(const Reader& model) {
 
 }  // namespace
 
-bool is_lone_draft_head(const Checkpoint& checkpoint) {
+bool is_lone_draft_head(const ModelFile& checkpoint) {
   const auto has = [&](std::string_view part) {
     return std::ranges::any_of(checkpoint.tensors, [&](const Tensor& tensor) {
       return tensor.name.find(part) != std::string::npos;
@@ -30,7 +30,7 @@ bool is_lone_draft_head(const Checkpoint& checkpoint) {
   return has(".nextn.eh_proj.") && !has("blk.0.");
 }
 
-void attach_draft_head(const Checkpoint& head, Checkpoint& model) {
+void attach_draft_head(const ModelFile& head, ModelFile& model) {
   const auto kind_of = [](const Reader& reader) {
     return fmt::format("{} with {} layers", reader.architecture(), layers_before_head(reader));
   };

@@ -1,3 +1,4 @@
+// Images and sounds, as the layers above a runner see them.
 #pragma once
 
 #include <memory>
@@ -7,7 +8,6 @@
 #include "model/runner.h"
 #include "model/salt.h"
 
-/// Images and sounds, as the layers above a runner see them.
 namespace lockstep::model {
 
 /// A part of an item that is encoded, and read by the model, as a whole: a tile of an image, or
@@ -49,7 +49,7 @@ class Projector {
   virtual std::uint64_t encoded_chunks() const = 0;
 };
 
-/// Lets `runner`, which must implement append_rows(), take feeds with media.
+/// Lets `runner`, which must take feeds of rows, take feeds with media tokens.
 std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner);
 
 }  // namespace lockstep::model

@@ -54,8 +54,8 @@ class MediaRunner final : public Runner {
     return {logits_, hidden_, vocabulary, vocabulary, static_cast<std::size_t>(caps().width)};
   }
 
-  StepOutput guess(std::span<const Feed> feeds, const Shortcut& shortcut) override {
-    return inner_->guess(feeds, shortcut);
+  StepOutput draft_step(std::span<const Feed> feeds, const DraftPath& path) override {
+    return inner_->draft_step(feeds, path);
   }
 
   int keepable(SequenceId sequence, int length) const override {
@@ -153,7 +153,9 @@ class MediaRunner final : public Runner {
     const bool output = size == feed.tokens.size() && feed.outputs == 1;
     if (output) feed.outputs = 0;
     take(feed, size);
-    const StepOutput rows = inner_->append_rows(feed.sequence, *chunk.encode(placed.salt), output);
+    const std::shared_ptr<const InputRows> encoded = chunk.encode(placed.salt);
+    const Feed whole{.sequence = feed.sequence, .outputs = output ? 1 : 0, .rows = encoded.get()};
+    const StepOutput rows = inner_->step({&whole, 1});
     waiting_.erase(feed.sequence);
     if (output) keep(rows);
   }

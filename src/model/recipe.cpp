@@ -106,7 +106,7 @@ class Mix {
   std::set<int> down_layers_;
 };
 
-TensorType commonest_type(const Checkpoint& checkpoint) {
+TensorType commonest_type(const ModelFile& checkpoint) {
   std::map<TensorType, std::size_t> matrices;
   for (const Tensor& tensor : checkpoint.tensors) matrices[tensor.type] += !stays_f32(tensor);
   const auto most =
@@ -127,7 +127,7 @@ std::vector<std::string_view> quant_names() {
   return names;
 }
 
-std::string quant_name(const Checkpoint& checkpoint) {
+std::string quant_name(const ModelFile& checkpoint) {
   using Recipes = std::span<const Recipe>;
   const auto file_type = checkpoint.metadata.find<std::int64_t>(kFileTypeKey);
   for (const auto& recipes : {Recipes(kRecipes), Recipes(kForeignRecipes)}) {
@@ -147,7 +147,7 @@ const Recipe* find_recipe(std::string_view name) {
        fmt::to_string(fmt::join(quant_names(), ", ")));
 }
 
-void apply_recipe(const Recipe* recipe, Checkpoint& checkpoint) {
+void apply_recipe(const Recipe* recipe, ModelFile& checkpoint) {
   for (Tensor& tensor : checkpoint.tensors) {
     if (stays_f32(tensor)) retype_in_place(tensor, TensorType::f32);
   }

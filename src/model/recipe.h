@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "model/checkpoint.h"
+#include "model/model_file.h"
 
 namespace lockstep::model {
 
@@ -20,6 +20,6 @@ const Recipe* find_recipe(std::string_view name);
 /// Gives each tensor its type under the recipe; they are converted as they are read. Without a
 /// recipe, which is for imported folders alone, matrices keep their types. Norms, biases and other
 /// small tensors always become F32.
-void apply_recipe(const Recipe* recipe, Checkpoint& checkpoint);
+void apply_recipe(const Recipe* recipe, ModelFile& checkpoint);
 
 }  // namespace lockstep::model

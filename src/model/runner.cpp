@@ -3,17 +3,19 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/feed_check.h"
 
 namespace lockstep::model {
 namespace {
 
 void check_feed(const Feed& feed, int length, const Capabilities& caps) {
-  const auto count = static_cast<std::int64_t>(feed.tokens.size());
+  const auto count = static_cast<std::int64_t>(feed.size());
   if (count == 0 || std::min(feed.outputs, feed.tentative) < 0 ||
       std::max(feed.outputs, feed.tentative) > count) {
     fail(ErrorKind::invalid_argument, "cannot feed {} tokens with {} tentative and {} outputs",
          count, feed.tentative, feed.outputs);
+  }
+  if (feed.rows != nullptr && !feed.tokens.empty()) {
+    fail(ErrorKind::invalid_argument, "a feed has both tokens and rows");
   }
   if (length + count > caps.context_length) {
     fail(ErrorKind::limit_exceeded, "{} tokens after {} do not fit the context of {}", count,
@@ -38,7 +40,7 @@ void check_feeds(const Runner& runner, std::span<const Feed> feeds) {
     if (std::ranges::count(feeds.data(), &feed, feed.sequence, &Feed::sequence) > 0) {
       fail(ErrorKind::invalid_argument, "sequence {} is fed twice in one step", feed.sequence);
     }
-    rows += std::ssize(feed.tokens);
+    rows += static_cast<std::int64_t>(feed.size());
     outputs += feed.outputs;
     if (rows > caps.max_step_tokens || outputs > caps.max_step_outputs) {
       fail(ErrorKind::limit_exceeded,
@@ -48,13 +50,38 @@ void check_feeds(const Runner& runner, std::span<const Feed> feeds) {
   }
 }
 
-StepOutput Runner::guess(std::span<const Feed> /*feeds*/, const Shortcut& /*shortcut*/) {
-  fail(ErrorKind::unsupported, "this runner cannot draft from the model itself");
+void take_step(std::span<Feed>& feeds, const Capabilities& caps, std::vector<Feed>& step) {
+  int tokens_left = caps.max_step_tokens;
+  int outputs_left = caps.max_step_outputs;
+  for (step.clear(); !feeds.empty(); feeds = feeds.subspan(1)) {
+    Feed& feed = feeds.front();
+    const int size = static_cast<int>(feed.tokens.size());
+    const int before_outputs = size - feed.outputs;
+    const int taken = std::min({size, tokens_left, before_outputs + outputs_left});
+    if (taken > 0) {
+      Feed& part = step.emplace_back(feed);
+      part.tokens = feed.tokens.first(taken);
+      part.outputs = std::max(taken - before_outputs, 0);
+      feed.tokens = feed.tokens.subspan(taken);
+      feed.outputs -= part.outputs;
+      tokens_left -= taken;
+      outputs_left -= part.outputs;
+    }
+    if (!feed.tokens.empty()) return;
+  }
 }
 
-StepOutput Runner::append_rows(SequenceId /*sequence*/, const InputRows& /*rows*/,
-                               bool /*output*/) {
-  fail(ErrorKind::unsupported, "this runner cannot read images or audio");
+void feed_all(Runner& runner, std::span<Feed> feeds, const StepHandler& on_step) {
+  std::vector<Feed> step;
+  for (take_step(feeds, runner.caps(), step); !step.empty();
+       take_step(feeds, runner.caps(), step)) {
+    const StepOutput output = runner.step(step);
+    if (on_step) on_step(step, output);
+  }
+}
+
+StepOutput Runner::draft_step(std::span<const Feed> /*feeds*/, const DraftPath& /*path*/) {
+  fail(ErrorKind::unsupported, "this runner cannot draft from the model itself");
 }
 
 }  // namespace lockstep::model

@@ -1,3 +1,17 @@
+// The interface between a model's execution and everything that schedules it.
+//
+// A Runner owns a model's weights and any number of sequences. A sequence is the state that a list
+// of tokens leaves in the model: the KV cache, and the state of any recurrent layers. The runner
+// does not keep the tokens. Its caller appends tokens to many sequences in one forward pass, which
+// is called a step, and gets logits for the tokens that it asks for:
+//
+//   const SequenceId sequence = runner.create();
+//   const Feed prompt{.sequence = sequence, .tokens = tokens};
+//   const std::span<const float> logits = runner.step({&prompt, 1}).logits(0);
+//
+// To verify a draft, feed its tokens as tentative, and truncate() those that are rejected. To
+// branch or to keep a checkpoint, fork(). The runner sets no budget for memory; it reports what
+// the state takes and would take, and its caller decides what to drop.
 #pragma once
 
 #include <cstddef>
@@ -23,20 +37,8 @@ struct Capabilities {
   int max_step_outputs = 0;   // rows of logits, likewise
   bool exact = false;         // logits depend on a sequence's own tokens alone
   bool cuts_anywhere = true;  // false with recurrent or sliding-window state
-  bool exits_early = false;   // guess() can stop after the first layers
-  bool draft_head = false;    // guess() can use a multi-token prediction head
-};
-
-struct PlacedChunk;
-
-/// Tokens to append to one sequence.
-struct Feed {
-  SequenceId sequence = 0;
-  std::span<const Token> tokens;
-  int tentative = 0;  // how many tokens at the end truncate() must be able to take back
-  int outputs = 1;    // how many tokens at the end return logits and a hidden state
-  /// The chunks that the sequence's media tokens stand for. See with_media() in media.h.
-  const std::vector<PlacedChunk>* media = nullptr;
+  bool exits_early = false;   // draft_step() can stop after the first layers
+  bool draft_head = false;    // draft_step() can use a multi-token prediction (MTP) head
 };
 
 /// What the model reads of an image or a sound, in place of the embeddings of tokens.
@@ -48,6 +50,24 @@ struct InputRows {
   /// a token would take next. Empty if each row takes a position of its own.
   std::vector<std::int32_t> coordinates;
   int positions = 0;  // how far they move that position on, which may be less than `count`
+};
+
+struct PlacedChunk;
+
+/// What one step appends to one sequence: tokens, or rows in their place.
+struct Feed {
+  SequenceId sequence = 0;
+  std::span<const Token> tokens;
+  int tentative = 0;  // how many tokens at the end truncate() must be able to take back
+  int outputs = 1;    // how many tokens at the end return logits and a hidden state
+  /// The chunks that the sequence's media tokens stand for. See with_media() in media.h.
+  const std::vector<PlacedChunk>* media = nullptr;
+  /// With these, `tokens` is empty. Runners differ in the rows that they take, and refuse others.
+  /// libllama's wants the step to itself, and cannot later cut a sequence between the rows.
+  const InputRows* rows = nullptr;
+
+  /// How much longer the sequence becomes.
+  std::size_t size() const { return rows != nullptr ? rows->count : tokens.size(); }
 };
 
 /// The rows that the feeds asked for, in feed order. Valid until the next step.
@@ -66,9 +86,15 @@ struct StepOutput {
   }
 };
 
-/// A cheaper way to logits than the whole model.
-struct Shortcut {
-  int layers = 0;      // the first layers, then the final norm and head; 0 is the draft head
+/// A part of the model that gives approximate logits for less than the whole model costs.
+struct DraftPath {
+  enum class Kind {
+    mtp_head,    // the multi-token prediction head
+    early_exit,  // the first `layers` layers, then the final norm and the output head
+  };
+
+  Kind kind = Kind::mtp_head;
+  int layers = 0;
   int vocabulary = 0;  // logits for this many of the lowest ids only; 0 is all
 };
 
@@ -77,8 +103,7 @@ using StateWriter = std::function<void(std::span<const std::byte>)>;
 /// Fills its argument with the next bytes of a saved state, or throws.
 using StateReader = std::function<void(std::span<std::byte>)>;
 
-/// Owns the weights and the state of each sequence. One thread at a time may call it. Wrong
-/// arguments throw before anything changes.
+/// One thread at a time may call it. Wrong arguments throw before anything changes.
 class Runner {
  public:
   virtual ~Runner() = default;
@@ -95,15 +120,11 @@ class Runner {
   /// One forward pass. A sequence may appear once.
   virtual StepOutput step(std::span<const Feed> feeds) = 0;
 
-  /// Like step(), by a shortcut, for drafting. It spoils its sequences for all but more guesses by
-  /// the same way and drop(), so give it forks. The draft head takes one token a feed. It follows
-  /// every step() unasked, and its state is forked, cut and saved with the sequence's.
-  virtual StepOutput guess(std::span<const Feed> feeds, const Shortcut& shortcut);
-
-  /// Appends rows to a sequence, whose length grows by their count, which may exceed
-  /// max_step_tokens. They cannot be parted: a cut among them goes back to their start. With
-  /// `output`, the last row returns logits.
-  virtual StepOutput append_rows(SequenceId sequence, const InputRows& rows, bool output);
+  /// Like step(), but through a part of the model. The rest of the model's state falls behind, so
+  /// afterwards a sequence takes only more draft steps on the same path, and drop(). Give it forks.
+  /// The MTP head takes one token in each feed. step() keeps the head's state up to date by itself,
+  /// and that state is forked, cut and saved with the sequence.
+  virtual StepOutput draft_step(std::span<const Feed> feeds, const DraftPath& path);
 
   /// What truncate() would return, without changing anything.
   virtual int keepable(SequenceId sequence, int length) const = 0;
@@ -111,8 +132,7 @@ class Runner {
   /// It keeps `length` whenever only the last feed's tentative tokens go.
   virtual int truncate(SequenceId sequence, int length) = 0;
 
-  /// The bytes that all sequences hold, counting what they share once. The runner sets no budget:
-  /// its caller does, with this and the next two.
+  /// The bytes that all sequences hold, counting what they share once.
   virtual std::size_t state_bytes() const = 0;
   /// At least what this feed would add to state_bytes().
   virtual std::size_t growth_bytes(const Feed& feed) const = 0;
@@ -120,15 +140,30 @@ class Runner {
   virtual std::size_t exclusive_bytes(SequenceId sequence) const = 0;
 
   /// A hash of all that the state depends on besides tokens and the arithmetic version: the weights
-  /// as run, the rotations and the KV type. The first call may read all the weights.
+  /// as run, the RoPE settings and the KV type. State files hold it, so a model's identity must
+  /// stay the same in later releases. The first call may read all the weights.
   virtual std::uint64_t identity() = 0;
-  /// Bare state, for a runner of the same identity. The caller adds a version and a checksum.
-  /// `longer` starts with all of this sequence's tokens, and what it can give back is left out.
+  /// Writes the state, for a runner of the same identity. The caller adds a version and a checksum.
+  /// `longer` is a sequence that starts with all of this one's tokens. Whatever state the two have
+  /// in common is left out.
   virtual void save(SequenceId sequence, const StateWriter& write,
                     std::optional<SequenceId> longer = {}) = 0;
   /// A new sequence, which shares with `longer` what save() left out. Bytes that cannot be a state
   /// are an invalid_file error.
   virtual SequenceId load(const StateReader& read, std::optional<SequenceId> longer = {}) = 0;
 };
+
+/// For runners. Throws for a step that breaks the contract above or the limits in caps().
+void check_feeds(const Runner& runner, std::span<const Feed> feeds);
+
+/// Moves as much from the front of `feeds` into `step` as one step can take. The feeds hold tokens,
+/// none of them tentative, and may have any length. A feed that is used up leaves the span, and one
+/// that fits only in part keeps the rest of its tokens and outputs.
+void take_step(std::span<Feed>& feeds, const Capabilities& caps, std::vector<Feed>& step);
+
+using StepHandler = std::function<void(std::span<const Feed> step, const StepOutput& output)>;
+
+/// Runs such feeds in as few steps as possible, and calls `on_step` after each. It uses them up.
+void feed_all(Runner& runner, std::span<Feed> feeds, const StepHandler& on_step = {});
 
 }  // namespace lockstep::model

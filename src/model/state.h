@@ -1,3 +1,4 @@
+// An owning handle to one of a runner's sequences.
 #pragma once
 
 #include <utility>

@@ -1,3 +1,4 @@
+// Dates as text, independent of the host's locale and time zone.
 #pragma once
 
 #include <cstdint>

@@ -1,8 +1,8 @@
+// What a command-line program needs from the operating system. The library calls none of it.
 #pragma once
 
 #include <cstdio>
 
-/// What a command-line program needs from the operating system. The library calls none of it.
 namespace lockstep {
 
 bool is_terminal(std::FILE* stream);

@@ -12,6 +12,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/utf8.h"
 
 namespace lockstep {
@@ -134,9 +135,11 @@ bool holds_other_data(const std::filesystem::path& path, std::string_view magic)
   }
   if (!S_ISREG(status.st_mode)) return true;
   const File file(path);
-  std::string start(std::min<std::uint64_t>(file.size(), magic.size()), '\0');
+  if (file.size() == 0) return false;
+  std::string start(magic.size() + sizeof(std::uint32_t), '\0');
+  if (file.size() < start.size()) return true;
   file.read_at(0, std::as_writable_bytes(std::span(start)));
-  return !start.empty() && start != magic;
+  return !start.starts_with(magic) || start.find_last_not_of('\0') != magic.size();
 }
 
 std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder) {
@@ -179,6 +182,34 @@ std::string read_file(const std::filesystem::path& path, std::size_t max_bytes) 
 
 std::string read_text_file(const std::filesystem::path& path, std::size_t max_bytes) {
   return clean_text(read_file(path, max_bytes), path.string());
+}
+
+FileStamps::FileStamps(const std::vector<std::filesystem::path>& paths) {
+  for (const std::filesystem::path& path : paths) stamps_.push_back(read_stamp(path));
+}
+
+void FileStamps::check_unchanged() const {
+  for (const Stamp& stamp : stamps_) {
+    if (read_stamp(stamp.path) == stamp) continue;
+    fail(ErrorKind::io, "{} changed while it was being loaded", stamp.path.string());
+  }
+}
+
+FileStamps::Stamp FileStamps::read_stamp(const std::filesystem::path& path) {
+  std::error_code absent;  // A missing file has a stamp too, which differs from any file's.
+  return {path, std::filesystem::last_write_time(path, absent),
+          std::filesystem::file_size(path, absent)};
+}
+
+std::uint64_t hash_file(const std::filesystem::path& path, std::uint64_t seed) {
+  const File file(path);
+  std::vector<std::byte> buffer(std::size_t{4} << 20);
+  for (std::uint64_t at = 0; at < file.size(); at += buffer.size()) {
+    const auto part = std::span(buffer).first(std::min(buffer.size(), file.size() - at));
+    file.read_at(at, part);
+    seed = hash_bytes(part, seed);
+  }
+  return seed;
 }
 
 }  // namespace lockstep

@@ -1,3 +1,4 @@
+// Reading files, writing them atomically, and noticing that they have changed.
 #pragma once
 
 #include <cstddef>
@@ -61,7 +62,8 @@ class AtomicFile {
   int fd_ = -1;
 };
 
-/// Whether something is at `path` other than an empty file or a file that starts with `magic`.
+/// Whether something is at `path` other than an empty file or a file of our own format. Such a file
+/// starts with `magic` and then a little-endian 32-bit version from 1 to 255, which no text does.
 bool holds_other_data(const std::filesystem::path& path, std::string_view magic);
 
 /// The paths in a folder, sorted. There are none if it is absent, is not a folder, or may not be
@@ -77,5 +79,34 @@ std::string read_text_file(const std::filesystem::path& path, std::size_t max_by
 
 /// Throws the Error that errno stands for, as "cannot <action> <path>: <reason>".
 [[noreturn]] void fail_with_errno(std::string_view action, const std::filesystem::path& path);
+
+/// The sizes and modification times that some paths had when this was made.
+class FileStamps {
+ public:
+  explicit FileStamps(const std::vector<std::filesystem::path>& paths);
+
+  /// Throws an `io` Error if a file has changed since then. Call it at the end of a load, which
+  /// could otherwise hold parts of two files.
+  void check_unchanged() const;
+
+  bool operator==(const FileStamps&) const = default;
+
+ private:
+  struct Stamp {
+    std::filesystem::path path;
+    std::filesystem::file_time_type written;
+    std::uintmax_t bytes = 0;
+
+    bool operator==(const Stamp&) const = default;
+  };
+
+  static Stamp read_stamp(const std::filesystem::path& path);
+
+  std::vector<Stamp> stamps_;
+};
+
+/// A hash of a whole file. Pass one result as the next seed to chain. Saved state and saved results
+/// hold these hashes, so they must never change.
+std::uint64_t hash_file(const std::filesystem::path& path, std::uint64_t seed = 0);
 
 }  // namespace lockstep

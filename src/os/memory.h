@@ -1,3 +1,4 @@
+// Large blocks of memory, taken straight from the operating system.
 #pragma once
 
 #include <cstddef>

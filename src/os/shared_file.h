@@ -1,3 +1,4 @@
+// Files that several processes use at once.
 #pragma once
 
 #include <cstddef>

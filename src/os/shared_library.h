@@ -1,3 +1,4 @@
+// Opens shared libraries at run time.
 #pragma once
 
 #include <filesystem>

@@ -1,3 +1,4 @@
+// A folder for temporary files that cleans up after itself.
 #pragma once
 
 #include <filesystem>

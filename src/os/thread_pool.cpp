@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/float_mode.h"
 #include "os/machine.h"
 
 namespace lockstep {

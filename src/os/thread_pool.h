@@ -1,6 +1,8 @@
+// The pool of threads that runs parallel loops, such as those of a forward pass.
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -8,7 +10,32 @@
 #include <thread>
 #include <vector>
 
+#include "base/float_mode.h"
+
 namespace lockstep {
+
+/// A mutex that serves in order of arrival. With an ordinary one, a thread that steps a model in a
+/// loop would take it again before a waiting thread had woken.
+class FairMutex {
+ public:
+  void lock() {
+    std::unique_lock guard(mutex_);
+    const std::uint64_t ticket = issued_++;
+    served_changed_.wait(guard, [&] { return serving_ == ticket; });
+  }
+
+  void unlock() {
+    const std::lock_guard guard(mutex_);
+    ++serving_;
+    served_changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable served_changed_;
+  std::uint64_t issued_ = 0;
+  std::uint64_t serving_ = 0;
+};
 
 /// Runs loops on the calling thread and `threads - 1` workers.
 ///
@@ -18,6 +45,18 @@ namespace lockstep {
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
+
+  /// The sole use of a pool that several threads share, granted in order of arrival. It also gives
+  /// the holder's thread the floating-point mode of the workers. Call no user's code while you hold
+  /// one, since that code might use another model on the same pool.
+  class Lease {
+   public:
+    explicit Lease(ThreadPool& pool) : lock_(pool.leased_) {}
+
+   private:
+    std::lock_guard<FairMutex> lock_;
+    FloatMode float_mode_;
+  };
 
   /// 0 means available_cores().
   explicit ThreadPool(int threads = 0);
@@ -51,6 +90,7 @@ class ThreadPool {
   std::vector<Share> shares_;
   std::vector<std::thread> workers_;
   int spins_;
+  FairMutex leased_;
   std::mutex error_mutex_;
   std::exception_ptr error_;
 

@@ -4,7 +4,7 @@
 #include "formats/transform.h"
 #include "kernels/kernels.h"
 #include "lockstep/lockstep.h"
-#include "model/checkpoint.h"
+#include "model/model_file.h"
 #include "os/file.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -203,7 +203,7 @@ template <class Change>
 std::string changed_gguf(const testing::TempDir& folder, const std::string& name,
                          const Change& change) {
   convert_model(embedder_path(name), folder / "plain.gguf", {.quant = "F32", .threads = 1});
-  model::Checkpoint checkpoint = model::open_checkpoint(folder / "plain.gguf");
+  model::ModelFile checkpoint = model::open_model_file(folder / "plain.gguf");
   change(checkpoint);
   formats::write_gguf(folder / "changed.gguf", checkpoint.metadata, checkpoint.tensors, {});
   return folder / "changed.gguf";
@@ -213,7 +213,7 @@ TEST(Embedder, RefusesAFileThatLostItsScoringHead) {
   const testing::TempDir folder;
   for (const auto& [name, lost] : {std::pair{"bert-classifier", "cls.weight"},
                                    std::pair{"qwen3-reranker", "cls.output.weight"}}) {
-    const std::string path = changed_gguf(folder, name, [&, lost = lost](model::Checkpoint& file) {
+    const std::string path = changed_gguf(folder, name, [&, lost = lost](model::ModelFile& file) {
       std::erase_if(file.tensors, [&](const formats::Tensor& tensor) {
         return tensor.name == lost || tensor.name == "cls.bias";
       });
@@ -225,7 +225,7 @@ TEST(Embedder, RefusesAFileThatLostItsScoringHead) {
 
 TEST(Embedder, NeverGivesANaN) {
   const testing::TempDir folder;
-  const std::string path = changed_gguf(folder, "bert", [](model::Checkpoint& file) {
+  const std::string path = changed_gguf(folder, "bert", [](model::ModelFile& file) {
     // The last norm overflows. Weights that are not finite themselves are refused at load.
     for (formats::Tensor& tensor : std::span(file.tensors).last(2)) {
       tensor = formats::make_tensor(tensor.name, tensor.shape, std::vector<float>(32, 3e38F));

@@ -18,15 +18,6 @@ std::vector<fs::path> files_in(const fs::path& folder) {
 
 std::string bytes_of(const fs::path& path) { return read_file(path, 1 << 24); }
 
-/// Gives the first layer this window, and the others none.
-void set_windows(Subject& subject, int window) {
-  for (model::Layer& layer : subject.blueprint.layers) {
-    if (auto* attention = std::get_if<model::Attention>(&layer.mixer.body))
-      attention->window = window;
-    window = 0;
-  }
-}
-
 /// An engine with a cache, each of whose answers is held to a cold one's.
 struct Checked {
   Checked(Subject& model, const engine::Options& options = {})
@@ -97,7 +88,7 @@ TEST_P(EachState, AlternatingAndCancelledPromptsNeverSeeAnothersTokens) {
 
 TEST_P(EachState, APromptMayPartFromACachedOneAnywhere) {
   Subject subject(4, GetParam());
-  set_windows(subject, GetParam() == StateKind::window ? 16 : 0);
+  subject.set_windows(GetParam() == StateKind::window ? 16 : 0, 0);
   const Tokens cached = subject.draw_text(100);
   for (const int shared : {15, 16, 17, 40, 99}) {
     Checked engine(subject);
@@ -109,7 +100,7 @@ TEST_P(EachState, APromptMayPartFromACachedOneAnywhere) {
 
 TEST_P(EachState, ReuseAfterARestartIsAsGoodAsBefore) {
   Subject subject(5, GetParam());
-  set_windows(subject, GetParam() == StateKind::window ? 16 : 0);
+  subject.set_windows(GetParam() == StateKind::window ? 16 : 0, 0);
   Tokens chat;
   for (int i = 0; i < 5; ++i) chat = chat + subject.draw_message(98);
   chat = chat + subject.draw_message(2);
@@ -258,6 +249,8 @@ TEST_F(Caching, ASessionReplacesOnlyAStateFile) {
   EXPECT_TRUE(fails_with([&] { rig.store().save_session(notes, counting(5)); },
                          ErrorKind::invalid_argument, {"notes.txt", "not a Lockstep state file"}));
   EXPECT_EQ(bytes_of(notes), "my notes");
+  const fs::path lookalike = folder.write("lookalike.txt", "LOCKSTAT is how such a file starts");
+  EXPECT_THROW(rig.store().save_session(lookalike, counting(5)), Error);
   for (const int length : {5, 6}) rig.store().save_session(folder / "session", counting(length));
   EXPECT_EQ(rig.store().load_session(folder / "session"), counting(6));
 }

@@ -46,6 +46,7 @@ class ToyRunner final : public model::Runner {
   }
 
   model::StepOutput step(std::span<const model::Feed> feeds) override {
+    if (feeds.size() == 1 && feeds[0].rows != nullptr) return append_rows(feeds[0]);
     if (before_step) before_step(feeds);
     rows_.clear();
     for (const model::Feed& feed : feeds) {
@@ -61,12 +62,11 @@ class ToyRunner final : public model::Runner {
   }
 
   /// A row counts as the token of its value, negated if it cannot be parted from the one before.
-  model::StepOutput append_rows(model::SequenceId id, const model::InputRows& rows,
-                                bool output) override {
+  model::StepOutput append_rows(const model::Feed& rows) {
     std::vector<Token> tokens;
-    for (const float value : rows.values)
+    for (const float value : rows.rows->values)
       tokens.push_back(static_cast<Token>(tokens.empty() ? value : -value));
-    const model::Feed feed = {.sequence = id, .tokens = tokens, .outputs = output ? 1 : 0};
+    const model::Feed feed = {.sequence = rows.sequence, .tokens = tokens, .outputs = rows.outputs};
     return step({&feed, 1});
   }
 

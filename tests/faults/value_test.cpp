@@ -15,7 +15,7 @@ TEST(ValueFaults, Json) {
   sweep({Resource::memory}, [](Trial& trial) {
     bool is_right = true;
     trial.attempt([&] {
-      with_typed_errors([&] {
+      entry_point([&] {
         Json value = parse_json(R"({"first": [[1], {"a": 2}], "second": 2})", "the text");
         value[kLongText]["inner"] = kLongText;
         value.erase("first");
@@ -35,7 +35,7 @@ TEST(ValueFaults, CopyOfParams) {
   const std::string expected = params.to_json();
   sweep({Resource::memory}, [&](Trial& trial) {
     std::string found = expected;
-    trial.attempt([&] { with_typed_errors([&] { found = Params(params).to_json(); }); });
+    trial.attempt([&] { entry_point([&] { found = Params(params).to_json(); }); });
     EXPECT_EQ(found, expected);
   });
 }

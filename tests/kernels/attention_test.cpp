@@ -1,4 +1,5 @@
 #include <cmath>
+#include <optional>
 
 #include "kernels/every_isa.h"
 
@@ -7,19 +8,20 @@ namespace {
 
 struct Head {
   HeadLayout layout;
-  std::vector<float> keys;  // [position][head_size]
-  std::vector<float> values;
+  std::vector<float> keys;    // [position][key_size]
+  std::vector<float> values;  // [position][value_size]
+  std::optional<float> sink;
 
   // The query sees positions `begin` to `end`, which may lie in several segments.
   std::vector<float> attend(const Kernels& kernels, const float* query, int begin, int end) const {
-    const std::size_t size = layout.head_size;
-    const std::size_t page_bytes = layout.key_bytes + layout.value_bytes;
-    const std::size_t positions = keys.size() / size;
+    const std::size_t size = layout.value_size;
+    const std::size_t page_bytes = layout.page_bytes();
+    const std::size_t positions = values.size() / size;
     std::vector<std::byte> pages(round_up(positions, kSegmentPositions) / kPagePositions *
                                  page_bytes);
     for (std::size_t p = 0; p < positions; ++p) {
-      kernels.store_key_value(layout, &keys[p * size], &values[p * size], p % kPagePositions,
-                              &pages[p / kPagePositions * page_bytes]);
+      kernels.store_key_value(layout, &keys[p * layout.key_size], &values[p * size],
+                              p % kPagePositions, &pages[p / kPagePositions * page_bytes]);
     }
     std::vector<float> partial(partial_floats(size));
     constexpr int length = kSegmentPositions;
@@ -31,18 +33,21 @@ struct Head {
       }
       kernels.attend(segment, start > 0, partial.data());
     }
+    if (sink) kernels.merge_sink(*sink, size, partial.data());
     std::vector<float> out(size);
     kernels.finish_partial(partial.data(), size, out.data());
     return out;
   }
 
   std::vector<double> plain(const float* query, int begin, int end) const {
-    const std::size_t size = layout.head_size;
+    const std::size_t size = layout.value_size;
     std::vector<double> out(size);
-    double total = 0;
+    double total = sink ? std::exp(*sink) : 0;
     for (int p = begin; p < end; ++p) {
       double score = 0;
-      for (std::size_t i = 0; i < size; ++i) score += query[i] * keys[p * size + i];
+      for (std::size_t i = 0; i < layout.key_size; ++i) {
+        score += query[i] * keys[p * layout.key_size + i];
+      }
       total += std::exp(score);
       for (std::size_t i = 0; i < size; ++i) out[i] += std::exp(score) * values[p * size + i];
     }
@@ -54,11 +59,13 @@ struct Head {
 TEST(AttentionKernel, MatchesAPlainSoftmax) {
   using enum formats::TensorType;
   testing::Draws draws(1);
-  for (const HeadLayout& layout : {HeadLayout(f16, f16, 6), HeadLayout(f16, f16, 80),
-                                   HeadLayout(q8_0, f16, 32), HeadLayout(q8_0, q8_0, 64)}) {
-    const std::size_t size = layout.head_size;
-    const Head head{layout, draws.floats(600 * size), draws.floats(600 * size)};
-    const std::vector<float> query = draws.floats(size);
+  for (const HeadLayout& layout : {HeadLayout(f16, f16, 6, 6), HeadLayout(f16, f16, 80, 80),
+                                   HeadLayout(q8_0, f16, 32, 32), HeadLayout(q8_0, q8_0, 64, 64),
+                                   HeadLayout(f16, f16, 48, 10), HeadLayout(q8_0, q8_0, 32, 96)}) {
+    const std::size_t size = layout.value_size;
+    Head head{layout, draws.floats(600 * layout.key_size), draws.floats(600 * size)};
+    if (size != layout.key_size) head.sink = 2;
+    const std::vector<float> query = draws.floats(layout.key_size);
     for (const Visible range : {Visible{0, 1}, {0, 33}, {0, 600}, {250, 259}, {300, 513}}) {
       const auto out = on_every_isa([&](const Kernels& kernels) {
         return head.attend(kernels, query.data(), range.begin, range.end);
@@ -75,7 +82,7 @@ TEST(AttentionKernel, AnOverflowAtAnUnseenPositionChangesNothing) {
   using enum formats::TensorType;
   for (const formats::TensorType type : {f16, q8_0}) {
     testing::Draws draws(2);
-    const Head head{{type, type, 32}, draws.floats(320), draws.floats(320)};
+    const Head head{{type, type, 32, 32}, draws.floats(320), draws.floats(320)};
     const std::vector<float> query = draws.floats(32);
     Head spoiled = head;
     spoiled.keys[0] = spoiled.values[0] = INFINITY;

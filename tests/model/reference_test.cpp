@@ -34,21 +34,21 @@ struct Reference {
   std::vector<float> logits;  // [positions, vocabulary]
 };
 
-std::unique_ptr<model::Runner> runner_of(const model::Checkpoint& checkpoint) {
+std::unique_ptr<model::Runner> runner_of(const model::ModelFile& checkpoint) {
   return cpu::make_native_runner(model::describe(checkpoint), {.max_step_outputs = 128},
                                  std::make_shared<ThreadPool>(1));
 }
 
-model::Checkpoint through_gguf(const model::Checkpoint& checkpoint, const TempDir& folder) {
+model::ModelFile through_gguf(const model::ModelFile& checkpoint, const TempDir& folder) {
   formats::write_gguf(folder / "model.gguf", checkpoint.metadata, checkpoint.tensors);
-  return model::open_checkpoint(folder / "model.gguf");
+  return model::open_model_file(folder / "model.gguf");
 }
 
 void append(std::vector<float>& all, std::span<const float> row) {
   all.insert(all.end(), row.begin(), row.end());
 }
 
-std::vector<float> logits_of(const model::Checkpoint& checkpoint, const Reference& reference) {
+std::vector<float> logits_of(const model::ModelFile& checkpoint, const Reference& reference) {
   const auto runner = runner_of(checkpoint);
   const Feed feed{.sequence = runner->create(),
                   .tokens = reference.tokens,
@@ -60,7 +60,7 @@ std::vector<float> logits_of(const model::Checkpoint& checkpoint, const Referenc
 }
 
 // Two guesses in a row from each position.
-std::vector<float> guesses_of(const model::Checkpoint& checkpoint, const Reference& reference) {
+std::vector<float> guesses_of(const model::ModelFile& checkpoint, const Reference& reference) {
   const auto runner = runner_of(checkpoint);
   const std::span<const Token> tokens = reference.tokens;
   std::vector<float> logits;
@@ -69,7 +69,7 @@ std::vector<float> guesses_of(const model::Checkpoint& checkpoint, const Referen
     if (position > 0) runner->step({&feed, 1});
     for (const std::size_t next : {position, position + 1}) {
       feed.tokens = tokens.subspan(next, 1);
-      append(logits, runner->guess({&feed, 1}, {}).logits(0));
+      append(logits, runner->draft_step({&feed, 1}, {}).logits(0));
     }
   }
   return logits;
@@ -110,7 +110,7 @@ TEST_P(Architecture, MatchesTransformersFromAFolderAndFromItsGguf) {
             0);
 
   // A folder is quantised as it loads, to the same blocks that a conversion writes.
-  const model::Checkpoint quantised = model::open_checkpoint(folder.path());
+  const model::ModelFile quantised = model::open_model_file(folder.path());
   EXPECT_EQ(model::quant_name(quantised), "Q8_0");
   EXPECT_EQ(largest_difference(logits_of(through_gguf(quantised, folder), reference),
                                logits_of(quantised, reference)),
@@ -137,7 +137,7 @@ TEST(DraftHead, MatchesOneBuiltFromTheLayersOfTransformers) {
 
 TEST(DraftHead, MayBeDeclaredAndAbsentAndChangesNoLogit) {
   const TinyModel folder("qwen35");
-  model::Checkpoint headless = folder.open();
+  model::ModelFile headless = folder.open();
   std::erase_if(headless.tensors, [](const auto& t) { return t.name.starts_with("blk.3."); });
   EXPECT_FALSE(runner_of(headless)->caps().draft_head);
   const Reference reference("logits/qwen35.safetensors");
@@ -146,16 +146,16 @@ TEST(DraftHead, MayBeDeclaredAndAbsentAndChangesNoLogit) {
 }
 
 TEST(DraftHead, MayComeInAFileOfItsOwn) {
-  const model::Checkpoint whole = TinyModel("qwen35").open();
-  model::Checkpoint trunk = whole;
-  model::Checkpoint head = whole;
+  const model::ModelFile whole = TinyModel("qwen35").open();
+  model::ModelFile trunk = whole;
+  model::ModelFile head = whole;
   std::erase_if(trunk.tensors, [](const auto& t) { return t.name.starts_with("blk.3."); });
   trunk.metadata.erase("qwen35.nextn_predict_layers");
   trunk.metadata.set("qwen35.block_count", 3);
   std::erase_if(head.tensors, [](const auto& t) { return t.name < "blk.3."; });
   EXPECT_FALSE(model::is_lone_draft_head(whole));
   EXPECT_TRUE(fails_with([&] { model::describe(head); }, ErrorKind::invalid_file, {"head alone"}));
-  model::Checkpoint other = TinyModel("qwen3").open();
+  model::ModelFile other = TinyModel("qwen3").open();
   EXPECT_TRUE(fails_with([&] { model::attach_draft_head(head, other); },
                          ErrorKind::invalid_argument, {"qwen35 with 3", "qwen3 with 2"}));
 

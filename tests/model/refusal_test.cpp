@@ -58,18 +58,18 @@ TEST(Folder, RefusesWeightsOfATypeThatItLacks) {
   const TinyModel folder("llama");
   folder.edit("model.safetensors", R"("BF16")", R"("I16" )");
   const auto convert = [&] {
-    const model::Checkpoint checkpoint = folder.open();
+    const model::ModelFile checkpoint = folder.open();
     formats::write_gguf(folder / "out.gguf", checkpoint.metadata, checkpoint.tensors);
   };
   EXPECT_TRUE(fails_with(convert, unsupported, {"I16", "lm_head"}));
-  EXPECT_TRUE(fails_with([&] { model::open_checkpoint(folder.path(), "Q9"); }, invalid_argument,
+  EXPECT_TRUE(fails_with([&] { model::open_model_file(folder.path(), "Q9"); }, invalid_argument,
                          {"Q9", "Q4_K_M"}));
 }
 
 TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
   using enum ErrorKind;
   for (const char* key : {"general.architecture", "llama.rope.scaling.type"}) {
-    model::Checkpoint checkpoint = TinyModel("llama").open();
+    model::ModelFile checkpoint = TinyModel("llama").open();
     checkpoint.metadata.set(key, "spiral");
     EXPECT_TRUE(fails_with([&] { model::describe(checkpoint); }, unsupported, {"spiral"})) << key;
   }
@@ -78,9 +78,9 @@ TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
 TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
   using enum ErrorKind;
   for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen3", "qwen35-moe"}) {
-    const model::Checkpoint whole = TinyModel(name).open();
+    const model::ModelFile whole = TinyModel(name).open();
     for (std::size_t i = 0; i < whole.tensors.size(); ++i) {
-      model::Checkpoint changed = whole;
+      model::ModelFile changed = whole;
       const auto describe = [&] { model::describe(changed); };
       const std::string& tensor = whole.tensors[i].name;
       changed.tensors[i].shape.back() += 1;
@@ -88,14 +88,14 @@ TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
       changed.tensors.erase(changed.tensors.begin() + static_cast<std::ptrdiff_t>(i));
       EXPECT_TRUE(fails_with(describe, invalid_file, {tensor})) << name << " " << tensor;
     }
-    model::Checkpoint extended = whole;
+    model::ModelFile extended = whole;
     extended.tensors.emplace_back(whole.tensors[0]).name = "blk.0.novel.weight";
     EXPECT_TRUE(fails_with([&] { model::describe(extended); }, unsupported, {"blk.0.novel"}));
   }
 }
 
 // Whether it runs. A refusal is an Error; anything else ends the test.
-bool runs(const model::Checkpoint& checkpoint) {
+bool runs(const model::ModelFile& checkpoint) {
   try {
     const auto runner = cpu::make_native_runner(model::describe(checkpoint),
                                                 {.context_length = 64, .max_step_tokens = 4},
@@ -110,11 +110,11 @@ bool runs(const model::Checkpoint& checkpoint) {
 
 TEST(Gguf, RunsOrRefusesAnyValueOfAnyKey) {
   for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen35", "qwen35-moe"}) {
-    const model::Checkpoint whole = TinyModel(name).open();
+    const model::ModelFile whole = TinyModel(name).open();
     ASSERT_TRUE(runs(whole));
     int refusals = 0;
     for (const auto& [key, original] : whole.metadata.entries()) {
-      model::Checkpoint changed = whole;
+      model::ModelFile changed = whole;
       for (const std::int32_t value : {-1, 0, 1, 3, 64, INT32_MAX}) {
         changed.metadata.set(key, value);
         refusals += runs(changed) ? 0 : 1;

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "model/checkpoint.h"
+#include "model/model_file.h"
 #include "os/file.h"
 #include "support/files.h"
 
@@ -24,7 +24,7 @@ class TinyModel : public TempDir {
     write(file, text.replace(text.find(old), old.size(), replacement));
   }
 
-  model::Checkpoint open() const { return model::open_checkpoint(path(), "none"); }
+  model::ModelFile open() const { return model::open_model_file(path(), "none"); }
 };
 
 }  // namespace lockstep::testing

@@ -16,8 +16,8 @@ std::vector<std::uint32_t> guessed_bits(model::Runner& runner, model::SequenceId
   const model::SequenceId fork = runner.fork(sequence);
   const Token token = 7;
   const Feed feed{.sequence = fork, .tokens = {&token, 1}};
-  runner.guess({&feed, 1}, {});
-  std::vector<std::uint32_t> bits = bits_of(runner.guess({&feed, 1}, {}).logits(0));
+  runner.draft_step({&feed, 1}, {});
+  std::vector<std::uint32_t> bits = bits_of(runner.draft_step({&feed, 1}, {}).logits(0));
   runner.drop(fork);
   return bits;
 }

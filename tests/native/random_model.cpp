@@ -39,6 +39,14 @@ void RandomModel::add_draft_head() {
       .head = sometimes() ? linear(tokens, width) : model::Linear()};
 }
 
+void RandomModel::set_windows(int first, int others) {
+  for (model::Layer& layer : blueprint.layers) {
+    if (auto* attention = std::get_if<model::Attention>(&layer.mixer.body)) {
+      attention->window = &layer == blueprint.layers.data() ? first : others;
+    }
+  }
+}
+
 StateKind RandomModel::draw_kind(StateKind most) {
   return static_cast<StateKind>(
       draws.between(static_cast<int>(StateKind::attention), static_cast<int>(most)));

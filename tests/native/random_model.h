@@ -22,6 +22,8 @@ struct RandomModel {
 
   /// Adds a multi-token prediction head, whose state makes the model a recurrent one.
   void add_draft_head();
+  /// Sets the window of the attention in the first layer, and in the others.
+  void set_windows(int first, int others);
 
   std::unique_ptr<model::Runner> make_runner(const std::string& isa = "", int threads = 1) const;
   std::vector<Token> draw_tokens(int count);

@@ -112,7 +112,8 @@ TEST(Runner, GuessesByTheFirstLayersAreThoseOfAShorterModel) {
     feed_tokens(*runner, sequence, std::span(tokens).first(60));
     for (std::size_t i = 60; i < tokens.size(); ++i) {
       const Feed feed{.sequence = sequence, .tokens = {&tokens[i], 1}};
-      EXPECT_EQ(bits_of(runner->guess({&feed, 1}, {.layers = 1, .vocabulary = 20}).logits(0)),
+      EXPECT_EQ(bits_of(runner->draft_step({&feed, 1}, {model::DraftPath::Kind::early_exit, 1, 20})
+                            .logits(0)),
                 std::vector(expected[i].begin(), expected[i].begin() + 20));
     }
   }
@@ -123,7 +124,9 @@ TEST(Runner, RefusesWrongGuessesAndKeepsGuessesOutOfRealState) {
   const std::vector<Token> tokens = model.draw_tokens(2);
   auto runner = model.make_runner();
   std::array feed{Feed{.sequence = runner->create(), .tokens = tokens}};
-  const auto guess = [&](int layers) { return [&, layers] { runner->guess(feed, {layers}); }; };
+  const auto guess = [&](int layers) {
+    return [&, layers] { runner->draft_step(feed, {.layers = layers}); };
+  };
   EXPECT_TRUE(fails_with(guess(0), ErrorKind::unsupported, {"no multi-token"}));
   EXPECT_TRUE(fails_with(guess(3), ErrorKind::invalid_argument, {"3 of 2 layers"}));
   guess(1)();

@@ -16,7 +16,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("before", [b"", b"GGUF of another model"])
+@pytest.mark.parametrize("before", [b"", b"GGUF\3\0\0\0 of another model"])
 def test_a_gguf_file_or_an_empty_one_is_replaced(lockstep, tiny, tmp_path, before):
     out = tmp_path / "model"
     out.write_bytes(before)
@@ -27,7 +27,7 @@ def test_a_gguf_file_or_an_empty_one_is_replaced(lockstep, tiny, tmp_path, befor
     assert list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.parametrize("before", [b"notes", b"GG", b"gguf"])
+@pytest.mark.parametrize("before", [b"notes", b"GG", b"gguf", b"GGUF", b"GGUF is a format\n"])
 def test_another_file_is_replaced_only_by_force(lockstep, tiny, tmp_path, before):
     out = tmp_path / "named like a.gguf"
     out.write_bytes(before)

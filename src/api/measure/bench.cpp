@@ -1,9 +1,13 @@
+// Times prompts and decoding steps of random tokens, as llama-bench does.
+
 #include <algorithm>
 #include <chrono>
 #include <random>
+#include <utility>
 
 #include "api/measure/measure.h"
 #include "base/error.h"
+#include "model/state.h"
 
 namespace lockstep::api {
 namespace {
@@ -57,7 +61,7 @@ class Bench {
       : runner_(runner), caps_(runner.caps()), options_(options), random_(options.seed) {}
 
   void warm_up() {
-    const ScratchSequence sequence(runner_);
+    const model::State sequence(runner_);
     read_prompts({&sequence, 1}, std::min(kWarmUpTokens, caps_.context_length));
   }
 
@@ -72,7 +76,7 @@ class Bench {
     RepeatTimes both(prompt_tokens + generated_tokens);
 
     while (result.repeats < options_.repeats) {
-      std::vector<ScratchSequence> sequences = sequences_at_depth(readers, test.depth);
+      std::vector<model::State> sequences = sequences_at_depth(readers, test.depth);
       const double prompt_seconds =
           seconds_for([&] { result.prompt_steps = read_prompts(sequences, test.prompt_tokens); });
       while (std::ssize(sequences) < test.parallel) sequences.push_back(sequences.front().fork());
@@ -98,9 +102,9 @@ class Bench {
 
   /// Each has a history of its own, since a shared one would be read from memory only once. The
   /// histories are kept for the next repeat and test at this depth.
-  std::vector<ScratchSequence> sequences_at_depth(std::size_t count, int depth) {
+  std::vector<model::State> sequences_at_depth(std::size_t count, int depth) {
     if (std::exchange(history_depth_, depth) != depth) histories_.clear();
-    std::vector<ScratchSequence> sequences;
+    std::vector<model::State> sequences;
     for (std::size_t index = 0; index < count; ++index) {
       if (index == histories_.size()) read_prompts({&histories_.emplace_back(runner_), 1}, depth);
       sequences.push_back(histories_[index].fork());
@@ -109,59 +113,54 @@ class Bench {
   }
 
   /// Packs the prompts into full steps, and returns how many it took.
-  int read_prompts(std::span<const ScratchSequence> sequences, int length) {
+  int read_prompts(std::span<const model::State> sequences, int length) {
+    draw_feeds(sequences, length, {.outputs = std::min(length, 1)});
+    if (length == 0) return 0;
     int steps = 0;
-    for (const ScratchSequence& sequence : sequences) {
-      for (int left = length; left > 0;) {
-        const int count = std::min(left, caps_.max_step_tokens - queued_tokens_);
-        left -= count;
-        queue({.sequence = sequence.id(), .outputs = left == 0 ? 1 : 0}, count);
-        if (queued_tokens_ == caps_.max_step_tokens || &sequence == &sequences.back()) {
-          step();
-          ++steps;
-        }
-      }
-    }
+    check_stop();
+    model::feed_all(runner_, feeds_, [&](std::span<const model::Feed>, const model::StepOutput&) {
+      ++steps;
+      if (!feeds_.back().tokens.empty()) check_stop();
+    });
     return steps;
   }
 
-  void generate(std::span<const ScratchSequence> sequences, const BenchTest& test) {
-    const int tentative = test.rewind ? test.rows : 0;
+  void generate(std::span<const model::State> sequences, const BenchTest& test) {
     for (int done = 0; done < test.steps; ++done) {
-      for (const ScratchSequence& sequence : sequences) {
-        queue({.sequence = sequence.id(), .tentative = tentative, .outputs = test.rows}, test.rows);
-      }
-      step();
+      draw_feeds(sequences, test.rows,
+                 {.tentative = test.rewind ? test.rows : 0, .outputs = test.rows});
+      check_stop();
+      runner_.step(feeds_);
       if (!test.rewind) continue;
-      for (const ScratchSequence& sequence : sequences) {
+      for (const model::State& sequence : sequences) {
         runner_.truncate(sequence.id(), test.depth + test.prompt_tokens);
       }
     }
   }
 
-  void queue(model::Feed feed, int count) {
-    const std::span<Token> tokens = std::span(tokens_).subspan(queued_tokens_, count);
-    for (Token& token : tokens) token = static_cast<Token>(random_() % caps_.vocabulary_size);
-    queued_tokens_ += count;
-    feed.tokens = tokens;
-    feeds_.push_back(feed);
+  /// Makes a feed like `feed` for each sequence, with `count` random tokens.
+  void draw_feeds(std::span<const model::State> sequences, std::size_t count, model::Feed feed) {
+    tokens_.resize(sequences.size() * count);
+    for (Token& token : tokens_) token = static_cast<Token>(random_() % caps_.vocabulary_size);
+    feeds_.clear();
+    for (const model::State& sequence : sequences) {
+      feed.sequence = sequence.id();
+      feed.tokens = std::span(tokens_).subspan(feeds_.size() * count, count);
+      feeds_.push_back(feed);
+    }
   }
 
-  void step() {
+  void check_stop() const {
     if (options_.should_stop && options_.should_stop()) throw Stopped();
-    runner_.step(feeds_);
-    feeds_.clear();
-    queued_tokens_ = 0;
   }
 
   model::Runner& runner_;
   const model::Capabilities& caps_;
   const BenchOptions& options_;
   std::mt19937_64 random_;
-  std::vector<Token> tokens_ = std::vector<Token>(caps_.max_step_tokens);
+  std::vector<Token> tokens_;
   std::vector<model::Feed> feeds_;
-  int queued_tokens_ = 0;
-  std::vector<ScratchSequence> histories_;
+  std::vector<model::State> histories_;
   int history_depth_ = 0;
 };
 

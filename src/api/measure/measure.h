@@ -1,17 +1,16 @@
+// Measurements that run straight on a Runner, and leave no sequence behind.
 #pragma once
 
 #include <cmath>
 #include <optional>
 #include <span>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "lockstep/measure.h"
 #include "model/runner.h"
 #include "tokenizer/tokenizer.h"
 
-/// Measurements that run straight on a Runner, and leave no sequence behind.
 namespace lockstep::api {
 
 std::vector<BenchResult> run_bench(model::Runner& runner, std::span<const BenchTest> tests,
@@ -29,26 +28,6 @@ ScoredText tokenize_for_scoring(const tokenizer::Tokenizer& tokenizer, std::stri
 /// `reference` may be null.
 Perplexity measure_perplexity(model::Runner& runner, model::Runner* reference,
                               const ScoredText& text, const PerplexityOptions& options);
-
-/// A sequence that is dropped with this object.
-class ScratchSequence {
- public:
-  explicit ScratchSequence(model::Runner& runner) : runner_(&runner), id_(runner.create()) {}
-  ScratchSequence(ScratchSequence&& other) noexcept
-      : runner_(std::exchange(other.runner_, nullptr)), id_(other.id_) {}
-  ~ScratchSequence() {
-    if (runner_ != nullptr) runner_->drop(id_);
-  }
-
-  ScratchSequence fork() const { return {runner_, runner_->fork(id_)}; }
-  model::SequenceId id() const { return id_; }
-
- private:
-  ScratchSequence(model::Runner* runner, model::SequenceId id) : runner_(runner), id_(id) {}
-
-  model::Runner* runner_;
-  model::SequenceId id_;
-};
 
 /// A running mean and spread, by Welford's method.
 class Statistic {

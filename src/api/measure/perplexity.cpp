@@ -1,13 +1,15 @@
 // llama.cpp's method: the text is cut into whole chunks, each is read from an empty context, and
-// the predictions made in its second half are scored. A reference model reads the same rows in the
-// same steps, so no more than one step's logits are ever held.
+// the predictions made in its second half are scored. A reference model reads each step's tokens
+// straight after the model, so no more than one step's logits are ever held.
 
 #include <algorithm>
 
 #include "api/measure/measure.h"
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "kernels/logits.h"
-#include "runners/backend/source.h"
+#include "model/state.h"
+#include "runners/backend/loader.h"
 
 namespace lockstep::api {
 namespace {
@@ -82,25 +84,23 @@ class Scorer {
   /// Calls `on_step(tokens read)` after each step.
   template <class OnStep>
   void score(std::span<const Token> chunk, const OnStep& on_step) {
-    std::vector<ScratchSequence> sequences;
-    for (model::Runner* runner : runners_) sequences.emplace_back(*runner);
-
-    const int first = static_cast<int>(chunk.size() / 2);
-    const int end = static_cast<int>(chunk.size() - 1);  // the last token predicts nothing
-    for (int at = 0; at < end;) {
-      const bool scored = at >= first;
-      const int count = std::min((scored ? end : first) - at, step_limit(scored));
-      const int rows = scored ? count : 0;
-      std::vector<model::StepOutput> outputs;
-      for (std::size_t index = 0; index < runners_.size(); ++index) {
-        const model::Feed feed{
-            .sequence = sequences[index].id(), .tokens = chunk.subspan(at, count), .outputs = rows};
-        outputs.push_back(runners_[index]->step({&feed, 1}));
+    const model::State sequence(*runners_.front());
+    const model::State reference =
+        runners_.size() > 1 ? model::State(*runners_.back()) : model::State();
+    // The last token predicts nothing.
+    const std::span<const Token> tokens = chunk.first(chunk.size() - 1);
+    model::Feed feed{sequence.id(), tokens, 0, static_cast<int>(tokens.size() - chunk.size() / 2)};
+    model::feed_all(*runners_.front(), {&feed, 1}, [&](auto step, const model::StepOutput& output) {
+      const std::size_t read = sequence.length();
+      const std::span<const Token> next = chunk.first(read + 1).last(step[0].outputs);
+      if (reference) {
+        compare(step[0], output, reference, next);
+      } else {
+        for (std::size_t row = 0; row < next.size(); ++row)
+          score_row(output.logits(row), {}, next[row]);
       }
-      for (int row = 0; row < rows; ++row) score_row(outputs, row, chunk[at + row + 1]);
-      at += count;
-      on_step(at);
-    }
+      on_step(read);
+    });
   }
 
   Perplexity summary(int chunks) const {
@@ -114,20 +114,23 @@ class Scorer {
   }
 
  private:
-  int step_limit(bool with_logits) const {
-    int limit = std::numeric_limits<int>::max();
-    for (const model::Runner* runner : runners_) {
-      const model::Capabilities& caps = runner->caps();
-      limit = std::min(limit, with_logits ? caps.max_step_outputs : caps.max_step_tokens);
-    }
-    return limit;
+  /// Gives the reference the feed that the model has just read, and scores both.
+  void compare(model::Feed feed, const model::StepOutput& output, const model::State& reference,
+               std::span<const Token> next) {
+    feed.sequence = reference.id();
+    std::size_t row = 0;
+    model::feed_all(*runners_.back(), {&feed, 1}, [&](auto step, const model::StepOutput& truth) {
+      for (int i = 0; i < step[0].outputs; ++i, ++row) {
+        score_row(output.logits(row), truth.logits(i), next[row]);
+      }
+    });
   }
 
-  void score_row(std::span<const model::StepOutput> outputs, int row, Token next) {
-    const Distribution guess(outputs.front().logits(row), nullptr);
+  void score_row(std::span<const float> logits, std::span<const float> reference, Token next) {
+    const Distribution guess(logits, nullptr);
     losses_.add(-guess.logprob(next));
-    if (outputs.size() == 1) return;
-    const Distribution truth(outputs.back().logits(row), weights_.data());
+    if (reference.empty()) return;
+    const Distribution truth(reference, weights_.data());
     reference_losses_.add(-truth.logprob(next));
     divergences_.add(kl_divergence(truth, guess));
     agreements_.add(truth.best() == guess.best() ? 1 : 0);
@@ -163,12 +166,13 @@ Perplexity measure_perplexity(model::Runner& runner, model::Runner* reference,
   }
   if (options.max_chunks > 0) chunks = std::min<std::size_t>(chunks, options.max_chunks);
 
+  const FloatMode float_mode;
   Scorer scorer(runner, reference);
   scorer.check(text.tokens, options.chunk_tokens);
   for (std::size_t start = 0; start < chunks * size; start += size) {
     std::vector<Token> chunk(text.tokens.begin() + start, text.tokens.begin() + start + size);
     if (text.bos) chunk.front() = *text.bos;
-    scorer.score(chunk, [&](int read) {
+    scorer.score(chunk, [&](std::size_t read) {
       runners::report(options.on_progress,
                       {Progress::Stage::evaluate, {}, start + read, chunks * size});
     });

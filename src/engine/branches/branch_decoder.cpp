@@ -77,18 +77,21 @@ void BranchDecoder::decode_with_all_logits(BranchNode& node, std::span<const Tok
 
 void BranchDecoder::finish(Logits logits) {
   const FloatMode float_mode;
-  std::span<Append> left = appends_;
-  for (bool first = true; !left.empty(); first = false) {
+  if (appends_.empty()) return;
+  std::span<model::Feed> left;
+  do {
     const Generator::Lock lock(generator_);
-    if (first) prepare(lock);
-    pass(left, logits, lock.runner());
-    while (!left.empty() && left.front().rest.empty()) left = left.subspan(1);
-  }
+    if (left.empty()) left = prepare(lock, logits);
+    const std::span<Append> unfinished = std::span(appends_).last(left.size());
+    model::take_step(left, lock.runner().caps(), step_);
+    pass(unfinished, lock.runner());
+  } while (!left.empty());
   if (sampler_failure_) std::rethrow_exception(sampler_failure_);
 }
 
-/// Makes room for all the queued tokens, and starts empty branches from the cache.
-void BranchDecoder::prepare(const Generator::Lock& lock) {
+/// Makes room for all the queued tokens, and starts empty branches from the cache. Returns a feed
+/// of the tokens that each branch still lacks.
+std::span<model::Feed> BranchDecoder::prepare(const Generator::Lock& lock, Logits logits) {
   StateStore& store = lock.store();
   std::size_t growth = 0;
   for (const Append& append : appends_) {
@@ -103,27 +106,21 @@ void BranchDecoder::prepare(const Generator::Lock& lock) {
     append.node->state = reuse.copy(lock.runner());
     take(append, reuse.length);
   }
+  feeds_.clear();
+  for (const Append& append : appends_) {
+    feeds_.push_back({.sequence = append.node->state.id(),
+                      .tokens = append.rest,
+                      .outputs = logits == Logits::keep ? 1 : 0});
+  }
+  return feeds_;
 }
 
-void BranchDecoder::pass(std::span<Append> appends, Logits logits, model::Runner& runner) {
-  std::size_t tokens_left = runner.caps().max_step_tokens;
-  int outputs_left = runner.caps().max_step_outputs;
-  feeds_.clear();
-  for (const Append& append : appends) {
-    if (tokens_left == 0 || outputs_left == 0) break;
-    const std::size_t size = std::min(append.rest.size(), tokens_left);
-    const int outputs = size == append.rest.size() && logits == Logits::keep ? 1 : 0;
-    feeds_.push_back({.sequence = append.node->state.id(),
-                      .tokens = append.rest.first(size),
-                      .outputs = outputs});
-    tokens_left -= size;
-    outputs_left -= outputs;
-  }
-  const model::StepOutput output = runner.step(feeds_);
+void BranchDecoder::pass(std::span<Append> appends, model::Runner& runner) {
+  const model::StepOutput output = runner.step(step_);
   std::size_t row = 0;
-  for (std::size_t i = 0; i < feeds_.size(); ++i) {
-    take(appends[i], feeds_[i].tokens.size());
-    if (feeds_[i].outputs == 0) continue;
+  for (std::size_t i = 0; i < step_.size(); ++i) {
+    take(appends[i], step_[i].tokens.size());
+    if (step_[i].outputs == 0) continue;
     const std::span<const float> values = output.logits(row++);
     appends[i].node->logits.assign(values.begin(), values.end());
   }

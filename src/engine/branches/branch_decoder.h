@@ -54,14 +54,15 @@ class BranchDecoder {
     std::span<const Token> rest;
   };
 
-  void prepare(const Generator::Lock& lock);
-  void pass(std::span<Append> appends, Logits logits, model::Runner& runner);
+  std::span<model::Feed> prepare(const Generator::Lock& lock, Logits logits);
+  void pass(std::span<Append> appends, model::Runner& runner);
   void take(Append& append, std::size_t count);
 
   Generator& generator_;
   std::uint64_t call_ = 0;
   std::vector<Append> appends_;
-  std::vector<model::Feed> feeds_;
+  std::vector<model::Feed> feeds_;      // one for each append
+  std::vector<model::Feed> step_;       // the part of them that the current pass takes
   std::exception_ptr sampler_failure_;  // thrown once every branch has its tokens
 };
 

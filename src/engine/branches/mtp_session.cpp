@@ -41,7 +41,7 @@ class MtpSession::Sequence {
       : generator(std::move(model)), options(chosen), decoder(*generator) {
     check_mtp_options(options, generator->caps());
     const engine::Generator::Lock lock(*generator);
-    head = drafting::make_shortcut_model(lock.runner(), 0);
+    head = drafting::make_self_draft_model(lock.runner(), {});
     branch.state = engine::State(lock.runner());
   }
 

@@ -7,6 +7,7 @@ namespace lockstep::engine {
 StateStore::StateStore(model::Runner& runner, const Options& options)
     : runner_(runner),
       state_bytes_(options.state_bytes),
+      shared_budget_(options.shared_budget),
       cache_bytes_(options.cache_bytes),
       memory_(options.checkpoints, runner.caps().cuts_anywhere) {
   if (options.cache_dir.empty()) return;
@@ -60,8 +61,9 @@ void StateStore::keep(StateKey key, State state, bool unsaved) {
 }
 
 bool StateStore::make_room(std::size_t bytes) {
-  if (bytes > state_bytes_) return false;
-  while (runner_.state_bytes() > state_bytes_ - bytes) {
+  const std::size_t budget = budget_bytes();
+  if (bytes > budget) return false;
+  while (runner_.state_bytes() > budget - bytes) {
     if (!memory_.evict()) return false;
   }
   return true;
@@ -144,6 +146,7 @@ bool StateStore::adopt(StateFileReader& file, model::Salt salt) {
 
 void StateStore::report(Status& status) const {
   status.state_bytes = runner_.state_bytes();
+  if (shared_budget_) shared_budget_(status.state_bytes);  // The others may use what was freed.
   status.cache_entries = memory_.size();
   status.evictions = memory_.evictions();
   status.disk_loads = disk_loads_;

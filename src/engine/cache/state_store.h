@@ -54,8 +54,10 @@ class StateStore {
   /// The same for the final state of a choice, which is later written to the cache folder too.
   void keep_finished(const StateKey& key, State state);
 
-  bool limited() const { return state_bytes_ != Options().state_bytes; }
-  std::size_t budget_bytes() const { return state_bytes_; }
+  bool limited() const { return shared_budget_ || state_bytes_ != Options().state_bytes; }
+  std::size_t budget_bytes() const {
+    return shared_budget_ ? shared_budget_(runner_.state_bytes()) : state_bytes_;
+  }
   /// Evicts until the state may grow by `bytes`, and says whether it may.
   bool make_room(std::size_t bytes);
   /// Whether entries have come since the last enforce_cache_limit().
@@ -81,6 +83,7 @@ class StateStore {
 
   model::Runner& runner_;
   std::size_t state_bytes_;
+  std::function<std::size_t(std::size_t)> shared_budget_;
   std::size_t cache_bytes_;
   PrefixCache memory_;
   std::optional<CacheFolder> folder_;

@@ -198,7 +198,7 @@ Stream& Stream::operator=(Stream&& other) noexcept {
 }
 
 std::optional<Event> Stream::next() {
-  return with_typed_errors([&] { return channel_->next(); });
+  return entry_point([&] { return channel_->next(); });
 }
 
 bool Stream::ready(std::chrono::milliseconds timeout) const { return channel_->ready(timeout); }
@@ -206,15 +206,15 @@ bool Stream::ready(std::chrono::milliseconds timeout) const { return channel_->r
 void Stream::on_ready(std::function<void()> wake) { channel_->on_ready(std::move(wake)); }
 
 const Result& Stream::result() const {
-  return with_typed_errors([&]() -> decltype(auto) { return channel_->result(); });
+  return entry_point([&]() -> decltype(auto) { return channel_->result(); });
 }
 
 const Completion& Stream::completion(int choice) const {
-  return with_typed_errors([&]() -> decltype(auto) { return channel_->completion(choice); });
+  return entry_point([&]() -> decltype(auto) { return channel_->completion(choice); });
 }
 
 const std::vector<TokenProbabilities>& Stream::prompt_probabilities() const {
-  return with_typed_errors([&]() -> decltype(auto) { return channel_->prompt_probabilities(); });
+  return entry_point([&]() -> decltype(auto) { return channel_->prompt_probabilities(); });
 }
 
 const std::vector<Token>& Stream::prompt() const { return channel_->pinned().prompt; }

@@ -1,10 +1,10 @@
+// The AMX instructions. The compilers' intrinsics take a register only as a literal, and GCC 12's
+// do not say that they read memory.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-/// The AMX instructions. The compilers' intrinsics take a register only as a literal, and GCC 12's
-/// do not say that they read memory.
 namespace lockstep::kernels::amx {
 
 struct alignas(64) TileShapes {

@@ -12,13 +12,13 @@ namespace {
 constexpr std::size_t kMaxPartialFloats = partial_floats(kMaxHeadSize);
 
 template <class Float>
-LOCKSTEP_INLINE Float& largest_score(Float* partial, std::size_t head_size) {
-  return partial[round_up(head_size, kPanelRows)];
+LOCKSTEP_INLINE Float& largest_score(Float* partial, std::size_t value_size) {
+  return partial[round_up(value_size, kPanelRows)];
 }
 
 template <class Float>
-LOCKSTEP_INLINE Float& weight_sum(Float* partial, std::size_t head_size) {
-  return partial[round_up(head_size, kPanelRows) + 1];
+LOCKSTEP_INLINE Float& weight_sum(Float* partial, std::size_t value_size) {
+  return partial[round_up(value_size, kPanelRows) + 1];
 }
 
 // Up to kMaxFloatRows queries.
@@ -48,7 +48,7 @@ class QueryGroup {
       with_row_count(count_, [&]<std::size_t kRows>() { score<kRows>(); });
     }
     for (std::size_t row = 0; row < count_; ++row) {
-      soften(row, partials + row * partial_floats(layout_.head_size));
+      softmax(row, partials + row * partial_floats(layout_.value_size));
     }
     with_row_count(count_, [&]<std::size_t kRows>() {
       if (layout_.value_type == TensorType::f16) {
@@ -77,12 +77,12 @@ class QueryGroup {
     constexpr std::size_t stride = kMaxHeadSize + 16;
     alignas(64) float queries[kRows * stride];
     for (std::size_t row = 0; row < kRows; ++row) {
-      std::memcpy(queries + row * stride, queries_[row], layout_.head_size * sizeof(float));
+      std::memcpy(queries + row * stride, queries_[row], layout_.key_size * sizeof(float));
     }
     for (std::size_t page = first_page_; page < end_page_; ++page) {
       for (std::size_t first = 0; first < kPanelRows; first += FloatTile<kRows>::kWidth) {
         FloatTile<kRows> tile;
-        tile.template add<TensorType::f16>(segment_.pages[page], first, layout_.head_size, queries,
+        tile.template add<TensorType::f16>(segment_.pages[page], first, layout_.key_size, queries,
                                            stride, values(page));
         tile.write(&scores_[page][0][first], kPagePositions);
       }
@@ -92,16 +92,16 @@ class QueryGroup {
   void score_quantised() {
     InputBlock queries[kMaxHeadSize / kBlockColumns * kMaxFloatRows];
     for (std::size_t row = 0; row < count_; ++row) {
-      quantise_row(queries_[row], layout_.head_size, queries + row, count_);
+      quantise_row(queries_[row], layout_.key_size, queries + row, count_);
     }
     for (std::size_t page = first_page_; page < end_page_; ++page) {
-      multiply_quantised(TensorType::q8_0, segment_.pages[page], layout_.head_size, queries, count_,
+      multiply_quantised(TensorType::q8_0, segment_.pages[page], layout_.key_size, queries, count_,
                          &scores_[page][0][0]);
     }
   }
 
-  // Turns a row's scores into weights.
-  void soften(std::size_t row, float* partial) {
+  // Replaces a row's scores by their weights, which finish_partial() divides by their sum.
+  void softmax(std::size_t row, float* partial) {
     const std::size_t begin = first_page_ * kPagePositions;
     const std::size_t count = end_page_ > first_page_ ? end_page_ * kPagePositions - begin : 0;
     const auto at = [&](std::size_t i) LOCKSTEP_LAMBDA {
@@ -120,8 +120,8 @@ class QueryGroup {
     }
     const float largest = max_lane(lanes);
     const float shift = largest == -kInfinity ? 0 : largest;
-    largest_score(partial, layout_.head_size) = largest;
-    weight_sum(partial, layout_.head_size) = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
+    largest_score(partial, layout_.value_size) = largest;
+    weight_sum(partial, layout_.value_size) = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
       const Floats weights = exp(load<Floats>(at(s.at)) - shift);
       store(at(s.at), weights);
       return weights;
@@ -130,8 +130,8 @@ class QueryGroup {
 
   template <std::size_t kRows, TensorType kType>
   void weigh(float* partials) {
-    const std::size_t stride = partial_floats(layout_.head_size);
-    for (std::size_t dimension = 0; dimension < layout_.head_size;
+    const std::size_t stride = partial_floats(layout_.value_size);
+    for (std::size_t dimension = 0; dimension < layout_.value_size;
          dimension += FloatTile<kRows>::kWidth) {
       const std::size_t offset = dimension / kPanelRows * layout_.value_panel_bytes;
       FloatTile<kRows> tile;
@@ -170,41 +170,49 @@ class QueryGroup {
 }  // namespace
 
 void attend(const Segment& segment, bool merge, float* partials) {
-  const std::size_t head_size = segment.layout->head_size;
-  const std::size_t stride = partial_floats(head_size);
+  const std::size_t value_size = segment.layout->value_size;
+  const std::size_t stride = partial_floats(value_size);
   alignas(64) float fresh[kMaxFloatRows * kMaxPartialFloats];
   for (std::size_t first = 0; first < segment.query_count; first += kMaxFloatRows) {
     const std::size_t left = segment.query_count - first;
     const std::size_t count = left < kMaxFloatRows ? left : kMaxFloatRows;
     QueryGroup(segment, first, count).attend(merge ? fresh : partials + first * stride);
     for (std::size_t i = 0; merge && i < count; ++i) {
-      merge_partial(fresh + i * stride, head_size, partials + (first + i) * stride);
+      merge_partial(fresh + i * stride, value_size, partials + (first + i) * stride);
     }
   }
 }
 
 // An empty partial has the factor 0 and the other then has exactly 1, so it changes nothing.
-void merge_partial(const float* next, std::size_t head_size, float* partial) {
-  const float old_score = largest_score(partial, head_size);
-  const float new_score = largest_score(next, head_size);
+void merge_partial(const float* next, std::size_t value_size, float* partial) {
+  const float old_score = largest_score(partial, value_size);
+  const float new_score = largest_score(next, value_size);
   const float largest = new_score > old_score ? new_score : old_score;
   const float shift = largest == -kInfinity ? 0 : largest;
   const Floats factors = exp(Floats{old_score, new_score} - shift);
   const Floats old_factor = splat(factors[0]);
   const Floats new_factor = splat(factors[1]);
-  for (std::size_t i = 0; i < head_size; i += kLanes) {
+  for (std::size_t i = 0; i < value_size; i += kLanes) {
     store(partial + i,
           fma(load<Floats>(partial + i), old_factor, load<Floats>(next + i) * new_factor));
   }
-  largest_score(partial, head_size) = largest;
-  weight_sum(partial, head_size) =
-      weight_sum(partial, head_size) * factors[0] + weight_sum(next, head_size) * factors[1];
+  largest_score(partial, value_size) = largest;
+  weight_sum(partial, value_size) =
+      weight_sum(partial, value_size) * factors[0] + weight_sum(next, value_size) * factors[1];
 }
 
-void finish_partial(const float* partial, std::size_t head_size, float* out) {
-  const float inverse = 1 / weight_sum(partial, head_size);
+void merge_sink(float score, std::size_t value_size, float* partial) {
+  alignas(64) float sink[kMaxPartialFloats];
+  std::memset(sink, 0, partial_floats(value_size) * sizeof(float));
+  largest_score(sink, value_size) = score;
+  weight_sum(sink, value_size) = 1;
+  merge_partial(sink, value_size, partial);
+}
+
+void finish_partial(const float* partial, std::size_t value_size, float* out) {
+  const float inverse = 1 / weight_sum(partial, value_size);
   // Adding 0 turns -0 into +0: a zero's sign is the one thing that unseen positions can change.
-  for_each_stretch(head_size, [=](Stretch s) LOCKSTEP_LAMBDA {
+  for_each_stretch(value_size, [=](Stretch s) LOCKSTEP_LAMBDA {
     s.write(out, s.read(partial) * inverse + 0.0F);
   });
 }

@@ -1,10 +1,10 @@
+// This instruction set's functions, each with the type of its entry in Kernels.
 #pragma once
 
 #include <type_traits>
 
 #include "kernels/kernels.h"
 
-/// This instruction set's functions, each with the type of its entry in Kernels.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 template <class Pointer>
@@ -17,12 +17,14 @@ Entry<decltype(Kernels::multiply_floats)> multiply_floats;
 Entry<decltype(Kernels::store_tile)> store_tile;
 Entry<decltype(Kernels::activate)> activate;
 Entry<decltype(Kernels::scale)> scale;
+Entry<decltype(Kernels::soft_cap)> soft_cap;
 Entry<decltype(Kernels::add_scaled)> add_scaled;
 Entry<decltype(Kernels::normalise)> normalise;
 Entry<decltype(Kernels::rotate)> rotate;
 Entry<decltype(Kernels::store_key_value)> store_key_value;
 Entry<decltype(Kernels::attend)> attend;
 Entry<decltype(Kernels::merge_partial)> merge_partial;
+Entry<decltype(Kernels::merge_sink)> merge_sink;
 Entry<decltype(Kernels::finish_partial)> finish_partial;
 Entry<decltype(Kernels::multiply)> multiply;
 Entry<decltype(Kernels::convolve)> convolve;

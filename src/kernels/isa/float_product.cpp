@@ -1,3 +1,5 @@
+// Matrix products with F32, F16 and BF16 weights.
+
 #include "kernels/isa/entries.h"
 #include "kernels/isa/float_tile.h"
 

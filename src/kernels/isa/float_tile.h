@@ -1,3 +1,5 @@
+// The inner loop of every product in floats: weights, keys and values. Each output is one chain
+// of fused multiply-adds, in the order of the columns.
 #pragma once
 
 #include <utility>
@@ -5,8 +7,6 @@
 #include "kernels/layout.h"
 #include "kernels/simd/simd.h"
 
-/// The inner loop of every product in floats: weights, keys and values. Each output is one chain
-/// of fused multiply-adds, in the order of the columns.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 constexpr std::size_t kMaxFloatRows = kRegisters == 32 ? 8 : 6;

@@ -41,9 +41,9 @@ void store_q8_key(const float* key, std::size_t size, std::size_t slot, std::byt
 }
 
 void store_value(const HeadLayout& layout, const float* value, std::size_t slot, std::byte* panel) {
-  for (std::size_t at = 0; at < layout.head_size; at += kPanelRows) {
+  for (std::size_t at = 0; at < layout.value_size; at += kPanelRows) {
     if (layout.value_type == TensorType::f16) {
-      const std::size_t left = layout.head_size - at;
+      const std::size_t left = layout.value_size - at;
       round_to_halves(value + at, left < kPanelRows ? left : kPanelRows,
                       reinterpret_cast<std::uint16_t*>(panel) + slot * kPanelRows);
     } else {
@@ -60,7 +60,7 @@ void store_value(const HeadLayout& layout, const float* value, std::size_t slot,
 
 void store_key_value(const HeadLayout& layout, const float* key, const float* value,
                      std::size_t slot, std::byte* page) {
-  (layout.key_type == TensorType::f16 ? store_f16_key : store_q8_key)(key, layout.head_size, slot,
+  (layout.key_type == TensorType::f16 ? store_f16_key : store_q8_key)(key, layout.key_size, slot,
                                                                       page);
   store_value(layout, value, slot, page + layout.key_bytes);
 }

@@ -1,3 +1,5 @@
+// The sampler's passes over a row of logits. kernels/logits.h describes each of them.
+
 #include "kernels/isa/entries.h"
 #include "kernels/simd/simd.h"
 #include "kernels/split_mix.h"

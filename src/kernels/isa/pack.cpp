@@ -1,3 +1,5 @@
+// Repacks rows from a file's block layout into the panels of layout.h.
+
 #include "kernels/isa/entries.h"
 #include "kernels/simd/types.h"
 

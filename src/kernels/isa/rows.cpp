@@ -53,6 +53,13 @@ void scale(float factor, std::size_t count, float* x) {
   for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA { s.write(x, s.read(x) * factor); });
 }
 
+void soft_cap(float cap, std::size_t count, float* x) {
+  const float slope = 2 / cap;
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+    s.write(x, fma(times_sigmoid(splat(1.0F), s.read(x) * slope), splat(2 * cap), splat(-cap)));
+  });
+}
+
 void add_scaled(const float* x, float scale, std::size_t count, float* out) {
   for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
     s.write(out, fma(s.read(x), splat(scale), s.read(out)));
@@ -75,22 +82,22 @@ void normalise(const float* x, std::size_t count, bool centre, float epsilon, co
   });
 }
 
-void rotate(float* x, std::size_t pairs, bool adjacent, const float* turn) {
-  const float* sines = turn + 2 * pairs;
+void rotate(float* x, std::size_t pairs, bool adjacent, const float* cos_sin) {
+  const float* sines = cos_sin + 2 * pairs;
   if (adjacent) {
     using Pairs = std::uint64_t __attribute__((vector_size(sizeof(Floats))));
     for_each_stretch(2 * pairs, [=](Stretch s) LOCKSTEP_LAMBDA {
       const Floats own = s.read(x);
       const auto partner = as<Floats>(as<Pairs>(own) << 32 | as<Pairs>(own) >> 32);
-      s.write(x, fma(partner, s.read(sines), own * s.read(turn)));
+      s.write(x, fma(partner, s.read(sines), own * s.read(cos_sin)));
     });
     return;
   }
   for_each_stretch(pairs, [=](Stretch s) LOCKSTEP_LAMBDA {
     const Floats a = s.read(x);
     const Floats b = s.read(x + pairs);
-    s.write(x, fma(b, s.read(sines), a * s.read(turn)));
-    s.write(x + pairs, fma(a, s.read(sines + pairs), b * s.read(turn + pairs)));
+    s.write(x, fma(b, s.read(sines), a * s.read(cos_sin)));
+    s.write(x + pairs, fma(a, s.read(sines + pairs), b * s.read(cos_sin + pairs)));
   });
 }
 

@@ -1,3 +1,5 @@
+// Collects this instruction set's functions into its Kernels table.
+
 #include "kernels/isa/entries.h"
 
 #define LOCKSTEP_QUOTE(name) #name
@@ -15,12 +17,14 @@ const Kernels& table() {
       .store_tile = store_tile,
       .activate = activate,
       .scale = scale,
+      .soft_cap = soft_cap,
       .add_scaled = add_scaled,
       .normalise = normalise,
       .rotate = rotate,
       .store_key_value = store_key_value,
       .attend = attend,
       .merge_partial = merge_partial,
+      .merge_sink = merge_sink,
       .finish_partial = finish_partial,
       .multiply = multiply,
       .convolve = convolve,

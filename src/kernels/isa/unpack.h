@@ -1,9 +1,9 @@
+// Reads a quantised panel. A part is 32 columns of a block, and `row` is the first of one
+// vector of outputs.
 #pragma once
 
 #include "kernels/simd/dot.h"
 
-/// Reads a quantised panel. A part is 32 columns of a block, and `row` is the first of one
-/// vector of outputs.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 /// A group's four fields, each moved to bit kAt of its byte.

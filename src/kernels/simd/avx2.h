@@ -1,3 +1,4 @@
+// The vector primitives for AVX2. portable.h defines what each must compute.
 #pragma once
 
 #include <immintrin.h>

@@ -1,3 +1,4 @@
+// The vector primitives for AVX-512. portable.h defines what each must compute.
 #pragma once
 
 // GCC 12 warns about the undefined vectors that its own intrinsics use.

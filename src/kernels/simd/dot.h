@@ -1,15 +1,15 @@
+// `Codes<kBits, kZero>` holds 32 columns of weights for kVectorsAtOnce vectors of outputs, in the
+// form that the instruction set multiplies fastest. Each vector is set from eight groups of four
+// columns, with unsigned codes below 2^kBits.
+//
+// `dot<kFirst, kGroups>(input, sums)` gives, for each of a few consecutive input blocks, the sum
+// of (code - kZero) * input over all the groups or over one half. Integer sums are exact, so each
+// version may take its own route.
 #pragma once
 
 #include "kernels/layout.h"
 #include "kernels/simd/simd.h"
 
-/// `Codes<kBits, kZero>` holds 32 columns of weights for kVectorsAtOnce vectors of outputs, in the
-/// form that the instruction set multiplies fastest. Each vector is set from eight groups of four
-/// columns, with unsigned codes below 2^kBits.
-///
-/// `dot<kFirst, kGroups>(input, sums)` gives, for each of a few consecutive input blocks, the sum
-/// of (code - kZero) * input over all the groups or over one half. Integer sums are exact, so each
-/// version may take its own route.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 constexpr int kGroupsInPart = 8;

@@ -1,3 +1,4 @@
+// The vector primitives for NEON. portable.h defines what each must compute.
 #pragma once
 
 #include <arm_neon.h>

@@ -1,10 +1,10 @@
+// The primitives in plain C++. This is their definition: every other instruction set gives the
+// same bits.
 #pragma once
 
 #include "formats/half.h"
 #include "kernels/simd/types.h"
 
-/// The primitives in plain C++. This is their definition: every other instruction set gives the
-/// same bits.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 template <class Vector, class Lane>

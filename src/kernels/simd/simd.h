@@ -1,3 +1,4 @@
+// What every instruction set builds from its primitives in the same way.
 #pragma once
 
 #if defined(__AVX512F__)
@@ -10,7 +11,6 @@
 #include "kernels/simd/portable.h"
 #endif
 
-/// What every instruction set builds from its primitives in the same way.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 constexpr float kInfinity = __builtin_inff();

@@ -1,10 +1,10 @@
+// Vectors as wide as the instruction set being compiled. Their operators work lane by lane.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
-/// Vectors as wide as the instruction set being compiled. Their operators work lane by lane.
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 #if defined(__AVX512F__)

@@ -24,7 +24,7 @@ struct Importer::State {
   Config config;
   std::string architecture;
   std::map<std::string, Tensor> sources;
-  Checkpoint checkpoint;
+  ModelFile checkpoint;
 
   std::string key(std::string_view name) const { return architecture + "." + std::string(name); }
 };
@@ -130,7 +130,7 @@ void Importer::add_one_to_norms(std::string_view except) const {
   }
 }
 
-Checkpoint Importer::finish() const {
+ModelFile Importer::finish() const {
   if (!state_->sources.empty()) {
     fail(ErrorKind::unsupported, "{}: the tensor {} is no part of this {} model as configured",
          state_->folder, state_->sources.begin()->second.name, state_->architecture);

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "model/checkpoint.h"
 #include "model/import/config.h"
+#include "model/model_file.h"
 
 namespace lockstep::model {
 
@@ -55,7 +55,7 @@ class Importer {
   void add_one_to_norms(std::string_view except = {}) const;
 
   /// A source tensor that nobody took is an unsupported error.
-  Checkpoint finish() const;
+  ModelFile finish() const;
 
  private:
   struct State;

@@ -22,7 +22,7 @@ struct Reader::State {
   std::set<std::string> read_keys;
 };
 
-Reader::Reader(const Checkpoint& checkpoint)
+Reader::Reader(const ModelFile& checkpoint)
     : state_(std::make_shared<State>(
           State{.metadata = checkpoint.metadata,
                 .architecture = checkpoint.metadata.get<std::string>("general.architecture")})) {

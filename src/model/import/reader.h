@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "lockstep/error.h"
-#include "model/checkpoint.h"
 #include "model/import/layout.h"
+#include "model/model_file.h"
 
 namespace lockstep::model {
 
@@ -14,7 +14,7 @@ namespace lockstep::model {
 /// used. Keys are given without the architecture in front. The checkpoint must outlive it.
 class Reader {
  public:
-  explicit Reader(const Checkpoint& checkpoint);
+  explicit Reader(const ModelFile& checkpoint);
 
   /// A reader of the tensors under `blk.<index>.`, and of that layer's element of a list.
   Reader layer(int index) const;

@@ -52,7 +52,7 @@ void add_yes_no_head(Source& source, const tokenizer::Tokenizer& tokenizer) {
     const auto row = formats::to_floats(formats::slice_rows(blueprint.head.weight, *token, 1));
     rows.insert(rows.end(), row.begin(), row.end());
   }
-  model::Checkpoint& checkpoint = source.checkpoint;
+  model::ModelFile& checkpoint = source.checkpoint;
   checkpoint.tensors.push_back(formats::make_tensor(
       "cls.output.weight", model::shape_of(labels.size(), blueprint.width), std::move(rows)));
   const auto key = [&](std::string_view name) {

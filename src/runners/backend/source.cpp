@@ -52,7 +52,7 @@ OpenModel::OpenModel(std::string_view model, std::string_view quant,
                      const ProgressHandler& on_progress) {
   const hub::ModelLocation location = locate(model, {.on_progress = on_progress});
   path = location.path;
-  checkpoint = model::open_checkpoint(path, quant.empty() ? location.load_quant : quant);
+  checkpoint = model::open_model_file(path, quant.empty() ? location.load_quant : quant);
   fingerprint = std::make_shared<model::Fingerprint>(checkpoint);
 }
 

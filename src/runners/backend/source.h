@@ -5,8 +5,8 @@
 
 #include "hub/hub.h"
 #include "lockstep/model_files.h"
-#include "model/checkpoint.h"
 #include "model/fingerprint.h"
+#include "model/model_file.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::runners {
@@ -23,7 +23,7 @@ tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
 /// A model, or a part of one, whose header has been read.
 struct OpenModel {
   std::filesystem::path path;
-  model::Checkpoint checkpoint;
+  model::ModelFile checkpoint;
   std::shared_ptr<model::Fingerprint> fingerprint;  // of the checkpoint; seal it after a load
 
   /// `quant`, unless empty, wins over a `:quant` in the name.

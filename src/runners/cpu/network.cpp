@@ -64,7 +64,7 @@ std::size_t Network::scratch_bytes(std::size_t rows, std::size_t outputs) const 
 }
 
 model::StepOutput Network::forward(Step step,
-                                   const std::optional<model::Shortcut>& shortcut) const {
+                                   const std::optional<model::DraftPath>& shortcut) const {
   const Scratch::Scope scope(step.scratch);
   const std::span<const Token> tokens = lay_out(step);
   Rows x = step.scratch.take_rows(tokens.size(), width_);
@@ -98,7 +98,7 @@ std::span<const Token> Network::lay_out(Step& step) const {
 
 // Returns the hidden states of the rows that return logits.
 Rows Network::run_layers(const Step& step, std::span<const Token> tokens, Rows x,
-                         const std::optional<model::Shortcut>& shortcut) const {
+                         const std::optional<model::DraftPath>& shortcut) const {
   const std::size_t last = (shortcut ? 2 * shortcut->layers : blocks_.size()) - 1;
   const bool followed = draft_ && !shortcut;
   // Only these two reads of the model's file can fail. They come first, because the layers change

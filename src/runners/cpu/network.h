@@ -20,12 +20,12 @@ class Network {
 
   /// Fills in the step's positions and turns, and writes its sequences' state. The output lies in
   /// the scratch.
-  model::StepOutput forward(Step step, const std::optional<model::Shortcut>& shortcut) const;
+  model::StepOutput forward(Step step, const std::optional<model::DraftPath>& shortcut) const;
 
  private:
   std::span<const Token> lay_out(Step& step) const;
   Rows run_layers(const Step& step, std::span<const Token> tokens, Rows x,
-                  const std::optional<model::Shortcut>& shortcut) const;
+                  const std::optional<model::DraftPath>& shortcut) const;
 
   std::size_t width_;
   Embedding embedding_;

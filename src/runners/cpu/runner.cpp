@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
-#include "model/feed_check.h"
 #include "runners/cpu/encoder.h"
 #include "runners/cpu/native_runner.h"
 #include "runners/cpu/network.h"
@@ -74,8 +73,8 @@ class NativeRunner final : public model::Runner {
     return run(feeds, std::nullopt);
   }
 
-  model::StepOutput guess(std::span<const model::Feed> feeds,
-                          const model::Shortcut& shortcut) override {
+  model::StepOutput draft_step(std::span<const model::Feed> feeds,
+                               const model::DraftPath& shortcut) override {
     if (shortcut.layers == 0 && !caps_.draft_head) {
       fail(ErrorKind::unsupported, "the model has no multi-token prediction head");
     }
@@ -149,7 +148,7 @@ class NativeRunner final : public model::Runner {
   }
 
   model::StepOutput run(std::span<const model::Feed> feeds,
-                        const std::optional<model::Shortcut>& shortcut) {
+                        const std::optional<model::DraftPath>& shortcut) {
     if (feeds.empty()) return {};
     for (const model::Feed& feed : feeds) check_unspoilt(feed.sequence, shortcut);
     lay_out(feeds);
@@ -170,7 +169,7 @@ class NativeRunner final : public model::Runner {
     }
   }
 
-  void check_unspoilt(model::SequenceId id, const std::optional<model::Shortcut>& shortcut) const {
+  void check_unspoilt(model::SequenceId id, const std::optional<model::DraftPath>& shortcut) const {
     const std::optional<int> layers = state(id).guessed_with();
     if (layers && (!shortcut || shortcut->layers != *layers)) {
       fail(ErrorKind::invalid_argument,
@@ -180,6 +179,9 @@ class NativeRunner final : public model::Runner {
 
   void lay_out(std::span<const model::Feed> feeds) {
     model::check_feeds(*this, feeds);
+    for (const model::Feed& feed : feeds) {
+      if (feed.rows != nullptr) fail(ErrorKind::unsupported, "this runner cannot read rows");
+    }
     feed_rows_.clear();
     std::size_t rows = 0;
     for (const model::Feed& feed : feeds) {

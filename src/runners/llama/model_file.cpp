@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 #include "os/file.h"
-#include "os/file_hash.h"
-#include "os/file_stamps.h"
 #include "runners/llama/context.h"
 #include "runners/llama/footprint.h"
 #include "runners/llama/runner.h"

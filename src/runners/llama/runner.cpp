@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "model/feed_check.h"
 #include "runners/llama/sequence.h"
 
 namespace lockstep::llama {
@@ -58,6 +57,8 @@ class LlamaRunner final : public model::Runner {
   }
 
   StepOutput step(std::span<const Feed> feeds) override {
+    const auto has_rows = [](const Feed& feed) { return feed.rows != nullptr; };
+    if (std::ranges::any_of(feeds, has_rows)) return append_rows(feeds);
     model::check_feeds(*this, feeds);
     int outputs = 0;
     for (const Feed& feed : feeds) {
@@ -66,26 +67,6 @@ class LlamaRunner final : public model::Runner {
     }
     rows_.resize(outputs * trunks_.row_width());
     changing_trunks([&] { evaluate(feeds); });
-    return output();
-  }
-
-  StepOutput append_rows(SequenceId id, const model::InputRows& rows, bool wanted) override {
-    Sequence& fed = intact(id);
-    if (rows.count > caps_.context_length - fed.length) {
-      fail(ErrorKind::limit_exceeded, "{} positions after {} do not fit the context of {}",
-           rows.count, fed.length, caps_.context_length);
-    }
-    trunks_.check(rows);
-    rows_.resize(wanted ? trunks_.row_width() : 0);
-    changing_trunks([&] {
-      catch_up(fed);
-      trunks_.append(*fed.trunk, fed.end().position, rows, wanted ? rows_.data() : nullptr);
-    });
-    fed.spans.push_back(
-        {fed.length, rows.count, rows.coordinates.empty() ? rows.count : rows.positions});
-    fed.length += rows.count;
-    fed.anchor = nullptr;
-    fed.since_anchor.clear();
     return output();
   }
 
@@ -108,7 +89,7 @@ class LlamaRunner final : public model::Runner {
 
   std::size_t growth_bytes(const Feed& feed) const override {
     const Sequence& fed = sequence(feed.sequence);
-    const int length = fed.length + std::ssize(feed.tokens);
+    const int length = fed.length + static_cast<int>(feed.size());
     const bool shared = fed.trunk.use_count() > 1;
     // Another feed of the same step may take a shared trunk first.
     const std::size_t held = shared ? 0 : trunks_.bytes_for(std::min(length, fed.trunk->length()));
@@ -160,6 +141,34 @@ class LlamaRunner final : public model::Runner {
     bool anchors_late = false;  // between the firm tokens and the tentative ones
     std::shared_ptr<const Anchor> late_anchor;
   };
+
+  /// The rows may be more than max_step_tokens, since they take as many passes as they need.
+  StepOutput append_rows(std::span<const Feed> feeds) {
+    if (feeds.size() > 1 || !feeds[0].tokens.empty() || feeds[0].tentative != 0 ||
+        feeds[0].outputs > 1) {
+      fail(ErrorKind::unsupported,
+           "libllama takes rows only alone in a step, with none tentative and one output at most");
+    }
+    const model::InputRows& rows = *feeds[0].rows;
+    const bool wanted = feeds[0].outputs == 1;
+    Sequence& fed = intact(feeds[0].sequence);
+    if (rows.count > caps_.context_length - fed.length) {
+      fail(ErrorKind::limit_exceeded, "{} positions after {} do not fit the context of {}",
+           rows.count, fed.length, caps_.context_length);
+    }
+    trunks_.check(rows);
+    rows_.resize(wanted ? trunks_.row_width() : 0);
+    changing_trunks([&] {
+      catch_up(fed);
+      trunks_.append(*fed.trunk, fed.end().position, rows, wanted ? rows_.data() : nullptr);
+    });
+    fed.spans.push_back(
+        {fed.length, rows.count, rows.coordinates.empty() ? rows.count : rows.positions});
+    fed.length += rows.count;
+    fed.anchor = nullptr;
+    fed.since_anchor.clear();
+    return output();
+  }
 
   Sequence empty() { return {.trunk = std::make_shared<Trunk>(trunks_)}; }
 

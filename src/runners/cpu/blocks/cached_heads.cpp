@@ -33,7 +33,7 @@ kernels::HeadLayout checked_head_layout(const NativeOptions& options, std::size_
            info.name, info.block_values, head_size);
     }
   }
-  return {options.key_type, options.value_type, head_size};
+  return {options.key_type, options.value_type, head_size, head_size};
 }
 
 }  // namespace
@@ -51,7 +51,7 @@ CachedHeads::CachedHeads(Plan& plan, const model::Attention& attention)
   if (group_ == groups.size()) groups.push_back(window_);
   offset_ = groups[group_].page_bytes;
   groups[group_].page_bytes += kv_heads_ * (layout_.key_bytes + layout_.value_bytes);
-  plan.depends_on(layout_.key_type, layout_.value_type, layout_.head_size, window_.window);
+  plan.depends_on(layout_.key_type, layout_.value_type, layout_.key_size, window_.window);
 }
 
 std::size_t CachedHeads::max_batches(std::size_t rows) const {
@@ -149,7 +149,7 @@ bool CachedHeads::attend_by_segment(const Step& step, Rows queries,
     float* partials = all_partials + job * segments * floats;
     for (std::size_t next = 1; next < batch.end_segment - batch.first_segment; ++next) {
       for (std::size_t at = 0; at < batch.count * partial_floats_; at += partial_floats_) {
-        step.kernels.merge_partial(partials + next * floats + at, layout_.head_size, partials + at);
+        step.kernels.merge_partial(partials + next * floats + at, layout_.key_size, partials + at);
       }
     }
     finish(step, queries, batch, job / batches.size(), partials);
@@ -161,7 +161,7 @@ float* CachedHeads::query(Rows queries, const Batch& batch, std::size_t kv_head,
                           std::size_t i) const {
   const std::size_t index = batch.first + i;
   return queries[batch.feed->first_row + index / sharing_] +
-         (kv_head * sharing_ + index % sharing_) * layout_.head_size;
+         (kv_head * sharing_ + index % sharing_) * layout_.key_size;
 }
 
 void CachedHeads::attend_segment(const Step& step, Rows queries, const Batch& batch,
@@ -193,7 +193,7 @@ void CachedHeads::attend_segment(const Step& step, Rows queries, const Batch& ba
 void CachedHeads::finish(const Step& step, Rows queries, const Batch& batch, std::size_t kv_head,
                          const float* partials) const {
   for (std::size_t i = 0; i < batch.count; ++i) {
-    step.kernels.finish_partial(partials + i * partial_floats_, layout_.head_size,
+    step.kernels.finish_partial(partials + i * partial_floats_, layout_.key_size,
                                 query(queries, batch, kv_head, i));
   }
 }

@@ -21,16 +21,17 @@ constexpr std::size_t kEncoderQueries = 32;  // in one call of the kernel
 }  // namespace
 
 EncoderAttention::EncoderAttention(const model::Attention& attention, std::size_t context_length)
-    : layout_(formats::TensorType::f16, formats::TensorType::f16, attention.head_size),
+    : layout_(formats::TensorType::f16, formats::TensorType::f16, attention.head_size,
+              attention.head_size),
       heads_(attention.heads),
       scale_(attention.scale),
       page_bytes_(layout_.key_bytes + layout_.value_bytes),
       partials_bytes_(
-          Scratch::bytes<float>(kEncoderQueries * kernels::partial_floats(layout_.head_size))),
+          Scratch::bytes<float>(kEncoderQueries * kernels::partial_floats(layout_.key_size))),
       thread_bytes_(partials_bytes_ +
                     kernels::divide_up(context_length, kernels::kPagePositions) * page_bytes_) {
-  if (layout_.head_size > kernels::kMaxHeadSize) {
-    fail(ErrorKind::unsupported, "the head size is {}; the limit is {}", layout_.head_size,
+  if (layout_.key_size > kernels::kMaxHeadSize) {
+    fail(ErrorKind::unsupported, "the head size is {}; the limit is {}", layout_.key_size,
          kernels::kMaxHeadSize);
   }
 }
@@ -42,21 +43,21 @@ void EncoderAttention::attend(const Step& step, std::span<const PlacedInput> inp
   step.pool.for_each(inputs.size() * heads_, [&](std::size_t task, int thread) {
     const auto& [input, first_row] = inputs[task / heads_];
     const std::size_t tokens = input.tokens.size();
-    const std::size_t column = task % heads_ * layout_.head_size;
+    const std::size_t column = task % heads_ * layout_.key_size;
     auto* partials = reinterpret_cast<float*>(memory + thread * thread_bytes_);
     std::byte* pages = memory + thread * thread_bytes_ + partials_bytes_;
     // The last page's other slots keep old bytes, which no query sees.
     for (std::size_t i = 0; i < tokens; ++i) {
-      if (const std::size_t next = column + layout_.head_size; next < rows.keys.width) {
-        prefetch_head(rows, first_row + i, next, layout_.head_size);
+      if (const std::size_t next = column + layout_.key_size; next < rows.keys.width) {
+        prefetch_head(rows, first_row + i, next, layout_.key_size);
       } else if (first_row + tokens + i < rows.keys.count) {
-        prefetch_head(rows, first_row + tokens + i, 0, layout_.head_size);
+        prefetch_head(rows, first_row + tokens + i, 0, layout_.key_size);
       }
       step.kernels.store_key_value(layout_, rows.keys[first_row + i] + column,
                                    rows.values[first_row + i] + column, i % kernels::kPagePositions,
                                    pages + i / kernels::kPagePositions * page_bytes_);
     }
-    const Rows head = rows.queries.columns(column, layout_.head_size);
+    const Rows head = rows.queries.columns(column, layout_.key_size);
     const Rows queries = outputs_only ? head.rows(first_row + input.first_output, input.outputs)
                                       : head.rows(first_row, tokens);
     for (std::size_t first = 0; first < queries.count; first += kEncoderQueries) {

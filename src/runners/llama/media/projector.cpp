@@ -11,8 +11,6 @@
 #include "formats/gguf.h"
 #include "formats/media_file.h"
 #include "os/file.h"
-#include "os/file_hash.h"
-#include "os/file_stamps.h"
 #include "runners/llama/library.h"
 #include "runners/llama/media/mtmd_versions.h"
 #include "runners/llama/media/png_size.h"

@@ -1,4 +1,4 @@
-#include "model/checkpoint.h"
+#include "model/model_file.h"
 
 #include <fmt/ranges.h>
 
@@ -38,7 +38,7 @@ std::string model_name(const std::filesystem::path& given) {
   return repository.substr(repository.rfind("--") + 2);
 }
 
-Checkpoint import_folder(const std::filesystem::path& folder) {
+ModelFile import_folder(const std::filesystem::path& folder) {
   refuse_weight_changes(folder);
   if (!exists(folder / "config.json")) {
     fail(ErrorKind::not_found,
@@ -52,7 +52,7 @@ Checkpoint import_folder(const std::filesystem::path& folder) {
   const Importer importer(folder, config, architecture.name);
   import_sentence_modules(folder, importer);
   architecture.import_folder(importer);
-  Checkpoint checkpoint = importer.finish();
+  ModelFile checkpoint = importer.finish();
   checkpoint.metadata.set("general.name", model_name(folder));
   import_generation_config(folder, checkpoint.metadata);
   return checkpoint;
@@ -60,7 +60,7 @@ Checkpoint import_folder(const std::filesystem::path& folder) {
 
 }  // namespace
 
-Checkpoint open_checkpoint(const std::filesystem::path& path, std::string_view quant) {
+ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant) {
   const FloatMode float_mode;
   const bool is_folder = is_directory(path);
   if (quant.empty()) quant = is_folder ? "Q8_0" : "none";
@@ -69,12 +69,12 @@ Checkpoint open_checkpoint(const std::filesystem::path& path, std::string_view q
     fail(ErrorKind::invalid_argument,
          "{} holds weights alone; give the folder with its config.json", path.string());
   }
-  Checkpoint checkpoint = is_folder ? import_folder(path) : formats::read_gguf(path);
+  ModelFile checkpoint = is_folder ? import_folder(path) : formats::read_gguf(path);
   if (is_folder || recipe != nullptr) apply_recipe(recipe, checkpoint);
   return checkpoint;
 }
 
-Blueprint describe(const Checkpoint& checkpoint) {
+Blueprint describe(const ModelFile& checkpoint) {
   const FloatMode float_mode;
   const Reader reader(checkpoint);
   const Architecture& architecture =

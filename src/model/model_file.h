@@ -12,7 +12,7 @@ namespace lockstep::model {
 
 /// A model as a GGUF file holds it, wherever it came from: its keys, its tensors, and the files
 /// that they are read from. Pass it to formats::write_gguf() to convert a model.
-using Checkpoint = formats::Gguf;
+using ModelFile = formats::Gguf;
 
 /// Opens a GGUF file (any shard) or a Hugging Face folder, and reads no large tensor.
 ///
@@ -22,22 +22,22 @@ using Checkpoint = formats::Gguf;
 ///
 /// `quant` is one of quant_names(), in any letter case, and applies to a GGUF file too. Left empty
 /// it is `none` for a GGUF file and Q8_0 for a folder.
-Checkpoint open_checkpoint(const std::filesystem::path& path, std::string_view quant = {});
+ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant = {});
 
 /// Checks every hyperparameter and shape, and reads no large tensor. A tensor or setting that
 /// would change the result and is not implemented is an unsupported error that names it.
-Blueprint describe(const Checkpoint& checkpoint);
+Blueprint describe(const ModelFile& checkpoint);
 
 /// Whether it holds a multi-token prediction head without the model's layers.
-bool is_lone_draft_head(const Checkpoint& checkpoint);
+bool is_lone_draft_head(const ModelFile& checkpoint);
 
 /// Gives a model such a head, in place of any that it has. describe() then checks its shapes.
-void attach_draft_head(const Checkpoint& head, Checkpoint& model);
+void attach_draft_head(const ModelFile& head, ModelFile& model);
 
 /// "none", "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q4_0".
 std::vector<std::string_view> quant_names();
 
 /// The mix of types that the weights have, as llama.cpp names it: "Q4_K_M", say.
-std::string quant_name(const Checkpoint& checkpoint);
+std::string quant_name(const ModelFile& checkpoint);
 
 }  // namespace lockstep::model

@@ -7,9 +7,9 @@
 namespace lockstep::drafting {
 namespace {
 
-class ShortcutModel final : public CheapModel {
+class SelfDraftModel final : public CheapModel {
  public:
-  ShortcutModel(model::Runner& target, int layers) : target_(target), shortcut_{.layers = layers} {}
+  SelfDraftModel(model::Runner& target, model::DraftPath path) : target_(target), path_(path) {}
 
   const model::Capabilities& caps() const override { return target_.caps(); }
 
@@ -23,16 +23,16 @@ class ShortcutModel final : public CheapModel {
     }
     const int common = caps().vocabulary_size / kCommonPart;
     const auto is_plain = [&](const Proposal* one) { return keeps_below(common, one->tokens); };
-    shortcut_.vocabulary = std::ranges::all_of(group, is_plain) ? common : 0;
+    path_.vocabulary = std::ranges::all_of(group, is_plain) ? common : 0;
     return extend(feeds_);
   }
 
   model::StepOutput extend(std::span<const model::Feed> feeds) override {
-    return target_.guess(feeds, shortcut_);
+    return target_.draft_step(feeds, path_);
   }
 
  private:
-  /// The output head is most of a shortcut's cost. Tokenizers number common tokens lowest, so a
+  /// The output head is most of a draft step's cost. Tokenizers number common tokens lowest, so a
   /// part of the head serves, but not for every language.
   static constexpr int kCommonPart = 3;
 
@@ -45,14 +45,14 @@ class ShortcutModel final : public CheapModel {
   }
 
   model::Runner& target_;
-  model::Shortcut shortcut_;
+  model::DraftPath path_;
   std::vector<model::Feed> feeds_;
 };
 
 }  // namespace
 
-std::unique_ptr<CheapModel> make_shortcut_model(model::Runner& target, int layers) {
-  return std::make_unique<ShortcutModel>(target, layers);
+std::unique_ptr<CheapModel> make_self_draft_model(model::Runner& target, model::DraftPath path) {
+  return std::make_unique<SelfDraftModel>(target, path);
 }
 
 }  // namespace lockstep::drafting
