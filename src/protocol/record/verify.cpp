@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json_fields.h"
 #include "base/typed_errors.h"
+#include "engine/loop/answer.h"
 #include "engine/loop/job.h"
 #include "lockstep/engine.h"
 #include "protocol/record/fields.h"
