@@ -20,6 +20,7 @@ SUMS = {
     "unambiguous": 'root ::= "1" ("+" "1")*',
     "operators": 'root ::= e\ne ::= e "+" e | "1"',
     "nested repeats": 'root ::= e\ne ::= "1" | e ("+" e)+',
+    "still ambiguous": 'root ::= e\ne ::= "1" | e "+" e ("+" e)*',
 }
 
 

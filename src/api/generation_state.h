@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "api/media_prompt.h"
-#include "chat/reply/reply_parser.h"
+#include "chat/reply/parser.h"
 #include "lockstep/generation.h"
 #include "lockstep/stream.h"
 #include "lockstep/tokenizer.h"

@@ -1,3 +1,4 @@
+// The classes of bytes in chat markup and in the names of functions.
 #pragma once
 
 #include <string_view>

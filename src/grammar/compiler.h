@@ -1,3 +1,15 @@
+// The grammar engine turns GBNF, a JSON Schema, a regular expression or a list of choices into a
+// Constraint, which gives the mask of the tokens that may come next.
+//
+// 1. gbnf/ and schema/ compile every notation to one form (rules.h): a context-free grammar whose
+//    terminals are tokens and lexemes. A lexeme is a regular language of bytes.
+// 2. lexer/ runs the lexemes as an automaton that is built on demand from their derivatives. For
+//    each state it caches the tokens that stay within the lexeme. All grammars share this cache.
+// 3. parser/ runs an Earley parser above the lexer. Equal parser states get one id, so a position
+//    in the grammar is a single number, and a matcher is cheap to copy.
+//
+// A mask is the lexer's cached set, plus the few tokens that cross the end of a lexeme and that the
+// parser accepts. All work is counted against a Budget (limits.h), and so is bounded.
 #pragma once
 
 #include <cstddef>

@@ -1,8 +1,7 @@
-#pragma once
-
 // Pieces of GBNF text, for code that writes grammars. Each function returns one term, to be joined
 // with spaces, `|`, parentheses and repeats. Some use Lockstep's extensions (%json, %text and
 // others), so that a whole tool-call grammar is one string that a request can carry and replay.
+#pragma once
 
 #include <optional>
 #include <span>

@@ -1,3 +1,4 @@
+// The limits on a grammar's size and work, and the budget that enforces them.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,7 @@
+// The context-free grammar that every notation compiles to, and the ways to advance through a node.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <vector>
 
@@ -37,7 +39,7 @@ struct Member {
 struct Node {
   NodeKind kind = NodeKind::choice;
   bool nullable = false;   ///< Matches the empty text. Set by prune().
-  bool any_order = false;  ///< For members; then none is required or there are no counts.
+  bool any_order = false;  ///< For members, if none is required or there are no counts.
   Expr expr = kNothing;
   Token token = -1;
   std::uint32_t min = 0, max = kUnbounded;
@@ -45,7 +47,7 @@ struct Node {
   std::vector<Member> members;
 };
 
-/// A context-free grammar over lexemes and tokens, which every notation compiles to.
+/// Its terminals are lexemes and tokens.
 struct Grammar {
   Expressions expressions;
   std::vector<Node> nodes;
@@ -82,5 +84,28 @@ class Rules {
   Automaton automaton_;
   std::array<Speller, 3> spellers_;
 };
+
+/// How much of a node has been matched. Counts are kept here, so that repeats are never unrolled.
+struct Progress {
+  std::uint64_t place = 0;  ///< The next child or member; in any order, a bit for each one taken.
+  std::uint32_t count = 0;  ///< Repetitions or members so far, capped once more cannot matter.
+  bool separated = false;   ///< A member must come next.
+
+  auto operator<=>(const Progress&) const = default;
+};
+
+/// One way to go on: match `child`, and then be at `next`, or be finished if the move is `last`.
+struct Move {
+  NodeId child = kNoText;
+  Progress next;
+  bool last = false;
+};
+
+/// Sets `moves` to the ways on from `at` in a pruned non-terminal. None of them is a dead end.
+void list_moves(const Node& node, const Progress& at, std::vector<Move>& moves);
+
+/// Finishes a grammar. It removes every option that can never be completed, so that no prefix is a
+/// dead end, and fills in what the parser needs. Returns false if the root itself matches nothing.
+bool prune(Grammar& grammar);
 
 }  // namespace lockstep::grammar

@@ -1,7 +1,6 @@
-#pragma once
-
 // Hash tables for small integers and short lists. A mask makes hundreds of lookups in a few
 // microseconds, which leaves no time for a node allocation in each insertion.
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -98,7 +97,7 @@ class IdMap {
   IdTable table_;
 };
 
-/// Arrays that stay in place until the arena goes.
+/// Allocates arrays that never move, and frees them all when it is destroyed.
 class Arena {
  public:
   explicit Arena(Budget& budget) : budget_(budget) {}

@@ -1,9 +1,3 @@
-// The release that wrote record format 1 read schemas differently in two ways:
-//
-// - It resolved some references wrongly. Above all, an `$anchor` beside an `$id` belonged to the
-//   enclosing resource. Such a reference is replaced by a pointer to the target that it had.
-// - It ignored `"unevaluatedProperties": true`, which now opens a tool's object. That is removed.
-
 #include "grammar/upgrade.h"
 
 #include <algorithm>
@@ -11,10 +5,9 @@
 #include <map>
 #include <vector>
 
-#include "base/json_fields.h"
-#include "grammar/gbnf/extensions.h"
+#include "base/json_reader.h"
+#include "grammar/gbnf/reader.h"
 #include "grammar/schema/references.h"
-#include "grammar/schema/uri.h"
 
 namespace lockstep::grammar {
 namespace {
@@ -35,7 +28,7 @@ class Format1References {
   const std::vector<Use>& uses() const { return uses_; }
 
   const Json* target(const Use& use, References& pointers) const {
-    const std::string& reference = string_field(*use.holder, "$ref");
+    const std::string& reference = JsonReader(*use.holder, "the schema")["$ref"].text();
     const Uri uri = absolute(use.base, reference);
     const Json* found = find(uri, pointers);
     return found == nullptr && reference.starts_with('#') ? find({"", uri.fragment}, pointers)
@@ -104,7 +97,8 @@ void pin_references(Json& schema) {
   References now(schema);
   for (const Format1References::Use& use : then.uses()) {
     const Json* target = then.target(use, now);
-    if (target == nullptr || target == now.find(*use.holder, string_field(*use.holder, "$ref"))) {
+    if (target == nullptr ||
+        target == now.find(*use.holder, JsonReader(*use.holder, "the schema")["$ref"].text())) {
       continue;
     }
     std::string pointer;
@@ -131,7 +125,7 @@ std::string upgrade_argument(std::string_view keyword, std::string_view json) {
   Json argument = parse_json(json, "a schema of the result");
   const std::string before = dump_json(argument);
   if (keyword == "grammar") {
-    argument["text"] = upgrade_format_1_gbnf(string_field(argument, "text"));
+    argument["text"] = upgrade_format_1_gbnf(JsonReader(argument, "the schema")["text"].text());
   } else if (keyword == "json" || (keyword == "schema" && argument.contains("schema"))) {
     Json& schema = keyword == "json" ? argument : argument["schema"];
     drop_open_unevaluated(schema, JsonRole::schema);

@@ -1,3 +1,8 @@
+// Rewrites the schemas of results in record format 1, which were read differently in two ways:
+//
+// - Some references were resolved wrongly. Above all, an `$anchor` beside an `$id` belonged to the
+//   enclosing resource. Such a reference is replaced by a pointer to the target that it had.
+// - `"unevaluatedProperties": true` was ignored, but now opens a tool's object. It is removed.
 #pragma once
 
 #include <string>

@@ -1,10 +1,19 @@
 #include "hub/cache.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <functional>
+#include <optional>
 
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "formats/json_file.h"
+#include "hub/selection.h"
 #include "hub/text.h"
 #include "os/file.h"
+#include "os/shared_file.h"
 
 namespace lockstep::hub {
 namespace {
@@ -21,6 +30,29 @@ std::string read_ref(const std::filesystem::path& ref) {
   if (!is_regular_file(ref) || file_size(ref) > 256) return {};
   const std::string commit(trim(read_file(ref, 256)));
   return is_hex(commit, 40) ? commit : std::string();
+}
+
+// huggingface_hub keeps the list of a commit's files after it downloads a snapshot.
+std::optional<std::vector<std::string>> read_cached_listing(const std::filesystem::path& path) {
+  if (!is_regular_file(path)) return std::nullopt;
+  const Json tree = read_json_file(path);
+  if (!tree.contains("format_version") || tree["format_version"] != 1 || !tree.contains("files")) {
+    return std::nullopt;
+  }
+  std::vector<std::string> files;
+  for (const auto& file : tree["files"].items()) files.push_back(file.key());
+  return files;
+}
+
+// A model that was saved without any head, such as BertModel, is published to embed texts.
+bool is_saved_as_embedder(const std::filesystem::path& snapshot) {
+  const Json config = read_json_file(snapshot / "config.json");
+  const auto is_headless = [](const Json& name) {
+    const std::string text = name.is_string() ? name.get<std::string>() : "";
+    return text.ends_with("Model") && !text.ends_with("HeadModel");
+  };
+  return config.contains("architectures") &&
+         std::any_of(config["architectures"].begin(), config["architectures"].end(), is_headless);
 }
 
 }  // namespace
@@ -82,6 +114,18 @@ std::vector<std::filesystem::path> RepositoryCache::snapshots() const {
   return all;
 }
 
+// That release left no record, but it wrote the branch's ref after the last blob. huggingface_hub
+// writes the ref before the first, and transformers also marks the files that it finds absent.
+bool RepositoryCache::was_pulled_whole(const std::string& commit) const {
+  const std::filesystem::path ref = folder_ / "refs/main";
+  if (read_ref(ref) != commit || exists(folder_ / ".no_exist" / commit)) return false;
+  return std::ranges::all_of(
+      safetensors_files(snapshot_files(snapshot(commit))), [&](const std::string& name) {
+        const std::filesystem::path file = snapshot(commit) / name;
+        return is_symlink(file) && last_write_time(file) <= last_write_time(ref);
+      });
+}
+
 void RepositoryCache::create_folders() const {
   create_directories(folder_ / "blobs");
   create_directories(locks_);
@@ -92,9 +136,7 @@ void RepositoryCache::link(std::string_view commit, std::string_view file,
   const std::filesystem::path pointer = snapshot(commit) / file;
   create_directories(pointer.parent_path());
   remove(pointer);
-  std::error_code error;
-  create_symlink(blob(etag).lexically_relative(pointer.parent_path()), pointer, error);
-  if (error) rename(blob(etag), pointer);  // the file system has no links
+  link_or_move(blob(etag), pointer);
 }
 
 void RepositoryCache::set_main(std::string_view commit) const {
@@ -103,6 +145,49 @@ void RepositoryCache::set_main(std::string_view commit) const {
   AtomicFile ref(folder_ / "refs/main");
   ref.write(std::as_bytes(std::span(commit)));
   ref.commit();
+}
+
+SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit) {
+  const auto listing = read_cached_listing(cache.listing(commit));
+  SnapshotGaps gaps{.are_certain = listing.has_value()};
+  const std::vector<std::string> wanted =
+      listing ? settings_files(*listing)
+              : std::vector<std::string>(std::begin(kSettingsFiles), std::end(kSettingsFiles));
+  for (const std::string& file : wanted) {
+    if (!is_regular_file(cache.snapshot(commit) / file) && !exists(cache.absence(commit, file))) {
+      gaps.files.push_back(file);
+    }
+  }
+  gaps.hides_pooling =
+      std::ranges::count(gaps.files, "modules.json") > 0 && !cache.was_pulled_whole(commit);
+  return gaps;
+}
+
+void record_absent_files(const RepositoryCache& cache, const std::string& commit,
+                         const std::vector<std::string>& files) {
+  for (const std::string_view file : kSettingsFiles) {
+    const std::filesystem::path mark = cache.absence(commit, file);
+    if (std::ranges::count(files, file) > 0 || exists(mark)) continue;
+    // A cache that may not be written to still serves its models.
+    std::error_code read_only;
+    create_directories(mark.parent_path(), read_only);
+    if (read_only) return;
+    AtomicFile(mark).commit();
+  }
+}
+
+void report_gaps(const std::filesystem::path& snapshot, const SnapshotGaps& gaps,
+                 std::string_view reason) {
+  const std::string message =
+      fmt::format("{} lacks {}, which the repository {} and which could change the results; {}",
+                  snapshot.string(), fmt::join(gaps.files, ", "),
+                  gaps.are_certain ? "has" : "may have", reason);
+  if (gaps.are_certain || (gaps.hides_pooling && is_saved_as_embedder(snapshot))) {
+    fail(ErrorKind::not_found,
+         "{}. Pull the model once with the network, or give that folder to use it as it is",
+         message);
+  }
+  notify(LogLevel::warning, "{}. Pull the model once with the network to settle it", message);
 }
 
 }  // namespace lockstep::hub

@@ -1,3 +1,4 @@
+// The Hugging Face cache on disk: its layout, and whether a snapshot in it is complete.
 #pragma once
 
 #include <filesystem>
@@ -44,6 +45,9 @@ class RepositoryCache {
   /// branch, and must not lose the others that were fetched before.
   std::vector<std::filesystem::path> snapshots() const;
 
+  /// Whether release 0.1.0 fetched this snapshot, and with it every settings file that it knew of.
+  bool was_pulled_whole(const std::string& commit) const;
+
   void create_folders() const;
   void link(std::string_view commit, std::string_view file, std::string_view etag) const;
   void set_main(std::string_view commit) const;
@@ -52,5 +56,26 @@ class RepositoryCache {
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };
+
+/// The settings files that a snapshot of a safetensors model lacks. Other tools share the cache and
+/// fetch only what they need: transformers never fetches modules.json, which holds an embedder's
+/// pooling. So a missing file may still be in the repository, unless the cache records that it is
+/// not.
+struct SnapshotGaps {
+  std::vector<std::string> files;
+  bool are_certain = false;    // the repository is known to have them, and not only suspected to
+  bool hides_pooling = false;  // modules.json is among them, and may well exist
+};
+
+SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit);
+
+/// Records which settings files a commit does not have, given all the files that it has.
+void record_absent_files(const RepositoryCache& cache, const std::string& commit,
+                         const std::vector<std::string>& files);
+
+/// Reports gaps that cannot be filled, for this `reason`. It throws if they are certain, or if they
+/// hide the pooling of a model that was saved as an embedder. Otherwise it warns.
+void report_gaps(const std::filesystem::path& snapshot, const SnapshotGaps& gaps,
+                 std::string_view reason);
 
 }  // namespace lockstep::hub

@@ -1,3 +1,4 @@
+// An HTTP client over libcurl, for the hub.
 #pragma once
 
 #include <cstdint>

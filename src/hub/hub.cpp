@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
-#include "hub/completeness.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/text.h"
@@ -94,8 +93,8 @@ SnapshotGaps gaps_of(const RepositoryCache& cache, const ModelLocation& cached) 
 }
 
 // For a cached model when the hub cannot be asked, for this reason.
-ModelLocation use_unasked(const RepositoryCache& cache, const ModelLocation& cached,
-                          std::string_view reason) {
+ModelLocation use_without_asking(const RepositoryCache& cache, const ModelLocation& cached,
+                                 std::string_view reason) {
   const SnapshotGaps gaps = gaps_of(cache, cached);
   if (!gaps.files.empty()) report_gaps(cached.path, gaps, reason);
   return cached;
@@ -173,7 +172,7 @@ ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
     if (revision.commit != commit) revision = remote.revision(commit);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::io && error.kind() != ErrorKind::not_found) throw;
-    return use_unasked(cache, cached, error.what());
+    return use_without_asking(cache, cached, error.what());
   }
   std::vector<std::string> missing = settings_files(revision.files);
   std::erase_if(missing, [&](const auto& file) { return is_regular_file(cached.path / file); });
@@ -191,7 +190,7 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
   } catch (const Error& error) {
     if (!cached || error.kind() != ErrorKind::io) throw;
     notify(LogLevel::warning, "{}; using the cached copy", error.what());
-    return use_unasked(cache, *cached, "the hub did not answer");
+    return use_without_asking(cache, *cached, "the hub did not answer");
   }
   const Selection selection = select_files(revision.files, name.quant, options);
   if (!selection.is_gguf && std::ranges::count(revision.files, kAdapterConfig) > 0) {
@@ -216,7 +215,7 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
 
 ModelLocation complete(const ModelName& /*name*/, const RepositoryCache& cache,
                        const ModelLocation& cached, const LocateOptions& /*options*/) {
-  return use_unasked(cache, cached, "this build has no downloads");
+  return use_without_asking(cache, cached, "this build has no downloads");
 }
 
 ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
@@ -231,7 +230,8 @@ ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
 ModelLocation locate_named(const ModelName& name, const LocateOptions& options) {
   const RepositoryCache cache(cache_folder(), name.repository);
   const std::optional<ModelLocation> cached = find_cached(cache, name.quant, options);
-  if (cached && is_offline()) return use_unasked(cache, *cached, "HF_HUB_OFFLINE forbids asking");
+  if (cached && is_offline())
+    return use_without_asking(cache, *cached, "HF_HUB_OFFLINE forbids asking");
   if (cached && !options.update) {
     return gaps_of(cache, *cached).files.empty() ? *cached
                                                  : complete(name, cache, *cached, options);
@@ -275,6 +275,20 @@ ModelLocation locate_model(std::string_view model, const LocateOptions& options)
          "there is no file or folder '{}'; a model on the hub is named owner/name[:quant]", model);
   }
   return locate_named(*name, options);
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+void check_pooling_is_known(std::string_view model) try {
+  const auto name = std::filesystem::exists(model) ? std::nullopt : parse_name(model);
+  if (!name) return;
+  const RepositoryCache cache(cache_folder(), name->repository);
+  const std::optional<ModelLocation> cached = find_cached(cache, name->quant, {});
+  if (!cached || !gaps_of(cache, *cached).hides_pooling) return;
+  fail(ErrorKind::not_found,
+       "{} lacks modules.json, which the repository may have and which says how the model pools. "
+       "Pull the model once with the network, or choose a pooling",
+       cached->path.string());
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
 }

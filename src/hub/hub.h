@@ -1,3 +1,5 @@
+// Finds and downloads models by name. It uses the cache and the environment variables of Hugging
+// Face's own tools, so that the two share their files.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-/// Models by name, in the cache that Hugging Face's own tools use and under the same variables.
 namespace lockstep::hub {
 
 struct DownloadProgress {
@@ -34,6 +35,10 @@ struct ModelLocation {
 /// Finds what `model` stands for: an existing path as it is, or else `owner/name[:quant]`, which
 /// is downloaded unless it is cached. Anything else is a not_found error.
 ModelLocation locate_model(std::string_view model, const LocateOptions& options = {});
+
+/// For a model that has been located and is to embed texts with its own pooling. It is a not_found
+/// error if that is a cached snapshot without modules.json, which its repository may have.
+void check_pooling_is_known(std::string_view model);
 
 struct CachedModel {
   std::string name;  // what locate_model() takes: owner/name, with :quant for a GGUF

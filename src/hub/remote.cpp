@@ -1,7 +1,12 @@
 #include "hub/remote.h"
 
+#include <openssl/evp.h>
+#include <openssl/types.h>
+
 #include <chrono>
+#include <memory>
 #include <nlohmann/json.hpp>
+#include <string_view>
 #include <thread>
 #include <utility>
 
@@ -9,16 +14,112 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "formats/stored_tensor.h"
-#include "hub/partial_blob.h"
 #include "hub/text.h"
+#include "os/file.h"
+#include "os/shared_file.h"
 
 namespace lockstep::hub {
 namespace {
 
+/// A download in progress, hashed as it arrives. It starts with what an earlier run left.
+class PartialBlob {
+ public:
+  PartialBlob(RemoteFile expected, std::filesystem::path blob);
+
+  std::uint64_t size() const { return file_.size(); }
+
+  /// Growing past the expected size is an error.
+  void append(std::string_view bytes);
+  void clear();
+
+  /// Becomes the blob if the hash is right. Otherwise it is cleared, and the result is false.
+  bool finish();
+
+ private:
+  void start_hash();
+  void hash(std::string_view bytes);
+
+  RemoteFile expected_;
+  std::filesystem::path blob_;
+  ResumableFile file_;
+  const EVP_MD* algorithm_ = nullptr;  // none if the ETag is not a hash
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> digest_;
+};
+
+std::filesystem::path incomplete_name(std::filesystem::path blob) { return blob += ".incomplete"; }
+
+PartialBlob::PartialBlob(RemoteFile expected, std::filesystem::path blob)
+    : expected_(std::move(expected)),
+      blob_(std::move(blob)),
+      file_(incomplete_name(blob_)),
+      digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  if (is_hex(expected_.etag, 64)) algorithm_ = EVP_sha256();
+  if (is_hex(expected_.etag, 40)) algorithm_ = EVP_sha1();
+  if (algorithm_ == nullptr) {
+    notify(LogLevel::warning, "the hub gives no checksum for {}, so only its size is checked",
+           expected_.name);
+  }
+  if (size() > expected_.size) file_.clear();
+  start_hash();
+
+  const File earlier(incomplete_name(blob_));
+  std::string piece;
+  for (std::uint64_t done = 0; done < size(); done += piece.size()) {
+    piece.resize(std::min<std::uint64_t>(size() - done, 1 << 20));
+    earlier.read_at(done, std::as_writable_bytes(std::span(piece)));
+    hash(piece);
+  }
+}
+
+void PartialBlob::start_hash() {
+  if (algorithm_ == nullptr) return;
+  if (!digest_ || EVP_DigestInit_ex(digest_.get(), algorithm_, nullptr) != 1) {
+    fail(ErrorKind::io, "OpenSSL cannot compute the checksum of {}", expected_.name);
+  }
+  if (is_hex(expected_.etag, 40))
+    hash(fmt::format("blob {}{}", expected_.size, '\0'));  // as git does
+}
+
+void PartialBlob::hash(std::string_view bytes) {
+  if (algorithm_ != nullptr) EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size());
+}
+
+void PartialBlob::append(std::string_view bytes) {
+  if (bytes.size() > expected_.size - size()) {
+    clear();
+    fail(ErrorKind::io, "the download of {} is longer than its {} bytes", expected_.name,
+         expected_.size);
+  }
+  file_.append(std::as_bytes(std::span(bytes)));
+  hash(bytes);
+}
+
+void PartialBlob::clear() {
+  file_.clear();
+  start_hash();
+}
+
+bool PartialBlob::finish() {
+  if (algorithm_ != nullptr) {
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned length = 0;
+    EVP_DigestFinal_ex(digest_.get(), digest, &length);
+    std::string hex;
+    for (unsigned i = 0; i < length; ++i) hex += fmt::format("{:02x}", digest[i]);
+    if (hex != expected_.etag) {
+      clear();
+      return false;
+    }
+  }
+  file_.finish_as(blob_);
+  return true;
+}
+
 constexpr std::size_t kMaxListingBytes = 32 << 20;
 
-// Not being able to connect is left out: a machine that is offline should hear so at once.
-bool is_passing_fault(const HttpResponse& response) {
+// Whether a retry may succeed. A failure to connect is not retried, so that a machine that is
+// offline gets its error at once.
+bool is_transient(const HttpResponse& response) {
   return response.status == 429 || response.status >= 500 ||
          (response.was_sent && !response.failure.empty());
 }
@@ -37,7 +138,7 @@ class Retries {
 };
 
 // The hub describes a large file in the redirect to its storage.
-bool has_linked_facts(const HttpResponse& response) {
+bool has_linked_metadata(const HttpResponse& response) {
   return !response.header("X-LINKED-ETAG").empty() && !response.header("X-LINKED-SIZE").empty();
 }
 
@@ -104,7 +205,7 @@ Revision Remote::revision(std::string_view name) {
   for (Retries retries;; body.clear()) {
     const HttpResponse response = client_.send(request);
     if (response.is_success()) return parse_revision(body, "the hub's listing of " + repository_);
-    if (!is_passing_fault(response) || !retries.wait()) fail_with(response, "the list of files");
+    if (!is_transient(response) || !retries.wait()) fail_with(response, "the list of files");
   }
 }
 
@@ -117,12 +218,12 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
                             .timeout_s = client_.settings().metadata_timeout_s,
                             .is_enough = [&](const HttpResponse& redirect) {
                               if (etag.empty()) etag = redirect.header("X-LINKED-ETAG");
-                              return has_linked_facts(redirect);
+                              return has_linked_metadata(redirect);
                             }};
   HttpResponse response = client_.send(request);
   for (Retries retries;
-       !response.is_success() && !(response.status / 100 == 3 && has_linked_facts(response));) {
-    if (!is_passing_fault(response) || !retries.wait()) fail_with(response, name);
+       !response.is_success() && !(response.status / 100 == 3 && has_linked_metadata(response));) {
+    if (!is_transient(response) || !retries.wait()) fail_with(response, name);
     response = client_.send(request);
   }
 
@@ -174,7 +275,7 @@ void Remote::download(const RemoteFile& file, const std::filesystem::path& blob,
     }
     if (partial.size() > furthest) retries = {};
     furthest = std::max(furthest, partial.size());
-    if (!is_passing_fault(response) || !retries.wait()) fail_with(response, file.name);
+    if (!is_transient(response) || !retries.wait()) fail_with(response, file.name);
     notify(LogLevel::info, "resuming {} at byte {}", file.name, partial.size());
   }
 }

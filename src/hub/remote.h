@@ -1,3 +1,4 @@
+// The hub's API: listing a repository's files, and downloading one with retries and a checksum.
 #pragma once
 
 #include <cstdint>

@@ -1,28 +1,24 @@
+// Picks the files of a repository that make up a model. The same rules serve the hub and the cache.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
-/// Which of a repository's files make up a model. The same rules serve the hub and the cache.
 namespace lockstep::hub {
 
 inline constexpr std::string_view kAdapterConfig = "adapter_config.json";
 
 /// The small files that decide a safetensors model's results, or that make Lockstep refuse it.
-inline constexpr std::string_view kSettingsFiles[] = {"config.json",
-                                                      "generation_config.json",
-                                                      "tokenizer.json",
-                                                      "tokenizer_config.json",
-                                                      "special_tokens_map.json",
-                                                      "chat_template.jinja",
-                                                      "chat_template.json",
-                                                      "modules.json",
-                                                      "sentence_bert_config.json",
-                                                      "config_sentence_transformers.json",
-                                                      "1_Pooling/config.json",
-                                                      kAdapterConfig,
-                                                      "hadamard_packing.json"};
+inline constexpr std::string_view kSettingsFiles[] = {
+    // For every model.
+    "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+    "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
+    // For embedders.
+    "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json",
+    "1_Pooling/config.json",
+    // Refused.
+    kAdapterConfig, "hadamard_packing.json"};
 
 /// Those of `files` that are kSettingsFiles, further chat templates or other pooling modules.
 std::vector<std::string> settings_files(const std::vector<std::string>& files);

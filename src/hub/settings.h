@@ -1,9 +1,9 @@
+// The environment, read as the huggingface_hub package reads it. An empty variable counts as unset.
 #pragma once
 
 #include <filesystem>
 #include <string>
 
-/// The environment, read as the huggingface_hub package reads it. An empty variable is unset.
 namespace lockstep::hub {
 
 std::filesystem::path cache_folder();

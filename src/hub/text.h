@@ -1,3 +1,4 @@
+// Checks on the names, digests and counts that come from the hub or its cache.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +9,6 @@
 #include <string_view>
 #include "base/strings.h"
 
-/// ASCII handling for names and headers, which must not follow the host's locale.
 namespace lockstep::hub {
 
 /// Not empty, and only letters, digits and `extra`.

@@ -1,3 +1,4 @@
+// Renders a template by walking its syntax tree.
 #pragma once
 
 #include <memory>

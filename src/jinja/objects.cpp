@@ -1,7 +1,6 @@
 #include "jinja/objects.h"
 
-#include "jinja/access.h"
-#include "jinja/numbers.h"
+#include "jinja/operators.h"
 #include "jinja/printing.h"
 #include "os/calendar.h"
 
@@ -200,7 +199,7 @@ Globals::~Globals() {
 }
 
 Value Globals::make_namespace(const Arguments& arguments) {
-  // Most die young. One that only this list holds can go at once.
+  // Most namespaces are short-lived. One that only this list still holds is freed at once.
   while (!namespaces_.empty() && namespaces_.back().use_count() == 1) namespaces_.pop_back();
   return ObjectPtr(namespaces_.emplace_back(std::make_shared<Namespace>(arguments.to_dict())));
 }

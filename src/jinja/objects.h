@@ -1,6 +1,5 @@
-#pragma once
-
 // The values that have state or can be called, and the global functions that make them.
+#pragma once
 
 #include <cstdint>
 #include <functional>
@@ -31,7 +30,7 @@ class Namespace final : public Object {
 /// The variable `loop`.
 class Loop final : public Object, public std::enable_shared_from_this<Loop> {
  public:
-  /// What the running `for` statement lends to it.
+  /// The parts of the running `for` statement that the loop object needs.
   struct Statement {
     std::function<bool(const Value&)> condition;  ///< May be empty, as may `recurse`.
     std::function<Value(const Value&)> recurse;

@@ -1,6 +1,5 @@
+// The syntax tree of a parsed template.
 #pragma once
-
-// A parsed template.
 
 #include <map>
 #include <optional>

@@ -1,3 +1,7 @@
+// Jinja, for chat templates. parser/ turns a source into a syntax tree (syntax.h), and the
+// Interpreter walks it with Python's values (value.h) and the builtins/. Every string records which
+// of its bytes the template wrote and which came from the caller, so that a message cannot forge a
+// control token. All work and memory are counted, since templates come with downloads.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +10,49 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json.h"
-#include "jinja/marked_text.h"
 
 namespace lockstep::jinja {
+
+/// Who wrote a piece of text. Only trusted text may yield control tokens.
+enum class Origin : bool { caller, trusted };
+
+/// UTF-8 text that knows the origin of each of its bytes.
+class MarkedText {
+ public:
+  struct Range {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+  };
+
+  MarkedText() = default;
+  MarkedText(std::string_view text, Origin origin) { append(text, origin); }
+
+  const std::string& str() const { return bytes_; }
+  std::size_t size() const { return bytes_.size(); }
+  bool empty() const { return bytes_.empty(); }
+
+  /// The caller's bytes: ascending, never empty and never adjacent. All others are trusted.
+  const std::vector<Range>& caller_ranges() const { return caller_; }
+
+  /// Trusted only if every byte of [begin, end) is.
+  Origin origin(std::size_t begin, std::size_t end) const;
+
+  void append(std::string_view text, Origin origin);
+  void append(const MarkedText& other) { append(other, 0, other.size()); }
+
+  /// Appends bytes [begin, end) of another text.
+  void append(const MarkedText& other, std::size_t begin, std::size_t end);
+  MarkedText slice(std::size_t begin, std::size_t end) const;
+
+ private:
+  void mark(std::size_t begin, std::size_t end);
+
+  std::string bytes_;
+  std::vector<Range> caller_;
+};
 
 struct Program;
 
@@ -18,7 +60,7 @@ constexpr std::size_t kMaxTemplateBytes = std::size_t{4} << 20;
 constexpr int kMaxSyntaxDepth = 100;       ///< Blocks and expressions inside each other.
 constexpr int kMaxEvaluationDepth = 1000;  ///< The same, through all the macro calls under way.
 
-/// What one rendering may spend. Templates come with downloaded models, so none is relied on.
+/// What one rendering may spend.
 struct Limits {
   std::size_t text_bytes = std::size_t{256} << 20;  ///< The output, and any one string.
   std::size_t memory_bytes = std::size_t{1} << 30;  ///< All the values alive at one time.

@@ -60,4 +60,10 @@ void ResumableFile::finish_as(const std::filesystem::path& name) {
   if (std::rename(path_.c_str(), name.c_str()) != 0) fail_with_errno("write", name);
 }
 
+void link_or_move(const std::filesystem::path& target, const std::filesystem::path& link) {
+  std::error_code error;
+  create_symlink(target.lexically_relative(link.parent_path()), link, error);
+  if (error) rename(target, link);
+}
+
 }  // namespace lockstep

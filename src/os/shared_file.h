@@ -50,4 +50,8 @@ class ResumableFile {
   std::uint64_t size_ = 0;
 };
 
+/// Makes `link` a relative symbolic link to `target`. On a file system without links, it moves
+/// `target` there instead.
+void link_or_move(const std::filesystem::path& target, const std::filesystem::path& link);
+
 }  // namespace lockstep

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "chat/reply/reply_parser.h"
+#include "chat/reply/parser.h"
 #include "lockstep/generation.h"
 #include "lockstep/result.h"
 #include "protocol/probabilities_json.h"

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "sampling/spelling.h"
-#include "text/ecma_pattern.h"
+#include "text/pattern.h"
 #include "text/string_automaton.h"
 
 namespace lockstep::sampling {

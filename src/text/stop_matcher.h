@@ -1,3 +1,4 @@
+// Finds stop strings in a stream of text, in time linear in the text however many there are.
 #pragma once
 
 #include <cstddef>
@@ -13,7 +14,6 @@ namespace lockstep::text {
 /// The most bytes in all the stop strings of a request together.
 constexpr std::size_t kMaxStopBytes = std::size_t{1} << 20;
 
-/// Finds stop strings in a stream of text, in time linear in the text however many there are.
 /// A small copyable value: copies share the strings.
 class StopMatcher {
  public:

@@ -1,3 +1,4 @@
+// An Aho-Corasick automaton, which finds any of many strings in one linear pass.
 #pragma once
 
 #include <array>
@@ -9,8 +10,7 @@
 
 namespace lockstep::text {
 
-/// An Aho-Corasick automaton. Its state is the longest suffix of the bytes read that begins one of
-/// the strings, so it finds all of them in one linear pass.
+/// Its state is the longest suffix of the bytes read that begins one of the strings.
 class StringAutomaton {
  public:
   using State = std::uint32_t;

@@ -1,3 +1,4 @@
+// Characters, case and normal forms of text that is known to be valid UTF-8.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-// Characters of text that is known to be valid UTF-8.
 namespace lockstep::text {
 
 struct Character {

@@ -1,3 +1,4 @@
+// Turns a stream of bytes into valid UTF-8, with the same result however the stream is cut.
 #pragma once
 
 #include <array>
@@ -7,8 +8,8 @@
 
 namespace lockstep::text {
 
-/// Turns a stream of bytes into valid UTF-8, the same however the stream is cut. A stray byte, or
-/// the longest valid start of a broken sequence, becomes one U+FFFD. A small copyable value.
+/// A stray byte, or the longest valid start of a broken sequence, becomes one U+FFFD. A small
+/// copyable value.
 class Utf8Gate {
  public:
   /// Appends to `out` everything but a trailing sequence that can still become a character.

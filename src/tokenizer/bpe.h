@@ -1,3 +1,4 @@
+// Byte-pair encoding by ranks or by scores, in O(n log n) for a word of any length.
 #pragma once
 
 #include <array>
@@ -14,9 +15,8 @@ namespace lockstep::tokenizer {
 std::optional<Merge> find_merge(const Vocabulary& vocabulary, std::string_view left,
                                 std::string_view right);
 
-/// Byte-pair encoding by ranks or by scores, in O(n log n) for a word of any length. Merging never
-/// yields a control token. A long word is merged a window at a time, which takes little memory. For
-/// SentencePiece models, a whole text is one word.
+/// Merging never yields a control token. A long word is merged a window at a time, which takes
+/// little memory. For SentencePiece models, a whole text is one word.
 class Bpe {
  public:
   static constexpr std::size_t kWindowBytes = 4096;

@@ -1,3 +1,4 @@
+// A tokenizer as plain data, in one form for all the file formats.
 #pragma once
 
 #include <functional>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/hash.h"
 #include "tokenizer/normalizer.h"
 #include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/tokenizer.h"
@@ -73,8 +75,7 @@ struct ForeignModel {
   StringTable pieces;  ///< By token.
 };
 
-/// Everything that a file says about a tokenizer, in one form for all the formats. Every id in it
-/// is within the vocabulary.
+/// Every id in it is within the vocabulary.
 struct Definition {
   Vocabulary vocabulary;
   std::vector<AddedToken> added;
@@ -87,6 +88,8 @@ struct Definition {
   std::vector<Token> before, after;  ///< What add_special puts around a text.
   bool adds_separator = false;
   bool adds_bos_to_chats = false;  ///< See Tokenizer::chat_bos().
+  /// The template_digest() of each template that was converted with the file, which gets no BOS.
+  std::vector<std::string> converted_templates;
   SpecialTokens special;
   std::vector<Token> end_tokens;  ///< Besides EOS, EOT and EOM.
   std::vector<Token> suppressed_tokens;
@@ -98,6 +101,10 @@ struct Definition {
   /// tokenizer that GGUF's standard keys defined.
   std::string pipeline_json;
 };
+
+inline std::string template_digest(std::string_view source) {
+  return std::to_string(hash_text(source));
+}
 
 Definition read_gguf_definition(const formats::Metadata& metadata);
 /// The tokens, their roles and the templates alone, whatever the tokenizer's model is.

@@ -1,3 +1,4 @@
+// The steps that rewrite a text before it is split into words.
 #pragma once
 
 #include <span>

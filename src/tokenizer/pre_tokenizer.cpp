@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "tokenizer/byte_level.h"
 #include "tokenizer/normalizer.h"
+#include "tokenizer/vocabulary.h"
 
 namespace lockstep::tokenizer {
 namespace {

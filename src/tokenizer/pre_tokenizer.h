@@ -1,3 +1,4 @@
+// The steps that split normalised text into words, which are then encoded one by one.
 #pragma once
 
 #include <functional>
@@ -16,7 +17,6 @@ enum class SplitBehavior { isolated, removed, merged_with_previous, merged_with_
 /// Which parts of a text get a space in front if they have none: `first` is only the very start.
 enum class PrependScheme { never, first, always };
 
-/// One step on the way from normalised text to words, which are encoded one by one.
 struct PreTokenizer {
   enum class Type {
     split,

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <utility>
 
 namespace lockstep::tokenizer {
 
@@ -27,25 +28,39 @@ class TokenBudget {
   TokenBudget() = default;
 
   /// Calls `refuse` once the prompt is past kExactlyCountedBytes and past twice `limit` tokens.
-  static TokenBudget refusing(std::size_t limit, Refuse refuse);
+  static TokenBudget refusing(std::size_t limit, Refuse refuse) {
+    return {limit, std::move(refuse)};
+  }
 
   /// Ends the encoding after the word that passes `limit` tokens. The tokens up to there are those
   /// that the whole text starts with.
-  static TokenBudget truncating(std::size_t limit);
+  static TokenBudget truncating(std::size_t limit) { return {limit, nullptr}; }
 
   /// Counts a part of the text that has been encoded.
-  void spend(std::size_t bytes, std::size_t tokens);
+  void spend(std::size_t bytes, std::size_t tokens) {
+    bytes_ += bytes;
+    tokens_ += tokens;
+    if (is_spent()) throw Spent();
+    foresee(0, 0);
+  }
 
   /// Whether a truncating budget has ended the encoding.
   bool is_spent() const { return truncates_ && tokens_ > limit_; }
 
   /// Whether the prompt, with this many more bytes, could be refused before it is all encoded.
-  bool may_refuse(std::size_t bytes) const;
+  bool may_refuse(std::size_t bytes) const {
+    return refuse_ && bytes_ + bytes > kExactlyCountedBytes;
+  }
 
   /// Refuses, if need be, a part that is still to be encoded and has at least this many tokens.
-  void foresee(std::size_t bytes, std::size_t least_tokens) const;
+  void foresee(std::size_t bytes, std::size_t least_tokens) const {
+    if (may_refuse(bytes) && tokens_ + least_tokens > 2 * limit_) refuse_(tokens_ + least_tokens);
+  }
 
  private:
+  TokenBudget(std::size_t limit, Refuse refuse)
+      : limit_(limit), refuse_(std::move(refuse)), truncates_(!refuse_) {}
+
   std::size_t limit_ = 0;
   Refuse refuse_;
   bool truncates_ = false;

@@ -1,15 +1,72 @@
 #include "tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "text/utf8_gate.h"
 #include "tokenizer/definition.h"
-#include "tokenizer/encoder.h"
-#include "tokenizer/pieces.h"
+#include "tokenizer/pipeline.h"
+#include "tokenizer/vocabulary.h"
 
 namespace lockstep::tokenizer {
 namespace {
+
+/// By token, the bytes that it adds in the middle of a text.
+StringTable make_pieces(const Vocabulary& vocabulary, const Decoder& decoder);
+
+void append_with_spaces(std::string_view spelling, std::string_view sign, std::string& out) {
+  for (std::size_t at = 0; (at = spelling.find(sign)) != std::string_view::npos;) {
+    out.append(spelling.substr(0, at)).push_back(' ');
+    spelling.remove_prefix(at + sign.size());
+  }
+  out += spelling;
+}
+
+bool clings_to_previous_word(std::string_view spelling) {
+  constexpr std::array<std::string_view, 9> starts = {".",  "?",  "!",   ",",  "n't",
+                                                      "'m", "'s", "'ve", "'re"};
+  return std::any_of(starts.begin(), starts.end(),
+                     [&](std::string_view start) { return spelling.starts_with(start); });
+}
+
+void append_word_part(std::string_view spelling, const Decoder& decoder, std::string& out) {
+  if (!decoder.sign.empty() && spelling.starts_with(decoder.sign)) {
+    spelling.remove_prefix(decoder.sign.size());
+  } else if (!decoder.cleanup || !clings_to_previous_word(spelling)) {
+    out += ' ';
+  }
+  out += spelling;
+}
+
+void append_piece(std::string_view spelling, TokenKind kind, const Decoder& decoder,
+                  std::string& out) {
+  if (kind == TokenKind::unused) return;
+  const std::optional<std::uint8_t> byte = spelled_byte(spelling);
+  if (kind == TokenKind::byte && byte) {
+    out += static_cast<char>(*byte);
+  } else if (decoder.type == Decoder::Type::wordpiece) {
+    append_word_part(spelling, decoder, out);
+  } else if (decoder.type == Decoder::Type::byte_level && kind == TokenKind::normal) {
+    append_spelled_bytes(spelling, out);
+  } else if (decoder.type == Decoder::Type::metaspace && !is_control(kind)) {
+    append_with_spaces(spelling, decoder.sign, out);
+  } else {
+    out += spelling;
+  }
+}
+
+StringTable make_pieces(const Vocabulary& vocabulary, const Decoder& decoder) {
+  StringTable pieces;
+  pieces.reserve(vocabulary.size(), vocabulary.bytes());
+  std::string piece;
+  for (Token token = 0; vocabulary.contains(token); ++token) {
+    piece.clear();
+    append_piece(vocabulary.spelling(token), vocabulary.kind(token), decoder, piece);
+    pieces.add(piece);
+  }
+  return pieces;
+}
 
 void sort_distinct(std::vector<Token>& tokens) {
   std::sort(tokens.begin(), tokens.end());
@@ -21,7 +78,7 @@ void sort_distinct(std::vector<Token>& tokens) {
 struct Tokenizer::Parts {
   explicit Parts(Definition given)
       : definition(std::move(given)),
-        encoder(definition),
+        pipeline(definition),
         pieces(definition.foreign ? definition.foreign->pieces
                                   : make_pieces(definition.vocabulary, definition.decoder)) {
     SpecialTokens& special = definition.special;
@@ -37,7 +94,7 @@ struct Tokenizer::Parts {
   }
 
   Definition definition;
-  Encoder encoder;
+  Pipeline pipeline;
   StringTable pieces;
 };
 
@@ -61,8 +118,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions option
   std::vector<Token> tokens;
   if (options.add_special) tokens = definition.before;
   const text::Range everything{0, text.size()};
-  parts_->encoder.encode(text, {&everything, options.parse_special ? 1u : 0u}, options.budget,
-                         tokens);
+  parts_->pipeline.encode(text, {&everything, options.parse_special ? 1u : 0u}, options.budget,
+                          tokens);
   if (options.add_special) {
     tokens.insert(tokens.end(), definition.after.begin(), definition.after.end());
   }
@@ -88,13 +145,13 @@ std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans,
     if (span.trusted) trusted.back().end = text.size();
   }
   std::vector<Token> tokens;
-  parts_->encoder.encode(text, trusted, budget, tokens);
+  parts_->pipeline.encode(text, trusted, budget, tokens);
   return tokens;
 }
 
 std::vector<Token> Tokenizer::encode_continuation(std::string_view text) const {
   std::vector<Token> tokens;
-  parts_->encoder.encode_continuation(text, tokens);
+  parts_->pipeline.encode_continuation(text, tokens);
   return tokens;
 }
 
@@ -141,8 +198,12 @@ std::span<const Token> Tokenizer::trailing_tokens() const { return parts_->defin
 bool Tokenizer::adds_separator() const { return parts_->definition.adds_separator; }
 std::span<const Token> Tokenizer::end_tokens() const { return parts_->definition.end_tokens; }
 
-std::optional<Token> Tokenizer::chat_bos() const {
-  if (!parts_->definition.adds_bos_to_chats || !adds_bos()) return std::nullopt;
+std::optional<Token> Tokenizer::chat_bos(std::string_view chat_template) const {
+  const Definition& definition = parts_->definition;
+  if (!definition.adds_bos_to_chats || !adds_bos() ||
+      std::ranges::count(definition.converted_templates, template_digest(chat_template)) > 0) {
+    return std::nullopt;
+  }
   return leading_tokens().front();
 }
 

@@ -1,3 +1,5 @@
+// Text to tokens and back, as Hugging Face's `tokenizers` package does it. files/ reads a GGUF file
+// or a folder into a Definition, and a Pipeline encodes text by that definition.
 #pragma once
 
 #include <cstddef>
@@ -61,7 +63,7 @@ struct TextSpan {
 /// The most text that one call encodes.
 constexpr std::size_t kMaxEncodeBytes = std::size_t{256} << 20;
 
-/// Text to tokens and back. Immutable: copies are cheap, and any threads may share one.
+/// Immutable: copies are cheap, and any threads may share one.
 class Tokenizer {
  public:
   /// From the tokenizer.* keys of a GGUF file of any architecture. Keeps nothing of `metadata`.
@@ -117,10 +119,10 @@ class Tokenizer {
   std::span<const Token> leading_tokens() const;
   std::span<const Token> trailing_tokens() const;
 
-  /// The BOS token that a chat prompt starts with even if its template prints none. llama.cpp gives
-  /// one to a GGUF file that adds BOS to any text. transformers gives none to a folder, so a file
-  /// converted from a folder gets none either.
-  std::optional<Token> chat_bos() const;
+  /// The BOS token that a chat prompt starts with even if `chat_template` prints none. llama.cpp
+  /// gives one to a GGUF file that adds BOS to any text. transformers gives none to a folder, so a
+  /// file converted from a folder gets none with the folder's own templates.
+  std::optional<Token> chat_bos(std::string_view chat_template) const;
 
   /// Whether the first of a pair of texts is followed by a separator as well as by its end.
   bool adds_separator() const;

@@ -1,3 +1,5 @@
+// The tokens' spellings, which are their names in a model file, and the ways that bytes are
+// spelled.
 #pragma once
 
 #include <cstddef>
@@ -68,5 +70,11 @@ inline bool is_control(TokenKind kind) {
 /// "<0x0A>" for 10, and back.
 std::string byte_spelling(std::uint8_t byte);
 std::optional<std::uint8_t> spelled_byte(std::string_view spelling);
+
+/// GPT-2's spelling of bytes: each is one printable character, such as Ġ for a space.
+void append_byte_level(std::string_view bytes, std::string& out);
+
+/// The reverse. A spelling with any other character stands for itself.
+void append_spelled_bytes(std::string_view spelling, std::string& out);
 
 }  // namespace lockstep::tokenizer

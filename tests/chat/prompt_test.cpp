@@ -259,7 +259,7 @@ TEST(Request, BadFieldsAreRefusedByName) {
   refused(R"("reply_format": "morse")", "hermes");
   refused(R"("reply_format": {"call": "<c>{name}"})", "{arguments}");
   refused(R"("reply_format": {"call": "{name}{arguments}"})", "start with text");
-  refused(R"("reply_format": {"call": "<c>{name}{arguments}", "cal": 1})", "'cal'");
+  refused(R"("reply_format": {"call": "<c>{name}{arguments}", "cal": 1})", R"("cal" is unknown)");
   refused(R"("reply_format": {"call": "<c>{name}:{arguments};", "parameter": "{key}{value},"})",
           "{key}");
 }

@@ -1,8 +1,8 @@
 #include <map>
 #include <random>
 
-#include "chat/reply/call_writer.h"
-#include "chat/reply/known_formats.h"
+#include "chat/reply/format.h"
+#include "chat/reply/writer.h"
 #include "support/public_templates.h"
 #include "support/small_stack.h"
 #include "test_chat.h"

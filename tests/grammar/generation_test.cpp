@@ -126,6 +126,28 @@ TEST(GeneratedNumbers, HaveTheDigitsThatTheSchemaNeeds) {
   expect_language(*test_compiler().json_schema(tight.source, {.max_digits = 1}), tight);
 }
 
+TEST(GeneratedValues, LimitTheDigitsOfTimesAndDurations) {
+  const auto time = [](int digits) { return "\"12:00:00." + repeated("1", digits) + "Z\""; };
+  const auto date_time = [&](int digits) { return "\"2020-01-01T" + time(digits).substr(1); };
+  const auto duration = [](int digits) { return "\"P1DT" + repeated("1", digits) + "S\""; };
+  const std::vector<LanguageCase> cases{
+      {R"({"format": "time"})", {time(20)}, {time(21)}},
+      {R"({"format": "date-time", "maxLength": 99})", {date_time(20)}, {date_time(21)}},
+      {R"({"anyOf": [{"type": "string", "format": "duration"}, {"type": "string", "pattern": "^1+$"}]})",
+       {duration(20), '"' + repeated("1", 30) + '"'},
+       {duration(21)}},
+      {R"({"format": "time", "minLength": 40})", {time(40)}, {time(41)}},
+  };
+  for (const LanguageCase& language : cases) {
+    expect_language(*test_compiler().json_schema(language.source), language);
+    EXPECT_TRUE(accepts(*test_compiler().json_schema(language.source, SchemaOptions::standard()),
+                        language.invalid.front()));
+  }
+  // A long time is still a time.
+  const LanguageCase other{R"({"not": {"format": "time"}})", {"\"noon\""}, {time(1), time(30)}};
+  expect_language(*test_compiler().json_schema(other.source), other);
+}
+
 TEST(GeneratedValues, FollowTheRequestsSettings) {
   const std::string schema = R"({"properties": {"a": {"type": "integer"}}})";
   for (const bool embedded : {false, true}) {

@@ -80,6 +80,9 @@ TEST(AmbiguousRules, OfOperatorsTakeLongOutputs) {
           mul ::= e " "? "*" e)g",
       R"g(root ::= root ("+" root | "*" root) | "(" root ")" | "-1" | "1")g",
       R"g(root ::= root root | "(" root ")" | [-+*1])g",
+      R"g(root ::= t ([+*] root)*
+          t ::= "-"? "1" | "(" root ")")g",
+      R"g(root ::= "-"? "1" | "(" root ")" | root ("+" root | "*" root)+)g",
   };
   for (const std::string& grammar : grammars) {
     EXPECT_TRUE(accepts(*test_compiler().gbnf(grammar), repeated("1+(1*-1)*", 1000) + "1"))
@@ -90,14 +93,23 @@ TEST(AmbiguousRules, OfOperatorsTakeLongOutputs) {
 // The reference ends in an option that matches nothing, so it is not recursive at its last end.
 TEST(AmbiguousRules, KeepTheirLanguage) {
   std::minstd_rand random(3);
-  for (int round = 0; round < 60; ++round) {
+  const auto draw_option = [&] {
+    constexpr std::array kParts = {" root",  " root",   " \"a\"",
+                                   " \"b\"", " \"b\"?", " (root | \"c\")"};
+    std::string option;
+    for (std::size_t part = random() % 4; part < 4; ++part) option += kParts[random() % 6];
+    return option;
+  };
+  for (int round = 0; round < 100; ++round) {
     std::string body = R"("a")";
-    for (std::size_t option = random() % 3; option < 4; ++option) {
-      body += " |";
-      for (std::size_t part = random() % 4; part < 4; ++part) {
-        body += std::array{
-            " root", " root", " \"a\"", " \"b\"", " \"b\"?", " (root | \"c\")"}[random() % 6];
-      }
+    if (round < 60) {
+      for (std::size_t option = random() % 3; option < 4; ++option) body += " |" + draw_option();
+    } else {
+      // The two forms with a repeat, and their near misses.
+      body += std::array{"", " | root", " | root", " | \"c\"", " \"b\"?"}[random() % 5];
+      body += " (" + draw_option() + " root | \"b\"" +
+              (round % 2 == 0 ? ")" : " |" + draw_option() + ")");
+      body += std::array{"*", "*", "+", "?", "{2,}", "{0,2}"}[random() % 6];
     }
     SCOPED_TRACE(body);
     const auto rewritten = test_compiler().gbnf("root ::= " + body);

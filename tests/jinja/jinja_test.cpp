@@ -41,6 +41,14 @@ TEST(Jinja, AgreesWithJinja2) {
   }
 }
 
+TEST(Jinja, AFilterForWebPagesIsAnErrorThatNamesIt) {
+  for (const std::string name :
+       {"wordwrap", "striptags", "urlencode", "xmlattr", "truncate", "filesizeformat"}) {
+    EXPECT_TRUE(fails_with([&] { render("{{ 'a' | " + name + " }}"); }, ErrorKind::invalid_argument,
+                           {"no filter", name}));
+  }
+}
+
 TEST(Jinja, RendersRealTemplatesAsJinja2Does) {
   const std::vector<Json> templates = testing::public_templates();
   if (templates.empty()) GTEST_SKIP() << "the public test data is absent";

@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "base/json.h"
 #include "formats/metadata.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -110,6 +111,28 @@ TEST_F(TokenizerFolder, SaysWhatIsWrongWithGgufKeys) {
   EXPECT_TRUE(refused("ggml.token_type", "text", ErrorKind::invalid_file, "token_type"));
   EXPECT_TRUE(
       refused("lockstep.pipeline", R"({"version": 2})", ErrorKind::unsupported, "version 2"));
+}
+
+TEST_F(TokenizerFolder, OnlyTheConvertedTemplateGoesWithoutBos) {
+  write("chat_template.jinja", "own");
+  EXPECT_EQ(load().chat_bos("other"), std::nullopt);
+  Metadata metadata = as_gguf();
+  EXPECT_EQ(Tokenizer::from_gguf(metadata).chat_bos("own"), std::nullopt);
+  EXPECT_EQ(Tokenizer::from_gguf(metadata).chat_bos("other"), 1);
+
+  Metadata edited = metadata;
+  edited.set("tokenizer.chat_template", "other");
+  const Tokenizer tokenizer = Tokenizer::from_gguf(edited);
+  EXPECT_EQ(tokenizer.chat_bos("other"), 1);
+  tokenizer.write_gguf(edited, tokenizer.size());
+  EXPECT_EQ(Tokenizer::from_gguf(edited).chat_bos("other"), 1);
+
+  // Release 0.1.0 did not record the template.
+  Json pipeline = parse_json(metadata.get<std::string>("tokenizer.lockstep.pipeline"), "it");
+  ASSERT_EQ(pipeline.erase("converted_templates"), 1U);
+  metadata.set("tokenizer.lockstep.pipeline", dump_json(pipeline));
+  EXPECT_EQ(Tokenizer::from_gguf(metadata).chat_bos("own"), std::nullopt);
+  EXPECT_EQ(Tokenizer::from_gguf(metadata).chat_bos("other"), 1);
 }
 
 TEST_F(TokenizerFolder, TheGgufFlagDecidesOnBos) {

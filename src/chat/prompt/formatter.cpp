@@ -8,8 +8,8 @@
 #include "chat/prompt/dialect_probe.h"
 #include "chat/prompt/media_names.h"
 #include "chat/prompt/tool_prompt.h"
-#include "chat/reply/known_formats.h"
-#include "chat/reply/reply_setup.h"
+#include "chat/reply/format.h"
+#include "chat/reply/setup.h"
 #include "chat/strings.h"
 #include "sampling/param_table.h"
 
@@ -117,8 +117,8 @@ std::vector<Token> encode_marked(const tokenizer::Tokenizer& tokenizer, const Ma
   return tokenizer.encode_spans(spans, budget);
 }
 
-Prompt encode_prompt(const tokenizer::Tokenizer& tokenizer, const MediaSplit& split,
-                     tokenizer::TokenBudget* budget) {
+Prompt encode_prompt(const tokenizer::Tokenizer& tokenizer, std::string_view chat_template,
+                     const MediaSplit& split, tokenizer::TokenBudget* budget) {
   Prompt prompt;
   for (std::size_t i = 0; i < split.texts.size(); ++i) {
     if (i > 0) {
@@ -126,7 +126,7 @@ Prompt encode_prompt(const tokenizer::Tokenizer& tokenizer, const MediaSplit& sp
       prompt.media.push_back({split.media[i - 1], prompt.tokens.size()});
     }
     const std::vector<Token> tokens = encode_marked(tokenizer, split.texts[i], budget);
-    const std::optional<Token> bos = i == 0 ? tokenizer.chat_bos() : std::nullopt;
+    const std::optional<Token> bos = i == 0 ? tokenizer.chat_bos(chat_template) : std::nullopt;
     if (bos && (tokens.empty() || tokens.front() != *bos)) prompt.tokens.push_back(*bos);
     prompt.text += split.texts[i].str();
     prompt.tokens.insert(prompt.tokens.end(), tokens.begin(), tokens.end());
@@ -181,7 +181,8 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
            "the model has no chat template; using plain 'User:' and 'Assistant:' lines");
     params.stop.edit().emplace_back(kFallbackStop);
   }
-  Prompt prompt = encode_prompt(parts_->tokenizer, media_names.split(std::move(text)), budget);
+  Prompt prompt = encode_prompt(parts_->tokenizer, style.chat.source(),
+                                media_names.split(std::move(text)), budget);
   prompt.params = std::move(params);
   prompt.template_time = time;
   set_up_reply(prompt, std::move(format), start, options, parts_->tokenizer);

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/reply/reply_layout.h"
-#include "chat/reply/reply_parser.h"
+#include "chat/reply/layout.h"
+#include "chat/reply/parser.h"
 #include "lockstep/chat.h"
 #include "lockstep/params.h"
 #include "tokenizer/tokenizer.h"

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json_fields.h"
-#include "chat/reply/call_id.h"
+#include "chat/reply/format.h"
 #include "chat/strings.h"
 
 namespace lockstep::chat {

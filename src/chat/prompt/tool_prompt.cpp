@@ -7,8 +7,8 @@
 #include <charconv>
 #include <random>
 
-#include "chat/reply/call_writer.h"
-#include "chat/reply/known_formats.h"
+#include "chat/reply/format.h"
+#include "chat/reply/writer.h"
 
 namespace lockstep::chat {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "chat/prompt/chat_template.h"
-#include "chat/reply/reply_format.h"
+#include "chat/reply/format.h"
 
 namespace lockstep::chat {
 

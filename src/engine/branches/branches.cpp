@@ -19,7 +19,6 @@
 #include "sampling/timeline.h"
 
 namespace lockstep::engine {
-namespace {
 
 /// The nodes of one set of branches, by handle. Removing a node drops its state, so the caller must
 /// hold the generator's lock.
@@ -96,7 +95,6 @@ void BranchTree::release(Branch branch) {
   free_.push_back(branch.index);
 }
 
-}  // namespace
 }  // namespace lockstep::engine
 
 namespace lockstep {

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/json_reader.h"
 #include "base/utf8.h"
-#include "grammar/gbnf/extensions.h"
-#include "grammar/gbnf/fold.h"
-#include "grammar/gbnf/operators.h"
+#include "grammar/gbnf/rewrite.h"
+#include "grammar/lexer/pattern.h"
 #include "grammar/lexer/token_index.h"
+#include "grammar/schema/schema.h"
 
 namespace lockstep::grammar {
 namespace {
@@ -247,6 +249,42 @@ class GbnfReader {
   std::vector<NodeId> extensions_;
 };
 
+Syntax read_syntax(const JsonReader& notation, const GbnfTarget& target) {
+  const auto term = [&](const JsonReader& text) {
+    return text ? read_gbnf_term(text.text(), target) : kNoText;
+  };
+  Syntax syntax{.options = target.schema_options,
+                .any_order = notation["any_order"].get_or(false),
+                .closed = notation["closed"].get_or(false),
+                .python = notation["python"].get_or(false),
+                .bare_keys = notation["bare_keys"].get_or(false)};
+  if (const JsonReader text = notation["string_delimiter"]) syntax.string_delimiter = term(text);
+  notation["max_whitespace"].read(syntax.options.max_whitespace);
+  notation["raw_excludes"].read(syntax.raw_excludes);
+  if (const JsonReader layout = notation["members"]) {
+    Syntax::Members read = {term(layout["before_name"]), term(layout["before_value"]),
+                            term(layout["after_value"]), term(layout["separator"])};
+    if (const JsonReader raw = layout["raw"]) {
+      read.raw = {term(raw["before"]), term(raw["after"]), raw["prefix"].text_or(),
+                  raw["suffix"].text_or()};
+    }
+    syntax.members = std::move(read);
+  }
+  return syntax;
+}
+
+NodeId read_schema_term(const JsonReader& argument, const GbnfTarget& target) {
+  const JsonReader schema = argument["schema"];
+  if (!schema) schema.reject("a schema");
+  const std::string label = argument["label"].text_or();
+  try {
+    return add_schema(schema.json(), read_syntax(argument, target), target.rules);
+  } catch (const Error& error) {
+    if (label.empty()) throw;
+    fail(error.kind(), "{:.300}: {}", label, error.what());
+  }
+}
+
 }  // namespace
 
 NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget& target) {
@@ -259,6 +297,46 @@ NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget&
 
 NodeId read_gbnf_term(std::string_view text, const GbnfTarget& target) {
   return GbnfReader(text, target).term();
+}
+
+std::size_t json_value_length(std::string_view text) {
+  std::size_t depth = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char byte = text[at];
+    if (byte == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      if (byte == '\\') ++at;
+    } else if (byte == '{' || byte == '[') {
+      ++depth;
+    } else if (depth == 0) {
+      return 0;
+    } else if (byte == '}' || byte == ']') {
+      --depth;
+    }
+    if (depth == 0 && !in_string) return at + 1;
+  }
+  return 0;
+}
+
+NodeId read_extension(std::string_view keyword, std::string_view json, const GbnfTarget& target) {
+  Rules& rules = target.rules;
+  rules.expressions().budget().charge(json.size());
+  const std::string name = fmt::format("%{:.40}", keyword);
+  const JsonReader argument = JsonReader::parse(json, "the value after " + name);
+  Speller& raw = rules.speller(Quoting::raw);
+  if (keyword == "json") return add_schema(argument.json(), {target.schema_options}, rules);
+  if (keyword == "text") {
+    return rules.lexeme(raw.text_without(argument.get<std::vector<std::string>>()));
+  }
+  if (keyword == "regex")
+    return rules.lexeme(compile_pattern(argument.text(), Anchoring::whole, raw));
+  if (keyword == "schema") return read_schema_term(argument, target);
+  if (keyword == "grammar")
+    return read_gbnf(argument["text"].text(), argument["root"].text(), target);
+  fail(ErrorKind::invalid_argument,
+       "the grammar has the term {}; expected %json, %schema, %regex, %text or %grammar", name);
 }
 
 }  // namespace lockstep::grammar

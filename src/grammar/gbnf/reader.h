@@ -1,3 +1,7 @@
+// Reads GBNF. Lockstep adds these terms, each a percent sign, a keyword and one JSON value:
+//
+//   %json SCHEMA    %regex "PATTERN"    %text ["EXCLUDED", ...]
+//   %grammar {"text": GBNF, "root": NAME}    %schema {"schema": SCHEMA, fields of a Notation}
 #pragma once
 
 #include <string_view>
@@ -21,5 +25,11 @@ NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget&
 
 /// Reads what could stand on the right of `::=`, with no rules to refer to.
 NodeId read_gbnf_term(std::string_view text, const GbnfTarget& target);
+
+/// The length of the JSON value that starts `text`, going by its brackets and quotes. Zero if it is
+/// not an object, array or string, or is not closed.
+std::size_t json_value_length(std::string_view text);
+
+NodeId read_extension(std::string_view keyword, std::string_view json, const GbnfTarget& target);
 
 }  // namespace lockstep::grammar

@@ -7,7 +7,7 @@
 
 #include "grammar/compose.h"
 #include "grammar/lexer/token_index.h"
-#include "grammar/moves.h"
+#include "grammar/rules.h"
 
 namespace lockstep::grammar {
 namespace {

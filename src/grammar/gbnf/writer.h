@@ -1,3 +1,4 @@
+// Writes a compiled schema as plain GBNF, which llama.cpp reads too.
 #pragma once
 
 #include <string>

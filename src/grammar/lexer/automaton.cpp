@@ -42,7 +42,7 @@ Automaton::State& Automaton::state_of(Expr expr) {
 
 Automaton::Row Automaton::derivative_row(Expr expr) {
   if (state_of(expr).derivatives == nullptr) {
-    const auto partition = partitions_[outline(expr).partition];
+    const auto partition = partitions_[alphabet(expr).partition];
     states_[expr].derivatives = arena_.filled(partition.size() - 256, kAbsent).data();
     states_[expr].steps.classes = partition.data();
   }
@@ -52,7 +52,7 @@ Automaton::Row Automaton::derivative_row(Expr expr) {
 Automaton::Row Automaton::make_row(Expr state) {
   Row row = derivative_row(state);
   if (!expressions_[state].plain) {
-    const std::size_t classes = partitions_[outline(state).partition].size() - 256;
+    const std::size_t classes = partitions_[alphabet(state).partition].size() - 256;
     row.successors = arena_.filled(classes, kAbsent).data();
   }
   return states_[state].steps = row;
@@ -77,24 +77,24 @@ std::uint32_t Automaton::refine(std::uint32_t left, std::uint32_t right) {
                              partitions_.intern(make_partition((rows.size() - 256) * width, cell)));
 }
 
-Automaton::Outline Automaton::outline(Expr expr) {
+Automaton::Alphabet Automaton::alphabet(Expr expr) {
   while (expressions_[expr].op == Op::concat && !expressions_.nullable(expressions_[expr].a)) {
     expr = expressions_[expr].a;
   }
-  if (state_of(expr).outline == kAbsent) {
-    expressions_.budget().charge(sizeof(Outline));
-    outlines_.push_back(make_outline(expr));
-    states_[expr].outline = static_cast<std::uint32_t>(outlines_.size() - 1);
+  if (state_of(expr).alphabet == kAbsent) {
+    expressions_.budget().charge(sizeof(Alphabet));
+    alphabets_.push_back(make_alphabet(expr));
+    states_[expr].alphabet = static_cast<std::uint32_t>(alphabets_.size() - 1);
   }
-  return outlines_[states_[expr].outline];
+  return alphabets_[states_[expr].alphabet];
 }
 
-Automaton::Outline Automaton::make_outline(Expr expr) {
+Automaton::Alphabet Automaton::make_alphabet(Expr expr) {
   ExprNode node = expressions_[expr];
-  Outline result{.first = node.op == Op::both ? ~ByteSet{} : ByteSet{}, .partition = kOneClass};
+  Alphabet result{.first = node.op == Op::both ? ~ByteSet{} : ByteSet{}, .partition = kOneClass};
   const auto include = [&, intersect = node.op == Op::both](Expr operand) {
     expressions_.budget().spend(1);
-    const Outline part = outline(operand);
+    const Alphabet part = alphabet(operand);
     result.first = intersect ? result.first & part.first : result.first | part.first;
     result.partition = refine(result.partition, part.partition);
   };
@@ -102,8 +102,8 @@ Automaton::Outline Automaton::make_outline(Expr expr) {
     case Op::nothing:
     case Op::empty: break;
     case Op::bytes: return {expressions_.byte_set(node), partition_by(expressions_.byte_set(node))};
-    case Op::complement: return {~ByteSet{}, outline(node.a).partition};
-    case Op::repeat: return outline(node.a);
+    case Op::complement: return {~ByteSet{}, alphabet(node.a).partition};
+    case Op::repeat: return alphabet(node.a);
     case Op::concat:
       for (; node.op == Op::concat && expressions_.nullable(node.a); node = expressions_[expr]) {
         include(node.a);
@@ -230,7 +230,7 @@ bool Automaton::search(Expr start) {
     auto at = static_cast<std::uint32_t>(queue.top());
     queue.pop();
     const Expr state = visits[at].state;
-    const Outline shape = outline(state);
+    const Alphabet shape = alphabet(state);
     for (const std::uint8_t byte : partitions_[shape.partition].subspan(256)) {
       if (!shape.first.has(byte)) continue;
       const Expr next = derive(state, byte);

@@ -1,3 +1,5 @@
+// A deterministic automaton on bytes that is built as it is used. A state is the expression for
+// what may still follow, and a transition is its Brzozowski derivative.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +15,6 @@ namespace lockstep::grammar {
 /// The most states that are searched to learn whether an intersection has a string.
 constexpr std::size_t kMaxSearchStates = 200'000;
 
-/// A deterministic automaton that is built as it is used. A state is the expression for what may
-/// still follow, and a transition is its Brzozowski derivative.
 class Automaton {
  public:
   /// The transitions of one state. Bytes of one class have one successor.
@@ -39,7 +39,7 @@ class Automaton {
   }
 
   /// Covers every byte that step() accepts.
-  ByteSet first_bytes(Expr state) { return outline(state).first; }
+  ByteSet first_bytes(Expr state) { return alphabet(state).first; }
 
   /// Whether the language has any string.
   bool alive(Expr expr);
@@ -51,7 +51,8 @@ class Automaton {
  private:
   enum class Life : std::uint8_t { unknown, alive, dead };
 
-  struct Outline {
+  /// The bytes that an expression can start with, and the classes of bytes that it treats alike.
+  struct Alphabet {
     ByteSet first;
     std::uint32_t partition = kAbsent;
   };
@@ -59,7 +60,7 @@ class Automaton {
   struct State {
     Row steps;
     Expr* derivatives = nullptr;  // Like `steps`, but with dead successors kept.
-    std::uint32_t outline = kAbsent;
+    std::uint32_t alphabet = kAbsent;
     Life life = Life::unknown;
   };
 
@@ -67,8 +68,8 @@ class Automaton {
   Row make_row(Expr state);
   Row derivative_row(Expr expr);
 
-  Outline outline(Expr expr);
-  Outline make_outline(Expr expr);
+  Alphabet alphabet(Expr expr);
+  Alphabet make_alphabet(Expr expr);
   std::uint32_t partition_by(const ByteSet& set);
   std::uint32_t refine(std::uint32_t left, std::uint32_t right);
 
@@ -82,7 +83,7 @@ class Automaton {
   Expressions& expressions_;
   Arena arena_;
   std::vector<State> states_;
-  std::vector<Outline> outlines_;
+  std::vector<Alphabet> alphabets_;
   // [256] class numbers in order of first use, then [classes] the first byte of each class.
   ListInterner<std::uint8_t> partitions_;
   IdMap refinements_;

@@ -1,3 +1,4 @@
+// Regular expressions over bytes, with intersection, complement and counted repeats.
 #pragma once
 
 #include <array>
@@ -7,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "grammar/lexer/byte_set.h"
+#include "grammar/lexer/char_set.h"
 #include "grammar/tables.h"
 
 namespace lockstep::grammar {
@@ -54,8 +55,8 @@ struct ExprNode {
   Multiple multiple() const { return {a, b, c / 2, c % 2 != 0}; }
 };
 
-/// Regular expressions with intersection, complement and counted repeats. Equal expressions get
-/// one id, which is what lets their derivatives serve as the states of an automaton.
+/// A pool in which equal expressions get one id. That is what lets their derivatives serve as the
+/// states of an automaton.
 class Expressions {
  public:
   Expressions();

@@ -1,3 +1,5 @@
+// Computes, for a state of a lexeme, the tokens that stay within it and the places where tokens
+// leave it. It walks the vocabulary's trie through the automaton, and caches the result by state.
 #pragma once
 
 #include <cstdint>
@@ -7,10 +9,38 @@
 #include <vector>
 
 #include "grammar/lexer/automaton.h"
-#include "grammar/lexer/counts.h"
 #include "grammar/lexer/token_index.h"
 
 namespace lockstep::grammar {
+
+/// A string with a length limit has a new state after every character, but one token cannot tell a
+/// distant limit from none. This gives such states a common stand-in, so that they share a mask.
+class DistantCounts {
+ public:
+  /// No token has as many as `horizon` bytes.
+  DistantCounts(Expressions& expressions, Automaton& automaton, std::uint32_t horizon)
+      : expressions_(expressions), automaton_(automaton), horizon_(horizon) {}
+
+  /// A state that no text within the horizon can tell from `state`.
+  Expr remove(Expr state);
+
+ private:
+  /// One pass of remove_all(). It may stop at any node, because a count that is kept is still
+  /// correct.
+  struct Pass {
+    int nodes_left = 256;
+    std::uint32_t least_count = kUnbounded;  ///< The smallest count that was removed.
+  };
+
+  Expr remove_from_head(Expr state);
+  Expr remove_all(Expr expr, int depth, Pass& pass);
+  bool has_few_states(Expr start, std::uint32_t most);
+
+  Expressions& expressions_;
+  Automaton& automaton_;
+  std::uint32_t horizon_;
+  IdMap state_counts_;
+};
 
 /// A set of tokens: a mask, a list, or the union of one of each.
 struct TokenSet {
@@ -20,7 +50,7 @@ struct TokenSet {
 
 /// What a lexer state says about the vocabulary, whatever the grammar around it.
 struct LexemeMask {
-  /// Trie nodes with one byte. The lexeme can end just before it.
+  /// The trie nodes that have this byte, and just before which the lexeme can end.
   struct Exits {
     std::uint8_t byte;
     std::span<const std::uint32_t> nodes;
@@ -35,7 +65,7 @@ struct LexemeMask {
 /// The automaton that all grammars of a vocabulary share, with a mask for each state that was met.
 class Lexer {
  public:
-  /// When its masks have grown past `max_mask_bytes`, it forgets them all.
+  /// It drops all its cached masks when they exceed `max_mask_bytes`.
   Lexer(const TokenIndex& index, std::size_t max_mask_bytes);
 
   const TokenIndex& index() const { return index_; }
@@ -50,8 +80,8 @@ class Lexer {
                 Arena& arena) const;
 
  private:
-  /// Where the characters of one class lead from a state.
-  struct Fan {
+  /// The states that the characters of one slice lead to from a state.
+  struct Successors {
     std::span<const Expr> successors;
     bool complete = true;  ///< None of them is refused.
   };
@@ -67,10 +97,10 @@ class Lexer {
   LexemeMask walk(const TokenTrie& trie, Expr start, std::span<const std::uint64_t> base);
   std::span<const LexemeMask::Exits> group_exits(const TokenTrie& trie);
 
-  std::optional<std::size_t> reach(Expr state, std::size_t slice);
+  std::optional<std::size_t> allowed_chars(Expr state, std::size_t slice);
   Expr without_finite_exceptions(Expr state);
-  Fan fan(Expr state, std::size_t slice);
-  void fan_tail(Expr state, Utf8Tail tail, std::vector<Expr>& successors);
+  Successors successors_of(Expr state, std::size_t slice);
+  void add_tail_successors(Expr state, Utf8Tail tail, std::vector<Expr>& successors);
 
   const TokenIndex& index_;
   Expressions expressions_;
@@ -80,8 +110,8 @@ class Lexer {
   std::size_t max_mask_bytes_;
   std::unique_ptr<MaskStore> store_ = std::make_unique<MaskStore>();
   std::uint32_t masks_made_ = 0;
-  IdMap fan_ids_;
-  std::vector<Fan> fans_;
+  IdMap successor_ids_;
+  std::vector<Successors> successors_;
 
   // Scratch for walk(). The first two have room for a whole trie.
   std::vector<Token> tokens_;

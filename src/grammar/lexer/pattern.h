@@ -1,3 +1,4 @@
+// Compiles an ECMAScript regular expression to an expression over bytes.
 #pragma once
 
 #include <string_view>

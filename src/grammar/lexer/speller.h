@@ -1,3 +1,4 @@
+// Turns characters into the bytes that spell them, either as plain UTF-8 or inside a quoted string.
 #pragma once
 
 #include <map>
@@ -13,9 +14,7 @@ namespace lockstep::grammar {
 /// How characters are written: as they are, or as inside a string with these quotes.
 enum class Quoting : std::uint8_t { raw, double_quotes, single_quotes };
 
-/// Turns characters into the bytes that spell them.
-///
-/// Under quotes, the spellings of a character are UTF-8 (where JSON allows it), its short escape
+/// Inside quotes, the spellings of a character are UTF-8 (where JSON allows it), its short escape
 /// and, outside printable ASCII, its \u escape. chars() always gives all of these, so that the
 /// complement of a language within any_text() is the complement of its set of strings.
 class Speller {

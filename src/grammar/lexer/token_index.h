@@ -1,3 +1,5 @@
+// The vocabulary as masks need it: a trie of the tokens' pieces, and ready masks for common classes
+// of characters.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "grammar/lexer/byte_set.h"
+#include "grammar/lexer/char_set.h"
 #include "lockstep/token.h"
 #include "tokenizer/tokenizer.h"
 
@@ -53,7 +55,7 @@ struct Slice {
   TokenTrie rest{};
 };
 
-/// What masks need to know of a vocabulary. Immutable.
+/// Immutable.
 class TokenIndex {
  public:
   explicit TokenIndex(const tokenizer::Tokenizer& tokenizer);

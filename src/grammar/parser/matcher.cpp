@@ -1,10 +1,138 @@
 #include "grammar/parser/matcher.h"
 
 #include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
 
-#include "grammar/parser/layout.h"
+#include "grammar/lexer/char_set.h"
 
 namespace lockstep::grammar {
+namespace {
+
+/// Predicts the white space that continues JSON `text`, from its layout so far, and then the
+/// punctuation if `next_bytes` leaves only one choice. Empty if there is no good prediction.
+std::string predict_layout(std::string_view text, const ByteSet& next_bytes);
+
+constexpr std::size_t kNowhere = std::string_view::npos;
+
+std::string_view indent_of_line(std::string_view text, std::size_t inside) {
+  const std::string_view line = text.substr(text.rfind('\n', inside) + 1);
+  return line.substr(0, line.find_first_not_of(" \t"));
+}
+
+/// What each level adds to the indentation, if `text` puts members on lines of their own.
+std::optional<std::string_view> indent_step(std::string_view text) {
+  const std::size_t brace = text.rfind("{\n");
+  const std::size_t member = text.find_first_not_of(" \t\n", brace == kNowhere ? brace : brace + 1);
+  if (member == kNowhere) return text.find('\n') == kNowhere ? std::nullopt : std::optional("  ");
+  const std::string_view inner = indent_of_line(text, member);
+  return inner.substr(std::min(inner.size(), indent_of_line(text, brace).size()));
+}
+
+bool last_line_is_open(std::string_view text) {
+  int depth = 0;
+  for (const char byte : text.substr(text.rfind('\n') + 1)) {
+    if (byte == '{' || byte == '[') ++depth;
+    if (byte == '}' || byte == ']') depth = std::max(depth - 1, 0);
+  }
+  return depth > 0;
+}
+
+/// The whole gap between `text`, which does not end in whitespace, and `next`.
+std::string usual_gap(std::string_view text, char next) {
+  if (next == ':' || next == ',') return "";
+  const std::size_t colon = text.substr(0, text.size() - 1).rfind("\":");
+  std::string space = colon == kNowhere || text[colon + 2] == ' ' ? " " : "";
+  if (text.back() == ':') return space;
+  const auto step = indent_step(text);
+  std::string line = "\n" + std::string(indent_of_line(text, text.size() - 1));
+  if (text.back() == '{' || text.back() == '[') return step ? line + std::string(*step) : "";
+  if (!step || last_line_is_open(text)) return text.back() == ',' ? space : "";
+  if (text.back() == ',') return line;
+  return line.substr(0, line.size() - std::min(step->size(), line.size() - 1));
+}
+
+std::string predict_layout(std::string_view text, const ByteSet& next_bytes) {
+  const std::size_t length = text.find_last_not_of(" \t\n\r") + 1;
+  if (length == 0 || !next_bytes.covers(kWhitespaceBytes) || !next_bytes.ascii()) return "";
+  const std::string_view written = text.substr(length);
+  text = text.substr(0, length);
+  ByteSet marks = next_bytes & ~kWhitespaceBytes;
+  if (text.back() == '{' || text.back() == '[') {
+    const ByteSet filled = marks & ~ByteSet::of("}]");  // Few containers are empty.
+    if (!filled.empty()) marks = filled;
+  }
+  const auto mark = marks.only();
+  // Vocabularies keep the space before a number apart from it, so the space can be predicted.
+  const bool number = text.back() == ':' && (kDigitBytes | ByteSet::of("-")).covers(marks);
+  if (!mark && !number) return "";
+  const std::string gap = usual_gap(text, static_cast<char>(mark.value_or('0')));
+  const std::string predicted = gap.starts_with(written) ? gap.substr(written.size()) : "";
+  return mark ? predicted + static_cast<char>(*mark) : predicted;
+}
+
+void allow_set(std::span<std::uint64_t> mask, const TokenSet& tokens) {
+  allow_all(mask, tokens.mask);
+  for (const Token token : tokens.list) allow_token(mask, token);
+}
+
+}  // namespace
+
+Masker::Masker(Parser& parser, Lexer& lexer)
+    : parser_(parser), lexer_(lexer), arena_(lexer.expressions().budget()) {}
+
+void Masker::allow_text_tokens(Position position, std::span<std::uint64_t> mask) {
+  const std::span<const Thread> threads = parser_.threads(position);
+  for (auto thread = threads.begin(); thread != threads.end();) {
+    const Expr state = thread->state;
+    followers_.clear();
+    for (; thread != threads.end() && thread->state == state; ++thread) {
+      followers_.push_back(thread->then);
+    }
+    const LexemeMask lexeme = lexer_.mask(state);
+    allow_set(mask, lexeme.inside);
+    if (!lexeme.exits.empty()) allow_set(mask, crossing(lexeme, parser_.after(followers_)));
+  }
+  for (const auto& [token, twin] : lexer_.index().twins()) {
+    if (mask_allows(mask, token)) allow_token(mask, twin);
+  }
+}
+
+TokenSet Masker::crossing(const LexemeMask& lexeme, Position after) {
+  const std::uint64_t key = pair_key(lexeme.id, after);
+  if (const std::uint32_t id = crossing_ids_.find(key); id != kAbsent) return crossings_[id];
+  const ByteSet first = parser_.first_bytes(after);
+  stack_.clear();
+  tokens_.clear();
+  for (const auto& [byte, nodes] : lexeme.exits) {
+    const Position next = first.has(byte) ? parser_.step(after, byte) : kDeadEnd;
+    if (next == kDeadEnd) continue;
+    for (const std::uint32_t node : nodes) stack_.emplace_back(node, next);
+    walk(*lexeme.trie);
+  }
+  lexer_.expressions().budget().charge(sizeof(TokenSet) + IdTable::kBytesPerId);
+  crossings_.push_back(lexer_.keep({}, tokens_, arena_));
+  crossing_ids_.insert(key, crossings_.size() - 1);
+  return crossings_.back();
+}
+
+void Masker::walk(const TokenTrie& trie) {
+  while (!stack_.empty()) {
+    const auto [index, position] = stack_.back();
+    stack_.pop_back();
+    const TokenTrie::Node& node = trie[index];
+    if (node.token >= 0) tokens_.push_back(node.token);
+    if (node.child_count == 0) continue;
+    const ByteSet first = parser_.first_bytes(position);
+    const std::uint32_t end = node.first_child + node.child_count;
+    for (std::uint32_t child = node.first_child; child < end; ++child) {
+      if (!first.has(trie[child].byte)) continue;
+      const Position next = parser_.step(position, trie[child].byte);
+      if (next != kDeadEnd) stack_.emplace_back(child, next);
+    }
+  }
+}
 
 CompiledGrammar::CompiledGrammar(std::unique_ptr<const Grammar> rules,
                                  std::shared_ptr<SharedLexer> lexer)
@@ -149,19 +277,19 @@ std::string Matcher::forced_bytes(std::size_t max_bytes) const {
 }
 
 std::string Matcher::likely_bytes(std::string_view recent_output, std::size_t max_bytes) const {
-  return compiled_->shared->run([&] { return guess_bytes(recent_output, max_bytes); });
+  return compiled_->shared->run([&] { return predict_bytes(recent_output, max_bytes); });
 }
 
-std::string Matcher::guess_bytes(std::string_view recent_output, std::size_t max_bytes) const {
+std::string Matcher::predict_bytes(std::string_view recent_output, std::size_t max_bytes) const {
   Parser& parser = compiled_->parser;
   std::string text(recent_output);
   Position position = position_;
   while (text.size() - recent_output.size() < max_bytes && !parser.can_end(position)) {
     if (append_forced(position, text)) continue;
-    const std::string guess = guess_layout(text, next_bytes(position));
-    position = parser.step(position, guess);
-    if (guess.empty() || position == kDeadEnd) break;
-    text += guess;
+    const std::string predicted = predict_layout(text, next_bytes(position));
+    position = parser.step(position, predicted);
+    if (predicted.empty() || position == kDeadEnd) break;
+    text += predicted;
   }
   return text.substr(recent_output.size(), max_bytes);
 }

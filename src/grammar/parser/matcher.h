@@ -1,15 +1,43 @@
+// The Constraint of a compiled grammar: it holds a position, and computes the mask there.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <span>
 #include <utility>
 #include <vector>
 
-#include "grammar/parser/masker.h"
+#include "grammar/parser/parser.h"
 #include "lockstep/constraint.h"
 
 namespace lockstep::grammar {
+
+/// Finds the tokens whose text can follow a position. Most stay within one lexeme, and the lexer
+/// knows those for all grammars. Only the few that run past its end are put to the parser.
+class Masker {
+ public:
+  Masker(Parser& parser, Lexer& lexer);
+
+  /// Sets their bits in `mask`, and clears none.
+  void allow_text_tokens(Position position, std::span<std::uint64_t> mask);
+
+ private:
+  TokenSet crossing(const LexemeMask& lexeme, Position after);
+  void walk(const TokenTrie& trie);
+
+  Parser& parser_;
+  Lexer& lexer_;
+  Arena arena_;
+  IdMap crossing_ids_;
+  std::vector<TokenSet> crossings_;
+  std::vector<ItemId> followers_;  // Of the threads that share one state.
+
+  // Scratch for walk(): trie nodes with the position after each, and the tokens found.
+  std::vector<std::pair<std::uint32_t, Position>> stack_;
+  std::vector<Token> tokens_;
+};
 
 /// A lexer that many grammars use. Its mutex also guards their parsers.
 struct SharedLexer {
@@ -37,7 +65,7 @@ struct SharedLexer {
   bool is_damaged = false;
 };
 
-/// A grammar with all that has been learnt of it. Make it while holding the lexer.
+/// A grammar with its cached parser states and masks. Construct it inside SharedLexer::run().
 struct CompiledGrammar {
   CompiledGrammar(std::unique_ptr<const Grammar> rules, std::shared_ptr<SharedLexer> lexer);
 
@@ -71,10 +99,10 @@ class Matcher final : public Constraint {
   const tokenizer::Tokenizer& tokenizer() const { return compiled_->shared->index->tokenizer(); }
 
  private:
-  // These need the lexer held.
+  // Call these only inside SharedLexer::run().
   void check_ambiguity() const;
   void allow_tokens(std::span<std::uint64_t> mask) const;
-  std::string guess_bytes(std::string_view recent_output, std::size_t max_bytes) const;
+  std::string predict_bytes(std::string_view recent_output, std::size_t max_bytes) const;
   Position after(Token token) const;
   ByteSet next_bytes(Position position) const;
   bool append_forced(Position& position, std::string& text) const;

@@ -1,3 +1,5 @@
+// The Earley parser. Chart builds the sets of items, and Parser joins them to the lexer's states,
+// so that the whole grammar becomes a deterministic automaton that is built as it is used.
 #pragma once
 
 #include <compare>
@@ -8,11 +10,96 @@
 #include <vector>
 
 #include "grammar/lexer/lexer.h"
-#include "grammar/parser/chart.h"
+#include "grammar/rules.h"
 
 namespace lockstep::grammar {
 
-/// Everything that matters about a prefix of the output.
+using ItemId = std::uint32_t;
+
+/// A terminal that may come next, and the item that follows it.
+struct Scan {
+  NodeId terminal;
+  ItemId then;
+  auto operator<=>(const Scan&) const = default;
+};
+
+/// Earley sets, each made once. A set is named by the items that it grew from, and not by its
+/// place in the text, so equal parser stacks get equal ids however they were reached.
+class Chart {
+ public:
+  using SetId = std::uint32_t;
+
+  /// Stands for a terminal in the sets where the whole grammar has been matched.
+  static constexpr NodeId kEndOfText = kAbsent;
+
+  Chart(const Grammar& grammar, Budget& budget);
+
+  /// The item before the whole grammar.
+  ItemId start();
+
+  /// The set of all that follows from `kernel`.
+  SetId close(std::span<const ItemId> kernel);
+
+  std::span<const Scan> scans(SetId set) const { return sets_[set].scans; }
+
+  /// The steps that closing the set took. They depend on its kernel alone, and on no cache.
+  std::uint64_t steps(SetId set) const { return sets_[set].steps; }
+
+ private:
+  static constexpr NodeId kStart = kAbsent - 1;
+  static constexpr NodeId kReturn = kAbsent;
+
+  /// A partly matched node. When it ends, the items that called `callee` in the set `origin`
+  /// advance. A node in last place inherits those two from its parent, so right recursion needs no
+  /// stack.
+  struct Item {
+    NodeId node = kReturn;
+    SetId origin = kAbsent;
+    NodeId callee = kAbsent;
+    Progress progress;
+    bool operator==(const Item&) const = default;
+  };
+
+  struct Call {
+    NodeId callee;
+    ItemId then;
+    auto operator<=>(const Call&) const = default;
+  };
+
+  struct Set {
+    bool closed = false;
+    std::span<const Scan> scans;
+    std::span<const Call> calls;  // Sorted.
+    std::uint64_t steps = 0;
+  };
+
+  ItemId intern(const Item& item);
+  std::span<const Call> callers(const Item& item) const;
+  std::span<const ItemId> without_returns(std::span<const ItemId> kernel);
+  void reach(ItemId item);
+  void finish(const Item& item, SetId set);
+  void take(const Item& item, const Move& move, SetId set);
+
+  const Grammar& grammar_;
+  Budget& budget_;
+  Arena arena_;
+  std::vector<Item> items_;
+  IdTable item_ids_;
+  ListInterner<ItemId> kernels_;
+  std::vector<Set> sets_;
+
+  // Scratch for close().
+  std::uint64_t round_ = 0;
+  std::uint64_t steps_ = 0;
+  std::vector<std::uint64_t> reached_in_;  // [items] the last round that reached each.
+  std::vector<ItemId> resolved_;
+  std::vector<ItemId> pending_;
+  std::vector<Move> moves_;
+  std::vector<Scan> scans_;
+  std::vector<Call> calls_;
+};
+
+/// The id of a parser state. Prefixes with the same id allow the same continuations.
 using Position = std::uint32_t;
 constexpr Position kDeadEnd = 0;
 constexpr Position kFinished = 1;  ///< Nothing but the end may follow.
@@ -24,8 +111,8 @@ struct Thread {
   auto operator<=>(const Thread&) const = default;
 };
 
-/// A grammar as a deterministic automaton on bytes and tokens, built as it is used. Every way to
-/// split the text into lexemes is followed, so the result is exactly the grammar's language.
+/// Every way to split the text into lexemes is followed, so it accepts exactly the grammar's
+/// language.
 class Parser {
  public:
   Parser(const Grammar& grammar, Lexer& lexer);
@@ -41,12 +128,12 @@ class Parser {
   /// Through the token nodes that match `token`, and through `text` too unless it is empty.
   Position step_token(Position from, Token token, std::string_view text);
 
-  std::span<const Thread> threads(Position position) const { return places_[position].threads; }
+  std::span<const Thread> threads(Position position) const { return positions_[position].threads; }
 
   /// The token nodes that may come next.
-  std::span<const Scan> token_scans(Position position) const { return places_[position].tokens; }
+  std::span<const Scan> token_scans(Position position) const { return positions_[position].tokens; }
 
-  bool can_end(Position position) const { return places_[position].can_end; }
+  bool can_end(Position position) const { return positions_[position].can_end; }
 
   /// Covers every byte that step() accepts.
   ByteSet first_bytes(Position position);
@@ -59,7 +146,7 @@ class Parser {
   /// Marks a Thread whose state is a token node, or the end of the text. Those sort last.
   static constexpr Expr kNotLexeme = Expr{1} << 31;
 
-  struct Place {
+  struct PositionData {
     std::span<const Thread> threads;
     std::vector<Scan> tokens;
     bool can_end = false;
@@ -78,7 +165,7 @@ class Parser {
   Chart chart_;
   IdMap imported_;  // The grammar's expressions in the lexer's pool.
   ListInterner<Thread> lists_;
-  std::vector<Place> places_;
+  std::vector<PositionData> positions_;
   std::vector<Position> set_positions_;
   IdMap steps_;
 

@@ -1,22 +1,84 @@
+// Evaluates a schema's formula over one kind of value: scalars, objects or arrays.
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <span>
+#include <string>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include "grammar/limits.h"
 #include "grammar/schema/formula.h"
-#include "grammar/schema/rivals.h"
 
 namespace lockstep::grammar {
 
-/// Works out which values of some types a term allows. Negation is pushed down to the leaves, so a
-/// domain need not have complements, and may leave out odd spellings without becoming unsound.
+/// All the scalars that a value can be. Equal scalars have equal texts.
+using Labels = std::vector<std::string>;
+
+/// A property of an object, or an item of a tuple.
+struct Slot {
+  std::string key;
+  bool required = false;
+  const Labels* labels = nullptr;  ///< Null if its values are too many to list.
+};
+
+/// What the index knows of one shape of an option.
+struct Profile {
+  std::vector<Slot> slots;
+  bool closed = false;  ///< It allows no key but those of its slots.
+};
+
+/// A value of a oneOf must match one option and fail all others. Comparing every pair of options
+/// takes quadratic time, but in a long list most pairs plainly exclude each other: one requires a
+/// tag that the other gives another value, or a key that the other forbids. This inverted index
+/// finds an option's rivals, which are the options that are not excluded in such a way.
+class RivalIndex {
+ public:
+  using Options = std::vector<std::uint32_t>;
+
+  /// `options` has the profiles of each option. Their labels must outlive the index.
+  RivalIndex(std::span<const std::vector<Profile>> options, Budget& budget);
+
+  /// The options that may share a value with one of `profiles`, ascending. Nothing if they are
+  /// too many to be worth listing.
+  std::optional<Options> rivals(std::span<const Profile> profiles);
+
+  /// If the profile has many rivals, but would have few if one more slot were required: that slot.
+  std::optional<std::size_t> optional_tag(const Profile& profile) const;
+
+ private:
+  /// The profiles that have a slot with one key, by their numbers in owners_.
+  struct Column {
+    std::vector<std::uint32_t> all, unlabelled;
+    std::unordered_map<std::string_view, std::vector<std::uint32_t>> by_label;
+    std::size_t open_count = 0;  // Of `all`, those that are not closed.
+    std::optional<std::vector<std::uint32_t>> open_elsewhere;  // The open profiles not in `all`.
+  };
+
+  struct Pick {
+    std::size_t slot = 0;
+    std::size_t rival_count = SIZE_MAX;
+  };
+
+  std::size_t count_rivals(const Slot& slot) const;
+  Pick best_slot(const Profile& profile, bool required) const;
+  void add_rivals(const Slot& slot, Options& found);
+
+  Budget& budget_;
+  std::vector<std::uint32_t> owners_;  // [profiles] The option that each belongs to.
+  std::vector<std::uint32_t> open_;    // The profiles that are not closed.
+  std::unordered_map<std::string, Column> columns_;
+};
+
+/// Computes the values that a term allows. Negation is pushed down to the leaves, so a domain needs
+/// no complement, and may leave out unusual spellings without letting an invalid value in.
 ///
 /// A Domain has a `Value`, with `everything()`, `leaf(clause, negate)`, `meet(a, b)`,
 /// `join(values)`, and `without(a, b, not_b)`, in which `not_b()` is called only if a and b
-/// overlap. For a long oneOf it has `profiles(a)` and `is_spent(a)`, which says that nothing is
+/// overlap. For a long oneOf it has `profiles(a)` and `is_exhausted(a)`, which says that nothing is
 /// left for `without` to remove; and, if a slot can be optional, `require(a, profile, slot)`.
 template <class Domain>
 class Evaluator {
@@ -98,7 +160,7 @@ class Evaluator {
         const std::size_t other = rivals ? (*rivals)[at] : at;
         if (other == chosen) continue;
         result = without(std::move(result), options[other]);
-        if (index && domain_.is_spent(result)) break;
+        if (index && domain_.is_exhausted(result)) break;
       }
       results.push_back(std::move(result));
     }
@@ -131,7 +193,8 @@ class Evaluator {
     const auto outside = [&]() -> const Value& { return (*this)(negated(rival)); };
     const Value& inside = (*this)(rival);
     // A partial Value cannot show that the two do not overlap.
-    if (partial_.contains(rival) && !domain_.is_spent(value)) return domain_.meet(value, outside());
+    if (partial_.contains(rival) && !domain_.is_exhausted(value))
+      return domain_.meet(value, outside());
     return domain_.without(std::move(value), inside, outside);
   }
 

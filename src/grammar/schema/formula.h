@@ -1,7 +1,6 @@
-#pragma once
-
 // A schema as a Boolean formula. Each leaf is about one type of value and holds for all others.
 // Texts are views of the schema's JSON, which must outlive the formula.
+#pragma once
 
 #include <cstdint>
 #include <deque>
@@ -59,6 +58,7 @@ struct StringPattern {
   std::string_view pattern;
   Anchoring anchoring;
   std::string_view keyword;
+  std::string_view format;  ///< Its name, if the keyword is `format`.
 };
 
 struct NumberTest {
@@ -75,7 +75,7 @@ struct Property {
   bool declared = false;  ///< Listed under `properties`, which gives it its place in the order.
   bool stray = false;     ///< Here only so that the object fails another option of a `oneOf`.
 
-  /// Why a property is here is no part of its condition.
+  /// `stray` is left out, because it does not change which objects match.
   bool operator==(const Property& other) const {
     return name == other.name && value == other.value && required == other.required &&
            declared == other.declared;
@@ -125,13 +125,13 @@ class Formula {
   Term add(Clause clause);
   Term types(TypeMask mask);
 
-  /// Equal lists give one term, which is what ends the expansion of a recursive schema. The order
-  /// is kept, as it decides the order of properties.
+  /// Equal lists give the same term, which is what makes the expansion of a recursive schema end.
+  /// The order is kept, because it decides the order of properties.
   Term all(std::span<const Term> parts);
   Term all(Term first, Term second);
   Term any(std::vector<Term> options);
 
-  /// Of `term` or its negation. It never moves.
+  /// The clause of `term`, whether or not that is negated. It never moves.
   Clause& clause(Term term) { return clauses_[term / 2]; }
 
   Budget& budget() { return budget_; }

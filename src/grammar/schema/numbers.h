@@ -1,3 +1,4 @@
+// Regular languages for the numbers that satisfy a bound, a constant or a `multipleOf`.
 #pragma once
 
 #include <algorithm>

@@ -1,24 +1,43 @@
 #include "grammar/schema/reader.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/json_fields.h"
+#include "base/json_reader.h"
 #include "grammar/schema/formats.h"
-#include "grammar/schema/keywords.h"
 #include "grammar/schema/references.h"
 
 namespace lockstep::grammar {
 namespace {
 
+bool is_assertion(std::string_view keyword) {
+  // clang-format off
+  static const std::unordered_set<std::string_view> assertions{
+      "$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
+      "type", "enum", "const",
+      "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+      "minLength", "maxLength", "pattern", "format",
+      "items", "prefixItems", "additionalItems", "unevaluatedItems", "minItems", "maxItems",
+      "contains", "minContains", "maxContains", "uniqueItems",
+      "properties", "patternProperties", "additionalProperties", "unevaluatedProperties",
+      "required", "propertyNames", "minProperties", "maxProperties",
+      "dependencies", "dependentRequired", "dependentSchemas"};
+  // clang-format on
+  return assertions.contains(keyword);
+}
+
 using Terms = std::vector<Term>;
 
+JsonReader checked(const Json& value, std::string_view keyword) {
+  return {value, std::string(keyword)};
+}
+
 const Json::object_t& members_of(const Json& value, std::string_view keyword) {
-  return as_object(value, keyword).get_ref<const Json::object_t&>();
+  return checked(value, keyword).object().get_ref<const Json::object_t&>();
 }
 
 /// Whether each option lists its own strings, so that no two can hold at once.
@@ -72,7 +91,7 @@ class FormulaReader {
         add_properties(keywords, parts);
       } else if (keyword == "$ref") {
         if (!references_) references_.emplace(root_);
-        const std::string& uri = as_string(*value, keyword);
+        const std::string& uri = checked(*value, keyword).text();
         parts.push_back(reference(references_->resolve(schema, uri), uri));
       } else {
         parts.push_back(single_keyword(keyword, *value, keywords));
@@ -93,7 +112,8 @@ class FormulaReader {
 
   Terms read_list(const Json& schemas, std::string_view keyword) {
     Terms terms;
-    for (const Json& schema : as_array(schemas, keyword)) terms.push_back(read(schema, keyword));
+    for (const Json& schema : checked(schemas, keyword).array())
+      terms.push_back(read(schema, keyword));
     return terms;
   }
 
@@ -101,13 +121,15 @@ class FormulaReader {
   Term single_keyword(std::string_view keyword, const Json& value, const Keywords& keywords) {
     using Kind = NumberTest::Kind;
     if (keyword == "type") return type(value);
-    if (keyword == "enum") return values(as_array(value, keyword).get_ref<const Json::array_t&>());
+    if (keyword == "enum")
+      return values(checked(value, keyword).array().get_ref<const Json::array_t&>());
     if (keyword == "const") return values({&value, 1});
     if (keyword == "allOf") return formula_.all(read_list(value, keyword));
-    if (keyword == "pattern") return pattern(as_string(value, keyword), keyword);
+    if (keyword == "pattern") return pattern(checked(value, keyword).text(), keyword);
     if (keyword == "format") {
-      const auto source = format_pattern(as_string(value, keyword));
-      return source ? formula_.add(StringPattern{*source, Anchoring::whole, keyword}) : kTrue;
+      const std::string& name = checked(value, keyword).text();
+      const auto source = format_pattern(name);
+      return source ? formula_.add(StringPattern{*source, Anchoring::whole, keyword, name}) : kTrue;
     }
     if (keyword == "minimum" || keyword == "maximum") {
       // In draft 4, the exclusive keywords are flags on these two.
@@ -173,7 +195,7 @@ class FormulaReader {
     bool integer = false;
     for (const Json& name : value.is_array() ? value.get_ref<const Json::array_t&>()
                                              : std::span<const Json>(&value, 1)) {
-      const auto found = masks.find(as_string(name, "type"));
+      const auto found = masks.find(checked(name, "type").text());
       if (found == masks.end()) reject_keyword("type", name, "the name of a JSON type");
       mask |= found->second;
       integer = integer || found->second == 0;
@@ -238,8 +260,8 @@ class FormulaReader {
   static std::vector<std::string_view> names(const Json& list, std::string_view keyword) {
     std::vector<std::string_view> result;
     std::unordered_set<std::string_view> seen;
-    for (const Json& name : as_array(list, keyword)) {
-      const std::string& text = as_string(name, keyword);
+    for (const Json& name : checked(list, keyword).array()) {
+      const std::string& text = checked(name, keyword).text();
       if (seen.insert(text).second) result.push_back(text);
     }
     return result;
@@ -333,6 +355,75 @@ class FormulaReader {
 };
 
 }  // namespace
+
+int declared_draft(const Json& root) {
+  const auto uri = root.find("$schema");
+  if (uri == root.end() || !uri->is_string()) return 2020;
+  for (const int draft : {3, 4, 6, 7}) {
+    const std::string name = fmt::format("json-schema.org/draft-0{}/", draft);
+    if (uri->get_ref<const std::string&>().find(name) != std::string::npos) return draft;
+  }
+  return 2020;
+}
+
+bool is_open_schema(const Json& schema) { return schema == true || schema == Json::object(); }
+
+JsonRole member_role(JsonRole parent, std::string_view key) {
+  if (parent == JsonRole::schemas_by_name) return JsonRole::schema;
+  if (parent != JsonRole::schema) return parent;
+  const auto is_any = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::find(names, key) != names.end();
+  };
+  if (is_any({"const", "enum", "default", "examples"})) return JsonRole::instance;
+  if (is_any({"properties", "patternProperties", "$defs", "definitions", "dependencies",
+              "dependentSchemas"})) {
+    return JsonRole::schemas_by_name;
+  }
+  return is_assertion(key) || key == "contentSchema" ? JsonRole::schema : JsonRole::unknown;
+}
+
+Keywords::Keywords(const Json& schema, int draft) {
+  for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
+    if (draft <= 7 && keyword == "$ref") {  // These drafts say that it replaces its siblings.
+      entries_ = {{keyword, &value}};
+      return;
+    }
+    if (draft == 3 && (keyword == "extends" || keyword == "disallow" || keyword == "divisibleBy")) {
+      refuse_keyword(keyword, "only draft 3 has it");
+    }
+    if (is_assertion(keyword)) entries_.emplace_back(keyword, &value);
+  }
+}
+
+const Json* Keywords::find(std::string_view keyword) const {
+  for (const auto& [name, value] : entries_) {
+    if (name == keyword) return value;
+  }
+  return nullptr;
+}
+
+std::uint32_t Keywords::count(std::string_view keyword, std::uint32_t absent) const {
+  const Json* value = find(keyword);
+  if (value == nullptr) return absent;
+  const double number = value->is_number() ? value->get<double>() : -1;
+  if (number < 0 || number != std::floor(number)) {
+    reject_keyword(keyword, *value, "a whole number, zero or more");
+  }
+  if (number >= kUnbounded && absent != kUnbounded) {
+    reject_keyword(keyword, *value, "less than 4294967295");
+  }
+  return static_cast<std::uint32_t>(std::min<double>(number, kUnbounded));
+}
+
+bool Keywords::flag(std::string_view keyword) const {
+  const Json* value = find(keyword);
+  return value != nullptr && JsonReader(*value, std::string(keyword)).boolean();
+}
+
+void reject_keyword(std::string_view keyword, const Json& value, std::string_view expected) {
+  fail(ErrorKind::invalid_argument, "the schema's '{}' has {:.100}; expected {}", keyword,
+       dump_json(value), expected);
+}
 
 Term read_formula(const Json& schema, Formula& formula) {
   return FormulaReader(schema, formula).read_all();

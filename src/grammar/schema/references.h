@@ -1,3 +1,4 @@
+// Resolves `$ref` within one schema document. URIs only name things, and are never fetched.
 #pragma once
 
 #include <map>
@@ -6,9 +7,20 @@
 #include <unordered_map>
 
 #include "base/json.h"
-#include "grammar/schema/keywords.h"
+#include "grammar/schema/reader.h"
 
 namespace lockstep::grammar {
+
+struct Uri {
+  std::string document;  ///< All before the '#'.
+  std::string fragment;  ///< All after it, with its percent escapes decoded.
+};
+
+/// Splits a URI reference at its '#'.
+Uri split_uri(std::string_view reference);
+
+/// What `reference` means where the base is the absolute URI `base`, by RFC 3986, section 5.2.
+Uri resolve_uri(std::string_view base, std::string_view reference);
 
 /// The base URI of a schema that gives none. It names the root even if the root has an `$id`.
 constexpr std::string_view kRootUri = "schema:///";

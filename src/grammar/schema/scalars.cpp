@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "grammar/schema/formats.h"
+
 namespace lockstep::grammar {
 
 Scalars ScalarDomain::leaf(const Clause& clause, bool negate) {
@@ -20,6 +22,9 @@ Scalars ScalarDomain::leaf(const Clause& clause, bool negate) {
     result.strings = sized_strings(*length, negate);
   } else if (const auto* pattern = std::get_if<StringPattern>(&clause)) {
     result.strings = matching_strings(*pattern, negate);
+    for (std::size_t i = 0; !negate && i < kFormatsWithNumbers.size(); ++i) {
+      if (pattern->format == kFormatsWithNumbers[i]) result.formats = 1U << i;
+    }
   } else {
     result.types |= std::holds_alternative<ArrayShape>(clause) ? kArrayType : kObjectType;
   }
@@ -62,21 +67,24 @@ Expr ScalarDomain::intersect(Expr left, Expr right) {
 
 Scalars ScalarDomain::meet(const Scalars& left, const Scalars& right) {
   return {static_cast<TypeMask>(left.types & right.types), intersect(left.numbers, right.numbers),
-          intersect(left.strings, right.strings), left.needed.at_least(right.needed)};
+          intersect(left.strings, right.strings), left.needed.at_least(right.needed),
+          left.formats | right.formats};
 }
 
 Scalars ScalarDomain::join(const std::vector<Scalars>& options) {
   TypeMask types = 0;
   Digits needed;
+  unsigned formats = 0;
   std::vector<Expr> numbers;
   std::vector<Expr> strings;
   for (const Scalars& option : options) {
     types |= option.types;
+    formats |= option.formats;
     needed = needed.at_least(option.needed);
     numbers.push_back(option.numbers);
     strings.push_back(option.strings);
   }
-  return {types, pool_.either(numbers), pool_.either(strings), needed};
+  return {types, pool_.either(numbers), pool_.either(strings), needed, formats};
 }
 
 Scalars ScalarDomain::without(const Scalars& value, const Scalars& other,
@@ -85,7 +93,8 @@ Scalars ScalarDomain::without(const Scalars& value, const Scalars& other,
   if (is_empty(common)) return value;
   const Scalars rest = meet(value, outside());
   return {rest.types, automaton_.alive(common.numbers) ? rest.numbers : value.numbers,
-          automaton_.alive(common.strings) ? rest.strings : value.strings, rest.needed};
+          automaton_.alive(common.strings) ? rest.strings : value.strings, rest.needed,
+          rest.formats};
 }
 
 // The whole value is the one slot. Arrays and objects are left to their own domains.
@@ -95,13 +104,13 @@ std::vector<Profile> ScalarDomain::profiles(const Scalars& value) {
   return {{.slots = {{"", true, labels(alone)}}, .closed = true}};
 }
 
-bool ScalarDomain::is_spent(const Scalars& value) {
+bool ScalarDomain::is_exhausted(const Scalars& value) {
   return (value.types & kWordTypes) == 0 && !automaton_.alive(value.numbers) &&
          !automaton_.alive(value.strings);
 }
 
 bool ScalarDomain::is_empty(const Scalars& value) {
-  return (value.types & (kArrayType | kObjectType)) == 0 && is_spent(value);
+  return (value.types & (kArrayType | kObjectType)) == 0 && is_exhausted(value);
 }
 
 const Labels* ScalarDomain::labels(const Scalars& value) {
@@ -133,6 +142,37 @@ std::optional<Labels> ScalarDomain::list_labels(const Scalars& value) {
 
 bool ScalarDomain::has_string(const Scalars& value, std::string_view text) {
   return value.strings == kAnything || automaton_.matches(value.strings, speller_.usual(text));
+}
+
+// The limit applies only to a finished value. Inside a `not` or a `oneOf`, a format must keep its
+// full meaning, or a long time would pass for something else.
+Expr ScalarDomain::short_strings(const Scalars& value, std::uint32_t max_digits) {
+  Expr strings = value.strings;
+  for (std::size_t format = 0; format < kFormatsWithNumbers.size(); ++format) {
+    if ((value.formats >> format & 1) == 0 || max_digits == 0) continue;
+    const Expr all = format_strings(format, 0);
+    if (strings == all) return format_strings(format, max_digits);
+    constexpr std::size_t kMostListed = 256;
+    if (automaton_.strings(strings, kMostListed)) break;  // An enum keeps all its values.
+    for (std::uint32_t most = max_digits; most <= kMaxDigits; most *= 2) {
+      const Expr allowed = pool_.either({pool_.complement(all), format_strings(format, most)});
+      const Expr bounded = pool_.both({strings, allowed});
+      if (!automaton_.alive(bounded)) continue;
+      strings = bounded;
+      break;
+    }
+  }
+  return strings;
+}
+
+Expr ScalarDomain::format_strings(std::size_t format, std::uint32_t max_digits) {
+  const auto [known, added] = format_strings_.try_emplace({format, max_digits});
+  if (!added) return known->second;
+  std::string pattern(format_pattern(kFormatsWithNumbers[format]).value_or(""));
+  for (std::size_t at = 0; max_digits > 0 && (at = pattern.find(R"(\d+)")) != std::string::npos;) {
+    pattern.replace(at + 2, 1, fmt::format("{{1,{}}}", max_digits));
+  }
+  return known->second = compile_pattern(pattern, Anchoring::whole, speller_);
 }
 
 }  // namespace lockstep::grammar

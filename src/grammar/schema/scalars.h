@@ -1,3 +1,4 @@
+// The strings, numbers, booleans and null that a schema allows.
 #pragma once
 
 #include <functional>
@@ -14,10 +15,11 @@ namespace lockstep::grammar {
 
 /// The scalars that a term allows, and whether it may allow arrays and objects.
 struct Scalars {
-  TypeMask types = 0;       ///< Its bits for numbers and strings mean nothing.
+  TypeMask types = 0;       ///< Its bits for numbers and strings are unused.
   Expr numbers = kNothing;  ///< kAnything if all are allowed.
   Expr strings = kNothing;  ///< Likewise. Their spellings, without the quotes.
-  Digits needed;  ///< A limit on digits below these would shut out numbers that are asked for.
+  Digits needed;            ///< The digits that the schema's own bounds and constants need.
+  unsigned formats = 0;     ///< A bit for each of kFormatsWithNumbers that `strings` was made from.
 };
 
 /// Numbers and strings are regular languages, so every combination of keywords on them is exact.
@@ -42,7 +44,7 @@ class ScalarDomain {
   std::vector<Profile> profiles(const Scalars& value);
 
   /// Whether it has no scalar. It may still allow arrays and objects.
-  bool is_spent(const Scalars& value);
+  bool is_exhausted(const Scalars& value);
   bool is_empty(const Scalars& value);
 
   /// Null unless the value is one of a few scalars. The result never moves.
@@ -50,7 +52,12 @@ class ScalarDomain {
 
   bool has_string(const Scalars& value, std::string_view text);
 
+  /// The strings of `value`, less the times and durations with a number of more than `max_digits`
+  /// digits. The limit is raised if that would leave none.
+  Expr short_strings(const Scalars& value, std::uint32_t max_digits);
+
  private:
+  Expr format_strings(std::size_t format, std::uint32_t max_digits);
   std::optional<Labels> list_labels(const Scalars& value);
   Expr intersect(Expr left, Expr right);
   Expr listed_strings(const StringIn& list, bool negate);
@@ -62,6 +69,7 @@ class ScalarDomain {
   Automaton& automaton_;
   bool exponents_;
   std::map<std::tuple<TypeMask, Expr, Expr>, std::optional<Labels>> labels_;
+  std::map<std::pair<std::size_t, std::uint32_t>, Expr> format_strings_;
 };
 
 using ScalarEvaluator = Evaluator<ScalarDomain>;

@@ -6,10 +6,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "grammar/schema/containers.h"
-#include "grammar/schema/invited_keys.h"
 #include "grammar/schema/numbers.h"
 #include "grammar/schema/reader.h"
+#include "grammar/schema/shapes.h"
 
 namespace lockstep::grammar {
 namespace {
@@ -125,8 +124,9 @@ class SchemaWriter {
   // Strings.
 
   Expr content(Term term, Quoting quoting) {
-    const Expr strings = scalars(quoting)(term).strings;
-    return strings == kAnything ? pool_.star(rules_.speller(quoting).free_char()) : strings;
+    const Scalars& allowed = scalars(quoting)(term);
+    if (allowed.strings == kAnything) return pool_.star(rules_.speller(quoting).free_char());
+    return scalars(quoting).domain().short_strings(allowed, syntax_.options.max_digits);
   }
 
   NodeId raw_string(Expr text) {
@@ -274,7 +274,7 @@ class SchemaWriter {
     for (const ObjectShape& shape : objects_(term)) {
       std::ranges::move(algebra_.place_witnesses(shape), std::back_inserter(shapes));
     }
-    if (!syntax_.options.additional_properties) invited_keys_.drop_intruders(shapes);
+    if (!syntax_.options.additional_properties) invited_keys_.drop_uninvited(shapes);
     std::vector<NodeId> options;
     options.reserve(shapes.size());
     for (const ObjectShape& shape : shapes) options.push_back(object(shape, frame));

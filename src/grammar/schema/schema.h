@@ -1,3 +1,11 @@
+// Compiles a JSON Schema to grammar rules.
+//
+// 1. reader.h turns the schema into a Boolean formula (formula.h).
+// 2. evaluator.h pushes negation to the leaves and evaluates the formula for each type. Strings and
+//    numbers become regular languages (scalars.h), and objects and arrays become unions of shapes
+//    (shapes.h).
+// 3. schema.cpp writes rules for the result. It may leave valid values out, but lets no invalid one
+//    in.
 #pragma once
 
 #include <optional>

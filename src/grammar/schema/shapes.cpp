@@ -2,9 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-#include <unordered_map>
-
 namespace lockstep::grammar {
 namespace {
 
@@ -197,7 +194,7 @@ std::vector<KeyRule> ShapeAlgebra::other_members(const ObjectShape& shape, KeyRu
   return classes;
 }
 
-std::size_t ShapeAlgebra::oddness(const ObjectShape& shape) {
+std::size_t ShapeAlgebra::undeclared_count(const ObjectShape& shape) {
   const auto foreign = [](const Property& property) {
     return property.required && !property.declared;
   };
@@ -245,6 +242,55 @@ std::uint64_t ShapeAlgebra::hash(const ArrayShape& shape) {
   const std::uint64_t sum = scramble(pair_key(shape.min, shape.max)) + shape.rest;
   return hash_bytes(std::as_bytes(std::span(shape.witnesses)),
                     hash_bytes(std::as_bytes(std::span(shape.prefix)), sum));
+}
+
+Term InvitedKeys::of(const ObjectShape& shape) {
+  if (std::ranges::none_of(shape.properties, &Property::declared)) return kTrue;
+  std::vector<Term> invited;
+  for (const KeyRule& rule : shape.rules) {
+    if (rule.value != kFalse) invited.push_back(rule.keys);
+  }
+  return formula_.any(std::move(invited));
+}
+
+bool InvitedKeys::lacks_members(const ObjectShape& shape) {
+  const auto possible = [&](const Property& property) {
+    return !algebra_.impossible(property.value);
+  };
+  return shape.min > 0 && shape.witnesses.empty() &&
+         std::cmp_greater(shape.min, std::ranges::count_if(shape.properties, possible));
+}
+
+void InvitedKeys::drop_uninvited(std::vector<ObjectShape>& shapes) {
+  if (shapes.size() <= 1) return;
+  const auto serves = [&](const ObjectShape& shape) {
+    return !forces_uninvited_key(shape) && is_plausible(shape);
+  };
+  if (std::ranges::none_of(shapes, serves)) return;
+  std::erase_if(shapes, [&](const ObjectShape& shape) { return forces_uninvited_key(shape); });
+}
+
+bool InvitedKeys::forces_uninvited_key(const ObjectShape& shape) {
+  const Term invited = of(shape);
+  const auto is_stray = [&](const Property& property) {
+    return property.stray && property.required && !algebra_.has_key(invited, property.name);
+  };
+  const auto is_uninvited = [&](const KeyRule& witness) {
+    const std::array conditions{witness.keys, invited, formula_.types(kStringType)};
+    return algebra_.impossible(formula_.all(conditions));
+  };
+  return std::ranges::any_of(shape.properties, is_stray) ||
+         std::ranges::any_of(shape.witnesses, is_uninvited);
+}
+
+bool InvitedKeys::is_plausible(const ObjectShape& shape) {
+  std::uint32_t required = 0;
+  for (const Property& property : shape.properties) {
+    if (!property.required) continue;
+    if (algebra_.impossible(property.value)) return false;
+    ++required;
+  }
+  return std::max(required, shape.min) <= shape.max;
 }
 
 }  // namespace lockstep::grammar

@@ -1,6 +1,5 @@
+// Filters, tests and methods, and the binding of their arguments.
 #pragma once
-
-// Filters, tests and methods.
 
 #include <cstdint>
 #include <span>
@@ -67,9 +66,8 @@ const Builtin* find_test(std::string_view name);
 const Builtin* find_method(const Value& object, std::string_view name);
 
 // The tables that those search.
-std::span<const Builtin> text_filters();
+std::span<const Builtin> scalar_filters();
 std::span<const Builtin> sequence_filters();
-std::span<const Builtin> value_filters();
 std::span<const Builtin> test_functions();
 std::span<const Builtin> string_methods();
 std::span<const Builtin> list_methods();

@@ -1,14 +1,13 @@
-#include "jinja/builtins/formatting.h"
+// Python's two kinds of string formatting: `%` and str.format().
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "jinja/access.h"
 #include "jinja/builtins/builtins.h"
 #include "jinja/builtins/strings.h"
-#include "jinja/numbers.h"
+#include "jinja/operators.h"
 #include "jinja/printing.h"
 
 namespace lockstep::jinja {

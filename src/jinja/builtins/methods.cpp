@@ -1,9 +1,8 @@
 // The methods of str, list and dict that do not modify their object.
 
-#include "jinja/access.h"
 #include "jinja/builtins/builtins.h"
-#include "jinja/builtins/formatting.h"
 #include "jinja/builtins/strings.h"
+#include "jinja/operators.h"
 #include "jinja/printing.h"
 
 namespace lockstep::jinja {

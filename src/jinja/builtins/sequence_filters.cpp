@@ -1,7 +1,7 @@
-#include "jinja/access.h"
+// The filters that work on lists and dicts.
+
 #include "jinja/builtins/builtins.h"
 #include "jinja/builtins/strings.h"
-#include "jinja/numbers.h"
 #include "jinja/operators.h"
 #include "jinja/printing.h"
 

@@ -1,6 +1,6 @@
+// Python's operations on characters and text, shared by methods and filters. All text here is valid
+// UTF-8, and each operation keeps the origin of every byte.
 #pragma once
-
-// Python's operations on text, shared by methods and filters. Each keeps the origin of every byte.
 
 #include <cstddef>
 #include <functional>
@@ -8,10 +8,41 @@
 #include <string>
 #include <string_view>
 
-#include "jinja/builtins/characters.h"
 #include "jinja/value.h"
 
 namespace lockstep::jinja {
+
+/// Reads the character at `offset`, and moves past it.
+char32_t next_character(std::string_view text, std::size_t& offset);
+
+/// Reads the character before `offset`, and moves to its start.
+char32_t previous_character(std::string_view text, std::size_t& offset);
+
+std::size_t count_characters(std::string_view text);
+std::string encode_character(char32_t character);
+bool is_scalar_value(char32_t character);
+
+bool is_space(char32_t character);
+bool is_line_break(char32_t character);
+bool is_letter(char32_t character);
+bool is_decimal(char32_t character);
+bool is_digit(char32_t character);
+bool is_numeric(char32_t character);
+bool is_alphanumeric(char32_t character);
+bool is_word_character(char32_t character);
+bool is_printable(char32_t character);
+bool is_lower(char32_t character);
+bool is_upper(char32_t character);
+bool is_cased(char32_t character);
+
+enum class Case { lower, upper, title, folded };
+
+/// One character may give several, as ß gives SS.
+std::string change_case(char32_t character, Case target);
+
+/// The offset of the first character at or after `offset` that is not whitespace.
+std::size_t skip_spaces(std::string_view text, std::size_t offset);
+std::string_view without_trailing_spaces(std::string_view text);
 
 std::size_t character_count(const String& text);
 
@@ -54,5 +85,11 @@ bool all_cased(const String& text, bool (*kind)(char32_t));
 String escape_html(const String& text);
 
 const String& space_string();
+
+/// Python's format % values.
+String percent_format(const String& format, const Value& values);
+
+/// Python's format.format(arguments).
+String brace_format(const String& format, const Arguments& arguments);
 
 }  // namespace lockstep::jinja

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "jinja/builtins/builtins.h"
-#include "jinja/numbers.h"
+#include "jinja/printing.h"
 
 namespace lockstep::jinja {
 namespace {

@@ -1,3 +1,4 @@
+// Parses Jinja's expressions by recursive descent. The statement parser derives from this class.
 #pragma once
 
 #include <initializer_list>
@@ -11,7 +12,6 @@
 
 namespace lockstep::jinja {
 
-/// The cursor over a template's lexemes, and the grammar of expressions.
 class ExpressionParser {
  public:
   explicit ExpressionParser(std::vector<Lexeme> lexemes);

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/error.h"
-#include "jinja/builtins/characters.h"
+#include "jinja/builtins/strings.h"
 
 namespace lockstep::jinja {
 namespace {

@@ -1,3 +1,4 @@
+// Splits a template into text, tags and the words inside the tags.
 #pragma once
 
 #include <string>

@@ -1,3 +1,5 @@
+// Parses Jinja's statements, and so a whole template.
+
 #include <algorithm>
 
 #include "jinja/parser/expression_parser.h"

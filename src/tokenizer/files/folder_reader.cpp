@@ -1,11 +1,13 @@
+// Reads the tokenizer of a Hugging Face folder, combining its files as transformers does.
+
 #include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
 #include "formats/json_file.h"
 #include "os/file.h"
 #include "tokenizer/definition.h"
-#include "tokenizer/files/json_fields.h"
 #include "tokenizer/files/known_tokens.h"
 #include "tokenizer/files/tokenizer_json.h"
 
@@ -22,13 +24,17 @@ bool is_listed(const std::filesystem::path& path) {
 // Passes a JSON file to `read`, if it is there.
 template <class Read>
 void with_json_file(const std::filesystem::path& path, Read read) {
-  if (is_listed(path)) naming_source(path.string(), [&] { read(read_json_file(path)); });
+  if (is_listed(path))
+    naming_source(path.string(), [&] {
+      const Json json = read_json_file(path);
+      read(read_as_file(json));
+    });
 }
 
 // A special token is a string, or an object with a "content".
 std::optional<std::string> special_spelling(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
-  return value.is_object() ? find_text_member(value, "content") : std::nullopt;
+  return value.is_object() ? read_as_file(value)["content"].optional<std::string>() : std::nullopt;
 }
 
 // What tokenizer_config.json and special_tokens_map.json call special.
@@ -36,7 +42,7 @@ struct NamedSpellings {
   std::map<std::string, std::optional<std::string>> by_name;  // Nothing for an explicit null.
   std::vector<std::string> unnamed;
 
-  void read(const Json& file) {
+  void read(const JsonReader& file) {
     const auto read_names = [&](const Json& object) {
       for (const auto& item : object.items()) {
         const bool is_flag = item.value().is_boolean();  // Such as add_bos_token.
@@ -45,13 +51,13 @@ struct NamedSpellings {
       }
     };
     for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-      const Json& more = member(file, key);
+      const Json& more = file[key].json();
       if (more.is_object()) read_names(more);
       for (const Json& value : more) {
         if (const auto spelling = special_spelling(value)) unnamed.push_back(*spelling);
       }
     }
-    read_names(file);
+    read_names(file.json());
   }
 };
 
@@ -78,20 +84,20 @@ void apply_special_spellings(const NamedSpellings& names, Definition& definition
 }
 
 // An id or a list of them. Configs often carry an id of the model that they were copied from.
-std::vector<Token> read_config_ids(const Json& config, const char* key,
+std::vector<Token> read_config_ids(const JsonReader& config, const char* key,
                                    const Vocabulary& vocabulary) {
   std::vector<Token> tokens;
-  for (const Json& id : member(config, key)) {
+  for (const Json& id : config[key].json()) {
     if (id.is_number_integer() && !vocabulary.contains(id.get<std::int64_t>())) {
       notify(LogLevel::debug, "{} {} is not a token of the tokenizer", key, dump_json(id));
     } else {
-      tokens.push_back(read_token_id(id, vocabulary, key));
+      tokens.push_back(read_token_id({id, key, ErrorKind::invalid_file}, vocabulary));
     }
   }
   return tokens;
 }
 
-void read_model_config(const Json& config, Definition& definition) {
+void read_model_config(const JsonReader& config, Definition& definition) {
   const auto append = [&](const char* key, std::vector<Token>& to) {
     const std::vector<Token> tokens = read_config_ids(config, key, definition.vocabulary);
     to.insert(to.end(), tokens.begin(), tokens.end());
@@ -102,19 +108,19 @@ void read_model_config(const Json& config, Definition& definition) {
   if (!definition.special.bos && !bos.empty()) definition.special.bos = bos.front();
 }
 
-// One template, or a list of {"name", "template"}. One that is already known stands.
-void read_template_member(const Json& file, ChatTemplates& templates) {
-  if (member(file, "chat_template").is_string()) {
-    templates.emplace("default", text_member(file, "chat_template"));
+// A template that is already known is kept.
+void read_template_member(const JsonReader& file, ChatTemplates& templates) {
+  if (file["chat_template"]->is_string()) {
+    templates.emplace("default", file["chat_template"].text());
     return;
   }
-  for (const Json& named : list_member(file, "chat_template")) {
-    templates.emplace(text_member(named, "name"), text_member(named, "template"));
+  for (const JsonReader& named : file["chat_template"].map(std::identity())) {
+    templates.emplace(named["name"].text(), named["template"].text());
   }
 }
 
 // In transformers' order of precedence.
-ChatTemplates read_folder_templates(const std::filesystem::path& folder, const Json& config) {
+ChatTemplates read_folder_templates(const std::filesystem::path& folder, const JsonReader& config) {
   ChatTemplates templates;
   if (const auto path = folder / "chat_template.jinja"; is_listed(path)) {
     templates.emplace("default", read_text_file(path, kMaxTemplateFileBytes));
@@ -126,7 +132,7 @@ ChatTemplates read_folder_templates(const std::filesystem::path& folder, const J
   naming_source((folder / "tokenizer_config.json").string(),
                 [&] { read_template_member(config, templates); });
   with_json_file(folder / "chat_template.json",
-                 [&](const Json& file) { read_template_member(file, templates); });
+                 [&](const JsonReader& file) { read_template_member(file, templates); });
   return templates;
 }
 
@@ -160,10 +166,10 @@ void fill_unnamed_roles(const NamedSpellings& names, Definition& definition) {
 }
 
 // transformers 5 follows tokenizer.json alone, where earlier versions let these flags overrule it.
-void warn_of_overruled_flags(const Json& config, const Definition& definition,
+void warn_of_overruled_flags(const JsonReader& config, const Definition& definition,
                              const std::filesystem::path& folder) {
   const auto compare = [&](const char* key, bool adds) {
-    if (member(config, key) != Json(!adds)) return;
+    if (config[key].json() != Json(!adds)) return;
     notify(LogLevel::warning,
            "{}: ignoring {} in tokenizer_config.json, since tokenizer.json adds {} such token",
            folder.string(), key, adds ? "one" : "no");
@@ -173,12 +179,12 @@ void warn_of_overruled_flags(const Json& config, const Definition& definition,
 }
 
 // sentence-transformers lowers the case of a text before the tokenizer sees it.
-void apply_lower_case(const Json& sentence_config, Definition& definition) {
+void apply_lower_case(const JsonReader& sentence_config, Definition& definition) {
   std::vector<Normalizer>& steps = definition.normalizers;
   const auto lowers = [](const Normalizer& step) {
     return step.type == Normalizer::Type::lowercase;
   };
-  if (!flag_member(sentence_config, "do_lower_case", false)) return;
+  if (!sentence_config["do_lower_case"].get_or(false)) return;
   if (std::any_of(steps.begin(), steps.end(), lowers)) return;
   steps.insert(steps.begin(), {.type = Normalizer::Type::lowercase});
   Json pipeline = parse_json(definition.pipeline_json, "the tokenizer's pipeline");
@@ -200,28 +206,29 @@ Definition read_folder_definition(const std::filesystem::path& folder) {
   }
   Json config;
   NamedSpellings names;
-  with_json_file(folder / "tokenizer_config.json", [&](Json file) {
-    if (flag_member(file, "split_special_tokens", false)) {
+  with_json_file(folder / "tokenizer_config.json", [&](const JsonReader& file) {
+    if (file["split_special_tokens"].get_or(false)) {
       fail(ErrorKind::unsupported, "split_special_tokens is true, which is not supported");
     }
     names.read(file);
-    config = std::move(file);
+    config = file.json();
   });
-  with_json_file(folder / "special_tokens_map.json", [&](const Json& file) { names.read(file); });
+  with_json_file(folder / "special_tokens_map.json",
+                 [&](const JsonReader& file) { names.read(file); });
 
   Definition definition =
       parse_tokenizer_json(read_file(path, kMaxJsonFileBytes), config, path.string());
-  warn_of_overruled_flags(config, definition, folder);
+  warn_of_overruled_flags(read_as_file(config), definition, folder);
   apply_special_spellings(names, definition);
   with_json_file(folder / "sentence_bert_config.json",
-                 [&](const Json& file) { apply_lower_case(file, definition); });
+                 [&](const JsonReader& file) { apply_lower_case(file, definition); });
   for (const char* name : {"generation_config.json", "config.json"}) {
-    with_json_file(folder / name, [&](const Json& file) {
+    with_json_file(folder / name, [&](const JsonReader& file) {
       read_model_config(file, definition);
-      read_model_config(member(file, "text_config"), definition);
+      read_model_config(file["text_config"], definition);
     });
   }
-  definition.chat_templates = read_folder_templates(folder, config);
+  definition.chat_templates = read_folder_templates(folder, read_as_file(config));
   fill_unnamed_roles(names, definition);
   if (definition.special.eos) definition.end_tokens.push_back(*definition.special.eos);
   add_template_ends(definition);

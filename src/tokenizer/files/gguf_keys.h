@@ -1,8 +1,11 @@
+// The keys of a tokenizer in a GGUF file. Those of special tokens are in known_tokens.h.
 #pragma once
 
 #include <string_view>
 
-// The keys of a tokenizer in a GGUF file. Those of special tokens are in known_tokens.h.
+#include "formats/metadata.h"
+#include "tokenizer/definition.h"
+
 namespace lockstep::tokenizer::gguf_key {
 
 constexpr std::string_view kModel = "tokenizer.ggml.model";
@@ -26,8 +29,22 @@ constexpr std::string_view kSuppressed = "tokenizer.ggml.suppress_tokens";
 constexpr std::string_view kTemplate = "tokenizer.chat_template";
 constexpr std::string_view kTemplateNames = "tokenizer.chat_templates";
 
-/// What the standard keys cannot say; see gguf_extension.h.
+/// Lockstep's own keys; see write_gguf_extension().
 constexpr std::string_view kExtension = "tokenizer.lockstep.pipeline";
 constexpr std::string_view kMergeIds = "tokenizer.lockstep.merge_ids";
 
 }  // namespace lockstep::tokenizer::gguf_key
+
+namespace lockstep::tokenizer {
+
+/// GGUF's standard keys describe a tokenizer only roughly: by a name for its pre-tokenizer, with at
+/// most three end tokens and no options for added tokens. So that a converted model behaves exactly
+/// as its folder did, a key of our own holds the pipeline of tokenizer.json, as JSON with a
+/// version.
+void write_gguf_extension(const Definition& definition, formats::Metadata& metadata);
+
+/// Fills in a definition that has its vocabulary and templates: all the steps, the added tokens,
+/// what goes around a text, the end tokens and the template variables.
+void read_gguf_extension(const formats::Metadata& metadata, Definition& definition);
+
+}  // namespace lockstep::tokenizer

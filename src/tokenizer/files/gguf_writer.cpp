@@ -1,3 +1,5 @@
+// Writes a tokenizer as GGUF keys, and warns of what other programs cannot read from them.
+
 #include <algorithm>
 #include <string>
 
@@ -5,7 +7,6 @@
 #include "base/log.h"
 #include "formats/metadata.h"
 #include "tokenizer/definition.h"
-#include "tokenizer/files/gguf_extension.h"
 #include "tokenizer/files/gguf_keys.h"
 #include "tokenizer/files/known_tokens.h"
 #include "tokenizer/files/named_pre_tokenizers.h"

@@ -1,3 +1,4 @@
+// Infers the roles of special tokens from their spellings, where a model file does not state them.
 #pragma once
 
 #include <array>
@@ -7,7 +8,6 @@
 
 #include "tokenizer/definition.h"
 
-// What model files leave unsaid and the names of their tokens tell.
 namespace lockstep::tokenizer {
 
 /// One member of SpecialTokens, with its names in the files.

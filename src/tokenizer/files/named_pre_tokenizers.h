@@ -1,3 +1,4 @@
+// The pre-tokenizers that GGUF files refer to by name.
 #pragma once
 
 #include <span>
