@@ -1,3 +1,4 @@
+// Base 64, for binary data inside JSON.
 #pragma once
 
 #include <string>
@@ -5,7 +6,7 @@
 
 namespace lockstep {
 
-/// With padding.
+/// The result has padding.
 std::string to_base64(std::string_view bytes);
 
 /// Takes the URL-safe alphabet too, and white space anywhere. Padding is optional.

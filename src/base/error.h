@@ -1,3 +1,4 @@
+// How the library fails: fail() throws a typed Error with a formatted message.
 #pragma once
 
 #include <fmt/format.h>
@@ -8,7 +9,6 @@ namespace lockstep {
 
 [[noreturn]] void throw_error(ErrorKind kind, fmt::string_view format, fmt::format_args args);
 
-/// Throws an Error with a formatted message.
 template <class... Args>
 [[noreturn]] void fail(ErrorKind kind, fmt::format_string<Args...> format, Args&&... args) {
   throw_error(kind, format, fmt::make_format_args(args...));

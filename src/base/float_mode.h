@@ -1,3 +1,4 @@
+// Shields the arithmetic from the floating-point modes of the host program.
 #pragma once
 
 #include <cfenv>

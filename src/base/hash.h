@@ -1,3 +1,4 @@
+// A fast hash that is the same on every machine, for cache keys and checksums.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +8,7 @@
 
 namespace lockstep {
 
-/// XXH3, which is the same on every machine. Pass one result as the next seed to chain.
+/// XXH3. To hash several pieces, pass each result as the next seed.
 std::uint64_t hash_bytes(std::span<const std::byte> bytes, std::uint64_t seed = 0);
 
 inline std::uint64_t hash_text(std::string_view text, std::uint64_t seed = 0) {

@@ -1,3 +1,4 @@
+// Sends messages to the application's log handler, and collects warnings for a request's result.
 #pragma once
 
 #include <fmt/format.h>

@@ -1,3 +1,4 @@
+// Checks that bytes are UTF-8, and cleans text files as editors save them.
 #pragma once
 
 #include <cstddef>

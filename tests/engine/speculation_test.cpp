@@ -1,4 +1,4 @@
-// The real drafter in the step loop: what it guesses, and when it keeps quiet. Time is simulated.
+// The real drafter in the step loop: what it drafts, and when it keeps quiet. Time is simulated.
 
 #include "drafting/auto_drafter.h"
 #include "engine/rig.h"

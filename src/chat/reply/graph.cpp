@@ -148,10 +148,7 @@ class GraphBuilder {
 ReplyGraph::ReplyGraph(const ReplyPlan& plan) { GraphBuilder(plan, nodes).build(); }
 
 ReplyRules::ReplyRules(const ReplyPlan& plan)
-    : graph(plan),
-      tokens(plan.tokens),
-      has_parameters(!plan.format.parameter.empty()),
-      raw_strings(plan.format.raw_strings) {
+    : graph(plan), tokens(plan.tokens), raw_strings(plan.format.raw_strings) {
   const ReplyFormat& format = plan.format;
   if (format.reasoning) reasoning_end = tokens.code_markup(format.reasoning->end);
   const std::string delimiter = tokens.code_markup(format.string_delimiter);

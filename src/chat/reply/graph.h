@@ -58,7 +58,6 @@ struct ReplyRules {
   std::string reasoning_end;  ///< Coded.
 
   ValueSyntax values;
-  bool has_parameters;
   bool raw_strings;
   std::string value_prefix;  ///< Whitespace around a raw value that is not part of it.
   std::string value_suffix;
