@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/typed_errors.h"
 #include "engine/embedding/batcher.h"
+#include "hub/hub.h"
 #include "lockstep/embedding.h"
 #include "model/import/sentence_modules.h"
 #include "model/scorer.h"
@@ -123,6 +124,7 @@ class Embedder::Parts {
     facts = runners::facts_of(source, options.model);
     defaults = model::read_sentence_settings(source.checkpoint.metadata);
     pooling = options.pooling.value_or(own_pooling(blueprint));
+    if (!options.pooling && pooling != Pooling::rank) hub::check_pooling_is_known(options.model);
     context_length = input_limit(blueprint.context_length, options.context_length);
     scored_token_ = blueprint.is_encoder ? Pooling::cls : Pooling::last;
     no_scores_ = why_no_scores(blueprint);

@@ -34,7 +34,7 @@ class AutoDrafter final : public Drafter {
     const model::Capabilities& caps = target.caps();
     const auto add = [&](DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model) {
       sources_.emplace_back(mode, automatic,
-                            ModelDrafter(std::move(model), tokenizer_, caps.vocabulary_size,
+                            DraftSampler(std::move(model), tokenizer_, caps.vocabulary_size,
                                          options.now ? options.now : steady_seconds));
     };
     // The cheapest comes first, since a source drafts only if it can beat the earlier ones.
@@ -107,9 +107,9 @@ class AutoDrafter final : public Drafter {
 
   void forget(ChoiceId id, std::span<const Token> tokens) override {
     // All is released before anything allocates, so that a failure leaks nothing.
-    const auto memory = histories_.extract(id);
+    const auto entry = histories_.extract(id);
     for (ModelSource& source : sources_) source.forget(id);
-    if (memory) memory.mapped().history.finish(tokens);
+    if (entry) entry.mapped().history.finish(tokens);
   }
 
  private:
@@ -129,8 +129,8 @@ class AutoDrafter final : public Drafter {
 
   /// The started history of another choice of the same request, or null.
   const History* sibling_of(const Proposal& proposal) const {
-    for (const auto& [id, memory] : histories_) {
-      if (memory.request == proposal.params) return &memory.history;
+    for (const auto& [id, entry] : histories_) {
+      if (entry.request == proposal.params) return &entry.history;
     }
     return nullptr;
   }

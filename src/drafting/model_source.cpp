@@ -23,14 +23,14 @@ constexpr int kBulkRows = 64;
 
 }  // namespace
 
-ModelDrafter::ModelDrafter(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
+DraftSampler::DraftSampler(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
                            int vocabulary_size, Stopwatch now)
     : model_(std::move(model)),
       tokenizer_(tokenizer),
       vocabulary_size_(vocabulary_size),
       now_(std::move(now)) {}
 
-ModelDrafter::Effort ModelDrafter::draft(std::span<const Task> tasks) {
+DraftSampler::PassTimes DraftSampler::draft(std::span<const Task> tasks) {
   group_.clear();
   for (const Task& task : tasks) {
     model_->read_backlog(*task.proposal);
@@ -41,7 +41,7 @@ ModelDrafter::Effort ModelDrafter::draft(std::span<const Task> tasks) {
   return {passes, now_() - start};
 }
 
-int ModelDrafter::run_passes(std::span<const Task> tasks) {
+int DraftSampler::run_passes(std::span<const Task> tasks) {
   // A fork that outlived the draft would make its source copy a page at the next step.
   std::vector<model::State> scratch;
   model::StepOutput output = model_->start(group_, scratch);
@@ -64,7 +64,7 @@ int ModelDrafter::run_passes(std::span<const Task> tasks) {
 }
 
 /// Samples one more token of the draft, and returns whether a further one is worth a pass.
-bool ModelDrafter::add_token(Draft& draft, std::span<const float> logits) {
+bool DraftSampler::add_token(Draft& draft, std::span<const float> logits) {
   if (logits.size() != vocabulary_size_) {
     padded_.assign(logits.begin(), logits.end());
     padded_.resize(vocabulary_size_, sampling::kRemoved);
@@ -92,8 +92,9 @@ bool ModelDrafter::add_token(Draft& draft, std::span<const float> logits) {
 }
 
 /// The pick's share of a softmax over the ten best tokens that are allowed. The noise is added
-/// first: it is the margin after it that the target's logits would have to overturn.
-float ModelDrafter::confidence(const Draft& draft, std::span<const float> logits) {
+/// first, because the target picks another token only if its logits overturn the margin after
+/// noise.
+float DraftSampler::confidence(const Draft& draft, std::span<const float> logits) {
   constexpr std::size_t kRivals = 10;
   const double temperature = std::max(0.0F, *draft.task->proposal->params->temperature);
   const auto score = [&](Token token) {
@@ -106,8 +107,7 @@ float ModelDrafter::confidence(const Draft& draft, std::span<const float> logits
   for (const sampling::Rank rank : workspace_.other.best(kRivals)) {
     const auto token = static_cast<Token>(sampling::rank_slot(rank));
     if (token == draft.token || !draft.sampler.allows(token)) continue;
-    // A rival that scores higher has lost to a penalty or a filter, and may do so in the target
-    // too.
+    // A rival with a higher score lost to a penalty or a filter, and may lose in the target too.
     total += std::exp(std::min(0.0, score(token) - own));
   }
   return static_cast<float>(1 / total);
@@ -128,18 +128,19 @@ double ModelSource::improve(std::span<const Proposal> proposals, std::span<Offer
     ChoiceRecord& record = record_of(proposals[i]);
     record.accuracy.begin(proposals[i].tokens);
     record.pass_cost.fade(kPassCostKeptEachStep);
-    if (proposals[i].max_tokens == 0 || std::ssize(candidates_) == drafter_.model().max_group()) {
+    if (proposals[i].max_tokens == 0 ||
+        std::ssize(candidates_) == draft_sampler_.model().max_group()) {
       continue;
     }
     candidates_.push_back({&proposals[i], &offers[i], &record, budget.speed(offers[i].tokens)});
   }
-  keep_those_that_gain(budget);
+  drop_losing_candidates(budget);
   std::erase_if(candidates_,
-                [&](const Candidate& one) { return !backlog_is_paid_for(one, costs); });
+                [&](const Candidate& one) { return !is_backlog_worth_reading(one, costs); });
   return candidates_.empty() ? 0 : draft(budget, costs);
 }
 
-/// A request that names this drafter gives it a fresh start.
+/// A choice inherits the record of its tenant's last one, unless its request names this drafter.
 ModelSource::ChoiceRecord& ModelSource::record_of(const Proposal& proposal) {
   if (const auto known = records_.find(proposal.id); known != records_.end()) return known->second;
   const ChoiceRecord& last = last_.edit(proposal.salt);
@@ -151,14 +152,14 @@ ModelSource::ChoiceRecord& ModelSource::record_of(const Proposal& proposal) {
 
 /// Drops the candidates that would lose. Every choice in the step waits for the passes, so the
 /// fewer candidates remain, the more each must gain.
-void ModelSource::keep_those_that_gain(const StepBudget& budget) {
+void ModelSource::drop_losing_candidates(const StepBudget& budget) {
   const auto loses = [](const Candidate& one) {
     return one.speed <= one.speed_to_beat && required_length(*one.proposal) == 0;
   };
   do {
     for (Candidate& one : candidates_) {
-      one.pass = one.record->pass_cost.over(kPriorPassCost, kPriorPassSamples) * budget.cost(0) *
-                 budget.plain_rows() / static_cast<double>(candidates_.size());
+      one.pass = one.record->pass_cost.with_prior(kPriorPassCost, kPriorPassSamples) *
+                 budget.cost(0) * budget.plain_rows() / static_cast<double>(candidates_.size());
       one.speed = budget.speed(one.record->accuracy.hit_rate(), one.pass, one.proposal->max_tokens);
     }
   } while (std::erase_if(candidates_, loses) > 0);
@@ -166,11 +167,11 @@ void ModelSource::keep_those_that_gain(const StepBudget& budget) {
 
 /// The ski-rental rule: the answer's length is unknown, so the backlog is read once the gains
 /// missed so far equal its cost. That costs at most twice the optimum.
-bool ModelSource::backlog_is_paid_for(const Candidate& candidate, const CostModel& costs) {
+bool ModelSource::is_backlog_worth_reading(const Candidate& candidate, const CostModel& costs) {
   if (*candidate.proposal->params->draft != DraftMode::automatic) return true;
   ChoiceRecord& record = *candidate.record;
-  const double price = drafter_.model().backlog(*candidate.proposal) *
-                       record.pass_cost.over(kPriorPassCost, kPriorPassSamples) *
+  const double price = draft_sampler_.model().backlog(*candidate.proposal) *
+                       record.pass_cost.with_prior(kPriorPassCost, kPriorPassSamples) *
                        costs.cost(kBulkRows) / kBulkRows;
   record.forgone += 1 - candidate.speed_to_beat / candidate.speed;
   if (record.forgone < price) return false;
@@ -182,20 +183,20 @@ double ModelSource::draft(const StepBudget& budget, const CostModel& costs) {
   tasks_.clear();
   const double row = budget.cost_of_length(2) - budget.cost_of_length(1);
   for (const Candidate& one : candidates_) {
-    // Until a pass has been timed, one is all that is risked.
+    // While the cost of a pass is unknown, only one pass is run.
     const bool untimed = one.record->pass_cost.empty();
     tasks_.push_back({.proposal = one.proposal,
                       .record = &one.record->accuracy,
                       .least_length = required_length(*one.proposal),
                       .least_chance = untimed ? 1 : one.speed * (one.pass + row)});
   }
-  const ModelDrafter::Effort effort = drafter_.draft(tasks_);
+  const DraftSampler::PassTimes times = draft_sampler_.draft(tasks_);
   const double unit = costs.seconds_per_step();
-  const double spent = unit > 0 ? effort.seconds / unit : 0;
+  const double spent = unit > 0 ? times.seconds / unit : 0;
   for (const Candidate& one : candidates_) {
     if (unit > 0) {
       one.record->pass_cost.fade(kPassCostKeptEachDraft);
-      one.record->pass_cost.add(std::min(kMaxPassCost, spent / effort.passes / budget.cost(0)));
+      one.record->pass_cost.add(std::min(kMaxPassCost, spent / times.passes / budget.cost(0)));
     }
     const std::span<const DraftToken> tokens = one.record->accuracy.draft();
     if (budget.speed(tokens) >= one.speed_to_beat) one.offer->tokens = tokens;
@@ -204,7 +205,7 @@ double ModelSource::draft(const StepBudget& budget, const CostModel& costs) {
 }
 
 void ModelSource::forget(ChoiceId id) {
-  drafter_.model().forget(id);
+  draft_sampler_.model().forget(id);
   auto record = records_.extract(id);
   ChoiceRecord* last = record ? last_.find(record.mapped().salt) : nullptr;
   if (last == nullptr) return;

@@ -21,7 +21,7 @@ using Stopwatch = std::function<double()>;
 /// Drafts for several choices at once, by sampling from a cheap model with copies of their
 /// samplers. A copy has the target's noise, so it picks the same token whenever the logits are
 /// close.
-class ModelDrafter {
+class DraftSampler {
  public:
   struct Task {
     const Proposal* proposal = nullptr;
@@ -30,17 +30,17 @@ class ModelDrafter {
     double least_chance = 0;  // the least expected prefix_chance that is worth another pass
   };
 
-  ModelDrafter(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
+  DraftSampler(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
                int vocabulary_size, Stopwatch now);
 
   CheapModel& model() const { return *model_; }
 
-  struct Effort {
+  struct PassTimes {
     int passes = 0;
     double seconds = 0;  // in those passes, without reading backlogs
   };
   /// Runs at least one pass, for up to CheapModel::max_group() tasks.
-  Effort draft(std::span<const Task> tasks);
+  PassTimes draft(std::span<const Task> tasks);
 
  private:
   struct Draft {
@@ -76,8 +76,8 @@ int required_length(const Proposal& proposal);
 class ModelSource {
  public:
   /// With `automatic`, it also serves choices that name no drafter.
-  ModelSource(DraftMode mode, bool automatic, ModelDrafter drafter)
-      : mode_(mode), automatic_(automatic), drafter_(std::move(drafter)) {}
+  ModelSource(DraftMode mode, bool automatic, DraftSampler sampler)
+      : mode_(mode), automatic_(automatic), draft_sampler_(std::move(sampler)) {}
 
   DraftMode mode() const { return mode_; }
 
@@ -107,22 +107,22 @@ class ModelSource {
     Offer* offer;
     ChoiceRecord* record;
     double speed_to_beat;
-    double pass = 0;   // its cost
+    double pass = 0;   // the cost of one pass
     double speed = 0;  // expected
   };
 
   ChoiceRecord& record_of(const Proposal& proposal);
-  void keep_those_that_gain(const StepBudget& budget);
-  bool backlog_is_paid_for(const Candidate& candidate, const CostModel& costs);
+  void drop_losing_candidates(const StepBudget& budget);
+  bool is_backlog_worth_reading(const Candidate& candidate, const CostModel& costs);
   double draft(const StepBudget& budget, const CostModel& costs);
 
   DraftMode mode_;
   bool automatic_;
-  ModelDrafter drafter_;
+  DraftSampler draft_sampler_;
   std::map<ChoiceId, ChoiceRecord> records_;
   PerSalt<ChoiceRecord> last_;  // of the last choice to end
   std::vector<Candidate> candidates_;
-  std::vector<ModelDrafter::Task> tasks_;
+  std::vector<DraftSampler::Task> tasks_;
 };
 
 }  // namespace lockstep::drafting

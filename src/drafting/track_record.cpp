@@ -59,6 +59,6 @@ void TrackRecord::add(DraftToken drafted) {
   draft_.push_back(drafted);
 }
 
-double TrackRecord::hit_rate() const { return hits_.over(kPriorHitRate, kPriorSamples); }
+double TrackRecord::hit_rate() const { return hits_.with_prior(kPriorHitRate, kPriorSamples); }
 
 }  // namespace lockstep::drafting

@@ -37,9 +37,9 @@ class FadingMean {
     weight_ *= kept;
   }
   bool empty() const { return weight_ == 0; }
-  /// The mean, with the prior `belief` counted as `samples` samples.
-  double over(double belief, double samples) const {
-    return (sum_ + belief * samples) / (weight_ + samples);
+  /// The mean, with `prior` counted as `samples` samples.
+  double with_prior(double prior, double samples) const {
+    return (sum_ + prior * samples) / (weight_ + samples);
   }
 
  private:

@@ -1,1 +1,1 @@
-lockstep_layer(jinja LINK lockstep_kernels)
+lockstep_layer(jinja LINK lockstep_text lockstep_kernels)

@@ -54,7 +54,7 @@ class ReprWriter {
   std::optional<std::string> escape(char32_t character, char quote) const {
     const std::uint32_t code = character;
     if (code == '\\' || character == static_cast<char32_t>(quote)) {
-      return "\\" + encode_character(character);
+      return "\\" + to_utf8(character);
     }
     if (code == '\n') return "\\n";
     if (code == '\r') return "\\r";

@@ -32,6 +32,12 @@ inline Character character_before(std::string_view text, std::size_t offset) {
 
 void append_character(char32_t code, std::string& out);
 
+inline std::string to_utf8(char32_t code) {
+  std::string text;
+  append_character(code, text);
+  return text;
+}
+
 /// Where the run of Unicode white space that starts, or ends, at `offset` has its other end.
 std::size_t skip_white_space(std::string_view text, std::size_t offset);
 std::size_t skip_white_space_back(std::string_view text, std::size_t offset);

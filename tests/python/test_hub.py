@@ -131,6 +131,37 @@ def test_completes_a_snapshot_that_another_tool_left_partial(hub, find):
     assert hub.front.requests == []
 
 
+def tiny_embedder(architectures):
+    """The files of a tiny embedder that are not about its pooling."""
+    folder = Path(__file__).parents[1] / "fixtures/embedders/bert"
+    files = {name: (folder / name).read_bytes() for name in ("tokenizer.json", "model.safetensors")}
+    config = json.loads((folder / "config.json").read_text()) | {"architectures": architectures}
+    return files | {"config.json": json.dumps(config).encode()}
+
+
+@pytest.mark.parametrize("architectures", [["BertForMaskedLM"], []])
+def test_a_snapshot_of_unknown_pooling_embeds_only_with_a_chosen_one(lockstep, hub, architectures):
+    hub.files = tiny_embedder(architectures)
+    reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(hub.files)}]")
+    embed = ("embed", "-m", "owner/model", "a b")
+    offline = {"HF_HUB_OFFLINE": "1"}
+    assert "how the model pools" in lockstep(*embed, env=offline, status=1).stderr
+    chosen = lockstep(*embed, "--pooling", "mean", env=offline).stdout
+    assert lockstep(*embed).stdout == chosen
+
+
+@pytest.mark.parametrize("architectures", [["BertModel"], ["BertForMaskedLM"]])
+def test_a_snapshot_that_the_first_release_pulled_still_embeds_offline(
+    lockstep, hub, pull, repository, architectures
+):
+    hub.files = tiny_embedder(architectures)
+    pull()
+    embed = ("embed", "-m", "owner/model", "a b")
+    expected = lockstep(*embed).stdout
+    shutil.rmtree(repository / ".no_exist")  # which that release did not write
+    assert lockstep(*embed, env={"HF_HUB_OFFLINE": "1"}).stdout == expected
+
+
 def test_says_so_when_it_cannot_ask_what_a_snapshot_lacks(hub, find):
     hub.files = FOLDER | OPTIONAL
     reference(f"[hf.hf_hub_download('owner/model', name) for name in {list(FOLDER)}]")

@@ -88,6 +88,22 @@ def test_a_converted_file_gives_its_folders_chat(lockstep, chat_tokens, tiny_cop
     assert chat_tokens(model, "--raw")[0] == BOS
 
 
+def test_a_converted_file_gets_its_bos_under_another_template(
+    lockstep, chat_tokens, tiny_copy, tmp_path
+):
+    make_tokenizer_add_bos(tiny_copy)
+    edit_json(tiny_copy / "tokenizer_config.json", chat_template="{{ bos_token }}" + TURNS)
+    model = tmp_path / "model.gguf"
+    lockstep("convert", tiny_copy, model)
+    (tmp_path / "turns.jinja").write_text(TURNS)
+    edited = rewrite_gguf(model, tmp_path / "edited.gguf", {"tokenizer.chat_template": TURNS})
+    for tokens in (
+        chat_tokens(model, "--chat-template-file", tmp_path / "turns.jinja"),
+        chat_tokens(edited),
+    ):
+        assert (tokens[0], tokens.count(BOS)) == (BOS, 1)
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [

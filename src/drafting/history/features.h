@@ -62,7 +62,7 @@ enum : std::uint8_t {
   noise,
   rarity,
   repeats_last,
-  token_class,  // one for each Shape
+  token_class,  // one for each TokenClass
   kCount = token_class + int{kTokenClasses},
 };
 }  // namespace token_feature
@@ -82,7 +82,7 @@ enum : std::uint8_t {
   last_share,  // the probability that the last token had
   temperature,
   rankings_seen,                                // one for each Context
-  last_class = rankings_seen + int{kContexts},  // one for each Shape
+  last_class = rankings_seen + int{kContexts},  // one for each TokenClass
   kCount = last_class + int{kTokenClasses},
 };
 }  // namespace context_feature

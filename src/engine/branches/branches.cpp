@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/float_mode.h"
 #include "base/typed_errors.h"
 #include "engine/branches/branch_decoder.h"
 #include "engine/cache/state.h"
@@ -138,38 +137,40 @@ Branches::~Branches() = default;
 Branches::Branches(Branches&&) noexcept = default;
 Branches& Branches::operator=(Branches&&) noexcept = default;
 
-Branch Branches::create() try {
-  const auto lock = set_->lock();
-  BranchNode node = set_->new_node();
-  node.state = engine::State(lock.runner());
-  return set_->tree.add(std::move(node));
-} catch (...) {
-  rethrow_as_error();
+Branch Branches::create() {
+  return entry_point([&] {
+    const auto lock = set_->lock();
+    BranchNode node = set_->new_node();
+    node.state = engine::State(lock.runner());
+    return set_->tree.add(std::move(node));
+  });
 }
 
-Branch Branches::fork(Branch parent, const ForkOptions& options) try {
-  const BranchNode& source = set_->tree.at(parent);
-  if (options.choice && !source.sampler) {
-    fail(ErrorKind::invalid_argument, "a fork's choice needs a sampler; call start_sampling first");
-  }
-  if (options.choice.value_or(0) < 0) {
-    fail(ErrorKind::invalid_argument, "a fork's choice is {}; expected 0 or more", *options.choice);
-  }
-  const auto lock = set_->lock();
-  BranchNode node = set_->new_node();
-  node.parent = parent;
-  node.fork_position = source.tokens.size();
-  node.tokens = source.tokens;
-  node.state = source.state.fork();
-  if (options.logits == Logits::keep) node.logits = source.logits;
-  node.sampler = source.sampler;
-  if (node.sampler) {
-    node.sampler->reserve(node.tokens.capacity());
-    if (options.choice) node.sampler->set_choice(*options.choice);
-  }
-  return set_->tree.add(std::move(node));
-} catch (...) {
-  rethrow_as_error();
+Branch Branches::fork(Branch parent, const ForkOptions& options) {
+  return entry_point([&] {
+    const BranchNode& source = set_->tree.at(parent);
+    if (options.choice && !source.sampler) {
+      fail(ErrorKind::invalid_argument,
+           "a fork's choice needs a sampler; call start_sampling first");
+    }
+    if (options.choice.value_or(0) < 0) {
+      fail(ErrorKind::invalid_argument, "a fork's choice is {}; expected 0 or more",
+           *options.choice);
+    }
+    const auto lock = set_->lock();
+    BranchNode node = set_->new_node();
+    node.parent = parent;
+    node.fork_position = source.tokens.size();
+    node.tokens = source.tokens;
+    node.state = source.state.fork();
+    if (options.logits == Logits::keep) node.logits = source.logits;
+    node.sampler = source.sampler;
+    if (node.sampler) {
+      node.sampler->reserve(node.tokens.capacity());
+      if (options.choice) node.sampler->set_choice(*options.choice);
+    }
+    return set_->tree.add(std::move(node));
+  });
 }
 
 void Branches::prune(Branch branch) {
@@ -180,12 +181,12 @@ void Branches::prune(Branch branch) {
   prune_subtree(branch);
 }
 
-void Branches::prune_subtree(Branch branch) try {
-  if (!contains(branch)) return;
-  const auto lock = set_->lock();
-  set_->tree.remove_subtree(branch);
-} catch (...) {
-  rethrow_as_error();
+void Branches::prune_subtree(Branch branch) {
+  entry_point([&] {
+    if (!contains(branch)) return;
+    const auto lock = set_->lock();
+    set_->tree.remove_subtree(branch);
+  });
 }
 
 void Branches::retain(Branch branch) {
@@ -199,81 +200,80 @@ void Branches::decode(Branch branch, std::span<const Token> tokens) {
   scatter({&run, 1});
 }
 
-void Branches::decode(Branch branch, Token token, Logits logits) try {
-  set_->decoder.begin();
-  set_->decoder.add(set_->tree.at(branch), {&token, 1});
-  set_->decoder.finish(logits);
-} catch (...) {
-  rethrow_as_error();
+void Branches::decode(Branch branch, Token token, Logits logits) {
+  entry_point([&] {
+    set_->decoder.begin();
+    set_->decoder.add(set_->tree.at(branch), {&token, 1});
+    set_->decoder.finish(logits);
+  });
 }
 
-void Branches::decode_each(std::span<const BranchToken> tokens) try {
-  set_->decoder.begin();
-  for (const BranchToken& one : tokens) {
-    set_->decoder.add(set_->tree.at(one.branch), {&one.token, 1});
-  }
-  set_->decoder.finish(Logits::keep);
-} catch (...) {
-  rethrow_as_error();
+void Branches::decode_each(std::span<const BranchToken> tokens) {
+  entry_point([&] {
+    set_->decoder.begin();
+    for (const BranchToken& one : tokens) {
+      set_->decoder.add(set_->tree.at(one.branch), {&one.token, 1});
+    }
+    set_->decoder.finish(Logits::keep);
+  });
 }
 
-void Branches::scatter(std::span<const BranchRun> runs) try {
-  set_->decoder.begin();
-  for (const BranchRun& run : runs) set_->decoder.add(set_->tree.at(run.branch), run.tokens);
-  set_->decoder.finish(Logits::keep);
-} catch (...) {
-  rethrow_as_error();
+void Branches::scatter(std::span<const BranchRun> runs) {
+  entry_point([&] {
+    set_->decoder.begin();
+    for (const BranchRun& run : runs) set_->decoder.add(set_->tree.at(run.branch), run.tokens);
+    set_->decoder.finish(Logits::keep);
+  });
 }
 
-void Branches::rewind(Branch branch, std::size_t length) try {
-  BranchNode& node = set_->tree.at(branch);
-  if (length > node.tokens.size()) {
-    fail(ErrorKind::invalid_argument, "cannot rewind to {} tokens: the branch has {}", length,
-         node.tokens.size());
-  }
-  if (length == node.tokens.size() && !node.logits.empty()) return;
-  const std::size_t removed = node.tokens.size() - length;
-  set_->decoder.rewind(node, length);
-  const FloatMode float_mode;
-  if (node.sampler && node.sampler->size() < removed) node.sampler.reset();
-  // If rewinding the sampler fails, the branch loses it, so that it is never left at the wrong
-  // token.
-  std::optional<sampling::Timeline> sampler = std::exchange(node.sampler, std::nullopt);
-  if (sampler) sampler->rewind_to(sampler->size() - removed);
-  node.sampler = std::move(sampler);
-} catch (...) {
-  rethrow_as_error();
+void Branches::rewind(Branch branch, std::size_t length) {
+  entry_point([&] {
+    BranchNode& node = set_->tree.at(branch);
+    if (length > node.tokens.size()) {
+      fail(ErrorKind::invalid_argument, "cannot rewind to {} tokens: the branch has {}", length,
+           node.tokens.size());
+    }
+    if (length == node.tokens.size() && !node.logits.empty()) return;
+    const std::size_t removed = node.tokens.size() - length;
+    set_->decoder.rewind(node, length);
+    if (node.sampler && node.sampler->size() < removed) node.sampler.reset();
+    // If rewinding the sampler fails, the branch loses it, so that it is never left at the wrong
+    // token.
+    std::optional<sampling::Timeline> sampler = std::exchange(node.sampler, std::nullopt);
+    if (sampler) sampler->rewind_to(sampler->size() - removed);
+    node.sampler = std::move(sampler);
+  });
 }
 
-std::int64_t Branches::start_sampling(Branch branch, const Params& params) try {
-  BranchNode& node = set_->tree.at(branch);
-  const engine::Admission& admission = set_->generator->admission();
-  Params pinned = params.over(set_->defaults);
-  admission.pin(pinned);
-  const sampling::Sampler sampler = admission.make_sampler(pinned, node.tokens);
-  if (sampler.guided() || sampling::bans_text(pinned) || !pinned.stop->empty()) {
-    fail(ErrorKind::unsupported,
-         "a branch's sampler picks one token from one row, so it cannot honour cfg_scale, stop or "
-         "banned strings");
-  }
-  sampling::Timeline timeline(sampler);
-  timeline.reserve(node.tokens.capacity());
-  node.sampler = std::move(timeline);
-  return pinned.seed;
-} catch (...) {
-  rethrow_as_error();
+std::int64_t Branches::start_sampling(Branch branch, const Params& params) {
+  return entry_point([&] {
+    BranchNode& node = set_->tree.at(branch);
+    const engine::Admission& admission = set_->generator->admission();
+    Params pinned = params.over(set_->defaults);
+    admission.pin(pinned);
+    const sampling::Sampler sampler = admission.make_sampler(pinned, node.tokens);
+    if (sampler.guided() || sampling::bans_text(pinned) || !pinned.stop->empty()) {
+      fail(
+          ErrorKind::unsupported,
+          "a branch's sampler picks one token from one row, so it cannot honour cfg_scale, stop or "
+          "banned strings");
+    }
+    sampling::Timeline timeline(sampler);
+    timeline.reserve(node.tokens.capacity());
+    node.sampler = std::move(timeline);
+    return pinned.seed;
+  });
 }
 
-Token Branches::sample(Branch branch) try {
-  BranchNode& node = set_->tree.at(branch);
-  if (!node.sampler) {
-    fail(ErrorKind::invalid_argument, "branch {} has no sampler; call start_sampling first",
-         branch.index);
-  }
-  const FloatMode float_mode;
-  return node.sampler->sample(logits(branch), set_->workspace);
-} catch (...) {
-  rethrow_as_error();
+Token Branches::sample(Branch branch) {
+  return entry_point([&] {
+    BranchNode& node = set_->tree.at(branch);
+    if (!node.sampler) {
+      fail(ErrorKind::invalid_argument, "branch {} has no sampler; call start_sampling first",
+           branch.index);
+    }
+    return node.sampler->sample(logits(branch), set_->workspace);
+  });
 }
 
 std::span<const float> Branches::logits(Branch branch) const {
@@ -285,12 +285,11 @@ std::span<const float> Branches::logits(Branch branch) const {
   return node.logits;
 }
 
-float Branches::logprob(Branch branch, Token token) const try {
-  set_->generator->admission().check_tokens({&token, 1}, "the input");
-  const FloatMode float_mode;
-  return engine::raw_probabilities(logits(branch), token, 0, set_->workspace).chosen.value;
-} catch (...) {
-  rethrow_as_error();
+float Branches::logprob(Branch branch, Token token) const {
+  return entry_point([&] {
+    set_->generator->admission().check_tokens({&token, 1}, "the input");
+    return engine::raw_probabilities(logits(branch), token, 0, set_->workspace).chosen.value;
+  });
 }
 
 std::span<const Token> Branches::tokens(Branch branch) const {
@@ -305,10 +304,8 @@ std::size_t Branches::size() const { return set_->tree.size(); }
 
 std::optional<Branch> Branches::parent(Branch branch) const { return set_->tree.at(branch).parent; }
 
-std::vector<Branch> Branches::children(Branch branch) const try {
-  return set_->tree.at(branch).children;
-} catch (...) {
-  rethrow_as_error();
+std::vector<Branch> Branches::children(Branch branch) const {
+  return entry_point([&] { return set_->tree.at(branch).children; });
 }
 
 std::size_t Branches::fork_position(Branch branch) const {

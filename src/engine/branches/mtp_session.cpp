@@ -5,7 +5,6 @@
 #include "lockstep/mtp_session.h"
 
 #include "base/error.h"
-#include "base/float_mode.h"
 #include "base/typed_errors.h"
 #include "drafting/cheap_model.h"
 #include "drafting/history/rankings.h"
@@ -51,8 +50,8 @@ class MtpSession::Sequence {
   }
 
   void check_begun() const {
-    if (branch.tokens.empty())
-      fail(ErrorKind::invalid_argument, "call begin() with a prompt first");
+    if (!branch.tokens.empty()) return;
+    fail(ErrorKind::invalid_argument, "call begin() with a prompt first");
   }
 
   const std::shared_ptr<engine::Generator> generator;
@@ -75,64 +74,63 @@ MtpSession::~MtpSession() = default;
 MtpSession::MtpSession(MtpSession&&) noexcept = default;
 MtpSession& MtpSession::operator=(MtpSession&&) noexcept = default;
 
-void MtpSession::begin(std::span<const Token> prompt) try {
-  if (prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty");
-  auto fresh = std::make_unique<Sequence>(sequence_->generator, sequence_->options);
-  fresh->decoder.begin();
-  fresh->decoder.add(fresh->branch, prompt);
-  fresh->decoder.finish(Logits::keep);
-  sequence_ = std::move(fresh);
-} catch (...) {
-  rethrow_as_error();
+void MtpSession::begin(std::span<const Token> prompt) {
+  entry_point([&] {
+    if (prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty");
+    auto fresh = std::make_unique<Sequence>(sequence_->generator, sequence_->options);
+    fresh->decoder.begin();
+    fresh->decoder.add(fresh->branch, prompt);
+    fresh->decoder.finish(Logits::keep);
+    sequence_ = std::move(fresh);
+  });
 }
 
-void MtpSession::process(std::span<const Token> tokens) try {
-  Sequence& sequence = *sequence_;
-  const bool pending = sequence.phase != Sequence::Phase::idle;
-  if (sequence.phase == Sequence::Phase::processed) {
-    fail(ErrorKind::invalid_argument, "the draft has been processed; accept() comes next");
-  }
-  if (pending && !std::ranges::equal(tokens, sequence.round)) {
-    fail(ErrorKind::invalid_argument, "a draft is pending; process its last token and then it");
-  }
-  sequence.check_begun();
-  sequence.decoder.decode_with_all_logits(sequence.branch, tokens,
-                                          pending ? engine::count(tokens) - 1 : 0);
-  if (pending) sequence.phase = Sequence::Phase::processed;
-} catch (...) {
-  rethrow_as_error();
+void MtpSession::process(std::span<const Token> tokens) {
+  entry_point([&] {
+    Sequence& sequence = *sequence_;
+    const bool pending = sequence.phase != Sequence::Phase::idle;
+    if (sequence.phase == Sequence::Phase::processed) {
+      fail(ErrorKind::invalid_argument, "the draft has been processed; accept() comes next");
+    }
+    if (pending && !std::ranges::equal(tokens, sequence.round)) {
+      fail(ErrorKind::invalid_argument, "a draft is pending; process its last token and then it");
+    }
+    sequence.check_begun();
+    sequence.decoder.decode_with_all_logits(sequence.branch, tokens,
+                                            pending ? engine::count(tokens) - 1 : 0);
+    if (pending) sequence.phase = Sequence::Phase::processed;
+  });
 }
 
-std::span<const Token> MtpSession::draft(Token last) try {
-  Sequence& sequence = *sequence_;
-  if (sequence.phase != Sequence::Phase::idle) {
-    fail(ErrorKind::invalid_argument, "a draft is pending; process() and accept() it first");
-  }
-  sequence.check_begun();
-  const int longest =
-      std::min(sequence.options.n_max, sequence.decoder.check_fit(sequence.branch, {&last, 1}));
-  std::vector<Token>& round = sequence.round;
-  round.assign(1, last);
+std::span<const Token> MtpSession::draft(Token last) {
+  return entry_point([&] {
+    Sequence& sequence = *sequence_;
+    if (sequence.phase != Sequence::Phase::idle) {
+      fail(ErrorKind::invalid_argument, "a draft is pending; process() and accept() it first");
+    }
+    sequence.check_begun();
+    const int longest =
+        std::min(sequence.options.n_max, sequence.decoder.check_fit(sequence.branch, {&last, 1}));
+    std::vector<Token>& round = sequence.round;
+    round.assign(1, last);
 
-  const FloatMode float_mode;
-  const engine::Generator::Lock lock(*sequence.generator);
-  const drafting::Proposal proposal = {.tokens = {&last, 1},
-                                       .sequence = sequence.branch.state.id()};
-  std::vector<engine::State> forks;
-  while (engine::count(round) <= longest) {
-    const model::StepOutput output =
-        forks.empty()
-            ? sequence.head->start(std::array{&proposal}, forks)
-            : sequence.head->extend(std::array{model::Feed{forks[0].id(), {&round.back(), 1}}});
-    const drafting::Ranked best = drafting::rank(output.logits(0), sequence.scratch).front();
-    if (best.share < sequence.options.p_min) break;
-    round.push_back(best.token);
-  }
-  if (engine::count(round) <= sequence.options.n_min) round.resize(1);
-  if (round.size() > 1) sequence.phase = Sequence::Phase::drafted;
-  return std::span(round).subspan(1);
-} catch (...) {
-  rethrow_as_error();
+    const engine::Generator::Lock lock(*sequence.generator);
+    const drafting::Proposal proposal = {.tokens = {&last, 1},
+                                         .sequence = sequence.branch.state.id()};
+    std::vector<engine::State> forks;
+    while (engine::count(round) <= longest) {
+      const model::StepOutput output =
+          forks.empty()
+              ? sequence.head->start(std::array{&proposal}, forks)
+              : sequence.head->extend(std::array{model::Feed{forks[0].id(), {&round.back(), 1}}});
+      const drafting::Ranked best = drafting::rank(output.logits(0), sequence.scratch).front();
+      if (best.share < sequence.options.p_min) break;
+      round.push_back(best.token);
+    }
+    if (engine::count(round) <= sequence.options.n_min) round.resize(1);
+    if (round.size() > 1) sequence.phase = Sequence::Phase::drafted;
+    return std::span(round).subspan(1);
+  });
 }
 
 void MtpSession::accept(std::size_t count) {

@@ -128,9 +128,4 @@ std::optional<char32_t> take_hex(std::string_view& text, std::size_t count) {
   return value;
 }
 
-std::string to_utf8(char32_t code) {
-  std::uint8_t bytes[4];
-  return {bytes, bytes + utf8proc_encode_char(code, bytes)};
-}
-
 }  // namespace lockstep::grammar

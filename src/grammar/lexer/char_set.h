@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/unicode.h"
+
 namespace lockstep::grammar {
 
 struct ByteSet {
@@ -114,6 +116,6 @@ char32_t take_code_point(std::string_view& text);
 /// Removes `count` hexadecimal digits and gives their value, if `text` starts with so many.
 std::optional<char32_t> take_hex(std::string_view& text, std::size_t count);
 
-std::string to_utf8(char32_t code);
+using text::to_utf8;
 
 }  // namespace lockstep::grammar

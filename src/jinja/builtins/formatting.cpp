@@ -131,7 +131,7 @@ String character_for(const Value& code) {
   if (code.integer() < 0 || code.integer() > 0x10FFFF || !is_scalar_value(code.integer())) {
     fault("{} is not the code of a character", integer_text(code.integer()));
   }
-  return {encode_character(code.integer()), Origin::caller};
+  return {to_utf8(code.integer()), Origin::caller};
 }
 
 String format_field(const Value& value, const FieldSpec& spec) {

@@ -10,8 +10,6 @@
 namespace lockstep::jinja {
 namespace {
 
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
 bool in_categories(char32_t character, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(character);
   return category >= first && category <= last;
@@ -67,27 +65,19 @@ bool ends_word(std::string_view text, std::size_t offset) {
 }  // namespace
 
 char32_t next_character(std::string_view text, std::size_t& offset) {
-  if ((text[offset] & 0x80) == 0) return text[offset++];
-  utf8proc_int32_t character = 0;
-  offset += utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()) + offset,
-                             text.size() - offset, &character);
-  return character;
+  const auto [code, length] = text::character_at(text, offset);
+  offset += length;
+  return code;
 }
 
 char32_t previous_character(std::string_view text, std::size_t& offset) {
-  while (is_continuation(text[--offset])) {
-  }
-  std::size_t start = offset;
-  return next_character(text, start);
+  const auto [code, length] = text::character_before(text, offset);
+  offset -= length;
+  return code;
 }
 
 std::size_t count_characters(std::string_view text) {
-  return text.size() - std::count_if(text.begin(), text.end(), is_continuation);
-}
-
-std::string encode_character(char32_t character) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(character, bytes.data())};
+  return text.size() - std::count_if(text.begin(), text.end(), text::is_continuation_byte);
 }
 
 bool is_scalar_value(char32_t character) { return utf8proc_codepoint_valid(character); }
@@ -141,7 +131,7 @@ bool is_cased(char32_t character) {
 std::string change_case(char32_t character, Case target) {
   constexpr char32_t kDottedCapitalI = 0x130;
   if (target == Case::lower && character != kDottedCapitalI) {
-    return encode_character(utf8proc_tolower(character));
+    return to_utf8(utf8proc_tolower(character));
   }
   // utf8proc has one-to-many mappings for folding only, and the others follow from them.
   std::u32string parts = fold_case(character);
@@ -151,7 +141,7 @@ std::string change_case(char32_t character, Case target) {
   for (char32_t part : parts) {
     if (target == Case::upper) part = utf8proc_toupper(part);
     if (target == Case::title && result.empty()) part = utf8proc_totitle(part);
-    result += encode_character(part);
+    result += to_utf8(part);
   }
   return result;
 }
@@ -211,8 +201,7 @@ std::size_t find_last_text(std::string_view text, std::string_view part) {
 String strip(const String& text, Side side, const Value& characters) {
   const String* set = characters.is<None>() ? nullptr : &characters.string();
   const auto removed = [&](char32_t one) {
-    return set == nullptr ? is_space(one)
-                          : find_text(set->view(), encode_character(one)) != kNowhere;
+    return set == nullptr ? is_space(one) : find_text(set->view(), to_utf8(one)) != kNowhere;
   };
   String rest = text;
   if (side != Side::right) rest = rest.slice(skip_characters(rest.view(), Side::left, removed));

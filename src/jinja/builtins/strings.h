@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "jinja/value.h"
+#include "text/unicode.h"
 
 namespace lockstep::jinja {
 
@@ -19,7 +20,7 @@ char32_t next_character(std::string_view text, std::size_t& offset);
 char32_t previous_character(std::string_view text, std::size_t& offset);
 
 std::size_t count_characters(std::string_view text);
-std::string encode_character(char32_t character);
+using text::to_utf8;
 bool is_scalar_value(char32_t character);
 
 bool is_space(char32_t character);

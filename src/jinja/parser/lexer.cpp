@@ -241,7 +241,7 @@ class Lexer {
       syntax_error(line(), "the escape does not name a character");
     }
     at_ += used;
-    return encode_character(code);
+    return to_utf8(code);
   }
 
   std::string_view source_;
