@@ -3,9 +3,9 @@
 #include <cstdlib>
 
 #include "../../tests/support/tokenizers.h"
+#include "base/spelling.h"
 #include "lockstep/error.h"
 #include "sampling/sampler.h"
-#include "sampling/spelling.h"
 
 namespace lockstep::sampling {
 

@@ -43,6 +43,9 @@ class Engine {
 
   /// What generate() would run, without running it.
   PinnedRequest pin(const Prompt& prompt, const Params& params = {}) const;
+  /// The text of the prompt that chat() would run, with kMediaMarker for each attachment.
+  std::string apply_template(const Conversation& conversation, const Params& params = {}) const;
+
   /// Runs a record's request again, with its tokens as the draft. So a true record takes about as
   /// long as reading it, and a false one gives the true tokens.
   Generation replay(Record record);

@@ -169,6 +169,10 @@ struct Params {
   Setting<float> speculative_p_min;
   Setting<TextOrTokens> prediction;  ///< Expected output, used as a draft.
 
+  // Limits that end the output at a line, for an editor's suggestions.
+  Setting<int> n_indent;
+  Setting<int> t_max_predict_ms;
+
   /// Reads the fields of a JSON object. Unknown ones are logged and ignored.
   static Params from_json(std::string_view json);
 

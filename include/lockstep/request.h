@@ -21,9 +21,16 @@ struct Conversation {
   ChatOptions options;
 };
 
+/// Texts and tokens, one after another. Each text is tokenized by itself, and only a text that
+/// comes first gets a BOS token.
+struct MixedPrompt {
+  std::vector<TextOrTokens> parts;
+};
+
 /// Plain text is continued as it is: its control tokens are parsed, and it gets a BOS token if the
 /// model asks for one. Tokens get nothing.
-using Prompt = std::variant<std::string, std::vector<Token>, Conversation, Infill, MediaPrompt>;
+using Prompt =
+    std::variant<std::string, std::vector<Token>, Conversation, Infill, MediaPrompt, MixedPrompt>;
 
 struct Request {
   Prompt prompt;
@@ -31,6 +38,7 @@ struct Request {
 
   /// Reads the body of a /completion request (`prompt`), a chat request (`messages`) or an /infill
   /// request (`input_prefix`, `input_suffix`). A chat's fields override `chat_defaults`.
+  /// It accepts and refuses what those routes do, but holds only one prompt.
   static Request from_json(std::string_view json, const ChatOptions& chat_defaults = {});
 };
 
@@ -62,6 +70,8 @@ struct ModelSettings {
   /// on the model's name or place, and a folder has the digest of the file converted from it.
   std::string digest;
   std::string template_digest;  ///< Of the chat templates in use.
+  /// Any other load options that decide tokens and are not at their defaults, as a JSON object.
+  std::string other_options;
 };
 
 /// The version of the `replay` object in a /completion result.

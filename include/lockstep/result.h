@@ -13,7 +13,7 @@ namespace lockstep {
 enum class StopReason {
   end_token,     ///< The model ended its answer.
   stop_string,   ///< See Completion::stopping_word.
-  token_limit,   ///< `n_predict` tokens were generated.
+  token_limit,   ///< `n_predict`, `n_indent` or `t_max_predict_ms` ended it.
   context_full,  ///< The prompt and the answer fill the context.
   cancelled,
 };
@@ -92,6 +92,8 @@ struct Completion : Output {
   bool truncated = false;
   Timings timings;
   DraftStatistics draft;
+  /// `t_max_predict_ms` ended it, so another run may end at another line.
+  bool timed_out = false;
 };
 
 /// A finished request. The same model, request, `seed` and `context_length` repeat it.

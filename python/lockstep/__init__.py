@@ -6,6 +6,7 @@
 """
 
 from ._abi import version as _version
+from ._arguments import Message
 from ._branches import Branch, Branches
 from ._constraint import Constraint
 from ._embedding import Embedder, Embedding, RankedDocument
@@ -13,7 +14,7 @@ from ._engine import Engine
 from ._error import Error
 from ._generation import Batch, Generation
 from ._media import audio, image
-from ._options import ChatParams, EmbedderOptions, EngineOptions, Message, Params
+from ._options import ChatParams, EmbedderOptions, EngineOptions, Params
 from ._results import Chunk, Result, ToolCall, ToolCallDelta
 from ._tokenizer import Tokenizer
 from ._tools import Tool, call_tool

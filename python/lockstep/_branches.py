@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
 from ._abi import Handle, Pointer, Tokens, check, copy_floats, ffi, lib, to_c_tokens, to_json
+from ._arguments import request_fields
 from ._error import Error
-from ._options import Params, request_fields
+from ._options import Params
 
 
 class Branches:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
 from ._abi import Handle, Json, Pointer, StrPath, Tokens, copy_floats, ffi, get_json, lib, to_json
-from ._options import EmbedderOptions, Pooling, given, many
+from ._arguments import given, many
+from ._options import EmbedderOptions, Pooling
 from ._tokenizer import Tokenizer
 from ._waiting import OnProgress, run_interruptibly
 

@@ -22,11 +22,12 @@ from ._abi import (
     to_c_tokens,
     to_json,
 )
+from ._arguments import Message, given, many, request_fields
 from ._branches import Branches
 from ._constraint import Constraint, add_constraint
 from ._generation import Batch, Generation
 from ._media import Media, to_base64
-from ._options import ChatParams, EngineOptions, Message, Params, given, many, request_fields
+from ._options import ChatParams, EngineOptions, Params
 from ._results import Parsed, Result, read_result
 from ._schemas import output_schema
 from ._tokenizer import Tokenizer
@@ -35,12 +36,9 @@ from ._waiting import OnProgress, run_interruptibly
 
 Conversation = str | Sequence[Message]
 
-# As in the program: under its template's own, the default model often declines simple questions.
-DEFAULT_MODEL_SYSTEM_PROMPT = "You are a helpful assistant."
 
-
-def _is_system_message(message: object) -> bool:
-    return isinstance(message, Mapping) and message.get("role") in ("system", "developer")
+def _messages(messages: Conversation) -> Sequence[Message]:
+    return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
 
 
 def _fields(
@@ -80,7 +78,6 @@ class Engine:
             ),
             on_progress,
         )
-        self._is_default_model = model is None
         self._generations: WeakSet[Generation[Any]] = WeakSet()
         self._generations_lock = Lock()
 
@@ -98,7 +95,7 @@ class Engine:
         Whatever is wrong with the request is raised here.
         """
         fields = _fields(params, ChatParams, schema, tools)
-        return self._start({"messages": self._messages(messages), **fields}, schema)
+        return self._start({"messages": _messages(messages), **fields}, schema)
 
     def generate(
         self,
@@ -126,7 +123,7 @@ class Engine:
     ) -> Batch[Parsed]:
         fields = _fields(params, ChatParams, schema, tools)
         return Batch(
-            self._start({"messages": self._messages(messages), **fields}, schema)
+            self._start({"messages": _messages(messages), **fields}, schema)
             for messages in many(conversations, "conversations")
         )
 
@@ -142,13 +139,6 @@ class Engine:
             self._start({"prompt": prompt, **fields}, schema) for prompt in many(prompts, "prompts")
         )
 
-    def _messages(self, messages: Conversation) -> Sequence[Message]:
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        if self._is_default_model and messages and not any(map(_is_system_message, messages)):
-            return [{"role": "system", "content": DEFAULT_MODEL_SYSTEM_PROMPT}, *messages]
-        return messages
-
     def _start(self, request: Json, schema: type[Parsed] | None) -> Generation[Parsed]:
         text = to_json({**request, "return_tokens": True})
         generation = Generation(lib.lockstep_generation_start(self._handle.pointer, text), schema)
@@ -160,7 +150,7 @@ class Engine:
         self, messages: Conversation, *, tools: Iterable[Tool] = (), **params: Unpack[ChatParams]
     ) -> list[int]:
         """The tokens of the prompt that chat() would run."""
-        request = {"messages": self._messages(messages), **_fields(params, ChatParams, None, tools)}
+        request = {"messages": _messages(messages), **_fields(params, ChatParams, None, tools)}
         return get_json(lib.lockstep_engine_pin, self._handle.pointer, to_json(request))["tokens"]
 
     def verify(self, result: Result[Any] | Mapping[str, Any]) -> bool:

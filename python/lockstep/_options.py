@@ -1,212 +1,178 @@
 """The keyword arguments of loading and of requests. None is the same as leaving one out.
 
-The library holds the defaults and checks the values. A test holds these names to its table.
+Generated from the tables in src/options. To refresh it, build the target `generate`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
-from typing import Any, Literal, TypedDict, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
-from ._abi import Json, StrPath, Tokens
+from ._abi import StrPath, Tokens
 
-T = TypeVar("T")
-
-# In OpenAI's form: {"role": "user", "content": "Hello"}.
-Message = Mapping[str, Any]
-Pooling = Literal["none", "mean", "cls", "last", "max", "rank"]
+Pooling = Literal["none", "mean", "cls", "last", "rank", "max"]
 
 
 class Params(TypedDict, total=False):
-    """The parameters of docs/parameters.md, with `_` for `.`."""
+    """As in docs/parameters.md."""
 
     n_predict: int | None
-    max_tokens: int | None  # the same
-    stop: str | Sequence[str]
-    ignore_eos: bool
-    n_choices: int
-    n: int  # the same
-    choice_index: int
-
+    stop: Sequence[str] | None
+    ignore_eos: bool | None
+    n_choices: int | None
+    choice_index: int | None
+    n_indent: int | None
+    t_max_predict_ms: int | None
     seed: int | None
-    samplers: str | Sequence[str]
+    samplers: Sequence[str] | None
     temperature: float | None
-    dynatemp_range: float
-    dynatemp_exponent: float
-    top_k: int
-    top_p: float
-    min_p: float
-    typical_p: float
-    tfs_z: float
-    top_n_sigma: float
-    xtc_probability: float
-    xtc_threshold: float
-    min_keep: int
-    mirostat: int
-    mirostat_tau: float
-    mirostat_eta: float
-    adaptive_target: float
-    adaptive_decay: float
-    adaptive_updt_w_cur: bool
-
-    repeat_last_n: int
-    repeat_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    penalize_nl: bool
-    penalty_prompt: str | Tokens
-    dry_multiplier: float
-    dry_base: float
-    dry_allowed_length: int
-    dry_penalty_last_n: int
-    dry_sequence_breakers: Sequence[str]
-
-    logit_bias: Mapping[Any, float] | Sequence[tuple[int | str, float]]
-    expiring_logit_bias: Sequence[str]
-    cfg_negative_prompt: str
-    cfg_scale: float
-
-    banned_strings: Sequence[str]
-    banned_regex: Sequence[str]
-    banned_regex_case_insensitive: Sequence[str]
-    banbuffer_size: int
-    banned_n: int
-    banned_bias: float
-    rewind_count_max: int
-    saturate_predict: bool
-
-    reasoning_budget_tokens: int
-    reasoning_budget_start_tag: str
-    reasoning_budget_end_tags: Sequence[str]
-    reasoning_budget_message: str
-
-    grammar: str
-    grammar_root: str
-    grammar_type: Literal["user", "output_format", "tool_calls"]
-    json_schema: str | Mapping[str, Any]
-    json_max_whitespace: int
-    json_max_digits: int
-    json_additional_properties: bool
-    regex: str
-    choices: Sequence[str]
-    grammar_lazy: bool
-    grammar_triggers: Sequence[Mapping[str, Any]]
-    preserved_tokens: Sequence[str]
-    generation_prompt: str
-
-    n_probs: int
-    post_sampling_probs: bool
-    prompt_logprobs: int
-    return_progress: bool
-    special: bool
-
-    n_ctx: int
-    cache_prompt: bool
-    trim_prompt: bool
-    ctx_shift: bool
-    n_keep: int
-    n_discard: int
-
-    draft: Literal["auto", "off", "history", "model", "self", "mtp"]
-    speculative_n_max: int
-    speculative_n_min: int
-    speculative_p_min: float
-    prediction: str | Tokens
+    dynatemp_range: float | None
+    dynatemp_exponent: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    typical_p: float | None
+    tfs_z: float | None
+    top_n_sigma: float | None
+    xtc_probability: float | None
+    xtc_threshold: float | None
+    min_keep: int | None
+    mirostat: int | None
+    mirostat_tau: float | None
+    mirostat_eta: float | None
+    adaptive_target: float | None
+    adaptive_decay: float | None
+    adaptive_updt_w_cur: bool | None
+    repeat_last_n: int | None
+    repeat_penalty: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    penalize_nl: bool | None
+    penalty_prompt: str | Tokens | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    dry_penalty_last_n: int | None
+    dry_sequence_breakers: Sequence[str] | None
+    logit_bias: Mapping[Any, float] | Sequence[tuple[int | str, float]] | None
+    expiring_logit_bias: Sequence[str] | None
+    cfg_negative_prompt: str | None
+    cfg_scale: float | None
+    banned_strings: Sequence[str] | None
+    banned_regex: Sequence[str] | None
+    banned_regex_case_insensitive: Sequence[str] | None
+    banbuffer_size: int | None
+    banned_n: int | None
+    banned_bias: float | None
+    rewind_count_max: int | None
+    saturate_predict: bool | None
+    reasoning_budget_tokens: int | None
+    reasoning_budget_start_tag: str | None
+    reasoning_budget_end_tags: Sequence[str] | None
+    reasoning_budget_message: str | None
+    grammar: str | None
+    grammar_root: str | None
+    grammar_type: Literal["user", "output_format", "tool_calls"] | None
+    json_schema: str | Mapping[str, Any] | None
+    json_max_whitespace: int | None
+    json_max_digits: int | None
+    json_additional_properties: bool | None
+    regex: str | None
+    choices: Sequence[str] | None
+    grammar_lazy: bool | None
+    grammar_triggers: Sequence[Mapping[str, Any]] | None
+    preserved_tokens: Sequence[str] | None
+    generation_prompt: str | None
+    n_probs: int | None
+    post_sampling_probs: bool | None
+    prompt_logprobs: int | None
+    return_progress: bool | None
+    special: bool | None
+    n_ctx: int | None
+    cache_prompt: bool | None
+    trim_prompt: bool | None
+    ctx_shift: bool | None
+    n_keep: int | None
+    n_discard: int | None
+    draft: Literal["auto", "off", "history", "model", "self", "mtp"] | None
+    speculative_n_max: int | None
+    speculative_n_min: int | None
+    speculative_p_min: float | None
+    prediction: str | Tokens | None
+    # OpenAI's names for n_predict and n_choices.
+    max_tokens: int | None
+    n: int | None
 
 
 class ChatParams(Params, total=False):
-    """With the fields of docs/chat.md and docs/tools.md."""
+    """As in docs/parameters.md."""
 
-    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any]
-    parallel_tool_calls: bool
-    response_format: Mapping[str, Any]
-    reply_format: str | Mapping[str, Any]
-    enable_thinking: bool
-    reasoning_effort: str
-    reasoning_format: str
-    chat_template_kwargs: Mapping[str, Any]
-    add_generation_prompt: bool
-    prefill_assistant: bool
-    template_time: int
+    system_prompt: str | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    reply_format: str | Mapping[str, Any] | None
+    reasoning_effort: str | None
+    enable_thinking: bool | None
+    reasoning_format: str | None
+    chat_template_kwargs: str | Mapping[str, Any] | None
+    add_generation_prompt: bool | None
+    continue_final_message: bool | None
+    prefill_assistant: bool | None
+    template_time: int | None
+    response_format: Mapping[str, Any] | None
 
 
-class RunnerOptions(TypedDict, total=False):
-    """As in docs/libllama.md."""
+class EngineOptions(TypedDict, total=False):
+    """As in docs/options.md."""
 
-    runner: str
+    runner: str | None
     gpu_layers: int | None
-    devices: Sequence[str]
-    tensor_split: Sequence[float]
-    override_tensor: Sequence[str]
-    device_margin_bytes: Sequence[int]
+    devices: Sequence[str] | None
+    tensor_split: Sequence[float] | None
+    override_tensor: Sequence[str] | None
+    device_margin_bytes: Sequence[int] | None
+    quant: str | None
+    threads: int | None
+    isa: str | None
+    context_length: int | None
+    cache_type_k: str | None
+    cache_type_v: str | None
+    batch_size: int | None
+    logit_rows: int | None
+    fit_margin_bytes: int | None
+    fit_min_context: int | None
+    parallel: int | None
+    chat_template: str | None
+    defaults: Params | None
+    draft_model: StrPath | None
+    draft_quant: str | None
+    draft_context_length: int | None
+    self_draft_layers: int | None
+    shared_history_bytes: int | None
+    cache_bytes: int | None
+    cache_dir: StrPath | None
+    cache_dir_bytes: int | None
+    checkpoint_bytes: int | None
+    max_checkpoints: int | None
+    checkpoint_min_gap: int | None
+    checkpoint_interval: int | None
+    mmproj: StrPath | None
+    image_min_tokens: int | None
+    image_max_tokens: int | None
+    mmproj_offload: bool | None
+    media_cache_bytes: int | None
 
 
-class EngineOptions(RunnerOptions, total=False):
-    """As in include/lockstep/options.h."""
+class EmbedderOptions(TypedDict, total=False):
+    """As in docs/options.md."""
 
-    quant: str
-    cache_type_k: str
-    cache_type_v: str
-    context_length: int
-    chat_template: str
-    mmproj: StrPath
-    image_min_tokens: int
-    image_max_tokens: int
-    mmproj_offload: bool
-    defaults: Params
-
-    threads: int
-    isa: str
-    batch_size: int
-    logit_rows: int
-    parallel: int
-    fit_margin_bytes: int
-    fit_min_context: int
-
-    cache_bytes: int
-    checkpoint_bytes: int
-    max_checkpoints: int
-    checkpoint_min_gap: int
-    checkpoint_interval: int
-    cache_dir: StrPath
-    cache_dir_bytes: int
-    media_cache_bytes: int
-
-    draft_model: StrPath
-    draft_quant: str
-    draft_context_length: int
-    self_draft_layers: int
-    shared_history_bytes: int
-
-
-class EmbedderOptions(RunnerOptions, total=False):
-    """As in include/lockstep/embedding.h."""
-
-    quant: str
-    pooling: Pooling
-    context_length: int
-    threads: int
-    isa: str
-    batch_size: int
-
-
-def given(**values: Any) -> Json:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def request_fields(params: Mapping[str, Any], kind: type) -> Json:
-    """The library only logs an unknown field, as a server must. In Python it is a mistake."""
-    known = kind.__annotations__
-    for name in params.keys() - known.keys():
-        hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, known, 1))
-        raise TypeError(f"there is no parameter {name!r}{hint}")
-    return {
-        name.replace("speculative_", "speculative."): value
-        for name, value in given(**params).items()
-    }
-
-
-def many(items: Iterable[T], name: str) -> Iterable[T]:
-    """A string would pass for a list of its characters."""
-    if isinstance(items, str | bytes):
-        raise TypeError(f"{name} is a single string; expected a list")
-    return items
+    runner: str | None
+    gpu_layers: int | None
+    devices: Sequence[str] | None
+    tensor_split: Sequence[float] | None
+    override_tensor: Sequence[str] | None
+    device_margin_bytes: Sequence[int] | None
+    quant: str | None
+    threads: int | None
+    isa: str | None
+    pooling: Pooling | None
+    context_length: int | None
+    batch_size: int | None

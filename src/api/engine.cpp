@@ -1,13 +1,18 @@
+// The public Engine. It loads a model, and turns each kind of Prompt into the tokens that the step
+// loop takes. This is the one place where a request is pinned: its defaults are filled in, its seed
+// is drawn, and its parameters are validated.
+
 #include "lockstep/engine.h"
 
 #include <nlohmann/json.hpp>
 
 #include <mutex>
+#include <type_traits>
 
 #include "api/generation_state.h"
 #include "api/measure/measure.h"
+#include "api/prompt_tokens.h"
 #include "base/error.h"
-#include "base/float_mode.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/typed_errors.h"
@@ -17,9 +22,9 @@
 #include "grammar/compiler.h"
 #include "kernels/kernels.h"
 #include "lockstep/version.h"
+#include "options/tables.h"
 #include "os/machine.h"
 #include "runners/backend/loader.h"
-#include "sampling/param_table.h"
 #include "sampling/public_sampler.h"
 
 namespace lockstep {
@@ -56,8 +61,7 @@ class Engine::Parts {
     options.context_length = info.memory.context_length;
     options.isa = kernels::find_kernels(given.isa).name;
     if (options.threads == 0) options.threads = available_cores();
-    options.defaults = given.defaults.over(sampling::params_from_metadata(backend.metadata()));
-    defaults = std::make_shared<const Params>(options.defaults);
+    options.defaults = given.defaults.over(options::params_from_metadata(backend.metadata()));
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
@@ -65,51 +69,83 @@ class Engine::Parts {
     projector = std::move(runners.projector);
     check_files = std::move(runners.check_files);
     const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
-    settings = {.model = options.model,
-                .quant = info.facts.quant,
-                .cache_type_k = options.cache_type_k,
-                .cache_type_v = options.cache_type_v,
-                .runner = options.runner,
-                .release = std::string(version()),
-                .mmproj = options.mmproj,
-                .image_min_tokens = options.image_min_tokens,
-                .image_max_tokens = options.image_max_tokens,
-                .digest = digest_text(
-                    hash_vocabulary(vocabulary, info.facts.vocabulary_size, runners.digest)),
-                .template_digest = digest_text(hash_templates(vocabulary, options))};
+    EngineOptions in_use = options;
+    in_use.quant = info.facts.quant;
+    settings = options::settings_of(in_use);
+    settings.release = version();
+    settings.digest =
+        digest_text(hash_vocabulary(vocabulary, info.facts.vocabulary_size, runners.digest));
+    settings.template_digest = digest_text(hash_templates(vocabulary, options));
     generator =
         runners::start_generator(std::move(runners), tokenizer.implementation(), options, info);
     options.on_progress = nullptr;
   }
 
-  /// With `must_fit`, a prompt far past the context is refused before all of it is tokenized.
-  api::PreparedRequest prepare(const Prompt& prompt, const Params& given, bool must_fit) {
+  Params pin(const Params& given) const {
     Params params = given.over(options.defaults);
-    params.validate();
-    if (params.n_ctx == 0) params.n_ctx = options.context_length;
-    sampling::pin_seed(params);
-    tokenizer::TokenBudget budget;
-    if (must_fit) budget = engine::prompt_budget(params, "the prompt");
-    return std::visit(
-        [&](const auto& kind) { return prepare_kind(kind, std::move(params), budget); }, prompt);
+    generator->admission().pin(params);
+    return params;
   }
 
-  /// `queued` has what the step loop needs beyond the prepared request.
-  Generation submit(api::PreparedRequest request, engine::Request queued) {
-    queued.prompt = request.pinned.prompt;
-    queued.params = request.pinned.params;
-    queued.reasoning_is_parsed = request.pinned.reasoning_is_parsed;
-    queued.media = std::exchange(request.chunks, {});
-    Stream stream = generator->submit(std::move(queued));
-    return Generation(std::make_unique<Generation::State>(
-        Generation::State{std::move(stream), std::move(request), tokenizer, settings, defaults}));
+  chat::Prompt format(const Conversation& conversation, Params pinned,
+                      tokenizer::TokenBudget* budget) {
+    ChatOptions chat = conversation.options;
+    // Under its template's own system message, the default model often declines simple questions.
+    if (!chat.system_prompt && options.model == kDefaultModel)
+      chat.system_prompt = "You are a helpful assistant.";
+    return formatter().prepare(conversation.messages, std::move(chat), std::move(pinned), budget);
+  }
+
+  /// Fills in `request.prompt` and whatever else the prompt decides. For a chat it returns the
+  /// syntax of the reply. `budget` refuses a text that is far too long before tokenizing it all.
+  chat::ReplySyntax tokenize(const Prompt& prompt, PinnedRequest& request, api::MediaChunks& chunks,
+                             tokenizer::TokenBudget budget = {}) {
+    const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
+    chat::ReplySyntax syntax;
+    std::vector<Attachment> media;
+    const auto tokenize_kind = [&]<class Kind>(const Kind& given) {
+      if constexpr (std::is_same_v<Kind, std::vector<Token>>) {
+        request.prompt = given;
+      } else if constexpr (std::is_same_v<Kind, std::string>) {
+        // With a projector, a marker without its image is an error, and not plain text.
+        if (projector && given.find(kMediaMarker) != std::string::npos) {
+          media = api::tokenize_around_media(vocabulary, {given}, budget, request.prompt);
+        } else {
+          request.prompt = vocabulary.encode(given, {.budget = &budget});
+        }
+      } else if constexpr (std::is_same_v<Kind, MixedPrompt>) {
+        request.prompt = api::tokenize_mixed(vocabulary, given, {.budget = &budget});
+      } else if constexpr (std::is_same_v<Kind, MediaPrompt>) {
+        media = api::tokenize_around_media(vocabulary, given, budget, request.prompt);
+      } else if constexpr (std::is_same_v<Kind, Infill>) {
+        request.prompt = engine::infill_prompt(vocabulary, given, &budget);
+      } else {
+        chat::Prompt formatted = format(given, std::move(request.params), &budget);
+        request = {.prompt = std::move(formatted.tokens),
+                   .params = std::move(formatted.params),
+                   .reasoning_is_parsed = given.options.reasoning_format != ReasoningFormat::none,
+                   .template_time = formatted.template_time,
+                   .reply_layout = dump_json(chat::to_json(formatted.layout))};
+        syntax = std::move(formatted.syntax);
+        media = std::move(formatted.media);
+      }
+    };
+    std::visit(tokenize_kind, prompt);
+    chunks = api::insert_media(projector.get(), media, request);
+    return syntax;
+  }
+
+  Generation submit(PinnedRequest request, chat::ReplySyntax syntax,
+                    engine::Submission submission) {
+    Stream stream = generator->submit(request, std::move(submission));
+    return Generation(std::make_unique<Generation::State>(Generation::State{
+        std::move(stream), std::move(request), std::move(syntax), tokenizer, settings}));
   }
 
   EngineOptions options;
   ModelInfo info;
   Tokenizer tokenizer;
   ModelSettings settings;
-  std::shared_ptr<const Params> defaults;  // those of `options`, for results that outlive us
   std::function<void()> check_files;
   std::shared_ptr<const model::Projector> projector;  // null without `mmproj`
   std::shared_ptr<engine::Generator> generator;
@@ -122,127 +158,86 @@ class Engine::Parts {
     return *formatter_;
   }
 
-  static api::PreparedRequest prepare_kind(std::vector<Token> tokens, Params params,
-                                           tokenizer::TokenBudget& /*budget*/) {
-    return {{.prompt = std::move(tokens), .params = std::move(params)}};
-  }
-
-  api::PreparedRequest prepare_kind(const std::string& text, Params params,
-                                    tokenizer::TokenBudget& budget) const {
-    // With a projector, a marker here has lost its item.
-    if (projector && text.find(kMediaMarker) != std::string::npos) {
-      return prepare_kind(MediaPrompt{text}, std::move(params), budget);
-    }
-    return prepare_kind(tokenizer.implementation().encode(text, {.budget = &budget}),
-                        std::move(params), budget);
-  }
-
-  api::PreparedRequest prepare_kind(const MediaPrompt& prompt, Params params,
-                                    tokenizer::TokenBudget& budget) const {
-    std::vector<Token> tokens;
-    const auto media =
-        api::tokenize_around_media(tokenizer.implementation(), prompt, budget, tokens);
-    return with_media(prepare_kind(std::move(tokens), std::move(params), budget), media);
-  }
-
-  api::PreparedRequest prepare_kind(const Infill& infill, Params params,
-                                    tokenizer::TokenBudget& budget) const {
-    return prepare_kind(engine::infill_prompt(tokenizer.implementation(), infill, &budget),
-                        std::move(params), budget);
-  }
-
-  api::PreparedRequest prepare_kind(const Conversation& conversation, Params params,
-                                    tokenizer::TokenBudget& budget) {
-    const ChatOptions& chat_options = conversation.options;
-    chat::Prompt prompt =
-        formatter().prepare(conversation.messages, chat_options, std::move(params), &budget);
-    api::PreparedRequest request = {
-        {.prompt = std::move(prompt.tokens),
-         .params = std::move(prompt.params),
-         .reasoning_is_parsed = chat_options.reasoning_format != ReasoningFormat::none,
-         .template_time = prompt.template_time,
-         .reply_layout = dump_json(chat::to_json(prompt.layout))},
-        std::move(prompt.syntax)};
-    return with_media(std::move(request), prompt.media);
-  }
-
-  api::PreparedRequest with_media(api::PreparedRequest request,
-                                  std::span<const Attachment> media) const {
-    request.chunks = api::insert_media(projector.get(), media, request.pinned);
-    return request;
-  }
-
   std::mutex formatter_mutex_;
   std::optional<chat::Formatter> formatter_;
 };
 
-Engine::Engine(const EngineOptions& options) try {
-  const FloatMode float_mode;
-  parts_ = std::make_unique<Parts>(options, *runners::open_backend(options));
-} catch (...) {
-  rethrow_as_error();
+Engine::Engine(const EngineOptions& options) {
+  entry_point([&] { parts_ = std::make_unique<Parts>(options, *runners::open_backend(options)); });
 }
 
 Engine::~Engine() = default;
 Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 
-Generation Engine::generate(const Prompt& prompt, const Params& params,
-                            std::string_view tenant) try {
-  const WarningCollector collector;
-  return parts_->submit(parts_->prepare(prompt, params, /*must_fit=*/true),
-                        {.tenant = std::string(tenant)});
-} catch (...) {
-  rethrow_as_error();
+Generation Engine::generate(const Prompt& prompt, const Params& params, std::string_view tenant) {
+  return entry_point([&] {
+    const WarningCollector collector;
+    PinnedRequest request{.params = parts_->pin(params)};
+    engine::Submission submission{.tenant = std::string(tenant)};
+    chat::ReplySyntax syntax = parts_->tokenize(
+        prompt, request, submission.media, engine::prompt_budget(request.params, "the prompt"));
+    return parts_->submit(std::move(request), std::move(syntax), std::move(submission));
+  });
 }
 
 Generation Engine::chat(std::vector<Message> messages, const Params& params, ChatOptions options) {
   return generate(Conversation{std::move(messages), std::move(options)}, params);
 }
 
-PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const try {
-  return parts_->prepare(prompt, params, /*must_fit=*/false).pinned;
-} catch (...) {
-  rethrow_as_error();
+PinnedRequest Engine::pin(const Prompt& prompt, const Params& params) const {
+  return entry_point([&] {
+    PinnedRequest request{.params = parts_->pin(params)};
+    api::MediaChunks unused;
+    parts_->tokenize(prompt, request, unused);
+    return request;
+  });
 }
 
-Generation Engine::replay(Record record) try {
-  api::MediaChunks chunks = api::read_chunks(parts_->projector.get(), record.request);
-  api::PreparedRequest request = {.pinned = std::move(record.request), .chunks = std::move(chunks)};
-  if (const std::string& layout = request.pinned.reply_layout; !layout.empty()) {
-    request.syntax = chat::make_syntax(chat::read_reply_layout(parse_json(layout, "reply_layout")),
-                                       tokenizer().implementation());
-  }
-  return parts_->submit(std::move(request), {.known_tokens = std::move(record.tokens)});
-} catch (...) {
-  rethrow_as_error();
+std::string Engine::apply_template(const Conversation& conversation, const Params& params) const {
+  return entry_point(
+      [&] { return parts_->format(conversation, parts_->pin(params), nullptr).text; });
 }
 
-Branches Engine::branches() try {
-  return Branches(parts_->generator, parts_->options.defaults);
-} catch (...) {
-  rethrow_as_error();
+Generation Engine::replay(Record record) {
+  return entry_point([&] {
+    PinnedRequest& request = record.request;
+    parts_->generator->admission().pin(request.params);
+    request.params.t_max_predict_ms = 0;  // A replay has another speed.
+    chat::ReplySyntax syntax;
+    if (!request.reply_layout.empty()) {
+      syntax = chat::make_syntax(
+          chat::read_reply_layout(parse_json(request.reply_layout, "reply_layout")),
+          tokenizer().implementation());
+    }
+    engine::Submission submission{.known_tokens = std::move(record.tokens),
+                                  .media = api::read_chunks(parts_->projector.get(), request)};
+    return parts_->submit(std::move(request), std::move(syntax), std::move(submission));
+  });
 }
 
-Sampler Engine::sampler(const Prompt& prompt, const Params& params) const try {
-  if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt)) {
-    parts_->generator->admission().check_tokens(*tokens, "the prompt");
-  }
-  const PinnedRequest request = pin(prompt, params);
-  return sampling::make_public_sampler(request.params, tokenizer().implementation(), request.prompt,
-                                       parts_->generator->grammars().for_request(request.params));
-} catch (...) {
-  rethrow_as_error();
+Branches Engine::branches() {
+  return entry_point([&] { return Branches(parts_->generator, parts_->options.defaults); });
+}
+
+Sampler Engine::sampler(const Prompt& prompt, const Params& params) const {
+  return entry_point([&] {
+    if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt)) {
+      parts_->generator->admission().check_tokens(*tokens, "the prompt");
+    }
+    const PinnedRequest request = pin(prompt, params);
+    return sampling::make_public_sampler(request.params, tokenizer().implementation(),
+                                         request.prompt,
+                                         parts_->generator->grammars().for_request(request.params));
+  });
 }
 
 void Engine::add_constraint_engine(std::string name, ConstraintEngine engine) {
   parts_->generator->grammars().add_engine(std::move(name), std::move(engine));
 }
 
-MtpSession Engine::mtp_session(const MtpOptions& options) try {
-  return MtpSession(parts_->generator, options);
-} catch (...) {
-  rethrow_as_error();
+MtpSession Engine::mtp_session(const MtpOptions& options) {
+  return entry_point([&] { return MtpSession(parts_->generator, options); });
 }
 
 void Engine::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
@@ -256,34 +251,35 @@ std::vector<Token> Engine::load_session(const std::filesystem::path& path) {
 void Engine::clear_cache() { parts_->generator->clear_cache(); }
 
 std::vector<BenchResult> Engine::bench(std::span<const BenchTest> tests,
-                                       const BenchOptions& options) const try {
-  const engine::Generator::Lock turn(*parts_->generator);
-  return api::run_bench(turn.runner(), tests, options);
-} catch (...) {
-  rethrow_as_error();
+                                       const BenchOptions& options) const {
+  return entry_point([&] {
+    const engine::Generator::Lock turn(*parts_->generator);
+    return api::run_bench(turn.runner(), tests, options);
+  });
 }
 
-Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& options) const try {
-  const api::ScoredText scored = api::tokenize_for_scoring(tokenizer().implementation(), text);
-  const Engine* reference = options.reference;
-  if (reference == nullptr) {
+Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& options) const {
+  return entry_point([&] {
+    const api::ScoredText scored = api::tokenize_for_scoring(tokenizer().implementation(), text);
+    const Engine* reference = options.reference;
+    if (reference == nullptr) {
+      const engine::Generator::Lock turn(*parts_->generator);
+      return api::measure_perplexity(turn.runner(), nullptr, scored, options);
+    }
+    if (reference == this)
+      fail(ErrorKind::invalid_argument, "an engine cannot be its own reference");
+    if (api::tokenize_for_scoring(reference->tokenizer().implementation(), text) != scored) {
+      fail(ErrorKind::invalid_argument,
+           "{} and {} tokenize the text differently, so they cannot be compared", info().facts.name,
+           reference->info().facts.name);
+    }
+    // Two comparisons that each held one of the other's engines would wait for ever.
+    static std::mutex comparison_mutex;
+    const std::lock_guard lock(comparison_mutex);
     const engine::Generator::Lock turn(*parts_->generator);
-    return api::measure_perplexity(turn.runner(), nullptr, scored, options);
-  }
-  if (reference == this) fail(ErrorKind::invalid_argument, "an engine cannot be its own reference");
-  if (api::tokenize_for_scoring(reference->tokenizer().implementation(), text) != scored) {
-    fail(ErrorKind::invalid_argument,
-         "{} and {} tokenize the text differently, so they cannot be compared", info().facts.name,
-         reference->info().facts.name);
-  }
-  // Two comparisons that each held one of the other's engines would wait for ever.
-  static std::mutex comparison_mutex;
-  const std::lock_guard lock(comparison_mutex);
-  const engine::Generator::Lock turn(*parts_->generator);
-  const engine::Generator::Lock reference_turn(*reference->parts_->generator);
-  return api::measure_perplexity(turn.runner(), &reference_turn.runner(), scored, options);
-} catch (...) {
-  rethrow_as_error();
+    const engine::Generator::Lock reference_turn(*reference->parts_->generator);
+    return api::measure_perplexity(turn.runner(), &reference_turn.runner(), scored, options);
+  });
 }
 
 const Tokenizer& Engine::tokenizer() const { return parts_->tokenizer; }
@@ -291,18 +287,18 @@ const ModelInfo& Engine::info() const { return parts_->info; }
 const EngineOptions& Engine::options() const { return parts_->options; }
 ModelSettings Engine::settings() const { return parts_->settings; }
 
-void Engine::check_model() const try {
-  if (parts_->check_files) parts_->check_files();
-} catch (...) {
-  rethrow_as_error();
+void Engine::check_model() const {
+  entry_point([&] {
+    if (parts_->check_files) parts_->check_files();
+  });
 }
 
-Status Engine::status() const try {
-  Status status = parts_->generator->status();
-  if (parts_->projector) status.media_encodes = parts_->projector->encoded_chunks();
-  return status;
-} catch (...) {
-  rethrow_as_error();
+Status Engine::status() const {
+  return entry_point([&] {
+    Status status = parts_->generator->status();
+    if (parts_->projector) status.media_encodes = parts_->projector->encoded_chunks();
+    return status;
+  });
 }
 
 }  // namespace lockstep

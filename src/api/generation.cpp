@@ -1,3 +1,5 @@
+// The public Generation: the step loop's stream, with a parser for each choice of a chat.
+
 #include "api/generation_state.h"
 #include "base/typed_errors.h"
 
@@ -15,7 +17,7 @@ Chunk Generation::State::parse(Event event) {
 
 Generation::Generation(std::unique_ptr<State> state) : state_(std::move(state)) {
   for (int choice = 0; choice < request().params.n_choices; ++choice) {
-    state_->parsers.push_back(state_->make_parser(choice));
+    state_->parsers.emplace_back(state_->syntax, choice);
   }
 }
 
@@ -23,19 +25,19 @@ Generation::~Generation() = default;
 Generation::Generation(Generation&&) noexcept = default;
 Generation& Generation::operator=(Generation&&) noexcept = default;
 
-std::optional<Chunk> Generation::next() try {
-  if (state_->failure) std::rethrow_exception(state_->failure);
-  std::optional<Event> event = state_->stream.next();
-  if (!event) return std::nullopt;
-  try {
-    return state_->parse(std::move(*event));
-  } catch (...) {
-    // The event is lost, so going on would leave a gap in the text.
-    state_->failure = std::current_exception();
-    throw;
-  }
-} catch (...) {
-  rethrow_as_error();
+std::optional<Chunk> Generation::next() {
+  return entry_point([&]() -> std::optional<Chunk> {
+    if (state_->failure) std::rethrow_exception(state_->failure);
+    std::optional<Event> event = state_->stream.next();
+    if (!event) return std::nullopt;
+    try {
+      return state_->parse(std::move(*event));
+    } catch (...) {
+      // The event is lost, so going on would leave a gap in the text.
+      state_->failure = std::current_exception();
+      throw;
+    }
+  });
 }
 
 bool Generation::ready(std::chrono::milliseconds timeout) const {
@@ -48,7 +50,7 @@ void Generation::cancel() { state_->stream.cancel(); }
 
 void Generation::end_reasoning() { state_->stream.end_reasoning(); }
 
-const PinnedRequest& Generation::request() const { return state_->request.pinned; }
+const PinnedRequest& Generation::request() const { return state_->request; }
 
 const Result& Generation::result() const { return state_->stream.result(); }
 
@@ -56,14 +58,14 @@ const Completion& Generation::completion(int choice) const {
   return state_->stream.completion(choice);
 }
 
-Reply Generation::reply(int choice) const try {
-  const Completion& done = completion(choice);
-  chat::ReplyParser parser = state_->make_parser(choice);
-  parser.push(done.text, done.markers);
-  parser.finish(done.stop_reason);
-  return parser.reply();
-} catch (...) {
-  rethrow_as_error();
+Reply Generation::reply(int choice) const {
+  return entry_point([&] {
+    const Completion& done = completion(choice);
+    chat::ReplyParser parser(state_->syntax, choice);
+    parser.push(done.text, done.markers);
+    parser.finish(done.stop_reason);
+    return parser.reply();
+  });
 }
 
 }  // namespace lockstep

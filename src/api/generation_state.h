@@ -1,3 +1,5 @@
+// The inside of a Generation, for the code that starts one and the code that writes its JSON.
+
 #pragma once
 
 #include <exception>
@@ -5,7 +7,6 @@
 #include <optional>
 #include <vector>
 
-#include "api/media_prompt.h"
 #include "chat/reply/parser.h"
 #include "lockstep/generation.h"
 #include "lockstep/stream.h"
@@ -13,31 +14,17 @@
 
 namespace lockstep {
 
-namespace api {
-
-struct PreparedRequest {
-  PinnedRequest pinned;
-  std::optional<chat::ReplySyntax> syntax;  // for a chat
-  MediaChunks chunks;                       // until it is submitted
-};
-
-}  // namespace api
-
 struct Generation::State {
   Stream stream;
-  api::PreparedRequest request;
+  PinnedRequest request;
+  chat::ReplySyntax syntax;  // null unless it is a chat
   Tokenizer tokenizer;
   ModelSettings settings;
-  std::shared_ptr<const Params> defaults;  // the engine's, which filled in the request
   std::vector<chat::ReplyParser> parsers;  // for next(), by choice
   std::exception_ptr failure;              // of an earlier next(), which every later one repeats
 
   /// Adds what the event means in a chat's reply.
   Chunk parse(Event event);
-
-  chat::ReplyParser make_parser(int choice) const {
-    return chat::ReplyParser(request.syntax.value_or(nullptr), choice);
-  }
 };
 
 }  // namespace lockstep

@@ -1,3 +1,5 @@
+// The file of a batch's results, which a later run resumes from.
+
 #pragma once
 
 #include <chrono>
@@ -11,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "batch/result.h"
+#include "batch/format.h"
 #include "os/shared_file.h"
 
 namespace lockstep::batch {

@@ -7,24 +7,23 @@
 #include "formats/json_file.h"
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
+#include "options/tables.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
-#include "sampling/param_table.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::batch {
 namespace {
 
-// What a model computes for a short input shows its quantisation, the KV types and the arithmetic,
-// and depends on nothing that changes only the speed.
+// The describe functions give all that format 1 hashed, and are frozen. What a model computes for a
+// short input shows its quantisation, the KV types and the arithmetic.
 
-Json describe_engine(Engine& engine) {
+Json describe_engine(Engine& engine, Json defaults) {
   constexpr Token sample[] = {0, 1};
   Branches branches = engine.branches();
   const Branch branch = branches.create();
   branches.decode(branch, sample);
 
-  Json defaults = sampling::params_to_json(engine.options().defaults, sampling::Fields::deciding);
   const EngineOptions& options = engine.options();
   Json json = Json::array({hash_bytes(std::as_bytes(branches.logits(branch))), std::move(defaults),
                            options.chat_template.value_or("")});
@@ -41,7 +40,8 @@ Json describe_embedder(const Embedder& embedder) {
       {hash_bytes(std::as_bytes(std::span(sample.values))), pooling_name(embedder.pooling())});
 }
 
-Json describe_service(const server::ServiceOptions& options) {
+Json describe_service(const Setup& setup) {
+  const options::ServiceOptions& options = setup.options;
   const ChatOptions& chat = options.chat;
   Json json = Json::array({options.aliases, options.spm_infill, chat.tool_choice, chat.tool_name,
                            chat.parallel_tool_calls, chat.reply_format, chat.reasoning_format,
@@ -51,7 +51,47 @@ Json describe_service(const server::ServiceOptions& options) {
   for (const Tool& tool : chat.tools) {
     json.push_back(Json::array({tool.name, tool.description, tool.parameters}));
   }
-  for (const Message& message : options.opening_messages) json.push_back(message.content);
+  if (chat.system_prompt || !setup.model_is_named) {
+    json.push_back(chat.system_prompt.value_or("You are a helpful assistant."));
+  }
+  return json;
+}
+
+Json deciding_defaults(const Setup& setup) {
+  const Engine* engine = setup.models.engine;
+  return engine != nullptr ? options::to_json(engine->options().defaults, options::Fields::deciding)
+                           : Json();
+}
+
+std::uint64_t hash_description(const Setup& setup, const Json& defaults) {
+  const auto& [engine, embedder, reranker] = setup.models;
+  return hash_text(
+      dump_json(Json::array({engine != nullptr ? describe_engine(*engine, defaults) : Json(),
+                             embedder != nullptr ? describe_embedder(*embedder) : Json(),
+                             reranker != nullptr ? describe_embedder(*reranker) : Json(),
+                             describe_service(setup), setup.given.context_length})));
+}
+
+// The rest is what format 2 adds.
+
+/// The options that decide tokens and that nothing else here covers. So a new row of a table joins
+/// the hash by itself, but only when it is not at its default.
+Json other_options(const Setup& setup) {
+  using options::Fields;
+  using options::table;
+  Json json =
+      table<EngineOptions>()
+          .without({"model", "quant", "runner", "cache_type_k", "cache_type_v", "context_length",
+                    "chat_template", "defaults", "mmproj", "image_min_tokens", "image_max_tokens"})
+          .write(setup.given, Fields::deciding);
+  json.update(table<options::ServiceOptions>()
+                  .without({"chat", "aliases", "spm_infill", "embedding_normalize"})
+                  .write(setup.options, Fields::deciding));
+  json.update(table<ChatOptions>()
+                  .without({"system_prompt", "tools", "tool_choice", "parallel_tool_calls",
+                            "reply_format", "enable_thinking", "reasoning_format",
+                            "chat_template_kwargs", "prefill_assistant"})
+                  .write(setup.options.chat, Fields::deciding));
   return json;
 }
 
@@ -89,27 +129,34 @@ Json identify_engine(const Engine& engine) {
 
 Json identify_embedder(const Embedder& embedder) {
   // A reranker's template makes the prompt for each pair.
-  return Json::array({embedder.tokenizer().implementation().chat_templates(),
+  return Json::array({embedder.digest(), embedder.tokenizer().implementation().chat_templates(),
                       embedder.context_length(),
                       describe_tokenizer(embedder.tokenizer(), embedder.facts())});
 }
 
 }  // namespace
 
-BatchSettings hash_batch_settings(const server::Models& models,
-                                  const server::ServiceOptions& options, int given_context) {
-  const Json description =
-      Json::array({models.engine != nullptr ? describe_engine(*models.engine) : Json(),
-                   models.embedder != nullptr ? describe_embedder(*models.embedder) : Json(),
-                   models.reranker != nullptr ? describe_embedder(*models.reranker) : Json(),
-                   describe_service(options), given_context});
-  const Json identities =
-      Json::array({models.engine != nullptr ? identify_engine(*models.engine) : Json(),
-                   models.embedder != nullptr ? identify_embedder(*models.embedder) : Json(),
-                   models.reranker != nullptr ? identify_embedder(*models.reranker) : Json()});
-  const std::uint64_t described = hash_text(dump_json(description));
-  return {.format_1 = static_cast<std::uint32_t>(described),
-          .format_2 = hash_text(dump_json(identities), described)};
+std::uint64_t hash_settings(const Setup& setup) {
+  const auto& [engine, embedder, reranker] = setup.models;
+  Json identities = Json::array({engine != nullptr ? identify_engine(*engine) : Json(),
+                                 embedder != nullptr ? identify_embedder(*embedder) : Json(),
+                                 reranker != nullptr ? identify_embedder(*reranker) : Json()});
+  if (Json others = other_options(setup); !others.empty()) identities.push_back(std::move(others));
+  return hash_text(dump_json(identities), hash_description(setup, deciding_defaults(setup)));
+}
+
+Format1Match match_format_1(const Setup& setup, std::uint64_t stored_hash) {
+  Json defaults = deciding_defaults(setup);
+  const auto matches = [&] {
+    return static_cast<std::uint32_t>(hash_description(setup, defaults)) == stored_hash;
+  };
+  if (matches()) return Format1Match::yes;
+  if (defaults.is_null()) return Format1Match::no;
+  const Json from_flags = options::to_json(setup.given.defaults, options::Fields::set);
+  for (const char* name : {"typical_p", "presence_penalty", "frequency_penalty"}) {
+    if (!from_flags.contains(name)) defaults.erase(name);
+  }
+  return matches() ? Format1Match::without_newer_defaults : Format1Match::no;
 }
 
 }  // namespace lockstep::batch

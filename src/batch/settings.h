@@ -1,24 +1,34 @@
+// Hashes of what decides a batch's results besides its lines, so that a run with other settings
+// cannot add to them. They leave out whatever changes only the speed. Results store them, so the
+// hash of the same settings must never change.
+
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "server/service.h"
 
 namespace lockstep::batch {
 
-/// Hashes of what decides a batch's results besides its lines. They leave out whatever changes only
-/// the speed. Results store them, so what goes into one must never change.
-struct BatchSettings {
-  /// Of the flags, and of what the models compute for one short input.
-  std::uint32_t format_1 = 0;
-  /// Of that too, and of the models' weights, tokenizers, templates and context sizes.
-  std::uint64_t format_2 = 0;
-
-  std::uint64_t in_format(int format) const { return format == 1 ? format_1 : format_2; }
+/// A batch's models and flags.
+struct Setup {
+  server::Models models;
+  options::ServiceOptions options;
+  EngineOptions given;  ///< As the flags had them, before the model filled anything in.
+  bool model_is_named = false;
 };
 
-/// `given_context` is the value of -c, or 0.
-BatchSettings hash_batch_settings(const server::Models& models,
-                                  const server::ServiceOptions& options, int given_context);
+/// The hash that results store, in the newest format.
+std::uint64_t hash_settings(const Setup& setup);
+
+/// What the hash of a file in format 1 shows.
+enum class Format1Match {
+  no,
+  yes,
+  /// It matches without the defaults that release 0.1.0 did not read from a model.
+  without_newer_defaults,
+};
+Format1Match match_format_1(const Setup& setup, std::uint64_t stored_hash);
 
 }  // namespace lockstep::batch

@@ -1,19 +1,26 @@
+// What crosses the C boundary. Exceptions become statuses, arguments are checked, options are read
+// from JSON, values become the caller's memory, and the host's callbacks are wrapped.
+
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "lockstep/lockstep_c.h"
+#include "lockstep/progress.h"
+#include "options/tables.h"
 
-/// What crosses the C boundary: exceptions become statuses, and values become the caller's memory.
 namespace lockstep::capi {
 
 /// An Error with a status other than that of its kind.
@@ -91,6 +98,45 @@ std::span<T> array_argument(T* data, std::size_t count, std::string_view name) {
 inline std::string_view text_argument(const char* data, std::size_t size, std::string_view name) {
   return {array_argument(data, size, name).data(), size};
 }
+
+/// Reads an `options` argument, which may be null. Any fault in it, such as a field that `read`
+/// does not ask for, is LOCKSTEP_INVALID_ARGUMENT.
+void read_options(const char* options, const std::function<void(const JsonReader&)>& read);
+/// The same for a struct that has a table. `initial` has the values for absent fields.
+template <class Struct>
+Struct options_argument(const char* json, Struct initial = {}) {
+  read_options(json,
+               [&](const JsonReader& fields) { options::table<Struct>().read(fields, initial); });
+  return initial;
+}
+/// Reads a `params` argument, which may be null.
+inline Params read_params(const char* params) {
+  return params != nullptr ? Params::from_json(params) : Params();
+}
+
+// The host's callbacks and timeouts.
+
+/// Empty for a null callback.
+ProgressHandler progress_handler(lockstep_progress_fn progress, void* user);
+
+/// Holds the lockstep_wake_fn of one handle.
+class Waker {
+ public:
+  /// Waits for a call of the earlier one to return.
+  void set(lockstep_wake_fn callback, void* user);
+  /// Likewise, unless this is itself a callback. No call starts afterwards.
+  void close();
+  void wake();
+
+ private:
+  std::mutex mutex_;
+  lockstep_wake_fn wake_ = nullptr;
+  void* user_ = nullptr;
+  std::atomic<bool> closed_ = false;
+};
+
+/// The end of a `timeout_ms`, which if negative is never reached.
+std::chrono::steady_clock::time_point deadline_in(std::int32_t timeout_ms);
 
 // Outputs.
 

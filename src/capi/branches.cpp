@@ -1,4 +1,5 @@
-#include "capi/fields.h"
+// The functions of a set of branches.
+
 #include "capi/objects.h"
 
 namespace lockstep::capi {
@@ -137,7 +138,7 @@ lockstep_status lockstep_branch_logprob(lockstep_branches* set, lockstep_branch 
 
 lockstep_status lockstep_branch_info(lockstep_branches* set, lockstep_branch branch, char** json) {
   return give_json(json, [&] {
-    return in_turn(set, [self = unpacked(branch)](const Branches& tree) {
+    return with_lock(set, [self = unpacked(branch)](const Branches& tree) {
       const std::optional<Branch> parent = tree.parent(self);
       Json children = Json::array();
       for (const Branch child : tree.children(self)) children.push_back(packed(child));

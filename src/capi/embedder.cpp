@@ -1,41 +1,19 @@
-#include "capi/callbacks.h"
-#include "capi/engine_options.h"
-#include "capi/fields.h"
+// The functions of an embedder.
+
 #include "capi/objects.h"
-#include "protocol/report_json.h"
+#include "protocol/reports.h"
+#include "protocol/routes.h"
 
 using namespace lockstep;
 using namespace lockstep::capi;
-
-namespace {
-
-std::vector<EmbedInput> read_inputs(const Json& given) {
-  if (!given.is_array()) return {as_string(given, "input")};
-  if (!given.empty() && given.front().is_number()) return {as_tokens(given, "input")};
-  std::vector<EmbedInput> inputs;
-  for (const Json& item : given) {
-    const std::string name = fmt::format("input[{}]", inputs.size());
-    inputs.push_back(item.is_array() ? EmbedInput(as_tokens(item, name)) : as_string(item, name));
-  }
-  return inputs;
-}
-
-}  // namespace
 
 lockstep_embedder* lockstep_embedder_load(const char* options, lockstep_progress_fn progress,
                                           void* user) {
   return construct<lockstep_embedder>([&] {
     EmbedderOptions load{.on_progress = progress_handler(progress, user)};
-    read_options(options, [&](Fields& field) {
-      field("pooling", load.pooling);
-      if (load.pooling == Pooling::rank) load.model = kDefaultRerankModel;
-      field("model", load.model);
-      field("quant", load.quant);
-      for_each_runner_option(load, field);
-      field("context_length", load.context_length);
-      field("threads", load.threads);
-      field("isa", load.isa);
-      field("batch_size", load.batch_size);
+    read_options(options, [&](const JsonReader& fields) {
+      lockstep::options::table<EmbedderOptions>().read(fields, load);
+      if (load.pooling == Pooling::rank && !fields["model"]) load.model = kDefaultRerankModel;
     });
     return make<lockstep_embedder>(load);
   });
@@ -62,18 +40,12 @@ lockstep_status lockstep_embedder_embed(lockstep_embedder* embedder, const char*
     required(rows, "rows");
     required(width, "width");
     const auto loaded = find(embedder);
-    const Json body = parse_json(required(request, "request"), "the request");
-    Json input;
-    EmbedOptions options{.on_progress = progress_handler(progress, user)};
-    Fields::read(body, "the request", [&](Fields& field) {
-      field.needed("input", input);
-      field("pooling", options.pooling);
-      field("normalize", options.normalize);
-      field("dimensions", options.dimensions);
-      field("prompt", options.prompt);
-      field("truncate", options.truncate);
-    });
-    const std::vector<Embedding> embeddings = loaded->value.embed(read_inputs(input), options);
+    const JsonReader body = JsonReader::parse(required(request, "request"), "the request");
+    const std::vector<EmbedInput> inputs = protocol::read_embedding_inputs(body["input"]);
+    EmbedOptions how{.on_progress = progress_handler(progress, user)};
+    options::table<EmbedOptions>().read(body, how);
+    body.refuse_unread();
+    const std::vector<Embedding> embeddings = loaded->value.embed(inputs, how);
 
     Json items = Json::array();
     std::size_t total = 0;
@@ -99,19 +71,14 @@ lockstep_status lockstep_embedder_rerank(lockstep_embedder* embedder, const char
                                          lockstep_progress_fn progress, void* user, char** json) {
   return give_json(json, [&] {
     const auto loaded = find(embedder);
-    const Json body = parse_json(required(request, "request"), "the request");
-    std::string query;
-    std::vector<std::string> documents;
-    RerankOptions options{.on_progress = progress_handler(progress, user)};
-    Fields::read(body, "the request", [&](Fields& field) {
-      field.needed("query", query);
-      field.needed("documents", documents);
-      field("instruction", options.instruction);
-      field("truncate", options.truncate);
-    });
-
+    const JsonReader body = JsonReader::parse(required(request, "request"), "the request");
+    const std::string& query = body["query"].text();
+    const auto documents = body["documents"].get<std::vector<std::string>>();
+    RerankOptions how{.on_progress = progress_handler(progress, user)};
+    options::table<RerankOptions>().read(body, how);
+    body.refuse_unread();
     Json ranking = Json::array();
-    for (const RankedDocument& ranked : loaded->value.rerank(query, documents, options)) {
+    for (const RankedDocument& ranked : loaded->value.rerank(query, documents, how)) {
       ranking.push_back({{"index", ranked.index},
                          {"score", ranked.score},
                          {"tokens", ranked.tokens},

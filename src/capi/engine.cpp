@@ -1,8 +1,7 @@
-#include "capi/engine_options.h"
-#include "capi/fields.h"
+// The functions of an engine, and those of model files.
+
 #include "capi/objects.h"
-#include "protocol/report_json.h"
-#include "sampling/param_table.h"
+#include "protocol/reports.h"
 #include "tokenizer/tokenizer.h"
 
 using namespace lockstep;
@@ -10,17 +9,17 @@ using namespace lockstep::capi;
 
 namespace {
 
-BenchTest read_bench_test(const Json& object) {
+BenchTest read_bench_test(const JsonReader& fields) {
   BenchTest test;
-  Fields::read(object, "a test", [&](Fields& field) {
-    field("prompt_tokens", test.prompt_tokens);
-    field("steps", test.steps);
-    field("rows", test.rows);
-    field("parallel", test.parallel);
-    field("depth", test.depth);
-    field("shared_prompt", test.shared_prompt);
-    field("rewind", test.rewind);
-  });
+  fields.object();
+  fields["prompt_tokens"].read(test.prompt_tokens);
+  fields["steps"].read(test.steps);
+  fields["rows"].read(test.rows);
+  fields["parallel"].read(test.parallel);
+  fields["depth"].read(test.depth);
+  fields["shared_prompt"].read(test.shared_prompt);
+  fields["rewind"].read(test.rewind);
+  fields.refuse_unread();
   return test;
 }
 
@@ -28,8 +27,10 @@ BenchTest read_bench_test(const Json& object) {
 
 lockstep_engine* lockstep_engine_load(const char* options, lockstep_progress_fn progress,
                                       void* user) {
-  return construct<lockstep_engine>(
-      [&] { return make<lockstep_engine>(read_engine_options(options, progress, user)); });
+  return construct<lockstep_engine>([&] {
+    return make<lockstep_engine>(
+        options_argument(options, EngineOptions{.on_progress = progress_handler(progress, user)}));
+  });
 }
 
 void lockstep_engine_free(lockstep_engine* engine) { destroy(engine); }
@@ -38,30 +39,13 @@ lockstep_status lockstep_engine_info(lockstep_engine* engine, char** json) {
   return give_json(json, [&] {
     const auto loaded = find(engine);
     Json info = protocol::info_json(loaded->value.info());
-    info["options"] = engine_options_json(loaded->value.options());
+    info["options"] = options::to_json(loaded->value.options(), options::Fields::all);
     return info;
   });
 }
 
 lockstep_status lockstep_engine_status(lockstep_engine* engine, char** json) {
-  return give_json(json, [&] {
-    const Status status = find(engine)->value.status();
-    return Json{{"running", status.running},
-                {"waiting", status.waiting},
-                {"state_bytes", status.state_bytes},
-                {"cache_entries", status.cache_entries},
-                {"steps", status.steps},
-                {"evaluated_tokens", status.evaluated_tokens},
-                {"prompt_tokens", status.prompt_tokens},
-                {"cached_tokens", status.cached_tokens},
-                {"generated_tokens", status.generated_tokens},
-                {"drafted_tokens", status.drafted_tokens},
-                {"accepted_tokens", status.accepted_tokens},
-                {"evictions", status.evictions},
-                {"pauses", status.pauses},
-                {"disk_loads", status.disk_loads},
-                {"media_encodes", status.media_encodes}};
-  });
+  return give_json(json, [&] { return protocol::status_json(find(engine)->value.status()); });
 }
 
 lockstep_status lockstep_engine_pin(lockstep_engine* engine, const char* request, char** json) {
@@ -71,7 +55,7 @@ lockstep_status lockstep_engine_pin(lockstep_engine* engine, const char* request
     const PinnedRequest pinned = loaded->value.pin(prompt, params);
     return Json{{"prompt", loaded->value.tokenizer().implementation().decode(pinned.prompt)},
                 {"tokens", pinned.prompt},
-                {"params", sampling::params_to_json(pinned.params, sampling::Fields::all)},
+                {"params", options::to_json(pinned.params, options::Fields::all)},
                 {"template_time", pinned.template_time ? Json(*pinned.template_time) : Json()}};
   });
 }
@@ -104,12 +88,10 @@ lockstep_status lockstep_engine_bench(lockstep_engine* engine, const char* optio
     const auto loaded = find(engine);
     std::vector<BenchTest> tests;
     BenchOptions bench;
-    read_options(options, [&](Fields& field) {
-      std::vector<Json> listed;
-      field("tests", listed);
-      field("repeats", bench.repeats);
-      field("seed", bench.seed);
-      for (const Json& test : listed) tests.push_back(read_bench_test(test));
+    read_options(options, [&](const JsonReader& fields) {
+      tests = fields["tests"].map(read_bench_test);
+      fields["repeats"].read(bench.repeats);
+      fields["seed"].read(bench.seed);
     });
     if (tests.empty()) tests = {{.prompt_tokens = 512}, {.steps = 128}};
 
@@ -133,4 +115,39 @@ lockstep_status lockstep_engine_verify(lockstep_engine* engine, const char* resu
     return protocol::verdict_json(
         find(engine)->value.verify(Record::from_json(required(result, "result"))));
   });
+}
+
+lockstep_status lockstep_model_pull(const char* model, const char* options,
+                                    lockstep_progress_fn progress, void* user, char** path) {
+  return give_text(path, [&] {
+    const auto pull =
+        options_argument(options, PullOptions{.on_progress = progress_handler(progress, user)});
+    return pull_model(required(model, "model"), pull).string();
+  });
+}
+
+lockstep_status lockstep_model_list(char** json) {
+  return give_json(json, [] { return protocol::models_json(cached_models()); });
+}
+
+lockstep_status lockstep_model_convert(const char* model, const char* destination,
+                                       const char* options, lockstep_progress_fn progress,
+                                       void* user) {
+  return guard([&] {
+    const auto convert =
+        options_argument(options, ConvertOptions{.on_progress = progress_handler(progress, user)});
+    convert_model(required(model, "model"), required(destination, "destination"), convert);
+  });
+}
+
+int32_t lockstep_model_fit(const char* options, lockstep_progress_fn progress, void* user,
+                           char** info) {
+  clear_outputs(info);
+  const lockstep_status verdict = guard([&] {
+    const ModelInfo found = inspect_model(
+        options_argument(options, EngineOptions{.on_progress = progress_handler(progress, user)}));
+    if (info != nullptr) give(dump_json(protocol::info_json(found)), info);
+    return found.memory.fits() ? LOCKSTEP_FIT_SUCCESS : LOCKSTEP_FIT_FAILURE;
+  });
+  return verdict < 0 ? LOCKSTEP_FIT_ERROR : verdict;
 }

@@ -1,10 +1,10 @@
+// The functions of a generation.
+
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
-#include "capi/callbacks.h"
 #include "capi/objects.h"
-#include "protocol/openai.h"
-#include "protocol/result_json.h"
+#include "protocol/result.h"
 
 namespace lockstep::capi {
 
@@ -36,40 +36,8 @@ struct Object<lockstep_generation> : Resource {
     return LOCKSTEP_PENDING;
   }
 
-  std::string_view finish_reason(int choice) const {
-    switch (value.completion(choice).stop_reason) {
-      case StopReason::end_token:
-      case StopReason::stop_string:
-        return value.reply(choice).tool_calls.empty() ? "stop" : "tool_calls";
-      case StopReason::token_limit:
-      case StopReason::context_full: return "length";
-      case StopReason::cancelled: break;
-    }
-    return "cancelled";
-  }
-
   std::string chunk_json(const Chunk& chunk) const {
-    const Params& params = value.request().params;
-    Json json = {{"type", "output"},
-                 {"index", chunk.choice},
-                 {"seed", *params.seed},
-                 {"text", chunk.text},
-                 {"tokens", chunk.tokens},
-                 {"drafted", chunk.drafted},
-                 {"delta", protocol::to_json(chunk.delta)}};
-    if (!chunk.probabilities.empty()) {
-      json["completion_probabilities"] = protocol::probabilities_json(
-          chunk.probabilities, engine->value.tokenizer(), params.post_sampling_probs);
-    }
-    if (chunk.kind == Event::Kind::progress) {
-      json["type"] = "progress";
-      json["prompt_progress"] = protocol::progress_json(chunk.progress);
-    } else if (chunk.kind == Event::Kind::finished) {
-      json["type"] = "finished";
-      json["finish_reason"] = finish_reason(chunk.choice);
-      json["timings"] = protocol::timings_json(chunk.timings, value.completion(chunk.choice).draft);
-    }
-    return dump_json(json);
+    return dump_json(protocol::chunk_json(value, chunk));
   }
 
   std::shared_ptr<Object<lockstep_engine>> engine;

@@ -1,3 +1,7 @@
+// The table of handles. A handle is a number in this table, never an address, and no number is used
+// twice. A call holds its object until it returns. So a stale handle, or a free during a call,
+// cannot corrupt memory.
+
 #pragma once
 
 #include <memory>
@@ -6,8 +10,6 @@
 
 #include "capi/boundary.h"
 
-/// A handle is a number in a table, never an address, and no number is used twice. A call holds
-/// its object until it returns. So a stale handle, or a free during a call, cannot corrupt memory.
 namespace lockstep::capi {
 
 struct Resource {
@@ -57,9 +59,9 @@ struct Exclusive : Resource {
   std::mutex mutex;
 };
 
-/// Calls `work` with the value of an Exclusive, in this thread's turn.
+/// Calls `work` with the value of an Exclusive, while holding its mutex.
 template <class Handle, class Work>
-auto in_turn(Handle* handle, const Work& work) {
+auto with_lock(Handle* handle, const Work& work) {
   const auto object = find(handle);
   const std::lock_guard lock(object->mutex);
   return work(object->value);
@@ -68,7 +70,7 @@ auto in_turn(Handle* handle, const Work& work) {
 /// The same as a whole call.
 template <class Handle, class Work>
 lockstep_status use(Handle* handle, const Work& work) noexcept {
-  return guard([&] { in_turn(handle, work); });
+  return guard([&] { with_lock(handle, work); });
 }
 
 }  // namespace lockstep::capi

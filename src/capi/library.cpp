@@ -1,10 +1,9 @@
 // What belongs to no handle: errors, memory, versions and notices.
 
-#include <unistd.h>
-
 #include "capi/boundary.h"
 #include "lockstep/log.h"
 #include "lockstep/version.h"
+#include "os/wake.h"
 #include "text/utf8_gate.h"
 
 using namespace lockstep;
@@ -42,8 +41,5 @@ lockstep_status lockstep_set_log(lockstep_log_fn log, void* user) {
 }
 
 void lockstep_wake_descriptor(void* user) {
-  const std::uint64_t one = 1;
-  // A descriptor that is full has a wake waiting already.
-  [[maybe_unused]] const auto written =
-      write(static_cast<int>(reinterpret_cast<std::intptr_t>(user)), &one, sizeof one);
+  wake_descriptor(static_cast<int>(reinterpret_cast<std::intptr_t>(user)));
 }

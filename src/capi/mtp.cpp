@@ -1,4 +1,5 @@
-#include "capi/fields.h"
+// The functions of an MTP session.
+
 #include "capi/objects.h"
 
 namespace lockstep::capi {
@@ -22,10 +23,10 @@ using namespace lockstep::capi;
 lockstep_mtp* lockstep_mtp_create(lockstep_engine* engine, const char* options) {
   return construct<lockstep_mtp>([&] {
     MtpOptions read;
-    read_options(options, [&](Fields& field) {
-      field("n_max", read.n_max);
-      field("n_min", read.n_min);
-      field("p_min", read.p_min);
+    read_options(options, [&](const JsonReader& fields) {
+      fields["n_max"].read(read.n_max);
+      fields["n_min"].read(read.n_min);
+      fields["p_min"].read(read.p_min);
     });
     return make<lockstep_mtp>(
         MtpState{find(engine)->value.mtp_session(read), static_cast<std::size_t>(read.n_max)});

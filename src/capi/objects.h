@@ -1,3 +1,5 @@
+// The objects behind the handles that others are made from. Any threads may share each of them.
+
 #pragma once
 
 #include "capi/handles.h"
@@ -5,7 +7,6 @@
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 
-/// The objects that others are made from. Any threads may share each of them.
 namespace lockstep::capi {
 
 template <>

@@ -1,7 +1,7 @@
-#include "capi/fields.h"
+// The functions of a sampler.
+
 #include "capi/objects.h"
 #include "grammar/lexer/token_index.h"
-#include "sampling/param_table.h"
 #include "sampling/public_sampler.h"
 
 namespace lockstep::capi {
@@ -83,7 +83,7 @@ lockstep_sampler* lockstep_sampler_create_lazy(lockstep_tokenizer* tokenizer, co
 
 lockstep_sampler* lockstep_sampler_clone(lockstep_sampler* sampler) {
   return construct<lockstep_sampler>([&] {
-    return in_turn(sampler, [](const Sampler& value) { return make<lockstep_sampler>(value); });
+    return with_lock(sampler, [](const Sampler& value) { return make<lockstep_sampler>(value); });
   });
 }
 
@@ -133,11 +133,11 @@ lockstep_status lockstep_sampler_reseed(lockstep_sampler* sampler, int64_t seed)
 
 lockstep_status lockstep_sampler_info(lockstep_sampler* sampler, char** json) {
   return give_json(json, [&] {
-    return in_turn(sampler, [](const Sampler& value) {
+    return with_lock(sampler, [](const Sampler& value) {
       return Json{{"seed", value.seed()},
                   {"tokens", value.recent_tokens()},
                   {"reasoning", value.reasoning()},
-                  {"params", sampling::params_to_json(value.params(), sampling::Fields::all)}};
+                  {"params", options::to_json(value.params(), options::Fields::all)}};
     });
   });
 }

@@ -1,4 +1,5 @@
-// The server's routes block, so each exchange has a thread, as each of the server's requests does.
+// The functions of a service and its exchanges. The routes block, so each exchange has a thread, as
+// each of the server's requests does.
 
 #include "server/service.h"
 
@@ -6,11 +7,7 @@
 #include <limits>
 #include <thread>
 
-#include "capi/callbacks.h"
-#include "capi/fields.h"
 #include "capi/objects.h"
-#include "protocol/openai.h"
-#include "server/http/outbox.h"
 
 namespace lockstep::capi {
 
@@ -136,47 +133,12 @@ struct Object<lockstep_exchange> : Resource {
 
 namespace {
 
-void read_chat_defaults(const Json& object, ChatOptions& chat) {
-  std::optional<std::string> reasoning_format;
-  Json variables;
-  Fields::read(object, "chat", [&](Fields& field) {
-    field("reply_format", chat.reply_format);
-    field("reasoning_format", reasoning_format);
-    field("enable_thinking", chat.enable_thinking);
-    field("chat_template_kwargs", variables);
-    field("prefill_assistant", chat.prefill_assistant);
-  });
-  if (reasoning_format) chat.reasoning_format = protocol::reasoning_format_named(*reasoning_format);
-  if (variables.is_null()) return;
-  chat.chat_template_kwargs = dump_json(as_object(variables, "chat_template_kwargs"));
-}
-
-void read_service_options(Fields& field, server::ServiceOptions& options) {
-  Json chat = Json::object();
-  std::optional<std::string> system_prompt;
-  field("aliases", options.aliases);
-  field("system_prompt", system_prompt);
-  field("chat", chat);
-  field("spm_infill", options.spm_infill);
-  field("embedding_normalize", options.embedding_normalize);
-  field("stored_response_bytes", options.stored_response_bytes);
-  field("max_queue", options.max_queue);
-  field("request_timeout_seconds", options.request_timeout);
-  field("ping_interval_seconds", options.ping_interval);
-  read_chat_defaults(chat, options.chat);
-  if (system_prompt) options.opening_messages = {{.role = "system", .content = *system_prompt}};
-  if (options.max_queue < 0 || options.max_queue > server::kMaxQueue) {
-    fail(ErrorKind::invalid_argument, "max_queue is {}; expected an integer from 0 to {}",
-         options.max_queue, server::kMaxQueue);
-  }
-}
-
-void read_exchange_options(Fields& field, server::HttpRequest& request) {
-  field("tenant", request.tenant);
-  field("id", request.id);
-  field("time", request.time);
-  field("seed", request.seed);
-  field("repeatable", request.repeatable);
+void read_exchange_options(const JsonReader& fields, server::HttpRequest& request) {
+  fields["tenant"].read(request.tenant);
+  request.id = fields["id"].optional<std::string>();
+  request.time = fields["time"].optional<std::int64_t>();
+  request.seed = fields["seed"].optional<std::int64_t>();
+  fields["repeatable"].read(request.repeatable);
 }
 
 }  // namespace
@@ -191,9 +153,8 @@ lockstep_service* lockstep_service_create(lockstep_engine* engine, lockstep_embe
     if (engine == nullptr && embedder == nullptr && reranker == nullptr) {
       fail_call("engine, embedder and reranker are all null");
     }
-    server::ServiceOptions read;
-    read_options(options, [&](Fields& field) { read_service_options(field, read); });
-    return make<lockstep_service>(engine, embedder, reranker, std::move(read));
+    return make<lockstep_service>(engine, embedder, reranker,
+                                  options_argument<server::ServiceOptions>(options));
   });
 }
 
@@ -207,7 +168,8 @@ lockstep_exchange* lockstep_exchange_start(lockstep_service* service, const char
     request.method = required(method, "method");
     request.path = required(path, "path");
     request.body = text_argument(body, body_size, "body");
-    read_options(options, [&](Fields& field) { read_exchange_options(field, request); });
+    read_options(options,
+                 [&](const JsonReader& fields) { read_exchange_options(fields, request); });
     return make<lockstep_exchange>(find(service), std::move(request));
   });
 }

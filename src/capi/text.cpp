@@ -1,7 +1,5 @@
 // Tokenizers, templates and grammars, which need no weights.
 
-#include "capi/callbacks.h"
-#include "capi/fields.h"
 #include "capi/objects.h"
 #include "jinja/template.h"
 #include "lockstep/grammar.h"
@@ -110,7 +108,8 @@ lockstep_status lockstep_template_render(const char* source, const char* variabl
     required(text, "text");
     const jinja::Template parsed(required(source, "source"), "template");
     const Json context = parse_json(variables != nullptr ? variables : "{}", "variables");
-    give(parsed.render(as_object(context, "variables"), {.time = jinja::current_time()}).str(),
+    give(parsed.render(JsonReader(context, "variables").object(), {.time = jinja::current_time()})
+             .str(),
          text, size);
   });
 }
@@ -119,7 +118,8 @@ lockstep_status lockstep_schema_to_grammar(const char* schema, const char* optio
                                            char** grammar) {
   return give_text(grammar, [&] {
     int max_whitespace = lockstep::grammar::kDefaultMaxWhitespace;
-    read_options(options, [&](Fields& field) { field("max_whitespace", max_whitespace); });
+    read_options(options,
+                 [&](const JsonReader& fields) { fields["max_whitespace"].read(max_whitespace); });
     return json_schema_to_gbnf(required(schema, "schema"), max_whitespace);
   });
 }

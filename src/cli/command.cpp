@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "cli/flags.h"
 #include "cli/terminal/output.h"
 #include "lockstep/version.h"
 
@@ -93,6 +94,16 @@ class FlagSet {
   std::map<std::string, const CLI::Option*> by_name_;
 };
 
+/// Every command takes -t and -v, whether or not it has a use for threads.
+Flags with_common_flags(Flags flags, EngineOptions& unused) {
+  if (std::ranges::count(flags, "threads", &Flag::option) == 0) {
+    flags = flags + in_group("Options", flags_for(unused, {"threads"}));
+  }
+  flags.push_back({"-v,--verbose", "", "Show the library's notices",
+                   [](const std::string&) { show_log(LogLevel::debug); }});
+  return flags;
+}
+
 struct Chosen {
   const CommandEntry* entry = nullptr;
   CLI::App* app = nullptr;
@@ -126,7 +137,9 @@ std::unique_ptr<Command> parse_command_line(std::span<const CommandEntry> entrie
 
   const Chosen chosen = add_commands(root, entries, arguments);
   std::unique_ptr<Command> command = chosen.entry != nullptr ? chosen.entry->make() : nullptr;
-  const FlagSet flags(command ? *chosen.app : root, command ? command->flags() : Flags());
+  EngineOptions unused;
+  const FlagSet flags(command ? *chosen.app : root,
+                      command ? with_common_flags(command->flags(), unused) : Flags());
   flags.respell(arguments);
 
   std::reverse(arguments.begin(), arguments.end());

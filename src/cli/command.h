@@ -1,6 +1,8 @@
+// A command of the program, and the parsing of its command line. The commands are in commands/.
+// They turn flags into calls of the library, and hold no logic of generation.
+
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +10,8 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "options/table.h"
 
 namespace lockstep::cli {
 
@@ -17,20 +21,8 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-struct Flag {
-  std::string names;  // "-c,--ctx-size"; without a dash, a positional argument
-  /// Empty for a switch, and in brackets if the value may be left out. A positional argument
-  /// repeats if it ends in "...".
-  std::string value_name;
-  std::string help;
-  /// Called for each use, in the order of the command line. An invalid_argument Error from it is
-  /// wrong usage.
-  std::function<void(const std::string& value)> apply;
-  std::string group = "Options";
-  bool required = false;
-};
-
-using Flags = std::vector<Flag>;
+using options::Flag;
+using options::Flags;
 
 /// A subcommand, whose flags write to its members.
 class Command {
@@ -50,5 +42,23 @@ struct CommandEntry {
 /// The chosen command with its flags applied, or null once help or the version has been printed.
 std::unique_ptr<Command> parse_command_line(std::span<const CommandEntry> entries,
                                             std::vector<std::string> arguments);
+
+std::unique_ptr<Command> make_run();
+std::unique_ptr<Command> make_chat();
+std::unique_ptr<Command> make_serve();
+std::unique_ptr<Command> make_batch();
+std::unique_ptr<Command> make_verify();
+std::unique_ptr<Command> make_embed();
+std::unique_ptr<Command> make_rerank();
+std::unique_ptr<Command> make_pull();
+std::unique_ptr<Command> make_list();
+std::unique_ptr<Command> make_convert();
+std::unique_ptr<Command> make_info();
+std::unique_ptr<Command> make_perplexity();
+std::unique_ptr<Command> make_bench();
+std::unique_ptr<Command> make_tokenize();
+std::unique_ptr<Command> make_template();
+std::unique_ptr<Command> make_grammar_check();
+std::unique_ptr<Command> make_grammar_gbnf();
 
 }  // namespace lockstep::cli

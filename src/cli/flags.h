@@ -1,34 +1,40 @@
+// Helpers for a command's list of flags. Those of the library's options come from its tables, and
+// the rest of this file is for the few that belong to one command.
+
 #pragma once
 
-#include <charconv>
-#include <chrono>
-#include <cstdint>
-#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/error.h"
+#include "base/spelling.h"
 #include "cli/command.h"
+#include "cli/terminal/input.h"
+#include "options/tables.h"
 
-/// Makers of Flag::apply for the common kinds of value.
 namespace lockstep::cli {
 
 using Apply = decltype(Flag::apply);
 
-template <class Integer>
-Integer parse_integer(std::string_view text, Integer least, Integer most) {
-  Integer value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-    fail(ErrorKind::invalid_argument, "the value is '{}'; expected an integer from {} to {}", text,
-         least, most);
-  }
-  return value;
-}
-
 /// Above any count of tokens in use, and low enough for sums of a few to fit an int.
 constexpr int kMaxCount = 1 << 27;
+
+inline Flags operator+(Flags first, const Flags& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// The flags of a struct's options: all of them, or those with these names or in these groups.
+template <class Struct>
+Flags flags_for(Struct& object, std::initializer_list<std::string_view> only = {}) {
+  const options::Table<Struct>& all = options::table<Struct>();
+  return (only.size() == 0 ? all : all.only(only)).flags(object, read_input_bytes);
+}
+
+/// The model, and all that decides its memory and its arithmetic.
+inline Flags model_flags(EngineOptions& options) {
+  return flags_for(options, {"Model"}) + flags_for(options, {"Runner"});
+}
 
 template <class Text>
 Apply store(Text& target) {
@@ -40,31 +46,28 @@ Apply assign(Target& target, Value value) {
   return [&target, value](const std::string&) { target = value; };
 }
 
-Apply store_integer(int& target, int least, int most = kMaxCount);
-
-/// Adds the integers of a list such as "128,512".
-Apply append_integers(std::vector<int>& target, int least);
-
-Apply store_seconds(std::chrono::seconds& target, int least);
-
-/// Adds the items of a list such as "a, b". A list without any is an error.
-Apply append_names(std::vector<std::string>& target);
-
-/// The one of `choices` that `text` spells, in any letter case.
-std::string_view parse_choice(std::string_view text, const std::vector<std::string_view>& choices);
-
-Apply store_choice(std::string& target, std::vector<std::string_view> choices);
-
-template <class Bytes>
-Apply store_mebibytes(Bytes& target) {
-  return [&target](const std::string& value) {
-    target = parse_integer<std::uint64_t>(value, 0, std::uint64_t{1} << 40) << 20;
+inline Apply store_integer(int& target, int least) {
+  return [&target, least](const std::string& value) {
+    target = static_cast<int>(parse_integer(value, least, kMaxCount));
   };
 }
 
 /// `flags`, under one heading of the help.
-Flags in_group(const std::string& group, Flags flags);
+inline Flags in_group(const std::string& group, Flags flags) {
+  for (Flag& flag : flags) flag.group = group;
+  return flags;
+}
 
-Flags operator+(Flags first, const Flags& second);
+/// `flags`, which now also call `note` with each use.
+inline Flags watched(Flags flags,
+                     const std::function<void(const Flag&, const std::string& value)>& note) {
+  for (Flag& flag : flags) {
+    flag.apply = [note, plain = flag](const std::string& value) {
+      note(plain, value);
+      plain.apply(value);
+    };
+  }
+  return flags;
+}
 
 }  // namespace lockstep::cli

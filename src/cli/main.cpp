@@ -1,9 +1,11 @@
+// The `lockstep` program: its list of commands, and its exit statuses.
+
 #include <fmt/format.h>
 
 #include <cstdio>
 #include <new>
 
-#include "cli/commands/commands.h"
+#include "cli/command.h"
 #include "cli/terminal/output.h"
 #include "os/console.h"
 #include "os/temporary_name.h"

@@ -1,118 +1,50 @@
 #include "cli/request_flags.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
-#include "base/json_fields.h"
-#include "cli/engine_flags.h"
 #include "cli/flags.h"
-#include "cli/media_flags.h"
-#include "cli/terminal/input.h"
-#include "protocol/openai.h"
-#include "sampling/param_table.h"
 
 namespace lockstep::cli {
-namespace {
-
-/// Under its template's own system message, the default model often declines simple questions.
-constexpr const char* kDefaultModelSystemPrompt = "You are a helpful assistant.";
-
-std::optional<bool> parse_thinking_switch(std::string_view text) {
-  const std::string_view choice = parse_choice(text, {"on", "off", "auto"});
-  return choice == "auto" ? std::nullopt : std::optional(choice == "on");
-}
-
-/// Gives `apply` the text of the file that the flag names.
-Apply from_file(Apply apply) {
-  return [apply = std::move(apply)](const std::string& path) {
-    apply(without_last_newline(read_nonempty_input(path)));
-  };
-}
-
-}  // namespace
 
 Flags RequestFlags::flags() {
   const Flags own = {
       {"--print-settings", "", "Show the sampler's settings and order on stderr",
        assign(print_settings, true)},
       {"--no-show-timings", "", "Show no statistics after an answer", assign(show_timings, false)},
+      {"--image,--audio", "FILE",
+       fmt::format("An image or a sound for the next {} in the prompt, or else for its end; may be "
+                   "repeated",
+                   kMediaMarker),
+       [this](const std::string& path) { media.push_back(Media::from_file(path)); }},
+      {"--session,--prompt-cache", "FILE",
+       "Start from the state in this file, if it exists, and save the state to it after an answer",
+       store(session_)},
+      {"--session-read-only,--prompt-cache-ro", "", "Leave that file as it is",
+       assign(session_is_read_only_, true)},
   };
-  return own + engine_and_request_flags() + session.flags();
+  return own + engine_and_request_flags();
 }
 
 Flags RequestFlags::engine_and_request_flags() {
-  return engine_flags() + chat_flags() + parameter_flags() + drafter_flags(engine) +
-         cache_flags(engine) + projector_flags(engine);
-}
-
-Flags RequestFlags::engine_flags() {
-  Flags flags = model_flags(engine) + Flags{parallel_flag(engine)};
-  for (Flag& flag : flags) {
-    if (flag.names != model_flag(engine.model).names) continue;
-    flag.apply = [this](const std::string& model) {
-      engine.model = model;
-      model_is_named_ = true;
-    };
-  }
-  return flags;
-}
-
-Flags RequestFlags::chat_flags() {
-  const Apply add_tools = [this](const std::string& json) {
-    const std::vector<Tool> tools = protocol::read_tools(parse_json(json, "the list of tools"));
-    chat.tools.insert(chat.tools.end(), tools.begin(), tools.end());
-  };
-  Flags flags = {
-      {"-sys,--system-prompt,--system", "TEXT",
-       fmt::format("The system message (default without -m: \"{}\")", kDefaultModelSystemPrompt),
-       store(system_prompt)},
-      {"-sysf,--system-prompt-file", "FILE", "The same, from a file",
-       from_file(store(system_prompt))},
-      chat_template_flag(engine.chat_template),
-      {"--chat-template-kwargs", "JSON", "An object of more variables for the template",
-       [this](const std::string& json) {
-         as_object(parse_json(json, "the value"), "the value");
-         chat.chat_template_kwargs = json;
-       }},
-      {"-rea,--reasoning", "MODE", "Whether the model thinks first: on, off or auto (default)",
-       [this](const std::string& mode) { chat.enable_thinking = parse_thinking_switch(mode); }},
-      {"--reasoning-format", "NAME",
-       "auto (default) takes thinking out of the answer; none and deepseek-legacy leave it in",
-       [this](const std::string& name) {
-         chat.reasoning_format = protocol::reasoning_format_named(name);
-       }},
-      {"--tools", "JSON", "Functions that the model may call, as OpenAI's `tools`", add_tools},
-      {"--tools-file", "FILE", "The same, from a file", from_file(add_tools)},
-      {"--tool-choice", "CHOICE", "auto (default), none, required, or a function's name",
-       [this](const std::string& choice) { protocol::set_tool_choice(chat, choice); }},
-      {"--no-parallel-tool-calls", "", "Allow one call at most in an answer",
-       assign(chat.parallel_tool_calls, false)},
-      {"--reply-format", "FORMAT",
-       "How the model writes calls: a name or a JSON description (default: from the template)",
-       store(chat.reply_format)},
-      {"--reply-format-file", "FILE", "The same, from a file", from_file(store(chat.reply_format))},
-  };
-  for (Flag& flag : flags) {
-    flag.apply = [this, names = flag.names, apply = flag.apply](const std::string& value) {
-      last_chat_flag = names.substr(names.rfind(',') + 1);
-      apply(value);
-    };
-  }
-  return in_group("Chat", std::move(flags));
-}
-
-Flags RequestFlags::parameter_flags() {
-  Flags flags;
-  for (const sampling::ParamFlag& flag : sampling::param_flags()) {
-    const Apply apply = [this, &flag](const std::string& value) {
-      sampling::apply_flag(flag, value, engine.defaults);
-    };
-    flags.push_back({flag.names, flag.value_name, flag.help, apply, std::string(flag.group)});
-  }
-  return flags;
+  const Flags all = model_flags(engine) + flags_for(engine, {"Requests"}) + flags_for(chat) +
+                    flags_for(engine.defaults) +
+                    flags_for(engine, {"Speculation", "Prefix cache", "Media"});
+  return watched(all, [this](const Flag& flag, const std::string&) {
+    model_is_named |= flag.option == "model";
+    if (flag.group == "Chat" || flag.option == "chat_template")
+      last_chat_flag = flag.names.substr(flag.names.rfind(',') + 1);
+  });
 }
 
 void RequestFlags::check() const {
-  session.check(engine);
+  if (session_is_read_only_ && session_.empty())
+    throw UsageError("--session-read-only needs --session");
+  if (!session_.empty() && (engine.cache_bytes == 0U || !engine.defaults.cache_prompt)) {
+    throw UsageError("--session needs the prefix cache, which is turned off");
+  }
+  if (!media.empty() && engine.mmproj.empty()) {
+    throw UsageError("--image and --audio need the model's projector; name it with --mmproj");
+  }
   try {
     engine.defaults.validate();
   } catch (const Error& error) {
@@ -120,9 +52,25 @@ void RequestFlags::check() const {
   }
 }
 
-std::vector<Message> RequestFlags::opening_messages() const {
-  if (!system_prompt && model_is_named_) return {};
-  return {{.role = "system", .content = system_prompt.value_or(kDefaultModelSystemPrompt)}};
+void RequestFlags::load_session(Engine& loaded) const {
+  if (session_is_read_only_ || std::filesystem::exists(session_)) loaded.load_session(session_);
+}
+
+void RequestFlags::save_session(Engine& loaded, const Result& result) const {
+  if (session_.empty() || session_is_read_only_) return;
+  std::vector<Token> tokens = result.prompt;
+  const std::vector<Token>& answer = result.choices.front().tokens;
+  tokens.insert(tokens.end(), answer.begin(), answer.end());
+  // After a context shift, the answer has outgrown the context.
+  tokens.resize(std::min<std::size_t>(tokens.size(), result.context_length));
+  loaded.save_session(session_, tokens);
+}
+
+Message RequestFlags::user_message(std::string text, std::vector<Media> attached) const {
+  Message message = {.role = "user", .content = std::move(text)};
+  if (!engine.mmproj.empty())
+    message.attachments = attach_at_markers(message.content, std::move(attached));
+  return message;
 }
 
 }  // namespace lockstep::cli

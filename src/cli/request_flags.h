@@ -1,44 +1,46 @@
+// The flags of the commands that generate. `run` and `chat` take all of them, and `serve` and
+// `batch` those that are not about one answer.
+
 #pragma once
 
-#include <optional>
+#include <filesystem>
 #include <string>
 #include <vector>
 
 #include "cli/command.h"
-#include "cli/session_file.h"
-#include "lockstep/chat.h"
-#include "lockstep/options.h"
+#include "lockstep/engine.h"
 
 namespace lockstep::cli {
 
-/// The flags that `run` and `chat` share, and their values.
 class RequestFlags {
  public:
   Flags flags();
   /// Without those that are about one answer.
   Flags engine_and_request_flags();
-
   /// Throws a UsageError if the flags contradict one another.
   void check() const;
 
-  /// The system message that was given, or else the default model's if no model was named.
-  std::vector<Message> opening_messages() const;
-  bool model_is_named() const { return model_is_named_; }
+  /// The file of --session carries the model's state from one run to the next. One that is not
+  /// there yet is no error, unless it is only to be read. Without the flag these two do nothing.
+  void load_session(Engine& loaded) const;
+  /// Saves the prompt and the first choice.
+  void save_session(Engine& loaded, const Result& result) const;
 
-  EngineOptions engine;  // request parameters go to its defaults
+  /// With a projector, the markers in `text` place the images and sounds. Without one, they are
+  /// text like any other.
+  Message user_message(std::string text, std::vector<Media> attached) const;
+
+  EngineOptions engine;  // Request parameters go to its defaults.
   ChatOptions chat;
-  SessionFile session;
-  std::optional<std::string> system_prompt;
+  std::vector<Media> media;
   std::string last_chat_flag;  // empty if none was given
+  bool model_is_named = false;
   bool print_settings = false;
   bool show_timings = true;
 
  private:
-  Flags engine_flags();
-  Flags chat_flags();
-  Flags parameter_flags();
-
-  bool model_is_named_ = false;
+  std::filesystem::path session_;
+  bool session_is_read_only_ = false;
 };
 
 }  // namespace lockstep::cli

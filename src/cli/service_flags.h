@@ -1,3 +1,5 @@
+// The flags that `serve` and `batch` share: which models to load, and the defaults of requests.
+
 #pragma once
 
 #include <optional>
@@ -19,7 +21,6 @@ struct LoadedModels {
   server::Models borrow();
 };
 
-/// The flags that `serve` and `batch` share: which models to load, and the defaults of requests.
 class ServiceFlags {
  public:
   Flags flags();
@@ -30,20 +31,18 @@ class ServiceFlags {
   /// With a progress bar. Without -c, `earlier_context` takes the place of a fitted size.
   LoadedModels load(int earlier_context = 0) const;
   server::ServiceOptions options() const;
-  /// The value of -c, or 0.
-  int given_context() const { return request_.engine.context_length; }
+
+  RequestFlags request;
+  server::ServiceOptions service;
 
  private:
-  Flags request_flags();
   std::optional<std::string> embedder_model() const;
   EmbedderOptions embedder_options(const std::string& named, std::string_view usual) const;
 
-  RequestFlags request_;
-  server::ServiceOptions service_;
   // An empty name stands for the model of -m.
   std::optional<std::string> embedder_;
   std::optional<std::string> reranker_;
-  std::optional<Pooling> pooling_;
+  EmbedderOptions pooled_;  // for --pooling
   std::string reasoning_effort_;
 };
 

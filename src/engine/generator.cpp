@@ -137,14 +137,14 @@ Generator::Generator(std::unique_ptr<model::Runner> runner, tokenizer::Tokenizer
 
 Generator::~Generator() = default;
 
-Stream Generator::submit(Request request) try {
+Stream Generator::submit(PinnedRequest request, Submission submission) try {
   const DraftMode mode = request.params.draft;
   if (service_->drafter) {
     service_->drafter->check(request.params);
   } else if (mode != DraftMode::automatic && mode != DraftMode::off) {
     fail(ErrorKind::unsupported, "draft must be auto or off, since this engine has no drafter");
   }
-  Choices choices = service_->admission.admit(std::move(request));
+  Choices choices = service_->admission.admit(std::move(request), std::move(submission));
   Stream stream(choices.front()->job().channel);
   service_->enqueue(std::move(choices));
   return stream;

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "drafting/drafter.h"
+#include "engine/loop/admission.h"
 #include "engine/options.h"
-#include "engine/request.h"
 #include "lockstep/status.h"
 #include "lockstep/stream.h"
 #include "model/runner.h"
@@ -21,7 +21,6 @@ class Compiler;
 
 namespace lockstep::engine {
 
-class Admission;
 class StateStore;
 
 /// Runs the step loop on a thread of its own. Any thread may call any member.
@@ -50,9 +49,9 @@ class Generator {
   /// Cancels the running requests, and writes the unsaved cache entries to the cache folder.
   ~Generator();
 
-  /// Checks the request, compiles its grammar and pins its seed and context size, all on the
-  /// calling thread. So whatever is wrong with it is thrown here, before any event.
-  Stream submit(Request request);
+  /// Takes a request that has been through Admission::pin(). It is checked and its grammar is
+  /// compiled on the calling thread, so whatever is wrong with it is thrown here, before any event.
+  Stream submit(PinnedRequest request, Submission submission = {});
 
   /// Writes `tokens` and whatever state the cache holds for them, checkpoints included.
   void save_session(const std::filesystem::path& path, std::span<const Token> tokens);

@@ -1,281 +1,328 @@
-#include "protocol/openai.h"
-
-#include <nlohmann/json.hpp>
+// OpenAI's /v1/chat/completions and /v1/completions.
 
 #include <algorithm>
-#include <variant>
+#include <functional>
+#include <map>
 
-#include "base/error.h"
-#include "base/json_fields.h"
+#include "lockstep/version.h"
+#include "protocol/result.h"
+#include "protocol/routes.h"
+#include "text/utf8_gate.h"
 
 namespace lockstep::protocol {
 namespace {
 
-constexpr std::string_view kRequestFields[] = {
-    "messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reply_format",
-    "enable_thinking", "reasoning_effort", "reasoning_format", "chat_template_kwargs",
-    "add_generation_prompt", "prefill_assistant", "continue_final_message", "template_time",
-    // These mean something to a server only.
-    "model", "stream", "stream_options", "user"};
-
-constexpr std::string_view kMessageFields[] = {
-    "role", "content", "reasoning_content", "reasoning", "tool_calls", "tool_call_id", "name"};
-
-std::string text_field(const Json& object, std::string_view name) {
-  const Json* field = optional_field(object, name);
-  return field != nullptr ? as_string(*field, name) : "";
-}
-
-/// A field that holds JSON, either as it is or as text.
-std::string json_field(const Json& object, std::string_view name) {
-  const Json* field = optional_field(object, name);
-  if (field == nullptr) return "";
-  return field->is_string() ? field->get<std::string>() : dump_json(as_object(*field, name));
-}
-
-template <class Flag>
-void read_flag(const Json& object, std::string_view name, Flag& flag) {
-  if (const Json* field = optional_field(object, name)) flag = as_boolean(*field, name);
-}
-
-/// Reads each item of a list, and names the one that is wrong.
-template <class Read>
-auto read_list(const Json& list, std::string_view name, const Read& read) {
-  std::vector<decltype(read(list))> items;
-  for (const Json& item : as_array(list, name)) {
-    try {
-      items.push_back(read(as_object(item, "it")));
-    } catch (const Error& error) {
-      fail(error.kind(), "{}[{}]: {}", name, items.size(), error.what());
-    }
-  }
-  return items;
-}
-
-/// The Responses API and MCP give a function's fields without the wrapper.
-const Json& function_of(const Json& wrapper) {
-  if (const std::string type = text_field(wrapper, "type"); !type.empty() && type != "function") {
-    fail(ErrorKind::unsupported, "the type '{}' is not supported; expected 'function'", type);
-  }
-  const Json* function = optional_field(wrapper, "function");
-  return function != nullptr ? as_object(*function, "function") : wrapper;
-}
-
-/// Chat gives the data in an object, and the Responses API an image's as a text.
-Media read_media(const Json& part, std::string_view name, std::string_view inner_name) {
-  if (optional_field(part, "file_id") != nullptr) {
-    fail(ErrorKind::unsupported, "file_id is not supported; give a data URI");
-  }
-  const Json& field = required_field(part, name);
-  return Media::from_data_uri(field.is_object() ? string_field(field, inner_name)
-                                                : as_string(field, name));
-}
-
-std::variant<std::string, Media> read_part(const Json& part) {
-  const std::string& type = string_field(part, "type");
-  if (type == "refusal") return string_field(part, "refusal");
-  if (type == "image_url" || type == "input_image") return read_media(part, "image_url", "url");
-  if (type == "input_audio") return read_media(part, type, "data");
-  if (type == "audio_url") return read_media(part, type, "url");
-  if (type != "text" && type != "input_text" && type != "output_text") {
-    fail(ErrorKind::unsupported,
-         "content of type '{}' is not supported; expected 'text', 'image_url' or 'input_audio'",
-         type);
-  }
-  return string_field(part, "text");
-}
-
-/// A newline goes between two texts, and nothing beside an image or a sound.
-void read_content(const Json& content, Message& message) {
-  std::string& text = message.content;
-  if (!content.is_array()) {
-    text = as_string(content, "content");
-    return;
-  }
-  bool follows_text = false;
-  for (const auto& part : read_list(content, "content", read_part)) {
-    if (const auto* media = std::get_if<Media>(&part)) {
-      message.attachments.push_back({*media, text.size()});
-      follows_text = false;
-    } else {
-      if (follows_text) text += '\n';
-      text += std::get<std::string>(part);
-      follows_text = !text.empty();
-    }
-  }
-}
-
-ToolCall read_call(const Json& call) {
-  const Json& function = function_of(call);
-  return {text_field(call, "id"), string_field(function, "name"),
-          json_field(function, "arguments")};
-}
-
-Message read_message(const Json& json) {
-  Message message = {.role = string_field(json, "role"),
-                     .reasoning_content = text_field(json, "reasoning_content"),
-                     .tool_call_id = text_field(json, "tool_call_id"),
-                     .name = text_field(json, "name")};
-  if (message.reasoning_content.empty()) message.reasoning_content = text_field(json, "reasoning");
-  if (const Json* calls = optional_field(json, "tool_calls")) {
-    message.tool_calls = read_list(*calls, "tool_calls", read_call);
-  }
-  if (const Json* content = optional_field(json, "content")) {
-    read_content(*content, message);
-  } else if (message.role != "assistant") {
-    fail(ErrorKind::invalid_argument, "a message with the role '{}' needs content", message.role);
-  }
-  Json extra = json;
-  for (const std::string_view name : kMessageFields) extra.erase(name);
-  if (std::ranges::any_of(extra, [](const Json& value) { return !value.is_null(); })) {
-    message.extra_fields = dump_json(extra);
-  }
-  return message;
-}
-
-Tool read_tool(const Json& tool) {
-  const Json& function = function_of(tool);
-  return {string_field(function, "name"), text_field(function, "description"),
-          json_field(function, "parameters")};
-}
-
-void read_tool_choice(const Json& choice, ChatOptions& options) {
-  if (!choice.is_object()) return set_tool_choice(options, as_string(choice, "tool_choice"));
-  options.tool_choice = ToolChoice::named;
-  options.tool_name = string_field(function_of(choice), "name");
-}
-
-/// The request's variables go over the default ones, one by one.
-void read_template_variables(const Json& body, ChatOptions& options) {
-  constexpr std::string_view name = "chat_template_kwargs";
-  Json variables = Json::object();
-  const auto merge = [&](const std::string& text) {
-    if (!text.empty()) variables.update(as_object(parse_json(text, name), name));
+/// What the two routes share: a list of choices, whole or in chunks.
+class ChoicesResponse : public Response {
+ public:
+  struct Names {
+    std::string_view id_prefix;
+    std::string_view whole;  // the values of `object`
+    std::string_view chunk;
   };
-  merge(options.chat_template_kwargs);
-  if (const std::string effort = text_field(body, "reasoning_effort"); effort == "none") {
-    variables["enable_thinking"] = false;
-  } else if (!effort.empty()) {
-    variables["reasoning_effort"] = effort;
+
+  ChoicesResponse(const CallContext& call, Delivery delivery, Names names)
+      : Response(call, delivery), names_(names) {}
+
+ protected:
+  // These add to a choice's object, which has its index, and null for `finish_reason` and
+  // `logprobs`.
+
+  /// What a stream starts with. Returns false if it has no such chunk.
+  virtual bool add_opening(LazyObject& object, int choice) = 0;
+  virtual void add_piece(LazyObject& object, const Chunk& chunk) = 0;
+  virtual void add_whole(LazyObject& object, int choice) = 0;
+
+ private:
+  void begin() override {
+    for (int index = 0; delivery_.stream && index < choices(); ++index) {
+      LazyObject choice = choice_object(index, false);
+      if (!add_opening(choice, index)) continue;
+      add_tokens(choice, {});
+      emit(envelope(names_.chunk, {choice.text()}).text());
+    }
   }
-  if (const Json* thinking = optional_field(body, "enable_thinking")) {
-    variables["enable_thinking"] = *thinking;
+
+  void write_chunk(const Chunk& chunk) override {
+    if (!delivery_.stream) return;
+    const bool reports_tokens =
+        params().n_probs > 0 || params().return_tokens || delivery_.return_drafted;
+    if (chunk.kind == Event::Kind::output && chunk.delta.empty() && !reports_tokens) return;
+    const bool ends = chunk.kind == Event::Kind::finished;
+    if (ends && !chunk.delta.empty()) {
+      // Some clients read no text from the chunk that has the finish reason.
+      Chunk part = chunk;
+      part.kind = Event::Kind::output;
+      write_chunk(part);
+      part.kind = Event::Kind::finished;
+      part.delta = {};
+      return write_chunk(part);
+    }
+    LazyObject choice = choice_object(chunk.choice, ends);
+    add_piece(choice, chunk);
+    add_tokens(choice, chunk);
+    LazyObject event = envelope(names_.chunk, {choice.text()});
+    add_progress(event.fields(), chunk);
+    if (ends && finished()) add_report(event);
+    emit(event.text());
   }
-  merge(json_field(body, name));
-  read_flag(variables, "enable_thinking", options.enable_thinking);
-  variables.erase("enable_thinking");
-  options.chat_template_kwargs = variables.empty() ? "" : dump_json(variables);
+
+  void end_stream() override {
+    if (delivery_.include_usage) emit(with_usage(envelope(names_.chunk, {})));
+    emit("[DONE]");
+  }
+
+  LazyText write_whole() override {
+    std::vector<LazyText> list;
+    for (int index = 0; index < choices(); ++index) {
+      LazyObject choice = choice_object(index, true);
+      add_whole(choice, index);
+      add_tokens(choice, completion(index));
+      if (params().prompt_logprobs >= 0) {
+        choice.set("prompt_probabilities",
+                   probabilities_text(generation_of(index).result().prompt_probabilities,
+                                      call_.model->tokenizer));
+      }
+      list.push_back(choice.text());
+    }
+    return with_usage(envelope(names_.whole, std::move(list)));
+  }
+
+  LazyObject choice_object(int index, bool has_finished) const {
+    const Json reason =
+        has_finished ? Json(finish_reason(completion(index).stop_reason, reply(index))) : Json();
+    return LazyObject(Json{{"index", index}, {"finish_reason", reason}, {"logprobs", nullptr}});
+  }
+
+  LazyObject envelope(std::string_view object, std::vector<LazyText> list) const {
+    LazyObject response(Json{{"id", fmt::format("{}{}", names_.id_prefix, call_.id)},
+                             {"object", object},
+                             {"created", call_.created},
+                             {"model", call_.model->name},
+                             {"system_fingerprint", fmt::format("lockstep-{}", version())}});
+    response.set("choices", lazy_array(std::move(list)));
+    return response;
+  }
+
+  LazyText with_usage(LazyObject response) const {
+    const Usage counts = usage();
+    Json details = {{"reasoning_tokens", counts.reasoning}};
+    if (params().prediction.is_set()) {
+      details["accepted_prediction_tokens"] = counts.accepted;
+      details["rejected_prediction_tokens"] = counts.drafted - counts.accepted;
+    }
+    response.fields()["usage"] = {{"prompt_tokens", counts.prompt},
+                                  {"completion_tokens", counts.generated},
+                                  {"total_tokens", counts.prompt + counts.generated},
+                                  {"prompt_tokens_details", {{"cached_tokens", counts.cached}}},
+                                  {"completion_tokens_details", std::move(details)}};
+    add_report(response);
+    return response.text();
+  }
+
+  Names names_;
+};
+
+class ChatResponse : public ChoicesResponse {
+ public:
+  ChatResponse(const CallContext& call, Delivery delivery)
+      : ChoicesResponse(call, delivery,
+                        {kChatIdPrefix, "chat.completion", "chat.completion.chunk"}) {}
+
+ private:
+  bool add_opening(LazyObject& object, int /*choice*/) override {
+    object.fields()["delta"] = {{"role", "assistant"}, {"content", nullptr}};
+    return true;
+  }
+
+  void add_piece(LazyObject& object, const Chunk& chunk) override {
+    Json delta = delta_json(chunk.delta);
+    // As in a whole message, content is null only beside calls.
+    const Reply& sum = reply(chunk.choice);
+    if (chunk.kind == Event::Kind::finished && sum.content.empty() && sum.tool_calls.empty()) {
+      delta["content"] = "";
+    }
+    object.fields()["delta"] = std::move(delta);
+    add_logprobs(object, chunk);
+  }
+
+  void add_whole(LazyObject& object, int choice) override {
+    object.fields()["message"] = message_json(reply(choice));
+    add_logprobs(object, completion(choice));
+  }
+
+  void add_logprobs(LazyObject& object, const Output& output) const {
+    if (output.probabilities.empty()) return;
+    object.set("logprobs", R"({"content":)" + logprobs_text(output.probabilities) + "}");
+  }
+};
+
+/// Counts the bytes that start a character, so that the counts of a text's parts add up.
+std::size_t count_characters(std::string_view bytes) {
+  return std::count_if(bytes.begin(), bytes.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-Json call_json(const std::string& id, const std::string& name, const std::string& arguments) {
-  return {
-      {"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}};
+/// The tokens that `logprobs` describes, and the items of its lists as JSON text.
+struct ScoredTokens {
+  Tokenizer tokenizer;
+  bool without_alternatives = false;
+  /// If so, the first position is that of a prompt's first token, which nothing predicts.
+  bool starts_prompt = false;
+  std::vector<TokenProbabilities> positions;
+
+  std::string token(std::size_t index) const {
+    return dump_json(spell(positions[index].chosen.token));
+  }
+
+  std::string logprob(std::size_t index) const {
+    return starts_prompt && index == 0 ? "null" : dump_json(positions[index].chosen.value);
+  }
+
+  /// The best tokens and the chosen one, by their text. Of two that read alike, the better stays.
+  std::string alternatives(std::size_t index) const {
+    if (starts_prompt && index == 0) return "null";
+    const TokenProbabilities& position = positions[index];
+    std::map<std::string, float> values;
+    for (const TokenScore& score : position.top) {
+      if (!without_alternatives) values.emplace(spell(score.token), score.value);
+    }
+    values.emplace(spell(position.chosen.token), position.chosen.value);
+    std::vector<std::pair<std::string, float>> sorted(values.begin(), values.end());
+    std::stable_sort(sorted.begin(), sorted.end(),
+                     [](const auto& a, const auto& b) { return a.second > b.second; });
+    return dump_json(Json::object_t(sorted.begin(), sorted.end()));
+  }
+
+  std::string spell(Token id) const { return text::to_valid_utf8(tokenizer.piece(id)); }
+};
+
+class TextResponse : public ChoicesResponse {
+ public:
+  /// `echoes` has the text of each prompt, or is empty.
+  TextResponse(const CallContext& call, Delivery delivery, std::vector<std::string> echoes)
+      : ChoicesResponse(call, delivery, {"cmpl-", "text_completion", "text_completion"}),
+        echoes_(std::make_shared<const std::vector<std::string>>(std::move(echoes))) {}
+
+ private:
+  bool add_opening(LazyObject& object, int choice) override {
+    if (!echoes_->empty()) add_text(object, choice, "");
+    return !echoes_->empty();
+  }
+
+  void add_piece(LazyObject& object, const Chunk& chunk) override {
+    object.fields()["text"] = chunk.delta.content;
+    add_logprobs(object, chunk.choice, {}, chunk.probabilities);
+  }
+
+  void add_whole(LazyObject& object, int choice) override {
+    add_text(object, choice, completion(choice).text);
+    std::vector<TokenProbabilities> prompt;
+    if (!echoes_->empty() && params().n_probs > 0) {
+      const Result& result = generation_of(choice).result();
+      prompt = result.prompt_probabilities;
+      prompt.insert(prompt.begin(), {.chosen = {.token = result.prompt.front()}});
+    }
+    add_logprobs(object, choice, std::move(prompt), completion(choice).probabilities);
+  }
+
+  /// Every choice repeats the echo, so it is joined to the answer only when that choice is sent.
+  void add_text(LazyObject& object, int choice, const std::string& answer) const {
+    if (echoes_->empty()) return object.set("text", dump_json(answer));
+    const int prompt = choice / params().n_choices;
+    object.set("text", LazyText(1, [echoes = echoes_, prompt, answer](std::size_t) {
+                 return dump_json((*echoes)[prompt] + answer);
+               }));
+  }
+
+  /// OpenAI's four lists cover an echoed prompt and the answer. llama-server's `content` covers the
+  /// answer alone.
+  void add_logprobs(LazyObject& object, int choice, std::vector<TokenProbabilities> prompt,
+                    std::span<const TokenProbabilities> answer) {
+    if (prompt.empty() && answer.empty()) return;
+    const bool starts_prompt = !prompt.empty();
+    const auto scored = std::make_shared<ScoredTokens>(ScoredTokens{
+        call_.model->tokenizer, delivery_.without_alternatives, starts_prompt, std::move(prompt)});
+    scored->positions.insert(scored->positions.end(), answer.begin(), answer.end());
+    const auto list_of = [&](auto item) {
+      return lazy_array(scored->positions.size(), std::bind_front(item, scored));
+    };
+    LazyObject logprobs;
+    logprobs.set("tokens", list_of(&ScoredTokens::token));
+    logprobs.set("token_logprobs", list_of(&ScoredTokens::logprob));
+    logprobs.set("top_logprobs", list_of(&ScoredTokens::alternatives));
+    for (const TokenProbabilities& position : scored->positions) {
+      logprobs.fields()["text_offset"].push_back(offsets_[choice]);
+      offsets_[choice] += count_characters(scored->tokenizer.piece(position.chosen.token));
+    }
+    if (!answer.empty()) logprobs.set("content", logprobs_text(answer));
+    object.set("logprobs", logprobs.text());
+  }
+
+  std::shared_ptr<const std::vector<std::string>> echoes_;
+  std::map<int, std::size_t> offsets_;  // in characters, for each choice
+};
+
+std::string text_of_prompt(const Prompt& prompt, const Tokenizer& tokenizer) {
+  if (const auto* text = std::get_if<std::string>(&prompt)) return *text;
+  if (const auto* tokens = std::get_if<std::vector<Token>>(&prompt))
+    return tokenizer.detokenize(*tokens);
+  const auto* mixed = std::get_if<MixedPrompt>(&prompt);
+  if (mixed == nullptr) {
+    fail(ErrorKind::unsupported, "echo and suffix cannot be combined with multimodal_data");
+  }
+  std::string joined;
+  for (const TextOrTokens& part : mixed->parts) {
+    const auto* text = std::get_if<std::string>(&part);
+    joined += text != nullptr ? *text : tokenizer.detokenize(std::get<std::vector<Token>>(part));
+  }
+  return joined;
+}
+
+/// A count of 0 asks for the chosen token's probability alone, and for that `n_probs` must be 1.
+void allow_zero_alternatives(const JsonReader& count, Params& params, Delivery& delivery) {
+  delivery.without_alternatives = count.json() == 0;
+  if (delivery.without_alternatives && params.n_probs == 0) params.n_probs = 1;
 }
 
 }  // namespace
 
-std::span<const std::string_view> request_fields() { return kRequestFields; }
-
-ChatRequest read_request(const Json& body, Params& params, ChatOptions defaults) {
-  ChatRequest request = {read_messages(required_field(body, "messages")), std::move(defaults)};
-  ChatOptions& options = request.options;
-  if (const Json* tools = optional_field(body, "tools")) options.tools = read_tools(*tools);
-  if (optional_field(body, "functions") != nullptr) {
-    fail(ErrorKind::unsupported, "the field 'functions' is not supported; use 'tools'");
-  }
-  if (const Json* choice = optional_field(body, "tool_choice")) read_tool_choice(*choice, options);
-  read_flag(body, "parallel_tool_calls", options.parallel_tool_calls);
-  read_flag(body, "add_generation_prompt", options.add_generation_prompt);
-  read_flag(body, "continue_final_message", options.prefill_assistant);
-  // vLLM's clients switch the generation prompt off when they ask to continue.
-  if (optional_field(body, "continue_final_message") != nullptr && options.prefill_assistant) {
-    options.add_generation_prompt = true;
-  }
-  read_flag(body, "prefill_assistant", options.prefill_assistant);
-  if (std::string format = json_field(body, "reply_format"); !format.empty()) {
-    options.reply_format = std::move(format);
-  }
-  if (const std::string name = text_field(body, "reasoning_format"); !name.empty()) {
-    options.reasoning_format = reasoning_format_named(name);
-  }
-  if (const Json* time = optional_field(body, "template_time")) {
-    options.template_time = as_integer(*time, "template_time");
-  }
-  read_template_variables(body, options);
-  if (const Json* format = optional_field(body, "response_format")) {
-    read_response_format(*format, params);
-  }
+GenerationRequest read_chat_completion(const CallContext& call, const JsonReader& body) {
+  Delivery delivery = read_delivery(call, body);
+  body["messages"].array();
+  GenerationRequest request = read_chat(call, body["messages"].map(read_message), body);
+  if (body["logprobs"].json() == true)
+    allow_zero_alternatives(body["top_logprobs"], request.params, delivery);
+  request.response = std::make_unique<ChatResponse>(call, delivery);
   return request;
 }
 
-std::vector<Message> read_messages(const Json& messages) {
-  return read_list(messages, "messages", read_message);
-}
+GenerationRequest read_text_completion(const CallContext& call, const JsonReader& body) {
+  Delivery delivery = read_delivery(call, body);
+  const bool echo = body["echo"].get_or(false);
+  const std::string suffix = body["suffix"].text_or();
+  const int best_of = body["best_of"] ? body["best_of"].integer(0) : 1;
+  GenerationRequest request = read_prompts(body);
+  auto& [prompts, params, response] = request;
+  allow_zero_alternatives(body["logprobs"], params, delivery);
+  if (best_of > params.n_choices) body["best_of"].reject("at most n", ErrorKind::unsupported);
+  if (echo && !suffix.empty()) fail(ErrorKind::unsupported, "echo and suffix cannot be combined");
 
-std::vector<Tool> read_tools(const Json& tools) { return read_list(tools, "tools", read_tool); }
-
-void read_response_format(const Json& format, Params& params) {
-  const std::string type = text_field(as_object(format, "response_format"), "type");
-  const Json* schema = optional_field(format, "schema");
-  if (const Json* wrapper = optional_field(format, "json_schema")) {
-    schema = optional_field(as_object(*wrapper, "response_format.json_schema"), "schema");
+  std::vector<std::string> echoes;
+  for (std::size_t i = 0; echo && i < prompts.size(); ++i) {
+    echoes.push_back(text_of_prompt(prompts[i], call.model->tokenizer));
   }
-  if (type != "json_schema" && type != "json_object") {
-    if (schema == nullptr && (type == "text" || format.empty())) return;
-    fail(ErrorKind::invalid_argument,
-         "response_format.type is '{}'; expected json_schema, json_object, or text with no schema",
-         type);
+  if (echo && params.n_probs > 0) {
+    if (delivery.stream) fail(ErrorKind::unsupported, "echo with logprobs cannot be streamed");
+    params.prompt_logprobs = *params.n_probs;
   }
-  if (schema != nullptr) {
-    if (!params.json_schema->empty()) {
-      fail(ErrorKind::invalid_argument, "both response_format and json_schema give a schema");
-    }
-    params.json_schema = dump_json(*schema);
-  } else if (params.json_schema->empty()) {
-    if (type == "json_schema") {
-      fail(ErrorKind::invalid_argument, "response_format lacks json_schema.schema");
-    }
-    params.json_schema = R"({"type":"object"})";
+  if (!suffix.empty()) {
+    if (prompts.size() > 1) fail(ErrorKind::unsupported, "suffix needs a single prompt");
+    prompts.front() = Infill{.prefix = text_of_prompt(prompts.front(), call.model->tokenizer),
+                             .suffix = suffix,
+                             .suffix_first = call.options.spm_infill};
   }
-}
-
-void set_tool_choice(ChatOptions& options, std::string_view choice) {
-  options.tool_choice = choice == "auto"       ? ToolChoice::automatic
-                        : choice == "none"     ? ToolChoice::none
-                        : choice == "required" ? ToolChoice::required
-                                               : ToolChoice::named;
-  options.tool_name = options.tool_choice == ToolChoice::named ? choice : "";
-}
-
-ReasoningFormat reasoning_format_named(std::string_view name) {
-  if (name == "auto" || name == "deepseek") return ReasoningFormat::automatic;
-  if (name == "deepseek-legacy") return ReasoningFormat::deepseek_legacy;
-  if (name == "none") return ReasoningFormat::none;
-  fail(ErrorKind::invalid_argument,
-       "reasoning_format is '{}'; expected auto, deepseek, deepseek-legacy or none", name);
-}
-
-Json to_json(const Reply& reply) {
-  Json json = {{"role", "assistant"}, {"content", reply.content}};
-  if (reply.content.empty() && !reply.tool_calls.empty()) json["content"] = nullptr;
-  if (!reply.reasoning_content.empty()) json["reasoning_content"] = reply.reasoning_content;
-  for (const ToolCall& call : reply.tool_calls) {
-    json["tool_calls"].push_back(call_json(call.id, call.name, call.arguments));
-  }
-  return json;
-}
-
-Json to_json(const ReplyDelta& delta) {
-  Json json = Json::object();
-  if (!delta.reasoning_content.empty()) json["reasoning_content"] = delta.reasoning_content;
-  if (!delta.content.empty()) json["content"] = delta.content;
-  for (const ToolCallDelta& call : delta.tool_calls) {
-    Json item = {{"index", call.index}};
-    item.update(call.id.empty() ? Json{{"function", {{"arguments", call.arguments}}}}
-                                : call_json(call.id, call.name, call.arguments));
-    json["tool_calls"].push_back(std::move(item));
-  }
-  return json;
+  response = std::make_unique<TextResponse>(call, delivery, std::move(echoes));
+  return request;
 }
 
 }  // namespace lockstep::protocol

@@ -1,1 +1,1 @@
-lockstep_layer(sampling LINK lockstep_grammar lockstep_kernels)
+lockstep_layer(sampling LINK lockstep_grammar lockstep_options)

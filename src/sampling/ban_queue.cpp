@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "sampling/spelling.h"
+#include "base/strings.h"
 #include "text/pattern.h"
 #include "text/string_automaton.h"
 

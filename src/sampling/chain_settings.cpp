@@ -2,44 +2,45 @@
 
 #include <algorithm>
 
-#include "sampling/param_rows.h"
+#include "options/tables.h"
 
 namespace lockstep::sampling {
 namespace {
 
 struct ChainField {
-  const ParamRow* row;
+  std::string_view name;
   std::variant<int ChainSettings::*, float ChainSettings::*, bool ChainSettings::*> member;
+  const options::Row<Params>* row = options::table<Params>().find(name);
 };
 
 const std::array<ChainField, kChainFields>& chain_fields() {
   static const std::array<ChainField, kChainFields> fields = {{
-      {find_param("min_keep"), &ChainSettings::min_keep},
-      {find_param("top_k"), &ChainSettings::top_k},
-      {find_param("top_p"), &ChainSettings::top_p},
-      {find_param("min_p"), &ChainSettings::min_p},
-      {find_param("tfs_z"), &ChainSettings::tfs_z},
-      {find_param("typical_p"), &ChainSettings::typical_p},
-      {find_param("top_n_sigma"), &ChainSettings::top_n_sigma},
-      {find_param("temperature"), &ChainSettings::temperature},
-      {find_param("dynatemp_range"), &ChainSettings::dynatemp_range},
-      {find_param("dynatemp_exponent"), &ChainSettings::dynatemp_exponent},
-      {find_param("repeat_last_n"), &ChainSettings::repeat_last_n},
-      {find_param("repeat_penalty"), &ChainSettings::repeat_penalty},
-      {find_param("frequency_penalty"), &ChainSettings::frequency_penalty},
-      {find_param("presence_penalty"), &ChainSettings::presence_penalty},
-      {find_param("dry_multiplier"), &ChainSettings::dry_multiplier},
-      {find_param("dry_base"), &ChainSettings::dry_base},
-      {find_param("dry_allowed_length"), &ChainSettings::dry_allowed_length},
-      {find_param("dry_penalty_last_n"), &ChainSettings::dry_penalty_last_n},
-      {find_param("mirostat"), &ChainSettings::mirostat},
-      {find_param("mirostat_tau"), &ChainSettings::mirostat_tau},
-      {find_param("mirostat_eta"), &ChainSettings::mirostat_eta},
-      {find_param("xtc_probability"), &ChainSettings::xtc_probability},
-      {find_param("xtc_threshold"), &ChainSettings::xtc_threshold},
-      {find_param("adaptive_target"), &ChainSettings::adaptive_target},
-      {find_param("adaptive_decay"), &ChainSettings::adaptive_decay},
-      {find_param("adaptive_updt_w_cur"), &ChainSettings::adaptive_updt_w_cur},
+      {"min_keep", &ChainSettings::min_keep},
+      {"top_k", &ChainSettings::top_k},
+      {"top_p", &ChainSettings::top_p},
+      {"min_p", &ChainSettings::min_p},
+      {"tfs_z", &ChainSettings::tfs_z},
+      {"typical_p", &ChainSettings::typical_p},
+      {"top_n_sigma", &ChainSettings::top_n_sigma},
+      {"temperature", &ChainSettings::temperature},
+      {"dynatemp_range", &ChainSettings::dynatemp_range},
+      {"dynatemp_exponent", &ChainSettings::dynatemp_exponent},
+      {"repeat_last_n", &ChainSettings::repeat_last_n},
+      {"repeat_penalty", &ChainSettings::repeat_penalty},
+      {"frequency_penalty", &ChainSettings::frequency_penalty},
+      {"presence_penalty", &ChainSettings::presence_penalty},
+      {"dry_multiplier", &ChainSettings::dry_multiplier},
+      {"dry_base", &ChainSettings::dry_base},
+      {"dry_allowed_length", &ChainSettings::dry_allowed_length},
+      {"dry_penalty_last_n", &ChainSettings::dry_penalty_last_n},
+      {"mirostat", &ChainSettings::mirostat},
+      {"mirostat_tau", &ChainSettings::mirostat_tau},
+      {"mirostat_eta", &ChainSettings::mirostat_eta},
+      {"xtc_probability", &ChainSettings::xtc_probability},
+      {"xtc_threshold", &ChainSettings::xtc_threshold},
+      {"adaptive_target", &ChainSettings::adaptive_target},
+      {"adaptive_decay", &ChainSettings::adaptive_decay},
+      {"adaptive_updt_w_cur", &ChainSettings::adaptive_updt_w_cur},
   }};
   return fields;
 }
@@ -51,7 +52,7 @@ ChainSettings chain_settings(const Params& params) {
   for (const ChainField& field : chain_fields()) {
     std::visit(
         [&]<class T>(T ChainSettings::*member) {
-          settings.*member = params.*std::get<Setting<T> Params::*>(field.row->member);
+          settings.*member = *std::get<const T*>(field.row->field.view(params));
         },
         field.member);
   }
@@ -59,7 +60,7 @@ ChainSettings chain_settings(const Params& params) {
 }
 
 std::optional<std::size_t> find_chain_field(std::string_view name) {
-  const ParamRow* row = find_param(name);
+  const auto* row = options::table<Params>().find(name);
   for (std::size_t i = 0; i < kChainFields; ++i) {
     if (chain_fields()[i].row == row) return i;
   }
@@ -73,7 +74,7 @@ bool is_whole_field(std::size_t field) {
 ChainSettings with_offsets(ChainSettings settings, const ChainOffsets& offsets) {
   for (std::size_t i = 0; i < kChainFields; ++i) {
     if (offsets[i] == 0) continue;
-    const Range& range = chain_fields()[i].row->range;
+    const options::Range& range = chain_fields()[i].row->range;
     std::visit(
         [&]<class T>(T ChainSettings::*member) {
           const double low = std::max<double>(range.min, std::numeric_limits<T>::lowest());

@@ -1,3 +1,6 @@
+// The settings of the sampler's stages as plain numbers, which a bias script can offset at each
+// step.
+
 #pragma once
 
 #include <array>

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "options/tables.h"
 #include "sampling/ban_queue.h"
-#include "sampling/param_table.h"
 #include "sampling/sampler.h"
 #include "sampling/timeline.h"
 
@@ -29,7 +29,7 @@ Sampler sampling::make_public_sampler(Params params, const tokenizer::Tokenizer&
     fail(ErrorKind::unsupported,
          "banned_strings and banned_regex rewind the model, which a sampler alone cannot do");
   }
-  pin_seed(params);
+  options::pin_seed(params);
   Timeline timeline({params, tokenizer, prompt, std::move(constraint)});
   using State = lockstep::Sampler::State;
   return lockstep::Sampler(
@@ -104,7 +104,7 @@ std::int64_t Sampler::seed() const { return state_->params.seed; }
 
 void Sampler::reseed(std::int64_t seed) {
   state_->params.seed = seed;
-  sampling::pin_seed(state_->params);
+  options::pin_seed(state_->params);
   state_->timeline.reseed(state_->params.seed);
 }
 

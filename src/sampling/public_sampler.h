@@ -1,3 +1,5 @@
+// Makes the public Sampler, for callers who get logits themselves.
+
 #pragma once
 
 #include <memory>

@@ -1,8 +1,12 @@
+// A request and its response, free of any transport: a socket, a batch file and the C ABI all make
+// them.
+
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -10,9 +14,11 @@
 #include <vector>
 
 #include "base/lazy_text.h"
+#include "protocol/call.h"
 
-/// A request and its response, free of any transport: a socket and a batch file both make them.
 namespace lockstep::server {
+
+using protocol::Failure;
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
@@ -69,5 +75,44 @@ struct HttpResponse {
 /// The response for when memory or threads have run out so far that no error can be written. Making
 /// it allocates nothing.
 inline HttpResponse bare_failure() noexcept { return {.status = 503}; }
+
+/// Its body has the shape that the clients of `path` expect.
+HttpResponse error_response(const Failure& failure, std::string_view path,
+                            std::span<const std::string> warnings = {});
+
+/// Holds one response, whole or streamed, until its transport takes it. Its owner guards it with a
+/// mutex.
+class Outbox {
+ public:
+  void add_events(LazyText events);
+  /// It allocates nothing, so a response can always be ended. A bare_failure() gets its error
+  /// later, when the transport reads it.
+  void finish(HttpResponse response) noexcept;
+
+  /// Whether the status is known. That of a stream is 200, however it ends.
+  bool has_begun() const { return streams_ || ending_; }
+  bool streams() const { return streams_; }
+  /// Whether next_text() is the end of the body.
+  bool is_at_ending() const { return ending_ && events_.empty(); }
+  /// Whether a reader need not wait: there are events, or the response has ended.
+  bool has_news() const { return ending_ || !events_.empty(); }
+  /// Roughly the memory that the unread events take.
+  std::size_t backlog_bytes() const { return events_.held_bytes(); }
+
+  // `path` is that of the request, which decides the shape of an error.
+
+  /// The response that finish() was given.
+  HttpResponse& ending(std::string_view path);
+  /// The part of the body that comes next, for the transport to consume.
+  LazyText& next_text(std::string_view path) {
+    return is_at_ending() ? ending(path).body : events_;
+  }
+
+ private:
+  LazyText events_;
+  bool streams_ = false;
+  std::optional<HttpResponse> ending_;
+  bool lacks_error_ = false;
+};
 
 }  // namespace lockstep::server

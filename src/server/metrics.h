@@ -1,3 +1,5 @@
+// The counters and histograms of /metrics, and Prometheus's text format for them.
+
 #pragma once
 
 #include <array>

@@ -1,7 +1,7 @@
 #include "lockstep/media.h"
 
 #include "base/base64.h"
-#include "protocol/openai.h"
+#include "protocol/request.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -10,8 +10,9 @@ namespace {
 using testing::fails_with;
 
 std::vector<Message> with_parts(std::string_view parts) {
-  return protocol::read_messages(
-      parse_json(R"([{"role": "user", "content": [)" + std::string(parts) + "]}]", "it"));
+  return JsonReader::parse(R"([{"role": "user", "content": [)" + std::string(parts) + "]}]",
+                           "messages")
+      .map(protocol::read_message);
 }
 
 TEST(Media, Base64IsAsInRfc4648) {

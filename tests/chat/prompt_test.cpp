@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "lockstep/log.h"
-#include "protocol/openai.h"
+#include "lockstep/request.h"
+#include "protocol/result.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -18,10 +19,9 @@ const std::vector<Message> kAfterCall = {
     {.role = "tool", .content = "3", .tool_call_id = "call_1"}};
 
 Prompt prepare_json(const TestChat& chat, std::string_view body) {
-  Params params;
-  const protocol::ChatRequest request =
-      protocol::read_request(parse_json(body, "the body"), params);
-  return chat.prepare(request.messages, request.options, params);
+  const Request request = Request::from_json(body);
+  const auto& [messages, options] = std::get<Conversation>(request.prompt);
+  return chat.prepare(messages, options, request.params);
 }
 
 std::size_t count_controls(const TestChat& chat, const Prompt& prompt) {
@@ -198,12 +198,12 @@ TEST(Prompt, TheThinkingSwitchWorksWithEveryKindOfTemplate) {
 }
 
 TEST(Prompt, RequestVariablesGoOverTheDefaultsAndTheClockIsPinned) {
-  Params params;
-  const protocol::ChatRequest request = protocol::read_request(
-      parse_json(R"({"messages": [{"role": "user", "content": ""}], "reasoning_effort": "low",
+  const auto request = std::get<Conversation>(
+      Request::from_json(
+          R"({"messages": [{"role": "user", "content": ""}], "reasoning_effort": "low",
                      "template_time": 86400, "chat_template_kwargs": {"b": 3}})",
-                 "the body"),
-      params, {.chat_template_kwargs = R"({"a": 1, "b": 2})"});
+          {.chat_template_kwargs = R"({"a": 1, "b": 2})"})
+          .prompt);
   const TestChat chat("{{ a }}{{ b }}{{ reasoning_effort }} {{ strftime_now('%F') }}");
   const Prompt prompt = chat.prepare(request.messages, request.options);
   EXPECT_EQ(prompt.text, "13low 1970-01-02");
@@ -283,11 +283,11 @@ TEST(Request, ASchemaIsFoundWhereverClientsPutIt) {
 TEST(Request, RepliesAreWrittenAsOpenAiWritesThem) {
   const std::string call =
       R"("id":"i","type":"function","function":{"name":"f","arguments":"{}"}})";
-  EXPECT_EQ(dump_json(protocol::to_json(Reply{"", "hm", {{"i", "f", "{}"}}})),
+  EXPECT_EQ(dump_json(protocol::message_json(Reply{"", "hm", {{"i", "f", "{}"}}})),
             R"({"role":"assistant","content":null,"reasoning_content":"hm","tool_calls":[{)" +
                 call + "]}");
   EXPECT_EQ(
-      dump_json(protocol::to_json(ReplyDelta{"", "a", {{0, "", "", "}"}, {1, "i", "f", "{}"}}})),
+      dump_json(protocol::delta_json(ReplyDelta{"", "a", {{0, "", "", "}"}, {1, "i", "f", "{}"}}})),
       R"({"content":"a","tool_calls":[{"index":0,"function":{"arguments":"}"}},{"index":1,)" +
           call + "]}");
 }

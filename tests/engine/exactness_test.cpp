@@ -15,7 +15,7 @@ constexpr int kRequests = 10;
 constexpr std::array kTenants = {"", "", "first tenant", "second tenant"};
 
 struct Trial {
-  engine::Request request;
+  TestRequest request;
   Result plain;
 };
 
@@ -70,7 +70,7 @@ class Scenario {
     subject_.options.max_step_tokens = 2;
     const auto guided = subject_.make_runner();  // one token of each prompt
     for (int i = 0; i < kRequests; ++i) {
-      engine::Request request = {draw_prompt(), draw_params(i)};
+      TestRequest request = {draw_prompt(), draw_params(i)};
       if (one_in(4)) limit_context(request);
       request.reasoning_is_parsed = one_in(2);
       request.tenant = draws_.one_of(kTenants);
@@ -168,7 +168,7 @@ class Scenario {
     return params;
   }
 
-  void limit_context(engine::Request& request) {
+  void limit_context(TestRequest& request) {
     Params& params = request.params;
     params.n_ctx = std::max(8, engine::count(request.prompt) + draws_.between(-10, 12));
     params.trim_prompt = true;
@@ -253,7 +253,7 @@ class Scenario {
     std::vector<Stream> streams;
     std::array<bool, kRequests> cancelled{};
     for (const Trial& trial : trials_) {
-      engine::Request request = trial.request;
+      TestRequest request = trial.request;
       if (real_drafter) draw_drafter(request.params, trial.plain.choices.front().tokens);
       if (one_in(6)) request.params.draft = DraftMode::off;
       if (one_in(6)) request.known_tokens = {trial.plain.choices.front().tokens};

@@ -72,17 +72,17 @@ void settle(engine::Generator& generator) {
 }
 
 /// Fails each allocation of one request. The same request must then be served in full.
-void sweep_request(engine::Generator& generator, const engine::Request& request,
+void sweep_request(engine::Generator& generator, const TestRequest& request,
                    const std::function<void()>& between_trials) {
-  const Result expected = generator.submit(request).result();
+  const Result expected = submit(generator, request).result();
   fail_each_allocation([&](const Attempt& attempt) {
     settle(generator);
     between_trials();
-    engine::Request copy = request;
+    TestRequest copy = request;
     std::optional<Stream> stream;
     std::size_t streamed = 0;
     const bool succeeded = attempt([&] {
-      stream = generator.submit(std::move(copy));
+      stream = submit(generator, std::move(copy));
       streamed = drain(*stream);
       while (engine::Generator::Lock(generator).store().has_unsaved()) continue;
     });
@@ -91,7 +91,7 @@ void sweep_request(engine::Generator& generator, const engine::Request& request,
       EXPECT_EQ(streamed, expected.choices.size() * expected.choices[0].tokens.size());
     }
     stream.reset();
-    expect_same_choices(generator.submit(request).result(), expected);
+    expect_same_choices(submit(generator, request).result(), expected);
   });
 }
 
@@ -139,7 +139,7 @@ TEST(RecurrentFailures, EachAllocationOfARequestWithCheckpointsBansAndHistory) {
   auto drafter =
       drafting::make_drafter(*runner, subject.tokenizer, {.shared_history_bytes = 1 << 20});
   engine::Generator generator(std::move(runner), subject.tokenizer, {}, std::move(drafter));
-  engine::Request request = {subject.draw_message(3) + subject.draw_message(2), exactly(4)};
+  TestRequest request = {subject.draw_message(3) + subject.draw_message(2), exactly(4)};
   request.params.banned_strings = {"pppp"};
   sweep_request(generator, request, [&] { EXPECT_EQ(generator.status().state_bytes, 0U); });
 }
@@ -151,7 +151,7 @@ TEST_F(Failures, EachAllocationOfSavingAndLoadingASession) {
   const std::filesystem::path path = folder / "session";
   fail_each_allocation([&](const Attempt& attempt) {
     generator.save_session(path, counting(3));
-    generator.submit({tokens, exactly(1)}).result();
+    submit(generator, {tokens, exactly(1)}).result();
     bool saved = false;
     attempt([&] {
       generator.save_session(path, tokens);
@@ -159,7 +159,7 @@ TEST_F(Failures, EachAllocationOfSavingAndLoadingASession) {
       generator.clear_cache();
       generator.load_session(path);
     });
-    EXPECT_TRUE(same_answer(generator.submit({counting(25), exactly(2)}).completion(0), expected));
+    EXPECT_TRUE(same_answer(submit(generator, {counting(25), exactly(2)}).completion(0), expected));
     EXPECT_EQ(generator.load_session(path), saved ? tokens : counting(3));
     EXPECT_EQ(list_folder(folder.path()).size(), 1U);
     settle(generator);

@@ -34,19 +34,19 @@ TEST_P(EachState, ThreadsShareAGeneratorWithoutChangingAnAnswer) {
   const auto generator = start(subject, {.max_running = 3, .cache_dir = folder / "cache"});
   const std::function<void()> jobs[] = {
       [&] {
-        Stream stream = generator->submit({prompt, exactly(12)});
+        Stream stream = submit(*generator, {prompt, exactly(12)});
         std::string text;
         while (const std::optional<Event> event = stream.next()) text += event->text;
         EXPECT_EQ(text, expected.text);
         EXPECT_TRUE(same_answer(stream.completion(0), expected));
       },
       [&] {
-        Stream stream = generator->submit({prompt, exactly(12)});
+        Stream stream = submit(*generator, {prompt, exactly(12)});
         const std::jthread other([&] { stream.cancel(); });
         EXPECT_TRUE(engine::starts_with(expected.tokens, stream.completion(0).tokens));
       },
       [&] {
-        generator->submit({prompt, exactly(500)}).on_ready([&] { generator->status(); });
+        submit(*generator, {prompt, exactly(500)}).on_ready([&] { generator->status(); });
       },
       [&] {
         Branches set(generator);
@@ -73,12 +73,12 @@ TEST(Generator, RefusesPastItsQueueAndCancelsWhatItOutlives) {
   auto generator = start(subject, {.max_running = 1, .max_waiting = 1});
   const Params endless = {.ignore_eos = true, .ctx_shift = true};
   std::atomic<int> wakes = 0;
-  Stream running = generator->submit({{3}, endless});
-  Stream waiting = generator->submit({{4}, endless});
+  Stream running = submit(*generator, {{3}, endless});
+  Stream waiting = submit(*generator, {{4}, endless});
   waiting.on_ready([&] { ++wakes; });
   EXPECT_TRUE(fails_with(
       [&] {
-        generator->submit({{5}, {}});
+        submit(*generator, {{5}, {}});
       },
       ErrorKind::limit_exceeded, {"busy"}));
   EXPECT_TRUE(running.next());
@@ -128,7 +128,7 @@ TEST_P(EachState, ForksSampleAsTheChoicesOfARequestDoAndRewind) {
   const auto generator = start(subject);
   const Tokens prompt = subject.draw_message(20);
   const Params params = Params{.n_choices = 2, .mirostat = 2}.over(exactly(16));
-  const Result result = generator->submit({prompt, params}).result();
+  const Result result = submit(*generator, {prompt, params}).result();
 
   Branches set(generator);
   const Branch root = set.create();

@@ -45,7 +45,7 @@ TEST(ManyChoices, ShareThePromptUntilTheyStartAndTheDraftersIndexOfItAfterwards)
   const auto bytes_for = [&](int prompt_length) {
     const auto drafter = drafting::make_drafter(*runner, subject.tokenizer);
     Rig rig(*runner, subject.tokenizer, {}, drafter.get());
-    const engine::Request request = {subject.draw_text(prompt_length), with_choices(kChoices, 3)};
+    const TestRequest request = {subject.draw_text(prompt_length), with_choices(kChoices, 3)};
     std::optional<Stream> stream;
     return Bytes{count_allocated_bytes([&] { stream = rig.submit(request); }),
                  count_allocated_bytes([&] { rig.finish(); })};

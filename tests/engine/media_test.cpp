@@ -52,9 +52,9 @@ class MediaTest : public ToyTest {
   }
 
   /// Five tokens of text, the chunks, and more text.
-  static engine::Request ask(const std::vector<Chunk>& chunks, int text_after = 6,
-                             Params params = exactly(8)) {
-    engine::Request request = {.prompt = counting(5), .params = std::move(params)};
+  static TestRequest ask(const std::vector<Chunk>& chunks, int text_after = 6,
+                         Params params = exactly(8)) {
+    TestRequest request = {.prompt = counting(5), .params = std::move(params)};
     for (const Chunk& chunk : chunks) {
       request.prompt = request.prompt + chunk->tokens();
       request.media.push_back(chunk);
@@ -63,7 +63,7 @@ class MediaTest : public ToyTest {
     return request;
   }
 
-  Completion cold(engine::Request request) const {
+  Completion cold(TestRequest request) const {
     const auto fresh = make_runner(256);
     return Rig(*fresh, tokenizer).run(std::move(request)).choices.front();
   }
@@ -74,15 +74,15 @@ class MediaTest : public ToyTest {
 };
 
 TEST_F(MediaTest, TheAnswerDoesNotDependOnStepsBatchMatesOrDrafts) {
-  const std::vector<engine::Request> requests = {ask({cat}), ask({dog, bark}, 0), ask({}),
-                                                 ask({bark, cat, bark}, 1), ask({bark}, 0)};
+  const std::vector<TestRequest> requests = {ask({cat}), ask({dog, bark}, 0), ask({}),
+                                             ask({bark, cat, bark}, 1), ask({bark}, 0)};
   for (const int batch : {1, 3, 32, 256}) {
     const auto model = make_runner(batch);
     const auto drafter = drafting::make_drafter(*model, tokenizer, {});
     Rig rig(*model, tokenizer, {}, drafter.get());
     std::vector<Stream> streams;
     streams.reserve(requests.size());
-    for (const engine::Request& request : requests) streams.push_back(rig.submit(request));
+    for (const TestRequest& request : requests) streams.push_back(rig.submit(request));
     rig.finish();
     for (std::size_t i = 0; i < requests.size(); ++i) {
       EXPECT_TRUE(same_answer(streams[i].result().choices.front(), cold(requests[i]))) << batch;
@@ -94,7 +94,7 @@ TEST_F(MediaTest, EachTenantEncodesUnderItsOwnSalt) {
   const auto model = make_runner();
   Rig rig(*model, tokenizer);
   for (const char* tenant : {"one", "two", "one", ""}) {
-    engine::Request request = ask({cat});
+    TestRequest request = ask({cat});
     request.tenant = tenant;
     rig.run(request);
   }
@@ -105,7 +105,7 @@ TEST_F(MediaTest, EachTenantEncodesUnderItsOwnSalt) {
 TEST_F(MediaTest, StateIsReusedUpToTheFirstChunkThatDiffers) {
   const auto model = make_runner();
   Rig rig(*model, tokenizer);
-  const auto cached = [&](const engine::Request& request) {
+  const auto cached = [&](const TestRequest& request) {
     return rig.run(request).choices.front().timings.cache_n;
   };
   EXPECT_EQ(cached(ask({bark, cat})), 0);
@@ -135,7 +135,7 @@ TEST_F(MediaTest, AChunkThatWasLeftHalfReadIsNotMistakenForAnother) {
 
 TEST_F(MediaTest, ASessionKeepsMedia) {
   const TempDir folder;
-  const engine::Request request = ask({cat});
+  const TestRequest request = ask({cat});
   const auto model = make_runner();
   Rig saver(*model, tokenizer);
   const Completion expected = saver.run(request).choices.front();
@@ -169,7 +169,7 @@ TEST_F(MediaTest, TokensAndChunksMustAgree) {
   const auto model = make_runner();
   Rig rig(*model, tokenizer);
   const auto refused = [&](std::vector<Chunk> given, std::string_view message) {
-    engine::Request request = ask({cat});
+    TestRequest request = ask({cat});
     request.media = {given.begin(), given.end()};
     return fails_with([&] { rig.submit(request); }, ErrorKind::invalid_argument, {message});
   };

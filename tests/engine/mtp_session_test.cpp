@@ -40,7 +40,8 @@ TEST_F(MtpSessions, AfterAnyAcceptanceItIsAsIfTheKeptTokensHadBeenThePrompt) {
 }
 
 TEST_F(MtpSessions, TheHeadsStateComesFromTheCacheWithTheModels) {
-  const Tokens longer = prompt + generator->submit({prompt, exactly(6)}).result().choices[0].tokens;
+  const Tokens longer =
+      prompt + submit(*generator, {prompt, exactly(6)}).result().choices[0].tokens;
   const auto draft_after_longer = [&] {
     MtpSession session(generator, {.n_max = 8});
     session.begin(longer);

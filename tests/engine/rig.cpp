@@ -40,8 +40,9 @@ INSTANTIATE_TEST_SUITE_P(, EachState,
                                            StateKind::recurrent),
                          state_kind_name);
 
-Stream Rig::submit(engine::Request request) {
-  engine::Choices choices = admission_.admit(std::move(request));
+Stream Rig::submit(TestRequest request) {
+  engine::Choices choices =
+      request.pin_and(admission_, std::bind_front(&engine::Admission::admit, &admission_));
   Stream stream(choices.front()->job().channel);
   loop_.add(std::move(choices));
   return stream;
@@ -59,7 +60,7 @@ void Rig::finish() {
   while (store().has_unsaved()) store().save_one();
 }
 
-Result Rig::run(engine::Request request) {
+Result Rig::run(TestRequest request) {
   const Stream stream = submit(std::move(request));
   finish();
   return stream.result();

@@ -2,9 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "base/typed_errors.h"
+#include "engine/generator.h"
 #include "engine/loop/step_loop.h"
 #include "engine/toy_runner.h"
 #include "lockstep/stream.h"
@@ -14,6 +17,31 @@ namespace lockstep::testing {
 
 using Tokens = std::vector<Token>;
 
+/// A request that is not pinned yet, together with how to run it.
+struct TestRequest {
+  Tokens prompt;
+  Params params;
+  bool reasoning_is_parsed = false;
+  std::vector<Tokens> known_tokens;
+  std::vector<std::shared_ptr<const model::MediaChunk>> media;
+  std::string tenant;
+
+  /// Pins it, and moves its two halves to `start`.
+  template <class Start>
+  auto pin_and(const engine::Admission& admission, const Start& start) {
+    admission.pin(params);
+    return start(PinnedRequest{std::move(prompt), std::move(params), reasoning_is_parsed},
+                 engine::Submission{std::move(known_tokens), std::move(media), std::move(tenant)});
+  }
+};
+
+inline Stream submit(engine::Generator& generator, TestRequest request) {
+  return entry_point([&] {
+    return request.pin_and(generator.admission(),
+                           std::bind_front(&engine::Generator::submit, &generator));
+  });
+}
+
 /// The step loop without its thread, so that a test decides what happens between any two steps.
 class Rig {
  public:
@@ -21,11 +49,11 @@ class Rig {
       const engine::Options& options = {}, drafting::Drafter* drafter = nullptr)
       : admission_(runner.caps(), tokenizer), loop_(runner, drafter, options) {}
 
-  Stream submit(engine::Request request);
+  Stream submit(TestRequest request);
   void step(int count = 1);
   /// Steps until it is idle, then writes what the cache folder lacks.
   void finish();
-  Result run(engine::Request request);
+  Result run(TestRequest request);
   Completion complete(Tokens prompt, Params params);
 
   engine::StateStore& store() { return loop_.store(); }

@@ -8,7 +8,7 @@
 namespace lockstep::testing {
 namespace {
 
-engine::Request as_tenant(std::string tenant, Tokens prompt, int count = 1) {
+TestRequest as_tenant(std::string tenant, Tokens prompt, int count = 1) {
   return {.prompt = std::move(prompt), .params = exactly(count), .tenant = std::move(tenant)};
 }
 

@@ -394,6 +394,12 @@ def test_an_edited_model_does_not_join_earlier_results(lockstep, tiny_copy, tmp_
     ("source", "flags", "line"),
     [
         ("models/llama", [], chat("a")),
+        ("embedders/bert", ["--embedding"], request("a", "/v1/embeddings", input="a")),
+        (
+            "embedders/bert-classifier",
+            ["--rerank"],
+            request("a", "/rerank", query="a", documents=["b"]),
+        ),
     ],
 )
 def test_nor_does_one_with_a_single_other_weight(lockstep, fixtures, tmp_path, source, flags, line):
@@ -459,3 +465,20 @@ def test_format_1_is_checked_and_its_stored_failures_are_done_again(
     # From its first new row on, the file records the template too.
     MODEL_EDITS["template"](tiny_copy)
     assert batch.run("--alias", "tiny", status=1) == mended
+
+
+@pytest.mark.parametrize("name", ["typical_p", "presence_penalty", "frequency_penalty"])
+def test_format_1_resumes_although_it_did_not_apply_all_of_a_generation_config(
+    lockstep, tiny_copy, fixtures, tmp_path, name
+):
+    batch = Batch(lockstep, tiny_copy, tmp_path)
+    shutil.copy(fixtures / "batch/requests.jsonl", batch.input)
+    *earlier, _ = (fixtures / "batch/results-v1.jsonl").read_bytes().splitlines(keepends=True)
+    batch.output.write_bytes(stored := b"".join(earlier))
+    # As a flag, it always applied, so this file was not written with it.
+    assert batch.run("--alias", "tiny", "--" + name.replace("_", "-"), 0.5, status=1) == stored
+    edit_json(tiny_copy / "generation_config.json", **{name: 0.5})
+    finished = batch.run("--alias", "tiny")
+    assert finished.startswith(stored) and len(finished.splitlines()) == 4
+    assert "warning" in batch.stderr and name in batch.stderr
+    assert batch.run("--alias", "tiny") == finished

@@ -159,7 +159,7 @@ def test_the_typed_names_are_those_of_the_library(engine, caplog):
     settings = engine.generate("a", max_tokens=1).result().raw["generation_settings"]
     theirs = {name.replace(".", "_") for name in settings}
     assert set(ls.Params.__annotations__) ^ theirs == {"max_tokens", "n", "return_tokens"}
-    assert set(engine.info["options"]) <= {"model", *ls.EngineOptions.__annotations__}
+    assert set(engine.info["options"]) == {"model", *ls.EngineOptions.__annotations__}
     result = engine.generate("a", max_tokens=1, speculative_n_max=3).result()
     assert result.raw["generation_settings"]["speculative.n_max"] == 3
     assert caplog.text == ""

@@ -61,7 +61,7 @@ def test_n_indent_ends_a_suggestion_at_the_first_shallow_line(serve, scripted):
     assert (result["content"], result["stop_type"]) == ("one\n  two\n\n  three\n ", "limit")
     assert len(result["tokens"]) == result["tokens_predicted"] == 3
     assert [position["id"] for position in result["completion_probabilities"]] == result["tokens"]
-    assert result["replay"]["seed"] == result["seed"] and "prompt_tokens" not in result["replay"]
+    assert result["replay"]["seed"] == result["seed"] and "prompt_tokens" in result["replay"]
     events = server.stream("/completion", prompt="Hi", n_indent=2)
     assert "".join(event["content"] for event in events) == result["content"]
     lines = {"regex": "([a-z]{8}\n)+", "t_max_predict_ms": 1}

@@ -1,5 +1,5 @@
+#include "base/spelling.h"
 #include "helpers.h"
-#include "sampling/spelling.h"
 
 namespace lockstep::sampling {
 namespace {

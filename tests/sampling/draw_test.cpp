@@ -3,7 +3,7 @@
 
 #include "helpers.h"
 #include "kernels/kernels.h"
-#include "sampling/param_table.h"
+#include "options/tables.h"
 
 namespace lockstep::sampling {
 namespace {
@@ -91,7 +91,7 @@ TEST(Draw, PicksASeedOnlyWhenAskedTo) {
   for (const std::int64_t seed : {-1LL, -1LL, 0xFFFFFFFFLL, 0xFFFFFFFFLL, 0LL}) {
     Params params;
     params.seed = seed;
-    pin_seed(params);
+    options::pin_seed(params);
     EXPECT_EQ(params.seed == seed, seed == 0);
     seeds.insert(params.seed);
   }

@@ -1,6 +1,4 @@
 // The parameter table, and all that comes from it.
-#include <cstdlib>
-#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -8,11 +6,9 @@
 #include "formats/metadata.h"
 #include "helpers.h"
 #include "lockstep/log.h"
+#include "options/tables.h"
 #include "os/file.h"
 #include "sampling/ban_queue.h"
-#include "sampling/param_rows.h"
-#include "sampling/param_table.h"
-#include "sampling/spelling.h"
 #include "support/files.h"
 
 namespace lockstep::sampling {
@@ -97,7 +93,7 @@ TEST(Params, EachOfTheSamplersHasAnEffect) {
   const std::set<std::string_view> groups = {"Sampling", "Repetition", "Bias and guidance",
                                              "Banned strings", "Reasoning"};
   const std::set<std::string_view> the_engines = {"cfg_negative_prompt", "saturate_predict"};
-  for (const ParamRow& row : param_rows()) {
+  for (const options::Option& row : options::table<Params>()) {
     if (!groups.contains(row.group) || the_engines.contains(row.name)) continue;
     EXPECT_TRUE(cases.contains(row.name)) << row.name << " has no case";
   }
@@ -129,8 +125,8 @@ TEST(Params, ReadEverySpelling) {
     EXPECT_EQ(Params::from_json(given).to_json(), canonical);
     EXPECT_EQ(Params::from_json(canonical).to_json(), canonical);
   }
-  const std::string all = dump_json(params_to_json({}, Fields::all));
-  EXPECT_EQ(dump_json(params_to_json(Params::from_json(all), Fields::all)), all);
+  const std::string all = dump_json(options::to_json(Params(), options::Fields::all));
+  EXPECT_EQ(dump_json(options::to_json(Params::from_json(all), options::Fields::all)), all);
 }
 
 TEST(Params, AnErrorGivesTheNameTheValueAndTheRange) {
@@ -171,8 +167,8 @@ TEST(Params, ARequestWinsOverTheModelWhichWinsOverTheDefaults) {
   metadata.set("general.sampling.top_k", 20);
   metadata.set("general.sampling.sequence", "top_k;temperature");
   metadata.set("general.sampling.mirostat", 7);
-  const Params layered =
-      Params::from_json(R"({"top_k":40, "colour":1})").over(params_from_metadata(metadata));
+  const Params layered = Params::from_json(R"({"top_k":40, "colour":1})")
+                             .over(options::params_from_metadata(metadata));
   set_log_handler({});
   EXPECT_EQ(layered.to_json(),
             R"({"samplers":["top_k","temperature"],"temperature":0.6,"top_k":40})");
@@ -185,10 +181,12 @@ TEST(Params, ARequestWinsOverTheModelWhichWinsOverTheDefaults) {
 
 Params from_flags(const std::vector<std::pair<std::string_view, std::string>>& uses) {
   Params params;
+  const options::Flags flags = options::table<Params>().flags(
+      params, [](const std::string& path) { return read_file(path, 1 << 20); });
   for (const auto& [name, value] : uses) {
-    for (const ParamFlag& flag : param_flags()) {
+    for (const options::Flag& flag : flags) {
       const auto names = words(flag.names, ",");
-      if (std::count(names.begin(), names.end(), name) > 0) apply_flag(flag, value, params);
+      if (std::count(names.begin(), names.end(), name) > 0) flag.apply(value);
     }
   }
   return params;
@@ -227,16 +225,6 @@ TEST(Params, FlagsSetWhatFieldsDo) {
       fails_with([] { Params().set("top_q", "1"); }, ErrorKind::invalid_argument, {"top_q"}));
 }
 
-TEST(Params, NoNameOrFlagServesTwo) {
-  std::set<std::string_view> seen;
-  for (const ParamRow& row : param_rows()) {
-    for (const std::string_view names : {row.name, row.aliases, row.flags, row.file_flags}) {
-      for (const std::string_view name : words(names))
-        EXPECT_TRUE(seen.insert(name).second) << name;
-    }
-  }
-}
-
 TEST(Params, DescribeTheOrderInForce) {
   EXPECT_TRUE(
       Params().describe().ends_with("order: top_k -> top_p -> min_p -> temperature -> draw\n"));
@@ -244,13 +232,6 @@ TEST(Params, DescribeTheOrderInForce) {
       plain_params(R"("samplers":"ak", "top_k":3, "adaptive_target":0.5)").describe();
   EXPECT_NE(text.find("top_k = 3\n"), std::string::npos);
   EXPECT_TRUE(text.ends_with("order: top_k -> adaptive_p -> draw\n"));
-}
-
-TEST(Params, TheReferencePageIsCurrent) {
-  const auto page = testing::fixture("../../docs/parameters.md");
-  if (std::getenv("LOCKSTEP_UPDATE_DOCS") != nullptr) std::ofstream(page) << params_reference();
-  EXPECT_TRUE(read_text_file(page, 1 << 20) == params_reference())
-      << "run this test with LOCKSTEP_UPDATE_DOCS=1";
 }
 
 }  // namespace

@@ -8,8 +8,8 @@ import signal
 import sys
 
 from .._abi import Json
+from .._arguments import given
 from .._error import Error
-from .._options import given
 from ._cluster import is_loopback, start_private_cluster
 from ._fitting import shared_context_length
 

@@ -9,7 +9,8 @@ import json
 import os
 
 from .._abi import Json, ffi, last_error, lib, take_bytes, to_json
-from .._options import Params, request_fields
+from .._arguments import request_fields
+from .._options import Params
 from .._waiting import run_interruptibly
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from .._abi import Handle, Json, Pointer, ffi, lib, to_c_string, to_json
-from .._engine import DEFAULT_MODEL_SYSTEM_PROMPT, Engine
+from .._engine import Engine
 from .._waiting import Reader
 
 
@@ -47,14 +47,11 @@ def _next_data(exchange: Pointer, timeout_ms: int, out: Pointer) -> int:
 class Routes:
     def __init__(self, replica: str, engine_options: Json, aliases: list[str]) -> None:
         self._replica = replica
-        options: Json = {"aliases": aliases}
-        if engine_options.get("model") is None:
-            options["system_prompt"] = DEFAULT_MODEL_SYSTEM_PROMPT
         with Engine(**engine_options) as engine:
             loaded = engine.info["options"]
             self._context_length = loaded["defaults"].get("n_ctx") or loaded["context_length"]
             pointer = lib.lockstep_service_create(
-                engine._handle.pointer, ffi.NULL, ffi.NULL, to_json(options)
+                engine._handle.pointer, ffi.NULL, ffi.NULL, to_json({"aliases": aliases})
             )
             self._service = Handle(pointer, lib.lockstep_service_free)
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from ray import serve
 
-from .._options import given
+from .._arguments import given
 from ._access import Access
 from ._cluster import keep_replica_on_loopback
 from ._fitting import with_shared_context

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_fields.h"
+#include "base/json_reader.h"
 #include "base/log.h"
 #include "chat/prompt/dialect_probe.h"
 #include "chat/prompt/media_names.h"
@@ -11,7 +11,6 @@
 #include "chat/reply/format.h"
 #include "chat/reply/setup.h"
 #include "chat/strings.h"
-#include "sampling/param_table.h"
 
 namespace lockstep::chat {
 
@@ -66,15 +65,15 @@ Json template_variables(ChatOptions& options, const ChatTemplate& chat) {
   constexpr std::string_view name = "chat_template_kwargs";
   Json variables = Json::object();
   if (!options.chat_template_kwargs.empty()) {
-    variables = as_object(parse_json(options.chat_template_kwargs, name), name);
+    variables = JsonReader::parse(options.chat_template_kwargs, std::string(name)).object();
   }
   for (const char* reserved : {"messages", "tools", "add_generation_prompt"}) {
     if (!variables.contains(reserved)) continue;
     fail(ErrorKind::invalid_argument, "{} cannot set '{}'; give it in the request", name, reserved);
   }
-  const Json* given = optional_field(variables, "enable_thinking");
-  if (given != nullptr && !options.enable_thinking) {
-    options.enable_thinking = as_boolean(*given, "enable_thinking");
+  if (!options.enable_thinking) {
+    options.enable_thinking =
+        JsonReader(variables, std::string(name))["enable_thinking"].optional<bool>();
   }
   if (options.enable_thinking) {
     variables["enable_thinking"] = *options.enable_thinking;
@@ -167,15 +166,19 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
   const std::int64_t time = options.template_time ? *options.template_time : jinja::current_time();
 
   MediaNames media_names;
+  std::vector<Message> shown = media_names.name_attachments(messages);
+  const auto instructs = [](const Message& message) { return is_instruction(message.role); };
+  if (options.system_prompt && std::none_of(shown.begin(), shown.end(), instructs)) {
+    shown.insert(shown.begin(), {.role = "system", .content = *options.system_prompt});
+  }
   MarkedText text =
-      render_with_tools(style.chat, format, media_names.name_attachments(messages),
+      render_with_tools(style.chat, format, std::move(shown),
                         {{}, options.tools, options.add_generation_prompt, &variables, time});
   const bool skip_thinking = options.enable_thinking == false && style.thinks &&
                              !style.chat.mentions("enable_thinking") &&
                              options.add_generation_prompt;
   const ReplyStart start = start_reply(text, format, skip_thinking, prefill);
 
-  sampling::pin_seed(params);
   if (parts_->is_fallback) {
     notify(LogLevel::warning,
            "the model has no chat template; using plain 'User:' and 'Assistant:' lines");

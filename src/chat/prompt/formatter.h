@@ -21,7 +21,7 @@ struct Prompt {
   std::string text;           ///< With kMediaMarker for each attachment.
   std::vector<Token> tokens;  ///< Complete but for `media`: nothing is to be added around them.
 
-  /// The caller's, with a pinned seed and what the chat implies: the grammar, preserved tokens,
+  /// The caller's, with what the chat implies: the grammar, preserved tokens,
   /// reasoning tags and generation prompt.
   Params params;
 

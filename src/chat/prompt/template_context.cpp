@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/json_fields.h"
+#include "base/json_reader.h"
 #include "chat/reply/format.h"
 #include "chat/strings.h"
 
@@ -14,9 +14,7 @@ namespace lockstep::chat {
 namespace {
 
 Json parse_object(std::string_view text, std::string_view source) {
-  Json object = parse_json(text, source);
-  as_object(object, source);
-  return object;
+  return JsonReader::parse(text, std::string(source)).object();
 }
 
 class MessageWriter {

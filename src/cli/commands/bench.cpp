@@ -1,19 +1,31 @@
+// The command `bench`.
+
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 
-#include "cli/commands/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/flags.h"
-#include "cli/loading.h"
 #include "cli/terminal/output.h"
-#include "protocol/report_json.h"
+#include "cli/terminal/progress_bar.h"
+#include "protocol/reports.h"
 
 namespace lockstep::cli {
 namespace {
 
 /// One step is too short to time, so a repeat of rowsN takes the mean of several.
 constexpr int kStepsInRowsTest = 8;
+
+/// Adds the integers of a list such as "128,512".
+Apply append_integers(std::vector<int>& target, int least) {
+  return [&target, least](std::string_view list) {
+    for (std::size_t begin = 0; begin <= list.size();) {
+      const std::size_t end = std::min(list.find(',', begin), list.size());
+      target.push_back(
+          static_cast<int>(parse_integer(list.substr(begin, end - begin), least, kMaxCount)));
+      begin = end + 1;
+    }
+  };
+}
 
 void print_heading(const Engine& engine) {
   const EngineOptions& options = engine.options();
@@ -52,7 +64,7 @@ class BenchCommand : public Command {
          store_integer(bench_.repeats, 1)},
         {"-s,--seed", "N", "For the random tokens (default: 0)",
          [this](const std::string& seed) {
-           bench_.seed = parse_integer<std::uint64_t>(seed, 0, UINT64_MAX);
+           bench_.seed = JsonReader::parse(seed, "the value").get<std::uint64_t>();
          }},
         {"--draft", "off", "Speculation is always off here",
          [](const std::string& mode) { parse_choice(mode, {"off"}); }},

@@ -1,13 +1,13 @@
+// The command `chat`.
+
 #include "base/error.h"
 #include "base/strings.h"
-#include "cli/commands/commands.h"
 #include "cli/flags.h"
-#include "cli/loading.h"
-#include "cli/media_flags.h"
 #include "cli/request_flags.h"
 #include "cli/terminal/answer.h"
 #include "cli/terminal/line_editor.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/progress_bar.h"
 
 namespace lockstep::cli {
 namespace {
@@ -23,14 +23,11 @@ constexpr std::string_view kChatHelp =
 
 class Chat {
  public:
-  Chat(const RequestFlags& flags, std::vector<Media> media)
-      : flags_(flags),
-        engine_(load_engine(flags.engine)),
-        messages_(flags.opening_messages()),
-        media_(std::move(media)) {}
+  explicit Chat(const RequestFlags& flags)
+      : flags_(flags), engine_(load_engine(flags.engine)), media_(flags.media) {}
 
   void run() {
-    flags_.session.load(engine_);
+    flags_.load_session(engine_);
     if (flags_.print_settings) print_aside(engine_.options().defaults.describe());
     if (interactive_) {
       const ModelFacts& facts = engine_.info().facts;
@@ -61,7 +58,7 @@ class Chat {
     if (entry == "/help") {
       note(kChatHelp);
     } else if (entry == "/clear") {
-      messages_ = flags_.opening_messages();
+      messages_.clear();
       media_.clear();
     } else if (entry.starts_with("/image ") || entry.starts_with("/audio ")) {
       attach(std::string_view(entry).substr(entry.find(' ')));
@@ -73,7 +70,7 @@ class Chat {
       ++attempt_;
       answer();
     } else if (entry.find_first_not_of(" \t\n") != std::string::npos) {
-      messages_.push_back(user_message(entry, media_, flags_.engine));
+      messages_.push_back(flags_.user_message(entry, media_));
       media_.clear();
       attempt_ = 0;
       answer();
@@ -126,7 +123,7 @@ class Chat {
     Reply reply = generation.reply();
     warn_of_cuts(generation.result());
     if (flags_.show_timings) show_statistics(generation.result());
-    flags_.session.save(engine_, generation.result());
+    flags_.save_session(engine_, generation.result());
 
     // A call that was cut short cannot be answered.
     const StopReason reason = generation.result().choices.front().stop_reason;
@@ -147,20 +144,18 @@ class Chat {
 
 class ChatCommand : public Command {
  public:
-  Flags flags() override { return media_flags(media_) + flags_.flags(); }
+  Flags flags() override { return flags_.flags(); }
 
   void run() override {
     flags_.check();
     if (flags_.engine.defaults.n_choices != 1) {
       throw UsageError("a chat has one answer at a time; /regen gives another");
     }
-    check_projector(media_, flags_.engine);
-    Chat(flags_, media_).run();
+    Chat(flags_).run();
   }
 
  private:
   RequestFlags flags_;
-  std::vector<Media> media_;
 };
 
 }  // namespace

@@ -1,20 +1,20 @@
+// The commands `embed` and `rerank`.
+
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <climits>
 
-#include "base/json_fields.h"
+#include "base/json_reader.h"
 #include "base/log.h"
 #include "base/utf8.h"
-#include "cli/commands/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/flags.h"
-#include "cli/loading.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
 #include "lockstep/embedding.h"
+#include "protocol/routes.h"
 
 namespace lockstep::cli {
 namespace {
@@ -87,35 +87,17 @@ class TextList {
   std::vector<std::size_t> lines_;
 };
 
-Flags embedder_flags(EmbedderOptions& options) {
-  Flag model = model_flag(options.model);
-  model.help = fmt::format("A GGUF file, a Hugging Face folder or owner/name[:quant] (default: {})",
-                           options.model);
-  const Flags flags = {
-      model,
-      quant_flag(options.quant),
-      {"-c,--ctx-size", "N", "The most tokens in one input; 0 is the model's limit (default)",
-       store_integer(options.context_length, 0)},
-      {"-b,--batch-size", "N", "Tokens in one pass; a longer input is read whole (default: 512)",
-       store_integer(options.batch_size, 1, kMaxBatchSize)},
-      isa_flag(options.isa),
-  };
-  return in_group("Model", flags + common_flags(options.threads)) +
-         runner_flags(options.runner, options.offload);
-}
-
 void note_truncated(std::size_t count, const Embedder& embedder) {
   if (count == 0) return;
   note(fmt::format("Cut {} input{} to {} tokens", count, count == 1 ? "" : "s",
                    embedder.context_length()));
 }
 
-/// A JSON array, or under `none` pooling an array of them. Numbers have the fewest digits that give
-/// the same float back.
+/// A JSON array, or under `none` pooling an array of them.
 std::string embedding_array(const Embedding& embedding, Pooling pooling) {
   std::vector<std::string> rows;
   for (std::size_t i = 0; i < embedding.rows(); ++i) {
-    rows.push_back(fmt::format("[{}]", fmt::join(embedding.row(i), ",")));
+    rows.push_back(protocol::vector_text(embedding.row(i)));
   }
   return pooling == Pooling::none ? fmt::format("[{}]", fmt::join(rows, ",")) : rows.front();
 }
@@ -128,27 +110,17 @@ class EmbedCommand : public Command {
         {"-p,--prompt", "TEXT", "One more text", texts_.add_argument()},
     };
     const Flags own = {
-        {"--pooling", "NAME", "none, mean, cls, last, max or rank (default: the model's own)",
-         [this](const std::string& name) { options_.pooling = parse_pooling(name); }},
-        {"--embd-normalize", "N",
-         "-1 none, 0 to the range of 16-bit integers, or a p-norm (default: 2 when pooled)",
-         [this](const std::string& value) {
-           embed_.normalize = parse_integer(value, -1, INT_MAX);
-         }},
-        {"--dimensions", "N", "Keep this many leading values", store_integer(embed_.dimensions, 1)},
-        {"--embd-prompt", "TEXT", "Goes before each text, in place of the model's default prompt",
-         store(embed_.prompt)},
-        {"--truncate", "", "Cut a text that is too long, instead of failing",
-         assign(embed_.truncate, true)},
         {"--embd-output-format", "FORMAT",
          "raw, a line of numbers for each vector (default); array; or json",
-         store_choice(format_, {"raw", "array", "json"})},
+         [this](const std::string& name) {
+           format_ = parse_choice(name, {"raw", "array", "json"});
+         }},
         {"--json", "", "Print an object, as OpenAI's embeddings route does",
          assign(format_, "json")},
         {"--jsonl", "", R"(Answer each input line {"text": ...} with {"embedding": [...]})",
          assign(format_, "jsonl")},
     };
-    return input + texts_.flags() + own + embedder_flags(options_);
+    return input + texts_.flags() + own + flags_for(embed_) + flags_for(options_);
   }
 
   void run() override {
@@ -175,11 +147,9 @@ class EmbedCommand : public Command {
     }
     if (format_ == "array") print_line("]");
     if (format_ == "json") {
-      const std::vector<std::string>& warnings = collector.warnings();
-      print_line(
-          fmt::format(R"(],"model":{0},"usage":{{"prompt_tokens":{1},"total_tokens":{1}}}{2}}})",
-                      dump_json(options_.model), tokens,
-                      warnings.empty() ? "" : R"(,"warnings":)" + dump_json(warnings)));
+      Json rest = protocol::embeddings_envelope(options_.model, embedder, embed_, tokens);
+      if (!collector.warnings().empty()) rest["warnings"] = collector.warnings();
+      print_line("]," + dump_json(rest).substr(1));
     }
     note_truncated(truncated, embedder);
     warn_of_unread_input();
@@ -198,10 +168,8 @@ class EmbedCommand : public Command {
   std::string entry(const Embedding& embedding, Pooling pooling, std::size_t index) const {
     if (format_ == "array") return (index == 0 ? "[" : ",") + embedding_array(embedding, pooling);
     if (format_ == "json") {
-      return fmt::format(R"({}{{"object":"embedding","index":{},"embedding":{}{}}})",
-                         index == 0 ? R"({"object":"list","data":[)" : ",", index,
-                         embedding_array(embedding, pooling),
-                         embedding.truncated ? R"(,"truncated":true)" : "");
+      return (index == 0 ? R"({"data":[)" : ",") +
+             protocol::embedding_item(index, embedding, embedding_array(embedding, pooling)).str();
     }
     std::string lines = pooling == Pooling::none && index > 0 ? "\n" : "";
     for (std::size_t i = 0; i < embedding.rows(); ++i) {
@@ -214,8 +182,8 @@ class EmbedCommand : public Command {
     if (texts_.is_given())
       throw UsageError("--jsonl reads standard input, and takes no other text");
     const Embedder embedder = load_embedder(options_);
-    answer_json_lines([&](const Json& line) {
-      const Embedding embedding = embedder.embed(string_field(line, "text"), embed_);
+    answer_json_lines([&](const JsonReader& line) {
+      const Embedding embedding = embedder.embed(line["text"].text(), embed_);
       Json answer = {
           {"embedding", parse_json(embedding_array(embedding, embedder.pooling()), "an embedding")},
           {"tokens", embedding.tokens},
@@ -244,13 +212,10 @@ class RerankCommand : public Command {
     };
     const Flags own = {
         {"--top-n", "N", "Print only the best N", store_integer(top_, 1)},
-        {"--instruction", "TEXT", "The task, for a yes/no reranker such as Qwen3's",
-         store(rerank_.instruction)},
-        {"--truncate", "", "Cut a document that is too long, instead of failing",
-         assign(rerank_.truncate, true)},
         {"--json", "", "Print an object, as the rerank route does", assign(json_, true)},
     };
-    return input + documents_.flags() + own + embedder_flags(options_);
+    return input + documents_.flags() + own + flags_for(rerank_) +
+           options::table<EmbedderOptions>().without({"pooling"}).flags(options_, read_input_bytes);
   }
 
   void run() override {
@@ -262,7 +227,10 @@ class RerankCommand : public Command {
     const std::vector<RankedDocument> ranking = embedder.rerank(query_, documents, rerank_);
     const auto best = std::span(ranking).first(std::min<std::size_t>(top_, ranking.size()));
     if (json_) {
-      print_json(ranking, best, documents, collector.warnings());
+      Json answer =
+          protocol::ranking_json(options_.model, embedder, rerank_, ranking, top_, documents);
+      if (!collector.warnings().empty()) answer["warnings"] = collector.warnings();
+      print_line(dump_json(answer));
     } else {
       for (const RankedDocument& ranked : best) {
         std::string text = documents[ranked.index];
@@ -275,26 +243,6 @@ class RerankCommand : public Command {
   }
 
  private:
-  void print_json(std::span<const RankedDocument> all, std::span<const RankedDocument> best,
-                  std::span<const std::string> documents,
-                  const std::vector<std::string>& warnings) const {
-    std::uint64_t tokens = 0;
-    for (const RankedDocument& ranked : all) tokens += ranked.tokens;
-    Json results = Json::array();
-    for (const RankedDocument& ranked : best) {
-      results.push_back({{"index", ranked.index},
-                         {"relevance_score", ranked.score},
-                         {"document", {{"text", documents[ranked.index]}}}});
-      if (ranked.truncated) results.back()["truncated"] = true;
-    }
-    Json answer = {{"object", "list"},
-                   {"results", std::move(results)},
-                   {"model", options_.model},
-                   {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
-    if (!warnings.empty()) answer["warnings"] = warnings;
-    print_line(dump_json(answer));
-  }
-
   EmbedderOptions options_{.model = std::string(kDefaultRerankModel), .pooling = Pooling::rank};
   RerankOptions rerank_;
   std::string query_;

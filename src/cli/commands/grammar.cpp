@@ -1,25 +1,31 @@
-// grammar check and grammar gbnf.
+// The commands `grammar check` and `grammar gbnf`.
 
 #include <nlohmann/json.hpp>
 
 #include <chrono>
 
-#include "base/json_fields.h"
-#include "cli/commands/commands.h"
-#include "cli/engine_flags.h"
+#include "base/json_reader.h"
 #include "cli/flags.h"
-#include "cli/loading.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/progress_bar.h"
 #include "grammar/compiler.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::cli {
 namespace {
 
-Flag whitespace_flag(int& bytes) {
-  return {"--json-max-whitespace", "N", "The most bytes of whitespace in a gap (default: 12)",
-          store_integer(bytes, 0)};
+Flags schema_flags(Params& params) {
+  return flags_for(params,
+                   {"json_max_whitespace", "json_max_digits", "json_additional_properties"});
+}
+
+/// `options`, with whatever the flags have set.
+grammar::SchemaOptions with_flags(grammar::SchemaOptions options, const Params& params) {
+  options.max_whitespace = params.json_max_whitespace;
+  if (params.json_max_digits.is_set()) options.max_digits = params.json_max_digits;
+  options.additional_properties |= params.json_additional_properties;
+  return options;
 }
 
 class Stopwatch {
@@ -45,7 +51,7 @@ class GrammarChecker {
   }
 
   /// A grammar that is refused is an answer; a line of the wrong shape is a failure.
-  Json answer(const Json& line) {
+  Json answer(const JsonReader& line) {
     const Compile compile = read_grammar(line);
     const std::vector<std::vector<Token>> texts = read_texts(line);
     Json error;
@@ -72,29 +78,27 @@ class GrammarChecker {
  private:
   using Compile = std::function<std::unique_ptr<Constraint>()>;
 
-  Compile read_grammar(const Json& line) const {
-    if (line.count("schema") + line.count("grammar") + line.count("regex") != 1) {
+  Compile read_grammar(const JsonReader& line) const {
+    if (line->count("schema") + line->count("grammar") + line->count("regex") != 1) {
       fail(ErrorKind::invalid_argument,
            R"(expected an object with one of the fields "schema", "grammar" and "regex")");
     }
-    if (line.contains("grammar")) {
-      return [this, text = string_field(line, "grammar")] {
-        return compiler_.gbnf(text, "root", options_);
-      };
+    if (line->contains("grammar")) {
+      return
+          [this, text = line["grammar"].text()] { return compiler_.gbnf(text, "root", options_); };
     }
-    if (line.contains("regex")) {
-      return [this, text = string_field(line, "regex")] { return compiler_.regex(text); };
+    if (line->contains("regex")) {
+      return [this, text = line["regex"].text()] { return compiler_.regex(text); };
     }
-    return
-        [this, text = dump_json(line["schema"])] { return compiler_.json_schema(text, options_); };
+    return [this, text = dump_json(line["schema"].json())] {
+      return compiler_.json_schema(text, options_);
+    };
   }
 
-  std::vector<std::vector<Token>> read_texts(const Json& line) const {
-    std::vector<std::vector<Token>> texts;
-    for (const Json& text : as_array(required_field(line, "texts"), "texts")) {
-      texts.push_back(tokenizer_.encode_continuation(as_string(text, "an item of texts")));
-    }
-    return texts;
+  std::vector<std::vector<Token>> read_texts(const JsonReader& line) const {
+    line["texts"].array();
+    return line["texts"].map(
+        [&](const JsonReader& text) { return tokenizer_.encode_continuation(text.text()); });
   }
 
   bool accepts(Constraint& constraint, std::span<const Token> tokens,
@@ -129,47 +133,37 @@ class GrammarCheckCommand : public Command {
                   .required = true},
                  {"--as-generated", "",
                   "Accept only what a request generates: declared keys, and numbers of 20 digits",
-                  assign(as_generated_, true)},
-                 whitespace_flag(max_whitespace_),
-                 model_flag(model_)} +
-           common_flags(threads_);
+                  assign(as_generated_, true)}} +
+           schema_flags(options_.defaults) + flags_for(options_, {"model"});
   }
 
   void run() override {
-    const Tokenizer tokenizer = load_tokenizer(model_);
-    GrammarChecker checker(tokenizer.implementation(),
-                           as_generated_ ? grammar::SchemaOptions{max_whitespace_}
-                                         : grammar::SchemaOptions::standard(max_whitespace_));
-    answer_json_lines([&](const Json& line) { return checker.answer(line); });
+    const Tokenizer tokenizer = load_tokenizer(options_.model);
+    const auto usual =
+        as_generated_ ? grammar::SchemaOptions() : grammar::SchemaOptions::standard(0);
+    GrammarChecker checker(tokenizer.implementation(), with_flags(usual, options_.defaults));
+    answer_json_lines([&](const JsonReader& line) { return checker.answer(line); });
   }
 
  private:
-  std::string model_{kDefaultModel};
+  EngineOptions options_;
   bool as_generated_ = false;
-  int max_whitespace_ = grammar::kDefaultMaxWhitespace;
-  int threads_ = 0;
 };
 
 class GrammarGbnfCommand : public Command {
  public:
   Flags flags() override {
-    return Flags{{"SCHEMA", "FILE", "A JSON Schema; without it, standard input", store(file_)},
-                 whitespace_flag(options_.max_whitespace),
-                 {"--json-max-digits", "N",
-                  "The most digits on each side of a number's point; 0 is no limit (default: 20)",
-                  store_integer(options_.max_digits, 0)},
-                 {"--json-additional-properties", "",
-                  "Objects may have keys that the schema does not mention",
-                  assign(options_.additional_properties, true)}} +
-           common_flags(threads_);
+    return Flags{{"SCHEMA", "FILE", "A JSON Schema; without it, standard input", store(file_)}} +
+           schema_flags(params_);
   }
 
-  void run() override { print(grammar::schema_to_gbnf(read_input(file_), options_)); }
+  void run() override {
+    print(grammar::schema_to_gbnf(read_input(file_), with_flags({}, params_)));
+  }
 
  private:
   std::string file_ = "-";
-  grammar::SchemaOptions options_;
-  int threads_ = 0;
+  Params params_;
 };
 
 }  // namespace

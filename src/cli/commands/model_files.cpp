@@ -1,16 +1,13 @@
-// pull, list and convert.
+// The commands `pull`, `list`, `convert` and `info`.
 
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 
-#include "base/json.h"
-#include "cli/commands/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/flags.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
-#include "lockstep/model_files.h"
+#include "protocol/reports.h"
 
 namespace lockstep::cli {
 namespace {
@@ -18,46 +15,30 @@ namespace {
 class PullCommand : public Command {
  public:
   Flags flags() override {
-    return Flags{{"NAME", "MODEL", "The same as -m", store(model_)},
-                 model_flag(model_),
-                 {"--update", "", "Look for a newer revision even if the model is cached",
-                  assign(update_, true)}} +
-           common_flags(threads_);
+    return Flags{{"NAME", "MODEL", "The same as -m", store(named_.model)}} + flags_for(pull_) +
+           flags_for(named_, {"model"});
   }
 
   void run() override {
     ProgressBar bar;
-    print_line(pull_model(model_, {.update = update_, .on_progress = bar.handler()}).string());
+    pull_.on_progress = bar.handler();
+    print_line(pull_model(named_.model, pull_).string());
   }
 
  private:
-  std::string model_{kDefaultModel};
-  bool update_ = false;
-  int threads_ = 0;
+  EngineOptions named_;
+  PullOptions pull_;
 };
 
 class ListCommand : public Command {
  public:
   Flags flags() override {
-    return Flags{{"--json", "", "Print an array of name, path and bytes", assign(json_, true)}} +
-           common_flags(threads_);
+    return {{"--json", "", "Print an array of name, path and bytes", assign(json_, true)}};
   }
 
   void run() override {
     const std::vector<CachedModel> models = cached_models();
-    json_ ? print_json(models) : print_table(models);
-  }
-
- private:
-  static void print_json(const std::vector<CachedModel>& models) {
-    Json list = Json::array();
-    for (const CachedModel& model : models) {
-      list.push_back({{"name", model.name}, {"path", model.path.string()}, {"bytes", model.bytes}});
-    }
-    print_line(dump_json(list));
-  }
-
-  static void print_table(const std::vector<CachedModel>& models) {
+    if (json_) return print_line(dump_json(protocol::models_json(models)));
     if (models.empty()) note("No models are cached. `lockstep pull` downloads one.");
     std::size_t width = 0;
     for (const CachedModel& model : models) width = std::max(width, model.name.size());
@@ -66,8 +47,8 @@ class ListCommand : public Command {
     }
   }
 
+ private:
   bool json_ = false;
-  int threads_ = 0;
 };
 
 class ConvertCommand : public Command {
@@ -82,11 +63,8 @@ class ConvertCommand : public Command {
                   .value_name = "FILE",
                   .help = "The GGUF file to write",
                   .apply = store(destination_),
-                  .required = true},
-                 quant_flag(options_.quant),
-                 {"--force", "", "Replace DST even if it is not a GGUF file",
-                  assign(options_.force, true)}} +
-           common_flags(options_.threads);
+                  .required = true}} +
+           flags_for(options_);
   }
 
   void run() override {
@@ -103,8 +81,74 @@ class ConvertCommand : public Command {
   ConvertOptions options_;
 };
 
+void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
+  const auto fact = [](std::string_view name, const auto& value) {
+    print_line(fmt::format("{:<17}{}", name, value));
+  };
+  const auto part = [&](std::string_view name, std::uint64_t bytes) {
+    fact(fmt::format("  {}", name), fmt::format("{:9.1f} MiB", static_cast<double>(bytes) / kMiB));
+  };
+  fact("model", facts.name);
+  fact("path", fmt::format("{} ({})", facts.path.string(), format_bytes(facts.file_bytes)));
+  fact("architecture", facts.architecture);
+  fact("quantisation", facts.quant);
+  fact("runner", facts.runner);
+  fact("parameters", fmt::format("{:.1f} million", static_cast<double>(facts.parameters) / 1e6));
+  fact("layers", facts.layers);
+  fact("width", facts.width);
+  fact("vocabulary", facts.vocabulary_size);
+  fact("trained context", facts.trained_context);
+  if (facts.reads_images) fact("projector", facts.reads_audio ? "images and audio" : "images");
+  if (facts.reads_audio && !facts.reads_images) fact("projector", "audio");
+
+  print_line(fmt::format("\nmemory for {} x {} tokens", plan.sequences, plan.context_length));
+  part("model", plan.model_bytes);
+  part("context", plan.context_bytes);
+  part("compute", plan.compute_bytes);
+  part("other", plan.other_bytes);
+  part("total", plan.total_bytes());
+  part("available", plan.available_bytes);
+  part("margin", plan.margin_bytes);
+  for (const DeviceMemory& gpu : plan.devices) {
+    print_line(fmt::format("{} ({}), with {} layers", gpu.name, gpu.description, gpu.layers));
+    part("model", gpu.model_bytes);
+    part("context", gpu.context_bytes);
+    part("compute", gpu.compute_bytes);
+    part("total", gpu.total_bytes());
+    part("available", gpu.available_bytes);
+    part("margin", gpu.margin_bytes);
+  }
+  if (plan.host_expert_layers > 0) {
+    fact("experts on host", fmt::format("{} layers", plan.host_expert_layers));
+  }
+  fact("fits", plan.fits() ? "yes" : "no");
+  fact("largest context", plan.largest_context);
+}
+
+class InfoCommand : public Command {
+ public:
+  Flags flags() override {
+    return Flags{{"NAME", "MODEL", "The same as -m", store(options_.model)},
+                 {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)}} +
+           model_flags(options_) +
+           flags_for(options_, {"parallel", "Media", "Prefix cache", "Speculation"});
+  }
+
+  void run() override {
+    ProgressBar bar;
+    options_.on_progress = bar.handler();
+    const ModelInfo info = inspect_model(options_);
+    json_ ? print_line(dump_json(protocol::info_json(info))) : print_info(info.facts, info.memory);
+  }
+
+ private:
+  EngineOptions options_;
+  bool json_ = false;
+};
+
 }  // namespace
 
+std::unique_ptr<Command> make_info() { return std::make_unique<InfoCommand>(); }
 std::unique_ptr<Command> make_pull() { return std::make_unique<PullCommand>(); }
 std::unique_ptr<Command> make_list() { return std::make_unique<ListCommand>(); }
 std::unique_ptr<Command> make_convert() { return std::make_unique<ConvertCommand>(); }

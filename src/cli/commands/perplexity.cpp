@@ -1,29 +1,15 @@
+// The command `perplexity`.
+
 #include <nlohmann/json.hpp>
 
-#include "cli/commands/commands.h"
-#include "cli/engine_flags.h"
 #include "cli/flags.h"
-#include "cli/loading.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
+#include "cli/terminal/progress_bar.h"
+#include "protocol/reports.h"
 
 namespace lockstep::cli {
 namespace {
-
-Json perplexity_json(const Perplexity& result) {
-  Json json = {{"perplexity", result.perplexity.value},
-               {"perplexity_error", result.perplexity.error},
-               {"chunks", result.chunks},
-               {"scored_tokens", result.scored_tokens}};
-  if (const auto& comparison = result.comparison) {
-    json.update({{"reference_perplexity", comparison->reference_perplexity.value},
-                 {"reference_perplexity_error", comparison->reference_perplexity.error},
-                 {"kl_divergence", comparison->kl_divergence.value},
-                 {"kl_divergence_error", comparison->kl_divergence.error},
-                 {"same_top_token", comparison->same_top_token}});
-  }
-  return json;
-}
 
 void print_perplexity(const Perplexity& result) {
   const auto row = [](std::string_view name, const Estimate& estimate, int digits) {
@@ -41,7 +27,8 @@ void print_perplexity(const Perplexity& result) {
 class PerplexityCommand : public Command {
  public:
   Flags flags() override {
-    Flag against_quant = quant_flag(reference_quant_);
+    Flag against_quant = flags_for(against_, {"quant"}).front();
+    against_quant.group = "Options";
     against_quant.names = "--against-quant";
     against_quant.help = "As --quant, for the reference; none keeps a folder's weights";
     const Flags own = {
@@ -59,7 +46,7 @@ class PerplexityCommand : public Command {
   }
 
   void run() override {
-    if (!reference_ && !reference_quant_.empty()) {
+    if (!reference_ && !against_.quant.empty()) {
       throw UsageError("--against-quant needs --against");
     }
     const std::string text = without_last_newline(read_input(file_));
@@ -75,7 +62,7 @@ class PerplexityCommand : public Command {
     const Perplexity result = engine.perplexity(text, measure_);
     note(fmt::format("Scored {} tokens in {} chunks of {}", result.scored_tokens, result.chunks,
                      measure_.chunk_tokens));
-    json_ ? print_line(dump_json(perplexity_json(result))) : print_perplexity(result);
+    json_ ? print_line(dump_json(protocol::perplexity_json(result))) : print_perplexity(result);
   }
 
  private:
@@ -89,7 +76,7 @@ class PerplexityCommand : public Command {
   EngineOptions reference_options() const {
     EngineOptions options = options_;
     options.model = *reference_;
-    options.quant = reference_quant_;
+    options.quant = against_.quant;
     options.cache_type_k = options.cache_type_v = "f16";
     return options;
   }
@@ -98,7 +85,7 @@ class PerplexityCommand : public Command {
   PerplexityOptions measure_;
   std::string file_;
   std::optional<std::string> reference_;
-  std::string reference_quant_;
+  EngineOptions against_;  // for --against-quant
   bool json_ = false;
 };
 

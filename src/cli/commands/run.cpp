@@ -1,13 +1,12 @@
+// The command `run`.
+
 #include "base/log.h"
-#include "cli/commands/commands.h"
 #include "cli/flags.h"
-#include "cli/loading.h"
-#include "cli/media_flags.h"
 #include "cli/request_flags.h"
 #include "cli/terminal/answer.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
-#include "cli/terminal/piped_text.h"
+#include "cli/terminal/progress_bar.h"
 
 namespace lockstep::cli {
 namespace {
@@ -43,15 +42,9 @@ class RunCommand : public Command {
          assign(suffix_first_, true)},
         {"--json", "", "Print the /completion result, with tokens", assign(json_, true)},
     };
-    Flags all = own + media_flags(media_) + shared_.flags();
-    for (Flag& flag : all) {
-      if (flag.value_name != "FILE") continue;
-      flag.apply = [this, apply = flag.apply](const std::string& path) {
-        flag_reads_stdin_ |= names_stdin(path);
-        apply(path);
-      };
-    }
-    return all;
+    return watched(own + shared_.flags(), [this](const Flag& flag, const std::string& value) {
+      flag_reads_stdin_ |= flag.value_name == "FILE" && names_stdin(value);
+    });
   }
 
   void run() override {
@@ -61,7 +54,7 @@ class RunCommand : public Command {
     Request request = read_request();
 
     Engine engine = load_engine(shared_.engine);
-    shared_.session.load(engine);
+    shared_.load_session(engine);
     if (piped_.take_if_arrived()) request = read_request();
     if (request_json_ && !flag_reads_stdin_) warn_of_unread_input();
     if (json_) request.params.return_tokens = true;
@@ -75,7 +68,7 @@ class RunCommand : public Command {
     if (json_) print_line(generation.to_json());
     warn_of_cuts(generation.result());
     if (shared_.show_timings && !json_) show_statistics(generation.result());
-    shared_.session.save(engine, generation.result());
+    shared_.save_session(engine, generation.result());
     if (interrupts.interrupted()) fail(ErrorKind::cancelled, "interrupted");
   }
 
@@ -83,11 +76,11 @@ class RunCommand : public Command {
   void check_flags() const {
     shared_.check();
     if (request_json_ && (prompt_is_given() || raw_ || prefill_ || suffix_ ||
-                          shared_.system_prompt || !media_.empty())) {
+                          shared_.chat.system_prompt || !shared_.media.empty())) {
       throw UsageError("--request holds the whole prompt, so no other flag may add to it");
     }
-    if (suffix_ && !media_.empty()) throw UsageError("--infill-suffix takes no image or sound");
-    check_projector(media_, shared_.engine);
+    if (suffix_ && !shared_.media.empty())
+      throw UsageError("--infill-suffix takes no image or sound");
     if (suffix_first_ && !suffix_) throw UsageError("--spm-infill needs --infill-suffix");
     if (raw_ && !suffix_ && prefill_) {
       throw UsageError("--prefill is for a chat; with --raw, end the prompt with that text");
@@ -137,11 +130,10 @@ class RunCommand : public Command {
                      .middle = prefill_.value_or(""),
                      .suffix_first = suffix_first_}};
     }
-    if (raw_ && !media_.empty()) return {MediaPrompt{read_prompt(), media_}};
+    if (raw_ && !shared_.media.empty()) return {MediaPrompt{read_prompt(), shared_.media}};
     if (raw_) return {read_prompt()};
 
-    std::vector<Message> messages = shared_.opening_messages();
-    messages.push_back(user_message(read_prompt(), media_, shared_.engine));
+    std::vector<Message> messages = {shared_.user_message(read_prompt(), shared_.media)};
     if (prefill_) messages.push_back({.role = "assistant", .content = *prefill_});
     return {Conversation{std::move(messages), shared_.chat}};
   }
@@ -153,7 +145,6 @@ class RunCommand : public Command {
   std::optional<std::string> request_json_;
   std::optional<std::string> prefill_;
   std::optional<std::string> suffix_;
-  std::vector<Media> media_;
   bool flag_reads_stdin_ = false;
   bool suffix_first_ = false;
   bool raw_ = false;

@@ -1,13 +1,13 @@
+// The command `verify`.
+
 #include <nlohmann/json.hpp>
 
-#include "cli/commands/commands.h"
-#include "cli/engine_flags.h"
+#include <set>
 #include "cli/flags.h"
-#include "cli/loading.h"
-#include "cli/media_flags.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
-#include "protocol/report_json.h"
+#include "cli/terminal/progress_bar.h"
+#include "protocol/reports.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::cli {
@@ -54,7 +54,9 @@ class VerifyCommand : public Command {
          .required = true},
         {"--json", "", "Print an object", assign(json_, true)},
     };
-    return own + model_flags(options_) + projector_flags(options_);
+    return own +
+           watched(model_flags(options_) + flags_for(options_, {"Media"}),
+                   [this](const Flag& flag, const std::string&) { given_.insert(flag.option); });
   }
 
   void run() override {
@@ -83,14 +85,10 @@ class VerifyCommand : public Command {
  private:
   EngineOptions options_for(const Record& record) const {
     EngineOptions options = options_;
-    const ModelSettings& recorded = record.settings;
-    if (options.model.empty()) options.model = recorded.model;
-    if (options.cache_type_k.empty()) options.cache_type_k = recorded.cache_type_k;
-    if (options.cache_type_v.empty()) options.cache_type_v = recorded.cache_type_v;
-    if (options.runner.empty()) options.runner = recorded.runner;
-    if (options.mmproj.empty()) options.mmproj = recorded.mmproj;
-    if (options.image_min_tokens == 0) options.image_min_tokens = recorded.image_min_tokens;
-    if (options.image_max_tokens == 0) options.image_max_tokens = recorded.image_max_tokens;
+    const EngineOptions recorded = options::options_of(record.settings);
+    for (const auto& row : options::recorded_options().without({"quant"})) {
+      if (!given_.contains(row.name)) row.copy(recorded, options);
+    }
     if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
     // Quantising a file to the mix that it has already could still change some of its tensors.
     if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {
@@ -99,7 +97,8 @@ class VerifyCommand : public Command {
     return options;
   }
 
-  EngineOptions options_ = {.model = "", .cache_type_k = "", .cache_type_v = "", .runner = ""};
+  EngineOptions options_;
+  std::set<std::string_view> given_;  // the options that flags have set
   std::string file_;
   bool json_ = false;
 };

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/terminal/output.h"
-#include "protocol/openai.h"
+#include "protocol/result.h"
 
 namespace lockstep::cli {
 namespace {
@@ -27,7 +27,7 @@ class ChoicePrinter {
   void finish(const Reply& reply, bool more_follow) {
     if (in_reasoning_) end_line();
     if (content_line_is_open_ && (more_follow || !reply.tool_calls.empty())) print("\n");
-    for (const Json& call : protocol::to_json(reply).value("tool_calls", Json::array())) {
+    for (const Json& call : protocol::message_json(reply).value("tool_calls", Json::array())) {
       print_line(dump_json(call));
     }
     end_line();

@@ -1,9 +1,10 @@
+// Shows a generation to the person who waits for it.
+
 #pragma once
 
 #include "lockstep/generation.h"
 #include "os/console.h"
 
-/// Showing a generation to the person who waits for it.
 namespace lockstep::cli {
 
 enum class Echo {

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <chrono>
 #include <cstdio>
 
 #include "base/error.h"
@@ -13,6 +14,10 @@
 
 namespace lockstep::cli {
 namespace {
+
+constexpr std::chrono::seconds kPipePatience{5};
+
+constexpr std::string_view kPipeAdvice = "give -f - to wait for it, or </dev/null to go without";
 
 /// Up to and including one of the bytes of `ends`, or else to the end of standard input.
 std::string read_stdin_through(std::string_view ends, std::string_view what) {
@@ -41,7 +46,7 @@ std::string read_input_bytes(const std::string& path) {
 }
 
 std::string read_input(const std::string& path) {
-  return clean_text(read_input_bytes(path), path == "-" ? "standard input" : path);
+  return clean_text(read_input_bytes(path), path == "-" ? "standard input" : path, LoneCr::is_text);
 }
 
 std::string read_nonempty_input(const std::string& path) {
@@ -76,11 +81,11 @@ std::optional<std::string> LineReader::next() {
 
 std::string LineReader::place() const { return fmt::format("line {} of standard input", number_); }
 
-void answer_json_lines(const std::function<Json(const Json&)>& answer) {
+void answer_json_lines(const std::function<Json(const JsonReader&)>& answer) {
   LineReader lines;
   while (const std::optional<std::string> line = lines.next()) {
     if (line->find_first_not_of(" \t\r") == std::string::npos) continue;
-    const Json question = parse_json(*line, lines.place());
+    const JsonReader question(parse_json(*line, lines.place()), "the line");
     std::string result;
     try {
       result = dump_json(answer(question));
@@ -89,6 +94,36 @@ void answer_json_lines(const std::function<Json(const Json&)>& answer) {
     }
     print_line(result);
   }
+}
+
+void PipedText::wait() {
+  if (!stdin_is_redirected()) return;
+  if (!wait_for_stdin(kPipePatience)) {
+    is_silent_ = !is_in_typed_pipeline();
+    if (is_silent_) return;
+    note("Waiting for standard input");
+    wait_for_stdin(std::nullopt);
+  }
+  text_ = read_input("-");
+}
+
+bool PipedText::take_if_arrived() {
+  if (!is_silent_) return false;
+  if (!wait_for_stdin(std::chrono::milliseconds(0))) {
+    notify(LogLevel::warning,
+           "standard input sent nothing for {} s, so the prompt has no text from it; {}",
+           kPipePatience.count(), kPipeAdvice);
+    return false;
+  }
+  is_silent_ = false;
+  text_ = read_input("-");
+  return true;
+}
+
+void PipedText::check_none_is_late() const {
+  if (!is_silent_ || !stdin_has_unread_bytes()) return;
+  fail(ErrorKind::io, "standard input sent text after the answer had begun without it; {}",
+       kPipeAdvice);
 }
 
 }  // namespace lockstep::cli

@@ -1,3 +1,5 @@
+// Reading what a command is given: files, standard input, and lines of JSON.
+
 #pragma once
 
 #include <cstddef>
@@ -6,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/json.h"
+#include "base/json_reader.h"
 
 namespace lockstep::cli {
 
@@ -19,7 +21,7 @@ bool names_stdin(std::string_view path);
 /// A file as it is. "-" is standard input.
 std::string read_input_bytes(const std::string& path);
 
-/// A text file as clean_text() gives it. "-" is standard input.
+/// A text file as clean_text() gives it, in which a carriage return alone is text.
 std::string read_input(const std::string& path);
 
 /// The same, for a file that is of no use if it is empty, as a failed export leaves it.
@@ -48,6 +50,31 @@ class LineReader {
 
 /// Prints `answer(line)` for each JSON object on a line of standard input, skipping blank lines.
 /// The first that fails ends the run with an error that gives its number.
-void answer_json_lines(const std::function<Json(const Json&)>& answer);
+void answer_json_lines(const std::function<Json(const JsonReader&)>& answer);
+
+/// Text that may be on its way to a command that was also given a prompt in another way.
+///
+/// A silent pipe is either a slow producer or one that a script left open and will never write to,
+/// and nothing tells the two apart. So a script's pipe gets a limited time to send its first byte,
+/// after which it is read to its end however long that takes. Going on without it is a warning, and
+/// text that comes after that is an error. A pipe that a person typed is waited for without limit.
+class PipedText {
+ public:
+  /// Waits for the text, if standard input is redirected.
+  void wait();
+
+  /// Looks once more at a pipe that was silent during wait(), and returns whether text has come.
+  bool take_if_arrived();
+
+  /// Throws if text has come since take_if_arrived() gave up on it.
+  void check_none_is_late() const;
+
+  /// As read_input() gives it. Empty if there is none.
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  bool is_silent_ = false;  // The pipe is open, and has sent nothing.
+};
 
 }  // namespace lockstep::cli

@@ -1,3 +1,5 @@
+// The input line of `chat`.
+
 #pragma once
 
 #include <memory>

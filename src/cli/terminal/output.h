@@ -1,3 +1,7 @@
+// The program's output. Results go to stdout and the rest to stderr. Text from a model or a file
+// reaches a terminal only with its control characters made visible, so it can never act as a
+// command.
+
 #pragma once
 
 #include <cstdint>
@@ -7,8 +11,6 @@
 
 #include "lockstep/log.h"
 
-/// Results go to stdout and the rest to stderr. Text from a model or a file reaches a terminal
-/// only with its control characters made visible, so it can never act as a command.
 namespace lockstep::cli {
 
 /// Whoever read stdout has gone, as `head` does. That is not a failure.

@@ -1,8 +1,11 @@
+// A progress bar, and loading a model behind one.
+
 #pragma once
 
 #include <chrono>
 
-#include "lockstep/progress.h"
+#include "lockstep/embedding.h"
+#include "lockstep/engine.h"
 #include "os/console.h"
 
 namespace lockstep::cli {
@@ -29,5 +32,22 @@ class ProgressBar {
   Clock::time_point started_;
   Clock::time_point next_update_;
 };
+
+inline Tokenizer load_tokenizer(std::string_view model) {
+  ProgressBar bar;
+  return Tokenizer::load(model, bar.handler());
+}
+
+inline Engine load_engine(EngineOptions options) {
+  ProgressBar bar;
+  options.on_progress = bar.handler();
+  return Engine(options);
+}
+
+inline Embedder load_embedder(EmbedderOptions options) {
+  ProgressBar bar;
+  options.on_progress = bar.handler();
+  return Embedder(options);
+}
 
 }  // namespace lockstep::cli

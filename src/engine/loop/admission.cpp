@@ -6,29 +6,30 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "base/log.h"
+#include "options/tables.h"
 #include "sampling/ban_queue.h"
-#include "sampling/param_table.h"
 
 namespace lockstep::engine {
 namespace {
 
 /// Finds the position of each image or sound in the prompt. Every media token must belong to one.
-std::vector<model::PlacedChunk> place_chunks(const Request& request, model::Salt salt) {
+std::vector<model::PlacedChunk> place_chunks(const PinnedRequest& request,
+                                             const Submission& submission, model::Salt salt) {
   const std::span<const Token> prompt = request.prompt;
   std::vector<model::PlacedChunk> placed;
   for (int at = 0; at < count(prompt); ++at) {
     if (!is_media(prompt[at])) continue;
-    if (placed.size() == request.media.size() ||
-        !starts_with(prompt.subspan(at), request.media[placed.size()]->tokens())) {
+    if (placed.size() == submission.media.size() ||
+        !starts_with(prompt.subspan(at), submission.media[placed.size()]->tokens())) {
       fail(ErrorKind::invalid_argument,
            "the prompt's token at position {} stands for an image or a sound that is not given, or "
            "is from another projector",
            at);
     }
-    placed.push_back({at, request.media[placed.size()], salt});
+    placed.push_back({at, submission.media[placed.size()], salt});
     at = placed.back().end() - 1;
   }
-  if (placed.size() < request.media.size()) {
+  if (placed.size() < submission.media.size()) {
     fail(ErrorKind::invalid_argument,
          "an image or a sound is given that has no place in the prompt");
   }
@@ -73,21 +74,20 @@ bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_vi
   return true;
 }
 
-Choices Admission::admit(Request request) const {
+Choices Admission::admit(PinnedRequest request, Submission submission) const {
   const WarningCollector collector;
-  Params& params = request.params;
-  pin(params);
+  const Params& params = request.params;
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
   check_text_tokens(request.prompt, "the prompt");
-  const model::Salt salt = model::add_to_salt(model::kNoSalt, "tenant", request.tenant);
-  std::vector<model::PlacedChunk> media = place_chunks(request, salt);
+  const model::Salt salt = model::add_to_salt(model::kNoSalt, "tenant", submission.tenant);
+  std::vector<model::PlacedChunk> media = place_chunks(request, submission, salt);
   bool trimmed = fit_prompt(request.prompt, params, "the prompt");
-  if (std::ssize(request.known_tokens) > params.n_choices) {
+  if (std::ssize(submission.known_tokens) > params.n_choices) {
     fail(ErrorKind::invalid_argument, "there are known tokens for {} choices, but n is {}",
-         request.known_tokens.size(), *params.n_choices);
+         submission.known_tokens.size(), *params.n_choices);
   }
-  request.known_tokens.resize(params.n_choices);
-  for (const auto& known : request.known_tokens) check_tokens(known, "the known output");
+  submission.known_tokens.resize(params.n_choices);
+  for (const auto& known : submission.known_tokens) check_tokens(known, "the known output");
 
   const sampling::Sampler sampler = make_sampler(params, request.prompt);
   std::vector<Token> negative;
@@ -111,7 +111,7 @@ Choices Admission::admit(Request request) const {
           .bans = sampling::BanQueue(params),
           .reasoning_is_parsed = request.reasoning_is_parsed,
           .trimmed = trimmed,
-          .known_tokens = std::move(request.known_tokens),
+          .known_tokens = std::move(submission.known_tokens),
           .media = std::move(media),
           .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});
 
@@ -132,7 +132,7 @@ Choices Admission::admit(Request request) const {
 
 void Admission::pin(Params& params) const {
   params.validate();
-  sampling::pin_seed(params);
+  options::pin_seed(params);
   if (params.n_ctx > caps_.context_length) {
     fail(ErrorKind::limit_exceeded, "n_ctx is {}, but the engine's context holds {} tokens",
          *params.n_ctx, caps_.context_length);

@@ -4,13 +4,15 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/loop/choice.h"
-#include "engine/request.h"
 #include "grammar/compiler.h"
 #include "lockstep/error.h"
+#include "lockstep/request.h"
+#include "model/media.h"
 #include "tokenizer/token_budget.h"
 
 namespace lockstep::engine {
@@ -37,6 +39,17 @@ tokenizer::TokenBudget prompt_budget(const Params& params, std::string_view name
 /// message calls it `name`.
 bool fit_prompt(std::vector<Token>& prompt, const Params& params, std::string_view name);
 
+/// How to run a pinned request. None of it changes a token.
+struct Submission {
+  /// For each choice, the output of an earlier run of this request. While the output repeats it,
+  /// it is the draft, as long as a step allows and whatever `params.draft` says.
+  std::vector<std::vector<Token>> known_tokens;
+  /// The images and sounds whose tokens the prompt holds, decoded and in order.
+  std::vector<std::shared_ptr<const model::MediaChunk>> media;
+  /// Requests of different tenants share no cached state and no draft history. It may be a secret.
+  std::string tenant;
+};
+
 using Choices = std::vector<std::unique_ptr<Choice>>;
 
 /// Admission touches no model state, so many threads may use it at once, and a grammar that is slow
@@ -46,7 +59,8 @@ class Admission {
   Admission(const model::Capabilities& caps, tokenizer::Tokenizer tokenizer)
       : caps_(caps), tokenizer_(std::move(tokenizer)), grammars_(tokenizer_) {}
 
-  Choices admit(Request request) const;
+  /// The parameters must have been through pin().
+  Choices admit(PinnedRequest request, Submission submission) const;
 
   /// Validates `params`, and fixes the seed and the context size.
   void pin(Params& params) const;

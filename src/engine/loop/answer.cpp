@@ -81,7 +81,8 @@ Answer::Answer(const Job& job, int index, sampling::Sampler sampler)
       index_(index),
       sampler_(std::move(sampler)),
       bans_(job.bans),
-      transcript_(job.stops) {
+      transcript_(job.stops),
+      line_limits_(job.params.n_indent, job.params.t_max_predict_ms) {
   sampler_.set_choice(index);
   unsent_.text.reserve(Transcript::kUsualPieceBytes);
 }
@@ -180,12 +181,30 @@ void Answer::release(std::size_t count) {
     unsent_.tokens.push_back(held.token);
     unsent_.drafted.push_back(held.drafted);
     if (job_.params.n_probs > 0) unsent_.probabilities.push_back(std::move(held.probabilities));
-    if (const auto stop = transcript_.push(held.token, job_.renderer, held.stops, unsent_)) {
+    const std::size_t before = unsent_.text.size();
+    const auto stop = transcript_.push(held.token, job_.renderer, held.stops, unsent_);
+    if (stops_at_line(before)) return;
+    if (stop) {
       stop_at_string(*stop);
       return;
     }
   }
   held_.erase(held_.begin(), held_.begin() + static_cast<std::ptrdiff_t>(count));
+}
+
+/// Applies the line limits to the unsent text after `checked_bytes`.
+bool Answer::stops_at_line(std::size_t checked_bytes) {
+  const auto cut = line_limits_.push(std::string_view(unsent_.text).substr(checked_bytes),
+                                     timings_.predicted_ms);
+  if (!cut) return false;
+  unsent_.text.resize(checked_bytes + cut->kept_bytes);
+  std::erase_if(unsent_.markers, [&](const Marker& marker) {
+    return marker.offset + marker.size > unsent_.text.size();
+  });
+  held_.clear();
+  stop_reason_ = StopReason::token_limit;
+  timed_out_ = cut->timed_out;
+  return true;
 }
 
 void Answer::stop_at_string(std::size_t index) {
@@ -200,7 +219,9 @@ void Answer::stop(StopReason reason) {
   if (!stopped()) {
     stop_reason_ = reason;
     // A character cut short becomes U+FFFD only now, and a stop string may hold that.
-    if (const auto stop = transcript_.finish(unsent_)) stop_at_string(*stop);
+    const std::size_t before = unsent_.text.size();
+    const auto stop = transcript_.finish(unsent_);
+    if (!stops_at_line(before) && stop) stop_at_string(*stop);
   }
   job_.channel->add_output(index_, unsent_, timings_);
 }
@@ -220,6 +241,7 @@ Completion Answer::ending() const {
   completion.stop_reason = stop_reason_.value_or(StopReason::cancelled);
   completion.stopping_word = stopping_word_;
   completion.timings = timings_;
+  completion.timed_out = timed_out_;
   return completion;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/loop/job.h"
+#include "engine/loop/line_limits.h"
 #include "lockstep/params.h"
 #include "lockstep/result.h"
 #include "sampling/ban_queue.h"
@@ -105,6 +106,7 @@ class Answer {
   void count_sample(Token token);
   void discard(int count);
   void release(std::size_t count);
+  bool stops_at_line(std::size_t checked_bytes);
   void stop_at_string(std::size_t index);
 
   const Job& job_;
@@ -113,6 +115,7 @@ class Answer {
   sampling::BanQueue bans_;
   std::vector<Held> held_;
   Transcript transcript_;
+  LineLimits line_limits_;
   Output unsent_;
 
   int length_ = 0;
@@ -121,6 +124,7 @@ class Answer {
   bool closing_reasoning_ = false;
   std::optional<StopReason> stop_reason_;
   std::string stopping_word_;
+  bool timed_out_ = false;
 
   Timings timings_;
   std::optional<Clock::time_point> started_;

@@ -1,7 +1,3 @@
-// The second half of `verify`. The replay is written as a result by the code that wrote the saved
-// one, and the two are compared field by field. So a new field of the result is checked without a
-// change here, and only those that cannot be derived are named.
-
 #include "protocol/record/fields.h"
 
 #include <fmt/format.h>
@@ -10,10 +6,10 @@
 #include <set>
 
 #include "api/generation_state.h"
-#include "base/json_fields.h"
+#include "base/json_reader.h"
 #include "base/strings.h"
 #include "protocol/record/format_1.h"
-#include "protocol/result_json.h"
+#include "protocol/result.h"
 #include "sampling/ban_queue.h"
 
 namespace lockstep::protocol {
@@ -35,9 +31,12 @@ constexpr std::string_view kIncidentalFields[] = {"/tokens",
                                                   "/generation_settings"};
 
 /// A result has these only for some requests, so a replay that lacks one refutes it.
-constexpr std::string_view kConditionalFields[] = {"/message", "/raw_content", "/accumulated_text",
+constexpr std::string_view kConditionalFields[] = {"/message",
+                                                   "/raw_content",
+                                                   "/accumulated_text",
                                                    "/completion_probabilities",
-                                                   "/prompt_probabilities"};
+                                                   "/prompt_probabilities",
+                                                   "/timed_out"};
 
 /// The fields that belong to the request, and so are alike in all the choices.
 constexpr std::string_view kFieldsOfTheRequest[] = {"model", "prompt", "generation_settings",
@@ -147,12 +146,12 @@ class ChoiceCheck {
   /// A prefill becomes part of the message, so it must really be the end of the prompt.
   void check_prefill() {
     if (!derived_.contains("accumulated_text")) return;
-    const std::string& accumulated = string_field(derived_, "accumulated_text");
+    const std::string& accumulated = derived_["accumulated_text"].get_ref<const std::string&>();
     const std::string prefill = accumulated.substr(0, accumulated.size() - completion_.text.size());
     // Passing it through the tokenizer normalises it as the prompt was.
     const tokenizer::Tokenizer& tokenizer = replay_.implementation().tokenizer.implementation();
     const std::string read = tokenizer.decode(tokenizer.encode(prefill, {.add_special = false}));
-    if (trim(string_field(derived_, "prompt")).ends_with(trim(read))) return;
+    if (trim(derived_["prompt"].get_ref<const std::string&>()).ends_with(trim(read))) return;
     const Json claimed = accumulated;
     const Json output = completion_.text;
     compare("/accumulated_text", &claimed, &output);
@@ -165,7 +164,8 @@ class ChoiceCheck {
         index->get<std::uint64_t>() % params_.n_choices == static_cast<std::uint64_t>(choice_)) {
       settled_.emplace("/index");
     }
-    const bool was_cancelled = completion_.stop_reason == StopReason::cancelled;
+    const bool was_cancelled =
+        completion_.stop_reason == StopReason::cancelled || completion_.timed_out;
     // The replay may have gone past the place of the cancellation, and shifted its context there.
     if (was_cancelled && completion_.truncated) leave_unchecked("/truncated");
     // Likewise it may have sampled more tokens that a ban then took back.
@@ -192,7 +192,7 @@ class ChoiceCheck {
     if (completion_.tokens.empty() && completion_.stop_reason == StopReason::cancelled) {
       positions = positions.first(std::min(positions.size(), saved->size()));
     }
-    const std::size_t count = std::max(as_array(*saved, name).size(), positions.size());
+    const std::size_t count = std::max(JsonReader(*saved, name).array().size(), positions.size());
     for (std::size_t i = 0; i < count && !verdict_.mismatch; ++i) {
       const Json derived = probabilities_json(positions.subspan(i, i < positions.size() ? 1 : 0),
                                               replay_.implementation().tokenizer, post_sampling);

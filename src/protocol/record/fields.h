@@ -1,3 +1,7 @@
+// The second half of `verify`. The replay is written as a result by the code that wrote the saved
+// one, and the two are compared field by field. So a new field of the result is checked without a
+// change here, and only those that cannot be derived are named.
+
 #pragma once
 
 #include <optional>

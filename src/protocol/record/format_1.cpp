@@ -7,32 +7,38 @@
 #include <algorithm>
 
 #include "api/generation_state.h"
-#include "base/json_fields.h"
+#include "base/json_reader.h"
 #include "base/strings.h"
 #include "chat/reply/format.h"
 #include "chat/reply/layout.h"
+#include "grammar/compiler.h"
+#include "grammar/upgrade.h"
+#include "options/tables.h"
 #include "protocol/record/fields.h"
-#include "protocol/request_json.h"
-#include "protocol/result_json.h"
+#include "protocol/result.h"
+#include "sampling/ban_queue.h"
 
 namespace lockstep::protocol {
 namespace {
 
+JsonReader saved_field(const Json& object, std::string_view name) {
+  return JsonReader(object, "the result")[name];
+}
+
 const Json& calls_in(const Json& fields) {
   static const Json none = Json::array();
-  const Json* message = optional_field(fields, "message");
-  const Json* calls = message != nullptr ? optional_field(*message, "tool_calls") : nullptr;
-  return calls != nullptr ? as_array(*calls, "tool_calls") : none;
+  const JsonReader calls = saved_field(fields, "message")["tool_calls"];
+  return calls ? calls.array() : none;
 }
 
 const std::string& function_field(const Json& call, std::string_view name) {
-  return string_field(required_field(call, "function"), name);
+  return saved_field(call, "function")[name].text();
 }
 
 /// An empty object if the call was cut short.
 Json arguments_of(const Json& call) {
   try {
-    return as_object(parse_json(function_field(call, "arguments"), "arguments"), "arguments");
+    return JsonReader::parse(function_field(call, "arguments"), "arguments").object();
   } catch (const Error&) {
     return Json::object();
   }
@@ -81,7 +87,7 @@ std::vector<chat::ReplyLayout> possible_layouts(const PinnedRequest& request,
   // The generation prompt is the opening and the prefill, and the accumulated text is the prefill
   // and the output.
   const std::string& start = *params.generation_prompt;
-  const std::size_t accumulated = optional_text(saved, "accumulated_text").value_or("").size();
+  const std::size_t accumulated = saved_field(saved, "accumulated_text").text_or().size();
   const std::size_t prefill_bytes =
       std::min(start.size(), accumulated - std::min(accumulated, completion.text.size()));
   const std::string prefill = start.substr(start.size() - prefill_bytes);
@@ -120,19 +126,37 @@ bool is_written_in(std::string_view text, const Json& value) {
 }
 
 bool reply_is_written_in(std::string_view text, const Json& saved) {
-  const Json& message = required_field(saved, "message");
+  const Json& message = saved_field(saved, "message").object();
   const auto call_is_written = [&](const Json& call) {
     return is_written_in(text, Json::array({function_field(call, "name"), arguments_of(call)}));
   };
   const Json& calls = calls_in(saved);
   return std::all_of(calls.begin(), calls.end(), call_is_written) &&
-         is_written_in(text,
-                       Json::array({optional_text(saved, "content").value_or(""),
-                                    optional_text(message, "content").value_or(""),
-                                    optional_text(message, "reasoning_content").value_or("")}));
+         is_written_in(text, Json::array({saved_field(saved, "content").text_or(),
+                                          saved_field(message, "content").text_or(),
+                                          saved_field(message, "reasoning_content").text_or()}));
 }
 
 }  // namespace
+
+void upgrade_format_1(Params& params) {
+  params.json_additional_properties = true;
+  params.json_max_digits = 0;
+  params.limit_ambiguity = false;
+  if (!params.json_schema->empty()) {
+    params.json_schema = grammar::upgrade_format_1_schema(*params.json_schema);
+  }
+  if (!params.grammar->empty()) {
+    params.grammar = grammar::upgrade_format_1_gbnf(*params.grammar);
+    // The setting did not reach the schemas in a grammar.
+    params.json_max_whitespace = grammar::kDefaultMaxWhitespace;
+  }
+  if (sampling::bans_text(params) && params.banbuffer_size == 0) {
+    const double most = options::table<Params>().find("banbuffer_size")->range.max;
+    params.banbuffer_size = static_cast<int>(
+        std::min(sampling::usual_ban_window(params), static_cast<std::size_t>(most)));
+  }
+}
 
 std::optional<Json> reply_fields_of_format_1(const Generation& replay, const Completion& completion,
                                              const Json& saved) {
@@ -152,7 +176,7 @@ std::optional<Json> reply_fields_of_format_1(const Generation& replay, const Com
       Json fields = reply_fields(chat::make_syntax(layout, tokenizer), completion, 0);
       const std::size_t calls = calls_in(fields).size();
       for (std::size_t i = 0; i < std::min(calls, saved_calls.size()); ++i) {
-        fields["message"]["tool_calls"][i]["id"] = string_field(saved_calls[i], "id");
+        fields["message"]["tool_calls"][i]["id"] = saved_field(saved_calls[i], "id").text();
       }
       const auto is_saved = [&](const char* name) {
         return !saved.contains(name) || !first_difference(saved[name], fields[name]);

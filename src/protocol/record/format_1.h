@@ -1,3 +1,5 @@
+// What is here only so that results in record format 1 still verify.
+
 #pragma once
 
 #include <optional>
@@ -6,6 +8,10 @@
 #include "lockstep/generation.h"
 
 namespace lockstep::protocol {
+
+/// Changes the parameters of such a result so that they give its tokens again. It was generated
+/// under other defaults, each of which is a setting today.
+void upgrade_format_1(Params& params);
 
 /// The fields of reply_fields() for a chat's result in format 1, which does not say how its output
 /// was taken apart. They are the saved ones if any reply format that is built in gives those, and

@@ -3,69 +3,46 @@
 // Format 2 has all of format 1, and also the model's digest and, for a chat, the layout of the
 // reply. See docs/api.md.
 
-#include <nlohmann/json.hpp>
-
-#include "base/error.h"
-#include "base/json_fields.h"
 #include "base/typed_errors.h"
-#include "protocol/record/upgrade.h"
-#include "protocol/request_json.h"
-#include "sampling/param_table.h"
+#include "options/tables.h"
+#include "protocol/record/format_1.h"
+#include "protocol/request.h"
 
 namespace lockstep {
 namespace {
 
-int read_record_format(const Json& replay) {
-  const std::int64_t format = as_integer(required_field(replay, "format"), "format");
-  if (format < 1 || format > kRecordFormat) {
-    fail(ErrorKind::unsupported, "the result is in format {}; this release reads formats 1 to {}",
-         format, kRecordFormat);
-  }
-  return static_cast<int>(format);
-}
-
-ModelSettings read_model_settings(const Json& result, const Json& replay, int format) {
+ModelSettings read_model_settings(const JsonReader& result, int format) {
+  const JsonReader replay = result["replay"];
+  for (const char* name : {"quant", "cache_type_k", "cache_type_v", "runner"}) replay[name].text();
   // The result's own `model` may be a server's alias, which nothing can be loaded by.
-  ModelSettings settings = {
-      .model = string_field(replay.contains("model") ? replay : result, "model"),
-      .quant = string_field(replay, "quant"),
-      .cache_type_k = string_field(replay, "cache_type_k"),
-      .cache_type_v = string_field(replay, "cache_type_v"),
-      .runner = string_field(replay, "runner"),
-      .release = string_field(replay, "release"),
-      .digest = format > 1 ? string_field(replay, "digest") : "",
-      .template_digest = protocol::optional_text(replay, "template_digest").value_or("")};
-  if (const Json* projector = optional_field(replay, "projector")) {
-    const auto bound = [&](std::string_view name) {
-      return static_cast<int>(as_integer(required_field(*projector, name), name));
-    };
-    settings.mmproj = string_field(*projector, "mmproj");
-    settings.image_min_tokens = bound("image_min_tokens");
-    settings.image_max_tokens = bound("image_max_tokens");
-  }
+  EngineOptions loaded{.model = (replay["model"] ? replay : result)["model"].text()};
+  const options::Table<EngineOptions> recorded = options::recorded_options();
+  recorded.read(replay, loaded);
+  recorded.read(replay["projector"], loaded);
+  ModelSettings settings = options::settings_of(loaded);
+  settings.release = replay["release"].text();
+  if (format > 1) settings.digest = replay["digest"].text();
+  settings.template_digest = replay["template_digest"].text_or();
   return settings;
 }
 
-PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
-  if (!replay.contains("prompt_tokens")) {
+PinnedRequest read_pinned_request(const JsonReader& result) {
+  const JsonReader replay = result["replay"];
+  if (!replay["prompt_tokens"]) {
     fail(ErrorKind::invalid_argument,
          "the result has no tokens. Only a whole result of `run --json`, /completion or the "
          "library can be verified, and it must be asked for with return_tokens");
   }
-  PinnedRequest request{
-      .prompt = as_tokens(replay["prompt_tokens"], "prompt_tokens"),
-      .params = sampling::params_from_json(required_field(result, "generation_settings")),
-      .reasoning_is_parsed =
-          as_boolean(required_field(replay, "reasoning_is_parsed"), "reasoning_is_parsed"),
-      .media = protocol::read_media_list(replay, "media")};
-  if (const Json* time = optional_field(replay, "template_time")) {
-    request.template_time = as_integer(*time, "template_time");
-  }
-  if (const Json* layout = optional_field(replay, "reply")) {
-    request.reply_layout = dump_json(*layout);
-  }
-  if (const std::int64_t seed = as_integer(required_field(result, "seed"), "seed");
-      seed != request.params.seed) {
+  const JsonReader settings = result["generation_settings"];
+  PinnedRequest request;
+  request.prompt = replay["prompt_tokens"].tokens();
+  request.params = options::read_params(settings);
+  settings.warn_of_unread();
+  request.reasoning_is_parsed = replay["reasoning_is_parsed"].boolean();
+  request.template_time = replay["template_time"].optional<std::int64_t>();
+  request.media = replay["media"].map(protocol::read_media);
+  if (replay["reply"]) request.reply_layout = dump_json(replay["reply"].json());
+  if (const auto seed = result["seed"].get<std::int64_t>(); seed != request.params.seed) {
     fail(ErrorKind::invalid_argument, "the result gives the seed as both {} and {}", seed,
          *request.params.seed);
   }
@@ -74,28 +51,30 @@ PinnedRequest read_pinned_request(const Json& result, const Json& replay) {
 
 }  // namespace
 
-Record Record::from_json(std::string_view json) try {
-  Json choices = parse_json(json, "the result");
-  if (!choices.is_array() || choices.empty()) choices = Json::array({std::move(choices)});
-  const Json& first = choices.front();
-  const Json& replay = required_field(first, "replay");
-  const int format = read_record_format(replay);
-  Record record{.format = format,
-                .settings = read_model_settings(first, replay, format),
-                .request = read_pinned_request(first, replay),
-                .prompt_text = protocol::optional_text(first, "prompt"),
-                .result = std::string(json)};
-  if (format == 1) protocol::upgrade_format_1(record.request.params);
-  for (const Json& choice : choices) {
-    record.tokens.push_back(as_tokens(required_field(choice, "tokens"), "tokens"));
-    record.endings.push_back(
-        {protocol::optional_text(choice,
-                                 choice.contains("raw_content") ? "raw_content" : "content"),
-         protocol::optional_text(choice, "stop_type") == "none"});
-  }
-  return record;
-} catch (...) {
-  rethrow_as_error();
+Record Record::from_json(std::string_view json) {
+  return entry_point([&] {
+    const JsonReader whole = JsonReader::parse(json, "the result");
+    const std::vector<JsonReader> choices =
+        whole->is_array() ? whole.map(std::identity()) : std::vector{whole};
+    const JsonReader first = whole->is_array() ? whole.item(0) : whole;
+    Record record{.format = first["replay"]["format"].get<int>()};
+    if (record.format < 1 || record.format > kRecordFormat) {
+      fail(ErrorKind::unsupported, "the result is in format {}; this release reads formats 1 to {}",
+           record.format, kRecordFormat);
+    }
+    record.settings = read_model_settings(first, record.format);
+    record.request = read_pinned_request(first);
+    record.prompt_text = first["prompt"].optional<std::string>();
+    record.result = json;
+    if (record.format == 1) protocol::upgrade_format_1(record.request.params);
+    for (const JsonReader& choice : choices) {
+      record.tokens.push_back(choice["tokens"].tokens());
+      const JsonReader text = choice[choice->contains("raw_content") ? "raw_content" : "content"];
+      record.endings.push_back(
+          {text.optional<std::string>(), choice["stop_type"].text_or() == "none"});
+    }
+    return record;
+  });
 }
 
 }  // namespace lockstep

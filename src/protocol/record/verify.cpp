@@ -5,11 +5,11 @@
 
 #include "api/generation_state.h"
 #include "base/error.h"
-#include "base/json_fields.h"
 #include "base/typed_errors.h"
 #include "engine/loop/answer.h"
 #include "engine/loop/job.h"
 #include "lockstep/engine.h"
+#include "options/tables.h"
 #include "protocol/record/fields.h"
 #include "tokenizer/tokenizer.h"
 
@@ -17,20 +17,22 @@ namespace lockstep {
 namespace {
 
 std::vector<std::string> other_settings(const ModelSettings& recorded, const ModelSettings& own) {
-  constexpr std::pair<std::string_view, std::string ModelSettings::*> kSettings[] = {
-      {"model", &ModelSettings::model},
-      {"quant", &ModelSettings::quant},
-      {"cache_type_k", &ModelSettings::cache_type_k},
-      {"cache_type_v", &ModelSettings::cache_type_v},
-      {"runner", &ModelSettings::runner},
-      {"mmproj", &ModelSettings::mmproj},
-      {"release", &ModelSettings::release}};
   std::vector<std::string> differences;
-  for (const auto& [name, member] : kSettings) {
-    // A record names the projector only if its request used one.
-    if (recorded.*member == own.*member || (recorded.*member).empty()) continue;
-    differences.push_back(fmt::format("{} was {} and is {}", name, recorded.*member, own.*member));
+  const auto compare = [&](std::string_view name, const Json& was, const Json& is) {
+    if (was == is || was == "") return;
+    const auto shown = [](const Json& value) {
+      return value.is_string() ? value.get<std::string>() : dump_json(value);
+    };
+    differences.push_back(fmt::format("{} was {} and is {}", name, shown(was), shown(is)));
+  };
+  const EngineOptions then = options::options_of(recorded);
+  const EngineOptions now = options::options_of(own);
+  for (const auto& row : options::recorded_options()) {
+    // A record has the projector's options only if its request used one.
+    if (row.group == "Media" && recorded.mmproj.empty()) continue;
+    compare(row.name, row.write(then), row.write(now));
   }
+  compare("release", recorded.release, own.release);
   return differences;
 }
 
@@ -46,12 +48,16 @@ std::optional<Mismatch> compare_texts(Mismatch::Kind kind, int choice,
 enum class Extent {
   whole,
   cancelled,  // All its fields describe the answer up to the cancellation.
+  timed_out,  // The same, but `t_max_predict_ms` ended it, at a line end.
   excerpt,    // Its owner shortened the tokens and the text, and marked it as unfinished.
 };
 
 std::vector<Extent> extents_of(const Record& record, const Json& saved) {
   std::vector<Extent> extents(record.tokens.size(), Extent::whole);
   for (std::size_t i = 0; i < std::min(extents.size(), record.endings.size()); ++i) {
+    const Json* timed_out = i < saved.size() ? optional_field(saved[i], "timed_out") : nullptr;
+    if (timed_out != nullptr && record.request.params.t_max_predict_ms > 0)
+      extents[i] = Extent::timed_out;
     if (!record.endings[i].cancelled) continue;
     const Json* interrupted = i < saved.size() ? optional_field(saved[i], "interrupted") : nullptr;
     const bool is_excerpt = interrupted != nullptr && *interrupted == false;
@@ -69,11 +75,13 @@ class TokenComparison {
 
   std::size_t tokens() const { return tokens_; }
 
-  /// Whether every choice was cancelled in the record, and has been matched to that point.
+  /// Whether every choice was stopped early in the record, and has been matched to that point.
   bool has_seen_enough() const {
     for (std::size_t choice = 0; choice < matched_.size(); ++choice) {
       const bool is_matched = matched_[choice] == recorded_[choice].size();
-      if (extents_[choice] != Extent::cancelled || !is_matched) return false;
+      const bool was_stopped =
+          extents_[choice] == Extent::cancelled || extents_[choice] == Extent::timed_out;
+      if (!was_stopped || !is_matched) return false;
     }
     return true;
   }
@@ -134,6 +142,19 @@ std::optional<Mismatch> check_ending(const Record& record, int choice, Extent ex
                                      Json& saved) {
   const std::size_t length = record.tokens[choice].size();
   const std::optional<std::string>& recorded = record.endings[choice].text;
+  if (extent == Extent::timed_out) {
+    // The clock cannot be replayed, so any line end in the tokens' text could have been the last.
+    cancel_after(length, replay, completion);
+    if (recorded && recorded->ends_with('\n') && completion.text.starts_with(*recorded)) {
+      completion.text = *recorded;
+      std::erase_if(completion.markers, [&](const Marker& marker) {
+        return marker.offset + marker.size > recorded->size();
+      });
+      completion.stop_reason = StopReason::token_limit;
+      completion.timed_out = true;
+    }
+    return compare_texts(Mismatch::Kind::text, choice, recorded, completion.text);
+  }
   if (extent == Extent::whole || ends_at(completion, length)) {
     return compare_texts(Mismatch::Kind::text, choice, recorded, completion.text);
   }
@@ -158,43 +179,44 @@ Json saved_choices(const Record& record) {
 
 }  // namespace
 
-Verdict Engine::verify(Record record) try {
-  if (const int choices = record.request.params.n_choices; std::ssize(record.tokens) != choices) {
-    fail(ErrorKind::invalid_argument,
-         "the request has {} choices, and the record has tokens for {}", choices,
-         record.tokens.size());
-  }
-  Json saved = saved_choices(record);
-  const std::vector<Extent> extents = extents_of(record, saved);
-  record.request.params.draft = DraftMode::off;  // it may name a drafter that is not loaded
-  Generation generation = replay(record);
-  Verdict verdict = {.other_settings = other_settings(record.settings, settings())};
-  verdict.mismatch = compare_texts(Mismatch::Kind::prompt, 0, record.prompt_text,
-                                   tokenizer().implementation().decode(record.request.prompt));
-  if (!verdict.mismatch && record.request.params.prompt_logprobs >= 0) {
-    generation.implementation().stream.prompt_probabilities();  // waits for all of them
-  }
-  TokenComparison comparison(record, extents);
-  while (!verdict.mismatch && !comparison.has_seen_enough()) {
-    const std::optional<Chunk> chunk = generation.next();
-    if (!chunk) break;
-    verdict.mismatch = comparison.add(*chunk);
-  }
-  generation.cancel();
-  Result result = generation.result();
-  verdict.exact = result.exact;
-  verdict.tokens = comparison.tokens();
-  verdict.timings = result.choices.front().timings;
+Verdict Engine::verify(Record record) {
+  return entry_point([&] {
+    if (const int choices = record.request.params.n_choices; std::ssize(record.tokens) != choices) {
+      fail(ErrorKind::invalid_argument,
+           "the request has {} choices, and the record has tokens for {}", choices,
+           record.tokens.size());
+    }
+    Json saved = saved_choices(record);
+    const std::vector<Extent> extents = extents_of(record, saved);
+    record.request.params.draft = DraftMode::off;  // it may name a drafter that is not loaded
+    Generation generation = replay(record);
+    Verdict verdict = {.other_settings = other_settings(record.settings, settings())};
+    verdict.mismatch = compare_texts(Mismatch::Kind::prompt, 0, record.prompt_text,
+                                     tokenizer().implementation().decode(record.request.prompt));
+    if (!verdict.mismatch && record.request.params.prompt_logprobs >= 0) {
+      generation.implementation().stream.prompt_probabilities();  // waits for all of them
+    }
+    TokenComparison comparison(record, extents);
+    while (!verdict.mismatch && !comparison.has_seen_enough()) {
+      const std::optional<Chunk> chunk = generation.next();
+      if (!chunk) break;
+      verdict.mismatch = comparison.add(*chunk);
+    }
+    generation.cancel();
+    Result result = generation.result();
+    verdict.exact = result.exact;
+    verdict.tokens = comparison.tokens();
+    verdict.timings = result.choices.front().timings;
 
-  const int endings = static_cast<int>(std::min(record.endings.size(), extents.size()));
-  for (int choice = 0; choice < endings && !verdict.mismatch; ++choice) {
-    verdict.mismatch =
-        check_ending(record, choice, extents[choice], generation, result.choices[choice], saved);
-  }
-  if (!verdict.mismatch) protocol::check_fields(saved, record.format, generation, result, verdict);
-  return verdict;
-} catch (...) {
-  rethrow_as_error();
+    const int endings = static_cast<int>(std::min(record.endings.size(), extents.size()));
+    for (int choice = 0; choice < endings && !verdict.mismatch; ++choice) {
+      verdict.mismatch =
+          check_ending(record, choice, extents[choice], generation, result.choices[choice], saved);
+    }
+    if (!verdict.mismatch)
+      protocol::check_fields(saved, record.format, generation, result, verdict);
+    return verdict;
+  });
 }
 
 }  // namespace lockstep

@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/spelling.h"
+#include "base/strings.h"
 #include "base/utf8.h"
-#include "sampling/spelling.h"
 
 namespace lockstep::sampling {
 namespace {

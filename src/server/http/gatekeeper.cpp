@@ -9,7 +9,6 @@
 #include <set>
 
 #include "base/strings.h"
-#include "server/failure.h"
 
 namespace lockstep::server {
 namespace {
@@ -53,7 +52,7 @@ HttpResponse preflight_response(const HttpRequest& request) {
 
 }  // namespace
 
-Gatekeeper::Gatekeeper(AccessOptions options) : options_(std::move(options)) {
+Gatekeeper::Gatekeeper(HttpOptions options) : options_(std::move(options)) {
   for (const std::string& key : options_.api_keys) keys_.push_back(digest(key));
   for (const std::string& key : options_.metrics_keys) metrics_keys_.push_back(digest(key));
   // The holder of the only key has nobody to hide from.

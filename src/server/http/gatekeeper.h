@@ -1,3 +1,6 @@
+// Who may use the server. From the head of a request alone, it checks the Host, the Origin, the
+// path prefix and the API key, and so decides whether the body is read.
+
 #pragma once
 
 #include <array>
@@ -6,22 +9,16 @@
 #include <string_view>
 #include <vector>
 
+#include "options/service.h"
 #include "server/exchange.h"
 
 namespace lockstep::server {
 
-struct AccessOptions {
-  std::vector<std::string> api_keys;       // none lets everyone in
-  std::vector<std::string> metrics_keys;   // open /metrics alone, for all tenants together
-  std::vector<std::string> allowed_hosts;  // besides the names of loopback; "*" is any
-  std::vector<std::string> cors_origins;   // whose pages may call the server; "*" is any
-  std::string path_prefix;                 // such as "/llm", before every route
-};
+using options::HttpOptions;
 
-/// Decides from the head of a request whether its body is read.
 class Gatekeeper {
  public:
-  explicit Gatekeeper(AccessOptions options);
+  explicit Gatekeeper(HttpOptions options);
 
   /// A refusal or the answer to a preflight, or nothing if the request may go on. It takes the
   /// prefix off the path, and names the tenant. `on_loopback` is whether the server listens there
@@ -41,7 +38,7 @@ class Gatekeeper {
                                         const std::vector<Digest>& keys);
   std::string tenant_of(const HttpRequest& request) const;
 
-  AccessOptions options_;
+  HttpOptions options_;
   std::vector<Digest> keys_;
   std::vector<Digest> metrics_keys_;
 };

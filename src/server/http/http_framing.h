@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/http/outbox.h"
+#include "server/exchange.h"
 
 namespace lockstep::server {
 

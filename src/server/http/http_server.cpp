@@ -23,7 +23,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
-#include "server/failure.h"
 #include "server/http/http_framing.h"
 
 namespace lockstep::server {
@@ -59,7 +58,7 @@ class Connection;
 
 /// What the connections share. It belongs to the thread that runs `io`.
 struct Site {
-  explicit Site(HttpOptions given) : options(std::move(given)), gatekeeper(options.access) {}
+  explicit Site(HttpOptions given) : options(std::move(given)), gatekeeper(options) {}
 
   const HttpOptions options;
   const Gatekeeper gatekeeper;
@@ -179,7 +178,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       while (stage_ == Stage::reading && !rest.empty() && parse_some(rest)) continue;
       if (stage_ == Stage::reading && rest.size() > kMaxHeadBytes) throw head_too_large();
     } catch (const std::exception&) {
-      refuse(current_failure());
+      refuse(protocol::current_failure());
     }
     input_.erase(0, exchange_.discards_input ? input_.size() : input_.size() - rest.size());
   }

@@ -1,3 +1,5 @@
+// Puts a handler of requests on a socket.
+
 #pragma once
 
 #include <chrono>
@@ -10,17 +12,6 @@
 #include "server/http/gatekeeper.h"
 
 namespace lockstep::server {
-
-struct HttpOptions {
-  std::string host = "127.0.0.1";
-  int port = 8080;  // 0 takes a free one
-  AccessOptions access;
-  std::size_t max_body_bytes = std::size_t{32} << 20;
-  /// For the head of a request to arrive, and for any other wait on a client.
-  std::chrono::seconds timeout{60};
-  /// How long running requests may go on after a signal.
-  std::chrono::seconds shutdown_timeout{30};
-};
 
 /// HTTP/1.1. One thread does all the reading and writing, and each request is handled on a thread
 /// of its own, which never waits for its client. Without the memory or the thread for a request,

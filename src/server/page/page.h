@@ -1,3 +1,5 @@
+// The web page at /, which the build makes from the other files of this folder.
+
 #pragma once
 
 #include <string_view>

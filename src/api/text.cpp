@@ -1,0 +1,57 @@
+// The parts of the public API that need no weights: the tokenizer, schemas and the version.
+
+#include "lockstep/tokenizer.h"
+
+#include "base/error.h"
+#include "base/typed_errors.h"
+#include "grammar/compiler.h"
+#include "lockstep/grammar.h"
+#include "lockstep/version.h"
+#include "runners/backend/loader.h"
+
+namespace lockstep {
+
+Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) {
+  return entry_point([&] {
+    const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
+    return Tokenizer(std::filesystem::is_directory(path)
+                         ? tokenizer::Tokenizer::from_folder(path)
+                         : runners::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
+  });
+}
+
+Tokenizer::Tokenizer(tokenizer::Tokenizer tokenizer)
+    : tokenizer_(std::make_shared<tokenizer::Tokenizer>(std::move(tokenizer))) {}
+
+std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions options) const {
+  return entry_point([&] {
+    return tokenizer_->encode(
+        text, {.add_special = options.add_special, .parse_special = options.parse_special});
+  });
+}
+
+std::string Tokenizer::detokenize(std::span<const Token> tokens, DetokenizeOptions options) const {
+  return entry_point([&] {
+    for (const Token token : tokens) {
+      if (!is_media(token) && (token < 0 || static_cast<std::size_t>(token) >= size())) {
+        fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
+             size());
+      }
+    }
+    return tokenizer_->decode(tokens, {.render_special = options.render_special});
+  });
+}
+
+std::string_view Tokenizer::piece(Token token) const { return tokenizer_->piece(token); }
+
+bool Tokenizer::is_end(Token token) const { return tokenizer_->is_end(token); }
+
+std::size_t Tokenizer::size() const { return tokenizer_->size(); }
+
+std::string json_schema_to_gbnf(std::string_view schema, int max_whitespace) {
+  return grammar::schema_to_gbnf(schema, {.max_whitespace = max_whitespace});
+}
+
+std::string_view version() { return LOCKSTEP_VERSION; }
+
+}  // namespace lockstep

@@ -1,7 +1,0 @@
-#include "lockstep/version.h"
-
-namespace lockstep {
-
-std::string_view version() { return LOCKSTEP_VERSION; }
-
-}  // namespace lockstep

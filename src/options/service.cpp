@@ -1,0 +1,88 @@
+#include "options/service.h"
+
+#include "base/spelling.h"
+#include "options/tables.h"
+
+namespace lockstep::options {
+namespace {
+
+constexpr double kMaxSeconds = 1 << 27;
+
+template <Strings HttpOptions::*keys>
+void add_keys(std::string_view list, HttpOptions& options) {
+  // An unset shell variable leaves no argument at all, so the next flag would become the key.
+  if (list.starts_with('-') && list.find_first_not_of("-abcdefghijklmnopqrstuvwxyz") == list.npos) {
+    fail(ErrorKind::invalid_argument, "the key is missing; {} looks like a flag", list);
+  }
+  for (std::string& key : split_list(list)) (options.*keys).push_back(std::move(key));
+}
+
+// clang-format off
+
+Table<ServiceOptions> service_rows() {
+  using S = ServiceOptions;
+  Table<S> rows;
+  rows.add("Routes", Effect::request, {
+    {"chat", &S::chat, "Defaults for the chat options of requests."},
+    {"system_prompt", {&S::chat, &ChatOptions::system_prompt}, "The same as in `chat`.",
+     {.is_shorthand = true}},
+    {"aliases", &S::aliases, "The model's names. Responses have the first.",
+     {.flags = "-a --alias", .value_name = "NAME,...", .form = TextForm::comma_list}},
+    {"spm_infill", &S::spm_infill, "For models that take the suffix before the prefix.",
+     {.flags = "--spm-infill"}},
+    {"embedding_normalize", &S::embedding_normalize,
+     "Divides embeddings by -1 nothing, 0 the largest value over 32760, or else this p-norm. Unset "
+     "is 2.",
+     {.range = {-1}, .flags = "--embd-normalize"}},
+    {"request_timeout_seconds", &S::request_timeout,
+     "For a request's wait and work together. 0 is no limit.",
+     {.range = {0, kMaxSeconds}, .flags = "--request-timeout", .effect = Effect::speed}},
+  });
+  rows.add("Server", Effect::speed, {
+    {"max_queue", &S::max_queue, "Requests that may wait for each model. One more gets a 429.",
+     {.range = {0, kMaxQueue}, .flags = "--max-queue"}},
+    {"ping_interval_seconds", &S::ping_interval,
+     "Between comments in a silent stream. 0 or -1 sends none.",
+     {.range = {-1, kMaxSeconds}, .flags = "--sse-ping-interval"}},
+    {"stored_response_bytes", &S::stored_response_bytes,
+     "Memory for the stored results of /v1/responses, for each API key."},
+    {"show_slots", &S::show_slots, "Serve /slots.", {.flags = "--no-slots"}},
+    {"show_page", &S::show_page, "Serve the page at /.", {.flags = "--no-webui --no-ui"}},
+  });
+  return rows;
+}
+
+Table<HttpOptions> http_rows() {
+  using H = HttpOptions;
+  Table<H> rows;
+  rows.add("Server", Effect::speed, {
+    {"host", &H::host, "The address to listen on.", {.flags = "--host", .value_name = "HOST"}},
+    {"port", &H::port, "0 takes a free one.", {.range = {0, 65535}, .flags = "--port"}},
+    {"api_keys", &H::api_keys, "Keys that clients must send. Unset is $LOCKSTEP_API_KEY, or none.",
+     {.flags = "--api-key", .value_name = "KEY,..."}, {.parse = add_keys<&H::api_keys>}},
+    {"metrics_keys", &H::metrics_keys, "Keys for /metrics alone, which show everyone's requests.",
+     {.flags = "--metrics-key", .value_name = "KEY,..."}, {.parse = add_keys<&H::metrics_keys>}},
+    {"allowed_hosts", &H::allowed_hosts, "Host headers to accept besides loopback's. * is any.",
+     {.flags = "--allowed-hosts", .value_name = "NAME,...", .form = TextForm::comma_list}},
+    {"cors_origins", &H::cors_origins, "Web sites that may call the server. * is any.",
+     {.flags = "--cors-origins", .value_name = "ORIGIN,...", .form = TextForm::comma_list}},
+    {"path_prefix", &H::path_prefix, "Goes before every route.",
+     {.flags = "--api-prefix", .value_name = "PATH"}},
+    {"max_body_bytes", &H::max_body_bytes, "The largest request.",
+     {.range = {kMiB, 1024 * kMiB}, .flags = "--max-body-size"}},
+    {"timeout", &H::timeout, "For a client that sends or reads nothing.",
+     {.range = {1, kMaxSeconds}, .flags = "-to --timeout"}},
+    {"shutdown_timeout", &H::shutdown_timeout, "For running requests to finish after SIGTERM.",
+     {.range = {0, kMaxSeconds}, .flags = "--shutdown-timeout"}},
+  });
+  return rows;
+}
+
+}  // namespace
+
+template <> const Table<ServiceOptions>& table() { return made_once<service_rows>(); }
+template <> const Table<HttpOptions>& table() { return made_once<http_rows>(); }
+
+// clang-format on
+
+}  // namespace lockstep::options

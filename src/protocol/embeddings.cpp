@@ -1,0 +1,244 @@
+// Embeddings and reranking, in the forms of OpenAI, llama-server, Jina and Text Embeddings
+// Inference.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "base/base64.h"
+#include "lockstep/version.h"
+#include "options/tables.h"
+#include "protocol/routes.h"
+
+namespace lockstep::protocol {
+namespace {
+
+constexpr std::size_t kMaxInputs = 16384;
+/// Of all the vectors in one response. Each is about 12 bytes of it.
+constexpr std::size_t kMaxEmbeddingValues = std::size_t{1} << 25;
+
+void check_input_count(const JsonReader& list) {
+  if (list && list->empty()) fail(ErrorKind::invalid_argument, "{} is empty", list.path());
+  if (list->size() <= kMaxInputs || list->front().is_number()) return;
+  fail(ErrorKind::limit_exceeded, "{} has {} items; the limit is {}", list.path(), list->size(),
+       kMaxInputs);
+}
+
+template <class Results>
+std::uint64_t total_tokens(const Results& results) {
+  std::uint64_t tokens = 0;
+  for (const auto& result : results) tokens += result.tokens;
+  return tokens;
+}
+
+/// The routes use llama-server's name, since other servers' `normalize` is a switch.
+std::string_view name_on_routes(std::string_view option) {
+  return option == "normalize" ? "embd_normalize" : option;
+}
+
+template <class Options>
+Json list_envelope(std::string_view name, const Embedder& embedder, const Options& pinned,
+                   std::uint64_t tokens) {
+  Json replay = {{"release", version()},
+                 {"model", embedder.facts().name},
+                 {"digest", fmt::format("xxh3:{:016x}", embedder.digest())},
+                 {"quant", embedder.facts().quant},
+                 {"runner", embedder.facts().runner},
+                 {"n_ctx", embedder.context_length()}};
+  for (const auto& row : options::table<Options>()) {
+    if (row.is_set(pinned)) replay[name_on_routes(row.name)] = row.write(pinned);
+  }
+  return {{"object", "list"},
+          {"model", name},
+          {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}},
+          {"replay", std::move(replay)}};
+}
+
+EmbedOptions read_embed_options(const CallContext& call, const JsonReader& body,
+                                ProgressHandler on_progress) {
+  EmbedOptions read{.pooling = call.model->embedder->pooling(),
+                    .on_progress = std::move(on_progress)};
+  for (const auto& row : options::table<EmbedOptions>()) {
+    if (const JsonReader value = body[name_on_routes(row.name)]) row.read(value, read);
+  }
+  if (!read.normalize && read.pooling != Pooling::none) {
+    read.normalize = call.options.embedding_normalize;
+  }
+  return read;
+}
+
+void check_output_size(const Embedder& embedder, std::span<const EmbedInput> inputs,
+                       const EmbedOptions& options) {
+  std::size_t rows = options.pooling == Pooling::none ? 0 : inputs.size();
+  for (std::size_t i = 0; options.pooling == Pooling::none && i < inputs.size(); ++i) {
+    rows += embedder.count_tokens(inputs[i], options, fmt::format("input {}", i));
+  }
+  const int width = embedder.facts().width;
+  const std::size_t values =
+      rows * (options.dimensions > 0 ? std::min(options.dimensions, width) : width);
+  if (values <= kMaxEmbeddingValues) return;
+  fail(ErrorKind::limit_exceeded, "the response would hold {} numbers; the limit is {}", values,
+       kMaxEmbeddingValues);
+}
+
+/// Reads all that is left of the body. The response writes the vectors as the client reads them.
+std::shared_ptr<const std::vector<Embedding>> embed_inputs(const CallContext& call,
+                                                           const JsonReader& body,
+                                                           const EmbedOptions& options) {
+  const JsonReader given =
+      body[body->contains("content") && !body->contains("input") ? "content" : "input"];
+  check_input_count(given);
+  const std::vector<EmbedInput> inputs = read_embedding_inputs(given);
+  body.ignore({"user"});
+  body.warn_of_unread();
+  check_output_size(*call.model->embedder, inputs, options);
+  return std::make_shared<const std::vector<Embedding>>(
+      call.model->embedder->embed(inputs, options));
+}
+
+std::string base64_text(std::span<const float> values) {
+  static_assert(std::endian::native == std::endian::little);
+  return '"' + to_base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()}) + '"';
+}
+
+LazyText with_vectors(Json fields, const Embedding& embedding, LazyText vectors) {
+  LazyObject item(std::move(fields));
+  item.set("embedding", std::move(vectors));
+  if (embedding.truncated) item.fields()["truncated"] = true;
+  return item.text();
+}
+
+/// A text, or an object with one.
+std::string rerank_text(const JsonReader& value) {
+  if (!value->is_object()) return value.text();
+  value.refuse({"image"});
+  return value["text"].text();
+}
+
+}  // namespace
+
+EmbeddingAnswer answer_embeddings(const CallContext& call, const JsonReader& body,
+                                  ProgressHandler on_progress) {
+  const JsonReader format = body["encoding_format"];
+  const bool as_base64 = format && format.one_of({"float", "base64"}) == "base64";
+  const EmbedOptions options = read_embed_options(call, body, std::move(on_progress));
+  if (options.pooling == Pooling::none) {
+    fail(ErrorKind::invalid_argument,
+         "the pooling none gives a vector for each token; use /embedding");
+  }
+  const auto all = embed_inputs(call, body, options);
+  const auto write_item = [all, as_base64](std::size_t index) {
+    const Embedding& embedding = (*all)[index];
+    return embedding_item(
+        index, embedding,
+        as_base64 ? base64_text(embedding.values) : vector_text(embedding.values));
+  };
+  const std::uint64_t tokens = total_tokens(*all);
+  LazyObject response(
+      embeddings_envelope(call.model->name, *call.model->embedder, options, tokens));
+  response.set("data", lazy_array(all->size(), write_item));
+  call.add_warnings(response.fields());
+  return {response.text(), tokens};
+}
+
+EmbeddingAnswer answer_native_embedding(const CallContext& call, const JsonReader& body,
+                                        ProgressHandler on_progress) {
+  const bool verbose = body["verbose"].get_or(false);
+  const EmbedOptions options = read_embed_options(call, body, std::move(on_progress));
+  const auto all = embed_inputs(call, body, options);
+  // A list has no room for what is about the whole request, so its first item gets that.
+  Json first = {{"index", 0}};
+  if (verbose)
+    first["replay"] = embeddings_envelope("", *call.model->embedder, options, 0)["replay"];
+  call.add_warnings(first);
+  const auto write_item = [all, first](std::size_t index) {
+    const auto write_row = [all, index](std::size_t row) {
+      return vector_text((*all)[index].row(row));
+    };
+    const Embedding& embedding = (*all)[index];
+    return with_vectors(index == 0 ? first : Json{{"index", index}}, embedding,
+                        lazy_array(embedding.rows(), write_row));
+  };
+  return {lazy_array(all->size(), write_item), total_tokens(*all)};
+}
+
+EmbeddingAnswer answer_rerank(const CallContext& call, const JsonReader& body,
+                              ProgressHandler on_progress) {
+  // Text Embeddings Inference has one form of request and response, and Jina and Cohere another.
+  const bool is_tei = body->contains("texts");
+  const std::string query = rerank_text(body["query"]);
+  const JsonReader list = body[is_tei ? "texts" : "documents"];
+  list.array();
+  check_input_count(list);
+  const std::vector<std::string> documents = list.map(rerank_text);
+  const std::size_t top_n = body["top_n"] ? body["top_n"].integer(0) : kMaxInputs;
+  const bool with_text = body[is_tei ? "return_text" : "return_documents"].get_or(false);
+  const bool verbose = body["verbose"].get_or(false);
+  RerankOptions rerank{.on_progress = std::move(on_progress)};
+  options::table<RerankOptions>().read(body, rerank);
+  body.warn_of_unread();
+
+  const Embedder& reranker = *call.model->embedder;
+  const std::vector<RankedDocument> ranking = reranker.rerank(query, documents, rerank);
+  Json response = ranking_json(call.model->name, reranker, rerank, ranking, top_n,
+                               std::span(documents).first(with_text ? documents.size() : 0));
+  if (!is_tei) {
+    call.add_warnings(response);
+    return {dump_json(response), total_tokens(ranking)};
+  }
+  Json results = Json::array();
+  for (const RankedDocument& ranked : std::span(ranking).first(response["results"].size())) {
+    Json& result = results.emplace_back(Json{{"index", ranked.index}, {"score", ranked.score}});
+    if (with_text) result["text"] = documents[ranked.index];
+    if (ranked.truncated) result["truncated"] = true;
+  }
+  if (!results.empty() && verbose) results.front()["replay"] = response["replay"];
+  if (!results.empty()) call.add_warnings(results.front());
+  return {dump_json(results), total_tokens(ranking)};
+}
+
+std::vector<EmbedInput> read_embedding_inputs(const JsonReader& input) {
+  const auto read_one = [](const JsonReader& one) {
+    return one->is_array() ? EmbedInput(one.tokens()) : one.text();
+  };
+  if (input->is_array() && (input->empty() || !input->front().is_number()))
+    return input.map(read_one);
+  std::vector<EmbedInput> inputs;
+  inputs.push_back(read_one(input));
+  return inputs;
+}
+
+// A JSON value would print each float as a double of 17 digits.
+std::string vector_text(std::span<const float> values) {
+  return fmt::format("[{}]", fmt::join(values, ","));
+}
+
+LazyText embedding_item(std::size_t index, const Embedding& embedding, LazyText vector) {
+  return with_vectors({{"object", "embedding"}, {"index", index}}, embedding, std::move(vector));
+}
+
+Json embeddings_envelope(std::string_view name, const Embedder& embedder, EmbedOptions options,
+                         std::uint64_t tokens) {
+  const Pooling pooling = options.pooling.value_or(embedder.pooling());
+  const bool is_vector = pooling != Pooling::none && pooling != Pooling::rank;
+  options.pooling = pooling;
+  options.normalize = options.normalize.value_or(is_vector ? 2 : -1);
+  return list_envelope(name, embedder, options, tokens);
+}
+
+Json ranking_json(std::string_view name, const Embedder& reranker, const RerankOptions& options,
+                  std::span<const RankedDocument> ranking, std::size_t top_n,
+                  std::span<const std::string> documents) {
+  Json response = list_envelope(name, reranker, options, total_tokens(ranking));
+  Json& results = response["results"] = Json::array();
+  for (const RankedDocument& ranked : ranking.first(std::min(top_n, ranking.size()))) {
+    Json& result =
+        results.emplace_back(Json{{"index", ranked.index}, {"relevance_score", ranked.score}});
+    if (!documents.empty()) result["document"]["text"] = documents[ranked.index];
+    if (ranked.truncated) result["truncated"] = true;
+  }
+  return response;
+}
+
+}  // namespace lockstep::protocol

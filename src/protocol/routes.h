@@ -1,0 +1,72 @@
+// The JSON of each route. A route that generates has a reader, which also picks the writer of its
+// response. Any other has one function from its body to its response.
+
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/request.h"
+
+namespace lockstep::protocol {
+
+GenerationRequest read_chat_completion(const CallContext& call, const JsonReader& body);
+GenerationRequest read_text_completion(const CallContext& call, const JsonReader& body);
+GenerationRequest read_responses_request(const CallContext& call, const JsonReader& body);
+GenerationRequest read_anthropic_request(const CallContext& call, const JsonReader& body);
+GenerationRequest read_native_completion(const CallContext& call, const JsonReader& body);
+GenerationRequest read_native_infill(const CallContext& call, const JsonReader& body);
+
+/// What goes before the call's id in the id of a chat completion.
+inline constexpr std::string_view kChatIdPrefix = "chatcmpl-";
+
+// Routes that need a tokenizer or a template, and no weights.
+
+LazyObject answer_tokenize(const CallContext& call, const JsonReader& body);
+LazyObject answer_detokenize(const CallContext& call, const JsonReader& body);
+LazyObject answer_apply_template(const CallContext& call, const JsonReader& body);
+
+// Embeddings and reranking. `on_progress` can cancel them.
+
+struct EmbeddingAnswer {
+  LazyText body;
+  std::uint64_t tokens = 0;  ///< Of all the inputs.
+};
+
+EmbeddingAnswer answer_embeddings(const CallContext& call, const JsonReader& body,
+                                  ProgressHandler on_progress);
+/// llama-server's form, in which each input has a list of vectors.
+EmbeddingAnswer answer_native_embedding(const CallContext& call, const JsonReader& body,
+                                        ProgressHandler on_progress);
+EmbeddingAnswer answer_rerank(const CallContext& call, const JsonReader& body,
+                              ProgressHandler on_progress);
+
+// Their parts, which the commands and the C ABI share.
+
+/// A text, a list of tokens, or a list of either.
+std::vector<EmbedInput> read_embedding_inputs(const JsonReader& input);
+/// A vector, in which each number has the fewest digits that give the same float back.
+std::string vector_text(std::span<const float> values);
+/// An item of OpenAI's list, given the JSON text of its vector.
+LazyText embedding_item(std::size_t index, const Embedding& embedding, LazyText vector);
+/// The fields beside the list: `object`, `model`, `usage`, and `replay`, which has the model's
+/// digest and the options in force.
+Json embeddings_envelope(std::string_view name, const Embedder& embedder, EmbedOptions options,
+                         std::uint64_t tokens);
+/// Jina's form, with the best `top_n`. It has the texts of `documents` unless that is empty.
+Json ranking_json(std::string_view name, const Embedder& reranker, const RerankOptions& options,
+                  std::span<const RankedDocument> ranking, std::size_t top_n,
+                  std::span<const std::string> documents);
+
+// What a server tells about itself.
+
+/// With the fields of OpenAI, of Anthropic and of llama-server.
+Json model_json(const ServedModel& model, std::int64_t created);
+Json props_json(const CallContext& call, int slots);
+/// What /slots adds for a slot that is running a request.
+Json busy_slot_json(std::uint64_t number, const Params& params, int choices, int generated);
+
+}  // namespace lockstep::protocol

@@ -1,0 +1,37 @@
+#include "server/exchange.h"
+
+namespace lockstep::server {
+
+HttpResponse error_response(const Failure& failure, std::string_view path,
+                            std::span<const std::string> warnings) {
+  HttpResponse response{
+      .status = failure.status,
+      .body = dump_json(error_json(failure, protocol::error_shape(path), warnings))};
+  if (failure.status == 429 || failure.status == 503) response.headers = {{"Retry-After", "1"}};
+  if (failure.status == 401) response.headers = {{"WWW-Authenticate", "Bearer"}};
+  if (failure.status == 501) response.headers = {{"X-Should-Retry", "false"}};
+  return response;
+}
+
+void Outbox::add_events(LazyText events) {
+  events_ += std::move(events);
+  streams_ = true;
+}
+
+void Outbox::finish(HttpResponse response) noexcept {
+  streams_ |= response.content_type == kEventStreamType;
+  lacks_error_ = response.status == bare_failure().status && response.body.empty();
+  ending_ = std::move(response);
+}
+
+HttpResponse& Outbox::ending(std::string_view path) {
+  if (lacks_error_) {
+    const Failure failure(ending_->status, "out of memory or threads");
+    ending_ = streams_ ? HttpResponse{.body = error_event(failure, protocol::error_shape(path))}
+                       : error_response(failure, path);
+    lacks_error_ = false;
+  }
+  return *ending_;
+}
+
+}  // namespace lockstep::server
