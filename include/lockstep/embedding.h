@@ -39,7 +39,8 @@ struct EmbedderOptions {
   std::string isa;         ///< As EngineOptions::isa.
   int batch_size = 512;    ///< Tokens in one pass. A longer input is still read whole.
 
-  ProgressHandler on_progress;  ///< For the download and the load.
+  ProgressHandler on_progress;       ///< For the download and the load.
+  std::shared_ptr<Runtime> runtime;  ///< As EngineOptions::runtime.
 };
 
 /// A text, which gets the prompt before it and the model's special tokens around it. Or tokens,
@@ -89,10 +90,10 @@ struct RankedDocument {
   std::vector<std::string> warnings;  ///< About the query or this document.
 };
 
-/// A model loaded for embeddings or for reranking. It shares nothing with an Engine or with another
-/// Embedder. Any threads may share one: their inputs run in the same passes, taking turns, and a
-/// result's bits depend on its own input alone. Every failure is an Error, after which it goes on
-/// working.
+/// A model loaded for embeddings or for reranking. It shares threads and memory with other models
+/// as Runtime describes. Any threads may share one: their inputs run in the same passes, taking
+/// turns, and a result's bits depend on its own input alone. Every failure is an Error, after which
+/// it goes on working.
 ///
 /// A call checks all of its inputs before it computes any. An input longer than context_length()
 /// is a `limit_exceeded` error that gives its index and both sizes. Text that spells a control

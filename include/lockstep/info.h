@@ -58,7 +58,7 @@ struct MemoryPlan {
   std::uint64_t compute_bytes = 0;  ///< Activations of the largest step, and logits.
   std::uint64_t other_bytes = 0;    ///< An estimate for the tokenizer, the sampler and the program.
 
-  std::uint64_t available_bytes = 0;  ///< To this process, before the load.
+  std::uint64_t available_bytes = 0;  ///< Before the load, less what other models may take.
   std::uint64_t margin_bytes = 0;
   int largest_context = 0;  ///< That fits, up to the trained length; 0 if none does.
 

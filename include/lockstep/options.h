@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -9,6 +10,7 @@
 #include "lockstep/offload.h"
 #include "lockstep/params.h"
 #include "lockstep/progress.h"
+#include "lockstep/runtime.h"
 
 namespace lockstep {
 
@@ -83,6 +85,8 @@ struct EngineOptions {
   std::uint64_t shared_history_bytes = 16 * kMiB;
 
   ProgressHandler on_progress;  ///< For the download and the load.
+  /// Threads and memory to share with other models. `threads` must then be 0 or the runtime's.
+  std::shared_ptr<Runtime> runtime;
 };
 
 }  // namespace lockstep

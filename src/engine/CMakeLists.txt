@@ -1,1 +1,1 @@
-lockstep_layer(engine LINK lockstep_drafting lockstep_cpu)
+lockstep_layer(engine LINK lockstep_drafting)

@@ -1,22 +1,47 @@
+// A model as data: which tensors play which part, and the few numbers that join them.
+//
+// Every model is an embedding, a flat list of residual blocks, a final norm and a head:
+//
+//   x = embedding_scale * token_embedding[token] + type_embedding + position_embedding
+//   for each block:  x += body(norm(x))                       (Block has the whole formula)
+//   logits = head(final_norm(x))
+//
+// A family's file in arch/ writes the blueprint and checks every shape. A runner executes it and
+// knows no family by name. A blueprint holds no weights, since a Tensor is read on demand. An empty
+// Tensor means that the part is absent.
+//
+// A new mechanism is a new field here, whose default leaves every existing model as it is.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "formats/tensor.h"
 #include "lockstep/pooling.h"
 
-/// A model as data: which tensors play which part. The files in arch/ write blueprints and check
-/// every shape; a runner executes them and knows no architecture by name. An empty Tensor means
-/// that the part is absent.
 namespace lockstep::model {
 
 using formats::Tensor;
 
+// The largest hyperparameters accepted. They are far above any published model's, and small enough
+// that a count of heads times a head size fits an int with room to spare.
+constexpr int kMaxLayers = 1024;
+constexpr int kMaxWidth = 1 << 16;
+constexpr int kMaxHiddenWidth = 1 << 20;
+constexpr int kMaxVocabulary = 1 << 22;
+constexpr int kMaxContext = 1 << 25;
+constexpr int kMaxHeads = 1024;
+constexpr int kMaxHeadSize = 1024;
+constexpr int kMaxExperts = 4096;
+constexpr int kMaxTaps = 16;
+
 enum class NormKind { rms, layer };
 
+/// A norm without a weight is absent. For one that learns nothing, give a weight of ones.
 struct Norm {
   NormKind kind = NormKind::rms;
   Tensor weight;  // [width]
@@ -30,31 +55,40 @@ struct Linear {
 };
 
 enum class RopePairing {
-  halves,    // dimension i turns with i + frequencies.size()
-  adjacent,  // dimension 2i turns with 2i + 1
+  halves,    // dimension i is paired with i + frequencies.size()
+  adjacent,  // dimension 2i is paired with 2i + 1
 };
 
-/// Rotates the first `2 * frequencies.size()` dimensions of each head.
+/// Rotary position embedding (RoPE). It rotates the first `2 * frequencies.size()` dimensions of
+/// each head.
 struct Rope {
   RopePairing pairing = RopePairing::halves;
   std::vector<float> frequencies;  // radians per position, with any scaling applied
   float magnitude = 1;             // multiplies the sine and cosine, as YaRN needs
 };
 
+/// For each head, softmax(scale * q . k) weights the values, and `output` joins the heads' results.
 struct Attention {
   int heads = 0;
-  int kv_heads = 0;
-  int head_size = 0;
-  Linear query;     // [heads * head_size, width]
-  Linear key;       // [kv_heads * head_size, width]
-  Linear value;     // [kv_heads * head_size, width]
-  Linear gate;      // [heads * head_size, width]; its sigmoid multiplies the heads' results
-  Linear output;    // [width, heads * head_size]
-  Norm query_norm;  // [head_size], before the rotation
+  int kv_heads = 0;    // head h reads key and value head h / (heads / kv_heads)
+  int head_size = 0;   // of a query and of a key
+  int value_size = 0;  // of a value and of a head's result
+  Linear query;        // [heads * head_size, width]
+  Linear key;          // [kv_heads * head_size, width]
+  Linear value;        // [kv_heads * value_size, width]
+  Linear gate;         // [heads * value_size, width]; its sigmoid multiplies the heads' results
+  Linear output;       // [width, heads * value_size]
+  Norm query_norm;     // [head_size], before RoPE
   Norm key_norm;
+  Norm value_norm;  // [value_size]
+  Tensor sinks;     // [heads]; a score that joins the head's softmax, and has a value of zeros
   int rope = -1;    // an index into Blueprint::ropes, or -1 for none
-  float scale = 0;  // multiplies query . key
-  int window = 0;   // a token sees itself and the window - 1 before it; 0 is unlimited
+  float scale = 0;
+  int window = 0;      // a token sees those fewer than `window` positions away; 0 is unlimited
+  bool causal = true;  // or else a token also sees those after it, and the model is an encoder
+  /// The index of an earlier block whose keys and values this one reads, or -1. The two have the
+  /// same sizes and window, and this one has no `key` or `value`.
+  int kv_source = -1;
 };
 
 enum class Activation { silu, gelu_tanh, gelu };
@@ -67,13 +101,33 @@ struct FeedForward {
   Linear down;  // [width, hidden]
 };
 
-/// The weighted sum of the `active` experts that the router scores highest.
-struct Experts {
+/// How the router's logits choose a token's experts and weight them:
+///
+/// 1. The scores are the softmax of the logits, or the sigmoid of each.
+/// 2. Experts are ranked by score + selection_bias. Of two that tie, the lower-numbered wins.
+/// 3. The experts form `groups` equal runs. A group's rank is the sum of its `group_top` best
+///    experts' ranks, and only the best `active_groups` groups stay in.
+/// 4. The best `active` experts are chosen. Each has the weight score / total * scale, where the
+///    total is the sum of the chosen scores if `normalise` is set, and otherwise 1.
+struct Routing {
+  enum class Scores { softmax, sigmoid };
+
   int active = 0;
-  bool normalise = true;  // the softmax covers the chosen experts alone, instead of all
-  Linear router;          // [experts, width]
-  std::vector<FeedForward> experts;
-  std::optional<FeedForward> shared;  // also runs for every token
+  bool normalise = true;
+  Scores scores = Scores::softmax;
+  Tensor selection_bias;  // [experts]
+  int groups = 1;
+  int active_groups = 1;
+  int group_top = 1;
+  float scale = 1;
+};
+
+/// A mixture of experts: the weighted sum of the chosen experts' results, plus the shared one's.
+struct Experts {
+  Routing routing;
+  Linear router;                      // [experts, width]
+  std::vector<FeedForward> experts;   // all of one size
+  std::optional<FeedForward> shared;  // runs for every token
   Linear shared_gate;                 // [1, width]; its sigmoid weights the shared expert
 };
 
@@ -105,28 +159,40 @@ struct DeltaNet {
   Linear output;      // [width, value_heads * value_size]
 };
 
-/// x += output_norm(body(input_norm(x))).
+enum class NormPosition {
+  pre,   // only the body sees the normalised rows
+  post,  // they replace x. This is BERT's norm after each sum, counted to the block that follows
+};
+
+/// h = input_norm(x), and with NormPosition::post also x = h. Then
+///
+///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
   Norm input_norm;
   std::variant<Attention, FeedForward, Experts, ShortConvolution, DeltaNet> body;
   Norm output_norm;
+  NormPosition norm_position = NormPosition::pre;
+  float output_scale = 1;
+  float sum_scale = 1;
+  int layer = 0;  // the model's own layer that it belongs to, which only early exits care about
+
+  /// Whether a token's result depends on other tokens.
+  bool mixes_positions() const {
+    return !std::holds_alternative<FeedForward>(body) && !std::holds_alternative<Experts>(body);
+  }
 };
 
-/// A block that mixes positions, then one that works on each position alone.
-struct Layer {
-  Block mixer;
-  Block feed_forward;
-};
-
-/// A multi-token prediction head, which only drafts. From a token and the model's hidden state at
-/// the position before it, final_norm(layer(merge([embedding_norm(e), hidden_norm(h)]))) is a guess
-/// at the hidden state of that token.
+/// A multi-token prediction (MTP) head, which only drafts. It estimates a token's hidden state from
+/// the token's embedding e and the model's hidden state h at the position before:
+///
+///     final_norm(feed_forward(attention(merge([embedding_norm(e), hidden_norm(h)]))))
 struct DraftHead {
   Tensor token_embedding;  // empty to share the model's
   Norm embedding_norm;
   Norm hidden_norm;
   Linear merge;  // [width, 2 * width]
-  Layer layer;
+  Block attention;
+  Block feed_forward;
   Norm final_norm;
   Linear head;  // empty to share the model's
 };
@@ -141,9 +207,6 @@ struct ScoringHead {
 
 struct Blueprint {
   std::string architecture;
-  /// In an encoder every token attends to all the others, and there is no head. Its blocks keep
-  /// what they normalise: x = input_norm(x), and then x += body(x).
-  bool is_encoder = false;
   int width = 0;
   int vocabulary_size = 0;
   int context_length = 0;     // as trained
@@ -152,12 +215,29 @@ struct Blueprint {
   Tensor position_embedding;  // [context_length, width]
   Tensor type_embedding;      // [types, width]; row 1 marks the second text of a pair
   std::vector<Rope> ropes;
-  std::vector<Layer> layers;
+  std::vector<Block> blocks;
   Norm final_norm;
   Linear head;  // [vocabulary_size, width]; the token embedding again when they are tied
+  float logit_scale = 1;
+  float logit_soft_cap = 0;  // unless it is 0, logits = cap * tanh(logit_scale * logits / cap)
   std::optional<DraftHead> draft_head;
   std::optional<Pooling> pooling;  // if the model states one
   std::optional<ScoringHead> scoring_head;
+  std::string scoring_hint;  // for messages: how a model of this family can get a scoring head
+
+  void add(int layer, Block block) {
+    block.layer = layer;
+    blocks.push_back(std::move(block));
+  }
+  int layers() const { return blocks.empty() ? 0 : blocks.back().layer + 1; }
+
+  /// An encoder reads each text whole, keeps no state and generates nothing.
+  bool is_encoder() const {
+    return std::ranges::any_of(blocks, [](const Block& block) {
+      const auto* attention = std::get_if<Attention>(&block.body);
+      return attention != nullptr && !attention->causal;
+    });
+  }
 };
 
 }  // namespace lockstep::model

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "os/thread_pool.h"
 
 namespace lockstep::model {
 namespace {
@@ -108,26 +107,24 @@ class Fingerprint::CheckedTensor {
   std::vector<std::atomic<std::uint64_t>> hashes_;
 };
 
-Fingerprint::Fingerprint(ModelFile& checkpoint)
-    : files_(checkpoint.files),
-      digest_(hash_architecture_keys(checkpoint.metadata)),
-      stamps_(files_) {
-  for (Tensor& tensor : checkpoint.tensors) {
-    const auto checked = std::make_shared<CheckedTensor>(tensor, checkpoint.metadata.source());
+Fingerprint::Fingerprint(ModelFile& file)
+    : files_(file.files), digest_(hash_architecture_keys(file.metadata)), stamps_(files_) {
+  for (Tensor& tensor : file.tensors) {
+    const auto checked = std::make_shared<CheckedTensor>(tensor, file.metadata.source());
     tensor.read = std::bind_front(&CheckedTensor::read, checked);
     loading_.push_back(checked);
   }
   std::ranges::sort(loading_, {}, &CheckedTensor::name);
 }
 
-void Fingerprint::seal(int threads) {
+void Fingerprint::seal(ThreadPool& pool) {
   std::vector<std::pair<CheckedTensor*, std::size_t>> unread;
   for (const auto& tensor : loading_) {
     for (std::size_t piece = 0; piece < tensor->pieces(); ++piece) {
       if (!tensor->has_read(piece)) unread.emplace_back(tensor.get(), piece);
     }
   }
-  ThreadPool pool(unread.size() > 1 ? threads : 1);
+  const ThreadPool::Lease lease(pool);
   std::vector<std::vector<std::byte>> buffers(pool.size());
   pool.for_each(unread.size(), [&](std::size_t i, int thread) {
     unread[i].first->read_piece(unread[i].second, buffers[thread]);

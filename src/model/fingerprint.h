@@ -1,3 +1,4 @@
+// Identifies a model by its bytes, and notices when its files change under it.
 #pragma once
 
 #include <atomic>
@@ -11,6 +12,7 @@
 #include "lockstep/error.h"
 #include "model/model_file.h"
 #include "os/file.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::model {
 
@@ -23,12 +25,12 @@ namespace lockstep::model {
 /// hashes make up the model's digest.
 class Fingerprint {
  public:
-  /// Makes the checkpoint's tensors check their rows. It reads nothing.
-  explicit Fingerprint(ModelFile& checkpoint);
+  /// Makes the file's tensors check their rows. It reads nothing.
+  explicit Fingerprint(ModelFile& file);
 
   /// Ends the load, by reading the rows that nothing has read yet. It throws if a file was written
   /// to during the load. From here on, a tensor's hashes are kept only while it can still be read.
-  void seal(int threads);
+  void seal(ThreadPool& pool);
 
   /// After seal(): a hash of the tensors and of the architecture's keys. It is the same on every
   /// machine and in every release, because saved results hold it.

@@ -1,3 +1,5 @@
+// The wrapper that lets a runner of rows take media tokens. media.h declares it.
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -9,8 +11,9 @@ namespace lockstep::model {
 namespace {
 
 /// A chunk must reach the model whole, but a feed may end anywhere. So a chunk's tokens are only
-/// counted until its last one comes, and then all of its rows go in. No state is ever shared on
-/// the strength of a part of a chunk's digest, and the scheduler needs to know nothing of chunks.
+/// counted until its last one comes, and then all of its rows go in. So two sequences share a
+/// chunk's state only if its whole digest matches, and the scheduler needs to know nothing of
+/// chunks.
 class MediaRunner final : public Runner {
  public:
   explicit MediaRunner(std::unique_ptr<Runner> inner) : inner_(std::move(inner)) {}

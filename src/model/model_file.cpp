@@ -8,11 +8,9 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/arch/architectures.h"
-#include "model/import/folder_check.h"
-#include "model/import/generation_config.h"
-#include "model/import/scoring.h"
-#include "model/import/sentence_modules.h"
-#include "model/recipe.h"
+#include "model/import/folder.h"
+#include "model/parts/parts.h"
+#include "model/quant_mix.h"
 
 namespace lockstep::model {
 namespace {
@@ -52,10 +50,18 @@ ModelFile import_folder(const std::filesystem::path& folder) {
   const Importer importer(folder, config, architecture.name);
   import_sentence_modules(folder, importer);
   architecture.import_folder(importer);
-  ModelFile checkpoint = importer.finish();
-  checkpoint.metadata.set("general.name", model_name(folder));
-  import_generation_config(folder, checkpoint.metadata);
-  return checkpoint;
+  ModelFile file = importer.finish();
+  file.metadata.set("general.name", model_name(folder));
+  import_generation_config(folder, file.metadata);
+  return file;
+}
+
+constexpr std::string_view kHeadCountKey = "nextn_predict_layers";
+
+int layers_before_head(const Reader& model) {
+  const int blocks = model.count("block_count", kMaxLayers);
+  return model.has_key(kHeadCountKey) ? blocks - model.integer(kHeadCountKey, 0, blocks - 1)
+                                      : blocks;
 }
 
 }  // namespace
@@ -64,26 +70,26 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
   const FloatMode float_mode;
   const bool is_folder = is_directory(path);
   if (quant.empty()) quant = is_folder ? "Q8_0" : "none";
-  const Recipe* recipe = find_recipe(quant);
+  const QuantMix* mix = find_quant_mix(quant);
   if (path.extension() == ".safetensors") {
     fail(ErrorKind::invalid_argument,
          "{} holds weights alone; give the folder with its config.json", path.string());
   }
-  ModelFile checkpoint = is_folder ? import_folder(path) : formats::read_gguf(path);
-  if (is_folder || recipe != nullptr) apply_recipe(recipe, checkpoint);
-  return checkpoint;
+  ModelFile file = is_folder ? import_folder(path) : formats::read_gguf(path);
+  if (is_folder || mix != nullptr) apply_quant_mix(mix, file);
+  return file;
 }
 
-Blueprint describe(const ModelFile& checkpoint) {
+Blueprint describe(const ModelFile& file) {
   const FloatMode float_mode;
-  const Reader reader(checkpoint);
+  const Reader reader(file);
   const Architecture& architecture =
       find_architecture(&Architecture::name, reader.architecture(), reader.source());
-  if (checkpoint.tensors.empty()) {
+  if (file.tensors.empty()) {
     fail(ErrorKind::invalid_file, "{} holds no weights; it may be a vocabulary alone",
          reader.source());
   }
-  if (is_lone_draft_head(checkpoint)) {
+  if (is_lone_draft_head(file)) {
     fail(ErrorKind::invalid_file,
          "{} holds a multi-token prediction head alone; give it as the draft model",
          reader.source());
@@ -92,6 +98,42 @@ Blueprint describe(const ModelFile& checkpoint) {
   blueprint.pooling = read_pooling(reader);
   reader.finish();
   return blueprint;
+}
+
+bool is_lone_draft_head(const ModelFile& file) {
+  const auto has = [&](std::string_view part) {
+    return std::ranges::any_of(file.tensors, [&](const Tensor& tensor) {
+      return tensor.name.find(part) != std::string::npos;
+    });
+  };
+  return has(".nextn.eh_proj.") && !has("blk.0.");
+}
+
+void attach_draft_head(const ModelFile& head, ModelFile& model) {
+  const auto kind_of = [](const Reader& reader) {
+    return fmt::format("{} with {} layers", reader.architecture(), layers_before_head(reader));
+  };
+  const Reader reader(model);
+  if (kind_of(Reader(head)) != kind_of(reader)) {
+    fail(ErrorKind::invalid_argument, "the prediction head in {} is for {}, and the model is {}",
+         head.metadata.source(), kind_of(Reader(head)), kind_of(reader));
+  }
+  const int layers = layers_before_head(reader);
+  const auto in_head = [block = fmt::format("blk.{}.", layers)](const Tensor& tensor) {
+    return tensor.name.starts_with(block);
+  };
+  std::erase_if(model.tensors, in_head);
+  std::ranges::copy_if(head.tensors, std::back_inserter(model.tensors), in_head);
+  const std::string prefix = reader.architecture() + ".";
+  model.metadata.set(prefix + "block_count", static_cast<std::uint32_t>(layers + 1));
+  model.metadata.set(prefix + std::string(kHeadCountKey), std::uint32_t{1});
+}
+
+void complete_reranker(ModelFile& file, Blueprint& blueprint, const RerankerContext& context) {
+  const auto complete =
+      find_architecture(&Architecture::name, blueprint.architecture, file.metadata.source())
+          .complete_reranker;
+  if (complete != nullptr) complete(file, blueprint, context);
 }
 
 }  // namespace lockstep::model

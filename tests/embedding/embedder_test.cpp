@@ -198,14 +198,14 @@ TEST(Embedder, ADecoderReadsASharedStartOnce) {
   EXPECT_LT(read, 2 * pair);
 }
 
-/// A model as a GGUF file, after `change(checkpoint)`.
+/// A model as a GGUF file, after `change(file)`.
 template <class Change>
 std::string changed_gguf(const testing::TempDir& folder, const std::string& name,
                          const Change& change) {
   convert_model(embedder_path(name), folder / "plain.gguf", {.quant = "F32", .threads = 1});
-  model::ModelFile checkpoint = model::open_model_file(folder / "plain.gguf");
-  change(checkpoint);
-  formats::write_gguf(folder / "changed.gguf", checkpoint.metadata, checkpoint.tensors, {});
+  model::ModelFile file = model::open_model_file(folder / "plain.gguf");
+  change(file);
+  formats::write_gguf(folder / "changed.gguf", file.metadata, file.tensors, {});
   return folder / "changed.gguf";
 }
 

@@ -34,13 +34,13 @@ struct Reference {
   std::vector<float> logits;  // [positions, vocabulary]
 };
 
-std::unique_ptr<model::Runner> runner_of(const model::ModelFile& checkpoint) {
-  return cpu::make_native_runner(model::describe(checkpoint), {.max_step_outputs = 128},
+std::unique_ptr<model::Runner> runner_of(const model::ModelFile& file) {
+  return cpu::make_native_runner(model::describe(file), {.max_step_outputs = 128},
                                  std::make_shared<ThreadPool>(1));
 }
 
-model::ModelFile through_gguf(const model::ModelFile& checkpoint, const TempDir& folder) {
-  formats::write_gguf(folder / "model.gguf", checkpoint.metadata, checkpoint.tensors);
+model::ModelFile through_gguf(const model::ModelFile& file, const TempDir& folder) {
+  formats::write_gguf(folder / "model.gguf", file.metadata, file.tensors);
   return model::open_model_file(folder / "model.gguf");
 }
 
@@ -48,8 +48,8 @@ void append(std::vector<float>& all, std::span<const float> row) {
   all.insert(all.end(), row.begin(), row.end());
 }
 
-std::vector<float> logits_of(const model::ModelFile& checkpoint, const Reference& reference) {
-  const auto runner = runner_of(checkpoint);
+std::vector<float> logits_of(const model::ModelFile& file, const Reference& reference) {
+  const auto runner = runner_of(file);
   const Feed feed{.sequence = runner->create(),
                   .tokens = reference.tokens,
                   .outputs = static_cast<int>(reference.tokens.size())};
@@ -60,8 +60,8 @@ std::vector<float> logits_of(const model::ModelFile& checkpoint, const Reference
 }
 
 // Two guesses in a row from each position.
-std::vector<float> guesses_of(const model::ModelFile& checkpoint, const Reference& reference) {
-  const auto runner = runner_of(checkpoint);
+std::vector<float> guesses_of(const model::ModelFile& file, const Reference& reference) {
+  const auto runner = runner_of(file);
   const std::span<const Token> tokens = reference.tokens;
   std::vector<float> logits;
   for (const std::size_t position : reference.positions) {

@@ -58,8 +58,8 @@ TEST(Folder, RefusesWeightsOfATypeThatItLacks) {
   const TinyModel folder("llama");
   folder.edit("model.safetensors", R"("BF16")", R"("I16" )");
   const auto convert = [&] {
-    const model::ModelFile checkpoint = folder.open();
-    formats::write_gguf(folder / "out.gguf", checkpoint.metadata, checkpoint.tensors);
+    const model::ModelFile file = folder.open();
+    formats::write_gguf(folder / "out.gguf", file.metadata, file.tensors);
   };
   EXPECT_TRUE(fails_with(convert, unsupported, {"I16", "lm_head"}));
   EXPECT_TRUE(fails_with([&] { model::open_model_file(folder.path(), "Q9"); }, invalid_argument,
@@ -69,9 +69,9 @@ TEST(Folder, RefusesWeightsOfATypeThatItLacks) {
 TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
   using enum ErrorKind;
   for (const char* key : {"general.architecture", "llama.rope.scaling.type"}) {
-    model::ModelFile checkpoint = TinyModel("llama").open();
-    checkpoint.metadata.set(key, "spiral");
-    EXPECT_TRUE(fails_with([&] { model::describe(checkpoint); }, unsupported, {"spiral"})) << key;
+    model::ModelFile file = TinyModel("llama").open();
+    file.metadata.set(key, "spiral");
+    EXPECT_TRUE(fails_with([&] { model::describe(file); }, unsupported, {"spiral"})) << key;
   }
 }
 
@@ -95,11 +95,11 @@ TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
 }
 
 // Whether it runs. A refusal is an Error; anything else ends the test.
-bool runs(const model::ModelFile& checkpoint) {
+bool runs(const model::ModelFile& file) {
   try {
-    const auto runner = cpu::make_native_runner(model::describe(checkpoint),
-                                                {.context_length = 64, .max_step_tokens = 4},
-                                                std::make_shared<ThreadPool>(1));
+    const auto runner =
+        cpu::make_native_runner(model::describe(file), {.context_length = 64, .max_step_tokens = 4},
+                                std::make_shared<ThreadPool>(1));
     const Token tokens[] = {5, 6, 7};
     const model::Feed feed{.sequence = runner->create(), .tokens = tokens, .tentative = 1};
     return !runner->step({&feed, 1}).all_logits.empty();

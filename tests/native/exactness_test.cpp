@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/hash.h"
+#include "formats/transform.h"
 #include "kernels/kernels.h"
 #include "native/random_model.h"
 
@@ -60,6 +61,7 @@ class Shuffler {
     int start;
     int right;  // tokens of the text; a wrong draft may follow them
     std::vector<Token> tokens;
+    model::InputRows rows;  // the same tokens, already embedded
   };
 
   static std::vector<std::vector<std::uint32_t>> plain_guesses(model::Runner& plain,
@@ -72,6 +74,18 @@ class Shuffler {
       guesses.push_back(guessed_bits(plain, sequence));
     }
     return guesses;
+  }
+
+  model::InputRows embedded(std::span<const Token> tokens) const {
+    const model::Blueprint& blueprint = model_.blueprint;
+    model::InputRows rows{.count = static_cast<int>(tokens.size())};
+    for (const Token token : tokens) {
+      for (const float value :
+           formats::to_floats(formats::slice_rows(blueprint.token_embedding, token, 1))) {
+        rows.values.push_back(value * blueprint.embedding_scale);
+      }
+    }
+    return rows;
   }
 
   void step() {
@@ -92,6 +106,12 @@ class Shuffler {
                        .tokens = chunk.tokens,
                        .tentative = draws_.between(count - right, std::min(count, most_tentative)),
                        .outputs = draws_.between(0, std::min(count, 20))});
+      // The draft head may embed tokens in another way than the model.
+      if (start % 5 == 1 && !runner_.caps().draft_head) {
+        chunk.rows = embedded(chunk.tokens);
+        feeds.back().tokens = {};
+        feeds.back().rows = &chunk.rows;
+      }
     }
     std::size_t most_bytes = runner_.state_bytes();
     for (const Feed& feed : feeds) most_bytes += runner_.growth_bytes(feed);
@@ -156,6 +176,7 @@ class Exactness : public ::testing::TestWithParam<int> {};
 
 TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
   RandomModel model(GetParam());
+  if (GetParam() >= 40) model.add_rare_fields();
   if (GetParam() % 7 == 0) model.add_draft_head();
   const auto& all = kernels::available_kernels();
   const std::string isa(all[GetParam() % all.size()]->name);
@@ -165,7 +186,7 @@ TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
   Shuffler(model, *model.make_runner(plain_isa), *model.make_runner(isa, threads)).run();
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, Exactness, ::testing::Range(0, 40));
+INSTANTIATE_TEST_SUITE_P(Seeds, Exactness, ::testing::Range(0, 60));
 
 // These bits are the same on every machine. If a change is meant to move them, raise
 // kArithmeticVersion, so that states cached by older builds are not used.
@@ -186,6 +207,68 @@ TEST(GoldenLogits, AreThoseOfThisArithmeticVersion) {
               std::pair(1, std::uint64_t{12260706273841062567U}))
         << kernels->name;
   }
+}
+
+// The same for the routing, sinks, value sizes and norms, shared keys, scales and the soft cap.
+TEST(GoldenLogits, OfTheRarerFields) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 16; ++seed) {
+      RandomModel model(seed);
+      model.add_rare_fields();
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(seed < 2 ? 270 : 20);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(hash, 899242089293063031U) << kernels->name;
+  }
+}
+
+// The bits of each passage's hidden states, from one pass over them all.
+std::vector<std::vector<std::uint32_t>> encoded_bits(const RandomModel& model,
+                                                     std::span<model::Piece> pieces,
+                                                     std::string_view isa, int threads) {
+  const auto reader = cpu::make_native_reader(model.blueprint, {.isa = std::string(isa)},
+                                              std::make_shared<ThreadPool>(threads));
+  model::HiddenStates states = reader->read(pieces);
+  std::vector<std::vector<std::uint32_t>> rows;
+  for (const model::Piece& piece : pieces) {
+    for (std::size_t i = 0; i < piece.wanted.size(); ++i, states.values += states.stride) {
+      rows.push_back(bits_of({states.values, static_cast<std::size_t>(model.blueprint.width)}));
+    }
+  }
+  return rows;
+}
+
+TEST(EncoderExactness, AStateDependsOnItsOwnTextAloneAndHasTheGoldenBits) {
+  const auto& all = kernels::available_kernels();
+  std::uint64_t hash = 0;
+  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+    RandomModel model(seed);
+    model.make_encoder();
+    std::vector<model::Passage> passages;
+    for (const int length : {seed < 4 ? 300 : 70, 1, 33}) {
+      passages.push_back({model.draw_tokens(length), static_cast<std::size_t>(length / 2)});
+    }
+    std::vector<model::Piece> pieces;
+    std::vector<std::vector<std::uint32_t>> expected;
+    for (const model::Passage& passage : passages) {
+      const std::size_t size = passage.tokens.size();
+      model::Piece whole{&passage, {0, size}, {0, size}};
+      const auto alone = encoded_bits(model, {&whole, 1}, "", 1);
+      const std::size_t first = model.draws.between(0, size - 1);
+      const std::size_t end = model.draws.between(first + 1, size);
+      pieces.push_back({&passage, {0, size}, {first, end}});
+      expected.insert(expected.end(), alone.begin() + first, alone.begin() + end);
+      hash = hash_bytes(std::as_bytes(std::span(alone.back())), hash);
+    }
+    EXPECT_EQ(encoded_bits(model, pieces, all[seed % all.size()]->name, 1 + seed % 3), expected)
+        << seed;
+  }
+  EXPECT_EQ(hash, 15599992999782488792U);
 }
 
 }  // namespace

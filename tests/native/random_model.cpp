@@ -10,7 +10,8 @@ namespace lockstep::testing {
 using formats::TensorType;
 
 // Each draw is a statement of its own or in a braced list, where the order is defined.
-RandomModel::RandomModel(std::uint64_t seed, StateKind kind) : draws(seed) {
+RandomModel::RandomModel(std::uint64_t seed, StateKind kind, WeightTypes types)
+    : draws(seed), types_(types) {
   blueprint.width = draws.one_of(std::array{40, 64, 256});
   blueprint.vocabulary_size = draws.between(30, 100);
   blueprint.context_length = 700;
@@ -20,8 +21,10 @@ RandomModel::RandomModel(std::uint64_t seed, StateKind kind) : draws(seed) {
   if (sometimes()) options.key_type = TensorType::q8_0;
   if (sometimes()) options.value_type = TensorType::q8_0;
   if (kind == StateKind::any) kind = draw_kind(StateKind::recurrent);
-  blueprint.layers.push_back({mixer_block(kind), feed_forward_block()});
-  blueprint.layers.push_back({mixer_block(draw_kind(kind)), feed_forward_block()});
+  blueprint.add(0, mixer_block(kind));
+  blueprint.add(0, feed_forward_block());
+  blueprint.add(1, mixer_block(draw_kind(kind)));
+  blueprint.add(1, feed_forward_block());
   blueprint.final_norm = norm(blueprint.width);
   blueprint.head = linear(blueprint.vocabulary_size, blueprint.width);
 }
@@ -34,17 +37,90 @@ void RandomModel::add_draft_head() {
       .embedding_norm = norm(width),
       .hidden_norm = norm(width),
       .merge = linear(width, 2 * width),
-      .layer = {mixer_block(StateKind::attention), feed_forward_block()},
+      .attention = mixer_block(StateKind::attention),
+      .feed_forward = feed_forward_block(),
       .final_norm = norm(width),
       .head = sometimes() ? linear(tokens, width) : model::Linear()};
 }
 
 void RandomModel::set_windows(int first, int others) {
-  for (model::Layer& layer : blueprint.layers) {
-    if (auto* attention = std::get_if<model::Attention>(&layer.mixer.body)) {
-      attention->window = &layer == blueprint.layers.data() ? first : others;
+  for (model::Block& block : blueprint.blocks) {
+    if (auto* attention = std::get_if<model::Attention>(&block.body)) {
+      attention->window = block.layer == 0 ? first : others;
     }
   }
+}
+
+void RandomModel::add_rare_fields() {
+  blueprint.add(2, {norm(blueprint.width), routed_experts()});
+  for (model::Block& block : blueprint.blocks) draw_rare_fields(block);
+  const int source = draws.between(0, 1) * 2;
+  if (const auto* own = std::get_if<model::Attention>(&blueprint.blocks[source].body)) {
+    model::Attention reader = *own;
+    reader.kv_source = source;
+    reader.key = reader.value = {};
+    reader.key_norm = reader.value_norm = {};
+    reader.query = linear(own->heads * own->head_size, blueprint.width);
+    blueprint.add(3, {norm(blueprint.width), std::move(reader)});
+  }
+  if (sometimes()) blueprint.logit_scale = 0.25F;
+  if (sometimes()) blueprint.logit_soft_cap = 1.5F;
+}
+
+void RandomModel::make_encoder() {
+  options.key_type = options.value_type = TensorType::f16;
+  model::Block first = mixer_block(StateKind::attention);
+  draw_rare_fields(first);
+  blueprint.blocks.clear();
+  blueprint.head = {};
+  blueprint.type_embedding = matrix(2, blueprint.width);
+  for (int layer = 0; layer < 2; ++layer) {
+    auto& attention = std::get<model::Attention>(first.body);
+    attention.causal = layer > 0 && sometimes();
+    attention.window = draws.one_of(std::array{0, 0, 5, 45});
+    attention.key = linear(attention.kv_heads * attention.head_size, blueprint.width);
+    blueprint.add(layer, first);
+    blueprint.add(layer, feed_forward_block());
+    draw_rare_fields(blueprint.blocks.back());
+  }
+}
+
+void RandomModel::draw_rare_fields(model::Block& block) {
+  if (sometimes()) block.norm_position = model::NormPosition::post;
+  if (sometimes()) block.output_scale = 0.6F;
+  if (sometimes()) block.sum_scale = 0.8F;
+  if (block.layer > 0 && block.output_norm.weight && sometimes()) block.input_norm = {};
+  auto* attention = std::get_if<model::Attention>(&block.body);
+  if (attention == nullptr) return;
+  if (!sometimes()) {
+    const bool whole_blocks = options.value_type != TensorType::f16;
+    attention->value_size = draws.one_of(whole_blocks ? std::array{32, 96} : std::array{10, 80});
+    const int results = attention->heads * attention->value_size;
+    attention->value = linear(attention->kv_heads * attention->value_size, blueprint.width);
+    if (attention->gate.weight) attention->gate = linear(results, blueprint.width);
+    attention->output = linear(blueprint.width, results);
+  }
+  if (sometimes()) attention->value_norm = norm(attention->value_size);
+  if (sometimes()) attention->sinks = vector(attention->heads, 2, 3);
+}
+
+model::Experts RandomModel::routed_experts() {
+  constexpr int count = 12;
+  model::Experts experts{.router = linear(count, blueprint.width)};
+  model::Routing& routing = experts.routing;
+  routing.active = draws.between(1, 4);
+  routing.normalise = !sometimes();
+  if (!sometimes()) routing.scores = model::Routing::Scores::sigmoid;
+  if (!sometimes()) routing.selection_bias = vector(count, 0, 0.3F);
+  if (!sometimes()) {
+    routing.groups = 4;
+    routing.active_groups = 2;
+    routing.group_top = draws.between(1, 2);
+  }
+  if (sometimes()) routing.scale = 2.5F;
+  for (int i = 0; i < count; ++i) experts.experts.push_back(feed_forward(20));
+  if (!sometimes()) experts.shared = feed_forward(32);
+  return experts;
 }
 
 StateKind RandomModel::draw_kind(StateKind most) {
@@ -61,6 +137,7 @@ formats::Tensor RandomModel::vector(std::size_t size, float centre, float spread
 formats::Tensor RandomModel::matrix(std::size_t rows, std::size_t columns) {
   formats::TypeInfo info = draws.one_of(formats::kTensorTypes);
   while (columns % info.block_values != 0) info = draws.one_of(formats::kTensorTypes);
+  if (types_ == WeightTypes::floats) info = formats::type_info(TensorType::f32);
   const std::size_t row_bytes = formats::row_bytes(info.type, columns);
   const auto bytes = std::make_shared<std::vector<std::byte>>(
       draws.blocks(info.type, rows * columns, 3 / std::sqrt(static_cast<float>(columns))));
@@ -100,6 +177,7 @@ model::Attention RandomModel::attention(bool windowed) {
   return {.heads = heads,
           .kv_heads = kv_heads,
           .head_size = size,
+          .value_size = size,
           .query = linear(heads * size, width),
           .key = linear(kv_heads * size, width),
           .value = linear(kv_heads * size, width),
@@ -150,8 +228,7 @@ model::FeedForward RandomModel::feed_forward(std::size_t hidden) {
 
 model::Experts RandomModel::experts() {
   const int count = draws.between(3, 7);
-  model::Experts experts{.active = draws.between(1, 3),
-                         .normalise = !sometimes(),
+  model::Experts experts{.routing = {.active = draws.between(1, 3), .normalise = !sometimes()},
                          .router = linear(count, blueprint.width)};
   const std::size_t hidden = draws.one_of(std::array{20, 64});
   for (int i = 0; i < count; ++i) experts.experts.push_back(feed_forward(hidden));

@@ -16,12 +16,22 @@ enum class StateKind {
   recurrent,  // a recurrent first layer, and any second
 };
 
+enum class WeightTypes { any, floats };
+
 /// A small model whose shapes, weight types and optional parts are all drawn from the seed.
 struct RandomModel {
-  explicit RandomModel(std::uint64_t seed, StateKind kind = StateKind::any);
+  explicit RandomModel(std::uint64_t seed, StateKind kind = StateKind::any,
+                       WeightTypes types = WeightTypes::any);
 
   /// Adds a multi-token prediction head, whose state makes the model a recurrent one.
   void add_draft_head();
+  /// Draws the blueprint's rarer fields: the routing, the scales, the norms' position, sinks and so
+  /// on. It adds layers of one block each, with shared keys and values and with grouped experts.
+  void add_rare_fields();
+  /// Replaces the blocks by an encoder's, with the rarer fields too.
+  void make_encoder();
+  /// Drops all the layers but the first.
+  void keep_first_layer() { blueprint.blocks.resize(2); }
   /// Sets the window of the attention in the first layer, and in the others.
   void set_windows(int first, int others);
 
@@ -44,8 +54,12 @@ struct RandomModel {
   model::Experts experts();
   model::Block mixer_block(StateKind kind);
   model::Block feed_forward_block();
+  void draw_rare_fields(model::Block& block);
+  model::Experts routed_experts();
   StateKind draw_kind(StateKind most);
   bool sometimes() { return draws.between(0, 2) == 0; }
+
+  WeightTypes types_;
 };
 
 /// The logits after each token, fed one at a time to a fresh sequence.

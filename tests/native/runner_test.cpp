@@ -1,8 +1,12 @@
 #include <gtest/gtest.h>
 
 #include <cfenv>
+#include <functional>
+#include <set>
 
+#include "formats/transform.h"
 #include "native/random_model.h"
+#include "runners/cpu/pass.h"
 #include "support/errors.h"
 
 namespace lockstep::testing {
@@ -13,9 +17,7 @@ using model::Feed;
 // A model whose layers are all attention, with this window.
 RandomModel attention_model(int window) {
   RandomModel model(0, StateKind::attention);
-  for (model::Layer& layer : model.blueprint.layers) {
-    std::get<model::Attention>(layer.mixer.body).window = window;
-  }
+  model.set_windows(window, window);
   return model;
 }
 
@@ -78,7 +80,7 @@ TEST(Runner, AWindowBoundsTheMemory) {
 
 TEST(Runner, RecurrentStateIsOfOneSizeAndTakesBackTentativeTokensAlone) {
   RandomModel model(0, StateKind::recurrent);
-  model.blueprint.layers.pop_back();
+  model.keep_first_layer();
   const auto runner = model.make_runner();
   EXPECT_FALSE(runner->caps().cuts_anywhere);
   const std::size_t bytes = cpu::native_footprint(model.blueprint, model.options).recurrent;
@@ -105,7 +107,7 @@ TEST(Runner, GuessesByTheFirstLayersAreThoseOfAShorterModel) {
   for (const StateKind kind : {StateKind::attention, StateKind::window, StateKind::recurrent}) {
     RandomModel model(3, kind);
     const auto runner = model.make_runner();
-    model.blueprint.layers.pop_back();
+    model.keep_first_layer();
     const std::vector<Token> tokens = model.draw_tokens(70);
     const auto expected = plain_logit_bits(*model.make_runner(), tokens);
     const model::SequenceId sequence = runner->create();
@@ -125,15 +127,20 @@ TEST(Runner, RefusesWrongGuessesAndKeepsGuessesOutOfRealState) {
   auto runner = model.make_runner();
   std::array feed{Feed{.sequence = runner->create(), .tokens = tokens}};
   const auto guess = [&](int layers) {
-    return [&, layers] { runner->draft_step(feed, {.layers = layers}); };
+    return [&, layers] {
+      runner->draft_step(
+          feed, {layers > 0 ? model::DraftPath::Kind::early_exit : model::DraftPath::Kind::mtp_head,
+                 layers});
+    };
   };
   EXPECT_TRUE(fails_with(guess(0), ErrorKind::unsupported, {"no multi-token"}));
   EXPECT_TRUE(fails_with(guess(3), ErrorKind::invalid_argument, {"3 of 2 layers"}));
   guess(1)();
-  EXPECT_TRUE(fails_with(guess(2), ErrorKind::invalid_argument, {"guesses"}));
-  EXPECT_TRUE(fails_with([&] { runner->step(feed); }, ErrorKind::invalid_argument, {"guesses"}));
+  EXPECT_TRUE(fails_with(guess(2), ErrorKind::invalid_argument, {"holds a draft"}));
+  EXPECT_TRUE(
+      fails_with([&] { runner->step(feed); }, ErrorKind::invalid_argument, {"holds a draft"}));
   EXPECT_TRUE(fails_with([&] { runner->save(feed[0].sequence, [](auto) {}); },
-                         ErrorKind::invalid_argument, {"guesses"}));
+                         ErrorKind::invalid_argument, {"holds a draft"}));
 
   model.add_draft_head();
   runner = model.make_runner();
@@ -148,6 +155,96 @@ TEST(Runner, IdentityFollowsWhatChangesTheState) {
   EXPECT_NE(attention_model(16).make_runner()->identity(), identity);
   model.blueprint.ropes[0].frequencies[1] *= 2;
   EXPECT_NE(model.make_runner()->identity(), identity);
+}
+
+// That they change nothing while unused is shown by the state files in test_released_files.py.
+TEST(Runner, IdentityFollowsEachOfTheRarerFields) {
+  RandomModel base = attention_model(0);
+  base.add_rare_fields();
+  const auto attention = [](model::Blueprint & m) -> auto& {
+    return std::get<model::Attention>(m.blocks[0].body);
+  };
+  const auto routing = [](model::Blueprint & m) -> auto& {
+    return std::get<model::Experts>(m.blocks[4].body).routing;
+  };
+  const auto filled = [](std::size_t size) {
+    return formats::make_tensor("", {size}, std::vector<float>(size, 7));
+  };
+  using enum model::NormPosition;
+  using enum model::Routing::Scores;
+  const std::function<void(model::Blueprint&)> changes[] = {
+      [](model::Blueprint&) {},
+      [](model::Blueprint& m) { m.blocks[0].output_scale *= 2; },
+      [](model::Blueprint& m) { m.blocks[0].sum_scale *= 2; },
+      [](model::Blueprint& m) {
+        m.blocks[0].norm_position = m.blocks[0].norm_position == pre ? post : pre;
+      },
+      [&](model::Blueprint& m) { attention(m).sinks = filled(attention(m).heads); },
+      [&](model::Blueprint& m) {
+        attention(m).value_norm.weight = filled(attention(m).value_size);
+      },
+      [&](model::Blueprint& m) { routing(m).scale *= 2; },
+      [&](model::Blueprint& m) { routing(m).groups = 2, routing(m).active_groups = 1; },
+      [&](model::Blueprint& m) { routing(m).selection_bias = filled(12); },
+      [&](model::Blueprint& m) {
+        routing(m).scores = routing(m).scores == softmax ? sigmoid : softmax;
+      }};
+  std::set<std::uint64_t> identities;
+  for (const auto& change : changes) {
+    RandomModel model = base;
+    change(model.blueprint);
+    identities.insert(model.make_runner()->identity());
+  }
+  EXPECT_EQ(identities.size(), std::size(changes));
+}
+
+TEST(Runner, RefusesBlueprintsAndRowsThatItCannotRun) {
+  RandomModel model = attention_model(0);
+  const auto runner = model.make_runner();
+  model::InputRows rows{.count = 2, .values = {1, 2, 3}};
+  const std::array feed{Feed{.sequence = runner->create(), .rows = &rows}};
+  EXPECT_TRUE(fails_with([&] { runner->step(feed); }, ErrorKind::invalid_argument, {"3 values"}));
+  rows.causal = false;
+  EXPECT_TRUE(fails_with([&] { runner->step(feed); }, ErrorKind::unsupported, {"causal"}));
+
+  model.add_rare_fields();
+  std::get<model::Attention>(model.blueprint.blocks[5].body).kv_source = 1;
+  EXPECT_TRUE(fails_with([&] { model.make_runner(); }, ErrorKind::invalid_file, {"block 1"}));
+  std::get<model::Experts>(model.blueprint.blocks[4].body).routing.groups = 5;
+  EXPECT_TRUE(fails_with([&] { model.make_runner(); }, ErrorKind::invalid_file, {"5 groups"}));
+}
+
+TEST(Scratch, RefusesToHandOutMoreThanWasPlanned) {
+  cpu::Scratch scratch(128);
+  scratch.take<float>(16);
+  EXPECT_TRUE(
+      fails_with([&] { scratch.take<float>(17); }, ErrorKind::out_of_memory, {"192", "128"}));
+  EXPECT_EQ(scratch.take<float>(16).size(), 16U);
+}
+
+TEST(FeedAll, FillsEachStepAndReturnsEveryRowInOrder) {
+  RandomModel model(1);
+  model.options.max_step_tokens = 16;
+  model.options.max_step_outputs = 4;
+  const auto runner = model.make_runner();
+  const std::vector<Token> tokens = model.draw_tokens(22);
+  const auto plain = plain_logit_bits(*runner, tokens);
+  std::array feeds{Feed{runner->create(), tokens, 0, 7}, Feed{runner->create(), {}, 0, 0},
+                   Feed{runner->create(), std::span(tokens).first(20), 0, 1}};
+  std::vector<std::size_t> sizes;
+  std::vector<std::vector<std::uint32_t>> rows;
+  model::feed_all(*runner, feeds, [&](std::span<const Feed> step, const model::StepOutput& output) {
+    sizes.push_back(0);
+    std::size_t row = 0;
+    for (const Feed& feed : step) {
+      sizes.back() += feed.size();
+      for (int i = 0; i < feed.outputs; ++i) rows.push_back(bits_of(output.logits(row++)));
+    }
+  });
+  EXPECT_EQ(sizes, (std::vector<std::size_t>{16, 4, 16, 6}));
+  std::vector expected(plain.begin() + 15, plain.end());
+  expected.push_back(plain[19]);
+  EXPECT_EQ(rows, expected);
 }
 
 TEST(Runner, IgnoresAndRestoresTheHostsRoundingMode) {

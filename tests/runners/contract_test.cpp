@@ -8,9 +8,8 @@
 #include <random>
 
 #include "model/state.h"
-#include "runners/backend/llama_source.h"
-#include "runners/backend/source.h"
 #include "runners/cpu/native_runner.h"
+#include "runners/llama/backend.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -65,7 +64,7 @@ class Contract : public ::testing::TestWithParam<Subject> {
                                      {kPositions, kStepTokens, kStepTokens, keys},
                                      std::make_shared<ThreadPool>(1));
     }
-    return runners::LlamaSource(path.string(), quant, {})
+    return llama::Source(path.string(), quant, {})
         .file
         ->load({.context_length = kPositions,
                 .max_step_tokens = kStepTokens,

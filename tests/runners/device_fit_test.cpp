@@ -1,4 +1,4 @@
-#include "runners/backend/device_fit.h"
+#include "runners/llama/device_fit.h"
 
 #include <gtest/gtest.h>
 
@@ -37,17 +37,17 @@ class DeviceFit : public ::testing::Test {
     return found;
   }
 
-  runners::DeviceFit fit(const std::vector<std::uint64_t>& free_mebibytes) const {
+  llama::DeviceFit fit(const std::vector<std::uint64_t>& free_mebibytes) const {
     std::vector<DeviceMemory> gpus;
     for (const std::uint64_t free : free_mebibytes) {
       gpus.push_back({.name = "GPU" + std::to_string(gpus.size()), .available_bytes = free * kMiB});
     }
-    const runners::DeviceDemand demand{
+    const llama::DeviceDemand demand{
         .footprint = [&](const auto& placement,
                          int length) { return footprint(placement, length); },
         .trained_context = 32768,
         .has_experts = expert_bytes_ > 0};
-    return runners::fit_devices(demand, options_, gpus, 65536 * kMiB);
+    return llama::fit_devices(demand, options_, gpus, 65536 * kMiB);
   }
 
   EngineOptions options_;

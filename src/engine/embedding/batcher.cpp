@@ -8,7 +8,8 @@
 
 namespace lockstep::engine {
 
-Batcher::Batcher(std::unique_ptr<PassageReader> reader, std::size_t width, std::size_t batch_tokens)
+Batcher::Batcher(std::unique_ptr<model::PassageReader> reader, std::size_t width,
+                 std::size_t batch_tokens)
     : reader_(std::move(reader)), width_(width), batch_tokens_(batch_tokens) {}
 
 std::vector<std::vector<float>> Batcher::pool(std::span<const Passage> passages, Pooling pooling,
@@ -97,7 +98,7 @@ void Batcher::run_pass(std::span<Call* const> calls, std::vector<Call*>& served)
       grew = true;
     }
   }
-  cpu::HiddenStates states = reader_->read(pieces);
+  model::HiddenStates states = reader_->read(pieces);
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const std::size_t rows = pieces[i].wanted.size();
     served[i]->job.give_back(std::move(pieces[i]), states);

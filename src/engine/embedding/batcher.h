@@ -1,3 +1,4 @@
+// Schedules the passes of an embedder or a reranker.
 #pragma once
 
 #include <condition_variable>
@@ -7,7 +8,7 @@
 #include <mutex>
 #include <vector>
 
-#include "engine/embedding/pooling_job.h"
+#include "engine/embedding/pooling.h"
 #include "lockstep/progress.h"
 
 namespace lockstep::engine {
@@ -16,7 +17,8 @@ namespace lockstep::engine {
 /// has no thread of its own: whichever caller finds the model free leads the next pass for all.
 class Batcher {
  public:
-  Batcher(std::unique_ptr<PassageReader> reader, std::size_t width, std::size_t batch_tokens);
+  Batcher(std::unique_ptr<model::PassageReader> reader, std::size_t width,
+          std::size_t batch_tokens);
 
   /// As PoolingJob::pooled(). The handler is called on this thread between passes, and may cancel.
   std::vector<std::vector<float>> pool(std::span<const Passage> passages, Pooling pooling,
@@ -33,7 +35,7 @@ class Batcher {
   void lead_pass(std::unique_lock<std::mutex>& lock);
   void run_pass(std::span<Call* const> calls, std::vector<Call*>& served);
 
-  std::unique_ptr<PassageReader> reader_;
+  std::unique_ptr<model::PassageReader> reader_;
   std::size_t width_;
   std::size_t batch_tokens_;
 

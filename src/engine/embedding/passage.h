@@ -1,3 +1,4 @@
+// From a caller's texts to what an embedder or a reranker reads.
 #pragma once
 
 #include <cstddef>
@@ -7,17 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "model/passage_reader.h"
 #include "tokenizer/tokenizer.h"
 
-/// From a caller's texts to what an embedder or a reranker reads.
 namespace lockstep::engine {
 
-struct Passage {
-  std::vector<Token> tokens;
-  std::size_t second_text = 0;  // where the document of a pair starts, for a model with token types
-  std::size_t unpooled = 0;     // leading tokens that the pooling leaves out
-  bool truncated = false;
-};
+using model::Passage;
 
 struct PassageLimit {
   std::size_t tokens = 0;

@@ -1,3 +1,5 @@
+// The table of model families. Each family's file has two functions. import_X gives a Hugging Face
+// folder GGUF's keys and tensor names, and describe_X turns a file that has them into a Blueprint.
 #pragma once
 
 #include <string_view>
@@ -6,9 +8,6 @@
 #include "model/import/reader.h"
 
 namespace lockstep::model {
-
-// Each architecture's file has two functions. One imports a Hugging Face folder to GGUF's keys and
-// names; the other describes a checkpoint that has them.
 
 void import_bert(const Importer& model);
 void import_distilbert(const Importer& model);
@@ -36,6 +35,7 @@ void import_qwen_windows(const Importer& model, int layers);
 void import_qwen3(const Importer& model);
 void import_qwen3_moe(const Importer& model);
 Blueprint describe_qwen3(const Reader& model);
+void complete_qwen3_reranker(ModelFile& file, Blueprint& blueprint, const RerankerContext& context);
 
 void import_qwen35(const Importer& model);
 Blueprint describe_qwen35(const Reader& model);
@@ -45,6 +45,8 @@ struct Architecture {
   std::string_view name;        // GGUF's general.architecture
   void (*import_folder)(const Importer& model);
   Blueprint (*describe)(const Reader& model);
+  /// See complete_reranker() in model_file.h. Most families need none.
+  void (*complete_reranker)(ModelFile&, Blueprint&, const RerankerContext&) = nullptr;
 };
 
 inline constexpr Architecture kArchitectures[] = {
@@ -57,7 +59,7 @@ inline constexpr Architecture kArchitectures[] = {
     {"llama", "llama", import_llama, describe_llama},
     {"mistral", "llama", import_mistral, describe_llama},
     {"qwen2", "qwen2", import_qwen2, describe_qwen2},
-    {"qwen3", "qwen3", import_qwen3, describe_qwen3},
+    {"qwen3", "qwen3", import_qwen3, describe_qwen3, complete_qwen3_reranker},
     {"qwen3_moe", "qwen3moe", import_qwen3_moe, describe_qwen3},
     {"qwen3_5", "qwen35", import_qwen35, describe_qwen35},
     {"qwen3_5_text", "qwen35", import_qwen35, describe_qwen35},

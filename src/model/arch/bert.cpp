@@ -1,13 +1,15 @@
-// BERT: an encoder with learned positions and a layer norm after each sum. RoBERTa and DistilBERT
-// differ from it only in what they call things, and GGUF gives all three one name.
+// BERT, an encoder with learned positions. A layer norm follows the embedding, and each layer is
+//
+//   x = layer_norm(x + attention(x))       in which every token sees the whole text
+//   x = layer_norm(x + down(gelu(up(x))))
+//
+// RoBERTa and DistilBERT differ only in what they call things, and GGUF gives all three one name.
 
 #include <fmt/format.h>
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/import/bounds.h"
-#include "model/import/scoring.h"
-#include "model/parts/decoder.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -49,7 +51,7 @@ constexpr BertNames kDistilBertNames{.layers = "n_layers",
                                      .down = "ffn.lin2",
                                      .output_norm = "output_layer_norm"};
 
-/// Checkpoints that began in TensorFlow have gamma and beta for the weight and the bias.
+/// Models that began in TensorFlow have gamma and beta for the weight and the bias.
 void import_bert_norm(const Importer& model, std::string_view from, std::string_view to) {
   if (!model.has(fmt::format("{}.gamma", from))) return model.rename(from, to, Bias::present);
   model.put(fmt::format("{}.weight", to), model.take(fmt::format("{}.gamma", from)));
@@ -144,7 +146,6 @@ void import_distilbert(const Importer& model) { import_bert_family(model, kDisti
 Blueprint describe_bert(const Reader& model) {
   const Dimensions size = read_bert_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
-  blueprint.is_encoder = true;
   blueprint.head = {};
   blueprint.position_embedding =
       model.tensor("position_embd.weight", shape_of(blueprint.context_length, size.width));
@@ -159,14 +160,14 @@ Blueprint describe_bert(const Reader& model) {
     layer.allow_only("attention.head_count_kv", static_cast<float>(size.heads));
     Attention attention = read_attention(layer, size);
     attention.rope = -1;
+    attention.causal = false;
     const int hidden = layer.count("feed_forward_length", kMaxHiddenWidth);
     FeedForward network{.activation = Activation::gelu,
                         .up = layer.linear("ffn_up", hidden, size.width),
                         .down = layer.linear("ffn_down", size.width, hidden)};
-    Norm attention_norm = layer.layer_norm("attn_output_norm", size.width);
-    blueprint.layers.push_back(
-        {.mixer = Block{norm, std::move(attention)},
-         .feed_forward = Block{std::move(attention_norm), std::move(network)}});
+    blueprint.add(i, Block{norm, std::move(attention), {}, NormPosition::post});
+    norm = layer.layer_norm("attn_output_norm", size.width);
+    blueprint.add(i, Block{norm, std::move(network), {}, NormPosition::post});
     norm = layer.layer_norm("layer_output_norm", size.width);
   }
   blueprint.final_norm = norm;

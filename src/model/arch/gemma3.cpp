@@ -1,19 +1,21 @@
-// Gemma 3, or the text part of it. Most layers see a sliding window and have a rope of their own,
-// and each block is normed on the way out as well as on the way in.
+// Gemma 3, or the text part of it. The embedding is scaled by sqrt(width), and each layer is
+//
+//   x += rms_norm(attention(rms_norm(x)))        with an RMS norm on each query and key
+//   x += rms_norm(down(gelu(gate(h)) * up(h)))   where h = rms_norm(x)
+//
+// Five layers in six have a sliding window, and a RoPE base of their own.
 
 #include <cmath>
 
 #include "model/arch/architectures.h"
-#include "model/import/bounds.h"
-#include "model/parts/decoder.h"
-#include "model/parts/rope.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
 
 constexpr int kGemmaWindowPeriod = 6;
 
-// The multimodal checkpoints leave out whatever equals these.
+// The multimodal files leave out whatever equals these.
 constexpr std::string_view kGemmaDefaults = R"({
   "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
   "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
@@ -39,6 +41,13 @@ void import_gemma_windows(const Importer& model, int layers) {
 float gemma_attention_scale(const Reader& model, const Dimensions& size) {
   const int divisor = size.layers == 62 ? size.width / size.heads : size.head_size;
   return model.positive("attention.scale", 1 / std::sqrt(static_cast<float>(divisor)));
+}
+
+/// Ollama's first converter gave the 1B model a soft cap of 30 that it does not have. Ollama knows
+/// that file by its 26 layers, and ignores the cap.
+bool has_stray_soft_cap(const Reader& model, const Dimensions& size) {
+  return model.has_key("rope.global.freq_base") && size.layers == 26 &&
+         model.number("final_logit_softcapping", 0) == 30;
 }
 
 }  // namespace
@@ -68,7 +77,8 @@ void import_gemma3(const Importer& model) {
 }
 
 Blueprint describe_gemma3(const Reader& model) {
-  const Dimensions size = read_dimensions(model);
+  const Dimensions size = read_dimensions(model, {"final_logit_softcapping"});
+  if (!has_stray_soft_cap(model, size)) model.allow_only("final_logit_softcapping", 0);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.embedding_scale = std::sqrt(static_cast<float>(size.width));
   blueprint.ropes = {
@@ -80,12 +90,13 @@ Blueprint describe_gemma3(const Reader& model) {
     attention.scale = gemma_attention_scale(model, size);
     attention.window = read_window(layer, kGemmaWindowPeriod);
     attention.rope = attention.window > 0 ? 1 : 0;
-    blueprint.layers.push_back(
-        {.mixer = Block{layer.rms_norm("attn_norm", size.width), std::move(attention),
-                        layer.rms_norm("post_attention_norm", size.width)},
-         .feed_forward = Block{layer.rms_norm("ffn_norm", size.width),
-                               read_feed_forward(layer, size.width, Activation::gelu_tanh),
-                               layer.rms_norm("post_ffw_norm", size.width)}});
+    const auto add = [&](std::string_view before, auto body, std::string_view after) {
+      Block block{layer.rms_norm(before, size.width), std::move(body)};
+      block.output_norm = layer.rms_norm(after, size.width);
+      blueprint.add(i, std::move(block));
+    };
+    add("attn_norm", std::move(attention), "post_attention_norm");
+    add("ffn_norm", read_feed_forward(layer, size.width, Activation::gelu_tanh), "post_ffw_norm");
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;

@@ -1,9 +1,11 @@
-// GPT-2: learned positions, layer norms, and biases everywhere.
+// GPT-2. It has learned positions and biases everywhere, and each layer is
+//
+//   x += attention(layer_norm(x))
+//   x += down(gelu(up(layer_norm(x))))
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/import/bounds.h"
-#include "model/parts/decoder.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -70,9 +72,8 @@ Blueprint describe_gpt2(const Reader& model) {
     FeedForward network{.activation = Activation::gelu_tanh,
                         .up = layer.linear("ffn_up", hidden, size.width),
                         .down = layer.linear("ffn_down", size.width, hidden)};
-    blueprint.layers.push_back(
-        {.mixer = Block{layer.layer_norm("attn_norm", size.width), std::move(attention)},
-         .feed_forward = Block{layer.layer_norm("ffn_norm", size.width), std::move(network)}});
+    blueprint.add(i, Block{layer.layer_norm("attn_norm", size.width), std::move(attention)});
+    blueprint.add(i, Block{layer.layer_norm("ffn_norm", size.width), std::move(network)});
   }
   blueprint.final_norm = model.layer_norm("output_norm", size.width);
   return blueprint;

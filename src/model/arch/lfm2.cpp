@@ -1,11 +1,12 @@
-// LFM2: most layers mix positions with a short gated convolution, and the rest with attention.
+// LFM2. Each layer is
+//
+//   x += mixer(rms_norm(x))                a short gated convolution, or in some layers attention
+//   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x)
 
 #include <algorithm>
 
 #include "model/arch/architectures.h"
-#include "model/import/bounds.h"
-#include "model/parts/decoder.h"
-#include "model/parts/rope.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -102,9 +103,9 @@ Blueprint describe_lfm2(const Reader& model) {
       attention.window = read_window(layer);
       mixer.body = std::move(attention);
     }
-    blueprint.layers.push_back({.mixer = std::move(mixer),
-                                .feed_forward = Block{layer.rms_norm("ffn_norm", size.width),
-                                                      read_feed_forward(layer, size.width)}});
+    blueprint.add(i, std::move(mixer));
+    FeedForward network = read_feed_forward(layer, size.width);
+    blueprint.add(i, Block{layer.rms_norm("ffn_norm", size.width), std::move(network)});
   }
   blueprint.final_norm = model.rms_norm("token_embd_norm", size.width);
   return blueprint;

@@ -1,15 +1,17 @@
-// Llama 1 to 3, SmolLM2 and Mistral.
+// Llama 1 to 3, SmolLM2 and Mistral. Each layer is
+//
+//   x += attention(rms_norm(x))            grouped-query, with RoPE; Mistral's has a window
+//   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x)
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/parts/decoder.h"
-#include "model/parts/rope.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
 
 /// transformers rotates the two halves of a head together. GGUF keeps the original layout, where
-/// neighbours turn together.
+/// neighbours rotate together.
 void import_interleaved(const Importer& layer, const std::string& from, const std::string& to,
                         int heads, const Dimensions& size, Bias bias) {
   const int outputs = heads * size.head_size;
@@ -67,7 +69,7 @@ Blueprint describe_llama(const Reader& model) {
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::adjacent)};
-  blueprint.layers = read_plain_layers(model, size);
+  add_plain_layers(model, size, blueprint);
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
 }

@@ -1,9 +1,10 @@
-// Qwen2 and Qwen2.5: Llama with biases on the queries, keys and values.
+// Qwen2 and Qwen2.5. Each layer is Llama's, with biases on the queries, keys and values:
+//
+//   x += attention(rms_norm(x))
+//   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x)
 
 #include "model/arch/architectures.h"
-#include "model/import/bounds.h"
-#include "model/parts/decoder.h"
-#include "model/parts/rope.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 
@@ -45,7 +46,7 @@ Blueprint describe_qwen2(const Reader& model) {
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
-  blueprint.layers = read_plain_layers(model, size);
+  add_plain_layers(model, size, blueprint);
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
 }

@@ -1,10 +1,14 @@
-// Qwen3, dense or with experts: it norms each head's query and key.
+// Qwen3, dense or with experts, and its embedders and rerankers. Each layer is
+//
+//   x += attention(rms_norm(x))            with an RMS norm on each query and key, before RoPE
+//   x += feed_forward(rms_norm(x))         SwiGLU, or SwiGLU experts chosen by a softmax
 
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/import/scoring.h"
-#include "model/parts/decoder.h"
-#include "model/parts/experts.h"
-#include "model/parts/rope.h"
+#include "model/parts/parts.h"
+#include "os/file.h"
 
 namespace lockstep::model {
 namespace {
@@ -26,6 +30,50 @@ Dimensions import_qwen3_family(const Importer& model) {
     import_feed_forward_or_experts(layer, size.width);
   }
   return size;
+}
+
+constexpr std::size_t kMaxModelCardBytes = std::size_t{16} << 20;
+
+// The prompt that the models were trained on, which is in their model card and in no file of
+// theirs.
+constexpr std::string_view kYesNoPrompt =
+    "<|im_start|>system\nJudge whether the Document meets the requirements based on the Query and "
+    "the Instruct provided. Note that the answer can only be \"yes\" or \"no\".<|im_end|>\n"
+    "<|im_start|>user\n<Instruct>: Given a web search query, retrieve relevant passages that "
+    "answer the query\n<Query>: {query}\n<Document>: {document}<|im_end|>\n"
+    "<|im_start|>assistant\n<think>\n\n</think>\n\n";
+
+bool mentions(std::string_view text, std::string_view lower_case) {
+  return contains(ascii_lower(text), lower_case);
+}
+
+// A reranker's weights and configuration are those of any Qwen3, so only its name tells.
+bool is_yes_no_reranker(const ModelFile& file, const std::filesystem::path& path) {
+  const std::string name = file.metadata.find<std::string>("general.name").value_or("");
+  if (mentions(name, "qwen3") && mentions(name, "rerank")) return true;
+  const std::filesystem::path card = path / "README.md";
+  return is_regular_file(card) && mentions(read_file(card, kMaxModelCardBytes), "# qwen3-reranker");
+}
+
+// The scoring head is the output head's rows for the tokens "yes" and "no".
+void add_yes_no_head(ModelFile& file, const Blueprint& blueprint, const RerankerContext& context) {
+  const std::vector<std::string> labels = {"yes", "no"};
+  std::vector<float> rows;
+  for (const std::string& label : labels) {
+    const std::optional<Token> token = context.find_token(label);
+    if (!token || *token >= blueprint.vocabulary_size) {
+      fail(ErrorKind::unsupported,
+           "{} has no token for \"{}\", which a Qwen3 reranker answers with", context.path.string(),
+           label);
+    }
+    const auto row = formats::to_floats(formats::slice_rows(blueprint.head.weight, *token, 1));
+    rows.insert(rows.end(), row.begin(), row.end());
+  }
+  file.tensors.push_back(formats::make_tensor(
+      "cls.output.weight", shape_of(labels.size(), blueprint.width), std::move(rows)));
+  file.metadata.set_array(fmt::format("qwen3.{}", kLabelsKey), labels);
+  file.metadata.set(fmt::format("qwen3.{}", kPoolingKey),
+                    static_cast<std::uint32_t>(Pooling::rank));
 }
 
 }  // namespace
@@ -52,15 +100,29 @@ Blueprint describe_qwen3(const Reader& model) {
     const Reader layer = model.layer(i);
     Attention attention = read_normed_attention(layer, size);
     attention.window = read_window(layer);
-    // Without the type's name, GCC 12 destroys the mixer twice if the next call throws.
-    blueprint.layers.push_back(
-        {.mixer = Block{layer.rms_norm("attn_norm", size.width), std::move(attention)},
-         .feed_forward = read_feed_forward_or_experts(layer, size.width, "ffn_norm")});
+    blueprint.add(i, Block{layer.rms_norm("attn_norm", size.width), std::move(attention)});
+    blueprint.add(i, read_feed_forward_or_experts(layer, size.width, "ffn_norm"));
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   blueprint.scoring_head = read_scoring_head(model, size.width);
   if (blueprint.scoring_head) blueprint.scoring_head->probabilities = true;
+  if (model.architecture() == "qwen3") {
+    blueprint.scoring_hint = "a folder with Qwen3-Reranker in its name would be given one";
+  }
   return blueprint;
+}
+
+void complete_qwen3_reranker(ModelFile& file, Blueprint& blueprint,
+                             const RerankerContext& context) {
+  if (!blueprint.scoring_head) {
+    // A GGUF file that claims a head and lacks it may lack the rows to make one from, too.
+    if (blueprint.pooling || !is_yes_no_reranker(file, context.path)) return;
+    add_yes_no_head(file, blueprint, context);
+    blueprint = describe(file);
+  } else if (!is_directory(context.path)) {
+    return;
+  }
+  if (!context.has_template) file.metadata.set(kRerankTemplateKey, kYesNoPrompt);
 }
 
 }  // namespace lockstep::model

@@ -1,12 +1,13 @@
-// The text part of Qwen3.5, dense or with experts. Most layers are gated delta nets; the rest are
-// attention with an output gate. One more such layer may follow, as a head that drafts.
+// The text part of Qwen3.5, dense or with experts. Each layer is
+//
+//   x += mixer(rms_norm(x))                a gated delta net; in every fourth layer, gated
+//   attention x += feed_forward(rms_norm(x))         SwiGLU, or SwiGLU experts beside a gated
+//   shared one
+//
+// One more attention layer may follow, as a multi-token prediction head.
 
 #include "model/arch/architectures.h"
-#include "model/import/bounds.h"
-#include "model/parts/decoder.h"
-#include "model/parts/delta_net.h"
-#include "model/parts/experts.h"
-#include "model/parts/rope.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -23,7 +24,7 @@ void import_qwen35_rope(const Importer& model, int head_size) {
   const double share = owner.number("partial_rotary_factor");
   if (share <= 0 || share > 1) owner.reject("partial_rotary_factor", "a number in (0, 1]");
   import_rope(model, static_cast<int>(head_size * share));
-  // Images turn each section by another coordinate. For text they are all the position.
+  // Images rotate each section by another coordinate. For text they are all the position.
   std::vector<std::int32_t> sections = {11, 11, 10};
   if (settings.has("mrope_section")) sections = settings.integers("mrope_section");
   sections.resize(4);
@@ -50,14 +51,14 @@ bool is_delta_layer(const Reader& layer) {
   return layer.flag("attention.recurrent_layers", (layer.layer_index() + 1) % period != 0);
 }
 
-Layer read_qwen35_layer(const Reader& layer, const Dimensions& size, bool recurrent) {
+Block read_qwen35_mixer(const Reader& layer, const Dimensions& size, bool recurrent) {
   Block mixer{.input_norm = layer.rms_norm("attn_norm", size.width)};
   if (recurrent) {
     mixer.body = read_delta_net(layer, size.width);
   } else {
     mixer.body = read_normed_attention(layer, size, Queries::gated);
   }
-  return {std::move(mixer), read_feed_forward_or_experts(layer, size.width, "post_attention_norm")};
+  return mixer;
 }
 
 DraftHead read_draft_head(const Reader& layer, const Dimensions& size, const Blueprint& model) {
@@ -66,7 +67,8 @@ DraftHead read_draft_head(const Reader& layer, const Dimensions& size, const Blu
           .embedding_norm = layer.rms_norm("nextn.enorm", size.width),
           .hidden_norm = layer.rms_norm("nextn.hnorm", size.width),
           .merge = layer.unbiased("nextn.eh_proj", size.width, 2 * size.width),
-          .layer = read_qwen35_layer(layer, size, /*recurrent=*/false),
+          .attention = read_qwen35_mixer(layer, size, /*recurrent=*/false),
+          .feed_forward = read_feed_forward_or_experts(layer, size.width, "post_attention_norm"),
           .final_norm = layer.has("nextn.shared_head_norm.weight")
                             ? layer.rms_norm("nextn.shared_head_norm", size.width)
                             : model.final_norm,
@@ -121,7 +123,8 @@ Blueprint describe_qwen35(const Reader& model) {
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
   for (int i = 0; i < size.layers - heads; ++i) {
     const Reader layer = model.layer(i);
-    blueprint.layers.push_back(read_qwen35_layer(layer, size, is_delta_layer(layer)));
+    blueprint.add(i, read_qwen35_mixer(layer, size, is_delta_layer(layer)));
+    blueprint.add(i, read_feed_forward_or_experts(layer, size.width, "post_attention_norm"));
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   // A file may declare a head and leave its tensors out.

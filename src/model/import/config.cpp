@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <limits>
 
 #include "base/error.h"
 #include "formats/json_file.h"
@@ -24,34 +23,22 @@ Json text_part(const std::filesystem::path& path) {
   return text;
 }
 
-bool is_integer_between(const Json& value, int min, int max) {
-  return value.is_number_integer() && value.get<double>() >= min && value.get<double>() <= max;
-}
-
 }  // namespace
 
-Config::Config(const std::filesystem::path& path) : Config(path.string() + ": ", text_part(path)) {}
-
-Config::Config(std::string place, Json object)
-    : place_(std::move(place)), object_(std::make_shared<Json>(std::move(object))) {}
+Config::Config(const std::filesystem::path& path)
+    : object_(JsonReader::of_file(text_part(path), path.string())) {}
 
 void Config::set_defaults(std::string_view json_object) {
+  Json merged = object_.json();
   const Json defaults = parse_json(json_object, "an architecture's defaults");
   for (const auto& entry : defaults.items()) {
-    if (!object_->contains(entry.key())) (*object_)[entry.key()] = entry.value();
+    if (!merged.contains(entry.key())) merged[entry.key()] = entry.value();
   }
+  object_ = JsonReader::of_file(std::move(merged), object_.path());
 }
-
-const Json& Config::at(std::string_view key) const {
-  static const Json absent;
-  const auto found = object_->find(std::string(key));
-  return found == object_->end() ? absent : *found;
-}
-
-bool Config::has(std::string_view key) const { return !at(key).is_null(); }
 
 bool Config::is_absent_or(std::string_view key, std::string_view json) const {
-  return !has(key) || at(key) == parse_json(json, "a setting's neutral value");
+  return !has(key) || object_[key].json() == parse_json(json, "a setting's neutral value");
 }
 
 std::vector<std::string> Config::keys() const {
@@ -63,79 +50,30 @@ std::vector<std::string> Config::keys() const {
 }
 
 Config Config::child(std::string_view key) const {
-  if (has(key) && !at(key).is_object()) reject(key, "an object");
-  return {fmt::format("{}{}.", place_, key), has(key) ? at(key) : Json::object()};
-}
-
-int Config::integer(std::string_view key, int min, int max) const {
-  if (!is_integer_between(at(key), min, max)) {
-    reject(key, fmt::format("an integer from {} to {}", min, max));
-  }
-  return at(key).get<int>();
-}
-
-double Config::number(std::string_view key) const {
-  const Json& value = at(key);
-  if (!value.is_number() || std::abs(value.get<double>()) > std::numeric_limits<float>::max()) {
-    reject(key, "a number that fits a float");
-  }
-  return value.get<double>();
-}
-
-double Config::number(std::string_view key, double fallback) const {
-  return has(key) ? number(key) : fallback;
-}
-
-bool Config::flag(std::string_view key, bool fallback) const {
-  if (!has(key)) return fallback;
-  if (!at(key).is_boolean()) reject(key, "true or false");
-  return at(key).get<bool>();
-}
-
-std::string Config::text(std::string_view key) const {
-  if (!at(key).is_string()) reject(key, "a string");
-  return at(key).get<std::string>();
+  if (has(key)) object_[key].object();
+  return Config(object_[key]);
 }
 
 std::vector<int> Config::integers(std::string_view key) const {
-  const Json& list = at(key);
-  const auto fits = [](const Json& value) {
-    return is_integer_between(value, 0, std::numeric_limits<int>::max());
-  };
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), fits)) {
-    reject(key, "a list of integers from 0 up");
-  }
-  return list.get<std::vector<int>>();
+  object_[key].array();
+  return object_[key].map([](const JsonReader& item) { return item.integer(0); });
 }
 
-std::vector<std::string> Config::texts(std::string_view key) const {
-  const Json& list = at(key);
-  const auto is_string = [](const Json& value) { return value.is_string(); };
-  if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_string)) {
-    reject(key, "a list of strings");
-  }
-  return list.get<std::vector<std::string>>();
+void Config::allow_only(std::string_view key, Names values) const {
+  const JsonReader value = object_[key];
+  if (!value) return;
+  if (std::ranges::count(values, value->is_string() ? value.text() : dump_json(value.json())) > 0)
+    return;
+  value.reject(values.size() == 0
+                   ? "none, since it is not supported"
+                   : fmt::format("{}, since nothing else is supported", fmt::join(values, " or ")),
+               ErrorKind::unsupported);
 }
 
-void Config::allow_only(std::string_view key,
-                        std::initializer_list<std::string_view> values) const {
-  if (!has(key)) return;
-  const std::string value = at(key).is_string() ? text(key) : dump_json(at(key));
-  if (std::find(values.begin(), values.end(), value) != values.end()) return;
-  reject(key, values.size() == 0 ? "none" : fmt::to_string(fmt::join(values, " or ")),
-         ErrorKind::unsupported);
-}
-
-void Config::allow_keys(std::initializer_list<std::string_view> known) const {
+void Config::allow_keys(Names known) const {
   for (const std::string& key : keys()) {
     if (std::ranges::count(known, key) == 0 && !is_absent_or(key, "{}")) allow_only(key, {});
   }
-}
-
-void Config::reject(std::string_view key, std::string_view expected, ErrorKind kind) const {
-  fail(kind, "{}{} is {:.200}{}; expected {}", place_, key,
-       has(key) ? dump_json(at(key)) : "missing",
-       kind == ErrorKind::unsupported ? ", which is not supported" : "", expected);
 }
 
 }  // namespace lockstep::model

@@ -9,9 +9,10 @@
 namespace lockstep::model {
 namespace {
 
-std::string without_wrappers(std::string_view name) {
-  for (const std::string_view wrapper : {"bert.", "distilbert.", "roberta.", "model.",
-                                         "language_model.", "model.", "transformer."}) {
+/// transformers' task classes keep the model under its type's name, or under one of the others.
+std::string without_wrappers(std::string_view name, const std::string& model_type) {
+  if (name.starts_with(model_type + ".")) name.remove_prefix(model_type.size() + 1);
+  for (const std::string_view wrapper : {"model.", "language_model.", "model.", "transformer."}) {
     if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
   }
   return std::string(name);
@@ -24,7 +25,7 @@ struct Importer::State {
   Config config;
   std::string architecture;
   std::map<std::string, Tensor> sources;
-  ModelFile checkpoint;
+  ModelFile file;
 
   std::string key(std::string_view name) const { return architecture + "." + std::string(name); }
 };
@@ -34,22 +35,24 @@ Importer::Importer(const std::filesystem::path& folder, Config config,
     : state_(std::make_shared<State>(
           State{folder.string(), std::move(config), std::string(architecture), {}, {}})) {
   formats::Safetensors weights = formats::read_safetensors(folder);
+  const std::string model_type = state_->config.text("model_type");
   for (const Tensor& tensor : weights.tensors) {
-    const auto [entry, is_new] = state_->sources.emplace(without_wrappers(tensor.name), tensor);
+    const auto [entry, is_new] =
+        state_->sources.emplace(without_wrappers(tensor.name, model_type), tensor);
     if (!is_new) {
       fail(ErrorKind::invalid_file, "{}: the tensors {} and {} stand for the same weights",
            state_->folder, entry->second.name, tensor.name);
     }
   }
   ignore("rotary_emb.inv_freq");  // a table that older versions of transformers saved
-  state_->checkpoint.files = std::move(weights.files);
-  state_->checkpoint.metadata = formats::Metadata(state_->folder);
-  state_->checkpoint.metadata.set("general.architecture", architecture);
+  state_->file.files = std::move(weights.files);
+  state_->file.metadata = formats::Metadata(state_->folder);
+  state_->file.metadata.set("general.architecture", architecture);
 }
 
 Config& Importer::config() const { return state_->config; }
 
-formats::Metadata& Importer::metadata() const { return state_->checkpoint.metadata; }
+formats::Metadata& Importer::metadata() const { return state_->file.metadata; }
 
 Importer Importer::layer(int index, std::string from) const {
   Importer result = *this;
@@ -59,35 +62,35 @@ Importer Importer::layer(int index, std::string from) const {
 }
 
 void Importer::set_count(std::string_view key, int value) const {
-  state_->checkpoint.metadata.set(state_->key(key), static_cast<std::uint32_t>(value));
+  state_->file.metadata.set(state_->key(key), static_cast<std::uint32_t>(value));
 }
 
 void Importer::set_number(std::string_view key, double value) const {
-  state_->checkpoint.metadata.set(state_->key(key), static_cast<float>(value));
+  state_->file.metadata.set(state_->key(key), static_cast<float>(value));
 }
 
 void Importer::set_flag(std::string_view key, bool value) const {
-  state_->checkpoint.metadata.set(state_->key(key), value);
+  state_->file.metadata.set(state_->key(key), value);
 }
 
 void Importer::set_text(std::string_view key, std::string_view value) const {
-  state_->checkpoint.metadata.set(state_->key(key), value);
+  state_->file.metadata.set(state_->key(key), value);
 }
 
 void Importer::set_counts(std::string_view key, const std::vector<std::int32_t>& values) const {
-  state_->checkpoint.metadata.set_array(state_->key(key), values);
+  state_->file.metadata.set_array(state_->key(key), values);
 }
 
 void Importer::set_flags(std::string_view key, const std::vector<bool>& values) const {
-  state_->checkpoint.metadata.set_array(state_->key(key), values);
+  state_->file.metadata.set_array(state_->key(key), values);
 }
 
 void Importer::set_texts(std::string_view key, const std::vector<std::string>& values) const {
-  state_->checkpoint.metadata.set_array(state_->key(key), values);
+  state_->file.metadata.set_array(state_->key(key), values);
 }
 
 bool Importer::has_key(std::string_view key) const {
-  return state_->checkpoint.metadata.contains(state_->key(key));
+  return state_->file.metadata.contains(state_->key(key));
 }
 
 bool Importer::has(std::string_view name) const {
@@ -108,7 +111,7 @@ Tensor Importer::take(std::string_view name, const std::vector<std::size_t>& sha
 
 void Importer::put(std::string_view name, Tensor tensor) const {
   tensor.name = to_ + std::string(name);
-  state_->checkpoint.tensors.push_back(std::move(tensor));
+  state_->file.tensors.push_back(std::move(tensor));
 }
 
 void Importer::rename(std::string_view from, std::string_view to, Bias bias) const {
@@ -122,7 +125,7 @@ void Importer::ignore(std::string_view part) const {
 }
 
 void Importer::add_one_to_norms(std::string_view except) const {
-  for (Tensor& tensor : state_->checkpoint.tensors) {
+  for (Tensor& tensor : state_->file.tensors) {
     const bool exempt = !except.empty() && tensor.name.ends_with(except);
     if (tensor.name.ends_with("norm.weight") && !exempt) {
       tensor = map_values(tensor, [](float offset) { return offset + 1; });
@@ -135,7 +138,7 @@ ModelFile Importer::finish() const {
     fail(ErrorKind::unsupported, "{}: the tensor {} is no part of this {} model as configured",
          state_->folder, state_->sources.begin()->second.name, state_->architecture);
   }
-  return std::move(state_->checkpoint);
+  return std::move(state_->file);
 }
 
 }  // namespace lockstep::model

@@ -1,3 +1,5 @@
+// The first half of a family's file works with an Importer, which gives a Hugging Face folder the
+// keys and tensor names that the same model has in a GGUF file.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +16,7 @@ namespace lockstep::model {
 
 enum class Bias { absent, present };
 
-/// Moves the tensors of a Hugging Face folder into a checkpoint, and writes its keys. Copies share
+/// Moves the tensors of a Hugging Face folder into a file, and writes its keys. Copies share
 /// both, and differ in the prefixes that they give to tensor names.
 ///
 /// Source names lose the prefixes that wrapper classes add, such as `model.language_model.`.

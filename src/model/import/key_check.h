@@ -16,7 +16,7 @@ std::string stored_key(const formats::Metadata& metadata, std::string_view archi
                        std::string_view key);
 
 /// `read` holds the full names of the keys that went into the blueprint. The `tokenizer.*` keys are
-/// the text layer's to check.
+/// the tokenizer's to check.
 void check_unread_keys(const formats::Metadata& metadata, std::string_view architecture,
                        const std::set<std::string>& read);
 

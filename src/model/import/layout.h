@@ -1,3 +1,4 @@
+// The rearrangements between one file's layout and another's. All of them read on demand.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,6 @@
 
 #include "formats/tensor.h"
 
-/// The rearrangements between one file's layout and another's. All of them read on demand.
 namespace lockstep::model {
 
 using formats::Tensor;

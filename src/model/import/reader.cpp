@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "formats/transform.h"
 #include "formats/unknown_key.h"
-#include "model/import/bounds.h"
 #include "model/import/key_check.h"
 
 namespace lockstep::model {
@@ -22,11 +21,11 @@ struct Reader::State {
   std::set<std::string> read_keys;
 };
 
-Reader::Reader(const ModelFile& checkpoint)
+Reader::Reader(const ModelFile& file)
     : state_(std::make_shared<State>(
-          State{.metadata = checkpoint.metadata,
-                .architecture = checkpoint.metadata.get<std::string>("general.architecture")})) {
-  for (const Tensor& entry : checkpoint.tensors) {
+          State{.metadata = file.metadata,
+                .architecture = file.metadata.get<std::string>("general.architecture")})) {
+  for (const Tensor& entry : file.tensors) {
     state_->tensors.emplace(entry.name, &entry);
     state_->unused.insert(entry.name);
   }

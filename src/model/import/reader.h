@@ -1,3 +1,5 @@
+// The second half of a family's file works with a Reader, which turns GGUF keys and tensors into a
+// blueprint's parts and checks them.
 #pragma once
 
 #include <memory>
@@ -10,11 +12,11 @@
 
 namespace lockstep::model {
 
-/// Hands out a checkpoint's hyperparameters and tensors, checked, and notes which of them were
-/// used. Keys are given without the architecture in front. The checkpoint must outlive it.
+/// Hands out a file's hyperparameters and tensors, checked, and notes which of them were
+/// used. Keys are given without the architecture in front. The file must outlive it.
 class Reader {
  public:
-  explicit Reader(const ModelFile& checkpoint);
+  explicit Reader(const ModelFile& file);
 
   /// A reader of the tensors under `blk.<index>.`, and of that layer's element of a list.
   Reader layer(int index) const;

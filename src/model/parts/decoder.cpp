@@ -1,13 +1,13 @@
-#include "model/parts/decoder.h"
+// The sizes, embeddings, attention and feed-forward networks that most decoders share.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
-#include "model/import/bounds.h"
-#include "model/import/scoring.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -15,27 +15,15 @@ namespace {
 constexpr std::string_view kWindowKey = "attention.sliding_window";
 constexpr std::string_view kWindowPatternKey = "attention.sliding_window_pattern";
 
-/// Ollama's first converter gave the 1B Gemma 3 a cap of 30 that the model does not have. Ollama
-/// knows that file by its 26 layers, and ignores the cap.
-bool has_stray_softcap(const Reader& model) {
-  return model.architecture() == "gemma3" && model.has_key("rope.global.freq_base") &&
-         model.number("block_count", 0) == 26 && model.number("final_logit_softcapping", 0) == 30;
-}
-
-/// Keys that change the result in any architecture that has them, and that no runner implements.
-void refuse_foreign_keys(const Reader& model) {
-  for (const std::string_view key :
-       {"attn_logit_softcapping", "attention.max_alibi_bias", "attention.clamp_kqv"}) {
-    model.allow_only(key, 0);
-  }
-  if (!has_stray_softcap(model)) model.allow_only("final_logit_softcapping", 0);
-  for (const std::string_view key : {"logit_scale", "embedding_scale", "residual_scale"}) {
-    model.allow_only(key, 1);
-  }
-  if (!model.flag("attention.causal", true)) {
-    model.reject("attention.causal", "false", "true", ErrorKind::unsupported);
-  }
-}
+/// Keys that change the result in any family, each with the value at which it has no effect. An
+/// error for one of these lets libllama take the model, which an unknown key does not.
+constexpr std::pair<std::string_view, float> kNeutralKeys[] = {{"attn_logit_softcapping", 0},
+                                                               {"attention.max_alibi_bias", 0},
+                                                               {"attention.clamp_kqv", 0},
+                                                               {"final_logit_softcapping", 0},
+                                                               {"logit_scale", 1},
+                                                               {"embedding_scale", 1},
+                                                               {"residual_scale", 1}};
 
 /// Takes the query, key and value projections from one tensor or from three.
 void read_projections(const Reader& layer, int width, int queries, Attention& attention) {
@@ -94,8 +82,13 @@ Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key
   return size;
 }
 
-Dimensions read_dimensions(const Reader& model) {
-  refuse_foreign_keys(model);
+Dimensions read_dimensions(const Reader& model, std::initializer_list<std::string_view> own_keys) {
+  for (const auto& [key, neutral] : kNeutralKeys) {
+    if (std::ranges::count(own_keys, key) == 0) model.allow_only(key, neutral);
+  }
+  if (!model.flag("attention.causal", true)) {
+    model.reject("attention.causal", "false", "true", ErrorKind::unsupported);
+  }
   Dimensions size{.layers = model.count("block_count", kMaxLayers),
                   .width = model.count("embedding_length", kMaxWidth),
                   .heads = model.count("attention.head_count", kMaxHeads)};
@@ -193,6 +186,7 @@ Attention read_attention(const Reader& layer, const Dimensions& size, Queries qu
   Attention attention{.heads = size.heads,
                       .kv_heads = layer.count("attention.head_count_kv", size.heads, size.heads),
                       .head_size = size.head_size,
+                      .value_size = size.head_size,
                       .rope = 0,
                       .scale = 1 / std::sqrt(static_cast<float>(size.head_size))};
   if (attention.heads % attention.kv_heads != 0) {
@@ -230,17 +224,15 @@ FeedForward read_feed_forward(const Reader& layer, int width, Activation activat
           .down = layer.linear("ffn_down", width, hidden)};
 }
 
-std::vector<Layer> read_plain_layers(const Reader& model, const Dimensions& size) {
-  std::vector<Layer> layers;
+void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& blueprint) {
   for (int i = 0; i < size.layers; ++i) {
     const Reader layer = model.layer(i);
     Attention attention = read_attention(layer, size);
     attention.window = read_window(layer);
-    layers.push_back({.mixer = Block{layer.rms_norm("attn_norm", size.width), std::move(attention)},
-                      .feed_forward = Block{layer.rms_norm("ffn_norm", size.width),
-                                            read_feed_forward(layer, size.width)}});
+    blueprint.add(i, Block{layer.rms_norm("attn_norm", size.width), std::move(attention)});
+    FeedForward network = read_feed_forward(layer, size.width);
+    blueprint.add(i, Block{layer.rms_norm("ffn_norm", size.width), std::move(network)});
   }
-  return layers;
 }
 
 }  // namespace lockstep::model

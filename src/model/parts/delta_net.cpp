@@ -1,4 +1,4 @@
-#include "model/parts/delta_net.h"
+// Qwen's gated delta net, which takes the place of attention.
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 
 #include "formats/transform.h"
 #include "kernels/elementary.h"
-#include "model/import/bounds.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {

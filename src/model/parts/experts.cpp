@@ -1,10 +1,9 @@
-#include "model/parts/experts.h"
+// A mixture of experts in place of a feed-forward network, in the layouts that Qwen's models use.
 
 #include <fmt/format.h>
 
 #include "formats/transform.h"
-#include "model/import/bounds.h"
-#include "model/parts/decoder.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -85,8 +84,8 @@ Experts read_experts(const Reader& layer, int width) {
   layer.allow_only("expert_weights_scale", 1);
   layer.allow_only("expert_gating_func", 1);  // softmax
   const int count = layer.count("expert_count", kMaxExperts);
-  Experts experts{.active = layer.count("expert_used_count", count),
-                  .normalise = layer.flag("expert_weights_norm", true),
+  Experts experts{.routing = Routing{.active = layer.count("expert_used_count", count),
+                                     .normalise = layer.flag("expert_weights_norm", true)},
                   .router = layer.unbiased("ffn_gate_inp", count, width),
                   .experts = read_routed_experts(layer, count, width)};
   if (layer.number("expert_shared_feed_forward_length", 0) != 0 ||

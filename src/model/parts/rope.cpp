@@ -1,4 +1,4 @@
-#include "model/parts/rope.h"
+// RoPE's frequencies, with linear, Llama 3 and YaRN scaling.
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "formats/transform.h"
 #include "kernels/elementary.h"
-#include "model/import/bounds.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -46,8 +46,9 @@ Tensor llama3_divisors(const Config& settings, double base, int dimensions, int 
   if (high < low) settings.reject("high_freq_factor", "at least low_freq_factor");
   std::vector<float> divisors;
   for (int pair = 0; pair < dimensions / 2; ++pair) {
-    const double turns = context * unscaled_frequency(base, pair, dimensions) / (2 * exact::kPi);
-    const double kept = turns >= high ? 1 : std::max(0.0, (turns - low) / (high - low));
+    const double rotations =
+        context * unscaled_frequency(base, pair, dimensions) / (2 * exact::kPi);
+    const double kept = rotations >= high ? 1 : std::max(0.0, (rotations - low) / (high - low));
     divisors.push_back(static_cast<float>(1 / ((1 - kept) / factor + kept)));
   }
   return formats::make_tensor({}, shape_of(dimensions / 2), std::move(divisors));
@@ -69,7 +70,8 @@ void import_yarn(const Importer& model, const Config& settings) {
 
   settings.allow_only("extrapolation_factor", {"1", "1.0"});
   if (settings.number("attn_factor", 1) != 1) {
-    notify(LogLevel::warning, "{}attn_factor is not applied, as in transformers", settings.place());
+    notify(LogLevel::warning, "{} is not applied, as in transformers",
+           settings["attn_factor"].path());
   }
 
   const double usual = yarn_magnitude(factor);
@@ -109,7 +111,7 @@ void check_yarn_attn_factor(const Reader& model, float usual) {
          model.architecture(), kKey, given);
 }
 
-/// Slows the pairs that turned less than once in the original context, keeps the fast ones, and
+/// Slows the pairs that rotated less than once in the original context, keeps the fast ones, and
 /// blends those between.
 void apply_yarn(const Reader& model, double factor, Rope& rope) {
   model.allow_only("rope.scaling.yarn_ext_factor", 1);
@@ -118,11 +120,11 @@ void apply_yarn(const Reader& model, double factor, Rope& rope) {
                                   model.count("context_length", kMaxContext));
   const auto pairs = static_cast<double>(rope.frequencies.size());
   const double log_base = exact::log(read_base(model, "rope.freq_base"));
-  const auto pair_that_turns = [&](double turns) {
-    return pairs * exact::log(context / (turns * 2 * exact::kPi)) / log_base;
+  const auto pair_with_rotations = [&](double rotations) {
+    return pairs * exact::log(context / (rotations * 2 * exact::kPi)) / log_base;
   };
-  double first = pair_that_turns(model.positive("rope.scaling.yarn_beta_fast", 32));
-  double last = pair_that_turns(model.positive("rope.scaling.yarn_beta_slow", 1));
+  double first = pair_with_rotations(model.positive("rope.scaling.yarn_beta_fast", 32));
+  double last = pair_with_rotations(model.positive("rope.scaling.yarn_beta_slow", 1));
   if (model.flag("rope.scaling.yarn_truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);

@@ -4,13 +4,11 @@
 #include <climits>
 
 #include "base/error.h"
-#include "base/float_mode.h"
 #include "base/log.h"
+#include "base/typed_errors.h"
 #include "drafting/auto_drafter.h"
+#include "formats/unknown_key.h"
 #include "kernels/kernels.h"
-#include "os/file.h"
-#include "runners/backend/memory_plan.h"
-#include "runners/backend/runner_choice.h"
 
 namespace lockstep::runners {
 namespace {
@@ -24,20 +22,85 @@ void check_range(std::string_view name, int value, int least, int most) {
   }
 }
 
-formats::TensorType cache_type(std::string_view option, std::string_view name) {
-  if (name == "f16" || name == "F16") return formats::TensorType::f16;
-  if (name == "q8_0" || name == "Q8_0") return formats::TensorType::q8_0;
-  fail(ErrorKind::invalid_argument, "{} is '{}'; expected f16 or q8_0", option, name);
+struct BackendRow {
+  std::string_view name;   // as EngineOptions::runner gives it
+  std::string_view title;  // in messages
+  bool exact;
+  std::unique_ptr<Backend> (*open)(const EngineOptions& options);
+};
+
+/// In order of preference.
+constexpr BackendRow kBackends[] = {
+    {"native", "the native runner", true, open_native_backend},
+    {"llama", "libllama", false, llama::open_backend},
+};
+
+bool names_runner(const EngineOptions& options) {
+  return !options.runner.empty() && options.runner != "auto";
+}
+
+void check_runner_options(const EngineOptions& options) {
+  const std::string& runner = options.runner;
+  if (runner == "cuda") {
+    fail(ErrorKind::unsupported,
+         "the cuda runner is not supported in this release; the llama runner uses GPUs");
+  }
+  if (names_runner(options) && std::ranges::count(kBackends, runner, &BackendRow::name) == 0) {
+    fail(ErrorKind::invalid_argument, "runner is '{}'; expected auto, native, llama or cuda",
+         runner);
+  }
+  if (runner == "native" && !options.mmproj.empty()) {
+    fail(ErrorKind::unsupported, "the native runner reads no images or audio; mmproj needs llama");
+  }
+  if (options.offload.gpu_layers.value_or(0) < -1) {
+    fail(ErrorKind::invalid_argument, "gpu_layers is {}; expected a count, or -1 for all",
+         *options.offload.gpu_layers);
+  }
+  const std::vector<float>& split = options.offload.tensor_split;
+  const auto is_share = [](float share) { return share >= 0 && share <= 1e9F; };
+  if (!split.empty() && (!std::ranges::all_of(split, is_share) || std::ranges::max(split) == 0)) {
+    fail(ErrorKind::invalid_argument, "tensor_split needs shares from 0 to 1e9, and one above 0");
+  }
+}
+
+std::unique_ptr<Backend> choose_backend(const EngineOptions& options) {
+  std::string reason;  // why the last backend declined
+  for (const BackendRow& row : kBackends) {
+    if (names_runner(options) && options.runner != row.name) {
+      if (reason.empty()) continue;
+      fail(ErrorKind::unsupported, "{}. The {} runner may run it", reason, row.name);
+    }
+    try {
+      std::unique_ptr<Backend> backend = row.open(options);
+      if (!reason.empty()) {
+        notify(LogLevel::warning, "using {}{}. {}", row.title,
+               row.exact ? "" : ", whose tokens are not exact", reason);
+      }
+      return backend;
+    } catch (const Declined& declined) {
+      reason = declined.what();
+    } catch (const formats::UnknownKey&) {
+      throw;
+    } catch (const Error& error) {
+      if (reason.empty() || error.kind() == ErrorKind::cancelled) throw;
+      fail(error.kind(), "{}. That needs {}, but {}", reason, row.title, error.what());
+    }
+  }
+  fail(ErrorKind::unsupported, "{}", reason);
 }
 
 engine::Options generator_options(const EngineOptions& options, const MemoryPlan& plan,
-                                  int max_sequences) {
+                                  const Runners& runners) {
   engine::Options chosen;
-  chosen.max_running =
-      options.parallel != 0 ? options.parallel : std::min(chosen.max_running, max_sequences);
-  chosen.state_bytes = state_budget(plan);
+  chosen.max_running = options.parallel != 0 ? options.parallel
+                                             : std::min(chosen.max_running, runners.max_sequences);
+  chosen.shared_budget = [memory = runners.memory](std::size_t used) {
+    return memory->state_limit(used);
+  };
+  std::uint64_t contexts = plan.context_bytes;
+  for (const DeviceMemory& device : plan.devices) contexts += device.context_bytes;
   chosen.cache_bytes = options.cache_bytes.value_or(
-      std::max<std::uint64_t>(chosen.cache_bytes, all_context_bytes(plan) / plan.sequences));
+      std::max<std::uint64_t>(chosen.cache_bytes, contexts / plan.sequences));
   chosen.checkpoints.max_bytes = options.checkpoint_bytes;
   chosen.checkpoints.max_count = options.max_checkpoints;
   chosen.checkpoints.min_gap = options.checkpoint_min_gap;
@@ -48,50 +111,6 @@ engine::Options generator_options(const EngineOptions& options, const MemoryPlan
 }
 
 }  // namespace
-
-cpu::NativeOptions native_options(const EngineOptions& options, int context_length) {
-  const int outputs = std::max(options.logit_rows, options.parallel);
-  return {.context_length = context_length,
-          .max_step_tokens = options.batch_size,
-          .max_step_outputs = std::min(outputs, options.batch_size),
-          .key_type = cache_type("cache_type_k", options.cache_type_k),
-          .value_type = cache_type("cache_type_v", options.cache_type_v),
-          .isa = options.isa};
-}
-
-ModelFacts facts_of(const Source& source, const std::string& name) {
-  const model::Blueprint& blueprint = source.blueprint;
-  ModelFacts facts{.name = name,
-                   .path = source.path,
-                   .architecture = blueprint.architecture,
-                   .quant = model::quant_name(source.checkpoint),
-                   .runner = "native",
-                   .layers = static_cast<int>(blueprint.layers.size()),
-                   .width = blueprint.width,
-                   .vocabulary_size = blueprint.vocabulary_size,
-                   .trained_context = blueprint.context_length};
-  for (const formats::Tensor& tensor : source.checkpoint.tensors) {
-    facts.parameters += tensor.rows() * tensor.columns();
-  }
-  for (const std::filesystem::path& file : source.checkpoint.files) {
-    facts.file_bytes += File(file).size();
-  }
-  return facts;
-}
-
-void check_fit(const MemoryPlan& plan) {
-  const std::uint64_t least = plan.model_bytes + plan.other_bytes;
-  if (least > plan.available_bytes) {
-    fail(ErrorKind::out_of_memory,
-         "the model needs {} MiB and {} MiB are available; a smaller quantisation needs less",
-         least / kMiB, plan.available_bytes / kMiB);
-  }
-  if (plan.total_bytes() > plan.available_bytes) {
-    notify(LogLevel::warning,
-           "a full context of {} tokens would bring memory to {} MiB, and {} MiB are available",
-           plan.context_length, plan.total_bytes() / kMiB, plan.available_bytes / kMiB);
-  }
-}
 
 void check_options(const EngineOptions& options) {
   check_range("context_length", options.context_length, 0, INT_MAX);
@@ -121,14 +140,19 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::invalid_argument, "draft_quant is set, but there is no draft model");
   }
   check_runner_options(options);
-  kernels::find_kernels(native_options(options, 0).isa);
+  static_cast<void>(StepOptions(options));
+  kernels::find_kernels(options.isa);
   options.defaults.validate();
 }
 
 std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
   check_options(options);
-  return std::visit([&](auto source) { return make_backend(std::move(source), options); },
-                    open_for_runner(options));
+  std::unique_ptr<Backend> backend = choose_backend(options);
+  if (options.draft_model.empty()) return backend;
+  if (const std::optional<tokenizer::Tokenizer> draft = backend->open_draft()) {
+    drafting::check_same_vocabulary(backend->read_tokenizer(), *draft);
+  }
+  return backend;
 }
 
 std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::Tokenizer tokenizer,
@@ -144,9 +168,9 @@ std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::T
   drafting.draft_model = std::move(runners.draft);
   auto drafter = drafting::make_drafter(*runners.target, tokenizer, std::move(drafting));
   drafter->check(options.defaults);
-  return std::make_shared<engine::Generator>(
-      std::move(runners.target), std::move(tokenizer),
-      generator_options(options, info.memory, runners.max_sequences), std::move(drafter));
+  return std::make_shared<engine::Generator>(std::move(runners.target), std::move(tokenizer),
+                                             generator_options(options, info.memory, runners),
+                                             std::move(drafter));
 }
 
 }  // namespace lockstep::runners
@@ -154,8 +178,7 @@ std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::T
 namespace lockstep {
 
 ModelInfo inspect_model(const EngineOptions& options) {
-  const FloatMode float_mode;
-  return runners::open_backend(options)->info();
+  return entry_point([&] { return ModelInfo(runners::open_backend(options)->info()); });
 }
 
 }  // namespace lockstep

@@ -1,63 +1,176 @@
+// The Backend of the native runner: it turns the model into a blueprint, and runs that on the CPU.
+
 #include <algorithm>
 #include <optional>
+#include <utility>
 
-#include "drafting/auto_drafter.h"
-#include "os/machine.h"
-#include "runners/backend/backend.h"
+#include "base/error.h"
+#include "formats/unknown_key.h"
+#include "os/file.h"
 #include "runners/backend/loader.h"
-#include "runners/backend/memory_plan.h"
+#include "runners/cpu/native_runner.h"
+#include "runners/llama/model_file.h"
 
 namespace lockstep::runners {
 namespace {
 
 // A row takes memory only once a step has returned it, and few steps return more than this.
 constexpr int kUsualLogitRows = 16;
+// Without an interval, checkpoints fall between messages, which are taken to be this long.
+constexpr int kUsualMessageTokens = 256;
+
+/// What the checkpoints of one sequence take once it fills the context.
+std::uint64_t checkpoint_bytes(const cpu::NativeFootprint& footprint, int context_length,
+                               const EngineOptions& options) {
+  if (footprint.checkpoint == 0 || options.cache_bytes == 0U) return 0;
+  const int spacing =
+      options.checkpoint_interval > 0 ? options.checkpoint_interval : kUsualMessageTokens;
+  std::uint64_t count = std::min<std::uint64_t>(options.checkpoint_bytes / footprint.checkpoint,
+                                                (context_length - 1) / spacing + 1);
+  if (options.max_checkpoints > 0) count = std::min<std::uint64_t>(count, options.max_checkpoints);
+  return count * footprint.checkpoint;
+}
+
+tokenizer::Tokenizer tokenizer_of(const OpenModel& model) {
+  return model.is_folder() ? tokenizer::Tokenizer::from_folder(model.path)
+                           : read_gguf_tokenizer(model.path, model.file.metadata);
+}
+
+ModelFacts facts_of(const Source& source, const std::string& name) {
+  const model::Blueprint& blueprint = source.blueprint;
+  ModelFacts facts{.name = name,
+                   .path = source.path,
+                   .architecture = blueprint.architecture,
+                   .quant = model::quant_name(source.file),
+                   .runner = "native",
+                   .layers = blueprint.layers(),
+                   .width = blueprint.width,
+                   .vocabulary_size = blueprint.vocabulary_size,
+                   .trained_context = blueprint.context_length};
+  for (const formats::Tensor& tensor : source.file.tensors) {
+    facts.parameters += tensor.rows() * tensor.columns();
+  }
+  for (const std::filesystem::path& file : source.file.files) {
+    facts.file_bytes += File(file).size();
+  }
+  return facts;
+}
+
+std::string why_no_scores(const model::Blueprint& blueprint) {
+  if (!blueprint.scoring_head) {
+    return "has no scoring head" +
+           (blueprint.scoring_hint.empty() ? "" : "; " + blueprint.scoring_hint);
+  }
+  // llama.cpp's converter leaves the pooler out, and the scores are then noise around 0.
+  if (blueprint.is_encoder() && !blueprint.scoring_head->dense.weight) {
+    return "has only half of its scoring head, without cls.weight; give its Hugging Face folder";
+  }
+  return {};
+}
 
 class NativeBackend final : public Backend {
  public:
-  NativeBackend(Source source, EngineOptions options)
-      : source_(std::move(source)), options_(std::move(options)) {
-    if (!options_.draft_model.empty()) open_draft_model();
-    const MemoryDemand demand{
-        .footprint = [&](int context_length) { return footprint(context_length); },
-        .other_bytes = program_bytes(source_.blueprint.vocabulary_size),
-        .trained_context = source_.blueprint.context_length};
-    info_ = {facts_of(source_, options_.model), plan_memory(demand, options_, available_memory())};
+  explicit NativeBackend(EngineOptions options)
+      : options_(std::move(options)),
+        resources_(resources_for(options_)),
+        source_(options_.model, options_.quant, options_.on_progress) {}
+
+  const formats::Metadata& metadata() const override { return source_.file.metadata; }
+  tokenizer::Tokenizer read_tokenizer() const override { return tokenizer_of(source_); }
+
+  std::optional<tokenizer::Tokenizer> open_draft() override {
+    const OpenModel draft(options_.draft_model, options_.draft_quant, options_.on_progress);
+    if (model::is_lone_draft_head(draft.file)) {
+      model::attach_draft_head(draft.file, source_.file);
+      source_.blueprint = model::describe(source_.file);
+      return std::nullopt;
+    }
+    draft_ = model::describe(draft.file);
+    draft_->draft_head.reset();
+    return tokenizer_of(draft);
   }
 
-  const ModelInfo& info() const override { return info_; }
-  const formats::Metadata& metadata() const override { return source_.checkpoint.metadata; }
-  tokenizer::Tokenizer read_tokenizer() const override { return source_.read_tokenizer(); }
+  const ModelInfo& info() override {
+    if (!info_) {
+      const std::uint64_t available = resources_->memory().available_bytes();
+      const auto plan = [&](int context_length) { return plan_for(context_length, available); };
+      ModelFacts facts = facts_of(source_, options_.model);
+      MemoryPlan memory = fit_context(source_.blueprint.context_length, options_, plan);
+      info_ = {std::move(facts), std::move(memory)};
+    }
+    return *info_;
+  }
 
   Runners load() override {
-    const MemoryPlan& plan = info_.memory;
-    check_fit(plan);
-    source_.checkpoint = {};
-    cpu::NativeOptions native = native_options(options_, plan.context_length);
-    native.on_progress = load_reporter(options_.on_progress, options_.model, plan.model_bytes);
-    const auto pool = std::make_shared<ThreadPool>(options_.threads);
-    Runners runners{cpu::make_native_runner(source_.blueprint, native, pool)};
-    if (draft_) {
-      runners.draft = cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
-    }
-    source_.fingerprint->seal(options_.threads);
-    runners.digest = source_.fingerprint->digest();
-    runners.check_files = [fingerprint = source_.fingerprint] { fingerprint->check(); };
+    const MemoryPlan& plan = info().memory;
+    Runners runners;
+    load_with(plan, runners, target_options(plan.context_length),
+              [&](const auto& native, const auto& pool) {
+                runners.target = cpu::make_native_runner(source_.blueprint, native, pool);
+                if (!draft_) return;
+                runners.draft =
+                    cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
+              });
     return runners;
   }
 
+  EmbeddingFacts embedding_facts(const tokenizer::Tokenizer& tokenizer) override {
+    source_.complete_reranker(tokenizer);
+    const model::Blueprint& blueprint = source_.blueprint;
+    EmbeddingFacts found;
+    found.facts = facts_of(source_, options_.model);
+    found.is_encoder = blueprint.is_encoder();
+    found.pooling = blueprint.pooling;
+    found.why_no_scores = why_no_scores(blueprint);
+    if (!blueprint.scoring_head) return found;
+    if (!found.pooling) found.pooling = Pooling::rank;
+    found.labels = blueprint.scoring_head->output.weight.rows();
+    found.pair_template = metadata().find<std::string>(model::kRerankTemplateKey).value_or("");
+    return found;
+  }
+
+  Readers load_readers(int context_length) override {
+    model::Blueprint& blueprint = source_.blueprint;
+    blueprint.head = {};
+    blueprint.draft_head.reset();
+    cpu::NativeOptions limits = target_options(context_length);
+    limits.max_step_outputs = limits.max_step_tokens;
+    const cpu::NativeFootprint footprint = cpu::native_footprint(blueprint, limits);
+    const MemoryPlan plan{.context_length = context_length,
+                          .model_bytes = footprint.weights,
+                          .context_bytes = footprint.kv + footprint.recurrent,
+                          .compute_bytes = footprint.scratch,
+                          .available_bytes = resources_->memory().available_bytes()};
+    Readers readers;
+    readers.context_length = context_length;
+    load_with(plan, readers, std::move(limits), [&](const auto& native, const auto& pool) {
+      readers.states = cpu::make_native_reader(blueprint, native, pool);
+      if (blueprint.scoring_head)
+        readers.scorer = cpu::make_scorer(*blueprint.scoring_head, native.isa);
+    });
+    return readers;
+  }
+
  private:
-  /// A file with only an MTP head becomes part of the target instead.
-  void open_draft_model() {
-    const OpenModel draft(options_.draft_model, options_.draft_quant, options_.on_progress);
-    if (model::is_lone_draft_head(draft.checkpoint)) {
-      model::attach_draft_head(draft.checkpoint, source_.checkpoint);
-      source_.blueprint = model::describe(source_.checkpoint);
-      return;
-    }
-    drafting::check_same_vocabulary(source_.read_tokenizer(), draft.read_tokenizer());
-    draft_ = model::describe(draft.checkpoint);
-    draft_->draft_head.reset();
+  /// Does what every load needs, around `read_weights(options, pool)`.
+  template <class ReadWeights>
+  void load_with(const MemoryPlan& plan, LoadedModel& loaded, cpu::NativeOptions native,
+                 const ReadWeights& read_weights) {
+    loaded.memory = resources_->memory().reserve(plan, MemoryBudget::Context::taken_as_used);
+    loaded.threads = resources_->threads();
+    source_.file = {};
+    native.on_progress = load_reporter(options_.on_progress, options_.model, plan.model_bytes);
+    const std::shared_ptr<ThreadPool> pool = resources_->pool();
+    read_weights(native, pool);
+    source_.fingerprint->seal(*pool);
+    loaded.digest = source_.fingerprint->digest();
+    loaded.check_files = [fingerprint = source_.fingerprint] { fingerprint->check(); };
+  }
+
+  cpu::NativeOptions target_options(int context_length) const {
+    const StepOptions step(options_);
+    return {context_length, step.max_tokens, step.max_outputs,
+            step.key_type,  step.value_type, options_.isa};
   }
 
   /// Its keys and values are always F16, which suits any size of head.
@@ -67,30 +180,67 @@ class NativeBackend final : public Backend {
             .isa = options_.isa};
   }
 
-  cpu::NativeFootprint footprint(int context_length) const {
-    cpu::NativeOptions native = native_options(options_, context_length);
+  MemoryPlan plan_for(int context_length, std::uint64_t available_bytes) const {
+    cpu::NativeOptions native = target_options(context_length);
     native.max_step_outputs =
         std::min(native.max_step_outputs, std::max(options_.parallel, kUsualLogitRows));
-    auto total = cpu::native_footprint(source_.blueprint, native);
-    if (!draft_) return total;
-    const auto draft = cpu::native_footprint(*draft_, draft_options(context_length));
-    total.weights += draft.weights;
-    total.scratch += draft.scratch;
-    total.kv += draft.kv;
-    total.recurrent += draft.recurrent;
-    return total;
+    const cpu::NativeFootprint target = cpu::native_footprint(source_.blueprint, native);
+    const cpu::NativeFootprint draft =
+        draft_ ? cpu::native_footprint(*draft_, draft_options(context_length))
+               : cpu::NativeFootprint();
+    const int sequences = std::max(options_.parallel, 1);
+    const std::uint64_t sequence_bytes = target.kv + target.recurrent + draft.kv + draft.recurrent +
+                                         checkpoint_bytes(target, context_length, options_);
+    return {.context_length = context_length,
+            .sequences = sequences,
+            .model_bytes = target.weights + draft.weights,
+            .context_bytes = sequence_bytes * sequences,
+            .compute_bytes = target.scratch + draft.scratch,
+            .other_bytes = program_bytes(source_.blueprint.vocabulary_size),
+            .available_bytes = available_bytes,
+            .margin_bytes = options_.fit_margin_bytes};
   }
 
-  Source source_;
   EngineOptions options_;
+  std::shared_ptr<Resources> resources_;
+  Source source_;
   std::optional<model::Blueprint> draft_;
-  ModelInfo info_;
+  std::optional<ModelInfo> info_;
 };
+
+/// Only a GPU that is there is worth giving up exactness for.
+bool gets_gpu(const Offload& offload) {
+  if (!asks_for_gpu(offload)) return false;
+  try {
+    if (!llama::find_gpus(offload.devices).empty()) return true;
+    warn_of_no_gpu(offload, "libllama finds no GPU");
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    warn_of_no_gpu(offload, error.what());
+  }
+  return false;
+}
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(Source source, const EngineOptions& options) {
-  return std::make_unique<NativeBackend>(std::move(source), options);
+std::unique_ptr<Backend> open_native_backend(const EngineOptions& options) {
+  if (!options.mmproj.empty()) throw Declined("The native runner reads no images or audio");
+  if (options.runner == "native") {
+    warn_of_no_gpu(options.offload, "the native runner uses the CPU alone");
+  } else if (gets_gpu(options.offload)) {
+    throw Declined("The native runner uses no GPU");
+  }
+  const std::filesystem::path path =
+      locate(options.model, {.on_progress = options.on_progress}).path;
+  try {
+    return std::make_unique<NativeBackend>(options);
+  } catch (const formats::UnknownKey&) {
+    throw;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::unsupported) throw;
+    if (!std::filesystem::is_directory(path)) throw Declined(error.what());
+    fail(error.kind(), "{}. A GGUF file of this model may run through libllama", error.what());
+  }
 }
 
 }  // namespace lockstep::runners

@@ -1,12 +1,15 @@
 #include "runners/cpu/embedding.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "formats/quant.h"
 #include "kernels/elementary.h"
 
 namespace lockstep::cpu {
 namespace {
 
-void fill_turn(const model::Rope& rope, int position, float* turn) {
+void fill_cos_sin(const model::Rope& rope, int position, float* cos_sin) {
   const std::size_t pairs = rope.frequencies.size();
   const bool adjacent = rope.pairing == model::RopePairing::adjacent;
   for (std::size_t i = 0; i < pairs; ++i) {
@@ -16,9 +19,9 @@ void fill_turn(const model::Rope& rope, int position, float* turn) {
     const float sine = static_cast<float>(exact::sin(angle)) * rope.magnitude;
     const std::size_t a = adjacent ? 2 * i : i;
     const std::size_t b = adjacent ? 2 * i + 1 : i + pairs;
-    turn[a] = turn[b] = cosine;
-    turn[2 * pairs + a] = -sine;
-    turn[2 * pairs + b] = sine;
+    cos_sin[a] = cos_sin[b] = cosine;
+    cos_sin[2 * pairs + a] = -sine;
+    cos_sin[2 * pairs + b] = sine;
   }
 }
 
@@ -39,7 +42,11 @@ std::uint64_t hash_tensor(const formats::Tensor& tensor, std::uint64_t hash) {
 
 Embedding::Embedding(Plan& plan, const model::Blueprint& model)
     : tokens_(model.token_embedding),
-      positions_(model.position_embedding),
+      positions_(plan.is_encoder ? formats::Tensor() : model.position_embedding),
+      loaded_positions_(
+          plan.weights.add(plan.is_encoder ? model.position_embedding : formats::Tensor())),
+      types_(plan.weights.add(model.type_embedding)),
+      second_type_(model.type_embedding.rows() > 1 ? 1 : 0),
       scale_(model.embedding_scale),
       tied_(model.head.weight.name == tokens_.name),
       ropes_(model.ropes) {
@@ -50,38 +57,57 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
   }
 }
 
-std::size_t Embedding::scratch_bytes(std::size_t rows) const {
-  std::size_t bytes = Scratch::bytes<Rows>(ropes_.size()) + Rows::bytes(2, tokens_.columns());
-  for (const model::Rope& rope : ropes_) bytes += Rows::bytes(rows, 4 * rope.frequencies.size());
-  return bytes;
+void Embedding::embed(const Pass& pass, Rows out) const {
+  const Scratch::Scope scope(pass.scratch);
+  const std::size_t width = out.width;
+  const Rows stored = pass.scratch.take_rows(out.count, width);  // rows as the file holds them
+  const Rows spare = pass.scratch.take_rows(out.count, width);
+  pass.for_each_row(out.count, [&](std::size_t row) {
+    const FeedRows& feed =
+        *std::prev(std::ranges::upper_bound(pass.feeds, row, {}, &FeedRows::first_row));
+    const std::size_t index = row - feed.first_row;
+    const auto read = [&](const formats::Tensor& table, std::size_t entry, float* values) {
+      auto* blocks = reinterpret_cast<std::byte*>(stored[row]);
+      table.read(entry, 1, blocks);
+      formats::dequantise(table.type, blocks, {values, width});
+    };
+    const auto add = [&](const float* values) {
+      pass.kernels.add_scaled(values, 1, width, out[row]);
+    };
+    if (feed.feed->rows != nullptr) {
+      std::copy_n(&feed.feed->rows->values[index * width], width, out[row]);
+    } else {
+      read(tokens_, feed.feed->tokens[index], out[row]);
+      if (scale_ != 1) pass.kernels.scale(scale_, width, out[row]);
+    }
+    if (types_.values != nullptr) {
+      const bool second = feed.second_text > 0 && index >= feed.second_text;
+      add(types_.values + (second ? second_type_ * width : 0));
+    }
+    if (loaded_positions_.values != nullptr)
+      add(loaded_positions_.values + pass.positions[row] * width);
+    if (positions_) {
+      read(positions_, pass.positions[row], spare[row]);
+      add(spare[row]);
+    }
+  });
 }
 
-void Embedding::embed(const Step& step, std::span<const Token> tokens, Rows out) const {
-  const Scratch::Scope scope(step.scratch);
-  const Rows spare = step.scratch.take_rows(2, out.width);
-  const auto read = [&](const formats::Tensor& table, std::size_t index, float* row) {
-    auto* blocks = reinterpret_cast<std::byte*>(spare[0]);
-    table.read(index, 1, blocks);
-    formats::dequantise(table.type, blocks, {row, out.width});
-  };
-  for (std::size_t row = 0; row < out.count; ++row) {
-    read(tokens_, tokens[row], out[row]);
-    step.kernels.scale(scale_, out.width, out[row]);
-    if (!positions_) continue;
-    read(positions_, step.positions[row], spare[1]);
-    step.kernels.add_scaled(spare[1], 1, out.width, out[row]);
-  }
-}
-
-std::span<const Rows> Embedding::turns(const Step& step) const {
-  const std::span<Rows> turns = step.scratch.take<Rows>(ropes_.size());
+std::span<const Rows> Embedding::rope_tables(const Pass& pass) const {
+  const std::span<Rows> tables = pass.scratch.take<Rows>(ropes_.size());
   for (std::size_t i = 0; i < ropes_.size(); ++i) {
-    turns[i] = step.scratch.take_rows(step.positions.size(), 4 * ropes_[i].frequencies.size());
-    step.for_each_row(turns[i].count, [&](std::size_t row) {
-      fill_turn(ropes_[i], step.positions[row], turns[i][row]);
+    tables[i] = pass.scratch.take_rows(pass.positions.size(), 4 * ropes_[i].frequencies.size());
+    pass.for_each_row(tables[i].count, [&](std::size_t row) {
+      fill_cos_sin(ropes_[i], pass.positions[row], tables[i][row]);
     });
   }
-  return turns;
+  return tables;
+}
+
+std::size_t Embedding::rope_table_bytes(std::size_t rows) const {
+  std::size_t bytes = Scratch::bytes<Rows>(ropes_.size());
+  for (const model::Rope& rope : ropes_) bytes += Rows::bytes(rows, 4 * rope.frequencies.size());
+  return bytes;
 }
 
 // A tied table is already in the hash of the weights, as the head.

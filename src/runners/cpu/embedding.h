@@ -1,32 +1,41 @@
+// Turns tokens and positions into what the first block reads.
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <vector>
 
 #include "model/blueprint.h"
+#include "runners/cpu/pass.h"
 #include "runners/cpu/plan.h"
-#include "runners/cpu/step.h"
 
 namespace lockstep::cpu {
 
-/// Turns tokens and positions into what the first layer reads. The tables stay in the file: a
-/// step reads one row a token, and a copy in memory would be a quarter of a small model.
+/// The token table stays in the file: a pass reads one row for each token, and a copy in memory
+/// would be a quarter of a small model. A decoder's position table stays there too. An encoder's is
+/// small and in constant use, so it is loaded.
 class Embedding {
  public:
   Embedding(Plan& plan, const model::Blueprint& model);
 
-  std::size_t scratch_bytes(std::size_t rows) const;
+  /// Writes a row for each token of the pass: its embedding times the scale, plus its type's, plus
+  /// its position's. A feed's own rows stand in for the first of these terms. It borrows twice as
+  /// much scratch as `out` takes.
+  void embed(const Pass& pass, Rows out) const;
 
-  void embed(const Step& step, std::span<const Token> tokens, Rows out) const;
+  /// The value of Pass::cos_sin, in the scratch.
+  std::span<const Rows> rope_tables(const Pass& pass) const;
+  std::size_t rope_table_bytes(std::size_t rows) const;
 
-  /// The value of Step::turns, in the scratch.
-  std::span<const Rows> turns(const Step& step) const;
-
-  /// Of the tables' contents.
+  /// A hash of the tables that stay in the file.
   std::uint64_t hash() const;
 
  private:
   formats::Tensor tokens_;
   formats::Tensor positions_;
+  const Vector& loaded_positions_;
+  const Vector& types_;
+  std::size_t second_type_;  // the row for the second text of a pair
   float scale_;
   bool tied_;
   std::vector<model::Rope> ropes_;

@@ -1,11 +1,17 @@
+// The native runner, which executes a blueprint on the CPU with exact arithmetic.
+//
+// runner.cpp keeps the sequences and checks each step. network.h is the forward pass, blocks/ has
+// one file for each kind of block, and state/ holds the KV pages and the recurrent state.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "model/blueprint.h"
+#include "model/passage_reader.h"
 #include "model/runner.h"
 #include "os/thread_pool.h"
 
@@ -22,19 +28,27 @@ struct NativeOptions {
   std::function<void(double)> on_progress;
 };
 
-/// Reads and repacks the weights. Runners may share a pool if they take turns.
+/// Reads and repacks the weights of a decoder. Models may share a pool, and take turns by the step.
 std::unique_ptr<model::Runner> make_native_runner(const model::Blueprint& blueprint,
                                                   const NativeOptions& options,
                                                   std::shared_ptr<ThreadPool> pool);
 
+/// The same for embeddings, with an encoder or a decoder. Give a decoder no head, or each hidden
+/// state costs a row of logits.
+std::unique_ptr<model::PassageReader> make_native_reader(const model::Blueprint& blueprint,
+                                                         const NativeOptions& options,
+                                                         std::shared_ptr<ThreadPool> pool);
+
+/// Reads a reranker's scoring head.
+model::Scorer make_scorer(const model::ScoringHead& head, std::string_view isa);
+
 /// What a native runner would hold, in bytes, worked out without reading any weights.
 struct NativeFootprint {
   std::size_t weights = 0;
-  std::size_t scratch = 0;    // for the largest step
-  std::size_t kv = 0;         // of one sequence of the context length
-  std::size_t recurrent = 0;  // of one sequence
-  std::size_t checkpoint =
-      0;  // what an earlier fork of it holds alone: recurrent state and windows
+  std::size_t scratch = 0;     // for the largest step
+  std::size_t kv = 0;          // of one sequence of the context length
+  std::size_t recurrent = 0;   // of one sequence
+  std::size_t checkpoint = 0;  // what an earlier fork holds alone: recurrent state and windows
 };
 
 NativeFootprint native_footprint(const model::Blueprint& blueprint, const NativeOptions& options);

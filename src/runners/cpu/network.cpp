@@ -3,38 +3,148 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <variant>
+
+#include "base/error.h"
 
 namespace lockstep::cpu {
 namespace {
 
 std::vector<Residual> make_blocks(Plan& plan, const model::Blueprint& model) {
   std::vector<Residual> blocks;
-  for (const model::Layer& layer : model.layers) {
-    blocks.emplace_back(plan, model, layer.mixer);
-    blocks.emplace_back(plan, model, layer.feed_forward);
-  }
+  for (const model::Block& block : model.blocks) blocks.emplace_back(plan, model, block);
   return blocks;
 }
 
-// Moves the rows that return logits to the front, and returns those.
-Rows keep_outputs(const Step& step, Rows x) {
+// Moves the rows that the feeds ask for to the front, and returns those.
+Rows keep_outputs(const Pass& pass, Rows x) {
   x.count = 0;
-  for (const FeedRows& feed : step.feeds) {
+  for (const FeedRows& feed : pass.feeds) {
+    const std::size_t from = feed.first_row + feed.first_output;
     const std::size_t outputs = feed.feed->outputs;
-    std::memmove(x[x.count], x[feed.first_row + feed.count() - outputs],
-                 outputs * x.stride * sizeof(float));
+    if (from != x.count) std::memmove(x[x.count], x[from], outputs * x.stride * sizeof(float));
     x.count += outputs;
   }
   return x;
 }
 
-model::StepOutput read_out(const Step& step, Rows x, const Matrix& head) {
+}  // namespace
+
+// An encoder reads a text whole, even one that is longer than a batch.
+Network::Network(Plan& plan, const model::Blueprint& model)
+    : width_(model.width),
+      max_rows_(std::max(plan.options.max_step_tokens,
+                         plan.is_encoder ? plan.options.context_length : 0)),
+      max_outputs_(plan.is_encoder ? 0 : plan.options.max_step_outputs),
+      slab_rows_(plan.is_encoder ? std::min(max_rows_, plan.threads * Input::kMaxGroupRows)
+                                 : max_rows_),
+      logit_scale_(model.logit_scale),
+      logit_soft_cap_(model.logit_soft_cap),
+      embedding_(plan, model),
+      blocks_(make_blocks(plan, model)),
+      final_norm_(plan.weights.add(model.final_norm)),
+      head_(plan.weights.add(model.head)),
+      layer_ends_(model.layers()) {
+  if (model.draft_head) mtp_head_.emplace(plan, model, *model.draft_head, head_);
+  plan.kv_places.clear();
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    std::fill(layer_ends_.begin() + model.blocks[i].layer, layer_ends_.end(), i + 1);
+    if (!plan.is_encoder || !blocks_[i].mixes_positions()) continue;
+    attentions_.push_back(i);
+    if (!std::holds_alternative<model::Attention>(model.blocks[i].body) ||
+        !attention(i).has_widths_of(attention(attentions_.front()))) {
+      fail(ErrorKind::unsupported, "an encoder can mix positions only by attention of one size");
+    }
+  }
+}
+
+const AttentionBody& Network::attention(std::size_t block) const {
+  return static_cast<const AttentionBody&>(blocks_[block].body());
+}
+
+// What lasts for the whole pass, plus the largest of the stages that follow each other.
+std::size_t Network::scratch_bytes() const {
+  const std::size_t rows = max_rows_;
+  std::size_t largest = Rows::bytes(max_outputs_, width_) + Input::bytes(max_outputs_, width_) +
+                        Rows::bytes(max_outputs_, head_.rows);
+  for (const Residual& block : blocks_)
+    largest = std::max(largest, block.scratch_bytes(slab_rows_));
+  if (!attentions_.empty()) largest += attention(attentions_.front()).head_rows_bytes(rows);
+  if (mtp_head_)
+    largest = Rows::bytes(rows, 2 * width_) + std::max(largest, mtp_head_->scratch_bytes(rows));
+  return Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(rows) + Rows::bytes(rows, width_) +
+         std::max(largest, 2 * Rows::bytes(rows, width_));
+}
+
+// Fills in the positions and RoPE tables of the pass, and returns room for its rows.
+Rows Network::start(Pass& pass) const {
+  const std::size_t rows = pass.feeds.back().first_row + pass.feeds.back().count();
+  const std::span<int> positions = pass.scratch.take<int>(rows);
+  for (const FeedRows& feed : pass.feeds) {
+    int* first = &positions[feed.first_row];
+    std::iota(first, first + feed.count(), feed.sequence != nullptr ? feed.sequence->length() : 0);
+  }
+  pass.positions = positions;
+  pass.cos_sin = embedding_.rope_tables(pass);
+  return pass.scratch.take_rows(rows, width_);
+}
+
+void Network::normalise(const Pass& pass, Rows x) const {
+  pass.for_each_row(x.count,
+                    [&](std::size_t row) { final_norm_.apply(pass.kernels, x[row], x[row]); });
+}
+
+model::StepOutput Network::decode(Pass pass, const std::optional<model::DraftPath>& path) const {
+  const Scratch::Scope scope(pass.scratch);
+  Rows x = start(pass);
+  Matrix head = head_;
+  if (path && path->kind == model::DraftPath::Kind::mtp_head) {
+    mtp_head_->draft(pass, x);
+    x = keep_outputs(pass, x);
+    head = mtp_head_->head();
+  } else {
+    x = run_layers(pass, x, path);
+  }
+  if (path && path->vocabulary > 0) head.rows = std::min<std::size_t>(head.rows, path->vocabulary);
+  return read_out(pass, x, head);
+}
+
+// Returns the hidden states of the rows that return logits.
+Rows Network::run_layers(const Pass& pass, Rows x,
+                         const std::optional<model::DraftPath>& path) const {
+  const std::size_t end = path ? layer_ends_[path->layers - 1] : blocks_.size();
+  std::size_t mixed = end;
+  while (mixed > 0 && !blocks_[mixed - 1].mixes_positions()) --mixed;
+  const bool updates_mtp_head = mtp_head_ && !path;
+  // Only these two reads of the model's file can fail. They come first, because the blocks change
+  // recurrent state in place, and a step that fails must leave it as it was.
+  embedding_.embed(pass, x);
+  const Rows pairs = updates_mtp_head ? mtp_head_->start_pairs(pass) : Rows{};
+  for (std::size_t i = 0; i < mixed; ++i) blocks_[i].add_to(pass, x);
+  // The MTP head needs every row's hidden state. No other state depends on what follows.
+  if (!updates_mtp_head) x = keep_outputs(pass, x);
+  if (x.count == 0) return x;
+  for (std::size_t i = mixed; i < end; ++i) blocks_[i].add_to(pass, x);
+  normalise(pass, x);
+  if (!updates_mtp_head) return x;
+  mtp_head_->follow(pass, pairs, x);
+  return keep_outputs(pass, x);
+}
+
+// The logits are the product, times the scale, and then capped.
+model::StepOutput Network::read_out(const Pass& pass, Rows x, const Matrix& head) const {
   if (x.count == 0) return {.vocabulary_size = head.rows, .width = x.width};
-  const Rows hidden{step.scratch.take<float>(x.count * x.width).data(), x.count, x.width, x.width};
-  const Input input(step, hidden,
+  const Rows hidden{pass.scratch.take<float>(x.count * x.width).data(), x.count, x.width, x.width};
+  const Input input(pass, hidden,
                     [&](std::size_t row) { std::copy_n(x[row], x.width, hidden[row]); });
-  const Rows logits = step.scratch.take_rows(x.count, head.rows);
-  project(step, input, {{head, {logits}}});
+  const Rows logits = pass.scratch.take_rows(x.count, head.rows);
+  project(pass, input, {{head, {logits}}});
+  if (logit_scale_ != 1 || logit_soft_cap_ != 0) {
+    pass.pool.for_each(logits.count, [&](std::size_t row, int) {
+      if (logit_scale_ != 1) pass.kernels.scale(logit_scale_, head.rows, logits[row]);
+      if (logit_soft_cap_ != 0) pass.kernels.soft_cap(logit_soft_cap_, head.rows, logits[row]);
+    });
+  }
   return {.all_logits = {logits.data, x.count * logits.stride},
           .all_hidden = {hidden.data, x.count * x.width},
           .stride = logits.stride,
@@ -42,79 +152,54 @@ model::StepOutput read_out(const Step& step, Rows x, const Matrix& head) {
           .width = x.width};
 }
 
-}  // namespace
-
-Network::Network(Plan& plan, const model::Blueprint& model)
-    : width_(model.width),
-      embedding_(plan, model),
-      blocks_(make_blocks(plan, model)),
-      final_norm_(plan.weights.add(model.final_norm)),
-      head_(plan.weights.add(model.head)) {
-  if (model.draft_head) draft_.emplace(plan, model, *model.draft_head, head_);
-}
-
-std::size_t Network::scratch_bytes(std::size_t rows, std::size_t outputs) const {
-  std::size_t largest = Rows::bytes(outputs, width_) + Input::bytes(outputs, width_) +
-                        Rows::bytes(outputs, head_.rows);
-  for (const Residual& block : blocks_) largest = std::max(largest, block.scratch_bytes(rows));
-  if (draft_) largest = std::max(largest, draft_->scratch_bytes(rows));
-  const std::size_t pairs = draft_ ? Rows::bytes(rows, 2 * width_) : 0;
-  return Scratch::bytes<Token>(rows) + Scratch::bytes<int>(rows) + Rows::bytes(rows, width_) +
-         embedding_.scratch_bytes(rows) + pairs + largest;
-}
-
-model::StepOutput Network::forward(Step step,
-                                   const std::optional<model::DraftPath>& shortcut) const {
-  const Scratch::Scope scope(step.scratch);
-  const std::span<const Token> tokens = lay_out(step);
-  Rows x = step.scratch.take_rows(tokens.size(), width_);
-  Matrix head = head_;
-  if (draft_ && shortcut && shortcut->layers == 0) {
-    draft_->guess(step, tokens, x);
-    x = keep_outputs(step, x);
-    head = draft_->head();
-  } else {
-    x = run_layers(step, tokens, x, shortcut);
+// Calls `visit(first, count)` for slabs of about equal size.
+template <class Visit>
+void Network::for_each_slab(const Pass& pass, std::size_t rows, const Visit& visit) const {
+  if (rows == 0) return;
+  const std::size_t even = kernels::divide_up(rows, kernels::divide_up(rows, slab_rows_));
+  const std::size_t size = std::min(slab_rows_, kernels::round_up(even, 8));
+  for (std::size_t first = 0; first < rows; first += size) {
+    const Scratch::Scope scope(pass.scratch);
+    visit(first, std::min(size, rows - first));
   }
-  if (shortcut && shortcut->vocabulary > 0) {
-    head.rows = std::min<std::size_t>(head.rows, shortcut->vocabulary);
-  }
-  return read_out(step, x, head);
 }
 
-std::span<const Token> Network::lay_out(Step& step) const {
-  const std::size_t rows = step.feeds.back().first_row + step.feeds.back().count();
-  const std::span<Token> tokens = step.scratch.take<Token>(rows);
-  const std::span<int> positions = step.scratch.take<int>(rows);
-  for (const FeedRows& feed : step.feeds) {
-    std::copy(feed.feed->tokens.begin(), feed.feed->tokens.end(), &tokens[feed.first_row]);
-    int* first = &positions[feed.first_row];
-    std::iota(first, first + feed.count(), feed.sequence->length());
-  }
-  step.positions = positions;
-  step.turns = embedding_.turns(step);
-  return tokens;
-}
+Rows Network::encode(Pass pass) const {
+  const Scratch::Scope scope(pass.scratch);
+  Rows x = start(pass);
+  embedding_.embed(pass, x);
+  HeadRows heads = attention(attentions_.front()).take_head_rows(pass, x.count);
 
-// Returns the hidden states of the rows that return logits.
-Rows Network::run_layers(const Step& step, std::span<const Token> tokens, Rows x,
-                         const std::optional<model::DraftPath>& shortcut) const {
-  const std::size_t last = (shortcut ? 2 * shortcut->layers : blocks_.size()) - 1;
-  const bool followed = draft_ && !shortcut;
-  // Only these two reads of the model's file can fail. They come first, because the layers change
-  // recurrent state in place, and a step that fails must leave it as it was.
-  embedding_.embed(step, tokens, x);
-  const Rows pairs = followed ? draft_->start_pairs(step, tokens) : Rows{};
-  for (std::size_t i = 0; i < last; ++i) blocks_[i].add_to(step, x);
-  // No state but the draft head's depends on what follows the last mixer.
-  if (!followed) x = keep_outputs(step, x);
-  if (x.count == 0) return x;
-  blocks_[last].add_to(step, x);
-  step.for_each_row(x.count,
-                    [&](std::size_t row) { final_norm_.apply(step.kernels, x[row], x[row]); });
-  if (!followed) return x;
-  draft_->follow(step, pairs, x);
-  return keep_outputs(step, x);
+  // Runs a slab up to block `end`. Block `next` may be attention that lacks only its last stage.
+  std::size_t next = 0;
+  const auto run_up_to = [&](std::size_t end, Rows slab, const HeadRows& own) {
+    for (std::size_t i = next; i < end; ++i) {
+      if (!blocks_[i].mixes_positions()) {
+        blocks_[i].add_to(pass, slab);
+      } else {
+        blocks_[i].write(pass, slab,
+                         [&](Target sum) { attention(i).project_results(pass, own, sum); });
+      }
+    }
+  };
+  for (const std::size_t i : attentions_) {
+    for_each_slab(pass, x.count, [&](std::size_t first, std::size_t count) {
+      run_up_to(i, x.rows(first, count), heads.rows(first, count));
+      attention(i).project_heads(pass, blocks_[i].read(pass, x.rows(first, count)),
+                                 heads.rows(first, count));
+    });
+    attention(i).attend_uncached(pass, heads, /*outputs_only=*/i == attentions_.back());
+    next = i;
+  }
+
+  x = keep_outputs(pass, x);
+  heads.results = keep_outputs(pass, heads.results);
+  if (heads.gates.width > 0) heads.gates = keep_outputs(pass, heads.gates);
+  for_each_slab(pass, x.count, [&](std::size_t first, std::size_t count) {
+    run_up_to(blocks_.size(), x.rows(first, count), heads.rows(first, count));
+    normalise(pass, x.rows(first, count));
+  });
+  return x;
 }
 
 }  // namespace lockstep::cpu

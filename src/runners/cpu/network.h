@@ -1,38 +1,65 @@
+// The forward pass of a model::Blueprint, for decoders and encoders alike.
+//
+// The network holds no state and no weights of its own. As it is built, its parts add what they
+// need to a Plan. Both kinds of model run the same embedding and blocks, and differ in the order of
+// work:
+//
+// - A decoder runs each block on all the rows of the pass, since its time goes on reading weights.
+// - An encoder has many rows and small weights. Only attention needs all the rows of a text, so the
+//   work between two attentions goes one slab of rows at a time. What one product writes is then
+//   still in the core's cache when the next reads it.
+//
+// After the last block that mixes positions, both compute only the rows that were asked for.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "runners/cpu/blocks/residual.h"
-#include "runners/cpu/draft_network.h"
+#include "runners/cpu/blocks/attention.h"
 #include "runners/cpu/embedding.h"
+#include "runners/cpu/mtp_head.h"
 
 namespace lockstep::cpu {
 
-/// The forward pass of a Blueprint. It holds no state of its own.
 class Network {
  public:
   Network(Plan& plan, const model::Blueprint& model);
 
-  std::size_t scratch_bytes(std::size_t rows, std::size_t outputs) const;
+  /// For the largest pass that the plan's options allow.
+  std::size_t scratch_bytes() const;
   std::uint64_t embedding_hash() const { return embedding_.hash(); }
-  bool has_draft_head() const { return draft_.has_value(); }
+  bool has_mtp_head() const { return mtp_head_.has_value(); }
 
-  /// Fills in the step's positions and turns, and writes its sequences' state. The output lies in
-  /// the scratch.
-  model::StepOutput forward(Step step, const std::optional<model::DraftPath>& shortcut) const;
+  // Each of these needs only the feeds of the pass filled in, and its result lies in the scratch.
+
+  /// A decoder's step, or with a path its draft step. It writes the sequences' state.
+  model::StepOutput decode(Pass pass, const std::optional<model::DraftPath>& path) const;
+  /// An encoder's final hidden states.
+  Rows encode(Pass pass) const;
 
  private:
-  std::span<const Token> lay_out(Step& step) const;
-  Rows run_layers(const Step& step, std::span<const Token> tokens, Rows x,
-                  const std::optional<model::DraftPath>& shortcut) const;
+  Rows start(Pass& pass) const;
+  Rows run_layers(const Pass& pass, Rows x, const std::optional<model::DraftPath>& path) const;
+  void normalise(const Pass& pass, Rows x) const;
+  model::StepOutput read_out(const Pass& pass, Rows x, const Matrix& head) const;
+  const AttentionBody& attention(std::size_t block) const;
+  template <class Visit>
+  void for_each_slab(const Pass& pass, std::size_t rows, const Visit& visit) const;
 
   std::size_t width_;
+  std::size_t max_rows_;
+  std::size_t max_outputs_;
+  std::size_t slab_rows_;  // that a block gets at once
+  float logit_scale_;
+  float logit_soft_cap_;
   Embedding embedding_;
-  std::vector<Residual> blocks_;  // each layer's mixer, then its feed-forward block
+  std::vector<Residual> blocks_;
   const Normaliser& final_norm_;
   const Matrix& head_;
-  std::optional<DraftNetwork> draft_;
+  std::optional<MtpHead> mtp_head_;
+  std::vector<std::size_t> layer_ends_;  // for each layer, the index past its last block
+  std::vector<std::size_t> attentions_;  // in an encoder, the indexes of the attention blocks
 };
 
 }  // namespace lockstep::cpu

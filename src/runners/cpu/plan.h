@@ -1,6 +1,10 @@
+// What the parts of a network ask for as they are built. Nothing is read or allocated until the
+// plan is complete, so building a network is also how its memory is estimated.
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string_view>
 
 #include "base/hash.h"
 #include "runners/cpu/native_runner.h"
@@ -9,22 +13,35 @@
 
 namespace lockstep::cpu {
 
-/// What the parts of a network ask for as they are built. Nothing is read or allocated until the
-/// plan is complete, so its sizes are also the answer to "would this fit?".
+/// Where an attention block's keys and values lie.
+struct KvPlace {
+  std::size_t group = 0;   // in StateLayout::kv_groups
+  std::size_t offset = 0;  // in bytes, of its first head in a page
+};
+
 struct Plan {
   NativeOptions options;  // with the context length filled in
   int threads = 1;
+  bool is_encoder = false;
   Weights weights;
   StateLayout state;
+  std::map<const model::Attention*, KvPlace> kv_places;  // only while the network is being built
   std::uint64_t settings_hash = 0;
 
-  std::size_t max_rows() const { return options.max_step_tokens; }
-
-  /// Records numbers that change the results but are in no weight, for Runner::identity().
+  /// Records numbers that change the state but are in no weight, for Runner::identity(). A call
+  /// that existing models reach must stay as it is, or their state files will no longer load.
   template <class... Numbers>
   void depends_on(Numbers... numbers) {
     const double values[] = {static_cast<double>(numbers)...};
     settings_hash = hash_bytes(std::as_bytes(std::span(values)), settings_hash);
+  }
+
+  /// The way to record a new field of the blueprint: it counts only for a model that uses it.
+  template <class... Numbers>
+  void depends_on_if(bool is_used, std::string_view field, Numbers... numbers) {
+    if (!is_used) return;
+    settings_hash = hash_text(field, settings_hash);
+    depends_on(0, numbers...);
   }
 };
 

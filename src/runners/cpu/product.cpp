@@ -37,11 +37,11 @@ std::size_t Input::bytes(std::size_t rows, std::size_t width) {
   return Scratch::bytes<InputBlock>(rows * (width / kBlockColumns));
 }
 
-Input::Input(const Step& step, Rows rows, Unfilled)
-    : kernels_(step.kernels),
+Input::Input(const Pass& pass, Rows rows, Unfilled)
+    : kernels_(pass.kernels),
       rows_(rows),
       group_rows_(choose_group_rows(rows)),
-      blocks_(step.scratch.take<InputBlock>(rows.count * (rows.width / kBlockColumns)).data()) {}
+      blocks_(pass.scratch.take<InputBlock>(rows.count * (rows.width / kBlockColumns)).data()) {}
 
 InputBlock* Input::blocks(std::size_t group) const {
   return blocks_ + first_row(group) * (rows_.width / kBlockColumns);
@@ -80,7 +80,7 @@ std::size_t product_tasks(const Input& input, const Matrix& matrix) {
   return input.groups() * matrix.panels();
 }
 
-void project_task(const Step& step, const Input& input, const Projection& projection,
+void project_task(const Pass& pass, const Input& input, const Projection& projection,
                   std::size_t task) {
   const auto& [matrix, target] = projection;
   const std::size_t group = task / matrix.panels();
@@ -89,22 +89,22 @@ void project_task(const Step& step, const Input& input, const Projection& projec
   prefetch_tile(out, input.row_count(group), target.rows.stride);
   Tile tile;
   input.multiply(matrix, panel, group, tile.values);
-  step.kernels.store_tile(tile.values, input.row_count(group), bias_of(matrix, panel),
+  pass.kernels.store_tile(tile.values, input.row_count(group), bias_of(matrix, panel),
                           target.accumulate, out, target.rows.stride);
 }
 
-void project(const Step& step, const Input& input, std::initializer_list<Projection> projections) {
+void project(const Pass& pass, const Input& input, std::initializer_list<Projection> projections) {
   std::size_t panels = 0;
   for (const Projection& projection : projections) panels += projection.matrix.panels();
-  step.pool.for_each(input.groups() * panels, [&](std::size_t task, int) {
+  pass.pool.for_each(input.groups() * panels, [&](std::size_t task, int) {
     std::size_t panel = task % panels;
     const Projection* projection = projections.begin();
     for (; panel >= projection->matrix.panels(); ++projection) panel -= projection->matrix.panels();
-    project_task(step, input, *projection, task / panels * projection->matrix.panels() + panel);
+    project_task(pass, input, *projection, task / panels * projection->matrix.panels() + panel);
   });
 }
 
-void project_activated_task(const Step& step, const Input& input, kernels::Function function,
+void project_activated_task(const Pass& pass, const Input& input, kernels::Function function,
                             const Matrix& gate, const Matrix& up, Rows out, std::size_t task) {
   const std::size_t group = task / up.panels();
   const std::size_t panel = task % up.panels();
@@ -112,7 +112,7 @@ void project_activated_task(const Step& step, const Input& input, kernels::Funct
   const auto multiply = [&](const Matrix& matrix, Tile& tile) {
     input.multiply(matrix, panel, group, tile.values);
     if (const float* bias = bias_of(matrix, panel)) {
-      step.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
+      pass.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
     }
   };
   prefetch_tile(out[input.first_row(group)] + panel * kPanelRows, rows, out.stride);
@@ -121,16 +121,16 @@ void project_activated_task(const Step& step, const Input& input, kernels::Funct
   Tile factor;
   multiply(gated ? gate : up, activated);
   if (gated) multiply(up, factor);
-  step.kernels.activate(function, activated.values, gated ? factor.values : nullptr,
+  pass.kernels.activate(function, activated.values, gated ? factor.values : nullptr,
                         rows * kPanelRows, activated.values);
-  step.kernels.store_tile(activated.values, rows, nullptr, false,
+  pass.kernels.store_tile(activated.values, rows, nullptr, false,
                           out[input.first_row(group)] + panel * kPanelRows, out.stride);
 }
 
-void project_activated(const Step& step, const Input& input, kernels::Function function,
+void project_activated(const Pass& pass, const Input& input, kernels::Function function,
                        const Matrix& gate, const Matrix& up, Rows out) {
-  step.pool.for_each(product_tasks(input, up), [&](std::size_t task, int) {
-    project_activated_task(step, input, function, gate, up, out, task);
+  pass.pool.for_each(product_tasks(input, up), [&](std::size_t task, int) {
+    project_activated_task(pass, input, function, gate, up, out, task);
   });
 }
 

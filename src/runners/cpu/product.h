@@ -1,8 +1,9 @@
+// Matrix products, split into tasks for the pool. A task is one group of rows times one panel.
 #pragma once
 
 #include <initializer_list>
 
-#include "runners/cpu/step.h"
+#include "runners/cpu/pass.h"
 #include "runners/cpu/weights.h"
 
 namespace lockstep::cpu {
@@ -18,17 +19,17 @@ class Input {
 
   /// Quantises each row straight after `prepare(row)` has written it.
   template <class Prepare>
-  Input(const Step& step, Rows rows, const Prepare& prepare) : Input(step, rows, Unfilled{}) {
-    step.for_each_row(rows.count, [&](std::size_t row) {
+  Input(const Pass& pass, Rows rows, const Prepare& prepare) : Input(pass, rows, Unfilled{}) {
+    pass.for_each_row(rows.count, [&](std::size_t row) {
       prepare(row);
       quantise(row);
     });
   }
-  Input(const Step& step, Rows rows) : Input(step, rows, [](std::size_t) {}) {}
+  Input(const Pass& pass, Rows rows) : Input(pass, rows, [](std::size_t) {}) {}
 
   /// Leaves it to the caller to quantise each row, so that many inputs can share one barrier.
   struct Unfilled {};
-  Input(const Step& step, Rows rows, Unfilled);
+  Input(const Pass& pass, Rows rows, Unfilled);
   void quantise(std::size_t row) const;
   /// Instead of quantise(): takes the blocks, and not the floats, of another input's row.
   void copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const;
@@ -64,17 +65,17 @@ struct Projection {
 };
 
 /// Multiplies one input by several matrices, with one barrier.
-void project(const Step& step, const Input& input, std::initializer_list<Projection> projections);
+void project(const Pass& pass, const Input& input, std::initializer_list<Projection> projections);
 
 /// out = function(gate x) * (up x), or function(up x) if the gate is absent.
-void project_activated(const Step& step, const Input& input, kernels::Function function,
+void project_activated(const Pass& pass, const Input& input, kernels::Function function,
                        const Matrix& gate, const Matrix& up, Rows out);
 
 /// The two above, one task at a time, for a caller that puts many products behind one barrier.
 std::size_t product_tasks(const Input& input, const Matrix& matrix);
-void project_task(const Step& step, const Input& input, const Projection& projection,
+void project_task(const Pass& pass, const Input& input, const Projection& projection,
                   std::size_t task);
-void project_activated_task(const Step& step, const Input& input, kernels::Function function,
+void project_activated_task(const Pass& pass, const Input& input, kernels::Function function,
                             const Matrix& gate, const Matrix& up, Rows out, std::size_t task);
 
 }  // namespace lockstep::cpu

@@ -1,17 +1,21 @@
+// The native runner's two faces: a model::Runner for decoders, and a model::PassageReader for
+// encoders.
+
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/float_mode.h"
-#include "runners/cpu/encoder.h"
 #include "runners/cpu/native_runner.h"
 #include "runners/cpu/network.h"
 
 namespace lockstep::cpu {
 namespace {
 
-// Positions become floats for the rotation, which are whole numbers only this far.
+// RoPE takes a position as a float, which holds every whole number only this far.
 constexpr int kMaxContextLength = 1 << 24;
 constexpr int kMaxStepTokens = 1 << 16;
 
@@ -29,33 +33,80 @@ Plan start_plan(const model::Blueprint& model, NativeOptions options, int thread
   check("the batch size", options.max_step_tokens, kMaxStepTokens);
   check("the number of outputs in a step", options.max_step_outputs, kMaxStepTokens);
   options.max_step_outputs = std::min(options.max_step_outputs, options.max_step_tokens);
-  return {.options = std::move(options), .threads = threads};
+  return {.options = std::move(options), .threads = threads, .is_encoder = model.is_encoder()};
 }
+
+/// A network with its weights loaded, and all that a pass needs besides its feeds.
+struct LoadedNetwork {
+  LoadedNetwork(const model::Blueprint& model, const NativeOptions& options,
+                std::shared_ptr<ThreadPool> threads)
+      : kernels(kernels::find_kernels(options.isa)),
+        pool(std::move(threads)),
+        plan(start_plan(model, options, pool->size())),
+        network(plan, model),
+        scratch(network.scratch_bytes()) {
+    plan.weights.load(kernels, *pool, std::exchange(plan.options.on_progress, nullptr));
+    feeds.reserve(plan.options.max_step_tokens);
+  }
+
+  /// Asking for the lease ensures that the caller has the pool, and the right floating-point mode.
+  Pass pass(const ThreadPool::Lease& /*lease*/) {
+    return {.kernels = kernels, .pool = *pool, .scratch = scratch, .feeds = feeds};
+  }
+
+  const kernels::Kernels& kernels;
+  std::shared_ptr<ThreadPool> pool;
+  Plan plan;
+  Network network;
+  Scratch scratch;
+  std::vector<FeedRows> feeds;
+};
+
+/// It keeps nothing between passes. A pass is one text, or several that fit in a batch together.
+class NativeEncoder final : public model::PassageReader {
+ public:
+  NativeEncoder(const model::Blueprint& model, const NativeOptions& options,
+                std::shared_ptr<ThreadPool> pool)
+      : model_(model, options, std::move(pool)) {}
+
+  bool is_causal() const override { return false; }
+
+  model::HiddenStates read(std::span<model::Piece> pieces) override {
+    if (pieces.empty()) return {};
+    std::vector<model::Feed> feeds(pieces.size());
+    model_.feeds.clear();
+    for (std::size_t i = 0, rows = 0; i < pieces.size(); rows += feeds[i++].size()) {
+      const model::Piece& piece = pieces[i];
+      feeds[i] = {.tokens = piece.passage->tokens,
+                  .outputs = static_cast<int>(piece.wanted.size())};
+      model_.feeds.push_back(
+          {&feeds[i], nullptr, rows, piece.wanted.begin, piece.passage->second_text});
+    }
+    const ThreadPool::Lease lease(*model_.pool);
+    const Rows states = model_.network.encode(model_.pass(lease));
+    return {states.data, states.stride};
+  }
+
+ private:
+  LoadedNetwork model_;
+};
 
 class NativeRunner final : public model::Runner {
  public:
   NativeRunner(const model::Blueprint& model, const NativeOptions& options,
                std::shared_ptr<ThreadPool> pool)
-      : kernels_(kernels::find_kernels(options.isa)),
-        pool_(std::move(pool)),
-        plan_(start_plan(model, options, pool_->size())),
-        network_(plan_, model),
+      : model_(model, options, std::move(pool)),
         caps_{.vocabulary_size = model.vocabulary_size,
               .width = model.width,
-              .layers = static_cast<int>(model.layers.size()),
-              .context_length = plan_.options.context_length,
-              .max_step_tokens = plan_.options.max_step_tokens,
-              .max_step_outputs = plan_.options.max_step_outputs,
+              .layers = model.layers(),
+              .context_length = model_.plan.options.context_length,
+              .max_step_tokens = model_.plan.options.max_step_tokens,
+              .max_step_outputs = model_.plan.options.max_step_outputs,
               .exact = true,
-              .cuts_anywhere = plan_.state.cuts_anywhere(),
+              .cuts_anywhere = model_.plan.state.cuts_anywhere(),
               .exits_early = true,
-              .draft_head = network_.has_draft_head()},
-        scratch_(network_.scratch_bytes(caps_.max_step_tokens, caps_.max_step_outputs)),
-        state_pools_(plan_.state) {
-    const FloatMode mode;
-    plan_.weights.load(kernels_, *pool_, std::exchange(plan_.options.on_progress, nullptr));
-    feed_rows_.reserve(caps_.max_step_tokens);
-  }
+              .draft_head = model_.network.has_mtp_head()},
+        state_pools_(model_.plan.state) {}
 
   const model::Capabilities& caps() const override { return caps_; }
 
@@ -74,19 +125,20 @@ class NativeRunner final : public model::Runner {
   }
 
   model::StepOutput draft_step(std::span<const model::Feed> feeds,
-                               const model::DraftPath& shortcut) override {
-    if (shortcut.layers == 0 && !caps_.draft_head) {
+                               const model::DraftPath& path) override {
+    const bool uses_head = path.kind == model::DraftPath::Kind::mtp_head;
+    if (uses_head && !caps_.draft_head) {
       fail(ErrorKind::unsupported, "the model has no multi-token prediction head");
     }
-    if (shortcut.layers < 0 || shortcut.layers > caps_.layers || shortcut.vocabulary < 0) {
-      fail(ErrorKind::invalid_argument, "cannot guess with {} of {} layers and a vocabulary of {}",
-           shortcut.layers, caps_.layers, shortcut.vocabulary);
+    if ((!uses_head && (path.layers < 1 || path.layers > caps_.layers)) || path.vocabulary < 0) {
+      fail(ErrorKind::invalid_argument, "cannot draft with {} of {} layers and a vocabulary of {}",
+           path.layers, caps_.layers, path.vocabulary);
     }
-    const auto several = [](const model::Feed& feed) { return feed.tokens.size() > 1; };
-    if (shortcut.layers == 0 && std::ranges::any_of(feeds, several)) {
+    const auto several = [](const model::Feed& feed) { return feed.size() > 1; };
+    if (uses_head && std::ranges::any_of(feeds, several)) {
       fail(ErrorKind::invalid_argument, "the draft head takes one token at a time");
     }
-    return run(feeds, shortcut);
+    return run(feeds, path);
   }
 
   int keepable(model::SequenceId sequence, int length) const override {
@@ -106,8 +158,9 @@ class NativeRunner final : public model::Runner {
 
   std::uint64_t identity() override {
     if (!identity_) {
-      const std::uint64_t parts[] = {plan_.settings_hash, plan_.weights.hash(*pool_),
-                                     network_.embedding_hash()};
+      const std::uint64_t parts[] = {model_.plan.settings_hash,
+                                     model_.plan.weights.hash(*model_.pool),
+                                     model_.network.embedding_hash()};
       identity_ = hash_bytes(std::as_bytes(std::span(parts)));
     }
     return *identity_;
@@ -115,7 +168,7 @@ class NativeRunner final : public model::Runner {
 
   void save(model::SequenceId sequence, const model::StateWriter& write,
             std::optional<model::SequenceId> longer) override {
-    check_unspoilt(sequence, std::nullopt);
+    check_draft_path(sequence, std::nullopt);
     state(sequence).save(write, longer ? &state(*longer) : nullptr);
   }
 
@@ -148,58 +201,60 @@ class NativeRunner final : public model::Runner {
   }
 
   model::StepOutput run(std::span<const model::Feed> feeds,
-                        const std::optional<model::DraftPath>& shortcut) {
+                        const std::optional<model::DraftPath>& path) {
     if (feeds.empty()) return {};
-    for (const model::Feed& feed : feeds) check_unspoilt(feed.sequence, shortcut);
+    for (const model::Feed& feed : feeds) check_draft_path(feed.sequence, path);
     lay_out(feeds);
-    const FloatMode mode;
     try {
-      for (const FeedRows& rows : feed_rows_) {
-        if (shortcut) rows.sequence->give_over_to_guesses(shortcut->layers);
+      for (const FeedRows& rows : model_.feeds) {
+        if (path) rows.sequence->become_draft(*path);
         rows.sequence->open(*rows.feed);
       }
-      const model::StepOutput output = network_.forward(
-          {.kernels = kernels_, .pool = *pool_, .scratch = scratch_, .feeds = feed_rows_},
-          shortcut);
-      for (const FeedRows& rows : feed_rows_) rows.sequence->commit(*rows.feed);
+      const ThreadPool::Lease lease(*model_.pool);
+      const model::StepOutput output = model_.network.decode(model_.pass(lease), path);
+      for (const FeedRows& rows : model_.feeds) rows.sequence->commit(*rows.feed);
       return output;
     } catch (...) {
-      for (const FeedRows& rows : feed_rows_) rows.sequence->truncate(rows.sequence->length());
+      for (const FeedRows& rows : model_.feeds) rows.sequence->truncate(rows.sequence->length());
       throw;
     }
   }
 
-  void check_unspoilt(model::SequenceId id, const std::optional<model::DraftPath>& shortcut) const {
-    const std::optional<int> layers = state(id).guessed_with();
-    if (layers && (!shortcut || shortcut->layers != *layers)) {
+  /// A sequence that has taken a draft step has up-to-date state only for that path.
+  void check_draft_path(model::SequenceId id, const std::optional<model::DraftPath>& path) const {
+    const std::optional<model::DraftPath>& taken = state(id).draft_path();
+    if (taken && (!path || path->kind != taken->kind || path->layers != taken->layers)) {
       fail(ErrorKind::invalid_argument,
-           "sequence {} holds guesses, and takes only more by the same shortcut", id);
+           "sequence {} holds a draft, and takes only more draft steps on the same path", id);
+    }
+  }
+
+  void check_rows(const model::InputRows& rows) const {
+    if (!rows.causal || !rows.coordinates.empty()) {
+      fail(ErrorKind::unsupported, "the native runner takes only causal rows without coordinates");
+    }
+    if (std::ssize(rows.values) != std::int64_t{rows.count} * caps_.width) {
+      fail(ErrorKind::invalid_argument, "{} values are not {} rows of the model's width, {}",
+           rows.values.size(), rows.count, caps_.width);
     }
   }
 
   void lay_out(std::span<const model::Feed> feeds) {
     model::check_feeds(*this, feeds);
-    for (const model::Feed& feed : feeds) {
-      if (feed.rows != nullptr) fail(ErrorKind::unsupported, "this runner cannot read rows");
-    }
-    feed_rows_.clear();
+    model_.feeds.clear();
     std::size_t rows = 0;
     for (const model::Feed& feed : feeds) {
-      feed_rows_.push_back({&feed, &state(feed.sequence), rows});
-      rows += feed.tokens.size();
+      if (feed.rows != nullptr) check_rows(*feed.rows);
+      model_.feeds.push_back({&feed, &state(feed.sequence), rows, feed.size() - feed.outputs});
+      rows += feed.size();
     }
   }
 
-  const kernels::Kernels& kernels_;
-  std::shared_ptr<ThreadPool> pool_;
-  Plan plan_;
-  Network network_;
+  LoadedNetwork model_;
   model::Capabilities caps_;
-  Scratch scratch_;
   StatePools state_pools_;
   std::vector<std::unique_ptr<SequenceState>> sequences_;  // by id
   std::vector<model::SequenceId> free_ids_;
-  std::vector<FeedRows> feed_rows_;
   std::optional<std::uint64_t> identity_;
 };
 
@@ -208,7 +263,8 @@ class NativeRunner final : public model::Runner {
 std::unique_ptr<model::Runner> make_native_runner(const model::Blueprint& blueprint,
                                                   const NativeOptions& options,
                                                   std::shared_ptr<ThreadPool> pool) {
-  if (blueprint.is_encoder) {
+  const FloatMode float_mode;
+  if (blueprint.is_encoder()) {
     fail(ErrorKind::unsupported,
          "a {} model cannot generate text; it is an encoder, for embeddings and reranking",
          blueprint.architecture);
@@ -216,14 +272,20 @@ std::unique_ptr<model::Runner> make_native_runner(const model::Blueprint& bluepr
   return std::make_unique<NativeRunner>(blueprint, options, std::move(pool));
 }
 
+std::unique_ptr<model::PassageReader> make_native_reader(const model::Blueprint& blueprint,
+                                                         const NativeOptions& options,
+                                                         std::shared_ptr<ThreadPool> pool) {
+  const FloatMode float_mode;
+  if (blueprint.is_encoder())
+    return std::make_unique<NativeEncoder>(blueprint, options, std::move(pool));
+  return model::make_passage_reader(make_native_runner(blueprint, options, std::move(pool)));
+}
+
 NativeFootprint native_footprint(const model::Blueprint& blueprint, const NativeOptions& options) {
   Plan plan = start_plan(blueprint, options, 1);
-  if (blueprint.is_encoder) return Encoder::footprint(blueprint, plan.options);
   const Network network(plan, blueprint);
   const NativeOptions& limits = plan.options;
-  NativeFootprint footprint{
-      .weights = plan.weights.bytes(),
-      .scratch = network.scratch_bytes(limits.max_step_tokens, limits.max_step_outputs)};
+  NativeFootprint footprint{.weights = plan.weights.bytes(), .scratch = network.scratch_bytes()};
   for (const KvGroup& group : plan.state.kv_groups) {
     footprint.kv += group.peak_bytes(limits.context_length, limits.max_step_tokens);
     if (group.window > 0) footprint.checkpoint += group.peak_bytes(limits.context_length, 0);

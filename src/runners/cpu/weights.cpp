@@ -29,6 +29,16 @@ void load_panel(const kernels::Kernels& kernels, const formats::Tensor& tensor, 
 }  // namespace
 
 const Matrix& Weights::add(const model::Linear& linear) {
+  static constexpr Matrix absent;
+  return linear.weight ? add_to_slot(linear) : absent;
+}
+
+const Normaliser& Weights::add(const model::Norm& norm) {
+  static constexpr Normaliser absent;
+  return norm.weight ? add_to_slot(norm) : absent;
+}
+
+const Matrix& Weights::add_to_slot(const model::Linear& linear) {
   const formats::Tensor& tensor = linear.weight;
   Matrix& matrix = matrices_.emplace_back(
       Matrix{.type = tensor.type,
@@ -41,7 +51,7 @@ const Matrix& Weights::add(const model::Linear& linear) {
   return matrix;
 }
 
-const Normaliser& Weights::add(const model::Norm& norm) {
+const Normaliser& Weights::add_to_slot(const model::Norm& norm) {
   Normaliser& normaliser =
       normalisers_.emplace_back(Normaliser{.width = norm.weight ? norm.weight.columns() : 0,
                                            .centre = norm.kind == model::NormKind::layer,
@@ -76,9 +86,12 @@ void Weights::load(const kernels::Kernels& kernels, ThreadPool& pool,
   std::vector<std::vector<std::byte>> buffers(pool.size());
   std::byte* next = memory_.data();
   const auto load_batch = [&] {
-    pool.for_each(batch.size(), [&](std::size_t i, int thread) {
-      load_panel(kernels, *batch[i].tensor, batch[i].index, buffers[thread], batch[i].out);
-    });
+    {
+      const ThreadPool::Lease lease(pool);
+      pool.for_each(batch.size(), [&](std::size_t i, int thread) {
+        load_panel(kernels, *batch[i].tensor, batch[i].index, buffers[thread], batch[i].out);
+      });
+    }
     batch.clear();
     if (on_progress) on_progress(static_cast<double>(next - memory_.data()) / matrix_bytes_);
   };
@@ -109,6 +122,7 @@ void Weights::load_vectors() {
 std::uint64_t Weights::hash(ThreadPool& pool) const {
   constexpr std::size_t piece_bytes = std::size_t{4} << 20;
   std::vector<std::uint64_t> parts(kernels::divide_up(bytes(), piece_bytes));
+  const ThreadPool::Lease lease(pool);
   pool.for_each(parts.size(), [&](std::size_t i, int) {
     const std::size_t at = i * piece_bytes;
     parts[i] = hash_bytes({memory_.data() + at, std::min(piece_bytes, bytes() - at)});

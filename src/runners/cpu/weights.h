@@ -1,3 +1,4 @@
+// The weights in memory, repacked for the kernels.
 #pragma once
 
 #include <cstdint>
@@ -46,16 +47,23 @@ struct Normaliser {
 /// order is one stream through memory. What add() returns has its pointers set by load().
 class Weights {
  public:
+  // A part that the model lacks leaves no trace, so a new optional tensor changes no model's hash.
   const Matrix& add(const model::Linear& linear);
   const Normaliser& add(const model::Norm& norm);
   const Vector& add(const formats::Tensor& tensor);
 
+  // State files give a few optional parts a fixed slot in the hash, which is blank if the part is
+  // absent. These are for those parts alone.
+  const Matrix& add_to_slot(const model::Linear& linear);
+  const Normaliser& add_to_slot(const model::Norm& norm);
+
   std::size_t bytes() const { return matrix_bytes_ + vector_floats_ * sizeof(float); }
 
+  /// It holds the pool for one batch at a time, so other models go on while this one loads.
   void load(const kernels::Kernels& kernels, ThreadPool& pool,
             const std::function<void(double)>& on_progress);
 
-  /// Of the loaded values, types and shapes.
+  /// A hash of the loaded values, types and shapes.
   std::uint64_t hash(ThreadPool& pool) const;
 
  private:

@@ -1,8 +1,11 @@
-lockstep_layer(llama LINK lockstep_model lockstep_tokenizer)
+add_subdirectory(../common common)
+set(library_layers ${library_layers} runners/common PARENT_SCOPE)
+lockstep_layer(llama LINK lockstep_common)
 
 get_target_property(sources lockstep_llama SOURCES)
 if(NOT LOCKSTEP_HAS_LIBLLAMA)
-  set_target_properties(lockstep_llama PROPERTIES SOURCES "absent.cpp;media/absent.cpp")
+  set_target_properties(lockstep_llama PROPERTIES
+                        SOURCES "absent.cpp;backend.cpp;device_fit.cpp;media/absent.cpp")
   return()
 endif()
 list(FILTER sources EXCLUDE REGEX "/absent\\.cpp$")

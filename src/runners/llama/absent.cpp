@@ -1,4 +1,4 @@
-// The whole of this layer in a build without libllama.
+// What model_file.h declares, in a build without libllama.
 
 #include "base/error.h"
 #include "runners/llama/model_file.h"
@@ -14,7 +14,7 @@ namespace {
 
 void require_library() { fail_as_absent(); }
 
-std::unique_ptr<ModelFile> open_model(const std::filesystem::path&, const formats::Metadata&) {
+std::unique_ptr<CheckedFile> open_model(const std::filesystem::path&, const formats::Metadata&) {
   fail_as_absent();
 }
 

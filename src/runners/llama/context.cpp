@@ -1,6 +1,7 @@
 #include "runners/llama/context.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/error.h"
 
@@ -89,7 +90,9 @@ llama_batch Batch::view() {
           .logits = outputs_.data()};
 }
 
-bool decode(llama_context& context, const llama_batch& batch) {
+bool decode(llama_context& context, const llama_batch& batch, ThreadPool* shared_cores) {
+  std::optional<ThreadPool::Lease> lease;
+  if (shared_cores != nullptr) lease.emplace(*shared_cores);
   constexpr int no_room = 1;
   constexpr int no_memory = -2;
   const Watch watch(Watch::Mode::computing);

@@ -1,3 +1,4 @@
+// libllama's contexts, which run the passes, and the runner and the encoder that are built on them.
 #pragma once
 
 #include <cmath>
@@ -41,7 +42,9 @@ class Batch {
 };
 
 /// Waits for the pass to end. False means that the cache has no room, and that nothing changed.
-[[nodiscard]] bool decode(llama_context& context, const llama_batch& batch);
+/// `shared_cores` is as in Settings.
+[[nodiscard]] bool decode(llama_context& context, const llama_batch& batch,
+                          ThreadPool* shared_cores);
 
 /// Whether a row of logits or a hidden state was computed from a NaN. Each value of a row depends
 /// on all of the layer before it, so the first one tells.
@@ -50,5 +53,19 @@ inline bool has_overflowed(const float* row) { return std::isnan(row[0]); }
 /// Empties the cache and zeroes its memory. Freeing a cell is not enough after an Overflow, because
 /// libllama goes on multiplying what is in it by zero.
 void wipe_cache(llama_context& context);
+
+/// `weights_hash` stands for all that the state depends on in the model.
+Loaded make_runner(std::shared_ptr<llama_model> model, const Settings& settings,
+                   std::uint64_t weights_hash);
+
+/// Its passes throw Overflow for a NaN. `width` is that of a row under this pooling. It takes no
+/// memory until it is used.
+std::unique_ptr<model::PassageReader> make_encoder(std::shared_ptr<llama_model> model,
+                                                   const Settings& settings,
+                                                   enum llama_pooling_type pooling, int width);
+
+/// For texts of up to `tokens` together.
+llama_context_params encoder_params(const Settings& settings, enum llama_pooling_type pooling,
+                                    int tokens);
 
 }  // namespace lockstep::llama

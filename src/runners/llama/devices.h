@@ -1,3 +1,4 @@
+// Finds libllama's GPUs and buffer types by name.
 #pragma once
 
 #include <regex>

@@ -1,3 +1,4 @@
+// Estimates the memory that libllama would take for a model.
 #pragma once
 
 #include <filesystem>

@@ -1,3 +1,4 @@
+// libllama and libmtmd, opened on first use, so that a machine without them runs all the rest.
 #pragma once
 
 #include <llama.h>
@@ -7,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-/// libllama and libmtmd, opened on first use, so that a machine without them runs all the rest.
 namespace lockstep::llama {
 
 enum class Library { llama, mtmd };

@@ -7,8 +7,6 @@
 #include "os/file.h"
 #include "runners/llama/context.h"
 #include "runners/llama/footprint.h"
-#include "runners/llama/runner.h"
-#include "runners/llama/text_encoder.h"
 
 namespace lockstep::llama {
 namespace {
@@ -23,7 +21,7 @@ std::string quant_of(const llama_model& model) {
   return match[2].matched ? fmt::format("{}_{}", match.str(1), match.str(2)) : match.str(1);
 }
 
-class LlamaFile final : public ModelFile {
+class LlamaFile final : public CheckedFile {
  public:
   LlamaFile(std::filesystem::path path, const formats::Metadata& metadata)
       : path_(std::move(path)), stamps_(shards_of(path_)), tensors_(list_tensors(path_)) {
@@ -62,14 +60,13 @@ class LlamaFile final : public ModelFile {
     return loaded;
   }
 
-  TextEncoders load_encoders(const Settings& settings) override {
+  Encoders load_encoders(const Settings& settings) override {
     const std::shared_ptr<llama_model> model = read_weights(settings);
-    TextEncoders encoders{
-        make_text_encoder(model, settings, LLAMA_POOLING_TYPE_NONE, header_.facts.width)};
+    Encoders encoders{make_encoder(model, settings, LLAMA_POOLING_TYPE_NONE, header_.facts.width)};
     if (header_.pooling.value_or(Pooling::none) != Pooling::none) {
       encoders.pooled =
-          make_text_encoder(model, settings, static_cast<enum llama_pooling_type>(*header_.pooling),
-                            header_.pooled_width);
+          make_encoder(model, settings, static_cast<enum llama_pooling_type>(*header_.pooling),
+                       header_.pooled_width);
     }
     encoders.digest = hash_files(0);
     return encoders;
@@ -160,8 +157,8 @@ class LlamaFile final : public ModelFile {
 
 }  // namespace
 
-std::unique_ptr<ModelFile> open_model(const std::filesystem::path& path,
-                                      const formats::Metadata& metadata) {
+std::unique_ptr<CheckedFile> open_model(const std::filesystem::path& path,
+                                        const formats::Metadata& metadata) {
   return std::make_unique<LlamaFile>(path, metadata);
 }
 

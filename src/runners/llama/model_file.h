@@ -1,3 +1,5 @@
+// libllama behind an interface that needs none of its headers. A build without it has the same
+// functions, which throw an `unsupported` error that says how to get it.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +14,15 @@
 
 #include "formats/metadata.h"
 #include "formats/tensor_type.h"
+#include "lockstep/error.h"
 #include "lockstep/info.h"
 #include "lockstep/pooling.h"
-#include "model/runner.h"
+#include "model/passage_reader.h"
+#include "os/thread_pool.h"
 #include "tokenizer/tokenizer.h"
 
 struct llama_model;
 
-/// What the layers above see of libllama. A build without it has the same functions, which throw
-/// an `unsupported` error that says how to get it.
 namespace lockstep::llama {
 
 inline constexpr std::string_view kHowToInstall =
@@ -50,6 +52,9 @@ struct Settings {
   bool hidden_states = false;  // steps return these in place of logits
   /// Told the share of the weights loaded so far, on the calling thread. It may throw to cancel.
   std::function<void(double)> on_progress;
+  /// libllama has threads of its own. It leases this pool for each pass only so that it takes turns
+  /// with the other models on the same cores. Null for a model on a GPU.
+  std::shared_ptr<ThreadPool> shared_cores;
 };
 
 /// What a load would take, in bytes.
@@ -83,39 +88,39 @@ struct Loaded {
   std::uint64_t digest = 0;  // of the bytes of the model's files
 };
 
-/// Reads texts whole. One thread at a time may call it.
-class TextEncoder {
+/// A pass of libllama's gave NaN. Its attention passes over the keys and values of every sequence,
+/// and only adds a mask to the scores. So one sequence's NaN reaches all that share its pass, and
+/// nothing shows which was the cause. The caller finds out by running each of them again, alone.
+class Overflow : public Error {
  public:
-  virtual ~TextEncoder() = default;
-
-  /// Each text's rows in turn, valid until the next call. It throws Overflow if any is NaN.
-  virtual std::span<const float> encode(std::span<const std::span<const Token>> texts) = 0;
+  Overflow() : Error(ErrorKind::invalid_argument, "the model's output for this input is NaN") {}
 };
 
-struct TextEncoders {
-  std::unique_ptr<TextEncoder> states;  // a hidden state for each token
-  std::unique_ptr<TextEncoder> pooled;  // one row by the model's own pooling, if it has any
-  std::uint64_t digest = 0;             // as in Loaded
+struct Encoders {
+  std::unique_ptr<model::PassageReader> states;  // a hidden state for each token
+  std::unique_ptr<model::PassageReader>
+      pooled;                // one row by the model's own pooling, if it has any
+  std::uint64_t digest = 0;  // as in Loaded
 };
 
 /// A GGUF file that libllama has checked, and of which it has read no weights. A load copies them
 /// all into memory, so whatever happens to the file afterwards changes nothing.
-class ModelFile {
+class CheckedFile {
  public:
-  virtual ~ModelFile() = default;
+  virtual ~CheckedFile() = default;
 
   virtual const Header& header() const = 0;
   virtual Footprint footprint(const Settings& settings) = 0;
   /// For a model that generates.
   virtual Loaded load(const Settings& settings) = 0;
-  virtual TextEncoders load_encoders(const Settings& settings) = 0;
+  virtual Encoders load_encoders(const Settings& settings) = 0;
 };
 
 void require_library();
 
 /// `path` may be any shard, and `metadata` is its own.
-std::unique_ptr<ModelFile> open_model(const std::filesystem::path& path,
-                                      const formats::Metadata& metadata);
+std::unique_ptr<CheckedFile> open_model(const std::filesystem::path& path,
+                                        const formats::Metadata& metadata);
 
 /// A tokenizer whose splitting of ordinary text is libllama's.
 tokenizer::Tokenizer read_tokenizer(const std::filesystem::path& path,

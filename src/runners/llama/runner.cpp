@@ -1,4 +1,10 @@
-#include "runners/llama/runner.h"
+// A model::Runner on libllama, which has a fixed number of sequences and cannot cut all of them.
+//
+// One of our sequences is a prefix of a trunk, which is one of libllama's (trunks.h). So forking
+// and cutting change only a length, and a trunk is copied when two of its sequences part ways.
+// Windows and recurrent state cannot be cut, so a sequence keeps an anchor: a copy of that state
+// alone, from at or shortly before its end. To go back, it restores the anchor and reads the tokens
+// since then again.
 
 #include <algorithm>
 #include <map>
@@ -6,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "runners/llama/context.h"
 #include "runners/llama/sequence.h"
 
 namespace lockstep::llama {
@@ -253,7 +260,7 @@ class LlamaRunner final : public model::Runner {
   void catch_up(Sequence& fed) {
     claim_trunk(fed);
     const std::span<const Token> lacking = cut_trunk(fed);
-    const Run run{fed.trunk.get(), lacking, fed.point(fed.trunk->length()).position};
+    const TokenRun run{fed.trunk.get(), lacking, fed.point(fed.trunk->length()).position};
     if (!lacking.empty()) trunks_.append({&run, 1});
   }
 
@@ -282,8 +289,8 @@ class LlamaRunner final : public model::Runner {
     const std::span<const Token> lacking = cut_trunk(fed);
     work.tokens.assign(lacking.begin(), lacking.end());
     work.tokens.insert(work.tokens.end(), feed.tokens.begin(), feed.tokens.end());
-    Run run{fed.trunk.get(), work.tokens, fed.point(fed.trunk->length()).position, feed.outputs,
-            rows};
+    TokenRun run{fed.trunk.get(), work.tokens, fed.point(fed.trunk->length()).position,
+                 feed.outputs, rows};
 
     const int firm = std::ssize(feed.tokens) - feed.tentative;
     const bool needs_anchor = !caps_.cuts_anywhere && feed.tentative > 0 &&
@@ -326,8 +333,8 @@ class LlamaRunner final : public model::Runner {
 
   std::vector<Trunk*> claimed_;  // by the change in progress
   std::vector<Work> work_;       // by feed
-  std::vector<Run> early_runs_;
-  std::vector<Run> runs_;
+  std::vector<TokenRun> early_runs_;
+  std::vector<TokenRun> runs_;
   std::vector<float> rows_;
 };
 

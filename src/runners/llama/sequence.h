@@ -1,3 +1,4 @@
+// One sequence of the libllama runner, and its saved form. runner.cpp has the overview.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,5 @@
+// A tokenizer that lets libllama split ordinary text, for the kinds that Lockstep lacks.
+
 #include "base/error.h"
 #include "runners/llama/model_file.h"
 #include "runners/llama/weights.h"

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "os/machine.h"
-#include "runners/llama/overflow.h"
 
 namespace lockstep::llama {
 namespace {
@@ -36,6 +35,7 @@ Trunk::~Trunk() {
 
 Trunks::Trunks(std::shared_ptr<llama_model> model, const Settings& settings)
     : model_(std::move(model)),
+      shared_cores_(settings.shared_cores),
       context_(make_context(*model_, context_params(*model_, settings))),
       memory_(LLAMA_CALL(llama_get_memory)(context_.get())),
       kind_(state_kind(*model_)),
@@ -63,7 +63,7 @@ void Trunks::measure_state() {
     for (int i = 0; i < 2; ++i) {
       batch_.clear();
       batch_.add(/*token=*/0, i, trunk.slot_, /*output=*/true);
-      if (!decode(*context_, batch_.view())) fail_for_room(i + 1);
+      if (!decode(*context_, batch_.view(), shared_cores_.get())) fail_for_room(i + 1);
       const auto size = LLAMA_CALL(llama_state_seq_get_size_ext);
       whole[i] = size(context_.get(), trunk.slot_, kWhole);
       part[i] = size(context_.get(), trunk.slot_, kWindowOrRecurrent);
@@ -200,7 +200,7 @@ std::shared_ptr<Trunk> Trunks::copy(Trunk& source) {
 }
 
 bool Trunks::decode_with_room(const llama_batch& batch, Group group) {
-  while (!decode(*context_, batch)) {
+  while (!decode(*context_, batch, shared_cores_.get())) {
     if (!park_one(group)) return false;
   }
   ++passes_;
@@ -232,10 +232,10 @@ void Trunks::check_output(int index, Group group) {
   throw Overflow();
 }
 
-bool Trunks::append_at_once(std::span<const Run> runs) {
+bool Trunks::append_at_once(std::span<const TokenRun> runs) {
   std::size_t tokens = 0;
   group_.clear();
-  for (const Run& run : runs) {
+  for (const TokenRun& run : runs) {
     tokens += run.tokens.size();
     group_.push_back(run.trunk);
   }
@@ -247,9 +247,9 @@ bool Trunks::append_at_once(std::span<const Run> runs) {
   }
   // Recurrent layers take sequences together only if their slots follow each other.
   ordered_.assign(runs.begin(), runs.end());
-  std::ranges::sort(ordered_, {}, [](const Run& run) { return run.trunk->slot_; });
+  std::ranges::sort(ordered_, {}, [](const TokenRun& run) { return run.trunk->slot_; });
   batch_.clear();
-  for (const Run& run : ordered_) {
+  for (const TokenRun& run : ordered_) {
     const int count = std::ssize(run.tokens);
     for (int i = 0; i < count; ++i) {
       // With hidden states, libllama insists on computing every output. The last row is always
@@ -260,7 +260,7 @@ bool Trunks::append_at_once(std::span<const Run> runs) {
   }
   if (!decode_with_room(batch_.view(), group_)) return false;
   int end = 0;
-  for (const Run& run : ordered_) {
+  for (const TokenRun& run : ordered_) {
     end += std::ssize(run.tokens);
     check_output(end - 1, group_);
     set_length(*run.trunk, run.trunk->length_ + std::ssize(run.tokens));
@@ -272,14 +272,14 @@ bool Trunks::append_at_once(std::span<const Run> runs) {
   return true;
 }
 
-void Trunks::append(std::span<const Run> runs) {
+void Trunks::append(std::span<const TokenRun> runs) {
   if (runs.empty() || append_at_once(runs)) return;
   if (runs.size() > 1) {
     append(runs.first(runs.size() / 2));
     append(runs.subspan(runs.size() / 2));
     return;
   }
-  const Run& run = runs.front();
+  const TokenRun& run = runs.front();
   if (run.tokens.size() == 1) fail_for_room(run.trunk->length_ + 1);
   const int count = std::ssize(run.tokens);
   const auto [first, second] =
@@ -394,7 +394,7 @@ std::shared_ptr<Trunk> Trunks::load(Bytes state, Point end) {
   return trunk;
 }
 
-std::pair<Run, Run> split(const Run& run, int count, std::size_t row_width) {
+std::pair<TokenRun, TokenRun> split(const TokenRun& run, int count, std::size_t row_width) {
   const int later_outputs = std::min<int>(run.outputs, std::ssize(run.tokens) - count);
   const int outputs = run.outputs - later_outputs;
   return {{run.trunk, run.tokens.first(count), run.position, outputs, run.rows},

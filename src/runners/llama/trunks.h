@@ -1,3 +1,4 @@
+// Any number of libllama's sequences in a context that has room for only a few.
 #pragma once
 
 #include <cstdint>
@@ -44,7 +45,7 @@ struct Point {
 };
 
 /// Tokens to append to a trunk.
-struct Run {
+struct TokenRun {
   Trunk* trunk = nullptr;
   std::span<const Token> tokens;
   llama_pos position = 0;
@@ -53,7 +54,7 @@ struct Run {
 };
 
 /// The first `count` tokens, and the rest.
-std::pair<Run, Run> split(const Run& run, int count, std::size_t row_width);
+std::pair<TokenRun, TokenRun> split(const TokenRun& run, int count, std::size_t row_width);
 
 /// Any number of trunks in a context that has a fixed number of slots and cells. Whenever either
 /// runs short, the trunk that has been idle for longest is parked.
@@ -77,7 +78,7 @@ class Trunks {
   std::shared_ptr<Trunk> copy(Trunk& source);
   /// Each trunk may appear once. Both forms throw Overflow for a pass that gives NaN. The trunks in
   /// that pass are then lost, and all others go on as before.
-  void append(std::span<const Run> runs);
+  void append(std::span<const TokenRun> runs);
   /// Throws for rows that this model or batch size cannot take.
   void check(const model::InputRows& rows) const;
   /// Gives the last row's output to `row`, unless that is null.
@@ -110,11 +111,12 @@ class Trunks {
   Bytes read_state(const Trunk& trunk, llama_state_seq_flags part) const;
 
   bool decode_with_room(const llama_batch& batch, Group group);
-  bool append_at_once(std::span<const Run> runs);
+  bool append_at_once(std::span<const TokenRun> runs);
   const float* output_row(int index) const;
   void check_output(int index, Group group);
 
   std::shared_ptr<llama_model> model_;
+  std::shared_ptr<ThreadPool> shared_cores_;
   Owned<llama_context> context_;
   llama_memory_t memory_;
   StateKind kind_;
@@ -132,7 +134,7 @@ class Trunks {
   std::uint64_t passes_ = 0;
   Batch batch_;
   std::vector<Trunk*> group_;
-  std::vector<Run> ordered_;
+  std::vector<TokenRun> ordered_;
 };
 
 }  // namespace lockstep::llama

@@ -1,3 +1,4 @@
+// Has libllama read a model's file: its list of tensors, its vocabulary, or its weights.
 #pragma once
 
 #include <filesystem>

@@ -1,106 +1,238 @@
-#include "runners/cpu/blocks/body.h"
-#include "runners/cpu/blocks/cached_heads.h"
+#include "runners/cpu/blocks/attention.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "base/error.h"
 
 namespace lockstep::cpu {
 namespace {
 
-class AttentionBody final : public Body {
- public:
-  AttentionBody(Plan& plan, const model::Blueprint& model, const model::Attention& attention)
-      : kv_heads_(attention.kv_heads),
-        sharing_(attention.heads / attention.kv_heads),
-        head_size_(attention.head_size),
-        scale_(attention.scale),
-        rope_(attention.rope),
-        adjacent_(rope_ >= 0 && model.ropes[rope_].pairing == model::RopePairing::adjacent),
-        query_(plan.weights.add(attention.query)),
-        key_(plan.weights.add(attention.key)),
-        value_(plan.weights.add(attention.value)),
-        gate_(plan.weights.add(attention.gate)),
-        output_(plan.weights.add(attention.output)),
-        query_norm_(plan.weights.add(attention.query_norm)),
-        key_norm_(plan.weights.add(attention.key_norm)),
-        cache_(plan, attention) {
-    plan.depends_on(scale_, rope_);
+constexpr std::size_t kUncachedQueries = 32;  // in one call of the kernel
+
+// One head is a few cache lines in each row, which the processor does not foresee, so a task asks
+// for the next one's while it computes. GCC drops a call to a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch_head(const float* row, std::size_t head,
+                                                 std::size_t size) {
+  for (std::size_t at = 0; at < size; at += kernels::kCacheLine / sizeof(float)) {
+    __builtin_prefetch(row + head * size + at, 0, 2);
   }
-
-  std::size_t scratch_bytes(std::size_t rows) const override {
-    return Rows::bytes(rows, query_.rows) + 2 * Rows::bytes(rows, key_.rows) +
-           Rows::bytes(rows, gate_.rows) + Input::bytes(rows, query_.rows) +
-           cache_.scratch_bytes(rows);
-  }
-
-  void run(const Step& step, const Input& input, Target target) const override {
-    const std::size_t rows = input.rows().count;
-    const bool attends = target.rows.count > 0;
-    const Rows queries = step.scratch.take_rows(target.rows.count, query_.rows);
-    const Rows keys = step.scratch.take_rows(rows, key_.rows);
-    const Rows values = step.scratch.take_rows(rows, value_.rows);
-    const Rows gates = step.scratch.take_rows(rows, gate_.rows);
-    if (attends) {
-      project(step, input,
-              {{query_, {queries}}, {key_, {keys}}, {value_, {values}}, {gate_, {gates}}});
-    } else {
-      project(step, input, {{key_, {keys}}, {value_, {values}}});
-    }
-
-    // By head, because the keys of neighbouring positions share cache lines.
-    step.pool.for_each(kv_heads_ * step.feeds.size(), [&](std::size_t task, int) {
-      prepare(step, step.feeds[task % step.feeds.size()], task / step.feeds.size(), queries, keys,
-              values);
-    });
-    if (!attends) return;
-    cache_.attend(step, queries);
-
-    const Input heads(step, queries, [&](std::size_t row) {
-      step.kernels.activate(kernels::Function::sigmoid, gates[row], queries[row], gates.width,
-                            queries[row]);
-    });
-    project(step, heads, {{output_, target}});
-  }
-
- private:
-  // Normalises and rotates one key head and the query heads that share it, and caches the key.
-  void prepare(const Step& step, const FeedRows& feed, std::size_t kv_head, Rows queries, Rows keys,
-               Rows values) const {
-    for (std::size_t i = 0; i < feed.count(); ++i) {
-      const std::size_t row = feed.first_row + i;
-      float* key = keys[row] + kv_head * head_size_;
-      position_head(step, row, key_norm_, key);
-      cache_.store(step, feed, i, kv_head, key, values[row] + kv_head * head_size_);
-      if (queries.count == 0) continue;
-      for (std::size_t head = kv_head * sharing_; head < (kv_head + 1) * sharing_; ++head) {
-        float* query = queries[row] + head * head_size_;
-        position_head(step, row, query_norm_, query);
-        step.kernels.scale(scale_, head_size_, query);
-      }
-    }
-  }
-
-  void position_head(const Step& step, std::size_t row, const Normaliser& norm, float* head) const {
-    if (norm) norm.apply(step.kernels, head, head);
-    if (rope_ < 0) return;
-    const Rows& turns = step.turns[rope_];
-    step.kernels.rotate(head, turns.width / 4, adjacent_, turns[row]);
-  }
-
-  std::size_t kv_heads_;
-  std::size_t sharing_;
-  std::size_t head_size_;
-  float scale_;
-  int rope_;
-  bool adjacent_;
-  const Matrix& query_;
-  const Matrix& key_;
-  const Matrix& value_;
-  const Matrix& gate_;
-  const Matrix& output_;
-  const Normaliser& query_norm_;
-  const Normaliser& key_norm_;
-  CachedHeads cache_;
-};
+}
 
 }  // namespace
+
+AttentionBody::AttentionBody(Plan& plan, const model::Blueprint& model,
+                             const model::Attention& attention)
+    : scale_(attention.scale),
+      rope_(attention.rope),
+      adjacent_(rope_ >= 0 && model.ropes[rope_].pairing == model::RopePairing::adjacent),
+      causal_(attention.causal),
+      window_(attention.window),
+      query_(plan.weights.add(attention.query)),
+      key_(plan.weights.add(attention.key)),
+      value_(plan.weights.add(attention.value)),
+      gate_(plan.weights.add_to_slot(attention.gate)),
+      output_(plan.weights.add(attention.output)),
+      query_norm_(plan.weights.add_to_slot(attention.query_norm)),
+      key_norm_(plan.weights.add_to_slot(attention.key_norm)),
+      value_norm_(plan.weights.add(attention.value_norm)),
+      heads_(plan, attention),
+      threads_(plan.threads) {
+  if (!plan.is_encoder) {
+    cache_.emplace(plan, model, attention, heads_);
+  } else if (attention.kv_source >= 0) {
+    fail(ErrorKind::unsupported, "the blocks of an encoder cannot share keys and values");
+  } else {
+    const std::size_t pages =
+        kernels::divide_up(plan.options.context_length, kernels::kPagePositions);
+    thread_bytes_ = partials_bytes() + pages * heads_.layout.page_bytes();
+  }
+  plan.depends_on(scale_, rope_);
+  plan.depends_on_if(static_cast<bool>(value_norm_), "value_norm");
+}
+
+std::size_t AttentionBody::partials_bytes() const {
+  return Scratch::bytes<float>(kUncachedQueries * heads_.partial_floats);
+}
+
+std::size_t AttentionBody::scratch_bytes(std::size_t rows) const {
+  return Input::bytes(rows, output_.columns) +
+         (cache_ ? head_rows_bytes(rows) + cache_->scratch_bytes(rows) : threads_ * thread_bytes_);
+}
+
+std::size_t AttentionBody::head_rows_bytes(std::size_t rows) const {
+  return Rows::bytes(rows, query_.rows) + Rows::bytes(rows, key_.rows) +
+         Rows::bytes(rows, value_.rows) + Rows::bytes(rows, gate_.rows) +
+         (output_.columns != query_.rows ? Rows::bytes(rows, output_.columns) : 0);
+}
+
+HeadRows AttentionBody::take_head_rows(const Pass& pass, std::size_t rows) const {
+  const auto take = [&](std::size_t width) { return pass.scratch.take_rows(rows, width); };
+  const Rows queries = take(query_.rows);
+  return {queries, take(key_.rows), take(value_.rows), take(gate_.rows),
+          output_.columns != query_.rows ? take(output_.columns) : queries};
+}
+
+bool AttentionBody::has_widths_of(const AttentionBody& other) const {
+  return query_.rows == other.query_.rows && key_.rows == other.key_.rows &&
+         value_.rows == other.value_.rows && gate_.rows == other.gate_.rows &&
+         output_.columns == other.output_.columns;
+}
+
+void AttentionBody::run(const Pass& pass, const Input& input, Target target) const {
+  const HeadRows rows = take_head_rows(pass, input.rows().count);
+  const bool attends = target.rows.count > 0;
+  if (attends) {
+    project_heads(pass, input, rows);
+  } else {
+    project(pass, input, {{key_, {rows.keys}}, {value_, {rows.values}}});
+  }
+  // A task is one key head of one feed, because the keys of neighbouring positions share cache
+  // lines.
+  const kernels::HeadLayout& layout = heads_.layout;
+  pass.pool.for_each(heads_.kv_heads * pass.feeds.size(), [&](std::size_t task, int) {
+    const FeedRows& feed = pass.feeds[task % pass.feeds.size()];
+    const std::size_t kv_head = task / pass.feeds.size();
+    for (std::size_t i = 0, count = feed.count(); i < count; ++i) {
+      const std::size_t row = feed.first_row + i;
+      if (key_.rows > 0) {
+        float* key = rows.keys[row] + kv_head * layout.key_size;
+        float* value = rows.values[row] + kv_head * layout.value_size;
+        prepare_key_value(pass, row, key, value);
+        cache_->store(pass, feed, i, kv_head, key, value);
+      }
+      for (std::size_t j = 0; attends && j < heads_.sharing; ++j) {
+        prepare_query(pass, row,
+                      rows.queries[row] + (kv_head * heads_.sharing + j) * layout.key_size);
+      }
+    }
+  });
+  if (!attends) return;
+  cache_->attend(pass, rows.queries, rows.results);
+  project_results(pass, rows, target);
+}
+
+void AttentionBody::project_heads(const Pass& pass, const Input& input,
+                                  const HeadRows& rows) const {
+  project(pass, input,
+          {{query_, {rows.queries}},
+           {key_, {rows.keys}},
+           {value_, {rows.values}},
+           {gate_, {rows.gates}}});
+}
+
+void AttentionBody::project_results(const Pass& pass, const HeadRows& rows, Target target) const {
+  const Input results(pass, rows.results, [&](std::size_t row) {
+    if (gate_.rows == 0) return;
+    pass.kernels.activate(kernels::Function::sigmoid, rows.gates[row], rows.results[row],
+                          gate_.rows, rows.results[row]);
+  });
+  project(pass, results, {{output_, target}});
+}
+
+// A key is normalised and then rotated. A query is normalised, rotated and then scaled.
+void AttentionBody::prepare_key_value(const Pass& pass, std::size_t row, float* key,
+                                      float* value) const {
+  if (key_norm_) key_norm_.apply(pass.kernels, key, key);
+  if (value_norm_) value_norm_.apply(pass.kernels, value, value);
+  apply_rope(pass, row, key);
+}
+
+void AttentionBody::prepare_query(const Pass& pass, std::size_t row, float* query) const {
+  if (query_norm_) query_norm_.apply(pass.kernels, query, query);
+  apply_rope(pass, row, query);
+  pass.kernels.scale(scale_, heads_.layout.key_size, query);
+}
+
+void AttentionBody::apply_rope(const Pass& pass, std::size_t row, float* head) const {
+  if (rope_ < 0) return;
+  const Rows& cos_sin = pass.cos_sin[rope_];
+  pass.kernels.rotate(head, cos_sin.width / 4, adjacent_, cos_sin[row]);
+}
+
+// A task is one key head of one text. It rounds that head's keys and values into its thread's own
+// pages, which stay in the core's cache. The arithmetic is that of CachedHeads.
+void AttentionBody::attend_uncached(const Pass& pass, const HeadRows& rows,
+                                    bool outputs_only) const {
+  const Scratch::Scope scope(pass.scratch);
+  std::byte* all_memory = pass.scratch.take<std::byte>(threads_ * thread_bytes_).data();
+  const kernels::HeadLayout& layout = heads_.layout;
+  pass.pool.for_each(pass.feeds.size() * heads_.kv_heads, [&](std::size_t task, int thread) {
+    const FeedRows& feed = pass.feeds[task / heads_.kv_heads];
+    const std::size_t kv_head = task % heads_.kv_heads;
+    const std::size_t tokens = feed.count();
+    const std::size_t next_head = (kv_head + 1) % heads_.kv_heads;
+    const std::size_t next_row = feed.first_row + (next_head == 0 ? tokens : 0);
+    std::byte* memory = all_memory + thread * thread_bytes_;
+    std::byte* pages = memory + partials_bytes();
+    // The last page's other slots keep old bytes, which no query sees.
+    for (std::size_t i = 0; i < tokens; ++i) {
+      if (next_row + i < rows.keys.count) {
+        prefetch_head(rows.keys[next_row + i], next_head, layout.key_size);
+        prefetch_head(rows.values[next_row + i], next_head, layout.value_size);
+        prefetch_head(rows.queries[next_row + i], next_head, heads_.sharing * layout.key_size);
+      }
+      const std::size_t row = feed.first_row + i;
+      float* key = rows.keys[row] + kv_head * layout.key_size;
+      float* value = rows.values[row] + kv_head * layout.value_size;
+      prepare_key_value(pass, row, key, value);
+      pass.kernels.store_key_value(layout, key, value, i % kernels::kPagePositions,
+                                   pages + i / kernels::kPagePositions * layout.page_bytes());
+    }
+    const std::size_t begin = outputs_only ? feed.first_output : 0;
+    const std::size_t end = outputs_only ? begin + feed.feed->outputs : tokens;
+    for (std::size_t j = 0; j < heads_.sharing; ++j) {
+      for (std::size_t first = begin; first < end; first += kUncachedQueries) {
+        attend_text(pass, rows, feed, kv_head * heads_.sharing + j, first,
+                    std::min(kUncachedQueries, end - first), memory);
+      }
+    }
+  });
+}
+
+// Computes one head's results for `count` tokens of a text, from its token `first`.
+void AttentionBody::attend_text(const Pass& pass, const HeadRows& rows, const FeedRows& feed,
+                                std::size_t head, std::size_t first, std::size_t count,
+                                std::byte* memory) const {
+  constexpr int segment_size = kernels::kSegmentPositions;
+  constexpr int page_size = kernels::kPagePositions;
+  const kernels::HeadLayout& layout = heads_.layout;
+  auto* partials = reinterpret_cast<float*>(memory);
+  const std::byte* pages = memory + partials_bytes();
+  const int tokens = static_cast<int>(feed.count());
+  const int reach = window_ > 0 ? window_ : tokens;
+  const auto seen_by = [&](std::size_t i) {
+    const int position = static_cast<int>(first + i);
+    return kernels::Visible{std::max(position - reach + 1, 0),
+                            std::min(position + (causal_ ? 1 : reach), tokens)};
+  };
+
+  const float* queries[kUncachedQueries];
+  for (std::size_t i = 0; i < count; ++i) {
+    float* query = rows.queries[feed.first_row + first + i] + head * layout.key_size;
+    prepare_query(pass, feed.first_row + first + i, query);
+    queries[i] = query;
+  }
+  const int begin = seen_by(0).begin / segment_size * segment_size;
+  for (int start = begin; start < seen_by(count - 1).end; start += segment_size) {
+    kernels::Visible visible[kUncachedQueries];
+    for (std::size_t i = 0; i < count; ++i) {
+      const kernels::Visible seen = seen_by(i);
+      visible[i] = {std::clamp(seen.begin - start, 0, segment_size),
+                    std::clamp(seen.end - start, 0, segment_size)};
+    }
+    kernels::Segment segment{
+        .layout = &layout, .query_count = count, .queries = queries, .visible = visible};
+    for (int at = start; at < std::min(start + segment_size, tokens); at += page_size) {
+      segment.pages[(at - start) / page_size] = pages + at / page_size * layout.page_bytes();
+    }
+    pass.kernels.attend(segment, start > begin, partials);
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    heads_.finish(pass.kernels, head, partials + i * heads_.partial_floats,
+                  rows.results[feed.first_row + first + i] + head * layout.value_size);
+  }
+}
 
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Attention& attention) {

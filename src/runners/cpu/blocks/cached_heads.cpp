@@ -17,113 +17,152 @@ constexpr std::size_t kBatchQueries = 64;
 // Room for the partials of a step that is split by segment.
 constexpr std::size_t kSplitPartials = 4096;
 
-kernels::HeadLayout checked_head_layout(const NativeOptions& options, std::size_t head_size) {
-  if (head_size > kernels::kMaxHeadSize) {
-    fail(ErrorKind::unsupported, "the head size is {}; the limit is {}", head_size,
+void check_cached_size(formats::TensorType type, std::size_t size) {
+  if (size > kernels::kMaxHeadSize) {
+    fail(ErrorKind::unsupported, "the head size is {}; the limit is {}", size,
          kernels::kMaxHeadSize);
   }
-  for (const formats::TensorType type : {options.key_type, options.value_type}) {
-    const formats::TypeInfo& info = formats::type_info(type);
-    if (type != formats::TensorType::f16 && type != formats::TensorType::q8_0) {
-      fail(ErrorKind::unsupported, "the KV cache type is {}; expected F16 or Q8_0", info.name);
-    }
-    if (head_size % info.block_values != 0) {
-      fail(ErrorKind::unsupported,
-           "a {} KV cache needs a head size that is a multiple of {}, and this model's is {}",
-           info.name, info.block_values, head_size);
-    }
+  const formats::TypeInfo& info = formats::type_info(type);
+  if (type != formats::TensorType::f16 && type != formats::TensorType::q8_0) {
+    fail(ErrorKind::unsupported, "the KV cache type is {}; expected F16 or Q8_0", info.name);
   }
-  return {options.key_type, options.value_type, head_size, head_size};
+  if (size % info.block_values != 0) {
+    fail(ErrorKind::unsupported,
+         "a {} KV cache needs a head size that is a multiple of {}, and this model's is {}",
+         info.name, info.block_values, size);
+  }
+}
+
+// An encoder caches nothing, so the options' KV types do not apply to it.
+kernels::HeadLayout checked_layout(const Plan& plan, const model::Attention& attention) {
+  const auto keys = plan.is_encoder ? formats::TensorType::f16 : plan.options.key_type;
+  const auto values = plan.is_encoder ? formats::TensorType::f16 : plan.options.value_type;
+  check_cached_size(keys, attention.head_size);
+  check_cached_size(values, attention.value_size);
+  return {keys, values, static_cast<std::size_t>(attention.head_size),
+          static_cast<std::size_t>(attention.value_size)};
+}
+
+KvPlace add_to_pages(Plan& plan, int window, std::size_t bytes) {
+  std::vector<KvGroup>& groups = plan.state.kv_groups;
+  const std::size_t group = std::ranges::find(groups, window, &KvGroup::window) - groups.begin();
+  if (group == groups.size()) groups.push_back({window});
+  return {group, std::exchange(groups[group].page_bytes, groups[group].page_bytes + bytes)};
+}
+
+KvPlace source_place(const Plan& plan, const model::Blueprint& model, const model::Attention& own) {
+  const auto* source = own.kv_source < std::ssize(model.blocks)
+                           ? std::get_if<model::Attention>(&model.blocks[own.kv_source].body)
+                           : nullptr;
+  const auto place = plan.kv_places.find(source);
+  if (place == plan.kv_places.end() || source->kv_heads != own.kv_heads ||
+      source->head_size != own.head_size || source->value_size != own.value_size ||
+      source->window != own.window) {
+    fail(ErrorKind::invalid_file,
+         "a block reads the keys and values of block {}, which is not earlier attention of the "
+         "same sizes and window",
+         own.kv_source);
+  }
+  return place->second;
 }
 
 }  // namespace
 
-CachedHeads::CachedHeads(Plan& plan, const model::Attention& attention)
-    : layout_(checked_head_layout(plan.options, attention.head_size)),
-      kv_heads_(attention.kv_heads),
-      sharing_(attention.heads / attention.kv_heads),
-      partial_floats_(kernels::partial_floats(attention.head_size)),
+Heads::Heads(Plan& plan, const model::Attention& attention)
+    : layout(checked_layout(plan, attention)),
+      kv_heads(attention.kv_heads),
+      sharing(attention.heads / attention.kv_heads),
+      partial_floats(kernels::partial_floats(layout.value_size)),
+      sinks(plan.weights.add(attention.sinks)) {
+  plan.depends_on_if(static_cast<bool>(attention.sinks), "sinks");
+  plan.depends_on_if(layout.value_size != layout.key_size, "value_size", layout.value_size);
+}
+
+CachedHeads::CachedHeads(Plan& plan, const model::Blueprint& model,
+                         const model::Attention& attention, const Heads& heads)
+    : heads_(heads),
       max_partials_(std::max(kSplitPartials, plan.threads * kBatchQueries)),
       // A window that the context cannot outgrow hides nothing, and its state can be cut anywhere.
-      window_{.window = attention.window < plan.options.context_length ? attention.window : 0} {
-  std::vector<KvGroup>& groups = plan.state.kv_groups;
-  while (group_ < groups.size() && groups[group_].window != window_.window) ++group_;
-  if (group_ == groups.size()) groups.push_back(window_);
-  offset_ = groups[group_].page_bytes;
-  groups[group_].page_bytes += kv_heads_ * (layout_.key_bytes + layout_.value_bytes);
-  plan.depends_on(layout_.key_type, layout_.value_type, layout_.key_size, window_.window);
+      window_{.window = attention.window < plan.options.context_length ? attention.window : 0},
+      place_(attention.kv_source >= 0
+                 ? source_place(plan, model, attention)
+                 : add_to_pages(plan, window_.window, heads.kv_heads * heads.layout.page_bytes())) {
+  plan.kv_places[&attention] = place_;
+  plan.depends_on(heads.layout.key_type, heads.layout.value_type, heads.layout.key_size,
+                  window_.window);
+  plan.depends_on_if(attention.kv_source >= 0, "kv_source", attention.kv_source);
 }
 
 std::size_t CachedHeads::max_batches(std::size_t rows) const {
-  return rows * kernels::divide_up(sharing_, kBatchQueries);
+  return rows * kernels::divide_up(heads_.sharing, kBatchQueries);
 }
 
 std::size_t CachedHeads::scratch_bytes(std::size_t rows) const {
   return Scratch::bytes<Batch>(max_batches(rows)) +
-         Scratch::bytes<float>(max_partials_ * partial_floats_);
+         Scratch::bytes<float>(max_partials_ * heads_.partial_floats);
 }
 
 std::byte* CachedHeads::head_page(const FeedRows& feed, std::size_t page,
                                   std::size_t kv_head) const {
-  std::byte* data = feed.sequence->kv(group_).page(page);
-  return data != nullptr ? data + offset_ + kv_head * (layout_.key_bytes + layout_.value_bytes)
-                         : nullptr;
+  std::byte* data = feed.sequence->kv(place_.group).page(page);
+  return data != nullptr ? data + place_.offset + kv_head * heads_.layout.page_bytes() : nullptr;
 }
 
-void CachedHeads::store(const Step& step, const FeedRows& feed, std::size_t index,
+void CachedHeads::store(const Pass& pass, const FeedRows& feed, std::size_t index,
                         std::size_t kv_head, const float* key, const float* value) const {
   const std::size_t position = feed.sequence->length() + index;
-  step.kernels.store_key_value(layout_, key, value, position % kPagePositions,
+  pass.kernels.store_key_value(heads_.layout, key, value, position % kPagePositions,
                                head_page(feed, position / kPagePositions, kv_head));
 }
 
-void CachedHeads::attend(const Step& step, Rows queries) const {
-  const std::span<const Batch> batches = make_batches(step, queries.count);
-  const std::size_t threads = step.pool.size();
-  const bool too_few_tasks = threads > 1 && batches.size() * kv_heads_ < 4 * threads;
-  if (too_few_tasks && attend_by_segment(step, queries, batches)) return;
-  attend_by_batch(step, queries, batches);
+void CachedHeads::attend(const Pass& pass, Rows queries, Rows results) const {
+  const std::span<const Batch> batches = make_batches(pass, queries.count);
+  const std::size_t threads = pass.pool.size();
+  const bool too_few_tasks = threads > 1 && batches.size() * heads_.kv_heads < 4 * threads;
+  if (too_few_tasks && attend_by_segment(pass, queries, results, batches)) return;
+  attend_by_batch(pass, queries, results, batches);
 }
 
-std::span<const CachedHeads::Batch> CachedHeads::make_batches(const Step& step,
+std::span<const CachedHeads::Batch> CachedHeads::make_batches(const Pass& pass,
                                                               std::size_t rows) const {
-  const std::span<Batch> batches = step.scratch.take<Batch>(max_batches(rows));
+  const std::span<Batch> batches = pass.scratch.take<Batch>(max_batches(rows));
   std::size_t used = 0;
-  for (const FeedRows& feed : step.feeds) {
-    const std::size_t queries = feed.count() * sharing_;
+  for (const FeedRows& feed : pass.feeds) {
+    const std::size_t queries = feed.count() * heads_.sharing;
     for (std::size_t first = 0; first < queries; first += kBatchQueries) {
       const std::size_t count = std::min(kBatchQueries, queries - first);
-      const int* positions = &step.positions[feed.first_row];
+      const int* positions = &pass.positions[feed.first_row];
       batches[used++] = {
           .feed = &feed,
           .first = first,
           .count = count,
-          .first_segment = window_.first_seen(positions[first / sharing_]) / kSegmentPositions,
-          .end_segment = positions[(first + count - 1) / sharing_] / kSegmentPositions + 1};
+          .first_segment =
+              window_.first_seen(positions[first / heads_.sharing]) / kSegmentPositions,
+          .end_segment = positions[(first + count - 1) / heads_.sharing] / kSegmentPositions + 1};
     }
   }
   return batches.first(used);
 }
 
-void CachedHeads::attend_by_batch(const Step& step, Rows queries,
+void CachedHeads::attend_by_batch(const Pass& pass, Rows queries, Rows results,
                                   std::span<const Batch> batches) const {
-  const std::size_t floats = kBatchQueries * partial_floats_;
-  float* all_partials = step.scratch.take<float>(step.pool.size() * floats).data();
-  step.pool.for_each(kv_heads_ * batches.size(), [&](std::size_t task, int thread) {
+  const std::size_t floats = kBatchQueries * heads_.partial_floats;
+  float* all_partials = pass.scratch.take<float>(pass.pool.size() * floats).data();
+  pass.pool.for_each(heads_.kv_heads * batches.size(), [&](std::size_t task, int thread) {
     const Batch& batch = batches[task % batches.size()];
     const std::size_t kv_head = task / batches.size();
     float* partials = all_partials + thread * floats;
     for (std::size_t segment = batch.first_segment; segment < batch.end_segment; ++segment) {
-      attend_segment(step, queries, batch, kv_head, segment, segment > batch.first_segment,
+      attend_segment(pass, queries, batch, kv_head, segment, segment > batch.first_segment,
                      partials);
     }
-    finish(step, queries, batch, kv_head, partials);
+    finish(pass, results, batch, kv_head, partials);
   });
 }
 
 // Makes a task of each segment, and merges them afterwards in the same order as above. Returns
 // false if there is nothing to split or no room to.
-bool CachedHeads::attend_by_segment(const Step& step, Rows queries,
+bool CachedHeads::attend_by_segment(const Pass& pass, Rows queries, Rows results,
                                     std::span<const Batch> batches) const {
   std::size_t segments = 0;
   std::size_t count = 0;
@@ -131,40 +170,42 @@ bool CachedHeads::attend_by_segment(const Step& step, Rows queries,
     segments = std::max(segments, batch.end_segment - batch.first_segment);
     count = std::max(count, batch.count);
   }
-  const std::size_t jobs = kv_heads_ * batches.size();
+  const std::size_t jobs = heads_.kv_heads * batches.size();
   if (segments == 1 || jobs * segments * count > max_partials_) return false;
 
-  const std::size_t floats = count * partial_floats_;
-  float* all_partials = step.scratch.take<float>(jobs * segments * floats).data();
-  step.pool.for_each(jobs * segments, [&](std::size_t task, int) {
+  const std::size_t floats = count * heads_.partial_floats;
+  float* all_partials = pass.scratch.take<float>(jobs * segments * floats).data();
+  pass.pool.for_each(jobs * segments, [&](std::size_t task, int) {
     const std::size_t job = task / segments;
     const Batch& batch = batches[job % batches.size()];
     const std::size_t segment = batch.first_segment + task % segments;
     if (segment >= batch.end_segment) return;
-    attend_segment(step, queries, batch, job / batches.size(), segment, false,
+    attend_segment(pass, queries, batch, job / batches.size(), segment, false,
                    all_partials + task * floats);
   });
-  step.pool.for_each(jobs, [&](std::size_t job, int) {
+  pass.pool.for_each(jobs, [&](std::size_t job, int) {
     const Batch& batch = batches[job % batches.size()];
     float* partials = all_partials + job * segments * floats;
     for (std::size_t next = 1; next < batch.end_segment - batch.first_segment; ++next) {
-      for (std::size_t at = 0; at < batch.count * partial_floats_; at += partial_floats_) {
-        step.kernels.merge_partial(partials + next * floats + at, layout_.key_size, partials + at);
+      for (std::size_t at = 0; at < batch.count * heads_.partial_floats;
+           at += heads_.partial_floats) {
+        pass.kernels.merge_partial(partials + next * floats + at, heads_.layout.value_size,
+                                   partials + at);
       }
     }
-    finish(step, queries, batch, job / batches.size(), partials);
+    finish(pass, results, batch, job / batches.size(), partials);
   });
   return true;
 }
 
-float* CachedHeads::query(Rows queries, const Batch& batch, std::size_t kv_head,
-                          std::size_t i) const {
+std::pair<std::size_t, std::size_t> CachedHeads::locate(const Batch& batch, std::size_t kv_head,
+                                                        std::size_t i) const {
   const std::size_t index = batch.first + i;
-  return queries[batch.feed->first_row + index / sharing_] +
-         (kv_head * sharing_ + index % sharing_) * layout_.key_size;
+  return {batch.feed->first_row + index / heads_.sharing,
+          kv_head * heads_.sharing + index % heads_.sharing};
 }
 
-void CachedHeads::attend_segment(const Step& step, Rows queries, const Batch& batch,
+void CachedHeads::attend_segment(const Pass& pass, Rows queries, const Batch& batch,
                                  std::size_t kv_head, std::size_t segment, bool merge,
                                  float* partials) const {
   const float* heads[kBatchQueries];
@@ -173,28 +214,30 @@ void CachedHeads::attend_segment(const Step& step, Rows queries, const Batch& ba
     return std::clamp<int>(position - start, 0, kSegmentPositions);
   };
   for (std::size_t i = 0; i < batch.count; ++i) {
-    const int position = step.positions[batch.feed->first_row + (batch.first + i) / sharing_];
-    heads[i] = query(queries, batch, kv_head, i);
+    const auto [row, head] = locate(batch, kv_head, i);
+    const int position = pass.positions[row];
+    heads[i] = queries[row] + head * heads_.layout.key_size;
     visible[i] = {within(window_.first_seen(position)), within(position + 1)};
   }
   kernels::Segment work{
-      .layout = &layout_, .query_count = batch.count, .queries = heads, .visible = visible};
+      .layout = &heads_.layout, .query_count = batch.count, .queries = heads, .visible = visible};
   // After a head's last segment, this thread most likely goes on to the next head's first.
-  const bool last = segment + 1 == batch.end_segment && kv_head + 1 < kv_heads_;
+  const bool last = segment + 1 == batch.end_segment && kv_head + 1 < heads_.kv_heads;
   const std::size_t next_segment = last ? batch.first_segment : segment + 1;
   for (std::size_t page = 0; page < kSegmentPages; ++page) {
     work.pages[page] = head_page(*batch.feed, segment * kSegmentPages + page, kv_head);
     work.pages[kSegmentPages + page] =
         head_page(*batch.feed, next_segment * kSegmentPages + page, last ? kv_head + 1 : kv_head);
   }
-  step.kernels.attend(work, merge, partials);
+  pass.kernels.attend(work, merge, partials);
 }
 
-void CachedHeads::finish(const Step& step, Rows queries, const Batch& batch, std::size_t kv_head,
-                         const float* partials) const {
+void CachedHeads::finish(const Pass& pass, Rows results, const Batch& batch, std::size_t kv_head,
+                         float* partials) const {
   for (std::size_t i = 0; i < batch.count; ++i) {
-    step.kernels.finish_partial(partials + i * partial_floats_, layout_.key_size,
-                                query(queries, batch, kv_head, i));
+    const auto [row, head] = locate(batch, kv_head, i);
+    heads_.finish(pass.kernels, head, partials + i * heads_.partial_floats,
+                  results[row] + head * heads_.layout.value_size);
   }
 }
 

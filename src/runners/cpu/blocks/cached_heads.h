@@ -1,24 +1,50 @@
+// Causal attention over the KV cache.
+//
+// A query's positions are cut into segments of 256, counted from position 0. Each segment gives a
+// partial softmax. The partials are merged in order, then the head's sink if it has one, and the
+// sum is divided last. So the bits are the same however the segments are shared among threads.
 #pragma once
 
+#include <span>
+#include <utility>
 #include "model/blueprint.h"
+#include "runners/cpu/pass.h"
 #include "runners/cpu/plan.h"
-#include "runners/cpu/step.h"
 
 namespace lockstep::cpu {
 
-/// One attention layer's share of the KV pages, and the work of attending to it.
+/// What cached and uncached attention share: the shape of the heads, and how a softmax ends.
+struct Heads {
+  Heads(Plan& plan, const model::Attention& attention);
+
+  /// Turns the merged partial of one query of head number `head` into its result.
+  void finish(const kernels::Kernels& kernels, std::size_t head, float* partial, float* out) const {
+    if (sinks.values != nullptr) kernels.merge_sink(sinks.values[head], layout.value_size, partial);
+    kernels.finish_partial(partial, layout.value_size, out);
+  }
+
+  kernels::HeadLayout layout;
+  std::size_t kv_heads;
+  std::size_t sharing;  // query heads to a key and value head
+  std::size_t partial_floats;
+  const Vector& sinks;
+};
+
+/// One attention block's share of the KV pages, and the work of attending to it.
 class CachedHeads {
  public:
-  CachedHeads(Plan& plan, const model::Attention& attention);
+  CachedHeads(Plan& plan, const model::Blueprint& model, const model::Attention& attention,
+              const Heads& heads);
 
   std::size_t scratch_bytes(std::size_t rows) const;
 
   /// Stores one key and value head of the feed's row `index`.
-  void store(const Step& step, const FeedRows& feed, std::size_t index, std::size_t kv_head,
+  void store(const Pass& pass, const FeedRows& feed, std::size_t index, std::size_t kv_head,
              const float* key, const float* value) const;
 
-  /// Replaces each head of `queries`, already scaled, by its weighted sum of the stored values.
-  void attend(const Step& step, Rows queries) const;
+  /// Writes each head's weighted sum of the stored values. The queries are already scaled, and
+  /// `results` may be the same rows.
+  void attend(const Pass& pass, Rows queries, Rows results) const;
 
  private:
   /// Queries of one feed that go through the cache together. They are numbered along the feed's
@@ -32,24 +58,24 @@ class CachedHeads {
   };
 
   std::size_t max_batches(std::size_t rows) const;
-  std::span<const Batch> make_batches(const Step& step, std::size_t rows) const;
-  void attend_by_batch(const Step& step, Rows queries, std::span<const Batch> batches) const;
-  bool attend_by_segment(const Step& step, Rows queries, std::span<const Batch> batches) const;
-  void attend_segment(const Step& step, Rows queries, const Batch& batch, std::size_t kv_head,
+  std::span<const Batch> make_batches(const Pass& pass, std::size_t rows) const;
+  void attend_by_batch(const Pass& pass, Rows queries, Rows results,
+                       std::span<const Batch> batches) const;
+  bool attend_by_segment(const Pass& pass, Rows queries, Rows results,
+                         std::span<const Batch> batches) const;
+  void attend_segment(const Pass& pass, Rows queries, const Batch& batch, std::size_t kv_head,
                       std::size_t segment, bool merge, float* partials) const;
-  void finish(const Step& step, Rows queries, const Batch& batch, std::size_t kv_head,
-              const float* partials) const;
-  float* query(Rows queries, const Batch& batch, std::size_t kv_head, std::size_t i) const;
+  void finish(const Pass& pass, Rows results, const Batch& batch, std::size_t kv_head,
+              float* partials) const;
+  /// The row, and the number of the head, of a batch's query `i`.
+  std::pair<std::size_t, std::size_t> locate(const Batch& batch, std::size_t kv_head,
+                                             std::size_t i) const;
   std::byte* head_page(const FeedRows& feed, std::size_t page, std::size_t kv_head) const;
 
-  kernels::HeadLayout layout_;
-  std::size_t kv_heads_;
-  std::size_t sharing_;  // query heads to a key and value head
-  std::size_t partial_floats_;
+  Heads heads_;
   std::size_t max_partials_;
-  std::size_t group_ = 0;  // in StateLayout::kv_groups
   KvGroup window_;
-  std::size_t offset_ = 0;  // of the first head in a page
+  KvPlace place_;
 };
 
 }  // namespace lockstep::cpu

@@ -1,7 +1,9 @@
+// Executes a model::DeltaNet.
+
 #include <cmath>
 
 #include "kernels/elementary.h"
-#include "runners/cpu/blocks/body.h"
+#include "runners/cpu/blocks/block.h"
 #include "runners/cpu/blocks/recurrence.h"
 
 namespace lockstep::cpu {
@@ -47,7 +49,7 @@ class DeltaNetBody final : public Body {
         key_scales_(key_size_, 1 / std::sqrt(static_cast<float>(key_size_))),
         convolution_(plan, net.kernel),
         recurrence_(
-            plan, Keeper::layers,
+            plan, StateOwner::layers,
             {.units = key_heads_,
              .unit_floats = sharing_ * matrix_floats() +
                             convolution_.history_floats(2 * key_size_ + sharing_ * value_size_),
@@ -59,20 +61,20 @@ class DeltaNetBody final : public Body {
            Input::bytes(rows, gate_.rows) + recurrence_.scratch_bytes();
   }
 
-  void run(const Step& step, const Input& input, Target target) const override {
-    const Rows records = step.scratch.take_rows(input.rows().count, record_floats_);
-    const Rows gates = step.scratch.take_rows(records.count, gate_.rows);
-    const Rows heads = step.scratch.take_rows(threads_ * Recurrence::kMaxTokens, head_floats());
-    project(step, input,
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const Rows records = pass.scratch.take_rows(input.rows().count, record_floats_);
+    const Rows gates = pass.scratch.take_rows(records.count, gate_.rows);
+    const Rows heads = pass.scratch.take_rows(threads_ * Recurrence::kMaxTokens, head_floats());
+    project(pass, input,
             {{input_, {records}},
              {gate_, {gates}},
              {strength_, {records.columns(strengths_at_, strength_.rows)}},
              {decay_, {records.columns(decays_at_, decay_.rows)}}});
-    recurrence_.run(step, records, [&](const Recurrence::Run& run) {
-      advance(step, run, heads.rows(run.thread * Recurrence::kMaxTokens, run.records.size()),
+    recurrence_.run(pass, records, [&](const Recurrence::Task& task) {
+      advance(pass, task, heads.rows(task.thread * Recurrence::kMaxTokens, task.records.size()),
               gates);
     });
-    project(step, Input(step, gates), {{output_, target}});
+    project(pass, Input(pass, gates), {{output_, target}});
   }
 
  private:
@@ -80,59 +82,59 @@ class DeltaNetBody final : public Body {
   std::size_t head_floats() const { return padded_value_size_ + 2 * key_size_; }
 
   // Each row of `heads` is room for a token's value, query and key. The results replace the gates.
-  void advance(const Step& step, const Recurrence::Run& run, Rows heads, Rows gates) const {
+  void advance(const Pass& pass, const Recurrence::Task& task, Rows heads, Rows gates) const {
     const Rows values = heads.columns(0, value_size_);
     const Rows queries = heads.columns(padded_value_size_, key_size_);
     const Rows keys = heads.columns(padded_value_size_ + key_size_, key_size_);
-    float* history = run.state + sharing_ * matrix_floats();
-    history = convolve(step, run, run.unit * key_size_, history, queries);
-    history = convolve(step, run, (key_heads_ + run.unit) * key_size_, history, keys);
-    rescale(step, query_scales_, queries);
-    rescale(step, key_scales_, keys);
+    float* history = task.state + sharing_ * matrix_floats();
+    history = convolve(pass, task, task.unit * key_size_, history, queries);
+    history = convolve(pass, task, (key_heads_ + task.unit) * key_size_, history, keys);
+    rescale(pass, query_scales_, queries);
+    rescale(pass, key_scales_, keys);
 
     for (std::size_t shared = 0; shared < sharing_; ++shared) {
-      const std::size_t head = shared * key_heads_ + run.unit;
+      const std::size_t head = shared * key_heads_ + task.unit;
       history =
-          convolve(step, run, 2 * key_heads_ * key_size_ + head * value_size_, history, values);
+          convolve(pass, task, 2 * key_heads_ * key_size_ + head * value_size_, history, values);
       kernels::DeltaToken tokens[Recurrence::kMaxTokens];
       for (std::size_t i = 0; i < heads.count; ++i) {
         std::fill(values[i] + value_size_, values[i] + padded_value_size_, 0.0F);
         const double exponent =
-            decay_rates_.values[head] * softplus(run.records[i][decays_at_ + head]);
+            decay_rates_.values[head] * softplus(task.records[i][decays_at_ + head]);
         tokens[i] = {.query = queries[i],
                      .key = keys[i],
                      .value = values[i],
                      .decay = static_cast<float>(exact::exp(exponent)),
-                     .strength = sigmoid(run.records[i][strengths_at_ + head])};
+                     .strength = sigmoid(task.records[i][strengths_at_ + head])};
       }
-      step.kernels.apply_delta_rule(tokens, heads.count, key_size_, value_size_,
-                                    run.state + shared * matrix_floats());
-      for (std::size_t i = 0; run.first_row && i < heads.count; ++i) {
-        float* gate = gates[*run.first_row + i] + head * value_size_;
-        norm_.apply(step.kernels, values[i], values[i]);
-        step.kernels.activate(kernels::Function::silu, gate, values[i], value_size_, gate);
+      pass.kernels.apply_delta_rule(tokens, heads.count, key_size_, value_size_,
+                                    task.state + shared * matrix_floats());
+      for (std::size_t i = 0; task.first_row && i < heads.count; ++i) {
+        float* gate = gates[*task.first_row + i] + head * value_size_;
+        norm_.apply(pass.kernels, values[i], values[i]);
+        pass.kernels.activate(kernels::Function::silu, gate, values[i], value_size_, gate);
       }
     }
   }
 
   // Fills `out` from the channels that begin at `first`, and returns the end of their history.
-  float* convolve(const Step& step, const Recurrence::Run& run, std::size_t first, float* history,
+  float* convolve(const Pass& pass, const Recurrence::Task& task, std::size_t first, float* history,
                   Rows out) const {
     for (std::size_t i = 0; i < out.count; ++i) {
       if (i + kRecordsAhead < out.count)
-        prefetch(run.records[i + kRecordsAhead] + first, out.width);
-      convolution_.apply(step, first, out.width, run.records[i] + first, history, out[i]);
+        prefetch(task.records[i + kRecordsAhead] + first, out.width);
+      convolution_.apply(pass, first, out.width, task.records[i] + first, history, out[i]);
     }
     for (std::size_t i = 0; i < out.count; ++i) {
-      step.kernels.activate(kernels::Function::silu, out[i], nullptr, out.width, out[i]);
+      pass.kernels.activate(kernels::Function::silu, out[i], nullptr, out.width, out[i]);
     }
     return history + convolution_.history_floats(out.width);
   }
 
-  void rescale(const Step& step, const std::vector<float>& scales, Rows heads) const {
+  void rescale(const Pass& pass, const std::vector<float>& scales, Rows heads) const {
     const float epsilon = 1e-6F / static_cast<float>(key_size_);
     for (std::size_t i = 0; i < heads.count; ++i) {
-      step.kernels.normalise(heads[i], key_size_, false, epsilon, scales.data(), nullptr, heads[i]);
+      pass.kernels.normalise(heads[i], key_size_, false, epsilon, scales.data(), nullptr, heads[i]);
     }
   }
 

@@ -1,6 +1,13 @@
-#include "runners/cpu/blocks/feed_forward.h"
+// Executes a model::FeedForward, and a model::Experts, which is many of them behind a router.
 
-#include "runners/cpu/blocks/body.h"
+#include <algorithm>
+#include <limits>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/error.h"
+#include "runners/cpu/blocks/block.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -11,6 +18,22 @@ kernels::Function function_of(model::Activation activation) {
                                                : kernels::Function::gelu_tanh;
 }
 
+/// A FeedForward as it is run: a block's own, or one of its experts.
+struct FeedForwardWeights {
+  FeedForwardWeights(Plan& plan, const model::FeedForward& network)
+      : function(function_of(network.activation)),
+        gate(plan.weights.add_to_slot(network.gate)),
+        up(plan.weights.add(network.up)),
+        down(plan.weights.add(network.down)) {
+    plan.depends_on(function);
+  }
+
+  kernels::Function function;
+  const Matrix& gate;
+  const Matrix& up;
+  const Matrix& down;
+};
+
 class FeedForwardBody final : public Body {
  public:
   FeedForwardBody(Plan& plan, const model::FeedForward& network) : weights_(plan, network) {}
@@ -19,29 +42,289 @@ class FeedForwardBody final : public Body {
     return Rows::bytes(rows, weights_.up.rows) + Input::bytes(rows, weights_.up.rows);
   }
 
-  void run(const Step& step, const Input& input, Target target) const override {
-    const Rows hidden = step.scratch.take_rows(input.rows().count, weights_.up.rows);
-    project_activated(step, input, weights_.function, weights_.gate, weights_.up, hidden);
-    project(step, Input(step, hidden), {{weights_.down, target}});
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const Rows hidden = pass.scratch.take_rows(input.rows().count, weights_.up.rows);
+    project_activated(pass, input, weights_.function, weights_.gate, weights_.up, hidden);
+    project(pass, Input(pass, hidden), {{weights_.down, target}});
   }
 
  private:
   FeedForwardWeights weights_;
 };
 
-}  // namespace
+/// An expert that a row goes to.
+struct Route {
+  std::size_t expert;  // the shared one is numbered after all the others
+  float weight;        // while the experts are being ranked, the rank
+};
 
-FeedForwardWeights::FeedForwardWeights(Plan& plan, const model::FeedForward& network)
-    : function(function_of(network.activation)),
-      gate(plan.weights.add(network.gate)),
-      up(plan.weights.add(network.up)),
-      down(plan.weights.add(network.down)) {
-  plan.depends_on(function);
-}
+/// Fills `best` with the highest of the ranks that it is offered, in descending order. It is an
+/// insertion sort, in which the earlier offer wins a tie and even NaNs give distinct entries.
+class BestRanks {
+ public:
+  explicit BestRanks(std::span<Route> best) : best_(best) {}
+
+  void offer(std::size_t index, float rank) {
+    std::size_t place = std::min(offers_++, best_.size());
+    for (; place > 0 && rank > best_[place - 1].weight; --place) {
+      if (place < best_.size()) best_[place] = best_[place - 1];
+    }
+    if (place < best_.size()) best_[place] = {index, rank};
+  }
+
+ private:
+  std::span<Route> best_;
+  std::size_t offers_ = 0;
+};
+
+/// Chooses and weights each row's experts, as model::Routing describes.
+///
+/// The order of the arithmetic: a softmax is exp(logit - largest) and the ordered sum of those, and
+/// the division is left to the end. Sums of chosen scores go from the best expert down. A weight is
+/// (score / total) * scale. Without a bias or groups the logits serve as ranks, which gives the
+/// same order as the scores and fewer ties.
+class Router {
+ public:
+  Router(Plan& plan, const model::Experts& experts)
+      : logits_(plan.weights.add(experts.router)),
+        shared_gate_(plan.weights.add_to_slot(experts.shared_gate)),
+        bias_(plan.weights.add(experts.routing.selection_bias)),
+        active_(experts.routing.active),
+        groups_(experts.routing.groups),
+        active_groups_(experts.routing.active_groups),
+        group_top_(experts.routing.group_top),
+        scale_(experts.routing.scale),
+        normalise_(experts.routing.normalise),
+        sigmoid_(experts.routing.scores == model::Routing::Scores::sigmoid),
+        ranks_logits_(!experts.routing.selection_bias && groups_ == 1),
+        has_shared_(experts.shared.has_value()) {
+    const std::size_t size =
+        groups_ > 0 && logits_.rows % groups_ == 0 ? logits_.rows / groups_ : 0;
+    if (group_top_ < 1 || group_top_ > size || active_groups_ > groups_ || active_ < 1 ||
+        active_ > active_groups_ * size) {
+      fail(ErrorKind::invalid_file,
+           "cannot choose {} of {} experts from {} of {} groups that are ranked by their best {}",
+           active_, logits_.rows, active_groups_, groups_, group_top_);
+    }
+    plan.depends_on(active_, normalise_);
+    plan.depends_on_if(sigmoid_ || scale_ != 1 || !ranks_logits_, "routing", sigmoid_, scale_,
+                       groups_, active_groups_, group_top_);
+  }
+
+  std::size_t routes_per_row() const { return active_ + (has_shared_ ? 1 : 0); }
+
+  std::size_t scratch_bytes(std::size_t rows) const {
+    return Scratch::bytes<Route>(rows * routes_per_row()) + Rows::bytes(rows, logits_.rows) +
+           Rows::bytes(rows, shared_gate_.rows) + Scratch::bytes<Route>(rows * spare_routes());
+  }
+
+  /// [rows][routes_per_row()], in the scratch: the best first, and the shared expert last.
+  std::span<const Route> route(const Pass& pass, const Input& input) const {
+    const std::size_t rows = input.rows().count;
+    const std::span<Route> routes = pass.scratch.take<Route>(rows * routes_per_row());
+    const Rows logits = pass.scratch.take_rows(rows, logits_.rows);
+    const Rows gates = pass.scratch.take_rows(rows, shared_gate_.rows);
+    const std::span<Route> spare = pass.scratch.take<Route>(rows * spare_routes());
+    project(pass, input, {{logits_, {logits}}, {shared_gate_, {gates}}});
+    pass.for_each_row(rows, [&](std::size_t row) {
+      const std::span<Route> own = routes.subspan(row * routes_per_row(), routes_per_row());
+      choose(pass.kernels, logits[row], own.first(active_),
+             spare.subspan(row * spare_routes(), spare_routes()));
+      if (!has_shared_) return;
+      own.back() = {logits_.rows, 1};
+      pass.kernels.activate(kernels::Function::sigmoid, gates[row], nullptr, gates.width,
+                            &own.back().weight);
+    });
+    return routes;
+  }
+
+ private:
+  std::size_t spare_routes() const { return ranks_logits_ ? 0 : active_groups_ + group_top_; }
+
+  // The scores replace the logits in `values`.
+  void choose(const kernels::Kernels& kernels, float* values, std::span<Route> routes,
+              std::span<Route> spare) const {
+    const std::size_t count = logits_.rows;
+    if (ranks_logits_) {
+      BestRanks best(routes);
+      for (std::size_t expert = 0; expert < count; ++expert) best.offer(expert, values[expert]);
+    }
+    float all = 1;
+    if (sigmoid_) {
+      kernels.activate(kernels::Function::sigmoid, values, nullptr, count, values);
+    } else {
+      const float largest = ranks_logits_ ? routes[0].weight : kernels.max_value(values, count);
+      all = kernels.exp_sum(values, count, largest, values);
+    }
+    if (!ranks_logits_) rank_in_groups(values, all, routes, spare);
+
+    float chosen = 0;
+    for (const Route& route : routes) chosen += values[route.expert];
+    // A bias can choose experts whose scores have all underflowed to 0.
+    const float total = normalise_ ? std::max(chosen, std::numeric_limits<float>::min()) : all;
+    for (Route& route : routes) route.weight = values[route.expert] / total * scale_;
+  }
+
+  void rank_in_groups(const float* values, float all, std::span<Route> routes,
+                      std::span<Route> spare) const {
+    const std::size_t size = logits_.rows / groups_;
+    const auto offer_group = [&](std::size_t group, BestRanks& best) {
+      for (std::size_t i = group * size; i < (group + 1) * size; ++i) {
+        best.offer(i, values[i] / all + (bias_.values != nullptr ? bias_.values[i] : 0));
+      }
+    };
+    const std::span<Route> kept = spare.first(active_groups_);
+    const std::span<Route> top = spare.last(group_top_);
+    BestRanks best_groups(kept);
+    for (std::size_t group = 0; group < groups_; ++group) {
+      BestRanks within(top);
+      offer_group(group, within);
+      float sum = 0;
+      for (const Route& route : top) sum += route.weight;
+      best_groups.offer(group, sum);
+    }
+    BestRanks best(routes);
+    for (std::size_t group = 0; group < groups_; ++group) {
+      if (std::ranges::count(kept, group, &Route::expert) > 0) offer_group(group, best);
+    }
+  }
+
+  const Matrix& logits_;
+  const Matrix& shared_gate_;
+  const Vector& bias_;
+  std::size_t active_;
+  std::size_t groups_;
+  std::size_t active_groups_;
+  std::size_t group_top_;
+  float scale_;
+  bool normalise_;
+  bool sigmoid_;
+  bool ranks_logits_;
+  bool has_shared_;
+};
+
+// Gathers the rows of each expert, so that its weights are read once a step. All the experts go
+// through each stage together, and a row then adds up its results in the order of its routes.
+class ExpertsBody final : public Body {
+ public:
+  ExpertsBody(Plan& plan, const model::Blueprint& model, const model::Experts& experts)
+      : width_(model.width), router_(plan, experts) {
+    for (const model::FeedForward& expert : experts.experts) experts_.emplace_back(plan, expert);
+    if (experts.shared) experts_.emplace_back(plan, *experts.shared);
+  }
+
+  std::size_t scratch_bytes(std::size_t rows) const override {
+    const auto row_bytes = [&](const FeedForwardWeights& expert) {
+      return Rows::bytes(1, width_) + Input::bytes(1, width_) + Rows::bytes(1, expert.up.rows) +
+             Input::bytes(1, expert.up.rows);
+    };
+    // Only the last expert, if it is the shared one, can be of another size.
+    const std::size_t routes = rows * router_.routes_per_row();
+    return router_.scratch_bytes(rows) + Scratch::bytes<Assignment>(routes) +
+           Scratch::bytes<Assignment>(experts_.size()) + Scratch::bytes<Job>(experts_.size()) +
+           (routes - rows) * row_bytes(experts_.front()) + rows * row_bytes(experts_.back());
+  }
+
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const std::span<const Route> routes = router_.route(pass, input);
+    const std::span<Assignment> assignments = pass.scratch.take<Assignment>(routes.size());
+    const std::span<Job> jobs = make_jobs(pass, routes, assignments);
+    const std::size_t per_row = router_.routes_per_row();
+
+    pass.for_each_row(assignments.size(), [&](std::size_t i) {
+      const auto& [job, row] = assignments[i];
+      job->input.copy_quantised(input, i / per_row, row);
+      if (is_quantised(job->expert.gate.type) && is_quantised(job->expert.up.type)) return;
+      std::copy_n(input.rows()[i / per_row], width_, job->input.rows()[row]);
+    });
+    const auto up_tasks = [](const Job& job) { return product_tasks(job.input, job.expert.up); };
+    for_each_task(pass, jobs, up_tasks, [&](const Job& job, std::size_t task) {
+      project_activated_task(pass, job.input, job.expert.function, job.expert.gate, job.expert.up,
+                             job.hidden.rows(), task);
+    });
+    pass.for_each_row(assignments.size(), [&](std::size_t i) {
+      assignments[i].job->hidden.quantise(assignments[i].row);
+    });
+    // The results replace the gathered rows.
+    const auto down_tasks = [](const Job& job) {
+      return product_tasks(job.hidden, job.expert.down);
+    };
+    for_each_task(pass, jobs, down_tasks, [&](const Job& job, std::size_t task) {
+      project_task(pass, job.hidden, {job.expert.down, {job.input.rows()}}, task);
+    });
+    pass.for_each_row(input.rows().count, [&](std::size_t row) {
+      if (!target.accumulate) std::fill_n(target.rows[row], width_, 0.0F);
+      for (std::size_t i = row * per_row; i < (row + 1) * per_row; ++i) {
+        pass.kernels.add_scaled(assignments[i].job->input.rows()[assignments[i].row],
+                                routes[i].weight, width_, target.rows[row]);
+      }
+    });
+  }
+
+ private:
+  /// An expert that has rows in this step.
+  struct Job {
+    const FeedForwardWeights& expert;
+    Input input;
+    Input hidden;
+    std::size_t end_task;  // in the loop that is running
+  };
+
+  /// Where a route's row lies among its expert's rows.
+  struct Assignment {
+    const Job* job;
+    std::size_t row;
+  };
+
+  // Also fills in each route's assignment.
+  std::span<Job> make_jobs(const Pass& pass, std::span<const Route> routes,
+                           std::span<Assignment> assignments) const {
+    const std::span<Assignment> ends = pass.scratch.take<Assignment>(experts_.size());
+    std::fill(ends.begin(), ends.end(), Assignment{});
+    for (std::size_t i = 0; i < routes.size(); ++i)
+      assignments[i].row = ends[routes[i].expert].row++;
+
+    const std::span<Job> jobs = pass.scratch.take<Job>(experts_.size());
+    std::size_t used = 0;
+    for (std::size_t i = 0; i < experts_.size(); ++i) {
+      if (ends[i].row == 0) continue;
+      const auto room = [&](std::size_t width) {
+        return Input(pass, pass.scratch.take_rows(ends[i].row, width), Input::Unfilled{});
+      };
+      ends[i].job = std::construct_at(&jobs[used++],
+                                      Job{experts_[i], room(width_), room(experts_[i].up.rows), 0});
+    }
+    for (std::size_t i = 0; i < routes.size(); ++i) assignments[i].job = ends[routes[i].expert].job;
+    return jobs.first(used);
+  }
+
+  // Calls `task(job, index)` for each task of each job's product, behind one barrier.
+  template <class Count, class Task>
+  static void for_each_task(const Pass& pass, std::span<Job> jobs, const Count& count,
+                            const Task& task) {
+    std::size_t tasks = 0;
+    for (Job& job : jobs) job.end_task = tasks += count(job);
+    pass.pool.for_each(tasks, [&](std::size_t index, int) {
+      const Job& job = *std::ranges::upper_bound(jobs, index, {}, &Job::end_task);
+      task(job, index - (job.end_task - count(job)));
+    });
+  }
+
+  std::size_t width_;
+  Router router_;
+  std::vector<FeedForwardWeights> experts_;
+};
+
+}  // namespace
 
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint&,
                                 const model::FeedForward& network) {
   return std::make_unique<FeedForwardBody>(plan, network);
+}
+
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::Experts& experts) {
+  return std::make_unique<ExpertsBody>(plan, model, experts);
 }
 
 }  // namespace lockstep::cpu

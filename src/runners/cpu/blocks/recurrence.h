@@ -1,15 +1,17 @@
+// What the recurrent blocks share: the bookkeeping of their state, and a causal convolution.
 #pragma once
 
 #include <algorithm>
 #include <optional>
 
+#include "runners/cpu/pass.h"
 #include "runners/cpu/plan.h"
-#include "runners/cpu/step.h"
 
 namespace lockstep::cpu {
 
 /// One recurrent layer's share of the state, and the order in which tokens pass through it. The
-/// state is made of units that know nothing of each other, such as heads.
+/// state is made of independent units, such as heads. A record is what the layer needs to take in
+/// one token; RecurrentState explains why the records of tentative tokens are kept.
 class Recurrence {
  public:
   static constexpr std::size_t kMaxTokens = 32;
@@ -21,7 +23,7 @@ class Recurrence {
   };
 
   /// Up to kMaxTokens consecutive tokens for one unit to take in.
-  struct Run {
+  struct Task {
     std::span<const float* const> records;
     /// Their place in the step. Tokens of an earlier step have none, and their results go nowhere.
     std::optional<std::size_t> first_row;
@@ -30,17 +32,17 @@ class Recurrence {
     int thread;
   };
 
-  Recurrence(Plan& plan, Keeper keeper, Sizes sizes);
+  Recurrence(Plan& plan, StateOwner owner, Sizes sizes);
 
   std::size_t scratch_bytes() const { return Scratch::bytes<float>(threads_ * unit_floats_); }
 
-  /// Calls `advance(Run)` until every unit has seen every token. `records` has the step's rows.
+  /// Calls `advance(Task)` until every unit has seen every token. `records` has the step's rows.
   template <class Advance>
-  void run(const Step& step, Rows records, const Advance& advance) const {
-    keep_tentative(step, records);
-    float* spares = step.scratch.take<float>(threads_ * unit_floats_).data();
-    step.pool.for_each(step.feeds.size() * units_, [&](std::size_t task, int thread) {
-      const FeedRows& feed = step.feeds[task / units_];
+  void run(const Pass& pass, Rows records, const Advance& advance) const {
+    keep_tentative(pass, records);
+    float* spares = pass.scratch.take<float>(threads_ * unit_floats_).data();
+    pass.pool.for_each(pass.feeds.size() * units_, [&](std::size_t task, int thread) {
+      const FeedRows& feed = pass.feeds[task / units_];
       const std::size_t unit = task % units_;
       const auto take_in = [&](float* values, std::ptrdiff_t begin, std::ptrdiff_t end) {
         const float* list[kMaxTokens];
@@ -48,10 +50,10 @@ class Recurrence {
           const auto count = std::min<std::ptrdiff_t>(kMaxTokens, end - first);
           for (std::ptrdiff_t i = 0; i < count; ++i) list[i] = record(feed, records, first + i);
           const auto row = first < 0 ? std::nullopt : std::optional(feed.first_row + first);
-          advance(Run{{list, list + count}, row, unit, values, thread});
+          advance(Task{{list, list + count}, row, unit, values, thread});
         }
       };
-      const std::ptrdiff_t count = std::ssize(feed.feed->tokens);
+      const std::ptrdiff_t count = static_cast<std::ptrdiff_t>(feed.count());
       const std::ptrdiff_t certain = count - feed.feed->tentative;
       float* values = state(feed) + unit * unit_floats_;
       take_in(values, -waiting(feed), 0);
@@ -68,19 +70,19 @@ class Recurrence {
   std::ptrdiff_t waiting(const FeedRows& feed) const {
     return static_cast<std::ptrdiff_t>(of(feed).waiting());
   }
-  /// Of the feed's token `index`, or below 0 of a waiting one.
+  /// The record of the feed's token `index`. A negative index counts back into the waiting tokens.
   const float* record(const FeedRows& feed, Rows records, std::ptrdiff_t index) const {
     return index < 0 ? kept_record(feed, index) : records[feed.first_row + index];
   }
 
  private:
-  const RecurrentState& of(const FeedRows& feed) const { return feed.sequence->recurrent(keeper_); }
+  const RecurrentState& of(const FeedRows& feed) const { return feed.sequence->recurrent(owner_); }
   float* kept_record(const FeedRows& feed, std::ptrdiff_t index) const {
     return of(feed).record(waiting(feed) + index) + record_offset_;
   }
-  void keep_tentative(const Step& step, Rows records) const;
+  void keep_tentative(const Pass& pass, Rows records) const;
 
-  Keeper keeper_;
+  StateOwner owner_;
   std::size_t threads_;
   std::size_t units_;
   std::size_t unit_floats_;
@@ -98,9 +100,9 @@ class Convolution {
   std::size_t history_floats(std::size_t channels) const { return (taps_ - 1) * channels; }
 
   /// Takes in one token's `count` channels from `first`, which `x` and `out` point at.
-  void apply(const Step& step, std::size_t first, std::size_t count, const float* x, float* history,
+  void apply(const Pass& pass, std::size_t first, std::size_t count, const float* x, float* history,
              float* out) const {
-    step.kernels.convolve({weights_.values + first, taps_, channels_}, x, count, history, out);
+    pass.kernels.convolve({weights_.values + first, taps_, channels_}, x, count, history, out);
   }
 
  private:

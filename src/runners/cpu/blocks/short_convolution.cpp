@@ -1,4 +1,6 @@
-#include "runners/cpu/blocks/body.h"
+// Executes a model::ShortConvolution.
+
+#include "runners/cpu/blocks/block.h"
 #include "runners/cpu/blocks/recurrence.h"
 
 namespace lockstep::cpu {
@@ -11,7 +13,7 @@ class ShortConvolutionBody final : public Body {
         output_(plan.weights.add(layer.output)),
         width_(output_.columns),
         convolution_(plan, layer.kernel),
-        recurrence_(plan, Keeper::layers,
+        recurrence_(plan, StateOwner::layers,
                     {.units = kernels::divide_up(width_, kUnitChannels),
                      .unit_floats = convolution_.history_floats(kUnitChannels),
                      .record_floats = input_.rows}) {}
@@ -21,28 +23,28 @@ class ShortConvolutionBody final : public Body {
            recurrence_.scratch_bytes();
   }
 
-  void run(const Step& step, const Input& input, Target target) const override {
-    const Rows records = step.scratch.take_rows(input.rows().count, input_.rows);
-    const Rows results = step.scratch.take_rows(records.count, width_);
-    project(step, input, {{input_, {records}}});
-    recurrence_.run(step, records,
-                    [&](const Recurrence::Run& run) { advance(step, run, results); });
-    project(step, Input(step, results), {{output_, target}});
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const Rows records = pass.scratch.take_rows(input.rows().count, input_.rows);
+    const Rows results = pass.scratch.take_rows(records.count, width_);
+    project(pass, input, {{input_, {records}}});
+    recurrence_.run(pass, records,
+                    [&](const Recurrence::Task& task) { advance(pass, task, results); });
+    project(pass, Input(pass, results), {{output_, target}});
   }
 
  private:
   static constexpr std::size_t kUnitChannels = 128;
 
-  void advance(const Step& step, const Recurrence::Run& run, Rows results) const {
-    const std::size_t first = run.unit * kUnitChannels;
+  void advance(const Pass& pass, const Recurrence::Task& task, Rows results) const {
+    const std::size_t first = task.unit * kUnitChannels;
     const std::size_t count = std::min(kUnitChannels, width_ - first);
-    for (std::size_t i = 0; i < run.records.size(); ++i) {
-      const float* thirds = run.records[i] + first;
+    for (std::size_t i = 0; i < task.records.size(); ++i) {
+      const float* thirds = task.records[i] + first;
       float mixed[kUnitChannels];
-      step.kernels.multiply(thirds, thirds + 2 * width_, count, mixed);
-      convolution_.apply(step, first, count, mixed, run.state, mixed);
-      if (!run.first_row) continue;
-      step.kernels.multiply(mixed, thirds + width_, count, results[*run.first_row + i] + first);
+      pass.kernels.multiply(thirds, thirds + 2 * width_, count, mixed);
+      convolution_.apply(pass, first, count, mixed, task.state, mixed);
+      if (!task.first_row) continue;
+      pass.kernels.multiply(mixed, thirds + width_, count, results[*task.first_row + i] + first);
     }
   }
 

@@ -1,3 +1,4 @@
+// The paged KV cache of one sequence.
 #pragma once
 
 #include <cstddef>

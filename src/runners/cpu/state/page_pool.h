@@ -1,3 +1,4 @@
+// The allocator behind all of a sequence's state, with copy on write.
 #pragma once
 
 #include <cstddef>

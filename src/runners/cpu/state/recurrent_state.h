@@ -1,3 +1,4 @@
+// The state of one sequence's recurrent layers, such as convolutions and delta nets.
 #pragma once
 
 #include <cstddef>
@@ -8,23 +9,24 @@
 
 namespace lockstep::cpu {
 
-/// Whose state it is. A guess by the draft head must not copy that of the model's layers.
-enum class Keeper { layers, draft_head };
+/// The model's layers and its MTP head keep their state apart, so that a draft step by one of them
+/// does not have to copy the other's.
+enum class StateOwner { layers, draft_head };
 
-/// All the recurrences of one keeper. A record is what they need to take in one token.
+/// All the recurrences of one owner. A record is what they need to take in one token.
 struct RecurrentGroup {
-  Keeper keeper = Keeper::layers;
+  StateOwner owner = StateOwner::layers;
   std::size_t state_floats = 0;
   std::size_t record_floats = 0;
 };
 
 struct RecurrentPools {
   explicit RecurrentPools(const RecurrentGroup& group)
-      : keeper(group.keeper),
+      : owner(group.owner),
         states(group.state_floats * sizeof(float)),
         records(group.record_floats * sizeof(float)) {}
 
-  Keeper keeper;
+  StateOwner owner;
   PagePool states;
   PagePool records;
 };
@@ -38,7 +40,7 @@ class RecurrentState {
  public:
   explicit RecurrentState(RecurrentPools& pools) : pools_(&pools) {}
 
-  Keeper keeper() const { return pools_->keeper; }
+  StateOwner owner() const { return pools_->owner; }
   float* values() const { return reinterpret_cast<float*>(state_.data()); }
   /// How many tokens at the end of the sequence the values have not taken in.
   std::size_t waiting() const { return waiting_; }

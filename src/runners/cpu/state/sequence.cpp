@@ -34,14 +34,15 @@ SequenceState::SequenceState(StatePools& pools, int max_length) {
   for (RecurrentPools& group : pools.recurrent_) recurrent_.emplace_back(group);
 }
 
-const RecurrentState& SequenceState::recurrent(Keeper keeper) const {
-  return *std::ranges::find(recurrent_, keeper, &RecurrentState::keeper);
+const RecurrentState& SequenceState::recurrent(StateOwner owner) const {
+  return *std::ranges::find(recurrent_, owner, &RecurrentState::owner);
 }
 
-void SequenceState::give_over_to_guesses(int layers) {
-  const Keeper needed = layers == 0 ? Keeper::draft_head : Keeper::layers;
-  std::erase_if(recurrent_, [&](const RecurrentState& state) { return state.keeper() != needed; });
-  guessed_with_ = layers;
+void SequenceState::become_draft(const model::DraftPath& path) {
+  const StateOwner needed =
+      path.kind == model::DraftPath::Kind::mtp_head ? StateOwner::draft_head : StateOwner::layers;
+  std::erase_if(recurrent_, [&](const RecurrentState& state) { return state.owner() != needed; });
+  draft_path_ = path;
 }
 
 void SequenceState::open(const model::Feed& feed) {

@@ -1,3 +1,4 @@
+// All of one sequence's state: its KV pages and its recurrent state.
 #pragma once
 
 #include <deque>
@@ -39,12 +40,13 @@ class SequenceState {
 
   int length() const { return length_; }
   const KvPages& kv(std::size_t group) const { return kv_[group]; }
-  const RecurrentState& recurrent(Keeper keeper) const;
+  const RecurrentState& recurrent(StateOwner owner) const;
 
-  /// The Shortcut::layers that it has been guessed with, if any.
-  std::optional<int> guessed_with() const { return guessed_with_; }
-  /// Lets go of the recurrent state that guesses of this kind would only copy.
-  void give_over_to_guesses(int layers);
+  /// The path that it has taken draft steps on, if any.
+  const std::optional<model::DraftPath>& draft_path() const { return draft_path_; }
+  /// Marks it as a draft, and drops the recurrent state that this path does not use. open() would
+  /// otherwise copy that state for nothing.
+  void become_draft(const model::DraftPath& path);
 
   /// Makes room for a feed. If it throws, truncate(length()) gives back what it took.
   void open(const model::Feed& feed);
@@ -60,14 +62,12 @@ class SequenceState {
   void load(int max_length, const model::StateReader& read, const SequenceState* longer);
 
  private:
-  int end_of(const model::Feed& feed) const {
-    return length_ + static_cast<int>(feed.tokens.size());
-  }
+  int end_of(const model::Feed& feed) const { return length_ + static_cast<int>(feed.size()); }
 
   int length_ = 0;
   std::vector<KvPages> kv_;
   std::vector<RecurrentState> recurrent_;
-  std::optional<int> guessed_with_;
+  std::optional<model::DraftPath> draft_path_;
 };
 
 }  // namespace lockstep::cpu

@@ -1,3 +1,4 @@
+// The digests that stand for an image or a sound in a list of tokens.
 #pragma once
 
 #include <array>

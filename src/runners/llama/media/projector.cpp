@@ -2,6 +2,8 @@
 
 #include <mtmd-helper.h>
 #include <mtmd.h>
+#define ZLIB_CONST
+#include <zlib.h>
 
 #include <atomic>
 #include <cmath>
@@ -12,8 +14,8 @@
 #include "formats/media_file.h"
 #include "os/file.h"
 #include "runners/llama/library.h"
+#include "runners/llama/media/digest.h"
 #include "runners/llama/media/mtmd_versions.h"
-#include "runners/llama/media/png_size.h"
 
 namespace lockstep::llama {
 namespace {
@@ -31,6 +33,35 @@ void check_samples(const mtmd_bitmap* sound) {
                           MTMD_CALL(mtmd_bitmap_get_n_bytes)(sound) / sizeof(float));
   if (std::ranges::all_of(samples, [](float one) { return std::abs(one) <= kLoudest; })) return;
   fail(ErrorKind::invalid_argument, "the sound has a sample that is not a number, or is over 2^32");
+}
+
+/// Throws if a PNG file's data is broken, or unpacks to more than its pixels can need. libmtmd
+/// would keep all of it in memory, which can be a thousand times the file.
+void check_unpacked_size(const formats::MediaFile& png) {
+  // Four channels of 16 bits, up to two filter bytes a row when interlaced, and room for padding.
+  const std::uint64_t limit = (8 * png.width + 2) * png.height + (1 << 20);
+  z_stream stream{};
+  if (inflateInit(&stream) != Z_OK) throw std::bad_alloc();
+  const std::unique_ptr<z_stream, int (*)(z_stream*)> cleanup(&stream, inflateEnd);
+  std::vector<Bytef> discarded(1 << 16);
+  for (const std::string_view piece : png.deflated) {
+    stream.next_in = reinterpret_cast<const Bytef*>(piece.data());
+    stream.avail_in = piece.size();
+    do {
+      stream.next_out = discarded.data();
+      stream.avail_out = discarded.size();
+      const int status = inflate(&stream, Z_NO_FLUSH);
+      if (stream.total_out > limit) {
+        fail(ErrorKind::invalid_argument,
+             "the PNG file is broken: it holds more data than {} by {} pixels", png.width,
+             png.height);
+      }
+      if (status == Z_STREAM_END) return;
+      if (status != Z_OK && status != Z_BUF_ERROR) {
+        fail(ErrorKind::invalid_argument, "the PNG file is broken: it cannot be decoded");
+      }
+    } while (stream.avail_out == 0);
+  }
 }
 
 class MtmdProjector final : public model::Projector,

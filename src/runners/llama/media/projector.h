@@ -1,3 +1,4 @@
+// Images and audio, through libmtmd.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,6 @@
 
 struct llama_model;
 
-/// Images and audio, through libmtmd.
 namespace lockstep::llama {
 
 struct ProjectorFacts {

@@ -1,0 +1,120 @@
+// The parts that families have in common. Most come as a pair of functions. import_X renames a
+// Hugging Face folder's tensors and writes the GGUF keys; read_X turns those into a blueprint's
+// part.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "model/import/importer.h"
+#include "model/import/reader.h"
+
+namespace lockstep::model {
+
+// Sizes, embeddings, attention and feed-forward networks (decoder.cpp).
+
+struct Dimensions {
+  int layers = 0;
+  int width = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+};
+
+/// A `gated` query projection also gives the output gate, after each head's query.
+enum class Queries { plain, gated };
+
+/// Refuses a decoder whose configuration lets a token see those after it, as some embedders do.
+void require_causal(const Config& config);
+
+/// Writes the sizes and the norms' epsilon, from transformers' usual keys.
+Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key = "rms_norm_eps");
+/// Reads all the sizes except `kv_heads`, which may differ between layers. It refuses keys such as
+/// `logit_scale` that would change the result, unless the family reads them itself as `own_keys`.
+Dimensions read_dimensions(const Reader& model,
+                           std::initializer_list<std::string_view> own_keys = {});
+
+/// The token embedding, and the head unless the two are tied.
+void import_embedding(const Importer& model, std::string_view name = "embed_tokens");
+/// A blueprint that lacks only its ropes, blocks and final norm.
+Blueprint read_embedding(const Reader& model, const Dimensions& size);
+
+/// Which layers have the type `special`, from `layer_types`. The others must be full attention.
+std::vector<bool> layers_of_type(const Config& config, int layers, std::string_view special);
+/// All but every `period`th layer; with a period of 0, all.
+std::vector<bool> all_but_every(int period, int layers);
+/// The period above 0 for which all_but_every() gives these marks, if there is one.
+std::optional<int> period_of(const std::vector<bool>& marks);
+
+/// Writes `sliding_window` for the layers marked, if any is.
+void import_windows(const Importer& model, const std::vector<bool>& sliding);
+/// 0 for a layer of full attention. `default_period` is as in all_but_every().
+int read_window(const Reader& layer, int default_period = 0);
+
+/// The four projections under `self_attn`, and the norms of queries and keys.
+void import_normed_attention(const Importer& layer);
+/// Attention with the first rope, the usual scale and no window.
+Attention read_attention(const Reader& layer, const Dimensions& size,
+                         Queries queries = Queries::plain);
+/// The same with norms of queries and keys.
+Attention read_normed_attention(const Reader& layer, const Dimensions& size,
+                                Queries queries = Queries::plain);
+
+/// The three projections under `mlp`, and their size.
+void import_feed_forward(const Importer& layer, Bias bias = Bias::absent);
+FeedForward read_feed_forward(const Reader& layer, int width,
+                              Activation activation = Activation::silu);
+
+/// Layers of attention and a feed-forward network, each behind an RMS norm, as Llama has them.
+void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& blueprint);
+
+// RoPE (rope.cpp).
+
+/// The rotary settings of one layer type, whether config.json keeps them in `rope_parameters` (by
+/// layer type or not) or in `rope_scaling`.
+Config rope_settings(const Config& config, std::string_view layer_type = "full_attention");
+
+/// Writes the base and the scaling of a rotation over `dimensions` of each head.
+void import_rope(const Importer& model, int dimensions);
+
+/// import_rope() for models that rotate whole heads.
+void import_whole_head_rope(const Importer& model, int head_size);
+
+/// The rotation that a file's keys describe, with its linear, Llama 3 or YaRN scaling.
+Rope read_rope(const Reader& model, int head_size, RopePairing pairing);
+
+/// A rotation without scaling, whose base is under `base_key`.
+Rope read_plain_rope(const Reader& model, int head_size, RopePairing pairing,
+                     std::string_view base_key);
+
+// Mixtures of experts (experts.cpp).
+
+/// Imports what a layer has under `mlp`: a feed-forward network, or a router with its experts.
+/// Those may be saved one by one or fused, and may have a shared expert beside them.
+void import_feed_forward_or_experts(const Importer& layer, int width);
+
+/// The second block of a layer, with its norm under `norm_name`.
+Block read_feed_forward_or_experts(const Reader& layer, int width, std::string_view norm_name);
+
+// Gated delta nets (delta_net.cpp).
+
+/// The tensors under `linear_attn`, and their sizes.
+void import_delta_net(const Importer& layer, int width);
+
+DeltaNet read_delta_net(const Reader& layer, int width);
+
+// What follows the last layer of an embedder or a reranker (scoring.cpp).
+
+constexpr std::string_view kLabelsKey = "classifier.output_labels";
+
+bool is_sequence_classifier(const Config& config);
+
+/// The projection to the labels, their names, and rank pooling.
+void import_scores(const Importer& model, std::string_view name, Bias bias);
+
+std::optional<Pooling> read_pooling(const Reader& model);
+std::optional<ScoringHead> read_scoring_head(const Reader& model, int width);
+
+}  // namespace lockstep::model

@@ -1,0 +1,169 @@
+#include "model/quant_mix.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/transform.h"
+
+namespace lockstep::model {
+namespace {
+
+using formats::TensorType;
+
+constexpr std::string_view kFileTypeKey = "general.file_type";
+
+constexpr QuantMix kQuantMixes[] = {
+    {"F32", 0, TensorType::f32},      {"F16", 1, TensorType::f16},
+    {"BF16", 32, TensorType::bf16},   {"Q8_0", 7, TensorType::q8_0},
+    {"Q6_K", 18, TensorType::q6_k},   {"Q5_K_M", 17, TensorType::q5_k},
+    {"Q4_K_M", 15, TensorType::q4_k}, {"Q4_0", 2, TensorType::q4_0},
+};
+
+/// Mixes that other tools write, and that are not named after their commonest type.
+constexpr QuantMix kForeignQuantMixes[] = {
+    {"Q2_K", 10, TensorType::q2_k},   {"Q2_K_S", 21, TensorType::q2_k},
+    {"Q3_K_S", 11, TensorType::q3_k}, {"Q3_K_M", 12, TensorType::q3_k},
+    {"Q3_K_L", 13, TensorType::q3_k}, {"Q4_K_S", 14, TensorType::q4_k},
+    {"Q5_K_S", 16, TensorType::q5_k}, {"IQ4_XS", 30, TensorType::iq4_xs},
+};
+
+bool name_has(const Tensor& tensor, std::string_view part) {
+  return tensor.name.find(part) != std::string::npos;
+}
+
+/// Vectors, convolution kernels, routers, positions and scoring heads: small, and sensitive to
+/// rounding.
+bool stays_f32(const Tensor& tensor) {
+  return tensor.rows() == 1 || name_has(tensor, "ffn_gate_inp") || name_has(tensor, "ssm_conv1d") ||
+         name_has(tensor, "shortconv.conv.") || name_has(tensor, "position_embd") ||
+         name_has(tensor, "token_types") || tensor.name.starts_with("cls.");
+}
+
+/// The N of `blk.N.`, or -1.
+int layer_of(const Tensor& tensor) {
+  int layer = -1;
+  if (tensor.name.starts_with("blk.")) {
+    std::from_chars(tensor.name.data() + 4, tensor.name.data() + tensor.name.size(), layer);
+  }
+  return layer;
+}
+
+bool projects_values(const Tensor& tensor) {
+  return name_has(tensor, "attn_v.weight") || name_has(tensor, "attn_qkv");
+}
+
+/// The first and last eighth of the layers, and every third between.
+bool deserves_more_bits(int layer, const std::set<int>& layers) {
+  const auto index = std::distance(layers.begin(), layers.find(layer));
+  const auto count = std::ssize(layers);
+  return index < count / 8 || index >= 7 * count / 8 || (index - count / 8) % 3 == 2;
+}
+
+/// The type itself if rows are whole blocks of it; otherwise one with smaller blocks and at least
+/// as many bits.
+TensorType fitting_type(TensorType type, std::size_t columns) {
+  if (columns % formats::type_info(type).block_values == 0) return type;
+  switch (type) {
+    case TensorType::q4_k: return fitting_type(TensorType::q5_0, columns);
+    case TensorType::q5_k: return fitting_type(TensorType::q5_1, columns);
+    case TensorType::q6_k: return fitting_type(TensorType::q8_0, columns);
+    default: return TensorType::f16;
+  }
+}
+
+/// Chooses the matrices that get more bits than the rest, as llama.cpp's quantiser does.
+class TypeChooser {
+ public:
+  TypeChooser(const QuantMix& mix, const std::vector<Tensor>& tensors) : base_(mix.type) {
+    for (const Tensor& tensor : tensors) {
+      if (tensor.name == "output.weight") head_ = "output.weight";
+      if (projects_values(tensor)) value_layers_.insert(layer_of(tensor));
+      if (name_has(tensor, "ffn_down")) down_layers_.insert(layer_of(tensor));
+    }
+  }
+
+  TensorType type_of(const Tensor& matrix) const {
+    return fitting_type(is_favoured(matrix) ? TensorType::q6_k : base_, matrix.columns());
+  }
+
+ private:
+  bool is_favoured(const Tensor& matrix) const {
+    if (matrix.name == head_) return formats::is_quantised(base_) && base_ != TensorType::q8_0;
+    if (base_ != TensorType::q4_k && base_ != TensorType::q5_k) return false;
+    if (projects_values(matrix)) return deserves_more_bits(layer_of(matrix), value_layers_);
+    return name_has(matrix, "ffn_down") && deserves_more_bits(layer_of(matrix), down_layers_);
+  }
+
+  TensorType base_;
+  std::string_view head_ = "token_embd.weight";
+  std::set<int> value_layers_;
+  std::set<int> down_layers_;
+};
+
+TensorType commonest_type(const ModelFile& file) {
+  std::map<TensorType, std::size_t> matrices;
+  for (const Tensor& tensor : file.tensors) matrices[tensor.type] += !stays_f32(tensor);
+  const auto most =
+      std::max_element(matrices.begin(), matrices.end(),
+                       [](const auto& a, const auto& b) { return a.second < b.second; });
+  return most == matrices.end() ? TensorType::f32 : most->first;
+}
+
+void retype_in_place(Tensor& tensor, TensorType type) {
+  if (tensor.type != type) tensor = formats::retype(tensor, type);
+}
+
+}  // namespace
+
+std::vector<std::string_view> quant_names() {
+  std::vector<std::string_view> names = {"none"};
+  for (const QuantMix& mix : kQuantMixes) names.push_back(mix.name);
+  return names;
+}
+
+std::string quant_name(const ModelFile& file) {
+  using Mixes = std::span<const QuantMix>;
+  const auto file_type = file.metadata.find<std::int64_t>(kFileTypeKey);
+  for (const auto& mixes : {Mixes(kQuantMixes), Mixes(kForeignQuantMixes)}) {
+    for (const QuantMix& mix : mixes) {
+      if (file_type == mix.file_type) return std::string(mix.name);
+    }
+  }
+  return std::string(formats::type_info(commonest_type(file)).name);
+}
+
+const QuantMix* find_quant_mix(std::string_view name) {
+  if (equal_ignoring_case(name, "none")) return nullptr;
+  for (const QuantMix& mix : kQuantMixes) {
+    if (equal_ignoring_case(name, mix.name)) return &mix;
+  }
+  fail(ErrorKind::invalid_argument, "the quantisation is '{}'; expected one of {}", name,
+       fmt::to_string(fmt::join(quant_names(), ", ")));
+}
+
+void apply_quant_mix(const QuantMix* mix, ModelFile& file) {
+  for (Tensor& tensor : file.tensors) {
+    if (stays_f32(tensor)) retype_in_place(tensor, TensorType::f32);
+  }
+  if (mix == nullptr) {
+    const std::string_view kept = formats::type_info(commonest_type(file)).name;
+    file.metadata.set(kFileTypeKey, find_quant_mix(kept)->file_type);
+    return;
+  }
+  // Another tool's take on the same mix would only lose from being rounded twice.
+  if (file.metadata.find<std::int64_t>(kFileTypeKey) == mix->file_type) return;
+  const TypeChooser chooser(*mix, file.tensors);
+  for (Tensor& tensor : file.tensors) {
+    if (!stays_f32(tensor)) retype_in_place(tensor, chooser.type_of(tensor));
+  }
+  file.metadata.set(kFileTypeKey, mix->file_type);
+  file.metadata.set("general.quantization_version", std::uint32_t{2});
+}
+
+}  // namespace lockstep::model

@@ -1,0 +1,26 @@
+// Quantisation mixes such as Q4_K_M: which type each of a model's tensors gets.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "model/model_file.h"
+
+namespace lockstep::model {
+
+/// A mix of tensor types, as llama.cpp names and numbers it.
+struct QuantMix {
+  std::string_view name;
+  std::uint32_t file_type;   // general.file_type
+  formats::TensorType type;  // of most matrices
+};
+
+/// Null for `none`. A name outside quant_names() is an invalid_argument error.
+const QuantMix* find_quant_mix(std::string_view name);
+
+/// Gives each tensor its type under the mix; they are converted as they are read. Without a
+/// mix, which is for imported folders alone, matrices keep their types. Norms, biases and other
+/// small tensors always become F32.
+void apply_quant_mix(const QuantMix* mix, ModelFile& file);
+
+}  // namespace lockstep::model

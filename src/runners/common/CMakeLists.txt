@@ -1,0 +1,1 @@
+lockstep_layer(common LINK lockstep_model lockstep_tokenizer lockstep_hub)

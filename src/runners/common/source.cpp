@@ -1,0 +1,88 @@
+#include "runners/common/source.h"
+
+#include "base/error.h"
+#include "os/machine.h"
+
+namespace lockstep::runners {
+namespace {
+
+hub::LocateOptions locate_options(const PullOptions& options) {
+  const auto on_download = [handler = options.on_progress](const hub::DownloadProgress& download) {
+    return !handler || handler({Progress::Stage::download, download.file, download.done_bytes,
+                                download.total_bytes});
+  };
+  return {.update = options.update, .progress = on_download};
+}
+
+// llama.cpp needs a count of token types, even of a model without them, and both an EOS and a
+// separator, for which an encoder has one token.
+void write_encoder_keys(Source& source, const tokenizer::Tokenizer& tokenizer) {
+  formats::Metadata& metadata = source.file.metadata;
+  metadata.set<std::uint32_t>("tokenizer.ggml.token_type_count",
+                              source.blueprint.type_embedding.rows());
+  const tokenizer::SpecialTokens& special = tokenizer.special();
+  if (special.separator.has_value() == special.eos.has_value()) return;
+  for (const auto key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.seperator_token_id"}) {
+    metadata.set<std::uint32_t>(key, special.eos.value_or(special.separator.value_or(0)));
+  }
+}
+
+}  // namespace
+
+hub::ModelLocation locate(std::string_view model, const PullOptions& options) {
+  return hub::locate_model(model, locate_options(options));
+}
+
+std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress) {
+  hub::LocateOptions options = locate_options({.on_progress = on_progress});
+  options.projector = true;
+  return hub::locate_model(name, options).path;
+}
+
+OpenModel::OpenModel(std::string_view model, std::string_view quant,
+                     const ProgressHandler& on_progress) {
+  const hub::ModelLocation location = locate(model, {.on_progress = on_progress});
+  path = location.path;
+  file = model::open_model_file(path, quant.empty() ? location.load_quant : quant);
+  fingerprint = std::make_shared<model::Fingerprint>(file);
+}
+
+void Source::complete_reranker(const tokenizer::Tokenizer& tokenizer) {
+  model::complete_reranker(
+      file, blueprint,
+      {.path = path,
+       .has_template = tokenizer.chat_templates().contains("rerank"),
+       .find_token = [&](std::string_view spelling) { return tokenizer.find(spelling); }});
+}
+
+void Source::convert(const std::filesystem::path& destination, int threads,
+                     const ProgressHandler& on_progress) {
+  if (is_folder()) {
+    const tokenizer::Tokenizer tokenizer = tokenizer::Tokenizer::from_folder(path);
+    tokenizer.write_gguf(file.metadata, blueprint.vocabulary_size);
+    complete_reranker(tokenizer);
+    if (blueprint.is_encoder()) write_encoder_keys(*this, tokenizer);
+  }
+  const std::string name = destination.filename();
+  const auto on_write = [&](std::uint64_t done, std::uint64_t total) {
+    report(on_progress, {Progress::Stage::convert, name, done, total});
+    return true;
+  };
+  formats::write_gguf(
+      destination, file.metadata, file.tensors,
+      {.threads = threads != 0 ? threads : available_cores(), .progress = on_write});
+}
+
+void report(const ProgressHandler& handler, const Progress& progress) {
+  if (handler && !handler(progress)) fail(ErrorKind::cancelled, "stopped on request");
+}
+
+std::function<void(double)> load_reporter(ProgressHandler handler, std::string model,
+                                          std::uint64_t weight_bytes) {
+  return [handler = std::move(handler), model = std::move(model), weight_bytes](double share) {
+    const auto done = static_cast<std::uint64_t>(share * weight_bytes);
+    report(handler, {Progress::Stage::load, model, done, weight_bytes});
+  };
+}
+
+}  // namespace lockstep::runners

@@ -1,0 +1,52 @@
+// Finds a model by its name or path, opens it, and converts it. Every backend starts here.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "hub/hub.h"
+#include "lockstep/model_files.h"
+#include "model/fingerprint.h"
+#include "model/model_file.h"
+#include "tokenizer/tokenizer.h"
+
+namespace lockstep::runners {
+
+/// Finds a model, downloading it if need be.
+hub::ModelLocation locate(std::string_view model, const PullOptions& options);
+/// The same for a projector, which is one GGUF file.
+std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress);
+
+/// A model, or a part of one, whose header has been read.
+struct OpenModel {
+  std::filesystem::path path;
+  model::ModelFile file;
+  std::shared_ptr<model::Fingerprint> fingerprint;  // of the file; seal it after a load
+
+  /// `quant`, unless empty, wins over a `:quant` in the name.
+  OpenModel(std::string_view model, std::string_view quant, const ProgressHandler& on_progress);
+
+  bool is_folder() const { return std::filesystem::is_directory(path); }
+};
+
+/// A whole model, whose header has been checked too.
+struct Source : OpenModel {
+  model::Blueprint blueprint = model::describe(file);
+
+  using OpenModel::OpenModel;
+
+  /// See model::complete_reranker().
+  void complete_reranker(const tokenizer::Tokenizer& tokenizer);
+  /// Writes it as a GGUF file. A folder's tokenizer goes into the file too.
+  void convert(const std::filesystem::path& destination, int threads,
+               const ProgressHandler& on_progress);
+};
+
+/// Tells the handler, if there is one, and throws `cancelled` if it says to stop.
+void report(const ProgressHandler& handler, const Progress& progress);
+
+/// Passes the share of a model's weights that a runner has loaded to report().
+std::function<void(double)> load_reporter(ProgressHandler handler, std::string model,
+                                          std::uint64_t weight_bytes);
+
+}  // namespace lockstep::runners

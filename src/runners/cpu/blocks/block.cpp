@@ -1,0 +1,48 @@
+#include "runners/cpu/blocks/block.h"
+
+#include <variant>
+
+namespace lockstep::cpu {
+
+Residual::Residual(Plan& plan, const model::Blueprint& model, const model::Block& block)
+    : width_(model.width),
+      input_norm_(&plan.weights.add(block.input_norm)),
+      body_(std::visit([&](const auto& body) { return make_body(plan, model, body); }, block.body)),
+      output_norm_(&plan.weights.add_to_slot(block.output_norm)),
+      reads_in_place_(block.norm_position == model::NormPosition::post || !*input_norm_),
+      output_scale_(block.output_scale),
+      sum_scale_(block.sum_scale),
+      is_plain_sum_(!*output_norm_ && output_scale_ == 1 && sum_scale_ == 1),
+      mixes_positions_(block.mixes_positions()) {
+  plan.depends_on_if(reads_in_place_, "norm_position");
+  plan.depends_on_if(output_scale_ != 1 || sum_scale_ != 1, "scales", output_scale_, sum_scale_);
+}
+
+std::size_t Residual::scratch_bytes(std::size_t rows) const {
+  return (int{!reads_in_place_} + int{!is_plain_sum_}) * Rows::bytes(rows, width_) +
+         Input::bytes(rows, width_) + body_->scratch_bytes(rows);
+}
+
+void Residual::add_to(const Pass& pass, Rows x) const {
+  const Scratch::Scope scope(pass.scratch);
+  const Input input = read(pass, x);
+  write(pass, x, [&](Target target) { body_->run(pass, input, target); });
+}
+
+Input Residual::read(const Pass& pass, Rows x) const {
+  if (!*input_norm_) return {pass, x};
+  const Rows normalised = reads_in_place_ ? x : pass.scratch.take_rows(x.count, width_);
+  return {pass, normalised,
+          [&](std::size_t row) { input_norm_->apply(pass.kernels, x[row], normalised[row]); }};
+}
+
+// The order is: the norm, x = fma(result, output_scale, x), and x *= sum_scale.
+void Residual::add_result(const Pass& pass, Rows result, Rows x) const {
+  pass.for_each_row(x.count, [&](std::size_t row) {
+    if (*output_norm_) output_norm_->apply(pass.kernels, result[row], result[row]);
+    pass.kernels.add_scaled(result[row], output_scale_, width_, x[row]);
+    if (sum_scale_ != 1) pass.kernels.scale(sum_scale_, width_, x[row]);
+  });
+}
+
+}  // namespace lockstep::cpu

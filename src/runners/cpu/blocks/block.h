@@ -1,0 +1,79 @@
+// Executes one model::Block: a residual connection around a body.
+//
+// To add a kind of body, give it an alternative in model::Block::body, a make_body() here and a
+// file of its own. A row's result must never depend on which other rows are in the pass.
+#pragma once
+
+#include <memory>
+
+#include "model/blueprint.h"
+#include "runners/cpu/plan.h"
+#include "runners/cpu/product.h"
+
+namespace lockstep::cpu {
+
+/// Executes one alternative of Block::body.
+class Body {
+ public:
+  virtual ~Body() = default;
+
+  /// The most that run() takes from the scratch for this many rows.
+  virtual std::size_t scratch_bytes(std::size_t rows) const = 0;
+
+  /// A body that mixes positions gets all the rows of the pass; any other may get only some.
+  /// Attention may be given a target without rows, and then only stores its keys and values.
+  virtual void run(const Pass& pass, const Input& input, Target target) const = 0;
+};
+
+// Each has a file of its own, and adds its weights to the plan in the order that it uses them.
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::Attention& attention);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::FeedForward& network);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::Experts& experts);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::ShortConvolution& layer);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::DeltaNet& net);
+
+class Residual {
+ public:
+  Residual(Plan& plan, const model::Blueprint& model, const model::Block& block);
+
+  const Body& body() const { return *body_; }
+  bool mixes_positions() const { return mixes_positions_; }
+  std::size_t scratch_bytes(std::size_t rows) const;
+
+  /// Runs the whole block on `x`, in place.
+  void add_to(const Pass& pass, Rows x) const;
+
+  // The two halves of add_to(), for a caller that runs the body in stages.
+
+  /// The body's input.
+  Input read(const Pass& pass, Rows x) const;
+  /// Calls `run(Target)` for the body's result, and adds that to `x`.
+  template <class Run>
+  void write(const Pass& pass, Rows x, const Run& run) const {
+    const Scratch::Scope scope(pass.scratch);
+    if (is_plain_sum_) return run(Target{.rows = x, .accumulate = true});
+    const Rows result = pass.scratch.take_rows(x.count, width_);
+    run(Target{result});
+    add_result(pass, result, x);
+  }
+
+ private:
+  void add_result(const Pass& pass, Rows result, Rows x) const;
+
+  std::size_t width_;
+  const Normaliser* input_norm_;
+  std::unique_ptr<Body> body_;
+  const Normaliser* output_norm_;
+  bool reads_in_place_;  // the body's input is x itself, normalised or not
+  float output_scale_;
+  float sum_scale_;
+  bool is_plain_sum_;  // so the body can add its result straight to x
+  bool mixes_positions_;
+};
+
+}  // namespace lockstep::cpu

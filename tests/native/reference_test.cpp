@@ -1,0 +1,289 @@
+// Holds the native runner to the formulas in model/blueprint.h, written out in plain doubles.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "formats/transform.h"
+#include "native/random_model.h"
+
+namespace lockstep::testing {
+namespace {
+
+using Row = std::vector<double>;
+using RowList = std::vector<Row>;
+
+double plain_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+/// The indexes of the `count` largest values.
+std::vector<int> best_of(const Row& values, int count) {
+  std::vector<int> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return values[a] > values[b]; });
+  order.resize(count);
+  return order;
+}
+
+class PlainModel {
+ public:
+  explicit PlainModel(const model::Blueprint& blueprint) : model_(blueprint) {}
+
+  /// The logits of each token, or for an encoder its hidden state.
+  RowList run(const model::Passage& text) {
+    RowList x;
+    for (std::size_t i = 0; i < text.tokens.size(); ++i) {
+      Row row(model_.width);
+      add(row, row_of(model_.token_embedding, text.tokens[i]), model_.embedding_scale);
+      if (model_.position_embedding) add(row, row_of(model_.position_embedding, i));
+      if (model_.type_embedding) add(row, row_of(model_.type_embedding, i >= text.second_text));
+      x.push_back(row);
+    }
+    for (const model::Block& block : model_.blocks) run_block(block, x);
+    for (Row& row : x) {
+      row = normalised(model_.final_norm, row);
+      if (!model_.head.weight) continue;
+      row = project(model_.head, row);
+      const double cap = model_.logit_soft_cap;
+      note(cap != 0, "soft cap");
+      note(model_.logit_scale != 1, "logit scale");
+      for (double& logit : row) {
+        logit *= model_.logit_scale;
+        if (cap != 0) logit = cap * std::tanh(logit / cap);
+      }
+    }
+    return x;
+  }
+
+  std::set<std::string> fields_used;
+
+ private:
+  void note(bool is_used, const char* field) {
+    if (is_used) fields_used.insert(field);
+  }
+
+  const std::vector<float>& values(const formats::Tensor& tensor) {
+    std::vector<float>& known = values_[&tensor];
+    if (known.empty()) known = formats::to_floats(tensor);
+    return known;
+  }
+
+  Row row_of(const formats::Tensor& table, std::size_t index) {
+    const float* first = &values(table)[index * table.columns()];
+    return {first, first + table.columns()};
+  }
+
+  static void add(Row& sum, const Row& x, double factor = 1) {
+    for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += factor * x[i];
+  }
+
+  Row project(const model::Linear& linear, const Row& x) {
+    Row out = linear.bias ? row_of(linear.bias, 0) : Row(linear.weight.rows());
+    const float* weight = values(linear.weight).data();
+    for (double& sum : out) {
+      for (const double *at = x.data(), *end = at + x.size(); at != end;) sum += *weight++ * *at++;
+    }
+    return out;
+  }
+
+  Row normalised(const model::Norm& norm, Row x) {
+    if (!norm.weight) return x;
+    const bool centred = norm.kind == model::NormKind::layer;
+    const double mean = centred ? std::accumulate(x.begin(), x.end(), 0.0) / x.size() : 0;
+    double squares = 0;
+    for (const double value : x) squares += (value - mean) * (value - mean);
+    const Row weight = row_of(norm.weight, 0);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      x[i] = (x[i] - mean) / std::sqrt(squares / x.size() + norm.epsilon) * weight[i];
+    }
+    if (norm.bias) add(x, row_of(norm.bias, 0));
+    return x;
+  }
+
+  void run_block(const model::Block& block, RowList& x) {
+    RowList h;
+    for (const Row& row : x) h.push_back(normalised(block.input_norm, row));
+    if (block.norm_position == model::NormPosition::post) x = h;
+    note(block.norm_position == model::NormPosition::post, "post-norm");
+    note(!block.input_norm.weight, "no input norm");
+    note(block.output_scale != 1, "output scale");
+    note(block.sum_scale != 1, "sum scale");
+    if (const auto* attention = std::get_if<model::Attention>(&block.body)) {
+      h = attend(*attention, &block - model_.blocks.data(), h);
+    } else if (const auto* experts = std::get_if<model::Experts>(&block.body)) {
+      for (Row& row : h) row = mix(*experts, row);
+    } else {
+      for (Row& row : h) row = feed_forward(std::get<model::FeedForward>(block.body), row);
+    }
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      add(x[i], normalised(block.output_norm, h[i]), block.output_scale);
+      for (double& value : x[i]) value *= block.sum_scale;
+    }
+  }
+
+  Row feed_forward(const model::FeedForward& network, const Row& x) {
+    const Row up = project(network.up, x);
+    Row hidden = network.gate.weight ? project(network.gate, x) : up;
+    for (std::size_t i = 0; i < hidden.size(); ++i) {
+      const double v = hidden[i];
+      hidden[i] = network.activation == model::Activation::silu
+                      ? v * plain_sigmoid(v)
+                      : v / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (v + 0.044715 * v * v * v)));
+      if (network.gate.weight) hidden[i] *= up[i];
+    }
+    return project(network.down, hidden);
+  }
+
+  Row mix(const model::Experts& experts, const Row& x) {
+    const model::Routing& routing = experts.routing;
+    const bool sigmoid = routing.scores == model::Routing::Scores::sigmoid;
+    note(sigmoid, "sigmoid scores");
+    note(static_cast<bool>(routing.selection_bias), "selection bias");
+    note(routing.groups > 1, routing.group_top == 1 ? "groups by their best" : "groups by two");
+    note(routing.scale != 1, "routing scale");
+    note(experts.shared && !experts.shared_gate.weight, "ungated shared expert");
+    Row scores = project(experts.router, x);
+    for (double& score : scores) score = sigmoid ? plain_sigmoid(score) : std::exp(score);
+    const double all = sigmoid ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0);
+    for (double& score : scores) score /= all;
+
+    Row ranks = scores;
+    if (routing.selection_bias) add(ranks, row_of(routing.selection_bias, 0));
+    const std::size_t size = ranks.size() / routing.groups;
+    Row group_ranks(routing.groups);
+    for (int group = 0; group < routing.groups; ++group) {
+      const Row own(ranks.begin() + group * size, ranks.begin() + (group + 1) * size);
+      for (const int i : best_of(own, routing.group_top)) group_ranks[group] += own[i];
+    }
+    const std::vector<int> groups = best_of(group_ranks, routing.active_groups);
+    for (std::size_t i = 0; i < ranks.size(); ++i) {
+      if (std::ranges::count(groups, static_cast<int>(i / size)) == 0) ranks[i] = -INFINITY;
+    }
+
+    const std::vector<int> chosen = best_of(ranks, routing.active);
+    double total = routing.normalise ? 0 : 1;
+    for (const int i : chosen) total += routing.normalise ? scores[i] : 0;
+    Row sum(x.size());
+    for (const int i : chosen)
+      add(sum, feed_forward(experts.experts[i], x), scores[i] / total * routing.scale);
+    if (!experts.shared) return sum;
+    add(sum, feed_forward(*experts.shared, x),
+        experts.shared_gate.weight ? plain_sigmoid(project(experts.shared_gate, x)[0]) : 1);
+    return sum;
+  }
+
+  /// Each head of one token's projection, normalised, and rotated if `rope` is one.
+  RowList heads_of(const Row& all, int size, const model::Norm& norm, int rope, int position) {
+    RowList heads;
+    for (auto first = all.begin(); first != all.end(); first += size) {
+      Row& head = heads.emplace_back(normalised(norm, {first, first + size}));
+      if (rope < 0) continue;
+      const std::vector<float>& frequencies = model_.ropes[rope].frequencies;
+      const bool adjacent = model_.ropes[rope].pairing == model::RopePairing::adjacent;
+      for (std::size_t i = 0; i < frequencies.size(); ++i) {
+        double& a = head[adjacent ? 2 * i : i];
+        double& b = head[adjacent ? 2 * i + 1 : i + frequencies.size()];
+        const double angle = position * frequencies[i];
+        const double old_a = std::exchange(a, a * std::cos(angle) - b * std::sin(angle));
+        b = b * std::cos(angle) + old_a * std::sin(angle);
+      }
+    }
+    return heads;
+  }
+
+  RowList attend(const model::Attention& own, int block, const RowList& x) {
+    note(static_cast<bool>(own.sinks), "sinks");
+    note(static_cast<bool>(own.value_norm.weight), "value norm");
+    note(own.value_size != own.head_size, "value size");
+    note(own.kv_source >= 0, "shared keys");
+    note(!own.causal, own.window > 0 ? "window in both directions" : "both directions");
+    const int count = static_cast<int>(x.size());
+    auto& [keys, cached_values] = caches_[own.kv_source >= 0 ? own.kv_source : block];
+    for (int i = 0; own.kv_source < 0 && i < count; ++i) {
+      keys.push_back(heads_of(project(own.key, x[i]), own.head_size, own.key_norm, own.rope, i));
+      cached_values.push_back(
+          heads_of(project(own.value, x[i]), own.value_size, own.value_norm, -1, i));
+      // The cache holds F16.
+      for (RowList* heads : {&keys.back(), &cached_values.back()}) {
+        for (Row& head : *heads) {
+          for (double& value : head) value = formats::f16_to_float(formats::float_to_f16(value));
+        }
+      }
+    }
+    RowList out;
+    for (int i = 0; i < count; ++i) {
+      const RowList queries =
+          heads_of(project(own.query, x[i]), own.head_size, own.query_norm, own.rope, i);
+      Row results;
+      for (int head = 0; head < own.heads; ++head) {
+        const int kv_head = head / (own.heads / own.kv_heads);
+        Row sum(own.value_size);
+        double total = own.sinks ? std::exp(values(own.sinks)[head]) : 0;
+        for (int j = 0; j < (own.causal ? i + 1 : count); ++j) {
+          if (own.window > 0 && std::abs(i - j) >= own.window) continue;
+          const Row& query = queries[head];
+          const double weight =
+              std::exp(own.scale * std::inner_product(query.begin(), query.end(),
+                                                      keys[j][kv_head].begin(), 0.0));
+          add(sum, cached_values[j][kv_head], weight);
+          total += weight;
+        }
+        for (const double value : sum) results.push_back(value / total);
+      }
+      const Row gates = own.gate.weight ? project(own.gate, x[i]) : Row();
+      for (std::size_t k = 0; k < gates.size(); ++k) results[k] *= plain_sigmoid(gates[k]);
+      out.push_back(project(own.output, results));
+    }
+    return out;
+  }
+
+  const model::Blueprint& model_;
+  std::map<const formats::Tensor*, std::vector<float>> values_;
+  std::map<int, std::pair<std::vector<RowList>, std::vector<RowList>>> caches_;  // by block
+};
+
+TEST(PlainReference, EveryFieldOfTheBlueprintDoesWhatItSays) {
+  // Results are about 1 in size. A key that lies between two halves may round the other way.
+  constexpr double kTolerance = 0.01;
+  constexpr std::size_t kTokens = 20;
+  std::set<std::string> fields;
+  for (std::uint64_t seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(seed);
+    RandomModel model(seed, StateKind::window, WeightTypes::floats);
+    model.options.key_type = model.options.value_type = formats::TensorType::f16;
+    const bool encodes = seed % 3 == 0;
+    encodes ? model.make_encoder() : model.add_rare_fields();
+    const model::Passage text{model.draw_tokens(kTokens), /*second_text=*/7};
+    PlainModel plain(model.blueprint);
+    const RowList expected = plain.run(text);
+    fields.merge(plain.fields_used);
+
+    std::unique_ptr<model::PassageReader> reader;
+    std::unique_ptr<model::Runner> runner;
+    model::HiddenStates got;
+    if (encodes) {
+      reader = cpu::make_native_reader(model.blueprint, {}, std::make_shared<ThreadPool>(1));
+      model::Piece piece{&text, {0, kTokens}, {0, kTokens}};
+      got = reader->read({&piece, 1});
+    } else {
+      runner = model.make_runner();
+      const model::Feed feed{runner->create(), text.tokens, 0, kTokens};
+      const model::StepOutput output = runner->step({&feed, 1});
+      got = {output.all_logits.data(), output.stride};
+    }
+    for (std::size_t row = 0; row < kTokens; ++row) {
+      for (std::size_t i = 0; i < expected[row].size(); ++i) {
+        ASSERT_NEAR(got[row][i], expected[row][i], kTolerance) << "token " << row;
+      }
+    }
+  }
+  EXPECT_EQ(fields.size(), 18U) << ::testing::PrintToString(fields);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
