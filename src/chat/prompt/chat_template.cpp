@@ -3,11 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "base/error.h"
-#include "chat/prompt/dialect_probe.h"
+#include "chat/prompt/placeholders.h"
 
 namespace lockstep::chat {
 namespace {
@@ -16,24 +15,10 @@ namespace {
 constexpr std::string_view kTrustedRoles[] = {"system", "developer", "user",    "assistant",
                                               "tool",   "function",  "ipython", "observation"};
 
-constexpr std::string_view kStandIn = "stand-in-for-message-";
-
 constexpr jinja::Limits kTrialLimits = {.steps = 10'000'000};
 
 bool is_dialogue(const Message& message) {
   return message.role == "user" || message.role == "assistant";
-}
-
-/// Which of `count` stand-ins a rendering holds.
-std::vector<bool> find_stand_ins(std::string_view text, std::size_t count) {
-  std::vector<bool> found(count);
-  for (std::size_t at = 0; (at = text.find(kStandIn, at)) != std::string_view::npos;) {
-    at += kStandIn.size();
-    std::size_t index = count;
-    std::from_chars(text.data() + at, text.data() + text.size(), index);
-    if (index < count) found[index] = true;
-  }
-  return found;
 }
 
 }  // namespace
@@ -93,14 +78,16 @@ std::optional<std::size_t> ChatTemplate::first_dropped(TemplateInput input, cons
                                                        const MarkedText& prompt) const {
   const std::span<const Message> real = input.messages;
   if (std::ranges::all_of(real, is_dialogue)) return std::nullopt;
-  std::vector<Message> stand_ins(real.begin(), real.end());
+  Placeholders placeholders;
+  std::vector<Message> trial(real.begin(), real.end());
   for (std::size_t i = 0; i < real.size(); ++i) {
-    if (!real[i].content.empty()) stand_ins[i].content = fmt::format("{}{}.", kStandIn, i);
+    if (!real[i].content.empty()) trial[i].content = placeholders.text_for(i);
   }
-  input.messages = stand_ins;
+  input.messages = trial;
   const std::string text = try_render(input, dialect);
-  if (text.empty() && !prompt.empty()) return std::nullopt;  // It refuses the stand-ins.
-  const std::vector<bool> found = find_stand_ins(text, real.size());
+  if (text.empty() && !prompt.empty()) return std::nullopt;  // It refuses the placeholders.
+  std::vector<bool> found(real.size());
+  for (const Placeholders::Found& place : placeholders.find_in(text)) found[place.index] = true;
   for (std::size_t i = 0; i < real.size(); ++i) {
     if (!found[i] && !real[i].content.empty() && !is_dialogue(real[i])) return i;
   }

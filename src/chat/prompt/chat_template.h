@@ -1,3 +1,6 @@
+// A model's chat template. Templates differ in the shapes of conversation that they accept, so each
+// is probed once for its Dialect, and messages are then given to it in that shape.
+
 #pragma once
 
 #include <cstdint>
@@ -24,7 +27,6 @@ struct TemplateInput {
   std::int64_t time = 0;
 };
 
-/// A Jinja template, with the shapes of conversation that trial renderings show it to want.
 class ChatTemplate {
  public:
   /// `tokens` holds bos_token and the like.
@@ -51,5 +53,11 @@ class ChatTemplate {
   std::map<std::string, std::string> tokens_;
   Dialect dialect_;
 };
+
+// These two are in dialect_probe.cpp.
+
+Dialect probe_dialect(const ChatTemplate& chat_template);
+/// A conversation with a call and its result, as the template renders it. Empty if it refuses.
+std::string sample_call(const ChatTemplate& chat_template);
 
 }  // namespace lockstep::chat

@@ -1,7 +1,9 @@
-#include "chat/prompt/dialect_probe.h"
+// Learns a template's Dialect by rendering small conversations and seeing which of their words come
+// through. Each probe tries the usual shape first, and keeps another only if that one works.
 
 #include <vector>
 
+#include "chat/prompt/chat_template.h"
 #include "chat/strings.h"
 
 namespace lockstep::chat {
@@ -53,7 +55,8 @@ class DialectProbe {
     const Message rule = {.role = "system", .content = "probe_rule"};
     dialect_.has_later_system_role = contains(render({user_, answer, rule, user_}), rule.content) ||
                                      render({user_, answer, user_}).empty();
-    // One that merely prints any role was not trained on this one.
+    // A template may print whatever role it is given. Only one that names "developer" belongs to
+    // a model that was trained on that role.
     dialect_.has_developer_role = contains(template_.source(), "developer");
     dialect_.has_developer_role = dialect_.has_developer_role && shows("developer");
   }

@@ -5,8 +5,7 @@
 #include "base/error.h"
 #include "base/json_reader.h"
 #include "base/log.h"
-#include "chat/prompt/dialect_probe.h"
-#include "chat/prompt/media_names.h"
+#include "chat/prompt/placeholders.h"
 #include "chat/prompt/tool_prompt.h"
 #include "chat/reply/format.h"
 #include "chat/reply/setup.h"
@@ -165,8 +164,8 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
   const Message* prefill = take_prefill(messages, options);
   const std::int64_t time = options.template_time ? *options.template_time : jinja::current_time();
 
-  MediaNames media_names;
-  std::vector<Message> shown = media_names.name_attachments(messages);
+  MediaPlaceholders attachments;
+  std::vector<Message> shown = attachments.insert_into(messages);
   const auto instructs = [](const Message& message) { return is_instruction(message.role); };
   if (options.system_prompt && std::none_of(shown.begin(), shown.end(), instructs)) {
     shown.insert(shown.begin(), {.role = "system", .content = *options.system_prompt});
@@ -185,7 +184,7 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
     params.stop.edit().emplace_back(kFallbackStop);
   }
   Prompt prompt = encode_prompt(parts_->tokenizer, style.chat.source(),
-                                media_names.split(std::move(text)), budget);
+                                attachments.split(std::move(text)), budget);
   prompt.params = std::move(params);
   prompt.template_time = time;
   set_up_reply(prompt, std::move(format), start, options, parts_->tokenizer);

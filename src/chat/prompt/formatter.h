@@ -1,3 +1,12 @@
+// Turns a conversation into the tokens of a prompt, and works out how its reply will be read.
+//
+//   1. template_context.h writes the messages and tools as the template's variables.
+//   2. tool_prompt.h puts into the messages whatever the template cannot show of tools.
+//   3. chat_template.h renders them as MarkedText, which tells the caller's text from the
+//      template's. Only the template's own text can become control tokens.
+//   4. placeholders.h finds where the images and sounds have ended up.
+//   5. chat/reply/ adds any prefill, and gives the grammar and the syntax of the reply.
+
 #pragma once
 
 #include <cstdint>

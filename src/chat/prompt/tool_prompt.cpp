@@ -3,48 +3,39 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
-#include <charconv>
-#include <random>
+#include <utility>
 
+#include "chat/prompt/placeholders.h"
 #include "chat/reply/format.h"
 #include "chat/reply/writer.h"
 
 namespace lockstep::chat {
 namespace {
 
-/// Carries trusted markup through a template inside messages, which are not trusted. A message
-/// holds a name for it that no caller can foresee, and that never reaches the prompt.
+/// Carries the markup of calls through a template. A message's own text never becomes control
+/// tokens, so the message holds a placeholder, and the markup replaces that in the rendering.
 class Insertions {
  public:
-  std::string name_for(MarkedText text) {
-    if (prefix_.empty()) {
-      std::random_device random;
-      prefix_ = fmt::format("insertion-{:08x}{:08x}-", random(), random());
-    }
+  std::string placeholder_for(MarkedText text) {
     texts_.push_back(std::move(text));
-    return fmt::format("{}{}.", prefix_, texts_.size() - 1);
+    return placeholders_.text_for(texts_.size() - 1);
   }
 
   MarkedText fill_in(MarkedText rendered) const {
     if (texts_.empty()) return rendered;
-    const std::string& text = rendered.str();
     MarkedText result;
     std::size_t done = 0;
-    for (std::size_t at = 0; (at = text.find(prefix_, done)) != std::string::npos;) {
-      std::size_t index = texts_.size();
-      const char* end =
-          std::from_chars(&text[at + prefix_.size()], text.data() + text.size(), index).ptr;
-      result.append(rendered, done, at);
-      if (index < texts_.size()) result.append(texts_[index]);
-      done = std::min<std::size_t>(end + 1 - text.data(), text.size());
+    for (const auto [index, begin, end] : placeholders_.find_in(rendered.str())) {
+      result.append(rendered, done, begin);
+      result.append(texts_[index]);
+      done = end;
     }
-    result.append(rendered, done, text.size());
+    result.append(rendered, done, rendered.str().size());
     return result;
   }
 
  private:
-  std::string prefix_;
+  Placeholders placeholders_;
   std::vector<MarkedText> texts_;
 };
 
@@ -96,13 +87,13 @@ MarkedText render_with_tools(const ChatTemplate& chat_template, const ReplyForma
   if (!input.tools.empty() && (is_generic || !dialect.lists_tools)) {
     const ToolCall example[] = {{"", "function_name", R"({"parameter_name": "value"})"}};
     add_instructions(messages, std::exchange(input.tools, {}),
-                     insertions.name_for(write_calls(format, example)));
+                     insertions.placeholder_for(write_calls(format, example)));
   }
   if (is_generic || !dialect.shows_calls) {
     for (Message& message : messages) {
       if (message.tool_calls.empty()) continue;
       const std::vector<ToolCall> calls = std::exchange(message.tool_calls, {});
-      add_paragraph(message.content, insertions.name_for(write_calls(format, calls)));
+      add_paragraph(message.content, insertions.placeholder_for(write_calls(format, calls)));
     }
   }
   if (is_generic || !dialect.shows_results) messages = with_results_from_user(std::move(messages));

@@ -1,3 +1,5 @@
+// Tools for any chat template, including one that was written without them.
+
 #pragma once
 
 #include "chat/prompt/chat_template.h"
