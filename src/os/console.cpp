@@ -29,6 +29,8 @@ void ignore_write_signals() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
+std::array<int, 2> shutdown_signals() { return {SIGTERM, SIGINT}; }
+
 InterruptGuard::InterruptGuard() : earlier_interrupts_(interrupt_count) {
   if (live_guards++ > 0) return;
   struct sigaction action {};

@@ -1,6 +1,7 @@
 // What a command-line program needs from the operating system. The library calls none of it.
 #pragma once
 
+#include <array>
 #include <cstdio>
 
 namespace lockstep {
@@ -13,6 +14,9 @@ int terminal_columns(std::FILE* stream);
 /// Makes a write to a closed pipe, or past the limit on a file's size, fail with an error instead
 /// of ending the process.
 void ignore_write_signals();
+
+/// The numbers of the signals that ask a server to shut down: SIGTERM and SIGINT.
+std::array<int, 2> shutdown_signals();
 
 /// While one lives, Ctrl-C is noted instead of ending the process, and a blocked read fails with
 /// EINTR. They may nest.

@@ -24,7 +24,7 @@ std::string host_name(std::string_view authority) {
 
 bool names_loopback(std::string_view name) {
   if (name.ends_with('.')) name.remove_suffix(1);
-  // The second is how a container of Docker Desktop reaches its host's loopback.
+  // host.docker.internal is how a container of Docker Desktop reaches its host's loopback.
   if (name == "0.0.0.0" || name == "host.docker.internal") return true;
   return name == "localhost" || name.ends_with(".localhost") || name == "[::1]" ||
          (name.starts_with("127.") &&
@@ -55,7 +55,7 @@ HttpResponse preflight_response(const HttpRequest& request) {
 Gatekeeper::Gatekeeper(HttpOptions options) : options_(std::move(options)) {
   for (const std::string& key : options_.api_keys) keys_.push_back(digest(key));
   for (const std::string& key : options_.metrics_keys) metrics_keys_.push_back(digest(key));
-  // The holder of the only key has nobody to hide from.
+  // With one key there is one tenant, so that key may see the metrics of the whole server.
   if (std::set(keys_.begin(), keys_.end()).size() == 1) metrics_keys_.push_back(keys_.front());
   for (std::string& host : options_.allowed_hosts) host = host_name(host);
   for (std::string& origin : options_.cors_origins) {
@@ -115,7 +115,7 @@ void Gatekeeper::check_origin(const HttpRequest& request) const {
   const std::string origin = ascii_lower(request.header("origin"));
   if (origin != "null" && !origin.starts_with("http://") && !origin.starts_with("https://")) return;
   if (is_listed(options_.cors_origins, origin)) return;
-  // The second is how a browser vouches for the page behind a proxy that rewrites Host.
+  // Behind a proxy that rewrites Host, only Sec-Fetch-Site shows that the page is the server's own.
   if (origin.ends_with("://" + ascii_lower(request.header("host"))) ||
       request.header("sec-fetch-site") == "same-origin") {
     return;
@@ -124,7 +124,8 @@ void Gatekeeper::check_origin(const HttpRequest& request) const {
                 fmt::format("the Origin '{:.100}' is not allowed; see --cors-origins", origin));
 }
 
-/// Digests of one length are compared, all of them, so the time tells nothing about a key.
+/// It compares digests, which have one length, and never stops early. So the time that it takes
+/// tells nothing about a key.
 std::optional<Gatekeeper::Digest> Gatekeeper::find_key(const HttpRequest& request,
                                                        const std::vector<Digest>& keys) {
   constexpr std::string_view scheme = "bearer ";

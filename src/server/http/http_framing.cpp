@@ -14,7 +14,8 @@ HttpResponse start_of_stream() {
 
 }  // namespace
 
-std::string HttpFramer::take_block(Outbox& outbox, std::string_view path, const HttpTerms& terms) {
+std::string HttpFramer::take_block(Outbox& outbox, std::string_view path,
+                                   const FramingOptions& options) {
   if (!outbox.has_begun() || is_done_) return {};
   LazyText& body = outbox.next_text(path);
   const std::string_view text = body.peek(LazyText::kBlockBytes);
@@ -23,24 +24,24 @@ std::string HttpFramer::take_block(Outbox& outbox, std::string_view path, const 
   std::string bytes;
   if (!has_sent_head_) {
     const auto length = is_last ? std::optional(text.size()) : std::nullopt;
-    bytes = outbox.streams() ? make_head(start_of_stream(), std::nullopt, terms)
-                             : make_head(outbox.ending(path), length, terms);
+    bytes = outbox.streams() ? make_head(start_of_stream(), std::nullopt, options)
+                             : make_head(outbox.ending(path), length, options);
   }
-  if (!terms.head_only) {
+  if (!options.head_only) {
     if (!sends_chunks_) bytes += text;
     if (sends_chunks_ && !text.empty()) bytes += fmt::format("{:x}\r\n{}\r\n", text.size(), text);
     if (sends_chunks_ && is_last) bytes += "0\r\n\r\n";
   }
   body.drop(text.size());
   has_sent_head_ = true;
-  is_done_ = is_last || terms.head_only;
+  is_done_ = is_last || options.head_only;
   return bytes;
 }
 
 std::string HttpFramer::make_head(const HttpResponse& response, std::optional<std::size_t> length,
-                                  const HttpTerms& terms) {
+                                  const FramingOptions& options) {
   namespace http = boost::beast::http;
-  sends_chunks_ = !length && terms.takes_chunks;
+  sends_chunks_ = !length && options.takes_chunks;
   std::string head = fmt::format(
       "HTTP/1.1 {} {}\r\nServer: lockstep\r\nX-Content-Type-Options: nosniff\r\n", response.status,
       std::string(http::obsolete_reason(http::int_to_status(response.status))));
@@ -49,10 +50,10 @@ std::string HttpFramer::make_head(const HttpResponse& response, std::optional<st
     if (length) head += fmt::format("Content-Length: {}\r\n", *length);
     if (sends_chunks_) head += "Transfer-Encoding: chunked\r\n";
   }
-  for (const Headers* headers : {&response.headers, &terms.cors}) {
+  for (const Headers* headers : {&response.headers, &options.cors}) {
     for (const auto& [name, value] : *headers) head += fmt::format("{}: {}\r\n", name, value);
   }
-  return head + (terms.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
+  return head + (options.keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
 }
 
 }  // namespace lockstep::server

@@ -11,7 +11,7 @@
 namespace lockstep::server {
 
 /// What the head of a request decides about its response.
-struct HttpTerms {
+struct FramingOptions {
   Headers cors;
   bool head_only = false;
   bool takes_chunks = false;  // Otherwise, closing the connection ends a body of unknown length.
@@ -24,13 +24,13 @@ class HttpFramer {
  public:
   /// The next bytes to send, or none if the outbox has none yet. If it throws, it has consumed
   /// nothing. `path` is that of the request.
-  std::string take_block(Outbox& outbox, std::string_view path, const HttpTerms& terms);
+  std::string take_block(Outbox& outbox, std::string_view path, const FramingOptions& options);
   /// Whether the last block has been taken.
   bool is_done() const { return is_done_; }
 
  private:
   std::string make_head(const HttpResponse& response, std::optional<std::size_t> length,
-                        const HttpTerms& terms);
+                        const FramingOptions& options);
 
   bool has_sent_head_ = false;
   bool sends_chunks_ = false;

@@ -1,4 +1,8 @@
-// The only source that includes Asio and Beast's parser, which are slow to compile.
+// A Listener accepts sockets, and a Connection reads requests from one and writes their responses.
+// Four times a second the Listener makes a "sweep" of all the connections, which ends those past
+// their deadlines and retries whatever failed for lack of memory.
+//
+// This is the only source that includes Asio and Beast's parser, which are slow to compile.
 
 #include "server/http/http_server.h"
 
@@ -13,8 +17,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <csignal>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -23,6 +25,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "os/console.h"
 #include "server/http/http_framing.h"
 
 namespace lockstep::server {
@@ -36,18 +39,19 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMaxHeadBytes = std::size_t{32} << 10;
 constexpr std::size_t kReadBytes = std::size_t{16} << 10;
-/// Of a stream that its client has not read yet.
+/// A stream is closed once its client is this far behind in reading it.
 constexpr std::size_t kMaxBacklogBytes = std::size_t{128} << 20;
 constexpr std::size_t kMaxConnections = 8192;
 /// All the bodies in memory may come to this many of the largest size.
 constexpr std::size_t kLargestBodiesAtOnce = 16;
-/// After a refusal, how long a client may go on sending. Closing on it would lose it the response.
+/// How long a client may go on sending after a refusal. Closing a socket with unread input resets
+/// it, and the client could then miss the response.
 constexpr std::chrono::seconds kLingerTime{10};
-/// For the last events of the requests that a shutdown has stopped.
+/// How long the requests that a shutdown has stopped get to send their last events.
 constexpr std::chrono::seconds kLastWriteTime{2};
 constexpr std::chrono::milliseconds kSweepInterval{250};
 
-/// All that is sent to a client for whose connection there is no memory.
+/// The bytes of a 503, made in advance for when there is no memory for a connection.
 std::string connection_refusal() {
   Outbox outbox;
   outbox.finish(error_response({503, "out of memory"}, ""));
@@ -253,7 +257,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void refuse(const Failure& failure) { answer_early(error_response(failure, request_.path)); }
 
-  /// With part of the request unread, the start of the next one cannot be found.
+  /// Answers without the handler. If part of the request is unread, the start of the next one
+  /// cannot be found, so the connection is then closed.
   void answer_early(HttpResponse response) {
     if (!parser_ || !parser_->is_done()) exchange_.keeps_alive = false;
     parser_.reset();
@@ -369,8 +374,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
   }
 
-  /// About the request at hand and its response.
-  struct Exchange : HttpTerms {
+  /// The state of the current request and its response.
+  struct Exchange : FramingOptions {
     std::string label = "a bad request";  // for the log
     Clock::time_point started = Clock::now();
     HttpFramer framer;
@@ -426,8 +431,7 @@ class HttpServer::Listener {
 
   void serve(Handler handler, const std::function<void()>& on_ready) {
     // Until now a signal had its usual effect, which is the quickest end to a load.
-    signals_.add(SIGTERM);
-    signals_.add(SIGINT);
+    for (const int number : shutdown_signals()) signals_.add(number);
     asio::post(site_.io, [&] {
       site_.handler = std::move(handler);
       await_signal();
