@@ -90,9 +90,7 @@ class Engine::Parts {
   chat::Prompt format(const Conversation& conversation, Params pinned,
                       tokenizer::TokenBudget* budget) {
     ChatOptions chat = conversation.options;
-    // Under its template's own system message, the default model often declines simple questions.
-    if (!chat.system_prompt && options.model == kDefaultModel)
-      chat.system_prompt = "You are a helpful assistant.";
+    chat.system_prompt = api::system_prompt_for(options.model, chat);
     return formatter().prepare(conversation.messages, std::move(chat), std::move(pinned), budget);
   }
 

@@ -1,16 +1,29 @@
-// Tokenizes the prompts that are more than a text: those with images, sounds or token ids in them.
+// What goes into a prompt besides plain text: the default model's system prompt, and any images,
+// sounds and token ids.
 
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
+#include "lockstep/options.h"
 #include "lockstep/request.h"
 #include "model/media.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::api {
+
+/// The system prompt in force for a chat on the model of that name. The default model has one of
+/// its own, because under its template's system message it often declines simple questions.
+inline std::optional<std::string> system_prompt_for(std::string_view model,
+                                                    const ChatOptions& chat) {
+  if (chat.system_prompt || model != kDefaultModel) return chat.system_prompt;
+  return "You are a helpful assistant.";
+}
 
 using MediaChunks = std::vector<std::shared_ptr<const model::MediaChunk>>;
 

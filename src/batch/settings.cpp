@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "api/prompt_tokens.h"
 #include "base/hash.h"
 #include "formats/gguf.h"
 #include "formats/json_file.h"
@@ -51,9 +52,10 @@ Json describe_service(const Setup& setup) {
   for (const Tool& tool : chat.tools) {
     json.push_back(Json::array({tool.name, tool.description, tool.parameters}));
   }
-  if (chat.system_prompt || !setup.model_is_named) {
-    json.push_back(chat.system_prompt.value_or("You are a helpful assistant."));
-  }
+  // A batch that only embeds counts as one on the default model, unless it names a model with -m.
+  std::string_view model = setup.model_is_named ? "" : kDefaultModel;
+  if (setup.models.engine != nullptr) model = setup.models.engine->options().model;
+  if (const auto prompt = api::system_prompt_for(model, chat)) json.push_back(*prompt);
   return json;
 }
 

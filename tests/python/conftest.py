@@ -16,6 +16,7 @@ from http_server import Server
 from scripted_model import write_scripted_model
 
 ROOT = Path(__file__).resolve().parents[2]
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 # The package runs from the source tree, here and in the programs that the tests start.
 os.environ.setdefault("LOCKSTEP_LIBRARY", str(ROOT / "build/liblockstep.so"))
@@ -94,6 +95,18 @@ def tiny(fixtures):
 def tiny_copy(tiny, tmp_path):
     """The same, to edit."""
     return shutil.copytree(tiny, tmp_path / "моделі 2")
+
+
+@pytest.fixture
+def tiny_as_default(tiny, tmp_path, monkeypatch):
+    """Puts the tiny model in a hub cache of its own, under the name of the default model."""
+    repository = tmp_path / "hub" / f"models--{DEFAULT_MODEL.replace('/', '--')}"
+    commit = "a" * 40
+    shutil.copytree(tiny, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
 @pytest.fixture

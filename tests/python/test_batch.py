@@ -11,6 +11,7 @@ import time
 import gguf
 import pytest
 import tiny_media
+from conftest import DEFAULT_MODEL
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
@@ -448,6 +449,17 @@ def test_a_file_of_each_format_is_resumed(batch, fixtures, version):
     assert (earlier, answer_of(last)) == (expected, answer_of(expected_last))
     assert last["id"] == json.loads(newest.splitlines()[-1])["id"]
     assert "Resuming after 3 of 4" in batch.stderr
+
+
+def test_a_file_of_the_default_model_is_resumed(lockstep, tiny_as_default, fixtures, tmp_path):
+    """Its settings hold the system prompt that the default model gets."""
+    batch = Batch(lockstep, DEFAULT_MODEL, tmp_path).write(chat("a"), chat("b"))
+    stored = (fixtures / "batch/default-model-v1.jsonl").read_bytes()
+    batch.output.write_bytes(stored[:-10])
+    assert batch.run("-c", 256, "-sys", "Be brief.", status=1) == stored[:-10]
+    expected = [answer_of(json.loads(line)) for line in stored.splitlines()]
+    assert [answer_of(result) for result in batch.results("-c", 256)] == expected
+    assert "Resuming after 1 of 2" in batch.stderr
 
 
 def test_format_1_is_checked_and_its_stored_failures_are_done_again(

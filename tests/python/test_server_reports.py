@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from generating_routes import CHAT, INFILL, RESPONSES, ROUTES, add_infill_tokens
+from generating_routes import CHAT, INFILL, MESSAGES, RESPONSES, ROUTES, add_infill_tokens
 from http_server import Server
 from scripted_model import SPELLING, edit_json
 
@@ -138,3 +138,71 @@ def test_warnings_come_with_lists_selections_errors_and_stored_responses(server,
     jina = reranker.post("/rerank", query="a", documents=["b"], surprise=1)
     [tei] = reranker.post("/rerank", query="a", texts=["b"], surprise=1)
     assert "surprise" in jina["warnings"][0] and tei["warnings"] == jina["warnings"]
+
+
+TEA = [{"type": "function", "function": {"name": "tea", "parameters": {"type": "object"}}}]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reported"),
+    [
+        (["--system-prompt", "Be a pirate"], {"system_prompt": "Be a pirate"}),
+        (["--chat-template-kwargs", '{"mood":1}'], {"chat_template_kwargs": {"mood": 1}}),
+        (["--reasoning", "off"], {"enable_thinking": False}),
+        (["--tools", json.dumps(TEA), "--tool-choice", "required"], {"tool_choice": "required"}),
+        (["--top-k", 2], {"top_k": 2}),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_the_reported_defaults_repeat_a_chat_on_a_server_without_them(serve, tiny, flags, reported):
+    template = "{{ mood }} {{ enable_thinking }}{% for m in messages %} {{ m.content }}{% endfor %}"
+    shared = ["-m", tiny, "-c", 1024, "-t", 1, "--chat-template", template]
+    flagged, plain = serve(*shared, *flags), serve(*shared)
+    fields = {"seed": 1, "n_predict": 12, "return_tokens": True, "verbose": True}
+
+    def run(server, route, **more):
+        report = answer(server, route, False, **fields | more)[1]
+        return report["replay"], (report["__verbose"]["prompt"], report["__verbose"]["tokens"])
+
+    for route in (CHAT, RESPONSES, MESSAGES):
+        replay, expected = run(flagged, route)
+        assert reported.items() <= replay["defaults"].items()
+        assert run(plain, route)[1] != expected
+        # The defaults are in the form of OpenAI's chat.
+        assert run(plain, CHAT, **replay["defaults"])[1] == expected
+
+
+def test_the_default_models_system_prompt_is_among_the_defaults(tiny_as_default, serve, tiny):
+    body = CHAT.ask("Hi") | {"seed": 1, "n_predict": 8, "n_ctx": 128}
+    response = serve("-t", 1).post(CHAT.path, **body)
+    defaults = response["replay"]["defaults"]
+    assert defaults["system_prompt"] == "You are a helpful assistant."
+    by_path = serve("-m", tiny, "-t", 1)
+    assert by_path.post(CHAT.path, **body)["choices"] != response["choices"]
+    assert by_path.post(CHAT.path, **body | defaults)["choices"] == response["choices"]
+
+
+def test_embeddings_and_rankings_report_their_model_and_what_was_pinned(serve, fixtures):
+    bert, classifier = fixtures / "embedders/bert", fixtures / "embedders/bert-classifier"
+    models = ["--embedding", bert, "--rerank", classifier, "-c", 32, "-t", 1]
+    first = serve(*models, "--alias", "mine", "--pooling", "last", "--embd-normalize", 1)
+    second = serve(*models)
+
+    response = first.post("/v1/embeddings", input="red kite")
+    replay = response["replay"]
+    assert (response["model"], replay["model"], replay["n_ctx"]) == ("mine", str(bert), 32)
+    pinned = {name: replay[name] for name in ("pooling", "embd_normalize")}
+    assert pinned == {"pooling": "last", "embd_normalize": 1}
+    assert second.post("/v1/embeddings", input="red kite")["data"] != response["data"]
+    repeated = second.post("/v1/embeddings", input="red kite", **pinned)
+    assert (repeated["data"], repeated["replay"]) == (response["data"], replay)
+    assert first.post("/embedding", content="red kite", verbose=True)[0]["replay"] == replay
+
+    ranked = first.post("/rerank", query="a", documents=["b"])["replay"]
+    assert ranked["model"] == str(classifier) and ranked["digest"] != replay["digest"]
+    assert first.post("/rerank", query="a", texts=["b"], verbose=True)[0]["replay"] == ranked
+
+    unquantised = serve("--embedding", bert, "--quant", "none", "-t", 1)
+    quantised = serve("--embedding", bert, "--quant", "Q4_0", "-t", 1)
+    replays = [s.post("/v1/embeddings", input="a")["replay"] for s in (unquantised, quantised)]
+    assert replays[0]["digest"] != replays[1]["digest"]
