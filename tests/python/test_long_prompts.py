@@ -19,6 +19,8 @@ def least_tokens(message):
 def test_a_prompt_is_refused_with_both_sizes_and_the_remedies(tiny_server, text):
     for route, body in [
         ("/completion", {"prompt": text}),
+        ("/completion", {"prompt": [5, text]}),
+        ("/v1/completions", {"prompt": [5, text[: SIZE // 2], 5, text[SIZE // 2 :]]}),
         ("/completion", {"prompt": "a", "cfg_scale": 2, "cfg_negative_prompt": text}),
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": text}]}),
     ]:

@@ -68,6 +68,24 @@ def test_n_indent_ends_a_suggestion_at_the_first_shallow_line(serve, scripted):
     assert server.post("/completion", prompt="Hi", **lines, **ENDLESS)["content"].endswith("\n")
 
 
+@pytest.mark.parametrize(
+    "limit",
+    [
+        {"regex": "ab\n  cd\n e{40}", "n_indent": 2},
+        {"regex": "([a-z]{8}\n)+", "t_max_predict_ms": 1} | ENDLESS,
+    ],
+    ids=["n_indent", "t_max_predict_ms"],
+)
+def test_a_result_that_a_line_limit_cut_verifies(lockstep, tiny_server, limit):
+    result = tiny_server.post("/completion", prompt="Hi", return_tokens=True, **limit)
+    assert result["stop_type"] == "limit" and result["content"].rstrip(" ").endswith("\n")
+    assert result.get("timed_out", False) == ("t_max_predict_ms" in limit)
+    verify = ["verify", "-", "-t", 1, "--json"]
+    assert json.loads(lockstep(*verify, stdin=json.dumps(result)).stdout)["match"]
+    forged = result | {"content": "z" + result["content"]}
+    assert not json.loads(lockstep(*verify, stdin=json.dumps(forged), status=1).stdout)["match"]
+
+
 def test_infill_and_a_suffix_use_the_models_tokens(serve, scripted, tiny_server):
     server = serve("-m", add_infill_tokens(scripted("x")), "--temp", 0)
     result = server.post("/infill", input_prefix="A", input_suffix="B")
