@@ -1,5 +1,6 @@
 #include "cli/service_flags.h"
 
+#include <memory>
 #include <nlohmann/json.hpp>
 
 #include "cli/flags.h"
@@ -43,22 +44,26 @@ std::optional<std::string> ServiceFlags::embedder_model() const {
 
 LoadedModels ServiceFlags::load(int earlier_context) const {
   LoadedModels models;
+  const auto runtime = std::make_shared<Runtime>(RuntimeOptions{.threads = request.engine.threads});
   const bool is_taken = embedder_ == "" || reranker_ == "";
   // The small models go first, so that the context is fitted to the memory that they leave.
   if (const std::optional<std::string> named = embedder_model()) {
     EmbedderOptions options = embedder_options(*named, kDefaultEmbeddingModel);
     if (pooled_.pooling != Pooling::rank) options.pooling = pooled_.pooling;
+    options.runtime = runtime;
     models.embedder = load_embedder(options);
   }
   if (reranker_ || (embedder_ && !models.embedder)) {
     EmbedderOptions options =
         embedder_options(reranker_ ? *reranker_ : *embedder_, kDefaultRerankModel);
     options.pooling = Pooling::rank;
+    options.runtime = runtime;
     models.reranker = load_embedder(options);
   }
   if (request.model_is_named ? !is_taken : !embedder_ && !reranker_) {
     EngineOptions options = request.engine;
     if (options.context_length == 0) options.context_length = earlier_context;
+    options.runtime = runtime;
     models.engine = load_engine(options);
   }
   return models;

@@ -1,7 +1,6 @@
 #include "runners/backend/loader.h"
 
 #include <algorithm>
-#include <climits>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -9,18 +8,10 @@
 #include "drafting/auto_drafter.h"
 #include "formats/unknown_key.h"
 #include "kernels/kernels.h"
+#include "options/tables.h"
 
 namespace lockstep::runners {
 namespace {
-
-constexpr int kMaxCheckpointSpacing = 1 << 27;  // so that a position plus this fits an int
-
-void check_range(std::string_view name, int value, int least, int most) {
-  if (value < least || value > most) {
-    fail(ErrorKind::invalid_argument, "{} is {}; expected a value from {} to {}", name, value,
-         least, most);
-  }
-}
 
 struct BackendRow {
   std::string_view name;   // as EngineOptions::runner gives it
@@ -51,10 +42,6 @@ void check_runner_options(const EngineOptions& options) {
   }
   if (runner == "native" && !options.mmproj.empty()) {
     fail(ErrorKind::unsupported, "the native runner reads no images or audio; mmproj needs llama");
-  }
-  if (options.offload.gpu_layers.value_or(0) < -1) {
-    fail(ErrorKind::invalid_argument, "gpu_layers is {}; expected a count, or -1 for all",
-         *options.offload.gpu_layers);
   }
   const std::vector<float>& split = options.offload.tensor_split;
   const auto is_share = [](float share) { return share >= 0 && share <= 1e9F; };
@@ -113,22 +100,11 @@ engine::Options generator_options(const EngineOptions& options, const MemoryPlan
 }  // namespace
 
 void check_options(const EngineOptions& options) {
-  check_range("context_length", options.context_length, 0, INT_MAX);
-  check_range("threads", options.threads, 0, ThreadPool::kMaxThreads);
-  check_range("batch_size", options.batch_size, 1, kMaxBatchSize);
-  check_range("logit_rows", options.logit_rows, 1, kMaxBatchSize);
-  check_range("parallel", options.parallel, 0, kMaxBatchSize);
-  check_range("fit_min_context", options.fit_min_context, 1, INT_MAX);
-  check_range("max_checkpoints", options.max_checkpoints, 0, INT_MAX);
-  check_range("checkpoint_min_gap", options.checkpoint_min_gap, 0, kMaxCheckpointSpacing);
-  check_range("checkpoint_interval", options.checkpoint_interval, 0, kMaxCheckpointSpacing);
-  check_range("draft_context_length", options.draft_context_length, 1, INT_MAX);
-  check_range("self_draft_layers", options.self_draft_layers, 0, INT_MAX);
-  // libmtmd counts the pixels of that many in an int.
-  constexpr int kMaxImageTokens = 1 << 18;
-  check_range("image_max_tokens", options.image_max_tokens, 0, kMaxImageTokens);
-  check_range("image_min_tokens", options.image_min_tokens, 0,
-              options.image_max_tokens > 0 ? options.image_max_tokens : kMaxImageTokens);
+  options::check_ranges(options);
+  if (options.image_max_tokens > 0 && options.image_min_tokens > options.image_max_tokens) {
+    fail(ErrorKind::invalid_argument, "image_min_tokens is {}; expected a value from 0 to {}",
+         options.image_min_tokens, options.image_max_tokens);
+  }
   if (options.mmproj.empty() && options.image_min_tokens + options.image_max_tokens > 0) {
     fail(ErrorKind::invalid_argument, "an image's tokens are bounded, but there is no mmproj");
   }
