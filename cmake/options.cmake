@@ -37,6 +37,8 @@ if(LOCKSTEP_SANITIZE)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # Programs and libraries can share a precompiled header only if they agree on this.
+  add_compile_options(-fPIC)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
 endif()
 if(LOCKSTEP_FUZZ)

@@ -1,3 +1,23 @@
+# lockstep_precompile(TARGET [OPTIMISE])
+# Gives a target of a sanitized build the precompiled standard library. Parsing it would otherwise
+# take half of such a build's time. Other builds go without, so that they notice a missing include.
+function(lockstep_precompile target)
+  if(NOT LOCKSTEP_SANITIZE)
+    return()
+  endif()
+  set(headers lockstep_headers${ARGN})
+  if(NOT TARGET ${headers})
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+    add_library(${headers} STATIC ${PROJECT_BINARY_DIR}/empty.cpp)
+    target_link_libraries(${headers} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+    target_precompile_headers(${headers} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+    if(ARGN)
+      target_compile_options(${headers} PRIVATE $<$<CONFIG:Debug>:-O1>)
+    endif()
+  endif()
+  target_precompile_headers(${target} REUSE_FROM ${headers})
+endfunction()
+
 # lockstep_layer(NAME [OPTIMISE] LINK targets...)
 # Makes the static library lockstep_NAME from every source under the current folder. OPTIMISE is
 # for numeric layers, which are too slow to test without it even in a debug build.
@@ -10,6 +30,9 @@ function(lockstep_layer name)
   target_link_libraries(lockstep_${name} PUBLIC ${ARG_LINK})
   if(ARG_OPTIMISE)
     target_compile_options(lockstep_${name} PRIVATE $<$<CONFIG:Debug>:-O1>)
+    lockstep_precompile(lockstep_${name} OPTIMISE)
+  else()
+    lockstep_precompile(lockstep_${name})
   endif()
 endfunction()
 
@@ -22,6 +45,7 @@ function(lockstep_test name)
   target_link_libraries(test_${name} PRIVATE ${ARG_LINK} lockstep_test_support GTest::gtest_main)
   # Optimising assertion macros takes longer than running them.
   target_compile_options(test_${name} PRIVATE -O0)
+  lockstep_precompile(test_${name})
   gtest_discover_tests(test_${name} TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        PROPERTIES TIMEOUT 600)
 endfunction()
@@ -35,5 +59,6 @@ function(lockstep_programs prefix)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${prefix}_${name} ${source})
     target_link_libraries(${prefix}_${name} PRIVATE lockstep_batch ${ARGN})
+    lockstep_precompile(${prefix}_${name})
   endforeach()
 endfunction()
