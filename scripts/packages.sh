@@ -10,7 +10,7 @@ declare -A groups=(
   [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libboost-dev libcli11-dev
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libpcre2-dev libssl-dev
     libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
-  [test]='libgtest-dev locales python3-venv'
+  [test]='curl libgtest-dev locales python3-venv'
   [browser]='chromium-headless-shell fonts-dejavu-core'
   [sanitizers]='clang libclang-rt-dev'
   [lint]='clang-format clang-tidy-22 git shellcheck'
