@@ -6,7 +6,7 @@
 #include "lockstep/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace lockstep::cli;
+  using namespace lockstep::batch;
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
   std::vector<BatchLine> lines;
   try {

@@ -1,5 +1,3 @@
-add_subdirectory(../common common)
-set(library_layers ${library_layers} runners/common PARENT_SCOPE)
 lockstep_layer(llama LINK lockstep_common)
 
 get_target_property(sources lockstep_llama SOURCES)
