@@ -1,3 +1,4 @@
+// The settings of the step loop and its caches, as the loader works them out from EngineOptions.
 #pragma once
 
 #include <cstddef>
