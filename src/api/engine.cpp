@@ -23,7 +23,6 @@
 #include "kernels/kernels.h"
 #include "lockstep/version.h"
 #include "options/tables.h"
-#include "os/machine.h"
 #include "runners/backend/loader.h"
 #include "sampling/public_sampler.h"
 
@@ -60,12 +59,12 @@ class Engine::Parts {
     options.runner = info.facts.runner;
     options.context_length = info.memory.context_length;
     options.isa = kernels::find_kernels(given.isa).name;
-    if (options.threads == 0) options.threads = available_cores();
     options.defaults = given.defaults.over(options::params_from_metadata(backend.metadata()));
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
     runners::Runners runners = backend.load();
+    options.threads = runners.threads;
     projector = std::move(runners.projector);
     check_files = std::move(runners.check_files);
     const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
