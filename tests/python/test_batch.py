@@ -451,15 +451,21 @@ def test_a_file_of_each_format_is_resumed(batch, fixtures, version):
     assert "Resuming after 3 of 4" in batch.stderr
 
 
-def test_a_file_of_the_default_model_is_resumed(lockstep, tiny_as_default, fixtures, tmp_path):
-    """Its settings hold the system prompt that the default model gets."""
-    batch = Batch(lockstep, DEFAULT_MODEL, tmp_path).write(chat("a"), chat("b"))
-    stored = (fixtures / "batch/default-model-v1.jsonl").read_bytes()
-    batch.output.write_bytes(stored[:-10])
-    assert batch.run("-c", 256, "-sys", "Be brief.", status=1) == stored[:-10]
+@pytest.mark.parametrize("named", [False, True])
+def test_a_file_of_the_default_model_is_resumed(batch, tiny_as_default, fixtures, named):
+    """Release 0.1.0 gave that model its system prompt only if -m did not name it."""
+    batch.args[1:3] = ["-c", 256, *(["-m", DEFAULT_MODEL] if named else [])]
+    stored = (fixtures / f"batch/default-model{'-named' * named}-v1.jsonl").read_bytes()
+    batch.write(chat("a"), chat("b")).output.write_bytes(stored[:-10])
+    assert batch.run("-sys", "Be brief.", status=1) == stored[:-10]
     expected = [answer_of(json.loads(line)) for line in stored.splitlines()]
-    assert [answer_of(result) for result in batch.results("-c", 256)] == expected
+    assert [answer_of(result) for result in batch.results()] == expected
     assert "Resuming after 1 of 2" in batch.stderr
+    assert ("without the default model's system prompt" in batch.stderr) == named
+
+    # The file now has lines of both formats.
+    batch.write(chat("a"), chat("b"), chat("c")).run()
+    assert len({body["usage"]["prompt_tokens"] for body in batch.bodies()}) == 1
 
 
 def test_format_1_is_checked_and_its_stored_failures_are_done_again(
