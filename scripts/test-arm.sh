@@ -36,7 +36,7 @@ on() {
 }
 on max kernels '*'
 # Emulation is slow, so the property test runs one seed for each instruction set.
-on max native '-Seeds/*/??:Seeds/*/3:Seeds/*/4:Seeds/*/5:Seeds/*/6:Seeds/*/7:Seeds/*/8:Seeds/*/9'
+on max native '-NotDrawn/*:Seeds/*/??:Seeds/*/3:Seeds/*/4:Seeds/*/5:Seeds/*/6:Seeds/*/7:Seeds/*/8:Seeds/*/9'
 on max sampling '*'
 # A processor without dot products must get the portable kernels, and no instruction that it lacks.
 on cortex-a53 kernels 'Product.*'

@@ -19,10 +19,8 @@ constexpr std::uint64_t kMaxGgufKeys = 1 << 16;
 constexpr int kMaxGgufArrayDepth = 8;
 
 constexpr std::pair<std::uint32_t, std::string_view> kForeignGgufTypes[] = {
-    {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"},
-    {19, "IQ1_S"}, {21, "IQ3_S"}, {22, "IQ2_S"},   {24, "I8"},     {25, "I16"},
-    {26, "I32"},   {27, "I64"},   {28, "F64"},     {29, "IQ1_M"},  {34, "TQ1_0"},
-    {35, "TQ2_0"}, {39, "MXFP4"}, {40, "NVFP4"},   {41, "Q1_0"},
+    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},  {25, "I16"},
+    {26, "I32"}, {27, "I64"},  {28, "F64"}, {43, "F8_E4M3"},
 };
 
 // Walks the header through a small window. A value is measured that way and then read in one

@@ -33,15 +33,33 @@ float widen_f16(std::uint16_t half) {
                               (0x7F800000 & is_special) | (half & 0x8000) << 16);
 }
 
+// The scale times the sub-scale, which is exact.
+template <TensorType kType>
+float step_of(const Block<kType>& block, std::size_t run) {
+  const float scale = f16_to_float(block.scale);
+  const std::int8_t stored = block.sub_scales[run];
+  switch (block_form(kType).scales) {
+    case Scales::single: break;
+    case Scales::nested: return scale * stored;
+    case Scales::odd: return scale * (static_cast<float>(2 * stored + 1) * codebook_of(kType).unit);
+    case Scales::e8m0: return std::ldexp(1.0F, static_cast<std::uint8_t>(stored) - 128);
+    case Scales::e4m3:
+      return stored < 8 ? static_cast<float>(stored) * 0x1p-10F
+                        : std::bit_cast<float>((stored << 20) + (119 << 23));
+  }
+  return scale;
+}
+
 template <TensorType kType>
 void decode_block(const std::byte* packed, float* out) {
   constexpr BlockForm kForm = block_form(kType);
+  constexpr const std::uint8_t* kLevels = levels_of(kType);
   const Block<kType> block(packed);
   for (std::size_t run = 0; run < block.sub_scales.size(); ++run) {
-    const float step = f16_to_float(block.scale) * block.sub_scales[run];
+    const float step = step_of(block, run);
     const float minimum = f16_to_float(block.minimum) * block.sub_minimums[run];
     for (std::size_t i = run * kForm.run; i < (run + 1) * kForm.run; ++i) {
-      const int level = kForm.has_levels ? kIq4Levels[block.codes[i]] : block.codes[i];
+      const int level = kForm.has_levels() ? kLevels[block.codes[i]] : block.codes[i];
       out[i] = step * static_cast<float>(level - kForm.zero) - minimum;
     }
   }
@@ -106,13 +124,15 @@ bool encode_q8_0(const std::byte* __restrict values, std::size_t blocks,
 }
 
 constexpr bool is_writable(TensorType type) {
-  return type != TensorType::q2_k && type != TensorType::q3_k && !block_form(type).has_levels;
+  return block_form(type).code_bits >= 4 && !block_form(type).has_levels();
 }
 
 // The byte at which a block keeps its F16 scale. Any minimum follows it.
 constexpr std::size_t scale_offset(TensorType type) {
   if (type == TensorType::q2_k) return 80;
-  return type == TensorType::q3_k || type == TensorType::q6_k ? type_info(type).block_bytes - 2 : 0;
+  const bool is_last = type == TensorType::q3_k || type == TensorType::q6_k ||
+                       type == TensorType::tq1_0 || type == TensorType::tq2_0;
+  return is_last ? type_info(type).block_bytes - 2 : 0;
 }
 
 // The reverse of Block's unpacking, into a zeroed block.
@@ -197,12 +217,30 @@ bool exponents_finite(const std::byte* bytes, std::size_t count) {
   return carries >> (8 * sizeof(Bits) - 1) == 0;
 }
 
+// With one of the three largest scales, it depends on the codes whether a value overflows.
+bool mxfp4_finite(const std::byte* block) {
+  if (load_unaligned<std::uint8_t>(block) < 253) return true;
+  std::array<float, type_info(TensorType::mxfp4).block_values> values;
+  decode_block<TensorType::mxfp4>(block, values.data());
+  return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+}
+
 template <TensorType kType>
 bool blocks_finite(const std::byte* blocks, std::size_t count) {
   if constexpr (kType == TensorType::f32) {
     return exponents_finite<std::uint32_t, 0x7F800000>(blocks, count);
   } else if constexpr (kType == TensorType::bf16) {
     return exponents_finite<std::uint16_t, 0x7F80>(blocks, count);
+  } else if constexpr (kType == TensorType::nvfp4) {
+    return true;
+  } else if constexpr (kType == TensorType::mxfp4 || kType == TensorType::iq1_m) {
+    constexpr std::size_t kBytes = type_info(kType).block_bytes;
+    for (const std::byte* block = blocks; block < blocks + count * kBytes; block += kBytes) {
+      const bool finite = kType == TensorType::mxfp4 ? mxfp4_finite(block)
+                                                     : (iq1_m_scale(block) & 0x7C00) != 0x7C00;
+      if (!finite) return false;
+    }
+    return true;
   } else {
     const auto halves_finite = [&](std::size_t offset) {
       return exponents_finite<std::uint16_t, 0x7C00, type_info(kType).block_bytes>(blocks + offset,

@@ -11,8 +11,8 @@ namespace lockstep::formats {
 /// Decodes whole blocks, which need no alignment, into `out`.
 void dequantise(TensorType type, const std::byte* blocks, std::span<float> out);
 
-/// Whether the `count` values of these blocks are all finite. Of a quantised block it reads only
-/// the scales.
+/// Whether the `count` values of these blocks are all finite. Of a quantised block it seldom
+/// reads more than the scales.
 bool all_finite(TensorType type, const std::byte* blocks, std::size_t count);
 
 /// False for a type that can only be read.

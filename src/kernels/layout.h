@@ -5,12 +5,27 @@
 //
 // A float panel is [column][32 rows]. A quantised panel has, for each block of its type:
 //
-//     F16  scale[32], then minimum[32] if the type has one
-//     int8 sub_scale[runs][32], then sub_minimum[runs][32], in types with 256 values to a block
-//     for each 32 columns, a plane of the codes' low bits and then one of their high bits
+//     F16  scale[32] and then minimum[32], each if the type has one
+//     int8 sub_scale[runs][32] and then sub_minimum[runs][32], likewise
+//     for each part, which is 32 columns, a plane of the codes' low bits and one of their high bits
 //
-// A plane of b bits is uint32[b][32]. Columns 4g to 4g+3 are in the four bytes of word g % b, at
-// bit g / b * b, so a shift and a mask give the operand of a four-byte dot product.
+// A plane of b bits is uint32[b][32]. Group g, which is columns 4g to 4g+3, is in the four bytes of
+// word g % b, at bit g / b * b, so a shift and a mask give the operand of a four-byte dot product.
+//
+// The codebook types and TQ1_0 would grow by a fifth or more as planes, so they stay compressed.
+// After the scale they have only arrays uint32[words][32]. In a list of fields, each row's fields
+// fill its words from the lowest bit up. A block of a codebook type has
+//
+//     a list of the 4-bit sub-scales
+//     a list of the indexes' bits above the eighth
+//     for each part, a list of the indexes' low bytes, and then a word of signs if the type has any
+//
+// The signs of group g are at bit g / 2 + g % 2 * 4 of the four bytes, so that one shift puts those
+// of an entry on top of its codes.
+//
+// In TQ1_0 a byte, with its top bit flipped, is a fraction of 256 whose first five digits in base 3
+// are codes. A word thus holds five groups. A block has five words with groups 5 to 7 of one part
+// after another, and then a word for each part with its groups 0 to 4.
 #pragma once
 
 #include <cstddef>
@@ -26,6 +41,9 @@ using formats::TensorType;
 constexpr std::size_t kPanelRows = 32;
 constexpr std::size_t kBlockColumns = 32;
 constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kWordStride = kPanelRows * 4;  // bytes from one of a row's words to the next
+constexpr std::size_t kDigitsInByte = 5;             // of TQ1_0
+constexpr std::size_t kSharedTernaryWords = 5;
 
 constexpr std::size_t divide_up(std::size_t n, std::size_t unit) { return (n + unit - 1) / unit; }
 constexpr std::size_t round_up(std::size_t n, std::size_t unit) {
@@ -36,13 +54,15 @@ struct PanelLayout {
   formats::BlockForm form;
   int low_bits;
   int high_bits;
-  std::size_t parts;          // stretches of 32 columns in a block
+  std::size_t parts;  // in a block
+  std::size_t runs;
   bool nibble_scales;         // the sub-minimum is the high half of the sub-scale's byte
   std::size_t sub_scales_at;  // offsets and sizes in bytes
-  std::size_t sub_minimums_at;
-  std::size_t codes_at;
-  std::size_t part_bytes;
-  std::size_t block_bytes;
+  std::size_t sub_minimums_at = 0;
+  std::size_t shared_at = 0;  // the words that hold codes or indexes of more than one part
+  std::size_t codes_at = 0;
+  std::size_t part_bytes = 0;
+  std::size_t block_bytes = 0;
 
   constexpr explicit PanelLayout(TensorType type)
       : form(formats::block_form(type)),
@@ -51,14 +71,32 @@ struct PanelLayout {
                                        : 2),
         high_bits(form.code_bits - low_bits),
         parts(formats::type_info(type).block_values / kBlockColumns),
+        runs(parts * kBlockColumns / form.run),
         nibble_scales(type == TensorType::q2_k),
-        sub_scales_at((form.has_minimum ? 2 : 1) * kPanelRows * 2),
-        sub_minimums_at(sub_scales_at +
-                        (parts > 1 ? parts * kBlockColumns / form.run * kPanelRows : 0)),
-        codes_at(form.has_minimum && !nibble_scales ? 2 * sub_minimums_at - sub_scales_at
-                                                    : sub_minimums_at),
-        part_bytes(form.code_bits * kPanelRows * 4),
-        block_bytes(codes_at + parts * part_bytes) {}
+        sub_scales_at((form.has_scale() + form.has_minimum) * kPanelRows * 2) {
+    const std::size_t sub_scale_bytes = form.scales == formats::Scales::single ? 0
+                                        : form.scales == formats::Scales::odd
+                                            ? runs * kPanelRows / 2
+                                            : runs * kPanelRows;
+    sub_minimums_at = sub_scales_at + sub_scale_bytes;
+    shared_at = sub_minimums_at + (form.has_minimum && !nibble_scales ? sub_scale_bytes : 0);
+    std::size_t shared_words = 0;
+    std::size_t part_words = form.code_bits;
+    if (form.scales == formats::Scales::odd) {
+      const formats::Codebook codebook = formats::codebook_of(type);
+      const std::size_t indexes = kBlockColumns / codebook.entry_values;
+      shared_words = parts * indexes * (codebook.index_bits - 8) / 32;
+      part_words = indexes / 4 + codebook.has_signs;
+    } else if (type == TensorType::tq1_0) {
+      shared_words = kSharedTernaryWords;
+      part_words = 1;
+    } else if (type == TensorType::q1_0) {
+      part_words = 1;  // a plane of its codes' high bit, as the low one is always 0
+    }
+    codes_at = shared_at + shared_words * kWordStride;
+    part_bytes = part_words * kWordStride;
+    block_bytes = codes_at + parts * part_bytes;
+  }
 };
 
 constexpr std::size_t panel_bytes(TensorType type, std::size_t columns) {

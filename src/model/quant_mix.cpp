@@ -33,6 +33,17 @@ constexpr QuantMix kForeignQuantMixes[] = {
     {"Q5_K_S", 16, TensorType::q5_k}, {"IQ4_XS", 30, TensorType::iq4_xs},
 };
 
+/// These name a file only if it has a tensor of the type. llama.cpp gives a narrow model other
+/// types throughout, and the results saved from such a file call it by its commonest type.
+constexpr QuantMix kLowBitQuantMixes[] = {
+    {"IQ3_M", 27, TensorType::iq3_s},     {"IQ3_S", 26, TensorType::iq3_s},
+    {"IQ3_XS", 22, TensorType::iq3_s},    {"IQ3_XXS", 23, TensorType::iq3_xxs},
+    {"IQ2_M", 29, TensorType::iq2_s},     {"IQ2_S", 28, TensorType::iq2_xs},
+    {"IQ2_XS", 20, TensorType::iq2_xs},   {"IQ2_XXS", 19, TensorType::iq2_xxs},
+    {"IQ1_M", 31, TensorType::iq1_m},     {"IQ1_S", 24, TensorType::iq1_s},
+    {"MXFP4_MOE", 38, TensorType::mxfp4},
+};
+
 bool name_has(const Tensor& tensor, std::string_view part) {
   return tensor.name.find(part) != std::string::npos;
 }
@@ -133,6 +144,12 @@ std::string quant_name(const ModelFile& file) {
   for (const auto& mixes : {Mixes(kQuantMixes), Mixes(kForeignQuantMixes)}) {
     for (const QuantMix& mix : mixes) {
       if (file_type == mix.file_type) return std::string(mix.name);
+    }
+  }
+  for (const QuantMix& mix : kLowBitQuantMixes) {
+    const auto has_its_type = [&](const Tensor& tensor) { return tensor.type == mix.type; };
+    if (file_type == mix.file_type && std::ranges::any_of(file.tensors, has_its_type)) {
+      return std::string(mix.name);
     }
   }
   return std::string(formats::type_info(commonest_type(file)).name);

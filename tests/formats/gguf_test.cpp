@@ -200,8 +200,8 @@ TEST(Gguf, NamesATypeThatItLacksButStillReadsTheMetadata) {
   const std::string start = gguf_start(1, 1) + gguf_text("key") + raw(ValueType::u8) + "\7";
   EXPECT_TRUE(gguf_refused(start + gguf_tensor("w", {256}, 999, 0), ErrorKind::unsupported, "999"));
   const TempDir folder;
-  const auto path = folder.write("model.gguf", start + gguf_tensor("blk.0.w", {256}, 16, 0));
-  EXPECT_TRUE(fails_with([&] { read_gguf(path); }, ErrorKind::unsupported, {"blk.0.w", "IQ2_XXS"}));
+  const auto path = folder.write("model.gguf", start + gguf_tensor("blk.0.w", {256}, 15, 0));
+  EXPECT_TRUE(fails_with([&] { read_gguf(path); }, ErrorKind::unsupported, {"blk.0.w", "Q8_K"}));
   EXPECT_EQ(read_gguf_metadata(path).get<int>("key"), 7);
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/every_isa.h"
@@ -78,13 +79,54 @@ TEST(Product, TheLargestCodesDoNotSaturate) {
   for (const formats::TypeInfo& info : formats::kTensorTypes) {
     if (!formats::is_quantised(info.type)) continue;
     // 0xFB is a finite F16 twice over, and with 0x7B it gives nearly every code's top value.
-    for (const int fill : {0xFB, 0x7B, 0xBF, 0x80}) {
+    for (const int fill : {0xFB, 0x7B, 0xBF, 0x80, 0x77}) {
+      // As a scale of these two types, it is NaN or makes the sums overflow.
+      if (fill == 0xFB && (info.type == TensorType::iq1_m || info.type == TensorType::mxfp4))
+        continue;
       const std::vector weights(formats::row_bytes(info.type, kPanelRows * kColumns),
                                 static_cast<std::byte>(fill));
       std::vector<float> input(16 * kColumns, 127);
       std::fill_n(input.begin(), kColumns, -127);
       expect_plain_product(info.type, weights, input);
     }
+  }
+}
+
+TEST(Product, EveryScaleOfTheFourBitFloatsIsDecoded) {
+  testing::Draws draws(2);
+  // One input in each block, so that scales of MXFP4 up to 2^112 leave the sums finite.
+  std::vector<float> sparse(16 * kColumns);
+  for (std::size_t i = 0; i < sparse.size(); i += kBlockColumns)
+    sparse[i + draws.between(0, 31)] = 127;
+  for (const TensorType type : {TensorType::mxfp4, TensorType::nvfp4}) {
+    const std::size_t row_bytes = formats::row_bytes(type, kColumns);
+    for (std::size_t first = 0; first < 256; first += kPanelRows) {
+      std::vector<std::byte> weights = draws.blocks(type, kPanelRows * kColumns);
+      for (std::size_t at = 0; at < weights.size(); at += formats::type_info(type).block_bytes) {
+        const std::size_t scale = first + at / row_bytes;
+        const bool is_mx = type == TensorType::mxfp4;
+        std::fill_n(&weights[at], is_mx ? 1 : 4,
+                    static_cast<std::byte>(is_mx ? std::clamp<std::size_t>(scale, 2, 240) : scale));
+      }
+      expect_plain_product(type, weights, sparse);
+    }
+  }
+}
+
+TEST(Product, TheSubnormalScalesOfMxfp4CountAsZero) {
+  testing::Draws draws(3);
+  for (const std::byte fill : {std::byte{0}, std::byte{1}}) {
+    const std::vector weights(formats::row_bytes(TensorType::mxfp4, kPanelRows * kColumns), fill);
+    EXPECT_EQ(product(TensorType::mxfp4, weights, lossless_input(draws, 1)),
+              std::vector<float>(kPanelRows));
+  }
+}
+
+TEST(Product, APanelIsAboutAsSmallAsItsRowsInAFile) {
+  for (const formats::TypeInfo& info : formats::kTensorTypes) {
+    EXPECT_LE(100 * panel_bytes(info.type, kColumns),
+              108 * kPanelRows * formats::row_bytes(info.type, kColumns))
+        << info.name;
   }
 }
 

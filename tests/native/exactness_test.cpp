@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <map>
 
 #include "base/hash.h"
 #include "formats/transform.h"
@@ -172,21 +173,37 @@ class Shuffler {
   int cuts_to_nothing_ = 0;
 };
 
-class Exactness : public ::testing::TestWithParam<int> {};
-
-TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
-  RandomModel model(GetParam());
-  if (GetParam() >= 40) model.add_rare_fields();
-  if (GetParam() % 7 == 0) model.add_draft_head();
+void shuffle_on_drawn_kernels(RandomModel& model, std::size_t seed) {
   const auto& all = kernels::available_kernels();
-  const std::string isa(all[GetParam() % all.size()]->name);
+  const std::string isa(all[seed % all.size()]->name);
   const std::string plain_isa(model.draws.one_of(all)->name);
   const int threads = model.draws.between(1, 5);
   SCOPED_TRACE(isa + " against " + plain_isa + " on " + std::to_string(threads) + " threads");
   Shuffler(model, *model.make_runner(plain_isa), *model.make_runner(isa, threads)).run();
 }
 
+class Exactness : public ::testing::TestWithParam<int> {};
+
+TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam());
+  if (GetParam() >= 40) model.add_rare_fields();
+  if (GetParam() % 7 == 0) model.add_draft_head();
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, Exactness, ::testing::Range(0, 60));
+
+// The parameter is an index into kTensorTypes.
+class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};
+
+TEST_P(ExactnessOfType, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam(), StateKind::any, WeightTypes::any,
+                    formats::kTensorTypes[GetParam()].type);
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(NotDrawn, ExactnessOfType,
+                         ::testing::Range(kDrawnTypes.size(), std::size(formats::kTensorTypes)));
 
 // These bits are the same on every machine. If a change is meant to move them, raise
 // kArithmeticVersion, so that states cached by older builds are not used.
@@ -206,6 +223,34 @@ TEST(GoldenLogits, AreThoseOfThisArithmeticVersion) {
     EXPECT_EQ(std::pair(kernels::kArithmeticVersion, hash),
               std::pair(1, std::uint64_t{12260706273841062567U}))
         << kernels->name;
+  }
+}
+
+TEST(GoldenLogits, OfEachTypeThatSeedsDoNotDraw) {
+  const std::map<std::string_view, std::uint64_t> golden = {
+      {"IQ3_S", 6914693213303880978U},   {"IQ3_XXS", 5298801183999146569U},
+      {"IQ2_S", 1503732771691930070U},   {"IQ2_XS", 12980495484803535229U},
+      {"IQ2_XXS", 2234139392483857304U}, {"IQ1_M", 579791375169662277U},
+      {"IQ1_S", 16216895057244559166U},  {"MXFP4", 7339054226324875935U},
+      {"NVFP4", 14390082780082295919U},  {"TQ2_0", 10402736823852808370U},
+      {"TQ1_0", 17398575074139813889U},  {"Q2_0", 5127167976446912431U},
+      {"Q1_0", 1633841460747548199U},
+  };
+  for (const formats::TypeInfo& info :
+       std::span(formats::kTensorTypes).subspan(kDrawnTypes.size())) {
+    ASSERT_TRUE(golden.contains(info.name)) << info.name;
+    RandomModel model(static_cast<std::uint64_t>(info.type), StateKind::any, WeightTypes::any,
+                      info.type);
+    const std::vector<Token> tokens = model.draw_tokens(27);
+    for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(
+          std::all_of(logits.begin(), logits.end(), [](float x) { return std::isfinite(x); }));
+      EXPECT_EQ(hash_bytes(std::as_bytes(logits)), golden.at(info.name))
+          << info.name << " on " << kernels->name;
+    }
   }
 }
 

@@ -10,9 +10,10 @@ namespace lockstep::testing {
 using formats::TensorType;
 
 // Each draw is a statement of its own or in a braced list, where the order is defined.
-RandomModel::RandomModel(std::uint64_t seed, StateKind kind, WeightTypes types)
-    : draws(seed), types_(types) {
-  blueprint.width = draws.one_of(std::array{40, 64, 256});
+RandomModel::RandomModel(std::uint64_t seed, StateKind kind, WeightTypes types,
+                         std::optional<TensorType> weight_type)
+    : draws(seed), types_(types), weight_type_(weight_type) {
+  blueprint.width = weight_type ? 256 : draws.one_of(std::array{40, 64, 256});
   blueprint.vocabulary_size = draws.between(30, 100);
   blueprint.context_length = 700;
   blueprint.token_embedding = matrix(blueprint.vocabulary_size, blueprint.width);
@@ -135,8 +136,9 @@ formats::Tensor RandomModel::vector(std::size_t size, float centre, float spread
 }
 
 formats::Tensor RandomModel::matrix(std::size_t rows, std::size_t columns) {
-  formats::TypeInfo info = draws.one_of(formats::kTensorTypes);
-  while (columns % info.block_values != 0) info = draws.one_of(formats::kTensorTypes);
+  formats::TypeInfo info =
+      weight_type_ ? formats::type_info(*weight_type_) : draws.one_of(kDrawnTypes);
+  while (columns % info.block_values != 0) info = draws.one_of(kDrawnTypes);
   if (types_ == WeightTypes::floats) info = formats::type_info(TensorType::f32);
   const std::size_t row_bytes = formats::row_bytes(info.type, columns);
   const auto bytes = std::make_shared<std::vector<std::byte>>(

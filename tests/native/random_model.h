@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 
 #include "model/blueprint.h"
@@ -18,10 +20,15 @@ enum class StateKind {
 
 enum class WeightTypes { any, floats };
 
-/// A small model whose shapes, weight types and optional parts are all drawn from the seed.
+/// The types that a seed draws from. The golden logits pin them, so later types are asked for.
+inline constexpr auto kDrawnTypes = std::span(formats::kTensorTypes).first<15>();
+
+/// A small model whose shapes, weight types and optional parts are all drawn from the seed. With a
+/// `weight_type`, the model is 256 wide and every matrix whose rows allow it has that type.
 struct RandomModel {
   explicit RandomModel(std::uint64_t seed, StateKind kind = StateKind::any,
-                       WeightTypes types = WeightTypes::any);
+                       WeightTypes types = WeightTypes::any,
+                       std::optional<formats::TensorType> weight_type = {});
 
   /// Adds a multi-token prediction head, whose state makes the model a recurrent one.
   void add_draft_head();
@@ -60,6 +67,7 @@ struct RandomModel {
   bool sometimes() { return draws.between(0, 2) == 0; }
 
   WeightTypes types_;
+  std::optional<formats::TensorType> weight_type_;
 };
 
 /// The logits after each token, fed one at a time to a fresh sequence.

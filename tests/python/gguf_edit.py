@@ -3,8 +3,8 @@
 import gguf
 
 
-def rewrite_gguf(source, destination, keys=None, without=()):
-    """Sets `keys`, and leaves out those whose names start with one of `without`."""
+def rewrite_gguf(source, destination, keys=None, without=(), tensors=None):
+    """Sets `keys`, leaves out those that start with one of `without`, and adds `tensors`."""
     keys = keys or {}
     reader = gguf.GGUFReader(source)
     writer = gguf.GGUFWriter(destination, reader.fields["general.architecture"].contents())
@@ -19,6 +19,8 @@ def rewrite_gguf(source, destination, keys=None, without=()):
         writer.add_key_value(name, value, kind)
     for tensor in reader.tensors:
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    for name, values in (tensors or {}).items():
+        writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -13,6 +13,7 @@ import gguf
 import jsonschema
 import numpy as np
 import pytest
+from gguf_edit import rewrite_gguf
 from http_server import Server, wait_for
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
@@ -174,13 +175,14 @@ def test_the_runners_agree_on_a_rerankers_scores(lockstep, libllama):
     assert llama == native
 
 
-def test_a_weight_type_that_the_native_runner_lacks(lockstep, libllama, llama_tool, tiny, tmp_path):
-    source, model = tmp_path / "f32.gguf", tmp_path / "mxfp4.gguf"
+def test_a_weight_type_that_the_native_runner_lacks(lockstep, libllama, tiny, tmp_path):
+    source = tmp_path / "f32.gguf"
     lockstep("convert", tiny, source, "--quant", "F32")
-    command = [llama_tool("llama-quantize"), "--tensor-type", "ffn_up=mxfp4", source, model, "Q8_0"]
-    subprocess.run(command, capture_output=True, check=True)
+    # Both runners compute with the same types, so this is a tensor that llama.cpp only loads.
+    unused = {"blk.0.ffn_up.input_scale": np.ones(1, np.float64)}
+    model = rewrite_gguf(source, tmp_path / "f64.gguf", tensors=unused)
     done = lockstep("run", "-m", model, *FLAGS, "hi", "--json")
-    assert re.search("using libllama.*MXFP4", done.stderr)
+    assert re.search("using libllama.*F64", done.stderr)
     assert len(json.loads(done.stdout)["tokens"]) == 24
 
 

@@ -44,8 +44,7 @@ class Draws {
     const Scales scales = scales_of(type);
     for (std::size_t at = 0; at < bytes.size(); at += formats::type_info(type).block_bytes) {
       for (std::size_t i = 0; i < scales.count; ++i) {
-        const std::uint16_t half = formats::float_to_f16(floats(1, largest / scales.range)[0]);
-        std::memcpy(&bytes[at + scales.offset + 2 * i], &half, 2);
+        put_scale(type, floats(1, largest / scales.range)[0], i, &bytes[at + scales.offset]);
       }
     }
     return bytes;
@@ -71,7 +70,38 @@ class Draws {
       case q5_k: return {0, 2, 1500};
       case q6_k: return {208, 1, 4096};
       case iq4_xs: return {0, 1, 4096};
+      case iq1_s: return {0, 1, 17};
+      case iq1_m: return {48, 1, 17};
+      case iq2_xxs:
+      case iq2_xs:
+      case iq2_s: return {0, 1, 167};
+      case iq3_xxs:
+      case iq3_s: return {0, 1, 480};
+      case mxfp4: return {0, 1, 12};
+      case nvfp4: return {0, 4, 12};
+      case tq1_0: return {52, 1, 1};
+      case tq2_0: return {64, 1, 2};
+      case q1_0:
+      case q2_0: return {0, 1, 2};
       default: return {0, 1, 16};
+    }
+  }
+
+  // Writes about `scale` as the `i`th of a block's scales.
+  static void put_scale(formats::TensorType type, float scale, std::size_t i, std::byte* scales) {
+    const std::uint16_t half = formats::float_to_f16(scale);
+    if (type == formats::TensorType::mxfp4) {
+      scales[i] = static_cast<std::byte>((std::bit_cast<std::uint32_t>(scale) >> 23) + 1);
+    } else if (type == formats::TensorType::nvfp4) {
+      // E4M3 is the top of an F16 with a bias that is 8 less, and the format halves it.
+      scales[i] = static_cast<std::byte>(formats::float_to_f16(scale / 128) >> 7 & 0x7F);
+    } else if (type == formats::TensorType::iq1_m) {
+      for (int nibble = 0; nibble < 4; ++nibble) {
+        std::byte& byte = scales[2 * nibble + 1];
+        byte = (byte & std::byte{15}) | static_cast<std::byte>(half >> (4 * nibble) << 4);
+      }
+    } else {
+      std::memcpy(scales + 2 * i, &half, 2);
     }
   }
 

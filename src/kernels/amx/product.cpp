@@ -33,7 +33,8 @@ constexpr TileShapes kShapes{.row_bytes = {64, 64, 64, 64, 32, 32, 64, 64},
 
 // Sums that start from these bits read as the float kRoundingShift + dot, which spares a
 // conversion. A scale has at most 18 significant bits, so scale * kRoundingShift is exact, and
-// taking it off in a fused multiply-add rounds just as scale * dot does.
+// taking it off in a fused multiply-add rounds just as scale * dot does. Only MXFP4 has scales so
+// large that this could overflow, so there kRoundingShift is taken off first.
 constexpr Ints kStart = Ints{} + kRoundingShiftBits;
 
 // 32 columns of one vector of outputs.
@@ -47,15 +48,14 @@ template <TensorType kType>
 LOCKSTEP_INLINE void unpack(const std::byte* block, std::size_t part, std::size_t row, Part& out) {
   using Bytes = std::uint8_t __attribute__((vector_size(sizeof(Words))));
   constexpr auto zero = static_cast<std::uint8_t>(formats::block_form(kType).zero);
-  LOCKSTEP_UNROLL
-  for (int group = 0; group < kGroupsInPart; ++group) {
-    out.codes[group] = as<Words>(as<Bytes>(unpack_group<kType>(block, part, row, group)) - zero);
-  }
+  unpack_groups<kType>(block, part, row, [&](int group, Words levels) LOCKSTEP_LAMBDA {
+    out.codes[group] = as<Words>(as<Bytes>(levels) - zero);
+  });
   unpack_scales<kType>(block, part, row, out.scale, out.minimum);
 }
 
 // Adds `count` parts to sixteen rows of one vector of outputs, but for the first `done` rows.
-template <bool kHasMinimum>
+template <bool kHasMinimum, bool kHasLargeScales>
 void add_parts(const Part* parts, std::size_t count, const InputBlock* input, std::size_t stride,
                std::size_t done, float* tile) {
   Floats sums[kTileRows];
@@ -92,7 +92,9 @@ void add_parts(const Part* parts, std::size_t count, const InputBlock* input, st
     const Floats offset = part.scale * -kRoundingShift;
     LOCKSTEP_UNROLL
     for (std::size_t row = 0; row < kTileRows; ++row) {
-      Floats term = fma(part.scale, as<Floats>(dots[turn][row]), offset);
+      const auto shifted = as<Floats>(dots[turn][row]);
+      Floats term = kHasLargeScales ? part.scale * (shifted - kRoundingShift)
+                                    : fma(part.scale, shifted, offset);
       if constexpr (kHasMinimum) term = fma(part.minimum, splat(negated_sums[turn][row]), term);
       sums[row] = fma(term, splat(blocks[row].scale), sums[row]);
     }
@@ -134,9 +136,9 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
       // The last tile steps back to stay inside the input.
       const std::size_t top = row + kTileRows > rows ? rows - kTileRows : row;
       for (std::size_t v = 0; v < kVectors; ++v) {
-        add_parts<layout.form.has_minimum>(slab[v], count, input + first * rows + top, rows,
-                                           row - top,
-                                           tile + top * kernels::kPanelRows + v * kLanes);
+        add_parts<layout.form.has_minimum, kType == TensorType::mxfp4>(
+            slab[v], count, input + first * rows + top, rows, row - top,
+            tile + top * kernels::kPanelRows + v * kLanes);
       }
     }
   }

@@ -1,6 +1,7 @@
 // Repacks rows from a file's block layout into the panels of layout.h.
 
 #include "kernels/isa/entries.h"
+#include "kernels/scalar_pack.h"
 #include "kernels/simd/types.h"
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
@@ -25,9 +26,10 @@ template <TensorType kType>
 __attribute__((flatten)) void pack_block(const std::byte* in, std::size_t row, std::byte* out) {
   constexpr PanelLayout layout{kType};
   const formats::Block<kType> block(in);
-  store(out + row * 2, block.scale);
+  if constexpr (layout.form.has_scale()) store(out + row * 2, block.scale);
   if constexpr (layout.form.has_minimum) store(out + (kPanelRows + row) * 2, block.minimum);
-  for (std::size_t run = 0; layout.parts > 1 && run < block.sub_scales.size(); ++run) {
+  constexpr bool has_sub_scales = layout.form.scales != formats::Scales::single;
+  for (std::size_t run = 0; has_sub_scales && run < layout.runs; ++run) {
     std::byte* at = out + run * kPanelRows + row;
     const int high_nibble = layout.nibble_scales ? block.sub_minimums[run] << 4 : 0;
     at[layout.sub_scales_at] = static_cast<std::byte>(block.sub_scales[run] | high_nibble);
@@ -38,7 +40,11 @@ __attribute__((flatten)) void pack_block(const std::byte* in, std::size_t row, s
   for (std::size_t part = 0; part < layout.parts; ++part) {
     const std::uint8_t* codes = block.codes.data() + part * kBlockColumns;
     std::byte* low = out + layout.codes_at + part * layout.part_bytes + row * 4;
-    pack_plane<layout.low_bits, 0>(codes, low);
+    if constexpr (kType == TensorType::q1_0) {
+      pack_plane<1, 1>(codes, low);
+    } else {
+      pack_plane<layout.low_bits, 0>(codes, low);
+    }
     if constexpr (layout.high_bits > 0) {
       pack_plane<layout.high_bits, layout.low_bits>(codes, low + layout.low_bits * kPanelRows * 4);
     }
@@ -56,7 +62,12 @@ void pack_panel(TensorType type, const std::byte* rows, std::size_t columns, std
       std::byte* out = panel + block * packed_bytes;
       for (std::size_t row = 0; row < kPanelRows; ++row) {
         const std::byte* in = rows + (row * blocks + block) * info.block_bytes;
-        if constexpr (formats::is_quantised(kType)) {
+        if constexpr (formats::block_form(kType).scales == formats::Scales::odd) {
+          static constexpr PanelLayout layout{kType};
+          pack_codebook_block(kType, layout, in, row, out);
+        } else if constexpr (kType == TensorType::tq1_0) {
+          pack_ternary_block(in, row, out);
+        } else if constexpr (formats::is_quantised(kType)) {
           pack_block<kType>(in, row, out);
         } else {
           std::memcpy(out + row * info.block_bytes, in, info.block_bytes);

@@ -5,6 +5,9 @@
 //     term = fma(minimum[i], negated_sum[i], term)  for each minimum
 //     sum  = fma(term, input scale, sum)
 //
+// where `dot` is the exact integer sum of (level - zero) * input code, and `scale` is a run's scale
+// times its sub-scale, as formats/block.h defines them.
+//
 // The weights of 32 columns stay unpacked in registers while all the rows pass by, and the sums
 // stay in the tile. One loop therefore serves one row or sixty-four, and an extra row costs only
 // its own multiplications.
@@ -21,18 +24,21 @@ constexpr std::size_t kWeightPrefetchBytes = 6144;
 // As many as have room for their sums beside the weights.
 constexpr std::size_t kRowsAtOnce = kRegisters / 8;
 
-// One part of a block, for the vectors of outputs that start at row `first` of the panel.
-template <TensorType kType>
+constexpr std::size_t kOutputsAtOnce = kVectorsAtOnce * kLanes;
+
+// One part of a block, for the vectors of outputs that start at row `first` of the panel. Types
+// that differ only in how they are stored unpack to the same class.
+template <int kBits, int kZero, int kRuns, bool kHasMinimum>
 class UnpackedPart {
  public:
-  LOCKSTEP_INLINE UnpackedPart(const std::byte* block, std::size_t part, std::size_t first) {
+  template <TensorType kType>
+  LOCKSTEP_INLINE void unpack(const std::byte* block, std::size_t part, std::size_t first) {
     LOCKSTEP_UNROLL
     for (std::size_t v = 0; v < kVectorsAtOnce; ++v) {
       const std::size_t row = first + v * kLanes;
-      LOCKSTEP_UNROLL
-      for (int group = 0; group < kGroupsInPart; ++group) {
-        codes_.set(v, group, unpack_group<kType>(block, part, row, group));
-      }
+      unpack_groups<kType>(block, part, row, [&](int group, Words levels) LOCKSTEP_LAMBDA {
+        codes_.set(v, group, levels);
+      });
       LOCKSTEP_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         unpack_scales<kType>(block, part * kRuns + run, row, scales_[run][v], minimums_[run][v]);
@@ -52,10 +58,10 @@ class UnpackedPart {
     for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
       Floats term = terms[row][v];
       if constexpr (kRuns == 2) term = fma(scales_[1][v], to_floats(dots[row][v]), term);
-      if constexpr (kForm.has_minimum) {
+      if constexpr (kHasMinimum) {
         term = fma(minimums_[0][v], to_floats(negated_sum<0, kGroups>(input[row])), term);
       }
-      if constexpr (kForm.has_minimum && kRuns == 2) {
+      if constexpr (kHasMinimum && kRuns == 2) {
         term = fma(minimums_[1][v], to_floats(negated_sum<kGroups, kGroups>(input[row])), term);
       }
       float* sum = tile + row * kPanelRows + v * kLanes;
@@ -64,19 +70,22 @@ class UnpackedPart {
   }
 
  private:
-  static constexpr formats::BlockForm kForm = formats::block_form(kType);
-  static constexpr int kRuns = kBlockColumns / kForm.run;
   static constexpr int kGroups = kGroupsInPart / kRuns;
 
-  Codes<kForm.has_levels ? 8 : kForm.code_bits, kForm.zero> codes_;
+  Codes<kBits, kZero> codes_;
   Floats scales_[kRuns][kVectorsAtOnce];
   Floats minimums_[kRuns][kVectorsAtOnce];
 };
 
+template <TensorType kType>
+using PartOf = UnpackedPart<formats::block_form(kType).bits(), formats::block_form(kType).zero,
+                            kBlockColumns / formats::block_form(kType).run,
+                            formats::block_form(kType).has_minimum>;
+
 // Takes the rows in as few passes as their number allows, at most kRows at a time.
-template <std::size_t kRows, TensorType kType>
-LOCKSTEP_INLINE void add_rows(const UnpackedPart<kType>& weights, const InputBlock* input,
-                              std::size_t rows, float* tile) {
+template <std::size_t kRows, class Part>
+LOCKSTEP_INLINE void add_rows(const Part& weights, const InputBlock* input, std::size_t rows,
+                              float* tile) {
   for (; rows >= kRows; rows -= kRows, input += kRows, tile += kRows * kPanelRows) {
     weights.template add<kRows>(input, tile);
   }
@@ -90,9 +99,44 @@ LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, cons
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
       prefetch_part<kType>(block, part, kWeightPrefetchBytes);
-      for (std::size_t first = 0; first < kPanelRows; first += kVectorsAtOnce * kLanes) {
-        add_rows<kRowsAtOnce>(UnpackedPart<kType>(block, part, first), input, rows, tile + first);
+      for (std::size_t first = 0; first < kPanelRows; first += kOutputsAtOnce) {
+        PartOf<kType> weights;
+        weights.template unpack<kType>(block, part, first);
+        add_rows<kRowsAtOnce>(weights, input, rows, tile + first);
       }
+    }
+  }
+}
+
+// The loops over many rows are most of this file's compile time. So the less common types unpack a
+// part of the whole panel to memory, and share one copy of those loops for each UnpackedPart.
+constexpr bool shares_row_loops(TensorType type) {
+  const formats::BlockForm form = formats::block_form(type);
+  return form.scales == formats::Scales::odd || !form.has_scale() ||
+         (form.code_bits == 2 && !form.has_minimum);
+}
+
+template <class Part>
+__attribute__((noinline)) void add_unpacked(const Part* __restrict weights,
+                                            const InputBlock* __restrict input, std::size_t rows,
+                                            float* __restrict tile) {
+  for (std::size_t first = 0; first < kPanelRows; first += kOutputsAtOnce) {
+    add_rows<kRowsAtOnce>(*weights++, input, rows, tile + first);
+  }
+}
+
+template <TensorType kType>
+void add_panel_through_memory(const std::byte* block, std::size_t columns, const InputBlock* input,
+                              std::size_t rows, float* tile) {
+  constexpr PanelLayout layout{kType};
+  PartOf<kType> weights[kPanelRows / kOutputsAtOnce];
+  for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
+    for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
+      prefetch_part<kType>(block, part, kWeightPrefetchBytes);
+      for (std::size_t first = 0; first < kPanelRows; first += kOutputsAtOnce) {
+        weights[first / kOutputsAtOnce].template unpack<kType>(block, part, first);
+      }
+      add_unpacked(weights, input, rows, tile);
     }
   }
 }
@@ -103,7 +147,11 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
   for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
   // A copy of the loop that knows of one row holds no weights in registers, and is a fifth faster.
   if (rows == 1) return add_panel<kType>(panel, columns, input, 1, tile);
-  add_panel<kType>(panel, columns, input, rows, tile);
+  if constexpr (shares_row_loops(kType)) {
+    add_panel_through_memory<kType>(panel, columns, input, rows, tile);
+  } else {
+    add_panel<kType>(panel, columns, input, rows, tile);
+  }
 }
 
 }  // namespace

@@ -59,6 +59,24 @@ LOCKSTEP_INLINE Words look_up_bytes(const std::uint8_t* table, Words indexes) {
   return as<Words>(_mm256_shuffle_epi8(entries, as<__m256i>(indexes)));
 }
 
+// The gather instruction runs as microcode on many of the processors that stop at AVX2. This is a
+// store, 16 loads and 7 blends on all of them, and leaves the shuffle unit free.
+LOCKSTEP_INLINE Words look_up_words(const std::uint32_t* table, Words indexes) {
+  std::uint32_t lanes[kLanes];
+  store(lanes, indexes);
+  asm("" : "+m"(lanes));  // or the compiler would extract the lanes with shuffles
+  const auto entry = [&](int lane) LOCKSTEP_LAMBDA {
+    return as<__m256i>(pinned(splat(static_cast<std::int32_t>(table[lanes[lane]]))));
+  };
+  const auto two = [&](int lane) LOCKSTEP_LAMBDA {
+    return _mm256_blend_epi32(entry(lane), entry(lane + 1), 0xAA);
+  };
+  const auto four = [&](int lane) LOCKSTEP_LAMBDA {
+    return _mm256_blend_epi32(two(lane), two(lane + 2), 0xCC);
+  };
+  return as<Words>(_mm256_blend_epi32(four(0), four(4), 0xF0));
+}
+
 LOCKSTEP_INLINE Shorts multiply_pairs(Words unsigned_bytes, Ints signed_bytes) {
   return as<Shorts>(_mm256_maddubs_epi16(as<__m256i>(unsigned_bytes), as<__m256i>(signed_bytes)));
 }

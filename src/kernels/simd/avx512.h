@@ -38,6 +38,9 @@ LOCKSTEP_INLINE Words look_up_bytes(const std::uint8_t* table, Words indexes) {
   const __m512i entries = _mm512_broadcast_i32x4(load<__m128i>(table));
   return as<Words>(_mm512_shuffle_epi8(entries, as<__m512i>(indexes)));
 }
+LOCKSTEP_INLINE Words look_up_words(const std::uint32_t* table, Words indexes) {
+  return as<Words>(_mm512_i32gather_epi32(as<__m512i>(indexes), table, 4));
+}
 
 LOCKSTEP_INLINE Shorts multiply_pairs(Words unsigned_bytes, Ints signed_bytes) {
   return as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(unsigned_bytes), as<__m512i>(signed_bytes)));

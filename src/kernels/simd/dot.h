@@ -115,7 +115,8 @@ struct Codes {
 template <int kBits, int kZero>
 struct Codes {
   static constexpr int kDigits = kBits == 8 ? 2 : 1;
-  static constexpr int kGroupsIn16Bits = kBits == 6 ? 2 : kBits == 5 ? 4 : 8;
+  static constexpr int kGroupsIn16Bits = kBits == 7 ? 1 : kBits == 6 ? 2 : kBits == 5 ? 4 : 8;
+  static_assert(kGroupsIn16Bits * 2 * 127 * ((1 << kBits / kDigits) - 1) <= INT16_MAX);
 
   Words digits[kDigits][kVectorsAtOnce][kGroupsInPart];
 

@@ -32,5 +32,8 @@ LOCKSTEP_INLINE unsigned lanes_at_least(Floats x, Floats threshold) {
 LOCKSTEP_INLINE Words look_up_bytes(const std::uint8_t* table, Words indexes) {
   return as<Words>(vqtbl1q_u8(vld1q_u8(table), as<uint8x16_t>(indexes)));
 }
+LOCKSTEP_INLINE Words look_up_words(const std::uint32_t* table, Words indexes) {
+  return Words{table[indexes[0]], table[indexes[1]], table[indexes[2]], table[indexes[3]]};
+}
 
 }  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -70,6 +70,11 @@ LOCKSTEP_INLINE Words look_up_bytes(const std::uint8_t* table, Words indexes) {
   return load<Words>(bytes);
 }
 
+/// Replaces each lane by its entry.
+LOCKSTEP_INLINE Words look_up_words(const std::uint32_t* table, Words indexes) {
+  return from_lanes<Words>([&](int i) { return table[indexes[i]]; });
+}
+
 /// The sum of each two neighbouring products of bytes, which must fit.
 LOCKSTEP_INLINE Shorts multiply_pairs(Words unsigned_bytes, Ints signed_bytes) {
   const Shorts even = as<Shorts>(as<Words>(signed_bytes) << 8) >> 8;

@@ -47,8 +47,6 @@ struct Stretch {
   }
 };
 
-#define LOCKSTEP_LAMBDA __attribute__((always_inline))
-
 /// Calls `visit(Stretch)` along a row.
 template <class Visit>
 LOCKSTEP_INLINE void for_each_stretch(std::size_t count, Visit visit) {

@@ -28,6 +28,7 @@ using Shorts = std::int16_t __attribute__((vector_size(kLanes * 4)));  // two to
 
 // Vectors stay in registers only if every helper is inlined and every short loop unrolled.
 #define LOCKSTEP_INLINE inline __attribute__((always_inline))
+#define LOCKSTEP_LAMBDA __attribute__((always_inline))
 #if defined(LOCKSTEP_SANITIZED)
 #define LOCKSTEP_UNROLL  // instrumenting every copy takes minutes, and checks nothing more
 #else
