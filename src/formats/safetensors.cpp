@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/fp8.h"
 #include "formats/stored_tensor.h"
 #include "os/file.h"
 
@@ -30,7 +31,7 @@ class SafetensorsFile {
   explicit SafetensorsFile(const std::filesystem::path& path)
       : file_(std::make_shared<const File>(path)) {}
 
-  std::vector<Tensor> read_tensors() {
+  Safetensors read() {
     const Json header = read_header();
     check_count(file_->path(), "tensors", header.size(), kMaxTensors);
     std::vector<Tensor> tensors;
@@ -38,7 +39,7 @@ class SafetensorsFile {
       if (name != "__metadata__") tensors.push_back(read_entry(name, entry));
     }
     check_coverage();
-    return tensors;
+    return {std::move(tensors), {file_->path()}, std::move(unscaled_fp8_)};
   }
 
  private:
@@ -105,10 +106,17 @@ class SafetensorsFile {
       attach_to_file(tensor, file_, start);
       return tensor;
     }
+    if (type_name == "F8_E4M3") {
+      const std::size_t values = tensor.rows() * tensor.columns();
+      if (values != size)
+        damaged(name, fmt::format("has {} bytes; its shape needs {}", size, values));
+      attach_fp8_to_file(unscaled_fp8_.emplace_back(tensor), file_, start);
+    }
     // No type is narrower than four bits, so a caller's buffer stays in proportion to the file.
     if (tensor.rows() * tensor.columns() / 2 > size) damaged(name, "is smaller than its shape");
     tensor.read = [file = file_, name, type_name](std::size_t, std::size_t, std::byte*) {
-      fail(ErrorKind::unsupported, "tensor {} in {} has type {}; F32, F16 and BF16 are supported",
+      fail(ErrorKind::unsupported,
+           "tensor {} in {} has type {}; F32, F16, BF16 and scaled F8_E4M3 matrices are supported",
            name, file->path().string(), type_name);
     };
     return tensor;
@@ -131,21 +139,25 @@ class SafetensorsFile {
   std::shared_ptr<const File> file_;
   std::uint64_t data_start_ = 0;
   std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> extents_;
+  std::vector<Tensor> unscaled_fp8_;
 };
 
 Safetensors read_indexed_shards(const std::filesystem::path& folder) {
   Safetensors model;
   for (const auto& [shard, names] : read_safetensors_index(folder / kSafetensorsIndex)) {
     const std::filesystem::path& path = model.files.emplace_back(folder / shard);
-    const std::vector<Tensor> stored = SafetensorsFile(path).read_tensors();
+    const Safetensors stored = SafetensorsFile(path).read();
     std::unordered_map<std::string_view, const Tensor*> by_name;
-    for (const Tensor& tensor : stored) by_name[tensor.name] = &tensor;
+    for (const Tensor& tensor : stored.tensors) by_name[tensor.name] = &tensor;
+    std::unordered_map<std::string_view, const Tensor*> fp8_by_name;
+    for (const Tensor& tensor : stored.unscaled_fp8) fp8_by_name[tensor.name] = &tensor;
     for (const std::string& name : names) {
       if (!by_name.contains(name)) {
         fail(ErrorKind::invalid_file, "{} lacks tensor {}, which {} assigns to it", path.string(),
              name, kSafetensorsIndex);
       }
       model.tensors.push_back(*by_name[name]);
+      if (fp8_by_name.contains(name)) model.unscaled_fp8.push_back(*fp8_by_name[name]);
     }
   }
   return model;
@@ -177,11 +189,9 @@ std::map<std::string, std::vector<std::string>> read_safetensors_index(
 }
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
-  if (!is_directory(path)) return {SafetensorsFile(path).read_tensors(), {path}};
+  if (!is_directory(path)) return SafetensorsFile(path).read();
   const auto has = [&](std::string_view name) { return exists(symlink_status(path / name)); };
-  if (has(kSafetensorsFile)) {
-    return {SafetensorsFile(path / kSafetensorsFile).read_tensors(), {path / kSafetensorsFile}};
-  }
+  if (has(kSafetensorsFile)) return SafetensorsFile(path / kSafetensorsFile).read();
   if (has(kSafetensorsIndex)) return read_indexed_shards(path);
   fail(ErrorKind::not_found, "{} has neither {} nor {}{}", path.string(), kSafetensorsFile,
        kSafetensorsIndex, has("pytorch_model.bin") ? "; pytorch_model.bin cannot be read" : "");

@@ -16,6 +16,8 @@ struct Safetensors {
   /// tensor that is not F32, F16 or BF16 is listed as F32, and reading it is the unsupported error.
   std::vector<Tensor> tensors;
   std::vector<std::filesystem::path> files;
+  /// The tensors of type F8_E4M3 once more, readable as F32 but still without their scales.
+  std::vector<Tensor> unscaled_fp8;
 };
 
 /// Opens one file, or a Hugging Face folder: its model.safetensors, or else exactly what

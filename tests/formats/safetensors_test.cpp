@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "formats/fp8.h"
 #include "helpers.h"
 
 namespace lockstep::formats {
@@ -63,6 +64,21 @@ TEST(Safetensors, ReadsWhatTheReferenceWrote) {
   EXPECT_EQ(to_floats(named(tensors, "empty")), Floats{});
   EXPECT_TRUE(fails_with([&] { to_floats(named(tensors, "positions")); }, ErrorKind::unsupported,
                          {"positions", "I64"}));
+}
+
+TEST_F(IndexedFolder, ScalesAnFp8MatrixFromAnotherShard) {
+  write("fp8.safetensors",
+        with_header(R"({"w.weight":{"dtype":"F8_E4M3","shape":[2,3],"data_offsets":[0,6]}})",
+                    "\x01\x07\x08\x38\x7E\xFE"));
+  write("scale.safetensors", safetensors_of({{"w.weight_scale", 2}}));
+  Safetensors model = load(
+      R"({"weight_map": {"w.weight": "fp8.safetensors", "w.weight_scale": "scale.safetensors"}})");
+  EXPECT_TRUE(fails_with([&] { to_floats(named(model.tensors, "w.weight")); },
+                         ErrorKind::unsupported, {"w.weight", "F8_E4M3"}));
+  apply_fp8_scales(model, {});
+  ASSERT_EQ(model.tensors.size(), 1U);
+  // Twice the smallest and largest subnormals, the smallest normal, 1, and the largest values.
+  EXPECT_EQ(to_floats(model.tensors[0]), (Floats{0x1p-8F, 0x7p-8F, 0x1p-5F, 2, 896, -896}));
 }
 
 TEST(Safetensors, RefusesAFileCutAnywhere) {

@@ -128,9 +128,9 @@ void refuse_weight_changes(const std::filesystem::path& folder) {
 
 void refuse_foreign_settings(const Config& config) {
   for (const char* key :
-       {"quantization_config", "quantization", "compression_config", "attn_logit_softcapping",
-        "final_logit_softcapping", "clip_qkv", "attention_multiplier", "attention_chunk_size",
-        "no_rope_layers", "no_rope_layer_interval", "scale_depth", "dim_model_base"}) {
+       {"quantization", "compression_config", "attn_logit_softcapping", "final_logit_softcapping",
+        "clip_qkv", "attention_multiplier", "attention_chunk_size", "no_rope_layers",
+        "no_rope_layer_interval", "scale_depth", "dim_model_base"}) {
     config.allow_only(key, {});
   }
   for (const char* key : {"logit_scale", "logits_scaling", "embedding_multiplier", "scale_emb",

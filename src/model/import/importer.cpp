@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/safetensors.h"
 #include "model/import/layout.h"
+#include "model/import/weights.h"
 
 namespace lockstep::model {
 namespace {
@@ -34,7 +35,7 @@ Importer::Importer(const std::filesystem::path& folder, Config config,
                    std::string_view architecture)
     : state_(std::make_shared<State>(
           State{folder.string(), std::move(config), std::string(architecture), {}, {}})) {
-  formats::Safetensors weights = formats::read_safetensors(folder);
+  formats::Safetensors weights = read_folder_weights(folder, state_->config);
   const std::string model_type = state_->config.text("model_type");
   for (const Tensor& tensor : weights.tensors) {
     const auto [entry, is_new] =

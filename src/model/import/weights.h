@@ -1,0 +1,14 @@
+// Opens the weights of a Hugging Face folder as its `quantization_config` describes them.
+#pragma once
+
+#include <filesystem>
+
+#include "formats/safetensors.h"
+#include "model/import/config.h"
+
+namespace lockstep::model {
+
+/// FP8 matrices come with their scales applied. Any other quantisation is an unsupported error.
+formats::Safetensors read_folder_weights(const std::filesystem::path& folder, const Config& config);
+
+}  // namespace lockstep::model
