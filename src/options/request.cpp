@@ -76,6 +76,7 @@ void parse_reasoning_format(std::string_view text, ChatOptions& chat) {
 
 void read_reasoning_format(const JsonReader& name, ChatOptions& chat) {
   const std::string& text = name.text();
+  if (text.empty()) return;
   name.locate_errors([&] { parse_reasoning_format(text, chat); });
 }
 

@@ -265,6 +265,30 @@ def test_python_can_fork_and_exit_while_the_engine_calls_back(tiny):
     assert python("-c", script, tiny).endswith("load it in the child process\n0\n")
 
 
+def test_a_child_can_load_whatever_its_parent_was_doing(fixtures):
+    script = """if True:
+        import os, signal, sys, threading, warnings, lockstep
+        warnings.simplefilter("ignore")
+        load = lambda: lockstep.Embedder(sys.argv[1], threads=1).close()
+        load()
+        done = threading.Event()
+        def keep_loading():
+            while not done.is_set():
+                load()
+        threading.Thread(target=keep_loading).start()
+        statuses = set()
+        for _ in range(40):
+            if os.fork() == 0:
+                signal.alarm(60)
+                load()
+                os._exit(0)
+            statuses.add(os.wait()[1])
+        done.set()
+        print(statuses)
+    """
+    assert python("-c", script, fixtures / "embedders/bert") == "{0}\n"
+
+
 def test_a_thread_can_load_after_the_main_one_has_ended(tiny):
     script = """if True:
         import sys, threading, lockstep

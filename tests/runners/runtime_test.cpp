@@ -108,6 +108,23 @@ TEST(MemoryBudget, ModelsDrawOnOneSpareAndKeepTheirOwnContexts) {
   EXPECT_EQ(first->state_limit(0), 200U + 650);
 }
 
+TEST(MemoryBudget, HoldsBackNoEmbeddersContextAndGivesBackOnlyWhatExists) {
+  using Context = runners::MemoryBudget::Context;
+  const auto budget = std::make_shared<runners::MemoryBudget>(1000);
+  const auto reserve = [&](std::uint64_t context_bytes, Context context) {
+    return budget->reserve({.model_bytes = 100,
+                            .context_bytes = context_bytes,
+                            .available_bytes = budget->available_bytes()},
+                           context);
+  };
+  const auto embedder = reserve(500, Context::dropped_after_each_call);
+  EXPECT_EQ(budget->available_bytes(), 900U);
+  auto too_large = reserve(5000, Context::taken_as_used);
+  const auto small = reserve(200, Context::taken_as_used);
+  too_large.reset();
+  EXPECT_EQ(small->state_limit(0), 200U + 600);
+}
+
 TEST(EmbedderDigest, ChangesWithEveryTensorOnEveryRunner) {
   for (const char* runner : {"native", "llama"}) {
     try {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "formats/unknown_key.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
@@ -103,7 +104,15 @@ class NativeBackend final : public Backend {
 
   Runners load() override {
     const MemoryPlan& plan = info().memory;
+    if (options_.context_length == 0 && plan.context_length < source_.blueprint.context_length &&
+        resources_->memory().reserved_bytes() > 0) {
+      notify(LogLevel::warning,
+             "the context is fitted to {} tokens beside the models that are loaded already; give "
+             "those a shorter context to leave more",
+             plan.context_length);
+    }
     Runners runners;
+    runners.memory = resources_->memory().reserve(plan, MemoryBudget::Context::taken_as_used);
     load_with(plan, runners, target_options(plan.context_length),
               [&](const auto& native, const auto& pool) {
                 runners.target = cpu::make_native_runner(source_.blueprint, native, pool);
@@ -142,6 +151,8 @@ class NativeBackend final : public Backend {
                           .compute_bytes = footprint.scratch,
                           .available_bytes = resources_->memory().available_bytes()};
     Readers readers;
+    readers.memory =
+        resources_->memory().reserve(plan, MemoryBudget::Context::dropped_after_each_call);
     readers.context_length = context_length;
     load_with(plan, readers, std::move(limits), [&](const auto& native, const auto& pool) {
       readers.states = cpu::make_native_reader(blueprint, native, pool);
@@ -156,7 +167,6 @@ class NativeBackend final : public Backend {
   template <class ReadWeights>
   void load_with(const MemoryPlan& plan, LoadedModel& loaded, cpu::NativeOptions native,
                  const ReadWeights& read_weights) {
-    loaded.memory = resources_->memory().reserve(plan, MemoryBudget::Context::taken_as_used);
     loaded.threads = resources_->threads();
     source_.file = {};
     native.on_progress = load_reporter(options_.on_progress, options_.model, plan.model_bytes);

@@ -1,6 +1,7 @@
 #include "runners/common/resources.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "base/error.h"
@@ -19,15 +20,20 @@ std::int64_t as_signed(std::uint64_t bytes) {
 /// What the models of a process share unless they are told otherwise.
 struct ProcessDefaults {
   const std::shared_ptr<MemoryBudget> memory = std::make_shared<MemoryBudget>(0);
+  const int process = process_id();
   std::mutex mutex;
   std::shared_ptr<Resources> all_cores;
-  int process = 0;  // that made `all_cores`; the child of a fork() has none of its threads
 };
 
+// The child of a fork() gets its own, since it has none of its parent's threads and may have copied
+// a lock that one of them held. They are never destroyed, because the host's exit handlers may
+// still call the library.
 ProcessDefaults& process_defaults() {
-  // Never destroyed, because the host's exit handlers may still call the library.
-  static ProcessDefaults* const defaults = new ProcessDefaults;
-  return *defaults;
+  static constinit std::atomic<ProcessDefaults*> current = nullptr;
+  ProcessDefaults* known = current.load();
+  if (known != nullptr && known->process == process_id()) return *known;
+  auto made = std::make_unique<ProcessDefaults>();
+  return current.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
 }
 
 }  // namespace
@@ -47,12 +53,12 @@ std::int64_t MemoryBudget::room(bool after_promises) const {
     own -= account.total + account.excess() - (after_promises ? 0 : account.promised());
     if (after_promises) machine -= account.promised();
   }
-  return std::max<std::int64_t>(limit_ > 0 ? std::min(machine, own) : machine, 0);
+  return limit_ > 0 ? std::min(machine, own) : machine;
 }
 
 std::uint64_t MemoryBudget::available_bytes() const {
   const std::lock_guard lock(mutex_);
-  return room(/*after_promises=*/true);
+  return std::max<std::int64_t>(room(/*after_promises=*/true), 0);
 }
 
 std::uint64_t MemoryBudget::reserved_bytes() const {
@@ -70,7 +76,7 @@ std::shared_ptr<MemoryBudget::Reservation> MemoryBudget::reserve(const MemoryPla
     const std::lock_guard lock(mutex_);
     // Other models' empty contexts shorten this one's, but are no reason to refuse its weights.
     const std::uint64_t free =
-        std::max<std::uint64_t>(plan.available_bytes, room(/*after_promises=*/false));
+        std::max(as_signed(plan.available_bytes), room(/*after_promises=*/false));
     if (const std::uint64_t least = plan.model_bytes + plan.other_bytes; least > free) {
       fail(ErrorKind::out_of_memory,
            "the model needs {} MiB and {} MiB are available; a smaller quantisation needs less",
@@ -87,11 +93,17 @@ std::shared_ptr<MemoryBudget::Reservation> MemoryBudget::reserve(const MemoryPla
                     .compute = as_signed(plan.compute_bytes),
                     .context = as_signed(plan.context_bytes),
                     .context_is_taken = at_once};
-    for (const DeviceMemory& device : plan.devices)
+    if (context == Context::dropped_after_each_call) {
+      account.total -= std::exchange(account.context, 0);
+    }
+    for (const DeviceMemory& device : plan.devices) {
       account.context += as_signed(device.context_bytes);
+    }
+    // What earlier plans overdraw must stay owed, or releasing one would make memory from nothing.
+    const std::int64_t overdrawn = std::min<std::int64_t>(room(/*after_promises=*/true), 0);
     reservation->account_ = &accounts_.emplace_back(account);
     reservation->budget_ = shared_from_this();
-    spare_ = as_signed(plan.available_bytes) - account.total;
+    spare_ = as_signed(plan.available_bytes) + overdrawn - account.total;
     for (const Account& other : accounts_) spare_ += other.excess();
   }
   if (plan.total_bytes() > plan.available_bytes) {
@@ -146,9 +158,8 @@ std::shared_ptr<Resources> resources_for(const EngineOptions& options) {
     return std::make_shared<Resources>(options.threads, defaults.memory);
   }
   const std::lock_guard lock(defaults.mutex);
-  if (defaults.process != process_id() || defaults.all_cores->threads() != cores) {
+  if (!defaults.all_cores || defaults.all_cores->threads() != cores) {
     defaults.all_cores = std::make_shared<Resources>(cores, defaults.memory);
-    defaults.process = process_id();
   }
   return defaults.all_cores;
 }

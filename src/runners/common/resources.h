@@ -20,7 +20,11 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
   struct Account;
 
  public:
-  enum class Context { taken_as_used, taken_at_once };
+  enum class Context {
+    taken_as_used,
+    taken_at_once,
+    dropped_after_each_call,  ///< As an embedder's is, so none of it is held back from others.
+  };
 
   /// One model's part of the budget, until it is destroyed.
   class Reservation {
@@ -65,6 +69,7 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
     std::int64_t excess() const;
   };
 
+  /// It is below 0 if the plans do not all fit.
   std::int64_t room(bool after_promises) const;
 
   const std::uint64_t limit_;
