@@ -46,8 +46,10 @@ ModelFile import_folder(const std::filesystem::path& folder) {
   const Config config(folder / "config.json");
   const Architecture& architecture =
       find_architecture(&Architecture::model_type, config.text("model_type"), folder.string());
-  refuse_foreign_settings(config);
-  const Importer importer(folder, config, architecture.name);
+  refuse_foreign_settings(config, architecture.own_settings);
+  const Importer importer(
+      folder, config,
+      architecture.name_for != nullptr ? architecture.name_for(config) : architecture.name);
   import_sentence_modules(folder, importer);
   architecture.import_folder(importer);
   ModelFile file = importer.finish();

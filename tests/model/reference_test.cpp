@@ -126,6 +126,27 @@ INSTANTIATE_TEST_SUITE_P(Tiny, Architecture, ::testing::ValuesIn(reference_names
                            return name;
                          });
 
+TEST(PublishedGguf, Granite4HasKeysForLayersThatItLacks) {
+  model::ModelFile file = TinyModel("granite-hybrid").open();
+  for (const std::string key :
+       {"ssm.conv_kernel", "ssm.state_size", "ssm.group_count", "ssm.inner_size",
+        "ssm.time_step_rank", "expert_shared_feed_forward_length"}) {
+    file.metadata.set("granite." + key, 64U);
+  }
+  file.metadata.set("granite.expert_count", 0U);
+  file.metadata.set("granite.expert_used_count", 0U);
+  file.metadata.set_array("granite.attention.head_count_kv", std::vector<std::int32_t>{1, 1});
+  const Reference reference("logits/granite-hybrid.safetensors");
+  EXPECT_LT(largest_difference(logits_of(file, reference), reference.logits), kTolerance);
+}
+
+TEST(PublishedGguf, SmolLm3NeedNotSayWhichLayersHaveRope) {
+  model::ModelFile file = TinyModel("smollm3").open();
+  file.metadata.erase("smollm3.attention.rope_pattern");
+  const Reference reference("logits/smollm3.safetensors");
+  EXPECT_LT(largest_difference(logits_of(file, reference), reference.logits), kTolerance);
+}
+
 TEST(DraftHead, MatchesOneBuiltFromTheLayersOfTransformers) {
   const TinyModel folder("qwen35");
   const Reference reference("draft-head.safetensors");

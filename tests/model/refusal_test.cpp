@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "formats/transform.h"
 #include "model/tiny_model.h"
 #include "runners/cpu/native_runner.h"
 #include "support/errors.h"
@@ -44,6 +45,19 @@ TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
       {"qwen35-moe", R"("linear_attention")", R"("mamba")", unsupported, "mamba"},
       {"qwen35-moe", R"("num_experts_per_tok": 2)", R"("num_experts_per_tok": 7)", invalid_file,
        "num_experts_per_tok"},
+      {"llama", R"("dtype")", R"("residual_multiplier": 0.5, "dtype")", unsupported,
+       "residual_multiplier"},
+      {"granite", R"("logits_scaling": 1.5)", R"("logits_scaling": 0)", invalid_file,
+       "logits_scaling"},
+      {"granite-hybrid", R"("layer_types")", R"("layer_types": ["attention", "mamba"], "x")",
+       unsupported, "Mamba2"},
+      {"granite-hybrid", R"("layer_types")", R"("x")", unsupported, "Mamba2"},
+      {"smollm3", R"("no_rope_layers")", R"("no_rope_layers": [1, 0], "x")", invalid_file,
+       "no_rope_layers"},
+      {"phi", R"("default")", R"("longrope")", unsupported, "LongRoPE"},
+      {"phi", R"("default")", R"("yarn")", unsupported, "LongRoPE"},
+      {"phi", R"("dtype")", R"("auto_map": {"AutoModel": "own.Model"}, "dtype")", unsupported,
+       "auto_map.AutoModel"},
   };
   for (const Case& test : cases) {
     const TinyModel folder(test.model);
@@ -75,9 +89,23 @@ TEST(Gguf, RefusesAnArchitectureOrScalingThatItLacks) {
   }
 }
 
+TEST(Folder, MayNameThePublishedCodeOfPhi3) {
+  const TinyModel folder("phi");
+  folder.edit("config.json", R"("dtype")",
+              R"("auto_map": {"AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM"}, "dtype")");
+  EXPECT_EQ(model::describe(folder.open()).layers(), 2);
+}
+
+TEST(Gguf, RefusesLongRope) {
+  model::ModelFile file = TinyModel("phi").open();
+  file.tensors.push_back(
+      formats::make_tensor("rope_factors_long.weight", {12}, std::vector(12, 2.0F)));
+  EXPECT_TRUE(fails_with([&] { model::describe(file); }, ErrorKind::unsupported, {"LongRoPE"}));
+}
+
 TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
   using enum ErrorKind;
-  for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen3", "qwen35-moe"}) {
+  for (const char* name : {"gemma3", "gpt2", "granite", "lfm2", "phi", "qwen3", "qwen35-moe"}) {
     const model::ModelFile whole = TinyModel(name).open();
     for (std::size_t i = 0; i < whole.tensors.size(); ++i) {
       model::ModelFile changed = whole;
@@ -109,7 +137,8 @@ bool runs(const model::ModelFile& file) {
 }
 
 TEST(Gguf, RunsOrRefusesAnyValueOfAnyKey) {
-  for (const char* name : {"gemma3", "gpt2", "lfm2", "qwen35", "qwen35-moe"}) {
+  for (const char* name :
+       {"gemma3", "gpt2", "granite-moe-shared", "lfm2", "phi", "qwen35", "qwen35-moe"}) {
     const model::ModelFile whole = TinyModel(name).open();
     ASSERT_TRUE(runs(whole));
     int refusals = 0;

@@ -17,8 +17,33 @@ CHUNK = 96  # llama-perplexity scores the second half, which is past every tiny 
 @pytest.mark.parametrize("case", GREEDY, ids=lambda case: f"{case['model']}: {case['prompt'][:16]}")
 def test_a_real_model_gives_the_greedy_tokens_of_transformers(lockstep, real_model, case):
     flags = ["-m", real_model(case["model"]), "--quant", "none", "--temp", 0, "-n", 24]
+    flags += ["--n-probs", 1, *(["--system", case["system"]] if "system" in case else [])]
     result = lockstep.json("run", *flags, *(["--raw"] if case["raw"] else []), case["prompt"])
     assert (result["tokens"], result["content"]) == (case["tokens"], case["text"])
+    if "logprobs" in case:
+        logprobs = [token["logprob"] for token in result["completion_probabilities"]]
+        assert logprobs == pytest.approx(case["logprobs"], abs=0.05)
+
+
+def test_granite_calls_a_function_in_its_own_format_and_uses_the_result(lockstep, real_model):
+    def reply(messages):
+        request = json.dumps({"messages": messages, "tools": [tool], "temperature": 0})
+        return lockstep.json("run", "-m", model, "-n", 60, "--request", "-", stdin=request)
+
+    model = real_model("ibm-granite/granite-4.0-350m")
+    city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    function = {"name": "get_weather", "description": "Gives a city's weather.", "parameters": city}
+    tool = {"type": "function", "function": function}
+    messages = [{"role": "user", "content": "What is the weather in Oslo?"}]
+    first = reply(messages)["message"]
+    (call,) = first["tool_calls"]
+    assert call["function"]["name"] == "get_weather"
+    assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
+
+    outcome = {"role": "tool", "tool_call_id": call["id"], "content": '{"celsius": 17}'}
+    second = reply([*messages, first, outcome])["message"]
+    assert "17" in second["content"]
+    assert not second.get("tool_calls")
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
-// Llama 1 to 3, SmolLM2 and Mistral. Each layer is
+// Llama 1 to 3, SmolLM2, Mistral and Mixtral. Each layer is
 //
 //   x += attention(rms_norm(x))            grouped-query, with RoPE; Mistral's has a window
-//   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x)
+//   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x); Mixtral has experts of this form
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
@@ -28,7 +28,24 @@ void import_interleaved(const Importer& layer, const std::string& from, const st
   }
 }
 
-Dimensions import_llama_family(const Importer& model) {
+void import_mixtral_experts(const Importer& layer, int width) {
+  const int hidden = layer.config().count("intermediate_size", kMaxHiddenWidth);
+  layer.set_count("feed_forward_length", hidden);
+  import_routed_experts(layer, width, hidden,
+                        {.router = "block_sparse_moe.gate",
+                         .each = "block_sparse_moe.experts",
+                         .gate = "w1",
+                         .up = "w3",
+                         .down = "w2"});
+}
+
+}  // namespace
+
+void import_llama_network(const Importer& layer, int /*width*/) {
+  import_feed_forward(layer, bias_if(layer.config().flag("mlp_bias")));
+}
+
+Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network) {
   Config& config = model.config();
   config.set_defaults(R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6})");
   config.allow_only("hidden_act", {"silu", "swish"});
@@ -46,23 +63,30 @@ Dimensions import_llama_family(const Importer& model) {
     layer.rename("self_attn.v_proj", "attn_v", bias);
     layer.rename("self_attn.o_proj", "attn_output", bias);
     layer.rename("post_attention_layernorm", "ffn_norm");
-    import_feed_forward(layer, bias_if(config.flag("mlp_bias")));
+    import_network(layer, size.width);
   }
   return size;
 }
 
-}  // namespace
-
-void import_llama(const Importer& model) { import_llama_family(model); }
+void import_llama(const Importer& model) { import_llama_layers(model, import_llama_network); }
 
 void import_mistral(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(
       R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096})");
-  const int layers = import_llama_family(model).layers;
+  const int layers = import_llama_layers(model, import_llama_network).layers;
   import_windows(model, config.has("layer_types")
                             ? layers_of_type(config, layers, "sliding_attention")
                             : std::vector<bool>(layers, config.has("sliding_window")));
+}
+
+void import_mixtral(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+                          "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_local_experts": 8,
+                          "num_experts_per_tok": 2})");
+  const int layers = import_llama_layers(model, import_mixtral_experts).layers;
+  import_windows(model, std::vector<bool>(layers, config.has("sliding_window")));
 }
 
 Blueprint describe_llama(const Reader& model) {

@@ -1,5 +1,6 @@
 #include "model/import/folder.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
@@ -126,20 +127,22 @@ void refuse_weight_changes(const std::filesystem::path& folder) {
   }
 }
 
-void refuse_foreign_settings(const Config& config) {
+void refuse_foreign_settings(const Config& config, std::span<const std::string_view> own) {
+  const auto is_foreign = [&](std::string_view key) { return std::ranges::count(own, key) == 0; };
   for (const char* key :
        {"quantization", "compression_config", "attn_logit_softcapping", "final_logit_softcapping",
         "clip_qkv", "attention_multiplier", "attention_chunk_size", "no_rope_layers",
         "no_rope_layer_interval", "scale_depth", "dim_model_base"}) {
-    config.allow_only(key, {});
+    if (is_foreign(key)) config.allow_only(key, {});
   }
   for (const char* key : {"logit_scale", "logits_scaling", "embedding_multiplier", "scale_emb",
                           "residual_multiplier", "rotary_pct", "rope_pct"}) {
-    config.allow_only(key, {"1", "1.0"});
+    if (is_foreign(key)) config.allow_only(key, {"1", "1.0"});
   }
   for (const char* key : {"alibi", "use_alibi", "parallel_attn", "use_parallel_residual"}) {
     config.allow_only(key, {"false"});
   }
+  if (!is_foreign("auto_map")) return;
   // Such a model needs trust_remote_code, and often attends in both directions.
   const Config classes = config.child("auto_map");
   for (const std::string& name : classes.keys()) {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "model/import/importer.h"
 
@@ -13,8 +15,8 @@ namespace lockstep::model {
 void refuse_weight_changes(const std::filesystem::path& folder);
 
 /// Refuses code of the model's own, and settings from other families. Most keys of config.json are
-/// notes on training and tools, so any others pass.
-void refuse_foreign_settings(const Config& config);
+/// notes on training and tools, so any others pass. So do those in `own`, which the family checks.
+void refuse_foreign_settings(const Config& config, std::span<const std::string_view> own);
 
 /// Writes the settings in generation_config.json, if there is one, as `general.sampling.*` keys.
 /// They are only defaults for a request, so one that Lockstep does not apply gets a warning, and

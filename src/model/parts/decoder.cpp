@@ -230,8 +230,14 @@ void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& bl
     Attention attention = read_attention(layer, size);
     attention.window = read_window(layer);
     blueprint.add(i, Block{layer.rms_norm("attn_norm", size.width), std::move(attention)});
-    FeedForward network = read_feed_forward(layer, size.width);
-    blueprint.add(i, Block{layer.rms_norm("ffn_norm", size.width), std::move(network)});
+    Block second;
+    if (layer.has("ffn_gate_inp.weight")) {
+      second.body = read_routed_experts(layer, size.width, "feed_forward_length");
+    } else {
+      second.body = read_feed_forward(layer, size.width);
+    }
+    second.input_norm = layer.rms_norm("ffn_norm", size.width);
+    blueprint.add(i, std::move(second));
   }
 }
 

@@ -67,7 +67,8 @@ void import_feed_forward(const Importer& layer, Bias bias = Bias::absent);
 FeedForward read_feed_forward(const Reader& layer, int width,
                               Activation activation = Activation::silu);
 
-/// Layers of attention and a feed-forward network, each behind an RMS norm, as Llama has them.
+/// Layers of attention and a feed-forward network, each behind an RMS norm, as Llama has them. A
+/// layer with a router has experts of the size `feed_forward_length` in the network's place.
 void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& blueprint);
 
 // RoPE (rope.cpp).
@@ -90,6 +91,25 @@ Rope read_plain_rope(const Reader& model, int head_size, RopePairing pairing,
                      std::string_view base_key);
 
 // Mixtures of experts (experts.cpp).
+
+/// Where a folder keeps a layer's experts. The defaults are Qwen's names.
+struct ExpertNames {
+  std::string_view router = "mlp.gate";
+  std::string_view fused_gate_up = "mlp.experts.gate_up_proj";  // [experts, 2 * hidden, width]
+  std::string_view fused_down = "mlp.experts.down_proj";        // [experts, width, hidden]
+  /// Experts that are saved one by one are under `<each>.<index>.`. Empty if they never are.
+  std::string_view each = "mlp.experts";
+  std::string_view gate = "gate_proj";
+  std::string_view up = "up_proj";
+  std::string_view down = "down_proj";
+};
+
+/// The router, the experts and their counts. The caller writes `hidden` under its family's key.
+void import_routed_experts(const Importer& layer, int width, int hidden, const ExpertNames& names);
+/// Experts that a softmax chooses, whose size is under `size_key`, without a shared one.
+Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key);
+/// Nothing if the file gives it no size, or a size of 0.
+std::optional<FeedForward> read_shared_expert(const Reader& layer, int width);
 
 /// Imports what a layer has under `mlp`: a feed-forward network, or a router with its experts.
 /// Those may be saved one by one or fused, and may have a shared expert beside them.

@@ -1,0 +1,102 @@
+// Phi-3 and Phi-4. Each layer is Llama's, but RoPE may rotate only a part of each head:
+//
+//   x += attention(rms_norm(x))            one tensor projects the queries, keys and values
+//   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x); one tensor holds gate and up
+//
+// LongRoPE is refused. It chooses its frequencies by the length of the sequence or of the context,
+// so that a token's logits would depend on more than the tokens before it.
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "model/arch/architectures.h"
+#include "model/parts/parts.h"
+
+namespace lockstep::model {
+namespace {
+
+/// The published folders name a copy of the code that is now part of transformers.
+void require_phi3_code(const Config& config) {
+  const Config classes = config.child("auto_map");
+  for (const std::string& name : classes.keys()) {
+    if (name.starts_with("AutoModel") &&
+        classes.text(name).find("modeling_phi3.Phi3For") == std::string::npos) {
+      classes.reject(name, "a class of modeling_phi3", ErrorKind::unsupported);
+    }
+  }
+}
+
+void import_phi3_rope(const Importer& model, int head_size) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  const Config& config = model.config();
+  const Config settings = rope_settings(config);
+  // In this family "su" and "yarn" are older names of LongRoPE.
+  for (const char* key : {"rope_type", "type"}) {
+    if (settings.has(key) && settings.text(key) != "default") {
+      settings.reject(key, "default, since LongRoPE is not supported", ErrorKind::unsupported);
+    }
+  }
+  const Config& owner = settings.has(kKey) ? settings : config;
+  const double dimensions = owner.number(kKey, 1) * head_size;
+  if (dimensions < 2 || dimensions > head_size || static_cast<int>(dimensions) % 2 != 0) {
+    owner.reject(kKey, "a fraction that gives an even number of a head's dimensions");
+  }
+  import_rope(model, static_cast<int>(dimensions));
+}
+
+FeedForward read_phi3_network(const Reader& layer, int width) {
+  const int hidden = layer.count("feed_forward_length", kMaxHiddenWidth);
+  const Linear both = layer.unbiased("ffn_up", 2 * hidden, width);
+  return {.gate = slice_outputs(both, 0, hidden),
+          .up = slice_outputs(both, hidden, hidden),
+          .down = layer.unbiased("ffn_down", width, hidden)};
+}
+
+}  // namespace
+
+void import_phi3(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})");
+  require_phi3_code(config);
+  config.allow_only("hidden_act", {"silu", "swish"});
+  const Dimensions size = import_dimensions(model);
+  import_phi3_rope(model, size.head_size);
+  import_windows(model, std::vector<bool>(size.layers, config.has("sliding_window")));
+  model.set_count("feed_forward_length", config.count("intermediate_size", kMaxHiddenWidth));
+  import_embedding(model);
+  model.rename("norm", "output_norm");
+  for (int i = 0; i < size.layers; ++i) {
+    const Importer layer = model.layer(i);
+    layer.rename("input_layernorm", "attn_norm");
+    layer.rename("self_attn.qkv_proj", "attn_qkv");
+    layer.rename("self_attn.o_proj", "attn_output");
+    layer.rename("post_attention_layernorm", "ffn_norm");
+    layer.rename("mlp.gate_up_proj", "ffn_up");
+    layer.rename("mlp.down_proj", "ffn_down");
+  }
+}
+
+Blueprint describe_phi3(const Reader& model) {
+  if (model.has("rope_factors_long.weight")) {
+    fail(ErrorKind::unsupported, "{}: LongRoPE (rope_factors_long.weight) is not supported",
+         model.source());
+  }
+  const Dimensions size = read_dimensions(model);
+  Blueprint blueprint = read_embedding(model, size);
+  blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
+  for (int i = 0; i < size.layers; ++i) {
+    const Reader layer = model.layer(i);
+    if (!layer.has("attn_q.weight")) layer.require("attn_qkv.weight");
+    Attention attention = read_attention(layer, size);
+    attention.window = read_window(layer);
+    blueprint.add(i, Block{layer.rms_norm("attn_norm", size.width), std::move(attention)});
+    FeedForward network = read_phi3_network(layer, size.width);
+    blueprint.add(i, Block{layer.rms_norm("ffn_norm", size.width), std::move(network)});
+  }
+  blueprint.final_norm = model.rms_norm("output_norm", size.width);
+  return blueprint;
+}
+
+}  // namespace lockstep::model
