@@ -37,8 +37,8 @@ TEST(SaveFaults, Convert) {
   const auto convert = [&] { convert_model(model, path, options); };
   convert();
   sweep_replacement(
-      {Resource::memory, Resource::files, Resource::threads}, folder, "out.gguf", "GGUF of old",
-      bytes_in(path), [] {}, convert);
+      {Resource::memory, Resource::files, Resource::threads}, folder, "out.gguf",
+      std::string("GGUF\3\0\0\0 of old", 15), bytes_in(path), [] {}, convert);
 }
 
 /// A session of a recurrent model, which has both kinds of state.

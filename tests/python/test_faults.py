@@ -112,7 +112,7 @@ def test_a_batch_is_right_or_fails_and_resumes(lockstep, batch, with_fault, reso
         assert batch.run("resumed", written)[1] == batch.expected
 
 
-@pytest.mark.parametrize("before", [None, b"GGUF of old"], ids=["new", "replacing"])
+@pytest.mark.parametrize("before", [None, b"GGUF\3\0\0\0 of old"], ids=["new", "replacing"])
 @pytest.mark.parametrize(
     ("number", "has_tmpfile"),
     [
