@@ -29,7 +29,7 @@ def entries_of(name: str) -> list[int]:
         codes = np.concatenate([codes, codes + 8])
     return [
         sum(int(code) << (i % 4 * 8 + i // 4 * 4) for i, code in enumerate(entry))
-        for entry in codes
+        for entry in np.asarray(codes)
     ]
 
 
