@@ -22,8 +22,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 os.environ.setdefault("LOCKSTEP_LIBRARY", str(ROOT / "build/liblockstep.so"))
 os.environ["PYTHONPATH"] = str(ROOT / "python")
 
-# A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
+# A background job ignores Ctrl-C, and nohup a hang-up. So would the programs that the tests signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # These sweep faults, wait for timeouts, build an installation or drive a browser.
 SLOW_FILES = {"test_c_abi", "test_cli_stdin", "test_faults", "test_page", "test_server_memory"}
