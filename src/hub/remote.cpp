@@ -205,6 +205,19 @@ Revision Remote::revision(std::string_view name) {
   for (Retries retries;; body.clear()) {
     const HttpResponse response = client_.send(request);
     if (response.is_success()) return parse_revision(body, "the hub's listing of " + repository_);
+    // The hub refuses a stale token even for a public repository.
+    if (response.status == 401 && !client_.settings().token.empty()) {
+      Settings anonymous = client_.settings();
+      anonymous.token.clear();
+      HttpClient client(std::move(anonymous));
+      body.clear();
+      if (client.send(request).is_success()) {
+        notify(LogLevel::warning, "the hub refuses the access token, so {} is fetched without it",
+               repository_);
+        client_ = std::move(client);
+        return parse_revision(body, "the hub's listing of " + repository_);
+      }
+    }
     if (!is_transient(response) || !retries.wait()) fail_with(response, "the list of files");
   }
 }

@@ -39,6 +39,13 @@ std::string_view first_missing(const std::vector<std::string>& files) {
 
 bool is_projector(std::string_view upper) { return upper.find("MMPROJ") != std::string::npos; }
 
+// A drafter is published beside its model, in the same quantisations. Only its own name selects it.
+bool is_drafter(const GgufModel& model) {
+  const std::string name = ascii_upper(model.stem.substr(model.stem.rfind('/') + 1));
+  return name.starts_with("MTP-") || name.starts_with("DFLASH-") || name.starts_with("EAGLE3-") ||
+         name.starts_with("DSPARK-");
+}
+
 bool starts_like_quant(std::string_view upper) {
   for (const std::string_view prefix : {"Q", "IQ", "TQ", "MXFP", "NVFP"}) {
     if (upper.starts_with(prefix) && parse_count(upper.substr(prefix.size(), 1))) return true;
@@ -71,6 +78,7 @@ std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
   for (const GgufModel& model : models) {
     const std::string stem = ascii_upper(model.stem);
     if (stem == wanted || ascii_upper(model.files.front()) == wanted) by_kind[0].push_back(&model);
+    if (is_drafter(model)) continue;
     if (model.quant == wanted) by_kind[1].push_back(&model);
     if (stem.ends_with("-" + wanted) || stem.ends_with("." + wanted)) by_kind[2].push_back(&model);
   }
@@ -78,7 +86,11 @@ std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
 }
 
 std::vector<const GgufModel*> preferred(const std::vector<GgufModel>& models) {
-  if (models.size() == 1) return {&models.front()};
+  std::vector<const GgufModel*> whole;
+  for (const GgufModel& model : models) {
+    if (!is_drafter(model)) whole.push_back(&model);
+  }
+  if (whole.size() == 1) return whole;
   for (const std::string_view quant : kPreferredQuants) {
     if (auto found = matching(models, quant); !found.empty()) return found;
   }

@@ -228,6 +228,14 @@ def test_picks_a_gguf_and_lists_it(lockstep, hub, pull, refusal):
     assert "choose from :Q8_0 :Q4_K_M" in refusal("owner/model:Q6_K")
 
 
+@pytest.mark.parametrize("head", ["mtp-m", "MTP/mtp-m", "dflash-m", "EAGLE3-m", "dspark-m"])
+def test_a_drafter_is_not_taken_for_the_model(hub, pull, refusal, head):
+    hub.files = {"m-Q8_0.gguf": b"model", f"{head}-Q8_0.gguf": b"head", f"{head}-Q4_0.gguf": b"4"}
+    assert "no GGUF file for Q4_0" in refusal("owner/model:Q4_0")
+    assert pull(f":{head}-Q8_0").read_bytes() == b"head"
+    assert pull(":Q8_0").read_bytes() == pull().read_bytes() == b"model"
+
+
 def test_a_cached_model_needs_no_network(lockstep, hub, pull, fixtures):
     hub.files = {"m-F32.gguf": (fixtures / "formats/metadata.gguf").read_bytes()}
     path = pull()
@@ -343,6 +351,12 @@ def test_the_token_goes_to_the_endpoint_only(hub, pull, repository, tmp_path, so
     pull(**{"HF_TOKEN": {source: "hf_example\n"}, "HF_TOKEN_PATH": {source: file}}.get(source, {}))
     assert {h["Authorization"] for _, _, h in hub.front.requests} == {"Bearer hf_example"}
     assert {h["Authorization"] for _, _, h in hub.storage.requests} == {None}
+
+
+def test_a_public_model_is_fetched_in_spite_of_a_stale_token(hub, pull, refusal):
+    hub.front.fault = lambda r: r.headers["Authorization"] and (r.reply(401) or True)
+    assert contents(pull(HF_TOKEN="hf_stale")) == FOLDER
+    assert "check that the token is valid" in refusal("owner/private", HF_TOKEN="hf_stale")
 
 
 def test_refusals_name_their_cause(hub, refusal):
