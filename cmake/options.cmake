@@ -43,4 +43,8 @@ if(LOCKSTEP_SANITIZE)
 endif()
 if(LOCKSTEP_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
+  if(LOCKSTEP_TESTS)
+    # Tracing every comparison helps a long run of a fuzzer, and slows all the tests of its build.
+    add_compile_options(-fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+  endif()
 endif()

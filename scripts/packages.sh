@@ -12,7 +12,7 @@ declare -A groups=(
     libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
   [test]='curl libgtest-dev locales python3-venv'
   [browser]='chromium-headless-shell fonts-dejavu-core'
-  [sanitizers]='clang libclang-rt-dev'
+  [sanitizers]='clang libclang-rt-dev lld'
   [lint]='clang-format clang-tidy-22 git shellcheck'
   [arm]='g++-aarch64-linux-gnu qemu-user'
   [deb]='dpkg-dev file'

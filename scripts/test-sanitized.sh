@@ -28,7 +28,8 @@ case ${1:-} in
     build asan tests/all fuzz/all lockstep
     ctest --test-dir build-asan --parallel "$(nproc)" --output-on-failure --no-tests=error || status=1
     # A real model adds nothing to what the server's own code does, and is slow in this build.
-    test_program asan tests/python/test_server_*.py -m 'not real_model' --soak 200 || status=1
+    test_program asan tests/python/test_server_*.py -m 'not real_model' --soak 200 \
+      --numprocesses "$(nproc)" --dist loadfile || status=1
     scripts/fuzz.py build-asan --seconds 3 || status=1
     ;;
   thread)

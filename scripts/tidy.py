@@ -4,6 +4,7 @@
     scripts/tidy.py [NAME...]    only the targets with such a name, such as lockstep_engine
 
 Most of its time goes to parsing headers, so each layer and each test suite is checked as one file.
+So is each kind of small program: the examples, the microbenchmarks and the fuzz targets.
 """
 
 import json
@@ -21,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build"
 # Older versions also search the system headers, which takes several times as long.
 TIDY = ["clang-tidy-22", "--quiet"]
+JOINED = ("bench", "example")
 
 
 @dataclass
@@ -36,7 +38,9 @@ def read_targets() -> dict[str, Target]:
     targets: dict[str, Target] = defaultdict(Target)
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         file, command = entry["file"], entry["command"].replace("-isystem ", "-isystem")
-        target = targets[re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0]]
+        name = re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0]
+        kind = name.partition("_")[0]
+        target = targets[kind if kind in JOINED and not file.endswith((".c", ".c.c")) else name]
         is_unity = "/Unity/" in file
         target.sources += (
             re.findall('#include "(.*)"', Path(file).read_text()) if is_unity else [file]
@@ -45,17 +49,22 @@ def read_targets() -> dict[str, Target]:
             word for word in shlex.split(command) if re.match("-[DIm]|-isys|-std", word)
         ]
     # The fuzz targets need Clang, so build/ does not compile them.
-    flags = [*targets["test_engine"].flags, '-DFIXTURES=""']
-    for path in ROOT.glob("fuzz/*/*.cpp"):
-        targets[f"fuzz_{path.stem}"] = Target([str(path)], flags)
+    fuzzers = sorted(map(str, ROOT.glob("fuzz/*/*.cpp")))
+    targets["fuzz"] = Target(fuzzers, [*targets["test_engine"].flags, '-DFIXTURES=""'])
     return targets
 
 
 def check(name: str, target: Target) -> bool:
     joined = BUILD / "tidy" / f"{name}{Path(target.sources[0]).suffix}"
     joined.parent.mkdir(exist_ok=True)
-    joined.write_text("".join(f'#include "{source}"\n' for source in target.sources))
-    command = [*TIDY, str(joined), "--", *dict.fromkeys(target.flags)]
+    # Each program gets its own name for the function that it starts at.
+    template = '#define main main_{0}\n#define LLVMFuzzerTestOneInput fuzz_{0}\n#include "{1}"\n'
+    template += "#undef main\n#undef LLVMFuzzerTestOneInput\n"
+    sources = enumerate(dict.fromkeys(target.sources))
+    joined.write_text("".join(template.format(number, source) for number, source in sources))
+    # The fuzz targets have settings of their own, which the joined file does not lie beside.
+    settings = [f"--config-file={ROOT}/fuzz/.clang-tidy"] if name == "fuzz" else []
+    command = [*TIDY, *settings, str(joined), "--", *dict.fromkeys(target.flags)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         print(f"{name}:", done.stdout, done.stderr, flush=True)

@@ -136,7 +136,8 @@ std::optional<Labels> ScalarDomain::list_labels(const Scalars& value) {
   for (const TypeMask type : {kNullType, kTrueType, kFalseType}) {
     if ((value.types & type) != 0) list.push_back(fmt::format("type {}", type));
   }
-  for (const std::string& label : list) pool_.budget().charge(sizeof(label) + label.size());
+  constexpr std::size_t kBytesBesideText = 32;
+  for (const std::string& label : list) pool_.budget().charge(kBytesBesideText + label.size());
   return list;
 }
 
