@@ -26,7 +26,9 @@ status=0
 case ${1:-} in
   address)
     build asan tests/all fuzz/all lockstep
-    ctest --test-dir build-asan --parallel "$(nproc)" --output-on-failure --no-tests=error || status=1
+    # The tests of growth run the same code as others do, on inputs that are slow in this build.
+    ctest --test-dir build-asan --parallel "$(nproc)" --output-on-failure --no-tests=error \
+      --exclude-regex 'TenThousand|engine\.Growth' || status=1
     # A real model adds nothing to what the server's own code does, and is slow in this build.
     test_program asan tests/python/test_server_*.py -m 'not real_model' --soak 200 \
       --numprocesses "$(nproc)" --dist loadfile || status=1

@@ -89,7 +89,8 @@ def test_a_batch_is_right_or_fails_and_resumes(lockstep, batch, with_fault, reso
             for index in indexes
             if index in before_load or index >= events["thread"] or index % SAMPLE_STRIDE == 0
         ]
-    indexes = indexes[:: int(os.environ.get("LOCKSTEP_FAULT_STRIDE", 1))]
+    if resource == "memory":
+        indexes = indexes[:: int(os.environ.get("LOCKSTEP_FAULT_STRIDE", 1))]
 
     def attempt(index):
         environment = with_fault(resource, side, index, lasts)
