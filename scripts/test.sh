@@ -12,7 +12,7 @@ pytest=(build/venv/bin/python -m pytest --durations=5)
 if [[ ${1:-} == quick ]]; then
   shift
   export LOCKSTEP_FAULT_SAMPLE=8
-  ctest+=(--exclude-regex '^runners\..*/llama_')
+  ctest+=(--exclude-regex '^runners\..*/llama_|TenThousand|Exactness.*/[1-9][0-9]')
   pytest+=(-m 'not real_model and not slow' --numprocesses "$(nproc)" --dist loadfile)
 fi
 

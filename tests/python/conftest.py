@@ -26,8 +26,21 @@ os.environ["PYTHONPATH"] = str(ROOT / "python")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
-# These sweep faults, wait for timeouts, build an installation or drive a browser.
-SLOW_FILES = {"test_c_abi", "test_cli_stdin", "test_faults", "test_page", "test_server_memory"}
+# These sweep faults, wait for timeouts, build an installation, or run llama.cpp or a browser.
+SLOW_FILES = {
+    "test_c_abi",
+    "test_cli_stdin",
+    "test_docs",
+    "test_faults",
+    "test_hub",
+    "test_libllama",
+    "test_libllama_faults",
+    "test_media",
+    "test_page",
+    "test_server_memory",
+    "test_server_operation",
+    "test_weight_types",
+}
 
 
 class Program:

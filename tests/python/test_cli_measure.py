@@ -122,6 +122,7 @@ def peak_bytes(lockstep, *arguments):
     return 1024 * int(subprocess.check_output(command))
 
 
+@pytest.mark.real_model
 @pytest.mark.parametrize("source", ["small_gguf", "small_model"])
 def test_info_predicts_the_peak_of_a_full_context(lockstep, small_gguf, request, source):
     flags = ["-m", request.getfixturevalue(source), "-c", 1024]

@@ -165,6 +165,7 @@ def test_the_c_abi_gives_a_large_response_whole_or_in_whole_events(exchange):
     [whole] = exchange("ann", RESPONSES.path, **body)
     reads = exchange("ann", RESPONSES.path, **body, stream=True)
     events = [event for text in reads for event in parse_events(text)]
-    assert len(whole) > 2**17 and len(reads) > 3
+    # How many events one read holds depends on how far the writer has got.
+    assert len(whole) > 2**17 and len(events) > GREEDY["n_predict"] // 2
     streamed = events[-1]["response"]["output"][0]["content"]
     assert streamed == json.loads(whole)["output"][0]["content"]

@@ -156,7 +156,9 @@ def answers(lockstep, model, *flags, prompt="Describe Ann, a cook born on 3 May 
     ]
 
 
-@pytest.mark.parametrize("model", ["tiny", "small_gguf"])
+@pytest.mark.parametrize(
+    "model", ["tiny", pytest.param("small_gguf", marks=pytest.mark.real_model)]
+)
 def test_every_finished_answer_validates(lockstep, request, model):
     """The tiny model has random weights, so its answers are random walks through the masks."""
     path = request.getfixturevalue(model)
