@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-/// The release, such as "0.1.0". The promise of the same tokens holds within one release.
+/// The release, such as "0.1.0".
 std::string_view version();
 
 }  // namespace lockstep
