@@ -11,16 +11,10 @@
 #include "formats/block.h"
 #include "formats/half.h"
 #include "formats/quant_search.h"
+#include "formats/unaligned.h"
 
 namespace lockstep::formats {
 namespace {
-
-template <class T>
-T load_unaligned(const std::byte* bytes, std::size_t index = 0) {
-  T value;
-  std::memcpy(&value, bytes + index * sizeof value, sizeof value);
-  return value;
-}
 
 // The same value as f16_to_float(), with masks for the branches that keep a loop from vectorising.
 float widen_f16(std::uint16_t half) {
