@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import tiny_media
 from http_server import Server
+from mock_hub import put_in_cache
 from scripted_model import write_scripted_model
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -114,11 +115,7 @@ def tiny_copy(tiny, tmp_path):
 @pytest.fixture
 def tiny_as_default(tiny, tmp_path, monkeypatch):
     """Puts the tiny model in a hub cache of its own, under the name of the default model."""
-    repository = tmp_path / "hub" / f"models--{DEFAULT_MODEL.replace('/', '--')}"
-    commit = "a" * 40
-    shutil.copytree(tiny, repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(commit)
+    put_in_cache(tmp_path / "hub", DEFAULT_MODEL, tiny)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 

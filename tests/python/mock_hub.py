@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
@@ -15,6 +16,14 @@ def etag(name, content):
     if is_large(name):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+def put_in_cache(cache, name, folder):
+    """Copies a model's folder into a Hugging Face cache, as the main branch of `name`."""
+    repository, commit = cache / f"models--{name.replace('/', '--')}", "a" * 40
+    shutil.copytree(folder, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 from http_server import Server
+from mock_hub import put_in_cache
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,10 +42,7 @@ def tiny_hub(fixtures, tmp_path_factory):
     """The variables for a Hugging Face cache that holds the stand-ins."""
     cache = tmp_path_factory.mktemp("hub")
     for name, fixture in STAND_INS.items():
-        repository, commit = cache / f"models--{name.replace('/', '--')}", "0" * 40
-        shutil.copytree(fixtures / fixture, repository / "snapshots" / commit)
-        (repository / "refs").mkdir()
-        (repository / "refs/main").write_text(commit)
+        put_in_cache(cache, name, fixtures / fixture)
     return {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
 
 
