@@ -40,7 +40,7 @@ def read_targets() -> dict[str, Target]:
         file, command = entry["file"], entry["command"].replace("-isystem ", "-isystem")
         name = re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0]
         kind = name.partition("_")[0]
-        target = targets[kind if kind in JOINED and not file.endswith((".c", ".c.c")) else name]
+        target = targets[kind if kind in JOINED and not file.endswith(".c") else name]
         is_unity = "/Unity/" in file
         target.sources += (
             re.findall('#include "(.*)"', Path(file).read_text()) if is_unity else [file]
