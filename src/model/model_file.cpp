@@ -18,7 +18,7 @@ namespace {
 const Architecture& find_architecture(std::string_view Architecture::*field, std::string_view value,
                                       std::string_view source) {
   std::set<std::string_view> known;
-  for (const Architecture& architecture : kArchitectures) {
+  for (const Architecture& architecture : architectures()) {
     if (architecture.*field == value) return architecture;
     known.insert(architecture.*field);
   }

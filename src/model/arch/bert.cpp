@@ -121,8 +121,6 @@ Dimensions read_bert_dimensions(const Reader& model) {
   return size;
 }
 
-}  // namespace
-
 void import_bert(const Importer& model) {
   if (is_sequence_classifier(model.config())) {
     model.rename("pooler.dense", "cls", Bias::present);
@@ -173,6 +171,16 @@ Blueprint describe_bert(const Reader& model) {
   blueprint.final_norm = norm;
   blueprint.scoring_head = read_scoring_head(model, size.width);
   return blueprint;
+}
+
+}  // namespace
+
+std::vector<Architecture> bert_family() {
+  return {
+      {"bert", "bert", import_bert, describe_bert},
+      {"distilbert", "bert", import_distilbert, describe_bert},
+      {"roberta", "bert", import_roberta, describe_bert},
+  };
 }
 
 }  // namespace lockstep::model

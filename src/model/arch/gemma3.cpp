@@ -50,8 +50,6 @@ bool has_stray_soft_cap(const Reader& model, const Dimensions& size) {
          model.number("final_logit_softcapping", 0) == 30;
 }
 
-}  // namespace
-
 void import_gemma3(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(kGemmaDefaults);
@@ -100,6 +98,15 @@ Blueprint describe_gemma3(const Reader& model) {
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
+}
+
+}  // namespace
+
+std::vector<Architecture> gemma3_family() {
+  return {
+      {"gemma3", "gemma3", import_gemma3, describe_gemma3},
+      {"gemma3_text", "gemma3", import_gemma3, describe_gemma3},
+  };
 }
 
 }  // namespace lockstep::model

@@ -18,8 +18,6 @@ void import_conv1d(const Importer& layer, const std::string& from, const std::st
   layer.put(to + ".bias", layer.take(from + ".bias"));
 }
 
-}  // namespace
-
 void import_gpt2(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(R"({"n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12,
@@ -77,6 +75,14 @@ Blueprint describe_gpt2(const Reader& model) {
   }
   blueprint.final_norm = model.layer_norm("output_norm", size.width);
   return blueprint;
+}
+
+}  // namespace
+
+std::vector<Architecture> gpt2_family() {
+  return {
+      {"gpt2", "gpt2", import_gpt2, describe_gpt2},
+  };
 }
 
 }  // namespace lockstep::model

@@ -12,6 +12,7 @@
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
+#include "model/arch/llama.h"
 #include "model/parts/parts.h"
 
 namespace lockstep::model {
@@ -90,8 +91,6 @@ float read_multiplier(const Reader& model, std::string_view key, float fallback)
   return model.number(key, 0) == 0 ? fallback : model.positive(key);
 }
 
-}  // namespace
-
 void import_granite(const Importer& model) { import_granite_family(model, import_llama_network); }
 
 void import_granite_moe(const Importer& model) {
@@ -140,6 +139,21 @@ Blueprint describe_granite(const Reader& model) {
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
+}
+
+constexpr std::string_view kGraniteSettings[] = {"attention_multiplier", "embedding_multiplier",
+                                                 "residual_multiplier", "logits_scaling"};
+
+}  // namespace
+
+std::vector<Architecture> granite_family() {
+  return {
+      {"granite", "granite", import_granite, describe_granite, kGraniteSettings},
+      {"granitemoe", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
+      {"granitemoehybrid", "granite", import_granite_hybrid, describe_granite, kGraniteSettings,
+       granite_hybrid_name},
+      {"granitemoeshared", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
+  };
 }
 
 }  // namespace lockstep::model

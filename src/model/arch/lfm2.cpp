@@ -56,8 +56,6 @@ ShortConvolution read_short_convolution(const Reader& layer, int width) {
           .output = layer.unbiased("shortconv.out_proj", width, width)};
 }
 
-}  // namespace
-
 void import_lfm2(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(R"({"max_position_embeddings": 128000, "norm_eps": 1e-5, "rope_theta": 1e6,
@@ -109,6 +107,14 @@ Blueprint describe_lfm2(const Reader& model) {
   }
   blueprint.final_norm = model.rms_norm("token_embd_norm", size.width);
   return blueprint;
+}
+
+}  // namespace
+
+std::vector<Architecture> lfm2_family() {
+  return {
+      {"lfm2", "lfm2", import_lfm2, describe_lfm2},
+  };
 }
 
 }  // namespace lockstep::model

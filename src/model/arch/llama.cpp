@@ -3,6 +3,7 @@
 //   x += attention(rms_norm(x))            grouped-query, with RoPE; Mistral's has a window
 //   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x); Mixtral has experts of this form
 
+#include "model/arch/llama.h"
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
 #include "model/parts/parts.h"
@@ -39,6 +40,27 @@ void import_mixtral_experts(const Importer& layer, int width) {
                          .down = "w2"});
 }
 
+void import_llama(const Importer& model) { import_llama_layers(model, import_llama_network); }
+
+void import_mistral(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(
+      R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096})");
+  const int layers = import_llama_layers(model, import_llama_network).layers;
+  import_windows(model, config.has("layer_types")
+                            ? layers_of_type(config, layers, "sliding_attention")
+                            : std::vector<bool>(layers, config.has("sliding_window")));
+}
+
+void import_mixtral(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
+                          "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_local_experts": 8,
+                          "num_experts_per_tok": 2})");
+  const int layers = import_llama_layers(model, import_mixtral_experts).layers;
+  import_windows(model, std::vector<bool>(layers, config.has("sliding_window")));
+}
+
 }  // namespace
 
 void import_llama_network(const Importer& layer, int /*width*/) {
@@ -68,27 +90,6 @@ Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import
   return size;
 }
 
-void import_llama(const Importer& model) { import_llama_layers(model, import_llama_network); }
-
-void import_mistral(const Importer& model) {
-  Config& config = model.config();
-  config.set_defaults(
-      R"({"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096})");
-  const int layers = import_llama_layers(model, import_llama_network).layers;
-  import_windows(model, config.has("layer_types")
-                            ? layers_of_type(config, layers, "sliding_attention")
-                            : std::vector<bool>(layers, config.has("sliding_window")));
-}
-
-void import_mixtral(const Importer& model) {
-  Config& config = model.config();
-  config.set_defaults(R"({"max_position_embeddings": 131072, "num_key_value_heads": 8,
-                          "rms_norm_eps": 1e-5, "rope_theta": 1e6, "num_local_experts": 8,
-                          "num_experts_per_tok": 2})");
-  const int layers = import_llama_layers(model, import_mixtral_experts).layers;
-  import_windows(model, std::vector<bool>(layers, config.has("sliding_window")));
-}
-
 Blueprint describe_llama(const Reader& model) {
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
@@ -96,6 +97,14 @@ Blueprint describe_llama(const Reader& model) {
   add_plain_layers(model, size, blueprint);
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
+}
+
+std::vector<Architecture> llama_family() {
+  return {
+      {"llama", "llama", import_llama, describe_llama},
+      {"mistral", "llama", import_mistral, describe_llama},
+      {"mixtral", "llama", import_mixtral, describe_llama},
+  };
 }
 
 }  // namespace lockstep::model

@@ -54,8 +54,6 @@ FeedForward read_phi3_network(const Reader& layer, int width) {
           .down = layer.unbiased("ffn_down", width, hidden)};
 }
 
-}  // namespace
-
 void import_phi3(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})");
@@ -97,6 +95,16 @@ Blueprint describe_phi3(const Reader& model) {
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
+}
+
+constexpr std::string_view kPhi3Settings[] = {"auto_map"};
+
+}  // namespace
+
+std::vector<Architecture> phi3_family() {
+  return {
+      {"phi3", "phi3", import_phi3, describe_phi3, kPhi3Settings},
+  };
 }
 
 }  // namespace lockstep::model

@@ -3,6 +3,7 @@
 //   x += attention(rms_norm(x))
 //   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x)
 
+#include "model/arch/qwen2.h"
 #include "model/arch/architectures.h"
 #include "model/parts/parts.h"
 
@@ -20,6 +21,8 @@ void import_qwen_windows(const Importer& model, int layers) {
   if (config.has("layer_types")) sliding = layers_of_type(config, layers, "sliding_attention");
   import_windows(model, sliding);
 }
+
+namespace {
 
 void import_qwen2(const Importer& model) {
   Config& config = model.config();
@@ -49,6 +52,14 @@ Blueprint describe_qwen2(const Reader& model) {
   add_plain_layers(model, size, blueprint);
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
+}
+
+}  // namespace
+
+std::vector<Architecture> qwen2_family() {
+  return {
+      {"qwen2", "qwen2", import_qwen2, describe_qwen2},
+  };
 }
 
 }  // namespace lockstep::model

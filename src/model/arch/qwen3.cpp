@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
+#include "model/arch/qwen2.h"
 #include "model/parts/parts.h"
 #include "os/file.h"
 
@@ -76,8 +77,6 @@ void add_yes_no_head(ModelFile& file, const Blueprint& blueprint, const Reranker
                     static_cast<std::uint32_t>(Pooling::rank));
 }
 
-}  // namespace
-
 void import_qwen3(const Importer& model) {
   model.config().set_defaults(R"({"head_dim": 128})");
   import_qwen_windows(model, import_qwen3_family(model).layers);
@@ -123,6 +122,15 @@ void complete_qwen3_reranker(ModelFile& file, Blueprint& blueprint,
     return;
   }
   if (!context.has_template) file.metadata.set(kRerankTemplateKey, kYesNoPrompt);
+}
+
+}  // namespace
+
+std::vector<Architecture> qwen3_family() {
+  return {
+      {"qwen3", "qwen3", import_qwen3, describe_qwen3, {}, nullptr, complete_qwen3_reranker},
+      {"qwen3_moe", "qwen3moe", import_qwen3_moe, describe_qwen3},
+  };
 }
 
 }  // namespace lockstep::model

@@ -75,8 +75,6 @@ DraftHead read_draft_head(const Reader& layer, const Dimensions& size, const Blu
           .head = {.weight = layer.optional_tensor("nextn.shared_head_head.weight", table)}};
 }
 
-}  // namespace
-
 void import_qwen35(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(kQwen35Defaults);
@@ -133,6 +131,17 @@ Blueprint describe_qwen35(const Reader& model) {
     blueprint.draft_head = read_draft_head(head, size, blueprint);
   }
   return blueprint;
+}
+
+}  // namespace
+
+std::vector<Architecture> qwen35_family() {
+  return {
+      {"qwen3_5", "qwen35", import_qwen35, describe_qwen35},
+      {"qwen3_5_text", "qwen35", import_qwen35, describe_qwen35},
+      {"qwen3_5_moe", "qwen35moe", import_qwen35, describe_qwen35},
+      {"qwen3_5_moe_text", "qwen35moe", import_qwen35, describe_qwen35},
+  };
 }
 
 }  // namespace lockstep::model

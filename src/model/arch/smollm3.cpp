@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/arch/architectures.h"
+#include "model/arch/llama.h"
 #include "model/parts/parts.h"
 
 namespace lockstep::model {
@@ -24,8 +25,6 @@ std::vector<bool> layers_with_rope(const Config& config, int layers) {
   if (std::ssize(marks) != layers) config.reject("no_rope_layers", "a 0 or 1 for each layer");
   return {marks.begin(), marks.end()};
 }
-
-}  // namespace
 
 void import_smollm3(const Importer& model) {
   Config& config = model.config();
@@ -50,6 +49,16 @@ Blueprint describe_smollm3(const Reader& model) {
     }
   }
   return blueprint;
+}
+
+constexpr std::string_view kSmolLm3Settings[] = {"no_rope_layers", "no_rope_layer_interval"};
+
+}  // namespace
+
+std::vector<Architecture> smollm3_family() {
+  return {
+      {"smollm3", "smollm3", import_smollm3, describe_smollm3, kSmolLm3Settings},
+  };
 }
 
 }  // namespace lockstep::model

@@ -1,0 +1,15 @@
+// The parts of Llama that other families build on.
+#pragma once
+
+#include "model/parts/parts.h"
+
+namespace lockstep::model {
+
+using FeedForwardImporter = void (*)(const Importer& layer, int width);
+
+/// Imports all of a Llama, with the family's own feed-forward network.
+Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network);
+void import_llama_network(const Importer& layer, int width);
+Blueprint describe_llama(const Reader& model);
+
+}  // namespace lockstep::model
