@@ -125,6 +125,17 @@ TEST_F(Scheduling, AFailureEndsOnlyTheRequestThatCausedIt) {
   EXPECT_TRUE(fails_with([&] { poisoned.result(); }, ErrorKind::out_of_memory, {}));
 }
 
+TEST_F(Scheduling, ARequestByItselfOutlivesOneFailedStepAsItWouldInCompany) {
+  const Completion expected = alone(counting(20), exactly(4));
+  for (int failing = 0; failing < 4; ++failing) {
+    Rig rig(runner, tokenizer);
+    runner.before_step = [failing, step = 0](auto) mutable {
+      if (step++ == failing) fail(ErrorKind::io, "a read failed");
+    };
+    EXPECT_TRUE(same_answer(rig.complete(counting(20), exactly(4)), expected)) << failing;
+  }
+}
+
 TEST_F(Scheduling, WhenAnAllocationFailsTheCacheGivesWayBeforeARequestDoes) {
   const Completion expected = alone(counting(20), exactly(60));
   Rig rig(runner, tokenizer);

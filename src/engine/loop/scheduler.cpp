@@ -307,13 +307,11 @@ bool Scheduler::pause_newest(std::size_t step_bytes) {
 
 void Scheduler::recover() {
   // The step may have failed for lack of memory, so empty the cache.
-  const bool freed = store_.memory().size() > 0;
   store_.memory().clear();
   const int suspects = count_requests(running(), holds_state);
   for (const std::unique_ptr<Choice>& choice : running()) {
     if (suspects > 0 && !choice->has_state()) continue;
-    const bool may_go_better = freed || !choice->draft().empty();
-    if (suspects > 1 || (may_go_better && !choice->pause().alone)) {
+    if (suspects > 1 || !choice->pause().alone) {
       choice->drop_state();
       choice->pause().alone = true;
     } else {

@@ -62,8 +62,9 @@ class Scheduler {
   /// The feeds of the planned step, with its drafts unless the budget has no room for them.
   std::span<const model::Feed> feeds();
 
-  /// Call this from the handler of a step that threw. If the step had one request, that request
-  /// fails. Several are retried one at a time and without drafts, so that only the culprit fails.
+  /// Call this from the handler of a step that threw. Its requests are run again, one at a time and
+  /// without drafts, and only one that fails then gets the error. So a passing fault has the same
+  /// outcome whether or not a request had company.
   void recover();
   /// Removes the choices that have stopped, and gives their states to the store. It cannot fail.
   /// The caller empties the list.
