@@ -12,6 +12,7 @@ option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)
 option(LOCKSTEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+set(LOCKSTEP_UNOPTIMISED "" CACHE STRING "Layers to compile without optimisation, to save time")
 
 include(cmake/options.cmake)
 include(cmake/libllama.cmake)

@@ -40,11 +40,15 @@ if(LOCKSTEP_SANITIZE)
   # Programs and libraries can share a precompiled header only if they agree on this.
   add_compile_options(-fPIC)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
+  add_compile_options(
+    $<$<CXX_COMPILER_ID:Clang>:-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/unchecked-pointers.txt>)
 endif()
 if(LOCKSTEP_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
   if(LOCKSTEP_TESTS)
-    # Tracing every comparison helps a long run of a fuzzer, and slows all the tests of its build.
-    add_compile_options(-fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+    # Tracing every comparison and library helps a long run of a fuzzer, and slows all the tests of
+    # its build.
+    add_compile_options(-fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth
+                        -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_LIST_DIR}/untraced-functions.txt)
   endif()
 endif()

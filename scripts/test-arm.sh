@@ -21,11 +21,13 @@ unpack_libraries() {
 }
 
 [[ -d $root ]] || unpack_libraries
+# The layers that are left unoptimised do no floating-point arithmetic.
 PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig \
   cmake --preset release -B build-arm --log-level=WARNING \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$root/usr" -DLOCKSTEP_CLI=OFF \
-  -DLOCKSTEP_DOWNLOADS=OFF -DLOCKSTEP_LLAMA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_WERROR=ON
+  -DLOCKSTEP_DOWNLOADS=OFF -DLOCKSTEP_LLAMA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_WERROR=ON \
+  -DLOCKSTEP_UNOPTIMISED='text;tokenizer;options;grammar'
 cmake --build build-arm --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
   --target test_kernels test_native test_sampling
 
