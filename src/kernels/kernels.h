@@ -35,6 +35,8 @@ struct Segment {
   std::size_t query_count;
   const float* const* queries;  // already scaled
   const Visible* visible;
+  /// If not null, each query has kSegmentPositions finite values, which are added to its scores.
+  const float* const* biases = nullptr;
 };
 
 /// A "partial" is a softmax-weighted sum of values that is not yet divided. It holds the sum,

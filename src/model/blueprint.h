@@ -89,6 +89,9 @@ struct Attention {
   /// The index of an earlier block whose keys and values this one reads, or -1. The two have the
   /// same sizes and window, and this one has no `key` or `value`.
   int kv_source = -1;
+  /// [2 * reach + 1, heads], in an encoder. Row `reach + d` is added to the score of a key that
+  /// lies d positions after the query. The first and last rows also serve all greater distances.
+  Tensor position_bias;
 };
 
 enum class Activation { silu, gelu_tanh, gelu };
@@ -197,12 +200,22 @@ struct DraftHead {
   Linear head;  // empty to share the model's
 };
 
-/// A reranker's scores, output(tanh(dense(h))), where h is the hidden state of an encoder's first
-/// token or of a decoder's last.
+/// norm(activation(linear(x))), for a state that is already pooled.
+struct Dense {
+  enum class Activation { none, tanh, gelu, silu };
+
+  Linear linear;
+  Activation activation = Activation::none;
+  Norm norm;
+};
+
+/// A reranker's scores, output(dense(h)), where h is the hidden state of an encoder's first token
+/// or of a decoder's last.
 struct ScoringHead {
-  Linear dense;                // [width, width]; without it there is no tanh either
+  Dense dense;                 // [width, width]; absent if it has no weight
   Linear output;               // [labels, width]
   bool probabilities = false;  // a softmax follows, or for one label a sigmoid
+  bool reads_mean = false;     // h is the mean of all the tokens' states instead
 };
 
 struct Blueprint {
@@ -222,6 +235,7 @@ struct Blueprint {
   float logit_soft_cap = 0;  // unless it is 0, logits = cap * tanh(logit_scale * logits / cap)
   std::optional<DraftHead> draft_head;
   std::optional<Pooling> pooling;  // if the model states one
+  std::vector<Dense> dense_modules;  // turn the pooled state into the embedding, one after another
   std::optional<ScoringHead> scoring_head;
   std::string scoring_hint;  // for messages: how a model of this family can get a scoring head
 

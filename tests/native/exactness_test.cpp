@@ -288,12 +288,14 @@ std::vector<std::vector<std::uint32_t>> encoded_bits(const RandomModel& model,
   return rows;
 }
 
-TEST(EncoderExactness, AStateDependsOnItsOwnTextAloneAndHasTheGoldenBits) {
+// Checks texts that share a pass against each text alone, and returns a hash of their bits.
+std::uint64_t check_encoders(std::uint64_t seeds, bool position_biases) {
   const auto& all = kernels::available_kernels();
   std::uint64_t hash = 0;
-  for (std::uint64_t seed = 0; seed < 12; ++seed) {
+  for (std::uint64_t seed = 0; seed < seeds; ++seed) {
     RandomModel model(seed);
     model.make_encoder();
+    if (position_biases) model.add_position_biases();
     std::vector<model::Passage> passages;
     for (const int length : {seed < 4 ? 300 : 70, 1, 33}) {
       passages.push_back({model.draw_tokens(length), static_cast<std::size_t>(length / 2)});
@@ -313,7 +315,15 @@ TEST(EncoderExactness, AStateDependsOnItsOwnTextAloneAndHasTheGoldenBits) {
     EXPECT_EQ(encoded_bits(model, pieces, all[seed % all.size()]->name, 1 + seed % 3), expected)
         << seed;
   }
-  EXPECT_EQ(hash, 15599992999782488792U);
+  return hash;
+}
+
+TEST(EncoderExactness, AStateDependsOnItsOwnTextAloneAndHasTheGoldenBits) {
+  EXPECT_EQ(check_encoders(12, /*position_biases=*/false), 15599992999782488792U);
+}
+
+TEST(EncoderExactness, PositionBiasesHaveTheGoldenBits) {
+  EXPECT_EQ(check_encoders(5, /*position_biases=*/true), 15310162175823964816U);
 }
 
 }  // namespace

@@ -86,6 +86,17 @@ void RandomModel::make_encoder() {
   }
 }
 
+void RandomModel::add_position_biases() {
+  for (model::Block& block : blueprint.blocks) {
+    auto* attention = std::get_if<model::Attention>(&block.body);
+    if (attention == nullptr) continue;
+    const std::size_t rows = 2 * draws.one_of(std::array{3, 12, 280}) + 1;
+    const std::size_t heads = attention->heads;
+    attention->position_bias =
+        formats::make_tensor("bias", {rows, heads}, draws.floats(rows * heads, 2));
+  }
+}
+
 void RandomModel::draw_rare_fields(model::Block& block) {
   if (sometimes()) block.norm_position = model::NormPosition::post;
   if (sometimes()) block.output_scale = 0.6F;

@@ -37,6 +37,8 @@ struct RandomModel {
   void add_rare_fields();
   /// Replaces the blocks by an encoder's, with the rarer fields too.
   void make_encoder();
+  /// Gives each attention of an encoder a table of biases by distance.
+  void add_position_biases();
   /// Drops all the layers but the first.
   void keep_first_layer() { blueprint.blocks.resize(2); }
   /// Sets the window of the attention in the first layer, and in the others.

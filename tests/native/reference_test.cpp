@@ -201,6 +201,7 @@ class PlainModel {
     note(static_cast<bool>(own.value_norm.weight), "value norm");
     note(own.value_size != own.head_size, "value size");
     note(own.kv_source >= 0, "shared keys");
+    note(static_cast<bool>(own.position_bias), "position bias");
     note(!own.causal, own.window > 0 ? "window in both directions" : "both directions");
     const int count = static_cast<int>(x.size());
     auto& [keys, cached_values] = caches_[own.kv_source >= 0 ? own.kv_source : block];
@@ -227,9 +228,14 @@ class PlainModel {
         for (int j = 0; j < (own.causal ? i + 1 : count); ++j) {
           if (own.window > 0 && std::abs(i - j) >= own.window) continue;
           const Row& query = queries[head];
-          const double weight =
-              std::exp(own.scale * std::inner_product(query.begin(), query.end(),
-                                                      keys[j][kv_head].begin(), 0.0));
+          double score = own.scale * std::inner_product(query.begin(), query.end(),
+                                                        keys[j][kv_head].begin(), 0.0);
+          if (own.position_bias) {
+            const int reach = static_cast<int>(own.position_bias.rows() / 2);
+            const int row = reach + std::clamp(j - i, -reach, reach);
+            score += values(own.position_bias)[row * own.heads + head];
+          }
+          const double weight = std::exp(score);
           add(sum, cached_values[j][kv_head], weight);
           total += weight;
         }
@@ -259,6 +265,7 @@ TEST(PlainReference, EveryFieldOfTheBlueprintDoesWhatItSays) {
     const bool encodes = seed % 3 == 0;
     encodes ? model.make_encoder() : model.add_rare_fields();
     const model::Passage text{model.draw_tokens(kTokens), /*second_text=*/7};
+    if (seed % 6 == 0) model.add_position_biases();
     PlainModel plain(model.blueprint);
     const RowList expected = plain.run(text);
     fields.merge(plain.fields_used);
@@ -282,7 +289,7 @@ TEST(PlainReference, EveryFieldOfTheBlueprintDoesWhatItSays) {
       }
     }
   }
-  EXPECT_EQ(fields.size(), 18U) << ::testing::PrintToString(fields);
+  EXPECT_EQ(fields.size(), 19U) << ::testing::PrintToString(fields);
 }
 
 }  // namespace

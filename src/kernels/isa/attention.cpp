@@ -29,6 +29,7 @@ class QueryGroup {
         layout_(*segment.layout),
         queries_(segment.queries + first),
         visible_(segment.visible + first),
+        biases_(segment.biases != nullptr ? segment.biases + first : nullptr),
         count_(count) {
     for (std::size_t i = 0; i < count; ++i) {
       if (visible_[i].begin >= visible_[i].end) continue;
@@ -107,6 +108,9 @@ class QueryGroup {
     const auto at = [&](std::size_t i) LOCKSTEP_LAMBDA {
       return &scores_[(begin + i) / kPagePositions][row][i % kPagePositions];
     };
+    for (std::size_t i = 0; biases_ != nullptr && i < count; i += kLanes) {
+      store(at(i), load<Floats>(at(i)) + load<Floats>(biases_[row] + begin + i));
+    }
     const Visible seen = visible_[row];
     const bool sees_all = static_cast<std::size_t>(seen.end - seen.begin) == count;
     Floats lanes = splat(-kInfinity);
@@ -160,6 +164,7 @@ class QueryGroup {
   const HeadLayout& layout_;
   const float* const* queries_;
   const Visible* visible_;
+  const float* const* biases_;
   std::size_t count_;
   std::size_t first_page_ = kSegmentPages;
   std::size_t end_page_ = 0;

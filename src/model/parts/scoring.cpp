@@ -56,7 +56,7 @@ std::optional<ScoringHead> read_scoring_head(const Reader& model, int width) {
   }
   model.allow_only("classifier.pooling_type", static_cast<float>(Pooling::cls));
   const int labels = checked_label_count(model.rows("cls.output.weight"), "cls.output.weight");
-  return ScoringHead{.dense = dense, .output = model.linear("cls.output", labels, width)};
+  return ScoringHead{.dense = {dense, Dense::Activation::tanh}, .output = model.linear("cls.output", labels, width)};
 }
 
 }  // namespace lockstep::model

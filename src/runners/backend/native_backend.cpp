@@ -63,7 +63,7 @@ std::string why_no_scores(const model::Blueprint& blueprint) {
            (blueprint.scoring_hint.empty() ? "" : "; " + blueprint.scoring_hint);
   }
   // llama.cpp's converter leaves the pooler out, and the scores are then noise around 0.
-  if (blueprint.is_encoder() && !blueprint.scoring_head->dense.weight) {
+  if (blueprint.is_encoder() && !blueprint.scoring_head->dense.linear.weight) {
     return "has only half of its scoring head, without cls.weight; give its Hugging Face folder";
   }
   return {};

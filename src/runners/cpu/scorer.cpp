@@ -47,7 +47,7 @@ class Affine {
 
 model::Scorer make_scorer(const model::ScoringHead& head, std::string_view isa) {
   std::optional<Affine> dense;
-  if (head.dense.weight) dense.emplace(head.dense);
+  if (head.dense.linear.weight) dense.emplace(head.dense.linear);
   return [dense = std::move(dense), output = Affine(head.output),
           kernels = &kernels::find_kernels(isa),
           probabilities = head.probabilities](std::span<const float> state) {

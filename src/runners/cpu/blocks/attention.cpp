@@ -36,9 +36,14 @@ AttentionBody::AttentionBody(Plan& plan, const model::Blueprint& model,
       query_norm_(plan.weights.add_to_slot(attention.query_norm)),
       key_norm_(plan.weights.add_to_slot(attention.key_norm)),
       value_norm_(plan.weights.add(attention.value_norm)),
+      position_bias_(plan.weights.add(attention.position_bias)),
+      bias_reach_(static_cast<int>(attention.position_bias.rows() / 2)),
       heads_(plan, attention),
       threads_(plan.threads) {
   if (!plan.is_encoder) {
+    if (attention.position_bias) {
+      fail(ErrorKind::unsupported, "only an encoder can have a table of position biases");
+    }
     cache_.emplace(plan, model, attention, heads_);
   } else if (attention.kv_source >= 0) {
     fail(ErrorKind::unsupported, "the blocks of an encoder cannot share keys and values");
@@ -225,6 +230,19 @@ void AttentionBody::attend_text(const Pass& pass, const HeadRows& rows, const Fe
         .layout = &layout, .query_count = count, .queries = queries, .visible = visible};
     for (int at = start; at < std::min(start + segment_size, tokens); at += page_size) {
       segment.pages[(at - start) / page_size] = pages + at / page_size * layout.page_bytes();
+    }
+    // Each query's biases are those of the query after it, moved by one position.
+    float by_distance[kUncachedQueries + segment_size];
+    const float* biases[kUncachedQueries];
+    if (position_bias_.values != nullptr) {
+      const std::size_t heads = heads_.kv_heads * heads_.sharing;
+      int distance = start - static_cast<int>(first + count - 1);
+      for (float& bias : by_distance) {
+        const std::size_t row = bias_reach_ + std::clamp(distance++, -bias_reach_, bias_reach_);
+        bias = position_bias_.values[row * heads + head];
+      }
+      for (std::size_t i = 0; i < count; ++i) biases[i] = by_distance + (count - 1 - i);
+      segment.biases = biases;
     }
     pass.kernels.attend(segment, start > begin, partials);
   }

@@ -65,6 +65,8 @@ class AttentionBody final : public Body {
   const Normaliser& query_norm_;
   const Normaliser& key_norm_;
   const Normaliser& value_norm_;
+  const Vector& position_bias_;  // [2 * bias_reach_ + 1, heads]
+  int bias_reach_;
   Heads heads_;
   std::optional<CachedHeads> cache_;  // in a decoder
   std::size_t threads_;
