@@ -41,5 +41,23 @@ TEST(PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
   }
 }
 
+TEST(PagePool, CopiesAndClearsEveryByteOnManyThreads) {
+  constexpr std::size_t kBytes = 300'001;
+  ThreadPool threads(3);
+  cpu::PagePool pool(kBytes);
+  const cpu::Page page = pool.take(&threads);
+  for (std::size_t i = 0; i < kBytes; ++i) page.data()[i] = static_cast<std::byte>(1 + i % 251);
+  cpu::Page copy = page;
+  pool.unshare(copy, &threads);
+  const std::byte* address = copy.data();
+  ASSERT_NE(address, page.data());
+  EXPECT_TRUE(std::equal(address, address + kBytes, page.data()));
+
+  copy = {};
+  copy = pool.take(&threads);
+  ASSERT_EQ(copy.data(), address);
+  EXPECT_EQ(std::count(address, address + kBytes, std::byte{0}), std::ptrdiff_t{kBytes});
+}
+
 }  // namespace
 }  // namespace lockstep::model

@@ -206,11 +206,11 @@ class NativeRunner final : public model::Runner {
     for (const model::Feed& feed : feeds) check_draft_path(feed.sequence, path);
     lay_out(feeds);
     try {
+      const ThreadPool::Lease lease(*model_.pool);
       for (const FeedRows& rows : model_.feeds) {
         if (path) rows.sequence->become_draft(*path);
-        rows.sequence->open(*rows.feed);
+        rows.sequence->open(*rows.feed, *model_.pool);
       }
-      const ThreadPool::Lease lease(*model_.pool);
       const model::StepOutput output = model_.network.decode(model_.pass(lease), path);
       for (const FeedRows& rows : model_.feeds) rows.sequence->commit(*rows.feed);
       return output;

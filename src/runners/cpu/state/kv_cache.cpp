@@ -30,9 +30,9 @@ KvPages::KvPages(const KvPages& other)
   pages_ = other.pages_;
 }
 
-void KvPages::open(int begin, int end) {
-  if (page_of(begin) < pages_.size()) pool_->unshare(pages_[page_of(begin)]);
-  while (pages_.size() < pages_for(end)) pages_.push_back(pool_->take());
+void KvPages::open(int begin, int end, ThreadPool& threads) {
+  if (page_of(begin) < pages_.size()) pool_->unshare(pages_[page_of(begin)], &threads);
+  while (pages_.size() < pages_for(end)) pages_.push_back(pool_->take(&threads));
 }
 
 std::size_t KvPages::bytes_to_open(int begin, int end) const {

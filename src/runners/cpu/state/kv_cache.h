@@ -38,7 +38,7 @@ class KvPages {
   }
 
   /// Makes positions `begin` to `end` writable.
-  void open(int begin, int end);
+  void open(int begin, int end, ThreadPool& threads);
   std::size_t bytes_to_open(int begin, int end) const;
 
   /// Frees the pages that no token from `position` on attends to.

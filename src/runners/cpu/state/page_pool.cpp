@@ -5,22 +5,40 @@
 #include <new>
 
 namespace lockstep::cpu {
+namespace {
+
+// Calls `write(offset, size)` for pieces that take a few microseconds each.
+template <class Write>
+void write_in_pieces(ThreadPool* threads, std::size_t bytes, const Write& write) {
+  constexpr std::size_t piece = std::size_t{64} << 10;
+  if (threads == nullptr) return write(0, bytes);
+  threads->for_each(kernels::divide_up(bytes, piece), [&](std::size_t i, int) {
+    write(i * piece, std::min(piece, bytes - i * piece));
+  });
+}
+
+}  // namespace
 
 PagePool::PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {
   slabs_.reserve(256);  // so that a decode step does not grow the list
 }
 
-Page PagePool::take() {
+Page PagePool::take(ThreadPool* threads) {
   const bool used_before = spare_ != nullptr || discarded_ != nullptr;
   Page page = take_dirty();
-  if (used_before) std::memset(page.data(), 0, page_bytes_);
+  if (!used_before) return page;
+  write_in_pieces(threads, page_bytes_, [&](std::size_t at, std::size_t size) {
+    std::memset(page.data() + at, 0, size);
+  });
   return page;
 }
 
-void PagePool::unshare(Page& page) {
+void PagePool::unshare(Page& page, ThreadPool* threads) {
   if (!page.shared()) return;
   Page copy = take_dirty();
-  std::memcpy(copy.data(), page.data(), page_bytes_);
+  write_in_pieces(threads, page_bytes_, [&](std::size_t at, std::size_t size) {
+    std::memcpy(copy.data() + at, page.data() + at, size);
+  });
   page = std::move(copy);
 }
 

@@ -7,6 +7,7 @@
 
 #include "kernels/layout.h"
 #include "os/memory.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::cpu {
 
@@ -54,10 +55,12 @@ class PagePool {
   PagePool(const PagePool&) = delete;
   PagePool& operator=(const PagePool&) = delete;
 
+  // A page may be many megabytes. `threads`, whose Lease the caller holds, share the writing of it.
+
   /// A page of zeros, so that a saved state never holds another sequence's leftovers.
-  Page take();
+  Page take(ThreadPool* threads = nullptr);
   /// Copy on write: replaces a shared page by a copy of its own.
-  void unshare(Page& page);
+  void unshare(Page& page, ThreadPool* threads = nullptr);
 
   std::size_t page_bytes() const { return page_bytes_; }
   std::size_t used_bytes() const { return used_pages_ * page_bytes_; }

@@ -7,12 +7,12 @@
 
 namespace lockstep::cpu {
 
-void RecurrentState::open(const model::Feed& feed) {
-  if (!state_) state_ = pools_->states.take();
-  pools_->states.unshare(state_);
+void RecurrentState::open(const model::Feed& feed, ThreadPool& threads) {
+  if (!state_) state_ = pools_->states.take(&threads);
+  pools_->states.unshare(state_, &threads);
   constexpr std::size_t kUsualRecords = 64;  // two long drafts, so that a steady step takes no heap
   if (feed.tentative > 0) records_.reserve(kUsualRecords);
-  for (int i = 0; i < feed.tentative; ++i) records_.push_back(pools_->records.take());
+  for (int i = 0; i < feed.tentative; ++i) records_.push_back(pools_->records.take(&threads));
 }
 
 std::size_t RecurrentState::bytes_to_open(const model::Feed& feed) const {

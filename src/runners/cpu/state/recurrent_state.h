@@ -49,7 +49,7 @@ class RecurrentState {
     return reinterpret_cast<float*>(records_[index].data());
   }
 
-  void open(const model::Feed& feed);
+  void open(const model::Feed& feed, ThreadPool& threads);
   std::size_t bytes_to_open(const model::Feed& feed) const;
   void commit();
 

@@ -45,9 +45,9 @@ void SequenceState::become_draft(const model::DraftPath& path) {
   draft_path_ = path;
 }
 
-void SequenceState::open(const model::Feed& feed) {
-  for (KvPages& pages : kv_) pages.open(length_, end_of(feed));
-  for (RecurrentState& state : recurrent_) state.open(feed);
+void SequenceState::open(const model::Feed& feed, ThreadPool& threads) {
+  for (KvPages& pages : kv_) pages.open(length_, end_of(feed), threads);
+  for (RecurrentState& state : recurrent_) state.open(feed, threads);
 }
 
 std::size_t SequenceState::bytes_to_open(const model::Feed& feed) const {

@@ -49,7 +49,7 @@ class SequenceState {
   void become_draft(const model::DraftPath& path);
 
   /// Makes room for a feed. If it throws, truncate(length()) gives back what it took.
-  void open(const model::Feed& feed);
+  void open(const model::Feed& feed, ThreadPool& threads);
   std::size_t bytes_to_open(const model::Feed& feed) const;
   /// Counts the feed in, once the layers have written its state.
   void commit(const model::Feed& feed);
