@@ -67,5 +67,5 @@ if(LOCKSTEP_DOWNLOADS)
 endif()
 # What a program that links the C++ library needs.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "pkgconf, libcurl4-openssl-dev, libfmt-dev, libpcre2-dev, libssl-dev, libutf8proc-dev, libxxhash-dev, zlib1g-dev")
+    "pkgconf, libcurl4-openssl-dev, libfmt-dev, libhwloc-dev, libpcre2-dev, libssl-dev, libutf8proc-dev, libxxhash-dev, zlib1g-dev")
 include(CPack)

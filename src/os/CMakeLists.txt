@@ -1,1 +1,1 @@
-lockstep_layer(os OPTIMISE LINK lockstep_base Threads::Threads ${CMAKE_DL_LIBS})
+lockstep_layer(os OPTIMISE LINK lockstep_base PkgConfig::hwloc Threads::Threads ${CMAKE_DL_LIBS})

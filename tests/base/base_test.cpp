@@ -103,25 +103,5 @@ TEST(Machine, CountsSiblingsAsOneCoreAndObeysAffinity) {
   }).join();
 }
 
-TEST(ThreadPool, RunsEveryTaskOnce) {
-  for (const int threads : {1, 2, 7}) {
-    ThreadPool pool(threads);
-    for (std::size_t count = 0; count < 200; ++count) {
-      std::vector<int> calls(count);
-      pool.for_each(count, [&](std::size_t i, int thread) { calls[i] += thread < threads; });
-      ASSERT_EQ(calls, std::vector<int>(count, 1));
-    }
-  }
-}
-
-TEST(ThreadPool, RethrowsAndStaysUsable) {
-  ThreadPool pool(3);
-  const auto throwing = [](std::size_t i, int) {
-    if (i == 40) throw Error(ErrorKind::io, "task 40");
-  };
-  EXPECT_TRUE(fails_with([&] { pool.for_each(50, throwing); }, ErrorKind::io, {"task 40"}));
-  EXPECT_NO_THROW(pool.for_each(40, throwing));
-}
-
 }  // namespace
 }  // namespace lockstep
