@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llama_cpp_records import CHUNK, RECORDS, UnknownArchitectureError, read_record, score_prose
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 GREEDY = json.loads((FIXTURES / "greedy.json").read_text())
 # llama.cpp ignores Mistral's sliding window.
 TINY_MODELS = sorted({folder.name for folder in (FIXTURES / "models").iterdir()} - {"mistral"})
-CHUNK = 96  # llama-perplexity scores the second half, which is past every tiny model's window
+NATIVE = ["--runner", "native"]  # or libllama would run a refused file, and agree with itself
 
 
 @pytest.mark.parametrize("case", GREEDY, ids=lambda case: f"{case['model']}: {case['prompt'][:16]}")
@@ -46,33 +47,29 @@ def test_granite_calls_a_function_in_its_own_format_and_uses_the_result(lockstep
     assert not second.get("tool_calls")
 
 
+def likeliest(lockstep, model, tokens, count):
+    """Our likeliest tokens, each with its log-probability, at the positions that llama.cpp scores."""
+    request = json.dumps({"prompt": tokens, "n_predict": 0, "prompt_logprobs": count})
+    result = lockstep.json("run", "-m", model, *NATIVE, "--request", "-", stdin=request)
+    return [
+        {score["id"]: score["logprob"] for score in position["top_logprobs"]}
+        for position in result["prompt_probabilities"][CHUNK // 2 :]
+    ]
+
+
 @pytest.fixture
 def differences(lockstep, llama_tool, tmp_path):
     """Our log-probabilities less llama.cpp's, for our five likeliest tokens at each position."""
 
-    def from_llama_cpp(model):
-        path = tmp_path / "logits"
-        command = [llama_tool("llama-perplexity"), "-m", model, "-f", FIXTURES / "prose.txt"]
-        command += ["-c", str(CHUNK), "-b", str(CHUNK), "--chunks", "1", "-t", "1", "-fa", "off"]
-        done = subprocess.run([*command, "--save-all-logits", path], capture_output=True)
-        assert done.returncode == 0, done.stderr.decode(errors="replace")
-        # A magic word, three sizes and the tokens, then rows: a scale, an offset and 16-bit codes.
-        data = path.read_bytes()
-        _, vocabulary, _, *tokens = np.frombuffer(data, np.int32, 3 + CHUNK, offset=8).tolist()
-        codes = vocabulary + vocabulary % 2
-        row = np.dtype([("scale", "f4"), ("offset", "f4"), ("codes", "u2", codes)])
-        rows = np.frombuffer(data, row, offset=20 + 4 * CHUNK)
-        return tokens, rows["codes"] * rows["scale"][:, None] + rows["offset"][:, None]
-
     def compare(model):
-        tokens, theirs = from_llama_cpp(model)
-        request = json.dumps({"prompt": tokens, "n_predict": 0, "prompt_logprobs": 5})
-        result = lockstep.json("run", "-m", model, "--request", "-", stdin=request)
-        ours = result["prompt_probabilities"][CHUNK // 2 :]
+        try:
+            tokens, theirs = score_prose(llama_tool("llama-perplexity"), model, tmp_path)
+        except UnknownArchitectureError as name:
+            pytest.skip(f"the installed llama.cpp lacks the architecture {name}")
         return np.array(
             [
-                [score["logprob"] - row[score["id"]] for score in position["top_logprobs"]]
-                for position, row in zip(ours, theirs, strict=True)
+                [logprob - row[token] for token, logprob in ours.items()]
+                for ours, row in zip(likeliest(lockstep, model, tokens, 5), theirs, strict=True)
             ]
         )
 
@@ -83,6 +80,18 @@ def differences(lockstep, llama_tool, tmp_path):
 def test_llama_cpp_agrees_on_a_converted_model(lockstep, differences, tmp_path, name):
     lockstep("convert", FIXTURES / "models" / name, tmp_path / "tiny.gguf", "--quant", "F32")
     assert np.abs(differences(tmp_path / "tiny.gguf")).max() < 0.005
+
+
+@pytest.mark.parametrize("case", sorted(path.stem for path in RECORDS.glob("*.npz")))
+def test_a_file_of_llama_cpps_converter_gives_what_llama_cpp_gave(lockstep, tmp_path, case):
+    model = tmp_path / "theirs.gguf"
+    tokens, ids, theirs = read_record(case, model)
+    positions = likeliest(lockstep, model, tokens, 20)
+    ours = [
+        [position.get(token, -np.inf) for token in wanted]
+        for position, wanted in zip(positions, ids, strict=True)
+    ]
+    assert np.abs(ours - theirs).max() < 0.005
 
 
 @pytest.mark.parametrize("quant", ["Q4_0", "Q4_K_M"])
