@@ -1,7 +1,7 @@
 """Gets log-probabilities from llama.cpp, and stores them with the GGUF file that gave them.
 
-A record does not repeat the tiny model's weights. Its GGUF file is cut into pieces of 32 bytes, and
-a piece that the model's folder also holds, once BF16 is widened to F32, is stored as its place there.
+A record does not repeat the tiny model's weights. Its GGUF file is cut into pieces of 32 bytes. A
+piece that the model's folder also holds, once BF16 is widened to F32, is stored as its place there.
 """
 
 import hashlib

@@ -48,7 +48,7 @@ def test_granite_calls_a_function_in_its_own_format_and_uses_the_result(lockstep
 
 
 def likeliest(lockstep, model, tokens, count):
-    """Our likeliest tokens, each with its log-probability, at the positions that llama.cpp scores."""
+    """Our likeliest tokens and their log-probabilities, at the positions that llama.cpp scores."""
     request = json.dumps({"prompt": tokens, "n_predict": 0, "prompt_logprobs": count})
     result = lockstep.json("run", "-m", model, *NATIVE, "--request", "-", stdin=request)
     return [
