@@ -51,6 +51,7 @@ struct Taps {
   const float* weights;
   std::size_t count;
   std::size_t stride;
+  const float* bias = nullptr;  // one for each channel, if there is any
 };
 
 /// One token for one head of a delta net.
@@ -60,6 +61,24 @@ struct DeltaToken {
   float* value;  // padded with zeros to whole panels; the result replaces it
   float decay;
   float strength;
+};
+
+/// A Mamba2 head's matrix is cut into strips of this many values, each float[key_size][kScanStrip].
+constexpr std::size_t kScanStrip = 16;
+constexpr std::size_t kMaxScanTokens = 32;
+
+/// One head of a Mamba2 layer, and one token for it.
+struct ScanHead {
+  std::size_t key_size;
+  std::size_t value_size;
+  float decay_rate;
+  float skip;
+};
+struct ScanToken {
+  const float* query;
+  const float* key;
+  float* value;  // padded with zeros to whole strips; the result replaces it
+  float step;    // before the softplus
 };
 
 enum class Function { silu, gelu_tanh, sigmoid, gelu };
@@ -121,6 +140,10 @@ struct Kernels {
   /// is query S. The matrix S is float panels whose rows are values and whose columns are keys.
   void (*apply_delta_rule)(const DeltaToken* tokens, std::size_t count, std::size_t key_size,
                            std::size_t value_size, float* matrix);
+  /// For each of up to kMaxScanTokens tokens in turn, S = exp(decay_rate dt) S + key (x) dt value,
+  /// where dt = softplus(step). The result is query S + skip value.
+  void (*selective_scan)(const ScanToken* tokens, std::size_t count, const ScanHead& head,
+                         float* matrix);
 
   // See logits.h.
   float (*max_value)(const float* values, std::size_t count);

@@ -162,6 +162,31 @@ struct DeltaNet {
   Linear output;      // [width, value_heads * value_size]
 };
 
+/// A Mamba2 layer. v, k and q are the parts of silu(convolve(input(x)) + kernel_bias); the paper
+/// calls them x, B and C. The heads form equal runs, and each such group shares one k and one q.
+/// Each head keeps a matrix S, of [state_size, head_size], and for each token does
+///
+///     dt = softplus(step(x))
+///     S = exp(decay_rate * dt) * S + k (x) dt * v
+///     result = (q S + skip * v) * silu(gate(x))
+///
+/// The results are normalised group by group before `output` joins them.
+struct Mamba2 {
+  int heads = 0;
+  int head_size = 0;
+  int groups = 0;
+  int state_size = 0;
+  Linear gate;         // [heads * head_size, width]
+  Linear input;        // [heads * head_size + 2 * groups * state_size, width]
+  Linear step;         // [heads, width]
+  Tensor kernel;       // [the outputs of `input`, taps], as in ShortConvolution
+  Tensor kernel_bias;  // [the outputs of `input`]
+  Tensor decay_rate;   // [heads, 1], negative
+  Tensor skip;         // [heads, 1]
+  Norm norm;           // RMS, with a weight of [groups, heads / groups * head_size]
+  Linear output;       // [width, heads * head_size]
+};
+
 enum class NormPosition {
   pre,   // only the body sees the normalised rows
   post,  // they replace x. This is BERT's norm after each sum, counted to the block that follows
@@ -172,7 +197,7 @@ enum class NormPosition {
 ///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
   Norm input_norm;
-  std::variant<Attention, FeedForward, Experts, ShortConvolution, DeltaNet> body;
+  std::variant<Attention, FeedForward, Experts, ShortConvolution, DeltaNet, Mamba2> body;
   Norm output_norm;
   NormPosition norm_position = NormPosition::pre;
   float output_scale = 1;

@@ -52,6 +52,8 @@ bool name_has(const Tensor& tensor, std::string_view part) {
 /// rounding.
 bool stays_f32(const Tensor& tensor) {
   return tensor.rows() == 1 || name_has(tensor, "ffn_gate_inp") || name_has(tensor, "ssm_conv1d") ||
+         name_has(tensor, "ssm_norm") || tensor.name.ends_with(".ssm_a") ||
+         tensor.name.ends_with(".ssm_d") ||
          name_has(tensor, "shortconv.conv.") || name_has(tensor, "position_embd") ||
          name_has(tensor, "token_types") || tensor.name.starts_with("cls.");
 }

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include "kernels/every_isa.h"
 
@@ -65,6 +66,46 @@ TEST(Recurrence, DeltaRuleAgreesWithPlainArithmetic) {
         result += queries[t * key_size + k] * column[k];
       }
       ASSERT_NEAR(out[t * value_size + v], result, 1e-5) << "token " << t << ", value " << v;
+    }
+  }
+}
+
+TEST(Recurrence, SelectiveScanAgreesWithPlainArithmetic) {
+  constexpr std::size_t count = kMaxScanTokens + 3;
+  constexpr ScanHead head{
+      .key_size = 21, .value_size = 3 * kScanStrip, .decay_rate = -0.7F, .skip = 0.6F};
+  testing::Draws draws(3);
+  const std::vector<float> queries = draws.floats(count * head.key_size, 0.2F);
+  const std::vector<float> keys = draws.floats(count * head.key_size, 0.2F);
+  const std::vector<float> values = draws.floats(count * head.value_size);
+  std::vector<float> steps = draws.floats(count, 4);
+  steps[5] = 0;
+  steps[9] = -100;
+  steps[20] = 100;  // which forgets everything
+  const std::vector<float> out = on_every_isa([&](const Kernels& kernels) {
+    std::vector<float> matrix(head.key_size * head.value_size);
+    std::vector<float> results = values;
+    std::array<ScanToken, count> tokens{};
+    for (std::size_t t = 0; t < count; ++t) {
+      tokens[t] = {&queries[t * head.key_size], &keys[t * head.key_size],
+                   &results[t * head.value_size], steps[t]};
+    }
+    kernels.selective_scan(tokens.data(), 3, head, matrix.data());
+    kernels.selective_scan(&tokens[3], count - 3, head, matrix.data());
+    return results;
+  });
+  for (std::size_t v = 0; v < head.value_size; ++v) {
+    std::array<double, head.key_size> column{};
+    for (std::size_t t = 0; t < count; ++t) {
+      const double step = std::log1p(std::exp(double{steps[t]}));
+      const double value = values[t * head.value_size + v];
+      double result = head.skip * value;
+      for (std::size_t k = 0; k < head.key_size; ++k) {
+        column[k] = column[k] * std::exp(head.decay_rate * step) +
+                    keys[t * head.key_size + k] * step * value;
+        result += queries[t * head.key_size + k] * column[k];
+      }
+      ASSERT_NEAR(out[t * head.value_size + v], result, 1e-5) << "token " << t << ", value " << v;
     }
   }
 }

@@ -193,6 +193,17 @@ TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Exactness, ::testing::Range(0, 60));
 
+class ExactnessOfMamba2 : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfMamba2, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam());
+  model.add_mamba2();
+  if (GetParam() % 4 == 0) model.add_draft_head();
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfMamba2, ::testing::Range(0, 8));
+
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};
 
@@ -269,6 +280,23 @@ TEST(GoldenLogits, OfTheRarerFields) {
       hash = hash_bytes(std::as_bytes(logits), hash);
     }
     EXPECT_EQ(hash, 899242089293063031U) << kernels->name;
+  }
+}
+
+TEST(GoldenLogits, OfMamba2) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 6; ++seed) {
+      RandomModel model(seed);
+      model.add_mamba2();
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(39);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(hash, 7050945604894748683U) << kernels->name;
   }
 }
 

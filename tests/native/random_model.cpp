@@ -68,6 +68,33 @@ void RandomModel::add_rare_fields() {
   if (sometimes()) blueprint.logit_soft_cap = 1.5F;
 }
 
+void RandomModel::add_mamba2() {
+  const int groups = draws.between(1, 3);
+  const int heads = groups * draws.between(1, 2);
+  const int head_size = draws.one_of(std::array{10, 32, 80});
+  const int state_size = draws.one_of(std::array{6, 16, 40});
+  const int inner = heads * head_size;
+  const int channels = inner + 2 * groups * state_size;
+  const int width = blueprint.width;
+  model::Mamba2 layer{.heads = heads,
+                      .head_size = head_size,
+                      .groups = groups,
+                      .state_size = state_size,
+                      .gate = linear(inner, width),
+                      .input = linear(channels, width),
+                      .step = linear(heads, width),
+                      .kernel = matrix(channels, draws.between(2, 4)),
+                      .kernel_bias = sometimes() ? formats::Tensor() : vector(channels, 0, 0.3F),
+                      .decay_rate = vector(heads, -0.1F, 0.09F),
+                      .skip = vector(heads, 1, 0.5F),
+                      .norm = {.weight = vector(inner, 1, 0.3F), .epsilon = 1e-5F},
+                      .output = linear(width, inner)};
+  layer.norm.weight = formats::make_tensor(
+      "norm", {static_cast<std::size_t>(groups), static_cast<std::size_t>(inner / groups)},
+      formats::to_floats(layer.norm.weight));
+  blueprint.blocks.insert(blueprint.blocks.begin() + 1, {norm(width), std::move(layer)});
+}
+
 void RandomModel::make_encoder() {
   options.key_type = options.value_type = TensorType::f16;
   model::Block first = mixer_block(StateKind::attention);

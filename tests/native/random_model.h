@@ -35,6 +35,8 @@ struct RandomModel {
   /// Draws the blueprint's rarer fields: the routing, the scales, the norms' position, sinks and so
   /// on. It adds layers of one block each, with shared keys and values and with grouped experts.
   void add_rare_fields();
+  /// Adds a Mamba2 block to the first layer.
+  void add_mamba2();
   /// Replaces the blocks by an encoder's, with the rarer fields too.
   void make_encoder();
   /// Gives each attention of an encoder a table of biases by distance.

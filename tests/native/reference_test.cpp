@@ -115,6 +115,8 @@ class PlainModel {
     note(block.sum_scale != 1, "sum scale");
     if (const auto* attention = std::get_if<model::Attention>(&block.body)) {
       h = attend(*attention, &block - model_.blocks.data(), h);
+    } else if (const auto* mamba = std::get_if<model::Mamba2>(&block.body)) {
+      h = scan(*mamba, h);
     } else if (const auto* experts = std::get_if<model::Experts>(&block.body)) {
       for (Row& row : h) row = mix(*experts, row);
     } else {
@@ -175,6 +177,50 @@ class PlainModel {
     add(sum, feed_forward(*experts.shared, x),
         experts.shared_gate.weight ? plain_sigmoid(project(experts.shared_gate, x)[0]) : 1);
     return sum;
+  }
+
+  RowList scan(const model::Mamba2& layer, const RowList& x) {
+    const auto silu = [](double value) { return value * plain_sigmoid(value); };
+    const int inner = layer.heads * layer.head_size;
+    const int group_size = inner / layer.groups;
+    const std::size_t taps = layer.kernel.columns();
+    const std::vector<float>& kernel = values(layer.kernel);
+    RowList states(inner, Row(layer.state_size));
+    RowList inputs;
+    RowList out;
+    for (const Row& row : x) {
+      inputs.insert(inputs.begin(), project(layer.input, row));
+      Row mixed = layer.kernel_bias ? row_of(layer.kernel_bias, 0) : Row(inputs[0].size());
+      for (std::size_t i = 0; i < mixed.size(); ++i) {
+        for (std::size_t age = 0; age < std::min(taps, inputs.size()); ++age) {
+          mixed[i] += inputs[age][i] * kernel[(i + 1) * taps - 1 - age];
+        }
+        mixed[i] = silu(mixed[i]);
+      }
+      const Row steps = project(layer.step, row);
+      Row results = project(layer.gate, row);
+      Row squares(layer.groups);
+      for (int i = 0; i < inner; ++i) {
+        const int head = i / layer.head_size;
+        const double* key = &mixed[inner + i / group_size * layer.state_size];
+        const double* query = key + layer.groups * layer.state_size;
+        const double step = std::log1p(std::exp(steps[head]));
+        const double decay = std::exp(values(layer.decay_rate)[head] * step);
+        double sum = values(layer.skip)[head] * mixed[i];
+        for (double& entry : states[i]) {
+          entry = entry * decay + *key++ * step * mixed[i];
+          sum += *query++ * entry;
+        }
+        results[i] = sum * silu(results[i]);
+        squares[i / group_size] += results[i] * results[i];
+      }
+      for (int i = 0; i < inner; ++i) {
+        results[i] *= values(layer.norm.weight)[i] /
+                      std::sqrt(squares[i / group_size] / group_size + layer.norm.epsilon);
+      }
+      out.push_back(project(layer.output, results));
+    }
+    return out;
   }
 
   /// Each head of one token's projection, normalised, and rotated if `rope` is one.
@@ -252,6 +298,25 @@ class PlainModel {
   std::map<const formats::Tensor*, std::vector<float>> values_;
   std::map<int, std::pair<std::vector<RowList>, std::vector<RowList>>> caches_;  // by block
 };
+
+TEST(PlainReference, Mamba2DoesWhatItSays) {
+  constexpr std::size_t kTokens = 37;
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    RandomModel model(seed, StateKind::attention, WeightTypes::floats);
+    model.add_mamba2();
+    model.blueprint.blocks = {model::Block(model.blueprint.blocks[1])};
+    const model::Passage text{model.draw_tokens(kTokens)};
+    const RowList expected = PlainModel(model.blueprint).run(text);
+    const auto runner = model.make_runner();
+    const model::Feed feed{runner->create(), text.tokens, 0, kTokens};
+    const model::StepOutput output = runner->step({&feed, 1});
+    for (std::size_t row = 0; row < kTokens; ++row) {
+      for (std::size_t i = 0; i < expected[row].size(); ++i) {
+        ASSERT_NEAR(output.logits(row)[i], expected[row][i], 1e-4) << seed << ", token " << row;
+      }
+    }
+  }
+}
 
 TEST(PlainReference, EveryFieldOfTheBlueprintDoesWhatItSays) {
   // Results are about 1 in size. A key that lies between two halves may round the other way.

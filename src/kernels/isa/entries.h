@@ -29,6 +29,7 @@ Entry<decltype(Kernels::finish_partial)> finish_partial;
 Entry<decltype(Kernels::multiply)> multiply;
 Entry<decltype(Kernels::convolve)> convolve;
 Entry<decltype(Kernels::apply_delta_rule)> apply_delta_rule;
+Entry<decltype(Kernels::selective_scan)> selective_scan;
 Entry<decltype(Kernels::max_value)> max_value;
 Entry<decltype(Kernels::exp_sum)> exp_sum;
 Entry<decltype(Kernels::indexes_within)> indexes_within;

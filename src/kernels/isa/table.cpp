@@ -29,6 +29,7 @@ const Kernels& table() {
       .multiply = multiply,
       .convolve = convolve,
       .apply_delta_rule = apply_delta_rule,
+      .selective_scan = selective_scan,
       .max_value = max_value,
       .exp_sum = exp_sum,
       .indexes_within = indexes_within,

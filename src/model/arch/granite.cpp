@@ -1,14 +1,19 @@
-// Granite 3 and 4, dense or with experts, without Mamba2 layers. It is Llama with four multipliers:
+// Granite 3 and 4, dense or with experts. It is Llama with four multipliers:
 //
 //   x = embedding_scale * token_embedding[token]
 //   x += residual_scale * attention(rms_norm(x))       with attention.scale on the scores
 //   x += residual_scale * feed_forward(rms_norm(x))    SwiGLU, or experts and perhaps a shared one
 //   logits = head(rms_norm(x)) / logit_scale
+//
+// In most layers of Granite 4's hybrids, Mamba2 takes the place of attention.
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
@@ -33,9 +38,8 @@ constexpr std::string_view kGraniteSpareKeys[] = {
     "ssm.conv_kernel", "ssm.state_size",     "ssm.group_count",
     "ssm.inner_size",  "ssm.time_step_rank", "expert_shared_feed_forward_length"};
 
-void import_granite_family(const Importer& model, FeedForwardImporter import_network) {
+void import_multipliers(const Importer& model) {
   const Config& config = model.config();
-  import_llama_layers(model, import_network);
   for (const auto& [from, to] : kGraniteMultipliers) {
     const double multiplier = config.number(from, 1);
     if (static_cast<float>(multiplier) <= 0) config.reject(from, "a number above 0");
@@ -75,15 +79,38 @@ void import_granite_hybrid_network(const Importer& layer, int width) {
   }
 }
 
-void refuse_mamba_layers(const Config& config) {
-  constexpr std::string_view kExpected = "attention alone, since Mamba2 layers are not supported";
-  // Without the list, every layer is a Mamba2 layer.
-  if (!config.has("layer_types")) config.reject("layer_types", kExpected, ErrorKind::unsupported);
+/// Which layers are Mamba2 layers. Without the list, all are.
+std::vector<bool> granite_mamba_layers(const Config& config) {
+  const int layers = config.count("num_hidden_layers", kMaxLayers);
+  if (!config.has("layer_types")) return all_but_every(0, layers);
+  std::vector<bool> marks;
   for (const std::string& type : config.texts("layer_types")) {
-    if (type != "attention" && type != "full_attention") {
-      config.reject("layer_types", kExpected, ErrorKind::unsupported);
+    marks.push_back(type == "mamba" || type == "linear_attention");
+    if (!marks.back() && type != "attention" && type != "full_attention") {
+      config.reject("layer_types", fmt::format("mamba or attention, not {:.100}", type),
+                    ErrorKind::unsupported);
     }
   }
+  if (std::ssize(marks) != layers) config.reject("layer_types", fmt::format("{} types", layers));
+  return marks;
+}
+
+void import_granite_mamba(const Importer& mixer, int width) {
+  const Config& config = mixer.config();
+  config.allow_only("mamba_proj_bias", {"false"});
+  const int inner = config.count("mamba_expand", kMaxHiddenWidth / width) * width;
+  const int heads = config.count("mamba_n_heads", kMaxHeads);
+  const Mamba2Sizes size{.heads = heads,
+                         .head_size = inner / heads,
+                         .groups = config.count("mamba_n_groups", heads),
+                         .state_size = config.count("mamba_d_state", kMaxHeadSize),
+                         .taps = config.integer("mamba_d_conv", 2, kMaxTaps)};
+  if (size.inner() != inner || heads % size.groups != 0) {
+    config.reject("mamba_n_heads",
+                  fmt::format("a multiple of mamba_n_groups that divides {}", inner));
+  }
+  config.allow_only("mamba_d_head", {"auto", fmt::to_string(size.head_size)});
+  import_mamba2(mixer, size, bias_if(config.flag("mamba_conv_bias", true)));
 }
 
 /// A multiplier of 0 is how a GGUF file says that there is none.
@@ -91,26 +118,80 @@ float read_multiplier(const Reader& model, std::string_view key, float fallback)
   return model.number(key, 0) == 0 ? fallback : model.positive(key);
 }
 
-void import_granite(const Importer& model) { import_granite_family(model, import_llama_network); }
+void import_granite(const Importer& model) {
+  import_llama_layers(model, import_llama_network);
+  import_multipliers(model);
+}
 
 void import_granite_moe(const Importer& model) {
   model.config().set_defaults(R"({"num_local_experts": 8, "num_experts_per_tok": 2})");
-  import_granite_family(model, import_granite_experts);
+  import_llama_layers(model, import_granite_experts);
+  import_multipliers(model);
 }
 
 std::string_view granite_hybrid_name(const Config& config) {
+  const std::vector<bool> is_mamba = granite_mamba_layers(config);
+  if (std::find(is_mamba.begin(), is_mamba.end(), true) != is_mamba.end()) return "granitehybrid";
   return config.number("num_local_experts", 8) == 0 ? "granite" : "granitemoe";
 }
 
 void import_granite_hybrid(const Importer& model) {
   Config& config = model.config();
-  config.set_defaults(
-      R"({"num_local_experts": 8, "num_experts_per_tok": 2, "shared_intermediate_size": 1024})");
-  refuse_mamba_layers(config);
+  config.set_defaults(R"({
+    "num_local_experts": 8, "num_experts_per_tok": 2, "shared_intermediate_size": 1024,
+    "mamba_n_heads": 128, "mamba_n_groups": 1, "mamba_d_state": 256, "mamba_d_conv": 4,
+    "mamba_expand": 2})");
   config.allow_only("normalization_function", {"rmsnorm"});
   config.allow_only("position_embedding_type", {"rope", "nope"});
-  import_granite_family(model, import_granite_hybrid_network);
+  const Dimensions size = import_llama_ends(model);
+  const std::vector<bool> is_mamba = granite_mamba_layers(config);
+  std::vector<std::int32_t> kv_heads;
+  for (int i = 0; i < size.layers; ++i) {
+    const Importer layer = model.layer(i);
+    kv_heads.push_back(is_mamba[i] ? 0 : size.kv_heads);
+    layer.rename("input_layernorm", "attn_norm");
+    if (is_mamba[i]) {
+      import_granite_mamba(model.layer(i, fmt::format("layers.{}.mamba.", i)), size.width);
+    } else {
+      import_llama_attention(layer, size);
+    }
+    layer.rename("post_attention_layernorm", "ffn_norm");
+    import_granite_hybrid_network(layer, size.width);
+  }
+  if (std::ranges::count(kv_heads, 0) > 0) model.set_counts("attention.head_count_kv", kv_heads);
+  import_multipliers(model);
   model.set_flag(kGraniteRopeKey, config["position_embedding_type"].text_or() == "rope");
+}
+
+bool is_granite_hybrid(const Reader& model) { return model.architecture() == "granitehybrid"; }
+
+Block read_granite_mixer(const Reader& layer, const Dimensions& size) {
+  Block block{.input_norm = layer.rms_norm("attn_norm", size.width)};
+  const float scale = read_multiplier(layer, "attention.scale", 0);
+  const bool has_rope = layer.flag(kGraniteRopeKey, true);
+  if (is_granite_hybrid(layer) && layer.integer("attention.head_count_kv", 0, kMaxHeads) == 0) {
+    block.body = read_mamba2(layer, size.width);
+    return block;
+  }
+  Attention attention = read_attention(layer, size);
+  attention.window = read_window(layer);
+  if (scale != 0) attention.scale = scale;
+  if (!has_rope) attention.rope = -1;
+  block.body = std::move(attention);
+  return block;
+}
+
+Block read_granite_network(const Reader& layer, int width) {
+  Block block;
+  if (layer.has("ffn_gate_inp.weight")) {
+    Experts experts = read_routed_experts(layer, width, "feed_forward_length");
+    experts.shared = read_shared_expert(layer, width);
+    block.body = std::move(experts);
+  } else {
+    block.body = read_feed_forward(layer, width);
+  }
+  block.input_norm = layer.rms_norm("ffn_norm", width);
+  return block;
 }
 
 Blueprint describe_granite(const Reader& model) {
@@ -123,20 +204,14 @@ Blueprint describe_granite(const Reader& model) {
       read_dimensions(model, {"embedding_scale", "residual_scale", "logit_scale"});
   Blueprint blueprint = read_embedding(model, size);
   blueprint.embedding_scale = read_multiplier(model, "embedding_scale", 1);
-  blueprint.logit_scale = 1 / model.positive("logit_scale");
+  blueprint.logit_scale = 1 / (is_granite_hybrid(model) ? read_multiplier(model, "logit_scale", 1) : model.positive("logit_scale"));
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::adjacent)};
-  const bool has_rope = model.flag(kGraniteRopeKey, true);
-  const float residual_scale = read_multiplier(model, "residual_scale", 1);
-  add_plain_layers(model, size, blueprint);
-  for (Block& block : blueprint.blocks) {
-    block.output_scale = residual_scale;
-    if (auto* attention = std::get_if<Attention>(&block.body)) {
-      attention->scale = read_multiplier(model, "attention.scale", attention->scale);
-      if (!has_rope) attention->rope = -1;
-    } else if (auto* experts = std::get_if<Experts>(&block.body)) {
-      experts->shared = read_shared_expert(model.layer(block.layer), size.width);
-    }
+  for (int i = 0; i < size.layers; ++i) {
+    blueprint.add(i, read_granite_mixer(model.layer(i), size));
+    blueprint.add(i, read_granite_network(model.layer(i), size.width));
   }
+  const float residual_scale = read_multiplier(model, "residual_scale", 1);
+  for (Block& block : blueprint.blocks) block.output_scale = residual_scale;
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
 }
@@ -150,7 +225,7 @@ std::vector<Architecture> granite_family() {
   return {
       {"granite", "granite", import_granite, describe_granite, kGraniteSettings},
       {"granitemoe", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
-      {"granitemoehybrid", "granite", import_granite_hybrid, describe_granite, kGraniteSettings,
+      {"granitemoehybrid", "granitehybrid", import_granite_hybrid, describe_granite, kGraniteSettings,
        granite_hybrid_name},
       {"granitemoeshared", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
   };

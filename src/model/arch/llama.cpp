@@ -67,7 +67,7 @@ void import_llama_network(const Importer& layer, int /*width*/) {
   import_feed_forward(layer, bias_if(layer.config().flag("mlp_bias")));
 }
 
-Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network) {
+Dimensions import_llama_ends(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(R"({"max_position_embeddings": 2048, "rms_norm_eps": 1e-6})");
   config.allow_only("hidden_act", {"silu", "swish"});
@@ -76,14 +76,23 @@ Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import
   import_whole_head_rope(model, size.head_size);
   import_embedding(model);
   model.rename("norm", "output_norm");
-  const Bias bias = bias_if(config.flag("attention_bias"));
+  return size;
+}
+
+void import_llama_attention(const Importer& layer, const Dimensions& size) {
+  const Bias bias = bias_if(layer.config().flag("attention_bias"));
+  import_interleaved(layer, "self_attn.q_proj", "attn_q", size.heads, size, bias);
+  import_interleaved(layer, "self_attn.k_proj", "attn_k", size.kv_heads, size, bias);
+  layer.rename("self_attn.v_proj", "attn_v", bias);
+  layer.rename("self_attn.o_proj", "attn_output", bias);
+}
+
+Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network) {
+  const Dimensions size = import_llama_ends(model);
   for (int i = 0; i < size.layers; ++i) {
     const Importer layer = model.layer(i);
     layer.rename("input_layernorm", "attn_norm");
-    import_interleaved(layer, "self_attn.q_proj", "attn_q", size.heads, size, bias);
-    import_interleaved(layer, "self_attn.k_proj", "attn_k", size.kv_heads, size, bias);
-    layer.rename("self_attn.v_proj", "attn_v", bias);
-    layer.rename("self_attn.o_proj", "attn_output", bias);
+    import_llama_attention(layer, size);
     layer.rename("post_attention_layernorm", "ffn_norm");
     import_network(layer, size.width);
   }

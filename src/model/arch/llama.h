@@ -9,6 +9,9 @@ using FeedForwardImporter = void (*)(const Importer& layer, int width);
 
 /// Imports all of a Llama, with the family's own feed-forward network.
 Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network);
+/// All but the layers: the sizes, RoPE, the embedding, the final norm and the head.
+Dimensions import_llama_ends(const Importer& model);
+void import_llama_attention(const Importer& layer, const Dimensions& size);
 void import_llama_network(const Importer& layer, int width);
 Blueprint describe_llama(const Reader& model);
 

@@ -125,6 +125,23 @@ void import_delta_net(const Importer& layer, int width);
 
 DeltaNet read_delta_net(const Reader& layer, int width);
 
+// Mamba2 layers (mamba2.cpp).
+
+struct Mamba2Sizes {
+  int heads = 0;
+  int head_size = 0;
+  int groups = 0;  // divides `heads`
+  int state_size = 0;
+  int taps = 0;
+
+  int inner() const { return heads * head_size; }
+  int channels() const { return inner() + 2 * groups * state_size; }
+};
+
+/// The layer's sizes and tensors. `layer` reads under the mixer's own name, such as `mamba.`.
+void import_mamba2(const Importer& layer, const Mamba2Sizes& size, Bias kernel_bias);
+Mamba2 read_mamba2(const Reader& layer, int width);
+
 // What follows the last layer of an embedder or a reranker (scoring.cpp).
 
 constexpr std::string_view kLabelsKey = "classifier.output_labels";

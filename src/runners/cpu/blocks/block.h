@@ -36,6 +36,8 @@ std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::ShortConvolution& layer);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::DeltaNet& net);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::Mamba2& layer);
 
 class Residual {
  public:

@@ -13,15 +13,6 @@ float sigmoid(double x) { return static_cast<float>(1 / (1 + exact::exp(-x))); }
 
 double softplus(double x) { return x > 30 ? x : exact::log(1 + exact::exp(x)); }
 
-// Records lie too far apart for the processor to see the pattern.
-constexpr std::size_t kRecordsAhead = 6;
-
-void prefetch(const float* values, std::size_t count) {
-  for (std::size_t i = 0; i < count; i += kernels::kCacheLine / sizeof(float)) {
-    __builtin_prefetch(values + i);
-  }
-}
-
 // A unit of the recurrence is a key head and the value heads that read it. Its state is their
 // matrices, and then the convolution's history for its query, its key and each of its values.
 // A record is the outputs of `input`, `strength` and `decay`, each padded to whole panels.
@@ -120,15 +111,7 @@ class DeltaNetBody final : public Body {
   // Fills `out` from the channels that begin at `first`, and returns the end of their history.
   float* convolve(const Pass& pass, const Recurrence::Task& task, std::size_t first, float* history,
                   Rows out) const {
-    for (std::size_t i = 0; i < out.count; ++i) {
-      if (i + kRecordsAhead < out.count)
-        prefetch(task.records[i + kRecordsAhead] + first, out.width);
-      convolution_.apply(pass, first, out.width, task.records[i] + first, history, out[i]);
-    }
-    for (std::size_t i = 0; i < out.count; ++i) {
-      pass.kernels.activate(kernels::Function::silu, out[i], nullptr, out.width, out[i]);
-    }
-    return history + convolution_.history_floats(out.width);
+    return convolution_.apply_with_silu(pass, task.records, first, first, history, out);
   }
 
   void rescale(const Pass& pass, const std::vector<float>& scales, Rows heads) const {

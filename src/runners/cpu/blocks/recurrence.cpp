@@ -5,6 +5,18 @@
 #include "formats/transform.h"
 
 namespace lockstep::cpu {
+namespace {
+
+// Records lie too far apart for the processor to see the pattern.
+constexpr std::size_t kRecordsAhead = 6;
+
+void prefetch(const float* values, std::size_t count) {
+  for (std::size_t i = 0; i < count; i += kernels::kCacheLine / sizeof(float)) {
+    __builtin_prefetch(values + i);
+  }
+}
+
+}  // namespace
 
 Recurrence::Recurrence(Plan& plan, StateOwner owner, Sizes sizes)
     : owner_(owner),
@@ -30,9 +42,23 @@ void Recurrence::keep_tentative(const Pass& pass, Rows records) const {
   }
 }
 
-Convolution::Convolution(Plan& plan, const formats::Tensor& kernel)
+Convolution::Convolution(Plan& plan, const formats::Tensor& kernel, const formats::Tensor& bias)
     : channels_(kernel.rows()),
       taps_(kernel.columns()),
-      weights_(plan.weights.add(formats::transpose(kernel))) {}
+      weights_(plan.weights.add(formats::transpose(kernel))),
+      bias_(plan.weights.add(bias)) {}
+
+float* Convolution::apply_with_silu(const Pass& pass, std::span<const float* const> records,
+                                    std::size_t offset, std::size_t first, float* history,
+                                    Rows out) const {
+  for (std::size_t i = 0; i < out.count; ++i) {
+    if (i + kRecordsAhead < out.count) prefetch(records[i + kRecordsAhead] + offset, out.width);
+    apply(pass, first, out.width, records[i] + offset, history, out[i]);
+  }
+  for (std::size_t i = 0; i < out.count; ++i) {
+    pass.kernels.activate(kernels::Function::silu, out[i], nullptr, out.width, out[i]);
+  }
+  return history + history_floats(out.width);
+}
 
 }  // namespace lockstep::cpu

@@ -94,21 +94,29 @@ class Recurrence {
 /// The weights of a causal convolution, channel by channel.
 class Convolution {
  public:
-  /// `kernel` is [channels, taps].
-  Convolution(Plan& plan, const formats::Tensor& kernel);
+  /// `kernel` is [channels, taps], and `bias` is [channels] or empty.
+  Convolution(Plan& plan, const formats::Tensor& kernel, const formats::Tensor& bias = {});
 
   std::size_t history_floats(std::size_t channels) const { return (taps_ - 1) * channels; }
 
   /// Takes in one token's `count` channels from `first`, which `x` and `out` point at.
   void apply(const Pass& pass, std::size_t first, std::size_t count, const float* x, float* history,
              float* out) const {
-    pass.kernels.convolve({weights_.values + first, taps_, channels_}, x, count, history, out);
+    const float* bias = bias_.values != nullptr ? bias_.values + first : nullptr;
+    pass.kernels.convolve({weights_.values + first, taps_, channels_, bias}, x, count, history,
+                          out);
   }
+
+  /// Takes in `out.width` channels from `first`, which lie at `offset` in each of the records, and
+  /// writes the SiLU of the results. Returns the end of their history.
+  float* apply_with_silu(const Pass& pass, std::span<const float* const> records,
+                         std::size_t offset, std::size_t first, float* history, Rows out) const;
 
  private:
   std::size_t channels_;
   std::size_t taps_;
   const Vector& weights_;  // [taps, channels]
+  const Vector& bias_;
 };
 
 }  // namespace lockstep::cpu
