@@ -18,7 +18,7 @@ constexpr int kArithmeticVersion = 1;
 /// segments can be computed on any threads, and the result does not depend on where a step began.
 constexpr std::size_t kSegmentPages = 8;
 constexpr std::size_t kSegmentPositions = kSegmentPages * kPagePositions;
-constexpr std::size_t kMaxHeadSize = 512;
+constexpr std::size_t kMaxHeadSize = 576;  // DeepSeek's latent with its rotated part
 
 /// The positions of a segment that a query sees, counted from the segment's start.
 struct Visible {
@@ -37,6 +37,8 @@ struct Segment {
   const Visible* visible;
   /// If not null, each query has kSegmentPositions finite values, which are added to its scores.
   const float* const* biases = nullptr;
+  /// If the layout's values are in its keys: room for kSegmentPages * value_bytes.
+  std::byte* value_room = nullptr;
 };
 
 /// A "partial" is a softmax-weighted sum of values that is not yet divided. It holds the sum,
@@ -120,7 +122,8 @@ struct Kernels {
   /// one for each element, with the sine of an `a` negated.
   void (*rotate)(float* x, std::size_t pairs, bool adjacent, const float* cos_sin);
 
-  /// Rounds one position's key and value into a head's part of a page.
+  /// Rounds one position's key and value into a head's part of a page. If the layout's values are
+  /// in its keys, `value` is not read.
   void (*store_key_value)(const HeadLayout& layout, const float* key, const float* value,
                           std::size_t slot, std::byte* page);
   /// Writes a partial for each query, or merges into the ones that are there.

@@ -126,6 +126,7 @@ struct HeadLayout {
   std::size_t key_bytes;  // of a page
   std::size_t value_panel_bytes;
   std::size_t value_bytes;
+  bool values_in_keys = false;
 
   constexpr HeadLayout(TensorType keys, TensorType values, std::size_t key, std::size_t value)
       : key_type(keys),
@@ -136,7 +137,18 @@ struct HeadLayout {
         value_panel_bytes(panel_bytes(values, kPagePositions)),
         value_bytes(divide_up(value, kPanelRows) * value_panel_bytes) {}
 
-  constexpr std::size_t page_bytes() const { return key_bytes + value_bytes; }
+  /// For latent attention. A value is the start of its key, so a page holds only the keys. The size
+  /// of a value must be whole panels.
+  static constexpr HeadLayout with_values_in_keys(TensorType type, std::size_t key,
+                                                  std::size_t value) {
+    HeadLayout layout(type, type, key, value);
+    layout.values_in_keys = true;
+    return layout;
+  }
+
+  constexpr std::size_t page_bytes() const {
+    return values_in_keys ? key_bytes : key_bytes + value_bytes;
+  }
 };
 
 }  // namespace lockstep::kernels

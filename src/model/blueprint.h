@@ -92,6 +92,32 @@ struct Attention {
   /// [2 * reach + 1, heads], in an encoder. Row `reach + d` is added to the score of a key that
   /// lies d positions after the query. The first and last rows also serve all greater distances.
   Tensor position_bias;
+  /// Sharpens the softmax far into a text: the scale at a position is multiplied by
+  /// 1 + scale_growth * ln(1 + floor(position / scale_period)).
+  float scale_growth = 0;
+  int scale_period = 1;
+};
+
+/// Multi-head latent attention (MLA), which is causal and caches only c and r for each token:
+///
+///     [c, r] = latent(x), and then c = latent_norm(c) and r = rope(r)
+///     [p, s] = each head's share of query(query_norm(query_latent(x))), or of query(x)
+///
+/// A head's score is scale * (keys[head](p) . c + rope(s) . r), and its value is values[head](c).
+struct LatentAttention {
+  int heads = 0;
+  int latent_size = 0;         // of c
+  int rotated_size = 0;        // of r and s
+  Linear query_latent;         // [rank, width]
+  Norm query_norm;             // [rank]
+  Linear query;                // [heads * (the size of p + rotated_size), rank or width]
+  Linear latent;               // [latent_size + rotated_size, width]
+  Norm latent_norm;            // [latent_size]
+  std::vector<Linear> keys;    // for each head, [latent_size, the size of p]
+  std::vector<Linear> values;  // for each head, [value_size, latent_size], without a bias
+  Linear output;               // [width, heads * value_size]
+  int rope = 0;                // an index into Blueprint::ropes
+  float scale = 0;
 };
 
 enum class Activation { silu, gelu_tanh, gelu };
@@ -197,7 +223,8 @@ enum class NormPosition {
 ///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
   Norm input_norm;
-  std::variant<Attention, FeedForward, Experts, ShortConvolution, DeltaNet, Mamba2> body;
+  std::variant<Attention, LatentAttention, FeedForward, Experts, ShortConvolution, DeltaNet, Mamba2>
+      body;
   Norm output_norm;
   NormPosition norm_position = NormPosition::pre;
   float output_scale = 1;
@@ -259,7 +286,7 @@ struct Blueprint {
   float logit_scale = 1;
   float logit_soft_cap = 0;  // unless it is 0, logits = cap * tanh(logit_scale * logits / cap)
   std::optional<DraftHead> draft_head;
-  std::optional<Pooling> pooling;  // if the model states one
+  std::optional<Pooling> pooling;    // if the model states one
   std::vector<Dense> dense_modules;  // turn the pooled state into the embedding, one after another
   std::optional<ScoringHead> scoring_head;
   std::string scoring_hint;  // for messages: how a model of this family can get a scoring head

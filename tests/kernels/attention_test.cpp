@@ -24,10 +24,12 @@ struct Head {
                               p % kPagePositions, &pages[p / kPagePositions * page_bytes]);
     }
     std::vector<float> partial(partial_floats(size));
+    std::vector<std::byte> room(kSegmentPages * layout.value_bytes);
     constexpr int length = kSegmentPositions;
     for (int start = 0; start < end; start += length) {
       const Visible visible{std::clamp(begin - start, 0, length), std::min(end - start, length)};
       Segment segment{.layout = &layout, .query_count = 1, .queries = &query, .visible = &visible};
+      segment.value_room = room.data();
       for (std::size_t i = 0; i < kSegmentPages; ++i) {
         segment.pages[i] = &pages[(start / kPagePositions + i) * page_bytes];
       }
@@ -75,6 +77,25 @@ TEST(AttentionKernel, MatchesAPlainSoftmax) {
       const double tolerance = layout.key_type == f16 ? 1e-3 : 2e-2;
       for (std::size_t i = 0; i < size; ++i) ASSERT_NEAR(out[i], expected[i], tolerance);
     }
+  }
+}
+
+TEST(AttentionKernel, ValuesInTheKeysGiveTheBitsOfValuesStoredApart) {
+  constexpr std::size_t kKeySize = 576;
+  constexpr std::size_t kValueSize = 512;
+  for (const formats::TensorType type : {formats::TensorType::f16, formats::TensorType::q8_0}) {
+    testing::Draws draws(3);
+    Head apart{{type, type, kKeySize, kValueSize}, draws.floats(270 * kKeySize)};
+    for (auto key = apart.keys.begin(); key != apart.keys.end(); key += kKeySize) {
+      apart.values.insert(apart.values.end(), key, key + kValueSize);
+    }
+    Head shared = apart;
+    shared.layout = HeadLayout::with_values_in_keys(type, kKeySize, kValueSize);
+    EXPECT_EQ(shared.layout.page_bytes(), kPagePositions * formats::row_bytes(type, kKeySize));
+    const std::vector<float> query = draws.floats(kKeySize, 0.1F);
+    const auto out =
+        on_every_isa([&](const Kernels& k) { return shared.attend(k, query.data(), 40, 270); });
+    EXPECT_EQ(out, apart.attend(find_kernels(""), query.data(), 40, 270));
   }
 }
 

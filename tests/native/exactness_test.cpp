@@ -204,6 +204,41 @@ TEST_P(ExactnessOfMamba2, AnyScheduleGivesTheBitsOfPlainDecoding) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfMamba2, ::testing::Range(0, 8));
 
+class ExactnessOfLatents : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfLatents, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam());
+  model.keep_first_layer();
+  model.add_latent_attention();
+  if (GetParam() % 3 == 0) {
+    model.add_draft_head();
+    model.blueprint.draft_head->attention = model.blueprint.blocks[2];
+  }
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfLatents, ::testing::Range(0, 8));
+
+// With 5 threads, a step of 17 to 19 batches of queries has room for 3 segments at once.
+TEST(ExactnessOfSegments, HoldsWhenThreadsTakeThemInRounds) {
+  RandomModel model(1, StateKind::attention);
+  model.keep_first_layer();
+  model.blueprint.context_length = 1600;
+  model.blueprint.position_embedding = {};
+  const auto& attention = std::get<model::Attention>(model.blueprint.blocks[0].body);
+  const int last = 18 * 64 / attention.heads;
+  model.options.max_step_tokens = 1600;
+  const std::vector<Token> tokens = model.draw_tokens(1600);
+  const auto last_bits = [&](int threads) {
+    const auto runner = model.make_runner("", threads);
+    Feed feed{.sequence = runner->create(), .tokens = std::span(tokens).first(1600 - last)};
+    runner->step({&feed, 1});
+    feed.tokens = std::span(tokens).last(last);
+    return bits_of(runner->step({&feed, 1}).logits(0));
+  };
+  EXPECT_EQ(last_bits(5), last_bits(1));
+}
+
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};
 
@@ -297,6 +332,24 @@ TEST(GoldenLogits, OfMamba2) {
       hash = hash_bytes(std::as_bytes(logits), hash);
     }
     EXPECT_EQ(hash, 7050945604894748683U) << kernels->name;
+  }
+}
+
+TEST(GoldenLogits, OfLatentAttentionAndAGrowingScale) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 6; ++seed) {
+      RandomModel model(seed);
+      model.keep_first_layer();
+      model.add_latent_attention();
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(seed == 0 ? 270 : 20);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(hash, 5371181350634277874U) << kernels->name;
   }
 }
 

@@ -95,6 +95,39 @@ void RandomModel::add_mamba2() {
   blueprint.blocks.insert(blueprint.blocks.begin() + 1, {norm(width), std::move(layer)});
 }
 
+void RandomModel::add_latent_attention() {
+  const int width = blueprint.width;
+  const int heads = draws.one_of(std::array{1, 3, 10});
+  const int latent = draws.one_of(std::array{32, 64});
+  const int rotated = options.key_type == TensorType::f16 ? draws.one_of(std::array{6, 32}) : 32;
+  const int plain = draws.one_of(std::array{12, 32});
+  const int rank = draws.one_of(std::array{0, 20, 32});
+  blueprint.ropes.push_back(
+      {.pairing = sometimes() ? model::RopePairing::halves : model::RopePairing::adjacent,
+       .frequencies = draws.floats(rotated / 2)});
+  model::LatentAttention own{.heads = heads,
+                             .latent_size = latent,
+                             .rotated_size = rotated,
+                             .query_latent = rank > 0 ? linear(rank, width) : model::Linear(),
+                             .query_norm = rank > 0 ? norm(rank) : model::Norm(),
+                             .query = linear(heads * (plain + rotated), rank > 0 ? rank : width),
+                             .latent = linear(latent + rotated, width),
+                             .latent_norm = norm(latent),
+                             .output = linear(width, heads * 32),
+                             .rope = static_cast<int>(blueprint.ropes.size()) - 1,
+                             .scale = 0.1F};
+  for (int head = 0; head < heads; ++head) {
+    own.keys.push_back({matrix(latent, plain)});
+    own.values.push_back({matrix(32, latent)});
+  }
+  blueprint.add(blueprint.layers(), {norm(width), std::move(own)});
+
+  model::Attention growing = attention(/*windowed=*/false);
+  growing.scale_growth = 0.5F;
+  growing.scale_period = 7;
+  blueprint.add(blueprint.layers(), {norm(width), std::move(growing)});
+}
+
 void RandomModel::make_encoder() {
   options.key_type = options.value_type = TensorType::f16;
   model::Block first = mixer_block(StateKind::attention);

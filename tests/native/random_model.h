@@ -37,6 +37,8 @@ struct RandomModel {
   void add_rare_fields();
   /// Adds a Mamba2 block to the first layer.
   void add_mamba2();
+  /// Adds a layer of latent attention, and one of attention whose scale grows with the position.
+  void add_latent_attention();
   /// Replaces the blocks by an encoder's, with the rarer fields too.
   void make_encoder();
   /// Gives each attention of an encoder a table of biases by distance.

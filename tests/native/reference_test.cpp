@@ -117,6 +117,8 @@ class PlainModel {
       h = attend(*attention, &block - model_.blocks.data(), h);
     } else if (const auto* mamba = std::get_if<model::Mamba2>(&block.body)) {
       h = scan(*mamba, h);
+    } else if (const auto* latent = std::get_if<model::LatentAttention>(&block.body)) {
+      h = attend(*latent, h);
     } else if (const auto* experts = std::get_if<model::Experts>(&block.body)) {
       for (Row& row : h) row = mix(*experts, row);
     } else {
@@ -276,6 +278,7 @@ class PlainModel {
           const Row& query = queries[head];
           double score = own.scale * std::inner_product(query.begin(), query.end(),
                                                         keys[j][kv_head].begin(), 0.0);
+          score *= 1 + own.scale_growth * std::log1p(i / own.scale_period);
           if (own.position_bias) {
             const int reach = static_cast<int>(own.position_bias.rows() / 2);
             const int row = reach + std::clamp(j - i, -reach, reach);
@@ -289,6 +292,46 @@ class PlainModel {
       }
       const Row gates = own.gate.weight ? project(own.gate, x[i]) : Row();
       for (std::size_t k = 0; k < gates.size(); ++k) results[k] *= plain_sigmoid(gates[k]);
+      out.push_back(project(own.output, results));
+    }
+    return out;
+  }
+
+  // Unlike the runner, this forms each head's values before it weights them.
+  RowList attend(const model::LatentAttention& own, const RowList& x) {
+    const auto dot = [](const Row& a, const Row& b) {
+      return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+    };
+    RowList latents;
+    RowList rotated_keys;
+    std::vector<RowList> head_values(own.heads);
+    RowList out;
+    for (const Row& row : x) {
+      const auto rotated_end = [&](Row::const_iterator end) {
+        return heads_of({end - own.rotated_size, end}, own.rotated_size, {}, own.rope,
+                        static_cast<int>(out.size()))[0];
+      };
+      const Row both = project(own.latent, row);
+      latents.push_back(normalised(own.latent_norm, {both.begin(), both.end() - own.rotated_size}));
+      rotated_keys.push_back(rotated_end(both.end()));
+      const Row narrow = own.query_latent.weight ? project(own.query_latent, row) : row;
+      const Row queries = project(own.query, normalised(own.query_norm, narrow));
+      const std::ptrdiff_t size = std::ssize(queries) / own.heads;
+      Row results;
+      for (int head = 0; head < own.heads; ++head) {
+        const auto end = queries.begin() + (head + 1) * size;
+        const Row plain = project(own.keys[head], {end - size, end - own.rotated_size});
+        const Row rotated = rotated_end(end);
+        Row sum(head_values[head].emplace_back(project(own.values[head], latents.back())).size());
+        double total = 0;
+        for (std::size_t j = 0; j < latents.size(); ++j) {
+          const double weight =
+              std::exp(own.scale * (dot(plain, latents[j]) + dot(rotated, rotated_keys[j])));
+          add(sum, head_values[head][j], weight);
+          total += weight;
+        }
+        for (const double value : sum) results.push_back(value / total);
+      }
       out.push_back(project(own.output, results));
     }
     return out;
@@ -329,6 +372,7 @@ TEST(PlainReference, EveryFieldOfTheBlueprintDoesWhatItSays) {
     model.options.key_type = model.options.value_type = formats::TensorType::f16;
     const bool encodes = seed % 3 == 0;
     encodes ? model.make_encoder() : model.add_rare_fields();
+    if (seed % 3 == 1) model.add_latent_attention();
     const model::Passage text{model.draw_tokens(kTokens), /*second_text=*/7};
     if (seed % 6 == 0) model.add_position_biases();
     PlainModel plain(model.blueprint);

@@ -21,6 +21,69 @@ LOCKSTEP_INLINE Float& weight_sum(Float* partial, std::size_t value_size) {
   return partial[round_up(value_size, kPanelRows) + 1];
 }
 
+using EightHalves = std::uint16_t __attribute__((vector_size(16)));
+
+// Transposes 8 by 8 halves of a panel. Three rounds of zipping row i with row i + 4 do that.
+LOCKSTEP_INLINE void transpose_eight(const std::byte* from, std::byte* to) {
+  constexpr std::size_t row_bytes = kPanelRows * 2;
+  EightHalves rows[4][8];
+  LOCKSTEP_UNROLL
+  for (std::size_t i = 0; i < 8; ++i) rows[0][i] = load<EightHalves>(from + i * row_bytes);
+  LOCKSTEP_UNROLL
+  for (std::size_t step = 0; step < 12; ++step) {
+    const std::size_t round = step / 4;
+    const std::size_t i = step % 4;
+    const EightHalves a = rows[round][i];
+    const EightHalves b = rows[round][i + 4];
+    rows[round + 1][2 * i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+    rows[round + 1][2 * i + 1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+  }
+  LOCKSTEP_UNROLL
+  for (std::size_t i = 0; i < 8; ++i) store(to + i * row_bytes, rows[3][i]);
+}
+
+// Lays 32 dimensions of a page's keys out as a panel of values. No number changes.
+void copy_keys_to_values(TensorType type, const std::byte* keys, std::byte* values) {
+  if (type == TensorType::f16) {
+    for (std::size_t dimension = 0; dimension < kPanelRows; dimension += 8) {
+      for (std::size_t slot = 0; slot < kPagePositions; slot += 8) {
+        transpose_eight(keys + (dimension * kPanelRows + slot) * 2,
+                        values + (slot * kPanelRows + dimension) * 2);
+      }
+    }
+    return;
+  }
+  constexpr PanelLayout layout{TensorType::q8_0};
+  std::memcpy(values + kPagePositions * kPanelRows, keys, kPagePositions * 2);
+  for (std::size_t slot = 0; slot < kPagePositions; ++slot) {
+    for (std::size_t group = 0; group < 8; ++group) {
+      const std::byte* codes = keys + layout.codes_at + (group * kPanelRows + slot) * 4;
+      store(values + slot * kPanelRows + group * 4, load<std::uint32_t>(codes) ^ 0x80808080U);
+    }
+  }
+}
+
+// Fills the segment's room for values from each page that some query reaches. This is done once
+// for all the queries, of which latent attention has one for every head.
+void fill_value_room(const Segment& segment) {
+  const HeadLayout& layout = *segment.layout;
+  std::int32_t begin = kSegmentPositions;
+  std::int32_t end = 0;
+  for (std::size_t i = 0; i < segment.query_count; ++i) {
+    const Visible seen = segment.visible[i];
+    if (seen.begin >= seen.end) continue;
+    begin = seen.begin < begin ? seen.begin : begin;
+    end = seen.end > end ? seen.end : end;
+  }
+  for (std::size_t page = begin / kPagePositions; page < divide_up(end, kPagePositions); ++page) {
+    for (std::size_t at = 0; at < layout.value_bytes; at += layout.value_panel_bytes) {
+      // 32 dimensions of the keys take as many bytes as a panel of values.
+      copy_keys_to_values(layout.key_type, segment.pages[page] + at,
+                          segment.value_room + page * layout.value_bytes + at);
+    }
+  }
+}
+
 // Up to kMaxFloatRows queries.
 class QueryGroup {
  public:
@@ -64,7 +127,8 @@ class QueryGroup {
   // While the keys are read the values are prefetched, and while those are read the next keys, so
   // that memory never rests.
   const std::byte* values(std::size_t page) const {
-    return segment_.pages[page] + layout_.key_bytes;
+    return layout_.values_in_keys ? segment_.value_room + page * layout_.value_bytes
+                                  : segment_.pages[page] + layout_.key_bytes;
   }
 
   const std::byte* next_keys(std::size_t page) const {
@@ -178,6 +242,7 @@ void attend(const Segment& segment, bool merge, float* partials) {
   const std::size_t value_size = segment.layout->value_size;
   const std::size_t stride = partial_floats(value_size);
   alignas(64) float fresh[kMaxFloatRows * kMaxPartialFloats];
+  if (segment.layout->values_in_keys) fill_value_room(segment);
   for (std::size_t first = 0; first < segment.query_count; first += kMaxFloatRows) {
     const std::size_t left = segment.query_count - first;
     const std::size_t count = left < kMaxFloatRows ? left : kMaxFloatRows;

@@ -62,7 +62,7 @@ void store_key_value(const HeadLayout& layout, const float* key, const float* va
                      std::size_t slot, std::byte* page) {
   (layout.key_type == TensorType::f16 ? store_f16_key : store_q8_key)(key, layout.key_size, slot,
                                                                       page);
-  store_value(layout, value, slot, page + layout.key_bytes);
+  if (!layout.values_in_keys) store_value(layout, value, slot, page + layout.key_bytes);
 }
 
 }  // namespace lockstep::kernels::LOCKSTEP_ISA

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "kernels/elementary.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -24,6 +25,8 @@ constexpr std::size_t kUncachedQueries = 32;  // in one call of the kernel
 AttentionBody::AttentionBody(Plan& plan, const model::Blueprint& model,
                              const model::Attention& attention)
     : scale_(attention.scale),
+      scale_growth_(attention.scale_growth),
+      scale_period_(attention.scale_period),
       rope_(attention.rope),
       adjacent_(rope_ >= 0 && model.ropes[rope_].pairing == model::RopePairing::adjacent),
       causal_(attention.causal),
@@ -54,6 +57,7 @@ AttentionBody::AttentionBody(Plan& plan, const model::Blueprint& model,
   }
   plan.depends_on(scale_, rope_);
   plan.depends_on_if(static_cast<bool>(value_norm_), "value_norm");
+  plan.depends_on_if(scale_growth_ != 0, "scale_growth", scale_growth_, scale_period_);
 }
 
 std::size_t AttentionBody::partials_bytes() const {
@@ -146,7 +150,12 @@ void AttentionBody::prepare_key_value(const Pass& pass, std::size_t row, float* 
 void AttentionBody::prepare_query(const Pass& pass, std::size_t row, float* query) const {
   if (query_norm_) query_norm_.apply(pass.kernels, query, query);
   apply_rope(pass, row, query);
-  pass.kernels.scale(scale_, heads_.layout.key_size, query);
+  float scale = scale_;
+  if (scale_growth_ != 0) {
+    const int periods = pass.positions[row] / scale_period_;
+    scale *= static_cast<float>(1 + scale_growth_ * exact::log(1.0 + periods));
+  }
+  pass.kernels.scale(scale, heads_.layout.key_size, query);
 }
 
 void AttentionBody::apply_rope(const Pass& pass, std::size_t row, float* head) const {

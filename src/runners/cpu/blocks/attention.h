@@ -53,6 +53,8 @@ class AttentionBody final : public Body {
   std::size_t partials_bytes() const;
 
   float scale_;
+  float scale_growth_;
+  int scale_period_;
   int rope_;
   bool adjacent_;
   bool causal_;

@@ -29,6 +29,8 @@ class Body {
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Attention& attention);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::LatentAttention& attention);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::FeedForward& network);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Experts& experts);

@@ -43,6 +43,17 @@ kernels::HeadLayout checked_layout(const Plan& plan, const model::Attention& att
           static_cast<std::size_t>(attention.value_size)};
 }
 
+kernels::HeadLayout checked_layout(const Plan& plan, const model::LatentAttention& attention) {
+  const int key_size = attention.latent_size + attention.rotated_size;
+  check_cached_size(plan.options.key_type, key_size);
+  return kernels::HeadLayout::with_values_in_keys(plan.options.key_type, key_size,
+                                                  attention.latent_size);
+}
+
+std::size_t max_partials(std::size_t threads) {
+  return std::max(kSplitPartials, threads * kBatchQueries);
+}
+
 KvPlace add_to_pages(Plan& plan, int window, std::size_t bytes) {
   std::vector<KvGroup>& groups = plan.state.kv_groups;
   const std::size_t group = std::ranges::find(groups, window, &KvGroup::window) - groups.begin();
@@ -78,10 +89,24 @@ Heads::Heads(Plan& plan, const model::Attention& attention)
   plan.depends_on_if(layout.value_size != layout.key_size, "value_size", layout.value_size);
 }
 
+Heads::Heads(Plan& plan, const model::LatentAttention& attention)
+    : layout(checked_layout(plan, attention)),
+      kv_heads(1),
+      sharing(attention.heads),
+      partial_floats(kernels::partial_floats(layout.value_size)),
+      sinks(plan.weights.add(formats::Tensor())) {}
+
+CachedHeads::CachedHeads(Plan& plan, const Heads& heads)
+    : heads_(heads),
+      threads_(plan.threads),
+      place_(add_to_pages(plan, 0, heads.kv_heads * heads.layout.page_bytes())) {
+  plan.depends_on(heads.layout.key_type, heads.layout.value_type, heads.layout.key_size);
+}
+
 CachedHeads::CachedHeads(Plan& plan, const model::Blueprint& model,
                          const model::Attention& attention, const Heads& heads)
     : heads_(heads),
-      max_partials_(std::max(kSplitPartials, plan.threads * kBatchQueries)),
+      threads_(plan.threads),
       // A window that the context cannot outgrow hides nothing, and its state can be cut anywhere.
       window_{.window = attention.window < plan.options.context_length ? attention.window : 0},
       place_(attention.kv_source >= 0
@@ -93,13 +118,18 @@ CachedHeads::CachedHeads(Plan& plan, const model::Blueprint& model,
   plan.depends_on_if(attention.kv_source >= 0, "kv_source", attention.kv_source);
 }
 
+std::size_t CachedHeads::value_room_bytes() const {
+  return heads_.layout.values_in_keys ? kSegmentPages * heads_.layout.value_bytes : 0;
+}
+
 std::size_t CachedHeads::max_batches(std::size_t rows) const {
   return rows * kernels::divide_up(heads_.sharing, kBatchQueries);
 }
 
 std::size_t CachedHeads::scratch_bytes(std::size_t rows) const {
   return Scratch::bytes<Batch>(max_batches(rows)) +
-         Scratch::bytes<float>(max_partials_ * heads_.partial_floats);
+         Scratch::bytes<std::byte>(threads_ * value_room_bytes()) +
+         Scratch::bytes<float>(max_partials(threads_) * heads_.partial_floats);
 }
 
 std::byte* CachedHeads::head_page(const FeedRows& feed, std::size_t page,
@@ -116,11 +146,12 @@ void CachedHeads::store(const Pass& pass, const FeedRows& feed, std::size_t inde
 }
 
 void CachedHeads::attend(const Pass& pass, Rows queries, Rows results) const {
-  const std::span<const Batch> batches = make_batches(pass, queries.count);
   const std::size_t threads = pass.pool.size();
-  const bool too_few_tasks = threads > 1 && batches.size() * heads_.kv_heads < 4 * threads;
-  if (too_few_tasks && attend_by_segment(pass, queries, results, batches)) return;
-  attend_by_batch(pass, queries, results, batches);
+  const Work work{pass, queries, results, make_batches(pass, queries.count),
+                  pass.scratch.take<std::byte>(threads * value_room_bytes()).data()};
+  const bool too_few_tasks = threads > 1 && work.batches.size() * heads_.kv_heads < 4 * threads;
+  if (too_few_tasks && attend_by_segment(work)) return;
+  attend_by_batch(work);
 }
 
 std::span<const CachedHeads::Batch> CachedHeads::make_batches(const Pass& pass,
@@ -144,8 +175,9 @@ std::span<const CachedHeads::Batch> CachedHeads::make_batches(const Pass& pass,
   return batches.first(used);
 }
 
-void CachedHeads::attend_by_batch(const Pass& pass, Rows queries, Rows results,
-                                  std::span<const Batch> batches) const {
+void CachedHeads::attend_by_batch(const Work& work) const {
+  const Pass& pass = work.pass;
+  const std::span<const Batch> batches = work.batches;
   const std::size_t floats = kBatchQueries * heads_.partial_floats;
   float* all_partials = pass.scratch.take<float>(pass.pool.size() * floats).data();
   pass.pool.for_each(heads_.kv_heads * batches.size(), [&](std::size_t task, int thread) {
@@ -153,17 +185,21 @@ void CachedHeads::attend_by_batch(const Pass& pass, Rows queries, Rows results,
     const std::size_t kv_head = task / batches.size();
     float* partials = all_partials + thread * floats;
     for (std::size_t segment = batch.first_segment; segment < batch.end_segment; ++segment) {
-      attend_segment(pass, queries, batch, kv_head, segment, segment > batch.first_segment,
+      attend_segment(work, thread, batch, kv_head, segment, segment > batch.first_segment,
                      partials);
     }
-    finish(pass, results, batch, kv_head, partials);
+    finish(work, batch, kv_head, partials);
   });
 }
 
 // Makes a task of each segment, and merges them afterwards in the same order as above. Returns
 // false if there is nothing to split or no room to.
-bool CachedHeads::attend_by_segment(const Pass& pass, Rows queries, Rows results,
-                                    std::span<const Batch> batches) const {
+//
+// A job is one batch with one key head. Its first slot holds the partials merged so far, and its
+// other slots take the next segments, in as many rounds as that needs.
+bool CachedHeads::attend_by_segment(const Work& work) const {
+  const Pass& pass = work.pass;
+  const std::span<const Batch> batches = work.batches;
   std::size_t segments = 0;
   std::size_t count = 0;
   for (const Batch& batch : batches) {
@@ -171,30 +207,39 @@ bool CachedHeads::attend_by_segment(const Pass& pass, Rows queries, Rows results
     count = std::max(count, batch.count);
   }
   const std::size_t jobs = heads_.kv_heads * batches.size();
-  if (segments == 1 || jobs * segments * count > max_partials_) return false;
+  const std::size_t slots = std::min(segments, max_partials(threads_) / (jobs * count));
+  if (slots < 2) return false;
 
   const std::size_t floats = count * heads_.partial_floats;
-  float* all_partials = pass.scratch.take<float>(jobs * segments * floats).data();
-  pass.pool.for_each(jobs * segments, [&](std::size_t task, int) {
-    const std::size_t job = task / segments;
-    const Batch& batch = batches[job % batches.size()];
-    const std::size_t segment = batch.first_segment + task % segments;
-    if (segment >= batch.end_segment) return;
-    attend_segment(pass, queries, batch, job / batches.size(), segment, false,
-                   all_partials + task * floats);
-  });
-  pass.pool.for_each(jobs, [&](std::size_t job, int) {
-    const Batch& batch = batches[job % batches.size()];
-    float* partials = all_partials + job * segments * floats;
-    for (std::size_t next = 1; next < batch.end_segment - batch.first_segment; ++next) {
-      for (std::size_t at = 0; at < batch.count * heads_.partial_floats;
-           at += heads_.partial_floats) {
-        pass.kernels.merge_partial(partials + next * floats + at, heads_.layout.value_size,
-                                   partials + at);
+  float* all_partials = pass.scratch.take<float>(jobs * slots * floats).data();
+  // In a round, slot i is for the batch's segment number `base + i`.
+  for (std::size_t base = 0; base + 1 < segments; base += slots - 1) {
+    const std::size_t first_slot = base == 0 ? 0 : 1;
+    const std::size_t end_slot = std::min(slots, segments - base);
+    const std::size_t tasks = end_slot - first_slot;
+    pass.pool.for_each(jobs * tasks, [&](std::size_t task, int thread) {
+      const std::size_t job = task / tasks;
+      const std::size_t slot = first_slot + task % tasks;
+      const Batch& batch = batches[job % batches.size()];
+      const std::size_t segment = batch.first_segment + base + slot;
+      if (segment >= batch.end_segment) return;
+      attend_segment(work, thread, batch, job / batches.size(), segment, false,
+                     all_partials + (job * slots + slot) * floats);
+    });
+    pass.pool.for_each(jobs, [&](std::size_t job, int) {
+      const Batch& batch = batches[job % batches.size()];
+      float* partials = all_partials + job * slots * floats;
+      for (std::size_t slot = 1;
+           slot < end_slot && batch.first_segment + base + slot < batch.end_segment; ++slot) {
+        for (std::size_t at = 0; at < batch.count * heads_.partial_floats;
+             at += heads_.partial_floats) {
+          pass.kernels.merge_partial(partials + slot * floats + at, heads_.layout.value_size,
+                                     partials + at);
+        }
       }
-    }
-    finish(pass, results, batch, job / batches.size(), partials);
-  });
+      if (base + end_slot == segments) finish(work, batch, job / batches.size(), partials);
+    });
+  }
   return true;
 }
 
@@ -205,7 +250,7 @@ std::pair<std::size_t, std::size_t> CachedHeads::locate(const Batch& batch, std:
           kv_head * heads_.sharing + index % heads_.sharing};
 }
 
-void CachedHeads::attend_segment(const Pass& pass, Rows queries, const Batch& batch,
+void CachedHeads::attend_segment(const Work& work, int thread, const Batch& batch,
                                  std::size_t kv_head, std::size_t segment, bool merge,
                                  float* partials) const {
   const float* heads[kBatchQueries];
@@ -215,29 +260,32 @@ void CachedHeads::attend_segment(const Pass& pass, Rows queries, const Batch& ba
   };
   for (std::size_t i = 0; i < batch.count; ++i) {
     const auto [row, head] = locate(batch, kv_head, i);
-    const int position = pass.positions[row];
-    heads[i] = queries[row] + head * heads_.layout.key_size;
+    const int position = work.pass.positions[row];
+    heads[i] = work.queries[row] + head * heads_.layout.key_size;
     visible[i] = {within(window_.first_seen(position)), within(position + 1)};
   }
-  kernels::Segment work{
-      .layout = &heads_.layout, .query_count = batch.count, .queries = heads, .visible = visible};
+  kernels::Segment part{.layout = &heads_.layout,
+                        .query_count = batch.count,
+                        .queries = heads,
+                        .visible = visible,
+                        .value_room = work.value_rooms + thread * value_room_bytes()};
   // After a head's last segment, this thread most likely goes on to the next head's first.
   const bool last = segment + 1 == batch.end_segment && kv_head + 1 < heads_.kv_heads;
   const std::size_t next_segment = last ? batch.first_segment : segment + 1;
   for (std::size_t page = 0; page < kSegmentPages; ++page) {
-    work.pages[page] = head_page(*batch.feed, segment * kSegmentPages + page, kv_head);
-    work.pages[kSegmentPages + page] =
+    part.pages[page] = head_page(*batch.feed, segment * kSegmentPages + page, kv_head);
+    part.pages[kSegmentPages + page] =
         head_page(*batch.feed, next_segment * kSegmentPages + page, last ? kv_head + 1 : kv_head);
   }
-  pass.kernels.attend(work, merge, partials);
+  work.pass.kernels.attend(part, merge, partials);
 }
 
-void CachedHeads::finish(const Pass& pass, Rows results, const Batch& batch, std::size_t kv_head,
+void CachedHeads::finish(const Work& work, const Batch& batch, std::size_t kv_head,
                          float* partials) const {
   for (std::size_t i = 0; i < batch.count; ++i) {
     const auto [row, head] = locate(batch, kv_head, i);
-    heads_.finish(pass.kernels, head, partials + i * heads_.partial_floats,
-                  results[row] + head * heads_.layout.value_size);
+    heads_.finish(work.pass.kernels, head, partials + i * heads_.partial_floats,
+                  work.results[row] + head * heads_.layout.value_size);
   }
 }
 

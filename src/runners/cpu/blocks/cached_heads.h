@@ -16,6 +16,8 @@ namespace lockstep::cpu {
 /// What cached and uncached attention share: the shape of the heads, and how a softmax ends.
 struct Heads {
   Heads(Plan& plan, const model::Attention& attention);
+  /// One key for all the heads, which holds the value and has the options' type for keys.
+  Heads(Plan& plan, const model::LatentAttention& attention);
 
   /// Turns the merged partial of one query of head number `head` into its result.
   void finish(const kernels::Kernels& kernels, std::size_t head, float* partial, float* out) const {
@@ -35,6 +37,8 @@ class CachedHeads {
  public:
   CachedHeads(Plan& plan, const model::Blueprint& model, const model::Attention& attention,
               const Heads& heads);
+  /// Without a window, and with keys and values that no other block reads.
+  CachedHeads(Plan& plan, const Heads& heads);
 
   std::size_t scratch_bytes(std::size_t rows) const;
 
@@ -57,23 +61,30 @@ class CachedHeads {
     std::size_t end_segment;
   };
 
+  /// What the tasks of one call of attend() share.
+  struct Work {
+    const Pass& pass;
+    Rows queries;
+    Rows results;
+    std::span<const Batch> batches;
+    std::byte* value_rooms;  // one Segment::value_room for each thread
+  };
+
+  std::size_t value_room_bytes() const;
   std::size_t max_batches(std::size_t rows) const;
   std::span<const Batch> make_batches(const Pass& pass, std::size_t rows) const;
-  void attend_by_batch(const Pass& pass, Rows queries, Rows results,
-                       std::span<const Batch> batches) const;
-  bool attend_by_segment(const Pass& pass, Rows queries, Rows results,
-                         std::span<const Batch> batches) const;
-  void attend_segment(const Pass& pass, Rows queries, const Batch& batch, std::size_t kv_head,
+  void attend_by_batch(const Work& work) const;
+  bool attend_by_segment(const Work& work) const;
+  void attend_segment(const Work& work, int thread, const Batch& batch, std::size_t kv_head,
                       std::size_t segment, bool merge, float* partials) const;
-  void finish(const Pass& pass, Rows results, const Batch& batch, std::size_t kv_head,
-              float* partials) const;
+  void finish(const Work& work, const Batch& batch, std::size_t kv_head, float* partials) const;
   /// The row, and the number of the head, of a batch's query `i`.
   std::pair<std::size_t, std::size_t> locate(const Batch& batch, std::size_t kv_head,
                                              std::size_t i) const;
   std::byte* head_page(const FeedRows& feed, std::size_t page, std::size_t kv_head) const;
 
   Heads heads_;
-  std::size_t max_partials_;
+  std::size_t threads_;
   KvGroup window_;
   KvPlace place_;
 };
