@@ -27,7 +27,7 @@ bool uses_history(const Params& params) {
 class AutoDrafter final : public Drafter {
  public:
   AutoDrafter(model::Runner& target, tokenizer::Tokenizer tokenizer, Options options)
-      : tokenizer_(std::move(tokenizer)) {
+      : tokenizer_(std::move(tokenizer)), pool_(std::move(options.pool)), scratch_(pool_ ? pool_->size() : 1) {
     if (options.shared_history_bytes >= SharedHistory::kLeastBytes) {
       shared_.emplace(options.shared_history_bytes);
     }
@@ -70,10 +70,7 @@ class AutoDrafter final : public Drafter {
   void propose(std::span<const Proposal> proposals, const StepShape& shape,
                int spare_rows) override {
     const StepBudget budget(costs_, shape, spare_rows);
-    offers_.clear();
-    for (const Proposal& proposal : proposals) {
-      offers_.push_back({draft_from_history(proposal, budget), proposal.rows_per_token});
-    }
+    draft_from_history(proposals, budget);
     double spent = 0;
     for (ModelSource& source : sources_)
       spent += source.improve(proposals, offers_, budget, costs_);
@@ -88,14 +85,39 @@ class AutoDrafter final : public Drafter {
     }
   }
 
+  void expect_rows(std::size_t rows, int threads) override {
+    for (RowSummary& summary : summaries_) summary.ready = false;
+    if (summaries_.size() < rows) summaries_.resize(rows);
+    if (std::ssize(scratch_) < threads) scratch_.resize(threads);
+  }
+
+  // Which row's top logits will be wanted is not yet known, so it finds those of each.
+  void read_row(const Params& params, const model::StepOutput& output, std::size_t row,
+                int thread) override {
+    if (!uses_history(params)) return;
+    find_top_logits(output.logits(row), scratch_[thread].candidates, summaries_[row].top_logits);
+    summaries_[row].ready = true;
+  }
+
   void observe(const Observation& observation) override {
     if (!uses_history(*observation.params)) return;
+    sampling::Candidates& candidates = scratch_.front().candidates;
     rankings_.clear();
-    for (std::size_t row = 0; row < observation.inputs.size(); ++row) {
-      rankings_.push_back(rank(observation.output->logits(observation.first_row + row), scratch_));
+    for (std::size_t i = 0; i < observation.inputs.size(); ++i) {
+      const std::size_t row = observation.first_row + i;
+      const bool is_read = row < summaries_.size() && summaries_[row].ready;
+      const std::span<const float> logits = observation.output->logits(row);
+      if (i != observation.accepted) {
+        rankings_.push_back(is_read ? rank(summaries_[row].top_logits) : rank(logits, candidates));
+        continue;
+      }
+      if (is_read) {
+        top_logits_ = summaries_[row].top_logits;
+      } else {
+        find_top_logits(logits, candidates, top_logits_);
+      }
+      rankings_.push_back(rank(top_logits_));
     }
-    const std::size_t newest = observation.first_row + observation.accepted;
-    find_top_logits(observation.output->logits(newest), scratch_, top_logits_);
     history_of(observation.id, observation.salt)
         .history.learn(observation.position, observation.inputs, observation.accepted, rankings_,
                        top_logits_);
@@ -122,6 +144,17 @@ class AutoDrafter final : public Drafter {
     const Params* request = nullptr;  // set once the history has started
   };
 
+  struct alignas(64) ThreadScratch {
+    Features features;
+    sampling::Candidates candidates;
+  };
+
+  /// What read_row() has found in a row of the last step.
+  struct alignas(64) RowSummary {
+    bool ready = false;
+    std::vector<TopLogit> top_logits;
+  };
+
   ChoiceHistory& history_of(ChoiceId id, model::Salt salt) {
     return histories_.try_emplace(id, tokenizer_, shared_ ? &*shared_ : nullptr, salt)
         .first->second;
@@ -135,19 +168,36 @@ class AutoDrafter final : public Drafter {
     return nullptr;
   }
 
-  /// Drafts from history, until the next token is too unlikely to pay for its row.
-  std::span<const DraftToken> draft_from_history(const Proposal& proposal,
-                                                 const StepBudget& budget) {
-    if (!uses_history(*proposal.params)) return {};
-    auto& [history, record, request] = history_of(proposal.id, proposal.salt);
-    history.begin(proposal, history.started() ? nullptr : sibling_of(proposal));
-    request = proposal.params;
-    record.begin(proposal.tokens);
+  /// Makes an offer for each proposal. Once begun, a history writes nothing that it shares with
+  /// others, so the drafts can be made on any threads.
+  void draft_from_history(std::span<const Proposal> proposals, const StepBudget& budget) {
+    offers_.clear();
+    for (const Proposal& proposal : proposals) {
+      offers_.push_back({{}, proposal.rows_per_token});
+      if (!uses_history(*proposal.params)) continue;
+      auto& [history, record, request] = history_of(proposal.id, proposal.salt);
+      history.begin(proposal, history.started() ? nullptr : sibling_of(proposal));
+      request = proposal.params;
+      record.begin(proposal.tokens);
+    }
+    const auto draft = [&](std::size_t i, int thread) {
+      if (!uses_history(*proposals[i].params)) return;
+      offers_[i].tokens = extend_draft(proposals[i], budget, scratch_[thread].features);
+    };
+    const bool may_share = pool_ && std::ranges::none_of(proposals, &Proposal::calls_user_code);
+    if (may_share && pool_->try_for_each(proposals.size(), draft)) return;
+    for (std::size_t i = 0; i < proposals.size(); ++i) draft(i, 0);
+  }
+
+  /// Drafts until the next token is too unlikely to pay for its row.
+  std::span<const DraftToken> extend_draft(const Proposal& proposal, const StepBudget& budget,
+                                           Features& features) {
+    auto& [history, record, request] = histories_.at(proposal.id);
     constexpr int kRowsAhead = 4;
     const double least_chance =
         (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead * budget.plain_rows();
     for (int length = 1; length <= proposal.max_tokens; ++length) {
-      const std::optional<DraftToken> drafted = history.next_token(features_);
+      const std::optional<DraftToken> drafted = history.next_token(features);
       if (!drafted || !may_draft(*drafted, *proposal.params, tokenizer_)) break;
       record.add(*drafted);
       if (record.prefix_chance() < least_chance && length >= required_length(proposal)) break;
@@ -157,6 +207,7 @@ class AutoDrafter final : public Drafter {
   }
 
   tokenizer::Tokenizer tokenizer_;
+  std::shared_ptr<ThreadPool> pool_;
   CostModel costs_;
   std::optional<SharedHistory> shared_;
   std::map<ChoiceId, ChoiceHistory> histories_;
@@ -164,8 +215,8 @@ class AutoDrafter final : public Drafter {
 
   // Scratch.
   Sizer sizer_;
-  Features features_;
-  sampling::Candidates scratch_;
+  std::vector<ThreadScratch> scratch_;
+  std::vector<RowSummary> summaries_;
   std::vector<Ranking> rankings_;
   std::vector<TopLogit> top_logits_;
   std::vector<Offer> offers_;

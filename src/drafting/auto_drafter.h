@@ -7,6 +7,7 @@
 
 #include "drafting/drafter.h"
 #include "drafting/model_source.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::drafting {
 
@@ -18,6 +19,7 @@ struct Options {
   /// use it: the first layers draft well only in a model that was trained for that.
   int self_layers = 0;
   Stopwatch now;  // empty is the steady clock
+  std::shared_ptr<ThreadPool> pool;  // drafts from history for several choices at once; may be null
 };
 
 /// `target` must outlive the drafter.

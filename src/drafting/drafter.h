@@ -52,6 +52,7 @@ struct Proposal {
   int max_tokens = 0;         // within the request's limits and the step's room; may be 0
   int rows_per_token = 1;     // 2 with guidance
   std::vector<Token>* draft = nullptr;  // empty, with room for max_tokens
+  bool calls_user_code = false;  // the sampler does, so it must stay off a pool's threads
 };
 
 /// The size of a forward pass.
@@ -83,7 +84,7 @@ struct Observation {
 /// A caller can see how many drafted tokens were accepted. So what a drafter learns from one
 /// choice's text may only serve choices with the same salt.
 ///
-/// All calls but check() come from the step loop between steps, when the target's runner is free.
+/// All calls but check() and read_row() come from the step loop between steps, when the target's runner is free.
 class Drafter {
  public:
   virtual ~Drafter() = default;
@@ -95,6 +96,13 @@ class Drafter {
   /// may add `spare_rows` rows; past that, the later ones are cut.
   virtual void propose(std::span<const Proposal> proposals, const StepShape& shape,
                        int spare_rows) = 0;
+
+  /// These two let a drafter go through a step's logits on many threads, before the observations.
+  /// After expect_rows(), read_row() is called once for any of the rows, with `thread` below
+  /// `threads`. They may be left out, and their failures are ignored.
+  virtual void expect_rows(std::size_t /*rows*/, int /*threads*/) {}
+  virtual void read_row(const Params& /*params*/, const model::StepOutput& /*output*/,
+                        std::size_t /*row*/, int /*thread*/) {}
 
   virtual void observe(const Observation& /*observation*/) {}
 

@@ -6,6 +6,11 @@
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <memory>
+
+namespace lockstep {
+class ThreadPool;
+}
 
 namespace lockstep::engine {
 
@@ -36,6 +41,9 @@ struct Options {
 
   std::filesystem::path cache_dir;  // empty keeps nothing on disk
   std::uint64_t cache_dir_bytes = std::uint64_t{8} << 30;
+
+  /// The threads that sample between two passes. Without it the loop's own thread does.
+  std::shared_ptr<ThreadPool> pool;
 };
 
 }  // namespace lockstep::engine

@@ -342,6 +342,8 @@ Compiler::Compiler(const tokenizer::Tokenizer& tokenizer, const CompilerOptions&
 
 Compiler::~Compiler() = default;
 
+bool uses_added_engine(const Params& params) { return engine_name(*params.grammar).has_value(); }
+
 std::unique_ptr<Constraint> Compiler::for_request(const Params& params) const {
   if (const auto name = engine_name(*params.grammar)) {
     if (params.grammar_lazy || is_prefilled(params)) {

@@ -80,6 +80,9 @@ class Compiler {
   std::unique_ptr<Impl> impl_;
 };
 
+/// Whether the request's constraint comes from an engine that the application has plugged in.
+bool uses_added_engine(const Params& params);
+
 /// Plain GBNF for a schema, which llama.cpp reads too. Its start rule is `root`.
 std::string schema_to_gbnf(std::string_view json, const SchemaOptions& options = {});
 

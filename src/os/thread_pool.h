@@ -26,6 +26,13 @@ class FairMutex {
     served_changed_.wait(guard, [&] { return serving_ == ticket; });
   }
 
+  bool try_lock() {
+    const std::lock_guard guard(mutex_);
+    if (issued_ != serving_) return false;
+    ++issued_;
+    return true;
+  }
+
   void unlock() {
     const std::lock_guard guard(mutex_);
     ++serving_;
@@ -89,6 +96,17 @@ class ThreadPool {
     run(count, &task, [](const void* erased, std::size_t index, int thread) {
       (*static_cast<const Task*>(erased))(index, thread);
     });
+  }
+
+  /// For a caller without a Lease, whose work is too small to wait for another model's pass. If the
+  /// pool is in use, it calls nothing and returns false.
+  template <class Task>
+  bool try_for_each(std::size_t count, const Task& task) {
+    const std::unique_lock lock(leased_, std::try_to_lock);
+    if (!lock) return false;
+    const FloatMode float_mode;
+    for_each(count, task);
+    return true;
   }
 
  private:

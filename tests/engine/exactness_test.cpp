@@ -5,6 +5,7 @@
 
 #include "drafting/auto_drafter.h"
 #include "engine/rig.h"
+#include "os/thread_pool.h"
 #include "sampling/ban_queue.h"
 #include "support/files.h"
 
@@ -63,7 +64,7 @@ class ErraticDrafter final : public drafting::Drafter {
 /// Some requests, their plain answers, and a run of them all under drawn conditions.
 class Scenario {
  public:
-  Scenario(std::uint64_t seed, StateKind kind) : subject_(seed, kind), draws_(subject_.draws) {
+  Scenario(std::uint64_t seed, StateKind kind) : seed_(seed), subject_(seed, kind), draws_(subject_.draws) {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     subject_.options.max_step_tokens = 1;
     const auto one_token = subject_.make_runner();
@@ -90,6 +91,9 @@ class Scenario {
       subject_.options.max_step_outputs = draws_.one_of(std::array{2, 7, 64});
       const auto runner = subject_.make_runner("", one_in(4) ? 2 : 1);
       const bool real = life == 2;
+      // With 12 threads, the rows of one draft are sampled on several.
+      const int threads = std::array{0, 2, 12}[(life + seed_) % 3];
+      pool_ = threads > 0 ? std::make_shared<ThreadPool>(threads) : nullptr;
       const auto drafter =
           real ? make_real_drafter(*runner) : std::make_unique<ErraticDrafter>(trials_, draws_);
       Rig rig(*runner, subject_.tokenizer, draw_options(*runner, folder / "cache"), drafter.get());
@@ -189,6 +193,7 @@ class Scenario {
     options.checkpoints = {.max_count = draws_.between(0, 4),
                            .min_gap = draws_.between(0, 40),
                            .fallback_interval = draws_.one_of(std::array{0, 10, 50})};
+    options.pool = pool_;
     return options;
   }
 
@@ -201,7 +206,8 @@ class Scenario {
                                   {.shared_history_bytes = one_in(2) ? 0U : 1U << 20,
                                    .draft_model = draft.make_runner(),
                                    .self_layers = draws_.between(0, 3),
-                                   .now = [] { return 0.0; }});
+                                   .now = [] { return 0.0; },
+ .pool = pool_});
   }
 
   void draw_drafter(Params& params, const Tokens& answer) {
@@ -296,6 +302,8 @@ class Scenario {
     }
   }
 
+  std::uint64_t seed_;
+  std::shared_ptr<ThreadPool> pool_;  // for sampling and drafting
   Subject subject_;
   Draws& draws_;
   std::vector<Trial> trials_;

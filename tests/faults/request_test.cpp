@@ -61,6 +61,17 @@ TEST(RequestFaults, RecurrentModelWithDrafts) {
   sweep_request(options, "Once", params);
 }
 
+TEST(RequestFaults, ChoicesThatThePoolSamplesAndDraftsFor) {
+  const TinyGguf model("models/llama");
+  EngineOptions options = small_engine(model.path());
+  options.threads = 2;
+  Params params = few_tokens();
+  params.n_choices = 2;
+  params.prediction = TextOrTokens(Engine(options).generate("Once", params).completion().tokens);
+  params.draft = DraftMode::automatic;
+  sweep_request(options, "Once", params);
+}
+
 TEST(RequestFaults, Schema) {
   const TinyGguf model("models/llama");
   Params params = few_tokens();

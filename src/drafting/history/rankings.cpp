@@ -17,20 +17,32 @@ std::uint32_t check_of(std::uint64_t key) { return key >> 32; }
 constexpr float kWidestGap = 16;
 constexpr float kClosenessDecay = 0.8F;
 
+TopLogit top_logit(std::span<const float> logits, std::span<const sampling::Rank> best,
+                   std::size_t place) {
+  const auto token = static_cast<Token>(sampling::rank_slot(best[place]));
+  return {token, logits[sampling::rank_slot(best[0])] - logits[token]};
+}
+
 }  // namespace
+
+Ranking rank(std::span<const TopLogit> top_logits) {
+  Ranking ranking;
+  const std::size_t count = std::min(ranking.size(), top_logits.size());
+  float total = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    ranking[i] = {top_logits[i].token, std::exp(-top_logits[i].gap)};
+    total += ranking[i].share;
+  }
+  for (std::size_t i = 0; i < count; ++i) ranking[i].share /= total;
+  return ranking;
+}
 
 Ranking rank(std::span<const float> logits, sampling::Candidates& scratch) {
   scratch.reset(logits);
-  Ranking ranking;
-  const std::span<const sampling::Rank> best = scratch.ranked(ranking.size());
-  float total = 0;
-  for (std::size_t i = 0; i < best.size(); ++i) {
-    const auto token = static_cast<Token>(sampling::rank_slot(best[i]));
-    ranking[i] = {token, std::exp(logits[token] - logits[sampling::rank_slot(best[0])])};
-    total += ranking[i].share;
-  }
-  for (std::size_t i = 0; i < best.size(); ++i) ranking[i].share /= total;
-  return ranking;
+  std::array<TopLogit, std::tuple_size_v<Ranking>> top_logits;
+  const std::span<const sampling::Rank> best = scratch.ranked(top_logits.size());
+  for (std::size_t i = 0; i < best.size(); ++i) top_logits[i] = top_logit(logits, best, i);
+  return rank(std::span(top_logits).first(best.size()));
 }
 
 RankingTable::RankingTable(std::size_t bytes) : entries_(std::bit_floor(bytes / sizeof(Entry))) {}
@@ -80,10 +92,7 @@ void find_top_logits(std::span<const float> logits, sampling::Candidates& scratc
   scratch.reset(logits);
   top_logits.clear();
   const std::span<const sampling::Rank> best = scratch.ranked(RecentTopLogits::kCount);
-  for (const sampling::Rank rank : best) {
-    const auto token = static_cast<Token>(sampling::rank_slot(rank));
-    top_logits.push_back({token, logits[sampling::rank_slot(best[0])] - logits[token]});
-  }
+  for (std::size_t i = 0; i < best.size(); ++i) top_logits.push_back(top_logit(logits, best, i));
 }
 
 }  // namespace lockstep::drafting

@@ -87,4 +87,7 @@ class RecentTopLogits {
 void find_top_logits(std::span<const float> logits, sampling::Candidates& scratch,
                      std::vector<TopLogit>& top_logits);
 
+/// The ranking of the row whose top logits these are.
+Ranking rank(std::span<const TopLogit> top_logits);
+
 }  // namespace lockstep::drafting

@@ -111,6 +111,7 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
           .bans = sampling::BanQueue(params),
           .reasoning_is_parsed = request.reasoning_is_parsed,
           .trimmed = trimmed,
+          .calls_user_code = !params.logit_processors.empty() || grammar::uses_added_engine(params),
           .known_tokens = std::move(submission.known_tokens),
           .media = std::move(media),
           .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});

@@ -110,14 +110,55 @@ void Answer::end_prompt() {
   if (remaining() == 0) stop(StopReason::token_limit);
 }
 
-Answer::Sampled Answer::extend(std::span<const float> logits,
-                               std::span<const float> negative_logits,
-                               std::optional<Token> draft_token, sampling::Workspace& workspace) {
+Answer::Sample Answer::sample(const sampling::Sampler& sampler, const Round& round, std::size_t i,
+                              sampling::Workspace& workspace) const {
+  const sampling::Pick pick = sampler.sample(round.logits(i), workspace, round.negative_logits(i));
+  return {pick, probabilities(pick.token, round.logits(i), workspace)};
+}
+
+void Answer::sample_ahead(const Round& round, std::size_t begin, std::size_t end,
+                          sampling::Workspace& workspace) {
+  std::optional<sampling::Sampler> copy;
+  std::size_t accepted = 0;
+  for (std::size_t i = begin; i < end; ++i) {
+    try {
+      if (i > 0 && !copy) copy = sampler_;
+      for (; accepted < i; ++accepted) {
+        const Token token = round.draft[accepted];
+        if (job_.tokenizer.is_end(token) || !copy->allows(token)) return;
+        copy->accept(token);
+      }
+    } catch (const std::exception&) {
+      return;  // If the answer does come this way, it meets the same error itself.
+    }
+    try {
+      const sampling::Pick pick =
+          ahead_[i].sample.emplace(sample(copy ? *copy : sampler_, round, i, workspace)).pick;
+      if (pick.token != round.draft_token(i) || pick.feedback >= 0) return;
+    } catch (...) {
+      ahead_[i].error = std::current_exception();
+      return;
+    }
+  }
+}
+
+Answer::Sample Answer::next_sample(const Round& round, std::size_t i,
+                                   sampling::Workspace& workspace) {
+  if (ahead_.empty()) return sample(sampler_, round, i, workspace);
+  Ahead& ahead = ahead_[i];
+  if (ahead.error) std::rethrow_exception(ahead.error);
+  Sample next = ahead.sample ? std::move(*ahead.sample) : sample(sampler_, round, i, workspace);
+  // The sampler will learn from this pick, which the copies for later rows did not.
+  if (next.pick.feedback >= 0) forget_ahead();
+  return next;
+}
+
+Answer::Sampled Answer::extend(const Round& round, std::size_t i, sampling::Workspace& workspace) {
   end_reasoning_if_asked();
-  const sampling::Pick pick = sampler_.sample(logits, workspace, negative_logits);
+  auto [pick, scores] = next_sample(round, i, workspace);
   count_sample(pick.token);
-  held_.push_back({pick.token, Transcript::Stops::apply,
-                   probabilities(pick.token, logits, workspace), pick.token == draft_token});
+  held_.push_back({pick.token, Transcript::Stops::apply, std::move(scores),
+                   pick.token == round.draft_token(i)});
   if (job_.tokenizer.is_end(pick.token)) {
     stop(StopReason::end_token);
     return {pick.token};
@@ -144,6 +185,7 @@ void Answer::end_reasoning_if_asked() {
   if (!closing_reasoning_) return;
   closing_reasoning_ = sampler_.reasoning();
   sampler_.end_reasoning();
+  forget_ahead();
 }
 
 TokenProbabilities Answer::probabilities(Token token, std::span<const float> logits,

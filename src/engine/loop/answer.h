@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 #include "engine/loop/line_limits.h"
 #include "lockstep/params.h"
 #include "lockstep/result.h"
+#include "model/runner.h"
 #include "sampling/ban_queue.h"
 #include "sampling/sampler.h"
 #include "text/stop_matcher.h"
@@ -51,6 +53,24 @@ class Transcript {
   std::vector<Marker> markers_;  // not handed over; offsets count from the start of `matched_`
 };
 
+/// The rows of logits that one step gives a choice: one for its newest token, and then one for each
+/// token of its draft. With guidance, as many rows of the negative prompt follow them.
+struct Round {
+  const model::StepOutput* output;
+  std::size_t first_row;
+  std::span<const Token> draft;
+  bool guided;
+
+  std::size_t size() const { return draft.size() + 1; }
+  std::span<const float> logits(std::size_t i) const { return output->logits(first_row + i); }
+  std::span<const float> negative_logits(std::size_t i) const {
+    return guided ? logits(size() + i) : std::span<const float>();
+  }
+  std::optional<Token> draft_token(std::size_t i) const {
+    return i < draft.size() ? std::optional(draft[i]) : std::nullopt;
+  }
+};
+
 /// An answer takes one row of logits at a time and cannot tell how the row was computed. That is
 /// why drafts, batches and caches leave the output unchanged.
 class Answer {
@@ -69,10 +89,23 @@ class Answer {
   /// Called once the whole prompt has been evaluated. A request for no tokens ends here.
   void end_prompt();
 
-  /// Samples the next token. `draft_token` is what was drafted for this position. It is only
-  /// reported, and never affects the sample.
-  Sampled extend(std::span<const float> logits, std::span<const float> negative_logits,
-                 std::optional<Token> draft_token, sampling::Workspace& workspace);
+  /// Samples the next token, from the round's row `i`. The draft is only reported, and never
+  /// affects the sample.
+  Sampled extend(const Round& round, std::size_t i, sampling::Workspace& workspace);
+
+  // A sample is a function of the sampler and the logits, so other threads can compute a round's
+  // samples ahead, on copies of the sampler that have accepted the draft. extend() then takes them
+  // for as long as the real sampler is in that same state. All that a reader can see still happens
+  // in extend(), and in order.
+
+  /// Makes room for the samples. They last until forget_ahead().
+  void expect_ahead(const Round& round) { ahead_.resize(round.size()); }
+  /// Samples the rows from `begin` until `end` or until one departs from the draft. Several threads
+  /// may call it at once, for different rows. An error is kept until extend() reaches its row.
+  void sample_ahead(const Round& round, std::size_t begin, std::size_t end,
+                    sampling::Workspace& workspace);
+  void forget_ahead() { ahead_.clear(); }
+
   /// Sends all the output that was held back. If that has a stop string, it overrides `reason`.
   void stop(StopReason reason);
   /// Stops without sending anything more, for a request that has failed.
@@ -100,6 +133,20 @@ class Answer {
     bool drafted;
   };
 
+  struct Sample {
+    sampling::Pick pick;
+    TokenProbabilities probabilities;
+  };
+
+  /// It has neither if the row was not reached.
+  struct Ahead {
+    std::optional<Sample> sample;
+    std::exception_ptr error;
+  };
+
+  Sample sample(const sampling::Sampler& sampler, const Round& round, std::size_t i,
+                sampling::Workspace& workspace) const;
+  Sample next_sample(const Round& round, std::size_t i, sampling::Workspace& workspace);
   void end_reasoning_if_asked();
   TokenProbabilities probabilities(Token token, std::span<const float> logits,
                                    sampling::Workspace& workspace) const;
@@ -114,6 +161,7 @@ class Answer {
   sampling::Sampler sampler_;
   sampling::BanQueue bans_;
   std::vector<Held> held_;
+  std::vector<Ahead> ahead_;  // for each row of the round, or empty
   Transcript transcript_;
   LineLimits line_limits_;
   Output unsent_;

@@ -129,7 +129,8 @@ drafting::Proposal Choice::proposal(int max_tokens) {
           .generated = static_cast<std::size_t>(answer_.length()),
           .max_tokens = max_tokens,
           .rows_per_token = static_cast<int>(tracks_.size()),
-          .draft = &draft_};
+          .draft = &draft_,
+ .calls_user_code = job_->calls_user_code};
 }
 
 void Choice::add_feeds(std::vector<model::Feed>& feeds) {
@@ -155,6 +156,11 @@ int Choice::outputs() const {
   return plan_.main_outputs + count(draft_) + guide_outputs;
 }
 
+std::optional<Round> Choice::round(const model::StepOutput& output, std::size_t first_row) const {
+  if (!plan_.samples) return std::nullopt;
+  return Round{&output, first_row + plan_.main_outputs - 1, draft_, tracks_.size() > 1};
+}
+
 std::optional<drafting::Observation> Choice::advance(const model::StepOutput& output,
                                                      std::size_t first_row,
                                                      sampling::Workspace& workspace,
@@ -165,7 +171,7 @@ std::optional<drafting::Observation> Choice::advance(const model::StepOutput& ou
     report_progress();
   }
   std::optional<drafting::Observation> observation;
-  if (plan_.samples) {
+  if (const std::optional<Round> rows = round(output, first_row)) {
     pause_.resume_bytes = 0;
     if (!std::exchange(prompt_ended_, true)) {
       if (index_ == 0) job_->channel->set_prompt_probabilities(std::move(prompt_scores_));
@@ -177,8 +183,8 @@ std::optional<drafting::Observation> Choice::advance(const model::StepOutput& ou
                    .inputs = inputs_,
                    .position = tracks_.front().tokens().size() - 1,
                    .output = &output,
-                   .first_row = first_row + plan_.main_outputs - 1};
-    observation->accepted = sample_round(output, observation->first_row, workspace);
+                   .first_row = rows->first_row};
+    observation->accepted = sample_round(*rows, workspace);
     count_round(observation->accepted);
   }
   for (Track& track : tracks_) track.settle(answer_.held(), store);
@@ -187,25 +193,20 @@ std::optional<drafting::Observation> Choice::advance(const model::StepOutput& ou
 
 /// Samples row after row for as long as the samples match the draft, and returns how many did.
 /// Plain decoding is the case of an empty draft.
-std::size_t Choice::sample_round(const model::StepOutput& output, std::size_t row,
-                                 sampling::Workspace& workspace) {
+std::size_t Choice::sample_round(const Round& rows, sampling::Workspace& workspace) {
   std::size_t accepted = 0;
-  for (; !stopped(); ++row) {
-    const auto negative =
-        tracks_.size() > 1 ? output.logits(row + inputs_.size()) : std::span<const float>();
-    const auto draft_token =
-        accepted < draft_.size() ? std::optional(draft_[accepted]) : std::nullopt;
-    const Answer::Sampled sampled =
-        answer_.extend(output.logits(row), negative, draft_token, workspace);
+  while (!stopped()) {
+    const Answer::Sampled sampled = answer_.extend(rows, accepted, workspace);
     if (sampled.discarded > 0) {
       for (Track& track : tracks_) track.rewind(sampled.discarded - 1);
       break;
     }
-    const bool matches_draft = sampled.token == draft_token;
+    const bool matches_draft = sampled.token == rows.draft_token(accepted);
     accepted += matches_draft ? 1 : 0;
     if (stopped() || !append(sampled.token) || !matches_draft) break;
     for (Track& track : tracks_) track.confirm();
   }
+  answer_.forget_ahead();
   return accepted;
 }
 

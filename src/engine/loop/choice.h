@@ -70,6 +70,8 @@ class Choice {
   void add_feeds(std::vector<model::Feed>& feeds);
   /// The rows of logits that those feeds return.
   int outputs() const;
+  /// Those of them that it will sample from, if any, given that they start at `first_row`.
+  std::optional<Round> round(const model::StepOutput& output, std::size_t first_row) const;
   /// Consumes its rows of the output, from `first_row` on. If it sampled, it returns what the
   /// drafter should be told.
   std::optional<drafting::Observation> advance(const model::StepOutput& output,
@@ -91,8 +93,7 @@ class Choice {
   void score_prompt(const model::StepOutput& output, std::size_t first_row,
                     sampling::Workspace& workspace);
   void report_progress();
-  std::size_t sample_round(const model::StepOutput& output, std::size_t row,
-                           sampling::Workspace& workspace);
+  std::size_t sample_round(const Round& rows, sampling::Workspace& workspace);
   bool append(Token token);
   void count_round(std::size_t accepted);
 

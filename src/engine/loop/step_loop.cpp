@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "engine/cache/state_store.h"
+#include "os/thread_pool.h"
 
 namespace lockstep::engine {
 namespace {
@@ -113,11 +114,64 @@ void Speculator::forget(Choice& choice) {
   call_drafter([&] { drafter_->forget(choice.id(), choice.tracks().front().tokens()); });
 }
 
+LogitReader::LogitReader(std::shared_ptr<ThreadPool> pool, drafting::Drafter* drafter)
+    : pool_(std::move(pool)), drafter_(drafter), workspaces_(pool_ ? pool_->size() : 1) {}
+
+void LogitReader::read(std::span<Choice* const> planned, const model::StepOutput& output) {
+  if (workspaces_.size() == 1) return;
+  try {
+    plan(planned, output);
+    pool_->try_for_each(tasks_.size(), [&](std::size_t i, int thread) { run(tasks_[i], thread); });
+  } catch (...) {  // NOLINT(bugprone-empty-catch)
+    // The commit does the work again, and an error then goes only to the request concerned.
+  }
+}
+
+void LogitReader::plan(std::span<Choice* const> planned, const model::StepOutput& output) {
+  std::size_t rows = 0;
+  for (const Choice* choice : planned) rows += choice->outputs();
+  if (drafter_ != nullptr) drafter_->expect_rows(rows, pool_->size());
+  // Samples after a wrong draft token are wasted, so a round is cut up only for idle threads. About
+  // half of the threads are busy for the drafter.
+  const std::size_t most_parts = std::max<std::size_t>(workspaces_.size() / 2 / planned.size(), 1);
+  tasks_.clear();
+  std::size_t row = 0;
+  for (Choice* choice : planned) {
+    const std::optional<Round> round = choice->round(output, row);
+    row += choice->outputs();
+    if (!round || choice->answer().remaining() == 0) continue;
+    const std::size_t size = round->size();
+    // A user's code stays on the loop's thread, where it is called once for each real sample, and
+    // may use another model on the same pool.
+    if (!choice->job().calls_user_code) {
+      choice->answer().expect_ahead(*round);
+      const std::size_t parts = std::min(most_parts, size);
+      for (std::size_t i = 0; i < parts; ++i) {
+        tasks_.push_back(
+            {Task::Kind::sample, choice, *round, size * i / parts, size * (i + 1) / parts});
+      }
+    }
+    for (std::size_t i = 0; drafter_ != nullptr && choice->uses_drafter() && i < size; ++i) {
+      tasks_.push_back({Task::Kind::show_drafter, choice, *round, i, i + 1});
+    }
+  }
+}
+
+void LogitReader::run(const Task& task, int thread) {
+  if (task.kind == Task::Kind::sample) {
+    task.choice->answer().sample_ahead(task.round, task.begin, task.end, workspaces_[thread]);
+  } else {
+    drafter_->read_row(task.choice->job().params, *task.round.output,
+                       task.round.first_row + task.begin, thread);
+  }
+}
+
 StepLoop::StepLoop(model::Runner& runner, drafting::Drafter* drafter, const Options& options)
     : runner_(runner),
       store_(runner, checked(options)),
       scheduler_(runner, store_, options),
-      speculator_(drafter, runner.caps()) {}
+      speculator_(drafter, runner.caps()),
+      logit_reader_(options.pool, drafter) {}
 
 void StepLoop::add(Choices&& choices) {
   scheduler_.add(std::move(choices));
@@ -132,6 +186,7 @@ void StepLoop::step() {
     if (!planned.empty()) {
       speculator_.propose(planned, scheduler_.shape());
       const model::StepOutput output = run(scheduler_.feeds());
+      logit_reader_.read(planned, output);
       std::size_t row = 0;
       for (Choice* choice : planned) {
         commit(*choice, output, row);
@@ -155,7 +210,7 @@ model::StepOutput StepLoop::run(std::span<const model::Feed> feeds) {
 
 void StepLoop::commit(Choice& choice, const model::StepOutput& output, std::size_t first_row) {
   try {
-    if (const auto observation = choice.advance(output, first_row, workspace_, store_)) {
+    if (const auto observation = choice.advance(output, first_row, logit_reader_.workspace(), store_)) {
       speculator_.observe(choice, *observation);
     }
   } catch (...) {

@@ -5,6 +5,7 @@
 //   +- Admission         checks a request, and makes its Job and its Choices
 //   +- StepLoop
 //      +- Speculator     asks the Drafter for drafts, and contains its failures
+//      +- LogitReader    has the pool's threads sample and rank a step's rows
 //      +- StateStore     the PrefixCache, the CacheFolder and the memory budget
 //      +- Scheduler      picks the choices and the tokens of each step
 //         +- Choice      one completion of a request
@@ -17,6 +18,7 @@
 // samples a token, sends it to the Channel and hands it to the Track for the next step.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -49,6 +51,38 @@ class Speculator {
   model::Capabilities caps_;
   std::vector<drafting::Proposal> proposals_;
   std::vector<Choice*> proposers_;
+};
+
+/// Does the heavy work on a step's logits on all threads: the samples of each choice, and the
+/// drafter's reading of each row. It only computes ahead. The choices then commit one by one, in
+/// order, and compute whatever is missing, so this may give up at any point.
+class LogitReader {
+ public:
+  /// Either may be null.
+  LogitReader(std::shared_ptr<ThreadPool> pool, drafting::Drafter* drafter);
+
+  void read(std::span<Choice* const> planned, const model::StepOutput& output);
+  /// That of the loop's own thread.
+  sampling::Workspace& workspace() { return workspaces_.front(); }
+
+ private:
+  struct Task {
+    enum class Kind { sample, show_drafter };
+
+    Kind kind;
+    Choice* choice;
+    Round round;
+    std::size_t begin;  // among the round's rows
+    std::size_t end;
+  };
+
+  void plan(std::span<Choice* const> planned, const model::StepOutput& output);
+  void run(const Task& task, int thread);
+
+  std::shared_ptr<ThreadPool> pool_;
+  drafting::Drafter* drafter_;
+  std::vector<sampling::Workspace> workspaces_;  // for each thread
+  std::vector<Task> tasks_;
 };
 
 /// The loop has no thread of its own. Its owner calls step() until it is idle, and may add choices
@@ -84,7 +118,7 @@ class StepLoop {
   StateStore store_;
   Scheduler scheduler_;
   Speculator speculator_;
-  sampling::Workspace workspace_;
+  LogitReader logit_reader_;
   Status counters_;
 
   mutable std::mutex status_mutex_;

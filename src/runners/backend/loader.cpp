@@ -94,6 +94,7 @@ engine::Options generator_options(const EngineOptions& options, const MemoryPlan
   chosen.checkpoints.fallback_interval = options.checkpoint_interval;
   chosen.cache_dir = options.cache_dir;
   chosen.cache_dir_bytes = options.cache_dir_bytes;
+  chosen.pool = runners.pool;
   return chosen;
 }
 
@@ -140,7 +141,7 @@ std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::T
            info.memory.context_length, info.facts.trained_context);
   }
   drafting::Options drafting = {.shared_history_bytes = options.shared_history_bytes,
-                                .self_layers = options.self_draft_layers};
+                                .self_layers = options.self_draft_layers, .pool = runners.pool};
   drafting.draft_model = std::move(runners.draft);
   auto drafter = drafting::make_drafter(*runners.target, tokenizer, std::move(drafting));
   drafter->check(options.defaults);

@@ -171,6 +171,7 @@ class NativeBackend final : public Backend {
     source_.file = {};
     native.on_progress = load_reporter(options_.on_progress, options_.model, plan.model_bytes);
     const std::shared_ptr<ThreadPool> pool = resources_->pool();
+    loaded.pool = pool;
     read_weights(native, pool);
     source_.fingerprint->seal(*pool);
     loaded.digest = source_.fingerprint->digest();

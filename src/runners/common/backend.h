@@ -30,6 +30,7 @@ namespace lockstep::runners {
 struct LoadedModel {
   std::shared_ptr<MemoryBudget::Reservation> memory;  // keep it as long as the model
   int threads = 0;
+  std::shared_ptr<ThreadPool> pool;  // null if the runner has threads of its own
   std::uint64_t digest = 0;  // of the weights and the settings
   /// Throws if the model's files no longer hold what it reads from them. Any thread may call it.
   /// It is empty for a runner that has no more use for its files.
