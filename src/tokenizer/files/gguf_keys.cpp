@@ -64,6 +64,12 @@ std::vector<std::string> template_digests(const ChatTemplates& templates) {
 
 }  // namespace
 
+bool is_stored_as_normal(const Definition& definition, Token token) {
+  return !definition.pipeline_json.empty() && definition.decoder.type == Decoder::Type::metaspace &&
+         definition.vocabulary.kind(token) == TokenKind::user_defined &&
+         definition.vocabulary.spelling(token).find(kSpaceSign) != std::string_view::npos;
+}
+
 void write_gguf_extension(const Definition& definition, formats::Metadata& metadata) {
   Json root = parse_json(definition.pipeline_json, "the tokenizer's pipeline");
   root["version"] = kExtensionVersion;
@@ -74,6 +80,7 @@ void write_gguf_extension(const Definition& definition, formats::Metadata& metad
       is_from_gguf ? definition.converted_templates : template_digests(definition.chat_templates);
   for (const AddedToken& token : definition.added) {
     root["added"].push_back(token.id);
+    if (is_stored_as_normal(definition, token.id)) root["user_defined"].push_back(token.id);
     for (const auto& [key, option] : kAddedTokenOptions) {
       if (token.*option) root[key].push_back(token.id);
     }
@@ -99,6 +106,9 @@ void read_gguf_extension(const formats::Metadata& metadata, Definition& definiti
   read_pipeline(root, definition);
   definition.model.merges = read_merge_ids(metadata, definition.vocabulary);
   definition.added = read_added_lists(root, definition.vocabulary);
+  for (const Token id : read_id_list(root, "user_defined", definition.vocabulary)) {
+    definition.vocabulary.set_kind(id, TokenKind::user_defined);
+  }
   definition.end_tokens = read_id_list(root, "end_tokens", definition.vocabulary);
   // A file from release 0.1.0 has no such list, so its templates are taken to be unedited.
   definition.converted_templates =

@@ -37,6 +37,10 @@ constexpr std::string_view kMergeIds = "tokenizer.lockstep.merge_ids";
 
 namespace lockstep::tokenizer {
 
+/// llama.cpp prints an added token as it is spelled, so one with a sign for a space, like Gemma 3's
+/// indentation, is stored as a normal token. The key below restores its kind.
+bool is_stored_as_normal(const Definition& definition, Token token);
+
 /// GGUF's standard keys describe a tokenizer only roughly: by a name for its pre-tokenizer, with at
 /// most three end tokens and no options for added tokens. So that a converted model behaves exactly
 /// as its folder did, a key of our own holds the pipeline of tokenizer.json, as JSON with a

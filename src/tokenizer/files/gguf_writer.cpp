@@ -47,7 +47,8 @@ void write_token_list(const Definition& definition, std::size_t count,
     // llama.cpp needs every spelling to be distinct.
     if (vocabulary.contains(token) && vocabulary.find(vocabulary.spelling(token)) == token) {
       spellings[token] = spell_for_gguf(definition, token);
-      types[token] = static_cast<std::int32_t>(vocabulary.kind(token));
+      types[token] = static_cast<std::int32_t>(
+          is_stored_as_normal(definition, token) ? TokenKind::normal : vocabulary.kind(token));
     } else {
       spellings[token] = fmt::format("[PAD{}]", token);
     }
@@ -202,13 +203,51 @@ void erase_tokenizer_keys(formats::Metadata& metadata) {
   for (const std::string& key : keys) metadata.erase(key);
 }
 
+[[noreturn]] void fail_for_rows(const Definition& definition, std::size_t rows) {
+  fail(ErrorKind::invalid_file, "the tokenizer has {} tokens, but the model has rows for {}",
+       definition.vocabulary.size(), rows);
+}
+
+// Gemma 3 1B shares a tokenizer with the models that see images, and has no row for the last token.
+// Such tokens can go if they are special, have no role, and no text merges into them.
+Definition without_tokens_past(std::size_t rows, const Definition& whole) {
+  const auto is_past = [&](Token token) { return static_cast<std::size_t>(token) >= rows; };
+  const auto merges_past = [&](const Merge& merge) {
+    return is_past(std::max({merge.left, merge.right, merge.result}));
+  };
+  bool needed = std::ranges::any_of(whole.model.merges, merges_past) ||
+                is_past(whole.model.unknown.value_or(0));
+  for (const auto* list : {&whole.before, &whole.after, &whole.end_tokens}) {
+    needed |= std::ranges::any_of(*list, is_past);
+  }
+  for (const TokenRole& role : kTokenRoles) {
+    needed |= is_past((whole.special.*role.member).value_or(0));
+  }
+  Definition kept = whole;
+  kept.vocabulary = {};
+  for (Token token = 0; whole.vocabulary.contains(token); ++token) {
+    const TokenKind kind = whole.vocabulary.kind(token);
+    if (!is_past(token)) kept.vocabulary.add(whole.vocabulary.spelling(token), kind);
+    needed |= is_past(token) && kind != TokenKind::control && kind != TokenKind::unused;
+  }
+  if (needed) fail_for_rows(whole, rows);
+  std::erase_if(kept.added, [&](const AddedToken& token) { return is_past(token.id); });
+  std::erase_if(kept.suppressed_tokens, is_past);
+  notify(LogLevel::warning,
+         "the model has no rows for the special tokens from {} ({:.80}) on, so "
+         "they are left out",
+         rows, whole.vocabulary.spelling(static_cast<Token>(rows)));
+  return kept;
+}
+
 }  // namespace
 
 void write_gguf_definition(const Definition& definition, std::size_t vocab_size,
                            formats::Metadata& metadata) {
-  if (definition.vocabulary.size() > vocab_size || vocab_size > kMaxVocabularySize) {
-    fail(ErrorKind::invalid_file, "the tokenizer has {} tokens, but the model has rows for {}",
-         definition.vocabulary.size(), vocab_size);
+  if (vocab_size > kMaxVocabularySize) fail_for_rows(definition, vocab_size);
+  if (definition.vocabulary.size() > vocab_size) {
+    write_gguf_definition(without_tokens_past(vocab_size, definition), vocab_size, metadata);
+    return;
   }
   erase_tokenizer_keys(metadata);
   const WordModel& model = definition.model;
