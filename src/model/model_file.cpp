@@ -9,6 +9,7 @@
 #include "base/float_mode.h"
 #include "model/arch/architectures.h"
 #include "model/import/folder.h"
+#include "model/import/ollama.h"
 #include "model/parts/parts.h"
 #include "model/quant_mix.h"
 
@@ -78,6 +79,7 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
          "{} holds weights alone; give the folder with its config.json", path.string());
   }
   ModelFile file = is_folder ? import_folder(path) : formats::read_gguf(path);
+  if (!is_folder) translate_from_ollama(file);
   if (is_folder || mix != nullptr) apply_quant_mix(mix, file);
   return file;
 }

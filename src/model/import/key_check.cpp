@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "formats/unknown_key.h"
+#include "model/import/ollama.h"
 
 namespace lockstep::model {
 namespace {
@@ -13,20 +14,6 @@ namespace {
 using formats::Metadata;
 using formats::ValueType;
 using KeyList = std::span<const std::string_view>;
-
-/// A key that Ollama's converter writes under another name than llama.cpp's.
-struct KeyAlias {
-  std::string_view key;
-  std::string_view alias;
-  std::optional<double> llama_cpp_default;  // if it is the same for every model
-};
-
-constexpr KeyAlias kKeyAliases[] = {
-    {"rope.freq_base", "rope.global.freq_base", 10000},
-    {"rope.freq_base_swa", "rope.local.freq_base", 10000},
-    {"expert_weights_norm", "norm_top_k_prob", 1},
-    {"attention.key_length", "attention.head_dim", std::nullopt},
-};
 
 // In the lists of keys, one that ends with a dot or an underscore stands for all that start so.
 
