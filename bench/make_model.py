@@ -1,15 +1,15 @@
 #!/usr/bin/env python3
 """Writes a GGUF with a real model's shape and random weights, for timing any engine.
 
-The shapes are those of SmolLM2-135M, Qwen3-0.6B, Qwen3-1.7B and Qwen3.5-0.8B, and a Qwen3 with
-experts that is smaller than any published: 0.4 billion of its weights are active.
+The shapes are those of SmolLM2-135M, Qwen3-0.6B, Qwen3-1.7B, Qwen3.5-0.8B and Gemma 4 E2B, and a
+Qwen3 with experts that is smaller than any published: 0.4 billion of its weights are active.
 """
 
 import argparse
 import itertools
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
@@ -38,7 +38,12 @@ SHAPES = {
     "1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
     "hybrid-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320, delta_heads=16),
     "experts-1.3b": Shape("qwen3moe", 24, 1024, 512, 16, 8, 64, 49152, 32, 8),
+    "gemma4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 512, 262144),
 }
+GEMMA_WINDOW = 512
+GEMMA_WINDOW_PERIOD = 5  # Other layers slide, and have heads of half the size.
+GEMMA_KV_LAYERS = 15  # Later layers share their keys and values, and have twice the hidden size.
+GEMMA_LAYER_INPUTS = 256
 ATTENTION_PERIOD = 4
 DELTA_HEAD_SIZE = 128
 TAPS = 4
@@ -57,7 +62,7 @@ def choose_type(quant: str, name: str, columns: int, layer: int, layers: int) ->
     """The mix that llama.cpp's quantiser gives a model with a tied head."""
     if quant == "Q8_0":
         return Type.Q8_0
-    finer = name == "token_embd"
+    finer = name.endswith("token_embd")
     if quant == "Q4_K_M" and name in ("attn_v", "attn_qkv", "ffn_down", "ffn_down_exps"):
         eighth = layers // 8
         finer = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
@@ -118,7 +123,22 @@ def is_delta_layer(shape: Shape, layer: int) -> bool:
     return shape.delta_heads > 0 and (layer + 1) % ATTENTION_PERIOD != 0
 
 
+def gemma_layer(shape: Shape, layer: int) -> Shape:
+    return replace(
+        shape,
+        head_size=shape.head_size // (2 if (layer + 1) % GEMMA_WINDOW_PERIOD else 1),
+        hidden=shape.hidden * (1 if layer < GEMMA_KV_LAYERS else 2),
+    )
+
+
 def layer_tensors(shape: Shape, layer: int) -> Tensors:
+    if shape.architecture == "gemma4":
+        shape = gemma_layer(shape, layer)
+        for norm in ("post_attention_norm", "post_ffw_norm", "post_norm"):
+            yield norm, (shape.width,)
+        yield "inp_gate", (GEMMA_LAYER_INPUTS, shape.width)
+        yield "proj", (shape.width, GEMMA_LAYER_INPUTS)
+        yield "layer_output_scale", (1,)
     yield "attn_norm", (shape.width,)
     yield from (delta_net_tensors if is_delta_layer(shape, layer) else attention_tensors)(shape)
     yield "post_attention_norm" if shape.delta_heads else "ffn_norm", (shape.width,)
@@ -142,11 +162,29 @@ def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_add_bos_token(False)
 
 
+def add_gemma_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
+    layers = [gemma_layer(shape, layer) for layer in range(shape.layers)]
+    writer.add_feed_forward_length([layer.hidden for layer in layers])
+    writer.add_sliding_window(GEMMA_WINDOW)
+    writer.add_sliding_window_pattern([layer.head_size < shape.head_size for layer in layers])
+    writer.add_key_length_swa(layers[0].head_size)
+    writer.add_value_length_swa(layers[0].head_size)
+    writer.add_rope_dimension_count(shape.head_size)
+    writer.add_rope_dimension_count_swa(layers[0].head_size)
+    writer.add_rope_freq_base_swa(1e4)
+    writer.add_shared_kv_layers(shape.layers - GEMMA_KV_LAYERS)
+    writer.add_embedding_length_per_layer_input(GEMMA_LAYER_INPUTS)
+    writer.add_final_logit_softcapping(30.0)
+
+
 def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
     writer.add_block_count(shape.layers)
     writer.add_context_length(32768)
     writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.hidden)
+    if shape.architecture == "gemma4":
+        add_gemma_sizes(writer, shape)
+    else:
+        writer.add_feed_forward_length(shape.hidden)
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
     writer.add_key_length(shape.head_size)
@@ -188,6 +226,16 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
 
     add("", "token_embd", (shape.vocabulary, shape.width))
     add("", "output_norm", (shape.width,))
+    if shape.architecture == "gemma4":
+        inputs = shape.layers * GEMMA_LAYER_INPUTS
+        add("", "per_layer_token_embd", (shape.vocabulary, inputs))
+        add("", "per_layer_proj_norm", (GEMMA_LAYER_INPUTS,))
+        # Published files keep this matrix in BF16.
+        values = rng.normal(0, 0.02, (inputs, shape.width)).astype(np.float32)
+        halves = gguf.quantize(values, Type.BF16)
+        writer.add_tensor("per_layer_model_proj.weight", halves, raw_dtype=Type.BF16)
+        turns = np.arange(shape.head_size // 2) < shape.head_size // 8
+        writer.add_tensor("rope_freqs.weight", np.where(turns, 1, 1e30).astype(np.float32))
     for layer in range(shape.layers):
         for name, dims in layer_tensors(shape, layer):
             add(f"blk.{layer}.", name, dims, layer)

@@ -160,6 +160,37 @@ struct Experts {
   Linear shared_gate;                 // [1, width]; its sigmoid weights the shared expert
 };
 
+/// A feed-forward network and experts side by side, each between norms of its own:
+///
+///     dense_output_norm(dense(dense_norm(h))) + experts_output_norm(experts(experts_norm(h)))
+///
+/// The experts' router reads router_norm(h). All five norms are present.
+struct DenseAndExperts {
+  Norm dense_norm;
+  FeedForward dense;
+  Norm dense_output_norm;
+  Norm router_norm;
+  Norm experts_norm;
+  Experts experts;
+  Norm experts_output_norm;
+};
+
+/// Brings a token's per-layer embedding into a decoder. With e the row that the first block reads,
+/// and t the `size` values from `column` of the token's row in Blueprint::per_layer_embedding, it
+/// is
+///
+///     down(activation(gate h) * scale * (norm(projection e) + table_scale * t))
+struct PerLayerInput {
+  Activation activation = Activation::gelu_tanh;
+  Linear gate;        // [size, width]
+  Linear projection;  // [size, width]
+  Norm norm;          // [size]
+  Linear down;        // [width, size]
+  int column = 0;
+  float table_scale = 1;
+  float scale = 1;
+};
+
 /// output(c * convolve(b * v)), where b, c and v are the thirds of input(x).
 struct ShortConvolution {
   Linear input;   // [3 * width, width]
@@ -223,7 +254,8 @@ enum class NormPosition {
 ///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
   Norm input_norm;
-  std::variant<Attention, LatentAttention, FeedForward, Experts, ShortConvolution, DeltaNet, Mamba2>
+  std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, PerLayerInput,
+               ShortConvolution, DeltaNet, Mamba2>
       body;
   Norm output_norm;
   NormPosition norm_position = NormPosition::pre;
@@ -233,7 +265,14 @@ struct Block {
 
   /// Whether a token's result depends on other tokens.
   bool mixes_positions() const {
-    return !std::holds_alternative<FeedForward>(body) && !std::holds_alternative<Experts>(body);
+    return !std::holds_alternative<FeedForward>(body) && !std::holds_alternative<Experts>(body) &&
+           !std::holds_alternative<DenseAndExperts>(body) &&
+           !std::holds_alternative<PerLayerInput>(body);
+  }
+  /// Whether it keeps anything of a token for those that follow.
+  bool writes_state() const {
+    const auto* attention = std::get_if<Attention>(&body);
+    return attention != nullptr ? attention->kv_source < 0 : mixes_positions();
   }
 };
 
@@ -279,6 +318,8 @@ struct Blueprint {
   float embedding_scale = 1;  // multiplies the token embedding
   Tensor position_embedding;  // [context_length, width]
   Tensor type_embedding;      // [types, width]; row 1 marks the second text of a pair
+  /// [vocabulary_size, any], for PerLayerInput. Rows that are fed already embedded take its row 0.
+  Tensor per_layer_embedding;
   std::vector<Rope> ropes;
   std::vector<Block> blocks;
   Norm final_norm;

@@ -53,9 +53,9 @@ bool name_has(const Tensor& tensor, std::string_view part) {
 bool stays_f32(const Tensor& tensor) {
   return tensor.rows() == 1 || name_has(tensor, "ffn_gate_inp") || name_has(tensor, "ssm_conv1d") ||
          name_has(tensor, "ssm_norm") || tensor.name.ends_with(".ssm_a") ||
-         tensor.name.ends_with(".ssm_d") ||
-         name_has(tensor, "shortconv.conv.") || name_has(tensor, "position_embd") ||
-         name_has(tensor, "token_types") || tensor.name.starts_with("cls.");
+         tensor.name.ends_with(".ssm_d") || name_has(tensor, "shortconv.conv.") ||
+         name_has(tensor, "position_embd") || name_has(tensor, "token_types") ||
+         tensor.name.starts_with("cls.");
 }
 
 /// The N of `blk.N.`, or -1.
@@ -107,7 +107,9 @@ class TypeChooser {
 
  private:
   bool is_favoured(const Tensor& matrix) const {
-    if (matrix.name == head_) return formats::is_quantised(base_) && base_ != TensorType::q8_0;
+    if (matrix.name == head_ || matrix.name.starts_with("per_layer_")) {
+      return formats::is_quantised(base_) && base_ != TensorType::q8_0;
+    }
     if (base_ != TensorType::q4_k && base_ != TensorType::q5_k) return false;
     if (projects_values(matrix)) return deserves_more_bits(layer_of(matrix), value_layers_);
     return name_has(matrix, "ffn_down") && deserves_more_bits(layer_of(matrix), down_layers_);

@@ -107,8 +107,8 @@ class Shuffler {
                        .tokens = chunk.tokens,
                        .tentative = draws_.between(count - right, std::min(count, most_tentative)),
                        .outputs = draws_.between(0, std::min(count, 20))});
-      // The draft head may embed tokens in another way than the model.
-      if (start % 5 == 1 && !runner_.caps().draft_head) {
+      // The draft head and a per-layer table need the tokens themselves.
+      if (start % 5 == 1 && !runner_.caps().draft_head && !model_.blueprint.per_layer_embedding) {
         chunk.rows = embedded(chunk.tokens);
         feeds.back().tokens = {};
         feeds.back().rows = &chunk.rows;
@@ -239,6 +239,17 @@ TEST(ExactnessOfSegments, HoldsWhenThreadsTakeThemInRounds) {
   EXPECT_EQ(last_bits(5), last_bits(1));
 }
 
+class ExactnessOfPerLayerInputs : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfPerLayerInputs, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam(), GetParam() % 4 == 0 ? StateKind::any : StateKind::window);
+  model.add_per_layer_inputs();
+  if (GetParam() == 5) model.add_draft_head();
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfPerLayerInputs, ::testing::Range(0, 6));
+
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};
 
@@ -350,6 +361,23 @@ TEST(GoldenLogits, OfLatentAttentionAndAGrowingScale) {
       hash = hash_bytes(std::as_bytes(logits), hash);
     }
     EXPECT_EQ(hash, 5371181350634277874U) << kernels->name;
+  }
+}
+
+TEST(GoldenLogits, OfPerLayerInputsAndANetworkBesideExperts) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 6; ++seed) {
+      RandomModel model(seed, StateKind::window);
+      model.add_per_layer_inputs();
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(20);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(hash, 9593012226161142253U) << kernels->name;
   }
 }
 

@@ -128,6 +128,46 @@ void RandomModel::add_latent_attention() {
   blueprint.add(blueprint.layers(), {norm(width), std::move(growing)});
 }
 
+void RandomModel::add_per_layer_inputs() {
+  const int width = blueprint.width;
+  const int size = draws.one_of(std::array{12, 32, 64});
+  std::vector<model::Block> blocks = std::exchange(blueprint.blocks, {});
+  int layer = 0;
+  const auto end_layer = [&] {
+    blueprint.add(layer, {.body = model::PerLayerInput{.gate = linear(size, width),
+                                                       .projection = linear(size, width),
+                                                       .norm = norm(size),
+                                                       .down = linear(width, size),
+                                                       .column = layer * size,
+                                                       .table_scale = 3,
+                                                       .scale = 0.7F},
+                          .output_norm = sometimes() ? model::Norm() : norm(width),
+                          .sum_scale = sometimes() ? 0.8F : 1});
+    ++layer;
+  };
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    blueprint.add(layer, std::move(blocks[i]));
+    if (i % 2 == 1) end_layer();
+  }
+  blueprint.add(layer,
+                {.body = model::DenseAndExperts{norm(width), feed_forward(50), norm(width),
+                                                norm(width), norm(width), experts(), norm(width)},
+                 .output_norm = sometimes() ? model::Norm() : norm(width)});
+  end_layer();
+  for (const int source : {0, 3}) {
+    const auto* own = std::get_if<model::Attention>(&blueprint.blocks[source].body);
+    if (own == nullptr) continue;
+    model::Attention reader = *own;
+    reader.kv_source = source;
+    reader.key = reader.value = {};
+    reader.key_norm = {};
+    reader.query = linear(own->heads * own->head_size, width);
+    blueprint.add(layer, {norm(width), std::move(reader)});
+    end_layer();
+  }
+  blueprint.per_layer_embedding = matrix(blueprint.vocabulary_size, layer * size);
+}
+
 void RandomModel::make_encoder() {
   options.key_type = options.value_type = TensorType::f16;
   model::Block first = mixer_block(StateKind::attention);

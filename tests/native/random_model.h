@@ -39,6 +39,9 @@ struct RandomModel {
   void add_mamba2();
   /// Adds a layer of latent attention, and one of attention whose scale grows with the position.
   void add_latent_attention();
+  /// Gives each layer a per-layer input, and adds a layer with a network beside experts. Then come
+  /// layers that read the earlier attentions' keys and values, and so write no state.
+  void add_per_layer_inputs();
   /// Replaces the blocks by an encoder's, with the rarer fields too.
   void make_encoder();
   /// Gives each attention of an encoder a table of biases by distance.

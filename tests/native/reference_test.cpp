@@ -21,6 +21,10 @@ using RowList = std::vector<Row>;
 
 double plain_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
+double plain_gelu_tanh(double x) {
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
 /// The indexes of the `count` largest values.
 std::vector<int> best_of(const Row& values, int count) {
   std::vector<int> order(values.size());
@@ -44,6 +48,8 @@ class PlainModel {
       if (model_.type_embedding) add(row, row_of(model_.type_embedding, i >= text.second_text));
       x.push_back(row);
     }
+    embeddings_ = x;
+    tokens_ = text.tokens;
     for (const model::Block& block : model_.blocks) run_block(block, x);
     for (Row& row : x) {
       row = normalised(model_.final_norm, row);
@@ -120,7 +126,11 @@ class PlainModel {
     } else if (const auto* latent = std::get_if<model::LatentAttention>(&block.body)) {
       h = attend(*latent, h);
     } else if (const auto* experts = std::get_if<model::Experts>(&block.body)) {
-      for (Row& row : h) row = mix(*experts, row);
+      for (Row& row : h) row = mix(*experts, row, row);
+    } else if (const auto* both = std::get_if<model::DenseAndExperts>(&block.body)) {
+      for (Row& row : h) row = side_by_side(*both, row);
+    } else if (const auto* input = std::get_if<model::PerLayerInput>(&block.body)) {
+      for (std::size_t i = 0; i < h.size(); ++i) h[i] = per_layer_input(*input, h[i], i);
     } else {
       for (Row& row : h) row = feed_forward(std::get<model::FeedForward>(block.body), row);
     }
@@ -135,15 +145,34 @@ class PlainModel {
     Row hidden = network.gate.weight ? project(network.gate, x) : up;
     for (std::size_t i = 0; i < hidden.size(); ++i) {
       const double v = hidden[i];
-      hidden[i] = network.activation == model::Activation::silu
-                      ? v * plain_sigmoid(v)
-                      : v / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (v + 0.044715 * v * v * v)));
+      hidden[i] =
+          network.activation == model::Activation::silu ? v * plain_sigmoid(v) : plain_gelu_tanh(v);
       if (network.gate.weight) hidden[i] *= up[i];
     }
     return project(network.down, hidden);
   }
 
-  Row mix(const model::Experts& experts, const Row& x) {
+  Row side_by_side(const model::DenseAndExperts& both, const Row& x) {
+    const Row dense = feed_forward(both.dense, normalised(both.dense_norm, x));
+    const Row routed =
+        mix(both.experts, normalised(both.experts_norm, x), normalised(both.router_norm, x));
+    Row sum = normalised(both.dense_output_norm, dense);
+    add(sum, normalised(both.experts_output_norm, routed));
+    return sum;
+  }
+
+  Row per_layer_input(const model::PerLayerInput& input, const Row& x, std::size_t position) {
+    const Row table = row_of(model_.per_layer_embedding, tokens_[position]);
+    const Row projected = normalised(input.norm, project(input.projection, embeddings_[position]));
+    Row hidden = project(input.gate, x);
+    for (std::size_t i = 0; i < hidden.size(); ++i) {
+      hidden[i] = plain_gelu_tanh(hidden[i]) * input.scale *
+                  (projected[i] + input.table_scale * table[input.column + i]);
+    }
+    return project(input.down, hidden);
+  }
+
+  Row mix(const model::Experts& experts, const Row& x, const Row& for_router) {
     const model::Routing& routing = experts.routing;
     const bool sigmoid = routing.scores == model::Routing::Scores::sigmoid;
     note(sigmoid, "sigmoid scores");
@@ -151,7 +180,7 @@ class PlainModel {
     note(routing.groups > 1, routing.group_top == 1 ? "groups by their best" : "groups by two");
     note(routing.scale != 1, "routing scale");
     note(experts.shared && !experts.shared_gate.weight, "ungated shared expert");
-    Row scores = project(experts.router, x);
+    Row scores = project(experts.router, for_router);
     for (double& score : scores) score = sigmoid ? plain_sigmoid(score) : std::exp(score);
     const double all = sigmoid ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0);
     for (double& score : scores) score /= all;
@@ -177,7 +206,8 @@ class PlainModel {
       add(sum, feed_forward(experts.experts[i], x), scores[i] / total * routing.scale);
     if (!experts.shared) return sum;
     add(sum, feed_forward(*experts.shared, x),
-        experts.shared_gate.weight ? plain_sigmoid(project(experts.shared_gate, x)[0]) : 1);
+        experts.shared_gate.weight ? plain_sigmoid(project(experts.shared_gate, for_router)[0])
+                                   : 1);
     return sum;
   }
 
@@ -338,6 +368,8 @@ class PlainModel {
   }
 
   const model::Blueprint& model_;
+  std::vector<Token> tokens_;
+  RowList embeddings_;
   std::map<const formats::Tensor*, std::vector<float>> values_;
   std::map<int, std::pair<std::vector<RowList>, std::vector<RowList>>> caches_;  // by block
 };
@@ -356,6 +388,27 @@ TEST(PlainReference, Mamba2DoesWhatItSays) {
     for (std::size_t row = 0; row < kTokens; ++row) {
       for (std::size_t i = 0; i < expected[row].size(); ++i) {
         ASSERT_NEAR(output.logits(row)[i], expected[row][i], 1e-4) << seed << ", token " << row;
+      }
+    }
+  }
+}
+
+TEST(PlainReference, PerLayerInputsAndANetworkBesideExpertsDoWhatTheySay) {
+  constexpr std::size_t kTokens = 20;
+  constexpr std::size_t kOutputs = 7;  // so that the last blocks get only some rows
+  for (std::uint64_t seed = 0; seed < 5; ++seed) {
+    RandomModel model(seed, StateKind::window, WeightTypes::floats);
+    model.options.key_type = model.options.value_type = formats::TensorType::f16;
+    model.add_per_layer_inputs();
+    const model::Passage text{model.draw_tokens(kTokens)};
+    const RowList expected = PlainModel(model.blueprint).run(text);
+    const auto runner = model.make_runner();
+    const model::Feed feed{runner->create(), text.tokens, 0, kOutputs};
+    const model::StepOutput output = runner->step({&feed, 1});
+    for (std::size_t row = 0; row < kOutputs; ++row) {
+      const Row& logits = expected[kTokens - kOutputs + row];
+      for (std::size_t i = 0; i < logits.size(); ++i) {
+        ASSERT_NEAR(output.logits(row)[i], logits[i], 0.01) << seed << ", output " << row;
       }
     }
   }

@@ -3,8 +3,11 @@
 import gguf
 
 
-def rewrite_gguf(source, destination, keys=None, without=(), tensors=None):
-    """Sets `keys`, leaves out those that start with one of `without`, and adds `tensors`."""
+def rewrite_gguf(source, destination, keys=None, without=(), tensors=None, renamed=None):
+    """Sets `keys`, leaves out those that start with one of `without`, and adds `tensors`.
+
+    `renamed` replaces parts of the names of tensors.
+    """
     keys = keys or {}
     reader = gguf.GGUFReader(source)
     writer = gguf.GGUFWriter(destination, reader.fields["general.architecture"].contents())
@@ -18,7 +21,10 @@ def rewrite_gguf(source, destination, keys=None, without=(), tensors=None):
         )
         writer.add_key_value(name, value, kind)
     for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+        name = tensor.name
+        for old, new in (renamed or {}).items():
+            name = name.replace(old, new)
+        writer.add_tensor(name, tensor.data, raw_dtype=tensor.tensor_type)
     for name, values in (tensors or {}).items():
         writer.add_tensor(name, values)
     writer.write_header_to_file()

@@ -29,12 +29,7 @@ void import_gemma_windows(const Importer& model, int layers) {
                  config.has("layer_types")
                      ? layers_of_type(config, layers, "sliding_attention")
                      : all_but_every(config.count("sliding_window_pattern", kMaxLayers), layers));
-  const Config rope = rope_settings(config, "sliding_attention");
-  rope.allow_only("rope_type", {"default"});
-  rope.allow_only("type", {"default"});
-  rope.allow_keys({"rope_type", "type", "rope_theta"});
-  model.set_number("rope.freq_base_swa",
-                   rope.number("rope_theta", config.number("rope_local_base_freq")));
+  import_sliding_rope(model, config.number("rope_local_base_freq"));
 }
 
 /// llama.cpp's files do not hold the scale. It knows the 27B model, which differs, by its depth.

@@ -54,7 +54,7 @@ void split_output_gate(const Reader& layer, Attention& attention) {
 
 void require_causal(const Config& config) {
   config.allow_only("is_causal", {"true"});
-  config.allow_only("use_bidirectional_attention", {"false"});
+  config.allow_only("use_bidirectional_attention", {"false", "vision"});  // within an image
 }
 
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key) {

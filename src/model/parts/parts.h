@@ -83,12 +83,20 @@ void import_rope(const Importer& model, int dimensions);
 /// import_rope() for models that rotate whole heads.
 void import_whole_head_rope(const Importer& model, int head_size);
 
+/// For full attention whose RoPE is plain or "proportional". The latter has the pairs and the
+/// frequencies of a whole head, but turns only the first `partial_rotary_factor` of the pairs.
+void import_proportional_rope(const Importer& model, int head_size);
+
+/// Writes the base of the sliding layers' RoPE, which has no scaling.
+void import_sliding_rope(const Importer& model, double default_base);
+
 /// The rotation that a file's keys describe, with its linear, Llama 3 or YaRN scaling.
 Rope read_rope(const Reader& model, int head_size, RopePairing pairing);
 
 /// A rotation without scaling, whose base is under `base_key`.
 Rope read_plain_rope(const Reader& model, int head_size, RopePairing pairing,
-                     std::string_view base_key);
+                     std::string_view base_key,
+                     std::string_view dimensions_key = "rope.dimension_count");
 
 // Mixtures of experts (experts.cpp).
 

@@ -210,11 +210,39 @@ void import_whole_head_rope(const Importer& model, int head_size) {
   import_rope(model, head_size);
 }
 
+// GGUF has no key for it. llama.cpp stops a pair by dividing its frequency by 1e30.
+void import_proportional_rope(const Importer& model, int head_size) {
+  const Config settings = rope_settings(model.config());
+  settings.allow_only("rope_type", {"default", "proportional"});
+  settings.allow_keys({"rope_type", "rope_theta", "partial_rotary_factor", "factor"});
+  const bool proportional = !settings.is_absent_or("rope_type", R"("default")");
+  if (!proportional) settings.allow_keys({"rope_type", "rope_theta"});
+  const double base = settings.number("rope_theta");
+  if (base <= 1) settings.reject("rope_theta", "a number above 1");
+  const double share = settings.number("partial_rotary_factor", 1);
+  if (share < 0 || share > 1) settings.reject("partial_rotary_factor", "a number from 0 to 1");
+  std::vector<float> divisors(static_cast<std::size_t>(share * head_size / 2),
+                              settings.has("factor") ? scaling_factor(settings) : 1);
+  divisors.resize(head_size / 2, 1e30F);
+  model.set_count("rope.dimension_count", head_size);
+  model.set_number("rope.freq_base", base);
+  model.put("rope_freqs.weight",
+            formats::make_tensor({}, shape_of(head_size / 2), std::move(divisors)));
+}
+
+void import_sliding_rope(const Importer& model, double default_base) {
+  const Config settings = rope_settings(model.config(), "sliding_attention");
+  settings.allow_only("rope_type", {"default"});
+  settings.allow_only("type", {"default"});
+  settings.allow_keys({"rope_type", "type", "rope_theta"});
+  model.set_number("rope.freq_base_swa", settings.number("rope_theta", default_base));
+}
+
 Rope read_plain_rope(const Reader& model, int head_size, RopePairing pairing,
-                     std::string_view base_key) {
-  const int dimensions = model.count("rope.dimension_count", head_size, head_size);
+                     std::string_view base_key, std::string_view dimensions_key) {
+  const int dimensions = model.count(dimensions_key, head_size, head_size);
   if (dimensions % 2 != 0) {
-    model.reject("rope.dimension_count", fmt::to_string(dimensions), "an even number");
+    model.reject(dimensions_key, fmt::to_string(dimensions), "an even number");
   }
   const float base = read_base(model, base_key);
   Rope rope{.pairing = pairing};

@@ -38,11 +38,17 @@ std::uint64_t hash_tensor(const formats::Tensor& tensor, std::uint64_t hash) {
   return hash;
 }
 
+const FeedRows& feed_of(const Pass& pass, std::size_t row) {
+  return *std::prev(std::ranges::upper_bound(pass.feeds, row, {}, &FeedRows::first_row));
+}
+
 }  // namespace
 
 Embedding::Embedding(Plan& plan, const model::Blueprint& model)
     : tokens_(model.token_embedding),
       positions_(plan.is_encoder ? formats::Tensor() : model.position_embedding),
+      per_layer_(model.per_layer_embedding),
+      threads_(plan.threads),
       loaded_positions_(
           plan.weights.add(plan.is_encoder ? model.position_embedding : formats::Tensor())),
       types_(plan.weights.add(model.type_embedding)),
@@ -51,6 +57,7 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
       tied_(model.head.weight.name == tokens_.name),
       ropes_(model.ropes) {
   plan.depends_on(scale_, tokens_.type);
+  plan.depends_on_if(static_cast<bool>(per_layer_), "per_layer_embedding", per_layer_.type);
   for (const model::Rope& rope : ropes_) {
     plan.depends_on(rope.pairing, rope.magnitude);
     for (const float frequency : rope.frequencies) plan.depends_on(frequency);
@@ -63,8 +70,7 @@ void Embedding::embed(const Pass& pass, Rows out) const {
   const Rows stored = pass.scratch.take_rows(out.count, width);  // rows as the file holds them
   const Rows spare = pass.scratch.take_rows(out.count, width);
   pass.for_each_row(out.count, [&](std::size_t row) {
-    const FeedRows& feed =
-        *std::prev(std::ranges::upper_bound(pass.feeds, row, {}, &FeedRows::first_row));
+    const FeedRows& feed = feed_of(pass, row);
     const std::size_t index = row - feed.first_row;
     const auto read = [&](const formats::Tensor& table, std::size_t entry, float* values) {
       auto* blocks = reinterpret_cast<std::byte*>(stored[row]);
@@ -93,6 +99,24 @@ void Embedding::embed(const Pass& pass, Rows out) const {
   });
 }
 
+// A task is one row, since its read may have to wait for the disk.
+Rows Embedding::per_layer_rows(const Pass& pass) const {
+  const Rows out = pass.scratch.take_rows(pass.positions.size(), per_layer_width());
+  const Rows stored = pass.scratch.take_rows(threads_, out.width);
+  pass.pool.for_each(out.count, [&](std::size_t row, int thread) {
+    const FeedRows& feed = feed_of(pass, row);
+    const Token token = feed.feed->rows != nullptr ? 0 : feed.feed->tokens[row - feed.first_row];
+    auto* blocks = reinterpret_cast<std::byte*>(stored[thread]);
+    per_layer_.read(token, 1, blocks);
+    formats::dequantise(per_layer_.type, blocks, {out[row], out.width});
+  });
+  return out;
+}
+
+std::size_t Embedding::per_layer_bytes(std::size_t rows) const {
+  return Rows::bytes(rows + threads_, per_layer_width());
+}
+
 std::span<const Rows> Embedding::rope_tables(const Pass& pass) const {
   const std::span<Rows> tables = pass.scratch.take<Rows>(ropes_.size());
   for (std::size_t i = 0; i < ropes_.size(); ++i) {
@@ -112,7 +136,7 @@ std::size_t Embedding::rope_table_bytes(std::size_t rows) const {
 
 // A tied table is already in the hash of the weights, as the head.
 std::uint64_t Embedding::hash() const {
-  return hash_tensor(positions_, tied_ ? 0 : hash_tensor(tokens_, 0));
+  return hash_tensor(per_layer_, hash_tensor(positions_, tied_ ? 0 : hash_tensor(tokens_, 0)));
 }
 
 }  // namespace lockstep::cpu

@@ -12,8 +12,9 @@
 namespace lockstep::cpu {
 
 /// The token table stays in the file: a pass reads one row for each token, and a copy in memory
-/// would be a quarter of a small model. A decoder's position table stays there too. An encoder's is
-/// small and in constant use, so it is loaded.
+/// would be a quarter of a small model. The per-layer table, which may be half of a model, and a
+/// decoder's position table stay there too. An encoder's position table is small and in constant
+/// use, so it is loaded.
 class Embedding {
  public:
   Embedding(Plan& plan, const model::Blueprint& model);
@@ -22,6 +23,12 @@ class Embedding {
   /// its position's. A feed's own rows stand in for the first of these terms. It borrows twice as
   /// much scratch as `out` takes.
   void embed(const Pass& pass, Rows out) const;
+
+  /// 0 for a model without per-layer inputs.
+  std::size_t per_layer_width() const { return per_layer_ ? per_layer_.columns() : 0; }
+  /// The value of Pass::per_layer, in the scratch.
+  Rows per_layer_rows(const Pass& pass) const;
+  std::size_t per_layer_bytes(std::size_t rows) const;
 
   /// The value of Pass::cos_sin, in the scratch.
   std::span<const Rows> rope_tables(const Pass& pass) const;
@@ -33,6 +40,8 @@ class Embedding {
  private:
   formats::Tensor tokens_;
   formats::Tensor positions_;
+  formats::Tensor per_layer_;
+  std::size_t threads_;
   const Vector& loaded_positions_;
   const Vector& types_;
   std::size_t second_type_;  // the row for the second text of a pair

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <variant>
 
 #include "base/error.h"
@@ -26,6 +27,31 @@ Rows keep_outputs(const Pass& pass, Rows x) {
     x.count += outputs;
   }
   return x;
+}
+
+// Makes it a pass of only the rows that the feeds ask for. Its tables are compacted in place.
+void narrow_to_outputs(Pass& pass) {
+  const std::span<Rows> tables = pass.scratch.take<Rows>(pass.cos_sin.size());
+  for (std::size_t i = 0; i < tables.size(); ++i) tables[i] = keep_outputs(pass, pass.cos_sin[i]);
+  if (pass.per_layer.width > 0) pass.per_layer = keep_outputs(pass, pass.per_layer);
+  const std::span<FeedRows> feeds = pass.scratch.take<FeedRows>(pass.feeds.size());
+  const std::span<int> positions = pass.scratch.take<int>(pass.positions.size());
+  std::size_t used = 0;
+  std::size_t rows = 0;
+  for (const FeedRows& feed : pass.feeds) {
+    const std::size_t outputs = feed.feed->outputs;
+    if (outputs == 0) continue;
+    std::copy_n(&pass.positions[feed.first_row + feed.first_output], outputs, &positions[rows]);
+    feeds[used++] = {.feed = feed.feed,
+                     .sequence = feed.sequence,
+                     .first_row = rows,
+                     .first_output = 0,
+                     .skipped = feed.first_output};
+    rows += outputs;
+  }
+  pass.cos_sin = tables;
+  pass.feeds = feeds.first(used);
+  pass.positions = positions.first(rows);
 }
 
 }  // namespace
@@ -72,8 +98,16 @@ std::size_t Network::scratch_bytes() const {
   if (!attentions_.empty()) largest += attention(attentions_.front()).head_rows_bytes(rows);
   if (mtp_head_)
     largest = Rows::bytes(rows, 2 * width_) + std::max(largest, mtp_head_->scratch_bytes(rows));
-  return Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(rows) + Rows::bytes(rows, width_) +
-         std::max(largest, 2 * Rows::bytes(rows, width_));
+  std::size_t lasting =
+      Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(rows) + Rows::bytes(rows, width_);
+  // Narrowing takes new lists of the feeds, the positions and the RoPE tables.
+  lasting +=
+      Scratch::bytes<FeedRows>(rows) + Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(0);
+  if (embedding_.per_layer_width() > 0) {
+    lasting += embedding_.per_layer_bytes(rows) + Rows::bytes(rows, width_) +
+               2 * Input::bytes(rows, width_);
+  }
+  return lasting + std::max(largest, 2 * Rows::bytes(rows, width_));
 }
 
 // Fills in the positions and RoPE tables of the pass, and returns room for its rows.
@@ -110,21 +144,31 @@ model::StepOutput Network::decode(Pass pass, const std::optional<model::DraftPat
 }
 
 // Returns the hidden states of the rows that return logits.
-Rows Network::run_layers(const Pass& pass, Rows x,
-                         const std::optional<model::DraftPath>& path) const {
+Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath>& path) const {
   const std::size_t end = path ? layer_ends_[path->layers - 1] : blocks_.size();
-  std::size_t mixed = end;
-  while (mixed > 0 && !blocks_[mixed - 1].mixes_positions()) --mixed;
+  std::size_t written = end;
+  while (written > 0 && !blocks_[written - 1].writes_state()) --written;
   const bool updates_mtp_head = mtp_head_ && !path;
-  // Only these two reads of the model's file can fail. They come first, because the blocks change
+  // Only the reads of the model's file can fail. They come first, because the blocks change
   // recurrent state in place, and a step that fails must leave it as it was.
   embedding_.embed(pass, x);
+  std::optional<Input> embeddings;
+  if (embedding_.per_layer_width() > 0) {
+    pass.per_layer = embedding_.per_layer_rows(pass);
+    const Rows copy = pass.scratch.take_rows(x.count, width_);
+    pass.embeddings = &embeddings.emplace(
+        pass, copy, [&](std::size_t row) { std::copy_n(x[row], width_, copy[row]); });
+  }
   const Rows pairs = updates_mtp_head ? mtp_head_->start_pairs(pass) : Rows{};
-  for (std::size_t i = 0; i < mixed; ++i) blocks_[i].add_to(pass, x);
+  for (std::size_t i = 0; i < written; ++i) blocks_[i].add_to(pass, x);
   // The MTP head needs every row's hidden state. No other state depends on what follows.
   if (!updates_mtp_head) x = keep_outputs(pass, x);
   if (x.count == 0) return x;
-  for (std::size_t i = mixed; i < end; ++i) blocks_[i].add_to(pass, x);
+  if (x.count < pass.positions.size()) {
+    if (embeddings) embeddings.emplace(pass, keep_outputs(pass, embeddings->rows()));
+    narrow_to_outputs(pass);
+  }
+  for (std::size_t i = written; i < end; ++i) blocks_[i].add_to(pass, x);
   normalise(pass, x);
   if (!updates_mtp_head) return x;
   mtp_head_->follow(pass, pairs, x);

@@ -9,7 +9,9 @@
 //   work between two attentions goes one slab of rows at a time. What one product writes is then
 //   still in the core's cache when the next reads it.
 //
-// After the last block that mixes positions, both compute only the rows that were asked for.
+// Both compute only the rows that were asked for once no others are needed: an encoder after its
+// last attention, and a decoder after the last block that writes state. So attention that reads an
+// earlier block's keys and values costs a prompt nothing, if only such blocks follow it.
 #pragma once
 
 #include <cstdint>
@@ -40,7 +42,7 @@ class Network {
 
  private:
   Rows start(Pass& pass) const;
-  Rows run_layers(const Pass& pass, Rows x, const std::optional<model::DraftPath>& path) const;
+  Rows run_layers(Pass pass, Rows x, const std::optional<model::DraftPath>& path) const;
   void normalise(const Pass& pass, Rows x) const;
   model::StepOutput read_out(const Pass& pass, Rows x, const Matrix& head) const;
   const AttentionBody& attention(std::size_t block) const;

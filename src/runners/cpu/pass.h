@@ -1,5 +1,6 @@
 // What the parts of one forward pass share: the kernels, the threads, the working memory, and the
 // layout of the rows. A pass has one row for each token of each feed, in the order of the feeds.
+// Once a decoder has written all its state, the pass narrows to the rows that return logits.
 #pragma once
 
 #include <algorithm>
@@ -95,9 +96,12 @@ struct FeedRows {
   std::size_t first_row;
   std::size_t first_output;     // counted from `first_row`; feed->outputs rows follow
   std::size_t second_text = 0;  // as in model::Passage
+  std::size_t skipped = 0;      // the feed's first tokens, which a narrowed pass has no rows for
 
-  std::size_t count() const { return feed->size(); }
+  std::size_t count() const { return feed->size() - skipped; }
 };
+
+class Input;
 
 struct Pass {
   const kernels::Kernels& kernels;
@@ -107,6 +111,9 @@ struct Pass {
   std::span<const int> positions;  // of each row
   std::span<const Rows>
       cos_sin;  // for each of the blueprint's ropes, as Kernels::rotate takes them
+  // These two are set only for a model with per-layer inputs.
+  const Input* embeddings = nullptr;  // what the first block read
+  Rows per_layer;                     // each token's row of the per-layer table
 
   /// Calls `task(row)`. Four rows make a task: fewer are not worth waking a thread for, and four
   /// rows' input blocks fill whole cache lines.

@@ -13,7 +13,8 @@ Residual::Residual(Plan& plan, const model::Blueprint& model, const model::Block
       output_scale_(block.output_scale),
       sum_scale_(block.sum_scale),
       is_plain_sum_(!*output_norm_ && output_scale_ == 1 && sum_scale_ == 1),
-      mixes_positions_(block.mixes_positions()) {
+      mixes_positions_(block.mixes_positions()),
+      writes_state_(block.writes_state()) {
   plan.depends_on_if(reads_in_place_, "norm_position");
   plan.depends_on_if(output_scale_ != 1 || sum_scale_ != 1, "scales", output_scale_, sum_scale_);
 }

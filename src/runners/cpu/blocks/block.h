@@ -20,7 +20,7 @@ class Body {
   /// The most that run() takes from the scratch for this many rows.
   virtual std::size_t scratch_bytes(std::size_t rows) const = 0;
 
-  /// A body that mixes positions gets all the rows of the pass; any other may get only some.
+  /// A body that writes state gets all the rows of the feeds; any other may get only some.
   /// Attention may be given a target without rows, and then only stores its keys and values.
   virtual void run(const Pass& pass, const Input& input, Target target) const = 0;
 };
@@ -35,6 +35,10 @@ std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Experts& experts);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::DenseAndExperts& both);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::PerLayerInput& input);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::ShortConvolution& layer);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::DeltaNet& net);
@@ -47,6 +51,7 @@ class Residual {
 
   const Body& body() const { return *body_; }
   bool mixes_positions() const { return mixes_positions_; }
+  bool writes_state() const { return writes_state_; }
   std::size_t scratch_bytes(std::size_t rows) const;
 
   /// Runs the whole block on `x`, in place.
@@ -78,6 +83,7 @@ class Residual {
   float sum_scale_;
   bool is_plain_sum_;  // so the body can add its result straight to x
   bool mixes_positions_;
+  bool writes_state_;
 };
 
 }  // namespace lockstep::cpu

@@ -1,4 +1,5 @@
-// Executes a model::FeedForward, and a model::Experts, which is many of them behind a router.
+// Executes a model::FeedForward and the bodies that are built like one: model::Experts, which is
+// many of them behind a router, model::DenseAndExperts and model::PerLayerInput.
 
 #include <algorithm>
 #include <limits>
@@ -226,7 +227,12 @@ class ExpertsBody final : public Body {
   }
 
   void run(const Pass& pass, const Input& input, Target target) const override {
-    const std::span<const Route> routes = router_.route(pass, input);
+    run_routed_by(pass, input, input, target);
+  }
+
+  void run_routed_by(const Pass& pass, const Input& router_input, const Input& input,
+                     Target target) const {
+    const std::span<const Route> routes = router_.route(pass, router_input);
     const std::span<Assignment> assignments = pass.scratch.take<Assignment>(routes.size());
     const std::span<Job> jobs = make_jobs(pass, routes, assignments);
     const std::size_t per_row = router_.routes_per_row();
@@ -315,6 +321,117 @@ class ExpertsBody final : public Body {
   std::vector<FeedForwardWeights> experts_;
 };
 
+class DenseAndExpertsBody final : public Body {
+ public:
+  DenseAndExpertsBody(Plan& plan, const model::Blueprint& model, const model::DenseAndExperts& both)
+      : width_(model.width),
+        dense_norm_(plan.weights.add(both.dense_norm)),
+        dense_(plan, both.dense),
+        dense_output_norm_(plan.weights.add(both.dense_output_norm)),
+        router_norm_(plan.weights.add(both.router_norm)),
+        experts_norm_(plan.weights.add(both.experts_norm)),
+        experts_(plan, model, both.experts),
+        experts_output_norm_(plan.weights.add(both.experts_output_norm)) {
+    plan.depends_on_if(true, "dense_and_experts");
+  }
+
+  std::size_t scratch_bytes(std::size_t rows) const override {
+    return 5 * Rows::bytes(rows, width_) + 3 * Input::bytes(rows, width_) +
+           dense_.scratch_bytes(rows) + experts_.scratch_bytes(rows);
+  }
+
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const std::size_t count = input.rows().count;
+    const auto room = [&] { return pass.scratch.take_rows(count, width_); };
+    const Input for_dense(pass, room(), Input::Unfilled{});
+    const Input for_router(pass, room(), Input::Unfilled{});
+    const Input for_experts(pass, room(), Input::Unfilled{});
+    pass.for_each_row(count, [&](std::size_t row) {
+      const auto fill = [&](const Normaliser& norm, const Input& branch) {
+        norm.apply(pass.kernels, input.rows()[row], branch.rows()[row]);
+        branch.quantise(row);
+      };
+      fill(dense_norm_, for_dense);
+      fill(router_norm_, for_router);
+      fill(experts_norm_, for_experts);
+    });
+    const Rows dense = room();
+    const Rows routed = room();
+    dense_.run(pass, for_dense, {dense});
+    experts_.run_routed_by(pass, for_router, for_experts, {routed});
+    pass.for_each_row(count, [&](std::size_t row) {
+      dense_output_norm_.apply(pass.kernels, dense[row], dense[row]);
+      experts_output_norm_.apply(pass.kernels, routed[row], routed[row]);
+      if (!target.accumulate) std::fill_n(target.rows[row], width_, 0.0F);
+      pass.kernels.add_scaled(dense[row], 1, width_, target.rows[row]);
+      pass.kernels.add_scaled(routed[row], 1, width_, target.rows[row]);
+    });
+  }
+
+ private:
+  std::size_t width_;
+  const Normaliser& dense_norm_;
+  FeedForwardBody dense_;
+  const Normaliser& dense_output_norm_;
+  const Normaliser& router_norm_;
+  const Normaliser& experts_norm_;
+  ExpertsBody experts_;
+  const Normaliser& experts_output_norm_;
+};
+
+// Each block projects the embeddings for itself, so a late one does so only for the rows it gets.
+class PerLayerInputBody final : public Body {
+ public:
+  PerLayerInputBody(Plan& plan, const model::Blueprint& model, const model::PerLayerInput& input)
+      : function_(function_of(input.activation)),
+        gate_(plan.weights.add(input.gate)),
+        projection_(plan.weights.add(input.projection)),
+        norm_(plan.weights.add(input.norm)),
+        down_(plan.weights.add(input.down)),
+        column_(input.column),
+        table_scale_(input.table_scale),
+        scale_(input.scale) {
+    if (plan.is_encoder || !model.per_layer_embedding ||
+        column_ + gate_.rows > model.per_layer_embedding.columns()) {
+      fail(ErrorKind::unsupported, "a per-layer input needs a decoder with a table that holds it");
+    }
+    plan.depends_on_if(true, "per_layer_input", function_, column_, table_scale_, scale_);
+  }
+
+  std::size_t scratch_bytes(std::size_t rows) const override {
+    return 2 * Rows::bytes(rows, gate_.rows) + Input::bytes(rows, gate_.rows);
+  }
+
+  // The order is: the norm, an fma with the table's values, the scale, and the activated gate.
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const std::size_t size = gate_.rows;
+    const Rows gates = pass.scratch.take_rows(input.rows().count, size);
+    const Rows factors = pass.scratch.take_rows(gates.count, size);
+    // The two products alternate, so that each thread's share has as many of either.
+    pass.pool.for_each(2 * product_tasks(input, gate_), [&](std::size_t task, int) {
+      if (task % 2 == 0) return project_task(pass, input, {gate_, {gates}}, task / 2);
+      project_task(pass, *pass.embeddings, {projection_, {factors}}, task / 2);
+    });
+    const Input hidden(pass, gates, [&](std::size_t row) {
+      norm_.apply(pass.kernels, factors[row], factors[row]);
+      pass.kernels.add_scaled(pass.per_layer[row] + column_, table_scale_, size, factors[row]);
+      pass.kernels.scale(scale_, size, factors[row]);
+      pass.kernels.activate(function_, gates[row], factors[row], size, gates[row]);
+    });
+    project(pass, hidden, {{down_, target}});
+  }
+
+ private:
+  kernels::Function function_;
+  const Matrix& gate_;
+  const Matrix& projection_;
+  const Normaliser& norm_;
+  const Matrix& down_;
+  std::size_t column_;
+  float table_scale_;
+  float scale_;
+};
+
 }  // namespace
 
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint&,
@@ -325,6 +442,16 @@ std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint&,
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Experts& experts) {
   return std::make_unique<ExpertsBody>(plan, model, experts);
+}
+
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::DenseAndExperts& both) {
+  return std::make_unique<DenseAndExpertsBody>(plan, model, both);
+}
+
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::PerLayerInput& input) {
+  return std::make_unique<PerLayerInputBody>(plan, model, input);
 }
 
 }  // namespace lockstep::cpu
