@@ -8,10 +8,12 @@
 
 namespace lockstep::kernels {
 
-// The sources in isa/ are compiled once into each of these namespaces, except `amx`.
+// The sources in isa/ are compiled once into each of these namespaces, except `avxvnni` and
+// `amx`, which replace one kernel of another set.
 // clang-format off
 namespace portable { const Kernels& table(); }
 namespace avx2 { const Kernels& table(); }
+namespace avxvnni { const Kernels& table(); }
 namespace avx512 { const Kernels& table(); }
 namespace avx512vnni { const Kernels& table(); }
 namespace amx { const Kernels& table(); }
@@ -25,9 +27,18 @@ const std::vector<const Kernels*>& available_kernels() {
     [[maybe_unused]] const ProcessorFeatures has = processor_features();
 #if defined(__x86_64__)
     if (has.avx2) found.push_back(&avx2::table());
+#if defined(LOCKSTEP_BUILT_avxvnni)
+    if (has.avx_vnni) found.push_back(&avxvnni::table());
+#endif
+#if defined(LOCKSTEP_BUILT_avx512)
     if (has.avx512) found.push_back(&avx512::table());
+#endif
+#if defined(LOCKSTEP_BUILT_avx512vnni)
     if (has.avx512_vnni) found.push_back(&avx512vnni::table());
+#endif
+#if defined(LOCKSTEP_BUILT_amx)
     if (has.amx) found.push_back(&amx::table());
+#endif
 #elif defined(__aarch64__)
     if (has.neon_dot) found.push_back(&neon::table());
     if (has.neon_i8mm) found.push_back(&i8mm::table());

@@ -106,8 +106,8 @@ Table<O> model_rows() {
     quant_row<O>(),
     threads_row<O>(),
     {"isa", &O::isa,
-     "The instruction set: portable, avx2, avx512, avx512vnni, amx, neon or i8mm. Unset or auto "
-     "is the best that the processor has.",
+     "The instruction set: portable, avx2, avxvnni, avx512, avx512vnni, amx, neon or i8mm. "
+     "Unset or auto is the best that the processor has.",
      {.flags = "--isa", .value_name = "NAME"}, {.parse = parse_isa<O>}},
   });
   return rows;

@@ -125,6 +125,15 @@ std::uint64_t available_memory(const fs::path& root) {
 #if defined(__x86_64__)
 namespace {
 
+// Clang 14's __builtin_cpu_supports does not know this feature.
+bool has_avx_vnni() {
+  constexpr unsigned kAvxVnni = 1U << 4;
+  unsigned features = 0;
+  unsigned unused = 0;
+  __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+  return (features & kAvxVnni) != 0;
+}
+
 bool enable_amx() {
   // Older headers lack these: ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA.
   constexpr int kRequestPermission = 0x1023;
@@ -145,6 +154,7 @@ ProcessorFeatures processor_features() {
 #if defined(__x86_64__)
   // F16C is older than AVX2, and every processor with AVX2 has it.
   has.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  has.avx_vnni = has.avx2 && has_avx_vnni();
   has.avx512 = has.avx2 && __builtin_cpu_supports("avx512f") &&
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl");

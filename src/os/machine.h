@@ -21,7 +21,8 @@ std::uint64_t available_memory(const std::filesystem::path& root = "/");
 
 /// What both the processor and the operating system support.
 struct ProcessorFeatures {
-  bool avx2 = false;    // with FMA and F16C
+  bool avx2 = false;  // with FMA and F16C
+  bool avx_vnni = false;
   bool avx512 = false;  // F, BW, DQ and VL
   bool avx512_vnni = false;
   bool amx = false;  // for 8-bit integers

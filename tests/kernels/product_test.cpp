@@ -68,7 +68,7 @@ std::vector<float> lossless_input(testing::Draws& draws, std::size_t rows) {
 TEST(Product, EveryTypeMatchesItsDecodedValues) {
   testing::Draws draws(1);
   for (const formats::TypeInfo& info : formats::kTensorTypes) {
-    for (const std::size_t rows : {1, 2, 3, 13, 16, 27, 64}) {
+    for (const std::size_t rows : {1, 2, 3, 4, 8, 13, 16, 27, 70}) {
       expect_plain_product(info.type, draws.blocks(info.type, kPanelRows * kColumns),
                            lossless_input(draws, rows));
     }
@@ -79,7 +79,7 @@ TEST(Product, TheLargestCodesDoNotSaturate) {
   for (const formats::TypeInfo& info : formats::kTensorTypes) {
     if (!formats::is_quantised(info.type)) continue;
     // 0xFB is a finite F16 twice over, and with 0x7B it gives nearly every code's top value.
-    for (const int fill : {0xFB, 0x7B, 0xBF, 0x80, 0x77}) {
+    for (const int fill : {0xFB, 0x7B, 0xBF, 0x80, 0x77, 0x10}) {
       // As a scale of these two types, it is NaN or makes the sums overflow.
       if (fill == 0xFB && (info.type == TensorType::iq1_m || info.type == TensorType::mxfp4))
         continue;
@@ -87,6 +87,8 @@ TEST(Product, TheLargestCodesDoNotSaturate) {
                                 static_cast<std::byte>(fill));
       std::vector<float> input(16 * kColumns, 127);
       std::fill_n(input.begin(), kColumns, -127);
+      // Columns go in pairs to the two halves of a lane, which must each hold their own sum.
+      for (std::size_t i = 0; i < kColumns; ++i) input[kColumns + i] = i % 4 < 2 ? 127 : -127;
       expect_plain_product(info.type, weights, input);
     }
   }

@@ -10,10 +10,14 @@
 //
 // The weights of 32 columns stay unpacked in registers while all the rows pass by, and the sums
 // stay in the tile. One loop therefore serves one row or sixty-four, and an extra row costs only
-// its own multiplications.
+// its own multiplications. AVX2 has too few registers for that, and uses avx2_product.h instead.
 
 #include "kernels/isa/entries.h"
 #include "kernels/isa/unpack.h"
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+#include "kernels/isa/avx2_product.h"
+#endif
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
 namespace {
@@ -158,11 +162,15 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
 
 void multiply_quantised(TensorType type, const std::byte* panel, std::size_t columns,
                         const InputBlock* input, std::size_t rows, float* tile) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  patches::multiply(type, panel, columns, input, rows, tile);
+#else
   formats::visit_type(type, [&]<TensorType kType>() {
     if constexpr (formats::is_quantised(kType)) {
       multiply_blocks<kType>(panel, columns, input, rows, tile);
     }
   });
+#endif
 }
 
 void quantise_row(const float* row, std::size_t columns, InputBlock* out, std::size_t stride) {
