@@ -89,6 +89,21 @@ bool is_word_character(char32_t code) {
          category == UTF8PROC_CATEGORY_PC || joiner;
 }
 
+std::size_t grapheme_length(std::string_view text) {
+  Character last = character_at(text, 0);
+  std::size_t end = last.length;
+  for (utf8proc_int32_t state = 0; end < text.size(); end += last.length) {
+    const Character next = character_at(text, end);
+    if (last.code < 0x80 && next.code < 0x80 && last.code != '\r') break;
+    if (utf8proc_grapheme_break_stateful(static_cast<utf8proc_int32_t>(last.code),
+                                         static_cast<utf8proc_int32_t>(next.code), &state)) {
+      break;
+    }
+    last = next;
+  }
+  return end;
+}
+
 std::string to_lowercase(std::string_view text) {
   std::string out;
   out.reserve(text.size());

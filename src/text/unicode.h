@@ -45,6 +45,9 @@ std::size_t skip_white_space_back(std::string_view text, std::size_t offset);
 /// Letters, marks, decimal digits and connectors such as `_`.
 bool is_word_character(char32_t code);
 
+/// The bytes of the extended grapheme cluster that a text starts with. The text is not empty.
+std::size_t grapheme_length(std::string_view text);
+
 std::string to_lowercase(std::string_view text);
 
 enum class NormalForm { nfc, nfd, nfkc, nfkd };

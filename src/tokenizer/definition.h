@@ -28,6 +28,7 @@ struct WordModel {
     scored_merges,  ///< SentencePiece's BPE: join those that spell the token of highest score.
     wordpiece,      ///< The longest token at each place.
     whole_words,
+    unigram,  ///< The tokens whose scores have the greatest sum.
   };
 
   Type type = Type::ranked_merges;

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "tokenizer/tokenizer.h"
+#include "tokenizer/unigram.h"
 
 namespace lockstep::tokenizer {
 namespace {
@@ -34,6 +35,7 @@ std::string apply_normalizer(const Normalizer& step, std::string text, Edges edg
   switch (step.type) {
     case Type::normal_form: return text::to_normal_form(text, step.form);
     case Type::lowercase: return text::to_lowercase(text);
+    case Type::character_map: return step.map->apply(text, kMaxEncodeBytes);
     case Type::replace: return replace_matches(text, step.pattern, step.content);
     case Type::surround:
       return rewrite_matches(text, step.pattern, [&](std::string_view match, std::string& out) {
@@ -101,6 +103,11 @@ std::vector<Normalizer> bert_normalizers(BertOptions options) {
   }
   if (options.lowercase) steps.push_back({.type = Type::lowercase});
   return steps;
+}
+
+Normalizer character_map_normalizer(std::string bytes) {
+  return {.type = Normalizer::Type::character_map,
+          .map = std::make_shared<const CharacterMap>(std::move(bytes))};
 }
 
 std::vector<Normalizer> sentencepiece_normalizers(bool prepend) {

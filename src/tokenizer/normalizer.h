@@ -1,6 +1,7 @@
 // The steps that rewrite a text before it is split into words.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,8 @@
 #include "text/unicode.h"
 
 namespace lockstep::tokenizer {
+
+class CharacterMap;
 
 /// One step that rewrites text before it is split.
 struct Normalizer {
@@ -21,6 +24,7 @@ struct Normalizer {
     prepend,   ///< `content` goes before a text that is not empty.
     strip_start,
     strip_end,
+    character_map,
   };
 
   Type type;
@@ -28,6 +32,7 @@ struct Normalizer {
   text::Pattern pattern;
   std::string content;
   bool by_character = false;  ///< It rewrites single characters; spaces and line feeds stay blank.
+  std::shared_ptr<const CharacterMap> map;
 };
 
 /// Whether a text can be cut before a space or a line feed, and its parts put through this step
@@ -53,6 +58,9 @@ std::vector<Normalizer> bert_normalizers(BertOptions options);
 
 /// The steps of SentencePiece: an optional ▁ in front, and ▁ for each space.
 std::vector<Normalizer> sentencepiece_normalizers(bool prepend);
+
+/// The step for the bytes of a CharacterMap.
+Normalizer character_map_normalizer(std::string bytes);
 
 /// SentencePiece's sign for a space.
 constexpr std::string_view kSpaceSign = "▁";

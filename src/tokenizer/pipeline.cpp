@@ -235,6 +235,9 @@ Pipeline::Pipeline(const Definition& definition)
       continuation_steps_(without_metaspace(definition.pre_tokenizers)),
       bpe_(definition.vocabulary, definition.model) {
   if (definition.foreign) foreign_.emplace(definition);
+  if (definition.model.type == WordModel::Type::unigram) {
+    unigram_.emplace(definition.vocabulary, definition.model);
+  }
 }
 
 // Appends the tokens that `finder` finds, and passes each range between them to `handle`.
@@ -358,7 +361,9 @@ void Pipeline::append_word(std::string_view word, Call& call) const {
       return call.out.push_back(*token);
     }
   } else {
+    // The bound depends only on the vocabulary, so it holds for Unigram too.
     if (call.is_worth_a_bound(word)) call.budget->foresee(word.size(), bpe_.least_tokens(word));
+    if (unigram_) return unigram_->encode(word, call.paths, call.out);
     return bpe_.encode(word, call.scratch, call.out);
   }
   if (!model.unknown) {

@@ -13,6 +13,7 @@
 #include "tokenizer/bpe.h"
 #include "tokenizer/definition.h"
 #include "tokenizer/token_budget.h"
+#include "tokenizer/unigram.h"
 
 namespace lockstep::tokenizer {
 
@@ -90,6 +91,7 @@ class Pipeline {
     std::vector<Token>& out;
     TokenBudget* budget = nullptr;
     Bpe::Scratch scratch;
+    Unigram::Scratch paths;
 
     /// Tells the budget of `bytes` of text, which gave the tokens from `out[first]` on.
     void spend(std::size_t bytes, std::size_t first) const;
@@ -115,6 +117,7 @@ class Pipeline {
   bool splits_at_spaces_;    // No step looks across a space, so a text can be cut at any.
   std::vector<PreTokenizer> continuation_steps_;
   Bpe bpe_;
+  std::optional<Unigram> unigram_;
   std::optional<ForeignSplitter> foreign_;
 };
 

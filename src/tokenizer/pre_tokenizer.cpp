@@ -58,6 +58,10 @@ PreTokenizer split_on(std::string_view regex, SplitBehavior behavior) {
   return {.pattern = text::Pattern::regex(regex), .behavior = behavior};
 }
 
+PreTokenizer split_before(std::string_view sign) {
+  return {.pattern = text::Pattern::literal(sign), .behavior = SplitBehavior::merged_with_next};
+}
+
 std::vector<PreTokenizer> bert_pre_tokenizers() {
   return {split_on(R"(\s+)", SplitBehavior::removed), split_on(kPunctuationPattern)};
 }

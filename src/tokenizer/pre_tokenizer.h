@@ -34,6 +34,9 @@ struct PreTokenizer {
 
 PreTokenizer split_on(std::string_view regex, SplitBehavior behavior = SplitBehavior::isolated);
 
+/// Starts a word at each `sign`, which stands for a space.
+PreTokenizer split_before(std::string_view sign);
+
 /// Words between white space, with each punctuation mark alone.
 std::vector<PreTokenizer> bert_pre_tokenizers();
 

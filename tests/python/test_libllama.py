@@ -129,9 +129,15 @@ def test_verify_says_what_an_inexact_runner_can_show(lockstep, libllama):
     assert "not exact" in done.stderr and "neither confirmed nor refuted" in done.stderr
 
 
-def test_a_unigram_tokenizer_is_llama_cpps(lockstep, libllama, llama_tool):
+# Lockstep cannot read a tokenizer from a later release, so it takes libllama's for such a file.
+LATER_TOKENIZER = {"tokenizer.lockstep.pipeline": '{"version": 2}'}
+
+
+@pytest.mark.parametrize("keys", [{}, LATER_TOKENIZER], ids=["native", "libllama"])
+def test_a_unigram_tokenizer_is_llama_cpps(lockstep, libllama, llama_tool, tmp_path, keys):
+    model = rewrite_gguf(ENCODER, tmp_path / "model.gguf", keys)
     texts = ["the cat sat on a mat.", "  Spaces,  and é", "a</s>the<s> thing"]
-    ours = lockstep.jsonl("tokenize", "-m", ENCODER, rows=[{"text": text} for text in texts])
+    ours = lockstep.jsonl("tokenize", "-m", model, rows=[{"text": text} for text in texts])
     for text, row in zip(texts, ours, strict=True):
         command = [llama_tool("llama-tokenize"), "-m", ENCODER, "--ids", "-p", text]
         assert row["ids"] == json.loads(subprocess.run(command, capture_output=True).stdout)
@@ -140,8 +146,8 @@ def test_a_unigram_tokenizer_is_llama_cpps(lockstep, libllama, llama_tool):
 def test_a_long_run_does_not_overflow_the_stack_in_llama_cpps_patterns(
     lockstep, libllama, llama_tool, tmp_path
 ):
-    model = tmp_path / "youtu.gguf"  # a pre-tokenizer that Lockstep lacks
-    model.write_bytes(MAMBA.read_bytes().replace(b"gpt-2", b"youtu"))
+    keys = LATER_TOKENIZER | {"tokenizer.ggml.pre": "youtu"}
+    model = rewrite_gguf(MAMBA, tmp_path / "youtu.gguf", keys)
     prose = " ".join(PROSE[:500].split() * 20)
     texts = [prose, *(run * 60_000 for run in ["q", " \u00a0", "=", "\u8a9e"])]
     ours = lockstep.jsonl("tokenize", "-m", model, rows=[{"text": text} for text in texts])
@@ -159,7 +165,8 @@ def test_embeddings_are_llama_cpps(lockstep, libllama, llama_tool, model, poolin
         llama_tool("llama-server"), model, "--embedding", "--pooling", pooling
     ) as peer:
         theirs = [row["embedding"] for row in peer.post("/v1/embeddings", input=texts)["data"]]
-    lines = lockstep("embed", "-m", model, "-t", 1, "-b", 16, "--pooling", pooling, *texts).stdout
+    flags = ["--runner", "llama", "-t", 1, "-b", 16, "--pooling", pooling]
+    lines = lockstep("embed", "-m", model, *flags, *texts).stdout
     np.testing.assert_allclose(np.loadtxt(lines.splitlines()), theirs, atol=2e-3)
 
 
@@ -256,10 +263,12 @@ def test_a_file_that_libllama_refuses_is_an_error(lockstep, libllama, tmp_path, 
     [
         (["run", "-m", MAMBA, "hi"], "'mamba' is not supported"),
         (["run", "--runner", "llama", "hi"], "libllama"),
-        (["tokenize", "-m", ENCODER, "hi"], '"t5" is not supported'),
+        (["tokenize", "-m", "rwkv.gguf", "hi"], '"rwkv" is not supported'),
     ],
 )
-def test_without_libllama_the_error_says_how_to_get_it(lockstep, absent, command, words):
+def test_without_libllama_the_error_says_how_to_get_it(lockstep, absent, tmp_path, command, words):
+    rwkv = rewrite_gguf(ENCODER, tmp_path / "rwkv.gguf", {"tokenizer.ggml.model": "rwkv"})
+    command = [rwkv if word == rwkv.name else word for word in command]
     message = lockstep(*command, env=absent, status=1).stderr
     assert words in message and "conda-forge" in message and "CMAKE_PREFIX_PATH" in message
 

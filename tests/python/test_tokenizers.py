@@ -1,12 +1,13 @@
 """Token ids against the `tokenizers` package, on generated Unicode text."""
 
+import json
 import random
 import unicodedata
 
 import pytest
 from tokenizers import Tokenizer
 
-FAMILIES = ["gpt2", "llama3", "qwen2", "unusual", "llama2", "mistral", "bert"]
+FAMILIES = ["gpt2", "llama3", "qwen2", "unusual", "llama2", "mistral", "bert", "xlmr"]
 FRAGMENTS = [
     *["the", "The", "KETTLE", "kelp", "'s", "'LL", "n't", "7", "1234567", "...", "?!", "$", "_"],
     *[" ", " ", "   ", "\t", "\n", "\r\n", "\n\n", "\x0b", "\x1c", "\x85", "\xa0", "\u3000"],
@@ -41,6 +42,7 @@ def without_recent_characters(text):
 
 def assert_agrees(lockstep, model, folder):
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference.no_truncation()
     texts = random_texts(1000)
     if folder.name in ("unusual", "bert"):
         texts = [without_recent_characters(text) for text in texts]
@@ -52,6 +54,23 @@ def assert_agrees(lockstep, model, folder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_family_agrees(lockstep, fixtures, family):
     folder = fixtures / "tokenizers" / family
+    assert_agrees(lockstep, folder, folder)
+
+
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_unigram_agrees_on_texts_that_are_one_word(lockstep, fixtures, tmp_path, byte_fallback):
+    settings = json.loads((fixtures / "tokenizers/xlmr/tokenizer.json").read_text())
+    pieces = [["▁the▁the", -4], ["▁▁", -3], *([f"<0x{byte:02X}>", -9] for byte in range(0xF0))]
+    settings["model"]["vocab"] += pieces
+    settings["model"]["byte_fallback"] = byte_fallback
+    settings["pre_tokenizer"] = {"type": "Metaspace", "replacement": "▁", "split": False}
+    settings["added_tokens"] = [token for token in settings["added_tokens"] if token["special"]]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(settings))
+    assert_agrees(lockstep, tmp_path, tmp_path)
+
+
+def test_a_real_unigram_tokenizer_agrees(lockstep, real_model):
+    folder = real_model("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
     assert_agrees(lockstep, folder, folder)
 
 

@@ -72,7 +72,7 @@ class Family : public ::testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(Each, Family,
                          ::testing::Values("gpt2", "llama3", "qwen2", "unusual", "llama2",
-                                           "mistral", "bert"),
+                                           "mistral", "bert", "xlmr"),
                          name_by_value);
 
 TEST_P(Family, GivesTheReferenceAnswers) { expect_reference_answers(tokenizer_, GetParam()); }

@@ -13,7 +13,7 @@ namespace lockstep::tokenizer {
 namespace {
 
 constexpr const char* kLongTextFamilies[] = {"bert",    "gpt2",  "llama2", "llama3",
-                                             "mistral", "qwen2", "unusual"};
+                                             "mistral", "qwen2", "unusual", "xlmr"};
 
 Tokenizer long_text_tokenizer(const char* family) {
   return Tokenizer::from_folder(testing::fixture("tokenizers") / family);

@@ -42,9 +42,11 @@ bool is_role_key(std::string_view key) {
 }
 
 bool is_read(std::string_view key, std::string_view model) {
-  if (key == gguf_key::kLowercase || key == gguf_key::kStripAccents) return model == "bert";
-  if (key == gguf_key::kNfc) return model == "gpt2" || model == "gemma4";
-  if (key == gguf_key::kPrependScheme) return model != "bert";
+  if (key == gguf_key::kLowercase) return model == "bert" || model == "whitespace";
+  if (key == gguf_key::kStripAccents) return model == "bert";
+  if (key == gguf_key::kMergeSpaces || key == gguf_key::kCharacterMap) return model == "t5";
+  if (key == gguf_key::kNfc) return model != "llama" && model != "bert";
+  if (key == gguf_key::kPrependScheme) return model != "bert" && model != "t5";
   return std::ranges::count(kKeysOfEveryModel, key) > 0 || is_role_key(key) ||
          key.starts_with(gguf_key::kTemplate);
 }
@@ -211,12 +213,86 @@ AddDefaults read_ranked_bpe(const Metadata& metadata, std::string_view pre,
   definition.model.merges = read_merge_spellings(metadata, definition.vocabulary);
   definition.model.ignore_merges = named.ignore_merges;
   definition.adds_separator = named.adds_separator;
-  definition.decoder.type = Decoder::Type::byte_level;
-  if (!named.byte_level) use_space_signs(metadata, false, definition);
+  definition.normalizers = named.normalizers;
+  if (named.spelling == NamedPreTokenizer::Spelling::byte_level) {
+    definition.decoder.type = Decoder::Type::byte_level;
+  } else if (named.spelling == NamedPreTokenizer::Spelling::plain) {
+    definition.model.unknown = definition.special.unknown;
+  } else {
+    use_space_signs(metadata, false, definition);
+  }
   if (metadata.find<bool>(gguf_key::kNfc).value_or(named.nfc)) {
     definition.normalizers.push_back({.type = Normalizer::Type::normal_form});
   }
   return {.bos = named.adds_bos};
+}
+
+// BPE on the words between white space, which is dropped.
+AddDefaults read_whitespace_bpe(const Metadata& metadata, Definition& definition) {
+  const AddDefaults defaults = read_ranked_bpe(metadata, "whitespace", definition);
+  definition.pre_tokenizers = {split_on(R"(\s+)", SplitBehavior::removed)};
+  if (metadata.find<bool>(gguf_key::kLowercase).value_or(false)) {
+    definition.normalizers.push_back({.type = Normalizer::Type::lowercase});
+  }
+  return defaults;
+}
+
+std::vector<float> read_unigram_scores(const Metadata& metadata, const Vocabulary& vocabulary) {
+  if (!metadata.contains(gguf_key::kScores)) {
+    fail(ErrorKind::invalid_file, "{} is missing, and Unigram needs it", gguf_key::kScores);
+  }
+  return read_token_array(metadata, gguf_key::kScores, vocabulary.size(), 0.0F);
+}
+
+std::vector<Normalizer> read_unigram_normalizers(const Metadata& metadata, bool merges_spaces,
+                                                 bool add_space) {
+  std::vector<Normalizer> steps;
+  if (metadata.find<bool>(gguf_key::kNfc).value_or(false)) {
+    steps.push_back({.type = Normalizer::Type::normal_form});
+  }
+  const formats::MetadataValue* map = metadata.value(gguf_key::kCharacterMap);
+  if (map != nullptr && map->count > 0) {
+    if (map->type != formats::ValueType::u8 && map->type != formats::ValueType::i8) {
+      fail(ErrorKind::invalid_file, "{} is not a list of bytes", gguf_key::kCharacterMap);
+    }
+    steps.push_back(character_map_normalizer(map->encoded));
+  }
+  if (merges_spaces) {
+    // Each space that another follows, and then one at either end.
+    for (const std::string_view extra : {" (?= )", R"(\A | \z)"}) {
+      steps.push_back({.type = Normalizer::Type::replace, .pattern = text::Pattern::regex(extra)});
+    }
+  }
+  for (Normalizer& step : sentencepiece_normalizers(add_space)) steps.push_back(std::move(step));
+  return steps;
+}
+
+// Then a text can be encoded word by word, which lets a budget stop it early.
+bool has_signs_only_in_front(const Vocabulary& vocabulary) {
+  for (Token token = 0; vocabulary.contains(token); ++token) {
+    if (vocabulary.spelling(token).find(kSpaceSign, 1) != std::string_view::npos) return false;
+  }
+  return vocabulary.find_ordinary(kSpaceSign).has_value();
+}
+
+AddDefaults read_unigram(const Metadata& metadata, Definition& definition) {
+  const Vocabulary& vocabulary = definition.vocabulary;
+  SpecialTokens& special = definition.special;
+  assume_role(special.eos, vocabulary, 1);
+  assume_role(special.unknown, vocabulary, 2);
+  definition.model = {.type = WordModel::Type::unigram,
+                      .scores = read_unigram_scores(metadata, vocabulary),
+                      .unknown = special.unknown};
+  const bool merges_spaces = metadata.find<bool>(gguf_key::kMergeSpaces).value_or(false);
+  // llama.cpp then starts every word with a space, the first one too.
+  const bool add_space = merges_spaces || metadata.find<bool>(gguf_key::kAddSpace).value_or(false);
+  definition.normalizers = read_unigram_normalizers(metadata, merges_spaces, add_space);
+  if (has_signs_only_in_front(vocabulary)) definition.pre_tokenizers = {split_before(kSpaceSign)};
+  definition.decoder = {.type = Decoder::Type::metaspace, .sign = std::string(kSpaceSign)};
+  if (add_space) definition.decoder.trim = Decoder::Trim::one_space;
+  // XLM-RoBERTa has two separators between a pair's texts, and early files do not say so.
+  definition.adds_separator = special.separator.has_value();
+  return {.eos = true};
 }
 
 AddDefaults read_wordpiece(const Metadata& metadata, Definition& definition) {
@@ -279,13 +355,19 @@ void infer_template_variables(Definition& definition) {
   }
 }
 
+AddDefaults read_word_model_keys(const Metadata& metadata, std::string_view model,
+                                 Definition& definition) {
+  if (model == "llama") return read_sentencepiece(metadata, definition);
+  if (model == "bert") return read_wordpiece(metadata, definition);
+  if (model == "t5") return read_unigram(metadata, definition);
+  if (model == "whitespace") return read_whitespace_bpe(metadata, definition);
+  const std::string_view pre = metadata.find<std::string_view>(gguf_key::kPre).value_or("");
+  return read_ranked_bpe(metadata, model == "gemma4" ? model : pre, definition);
+}
+
 AddDefaults read_standard_keys(const Metadata& metadata, std::string_view model,
                                Definition& definition) {
-  const std::string_view pre = metadata.find<std::string_view>(gguf_key::kPre).value_or("");
-  const AddDefaults defaults =
-      model == "llama"  ? read_sentencepiece(metadata, definition)
-      : model == "bert" ? read_wordpiece(metadata, definition)
-                        : read_ranked_bpe(metadata, model == "gemma4" ? model : pre, definition);
+  const AddDefaults defaults = read_word_model_keys(metadata, model, definition);
   infer_added_tokens(metadata, definition);
   infer_template_variables(definition);
   return defaults;
@@ -317,7 +399,7 @@ ChatTemplates read_gguf_templates(const Metadata& metadata) {
 
 Definition read_tokenizer_keys(const Metadata& metadata) {
   const auto model = metadata.get<std::string_view>(gguf_key::kModel);
-  constexpr std::array<std::string_view, 4> models = {"gpt2", "llama", "bert", "gemma4"};
+  constexpr std::array<std::string_view, 6> models = {"gpt2", "llama", "bert", "gemma4", "t5", "whitespace"};
   if (std::count(models.begin(), models.end(), model) == 0) {
     fail(ErrorKind::unsupported, "the tokenizer model \"{:.80}\" is not supported", model);
   }
@@ -329,6 +411,9 @@ Definition read_tokenizer_keys(const Metadata& metadata) {
   definition.adds_bos_to_chats = true;
   if (metadata.contains(gguf_key::kExtension)) {
     read_gguf_extension(metadata, definition);
+    if (definition.model.type == WordModel::Type::unigram) {
+      definition.model.scores = read_unigram_scores(metadata, definition.vocabulary);
+    }
     defaults = {.bos = !definition.before.empty(), .eos = !definition.after.empty()};
     // If the folder added no BOS, someone has turned the flag on since, and wants it in chats too.
     if (!defaults.bos) definition.converted_templates.clear();
@@ -341,8 +426,11 @@ Definition read_tokenizer_keys(const Metadata& metadata) {
     apply_add_flag(metadata, gguf_key::kAddBos, defaults.bos, special.bos, definition.before);
     apply_add_flag(metadata, gguf_key::kAddEos, defaults.eos, special.eos, definition.after);
   }
-  definition.adds_separator =
-      metadata.find<bool>(gguf_key::kAddSeparator).value_or(definition.adds_separator);
+  // llama.cpp's converter sets this flag for ModernBERT, which has one separator in a pair.
+  if (metadata.find<std::string_view>("general.architecture") != "modern-bert") {
+    definition.adds_separator =
+        metadata.find<bool>(gguf_key::kAddSeparator).value_or(definition.adds_separator);
+  }
   return definition;
 }
 

@@ -10,6 +10,7 @@
 #include "tokenizer/files/gguf_keys.h"
 #include "tokenizer/files/known_tokens.h"
 #include "tokenizer/files/named_pre_tokenizers.h"
+#include "tokenizer/unigram.h"
 
 namespace lockstep::tokenizer {
 namespace {
@@ -113,6 +114,30 @@ void write_sentencepiece(const Definition& definition, std::size_t count,
       std::all_of(definition.pre_tokenizers.begin(), definition.pre_tokenizers.end(), is_idle) &&
       std::all_of(definition.normalizers.begin(), definition.normalizers.end(), is_standard);
   if (!standard) warn_not_portable("this kind of tokenizer");
+}
+
+// Files treat spaces in many ways, so this finds the two flags by trying the steps.
+void write_unigram(const Definition& definition, std::size_t count, formats::Metadata& metadata) {
+  const auto prepared = [&](std::string_view text) {
+    std::string joined;
+    pre_tokenize(definition.pre_tokenizers, normalize(definition.normalizers, text), true,
+                 [&](std::string_view word) { joined += word; });
+    return joined;
+  };
+  metadata.set(gguf_key::kModel, "t5");
+  metadata.set(gguf_key::kPre, "default");
+  metadata.set_array(gguf_key::kScores, scores_for(definition.model, count));
+  metadata.set(gguf_key::kAddSpace, prepared("a").starts_with(kSpaceSign));
+  metadata.set(gguf_key::kMergeSpaces, prepared("a  b") == prepared("a b"));
+  if (const auto* step = find_step(definition.normalizers, Normalizer::Type::character_map)) {
+    const std::string& bytes = step->map->bytes();
+    metadata.set_value(gguf_key::kCharacterMap,
+                       {formats::ValueType::u8, /*is_array=*/true, bytes.size(), bytes});
+  }
+  if (definition.model.byte_fallback || !prepared("A,1 b").ends_with("A,1▁b") ||
+      find_step(definition.normalizers, Normalizer::Type::normal_form) != nullptr) {
+    warn_not_portable("this kind of tokenizer");
+  }
 }
 
 void write_wordpiece(const Definition& definition, formats::Metadata& metadata) {
@@ -253,6 +278,8 @@ void write_gguf_definition(const Definition& definition, std::size_t vocab_size,
   const WordModel& model = definition.model;
   if (model.type == WordModel::Type::wordpiece) {
     write_wordpiece(definition, metadata);
+  } else if (model.type == WordModel::Type::unigram) {
+    write_unigram(definition, vocab_size, metadata);
   } else if (find_step(definition.pre_tokenizers, PreTokenizer::Type::byte_level) != nullptr) {
     write_byte_level(definition, metadata);
   } else if (definition.pipeline_json.empty() && !model.merges.empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "base/error.h"
 
@@ -17,7 +18,14 @@ std::string any_of_patterns(std::initializer_list<std::string_view> alternatives
   return joined;
 }
 
+Normalizer replacing(std::string_view regex, std::string content) {
+  return {.type = Normalizer::Type::replace,
+          .pattern = text::Pattern::regex(regex),
+          .content = std::move(content)};
+}
+
 std::vector<NamedPreTokenizer> make_named_pre_tokenizers() {
+  using Spelling = NamedPreTokenizer::Spelling;
   const std::string gpt2(kGpt2Pattern);
   const std::string suffix = R"((?i:'s|'t|'re|'ve|'m|'ll|'d))";
   const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
@@ -47,9 +55,27 @@ std::vector<NamedPreTokenizer> make_named_pre_tokenizers() {
   const std::string kimi_word =
       cased_word(R"([^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}])",
                  R"([^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}])", suffix + "?");
+  const auto tekken = [&](std::string_view number) {
+    return any_of_patterns({cased_word(upper, lower, ""), number, signs_slash, spaces});
+  };
+  const std::string deepseek3_word =
+      R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)";
   const std::string deepseek3 =
-      any_of_patterns({R"([!-/:-@\[-`{-~][A-Za-z]+)", R"([^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+)",
-                       R"( ?[\p{P}\p{S}]+[\r\n]*)", spaces});
+      any_of_patterns({deepseek3_word, R"( ?[\p{P}\p{S}]+[\r\n]*)", spaces});
+  // Groups of three digits, counted from the right. Only a number's first group looks to its end,
+  // which keeps the time linear.
+  const std::string thousands = R"((?<=\p{N})\p{N}{3}|\p{N}{1,3}(?=(?:\p{N}{3})*+(?!\p{N})))";
+  // White space in powers of two. Likewise, only the start of a run looks for a line's end.
+  std::string halving_spaces = R"((?<![^\S\r\n])\s*[\r\n]+)";
+  for (int count = 512; count >= 2; count /= 2) {
+    halving_spaces += fmt::format(R"(|\s{{{}}}(?!\S))", count);
+  }
+  halving_spaces += R"(|\s)";
+  // Han, kana, Thai, Lao, Khmer, Myanmar and Hangul.
+  const std::string afmoe_scripts =
+      R"([\u4E00-\u9FFF\u3400-\u4DBF\u8C48-\uFAFF\u3040-\u30FF\uFF65-\uFF9F\u2F00-\u2FDF)"
+      R"(\u0E40-\u0EFF\u1780-\u17FF\u1000-\u109F\uAA60-\uAA7F\uA9E0-\uA9FF\uAC00-\uD7AF)"
+      R"(\u1100-\u11FF]+)";
   // The cased letters, but for those of a few blocks.
   const std::string deepseek_word =
       R"(\s?[^\P{L&}\u0560-\u0588\u10C7-\u10FF\u1C80-\u1C8A\u2D00-\u2D2D\uA790-\uAB68)"
@@ -93,7 +119,7 @@ std::vector<NamedPreTokenizer> make_named_pre_tokenizers() {
        .patterns = {any_of_patterns({suffix, lead + R"(\p{L}(?:[\p{L}\p{M}]++| (?=\p{L}))*+)",
                                      digit, R"( ?[^\s\p{L}\p{N}]+[\r\n/]?)", spaces})}},
       {.names = {"tekken", "pixtral"},
-       .patterns = {any_of_patterns({cased_word(upper, lower, ""), digit, signs_slash, spaces})},
+       .patterns = {tekken(digit)},
        .ignore_merges = true,
        .adds_bos = true},
       {.names = {"gpt-4o", "llama4", "minimax-m2", "kanana2", "talkie"}, .patterns = {gpt4o}},
@@ -114,8 +140,53 @@ std::vector<NamedPreTokenizer> make_named_pre_tokenizers() {
       {.names = {"default"}, .patterns = {R"([\p{P}$+<=>^~|]+)", gpt2, R"(\p{N}+)", "[0-9]{3}"}},
       {.names = {"bloom", "poro-chat", "gpt3-finnish"}, .patterns = {bloom}},
       {.names = {"viking"}, .patterns = {bloom, digit}},
-      {.names = {"gemma4", "granite-embed-multi-311m"}, .adds_bos = true, .byte_level = false},
-      {.names = {"sarvam-moe", "domyn-small"}, .byte_level = false},
+      {.names = {"gemma4", "granite-embed-multi-311m"}, .adds_bos = true, .spelling = Spelling::space_signs},
+      {.names = {"sarvam-moe", "domyn-small"}, .spelling = Spelling::space_signs},
+      {.names = {"mmbert"}, .spelling = Spelling::signed_words},
+      {.names = {"whitespace"}, .patterns = {R"(\S+)"}, .spelling = Spelling::plain},
+      {.names = {"soprano"},
+       .patterns = {digit, R"(\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+)"},
+       .spelling = Spelling::plain,
+       .normalizers = {{.type = Normalizer::Type::lowercase}, replacing(R"(\s+)", " ")}},
+      {.names = {"nemotron-3.5-embed"},
+       .patterns = {tekken(digit)},
+       .ignore_merges = true,
+       .adds_bos = true,
+       .normalizers = {replacing(R"((?<=[\[<])\u200C)", "")}},
+      {.names = {"tekken-num3"},
+       .patterns = {tekken(thousands)},
+       .ignore_merges = true,
+       .adds_bos = true},
+      {.names = {"flint"},
+       .patterns = {digits3, kanji_kana,
+                    any_of_patterns({cased_word(upper, lower, suffix + "?"),
+                                     R"( ?[\p{P}\p{S}]+[\r\n]*)", spaces})}},
+      {.names = {"spark2_5"},
+       .patterns = {digits3, kanji_kana,
+                    any_of_patterns({deepseek3_word, R"( ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+)"}),
+                    digit}},
+      {.names = {"youtu"},
+       .patterns = {any_of_patterns({R"([\uAC00-\uD7A3\u3131-\u318E]+)",
+                                     R"([！…“”‘’—：；，\u3001-\u303F\uFE30-\uFE4F]+)",
+                                     R"([\u3105-\u312F]+)", kanji_kana}),
+                    any_of_patterns(
+                        {cased_word(upper, lower, suffix + "?"), digit, signs_slash, spaces})},
+       .ignore_merges = true},
+      {.names = {"afmoe"}, .patterns = {thousands, afmoe_scripts, deepseek3}},
+      {.names = {"jais-2"}, .patterns = {any_of_patterns({suffix, word, digits3, signs, halving_spaces})}},
+      {.names = {"k2-horizon"},
+       .patterns = {any_of_patterns(
+           {suffix, lead + R"([\p{L}\p{M}\u200C\u200D]+)", digits3, signs, spaces})}},
+      {.names = {"ufakzeka"}, .patterns = {any_of_patterns({word, digit, signs, spaces})}},
+      {.names = {"chameleon"},
+       .patterns = {"<sentinel:[0-9]+>", "IMGIMG[A-I]{1,4}Z", R"([\t\n]| {4}| {2})", digit,
+                    std::string(kPunctuationPattern), gpt2},
+       .adds_bos = true},
+      // The tokens of these two span several words.
+      {.names = {"superbpe"},
+       .patterns = {R"(\p{N}+)", R"((?:\G(?<=\d)\d{3}|\d{3}(?=(?:\d{3})*+(?!\d)))\D*)"}},
+      {.names = {"zonos3"},
+       .patterns = {any_of_patterns({digits3, R"( ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S))"})}},
   };
 }
 
@@ -144,7 +215,13 @@ std::vector<PreTokenizer> NamedPreTokenizer::steps() const {
   std::vector<PreTokenizer> all;
   all.reserve(patterns.size() + 1);
   for (const std::string& pattern : patterns) all.push_back(split_on(pattern));
-  if (byte_level) all.push_back({.type = PreTokenizer::Type::byte_level});
+  if (spelling == Spelling::byte_level) all.push_back({.type = PreTokenizer::Type::byte_level});
+  if (spelling == Spelling::signed_words) {
+    all.push_back({.type = PreTokenizer::Type::metaspace,
+                   .space = std::string(kSpaceSign),
+                   .scheme = PrependScheme::always});
+    all.push_back(split_before(kSpaceSign));
+  }
   return all;
 }
 
@@ -170,7 +247,9 @@ NearestPreTokenizer nearest_pre_tokenizer(std::span<const PreTokenizer> steps, b
   NearestPreTokenizer nearest;
   std::tuple<std::size_t, bool, bool> best;
   for (const NamedPreTokenizer& entry : named_pre_tokenizers()) {
-    if (!entry.byte_level) continue;
+    if (entry.spelling != NamedPreTokenizer::Spelling::byte_level || !entry.normalizers.empty()) {
+      continue;
+    }
     const std::vector<PreTokenizer> candidate = entry.steps();
     std::size_t agreed = 0;
     for (std::size_t i = 0; i < texts.size(); ++i) {
@@ -180,6 +259,7 @@ NearestPreTokenizer nearest_pre_tokenizer(std::span<const PreTokenizer> steps, b
     if (nearest.entry != nullptr && score <= best) continue;
     best = score;
     nearest = {&entry, agreed == texts.size() && entry.ignore_merges == ignore_merges};
+    if (nearest.exact && entry.nfc == nfc) break;
   }
   return nearest;
 }

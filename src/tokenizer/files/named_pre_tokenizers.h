@@ -6,19 +6,29 @@
 #include <string_view>
 #include <vector>
 
+#include "tokenizer/normalizer.h"
 #include "tokenizer/pre_tokenizer.h"
 
 namespace lockstep::tokenizer {
 
 /// What a value of GGUF's tokenizer.ggml.pre stands for.
 struct NamedPreTokenizer {
+  /// How the vocabulary spells text.
+  enum class Spelling {
+    byte_level,
+    space_signs,   ///< A space is ▁, and byte tokens spell what is missing.
+    signed_words,  ///< The same, but each ▁ starts a word, and a text gets one in front.
+    plain,
+  };
+
   std::vector<std::string_view> names;  ///< The first is the one to write.
   std::vector<std::string> patterns;    ///< Each isolates its matches, in turn.
   bool ignore_merges = false;
   bool nfc = false;       ///< The model's own tokenizer composes characters first.
   bool adds_bos = false;  ///< Unless the file says.
   bool adds_separator = false;
-  bool byte_level = true;  ///< Otherwise a space is ▁, and byte tokens spell what is missing.
+  Spelling spelling = Spelling::byte_level;
+  std::vector<Normalizer> normalizers;
 
   std::vector<PreTokenizer> steps() const;
 };

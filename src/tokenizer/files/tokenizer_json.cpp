@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "base/utf8.h"
 #include "tokenizer/bpe.h"
@@ -24,6 +27,7 @@ namespace {
 struct JsonTables {
   StringTable spellings;           ///< The keys of model.vocab.
   std::vector<std::uint32_t> ids;  ///< Their values.
+  std::vector<float> scores;       ///< For Unigram, whose model.vocab lists spellings and scores.
   StringTable merge_halves;        ///< Left, right, left, right and so on.
   std::string rest;                ///< Everything else, as JSON.
 };
@@ -39,12 +43,12 @@ class TableSplitter final : public Json::json_sax_t {
 
   bool null() override { return scalar(nullptr); }
   bool boolean(bool value) override { return scalar(value); }
-  bool number_integer(number_integer_t value) override { return scalar(value); }
-  bool number_float(number_float_t value, const string_t&) override { return scalar(value); }
+  bool number_integer(number_integer_t value) override { return number(value); }
+  bool number_float(number_float_t value, const string_t&) override { return number(value); }
   bool binary(binary_t&) override { return false; }
 
   bool number_unsigned(number_unsigned_t value) override {
-    if (table_ != Table::vocab) return scalar(value);
+    if (table_ != Table::vocab) return number(value);
     if (value >= kMaxVocabularySize) {
       fail(ErrorKind::limit_exceeded, "a token has the id {}; the limit is {}", value,
            kMaxVocabularySize - 1);
@@ -54,6 +58,10 @@ class TableSplitter final : public Json::json_sax_t {
   }
 
   bool string(string_t& value) override {
+    if (is_in_scored_pair(0)) {
+      tables_.spellings.add(value);
+      return true;
+    }
     if (table_ != Table::merges) return scalar(std::move(value));
     if (depth_ > kTableDepth) {
       tables_.merge_halves.add(value);
@@ -85,16 +93,13 @@ class TableSplitter final : public Json::json_sax_t {
   }
 
   bool start_array(std::size_t) override {
-    if (table_ == Table::merges && depth_ == kTableDepth) {
+    if ((table_ == Table::merges || table_ == Table::scored) && depth_ == kTableDepth) {
       ++depth_;
-      pair_start_ = tables_.merge_halves.size();
+      pair_start_ = pair_members();
       return true;
     }
     if (table_ != Table::none) refuse();
-    // Only Unigram has a list here. Refusing now saves building it.
-    if (at_model_key("vocab")) {
-      fail(ErrorKind::unsupported, "the tokenizer model \"Unigram\" is not supported");
-    }
+    if (at_model_key("vocab")) return start_table(Table::scored);
     return at_model_key("merges") ? start_table(Table::merges) : open('[');
   }
 
@@ -109,14 +114,36 @@ class TableSplitter final : public Json::json_sax_t {
   }
 
  private:
-  enum class Table { none, vocab, merges };
+  enum class Table { none, vocab, scored, merges };
   static constexpr int kTableDepth = 3;
 
   [[noreturn]] void refuse() const {
     if (table_ == Table::vocab) {
       fail(ErrorKind::invalid_file, "entry {} of the vocabulary has no id", tables_.ids.size() + 1);
     }
+    if (table_ == Table::scored) {
+      fail(ErrorKind::invalid_file, "the vocabulary's entries must be pairs of a string and a score");
+    }
     fail(ErrorKind::invalid_file, "the merges must be pairs of strings");
+  }
+
+  // A count that each member of a pair raises by one, in either list of pairs.
+  std::size_t pair_members() const {
+    return tables_.merge_halves.size() + tables_.spellings.size() + tables_.scores.size();
+  }
+
+  bool is_in_scored_pair(std::size_t member) const {
+    return table_ == Table::scored && depth_ > kTableDepth &&
+           pair_members() == pair_start_ + member;
+  }
+
+  template <class Number>
+  bool number(Number value) {
+    if (!is_in_scored_pair(1)) return scalar(value);
+    if (std::abs(static_cast<double>(value)) > std::numeric_limits<float>::max()) refuse();
+    tables_.ids.push_back(tables_.scores.size());
+    tables_.scores.push_back(static_cast<float>(value));
+    return true;
   }
 
   bool at_model_key(std::string_view name) const {
@@ -151,7 +178,7 @@ class TableSplitter final : public Json::json_sax_t {
       tables_.rest.append({bracket, ','});
     } else if (depth_ == kTableDepth) {
       table_ = Table::none;
-    } else if (tables_.merge_halves.size() != pair_start_ + 2) {
+    } else if (pair_members() != pair_start_ + 2) {
       refuse();
     }
     --depth_;
@@ -207,6 +234,15 @@ std::string nonempty_member(const JsonReader& object, const char* key) {
   return text;
 }
 
+std::string read_base64_member(const JsonReader& object, const char* key) {
+  const std::string text = object[key].text_or();
+  try {
+    return from_base64(text);
+  } catch (const Error& error) {
+    fail(ErrorKind::invalid_file, "{}: {}", key, error.what());
+  }
+}
+
 text::Pattern read_pattern(const JsonReader& step) {
   const JsonReader& pattern = step["pattern"];
   const std::optional<std::string> regex = pattern["Regex"].optional<std::string>();
@@ -231,6 +267,9 @@ void read_normalizer(const JsonReader& step, std::string_view type, Definition& 
     if (step["strip_right"].get_or(true)) out.push_back({.type = Type::strip_end});
   } else if (type == "StripAccents") {
     out.push_back({.type = Type::replace, .pattern = text::Pattern::regex(R"(\p{M})")});
+  } else if (type == "Precompiled") {
+    std::string map = read_base64_member(step, "precompiled_charsmap");
+    if (!map.empty()) out.push_back(character_map_normalizer(std::move(map)));
   } else if (type == "BertNormalizer") {
     const bool lowercase = step["lowercase"].get_or(true);
     const std::vector<Normalizer> steps =
@@ -279,10 +318,7 @@ void read_pre_tokenizer(const JsonReader& step, std::string_view type, Definitio
     const std::string space = nonempty_member(step, "replacement");
     if (text::character_at(space, 0).length != space.size()) refuse_step("pre-tokenizer", step);
     out.push_back({.type = Type::metaspace, .space = space, .scheme = read_scheme(step)});
-    if (step["split"].get_or(true)) {
-      out.push_back(
-          {.pattern = text::Pattern::literal(space), .behavior = SplitBehavior::merged_with_next});
-    }
+    if (step["split"].get_or(true)) out.push_back(split_before(space));
   } else if (type == "Digits") {
     out.push_back(split_on(step["individual_digits"].get_or(false) ? "\\p{N}" : "\\p{N}+"));
   } else if (type == "Punctuation") {
@@ -339,6 +375,12 @@ void read_word_model(const JsonReader& model, Definition& definition) {
     read_wordpiece_options(model, definition.model);
   } else if (type == "WordLevel") {
     definition.model.type = WordModel::Type::whole_words;
+  } else if (type == "Unigram") {
+    definition.model.type = WordModel::Type::unigram;
+    definition.model.byte_fallback = model["byte_fallback"].get_or(false);
+    const JsonReader& id = model["unk_id"];
+    if (id) definition.model.unknown = read_token_id(id, definition.vocabulary);
+    return;
   } else {
     fail(ErrorKind::unsupported, "the tokenizer model \"{:.80}\" is not supported", type);
   }
@@ -503,6 +545,18 @@ std::vector<Merge> resolve_merges(const StringTable& halves, const Vocabulary& v
   return merges;
 }
 
+// An added token has no score. It gets the least, so that an unknown character's stays as it is.
+void set_unigram_scores(const JsonTables& tables, Definition& definition) {
+  const bool is_unigram = definition.model.type == WordModel::Type::unigram;
+  if (is_unigram ? tables.scores.empty() || tables.scores.size() != tables.ids.size()
+                 : !tables.scores.empty()) {
+    fail(ErrorKind::invalid_file, "a vocabulary lists scores if, and only if, it is Unigram's");
+  }
+  if (!is_unigram) return;
+  definition.model.scores = tables.scores;
+  definition.model.scores.resize(definition.vocabulary.size(), std::ranges::min(tables.scores));
+}
+
 void check_version(const JsonReader& root) {
   const JsonReader& version = root["version"];
   if (!version || version.json() == "1.0") return;
@@ -519,7 +573,8 @@ void apply_class_options(const JsonReader& config, Json& root) {
       root[part][to] = config[from].json();
     }
   };
-  if (name.starts_with("BertTokenizer") || name.starts_with("DistilBertTokenizer")) {
+  if (name.starts_with("BertTokenizer") || name.starts_with("DistilBertTokenizer") ||
+      name.starts_with("MPNetTokenizer")) {
     overrule("normalizer", "BertNormalizer", "do_lower_case", "lowercase");
     overrule("normalizer", "BertNormalizer", "strip_accents", "strip_accents");
     overrule("normalizer", "BertNormalizer", "tokenize_chinese_chars", "handle_chinese_chars");
@@ -555,12 +610,15 @@ Definition parse_tokenizer_json(std::string_view text, const Json& config_json,
     const JsonReader root = read_as_file(json);
     check_version(root);
     apply_class_options(config, json);
+    // Early files leave the type out.
+    if (!tables.scores.empty() && json["model"].is_object()) json["model"].emplace("type", "Unigram");
     const ListedTokens listed = list_added_tokens(root, config);
     const bool byte_fallback = root["model"]["byte_fallback"].get_or(false);
 
     Definition definition{.vocabulary = build_vocabulary(tables, listed, byte_fallback)};
     for (const auto& [id, entry] : listed) definition.added.push_back(entry.token);
     read_pipeline(root, definition);
+    set_unigram_scores(tables, definition);
     definition.model.merges = resolve_merges(tables.merge_halves, definition.vocabulary);
     if (const std::optional<Token> unknown = definition.model.unknown) {
       definition.special.unknown = unknown;
