@@ -32,7 +32,7 @@ constexpr std::size_t kOutputsAtOnce = kVectorsAtOnce * kLanes;
 
 // One part of a block, for the vectors of outputs that start at row `first` of the panel. Types
 // that differ only in how they are stored unpack to the same class.
-template <int kBits, int kZero, int kRuns, bool kHasMinimum>
+template <int kBits, int kZero, int kRuns, bool kHasMinimum, bool kForOneRow>
 class UnpackedPart {
  public:
   template <TensorType kType>
@@ -76,15 +76,15 @@ class UnpackedPart {
  private:
   static constexpr int kGroups = kGroupsInPart / kRuns;
 
-  Codes<kBits, kZero> codes_;
+  Codes<kBits, kZero, kForOneRow> codes_;
   Floats scales_[kRuns][kVectorsAtOnce];
   Floats minimums_[kRuns][kVectorsAtOnce];
 };
 
-template <TensorType kType>
+template <TensorType kType, bool kForOneRow = false>
 using PartOf = UnpackedPart<formats::block_form(kType).bits(), formats::block_form(kType).zero,
                             kBlockColumns / formats::block_form(kType).run,
-                            formats::block_form(kType).has_minimum>;
+                            formats::block_form(kType).has_minimum, kForOneRow>;
 
 // Takes the rows in as few passes as their number allows, at most kRows at a time.
 template <std::size_t kRows, class Part>
@@ -96,7 +96,7 @@ LOCKSTEP_INLINE void add_rows(const Part& weights, const InputBlock* input, std:
   if constexpr (kRows > 1) add_rows<kRows / 2>(weights, input, rows, tile);
 }
 
-template <TensorType kType>
+template <TensorType kType, bool kForOneRow = false>
 LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, const InputBlock* input,
                                std::size_t rows, float* tile) {
   constexpr PanelLayout layout{kType};
@@ -104,7 +104,7 @@ LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, cons
     for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
       prefetch_part<kType>(block, part, kWeightPrefetchBytes);
       for (std::size_t first = 0; first < kPanelRows; first += kOutputsAtOnce) {
-        PartOf<kType> weights;
+        PartOf<kType, kForOneRow> weights;
         weights.template unpack<kType>(block, part, first);
         add_rows<kRowsAtOnce>(weights, input, rows, tile + first);
       }
@@ -150,7 +150,7 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
                      std::size_t rows, float* tile) {
   for (std::size_t i = 0; i < rows * kPanelRows; i += kLanes) store(tile + i, Floats{});
   // A copy of the loop that knows of one row holds no weights in registers, and is a fifth faster.
-  if (rows == 1) return add_panel<kType>(panel, columns, input, 1, tile);
+  if (rows == 1) return add_panel<kType, true>(panel, columns, input, 1, tile);
   if constexpr (shares_row_loops(kType)) {
     add_panel_through_memory<kType>(panel, columns, input, rows, tile);
   } else {

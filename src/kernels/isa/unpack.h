@@ -11,6 +11,10 @@ template <int kBits, int kAt>
 LOCKSTEP_INLINE Words plane_field(const std::byte* plane, int group) {
   const auto word = load<Words>(plane + group % kBits * kPanelRows * 4);
   const int down = group / kBits * kBits - kAt;
+#if defined(__ARM_FEATURE_DOTPROD)
+  // NEON shifts bytes, so their top field needs no mask.
+  if (kAt == 0 && down + kBits == 8) return as<Words>(as<uint8x16_t>(word) >> down);
+#endif
   return (down >= 0 ? word >> down : word << -down) & (((1U << kBits) - 1) << kAt) * 0x01010101U;
 }
 
@@ -85,6 +89,16 @@ LOCKSTEP_INLINE Words plane_group(const std::byte* block, std::size_t part, std:
   Words fields = plane_field<layout.low_bits, 0>(low, group);
   if constexpr (layout.high_bits > 0) {
     const std::byte* high = low + layout.low_bits * kPanelRows * 4;
+#if defined(__ARM_FEATURE_DOTPROD)
+    if constexpr (layout.low_bits == 4) {
+      // One instruction shifts half of a byte and puts it beside the other half.
+      const auto nibbles = load<uint8x16_t>(low + group % 4 * kWordStride);
+      const auto at_bottom = as<uint8x16_t>(plane_field<layout.high_bits, 0>(high, group));
+      const auto in_place = as<uint8x16_t>(plane_field<layout.high_bits, 4>(high, group));
+      return as<Words>(group < 4 ? vsliq_n_u8(nibbles, at_bottom, 4)
+                                 : vsriq_n_u8(in_place, nibbles, 4));
+    }
+#endif
     fields |= plane_field<layout.high_bits, layout.low_bits>(high, group);
   }
   return layout.form.has_levels() ? look_up_bytes(levels, fields) : fields;

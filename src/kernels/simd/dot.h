@@ -1,6 +1,6 @@
 // `Codes<kBits, kZero>` holds 32 columns of weights for kVectorsAtOnce vectors of outputs, in the
 // form that the instruction set multiplies fastest. Each vector is set from eight groups of four
-// columns, with unsigned codes below 2^kBits.
+// columns, with unsigned codes below 2^kBits. kForOneRow says that they will be used only once.
 //
 // `dot<kFirst, kGroups>(input, sums)` gives, for each of a few consecutive input blocks, the sum
 // of (code - kZero) * input over all the groups or over one half. Integer sums are exact, so each
@@ -38,7 +38,7 @@ LOCKSTEP_INLINE Ints input_group(const InputBlock& input, int group) {
 
 #if defined(__AVX512VNNI__)
 
-template <int kBits, int kZero>
+template <int kBits, int kZero, bool kForOneRow = false>
 struct Codes {
   Words groups[kVectorsAtOnce][kGroupsInPart];
 
@@ -62,18 +62,29 @@ struct Codes {
 
 #elif defined(__ARM_FEATURE_DOTPROD)
 
-template <int kBits, int kZero>
+/// The first or the second half of `a`, and then the same half of `b`.
+LOCKSTEP_INLINE Ints zip_halves(Ints a, Ints b, int half) {
+  return as<Ints>(half == 0 ? vzip1q_s64(as<int64x2_t>(a), as<int64x2_t>(b))
+                            : vzip2q_s64(as<int64x2_t>(a), as<int64x2_t>(b)));
+}
+
+// Both operands are signed, so the zero point is taken off each code. For one row it is cheaper to
+// start the sum from the zero point's share, if the codes fit as they are.
+template <int kBits, int kZero, bool kForOneRow = false>
 struct Codes {
+  static constexpr int kZeroInSums = kForOneRow && kBits < 8 ? kZero : 0;
+
   int8x16_t groups[kVectorsAtOnce][kGroupsInPart];
 
   LOCKSTEP_INLINE void set(std::size_t v, int group, Words codes) {
-    groups[v][group] = as<int8x16_t>(vsubq_u8(as<uint8x16_t>(codes), vdupq_n_u8(kZero)));
+    groups[v][group] =
+        as<int8x16_t>(vsubq_u8(as<uint8x16_t>(codes), vdupq_n_u8(kZero - kZeroInSums)));
   }
 
   template <int kFirst, int kGroups, std::size_t kRows>
   LOCKSTEP_INLINE void dot(const InputBlock* input, Ints (&sums)[kRows][kVectorsAtOnce]) const {
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-    if constexpr (kRows % 2 == 0) {
+    if constexpr (kRows % 2 == 0 && kZeroInSums == 0) {
       // smmla multiplies two inputs by two outputs over eight columns.
       return for_each_sum<kRows / 2>([&](std::size_t pair, std::size_t v) LOCKSTEP_LAMBDA {
         const std::size_t row = 2 * pair;
@@ -81,20 +92,21 @@ struct Codes {
         Ints last_outputs{};
         LOCKSTEP_UNROLL
         for (int g = kFirst; g < kFirst + kGroups; g += 2) {
-          const int8x16_t both =
-              vcombine_s8(vld1_s8(input[row].codes + 4 * g), vld1_s8(input[row + 1].codes + 4 * g));
+          const int at = g / 4 * 16;
+          const auto both = as<int8x16_t>(zip_halves(
+              load<Ints>(input[row].codes + at), load<Ints>(input[row + 1].codes + at), g / 2 % 2));
           const auto a = as<int32x4_t>(groups[v][g]);
           const auto b = as<int32x4_t>(groups[v][g + 1]);
           first_outputs = vmmlaq_s32(first_outputs, both, as<int8x16_t>(vzip1q_s32(a, b)));
           last_outputs = vmmlaq_s32(last_outputs, both, as<int8x16_t>(vzip2q_s32(a, b)));
         }
-        sums[row][v] = vcombine_s32(vget_low_s32(first_outputs), vget_low_s32(last_outputs));
-        sums[row + 1][v] = vcombine_s32(vget_high_s32(first_outputs), vget_high_s32(last_outputs));
+        sums[row][v] = zip_halves(first_outputs, last_outputs, 0);
+        sums[row + 1][v] = zip_halves(first_outputs, last_outputs, 1);
       });
     }
 #endif
     for_each_sum<kRows>([&](std::size_t row, std::size_t v) LOCKSTEP_LAMBDA {
-      Ints sum{};
+      Ints sum = negated_sum<kFirst, kGroups>(input[row]) * kZeroInSums;
       LOCKSTEP_UNROLL
       for (int g = kFirst; g < kFirst + kGroups; g += 4) {
         const int8x16_t four_groups = vld1q_s8(input[row].codes + 4 * g);
@@ -112,7 +124,7 @@ struct Codes {
 
 // Products are added in 16 bits for as long as they cannot overflow. Two products of 8-bit codes
 // already can, so those are taken as two 4-bit digits.
-template <int kBits, int kZero>
+template <int kBits, int kZero, bool kForOneRow = false>
 struct Codes {
   static constexpr int kDigits = kBits == 8 ? 2 : 1;
   static constexpr int kGroupsIn16Bits = kBits == 7 ? 1 : kBits == 6 ? 2 : kBits == 5 ? 4 : 8;
