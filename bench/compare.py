@@ -1,40 +1,44 @@
 #!/usr/bin/env python3
 """Times Lockstep and its peers in turns on the same files, and writes a table and a chart.
 
-Every figure is the median over the rounds. Read bandwidth is measured in each round too. The share
-of it counts every weight as read, so it says nothing about a model with experts.
+Every figure is the median over the rounds, and a ratio is taken within each round first, since a
+machine's speed drifts. Read bandwidth is measured in each round too. The share of it counts every
+weight as read, so it says nothing about a model with experts.
 """
 
 import argparse
 import json
-import statistics
 import sys
 from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 from engines import Engine, IkLlama, LlamaCpp, Lockstep, Results, output_of
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 US = "Lockstep"
-GROUPS = ["short", "batch", "depth", "start"]
+GROUPS = ["short", "batch", "long", "depth", "start"]
 RATES = {
     "decode": "Decode",
     "prefill": "Prefill of 512",
+    "rows4": "4 rows",
     "rows8": "8 rows",
     "batch": "8 sequences",
+    "long_prefill": "A prompt of 4,096",
     "deep_decode": "Decode at 4,096",
     "deep_prefill": "Prefill at 4,096",
 }
 
-Samples = dict[str, dict[str, dict[str, list[float]]]]  # by model, engine and test
-Medians = dict[str, dict[str, Results]]
+Rounds = dict[str, dict[str, list[float]]]  # by engine and test
+Samples = dict[str, Rounds]  # by model
 
 
 def measure(engines: dict[str, Engine], model: Path, group: str) -> dict[str, Results]:
     results = {name: engine.group(group)(model) for name, engine in engines.items()}
     if group == "short":
-        megabytes = max(256, model.stat().st_size >> 20)
-        probe = output_of(BUILD / "bench_bandwidth", engines[US].threads, megabytes)
+        megabytes = min(max(256, model.stat().st_size >> 20), 1024)
+        ours = engines[US]
+        probe = output_of(ours.path.with_name("bench_bandwidth"), ours.threads, megabytes)
         results[US]["bandwidth"] = float(probe)
     return results
 
@@ -55,40 +59,38 @@ def take_samples(engines: dict[str, Engine], arguments: argparse.Namespace) -> S
     return samples
 
 
-def medians(samples: Samples) -> Medians:
-    return {
-        model: {
-            name: {test: statistics.median(values) for test, values in tests.items()}
-            for name, tests in engines.items()
-        }
-        for model, engines in samples.items()
-    }
+def ratio(engines: Rounds, test: str) -> float:
+    """Ours over that of the peer that was faster in the same round."""
+    peers = [got[test] for name, got in engines.items() if name != US and test in got]
+    rounds = zip(engines[US][test], *peers, strict=True)
+    return median(ours / max(others) for ours, *others in rounds)
 
 
-def ratio(engines: dict[str, Results], test: str) -> float:
-    """Ours over the faster peer's."""
-    return engines[US][test] / max(got.get(test, 0) for name, got in engines.items() if name != US)
+def cells(engines: Rounds) -> dict[str, str]:
+    def each(test: str, factor: float = 1) -> str:
+        middles = [median(got[test]) for got in engines.values() if test in got]
+        return " / ".join(f"{middle * factor:.0f}" for middle in middles)
 
-
-def cells(engines: dict[str, Results]) -> dict[str, str]:
     ours = engines[US]
-    column = {}
-    for test, title in RATES.items():
-        if test in ours:
-            rates = " / ".join(f"{got[test]:.0f}" for got in engines.values())
-            column[title] = f"**{ratio(engines, test):.2f}×** ({rates})"
+    column = {
+        title: f"**{ratio(engines, test):.2f}×** ({each(test)})"
+        for test, title in RATES.items()
+        if test in ours
+    }
     if "bandwidth" in ours:
-        share = ours["decode"] * ours["weights"] / ours["bandwidth"]
-        column["Decode, share of bandwidth"] = f"{share:.0%} of {ours['bandwidth'] / 1e9:.0f} GB/s"
-        column["4 rows, in steps of one"] = f"{4 * ours['rows1'] / ours['rows4']:.2f}"
+        rounds = zip(ours["decode"], ours["weights"], ours["bandwidth"], strict=True)
+        share = median(rate * weights / bandwidth for rate, weights, bandwidth in rounds)
+        column["Decode, share of bandwidth"] = f"{share:.0%} of {each('bandwidth', 1e-9)} GB/s"
+        pairs = zip(ours["rows1"], ours["rows4"], strict=True)
+        cost = median(4 * one / four for one, four in pairs)
+        column["4 rows, in steps of one"] = f"{cost:.2f}"
     if "start" in ours:
-        started = [got for got in engines.values() if "start" in got]
-        column["First token, ms"] = " / ".join(f"{got['start'] * 1e3:.0f}" for got in started)
-        column["Peak memory, MB"] = " / ".join(f"{got['peak'] / 1e6:.0f}" for got in started)
+        column["First token, ms"] = each("start", 1e3)
+        column["Peak memory, MB"] = each("peak", 1e-6)
     return column
 
 
-def print_table(results: Medians) -> None:
+def print_table(results: Samples) -> None:
     rows: dict[str, dict[str, str]] = defaultdict(dict)
     for model, engines in results.items():
         for title, cell in cells(engines).items():
@@ -99,7 +101,7 @@ def print_table(results: Medians) -> None:
         print(f"| {title} | {' | '.join(row.get(model, '') for model in results)} |")
 
 
-def draw_chart(results: Medians, path: Path) -> None:
+def draw_chart(results: Samples, path: Path) -> None:
     from matplotlib.figure import Figure
 
     tests = [test for test in RATES if all(test in got[US] for got in results.values())]
@@ -123,6 +125,7 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="*", help="GGUF files; see make_model.py")
     parser.add_argument("--llama", type=Path, required=True, help="llama.cpp's bin folder")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's bin folder")
+    parser.add_argument("--build", type=Path, default=BUILD, help="our build folder")
     parser.add_argument("--samples", type=Path, required=True, help="a JSON file to add to")
     parser.add_argument("--chart", type=Path, help="a picture to write; needs matplotlib")
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=GROUPS)
@@ -132,12 +135,12 @@ def main() -> None:
     arguments = parser.parse_args()
 
     engines: dict[str, Engine] = {
-        US: Lockstep(BUILD / "lockstep", arguments.threads, arguments.isa),
+        US: Lockstep(arguments.build / "lockstep", arguments.threads, arguments.isa),
         "llama.cpp": LlamaCpp(arguments.llama, arguments.threads),
     }
     if arguments.ik:
         engines["ik_llama.cpp"] = IkLlama(arguments.ik, arguments.threads)
-    results = medians(take_samples(engines, arguments))
+    results = take_samples(engines, arguments)
     if not results:
         parser.error("name a model, or samples that an earlier run wrote")
     print_table(results)

@@ -15,9 +15,10 @@ from pathlib import Path
 Results = dict[str, float]
 
 DEPTH = 4096
-STEPS = 32
+STEPS = 16
+REPEATS = 3  # of the tests that take well under a second
 # Each of the eight sequences has a history of its own, of this many tokens.
-HISTORY = 32
+HISTORY = 8
 
 
 def output_of(*command: object, with_log: bool = False) -> str:
@@ -56,16 +57,26 @@ class Engine:
         groups = {
             "short": self.short,
             "batch": self.batch,
+            "long": self.long,
             "depth": self.depth,
             "start": self.start,
         }
         return groups[name]
 
-    def short(self, model: Path) -> Results:
+    def prefill(self, model: Path, tokens: int) -> float:
         raise NotImplementedError
+
+    def steps(self, model: Path) -> Results:
+        raise NotImplementedError
+
+    def short(self, model: Path) -> Results:
+        return self.steps(model) | {"prefill": self.prefill(model, 512)}
 
     def batch(self, model: Path) -> Results:
         raise NotImplementedError
+
+    def long(self, model: Path) -> Results:
+        return {"long_prefill": self.prefill(model, DEPTH)}
 
     def depth(self, model: Path) -> Results:
         raise NotImplementedError
@@ -87,10 +98,13 @@ class Lockstep(Engine):
         # Padding does not count as bytes read, and neither does an embedding table of its own.
         return rates | {"weights": min(report["model_bytes"], model.stat().st_size)}
 
-    def short(self, model: Path) -> Results:
-        rates = self.bench(model, "--tg", STEPS, "--rows", "1,4,8", "-r", 2)
+    def prefill(self, model: Path, tokens: int) -> float:
+        return self.bench(model, "--pp", tokens, "-r", 1)[f"pp{tokens}"]
+
+    def steps(self, model: Path) -> Results:
+        rates = self.bench(model, "--tg", STEPS, "--rows", "1,4,8", "-r", REPEATS)
         rates["decode"] = rates.pop(f"tg{STEPS}")
-        return rates | {"prefill": self.bench(model, "--pp", 512, "-r", 1)["pp512"]}
+        return rates
 
     def batch(self, model: Path) -> Results:
         rates = self.bench(model, "--tg", STEPS, "--parallel", 8, "--depth", HISTORY, "-r", 1)
@@ -115,13 +129,16 @@ class LlamaCpp(Engine):
         rows = json.loads(output_of(*self.command("bench", model), "-o", "json", *options))
         return {row["n_prompt"]: row["avg_ts"] for row in rows}
 
-    def short(self, model: Path) -> Results:
-        rates = self.bench(model, "-p", 8, "-n", STEPS, "-r", 2)
-        rates |= self.bench(model, "-p", 512, "-n", 0, "-r", 1)
-        return {"decode": rates[0], "rows8": rates[8], "prefill": rates[512]}
+    def prefill(self, model: Path, tokens: int) -> float:
+        # Its warm-up would read the whole prompt a second time. Loading has touched the weights.
+        return self.bench(model, "-p", tokens, "-n", 0, "-r", 1, "--no-warmup")[tokens]
+
+    def steps(self, model: Path) -> Results:
+        rates = self.bench(model, "-p", "4,8", "-n", STEPS, "-r", REPEATS)
+        return {"decode": rates[0], "rows4": rates[4], "rows8": rates[8]}
 
     def batch(self, model: Path) -> Results:
-        sizes = ["-c", 2048, "-npp", HISTORY, "-ntg", STEPS, "-npl", 8]
+        sizes = ["-c", 512, "-npp", HISTORY, "-ntg", STEPS, "-npl", 8]
         row = last_table_row(*self.command("batched-bench", model), *sizes)
         return {"batch": row["S_TG t/s"]}
 
@@ -139,6 +156,9 @@ class IkLlama(LlamaCpp):
         # Repacking at load and flash attention are its fastest settings.
         fastest = ["-rtr", 1, "-fa", 1] if name == "bench" else ["-rtr", "-fa", "on"]
         return [*super().command(name, model), *fastest]
+
+    def prefill(self, model: Path, tokens: int) -> float:
+        return self.bench(model, "-p", tokens, "-n", 0, "-r", 1)[tokens]
 
     def depth(self, model: Path) -> Results:
         sizes = ["-c", DEPTH + 512, "-ub", 512, "-n", STEPS, "--sweep-stride", DEPTH // 512]
