@@ -99,6 +99,62 @@ TEST(AttentionKernel, ValuesInTheKeysGiveTheBitsOfValuesStoredApart) {
   }
 }
 
+// Many queries that see the same positions take another route through the kernel than one does.
+TEST(AttentionKernel, ManyQueriesGiveTheBitsOfEachAlone) {
+  using enum formats::TensorType;
+  struct Case {
+    HeadLayout layout;
+    std::size_t queries;
+  };
+  const Case cases[] = {{{f16, f16, 6, 6}, 97},     {{f16, f16, 150, 40}, 33},
+                        {{q8_0, f16, 32, 10}, 35},  {{f16, q8_0, 20, 32}, 17},
+                        {{q8_0, q8_0, 64, 64}, 22}, {HeadLayout::with_values_in_keys(f16, 64, 32), 32}};
+  constexpr Visible kSegments[] = {{0, 0}, {70, 256}, {0, 256}, {0, 0}, {0, 141}};
+  testing::Draws draws(4);
+  for (const Case& test : cases) {
+    const HeadLayout& layout = test.layout;
+    std::vector<std::byte> pages(kSegmentPages * layout.page_bytes());
+    for (std::size_t p = 0; p < kSegmentPositions; ++p) {
+      find_kernels("").store_key_value(layout, draws.floats(layout.key_size).data(),
+                                       draws.floats(layout.value_size).data(), p % kPagePositions,
+                                       &pages[p / kPagePositions * layout.page_bytes()]);
+    }
+    // Each query, and each query's biases, start one value after the last.
+    const std::vector<float> numbers = draws.floats(test.queries + kSegmentPositions);
+    std::vector<const float*> queries(test.queries);
+    for (std::size_t i = 0; i < test.queries; ++i) queries[i] = &numbers[i];
+
+    const auto attend = [&](const Kernels& kernels, std::size_t together) {
+      const std::size_t stride = partial_floats(layout.value_size);
+      std::vector<float> partials(test.queries * stride);
+      std::vector<std::byte> room(kSegmentPages * layout.value_bytes);
+      for (const Visible& seen : kSegments) {
+        const std::vector<Visible> visible(together, seen);
+        for (std::size_t first = 0; first < test.queries; first += together) {
+          Segment segment{.layout = &layout,
+                          .query_count = together,
+                          .queries = &queries[first],
+                          .visible = visible.data(),
+                          .biases = seen.begin > 0 ? &queries[first] : nullptr,
+                          .value_room = room.data()};
+          for (std::size_t i = 0; i < kSegmentPages; ++i) {
+            segment.pages[i] = &pages[i * layout.page_bytes()];
+          }
+          kernels.attend(segment, &seen != kSegments, &partials[first * stride]);
+        }
+      }
+      std::vector<float> out(test.queries * layout.value_size);
+      for (std::size_t i = 0; i < test.queries; ++i) {
+        kernels.finish_partial(&partials[i * stride], layout.value_size, &out[i * layout.value_size]);
+      }
+      return out;
+    };
+    const auto together = on_every_isa([&](const Kernels& k) { return attend(k, test.queries); });
+    EXPECT_EQ(testing::bits_of(together), testing::bits_of(attend(find_kernels(""), 1)))
+        << test.queries << " queries";
+  }
+}
+
 TEST(AttentionKernel, AnOverflowAtAnUnseenPositionChangesNothing) {
   using enum formats::TensorType;
   for (const formats::TensorType type : {f16, q8_0}) {

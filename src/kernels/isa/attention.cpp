@@ -1,4 +1,11 @@
-// Attention over one segment, for a few queries at a time: scores, softmax, weighted values.
+// Attention over one segment: scores, softmax, weighted values. A score is one chain of fused
+// multiply-adds along the key, and a weighted value one chain along the positions. Two routes
+// compute those same chains:
+//
+// - A QueryGroup is a few queries, as in decoding. It is bound by memory, and converts keys and
+//   values to floats in registers as it reads them.
+// - A QueryBlock is many, as in a prompt. It is bound by arithmetic, so it converts a piece of the
+//   cache once, into a buffer that stays in the first-level cache while all its queries pass by.
 //
 // A position that a query does not see gets the weight 0, which leaves every sum as it was. So it
 // makes no difference to a query how far the others beside it reach.
@@ -84,191 +91,454 @@ void fill_value_room(const Segment& segment) {
   }
 }
 
-// Up to kMaxFloatRows queries.
-class QueryGroup {
- public:
-  QueryGroup(const Segment& segment, std::size_t first, std::size_t count)
-      : segment_(segment),
-        layout_(*segment.layout),
-        queries_(segment.queries + first),
-        visible_(segment.visible + first),
-        biases_(segment.biases != nullptr ? segment.biases + first : nullptr),
-        count_(count) {
+// What a softmax leaves besides its weights.
+struct Totals {
+  float largest;  // score
+  float sum;      // of the weights
+};
+
+// What to multiply two partials by before they are added.
+struct MergeFactors {
+  float old_factor;
+  float new_factor;
+
+  LOCKSTEP_INLINE Floats apply(Floats old_sums, Floats new_sums) const {
+    return fma(old_sums, splat(old_factor), new_sums * splat(new_factor));
+  }
+};
+
+// An empty partial has the factor 0 and the other then has exactly 1, so it changes nothing.
+LOCKSTEP_INLINE MergeFactors merge_totals(Totals next, std::size_t value_size, float* partial) {
+  const float old_score = largest_score(partial, value_size);
+  const float largest = next.largest > old_score ? next.largest : old_score;
+  const float shift = largest == -kInfinity ? 0 : largest;
+  const Floats factors = exp(Floats{old_score, next.largest} - shift);
+  largest_score(partial, value_size) = largest;
+  weight_sum(partial, value_size) =
+      weight_sum(partial, value_size) * factors[0] + next.sum * factors[1];
+  return {factors[0], factors[1]};
+}
+
+LOCKSTEP_INLINE void set_totals(Totals totals, std::size_t value_size, float* partial) {
+  largest_score(partial, value_size) = totals.largest;
+  weight_sum(partial, value_size) = totals.sum;
+}
+
+LOCKSTEP_INLINE std::size_t smaller(std::size_t a, std::size_t b) { return a < b ? a : b; }
+
+// A position's scale goes into its weight, which leaves a Q8_0 panel's values as plain integers.
+template <std::size_t kRows>
+LOCKSTEP_INLINE void scale_weights(const float* weights, const std::byte* panel, float* scaled) {
+  LOCKSTEP_UNROLL
+  for (std::size_t i = 0; i < kPagePositions; i += kLanes) {
+    const Floats scales = load_f16(panel + kPagePositions * kPanelRows + i * 2);
+    LOCKSTEP_UNROLL
+    for (std::size_t at = i; at < i + kRows * kPagePositions; at += kPagePositions) {
+      store(scaled + at, load<Floats>(weights + at) * scales);
+    }
+  }
+}
+
+// What the two routes share: up to kMaxQueries queries, the pages that they reach, and their scores.
+template <std::size_t kMaxQueries>
+struct Scores {
+  Scores(const Segment& whole, std::size_t first, std::size_t query_count)
+      : segment(whole),
+        layout(*whole.layout),
+        queries(whole.queries + first),
+        visible(whole.visible + first),
+        biases(whole.biases != nullptr ? whole.biases + first : nullptr),
+        count(query_count) {
     for (std::size_t i = 0; i < count; ++i) {
-      if (visible_[i].begin >= visible_[i].end) continue;
-      const std::size_t page = visible_[i].begin / kPagePositions;
-      const std::size_t end = visible_[i].end;
-      first_page_ = page < first_page_ ? page : first_page_;
-      end_ = end > end_ ? end : end_;
+      if (visible[i].begin >= visible[i].end) continue;
+      const std::size_t own_end = visible[i].end;
+      first_page = smaller(visible[i].begin / kPagePositions, first_page);
+      end = own_end > end ? own_end : end;
     }
-    end_page_ = divide_up(end_, kPagePositions);
+    end_page = divide_up(end, kPagePositions);
   }
 
-  void attend(float* partials) {
-    const bool quantised_keys = layout_.key_type == TensorType::q8_0;
-    if (quantised_keys) {
-      score_quantised();
-    } else {
-      with_row_count(count_, [&]<std::size_t kRows>() { score<kRows>(); });
-    }
-    for (std::size_t row = 0; row < count_; ++row) {
-      softmax(row, partials + row * partial_floats(layout_.value_size));
-    }
-    with_row_count(count_, [&]<std::size_t kRows>() {
-      if (layout_.value_type == TensorType::f16) {
-        weigh<kRows, TensorType::f16>(partials);
-      } else {
-        weigh<kRows, TensorType::q8_0>(partials);
-      }
-    });
-  }
-
- private:
   // While the keys are read the values are prefetched, and while those are read the next keys, so
   // that memory never rests.
   const std::byte* values(std::size_t page) const {
-    return layout_.values_in_keys ? segment_.value_room + page * layout_.value_bytes
-                                  : segment_.pages[page] + layout_.key_bytes;
+    return layout.values_in_keys ? segment.value_room + page * layout.value_bytes
+                                 : segment.pages[page] + layout.key_bytes;
   }
 
   const std::byte* next_keys(std::size_t page) const {
-    const std::byte* next = segment_.pages[page + kSegmentPages];
+    const std::byte* next = segment.pages[page + kSegmentPages];
     return next != nullptr ? next : values(page);
   }
 
-  template <std::size_t kRows>
-  void score() {
-    // A constant stride keeps the queries' addresses out of the registers.
-    constexpr std::size_t stride = kMaxHeadSize + 16;
-    alignas(64) float queries[kRows * stride];
-    for (std::size_t row = 0; row < kRows; ++row) {
-      std::memcpy(queries + row * stride, queries_[row], layout_.key_size * sizeof(float));
+  __attribute__((noinline)) void score_quantised() {
+    InputBlock blocks[kMaxHeadSize / kBlockColumns * kMaxQueries];
+    for (std::size_t row = 0; row < count; ++row) {
+      quantise_row(queries[row], layout.key_size, blocks + row, count);
     }
-    for (std::size_t page = first_page_; page < end_page_; ++page) {
-      for (std::size_t first = 0; first < kPanelRows; first += FloatTile<kRows>::kWidth) {
-        FloatTile<kRows> tile;
-        tile.template add<TensorType::f16>(segment_.pages[page], first, layout_.key_size, queries,
-                                           stride, values(page));
-        tile.write(&scores_[page][0][first], kPagePositions);
-      }
-    }
-  }
-
-  void score_quantised() {
-    InputBlock queries[kMaxHeadSize / kBlockColumns * kMaxFloatRows];
-    for (std::size_t row = 0; row < count_; ++row) {
-      quantise_row(queries_[row], layout_.key_size, queries + row, count_);
-    }
-    for (std::size_t page = first_page_; page < end_page_; ++page) {
-      multiply_quantised(TensorType::q8_0, segment_.pages[page], layout_.key_size, queries, count_,
-                         &scores_[page][0][0]);
+    for (std::size_t page = first_page; page < end_page; ++page) {
+      multiply_quantised(TensorType::q8_0, segment.pages[page], layout.key_size, blocks, count,
+                         tiles[page]);
     }
   }
 
   // Replaces a row's scores by their weights, which finish_partial() divides by their sum.
-  void softmax(std::size_t row, float* partial) {
-    const std::size_t begin = first_page_ * kPagePositions;
-    const std::size_t count = end_page_ > first_page_ ? end_page_ * kPagePositions - begin : 0;
-    const auto at = [&](std::size_t i) LOCKSTEP_LAMBDA {
-      return &scores_[(begin + i) / kPagePositions][row][i % kPagePositions];
-    };
-    for (std::size_t i = 0; biases_ != nullptr && i < count; i += kLanes) {
-      store(at(i), load<Floats>(at(i)) + load<Floats>(biases_[row] + begin + i));
-    }
-    const Visible seen = visible_[row];
-    const bool sees_all = static_cast<std::size_t>(seen.end - seen.begin) == count;
+  Totals softmax(std::size_t row) {
+    constexpr std::size_t vectors = kPagePositions / kLanes;
+    const Visible seen = visible[row];
+    const std::size_t first = first_page;
+    const std::size_t last = end_page;
     Floats lanes = splat(-kInfinity);
-    for (std::size_t i = 0; i < count; i += kLanes) {
-      if (!sees_all) {
-        const Ints position = lane_indexes() + static_cast<std::int32_t>(begin + i);
-        const Ints is_seen = (position >= seen.begin) & (position < seen.end);
-        store(at(i), is_seen ? load<Floats>(at(i)) : splat(-kInfinity));
+    for (std::size_t page = first; page < last; ++page) {
+      float* scores = tiles[page] + row * kPagePositions;
+      const auto start = static_cast<std::int32_t>(page * kPagePositions);
+      for (std::size_t i = 0; biases != nullptr && i < kPagePositions; i += kLanes) {
+        store(scores + i, load<Floats>(scores + i) + load<Floats>(biases[row] + start + i));
       }
-      lanes = max(load<Floats>(at(i)), lanes);
+      const bool sees_all = seen.begin <= start && start + std::int32_t{kPagePositions} <= seen.end;
+      for (std::size_t i = 0; !sees_all && i < kPagePositions; i += kLanes) {
+        const Ints position = lane_indexes() + (start + static_cast<std::int32_t>(i));
+        const Ints is_seen = (position >= seen.begin) & (position < seen.end);
+        store(scores + i, is_seen ? load<Floats>(scores + i) : splat(-kInfinity));
+      }
+      Floats own = splat(-kInfinity);
+      LOCKSTEP_UNROLL
+      for (std::size_t v = 0; v < vectors; ++v) own = max(load<Floats>(scores + v * kLanes), own);
+      lanes = max(own, lanes);
     }
     const float largest = max_lane(lanes);
     const float shift = largest == -kInfinity ? 0 : largest;
-    largest_score(partial, layout_.value_size) = largest;
-    weight_sum(partial, layout_.value_size) = ordered_sum(count, [&](Stretch s) LOCKSTEP_LAMBDA {
-      const Floats weights = exp(load<Floats>(at(s.at)) - shift);
-      store(at(s.at), weights);
-      return weights;
+
+    // These are the 16 virtual lanes of ordered_sum(), which then only has to fold them.
+    Floats sums[16 / kLanes] = {};
+    for (std::size_t page = first; page < last; ++page) {
+      float* scores = tiles[page] + row * kPagePositions;
+      LOCKSTEP_UNROLL
+      for (std::size_t v = 0; v < vectors; ++v) {
+        const Floats weights = exp(load<Floats>(scores + v * kLanes) - shift);
+        store(scores + v * kLanes, weights);
+        sums[v % (16 / kLanes)] += weights;
+      }
+    }
+    return {largest, ordered_sum(16, [&](Stretch s) LOCKSTEP_LAMBDA { return sums[s.at / kLanes]; })};
+  }
+
+  // The spare line keeps a row's pages out of each other's cache sets.
+  static constexpr std::size_t kTileFloats = kMaxQueries * kPagePositions + 16;
+
+  const Segment& segment;
+  const HeadLayout& layout;
+  const float* const* queries;
+  const Visible* visible;
+  const float* const* biases;
+  std::size_t count;
+  std::size_t first_page = kSegmentPages;
+  std::size_t end_page = 0;
+  std::size_t end = 0;  // past the last position that any of them sees
+  alignas(64) float tiles[kSegmentPages][kTileFloats];  // each is [query][position in the page]
+};
+
+class QueryGroup : Scores<kMaxFloatRows> {
+ public:
+  using Scores::Scores;
+
+  __attribute__((noinline)) void attend(bool merge, float* partials) {
+    const std::size_t stride = partial_floats(layout.value_size);
+    alignas(64) float fresh[kMaxFloatRows * kMaxPartialFloats];
+    float* out = merge ? fresh : partials;
+    if (layout.key_type == TensorType::q8_0) {
+      score_quantised();
+    } else {
+      with_row_count(count, [&]<std::size_t kRows>() { score<kRows>(); });
+    }
+    for (std::size_t row = 0; row < count; ++row) {
+      set_totals(softmax(row), layout.value_size, out + row * stride);
+    }
+    with_row_count(count, [&]<std::size_t kRows>() {
+      if (layout.value_type == TensorType::f16) {
+        weigh<kRows, TensorType::f16>(out);
+      } else {
+        weigh<kRows, TensorType::q8_0>(out);
+      }
     });
+    for (std::size_t row = 0; merge && row < count; ++row) {
+      merge_partial(fresh + row * stride, layout.value_size, partials + row * stride);
+    }
+  }
+
+ private:
+  template <std::size_t kRows>
+  void score() {
+    // A constant stride keeps the queries' addresses out of the registers.
+    constexpr std::size_t stride = kMaxHeadSize + 16;
+    alignas(64) float inputs[kRows * stride];
+    for (std::size_t row = 0; row < kRows; ++row) {
+      std::memcpy(inputs + row * stride, queries[row], layout.key_size * sizeof(float));
+    }
+    for (std::size_t page = first_page; page < end_page; ++page) {
+      for (std::size_t first = 0; first < kPanelRows; first += FloatTile<kRows>::kWidth) {
+        FloatTile<kRows> tile;
+        tile.template add<TensorType::f16>(segment.pages[page], first, layout.key_size, inputs,
+                                           stride, values(page));
+        tile.write(tiles[page] + first, kPagePositions);
+      }
+    }
   }
 
   template <std::size_t kRows, TensorType kType>
   void weigh(float* partials) {
-    const std::size_t stride = partial_floats(layout_.value_size);
-    for (std::size_t dimension = 0; dimension < layout_.value_size;
+    const std::size_t stride = partial_floats(layout.value_size);
+    for (std::size_t dimension = 0; dimension < layout.value_size;
          dimension += FloatTile<kRows>::kWidth) {
-      const std::size_t offset = dimension / kPanelRows * layout_.value_panel_bytes;
+      const std::size_t offset = dimension / kPanelRows * layout.value_panel_bytes;
       FloatTile<kRows> tile;
-      for (std::size_t page = first_page_; page < end_page_; ++page) {
+      for (std::size_t page = first_page; page < end_page; ++page) {
         const std::byte* panel = values(page) + offset;
-        const float* weights = &scores_[page][0][0];
+        const float* weights = tiles[page];
         alignas(64) float scaled[kRows * kPagePositions];
         if constexpr (kType == TensorType::q8_0) {
-          // A position's scale goes into its weight, which leaves the values as plain integers.
-          for (std::size_t i = 0; i < kRows * kPagePositions; i += kLanes) {
-            const std::byte* scales = panel + kPagePositions * kPanelRows + i % kPagePositions * 2;
-            store(scaled + i, load<Floats>(weights + i) * load_f16(scales));
-          }
+          scale_weights<kRows>(weights, panel, scaled);
           weights = scaled;
         }
-        const std::size_t left = end_ - page * kPagePositions;
         tile.template add<kType>(panel, dimension % kPanelRows,
-                                 left < kPagePositions ? left : kPagePositions, weights,
+                                 smaller(end - page * kPagePositions, kPagePositions), weights,
                                  kPagePositions, next_keys(page) + offset);
       }
       tile.write(partials + dimension, stride);
     }
   }
+};
 
-  const Segment& segment_;
-  const HeadLayout& layout_;
-  const float* const* queries_;
-  const Visible* visible_;
-  const float* const* biases_;
-  std::size_t count_;
-  std::size_t first_page_ = kSegmentPages;
-  std::size_t end_page_ = 0;
-  std::size_t end_ = 0;  // past the last position that any of them sees
-  alignas(64) float scores_[kSegmentPages][kMaxFloatRows][kPagePositions];
+constexpr std::size_t kBlockQueries = 64;
+
+// With fewer, keeping the converted floats costs more than it saves.
+constexpr std::size_t min_block_queries(TensorType values) {
+  return values == TensorType::f16 ? 32 : 16;
+}
+
+constexpr std::size_t kSide = kPanelRows;
+static_assert(kPagePositions == kSide);
+
+// Up to four squares of the cache, which one chain of sums runs through. A square is 32 columns of
+// a panel: 32 dimensions of a page's keys, or a page's positions of 32 dimensions of the values.
+class Piece {
+ public:
+  static constexpr std::size_t kMaxSquares = 4;  // 16 KiB as floats
+
+  /// If it `continues`, it adds to the sums of an earlier piece.
+  Piece(TensorType type, bool continues) : type_(type), continues_(continues) {}
+
+  /// Only the last square may have fewer than 32 columns. As many bytes are prefetched from
+  /// `upcoming` as a square of F16 has.
+  void add_square(const std::byte* data, std::size_t columns, const std::byte* upcoming) {
+    squares_[size_++] = {data, columns, upcoming};
+  }
+
+  /// `sums` is [query][32], and so are the inputs for each square, which lie `stride` apart. There
+  /// must be more than kPatchRows queries.
+  __attribute__((noinline)) void multiply(const float* inputs, std::size_t stride,
+                                          std::size_t queries, float* sums) {
+    if (type_ == TensorType::f16) {
+      multiply_rows<kPatchRows, TensorType::f16>(inputs, stride, sums);
+    } else {
+      multiply_rows<kPatchRows, TensorType::q8_0>(inputs, stride, sums);
+    }
+    // Each patch prefetches a part of what is upcoming, so that the requests are spread out.
+    constexpr std::size_t lines = kSide * kSide * 2 / kCacheLine;
+    const std::size_t lines_each = divide_up(lines * kPatchRows, queries - kPatchRows);
+    for (std::size_t row = kPatchRows, rows = 0, line = 0; row < queries; row += rows) {
+      for (const std::size_t end = smaller(line + lines_each, lines); line < end; ++line) {
+        for (std::size_t i = 0; i < size_; ++i) prefetch(squares_[i].upcoming, line * kCacheLine);
+      }
+      // The last two patches share what is left, since one of very few rows waits on its own sums.
+      const std::size_t left = queries - row;
+      rows = left > kPatchRows && left < 2 * kPatchRows ? left / 2 : smaller(left, kPatchRows);
+      with_row_count<kPatchRows>(rows, [&]<std::size_t kRows>() LOCKSTEP_LAMBDA {
+        multiply_rows<kRows, TensorType::f32>(inputs + row * kSide, stride, sums + row * kSide);
+      });
+    }
+  }
+
+ private:
+  // The registers hold a patch of sums, its rows' broadcast inputs, and one vector of the piece.
+  static constexpr std::size_t kPatchVectors = kLanes == 16 ? 2 : 4;
+  static constexpr std::size_t kPatchRows = kLanes == 16 ? 8 : kRegisters == 32 ? 5 : 3;
+  static_assert(kPatchRows < min_block_queries(TensorType::q8_0));
+
+  struct Square {
+    const std::byte* data;
+    std::size_t columns;
+    const std::byte* upcoming;
+  };
+
+  // The first patch reads the cache, as `kSource`, and leaves the floats that the others read.
+  template <std::size_t kRows, TensorType kSource>
+  LOCKSTEP_INLINE void multiply_rows(const float* inputs, std::size_t stride, float* sums) {
+    alignas(64) float scaled[kMaxSquares][kRows * kSide];
+    if (type_ == TensorType::q8_0) {
+      for (std::size_t i = 0; i < size_; ++i) {
+        scale_weights<kRows>(inputs + i * stride, squares_[i].data, scaled[i]);
+      }
+      inputs = scaled[0];
+      stride = kRows * kSide;
+    }
+    for (std::size_t first = 0; first < kSide; first += kPatchVectors * kLanes) {
+      multiply_patch<kRows, kSource>(first, inputs, stride, sums + first);
+    }
+  }
+
+  template <std::size_t kRows, TensorType kSource>
+  LOCKSTEP_INLINE void multiply_patch(std::size_t first, const float* inputs, std::size_t stride,
+                                      float* out) {
+    Floats sums[kRows][kPatchVectors];
+    const auto for_each_sum = [&](auto visit) LOCKSTEP_LAMBDA {
+      LOCKSTEP_UNROLL
+      for (std::size_t i = 0; i < kRows * kPatchVectors; ++i) {
+        const std::size_t row = i / kPatchVectors;
+        const std::size_t v = i % kPatchVectors;
+        visit(sums[row][v], out + row * kSide + v * kLanes);
+      }
+    };
+    if (continues_) {
+      for_each_sum([](Floats& sum, const float* at) LOCKSTEP_LAMBDA { sum = load<Floats>(at); });
+    } else {
+      for_each_sum([](Floats& sum, const float*) LOCKSTEP_LAMBDA { sum = Floats{}; });
+    }
+    float* floats = floats_ + first;
+    for (std::size_t i = 0; i < size_; ++i, inputs += stride) {
+      const Square square = squares_[i];
+      for (std::size_t column = 0; column < square.columns; ++column, floats += kSide) {
+        Floats x[kRows];
+        LOCKSTEP_UNROLL
+        for (std::size_t row = 0; row < kRows; ++row) x[row] = splat(inputs[row * kSide + column]);
+        LOCKSTEP_UNROLL
+        for (std::size_t v = 0; v < kPatchVectors; ++v) {
+          Floats cached;
+          if constexpr (kSource == TensorType::f32) {
+            cached = pinned(load<Floats>(floats + v * kLanes));
+          } else {
+            cached = load_column<kSource>(square.data, column, first + v * kLanes);
+            store(floats + v * kLanes, cached);
+          }
+          LOCKSTEP_UNROLL
+          for (std::size_t row = 0; row < kRows; ++row) {
+            sums[row][v] = fma(cached, x[row], sums[row][v]);
+          }
+        }
+      }
+    }
+    for_each_sum([](const Floats& sum, float* at) LOCKSTEP_LAMBDA { store(at, sum); });
+  }
+
+  TensorType type_;
+  bool continues_;
+  std::size_t size_ = 0;
+  Square squares_[kMaxSquares];
+  alignas(64) float floats_[kMaxSquares * kSide * kSide];
+};
+
+// Queries that all see the same positions.
+class QueryBlock : Scores<kBlockQueries> {
+ public:
+  using Scores::Scores;
+
+  __attribute__((noinline)) void attend(bool merge, float* partials) {
+    const std::size_t value_size = layout.value_size;
+    const std::size_t stride = partial_floats(value_size);
+    if (layout.key_type == TensorType::q8_0) {
+      score_quantised();
+    } else {
+      score();
+    }
+    Totals totals[kBlockQueries];
+    for (std::size_t row = 0; row < count; ++row) totals[row] = softmax(row);
+    MergeFactors factors[kBlockQueries];
+    for (std::size_t row = 0; row < count; ++row) {
+      if (merge) {
+        factors[row] = merge_totals(totals[row], value_size, partials + row * stride);
+      } else {
+        set_totals(totals[row], value_size, partials + row * stride);
+      }
+    }
+    for (std::size_t dimension = 0; dimension < value_size; dimension += kPanelRows) {
+      alignas(64) float sums[kBlockQueries * kPanelRows];
+      weigh(dimension / kPanelRows * layout.value_panel_bytes, sums);
+      for (std::size_t row = 0; row < count; ++row) {
+        float* out = partials + row * stride + dimension;
+        LOCKSTEP_UNROLL
+        for (std::size_t i = 0; i < kPanelRows; i += kLanes) {
+          const auto own = load<Floats>(sums + row * kPanelRows + i);
+          store(out + i, merge ? factors[row].apply(load<Floats>(out + i), own) : own);
+        }
+      }
+    }
+  }
+
+ private:
+  __attribute__((noinline)) void score() {
+    constexpr std::size_t piece_columns = Piece::kMaxSquares * kSide;
+    alignas(64) float inputs[Piece::kMaxSquares * kTileFloats];
+    for (std::size_t first = 0; first < layout.key_size; first += piece_columns) {
+      const std::size_t columns = smaller(layout.key_size - first, piece_columns);
+      for (std::size_t row = 0; row < count; ++row) {
+        for_each_stretch(columns, [&](Stretch s) LOCKSTEP_LAMBDA {
+          store(inputs + s.at / kSide * kTileFloats + row * kSide + s.at % kSide,
+                s.read(queries[row] + first));
+        });
+      }
+      for (std::size_t page = first_page; page < end_page; ++page) {
+        Piece piece(TensorType::f16, first > 0);
+        for (std::size_t at = 0; at < columns; at += kSide) {
+          const std::size_t offset = (first + at) * kSide * 2;
+          piece.add_square(segment.pages[page] + offset, smaller(columns - at, kSide),
+                           values(page) + offset);
+        }
+        piece.multiply(inputs, kTileFloats, count, tiles[page]);
+      }
+    }
+  }
+
+  // Fills `sums` with the weighted values of the panel that lies at `offset` in each page's values.
+  __attribute__((noinline)) void weigh(std::size_t offset, float* sums) const {
+    if (first_page >= end_page) std::memset(sums, 0, count * kSide * sizeof(float));
+    for (std::size_t first = first_page; first < end_page; first += Piece::kMaxSquares) {
+      Piece piece(layout.value_type, first > first_page);
+      for (std::size_t page = first; page < smaller(first + Piece::kMaxSquares, end_page); ++page) {
+        piece.add_square(values(page) + offset, smaller(end - page * kSide, kSide),
+                         next_keys(page) + offset);
+      }
+      piece.multiply(tiles[first], kTileFloats, count, sums);
+    }
+  }
 };
 
 }  // namespace
 
 void attend(const Segment& segment, bool merge, float* partials) {
-  const std::size_t value_size = segment.layout->value_size;
-  const std::size_t stride = partial_floats(value_size);
-  alignas(64) float fresh[kMaxFloatRows * kMaxPartialFloats];
+  const std::size_t stride = partial_floats(segment.layout->value_size);
   if (segment.layout->values_in_keys) fill_value_room(segment);
-  for (std::size_t first = 0; first < segment.query_count; first += kMaxFloatRows) {
+  for (std::size_t first = 0, count = 0; first < segment.query_count; first += count) {
+    // A block takes only queries that see the same positions. Along the diagonal of a prompt it
+    // would compute too much that is unseen.
     const std::size_t left = segment.query_count - first;
-    const std::size_t count = left < kMaxFloatRows ? left : kMaxFloatRows;
-    QueryGroup(segment, first, count).attend(merge ? fresh : partials + first * stride);
-    for (std::size_t i = 0; merge && i < count; ++i) {
-      merge_partial(fresh + i * stride, value_size, partials + (first + i) * stride);
+    const Visible* seen = segment.visible + first;
+    for (count = 1; count < smaller(left, kBlockQueries); ++count) {
+      if (seen[count].begin != seen->begin || seen[count].end != seen->end) break;
+    }
+    if (count >= min_block_queries(segment.layout->value_type)) {
+      QueryBlock(segment, first, count).attend(merge, partials + first * stride);
+    } else {
+      count = smaller(left, kMaxFloatRows);
+      QueryGroup(segment, first, count).attend(merge, partials + first * stride);
     }
   }
 }
 
-// An empty partial has the factor 0 and the other then has exactly 1, so it changes nothing.
 void merge_partial(const float* next, std::size_t value_size, float* partial) {
-  const float old_score = largest_score(partial, value_size);
-  const float new_score = largest_score(next, value_size);
-  const float largest = new_score > old_score ? new_score : old_score;
-  const float shift = largest == -kInfinity ? 0 : largest;
-  const Floats factors = exp(Floats{old_score, new_score} - shift);
-  const Floats old_factor = splat(factors[0]);
-  const Floats new_factor = splat(factors[1]);
+  const MergeFactors factors = merge_totals(
+      {largest_score(next, value_size), weight_sum(next, value_size)}, value_size, partial);
   for (std::size_t i = 0; i < value_size; i += kLanes) {
-    store(partial + i,
-          fma(load<Floats>(partial + i), old_factor, load<Floats>(next + i) * new_factor));
+    store(partial + i, factors.apply(load<Floats>(partial + i), load<Floats>(next + i)));
   }
-  largest_score(partial, value_size) = largest;
-  weight_sum(partial, value_size) =
-      weight_sum(partial, value_size) * factors[0] + weight_sum(next, value_size) * factors[1];
 }
 
 void merge_sink(float score, std::size_t value_size, float* partial) {
