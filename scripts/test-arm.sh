@@ -31,6 +31,7 @@ PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/p
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$root/usr" -DLOCKSTEP_CLI=OFF \
   -DLOCKSTEP_DOWNLOADS=OFF -DLOCKSTEP_LLAMA=OFF -DLOCKSTEP_TESTS=ON -DLOCKSTEP_WERROR=ON \
+  -DCMAKE_CXX_FLAGS="-isystem $root/usr/include/aarch64-linux-gnu" \
   -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" \
   -DLOCKSTEP_UNOPTIMISED='text;tokenizer;options;grammar'
 cmake --build build-arm --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
