@@ -8,6 +8,7 @@
 #include "base/typed_errors.h"
 #include "formats/gguf_layout.h"
 #include "os/file.h"
+#include "runners/backend/loader.h"
 #include "runners/common/source.h"
 
 namespace lockstep {
@@ -58,7 +59,8 @@ void check_not_source(const std::filesystem::path& destination, const runners::S
 }  // namespace
 
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options) {
-  return entry_point([&] { return runners::locate(model, options).path; });
+  return entry_point(
+      [&] { return runners::locate(model, options, runners::libllama_has_architecture).path; });
 }
 
 std::vector<CachedModel> cached_models() {

@@ -8,12 +8,13 @@
 #include "lockstep/grammar.h"
 #include "lockstep/version.h"
 #include "runners/backend/loader.h"
+#include "runners/common/source.h"
 
 namespace lockstep {
 
 Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) {
   return entry_point([&] {
-    const std::filesystem::path path = pull_model(model, {.on_progress = on_progress});
+    const std::filesystem::path path = runners::locate_tokenizer(model, on_progress);
     return Tokenizer(std::filesystem::is_directory(path)
                          ? tokenizer::Tokenizer::from_folder(path)
                          : runners::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));

@@ -22,6 +22,10 @@ struct Gguf {
 /// within its file. The `split.*` keys are left out, since the result is the whole model.
 Gguf read_gguf(const std::filesystem::path& path);
 
+/// Reads the header from the start of a file or of its first shard, as a download has it. Reading a
+/// tensor is an `invalid_file` error. A model in shards has its types checked and lists no tensors.
+Gguf read_gguf_start(const std::filesystem::path& path);
+
 /// The metadata alone, whatever the tensors are. Given a later shard, it reads the first.
 Metadata read_gguf_metadata(const std::filesystem::path& path);
 

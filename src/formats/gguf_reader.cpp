@@ -105,6 +105,18 @@ class GgufFile {
     return shard_count() == 1 ? 0 : metadata_.get<std::uint16_t>("split.no");
   }
 
+  std::vector<Tensor> describe_tensors() {
+    std::vector<Tensor> tensors;
+    for (std::uint64_t i = 0; i < tensor_count_; ++i) {
+      tensors.push_back(read_description());
+      tensors.back().read = [](std::size_t, std::size_t, std::byte*) {
+        fail(ErrorKind::invalid_file, "only the header of the GGUF file is there");
+      };
+      cursor_.skip(1, sizeof(std::uint64_t));  // the offset
+    }
+    return tensors;
+  }
+
   void append_tensors(std::vector<Tensor>& tensors) {
     std::vector<std::pair<std::uint64_t, std::size_t>> places;  // an offset and an index
     for (std::uint64_t i = 0; i < tensor_count_; ++i) {
@@ -285,6 +297,14 @@ Metadata without_split_keys(Metadata metadata) {
 
 Metadata read_gguf_metadata(const std::filesystem::path& path) {
   return without_split_keys(std::move(open_first_shard(path)->metadata()));
+}
+
+Gguf read_gguf_start(const std::filesystem::path& path) {
+  GgufFile file(path);
+  Gguf model{.tensors = file.describe_tensors()};
+  if (file.shard_count() > 1) model.tensors.clear();
+  model.metadata = without_split_keys(std::move(file.metadata()));
+  return model;
 }
 
 Gguf read_gguf(const std::filesystem::path& path) {

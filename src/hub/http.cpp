@@ -2,6 +2,8 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
+#include <ctime>
 #include <exception>
 
 #include "base/error.h"
@@ -82,6 +84,24 @@ CURL* open_curl() {
 }
 
 }  // namespace
+
+std::optional<std::chrono::seconds> HttpResponse::asked_wait() const {
+  constexpr std::uint64_t kLongest = 1'000'000'000;  // so that sums of waits cannot overflow
+  const std::string retry_after(header("RETRY-AFTER"));
+  std::optional<std::uint64_t> seconds = parse_count(retry_after);
+  if (const std::time_t date = seconds ? -1 : curl_getdate(retry_after.c_str(), nullptr);
+      date >= 0) {
+    seconds = std::max<std::time_t>(date - std::time(nullptr), 0);
+  }
+  if (!seconds) {
+    // As in `"api";r=0;t=55`, where t is the seconds until the quota is renewed.
+    for (const std::string_view part : words(header("RATELIMIT"), ";, ")) {
+      if (part.starts_with("t=")) seconds = std::max(seconds, parse_count(part.substr(2)));
+    }
+  }
+  if (!seconds) return std::nullopt;
+  return std::chrono::seconds(std::min(*seconds, kLongest));
+}
 
 HttpClient::HttpClient(Settings settings)
     : settings_(std::move(settings)), curl_(open_curl(), curl_easy_cleanup) {}

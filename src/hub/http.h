@@ -1,10 +1,12 @@
 // An HTTP client over libcurl, for the hub.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,6 +25,8 @@ struct HttpResponse {
     const auto found = headers.find(name);
     return found == headers.end() ? std::string_view() : found->second;
   }
+  /// How long it asks the client to wait, in Retry-After or else in RateLimit.
+  std::optional<std::chrono::seconds> asked_wait() const;
   bool is_success() const { return failure.empty() && status / 100 == 2; }
 };
 

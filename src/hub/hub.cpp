@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -102,12 +103,23 @@ ModelLocation use_without_asking(const RepositoryCache& cache, const ModelLocati
 
 #ifndef LOCKSTEP_NO_DOWNLOADS
 
+void report(const LocateOptions& options, const DownloadProgress& progress) {
+  if (options.progress && !options.progress(progress)) {
+    fail(ErrorKind::cancelled, "the download of {} was cancelled", progress.file);
+  }
+}
+
 // Brings files of one commit into the cache.
 class Fetcher {
  public:
   Fetcher(Remote& remote, const RepositoryCache& cache, std::string commit,
           const LocateOptions& options)
       : remote_(remote), cache_(cache), commit_(std::move(commit)), options_(options) {}
+
+  // Has LocateOptions::preview see the model on reaching `name`, which is the first of its weights.
+  void preview_at(std::string name, bool is_gguf) {
+    if (options_.preview) (is_gguf ? gguf_to_preview_ : first_weights_) = std::move(name);
+  }
 
   // In order, so that a model whose weights are cached has its small files too.
   void fetch(const std::vector<std::string>& names) {
@@ -127,12 +139,21 @@ class Fetcher {
   }
 
   void report(const RemoteFile& file, std::uint64_t bytes) const {
-    if (options_.progress && !options_.progress({file.name, done_bytes_ + bytes, total_bytes_})) {
-      fail(ErrorKind::cancelled, "the download of {} was cancelled", file.name);
-    }
+    hub::report(options_, {file.name, done_bytes_ + bytes, total_bytes_});
+  }
+
+  void download(const RemoteFile& file, const std::filesystem::path& blob) {
+    bool is_unseen = file.name == gguf_to_preview_ && file.size > kGgufStartBytes;
+    remote_.download(file, blob, [&](std::uint64_t bytes) {
+      report(file, bytes);
+      if (bytes >= kGgufStartBytes && std::exchange(is_unseen, false)) {
+        options_.preview(incomplete_name(blob));
+      }
+    });
   }
 
   void fetch_one(const RemoteFile& file) {
+    if (file.name == first_weights_) options_.preview(cache_.snapshot(commit_));
     const std::filesystem::path blob = cache_.blob(file.etag);
     const bool was_missing = !has_size(blob, file.size);
     cache_.create_folders();
@@ -145,9 +166,7 @@ class Fetcher {
       }
     }
     if (!has_size(cache_.snapshot(commit_) / file.name, file.size)) {
-      if (!has_size(blob, file.size)) {
-        remote_.download(file, blob, [&](std::uint64_t bytes) { report(file, bytes); });
-      }
+      if (!has_size(blob, file.size)) download(file, blob);
       cache_.link(commit_, file.name, file.etag);
     }
     if (was_missing) done_bytes_ += file.size;
@@ -157,11 +176,14 @@ class Fetcher {
   const RepositoryCache& cache_;
   std::string commit_;
   const LocateOptions& options_;
+  std::string first_weights_;    // of a folder; empty for no preview
+  std::string gguf_to_preview_;  // likewise
   std::uint64_t done_bytes_ = 0;
   std::uint64_t total_bytes_ = 0;
 };
 
-// Fetches the settings files that a cached snapshot lacks, without moving to a newer revision.
+// Fetches the settings files that a cached snapshot lacks, without moving to a newer revision. It
+// does not wait out a rate limit, since the model can usually load without the hub's answer.
 ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
                        const ModelLocation& cached, const LocateOptions& options) {
   const std::string commit = cached.path.filename();
@@ -183,7 +205,7 @@ ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
 
 ModelLocation download(const ModelName& name, const RepositoryCache& cache,
                        const std::optional<ModelLocation>& cached, const LocateOptions& options) {
-  Remote remote(name.repository);
+  Remote remote(name.repository, [&] { report(options, {name.repository, 0, 1}); });
   Revision revision;
   try {
     revision = remote.revision();
@@ -204,6 +226,8 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
 
   const std::filesystem::path snapshot = cache.snapshot(revision.commit);
   Fetcher fetcher(remote, cache, revision.commit, options);
+  fetcher.preview_at(selection.is_gguf ? selection.files.front() : selection.files.back(),
+                     selection.is_gguf);
   fetcher.fetch(selection.files);
   if (selection.files.back() == formats::kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
   if (!selection.is_gguf) record_absent_files(cache, revision.commit, revision.files);

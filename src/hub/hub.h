@@ -17,13 +17,21 @@ struct DownloadProgress {
   std::uint64_t total_bytes = 0;
 };
 
+/// Twice the header of a model with a vocabulary of 262,144 tokens.
+inline constexpr std::uint64_t kGgufStartBytes = 32 << 20;
+
 struct LocateOptions {
   /// Ask the hub for the newest revision even if the model is cached.
   bool update = false;
   /// Look for the repository's projector for images or audio, in place of its model.
   bool projector = false;
-  /// Returning false stops with a `cancelled` error; the next attempt resumes.
+  /// Returning false stops with a `cancelled` error; the next attempt resumes. While the hub has
+  /// us wait before any size is known, it is told of 0 bytes of 1.
   std::function<bool(const DownloadProgress&)> progress;
+  /// Sees a model before its weights are downloaded, and throws to refuse it. It gets a folder that
+  /// has the settings files, or the first kGgufStartBytes or more of a GGUF file or of its first
+  /// shard. A GGUF file that is no longer than that is downloaded unseen.
+  std::function<void(const std::filesystem::path&)> preview;
 };
 
 struct ModelLocation {

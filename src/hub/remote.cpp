@@ -3,9 +3,11 @@
 #include <openssl/evp.h>
 #include <openssl/types.h>
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -45,8 +47,6 @@ class PartialBlob {
   const EVP_MD* algorithm_ = nullptr;  // none if the ETag is not a hash
   std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> digest_;
 };
-
-std::filesystem::path incomplete_name(std::filesystem::path blob) { return blob += ".incomplete"; }
 
 PartialBlob::PartialBlob(RemoteFile expected, std::filesystem::path blob)
     : expected_(std::move(expected)),
@@ -116,11 +116,13 @@ bool PartialBlob::finish() {
 }
 
 constexpr std::size_t kMaxListingBytes = 32 << 20;
+constexpr long kTooManyRequests = 429;
+constexpr std::chrono::seconds kMaxRateLimitWait{600};  // two of the hub's periods
 
 // Whether a retry may succeed. A failure to connect is not retried, so that a machine that is
 // offline gets its error at once.
 bool is_transient(const HttpResponse& response) {
-  return response.status == 429 || response.status >= 500 ||
+  return response.status == kTooManyRequests || response.status >= 500 ||
          (response.was_sent && !response.failure.empty());
 }
 
@@ -163,8 +165,35 @@ Revision parse_revision(std::string_view text, const std::string& source) {
 
 }  // namespace
 
-Remote::Remote(std::string repository)
-    : repository_(std::move(repository)), client_(read_settings()) {}
+std::filesystem::path incomplete_name(std::filesystem::path blob) { return blob += ".incomplete"; }
+
+Remote::Remote(std::string repository, std::function<void()> waiting)
+    : repository_(std::move(repository)), client_(read_settings()), waiting_(std::move(waiting)) {}
+
+bool Remote::wait_as_asked(const HttpResponse& response, const std::function<void()>& waiting) {
+  using namespace std::chrono_literals;
+  const std::optional<std::chrono::seconds> asked = response.asked_wait();
+  if (response.status != kTooManyRequests || !asked || !waiting_) return false;
+  // At least a second, so that the limit also bounds the number of attempts.
+  const std::chrono::seconds wait = std::max(*asked, 1s);
+  const std::string_view advice =
+      client_.settings().token.empty() ? "; HF_TOKEN may raise the hub's limit" : "";
+  if (waited_ + wait > kMaxRateLimitWait) {
+    fail(ErrorKind::io,
+         "cannot fetch {}: {} answered HTTP 429 and asks for a wait of {} s, and the limit for one "
+         "model is {} s in all{}",
+         repository_, response.host, wait.count(), kMaxRateLimitWait.count(), advice);
+  }
+  notify(LogLevel::warning, "{} has had too many requests; waiting {} s as it asks{}",
+         response.host, wait.count(), advice);
+  waited_ += wait;
+  const auto end = std::chrono::steady_clock::now() + wait;
+  while (std::chrono::steady_clock::now() < end) {
+    waiting();
+    std::this_thread::sleep_for(100ms);
+  }
+  return true;
+}
 
 void Remote::fail_with(const HttpResponse& response, std::string_view what) const {
   if (!response.failure.empty()) {
@@ -218,6 +247,7 @@ Revision Remote::revision(std::string_view name) {
         return parse_revision(body, "the hub's listing of " + repository_);
       }
     }
+    if (wait_as_asked(response, waiting_)) continue;
     if (!is_transient(response) || !retries.wait()) fail_with(response, "the list of files");
   }
 }
@@ -236,7 +266,9 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
   HttpResponse response = client_.send(request);
   for (Retries retries;
        !response.is_success() && !(response.status / 100 == 3 && has_linked_metadata(response));) {
-    if (!is_transient(response) || !retries.wait()) fail_with(response, name);
+    if (!wait_as_asked(response, waiting_) && (!is_transient(response) || !retries.wait())) {
+      fail_with(response, name);
+    }
     response = client_.send(request);
   }
 
@@ -283,6 +315,7 @@ void Remote::download(const RemoteFile& file, const std::filesystem::path& blob,
                       .waiting = [&] { progress(partial.size()); }});
     if (partial.size() == file.size) continue;
 
+    if (wait_as_asked(response, [&] { progress(partial.size()); })) continue;
     if (response.is_success()) {
       response.failure = fmt::format("it ended at {} of {} bytes", partial.size(), file.size);
     }

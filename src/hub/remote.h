@@ -1,6 +1,7 @@
 // The hub's API: listing a repository's files, and downloading one with retries and a checksum.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -24,10 +25,15 @@ struct RemoteFile {
   std::uint64_t size = 0;
 };
 
+/// Where a blob lies until it is whole.
+std::filesystem::path incomplete_name(std::filesystem::path blob);
+
 /// One repository on the hub. A refusal is a not_found error; a failing network or server is io.
 class Remote {
  public:
-  explicit Remote(std::string repository);
+  /// With `waiting`, a rate limit is waited out for as long as the hub asks, up to 10 minutes in
+  /// all. It is called ten times a second meanwhile, and may throw.
+  explicit Remote(std::string repository, std::function<void()> waiting = {});
 
   /// `name` is a branch or a commit.
   Revision revision(std::string_view name = "main");
@@ -39,10 +45,14 @@ class Remote {
                 const std::function<void(std::uint64_t)>& progress);
 
  private:
+  /// False if the response names no wait, or if this object does not wait.
+  bool wait_as_asked(const HttpResponse& response, const std::function<void()>& waiting);
   [[noreturn]] void fail_with(const HttpResponse& response, std::string_view what) const;
 
   std::string repository_;
   HttpClient client_;
+  std::function<void()> waiting_;
+  std::chrono::seconds waited_{};
 };
 
 }  // namespace lockstep::hub

@@ -5,14 +5,17 @@ import json
 import os
 import random
 import shutil
+import signal
 import ssl
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from pathlib import Path
 
 import pytest
+from gguf_edit import rewrite_gguf
 from mock_hub import Hub, etag
 
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -205,6 +208,92 @@ def test_a_repository_with_an_adapter_is_refused(lockstep, hub, refusal):
     assert "LoRA adapter" in lockstep("run", "-m", "owner/model", "hi", status=1).stderr
 
 
+@pytest.mark.parametrize("command", [["pull"], ["info", "-m"], ["embed", "a", "-m"]])
+@pytest.mark.parametrize(
+    "config, cause",
+    [
+        ({"model_type": "unheard_of"}, "owner/model: the architecture 'unheard_of'"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "awq"),
+        ({"model_type": "llama", "logit_scale": 0.5}, "logit_scale"),
+    ],
+)
+def test_an_unsupported_folder_is_refused_before_its_weights(lockstep, hub, command, config, cause):
+    hub.files = FOLDER | {"config.json": json.dumps(config).encode()}
+    message = lockstep(*command, "owner/model", status=1).stderr
+    assert cause in message and "weights were not downloaded" in message
+    assert hub.storage.requests == []
+    assert "owner/model" not in lockstep("list").stdout
+
+
+def test_so_is_one_in_shards_and_at_every_attempt(hub, refusal):
+    index = json.dumps({"weight_map": {"a": "1.safetensors"}}).encode()
+    hub.files = SETTINGS | {"model.safetensors.index.json": index, "1.safetensors": b"1"}
+    hub.files["config.json"] = b'{"model_type": "unheard_of"}'
+    assert "unheard_of" in refusal() and "unheard_of" in refusal()
+    assert hub.storage.requests == []
+
+
+def test_an_unsupported_model_still_gives_its_tokenizer(lockstep, hub, tiny):
+    hub.files = contents(tiny) | {"config.json": b'{"model_type": "unheard_of"}'}
+    expected = lockstep("tokenize", "-m", tiny, "the cat").stdout
+    assert lockstep("tokenize", "-m", "owner/model", "the cat").stdout == expected
+
+
+LARGE_BYTES = 34 << 20  # a GGUF file is judged once 32 MiB of it have come
+
+
+@pytest.fixture
+def publish_gguf(lockstep, hub, tiny, tmp_path):
+    """Puts a GGUF file on the hub: the tiny model with these keys, and zeros after it."""
+
+    def publish(keys, name="m-Q8_0.gguf"):
+        lockstep("convert", tiny, tmp_path / "tiny.gguf")
+        path = rewrite_gguf(tmp_path / "tiny.gguf", tmp_path / "edited.gguf", keys)
+        hub.files = {name: path.read_bytes().ljust(LARGE_BYTES, b"\0")}
+
+    return publish
+
+
+def largest_blob(repository):
+    return max(path.stat().st_size for path in (repository / "blobs").iterdir())
+
+
+@pytest.mark.parametrize(
+    "keys, flags, cause",
+    [
+        ({"general.architecture": "unheard_of"}, [], "owner/model: the architecture 'unheard_of'"),
+        ({"general.architecture": "mamba"}, ["--runner", "native"], "'mamba'"),
+        ({"llama.rope.scaling.type": "spiral"}, ["--runner", "native"], "spiral"),
+    ],
+)
+def test_an_unsupported_gguf_is_refused_by_its_header(
+    lockstep, publish_gguf, repository, keys, flags, cause
+):
+    publish_gguf(keys)
+    for _ in range(2):
+        message = lockstep("info", "-m", "owner/model", *flags, status=1).stderr
+        assert cause in message and "weights were not downloaded" in message
+    assert largest_blob(repository) < LARGE_BYTES
+
+
+def test_a_first_shard_is_judged_without_the_others(hub, publish_gguf, refusal):
+    keys = {"general.architecture": "unheard_of", "split.no": 0, "split.count": 2}
+    publish_gguf(keys, "m-00001-of-00002.gguf")
+    hub.files["m-00002-of-00002.gguf"] = b"more"
+    assert "unheard_of" in refusal()
+    assert len(hub.storage.requests) == 1
+
+
+def test_a_supported_gguf_is_downloaded_whole(lockstep, publish_gguf):
+    publish_gguf({})
+    assert lockstep.json("info", "-m", "owner/model")["file_bytes"] == LARGE_BYTES
+
+
+def test_so_is_one_that_only_libllama_runs(libllama, publish_gguf, pull):
+    publish_gguf({"general.architecture": "mamba"})
+    assert pull().stat().st_size == LARGE_BYTES
+
+
 def test_fetches_the_shards_that_the_index_names(hub, pull, refusal):
     index = json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode()
     shards = {"1.safetensors": b"1", "2.safetensors": b"2", "model.safetensors.index.json": index}
@@ -305,6 +394,61 @@ def test_retries_a_busy_or_silent_server(hub, pull):
     faults = [lambda r: r.reply(503), lambda r: r.reply(429), lambda r: time.sleep(8)]
     hub.storage.fault = lambda request: faults and (faults.pop(0)(request) or True)
     assert contents(pull(HF_HUB_DOWNLOAD_TIMEOUT=1)) == FOLDER
+
+
+def limit_rate(server, is_limited, headers):
+    """Answers the first such request with a 429, and gives the list of when each of them came."""
+    times = []
+
+    def fault(request):
+        if is_limited(request):
+            times.append(time.monotonic())
+            return len(times) == 1 and (request.reply(429, headers) or True)
+
+    server.fault = fault
+    return times
+
+
+def test_waits_as_long_as_a_rate_limit_asks(lockstep, hub):
+    listing = limit_rate(hub.front, lambda r: "revision" in r.path, {"Retry-After": "1"})
+    weights = limit_rate(hub.storage, lambda r: True, {"RateLimit": '"resolvers";r=0;t=1'})
+    done = lockstep("pull", "owner/model")
+    assert contents(Path(done.stdout.strip())) == FOLDER
+    assert done.stderr.count("waiting 1 s") == 2
+    assert all(second - first >= 1 for first, second in (listing, weights))
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": "601"},
+        {"Retry-After": "9" * 19},
+        {"Retry-After": formatdate(2**32, usegmt=True)},
+        {"RateLimit": '"api";r=5;t=1, "daily";r=0;t=8000'},
+    ],
+)
+def test_too_long_a_wait_is_refused_at_once(hub, refusal, headers):
+    times = limit_rate(hub.front, lambda request: request.command == "HEAD", headers)
+    assert "the limit for one model is 600 s" in refusal()
+    assert len(times) == 1
+
+
+@pytest.mark.parametrize("server", ["front", "storage"])
+def test_a_wait_can_be_interrupted(lockstep, hub, server):
+    limit_rate(getattr(hub, server), lambda request: True, {"Retry-After": "500"})
+    command = [lockstep.path, "pull", "owner/model"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as program:
+        assert any("waiting 500 s" in line for line in program.stderr)
+        program.send_signal(signal.SIGINT)
+        assert "cancelled" in program.communicate(timeout=60)[1]
+
+
+def test_a_cached_model_does_not_wait_for_the_hub(hub, pull, find):
+    hub.files = FOLDER | OPTIONAL
+    (pull() / "generation_config.json").unlink()
+    hub.front.fault = lambda request: request.reply(429, {"Retry-After": "500"}) or True
+    message = find(status=None).stderr
+    assert "HTTP 429" in message and "waiting" not in message
 
 
 @pytest.mark.parametrize(

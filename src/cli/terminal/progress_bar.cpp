@@ -17,8 +17,11 @@ std::string progress_text(const Progress& progress, const char* unit, double uni
   std::string text = fmt::format("{} [{:<{}}] {:3}%", verbs.at(static_cast<int>(progress.stage)),
                                  std::string(bar_width * progress.done / total, '='), bar_width,
                                  100 * progress.done / total);
-  text += progress.stage == Progress::Stage::evaluate ? fmt::format(" of {} {}", total, unit)
-                                                      : fmt::format(" of {}", format_bytes(total));
+  if (progress.stage == Progress::Stage::evaluate) {
+    text += fmt::format(" of {} {}", total, unit);
+  } else if (total > 1) {  // or else the size is not known yet
+    text += fmt::format(" of {}", format_bytes(total));
+  }
   if (units_per_second > 0 && progress.done < total) {
     text += fmt::format(", {:.0f} s left", (total - progress.done) / units_per_second);
   }

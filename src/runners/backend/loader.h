@@ -11,6 +11,7 @@
 
 namespace lockstep::runners {
 
+using llama::libllama_has_architecture;
 using llama::read_gguf_tokenizer;
 
 /// Throws for a value that is out of range, or that this build or processor cannot honour. It is

@@ -241,8 +241,9 @@ std::unique_ptr<Backend> open_native_backend(const EngineOptions& options) {
   } else if (gets_gpu(options.offload)) {
     throw Declined("The native runner uses no GPU");
   }
+  const OtherRunner other = options.runner == "native" ? nullptr : libllama_has_architecture;
   const std::filesystem::path path =
-      locate(options.model, {.on_progress = options.on_progress}).path;
+      locate(options.model, {.on_progress = options.on_progress}, other).path;
   try {
     return std::make_unique<NativeBackend>(options);
   } catch (const formats::UnknownKey&) {

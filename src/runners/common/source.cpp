@@ -1,5 +1,8 @@
 #include "runners/common/source.h"
 
+#include <optional>
+#include <string>
+
 #include "base/error.h"
 #include "os/machine.h"
 
@@ -12,6 +15,51 @@ hub::LocateOptions locate_options(const PullOptions& options) {
                                 download.total_bytes});
   };
   return {.update = options.update, .progress = on_download};
+}
+
+/// The message of the `unsupported` error that `open` throws, if it does. Any other error may only
+/// mean that the weights are not there yet, so it is left for the load to find.
+template <class Open>
+std::optional<std::string> why_unsupported(const Open& open) {
+  try {
+    open();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;
+    if (error.kind() == ErrorKind::unsupported) return error.what();
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_refuse_folder(const std::filesystem::path& folder) {
+  std::optional<std::string> reason = why_unsupported([&] { model::open_model_file(folder); });
+  if (reason) *reason += ". A GGUF file of this model may run through libllama";
+  return reason;
+}
+
+std::optional<std::string> why_refuse_gguf(const std::filesystem::path& start, OtherRunner other) {
+  std::optional<std::string> reason =
+      why_unsupported([&] { model::describe(formats::read_gguf_start(start)); });
+  if (!reason || other == nullptr) return reason;
+  std::optional<std::string> architecture;
+  why_unsupported([&] {
+    architecture = formats::read_gguf_metadata(start).find<std::string>("general.architecture");
+  });
+  if (architecture && other(*architecture)) return std::nullopt;
+  return *reason + ". There is no libllama here that runs it either";
+}
+
+/// `part` is what hub::LocateOptions::preview gets.
+void refuse_if_unsupported(std::string_view model, const std::filesystem::path& part,
+                           OtherRunner other) {
+  std::optional<std::string> reason =
+      is_directory(part) ? why_refuse_folder(part) : why_refuse_gguf(part, other);
+  if (!reason) return;
+  // The user knows the model by its name, and not by this place in the cache.
+  const std::string place = part.string();
+  if (const std::size_t at = reason->find(place); at != std::string::npos) {
+    reason->replace(at, place.size(), model);
+  }
+  fail(ErrorKind::unsupported, "{}. Its weights were not downloaded", *reason);
 }
 
 // llama.cpp needs a count of token types, even of a model without them, and both an EOS and a
@@ -29,8 +77,16 @@ void write_encoder_keys(Source& source, const tokenizer::Tokenizer& tokenizer) {
 
 }  // namespace
 
-hub::ModelLocation locate(std::string_view model, const PullOptions& options) {
-  return hub::locate_model(model, locate_options(options));
+hub::ModelLocation locate(std::string_view model, const PullOptions& options, OtherRunner other) {
+  hub::LocateOptions checked = locate_options(options);
+  checked.preview = [&](const std::filesystem::path& part) {
+    refuse_if_unsupported(model, part, other);
+  };
+  return hub::locate_model(model, checked);
+}
+
+std::filesystem::path locate_tokenizer(std::string_view model, const ProgressHandler& on_progress) {
+  return hub::locate_model(model, locate_options({.on_progress = on_progress})).path;
 }
 
 std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress) {

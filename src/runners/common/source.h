@@ -12,8 +12,15 @@
 
 namespace lockstep::runners {
 
-/// Finds a model, downloading it if need be.
-hub::ModelLocation locate(std::string_view model, const PullOptions& options);
+/// Whether a runner other than the native one may run GGUF files of this architecture.
+using OtherRunner = bool (*)(std::string_view architecture);
+
+/// Finds a model, downloading it if need be. If its config.json or its GGUF header shows that
+/// neither the native runner nor `other` supports it, that is an error before the weights come.
+hub::ModelLocation locate(std::string_view model, const PullOptions& options,
+                          OtherRunner other = nullptr);
+/// Finds a model for the sake of its tokenizer, whether or not it can run.
+std::filesystem::path locate_tokenizer(std::string_view model, const ProgressHandler& on_progress);
 /// The same for a projector, which is one GGUF file.
 std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress);
 

@@ -14,6 +14,8 @@ namespace {
 
 void require_library() { fail_as_absent(); }
 
+bool libllama_has_architecture(std::string_view) { return false; }
+
 std::unique_ptr<CheckedFile> open_model(const std::filesystem::path&, const formats::Metadata&) {
   fail_as_absent();
 }

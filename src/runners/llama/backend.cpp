@@ -293,7 +293,8 @@ tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
 
 Source::Source(std::string_view model, std::string_view quant, const ProgressHandler& on_progress) {
   require_library();
-  const hub::ModelLocation location = runners::locate(model, {.on_progress = on_progress});
+  const hub::ModelLocation location =
+      runners::locate(model, {.on_progress = on_progress}, libllama_has_architecture);
   gguf = location.path;
   if (std::filesystem::is_directory(gguf) ||
       !(quant.empty() || equal_ignoring_case(quant, "none"))) {

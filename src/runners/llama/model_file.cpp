@@ -4,7 +4,10 @@
 #include <regex>
 
 #include "base/error.h"
+#include "base/strings.h"
+#include "formats/gguf.h"
 #include "os/file.h"
+#include "os/temporary_folder.h"
 #include "runners/llama/context.h"
 #include "runners/llama/footprint.h"
 
@@ -156,6 +159,28 @@ class LlamaFile final : public CheckedFile {
 };
 
 }  // namespace
+
+// libllama does not list its architectures, so it is given a file that holds only the name. It
+// refuses that in any case, and the reason tells.
+bool libllama_has_architecture(std::string_view name) {
+  try {
+    require_library();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;
+    return false;
+  }
+  TemporaryFolder folder;
+  const std::filesystem::path& path = folder.file("name.gguf");
+  formats::Metadata metadata;
+  metadata.set("general.architecture", name);
+  formats::write_gguf(path, metadata, {});
+  try {
+    read_model(path, Reading::vocabulary, {});
+  } catch (const Error& error) {
+    return !contains(error.what(), "unknown model architecture");
+  }
+  return true;
+}
 
 std::unique_ptr<CheckedFile> open_model(const std::filesystem::path& path,
                                         const formats::Metadata& metadata) {

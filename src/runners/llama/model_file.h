@@ -118,6 +118,9 @@ class CheckedFile {
 
 void require_library();
 
+/// Whether libllama is there and has this architecture. Unlike the rest, it does not throw without.
+bool libllama_has_architecture(std::string_view name);
+
 /// `path` may be any shard, and `metadata` is its own.
 std::unique_ptr<CheckedFile> open_model(const std::filesystem::path& path,
                                         const formats::Metadata& metadata);
