@@ -77,7 +77,7 @@ done
 scripts/setup.sh
 scripts/packages.sh deb
 cmake --build build --parallel "$jobs" --target lockstep_shared >&2
-hub_cache=$(build/lockstep pull HuggingFaceTB/SmolLM2-360M-Instruct)
+hub_cache=$(build/lockstep pull ibm-granite/granite-4.0-350m)
 hub_cache=${hub_cache%/models--*}
 
 outside=$(mktemp -d)

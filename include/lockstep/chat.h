@@ -76,8 +76,7 @@ struct ChatOptions {
   /// What the template's clock reads, in seconds since 1970 UTC. Unset means SOURCE_DATE_EPOCH, or
   /// else the time of the request.
   std::optional<std::int64_t> template_time;
-  /// Becomes the first message of a conversation that has no system or developer message. Unset is
-  /// none, except that the model named kDefaultModel gets "You are a helpful assistant."
+  /// Becomes the first message of a conversation that has no system or developer message.
   std::optional<std::string> system_prompt;
 };
 

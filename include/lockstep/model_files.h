@@ -14,14 +14,15 @@
 
 namespace lockstep {
 
-inline constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
+inline constexpr std::string_view kDefaultModel = "ibm-granite/granite-4.0-350m";
 
 struct PullOptions {
   bool update = false;  ///< Ask the hub for a newer revision even if the model is cached.
   ProgressHandler on_progress;
 };
 
-/// Returns where the model lies. A download that was stopped resumes.
+/// Returns where the model lies. A download that was stopped resumes. A model whose settings show
+/// that it cannot run is an `unsupported` error, before its weights are downloaded.
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options = {});
 
 struct CachedModel {

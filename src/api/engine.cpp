@@ -88,9 +88,8 @@ class Engine::Parts {
 
   chat::Prompt format(const Conversation& conversation, Params pinned,
                       tokenizer::TokenBudget* budget) {
-    ChatOptions chat = conversation.options;
-    chat.system_prompt = api::system_prompt_for(options.model, chat);
-    return formatter().prepare(conversation.messages, std::move(chat), std::move(pinned), budget);
+    return formatter().prepare(conversation.messages, conversation.options, std::move(pinned),
+                               budget);
   }
 
   /// Fills in `request.prompt` and whatever else the prompt decides. For a chat it returns the

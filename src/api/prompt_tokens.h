@@ -1,34 +1,16 @@
-// What goes into a prompt besides plain text: the default model's system prompt, and any images,
-// sounds and token ids.
+// What goes into a prompt besides plain text: images, sounds and token ids.
 
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 #include <vector>
 
-#include "lockstep/options.h"
 #include "lockstep/request.h"
 #include "model/media.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::api {
-
-/// As ChatOptions::system_prompt, it turns off the default model's own. It is not UTF-8, so no flag
-/// or request can give it. A batch uses it to go on from results that were made without one.
-inline constexpr std::string_view kNoSystemPrompt = "\xff";
-
-/// The system prompt in force for a chat on the model of that name. The default model has one of
-/// its own, because under its template's system message it often declines simple questions.
-inline std::optional<std::string> system_prompt_for(std::string_view model,
-                                                    const ChatOptions& chat) {
-  if (chat.system_prompt == kNoSystemPrompt) return std::nullopt;
-  if (chat.system_prompt || model != kDefaultModel) return chat.system_prompt;
-  return "You are a helpful assistant.";
-}
 
 using MediaChunks = std::vector<std::shared_ptr<const model::MediaChunk>>;
 

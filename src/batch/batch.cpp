@@ -7,7 +7,6 @@
 #include <mutex>
 #include <thread>
 
-#include "api/prompt_tokens.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -125,26 +124,6 @@ int batch_threads(const server::Models& models, const server::Service& service) 
   return std::min(service.slots() + (embeds ? for_embedding : spare), options::kMaxQueue);
 }
 
-bool was_made_with(const Setup& setup, const BatchStamp& stamp) {
-  return stamp.format == 1 ? match_format_1(setup, stamp.settings) != Format1Match::no
-                           : stamp.settings == hash_settings(setup);
-}
-
-/// Release 0.1.0 gave the default model no system prompt if -m named it. A file that was begun so
-/// goes on so, and then all its results have one kind of prompt.
-void keep_earlier_system_prompt(Setup& setup, const BatchStamp& earlier) {
-  const Engine* engine = setup.models.engine;
-  if (engine == nullptr || engine->options().model != kDefaultModel) return;
-  if (setup.options.chat.system_prompt) return;
-  Setup without = setup;
-  without.options.chat.system_prompt = api::kNoSystemPrompt;
-  if (!was_made_with(without, earlier)) return;
-  notify(LogLevel::warning,
-         "the earlier results were made without the default model's system prompt, so the new ones "
-         "are too");
-  setup = std::move(without);
-}
-
 BatchResult run_batch_line(server::Service& service, const BatchStamp& stamp, const BatchLine& line,
                            std::stop_token stop) {
   if (line.problem) return problem_result(stamp, line);
@@ -184,9 +163,6 @@ int Batch::earlier_context() const {
 }
 
 void Batch::run(Setup setup, const Print& note, const ProgressHandler& on_progress) {
-  if (!output_.earlier_stamps().empty()) {
-    keep_earlier_system_prompt(setup, output_.earlier_stamps().front());
-  }
   const BatchStamp stamp = choose_stamp(setup);
   output_.start();
   setup.options.max_queue = options::kMaxQueue;
@@ -240,8 +216,8 @@ BatchStamp Batch::choose_stamp(const Setup& setup) const {
     if (stamp.format == 1 ? match != Format1Match::no : stamp.settings == settings) continue;
     fail_to_resume(
         fmt::format("{} was written with another model, template or tokenizer, or with flags "
-                    "that change the answers",
-                    path_));
+                    "that change the answers{}",
+                    path_, stamp.format == 1 ? format_1_advice(setup) : ""));
   }
   if (match != Format1Match::no && earlier.size() == 1 && !output_.lines_to_do().empty()) {
     notify(LogLevel::warning,

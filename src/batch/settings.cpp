@@ -1,8 +1,10 @@
 #include "batch/settings.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/format.h>
 
-#include "api/prompt_tokens.h"
+#include <nlohmann/json.hpp>
+#include <string_view>
+
 #include "base/hash.h"
 #include "formats/gguf.h"
 #include "formats/json_file.h"
@@ -15,6 +17,10 @@
 
 namespace lockstep::batch {
 namespace {
+
+// What release 0.1.0, which wrote format 1, used without -m.
+constexpr std::string_view kFormat1Model = "HuggingFaceTB/SmolLM2-360M-Instruct";
+constexpr std::string_view kFormat1SystemPrompt = "You are a helpful assistant.";
 
 // The describe functions give all that format 1 hashed, and are frozen. What a model computes for a
 // short input shows its quantisation, the KV types and the arithmetic.
@@ -52,10 +58,7 @@ Json describe_service(const Setup& setup) {
   for (const Tool& tool : chat.tools) {
     json.push_back(Json::array({tool.name, tool.description, tool.parameters}));
   }
-  // A batch that only embeds counts as one on the default model, unless it names a model with -m.
-  std::string_view model = setup.model_is_named ? "" : kDefaultModel;
-  if (setup.models.engine != nullptr) model = setup.models.engine->options().model;
-  if (const auto prompt = api::system_prompt_for(model, chat)) json.push_back(*prompt);
+  if (chat.system_prompt) json.push_back(*chat.system_prompt);
   return json;
 }
 
@@ -149,16 +152,28 @@ std::uint64_t hash_settings(const Setup& setup) {
 
 Format1Match match_format_1(const Setup& setup, std::uint64_t stored_hash) {
   Json defaults = deciding_defaults(setup);
-  const auto matches = [&] {
-    return static_cast<std::uint32_t>(hash_description(setup, defaults)) == stored_hash;
+  const auto matches = [&](const Setup& tried) {
+    return static_cast<std::uint32_t>(hash_description(tried, defaults)) == stored_hash;
   };
-  if (matches()) return Format1Match::yes;
-  if (defaults.is_null()) return Format1Match::no;
+  if (matches(setup)) return Format1Match::yes;
+  if (setup.models.engine == nullptr) {
+    // The hash covered the system prompt even in a batch that only embeds, where it has no effect.
+    Setup with_prompt = setup;
+    with_prompt.options.chat.system_prompt = kFormat1SystemPrompt;
+    return matches(with_prompt) ? Format1Match::yes : Format1Match::no;
+  }
   const Json from_flags = options::to_json(setup.given.defaults, options::Fields::set);
   for (const char* name : {"typical_p", "presence_penalty", "frequency_penalty"}) {
     if (!from_flags.contains(name)) defaults.erase(name);
   }
-  return matches() ? Format1Match::without_newer_defaults : Format1Match::no;
+  return matches(setup) ? Format1Match::without_newer_defaults : Format1Match::no;
+}
+
+std::string format_1_advice(const Setup& setup) {
+  if (setup.models.engine == nullptr || setup.given.model != kDefaultModel) return "";
+  return fmt::format(" (if release 0.1.0 began it without -m, add -m {} -sys \"{}\")",
+                     kFormat1Model,
+                     setup.options.chat.system_prompt.value_or(std::string(kFormat1SystemPrompt)));
 }
 
 }  // namespace lockstep::batch

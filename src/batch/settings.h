@@ -5,7 +5,7 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <string>
 
 #include "server/service.h"
 
@@ -16,7 +16,6 @@ struct Setup {
   server::Models models;
   options::ServiceOptions options;
   EngineOptions given;  ///< As the flags had them, before the model filled anything in.
-  bool model_is_named = false;
 };
 
 /// The hash that results store, in the newest format.
@@ -30,5 +29,9 @@ enum class Format1Match {
   without_newer_defaults,
 };
 Format1Match match_format_1(const Setup& setup, std::uint64_t stored_hash);
+
+/// What to add to the refusal of a file in format 1: the flags that give the default model of its
+/// release, if this batch has today's. It is empty or starts with punctuation.
+std::string format_1_advice(const Setup& setup);
 
 }  // namespace lockstep::batch

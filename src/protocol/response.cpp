@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "api/prompt_tokens.h"
 #include "options/tables.h"
 #include "protocol/client_compat.h"
 #include "protocol/result.h"
@@ -143,9 +142,7 @@ void Response::add_report(LazyObject& response) const {
   Json& defaults = replay["defaults"] =
       options::to_json(call_.model->engine->options().defaults, options::Fields::deciding);
   if (generation_of(0).request().template_time) {
-    ChatOptions chat = call_.options.chat;
-    chat.system_prompt = api::system_prompt_for(call_.model->engine->options().model, chat);
-    defaults.update(options::to_json(chat, options::Fields::deciding));
+    defaults.update(options::to_json(call_.options.chat, options::Fields::deciding));
   } else if (call_.options.spm_infill) {
     defaults["spm_infill"] = true;
   }

@@ -17,7 +17,7 @@ from mock_hub import put_in_cache
 from scripted_model import write_scripted_model
 
 ROOT = Path(__file__).resolve().parents[2]
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 # The package runs from the source tree, here and in the programs that the tests start.
 os.environ.setdefault("LOCKSTEP_LIBRARY", str(ROOT / "build/liblockstep.so"))

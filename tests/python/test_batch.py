@@ -11,7 +11,7 @@ import time
 import gguf
 import pytest
 import tiny_media
-from conftest import DEFAULT_MODEL
+from mock_hub import put_in_cache
 from openai.types import Completion
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
@@ -451,17 +451,36 @@ def test_a_file_of_each_format_is_resumed(batch, fixtures, version):
     assert "Resuming after 3 of 4" in batch.stderr
 
 
+def test_a_file_of_embeddings_in_format_1_is_resumed(batch, fixtures):
+    stored = (fixtures / "batch/embeddings-v1.jsonl").read_bytes()
+    batch.args[1:3] = ["--embedding", fixtures / "embedders/bert", "--alias", "tiny"]
+    texts = {"a": "red", "b": "kite"}
+    batch.write(
+        *(request(name, "/v1/embeddings", input=x, dimensions=2) for name, x in texts.items())
+    )
+    batch.output.write_bytes(stored[:-10])
+    expected = [json.loads(line)["response"]["body"]["data"] for line in stored.splitlines()]
+    assert [body["data"] for body in batch.bodies()] == expected
+    assert "Resuming after 1 of 2" in batch.stderr
+
+
 @pytest.mark.parametrize("named", [False, True])
-def test_a_file_of_the_default_model_is_resumed(batch, tiny_as_default, fixtures, named):
-    """Release 0.1.0 gave that model its system prompt only if -m did not name it."""
-    batch.args[1:3] = ["-c", 256, *(["-m", DEFAULT_MODEL] if named else [])]
+def test_a_file_of_the_earlier_default_model_is_resumed(
+    batch, tiny_as_default, tiny, tmp_path, fixtures, named
+):
+    """Release 0.1.0 gave that model a system prompt if -m did not name it."""
+    earlier = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    put_in_cache(tmp_path / "hub", earlier, tiny)
+    flags = ["-m", earlier, *([] if named else ["-sys", "You are a helpful assistant."])]
     stored = (fixtures / f"batch/default-model{'-named' * named}-v1.jsonl").read_bytes()
     batch.write(chat("a"), chat("b")).output.write_bytes(stored[:-10])
+    batch.args[1:3] = ["-c", 256]
     assert batch.run("-sys", "Be brief.", status=1) == stored[:-10]
+    assert f"add -m {earlier} -sys" in batch.stderr
+    batch.args += flags
     expected = [answer_of(json.loads(line)) for line in stored.splitlines()]
     assert [answer_of(result) for result in batch.results()] == expected
     assert "Resuming after 1 of 2" in batch.stderr
-    assert ("without the default model's system prompt" in batch.stderr) == named
 
     # The file now has lines of both formats.
     batch.write(chat("a"), chat("b"), chat("c")).run()

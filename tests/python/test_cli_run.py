@@ -37,7 +37,7 @@ def output(lockstep):
 
 
 def test_the_default_model_answers(lockstep, real_model):
-    real_model("HuggingFaceTB/SmolLM2-360M-Instruct")
+    real_model("ibm-granite/granite-4.0-350m")
     flags = ["--seed", 1, "-n", 14, "--n-choices", 8]
     done = lockstep("run", "What is the capital of France?", *flags)
     assert done.stdout.count("Paris") >= 8

@@ -24,6 +24,7 @@ EXAMPLE = re.compile(r"(<!-- not run: .+ -->\n)?```(sh|python)\n((?s:.*?))```")
 
 STAND_INS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "models/llama",
+    "ibm-granite/granite-4.0-350m": "models/llama",
     "HuggingFaceTB/SmolLM2-360M-Instruct": "models/llama",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "models/llama",
     "sentence-transformers/all-MiniLM-L6-v2": "embedders/bert",
@@ -104,7 +105,7 @@ def test_the_examples_run(lockstep, workplace, tiny_hub, page):
 
 def test_the_examples_of_the_python_page_run(lockstep, workplace, real_model):
     for name in STAND_INS:
-        if "360M" in name or "MiniLM" in name:
+        if "granite" in name or "MiniLM" in name:
             real_model(name)
     run_examples(ROOT / "docs/python.md", lockstep, workplace, {})
 

@@ -230,14 +230,14 @@ def default_model(request):
         request.getfixturevalue("tiny_as_default")
 
 
-def test_the_default_model_has_one_system_prompt_everywhere(lockstep, default_model, tmp_path):
+def test_the_default_model_answers_alike_everywhere(lockstep, default_model, tmp_path):
     def under(system):
         return HI | {"messages": [{"role": "system", "content": system}, *HI["messages"]]}
 
-    bodies = {"none": HI, "same": under("You are a helpful assistant."), "own": under("Be brief.")}
+    bodies = {"none": HI, "old": under("You are a helpful assistant."), "own": under("Be brief.")}
     bodies = {name: body | {"n_predict": 4, "n_ctx": 128} for name, body in bodies.items()}
     expected = outcomes(through_cpp, lockstep, None, bodies, tmp_path)
-    assert expected["none"] == expected["same"] != expected["own"]
+    assert expected["none"] != expected["old"] != expected["own"]
     assert len(expected["none"][1][0]) > 0
     for front_end in OTHERS:
         assert outcomes(front_end, lockstep, None, bodies, tmp_path) == expected, front_end

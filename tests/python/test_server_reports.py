@@ -172,9 +172,9 @@ def test_the_reported_defaults_repeat_a_chat_on_a_server_without_them(serve, tin
         assert run(plain, CHAT, **replay["defaults"])[1] == expected
 
 
-def test_the_default_models_system_prompt_is_among_the_defaults(tiny_as_default, serve, tiny):
+def test_the_system_prompt_is_among_the_defaults(tiny_as_default, serve, tiny):
     body = CHAT.ask("Hi") | {"seed": 1, "n_predict": 8, "n_ctx": 128}
-    response = serve("-t", 1).post(CHAT.path, **body)
+    response = serve("-t", 1, "-sys", "You are a helpful assistant.").post(CHAT.path, **body)
     defaults = response["replay"]["defaults"]
     assert defaults["system_prompt"] == "You are a helpful assistant."
     by_path = serve("-m", tiny, "-t", 1)

@@ -42,9 +42,7 @@ class BatchCommand : public Command {
         output_, existing_, print);
     LoadedModels loaded = service_.load(batch.earlier_context());
     ProgressBar bar("requests");
-    batch.run({loaded.borrow(), service_.options(), service_.request.engine,
-               service_.request.model_is_named},
-              note, bar.handler());
+    batch.run({loaded.borrow(), service_.options(), service_.request.engine}, note, bar.handler());
   }
 
  private:
