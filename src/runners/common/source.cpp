@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "model/import/ollama.h"
 #include "os/machine.h"
 
 namespace lockstep::runners {
@@ -37,8 +38,11 @@ std::optional<std::string> why_refuse_folder(const std::filesystem::path& folder
 }
 
 std::optional<std::string> why_refuse_gguf(const std::filesystem::path& start, OtherRunner other) {
-  std::optional<std::string> reason =
-      why_unsupported([&] { model::describe(formats::read_gguf_start(start)); });
+  std::optional<std::string> reason = why_unsupported([&] {
+    model::ModelFile file = formats::read_gguf_start(start);
+    model::translate_from_ollama(file);
+    model::describe(file);
+  });
   if (!reason || other == nullptr) return reason;
   std::optional<std::string> architecture;
   why_unsupported([&] {
