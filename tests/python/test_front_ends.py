@@ -223,21 +223,20 @@ def test_a_front_end_gives_the_same_tokens_and_errors(
 
 
 @pytest.fixture(params=["tiny", pytest.param("real", marks=pytest.mark.real_model)])
-def default_model(request):
+def default_model(request, tiny):
+    """The path of the model that a front end loads when it is given none."""
     if request.param == "real":
-        request.getfixturevalue("real_model")(DEFAULT_MODEL)
-    else:
-        request.getfixturevalue("tiny_as_default")
+        return request.getfixturevalue("real_model")(DEFAULT_MODEL)
+    request.getfixturevalue("tiny_as_default")
+    return tiny
 
 
-def test_the_default_model_answers_alike_everywhere(lockstep, default_model, tmp_path):
-    def under(system):
-        return HI | {"messages": [{"role": "system", "content": system}, *HI["messages"]]}
-
-    bodies = {"none": HI, "old": under("You are a helpful assistant."), "own": under("Be brief.")}
+def test_the_default_model_answers_everywhere_as_by_its_path(lockstep, default_model, tmp_path):
+    system = {"role": "system", "content": "Answer in French."}
+    bodies = {"none": HI, "own": HI | {"messages": [system, *HI["messages"]]}}
     bodies = {name: body | {"n_predict": 4, "n_ctx": 128} for name, body in bodies.items()}
-    expected = outcomes(through_cpp, lockstep, None, bodies, tmp_path)
-    assert expected["none"] != expected["old"] != expected["own"]
+    expected = outcomes(through_cpp, lockstep, default_model, bodies, tmp_path)
+    assert expected["none"] != expected["own"]
     assert len(expected["none"][1][0]) > 0
-    for front_end in OTHERS:
+    for front_end in [through_cpp, *OTHERS]:
         assert outcomes(front_end, lockstep, None, bodies, tmp_path) == expected, front_end
