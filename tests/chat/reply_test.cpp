@@ -289,6 +289,39 @@ TEST(Reply, ReadsCallsAsModelsSpellThem) {
   }
 }
 
+TEST_P(EveryFormat, ReadsRepliesWhoseEveryPartHasARecipient) {
+  struct Case {
+    const char* format;
+    std::string thought;
+    std::string answer;
+    std::string calls;
+  };
+  const auto muse_call = [](const std::string& name, const std::string& parameters) {
+    return " to=" + name + "<|message|><atem:function_calls>\n<atem:invoke name=\"" + name +
+           "\">\n" + parameters + "</atem:invoke>\n</atem:function_calls>";
+  };
+  const Case cases[] = {
+      {"muse", " to=self<|message|>Hm.<|eom|><|start|>assistant", " to=user<|message|>Set to=add.",
+       muse_call("add", "<atem:parameter name=\"text\">12</atem:parameter>\n") +
+           "<|eom|><|start|>assistant" + muse_call("ping", "")},
+      {"inkling", "<|message_model|><|content_thinking|>Hm.<|end_message|>",
+       "<|message_model|><|content_text|>Set to=add.<|end_message|>",
+       R"(<|message_model|>add<|content_invoke_tool_json|>{"name":"add","args":{"text":"12"}})"
+       R"(<|end_message|><|message_model|>ping<|content_invoke_tool_json|>{"name":"ping","args":{}})"
+       "<|end_message|>"}};
+  const TestChat chat(kChatMl, GetParam());
+  const ToolCall calls[] = {{"", "add", R"({"text": "12"})"}, {"", "ping", "{}"}};
+  for (const auto& [format, thought, answer, written] : cases) {
+    SCOPED_TRACE(format);
+    const Prompt prompt = chat.ask({.tools = kTools, .reply_format = format});
+    EXPECT_TRUE(chat.accepts(prompt, thought + answer));
+    EXPECT_TRUE(chat.parse(prompt, thought + answer) == (Reply{"Set to=add.", "Hm."}));
+    expect_calls(chat, prompt, written, calls);
+    expect_calls(chat, prompt, thought + written, calls);
+    expect_calls(chat, prompt, write_calls(format_named(format), calls).str(), calls);
+  }
+}
+
 TEST(Reply, APythonStringMayRunOverLines) {
   const TestChat chat(kChatMl);
   const ToolCall call[] = {{"", "add", R"({"text": "a\n\tb"})"}};

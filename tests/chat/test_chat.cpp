@@ -22,7 +22,9 @@ tokenizer::Tokenizer tokenizer_with(Tags tags) {
   for (const std::string& tag : words(
            "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|python_tag|> [TOOL_CALLS] "
            "[ARGS] [CALL_ID] <|tool_call_start|> <|tool_call_end|> <|START_ACTION|> <|END_ACTION|> "
-           "<|START_RESPONSE|> <|END_RESPONSE|> <|tool_call_begin|> <|tool_call|>")) {
+           "<|START_RESPONSE|> <|END_RESPONSE|> <|tool_call_begin|> <|tool_call|> "
+           "<|eom|> <|message_model|> <|content_thinking|> <|content_text|> <|end_message|> "
+           "<|content_invoke_tool_json|>")) {
     pieces.control.push_back(tag);
   }
   return testing::make_tokenizer(pieces);

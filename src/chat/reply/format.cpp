@@ -22,6 +22,7 @@ constexpr Symbol kSymbols[] = {{"{?", PartKind::optional_begin},
                                {"?}", PartKind::optional_end},
                                {"{calls}", PartKind::calls},
                                {"{name}", PartKind::name},
+                               {"{name_again}", PartKind::name_again},
                                {"{id}", PartKind::id},
                                {"{index}", PartKind::index},
                                {"{arguments}", PartKind::arguments},
@@ -153,7 +154,7 @@ ReplyFormat read_fields(const JsonReader& fields) {
       .bare_keys = fields["bare_keys"].get_or(false),
       .string_delimiter = markup_text(fields["string_delimiter"])};
   for (const std::string& call : markup_texts(fields["call"])) {
-    format.call.push_back(parse_markup(call, "call", {name, arguments}, {id, index}));
+    format.call.push_back(parse_markup(call, "call", {name, arguments}, {name_again, id, index}));
   }
   if (const std::string parameter = markup_text(fields["parameter"]); !parameter.empty()) {
     format.parameter = parse_markup(parameter, "parameter", {key, value}, {is_string});
@@ -178,6 +179,21 @@ constexpr std::string_view kDescriptions = R"json([
    "<|channel|>analysis to=functions.{name} {?<|constrain|> json?}<|message|>{arguments}",
    " to=functions.{name}<|channel|>commentary {?<|constrain|>?} {?json?}<|message|>{arguments}"],
  "parallel": false},
+
+{"name": "muse", "signs": ["<atem:function_calls>"],
+ "reasoning_start": " to=self<|message|>", "reasoning_end": "<|eom|><|start|>assistant",
+ "content_start": " to=user<|message|>", "content_end": "<|eom|><|start|>assistant",
+ "call":
+   "{?<|eom|><|start|>assistant ?}to={name}<|message|><atem:function_calls>\n<atem:invoke name=\"{name_again}\">\n{arguments}</atem:invoke>\n</atem:function_calls>",
+ "parameter": "<atem:parameter name=\"{key}\">{value}</atem:parameter>\n",
+ "untagged": true, "raw_strings": true},
+
+{"name": "inkling", "signs": ["<|content_invoke_tool_json|>"],
+ "reasoning_start": "<|message_model|><|content_thinking|>", "reasoning_end": "<|end_message|>",
+ "content_start": "<|message_model|><|content_text|>", "content_end": "<|end_message|>",
+ "call":
+   "<|message_model|>{name}<|content_invoke_tool_json|> { \"name\": \"{name_again}\", \"args\": {arguments} }<|end_message|>",
+ "untagged": true},
 
 {"name": "deepseek-v4", "signs": ["<｜DSML｜tool_calls>"],
  "calls": "<｜DSML｜tool_calls>\n{calls}\n</｜DSML｜tool_calls>",
@@ -316,7 +332,10 @@ const std::vector<KnownFormat>& known_formats() {
     for (Json& description : parse_json(kDescriptions, "the built-in formats")) {
       auto signs = description["signs"].get<std::vector<std::string>>();
       description.erase("signs");
-      list.push_back({std::move(signs), read_reply_format(description)});
+      ReplyFormat format = read_reply_format(description);
+      // A caller's tags are trimmed, but a model may have learnt one with a space before it.
+      if (format.reasoning) format.reasoning->start = description["reasoning_start"];
+      list.push_back({std::move(signs), std::move(format)});
     }
     return list;
   }();
@@ -368,7 +387,7 @@ Markup fixed_parts(const Markup& form) {
     if (part.kind == PartKind::optional_begin || part.kind == PartKind::optional_end) {
       in_optional = !in_optional;
     } else if (!in_optional && part.kind != PartKind::gap && part.kind != PartKind::id &&
-               part.kind != PartKind::index) {
+               part.kind != PartKind::index && part.kind != PartKind::name_again) {
       kept.push_back(part);
     }
   }

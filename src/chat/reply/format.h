@@ -26,6 +26,7 @@ struct MarkupPart {
     // The slots, which are written as their names in braces.
     calls,
     name,
+    name_again,
     id,
     index,
     arguments,
@@ -52,7 +53,8 @@ std::size_t find_part(const Markup& form, MarkupPart::Kind kind);
 /// The whitespace at a part; empty if it is of another kind.
 std::string gap_at(const Markup& form, std::size_t index);
 
-/// The parts that the parser relies on, which leaves out gaps, optional parts, ids and indexes.
+/// The parts that the parser relies on, which leaves out gaps, optional parts, and the slots
+/// whose text it ignores.
 Markup fixed_parts(const Markup& form);
 
 constexpr std::size_t kMaxMarkupBytes = 1024;  ///< Of one tag or piece of markup.

@@ -25,11 +25,11 @@ class GraphBuilder {
     for (const Meaning meaning : {Meaning::head, Meaning::content, Meaning::reasoning})
       add(meaning);
     if (format_.reasoning) {
-      connect(Graph::kHead, {edge(format_.reasoning->start, Graph::kReasoning)});
+      connect(Graph::kHead, {head_edge(format_.reasoning->start, Graph::kReasoning)});
       connect(Graph::kReasoning, {edge(format_.reasoning->end, Graph::kHead)});
     }
     for (const std::string& tag : format_.content_starts) {
-      connect(Graph::kHead, {edge(tag, Graph::kContent)});
+      connect(Graph::kHead, {head_edge(tag, Graph::kContent)});
     }
     for (const std::string& tag : format_.content_ends) {
       connect(Graph::kContent, {edge(tag, Graph::kHead)});
@@ -55,6 +55,11 @@ class GraphBuilder {
 
   Edge edge(std::string_view tag, NodeId target) const {
     return {plan_.tokens.code_markup(tag), target};
+  }
+
+  /// Between blocks the reader skips spaces before it looks for a tag.
+  Edge head_edge(std::string_view tag, NodeId target) const {
+    return edge(tag.size() > 1 && tag.front() == ' ' ? tag.substr(1) : tag, target);
   }
 
   void connect(NodeId node, const Edges& edges) {

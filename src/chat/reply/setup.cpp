@@ -215,7 +215,8 @@ class GrammarWriter {
       case MarkupPart::Kind::id: return std::string(kCallId);
       case MarkupPart::Kind::index: return std::string(kCallIndex);
       case MarkupPart::Kind::calls: return slots.calls;
-      case MarkupPart::Kind::name: return slots.name;
+      case MarkupPart::Kind::name:
+      case MarkupPart::Kind::name_again: return slots.name;
       case MarkupPart::Kind::arguments: return slots.arguments;
       case MarkupPart::Kind::is_string: return slots.is_string;
       default: return tag(part.text);

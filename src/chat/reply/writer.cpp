@@ -82,7 +82,9 @@ class CallWriter {
 
   void write_call(const ToolCall& call, std::size_t index) {
     fill(format_.call.front(), [&](MarkupPart::Kind slot) {
-      if (slot == MarkupPart::Kind::name) return data(call.name);
+      if (slot == MarkupPart::Kind::name || slot == MarkupPart::Kind::name_again) {
+        return data(call.name);
+      }
       if (slot == MarkupPart::Kind::id) return data(make_call_id(hash_text(call.id)));
       if (slot == MarkupPart::Kind::index) return data(std::to_string(index));
       const Json arguments = arguments_of(call);
