@@ -3,6 +3,9 @@
 
 The shapes are those of SmolLM2-135M, Qwen3-0.6B, Qwen3-1.7B, Qwen3.5-0.8B and Gemma 4 E2B, and a
 Qwen3 with experts that is smaller than any published: 0.4 billion of its weights are active.
+
+The Granite is granite-3.1-1b-a400m. The gpt-oss is a sixth of gpt-oss-20b, in both its layers and
+its vocabulary, so that the head keeps its share. Its experts are MXFP4 in every mix.
 """
 
 import argparse
@@ -38,6 +41,8 @@ SHAPES = {
     "1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
     "hybrid-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320, delta_heads=16),
     "experts-1.3b": Shape("qwen3moe", 24, 1024, 512, 16, 8, 64, 49152, 32, 8),
+    "granite-1b-a400m": Shape("granitemoe", 24, 1024, 512, 16, 8, 64, 49155, 32, 8),
+    "gpt-oss-4-layers": Shape("gpt-oss", 4, 2880, 2880, 64, 8, 64, 201088 // 6, 32, 4),
     "gemma4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 512, 262144),
 }
 GEMMA_WINDOW = 512
@@ -55,6 +60,7 @@ SCALES = {
     Type.Q8_0: {0: 3e-4},
     Type.Q4_K: {0: 1e-4, 2: 7.5e-4},
     Type.Q6_K: {208: 1.5e-5},
+    Type.MXFP4: {},
 }
 
 
@@ -62,7 +68,7 @@ def choose_type(quant: str, name: str, columns: int, layer: int, layers: int) ->
     """The mix that llama.cpp's quantiser gives a model with a tied head."""
     if quant == "Q8_0":
         return Type.Q8_0
-    finer = name.endswith("token_embd")
+    finer = name.endswith("token_embd") or name == "output"
     if quant == "Q4_K_M" and name in ("attn_v", "attn_qkv", "ffn_down", "ffn_down_exps"):
         eighth = layers // 8
         finer = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
@@ -76,6 +82,8 @@ def choose_type(quant: str, name: str, columns: int, layer: int, layers: int) ->
 def random_blocks(rng: np.random.Generator, kind: Type, dims: tuple[int, ...]) -> np.ndarray:
     values, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (int(np.prod(dims)) // values, size), dtype=np.uint8)
+    if kind == Type.MXFP4:
+        blocks[:, 0] = 120  # the exponent of its scale, 2^-7
     for offset, scale in SCALES[kind].items():
         # Codes lie a little below their zero point on average; either sign centres the weights.
         signs = 1 if len(SCALES[kind]) > 1 else rng.choice([-1, 1], (len(blocks), 1))
@@ -94,7 +102,7 @@ def attention_tensors(shape: Shape) -> Tensors:
     yield "attn_k", (keys, shape.width)
     yield "attn_v", (keys, shape.width)
     yield "attn_output", (shape.width, queries)
-    if shape.architecture != "llama":
+    if shape.architecture not in ("llama", "granitemoe", "gpt-oss"):
         yield "attn_q_norm", (shape.head_size,)
         yield "attn_k_norm", (shape.head_size,)
 
@@ -141,8 +149,11 @@ def layer_tensors(shape: Shape, layer: int) -> Tensors:
         yield "layer_output_scale", (1,)
     yield "attn_norm", (shape.width,)
     yield from (delta_net_tensors if is_delta_layer(shape, layer) else attention_tensors)(shape)
-    yield "post_attention_norm" if shape.delta_heads else "ffn_norm", (shape.width,)
+    is_renamed = shape.architecture in ("qwen35", "gpt-oss")
+    yield "post_attention_norm" if is_renamed else "ffn_norm", (shape.width,)
     yield from feed_forward_tensors(shape)
+    if shape.architecture == "gpt-oss":
+        yield "attn_sinks", (shape.heads,)
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
@@ -195,6 +206,13 @@ def add_sizes(writer: gguf.GGUFWriter, shape: Shape) -> None:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.active_experts)
         writer.add_expert_feed_forward_length(shape.hidden)
+    if shape.architecture == "gpt-oss":
+        writer.add_sliding_window(128)
+    if shape.architecture == "granitemoe":
+        writer.add_embedding_scale(12.0)
+        writer.add_attention_scale(1 / 64)
+        writer.add_residual_scale(0.22)
+        writer.add_logit_scale(6.0)
     if shape.delta_heads:
         writer.add_rope_dimension_count(shape.head_size // 4)
         writer.add_rope_dimension_sections([11, 11, 10, 0])
@@ -217,15 +235,22 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
         if len(dims) == 1:
             writer.add_tensor(f"{prefix}{name}.weight", np.ones(dims, np.float32))
             return
+        is_gpt_oss = shape.architecture == "gpt-oss"
+        if is_gpt_oss and prefix:
+            writer.add_tensor(f"{prefix}{name}.bias", np.zeros(dims[:-1], np.float32))
         if name in ("ssm_conv1d", "ffn_gate_inp"):  # which are never quantised
             values = rng.normal(0, dims[-1] ** -0.5, dims)
             writer.add_tensor(f"{prefix}{name}.weight", values.astype(np.float32))
             return
         kind = choose_type(quant, name, dims[-1], layer, shape.layers)
+        if is_gpt_oss and name.endswith("_exps"):
+            kind = Type.MXFP4
         writer.add_tensor(f"{prefix}{name}.weight", random_blocks(rng, kind, dims), raw_dtype=kind)
 
     add("", "token_embd", (shape.vocabulary, shape.width))
     add("", "output_norm", (shape.width,))
+    if shape.architecture == "gpt-oss":
+        add("", "output", (shape.vocabulary, shape.width))
     if shape.architecture == "gemma4":
         inputs = shape.layers * GEMMA_LAYER_INPUTS
         add("", "per_layer_token_embd", (shape.vocabulary, inputs))

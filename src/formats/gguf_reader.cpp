@@ -19,8 +19,7 @@ constexpr std::uint64_t kMaxGgufKeys = 1 << 16;
 constexpr int kMaxGgufArrayDepth = 8;
 
 constexpr std::pair<std::uint32_t, std::string_view> kForeignGgufTypes[] = {
-    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},  {25, "I16"},
-    {26, "I32"}, {27, "I64"},  {28, "F64"}, {43, "F8_E4M3"},
+    {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"},
 };
 
 // Walks the header through a small window. A value is measured that way and then read in one

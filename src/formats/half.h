@@ -1,4 +1,4 @@
-// Conversions between float and the two 16-bit types. Narrowing rounds to nearest, ties to even.
+// Conversions between float and the narrower floats. Narrowing rounds to nearest, ties to even.
 #pragma once
 
 #include <bit>
@@ -45,6 +45,14 @@ constexpr std::uint16_t float_to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   if ((bits & 0x7FFFFFFF) > 0x7F800000) return bits >> 16 | 0x40;
   return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+/// E4M3 has the bits of the top of an F16, with an exponent bias that is 8 less. It has no
+/// infinity, and a magnitude of all ones is its NaN.
+constexpr float e4m3_to_float(std::uint8_t code) {
+  const int magnitude = code & 0x7F;
+  return magnitude == 0x7F ? f16_to_float(0x7E00)
+                           : f16_to_float((code & 0x80) << 8 | magnitude << 7) * 256;
 }
 
 }  // namespace lockstep::formats

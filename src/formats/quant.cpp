@@ -27,6 +27,12 @@ float widen_f16(std::uint16_t half) {
                               (0x7F800000 & is_special) | (half & 0x8000) << 16);
 }
 
+constexpr std::array<float, 256> kE4m3Values = [] {
+  std::array<float, 256> values{};
+  for (int code = 0; code < 256; ++code) values[code] = e4m3_to_float(code);
+  return values;
+}();
+
 // The scale times the sub-scale, which is exact.
 template <TensorType kType>
 float step_of(const Block<kType>& block, std::size_t run) {
@@ -69,6 +75,8 @@ void decode_all(const std::byte* __restrict blocks, float* __restrict out, std::
       out[i] = widen_f16(load_unaligned<std::uint16_t>(blocks, i));
     } else if constexpr (kType == TensorType::bf16) {
       out[i] = bf16_to_float(load_unaligned<std::uint16_t>(blocks, i));
+    } else if constexpr (kType == TensorType::f8_e4m3) {
+      out[i] = kE4m3Values[static_cast<std::size_t>(blocks[i])];
     } else {
       decode_block<kType>(blocks + i * kInfo.block_bytes, out + i * kInfo.block_values);
     }
@@ -118,7 +126,8 @@ bool encode_q8_0(const std::byte* __restrict values, std::size_t blocks,
 }
 
 constexpr bool is_writable(TensorType type) {
-  return block_form(type).code_bits >= 4 && !block_form(type).has_levels();
+  return type != TensorType::f8_e4m3 && block_form(type).code_bits >= 4 &&
+         !block_form(type).has_levels();
 }
 
 // The byte at which a block keeps its F16 scale. Any minimum follows it.
@@ -169,7 +178,7 @@ void encode_all(const float* __restrict values, std::size_t count, std::byte* __
   constexpr TypeInfo kInfo = type_info(kType);
   if constexpr (kType == TensorType::f32) {
     std::memcpy(out, values, count * sizeof(float));
-  } else if constexpr (!is_quantised(kType)) {
+  } else if constexpr (kType == TensorType::f16 || kType == TensorType::bf16) {
     for (std::size_t i = 0; i < count; ++i) {
       const std::uint16_t half =
           kType == TensorType::f16 ? float_to_f16(values[i]) : float_to_bf16(values[i]);
@@ -225,6 +234,9 @@ bool blocks_finite(const std::byte* blocks, std::size_t count) {
     return exponents_finite<std::uint32_t, 0x7F800000>(blocks, count);
   } else if constexpr (kType == TensorType::bf16) {
     return exponents_finite<std::uint16_t, 0x7F80>(blocks, count);
+  } else if constexpr (kType == TensorType::f8_e4m3) {
+    // Its NaN alone has all the bits of the magnitude set.
+    return exponents_finite<std::uint8_t, 0x7F>(blocks, count);
   } else if constexpr (kType == TensorType::nvfp4) {
     return true;
   } else if constexpr (kType == TensorType::mxfp4 || kType == TensorType::iq1_m) {

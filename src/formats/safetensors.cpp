@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "formats/fp8.h"
 #include "formats/stored_tensor.h"
 #include "os/file.h"
 
@@ -39,7 +38,7 @@ class SafetensorsFile {
       if (name != "__metadata__") tensors.push_back(read_entry(name, entry));
     }
     check_coverage();
-    return {std::move(tensors), {file_->path()}, std::move(unscaled_fp8_)};
+    return {std::move(tensors), {file_->path()}, std::move(unscaled_fp8_), std::move(bytes_)};
   }
 
  private:
@@ -106,11 +105,17 @@ class SafetensorsFile {
       attach_to_file(tensor, file_, start);
       return tensor;
     }
-    if (type_name == "F8_E4M3") {
+    if (type_name == "F8_E4M3" || type_name == "F8_E8M0" || type_name == "U8") {
       const std::size_t values = tensor.rows() * tensor.columns();
-      if (values != size)
+      if (values != size) {
         damaged(name, fmt::format("has {} bytes; its shape needs {}", size, values));
-      attach_fp8_to_file(unscaled_fp8_.emplace_back(tensor), file_, start);
+      }
+      if (type_name == "F8_E4M3") {
+        unscaled_fp8_.push_back({name, TensorType::f8_e4m3, tensor.shape, {}});
+        attach_to_file(unscaled_fp8_.back(), file_, start);
+      } else {
+        bytes_.push_back({name, tensor.shape, file_, start});
+      }
     }
     // No type is narrower than four bits, so a caller's buffer stays in proportion to the file.
     if (tensor.rows() * tensor.columns() / 2 > size) damaged(name, "is smaller than its shape");
@@ -140,24 +145,32 @@ class SafetensorsFile {
   std::uint64_t data_start_ = 0;
   std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> extents_;
   std::vector<Tensor> unscaled_fp8_;
+  std::vector<ByteTensor> bytes_;
 };
+
+template <class Named>
+std::unordered_map<std::string_view, const Named*> index_by_name(const std::vector<Named>& list) {
+  std::unordered_map<std::string_view, const Named*> index;
+  for (const Named& entry : list) index[entry.name] = &entry;
+  return index;
+}
 
 Safetensors read_indexed_shards(const std::filesystem::path& folder) {
   Safetensors model;
   for (const auto& [shard, names] : read_safetensors_index(folder / kSafetensorsIndex)) {
     const std::filesystem::path& path = model.files.emplace_back(folder / shard);
     const Safetensors stored = SafetensorsFile(path).read();
-    std::unordered_map<std::string_view, const Tensor*> by_name;
-    for (const Tensor& tensor : stored.tensors) by_name[tensor.name] = &tensor;
-    std::unordered_map<std::string_view, const Tensor*> fp8_by_name;
-    for (const Tensor& tensor : stored.unscaled_fp8) fp8_by_name[tensor.name] = &tensor;
+    const auto by_name = index_by_name(stored.tensors);
+    const auto fp8_by_name = index_by_name(stored.unscaled_fp8);
+    const auto bytes_by_name = index_by_name(stored.bytes);
     for (const std::string& name : names) {
       if (!by_name.contains(name)) {
         fail(ErrorKind::invalid_file, "{} lacks tensor {}, which {} assigns to it", path.string(),
              name, kSafetensorsIndex);
       }
-      model.tensors.push_back(*by_name[name]);
-      if (fp8_by_name.contains(name)) model.unscaled_fp8.push_back(*fp8_by_name[name]);
+      model.tensors.push_back(*by_name.at(name));
+      if (fp8_by_name.contains(name)) model.unscaled_fp8.push_back(*fp8_by_name.at(name));
+      if (bytes_by_name.contains(name)) model.bytes.push_back(*bytes_by_name.at(name));
     }
   }
   return model;

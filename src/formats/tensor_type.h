@@ -37,6 +37,7 @@ enum class TensorType : std::uint32_t {
   nvfp4 = 40,
   q1_0 = 41,
   q2_0 = 42,
+  f8_e4m3 = 43,
 };
 
 struct TypeInfo {
@@ -76,6 +77,7 @@ inline constexpr TypeInfo kTensorTypes[] = {
     {TensorType::tq1_0, "TQ1_0", 256, 54},
     {TensorType::q2_0, "Q2_0", 64, 18},
     {TensorType::q1_0, "Q1_0", 128, 18},
+    {TensorType::f8_e4m3, "F8_E4M3", 1, 1},
 };
 
 constexpr const TypeInfo& type_info(TensorType type) {

@@ -160,7 +160,9 @@ Tensor transpose(const Tensor& tensor) {
     fail(ErrorKind::invalid_file, "tensor {} has {} dimensions; expected 2", tensor.name,
          tensor.shape.size());
   }
-  if (is_quantised(tensor.type)) return transpose(retype(tensor, TensorType::f32));
+  if (is_quantised(tensor.type) || tensor.type == TensorType::f8_e4m3) {
+    return transpose(retype(tensor, TensorType::f32));
+  }
   return {.name = tensor.name,
           .type = tensor.type,
           .shape = {tensor.columns(), tensor.rows()},

@@ -83,7 +83,16 @@ struct ScanToken {
   float step;    // before the softplus
 };
 
-enum class Function { silu, gelu_tanh, sigmoid, gelu };
+/// State files record these numbers, so a new function goes at the end.
+enum class Function { silu, gelu_tanh, sigmoid, gelu, relu_squared, clamped_swiglu, capped_swiglu };
+
+/// A function with the numbers that the two bounded SwiGLUs need. See model::Activation.
+struct Activation {
+  Function function;
+  float gate_bound = 0;
+  float up_bound = 0;
+  float slope = 1;
+};
 
 /// One instruction set's kernels. All give the same bits. A `tile` is float[rows][32].
 struct Kernels {
@@ -109,11 +118,16 @@ struct Kernels {
   /// out = function(x) * factor, or function(x) if `factor` is null. `out` may be either.
   void (*activate)(Function function, const float* x, const float* factor, std::size_t count,
                    float* out);
+  /// The same for any function. A bounded SwiGLU needs both `gate` and `up`.
+  void (*activate_gated)(const Activation& activation, const float* gate, const float* up,
+                         std::size_t count, float* out);
   void (*scale)(float factor, std::size_t count, float* x);
   /// x = cap * tanh(x / cap), computed as fma(sigmoid(x * (2 / cap)), 2 cap, -cap).
   void (*soft_cap)(float cap, std::size_t count, float* x);
   /// out += x * scale.
   void (*add_scaled)(const float* x, float scale, std::size_t count, float* out);
+  /// The sum of x * y, with each product rounded.
+  float (*dot)(const float* x, const float* y, std::size_t count);
   /// RMS norm, after taking away the mean if `centre`. `bias` may be null and `out` may be `x`.
   void (*normalise)(const float* x, std::size_t count, bool centre, float epsilon,
                     const float* weight, const float* bias, float* out);

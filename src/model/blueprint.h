@@ -38,6 +38,7 @@ constexpr int kMaxHeads = 1024;
 constexpr int kMaxHeadSize = 1024;
 constexpr int kMaxExperts = 4096;
 constexpr int kMaxTaps = 16;
+constexpr int kMaxStreams = 64;  // that one block mixes
 
 enum class NormKind { rms, layer };
 
@@ -49,9 +50,13 @@ struct Norm {
   float epsilon = 0;
 };
 
+/// scale * (weight x) + bias.
 struct Linear {
   Tensor weight;  // [outputs, inputs]
   Tensor bias;    // [outputs]
+  float scale = 1;
+  /// Unless it is 0, those with the same number are one matrix, which is held in memory once.
+  int identity = 0;
 };
 
 enum class RopePairing {
@@ -120,7 +125,22 @@ struct LatentAttention {
   float scale = 0;
 };
 
-enum class Activation { silu, gelu_tanh, gelu };
+/// The last two need a gate. They bound its output g and the output u of `up`, and take the place
+/// of the whole product activation(g) * u.
+enum class Activation {
+  silu,
+  gelu_tanh,
+  gelu,
+  relu_squared,
+  clamped_swiglu,  // g * sigmoid(slope * g) * (u + 1), with g clamped above and u on both sides
+  capped_swiglu,   // cap(g) * sigmoid(slope * g) * cap(u), where cap(x) = bound * tanh(x / bound)
+};
+
+struct ActivationBounds {
+  float gate = 0;
+  float up = 0;
+  float slope = 1;
+};
 
 /// down(activation(gate x) * up x), or down(activation(up x)) without a gate.
 struct FeedForward {
@@ -128,6 +148,7 @@ struct FeedForward {
   Linear gate;  // [hidden, width]
   Linear up;    // [hidden, width]
   Linear down;  // [width, hidden]
+  ActivationBounds bounds;
 };
 
 /// How the router's logits choose a token's experts and weight them:
@@ -244,6 +265,63 @@ struct Mamba2 {
   Linear output;       // [width, heads * head_size]
 };
 
+constexpr float kStreamEpsilon = 1e-6F;
+constexpr float kClipEpsilon = 1e-6F;
+
+/// Attention over depth, for a model with several residual streams. Stream 0 is x, and those that
+/// blocks have saved are numbered from 1. With each stream s scaled to a root mean square of 1, the
+/// result is the sum of the streams, weighted by the softmax of query . s / sqrt(width).
+struct StreamMix {
+  Tensor query;              // [width]; without it, the one stream is taken as it is
+  std::vector<int> streams;  // empty if the part is absent
+};
+
+/// What a block reads in place of x. Without a message it is `own`, and otherwise
+///
+///     g = bottleneck([own, message]), with each of the two scaled to a root mean square of 1
+///     own * (1 - tanh(forget(g))) + message * tanh(gain(g))
+struct StreamInput {
+  StreamMix own;
+  StreamMix message;
+  Linear bottleneck;  // [rank, 2 * width]
+  Linear gain;        // [width, rank]
+  Linear forget;      // [width, rank]
+};
+
+/// Causal attention that knows positions by a bias on its scores, which depends on the query's
+/// token. For each head, and a key that is d positions before the query,
+///
+///     q = clip(query_scales * query(x), bound)
+///     k = clip(convolve(key(x)), bound)
+///     v = value_norm(convolve(value(x)))
+///     r = clip(profile_scales * profile_weights(x), profile_bound)
+///     score = t * (scale * q . k + r . profiles[d]) - offset(x)
+///
+/// where clip(v, bound) = v * min(1, bound / (|v| + kClipEpsilon)), a row past the last of
+/// `profiles` is zeros, and t = 1 + growth * ln(max(1, (position + 1) / growth_start)).
+struct RelativeAttention {
+  /// What differs between the keys and the values.
+  struct Source {
+    StreamInput input;  // if it is present, x is this after `norm`
+    Norm norm;
+    Tensor kernel;  // [the outputs of the projection, taps], as in ShortConvolution
+    Linear taps;    // [kv_heads * taps, width]; added to all a head's taps, with the newest first
+  };
+
+  Attention plain;  // the sizes, projections, gate, value norm, sinks, scale and window
+  Source keys;
+  Source values;
+  Tensor query_scales;  // [heads, head_size]
+  float bound = 0;
+  Tensor profiles;         // [extent, rank]
+  Linear profile_weights;  // [heads * rank, width]
+  Tensor profile_scales;   // [heads, rank]
+  float profile_bound = 0;
+  Linear offset;  // [heads, width]
+  float growth = 0;
+  int growth_start = 1;
+};
+
 enum class NormPosition {
   pre,   // only the body sees the normalised rows
   post,  // they replace x. This is BERT's norm after each sum, counted to the block that follows
@@ -255,16 +333,21 @@ enum class NormPosition {
 struct Block {
   Norm input_norm;
   std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, PerLayerInput,
-               ShortConvolution, DeltaNet, Mamba2>
+               ShortConvolution, DeltaNet, Mamba2, RelativeAttention>
       body;
   Norm output_norm;
   NormPosition norm_position = NormPosition::pre;
   float output_scale = 1;
   float sum_scale = 1;
   int layer = 0;  // the model's own layer that it belongs to, which only early exits care about
+  /// Before anything else, x becomes the next saved stream and starts again from zeros.
+  bool saves_stream = false;
+  StreamInput input;     // if it is present, h = input_norm(input)
+  Tensor output_kernel;  // [width, taps]; convolves the body's result, as in ShortConvolution
 
   /// Whether a token's result depends on other tokens.
   bool mixes_positions() const {
+    if (output_kernel) return true;
     return !std::holds_alternative<FeedForward>(body) && !std::holds_alternative<Experts>(body) &&
            !std::holds_alternative<DenseAndExperts>(body) &&
            !std::holds_alternative<PerLayerInput>(body);
@@ -272,7 +355,7 @@ struct Block {
   /// Whether it keeps anything of a token for those that follow.
   bool writes_state() const {
     const auto* attention = std::get_if<Attention>(&body);
-    return attention != nullptr ? attention->kv_source < 0 : mixes_positions();
+    return attention != nullptr && !output_kernel ? attention->kv_source < 0 : mixes_positions();
   }
 };
 
@@ -316,12 +399,14 @@ struct Blueprint {
   int context_length = 0;     // as trained
   Tensor token_embedding;     // [vocabulary_size, width]
   float embedding_scale = 1;  // multiplies the token embedding
+  Norm embedding_norm;        // follows that scale
   Tensor position_embedding;  // [context_length, width]
   Tensor type_embedding;      // [types, width]; row 1 marks the second text of a pair
   /// [vocabulary_size, any], for PerLayerInput. Rows that are fed already embedded take its row 0.
   Tensor per_layer_embedding;
   std::vector<Rope> ropes;
   std::vector<Block> blocks;
+  StreamMix final_mix;  // if it is present, the final norm reads it in place of x
   Norm final_norm;
   Linear head;  // [vocabulary_size, width]; the token embedding again when they are tied
   float logit_scale = 1;

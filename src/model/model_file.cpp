@@ -59,6 +59,13 @@ ModelFile import_folder(const std::filesystem::path& folder) {
   return file;
 }
 
+bool keeps_fp4(const ModelFile& file) {
+  const auto name = file.metadata.find<std::string>("general.architecture");
+  return std::ranges::any_of(architectures(), [&](const Architecture& architecture) {
+    return architecture.keeps_fp4 && architecture.name == name;
+  });
+}
+
 constexpr std::string_view kHeadCountKey = "nextn_predict_layers";
 
 int layers_before_head(const Reader& model) {
@@ -80,7 +87,7 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
   }
   ModelFile file = is_folder ? import_folder(path) : formats::read_gguf(path);
   if (!is_folder) translate_from_ollama(file);
-  if (is_folder || mix != nullptr) apply_quant_mix(mix, file);
+  if (is_folder || mix != nullptr) apply_quant_mix(mix, file, keeps_fp4(file));
   return file;
 }
 

@@ -48,15 +48,21 @@ bool name_has(const Tensor& tensor, std::string_view part) {
   return tensor.name.find(part) != std::string::npos;
 }
 
-/// Vectors, convolution kernels, routers, positions and scoring heads: small, and sensitive to
-/// rounding.
+/// Parts of the names of convolution kernels, routers, position tables, stacked biases and the
+/// like.
+constexpr std::string_view kF32Names[] = {
+    "ffn_gate_inp", "ssm_conv1d",   "ssm_norm", "shortconv.conv.", "position_embd",  "token_types",
+    "_exps.bias",   "_conv.weight", "_clip.",   "_res_query.",     "attn_rel_bias.", ".loop_"};
+
+/// Those tensors, vectors and scoring heads: small, and sensitive to rounding.
 bool stays_f32(const Tensor& tensor) {
-  return tensor.rows() == 1 || name_has(tensor, "ffn_gate_inp") || name_has(tensor, "ssm_conv1d") ||
-         name_has(tensor, "ssm_norm") || tensor.name.ends_with(".ssm_a") ||
-         tensor.name.ends_with(".ssm_d") || name_has(tensor, "shortconv.conv.") ||
-         name_has(tensor, "position_embd") || name_has(tensor, "token_types") ||
-         tensor.name.starts_with("cls.");
+  return tensor.rows() == 1 || tensor.name.ends_with(".ssm_a") || tensor.name.ends_with(".ssm_d") ||
+         tensor.name.starts_with("cls.") ||
+         std::ranges::any_of(kF32Names,
+                             [&](std::string_view part) { return name_has(tensor, part); });
 }
+
+bool is_fp4(TensorType type) { return type == TensorType::mxfp4 || type == TensorType::nvfp4; }
 
 /// The N of `blk.N.`, or -1.
 int layer_of(const Tensor& tensor) {
@@ -168,12 +174,14 @@ const QuantMix* find_quant_mix(std::string_view name) {
        fmt::to_string(fmt::join(quant_names(), ", ")));
 }
 
-void apply_quant_mix(const QuantMix* mix, ModelFile& file) {
+void apply_quant_mix(const QuantMix* mix, ModelFile& file, bool keeps_fp4) {
   for (Tensor& tensor : file.tensors) {
     if (stays_f32(tensor)) retype_in_place(tensor, TensorType::f32);
   }
   if (mix == nullptr) {
-    const std::string_view kept = formats::type_info(commonest_type(file)).name;
+    const TensorType commonest = commonest_type(file);
+    if (is_fp4(commonest)) return;  // and no mix has its name
+    const std::string_view kept = formats::type_info(commonest).name;
     file.metadata.set(kFileTypeKey, find_quant_mix(kept)->file_type);
     return;
   }
@@ -181,6 +189,7 @@ void apply_quant_mix(const QuantMix* mix, ModelFile& file) {
   if (file.metadata.find<std::int64_t>(kFileTypeKey) == mix->file_type) return;
   const TypeChooser chooser(*mix, file.tensors);
   for (Tensor& tensor : file.tensors) {
+    if (keeps_fp4 && is_fp4(tensor.type) && formats::is_quantised(mix->type)) continue;
     if (!stays_f32(tensor)) retype_in_place(tensor, chooser.type_of(tensor));
   }
   file.metadata.set(kFileTypeKey, mix->file_type);

@@ -20,7 +20,7 @@ const QuantMix* find_quant_mix(std::string_view name);
 
 /// Gives each tensor its type under the mix; they are converted as they are read. Without a
 /// mix, which is for imported folders alone, matrices keep their types. Norms, biases and other
-/// small tensors always become F32.
-void apply_quant_mix(const QuantMix* mix, ModelFile& file);
+/// small tensors always become F32. With `keeps_fp4`, only a mix of floats changes MXFP4 or NVFP4.
+void apply_quant_mix(const QuantMix* mix, ModelFile& file, bool keeps_fp4);
 
 }  // namespace lockstep::model

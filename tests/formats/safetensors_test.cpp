@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "formats/fp8.h"
+#include "formats/scaled_floats.h"
 #include "helpers.h"
 
 namespace lockstep::formats {

@@ -107,8 +107,9 @@ class Shuffler {
                        .tokens = chunk.tokens,
                        .tentative = draws_.between(count - right, std::min(count, most_tentative)),
                        .outputs = draws_.between(0, std::min(count, 20))});
-      // The draft head and a per-layer table need the tokens themselves.
-      if (start % 5 == 1 && !runner_.caps().draft_head && !model_.blueprint.per_layer_embedding) {
+      // The draft head and a per-layer table need the tokens themselves. Given rows skip a norm.
+      if (start % 5 == 1 && !runner_.caps().draft_head && !model_.blueprint.per_layer_embedding &&
+          !model_.blueprint.embedding_norm.weight) {
         chunk.rows = embedded(chunk.tokens);
         feeds.back().tokens = {};
         feeds.back().rows = &chunk.rows;
@@ -192,6 +193,17 @@ TEST_P(Exactness, AnyScheduleGivesTheBitsOfPlainDecoding) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Exactness, ::testing::Range(0, 60));
+
+class ExactnessOfStreams : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfStreams, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam());
+  model.add_streams();
+  if (GetParam() % 2 == 0) model.add_rare_activations();
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfStreams, ::testing::Range(0, 6));
 
 class ExactnessOfMamba2 : public ::testing::TestWithParam<int> {};
 
@@ -291,7 +303,7 @@ TEST(GoldenLogits, OfEachTypeThatSeedsDoNotDraw) {
       {"IQ1_S", 16216895057244559166U},  {"MXFP4", 7339054226324875935U},
       {"NVFP4", 14390082780082295919U},  {"TQ2_0", 10402736823852808370U},
       {"TQ1_0", 17398575074139813889U},  {"Q2_0", 5127167976446912431U},
-      {"Q1_0", 1633841460747548199U},
+      {"Q1_0", 1633841460747548199U},    {"F8_E4M3", 16871426036659225583U},
   };
   for (const formats::TypeInfo& info :
        std::span(formats::kTensorTypes).subspan(kDrawnTypes.size())) {
@@ -326,6 +338,24 @@ TEST(GoldenLogits, OfTheRarerFields) {
       hash = hash_bytes(std::as_bytes(logits), hash);
     }
     EXPECT_EQ(hash, 899242089293063031U) << kernels->name;
+  }
+}
+
+TEST(GoldenLogits, OfStreamsAndTheRarerActivations) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 5; ++seed) {
+      RandomModel model(seed);
+      model.add_streams();
+      model.add_rare_activations();
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(seed == 0 ? 270 : 20);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(hash, 17860374967058895527U) << kernels->name;
   }
 }
 

@@ -68,6 +68,101 @@ void RandomModel::add_rare_fields() {
   if (sometimes()) blueprint.logit_soft_cap = 1.5F;
 }
 
+void RandomModel::add_rare_activations() {
+  using enum model::Activation;
+  const auto network = [&](model::Activation activation) {
+    model::FeedForward result = feed_forward(draws.one_of(std::array{20, 64}));
+    result.activation = activation;
+    result.up.scale = 1.5F;
+    result.down.scale = 0.25F;
+    if (activation == relu_squared) return result;
+    result.gate = linear(result.up.weight.rows(), blueprint.width);
+    result.bounds = {.gate = 1, .up = 2, .slope = 1.7F};
+    return result;
+  };
+  model::Experts mixture{.routing = {.active = 2}, .router = linear(3, blueprint.width)};
+  const model::Activation of_experts = draws.one_of(std::array{relu_squared, clamped_swiglu});
+  mixture.experts.push_back(network(of_experts));
+  while (mixture.experts.size() < 3) {
+    model::FeedForward next = network(of_experts);
+    if (next.up.weight.shape == mixture.experts[0].up.weight.shape) mixture.experts.push_back(next);
+  }
+  const int layer = blueprint.layers();
+  blueprint.add(layer, {norm(blueprint.width), std::move(mixture)});
+  for (const model::Activation activation : {relu_squared, clamped_swiglu, capped_swiglu}) {
+    blueprint.add(layer, {norm(blueprint.width), network(activation)});
+  }
+}
+
+model::StreamInput RandomModel::stream_input(std::vector<int> own, std::vector<int> message) {
+  const std::size_t width = blueprint.width;
+  model::StreamInput input{.own = {vector(width, 0, 3), std::move(own)}};
+  if (message.empty()) return input;
+  const std::size_t rank = draws.one_of(std::array{6, 32});
+  input.message = {vector(width, 0, 3), std::move(message)};
+  input.bottleneck = linear(rank, 2 * width);
+  input.gain = linear(width, rank);
+  input.forget = linear(width, rank);
+  return input;
+}
+
+model::RelativeAttention RandomModel::relative_attention() {
+  model::Attention plain = attention(/*windowed=*/sometimes());
+  const std::size_t width = blueprint.width;
+  const std::size_t heads = plain.heads;
+  plain.rope = -1;
+  plain.query_norm = plain.key_norm = {};
+  plain.value_norm = norm(plain.value_size);
+  plain.gate = linear(heads * plain.value_size, width);
+  plain.sinks = vector(heads, 0, 1);
+  const auto source = [&] {
+    const std::size_t taps = draws.between(2, 4);
+    return model::RelativeAttention::Source{
+        .norm = norm(width),
+        .kernel = matrix(plain.kv_heads * plain.head_size, taps),
+        .taps = sometimes() ? model::Linear() : linear(plain.kv_heads * taps, width)};
+  };
+  const std::size_t rank = draws.one_of(std::array{3, 16});
+  const std::size_t extent = draws.one_of(std::array{7, 40, 300});
+  return {.plain = plain,
+          .keys = source(),
+          .values = source(),
+          .query_scales = vector(heads * plain.head_size, 1, 0.5F),
+          .bound = 6,
+          .profiles = formats::make_tensor("profiles", {extent, rank}, draws.floats(extent * rank)),
+          .profile_weights = linear(heads * rank, width),
+          .profile_scales = vector(heads * rank, 1, 0.5F),
+          .profile_bound = 2,
+          .offset = linear(heads, width),
+          .growth = 0.3F,
+          .growth_start = 9};
+}
+
+void RandomModel::add_streams() {
+  const std::size_t width = blueprint.width;
+  blueprint.embedding_norm = norm(width);
+  const auto block = [&](auto body, model::StreamInput input) {
+    return model::Block{.input_norm = norm(width),
+                        .body = std::move(body),
+                        .input = std::move(input),
+                        .output_kernel = matrix(width, draws.between(2, 4))};
+  };
+  const auto add_saving = [&](int layer, model::Block saving) {
+    saving.saves_stream = true;
+    blueprint.add(layer, std::move(saving));
+  };
+  model::RelativeAttention looped = relative_attention();
+  looped.plain.query.identity = 1;
+  looped.plain.output.identity = 2;
+  add_saving(2, block(looped, {.own = {.streams = {1}}}));
+  model::Experts mixture = experts();
+  blueprint.add(2, block(std::move(mixture), stream_input({1, 0})));
+  looped.keys.input = stream_input({1, 2});
+  looped.values.input = stream_input({1}, {2});
+  add_saving(3, block(looped, stream_input({1}, {1, 2})));
+  blueprint.final_mix = stream_input({1, 2, 0}).own;
+}
+
 void RandomModel::add_mamba2() {
   const int groups = draws.between(1, 3);
   const int heads = groups * draws.between(1, 2);

@@ -35,6 +35,11 @@ struct RandomModel {
   /// Draws the blueprint's rarer fields: the routing, the scales, the norms' position, sinks and so
   /// on. It adds layers of one block each, with shared keys and values and with grouped experts.
   void add_rare_fields();
+  /// Adds networks and experts with the bounded and the squared activations, and scaled matrices.
+  void add_rare_activations();
+  /// Adds layers of relative attention and experts that mix saved streams and convolve their
+  /// results. The last runs twice, on shared matrices and with messages.
+  void add_streams();
   /// Adds a Mamba2 block to the first layer.
   void add_mamba2();
   /// Adds a layer of latent attention, and one of attention whose scale grows with the position.
@@ -64,6 +69,8 @@ struct RandomModel {
   model::Linear linear(std::size_t rows, std::size_t columns);
   model::Norm norm(std::size_t width);
   model::Attention attention(bool windowed);
+  model::RelativeAttention relative_attention();
+  model::StreamInput stream_input(std::vector<int> own, std::vector<int> message = {});
   model::ShortConvolution short_convolution();
   model::DeltaNet delta_net();
   model::FeedForward feed_forward(std::size_t hidden);

@@ -44,6 +44,7 @@ class PlainModel {
     for (std::size_t i = 0; i < text.tokens.size(); ++i) {
       Row row(model_.width);
       add(row, row_of(model_.token_embedding, text.tokens[i]), model_.embedding_scale);
+      row = normalised(model_.embedding_norm, row);
       if (model_.position_embedding) add(row, row_of(model_.position_embedding, i));
       if (model_.type_embedding) add(row, row_of(model_.type_embedding, i >= text.second_text));
       x.push_back(row);
@@ -51,6 +52,7 @@ class PlainModel {
     embeddings_ = x;
     tokens_ = text.tokens;
     for (const model::Block& block : model_.blocks) run_block(block, x);
+    x = read_streams({.own = model_.final_mix}, {}, x);
     for (Row& row : x) {
       row = normalised(model_.final_norm, row);
       if (!model_.head.weight) continue;
@@ -89,11 +91,13 @@ class PlainModel {
   }
 
   Row project(const model::Linear& linear, const Row& x) {
-    Row out = linear.bias ? row_of(linear.bias, 0) : Row(linear.weight.rows());
+    Row out(linear.weight.rows());
     const float* weight = values(linear.weight).data();
     for (double& sum : out) {
       for (const double *at = x.data(), *end = at + x.size(); at != end;) sum += *weight++ * *at++;
+      sum *= linear.scale;
     }
+    if (linear.bias) add(out, row_of(linear.bias, 0));
     return out;
   }
 
@@ -112,8 +116,9 @@ class PlainModel {
   }
 
   void run_block(const model::Block& block, RowList& x) {
-    RowList h;
-    for (const Row& row : x) h.push_back(normalised(block.input_norm, row));
+    if (block.saves_stream)
+      saved_.push_back(std::exchange(x, RowList(x.size(), Row(model_.width))));
+    RowList h = read_streams(block.input, block.input_norm, x);
     if (block.norm_position == model::NormPosition::post) x = h;
     note(block.norm_position == model::NormPosition::post, "post-norm");
     note(!block.input_norm.weight, "no input norm");
@@ -121,6 +126,8 @@ class PlainModel {
     note(block.sum_scale != 1, "sum scale");
     if (const auto* attention = std::get_if<model::Attention>(&block.body)) {
       h = attend(*attention, &block - model_.blocks.data(), h);
+    } else if (const auto* relative = std::get_if<model::RelativeAttention>(&block.body)) {
+      h = attend_relatively(*relative, h, x);
     } else if (const auto* mamba = std::get_if<model::Mamba2>(&block.body)) {
       h = scan(*mamba, h);
     } else if (const auto* latent = std::get_if<model::LatentAttention>(&block.body)) {
@@ -134,6 +141,7 @@ class PlainModel {
     } else {
       for (Row& row : h) row = feed_forward(std::get<model::FeedForward>(block.body), row);
     }
+    if (block.output_kernel) h = convolved(block.output_kernel, h);
     for (std::size_t i = 0; i < x.size(); ++i) {
       add(x[i], normalised(block.output_norm, h[i]), block.output_scale);
       for (double& value : x[i]) value *= block.sum_scale;
@@ -145,8 +153,21 @@ class PlainModel {
     Row hidden = network.gate.weight ? project(network.gate, x) : up;
     for (std::size_t i = 0; i < hidden.size(); ++i) {
       const double v = hidden[i];
+      const auto [gate_bound, up_bound, slope] = network.bounds;
+      if (network.activation == model::Activation::clamped_swiglu) {
+        const double g = std::min<double>(v, gate_bound);
+        hidden[i] =
+            g * plain_sigmoid(slope * g) * (std::clamp<double>(up[i], -up_bound, up_bound) + 1);
+        continue;
+      }
+      if (network.activation == model::Activation::capped_swiglu) {
+        hidden[i] = gate_bound * std::tanh(v / gate_bound) * plain_sigmoid(slope * v) * up_bound *
+                    std::tanh(up[i] / up_bound);
+        continue;
+      }
       hidden[i] =
           network.activation == model::Activation::silu ? v * plain_sigmoid(v) : plain_gelu_tanh(v);
+      if (network.activation == model::Activation::relu_squared) hidden[i] = v * std::max(v, 0.0);
       if (network.gate.weight) hidden[i] *= up[i];
     }
     return project(network.down, hidden);
@@ -209,6 +230,127 @@ class PlainModel {
         experts.shared_gate.weight ? plain_sigmoid(project(experts.shared_gate, for_router)[0])
                                    : 1);
     return sum;
+  }
+
+  static double dot(const Row& a, const Row& b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  }
+
+  static Row scaled(Row x, double factor) {
+    for (double& value : x) value *= factor;
+    return x;
+  }
+
+  static Row with_unit_rms(const Row& x) {
+    return scaled(x, 1 / std::sqrt(dot(x, x) / x.size() + model::kStreamEpsilon));
+  }
+
+  Row mix_streams(const model::StreamMix& mix, const RowList& x, std::size_t token) {
+    const auto stream = [&](int number) { return (number == 0 ? x : saved_[number - 1])[token]; };
+    if (!mix.query) return stream(mix.streams.empty() ? 0 : mix.streams[0]);
+    Row sum(model_.width);
+    double total = 0;
+    for (const int number : mix.streams) {
+      const Row unit = with_unit_rms(stream(number));
+      const double weight = std::exp(dot(unit, row_of(mix.query, 0)) / std::sqrt(model_.width));
+      add(sum, unit, weight);
+      total += weight;
+    }
+    return scaled(sum, 1 / total);
+  }
+
+  RowList read_streams(const model::StreamInput& input, const model::Norm& norm, const RowList& x) {
+    RowList out;
+    for (std::size_t token = 0; token < x.size(); ++token) {
+      Row own = mix_streams(input.own, x, token);
+      if (!input.message.streams.empty()) {
+        const Row message = mix_streams(input.message, x, token);
+        Row both = with_unit_rms(own);
+        for (const double value : with_unit_rms(message)) both.push_back(value);
+        const Row narrow = project(input.bottleneck, both);
+        const Row gain = project(input.gain, narrow);
+        const Row forget = project(input.forget, narrow);
+        for (std::size_t i = 0; i < own.size(); ++i) {
+          own[i] = own[i] * (1 - std::tanh(forget[i])) + message[i] * std::tanh(gain[i]);
+        }
+      }
+      out.push_back(normalised(norm, own));
+    }
+    return out;
+  }
+
+  RowList convolved(const formats::Tensor& kernel, const RowList& x, const RowList& extra = {}) {
+    const std::size_t taps = kernel.columns();
+    RowList out(x.size(), Row(kernel.rows()));
+    for (std::size_t token = 0; token < x.size(); ++token) {
+      for (std::size_t i = 0; i < kernel.rows(); ++i) {
+        for (std::size_t age = 0; age < std::min(taps, token + 1); ++age) {
+          double tap = values(kernel)[(i + 1) * taps - 1 - age];
+          if (!extra.empty()) {
+            const std::size_t head = i * (extra[token].size() / taps) / kernel.rows();
+            tap += extra[token][head * taps + age];
+          }
+          out[token][i] += tap * x[token - age][i];
+        }
+      }
+    }
+    return out;
+  }
+
+  RowList attend_relatively(const model::RelativeAttention& own, const RowList& h,
+                            const RowList& x) {
+    const model::Attention& plain = own.plain;
+    const auto clipped_head = [&](Row all, const formats::Tensor& scales, int heads, int head,
+                                  double bound) {
+      for (std::size_t i = 0; scales && i < all.size(); ++i) all[i] *= values(scales)[i];
+      const Row part = heads_of(all, static_cast<int>(all.size()) / heads, {}, -1, 0)[head];
+      return scaled(part,
+                    std::min(1.0, bound / (std::sqrt(dot(part, part)) + model::kClipEpsilon)));
+    };
+    const auto from_source = [&](const model::RelativeAttention::Source& source,
+                                 const model::Linear& projection) {
+      RowList projected;
+      RowList extra;
+      const bool reads = !source.input.own.streams.empty();
+      for (const Row& row : reads ? read_streams(source.input, source.norm, x) : h) {
+        projected.push_back(project(projection, row));
+        if (source.taps.weight) extra.push_back(project(source.taps, row));
+      }
+      return convolved(source.kernel, projected, extra);
+    };
+    const RowList keys = from_source(own.keys, plain.key);
+    const RowList all_values = from_source(own.values, plain.value);
+    RowList out;
+    for (int i = 0; i < std::ssize(h); ++i) {
+      const double sharpness =
+          1 + own.growth * std::log(std::max(1.0, (i + 1.0) / own.growth_start));
+      Row results;
+      for (int head = 0; head < plain.heads; ++head) {
+        const int kv_head = head / (plain.heads / plain.kv_heads);
+        const Row query = clipped_head(project(plain.query, h[i]), own.query_scales, plain.heads,
+                                       head, own.bound);
+        const Row weights = clipped_head(project(own.profile_weights, h[i]), own.profile_scales,
+                                         plain.heads, head, own.profile_bound);
+        const double offset = project(own.offset, h[i])[head];
+        Row sum(plain.value_size);
+        double total = std::exp(values(plain.sinks)[head]);
+        for (int j = plain.window > 0 ? std::max(0, i - plain.window + 1) : 0; j <= i; ++j) {
+          const std::size_t distance = i - j;
+          double score = plain.scale *
+                         dot(query, clipped_head(keys[j], {}, plain.kv_heads, kv_head, own.bound));
+          if (distance < own.profiles.rows()) score += dot(weights, row_of(own.profiles, distance));
+          const double weight = std::exp(sharpness * score - offset);
+          add(sum, heads_of(all_values[j], plain.value_size, plain.value_norm, -1, 0)[kv_head],
+              weight);
+          total += weight;
+        }
+        for (const double value : sum) results.push_back(value / total);
+      }
+      const Row gates = project(plain.gate, h[i]);
+      for (std::size_t k = 0; k < gates.size(); ++k) results[k] *= plain_sigmoid(gates[k]);
+      out.push_back(project(plain.output, results));
+    }
+    return out;
   }
 
   RowList scan(const model::Mamba2& layer, const RowList& x) {
@@ -368,11 +510,35 @@ class PlainModel {
   }
 
   const model::Blueprint& model_;
+  std::vector<RowList> saved_;  // the streams
   std::vector<Token> tokens_;
   RowList embeddings_;
   std::map<const formats::Tensor*, std::vector<float>> values_;
   std::map<int, std::pair<std::vector<RowList>, std::vector<RowList>>> caches_;  // by block
 };
+
+TEST(PlainReference, StreamsAndTheRarerActivationsDoWhatTheySay) {
+  constexpr std::size_t kTokens = 20;
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    RandomModel model(seed, StateKind::attention, WeightTypes::floats);
+    model.options.key_type = model.options.value_type = formats::TensorType::f16;
+    model.blueprint.blocks.clear();
+    seed % 2 == 0 ? model.add_streams() : model.add_rare_activations();
+    const model::Passage text{model.draw_tokens(kTokens)};
+    const RowList expected = PlainModel(model.blueprint).run(text);
+    const auto runner = model.make_runner();
+    const model::Feed feed{runner->create(), text.tokens, 0, kTokens};
+    const model::StepOutput output = runner->step({&feed, 1});
+    // The runner rounds keys and values to F16.
+    const double tolerance = seed % 2 == 0 ? 0.01 : 1e-4;
+    for (std::size_t row = 0; row < kTokens; ++row) {
+      for (std::size_t i = 0; i < expected[row].size(); ++i) {
+        ASSERT_NEAR(output.logits(row)[i], expected[row][i], tolerance)
+            << seed << ", token " << row;
+      }
+    }
+  }
+}
 
 TEST(PlainReference, Mamba2DoesWhatItSays) {
   constexpr std::size_t kTokens = 37;

@@ -36,6 +36,14 @@ class Draws {
   /// Blocks of any type with every bit of their codes random, and values up to about `largest`.
   std::vector<std::byte> blocks(formats::TensorType type, std::size_t count, float largest = 1) {
     std::vector<std::byte> bytes(formats::row_bytes(type, count));
+    if (type == formats::TensorType::f8_e4m3) {
+      const std::vector<float> values = floats(count, largest / 256);
+      for (std::size_t i = 0; i < count; ++i) {
+        const std::uint16_t half = formats::float_to_f16(values[i]);
+        bytes[i] = static_cast<std::byte>((half >> 8 & 0x80) | (half >> 7 & 0x7F));
+      }
+      return bytes;
+    }
     if (!formats::is_quantised(type)) {
       formats::quantise(type, floats(count, largest), bytes.data());
       return bytes;

@@ -1,4 +1,4 @@
-// Matrix products with F32, F16 and BF16 weights.
+// Matrix products with F32, F16, BF16 and FP8 weights.
 
 #include "kernels/isa/entries.h"
 #include "kernels/isa/float_tile.h"

@@ -21,6 +21,13 @@ LOCKSTEP_INLINE Floats load_column(const std::byte* panel, std::size_t column, s
     return load_f16(panel + index * 2);
   } else if constexpr (kType == TensorType::bf16) {
     return as<Floats>(load_u16(panel + index * 2) << 16);
+  } else if constexpr (kType == TensorType::f8_e4m3) {
+    // The eight smallest magnitudes are subnormal. The others need only a new exponent bias.
+    const Ints codes = load_i8(panel + index);
+    const Ints magnitudes = codes & 0x7F;
+    const Ints bits = magnitudes < 8 ? as<Ints>(to_floats(magnitudes) * 0x1p-9F)
+                                     : (magnitudes << 20) + (120 << 23);
+    return as<Floats>(as<Words>(bits) | (as<Words>(codes) & 0x80000000U));
   } else {
     return to_floats(load_i8(panel + index));
   }

@@ -22,8 +22,13 @@ LOCKSTEP_INLINE Floats apply(Function function, Floats x) {
   if (function == Function::gelu) return gelu(x);
   if (function == Function::silu) return times_sigmoid(x, x);
   if (function == Function::sigmoid) return times_sigmoid(splat(1.0F), x);
+  if (function == Function::relu_squared) return x < 0.0F ? Floats{} : x * x;
   // (1 + tanh u) / 2 is the sigmoid of 2u, and 2u = 2 sqrt(2 / pi) (x + 0.044715 x^3).
   return times_sigmoid(x, x * fma(x * x, splat(0.0713548163F), splat(1.59576912F)));
+}
+
+LOCKSTEP_INLINE Floats capped(Floats x, float cap) {
+  return fma(times_sigmoid(splat(1.0F), x * (2 / cap)), splat(2 * cap), splat(-cap));
 }
 
 }  // namespace
@@ -49,21 +54,43 @@ void activate(Function function, const float* x, const float* factor, std::size_
   });
 }
 
+void activate_gated(const Activation& activation, const float* gate, const float* up,
+                    std::size_t count, float* out) {
+  const float gate_bound = activation.gate_bound;
+  const float up_bound = activation.up_bound;
+  const float slope = activation.slope;
+  if (activation.function == Function::clamped_swiglu) {
+    for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+      const Floats g = min(splat(gate_bound), s.read(gate));
+      const Floats u = max(splat(-up_bound), min(splat(up_bound), s.read(up)));
+      s.write(out, times_sigmoid(g, g * slope) * (u + 1.0F));
+    });
+  } else if (activation.function == Function::capped_swiglu) {
+    for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
+      const Floats g = s.read(gate);
+      s.write(out, times_sigmoid(capped(g, gate_bound), g * slope) * capped(s.read(up), up_bound));
+    });
+  } else {
+    activate(activation.function, gate, up, count, out);
+  }
+}
+
 void scale(float factor, std::size_t count, float* x) {
   for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA { s.write(x, s.read(x) * factor); });
 }
 
 void soft_cap(float cap, std::size_t count, float* x) {
-  const float slope = 2 / cap;
-  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
-    s.write(x, fma(times_sigmoid(splat(1.0F), s.read(x) * slope), splat(2 * cap), splat(-cap)));
-  });
+  for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA { s.write(x, capped(s.read(x), cap)); });
 }
 
 void add_scaled(const float* x, float scale, std::size_t count, float* out) {
   for_each_stretch(count, [=](Stretch s) LOCKSTEP_LAMBDA {
     s.write(out, fma(s.read(x), splat(scale), s.read(out)));
   });
+}
+
+float dot(const float* x, const float* y, std::size_t count) {
+  return ordered_sum(count, [=](Stretch s) LOCKSTEP_LAMBDA { return s.read(x) * s.read(y); });
 }
 
 void normalise(const float* x, std::size_t count, bool centre, float epsilon, const float* weight,

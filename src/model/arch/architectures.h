@@ -26,6 +26,8 @@ struct Architecture {
   std::string_view (*name_for)(const Config& config) = nullptr;
   /// See complete_reranker() in model_file.h. Most families need none.
   void (*complete_reranker)(ModelFile&, Blueprint&, const RerankerContext&) = nullptr;
+  /// Its weights are published as 4-bit floats, which a quantised mix then leaves as they are.
+  bool keeps_fp4 = false;
 };
 
 std::span<const Architecture> architectures();

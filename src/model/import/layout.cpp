@@ -52,6 +52,22 @@ Tensor regroup_rows(Tensor tensor, Shape shape) {
 Tensor alternate_rows(const Tensor& tensor, std::size_t run, std::size_t parity) {
   assert(tensor.rows() % (2 * run) == 0);
   Tensor result{tensor.name, tensor.type, {tensor.rows() / 2, tensor.columns()}, {}};
+  if (run == 1) {
+    // Reading both kinds of row at once takes far fewer calls to the system.
+    result.read = [tensor, parity](std::size_t first, std::size_t count, std::byte* out) {
+      constexpr std::size_t kBatch = 32;
+      const std::size_t bytes = formats::row_bytes(tensor.type, tensor.columns());
+      const auto pairs = std::make_unique_for_overwrite<std::byte[]>(2 * kBatch * bytes);
+      for (std::size_t done = 0; done < count; done += kBatch) {
+        const std::size_t rows = std::min(kBatch, count - done);
+        tensor.read(2 * (first + done), 2 * rows, pairs.get());
+        for (std::size_t i = 0; i < rows; ++i) {
+          out = std::copy_n(&pairs[(2 * i + parity) * bytes], bytes, out);
+        }
+      }
+    };
+    return result;
+  }
   result.read = [tensor, run, parity](std::size_t first, std::size_t count, std::byte* out) {
     read_by_runs(run, formats::row_bytes(tensor.type, tensor.columns()), first, count, out,
                  [&](std::size_t index, std::size_t row, std::size_t rows, std::byte* piece) {
@@ -104,6 +120,10 @@ Tensor permute_columns(const Tensor& tensor, std::vector<std::size_t> order) {
     }
   };
   return result;
+}
+
+Tensor constant_vector(int size, double value) {
+  return formats::make_tensor({}, shape_of(size), std::vector(size, static_cast<float>(value)));
 }
 
 Tensor map_values(const Tensor& tensor, float (*function)(float)) {

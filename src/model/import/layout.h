@@ -37,6 +37,9 @@ std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns,
 /// Column `i` of the result is column `order[i]` of the source, which is not quantised.
 Tensor permute_columns(const Tensor& tensor, std::vector<std::size_t> order);
 
+/// An F32 vector whose values are all the same.
+Tensor constant_vector(int size, double value);
+
 /// An F32 tensor of `function` applied to each value.
 Tensor map_values(const Tensor& tensor, float (*function)(float));
 

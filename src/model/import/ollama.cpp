@@ -40,6 +40,18 @@ class OllamaFile {
     if (!has_key(key)) file_.metadata.set(full_key(key), value);
   }
 
+  /// Also renames the architecture's keys. This object is out of date afterwards.
+  void rename_architecture(std::string_view name) const {
+    const std::string prefix = architecture_ + ".";
+    const std::vector<formats::Metadata::Entry> entries = file_.metadata.entries();
+    for (const auto& [key, value] : entries) {
+      if (!key.starts_with(prefix)) continue;
+      file_.metadata.erase(key);
+      file_.metadata.set_value(fmt::format("{}.{}", name, key.substr(prefix.size())), value);
+    }
+    file_.metadata.set("general.architecture", name);
+  }
+
   /// Null if there is none.
   const Tensor* tensor(std::string_view name) const {
     const auto found = std::ranges::find(file_.tensors, name, &Tensor::name);
@@ -159,6 +171,37 @@ void translate_gemma4(const OllamaFile& file) {
                fmt::format("{{% set is_large = {} %}}{}", is_large, kGemma4Turns));
 }
 
+// The Harmony format of gpt-oss, without its listing of tools, which the prompt then explains.
+constexpr std::string_view kHarmonyTurns = R"(<|start|>system<|message|>
+{{- 'You are ChatGPT, a large language model trained by OpenAI.\nKnowledge cutoff: 2024-06\n' }}
+{{- 'Current date: ' + strftime_now('%Y-%m-%d') }}
+{{- '\n\nReasoning: ' + (reasoning_effort or 'medium') + '\n\n# Valid channels: ' }}
+{{- 'analysis, commentary, final. Channel must be included for every message.<|end|>' }}
+{#- The model thinks after <|channel|>analysis, and past turns leave that out. #}
+{%- for message in messages %}
+  {%- if message.role == 'assistant' %}{{ '<|start|>assistant<|channel|>final<|message|>' }}
+  {%- elif message.role == 'user' %}{{ '<|start|>user<|message|>' }}
+  {%- else %}{{ '<|start|>developer<|message|># Instructions\n\n' }}
+  {%- endif %}
+  {{- message.content + '<|end|>' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|start|>assistant' }}{% endif %})";
+
+void translate_gpt_oss(const OllamaFile& file) {
+  formats::Metadata& metadata = file.metadata();
+  file.replace_ending(".attn_out.weight", ".attn_output.weight");
+  file.replace_ending(".attn_out.bias", ".attn_output.bias");
+  file.replace_ending(".attn_sinks", ".attn_sinks.weight");
+  file.replace_ending(".ffn_norm.weight", ".post_attention_norm.weight");
+  if (const Tensor* down = file.tensor("blk.0.ffn_down_exps.weight")) {
+    file.set_if_absent("expert_feed_forward_length", static_cast<std::uint32_t>(down->columns()));
+  }
+  file.set_if_absent("rope.scaling.type", std::string_view("yarn"));
+  metadata.set("tokenizer.ggml.pre", "gpt-4o");
+  if (!metadata.contains(kOllamaTemplateKey)) metadata.set(kOllamaTemplateKey, kHarmonyTurns);
+  file.rename_architecture("gpt-oss");
+}
+
 /// Each function sees every file of its architecture, and must leave llama.cpp's as they are.
 struct OllamaTranslation {
   std::string_view architecture;
@@ -168,6 +211,7 @@ struct OllamaTranslation {
 constexpr OllamaTranslation kOllamaTranslations[] = {
     {"gemma3", translate_gemma3},
     {"gemma4", translate_gemma4},
+    {"gptoss", translate_gpt_oss},
 };
 
 }  // namespace

@@ -144,6 +144,12 @@ Tensor Reader::optional_tensor(std::string_view name, const Shape& shape) const 
   return has(name) ? tensor(name, shape) : Tensor{};
 }
 
+std::vector<float> Reader::scales(std::string_view name, int count) const {
+  optional_tensor(fmt::format("{}.input_scale", name), shape_of(count));
+  const Tensor factors = optional_tensor(fmt::format("{}.scale", name), shape_of(count));
+  return factors ? formats::to_floats(factors) : std::vector<float>(count, 1);
+}
+
 Linear Reader::linear(std::string_view name, int outputs, int inputs) const {
   Linear result = unbiased(name, outputs, inputs);
   result.bias = optional_tensor(fmt::format("{}.bias", name), shape_of(outputs));
@@ -153,7 +159,8 @@ Linear Reader::linear(std::string_view name, int outputs, int inputs) const {
 }
 
 Linear Reader::unbiased(std::string_view name, int outputs, int inputs) const {
-  return {.weight = tensor(fmt::format("{}.weight", name), shape_of(outputs, inputs))};
+  return {.weight = tensor(fmt::format("{}.weight", name), shape_of(outputs, inputs)),
+          .scale = scales(name, 1).front()};
 }
 
 Norm Reader::rms_norm(std::string_view name, int width) const {
@@ -179,7 +186,7 @@ void Reader::finish() const {
 
 Linear slice_outputs(const Linear& linear, int first, int count) {
   return {formats::slice_rows(linear.weight, first, count),
-          linear.bias ? formats::slice_rows(linear.bias, first, count) : Tensor{}};
+          linear.bias ? formats::slice_rows(linear.bias, first, count) : Tensor{}, linear.scale};
 }
 
 }  // namespace lockstep::model

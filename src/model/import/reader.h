@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/error.h"
 #include "model/import/layout.h"
@@ -53,9 +54,12 @@ class Reader {
   /// Empty if there is no such tensor.
   Tensor optional_tensor(std::string_view name, const Shape& shape) const;
 
-  /// `.weight`, and `.bias` if there is one.
+  /// The factors in `.scale`, one for each of `count` stacked matrices, or else ones. NVFP4 and FP8
+  /// matrices have them. It passes over `.input_scale`, with which a GPU would round the inputs.
+  std::vector<float> scales(std::string_view name, int count) const;
+  /// `.weight` with its scale, and `.bias` if there is one.
   Linear linear(std::string_view name, int outputs, int inputs) const;
-  /// `.weight` alone.
+  /// The same without a bias.
   Linear unbiased(std::string_view name, int outputs, int inputs) const;
   Norm rms_norm(std::string_view name, int width) const;
   Norm layer_norm(std::string_view name, int width) const;

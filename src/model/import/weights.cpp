@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "formats/fp8.h"
+#include "formats/scaled_floats.h"
 
 namespace lockstep::model {
 namespace {
@@ -42,14 +42,26 @@ std::optional<ScaleBlock> read_compressed_tensors(const Config& settings) {
   return shared;
 }
 
+formats::Safetensors read_mx_weights(const std::filesystem::path& folder) {
+  formats::Safetensors weights = formats::read_safetensors(folder);
+  formats::apply_mx_scales(weights);
+  return weights;
+}
+
 }  // namespace
 
 formats::Safetensors read_folder_weights(const std::filesystem::path& folder,
                                          const Config& config) {
-  if (!config.has("quantization_config")) return formats::read_safetensors(folder);
+  if (!config.has("quantization_config")) {
+    // Inkling's checkpoints say in this file that they are quantised.
+    return exists(folder / "hf_quant_config.json") ? read_mx_weights(folder)
+                                                   : formats::read_safetensors(folder);
+  }
   const Config settings = config.child("quantization_config");
   if (!settings.has("quant_method")) config.allow_only("quantization_config", {});
-  settings.allow_only("quant_method", {"fp8", "fbgemm_fp8", "compressed-tensors"});
+  settings.allow_only("quant_method",
+                      {"fp8", "fbgemm_fp8", "compressed-tensors", "mxfp4", "mxfp8"});
+  if (settings.text("quant_method").starts_with("mx")) return read_mx_weights(folder);
   const std::optional<ScaleBlock> block = settings.text("quant_method") == "compressed-tensors"
                                               ? read_compressed_tensors(settings)
                                               : read_scale_block(settings, "weight_block_size");

@@ -8,7 +8,8 @@
 
 namespace lockstep::model {
 
-/// FP8 matrices come with their scales applied. Any other quantisation is an unsupported error.
+/// FP8 and MXFP4 matrices come joined with their scales. Any other quantisation is an unsupported
+/// error.
 formats::Safetensors read_folder_weights(const std::filesystem::path& folder, const Config& config);
 
 }  // namespace lockstep::model

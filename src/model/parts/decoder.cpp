@@ -48,6 +48,7 @@ void split_output_gate(const Reader& layer, Attention& attention) {
   }
   attention.query.weight = alternate_rows(both.weight, attention.head_size, 0);
   attention.gate.weight = alternate_rows(both.weight, attention.head_size, 1);
+  attention.gate.scale = both.scale;
 }
 
 }  // namespace

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+#include <vector>
+
 #include "formats/transform.h"
 #include "model/parts/parts.h"
 
@@ -34,68 +37,162 @@ void import_shared_expert(const Importer& layer, int width) {
   layer.rename("mlp.shared_expert.down_proj", "ffn_down_shexp");
 }
 
-Linear one_expert(const Tensor& all, int expert) {
-  return {.weight =
-              regroup_rows(formats::slice_rows(all, expert, 1), {all.shape[1], all.shape[2]})};
+/// One projection of every expert.
+struct StackedLinear {
+  Tensor weight;  // [experts, outputs, inputs]
+  Tensor bias;    // [experts, outputs]
+  std::vector<float> scales;
+
+  Linear of(int expert) const {
+    if (!weight) return {};
+    const std::size_t outputs = weight.shape[1];
+    return {
+        .weight = regroup_rows(formats::slice_rows(weight, expert, 1), {outputs, weight.shape[2]}),
+        .bias = bias ? regroup_rows(formats::slice_rows(bias, expert, 1), {outputs}) : Tensor{},
+        .scale = scales[expert]};
+  }
+};
+
+StackedLinear read_stacked(const Reader& layer, std::string_view name, int count, int outputs,
+                           int inputs, bool has_biases) {
+  return {.weight = layer.tensor(fmt::format("{}.weight", name), shape_of(count, outputs, inputs)),
+          .bias = has_biases ? layer.tensor(fmt::format("{}.bias", name), shape_of(count, outputs))
+                             : Tensor{},
+          .scales = layer.scales(name, count)};
 }
 
-std::vector<FeedForward> read_each_expert(const Reader& layer, int count, int width, int hidden) {
-  const Tensor both =
-      layer.optional_tensor("ffn_gate_up_exps.weight", shape_of(count, 2 * hidden, width));
-  const Shape widening = shape_of(count, hidden, width);
-  const Tensor gate =
-      both ? half_of_fused(both, 0) : layer.tensor("ffn_gate_exps.weight", widening);
-  const Tensor up = both ? half_of_fused(both, 1) : layer.tensor("ffn_up_exps.weight", widening);
-  const Tensor down = layer.tensor("ffn_down_exps.weight", shape_of(count, width, hidden));
+std::vector<FeedForward> read_each_expert(const Reader& layer, int count, int width, int hidden,
+                                          const ExpertForm& form) {
+  StackedLinear gate;
+  StackedLinear up;
+  if (form.gated && !form.has_biases && layer.has("ffn_gate_up_exps.weight")) {
+    gate = up = read_stacked(layer, "ffn_gate_up_exps", count, 2 * hidden, width, false);
+    gate.weight = half_of_fused(gate.weight, 0);
+    up.weight = half_of_fused(up.weight, 1);
+  } else {
+    if (form.gated)
+      gate = read_stacked(layer, "ffn_gate_exps", count, hidden, width, form.has_biases);
+    up = read_stacked(layer, "ffn_up_exps", count, hidden, width, form.has_biases);
+  }
+  const StackedLinear down =
+      read_stacked(layer, "ffn_down_exps", count, width, hidden, form.has_biases);
   std::vector<FeedForward> experts(count);
   for (int i = 0; i < count; ++i) {
-    experts[i] = {
-        .gate = one_expert(gate, i), .up = one_expert(up, i), .down = one_expert(down, i)};
+    experts[i] = {form.activation, gate.of(i), up.of(i), down.of(i), form.bounds};
   }
   return experts;
 }
 
+// The values of `expert_gating_func`.
+constexpr int kSoftmaxGating = 1;
+constexpr int kSigmoidGating = 2;
+
 }  // namespace
 
-void import_routed_experts(const Importer& layer, int width, int hidden, const ExpertNames& names) {
+int import_expert_counts(const Importer& layer) {
   const Config& config = layer.config();
-  const int experts = config.count(
-      config.has("num_local_experts") ? "num_local_experts" : "num_experts", kMaxExperts);
+  const int experts = config.count(config.has("num_local_experts")  ? "num_local_experts"
+                                   : config.has("n_routed_experts") ? "n_routed_experts"
+                                                                    : "num_experts",
+                                   kMaxExperts);
   layer.set_count("expert_count", experts);
   layer.set_count("expert_used_count", config.count("num_experts_per_tok", experts));
+  return experts;
+}
+
+void import_routed_experts(const Importer& layer, int width, int hidden, const ExpertNames& names) {
+  const int experts = import_expert_counts(layer);
   layer.rename(names.router, "ffn_gate_inp");
   if (names.each.empty() || layer.has(names.fused_gate_up)) {
-    const Tensor both = layer.take(names.fused_gate_up, shape_of(experts, 2 * hidden, width));
-    layer.put("ffn_gate_exps.weight", half_of_fused(both, 0));
-    layer.put("ffn_up_exps.weight", half_of_fused(both, 1));
+    if (names.gate.empty()) {
+      layer.put("ffn_up_exps.weight", layer.take(names.fused_gate_up));
+    } else {
+      const Tensor both = layer.take(names.fused_gate_up, shape_of(experts, 2 * hidden, width));
+      layer.put("ffn_gate_exps.weight", half_of_fused(both, 0));
+      layer.put("ffn_up_exps.weight", half_of_fused(both, 1));
+    }
     layer.put("ffn_down_exps.weight", layer.take(names.fused_down));
     return;
   }
   const auto take = [&](std::string_view name, int outputs, int inputs) {
     return take_each_expert(layer, names.each, name, experts, shape_of(outputs, inputs));
   };
-  layer.put("ffn_gate_exps.weight", take(names.gate, hidden, width));
+  if (!names.gate.empty()) layer.put("ffn_gate_exps.weight", take(names.gate, hidden, width));
   layer.put("ffn_up_exps.weight", take(names.up, hidden, width));
   layer.put("ffn_down_exps.weight", take(names.down, width, hidden));
 }
 
-Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key) {
-  layer.allow_only("expert_weights_scale", 1);
-  layer.allow_only("expert_gating_func", 1);  // softmax
-  const int count = layer.count("expert_count", kMaxExperts);
-  return {.routing = Routing{.active = layer.count("expert_used_count", count),
-                             .normalise = layer.flag("expert_weights_norm", true)},
-          .router = layer.unbiased("ffn_gate_inp", count, width),
-          .experts = read_each_expert(layer, count, width, layer.count(size_key, kMaxHiddenWidth))};
+void import_sigmoid_routing(const Importer& layer, std::string_view bias_name) {
+  const Config& config = layer.config();
+  layer.set_count("expert_gating_func", kSigmoidGating);
+  layer.set_flag("expert_weights_norm", config.flag("norm_topk_prob", true));
+  layer.set_number("expert_weights_scale", config.number("routed_scaling_factor", 1));
+  if (config.has("n_group")) {
+    const int groups = config.count("n_group", kMaxExperts);
+    layer.set_count("expert_group_count", groups);
+    layer.set_count("expert_group_used_count", config.count("topk_group", groups));
+  }
+  if (!bias_name.empty()) layer.put("exp_probs_b.bias", layer.take(bias_name));
 }
 
-std::optional<FeedForward> read_shared_expert(const Reader& layer, int width) {
+// llama.cpp takes a 0 in any of these numbers to mean that the key is absent.
+Routing read_routing(const Reader& layer, Routing routing) {
+  const auto is_set = [&](std::string_view key) { return layer.number(key, 0) != 0; };
+  const int count = layer.count("expert_count", kMaxExperts);
+  routing.active = layer.count("expert_used_count", count);
+  routing.normalise = layer.flag("expert_weights_norm", routing.normalise);
+  if (is_set("expert_weights_scale")) routing.scale = layer.positive("expert_weights_scale");
+  if (is_set("expert_gating_func")) {
+    const bool softmax = layer.number("expert_gating_func", 0) == kSoftmaxGating;
+    if (!softmax) layer.allow_only("expert_gating_func", kSigmoidGating);
+    routing.scores = softmax ? Routing::Scores::softmax : Routing::Scores::sigmoid;
+  }
+  routing.selection_bias = layer.optional_tensor("exp_probs_b.bias", shape_of(count));
+  const int groups = is_set("expert_group_count") ? layer.count("expert_group_count", count) : 1;
+  const int kept =
+      is_set("expert_group_used_count") ? layer.count("expert_group_used_count", groups) : groups;
+  if (kept < groups) {
+    routing.groups = groups;
+    routing.active_groups = kept;
+    routing.group_top = 2;
+  }
+  return routing;
+}
+
+Experts read_experts(const Reader& layer, int width, std::string_view size_key, Routing routing,
+                     const ExpertForm& form) {
+  const int count = layer.count("expert_count", kMaxExperts);
+  // A router is never quantised, so a `.scale` beside it is the family's own business.
+  return {.routing = std::move(routing),
+          .router = {.weight = layer.tensor("ffn_gate_inp.weight", shape_of(count, width)),
+                     .bias = form.has_biases ? layer.tensor("ffn_gate_inp.bias", shape_of(count))
+                                             : Tensor{}},
+          .experts =
+              read_each_expert(layer, count, width, layer.count(size_key, kMaxHiddenWidth), form)};
+}
+
+Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key,
+                            const ExpertForm& form) {
+  layer.allow_only("expert_weights_scale", 1);
+  layer.allow_only("expert_gating_func", kSoftmaxGating);
+  const int count = layer.count("expert_count", kMaxExperts);
+  return read_experts(layer, width, size_key,
+                      {.active = layer.count("expert_used_count", count),
+                       .normalise = layer.flag("expert_weights_norm", true)},
+                      form);
+}
+
+std::optional<FeedForward> read_shared_expert(const Reader& layer, int width,
+                                              const ExpertForm& form) {
   constexpr std::string_view kSizeKey = "expert_shared_feed_forward_length";
   if (layer.number(kSizeKey, 0) == 0 && !layer.has("ffn_up_shexp.weight")) return std::nullopt;
   const int hidden = layer.count(kSizeKey, kMaxHiddenWidth);
-  return FeedForward{.gate = layer.unbiased("ffn_gate_shexp", hidden, width),
-                     .up = layer.unbiased("ffn_up_shexp", hidden, width),
-                     .down = layer.unbiased("ffn_down_shexp", width, hidden)};
+  return FeedForward{
+      .activation = form.activation,
+      .gate = form.gated ? layer.unbiased("ffn_gate_shexp", hidden, width) : Linear{},
+      .up = layer.unbiased("ffn_up_shexp", hidden, width),
+      .down = layer.unbiased("ffn_down_shexp", width, hidden),
+      .bounds = form.bounds};
 }
 
 void import_feed_forward_or_experts(const Importer& layer, int width) {

@@ -107,17 +107,37 @@ struct ExpertNames {
   std::string_view fused_down = "mlp.experts.down_proj";        // [experts, width, hidden]
   /// Experts that are saved one by one are under `<each>.<index>.`. Empty if they never are.
   std::string_view each = "mlp.experts";
-  std::string_view gate = "gate_proj";
+  std::string_view gate = "gate_proj";  // if it is empty, `fused_gate_up` has no gates either
   std::string_view up = "up_proj";
   std::string_view down = "down_proj";
 };
 
+/// Writes how many experts there are and how many a token uses, and returns the former.
+int import_expert_counts(const Importer& layer);
 /// The router, the experts and their counts. The caller writes `hidden` under its family's key.
 void import_routed_experts(const Importer& layer, int width, int hidden, const ExpertNames& names);
-/// Experts that a softmax chooses, whose size is under `size_key`, without a shared one.
-Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key);
+/// The keys of a router that scores by the sigmoid, and its selection bias if that has a name.
+void import_sigmoid_routing(const Importer& layer, std::string_view bias_name);
+
+/// What a family's experts compute. GGUF files do not say.
+struct ExpertForm {
+  Activation activation = Activation::silu;
+  bool gated = true;
+  bool has_biases = false;  // in the router and in each routed expert
+  ActivationBounds bounds;
+};
+
+/// A family's usual `routing`, with what the file's keys and selection bias change in it.
+Routing read_routing(const Reader& layer, Routing routing);
+/// The router and its experts, whose size is under `size_key`, without a shared one.
+Experts read_experts(const Reader& layer, int width, std::string_view size_key, Routing routing,
+                     const ExpertForm& form = {});
+/// The same for a family whose experts are always chosen by a plain softmax.
+Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key,
+                            const ExpertForm& form = {});
 /// Nothing if the file gives it no size, or a size of 0.
-std::optional<FeedForward> read_shared_expert(const Reader& layer, int width);
+std::optional<FeedForward> read_shared_expert(const Reader& layer, int width,
+                                              const ExpertForm& form = {});
 
 /// Imports what a layer has under `mlp`: a feed-forward network, or a router with its experts.
 /// Those may be saved one by one or fused, and may have a shared expert beside them.

@@ -49,6 +49,7 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
       positions_(plan.is_encoder ? formats::Tensor() : model.position_embedding),
       per_layer_(model.per_layer_embedding),
       threads_(plan.threads),
+      norm_(plan.weights.add(model.embedding_norm)),
       loaded_positions_(
           plan.weights.add(plan.is_encoder ? model.position_embedding : formats::Tensor())),
       types_(plan.weights.add(model.type_embedding)),
@@ -57,6 +58,7 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
       tied_(model.head.weight.name == tokens_.name),
       ropes_(model.ropes) {
   plan.depends_on(scale_, tokens_.type);
+  plan.depends_on_if(static_cast<bool>(norm_), "embedding_norm");
   plan.depends_on_if(static_cast<bool>(per_layer_), "per_layer_embedding", per_layer_.type);
   for (const model::Rope& rope : ropes_) {
     plan.depends_on(rope.pairing, rope.magnitude);
@@ -85,6 +87,7 @@ void Embedding::embed(const Pass& pass, Rows out) const {
     } else {
       read(tokens_, feed.feed->tokens[index], out[row]);
       if (scale_ != 1) pass.kernels.scale(scale_, width, out[row]);
+      if (norm_) norm_.apply(pass.kernels, out[row], out[row]);
     }
     if (types_.values != nullptr) {
       const bool second = feed.second_text > 0 && index >= feed.second_text;

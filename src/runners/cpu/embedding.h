@@ -19,9 +19,9 @@ class Embedding {
  public:
   Embedding(Plan& plan, const model::Blueprint& model);
 
-  /// Writes a row for each token of the pass: its embedding times the scale, plus its type's, plus
-  /// its position's. A feed's own rows stand in for the first of these terms. It borrows twice as
-  /// much scratch as `out` takes.
+  /// Writes a row for each token of the pass: its embedding times the scale and after its norm,
+  /// plus its type's, plus its position's. A feed's own rows stand in for the first of these terms.
+  /// It borrows twice as much scratch as `out` takes.
   void embed(const Pass& pass, Rows out) const;
 
   /// 0 for a model without per-layer inputs.
@@ -42,6 +42,7 @@ class Embedding {
   formats::Tensor positions_;
   formats::Tensor per_layer_;
   std::size_t threads_;
+  const Normaliser& norm_;
   const Vector& loaded_positions_;
   const Vector& types_;
   std::size_t second_type_;  // the row for the second text of a pair

@@ -68,6 +68,8 @@ Network::Network(Plan& plan, const model::Blueprint& model)
       logit_soft_cap_(model.logit_soft_cap),
       embedding_(plan, model),
       blocks_(make_blocks(plan, model)),
+      streams_(1 + plan.saved_streams),
+      final_mix_(plan, model.final_mix, width_),
       final_norm_(plan.weights.add(model.final_norm)),
       head_(plan.weights.add(model.head)),
       layer_ends_(model.layers()) {
@@ -98,8 +100,8 @@ std::size_t Network::scratch_bytes() const {
   if (!attentions_.empty()) largest += attention(attentions_.front()).head_rows_bytes(rows);
   if (mtp_head_)
     largest = Rows::bytes(rows, 2 * width_) + std::max(largest, mtp_head_->scratch_bytes(rows));
-  std::size_t lasting =
-      Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(rows) + Rows::bytes(rows, width_);
+  std::size_t lasting = Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(rows) +
+                        Rows::bytes(rows, streams_ * width_);
   // Narrowing takes new lists of the feeds, the positions and the RoPE tables.
   lasting +=
       Scratch::bytes<FeedRows>(rows) + Scratch::bytes<int>(rows) + embedding_.rope_table_bytes(0);
@@ -120,12 +122,17 @@ Rows Network::start(Pass& pass) const {
   }
   pass.positions = positions;
   pass.cos_sin = embedding_.rope_tables(pass);
-  return pass.scratch.take_rows(rows, width_);
+  pass.streams = pass.scratch.take_rows(rows, streams_ * width_).columns(0, width_);
+  return pass.streams;
 }
 
 void Network::normalise(const Pass& pass, Rows x) const {
-  pass.for_each_row(x.count,
-                    [&](std::size_t row) { final_norm_.apply(pass.kernels, x[row], x[row]); });
+  const Scratch::Scope scope(pass.scratch);
+  const Rows mixed = final_mix_ ? pass.scratch.take_rows(x.count, width_) : x;
+  pass.for_each_row(x.count, [&](std::size_t row) {
+    if (final_mix_) final_mix_.apply(pass.kernels, x[row], mixed[row]);
+    final_norm_.apply(pass.kernels, mixed[row], x[row]);
+  });
 }
 
 model::StepOutput Network::decode(Pass pass, const std::optional<model::DraftPath>& path) const {
@@ -152,6 +159,10 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
   // Only the reads of the model's file can fail. They come first, because the blocks change
   // recurrent state in place, and a step that fails must leave it as it was.
   embedding_.embed(pass, x);
+  // An early exit mixes streams that no block has saved yet.
+  for (std::size_t row = 0; path && row < x.count; ++row) {
+    std::fill_n(x[row] + width_, (streams_ - 1) * width_, 0.0F);
+  }
   std::optional<Input> embeddings;
   if (embedding_.per_layer_width() > 0) {
     pass.per_layer = embedding_.per_layer_rows(pass);

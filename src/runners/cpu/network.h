@@ -57,6 +57,8 @@ class Network {
   float logit_soft_cap_;
   Embedding embedding_;
   std::vector<Residual> blocks_;
+  std::size_t streams_;  // x, and those that are saved beside it
+  StreamMixer final_mix_;
   const Normaliser& final_norm_;
   const Matrix& head_;
   std::optional<MtpHead> mtp_head_;

@@ -110,7 +110,8 @@ struct Pass {
   std::span<const FeedRows> feeds;
   std::span<const int> positions;  // of each row
   std::span<const Rows>
-      cos_sin;  // for each of the blueprint's ropes, as Kernels::rotate takes them
+      cos_sin;   // for each of the blueprint's ropes, as Kernels::rotate takes them
+  Rows streams;  // a decoder's x, for a body that reads the saved streams itself
   // These two are set only for a model with per-layer inputs.
   const Input* embeddings = nullptr;  // what the first block read
   Rows per_layer;                     // each token's row of the per-layer table

@@ -26,6 +26,7 @@ struct Plan {
   Weights weights;
   StateLayout state;
   std::map<const model::Attention*, KvPlace> kv_places;  // only while the network is being built
+  int saved_streams = 0;  // by the blocks so far; see blocks/streams.h
   std::uint64_t settings_hash = 0;
 
   /// Records numbers that change the state but are in no weight, for Runner::identity(). A call

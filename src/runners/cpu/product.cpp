@@ -54,6 +54,26 @@ void Input::quantise(std::size_t row) const {
                         row_count(group));
 }
 
+// A panel's outputs are exactly one block of the next product's input.
+void Input::store_tile(const float* tile, std::size_t first, std::size_t count, std::size_t panel,
+                       const Matrix& reader) const {
+  static_assert(kPanelRows == kBlockColumns);
+  if (!formats::is_quantised(reader.type)) {
+    kernels_.store_tile(tile, count, nullptr, false, rows_[first] + panel * kPanelRows,
+                        rows_.stride);
+    return;
+  }
+  // Within a group, the blocks of one panel follow each other as the rows of the tile do.
+  for (const std::size_t end = first + count; first < end;) {
+    const std::size_t group = first / group_rows_;
+    const std::size_t rows = std::min(end, first_row(group + 1)) - first;
+    kernels_.quantise_row(tile, rows * kBlockColumns,
+                          blocks(group) + panel * row_count(group) + first % group_rows_, 1);
+    first += rows;
+    tile += rows * kPanelRows;
+  }
+}
+
 void Input::copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const {
   const InputBlock* source = from.blocks(from_row / from.group_rows_) + from_row % from.group_rows_;
   const std::size_t source_stride = from.row_count(from_row / from.group_rows_);
@@ -74,6 +94,7 @@ void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
     kernels_.multiply_floats(matrix.type, weights, matrix.columns, rows_[first_row(group)],
                              rows_.stride, row_count(group), tile);
   }
+  if (matrix.scale != 1) kernels_.scale(matrix.scale, row_count(group) * kPanelRows, tile);
 }
 
 std::size_t product_tasks(const Input& input, const Matrix& matrix) {
@@ -104,8 +125,9 @@ void project(const Pass& pass, const Input& input, std::initializer_list<Project
   });
 }
 
-void project_activated_task(const Pass& pass, const Input& input, kernels::Function function,
-                            const Matrix& gate, const Matrix& up, Rows out, std::size_t task) {
+void project_activated_task(const Pass& pass, const Input& input, const Widening& widening,
+                            const Input& out, std::size_t task) {
+  const auto& [activation, gate, up, down] = widening;
   const std::size_t group = task / up.panels();
   const std::size_t panel = task % up.panels();
   const std::size_t rows = input.row_count(group);
@@ -115,22 +137,20 @@ void project_activated_task(const Pass& pass, const Input& input, kernels::Funct
       pass.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
     }
   };
-  prefetch_tile(out[input.first_row(group)] + panel * kPanelRows, rows, out.stride);
   const bool gated = gate.rows > 0;
   Tile activated;
   Tile factor;
   multiply(gated ? gate : up, activated);
   if (gated) multiply(up, factor);
-  pass.kernels.activate(function, activated.values, gated ? factor.values : nullptr,
-                        rows * kPanelRows, activated.values);
-  pass.kernels.store_tile(activated.values, rows, nullptr, false,
-                          out[input.first_row(group)] + panel * kPanelRows, out.stride);
+  pass.kernels.activate_gated(activation, activated.values, gated ? factor.values : nullptr,
+                              rows * kPanelRows, activated.values);
+  out.store_tile(activated.values, input.first_row(group), rows, panel, down);
 }
 
-void project_activated(const Pass& pass, const Input& input, kernels::Function function,
-                       const Matrix& gate, const Matrix& up, Rows out) {
-  pass.pool.for_each(product_tasks(input, up), [&](std::size_t task, int) {
-    project_activated_task(pass, input, function, gate, up, out, task);
+void project_activated(const Pass& pass, const Input& input, const Widening& widening,
+                       const Input& out) {
+  pass.pool.for_each(product_tasks(input, widening.up), [&](std::size_t task, int) {
+    project_activated_task(pass, input, widening, out, task);
   });
 }
 

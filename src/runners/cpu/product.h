@@ -31,6 +31,10 @@ class Input {
   struct Unfilled {};
   Input(const Pass& pass, Rows rows, Unfilled);
   void quantise(std::size_t row) const;
+  /// Instead of quantise(): takes one panel's columns of `count` rows from a tile. It keeps either
+  /// the blocks or the floats, whichever `reader` multiplies.
+  void store_tile(const float* tile, std::size_t first, std::size_t count, std::size_t panel,
+                  const Matrix& reader) const;
   /// Instead of quantise(): takes the blocks, and not the floats, of another input's row.
   void copy_quantised(const Input& from, std::size_t from_row, std::size_t row) const;
 
@@ -67,15 +71,23 @@ struct Projection {
 /// Multiplies one input by several matrices, with one barrier.
 void project(const Pass& pass, const Input& input, std::initializer_list<Projection> projections);
 
-/// out = function(gate x) * (up x), or function(up x) if the gate is absent.
-void project_activated(const Pass& pass, const Input& input, kernels::Function function,
-                       const Matrix& gate, const Matrix& up, Rows out);
+/// The first half of a feed-forward network: activation(gate x, up x), for `down` to multiply.
+struct Widening {
+  kernels::Activation activation;
+  const Matrix& gate;  // may be absent
+  const Matrix& up;
+  const Matrix& down;
+};
+
+/// Fills `out`, which was made Unfilled.
+void project_activated(const Pass& pass, const Input& input, const Widening& widening,
+                       const Input& out);
 
 /// The two above, one task at a time, for a caller that puts many products behind one barrier.
 std::size_t product_tasks(const Input& input, const Matrix& matrix);
 void project_task(const Pass& pass, const Input& input, const Projection& projection,
                   std::size_t task);
-void project_activated_task(const Pass& pass, const Input& input, kernels::Function function,
-                            const Matrix& gate, const Matrix& up, Rows out, std::size_t task);
+void project_activated_task(const Pass& pass, const Input& input, const Widening& widening,
+                            const Input& out, std::size_t task);
 
 }  // namespace lockstep::cpu

@@ -39,15 +39,20 @@ const Normaliser& Weights::add(const model::Norm& norm) {
 }
 
 const Matrix& Weights::add_to_slot(const model::Linear& linear) {
+  if (const auto known = shared_.find(linear.identity); known != shared_.end()) {
+    return *known->second;
+  }
   const formats::Tensor& tensor = linear.weight;
   Matrix& matrix = matrices_.emplace_back(
       Matrix{.type = tensor.type,
              .rows = tensor ? tensor.rows() : 0,
              .columns = tensor.columns(),
-             .panel_bytes = kernels::panel_bytes(tensor.type, tensor.columns())});
+             .panel_bytes = kernels::panel_bytes(tensor.type, tensor.columns()),
+             .scale = linear.scale});
   matrix_sources_.push_back(tensor);
   matrix_bytes_ += matrix.panels() * matrix.panel_bytes;
   add_vector(linear.bias, matrix.bias);
+  if (linear.identity != 0) shared_[linear.identity] = &matrix;
   return matrix;
 }
 
@@ -129,6 +134,7 @@ std::uint64_t Weights::hash(ThreadPool& pool) const {
   });
   for (const Matrix& matrix : matrices_) {
     parts.insert(parts.end(), {static_cast<std::uint64_t>(matrix.type), matrix.rows});
+    if (matrix.scale != 1) parts.push_back(std::bit_cast<std::uint32_t>(matrix.scale));
   }
   for (const Normaliser& norm : normalisers_) {
     parts.insert(parts.end(),

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "kernels/kernels.h"
@@ -26,6 +27,7 @@ struct Matrix {
   std::size_t panel_bytes = 0;
   const std::byte* data = nullptr;
   Vector bias;
+  float scale = 1;  // multiplies the product, before the bias is added
 
   std::size_t panels() const { return kernels::divide_up(rows, kernels::kPanelRows); }
 };
@@ -71,6 +73,7 @@ class Weights {
   void load_vectors();
 
   std::deque<Matrix> matrices_;
+  std::map<int, const Matrix*> shared_;  // by model::Linear::identity
   std::deque<Normaliser> normalisers_;
   std::deque<Vector> vectors_;
   std::vector<formats::Tensor> matrix_sources_;

@@ -5,8 +5,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "model/blueprint.h"
+#include "runners/cpu/blocks/recurrence.h"
+#include "runners/cpu/blocks/streams.h"
 #include "runners/cpu/plan.h"
 #include "runners/cpu/product.h"
 
@@ -44,6 +47,8 @@ std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::DeltaNet& net);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Mamba2& layer);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::RelativeAttention& attention);
 
 class Residual {
  public:
@@ -75,8 +80,11 @@ class Residual {
   void add_result(const Pass& pass, Rows result, Rows x) const;
 
   std::size_t width_;
+  int saved_stream_;  // its number, or 0 if the block saves none
+  StreamReader stream_input_;
   const Normaliser* input_norm_;
   std::unique_ptr<Body> body_;
+  std::optional<RowConvolution> output_convolution_;
   const Normaliser* output_norm_;
   bool reads_in_place_;  // the body's input is x itself, normalised or not
   float output_scale_;

@@ -277,6 +277,16 @@ void CachedHeads::attend_segment(const Work& work, int thread, const Batch& batc
     part.pages[kSegmentPages + page] =
         head_page(*batch.feed, next_segment * kSegmentPages + page, last ? kv_head + 1 : kv_head);
   }
+  if (bias_ == nullptr) return work.pass.kernels.attend(part, merge, partials);
+  float biases[kBatchQueries][kSegmentPositions];
+  const float* bias_rows[kBatchQueries];
+  for (std::size_t i = 0; i < batch.count; ++i) {
+    const auto [row, head] = locate(batch, kv_head, i);
+    const int distance = work.pass.positions[row] - static_cast<int>(segment * kSegmentPositions);
+    bias_->fill(work.pass.kernels, work.queries[row], head, distance, biases[i]);
+    bias_rows[i] = biases[i];
+  }
+  part.biases = bias_rows;
   work.pass.kernels.attend(part, merge, partials);
 }
 

@@ -32,6 +32,18 @@ struct Heads {
   const Vector& sinks;
 };
 
+/// Adds to the scores of attention, before the softmax.
+class ScoreBias {
+ public:
+  /// Writes a bias for each position of a segment, whose first is `distance` before the query.
+  /// `row` is the token's whole row of queries.
+  virtual void fill(const kernels::Kernels& kernels, const float* row, std::size_t head,
+                    int distance, float* biases) const = 0;
+
+ protected:
+  ~ScoreBias() = default;
+};
+
 /// One attention block's share of the KV pages, and the work of attending to it.
 class CachedHeads {
  public:
@@ -41,6 +53,9 @@ class CachedHeads {
   CachedHeads(Plan& plan, const Heads& heads);
 
   std::size_t scratch_bytes(std::size_t rows) const;
+
+  /// `bias` must outlive this.
+  void add_to_scores(const ScoreBias& bias) { bias_ = &bias; }
 
   /// Stores one key and value head of the feed's row `index`.
   void store(const Pass& pass, const FeedRows& feed, std::size_t index, std::size_t kv_head,
@@ -87,6 +102,7 @@ class CachedHeads {
   std::size_t threads_;
   KvGroup window_;
   KvPlace place_;
+  const ScoreBias* bias_ = nullptr;
 };
 
 }  // namespace lockstep::cpu

@@ -14,43 +14,50 @@ namespace lockstep::cpu {
 namespace {
 
 kernels::Function function_of(model::Activation activation) {
-  if (activation == model::Activation::silu) return kernels::Function::silu;
-  return activation == model::Activation::gelu ? kernels::Function::gelu
-                                               : kernels::Function::gelu_tanh;
+  switch (activation) {
+    case model::Activation::gelu_tanh: return kernels::Function::gelu_tanh;
+    case model::Activation::gelu: return kernels::Function::gelu;
+    case model::Activation::relu_squared: return kernels::Function::relu_squared;
+    case model::Activation::clamped_swiglu: return kernels::Function::clamped_swiglu;
+    case model::Activation::capped_swiglu: return kernels::Function::capped_swiglu;
+    case model::Activation::silu: break;
+  }
+  return kernels::Function::silu;
 }
 
-/// A FeedForward as it is run: a block's own, or one of its experts.
-struct FeedForwardWeights {
-  FeedForwardWeights(Plan& plan, const model::FeedForward& network)
-      : function(function_of(network.activation)),
-        gate(plan.weights.add_to_slot(network.gate)),
-        up(plan.weights.add(network.up)),
-        down(plan.weights.add(network.down)) {
-    plan.depends_on(function);
-  }
+/// Adds the weights of a block's own network, or of one of its experts, to the plan.
+Widening add_network(Plan& plan, const model::FeedForward& network) {
+  const model::ActivationBounds& bounds = network.bounds;
+  const kernels::Function function = function_of(network.activation);
+  plan.depends_on(function);
+  plan.depends_on_if(bounds.gate != 0, "bounds", bounds.gate, bounds.up, bounds.slope);
+  return {.activation = {function, bounds.gate, bounds.up, bounds.slope},
+          .gate = plan.weights.add_to_slot(network.gate),
+          .up = plan.weights.add(network.up),
+          .down = plan.weights.add(network.down)};
+}
 
-  kernels::Function function;
-  const Matrix& gate;
-  const Matrix& up;
-  const Matrix& down;
-};
+Input take_input(const Pass& pass, std::size_t rows, std::size_t width) {
+  return {pass, pass.scratch.take_rows(rows, width), Input::Unfilled{}};
+}
 
 class FeedForwardBody final : public Body {
  public:
-  FeedForwardBody(Plan& plan, const model::FeedForward& network) : weights_(plan, network) {}
+  FeedForwardBody(Plan& plan, const model::FeedForward& network)
+      : weights_(add_network(plan, network)) {}
 
   std::size_t scratch_bytes(std::size_t rows) const override {
     return Rows::bytes(rows, weights_.up.rows) + Input::bytes(rows, weights_.up.rows);
   }
 
   void run(const Pass& pass, const Input& input, Target target) const override {
-    const Rows hidden = pass.scratch.take_rows(input.rows().count, weights_.up.rows);
-    project_activated(pass, input, weights_.function, weights_.gate, weights_.up, hidden);
-    project(pass, Input(pass, hidden), {{weights_.down, target}});
+    const Input hidden = take_input(pass, input.rows().count, weights_.up.rows);
+    project_activated(pass, input, weights_, hidden);
+    project(pass, hidden, {{weights_.down, target}});
   }
 
  private:
-  FeedForwardWeights weights_;
+  Widening weights_;
 };
 
 /// An expert that a row goes to.
@@ -206,16 +213,21 @@ class Router {
 
 // Gathers the rows of each expert, so that its weights are read once a step. All the experts go
 // through each stage together, and a row then adds up its results in the order of its routes.
+//
+// An expert that takes every row reads the block's input in place. So a step of one row has no
+// gather, and two barriers after the router's: one for each product.
 class ExpertsBody final : public Body {
  public:
   ExpertsBody(Plan& plan, const model::Blueprint& model, const model::Experts& experts)
       : width_(model.width), router_(plan, experts) {
-    for (const model::FeedForward& expert : experts.experts) experts_.emplace_back(plan, expert);
-    if (experts.shared) experts_.emplace_back(plan, *experts.shared);
+    for (const model::FeedForward& expert : experts.experts) {
+      experts_.push_back(add_network(plan, expert));
+    }
+    if (experts.shared) experts_.push_back(add_network(plan, *experts.shared));
   }
 
   std::size_t scratch_bytes(std::size_t rows) const override {
-    const auto row_bytes = [&](const FeedForwardWeights& expert) {
+    const auto row_bytes = [&](const Widening& expert) {
       return Rows::bytes(1, width_) + Input::bytes(1, width_) + Rows::bytes(1, expert.up.rows) +
              Input::bytes(1, expert.up.rows);
     };
@@ -234,35 +246,25 @@ class ExpertsBody final : public Body {
                      Target target) const {
     const std::span<const Route> routes = router_.route(pass, router_input);
     const std::span<Assignment> assignments = pass.scratch.take<Assignment>(routes.size());
-    const std::span<Job> jobs = make_jobs(pass, routes, assignments);
+    const std::span<Job> jobs = make_jobs(pass, input, routes, assignments);
     const std::size_t per_row = router_.routes_per_row();
 
-    pass.for_each_row(assignments.size(), [&](std::size_t i) {
-      const auto& [job, row] = assignments[i];
-      job->input.copy_quantised(input, i / per_row, row);
-      if (is_quantised(job->expert.gate.type) && is_quantised(job->expert.up.type)) return;
-      std::copy_n(input.rows()[i / per_row], width_, job->input.rows()[row]);
-    });
+    if (input.rows().count > 1) gather(pass, input, assignments);
     const auto up_tasks = [](const Job& job) { return product_tasks(job.input, job.expert.up); };
     for_each_task(pass, jobs, up_tasks, [&](const Job& job, std::size_t task) {
-      project_activated_task(pass, job.input, job.expert.function, job.expert.gate, job.expert.up,
-                             job.hidden.rows(), task);
+      project_activated_task(pass, job.input, job.expert, job.hidden, task);
     });
-    pass.for_each_row(assignments.size(), [&](std::size_t i) {
-      assignments[i].job->hidden.quantise(assignments[i].row);
-    });
-    // The results replace the gathered rows.
     const auto down_tasks = [](const Job& job) {
       return product_tasks(job.hidden, job.expert.down);
     };
     for_each_task(pass, jobs, down_tasks, [&](const Job& job, std::size_t task) {
-      project_task(pass, job.hidden, {job.expert.down, {job.input.rows()}}, task);
+      project_task(pass, job.hidden, {job.expert.down, {job.results}}, task);
     });
     pass.for_each_row(input.rows().count, [&](std::size_t row) {
       if (!target.accumulate) std::fill_n(target.rows[row], width_, 0.0F);
       for (std::size_t i = row * per_row; i < (row + 1) * per_row; ++i) {
-        pass.kernels.add_scaled(assignments[i].job->input.rows()[assignments[i].row],
-                                routes[i].weight, width_, target.rows[row]);
+        pass.kernels.add_scaled(assignments[i].job->results[assignments[i].row], routes[i].weight,
+                                width_, target.rows[row]);
       }
     });
   }
@@ -270,9 +272,10 @@ class ExpertsBody final : public Body {
  private:
   /// An expert that has rows in this step.
   struct Job {
-    const FeedForwardWeights& expert;
+    const Widening& expert;
     Input input;
     Input hidden;
+    Rows results;          // they replace the gathered rows
     std::size_t end_task;  // in the loop that is running
   };
 
@@ -283,7 +286,7 @@ class ExpertsBody final : public Body {
   };
 
   // Also fills in each route's assignment.
-  std::span<Job> make_jobs(const Pass& pass, std::span<const Route> routes,
+  std::span<Job> make_jobs(const Pass& pass, const Input& input, std::span<const Route> routes,
                            std::span<Assignment> assignments) const {
     const std::span<Assignment> ends = pass.scratch.take<Assignment>(experts_.size());
     std::fill(ends.begin(), ends.end(), Assignment{});
@@ -294,14 +297,31 @@ class ExpertsBody final : public Body {
     std::size_t used = 0;
     for (std::size_t i = 0; i < experts_.size(); ++i) {
       if (ends[i].row == 0) continue;
-      const auto room = [&](std::size_t width) {
-        return Input(pass, pass.scratch.take_rows(ends[i].row, width), Input::Unfilled{});
-      };
+      const std::size_t rows = ends[i].row;
+      const Input gathered = take_input(pass, rows, width_);
       ends[i].job = std::construct_at(&jobs[used++],
-                                      Job{experts_[i], room(width_), room(experts_[i].up.rows), 0});
+                                      Job{.expert = experts_[i],
+                                          .input = rows == input.rows().count ? input : gathered,
+                                          .hidden = take_input(pass, rows, experts_[i].up.rows),
+                                          .results = gathered.rows()});
     }
     for (std::size_t i = 0; i < routes.size(); ++i) assignments[i].job = ends[routes[i].expert].job;
     return jobs.first(used);
+  }
+
+  // Copies each route's row in the forms that its expert multiplies: blocks, floats or both.
+  void gather(const Pass& pass, const Input& input, std::span<const Assignment> assignments) const {
+    const std::size_t per_row = router_.routes_per_row();
+    pass.for_each_row(assignments.size(), [&](std::size_t i) {
+      const auto& [job, row] = assignments[i];
+      if (job->results.count == input.rows().count) return;
+      const bool up_reads_blocks = is_quantised(job->expert.up.type);
+      const bool gate_reads_blocks =
+          job->expert.gate.rows > 0 ? is_quantised(job->expert.gate.type) : up_reads_blocks;
+      if (up_reads_blocks || gate_reads_blocks) job->input.copy_quantised(input, i / per_row, row);
+      if (up_reads_blocks && gate_reads_blocks) return;
+      std::copy_n(input.rows()[i / per_row], width_, job->input.rows()[row]);
+    });
   }
 
   // Calls `task(job, index)` for each task of each job's product, behind one barrier.
@@ -318,7 +338,7 @@ class ExpertsBody final : public Body {
 
   std::size_t width_;
   Router router_;
-  std::vector<FeedForwardWeights> experts_;
+  std::vector<Widening> experts_;
 };
 
 class DenseAndExpertsBody final : public Body {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/error.h"
 #include "formats/transform.h"
 
 namespace lockstep::cpu {
@@ -59,6 +60,44 @@ float* Convolution::apply_with_silu(const Pass& pass, std::span<const float* con
     pass.kernels.activate(kernels::Function::silu, out[i], nullptr, out.width, out[i]);
   }
   return history + history_floats(out.width);
+}
+
+RowConvolution::RowConvolution(Plan& plan, const formats::Tensor& kernel, std::size_t unit_channels)
+    : taps_(kernel.columns()),
+      unit_channels_(unit_channels),
+      convolution_(plan, kernel),
+      recurrence_(plan, StateOwner::layers,
+                  {.units = kernels::divide_up(kernel.rows(), unit_channels),
+                   .unit_floats = convolution_.history_floats(unit_channels),
+                   .record_floats = kernel.rows()}) {
+  if (plan.is_encoder || unit_channels > model::kMaxHeadSize) {
+    fail(ErrorKind::unsupported, "a convolution needs a decoder, and heads of at most {} values",
+         model::kMaxHeadSize);
+  }
+}
+
+// The extra taps are summed from the newest back, and that sum is added to the kernel's.
+void RowConvolution::run(const Pass& pass, Rows x, Rows out, Rows extra_taps) const {
+  recurrence_.run(pass, x, [&](const Recurrence::Task& task) {
+    const std::size_t first = task.unit * unit_channels_;
+    const std::size_t count = std::min(unit_channels_, x.width - first);
+    float spare[model::kMaxHeadSize];
+    for (std::size_t i = 0; i < task.records.size(); ++i) {
+      const float* newest = task.records[i] + first;
+      const bool has_extra = task.first_row && extra_taps.width > 0;
+      if (has_extra) {
+        const float* taps = extra_taps[*task.first_row + i] + task.unit * taps_;
+        std::fill_n(spare, count, 0.0F);
+        for (std::size_t age = 0; age < taps_; ++age) {
+          const float* values = age == 0 ? newest : task.state + (taps_ - 1 - age) * count;
+          pass.kernels.add_scaled(values, taps[age], count, spare);
+        }
+      }
+      float* result = task.first_row ? out[*task.first_row + i] + first : spare;
+      convolution_.apply(pass, first, count, newest, task.state, result);
+      if (has_extra) pass.kernels.add_scaled(spare, 1, count, result);
+    }
+  });
 }
 
 }  // namespace lockstep::cpu

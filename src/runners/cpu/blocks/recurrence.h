@@ -119,4 +119,23 @@ class Convolution {
   const Vector& bias_;
 };
 
+/// A causal convolution of a pass's rows, with the state that it needs.
+class RowConvolution {
+ public:
+  /// `kernel` is [channels, taps]. A task takes `unit_channels` of them.
+  RowConvolution(Plan& plan, const formats::Tensor& kernel, std::size_t unit_channels);
+
+  std::size_t scratch_bytes() const { return recurrence_.scratch_bytes(); }
+
+  /// `out` is other rows than `x`. Unless `extra_taps` has a width of 0, it holds for each unit
+  /// the taps that a row adds to those of all the unit's channels, with the newest first.
+  void run(const Pass& pass, Rows x, Rows out, Rows extra_taps = {}) const;
+
+ private:
+  std::size_t taps_;
+  std::size_t unit_channels_;
+  Convolution convolution_;
+  Recurrence recurrence_;
+};
+
 }  // namespace lockstep::cpu
