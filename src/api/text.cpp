@@ -7,17 +7,32 @@
 #include "grammar/compiler.h"
 #include "lockstep/grammar.h"
 #include "lockstep/version.h"
+#include "model/model_file.h"
 #include "runners/backend/loader.h"
 #include "runners/common/source.h"
 
 namespace lockstep {
+namespace {
+
+/// The keys as a loaded model has them, which for Ollama's files depends on the tensors. A file
+/// whose tensors are missing or of an unknown type still has its tokenizer.
+formats::Metadata read_tokenizer_metadata(const std::filesystem::path& path) {
+  try {
+    return model::open_model_file(path).metadata;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;
+    return formats::read_gguf_metadata(path);
+  }
+}
+
+}  // namespace
 
 Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) {
   return entry_point([&] {
     const std::filesystem::path path = runners::locate_tokenizer(model, on_progress);
     return Tokenizer(std::filesystem::is_directory(path)
                          ? tokenizer::Tokenizer::from_folder(path)
-                         : runners::read_gguf_tokenizer(path, formats::read_gguf_metadata(path)));
+                         : runners::read_gguf_tokenizer(path, read_tokenizer_metadata(path)));
   });
 }
 
