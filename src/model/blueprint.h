@@ -81,7 +81,7 @@ struct Attention {
   Linear query;        // [heads * head_size, width]
   Linear key;          // [kv_heads * head_size, width]
   Linear value;        // [kv_heads * value_size, width]
-  Linear gate;         // [heads * value_size, width]; its sigmoid multiplies the heads' results
+  Linear gate;         // [heads * value_size, width], or [heads, width]; its sigmoid scales the results
   Linear output;       // [width, heads * value_size]
   Norm query_norm;     // [head_size], before RoPE
   Norm key_norm;
@@ -194,6 +194,16 @@ struct DenseAndExperts {
   Norm experts_norm;
   Experts experts;
   Norm experts_output_norm;
+};
+
+/// Experts that work in a narrower space, beside a network of the full width:
+///
+///     widen(experts(narrow(h))) + shared(h)
+struct LatentExperts {
+  Linear narrow;    // [latent, width]
+  Experts experts;  // from latent to latent, but the router reads h; without a shared one
+  Linear widen;     // [width, latent]
+  FeedForward shared;
 };
 
 /// Brings a token's per-layer embedding into a decoder. With e the row that the first block reads,
@@ -332,7 +342,7 @@ enum class NormPosition {
 ///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
   Norm input_norm;
-  std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, PerLayerInput,
+  std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, LatentExperts, PerLayerInput,
                ShortConvolution, DeltaNet, Mamba2, RelativeAttention>
       body;
   Norm output_norm;
@@ -349,7 +359,7 @@ struct Block {
   bool mixes_positions() const {
     if (output_kernel) return true;
     return !std::holds_alternative<FeedForward>(body) && !std::holds_alternative<Experts>(body) &&
-           !std::holds_alternative<DenseAndExperts>(body) &&
+           !std::holds_alternative<DenseAndExperts>(body) && !std::holds_alternative<LatentExperts>(body) &&
            !std::holds_alternative<PerLayerInput>(body);
   }
   /// Whether it keeps anything of a token for those that follow.

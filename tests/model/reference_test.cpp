@@ -7,6 +7,7 @@
 
 #include "formats/safetensors.h"
 #include "formats/transform.h"
+#include "model/import/layout.h"
 #include "model/tiny_model.h"
 #include "runners/cpu/native_runner.h"
 #include "support/errors.h"
@@ -183,6 +184,120 @@ TEST(DraftHead, MayComeInAFileOfItsOwn) {
   model::attach_draft_head(head, trunk);
   const Reference reference("draft-head.safetensors");
   EXPECT_EQ(largest_difference(guesses_of(trunk, reference), guesses_of(whole, reference)), 0);
+}
+
+// Renames the tensors whose names contain `from`.
+void respell(model::ModelFile& file, std::string_view from, std::string_view to) {
+  for (formats::Tensor& tensor : file.tensors) {
+    const std::size_t at = tensor.name.find(from);
+    if (at != std::string::npos) tensor.name.replace(at, from.size(), to);
+  }
+}
+
+// A Qwen3.5 whose last block is its head, as Ollama's converter wrote it until May 2026.
+model::ModelFile as_ollamas_qwen35(model::ModelFile file, int layers) {
+  const std::string prefix = file.metadata.get<std::string>("general.architecture") + ".";
+  const std::string head = "blk." + std::to_string(layers) + ".";
+  std::vector<std::uint32_t> kv_heads;
+  for (const bool recurrent : file.metadata.get_array<bool>(prefix + "attention.recurrent_layers")) {
+    kv_heads.push_back(
+        recurrent ? 0 : file.metadata.get<std::uint32_t>(prefix + "attention.head_count_kv"));
+  }
+  kv_heads.resize(layers);
+  file.metadata.erase(prefix + "attention.recurrent_layers");
+  file.metadata.erase(prefix + "nextn_predict_layers");
+  file.metadata.set(prefix + "block_count", layers);
+  file.metadata.set_array(prefix + "attention.head_count_kv", kv_heads);
+  file.metadata.set_array(prefix + "mrope_sections", std::vector<std::int32_t>{11, 11, 10});
+  file.metadata.set(prefix + "rope.mrope_interleaved", true);
+  file.metadata.set(prefix + "ssm.v_head_reordered", true);
+  file.metadata.set(prefix + "image_token_id", 279U);
+  file.metadata.set(prefix + "vision.block_count", 1U);
+  std::vector<formats::Tensor> tensors = {formats::make_tensor("v.pos_embed.weight", {1}, {0})};
+  for (const formats::Tensor& tensor : file.tensors) {
+    const std::string& name = tensor.name;
+    if (name.starts_with(head + "nextn.") && name.ends_with("norm.weight")) {
+      tensors.push_back(model::map_values(tensor, [](float x) { return x - 1; }));
+    } else if (name.starts_with(head) && name.ends_with("_exps.weight")) {
+      const std::string part = name.substr(head.size() + 4, name.size() - head.size() - 16);
+      for (std::size_t i = 0; i < tensor.shape[0]; ++i) {
+        tensors.push_back(model::regroup_rows(formats::slice_rows(tensor, i, 1),
+                                              {tensor.shape[1], tensor.shape[2]}));
+        tensors.back().name = head + "mlp.experts." + std::to_string(i) + "." + part + "_proj.weight";
+      }
+    } else {
+      tensors.push_back(tensor);
+    }
+  }
+  file.tensors = tensors;
+  respell(file, "ssm_dt.bias", "ssm_dt");
+  respell(file, head + "nextn.eh_proj", "mtp.fc");
+  respell(file, head + "nextn.enorm", "mtp.pre_fc_norm_embedding");
+  respell(file, head + "nextn.hnorm", "mtp.pre_fc_norm_hidden");
+  respell(file, head + "nextn.shared_head_norm", "mtp.norm");
+  respell(file, head, "mtp.layers.0.");
+  return file;
+}
+
+// The tiny Qwen3.5 with experts, with its last layer once more as a head.
+model::ModelFile qwen35_moe_with_head() {
+  model::ModelFile file = TinyModel("qwen35-moe").open();
+  model::ModelFile parts = TinyModel("qwen35").open();
+  std::erase_if(parts.tensors, [](const auto& t) { return !t.name.starts_with("blk.3.nextn."); });
+  respell(parts, "blk.3.", "blk.1.");
+  for (const formats::Tensor& tensor : file.tensors) {
+    if (tensor.name.starts_with("blk.1.")) parts.tensors.push_back(tensor);
+  }
+  respell(parts, "blk.1.", "blk.2.");
+  parts.metadata = file.metadata;
+  model::attach_draft_head(parts, file);
+  return file;
+}
+
+TEST(OllamasFile, OfQwen35RunsWithItsHead) {
+  const TinyModel folder("qwen35");
+  const Reference reference("draft-head.safetensors");
+  for (const auto& [usual, layers] : {std::pair(folder.open(), 3), {qwen35_moe_with_head(), 2}}) {
+    const model::ModelFile blob = through_gguf(as_ollamas_qwen35(usual, layers), folder);
+    EXPECT_EQ(largest_difference(logits_of(blob, reference), logits_of(usual, reference)), 0);
+    EXPECT_EQ(largest_difference(guesses_of(blob, reference), guesses_of(usual, reference)), 0);
+  }
+}
+
+TEST(OllamasFile, OfLfm2MayMisnameItsNormAndMisstateItsSize) {
+  const TinyModel folder("lfm2");
+  model::ModelFile file = folder.open();
+  respell(file, "token_embd_norm", "output_norm");
+  file.metadata.set("lfm2.feed_forward_length", 12288U);
+  file.metadata.set("tokenizer.ggml.pre", "default");
+  const model::ModelFile blob = through_gguf(file, folder);
+  EXPECT_EQ(blob.metadata.get<std::string>("tokenizer.ggml.pre"), "lfm2");
+  const Reference reference("logits/lfm2.safetensors");
+  EXPECT_LT(largest_difference(logits_of(blob, reference), reference.logits), kTolerance);
+}
+
+TEST(OllamasFile, OfNemotronHasOtherNamesForItsLatentProjections) {
+  const TinyModel folder("nemotron-latent");
+  model::ModelFile file = folder.open();
+  respell(file, "ffn_latent_down", "ffn_latent_in");
+  respell(file, "ffn_latent_up", "ffn_latent_out");
+  respell(file, "blk.3.", "mtp.layers.0.");
+  file.metadata.set("nemotron_h_moe.block_count", 3);
+  for (const std::string key : {"moe_latent_size", "nextn_predict_layers", "expert_gating_func"}) {
+    file.metadata.erase("nemotron_h_moe." + key);
+  }
+  const Reference reference("logits/nemotron-latent.safetensors");
+  EXPECT_LT(largest_difference(logits_of(through_gguf(file, folder), reference), reference.logits),
+            kTolerance);
+}
+
+TEST(DraftHead, OfNemotronDraftsAlikeFromAFolderAndFromItsGguf) {
+  const TinyModel folder("nemotron-latent");
+  const Reference reference("draft-head.safetensors");
+  ASSERT_TRUE(runner_of(folder.open())->caps().draft_head);
+  EXPECT_EQ(largest_difference(guesses_of(through_gguf(folder.open(), folder), reference),
+                               guesses_of(folder.open(), reference)),
+            0);
 }
 
 TEST(ShardedFolder, GivesOnlyWhatItsIndexAssigns) {

@@ -216,6 +216,21 @@ TEST_P(ExactnessOfMamba2, AnyScheduleGivesTheBitsOfPlainDecoding) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfMamba2, ::testing::Range(0, 8));
 
+class ExactnessOfLatentExperts : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfLatentExperts, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  RandomModel model(GetParam());
+  model.keep_first_layer();
+  model.add_latent_experts();
+  if (GetParam() == 0) {
+    model.add_draft_head();
+    model.blueprint.draft_head->feed_forward = model.blueprint.blocks.back();
+  }
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfLatentExperts, ::testing::Range(0, 4));
+
 class ExactnessOfLatents : public ::testing::TestWithParam<int> {};
 
 TEST_P(ExactnessOfLatents, AnyScheduleGivesTheBitsOfPlainDecoding) {
@@ -373,6 +388,23 @@ TEST(GoldenLogits, OfMamba2) {
       hash = hash_bytes(std::as_bytes(logits), hash);
     }
     EXPECT_EQ(hash, 7050945604894748683U) << kernels->name;
+  }
+}
+
+TEST(GoldenLogits, OfLatentExpertsAndGatesByHead) {
+  for (const kernels::Kernels* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (std::uint64_t seed = 0; seed < 6; ++seed) {
+      RandomModel model(seed);
+      model.add_latent_experts();
+      const auto runner = model.make_runner(std::string(kernels->name));
+      const std::vector<Token> tokens = model.draw_tokens(20);
+      const Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+      const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
+      ASSERT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
+      hash = hash_bytes(std::as_bytes(logits), hash);
+    }
+    EXPECT_EQ(hash, 18437297239422831253U) << kernels->name;
   }
 }
 

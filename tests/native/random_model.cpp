@@ -163,6 +163,26 @@ void RandomModel::add_streams() {
   blueprint.final_mix = stream_input({1, 2, 0}).own;
 }
 
+void RandomModel::add_latent_experts() {
+  const int width = blueprint.width;
+  const int layer = blueprint.layers();
+  model::Attention gated = attention(/*windowed=*/false);
+  gated.gate = linear(gated.heads, width);
+  blueprint.add(layer, {norm(width), std::move(gated)});
+
+  // Experts are drawn at the blueprint's width.
+  const int size = blueprint.width = draws.one_of(std::array{24, 64});
+  model::Experts routed = routed_experts();
+  blueprint.width = width;
+  routed.router = linear(routed.experts.size(), width);
+  routed.shared.reset();
+  model::LatentExperts latent{.narrow = linear(size, width),
+                              .experts = std::move(routed),
+                              .widen = linear(width, size),
+                              .shared = feed_forward(32)};
+  blueprint.add(layer, {norm(width), std::move(latent), sometimes() ? norm(width) : model::Norm()});
+}
+
 void RandomModel::add_mamba2() {
   const int groups = draws.between(1, 3);
   const int heads = groups * draws.between(1, 2);

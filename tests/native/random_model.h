@@ -42,6 +42,8 @@ struct RandomModel {
   void add_streams();
   /// Adds a Mamba2 block to the first layer.
   void add_mamba2();
+  /// Adds a layer of attention with one gate for each head, and of experts in a latent space.
+  void add_latent_experts();
   /// Adds a layer of latent attention, and one of attention whose scale grows with the position.
   void add_latent_attention();
   /// Gives each layer a per-layer input, and adds a layer with a network beside experts. Then come

@@ -134,6 +134,12 @@ class PlainModel {
       h = attend(*latent, h);
     } else if (const auto* experts = std::get_if<model::Experts>(&block.body)) {
       for (Row& row : h) row = mix(*experts, row, row);
+    } else if (const auto* narrow = std::get_if<model::LatentExperts>(&block.body)) {
+      for (Row& row : h) {
+        const Row routed = mix(narrow->experts, project(narrow->narrow, row), row);
+        row = feed_forward(narrow->shared, row);
+        add(row, project(narrow->widen, routed));
+      }
     } else if (const auto* both = std::get_if<model::DenseAndExperts>(&block.body)) {
       for (Row& row : h) row = side_by_side(*both, row);
     } else if (const auto* input = std::get_if<model::PerLayerInput>(&block.body)) {
@@ -463,7 +469,9 @@ class PlainModel {
         for (const double value : sum) results.push_back(value / total);
       }
       const Row gates = own.gate.weight ? project(own.gate, x[i]) : Row();
-      for (std::size_t k = 0; k < gates.size(); ++k) results[k] *= plain_sigmoid(gates[k]);
+      for (std::size_t k = 0; !gates.empty() && k < results.size(); ++k) {
+        results[k] *= plain_sigmoid(gates[k * gates.size() / results.size()]);
+      }
       out.push_back(project(own.output, results));
     }
     return out;
@@ -592,6 +600,7 @@ TEST(PlainReference, EveryFieldOfTheBlueprintDoesWhatItSays) {
     const bool encodes = seed % 3 == 0;
     encodes ? model.make_encoder() : model.add_rare_fields();
     if (seed % 3 == 1) model.add_latent_attention();
+    if (seed % 6 == 2) model.add_latent_experts();
     const model::Passage text{model.draw_tokens(kTokens), /*second_text=*/7};
     if (seed % 6 == 0) model.add_position_biases();
     PlainModel plain(model.blueprint);

@@ -12,6 +12,8 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 GREEDY = json.loads((FIXTURES / "greedy.json").read_text())
 # llama.cpp ignores Mistral's sliding window.
 TINY_MODELS = sorted({folder.name for folder in (FIXTURES / "models").iterdir()} - {"mistral"})
+# Older releases cannot load a Nemotron with a prediction head. Its record holds it to a newer one.
+TINY_MODELS.remove("nemotron-latent")
 NATIVE = ["--runner", "native"]  # or libllama would run a refused file, and agree with itself
 
 

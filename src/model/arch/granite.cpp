@@ -170,7 +170,7 @@ Block read_granite_mixer(const Reader& layer, const Dimensions& size) {
   const float scale = read_multiplier(layer, "attention.scale", 0);
   const bool has_rope = layer.flag(kGraniteRopeKey, true);
   if (is_granite_hybrid(layer) && layer.integer("attention.head_count_kv", 0, kMaxHeads) == 0) {
-    block.body = read_mamba2(layer, size.width);
+    block.body = read_mamba2(layer, size.width, block.input_norm.epsilon);
     return block;
   }
   Attention attention = read_attention(layer, size);

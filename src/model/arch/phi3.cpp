@@ -17,17 +17,6 @@
 namespace lockstep::model {
 namespace {
 
-/// The published folders name a copy of the code that is now part of transformers.
-void require_phi3_code(const Config& config) {
-  const Config classes = config.child("auto_map");
-  for (const std::string& name : classes.keys()) {
-    if (name.starts_with("AutoModel") &&
-        classes.text(name).find("modeling_phi3.Phi3For") == std::string::npos) {
-      classes.reject(name, "a class of modeling_phi3", ErrorKind::unsupported);
-    }
-  }
-}
-
 void import_phi3_rope(const Importer& model, int head_size) {
   constexpr std::string_view kKey = "partial_rotary_factor";
   const Config& config = model.config();
@@ -57,7 +46,7 @@ FeedForward read_phi3_network(const Reader& layer, int width) {
 void import_phi3(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(R"({"max_position_embeddings": 4096, "rms_norm_eps": 1e-5})");
-  require_phi3_code(config);
+  require_published_code(config, "modeling_phi3.Phi3For");
   config.allow_only("hidden_act", {"silu", "swish"});
   const Dimensions size = import_dimensions(model);
   import_phi3_rope(model, size.head_size);

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "model/import/key_check.h"
+#include "model/import/layout.h"
 
 namespace lockstep::model {
 namespace {
@@ -63,6 +66,19 @@ class OllamaFile {
       std::string& name = tensor.name;
       if (name.ends_with(from)) name.replace(name.size() - from.size(), from.size(), to);
     }
+  }
+  /// Removes the tensors whose names start with `prefix`, and returns them without it.
+  std::vector<Tensor> take_all(std::string_view prefix) const {
+    std::vector<Tensor> taken;
+    const auto has_prefix = [&](const Tensor& tensor) { return tensor.name.starts_with(prefix); };
+    std::ranges::copy_if(file_.tensors, std::back_inserter(taken), has_prefix);
+    std::erase_if(file_.tensors, has_prefix);
+    for (Tensor& tensor : taken) tensor.name.erase(0, prefix.size());
+    return taken;
+  }
+  void put(std::string name, Tensor tensor) const {
+    tensor.name = std::move(name);
+    file_.tensors.push_back(std::move(tensor));
   }
   void drop_encoders() const {
     std::erase_if(file_.tensors, [](const Tensor& tensor) {
@@ -202,6 +218,95 @@ void translate_gpt_oss(const OllamaFile& file) {
   file.rename_architecture("gpt-oss");
 }
 
+// Qwen3.5. Older files keep the multi-token prediction head under `mtp.`, much as its folder does.
+
+using OllamaRename = std::pair<std::string_view, std::string_view>;
+
+constexpr OllamaRename kQwen35HeadNames[] = {
+    {"fc.weight", "nextn.eh_proj.weight"},
+    {"pre_fc_norm_embedding.weight", "nextn.enorm.weight"},
+    {"pre_fc_norm_hidden.weight", "nextn.hnorm.weight"},
+    {"norm.weight", "nextn.shared_head_norm.weight"}};
+
+constexpr OllamaRename kQwen35ExpertNames[] = {{"gate_proj.weight", "ffn_gate_exps.weight"},
+                                               {"up_proj.weight", "ffn_up_exps.weight"},
+                                               {"down_proj.weight", "ffn_down_exps.weight"}};
+
+/// Joins the head's experts into a tensor for each projection, if they were saved one by one.
+void stack_qwen35_head_experts(const OllamaFile& file, const std::string& block) {
+  const std::int64_t count = std::min<std::int64_t>(file.integer("expert_count"), kMaxExperts);
+  for (const auto& [from, to] : kQwen35ExpertNames) {
+    std::vector<Tensor> matrices;
+    for (std::int64_t i = 0; i < count; ++i) {
+      for (Tensor& matrix : file.take_all(fmt::format("mtp.layers.0.mlp.experts.{}.{}", i, from))) {
+        matrix.name = fmt::format("{} of the head's expert {}", from, i);
+        const Shape shape = matrices.empty() ? matrix.shape : matrices.front().shape;
+        matrices.push_back(with_shape(std::move(matrix), shape, file.metadata().source()));
+      }
+    }
+    if (!matrices.empty()) file.put(block + std::string(to), stack(std::move(matrices)));
+  }
+}
+
+void translate_qwen35_head(const OllamaFile& file) {
+  formats::Metadata& metadata = file.metadata();
+  const std::int64_t layers = file.integer("block_count");
+  if (layers < 1 || layers >= kMaxLayers) return;  // which the reader refuses
+  const std::string block = fmt::format("blk.{}.", layers);
+  metadata.set(file.full_key("block_count"), static_cast<std::uint32_t>(layers + 1));
+  metadata.set(file.full_key("nextn_predict_layers"), std::uint32_t{1});
+  // A list by layer has a 0 for each delta net, and nothing for the head.
+  const std::string heads_key = file.full_key("attention.head_count_kv");
+  std::uint32_t kv_heads = 0;
+  for (const std::uint32_t count : metadata.get_array<std::uint32_t>(heads_key)) {
+    kv_heads = std::max(kv_heads, count);
+  }
+  metadata.set(heads_key, kv_heads);
+
+  stack_qwen35_head_experts(file, block);
+  for (const Tensor& tensor : file.take_all("mtp.layers.0.")) file.put(block + tensor.name, tensor);
+  // Norms are trained as offsets from 1. Ollama adds the 1 to those whose names end with
+  // `_norm.weight`, and so misses these three.
+  for (const auto& [from, to] : kQwen35HeadNames) {
+    for (Tensor& tensor : file.take_all(fmt::format("mtp.{}", from))) {
+      if (from != "fc.weight") tensor = map_values(tensor, [](float x) { return x + 1; });
+      file.put(block + std::string(to), tensor);
+    }
+  }
+}
+
+void translate_qwen35(const OllamaFile& file) {
+  file.replace_ending(".ssm_dt", ".ssm_dt.bias");
+  if (file.tensor("mtp.fc.weight") != nullptr) translate_qwen35_head(file);
+}
+
+// LFM2 and Nemotron-H.
+
+void translate_lfm2(const OllamaFile& file) {
+  if (file.tensor("token_embd_norm.weight") != nullptr) return;
+  for (const Tensor& norm : file.take_all("output_norm.")) {
+    file.put("token_embd_norm." + norm.name, norm);
+  }
+  file.metadata().set("tokenizer.ggml.pre", "lfm2");
+  // Such a file may state the size from before the model's rule has rounded it.
+  if (const Tensor* gate = file.tensor("blk.0.ffn_gate.weight")) {
+    file.metadata().set(file.full_key("feed_forward_length"),
+                        static_cast<std::uint32_t>(gate->rows()));
+  }
+}
+
+void translate_nemotron(const OllamaFile& file) {
+  const std::int64_t layers = std::min<std::int64_t>(file.integer("block_count"), kMaxLayers);
+  for (std::int64_t i = 0; i < layers; ++i) {
+    if (const Tensor* down = file.tensor(fmt::format("blk.{}.ffn_latent_in.weight", i))) {
+      file.set_if_absent("moe_latent_size", static_cast<std::uint32_t>(down->rows()));
+    }
+  }
+  file.replace_ending(".ffn_latent_in.weight", ".ffn_latent_down.weight");
+  file.replace_ending(".ffn_latent_out.weight", ".ffn_latent_up.weight");
+  file.take_all("mtp.");  // a head that Ollama leaves half converted, and does not run either
+}
+
 /// Each function sees every file of its architecture, and must leave llama.cpp's as they are.
 struct OllamaTranslation {
   std::string_view architecture;
@@ -212,6 +317,11 @@ constexpr OllamaTranslation kOllamaTranslations[] = {
     {"gemma3", translate_gemma3},
     {"gemma4", translate_gemma4},
     {"gptoss", translate_gpt_oss},
+    {"lfm2", translate_lfm2},
+    {"lfm2moe", translate_lfm2},
+    {"nemotron_h_moe", translate_nemotron},
+    {"qwen35", translate_qwen35},
+    {"qwen35moe", translate_qwen35},
 };
 
 }  // namespace

@@ -58,6 +58,18 @@ void require_causal(const Config& config) {
   config.allow_only("use_bidirectional_attention", {"false", "vision"});  // within an image
 }
 
+void require_published_code(const Config& config, std::string_view class_prefix) {
+  const Config classes = config.child("auto_map");
+  for (const std::string& name : classes.keys()) {
+    if (name.starts_with("AutoModel") &&
+        classes.text(name).find(class_prefix) == std::string::npos) {
+      classes.reject(name,
+                     fmt::format("a class of {}", class_prefix.substr(0, class_prefix.find('.'))),
+                     ErrorKind::unsupported);
+    }
+  }
+}
+
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key) {
   const Config& config = model.config();
   require_causal(config);

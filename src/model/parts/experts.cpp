@@ -168,7 +168,7 @@ Experts read_experts(const Reader& layer, int width, std::string_view size_key, 
                      .bias = form.has_biases ? layer.tensor("ffn_gate_inp.bias", shape_of(count))
                                              : Tensor{}},
           .experts =
-              read_each_expert(layer, count, width, layer.count(size_key, kMaxHiddenWidth), form)};
+              read_each_expert(layer, count, form.latent_size > 0 ? form.latent_size : width, layer.count(size_key, kMaxHiddenWidth), form)};
 }
 
 Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key,

@@ -72,7 +72,7 @@ void import_mamba2(const Importer& layer, const Mamba2Sizes& size, Bias kernel_b
   layer.rename("out_proj", "ssm_out");
 }
 
-Mamba2 read_mamba2(const Reader& layer, int width) {
+Mamba2 read_mamba2(const Reader& layer, int width, float epsilon) {
   const Mamba2Sizes size = read_mamba2_sizes(layer);
   const int inner = size.inner();
   const Linear all = layer.unbiased("ssm_in", inner + size.channels() + size.heads, width);
@@ -91,7 +91,7 @@ Mamba2 read_mamba2(const Reader& layer, int width) {
           .skip = layer.tensor("ssm_d", shape_of(size.heads, 1)),
           .norm = {.weight =
                        layer.tensor("ssm_norm.weight", shape_of(size.groups, inner / size.groups)),
-                   .epsilon = layer.positive("attention.layer_norm_rms_epsilon")},
+                   .epsilon = epsilon},
           .output = layer.unbiased("ssm_out", width, inner)};
 }
 

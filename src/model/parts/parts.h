@@ -28,6 +28,9 @@ enum class Queries { plain, gated };
 
 /// Refuses a decoder whose configuration lets a token see those after it, as some embedders do.
 void require_causal(const Config& config);
+/// Some published folders name, in `auto_map`, a copy of code that is now part of transformers.
+/// This refuses any class but those whose names start so, such as `modeling_phi3.Phi3For`.
+void require_published_code(const Config& config, std::string_view class_prefix);
 
 /// Writes the sizes and the norms' epsilon, from transformers' usual keys.
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key = "rms_norm_eps");
@@ -125,6 +128,7 @@ struct ExpertForm {
   bool gated = true;
   bool has_biases = false;  // in the router and in each routed expert
   ActivationBounds bounds;
+  int latent_size = 0;  // what the routed experts read and write, if that is not the width
 };
 
 /// A family's usual `routing`, with what the file's keys and selection bias change in it.
@@ -168,7 +172,7 @@ struct Mamba2Sizes {
 
 /// The layer's sizes and tensors. `layer` reads under the mixer's own name, such as `mamba.`.
 void import_mamba2(const Importer& layer, const Mamba2Sizes& size, Bias kernel_bias);
-Mamba2 read_mamba2(const Reader& layer, int width);
+Mamba2 read_mamba2(const Reader& layer, int width, float epsilon);
 
 // What follows the last layer of an embedder or a reranker (scoring.cpp).
 

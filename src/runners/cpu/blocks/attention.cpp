@@ -133,8 +133,17 @@ void AttentionBody::project_heads(const Pass& pass, const Input& input,
 void AttentionBody::project_results(const Pass& pass, const HeadRows& rows, Target target) const {
   const Input results(pass, rows.results, [&](std::size_t row) {
     if (gate_.rows == 0) return;
-    pass.kernels.activate(kernels::Function::sigmoid, rows.gates[row], rows.results[row],
-                          gate_.rows, rows.results[row]);
+    float* gates = rows.gates[row];
+    if (gate_.rows == rows.results.width) {
+      pass.kernels.activate(kernels::Function::sigmoid, gates, rows.results[row], gate_.rows,
+                            rows.results[row]);
+      return;
+    }
+    const std::size_t size = heads_.layout.value_size;
+    pass.kernels.activate(kernels::Function::sigmoid, gates, nullptr, gate_.rows, gates);
+    for (std::size_t head = 0; head < gate_.rows; ++head) {
+      pass.kernels.scale(gates[head], size, rows.results[row] + head * size);
+    }
   });
   project(pass, results, {{output_, target}});
 }

@@ -40,6 +40,8 @@ std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::DenseAndExperts& both);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
+                                const model::LatentExperts& latent);
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::PerLayerInput& input);
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::ShortConvolution& layer);

@@ -218,8 +218,8 @@ class Router {
 // gather, and two barriers after the router's: one for each product.
 class ExpertsBody final : public Body {
  public:
-  ExpertsBody(Plan& plan, const model::Blueprint& model, const model::Experts& experts)
-      : width_(model.width), router_(plan, experts) {
+  ExpertsBody(Plan& plan, std::size_t width, const model::Experts& experts)
+      : width_(width), router_(plan, experts) {
     for (const model::FeedForward& expert : experts.experts) {
       experts_.push_back(add_network(plan, expert));
     }
@@ -350,7 +350,7 @@ class DenseAndExpertsBody final : public Body {
         dense_output_norm_(plan.weights.add(both.dense_output_norm)),
         router_norm_(plan.weights.add(both.router_norm)),
         experts_norm_(plan.weights.add(both.experts_norm)),
-        experts_(plan, model, both.experts),
+        experts_(plan, width_, both.experts),
         experts_output_norm_(plan.weights.add(both.experts_output_norm)) {
     plan.depends_on_if(true, "dense_and_experts");
   }
@@ -397,6 +397,38 @@ class DenseAndExpertsBody final : public Body {
   const Normaliser& experts_norm_;
   ExpertsBody experts_;
   const Normaliser& experts_output_norm_;
+};
+
+class LatentExpertsBody final : public Body {
+ public:
+  LatentExpertsBody(Plan& plan, const model::LatentExperts& latent)
+      : narrow_(plan.weights.add(latent.narrow)),
+        experts_(plan, narrow_.rows, latent.experts),
+        widen_(plan.weights.add(latent.widen)),
+        shared_(plan, latent.shared) {
+    plan.depends_on_if(true, "latent_experts");
+  }
+
+  std::size_t scratch_bytes(std::size_t rows) const override {
+    return 2 * (Rows::bytes(rows, narrow_.rows) + Input::bytes(rows, narrow_.rows)) +
+           experts_.scratch_bytes(rows) + shared_.scratch_bytes(rows);
+  }
+
+  // The routed experts' result joins the target first, and then the shared network's.
+  void run(const Pass& pass, const Input& input, Target target) const override {
+    const Rows latents = pass.scratch.take_rows(input.rows().count, narrow_.rows);
+    const Rows routed = pass.scratch.take_rows(latents.count, narrow_.rows);
+    project(pass, input, {{narrow_, {latents}}});
+    experts_.run_routed_by(pass, input, Input(pass, latents), {routed});
+    project(pass, Input(pass, routed), {{widen_, target}});
+    shared_.run(pass, input, {.rows = target.rows, .accumulate = true});
+  }
+
+ private:
+  const Matrix& narrow_;
+  ExpertsBody experts_;
+  const Matrix& widen_;
+  FeedForwardBody shared_;
 };
 
 // Each block projects the embeddings for itself, so a late one does so only for the rows it gets.
@@ -461,12 +493,17 @@ std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint&,
 
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::Experts& experts) {
-  return std::make_unique<ExpertsBody>(plan, model, experts);
+  return std::make_unique<ExpertsBody>(plan, model.width, experts);
 }
 
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
                                 const model::DenseAndExperts& both) {
   return std::make_unique<DenseAndExpertsBody>(plan, model, both);
+}
+
+std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint&,
+                                const model::LatentExperts& latent) {
+  return std::make_unique<LatentExpertsBody>(plan, latent);
 }
 
 std::unique_ptr<Body> make_body(Plan& plan, const model::Blueprint& model,
