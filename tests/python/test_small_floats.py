@@ -197,4 +197,5 @@ def test_ollamas_gpt_oss_is_the_same_model(lockstep, fixtures, tmp_path):
     lockstep("convert", fixtures / "models/gpt-oss", ours, "--quant", "F32")
     rewrite(ours, theirs, "gptoss", their_key, their_tensors)
     assert scores(lockstep, theirs) == scores(lockstep, ours)
-    assert lockstep.json("info", "-m", theirs)["reply_format"] == "gpt-oss"
+    prompt = lockstep.json("run", "-m", theirs, "-n", 1, "Hi")["prompt"]
+    assert prompt.endswith("<|start|>user<|message|>Hi<|end|><|start|>assistant")
