@@ -60,6 +60,8 @@ struct EmbedOptions {
   ProgressHandler on_progress;
   /// Goes before each text, in place of the model's default prompt. It may be empty.
   std::optional<std::string> prompt;
+  /// Chooses one of the model's own prompts instead, such as "query". Give at most one of the two.
+  std::optional<std::string> prompt_name;
 };
 
 struct Embedding {
@@ -126,7 +128,7 @@ class Embedder {
   Pooling pooling() const;
   int context_length() const;
   const Tokenizer& tokenizer() const;
-  /// `width` is the length of an embedding.
+  /// `width` is the length of a pooled embedding. Under `none`, rows skip any Dense modules.
   const ModelFacts& facts() const;
   /// A hash of the weights and of the model's settings, its default prompt among them.
   std::uint64_t digest() const;

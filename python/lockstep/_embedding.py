@@ -72,12 +72,14 @@ class Embedder:
         normalize: int | None = None,
         dimensions: int | None = None,
         prompt: str | None = None,
+        prompt_name: str | None = None,
         truncate: bool = False,
         on_progress: OnProgress | None = None,
     ) -> NDArray[np.float32]:
         """[inputs, width], or [width] for a single text. `normalize` is a p-norm; -1 is none.
 
-        `prompt` goes before each text, in place of the model's default prompt.
+        `prompt` goes before each text, in place of the model's default prompt. `prompt_name`
+        chooses one of the model's own instead, such as "query".
         """
         if (pooling or self.info["pooling"]) == "none":
             raise ValueError("the pooling is none; call embed_tokens(), or choose a pooling")
@@ -86,6 +88,7 @@ class Embedder:
             normalize=normalize,
             dimensions=dimensions,
             prompt=prompt,
+            prompt_name=prompt_name,
             truncate=truncate,
         )
         items: list[str | Tokens] = [inputs] if isinstance(inputs, str) else list(inputs)
@@ -101,6 +104,7 @@ class Embedder:
         normalize: int | None = None,
         dimensions: int | None = None,
         prompt: str | None = None,
+        prompt_name: str | None = None,
         truncate: bool = False,
         on_progress: OnProgress | None = None,
     ) -> list[Embedding]:
@@ -110,6 +114,7 @@ class Embedder:
             normalize=normalize,
             dimensions=dimensions,
             prompt=prompt,
+            prompt_name=prompt_name,
             truncate=truncate,
         )
         values, reports = self._embed(list(many(inputs, "inputs")), options, on_progress)
@@ -129,11 +134,12 @@ class Embedder:
         inputs: Iterable[str | Tokens],
         *,
         prompt: str | None = None,
+        prompt_name: str | None = None,
         truncate: bool = False,
         on_progress: OnProgress | None = None,
     ) -> list[NDArray[np.float32]]:
         """[tokens, width] for each input, neither pooled nor normalised."""
-        options = given(pooling="none", prompt=prompt, truncate=truncate)
+        options = given(pooling="none", prompt=prompt, prompt_name=prompt_name, truncate=truncate)
         values, reports = self._embed(list(many(inputs, "inputs")), options, on_progress)
         _warn_caller(reports)
         return _split_by_input(values, reports)

@@ -1,5 +1,7 @@
 // lockstep::Embedder: from texts to passages, through the model, and on to vectors or scores.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -80,6 +82,7 @@ class Embedder::Parts {
         model_(backend.embedding_facts(tokenizer.implementation())),
         own_pooling_(model_.pooling.value_or(model_.is_encoder ? Pooling::mean : Pooling::last)) {
     facts = model_.facts;
+    if (model_.dense_width > 0) facts.width = model_.dense_width;
     pooling = options.pooling.value_or(own_pooling_);
     if (!options.pooling && pooling != Pooling::rank) hub::check_pooling_is_known(options.model);
     const tokenizer::ChatTemplates& templates = tokenizer.implementation().chat_templates();
@@ -87,7 +90,7 @@ class Embedder::Parts {
     result_width(pooling);
 
     readers = backend.load_readers(input_limit(facts.trained_context, options.context_length));
-    batcher_ = std::make_unique<engine::Batcher>(std::move(readers.states), facts.width,
+    batcher_ = std::make_unique<engine::Batcher>(std::move(readers.states), model_.facts.width,
                                                  options.batch_size);
     if (!readers.pooled) return;
     own_pooler_ = std::make_unique<engine::Batcher>(std::move(readers.pooled), readers.pooled_width,
@@ -97,6 +100,7 @@ class Embedder::Parts {
   /// Throws for a pooling that this model cannot do.
   std::size_t result_width(Pooling chosen) const {
     pooling_name(chosen);
+    if (chosen == Pooling::none) return model_.facts.width;
     if (chosen != Pooling::rank) return facts.width;
     if (!model_.why_no_scores.empty()) {
       fail(ErrorKind::unsupported, "{} cannot rerank: it {}", facts.name, model_.why_no_scores);
@@ -111,10 +115,14 @@ class Embedder::Parts {
     if (own_pooler_ && chosen == own_pooling_ && pools_all) {
       return own_pooler_->pool(passages, Pooling::cls, on_progress);
     }
-    if (chosen != Pooling::rank) return batcher_->pool(passages, chosen, on_progress);
+    const bool ranks = chosen == Pooling::rank;
+    const Pooling first_or_last = model_.is_encoder ? Pooling::cls : Pooling::last;
+    const Pooling scored = model_.scores_mean ? Pooling::mean : first_or_last;
     std::vector<std::vector<float>> results =
-        batcher_->pool(passages, model_.is_encoder ? Pooling::cls : Pooling::last, on_progress);
-    for (std::vector<float>& result : results) result = readers.scorer(result);
+        batcher_->pool(passages, ranks ? scored : chosen, on_progress);
+    const model::PooledLayers& layers = ranks ? readers.scorer : readers.dense_modules;
+    if (!layers || chosen == Pooling::none) return results;
+    for (std::vector<float>& result : results) result = layers(result);
     return results;
   }
 
@@ -130,17 +138,32 @@ class Embedder::Parts {
          name, token, tokenizer.piece(token), facts.vocabulary_size);
   }
 
+  /// Only the model's own prompts may hold control tokens.
+  tokenizer::TextSpan prompt_for(const EmbedOptions& options) const {
+    if (!options.prompt_name) {
+      return {options.prompt ? *options.prompt : defaults.prompt, !options.prompt};
+    }
+    if (options.prompt) fail(ErrorKind::invalid_argument, "give prompt or prompt_name, not both");
+    std::vector<std::string_view> names;
+    for (const auto& [name, prompt] : defaults.named_prompts) {
+      if (name == *options.prompt_name) return {prompt, true};
+      names.push_back(name);
+    }
+    fail(ErrorKind::invalid_argument, "{} has no prompt named '{:.80}'; {}", facts.name,
+         *options.prompt_name,
+         names.empty() ? "its files name none, so give the prompt's text instead"
+                       : fmt::format("expected one of {}", fmt::join(names, ", ")));
+  }
+
   engine::Passage passage(const EmbedInput& input, const EmbedOptions& options,
                           std::string_view name) const {
     const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
+    const tokenizer::TextSpan prompt = prompt_for(options);
     const auto* text = std::get_if<std::string>(&input);
     if (text == nullptr) {
       return engine::token_passage(vocabulary, std::get<std::vector<Token>>(input),
                                    facts.vocabulary_size, limit(options.truncate), name);
     }
-    // Only the model's own prompt may hold control tokens.
-    const tokenizer::TextSpan prompt{options.prompt ? *options.prompt : defaults.prompt,
-                                     !options.prompt};
     engine::Passage passage =
         engine::text_passage(vocabulary, prompt, *text, limit(options.truncate), name);
     if (!defaults.pools_prompt && options.pooling.value_or(pooling) != Pooling::rank) {

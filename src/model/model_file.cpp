@@ -107,6 +107,7 @@ Blueprint describe(const ModelFile& file) {
   }
   Blueprint blueprint = architecture.describe(reader);
   blueprint.pooling = read_pooling(reader);
+  blueprint.dense_modules = read_dense_modules(reader, blueprint.width);
   reader.finish();
   return blueprint;
 }

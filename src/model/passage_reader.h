@@ -59,7 +59,8 @@ class PassageReader {
 /// For a runner whose steps return hidden states.
 std::unique_ptr<PassageReader> make_passage_reader(std::unique_ptr<Runner> runner);
 
-/// Turns a hidden state into a reranker's score for each label. Any threads may call it at once.
-using Scorer = std::function<std::vector<float>(std::span<const float> state)>;
+/// Turns a pooled state into an embedding, or into a reranker's score for each label. Any threads
+/// may call it at once.
+using PooledLayers = std::function<std::vector<float>(std::span<const float> state)>;
 
 }  // namespace lockstep::model

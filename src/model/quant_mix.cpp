@@ -57,7 +57,8 @@ constexpr std::string_view kF32Names[] = {
 /// Those tensors, vectors and scoring heads: small, and sensitive to rounding.
 bool stays_f32(const Tensor& tensor) {
   return tensor.rows() == 1 || tensor.name.ends_with(".ssm_a") || tensor.name.ends_with(".ssm_d") ||
-         tensor.name.starts_with("cls.") ||
+         tensor.name.starts_with("cls.") || tensor.name.starts_with("dense_") ||
+         tensor.name == "attn_rel_b.weight" ||
          std::ranges::any_of(kF32Names,
                              [&](std::string_view part) { return name_has(tensor, part); });
 }

@@ -225,6 +225,8 @@ Table<EmbedOptions> embed_rows() {
      {.range = {0}, .flags = "--dimensions"}},
     {"prompt", &E::prompt, "Goes before each text, in place of the model's default prompt.",
      {.flags = "--embd-prompt"}},
+    {"prompt_name", &E::prompt_name, "Chooses one of the model's own prompts, such as query.",
+     {.flags = "--embd-prompt-name"}},
     {"truncate", &E::truncate, "Cut a text that is too long, instead of failing.",
      {.flags = "--truncate"}},
   });

@@ -19,7 +19,9 @@ constexpr std::uint32_t kValueBit = 1U << 31;
 constexpr std::uint32_t kHasLeafBit = 1U << 8;
 
 std::uint32_t unit_label(std::uint32_t unit) { return unit & (kValueBit | 0xFF); }
-std::size_t unit_offset(std::uint32_t unit) { return (unit >> 10) << ((unit & 0x200) != 0 ? 8 : 0); }
+std::size_t unit_offset(std::uint32_t unit) {
+  return (unit >> 10) << ((unit & 0x200) != 0 ? 8 : 0);
+}
 
 [[noreturn]] void refuse_character_map(std::string_view fault) {
   fail(ErrorKind::invalid_file, "the precompiled character map is damaged: {}", fault);
@@ -42,7 +44,8 @@ CharacterMap::CharacterMap(std::string bytes) : bytes_(std::move(bytes)) {
   if (bytes_.size() < sizeof trie_bytes) refuse_character_map("it has no header");
   std::memcpy(&trie_bytes, bytes_.data(), sizeof trie_bytes);
   if (trie_bytes == 0 || trie_bytes % 4 != 0 || trie_bytes > bytes_.size() - sizeof trie_bytes) {
-    refuse_character_map(fmt::format("it has {} bytes, and its trie {}", bytes_.size(), trie_bytes));
+    refuse_character_map(
+        fmt::format("it has {} bytes, and its trie {}", bytes_.size(), trie_bytes));
   }
   units_ = trie_bytes / 4;
   const std::string_view texts = replacements();

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/hash.h"
 #include "formats/transform.h"
 #include "kernels/kernels.h"
 #include "lockstep/lockstep.h"
@@ -82,7 +83,22 @@ TEST_P(Exactness, BitsDependOnTheInputAlone) {
 INSTANTIATE_TEST_SUITE_P(Embedder, Exactness,
                          ::testing::Values("embedders/bert-classifier", "embedders/distilbert",
                                            "embedders/qwen3-reranker", "models/gemma3",
-                                           "models/qwen35"));
+                                           "models/qwen35", "embedders/embedding-gemma",
+                                           "embedders/modernbert-classifier",
+                                           "embedders/nomic-moe"));
+
+TEST(Embedder, WhatFollowsThePoolingHasTheGoldenBits) {
+  for (const auto* kernels : kernels::available_kernels()) {
+    std::uint64_t hash = 0;
+    for (const char* name : {"xlm-roberta", "embedding-gemma", "modernbert-classifier"}) {
+      const Embedder embedder(
+          {.model = embedder_path(name), .threads = 1, .isa = std::string(kernels->name)});
+      const std::vector<float> values = embedder.embed("the red kite").values;
+      hash = hash_bytes(std::as_bytes(std::span(values)), hash);
+    }
+    EXPECT_EQ(hash, 11518188992437239694U) << kernels->name;
+  }
+}
 
 TEST(Embedder, CutsTheTextAndKeepsTheSpecialTokens) {
   const Embedder embedder = tiny_embedder("bert", 6);

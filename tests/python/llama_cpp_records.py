@@ -1,11 +1,16 @@
-"""Gets log-probabilities from llama.cpp, and stores them with the GGUF file that gave them.
+"""Gets log-probabilities or embeddings from llama.cpp, and stores them with their GGUF file.
 
 A record does not repeat the tiny model's weights. Its GGUF file is cut into pieces of 32 bytes. A
 piece that the model's folder also holds, once BF16 is widened to F32, is stored as its place there.
 """
 
+import contextlib
 import hashlib
+import http.client
+import json
+import socket
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -42,23 +47,76 @@ def score_prose(llama_perplexity, model, scratch):
     return tokens, logprobs[:, :vocabulary]
 
 
+def ask_llama_server(llama_server, model, flag, route, body):
+    """The answer to one request."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [llama_server, "-m", model, flag, "--port", str(port)]
+    command += ["-t", "1", "-c", "384", "-np", "1", "-fa", "off"]
+    log = Path(model).with_suffix(".log")
+    with log.open("w") as file, subprocess.Popen(command, stderr=file) as server:
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(ConnectionError):
+                    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+                    connection.request("POST", route, json.dumps(body))
+                    if (response := connection.getresponse()).status != 503:  # still loading
+                        return json.load(response)
+                time.sleep(0.05)
+        finally:
+            server.kill()
+    raise RuntimeError(f"llama-server did not start: {log.read_text(errors='replace')[-1000:]}")
+
+
+def embed_or_rank(llama_server, model, name, inputs):
+    """A tiny classifier's score for each document, or an embedder's unit vector for each text."""
+    if name.endswith("-classifier"):
+        body = {"query": inputs["query"], "documents": inputs["documents"]}
+        results = ask_llama_server(llama_server, model, "--rerank", "/v1/rerank", body)["results"]
+        return [row["relevance_score"] for row in sorted(results, key=lambda row: row["index"])]
+    body = {"input": inputs["texts"]}
+    answer = ask_llama_server(llama_server, model, "--embedding", "/v1/embeddings", body)
+    return [row["embedding"] for row in answer["data"]]
+
+
 def folder_pieces(case):
-    """Every run of PIECE values in the weights of MODEL or MODEL.VARIANT, as the bits of F32."""
-    data = (FIXTURES / "models" / case.split(".")[0] / "model.safetensors").read_bytes()
+    """Every run of PIECE values in the weights of a case, as the bits of F32."""
+    folder = case if case.startswith("embedders/") else "models/" + case.split(".")[0]
+    data = (FIXTURES / folder / "model.safetensors").read_bytes()
     words = np.frombuffer(data, np.uint16, len(data) // 2).astype(np.uint32) << 16
     return np.lib.stride_tricks.sliding_window_view(words, PIECE)
 
 
-def write_record(case, gguf_bytes, tokens, logprobs):
+def save(case, gguf_bytes, **answers):
     place_of = {piece.tobytes(): place for place, piece in enumerate(folder_pieces(case))}
     pieces = np.frombuffer(gguf_bytes, np.uint32).reshape(-1, PIECE)
     places = np.array([place_of.get(piece.tobytes(), NOT_IN_FOLDER) for piece in pieces])
-    ids = np.argsort(-logprobs, kind="stable")[:, :LIKELIEST]
     np.savez_compressed(
         RECORDS / f"{case}.npz",
         place_steps=np.diff(places, prepend=0).astype(np.int32),  # which compress far better
         other_pieces=pieces[places == NOT_IN_FOLDER],
         sha256=hashlib.sha256(gguf_bytes).hexdigest(),
+        **answers,
+    )
+
+
+def load(case, gguf_path):
+    """Writes the converter's file again, byte for byte, and gives the record's arrays."""
+    with np.load(RECORDS / f"{case}.npz") as record:
+        places = record["place_steps"].cumsum()
+        pieces = folder_pieces(case).take(places, axis=0, mode="clip")
+        pieces[places == NOT_IN_FOLDER] = record["other_pieces"]
+        is_same = hashlib.sha256(pieces.tobytes()).hexdigest() == record["sha256"]
+        assert is_same, f"the weights of {case} changed; record it again with scripts/fixtures"
+        gguf_path.write_bytes(pieces.tobytes())
+        return dict(record)
+
+
+def write_record(case, gguf_bytes, tokens, logprobs):
+    ids = np.argsort(-logprobs, kind="stable")[:, :LIKELIEST]
+    save(
+        case,
+        gguf_bytes,
         tokens=np.array(tokens, np.int32),
         ids=ids.astype(np.int32),
         logprobs=np.take_along_axis(logprobs, ids, axis=1).astype(np.float32),
@@ -66,12 +124,15 @@ def write_record(case, gguf_bytes, tokens, logprobs):
 
 
 def read_record(case, gguf_path):
-    """Writes the converter's file again, byte for byte. Gives the tokens, ids and logprobs."""
-    with np.load(RECORDS / f"{case}.npz") as record:
-        places = record["place_steps"].cumsum()
-        pieces = folder_pieces(case).take(places, axis=0, mode="clip")
-        pieces[places == NOT_IN_FOLDER] = record["other_pieces"]
-        is_same = hashlib.sha256(pieces.tobytes()).hexdigest() == record["sha256"]
-        assert is_same, f"the weights of {case} changed; run scripts/fixtures/llama_cpp.py again"
-        gguf_path.write_bytes(pieces.tobytes())
-        return record["tokens"].tolist(), record["ids"].tolist(), record["logprobs"]
+    """Writes the converter's file. Gives the tokens, ids and logprobs."""
+    record = load(case, gguf_path)
+    return record["tokens"].tolist(), record["ids"].tolist(), record["logprobs"]
+
+
+def write_embedder_record(name, gguf_bytes, answers):
+    save(f"embedders/{name}", gguf_bytes, answers=np.float32(answers))
+
+
+def read_embedder_record(name, gguf_path):
+    """Writes the converter's file. Gives what embed_or_rank() gave."""
+    return load(f"embedders/{name}", gguf_path)["answers"]

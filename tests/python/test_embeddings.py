@@ -1,18 +1,14 @@
 """Holds `embed` and `rerank` to sentence-transformers, transformers and llama.cpp."""
 
-import contextlib
-import http.client
 import io
 import json
 import shutil
-import socket
-import subprocess
-import time
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import pytest
+from llama_cpp_records import ask_llama_server
 
 EMBEDDERS = Path(__file__).resolve().parents[1] / "fixtures/embedders"
 TINY = json.loads((EMBEDDERS / "tiny.json").read_text())
@@ -98,22 +94,7 @@ def llama_cpp(lockstep, llama_tool, tmp_path):
     def ask(name, flag, route, body):
         model = tmp_path / "model.gguf"
         lockstep("convert", EMBEDDERS / name, model, "--quant", "F32")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        command = [llama_tool("llama-server"), "-m", model, flag, "--port", str(port)]
-        command += ["-t", "1", "-c", "384", "-np", "1", "-fa", "off"]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-            try:
-                while server.poll() is None:
-                    with contextlib.suppress(ConnectionError):
-                        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
-                        connection.request("POST", route, json.dumps(body))
-                        if (response := connection.getresponse()).status != 503:  # still loading
-                            return json.load(response)
-                    time.sleep(0.05)
-            finally:
-                server.kill()
-        pytest.fail("llama-server did not start")
+        return ask_llama_server(llama_tool("llama-server"), model, flag, route, body)
 
     return ask
 

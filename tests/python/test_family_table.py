@@ -36,7 +36,12 @@ def supported(lockstep, model):
 
 
 ROWS = read_table()
-EMBEDDERS = json.loads((FIXTURES / "embedders/tiny.json").read_text())
+EMBEDDERS = [
+    name
+    for file in ("tiny.json", "encoders.json")
+    for kind in ("embeddings", "scores")
+    for name in json.loads((FIXTURES / "embedders" / file).read_text())[kind]
+]
 REAL_SIZES = {
     name: entry
     for path in (FIXTURES / "real-sizes").glob("*.json")
@@ -44,7 +49,7 @@ REAL_SIZES = {
 }
 CHECKED_TYPES = {
     "transformers": {type_of(path.stem) for path in (FIXTURES / "logits").glob("*.safetensors")}
-    | {type_of(name) for name in [*EMBEDDERS["embeddings"], *EMBEDDERS["scores"]]},
+    | {type_of(name) for name in EMBEDDERS},
     "llama.cpp": {type_of(path.stem) for path in (FIXTURES / "llama-cpp").rglob("*.npz")},
     "Real size": {entry["config"]["model_type"] for entry in REAL_SIZES.values() if "cut" in entry},
 }

@@ -12,7 +12,7 @@
 namespace lockstep::tokenizer {
 namespace {
 
-constexpr const char* kLongTextFamilies[] = {"bert",    "gpt2",  "llama2", "llama3",
+constexpr const char* kLongTextFamilies[] = {"bert",    "gpt2",  "llama2",  "llama3",
                                              "mistral", "qwen2", "unusual", "xlmr"};
 
 Tokenizer long_text_tokenizer(const char* family) {

@@ -37,7 +37,8 @@ TEST(CharacterMap, ADamagedOneIsRefusedOrStillGivesUtf8) {
     for (int hit = 0; hit <= i % 8; ++hit) bytes[random() % bytes.size()] ^= 1 << random() % 8;
     if (i % 5 == 0) bytes.resize(random() % bytes.size());
     try {
-      const std::string text = CharacterMap(bytes).apply("e\u0301 ﬁ ¾\t\r\nＡ\u00A0語🦉", 1 << 20);
+      const std::string text =
+          CharacterMap(bytes).apply("e\u0301 ﬁ ¾\t\r\nＡ\u00A0語🦉", 1 << 20);
       EXPECT_EQ(valid_utf8_length(text), text.size());
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), ErrorKind::invalid_file);

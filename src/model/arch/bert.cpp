@@ -3,13 +3,19 @@
 //   x = layer_norm(x + attention(x))       in which every token sees the whole text
 //   x = layer_norm(x + down(gelu(up(x))))
 //
-// RoBERTa and DistilBERT differ only in what they call things, and GGUF gives all three one name.
+// RoBERTa, XLM-RoBERTa and DistilBERT differ only in what they call things, and GGUF gives them all
+// one name. MPNet also adds to each attention score a learned bias for the distance between tokens.
+
+#include "model/arch/bert.h"
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
 #include "formats/transform.h"
 #include "model/arch/architectures.h"
-#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -50,6 +56,21 @@ constexpr BertNames kDistilBertNames{.layers = "n_layers",
                                      .up = "ffn.lin1",
                                      .down = "ffn.lin2",
                                      .output_norm = "output_layer_norm"};
+
+constexpr BertNames kMpNetNames = [] {
+  BertNames names = kBertNames;
+  names.query = "attention.attn.q";
+  names.key = "attention.attn.k";
+  names.value = "attention.attn.v";
+  names.output = "attention.attn.o";
+  names.attention_norm = "attention.LayerNorm";
+  return names;
+}();
+
+// transformers has these built in, whatever the configuration says.
+constexpr int kMpNetBuckets = 32;
+constexpr int kMpNetReach = 128;
+constexpr int kMpNetFirstPosition = 2;
 
 /// Models that began in TensorFlow have gamma and beta for the weight and the bias.
 void import_bert_norm(const Importer& model, std::string_view from, std::string_view to) {
@@ -104,6 +125,74 @@ void import_bert_family(const Importer& model, const BertNames& names, int first
   }
 }
 
+void import_bert(const Importer& model) {
+  if (is_sequence_classifier(model.config())) {
+    model.rename("pooler.dense", "cls", Bias::present);
+    import_scores(model, "classifier", Bias::present);
+  }
+  import_bert_family(model, kBertNames);
+}
+
+void import_roberta_head(const Importer& model) {
+  if (!is_sequence_classifier(model.config())) return;
+  model.rename("classifier.dense", "cls", Bias::present);
+  import_scores(model, "classifier.out_proj", Bias::present);
+}
+
+void import_roberta(const Importer& model) {
+  Config& config = model.config();
+  import_roberta_head(model);
+  config.set_defaults(R"({"pad_token_id": 1})");
+  import_bert_family(model, kBertNames, config.integer("pad_token_id", 0, kMaxVocabulary) + 1);
+}
+
+void import_mpnet(const Importer& model) {
+  model.config().allow_only("relative_attention_num_buckets", {"32"});
+  import_roberta_head(model);
+  model.rename("encoder.relative_attention_bias", "attn_rel_b");
+  import_bert_family(model, kMpNetNames, kMpNetFirstPosition);
+}
+
+void import_distilbert(const Importer& model) { import_bert_family(model, kDistilBertNames); }
+
+Blueprint read_with_positions(const Reader& model, const Dimensions& size,
+                              const BertLayers& layers) {
+  Blueprint blueprint = read_bert_layers(model, size, layers);
+  blueprint.position_embedding =
+      model.tensor("position_embd.weight", shape_of(blueprint.context_length, size.width));
+  return blueprint;
+}
+
+Blueprint describe_bert(const Reader& model) {
+  return read_with_positions(model, read_bert_dimensions(model), {});
+}
+
+// Half of the buckets are for the keys after the query. In each half, a distance under 8 has a
+// bucket to itself, and from there a new one starts each time the distance grows by sqrt(2).
+std::size_t mpnet_bucket(int distance) {
+  constexpr int half = kMpNetBuckets / 2;
+  constexpr int exact = half / 2;
+  int bucket = std::min(std::abs(distance), exact);
+  while (bucket >= exact && bucket < half - 1 &&
+         distance * distance >= (2 * exact * exact) << (bucket - exact)) {
+    ++bucket;
+  }
+  return distance > 0 ? half + bucket : bucket;
+}
+
+Blueprint describe_mpnet(const Reader& model) {
+  const Dimensions size = read_bert_dimensions(model);
+  std::vector<std::size_t> buckets;
+  for (int distance = -kMpNetReach; distance <= kMpNetReach; ++distance) {
+    buckets.push_back(mpnet_bucket(distance));
+  }
+  const Tensor table = model.tensor("attn_rel_b.weight", shape_of(kMpNetBuckets, size.heads));
+  return read_with_positions(model, size,
+                             {.position_bias = formats::permute_rows(table, std::move(buckets))});
+}
+
+}  // namespace
+
 Dimensions read_bert_dimensions(const Reader& model) {
   if (model.flag("attention.causal", false)) {
     model.reject("attention.causal", "true", "false", ErrorKind::unsupported);
@@ -121,32 +210,16 @@ Dimensions read_bert_dimensions(const Reader& model) {
   return size;
 }
 
-void import_bert(const Importer& model) {
-  if (is_sequence_classifier(model.config())) {
-    model.rename("pooler.dense", "cls", Bias::present);
-    import_scores(model, "classifier", Bias::present);
-  }
-  import_bert_family(model, kBertNames);
+FeedForward read_bert_network(const Reader& layer, int width) {
+  const int hidden = layer.count("feed_forward_length", kMaxHiddenWidth);
+  return {.activation = Activation::gelu,
+          .up = layer.linear("ffn_up", hidden, width),
+          .down = layer.linear("ffn_down", width, hidden)};
 }
 
-void import_roberta(const Importer& model) {
-  Config& config = model.config();
-  if (is_sequence_classifier(config)) {
-    model.rename("classifier.dense", "cls", Bias::present);
-    import_scores(model, "classifier.out_proj", Bias::present);
-  }
-  config.set_defaults(R"({"pad_token_id": 1})");
-  import_bert_family(model, kBertNames, config.integer("pad_token_id", 0, kMaxVocabulary) + 1);
-}
-
-void import_distilbert(const Importer& model) { import_bert_family(model, kDistilBertNames); }
-
-Blueprint describe_bert(const Reader& model) {
-  const Dimensions size = read_bert_dimensions(model);
+Blueprint read_bert_layers(const Reader& model, const Dimensions& size, const BertLayers& layers) {
   Blueprint blueprint = read_embedding(model, size);
   blueprint.head = {};
-  blueprint.position_embedding =
-      model.tensor("position_embd.weight", shape_of(blueprint.context_length, size.width));
   if (model.has("token_types.weight")) {
     const std::size_t types = std::max<std::size_t>(model.rows("token_types.weight"), 1);
     blueprint.type_embedding = model.tensor("token_types.weight", shape_of(types, size.width));
@@ -157,13 +230,12 @@ Blueprint describe_bert(const Reader& model) {
     const Reader layer = model.layer(i);
     layer.allow_only("attention.head_count_kv", static_cast<float>(size.heads));
     Attention attention = read_attention(layer, size);
-    attention.rope = -1;
+    attention.rope = layers.rope;
     attention.causal = false;
-    const int hidden = layer.count("feed_forward_length", kMaxHiddenWidth);
-    FeedForward network{.activation = Activation::gelu,
-                        .up = layer.linear("ffn_up", hidden, size.width),
-                        .down = layer.linear("ffn_down", size.width, hidden)};
+    attention.position_bias = layers.position_bias;
     blueprint.add(i, Block{norm, std::move(attention), {}, NormPosition::post});
+    auto network =
+        layers.read_network ? layers.read_network(layer) : read_bert_network(layer, size.width);
     norm = layer.layer_norm("attn_output_norm", size.width);
     blueprint.add(i, Block{norm, std::move(network), {}, NormPosition::post});
     norm = layer.layer_norm("layer_output_norm", size.width);
@@ -173,13 +245,13 @@ Blueprint describe_bert(const Reader& model) {
   return blueprint;
 }
 
-}  // namespace
-
 std::vector<Architecture> bert_family() {
   return {
       {"bert", "bert", import_bert, describe_bert},
       {"distilbert", "bert", import_distilbert, describe_bert},
+      {"mpnet", "mpnet", import_mpnet, describe_mpnet},
       {"roberta", "bert", import_roberta, describe_bert},
+      {"xlm-roberta", "bert", import_roberta, describe_bert},
   };
 }
 

@@ -3,7 +3,10 @@
 //   x += rms_norm(attention(rms_norm(x)))        with an RMS norm on each query and key
 //   x += rms_norm(down(gelu(gate(h)) * up(h)))   where h = rms_norm(x)
 //
-// Five layers in six have a sliding window, and a RoPE base of their own.
+// Five layers in six have a sliding window, and a RoPE base of their own. EmbeddingGemma is the
+// same network as an encoder, in which a token sees in both directions.
+
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -14,6 +17,7 @@ namespace lockstep::model {
 namespace {
 
 constexpr int kGemmaWindowPeriod = 6;
+constexpr std::string_view kEmbeddingGemma = "gemma-embedding";
 
 // The multimodal files leave out whatever equals these.
 constexpr std::string_view kGemmaDefaults = R"({
@@ -45,10 +49,15 @@ bool has_stray_soft_cap(const Reader& model, const Dimensions& size) {
          model.number("final_logit_softcapping", 0) == 30;
 }
 
+std::string_view gemma3_name(const Config& config) {
+  return config.flag("use_bidirectional_attention") ? kEmbeddingGemma : "gemma3";
+}
+
 void import_gemma3(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(kGemmaDefaults);
   config.allow_only("hidden_activation", {"gelu_pytorch_tanh"});
+  if (gemma3_name(config) == kEmbeddingGemma) model.set_flag("attention.causal", false);
   const Dimensions size = import_dimensions(model);
   model.set_number("attention.scale", 1 / std::sqrt(config.number("query_pre_attn_scalar")));
   import_whole_head_rope(model, size.head_size);
@@ -70,7 +79,12 @@ void import_gemma3(const Importer& model) {
 }
 
 Blueprint describe_gemma3(const Reader& model) {
-  const Dimensions size = read_dimensions(model, {"final_logit_softcapping"});
+  const Dimensions size = read_dimensions(model, {"final_logit_softcapping", "attention.causal"});
+  const bool causal = model.architecture() != kEmbeddingGemma;
+  if (model.flag("attention.causal", causal) != causal) {
+    model.reject("attention.causal", fmt::to_string(!causal), fmt::to_string(causal),
+                 ErrorKind::unsupported);
+  }
   if (!has_stray_soft_cap(model, size)) model.allow_only("final_logit_softcapping", 0);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.embedding_scale = std::sqrt(static_cast<float>(size.width));
@@ -81,7 +95,9 @@ Blueprint describe_gemma3(const Reader& model) {
     const Reader layer = model.layer(i);
     Attention attention = read_normed_attention(layer, size);
     attention.scale = gemma_attention_scale(model, size);
-    attention.window = read_window(layer, kGemmaWindowPeriod);
+    const int window = read_window(layer, kGemmaWindowPeriod);
+    attention.window = causal ? window : window_of_span(window);
+    attention.causal = causal;
     attention.rope = attention.window > 0 ? 1 : 0;
     const auto add = [&](std::string_view before, auto body, std::string_view after) {
       Block block{layer.rms_norm(before, size.width), std::move(body)};
@@ -92,6 +108,7 @@ Blueprint describe_gemma3(const Reader& model) {
     add("ffn_norm", read_feed_forward(layer, size.width, Activation::gelu_tanh), "post_ffw_norm");
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
+  if (!causal) blueprint.head = {};
   return blueprint;
 }
 
@@ -99,8 +116,9 @@ Blueprint describe_gemma3(const Reader& model) {
 
 std::vector<Architecture> gemma3_family() {
   return {
-      {"gemma3", "gemma3", import_gemma3, describe_gemma3},
-      {"gemma3_text", "gemma3", import_gemma3, describe_gemma3},
+      {"gemma3", "gemma3", import_gemma3, describe_gemma3, {}, gemma3_name},
+      {"gemma3_text", "gemma3", import_gemma3, describe_gemma3, {}, gemma3_name},
+      {"gemma3_text", kEmbeddingGemma, import_gemma3, describe_gemma3, {}, gemma3_name},
   };
 }
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/json_file.h"
+#include "model/parts/parts.h"
 
 namespace lockstep::model {
 namespace {
@@ -45,6 +47,7 @@ constexpr GenerationKey kUnappliedSettings[] = {{"num_beams", "1"},
                                                 {"exponential_decay_length_penalty", "null"}};
 
 constexpr std::string_view kPromptKey = "lockstep.embedding.prompt";
+constexpr std::string_view kNamedPromptKeys = "lockstep.embedding.prompts.";
 constexpr std::string_view kPoolsPromptKey = "lockstep.embedding.pools_prompt";
 constexpr std::string_view kDimensionsKey = "lockstep.embedding.dimensions";
 
@@ -103,6 +106,10 @@ void import_encode_defaults(const std::filesystem::path& path, formats::Metadata
   if (config.has("default_prompt_name")) {
     const std::string prompt = config.child("prompts").text(config.text("default_prompt_name"));
     if (!prompt.empty()) metadata.set(kPromptKey, prompt);
+  }
+  const Config prompts = config.child("prompts");
+  for (const std::string& name : prompts.keys()) {
+    metadata.set(std::string(kNamedPromptKeys) + name, prompts.text(name));
   }
   if (config.has("truncate_dim")) {
     metadata.set<std::uint32_t>(kDimensionsKey, config.count("truncate_dim", kMaxWidth));
@@ -179,11 +186,20 @@ void import_sentence_modules(const std::filesystem::path& folder, const Importer
          "{} has 1_Pooling/config.json but no modules.json, which says how the model embeds",
          folder.string());
   }
+  std::size_t dense_modules = 0;
+  std::string previous;
   JsonReader::of_file(read_json_file(path), path.string()).each([&](const JsonReader& module) {
     const std::string type = module["type"].text();
     if (type.ends_with(".Pooling")) {
       import_pooling_module(folder / module["path"].text() / "config.json", model);
       check_transformer_module(folder / "sentence_bert_config.json");
+    } else if (type.starts_with("sentence_transformers.") && type.ends_with(".Dense")) {
+      if (!previous.ends_with(".Pooling") && !previous.ends_with(".Dense")) {
+        fail(ErrorKind::unsupported,
+             "{}: a Dense module is supported only straight after Pooling or another Dense",
+             path.string());
+      }
+      import_dense_module(model, folder / module["path"].text(), dense_modules++);
     } else if (type.ends_with(".Transformer") && !module["path"].text().empty()) {
       fail(ErrorKind::unsupported,
            "{}: the Transformer module is in {:.200}; expected it beside this file", path.string(),
@@ -191,17 +207,25 @@ void import_sentence_modules(const std::filesystem::path& folder, const Importer
     } else if (!type.ends_with(".Transformer") && !type.ends_with(".Normalize") &&
                !type.ends_with(".LogitScore")) {  // which reads a language model's own head
       fail(ErrorKind::unsupported,
-           "{}: the module {:.200} is not supported; expected Transformer, Pooling or Normalize",
+           "{}: the module {:.200} is not supported; expected Transformer, Pooling, Dense or "
+           "Normalize",
            path.string(), type);
     }
+    previous = type;
   });
   import_encode_defaults(folder / "config_sentence_transformers.json", model.metadata());
 }
 
 SentenceSettings read_sentence_settings(const formats::Metadata& metadata) {
+  std::map<std::string, std::string> named;
+  for (const auto& [key, value] : metadata.entries()) {
+    if (!key.starts_with(kNamedPromptKeys)) continue;
+    named[key.substr(kNamedPromptKeys.size())] = metadata.get<std::string>(key);
+  }
   return {.prompt = metadata.find<std::string>(kPromptKey).value_or(""),
           .pools_prompt = metadata.find<bool>(kPoolsPromptKey).value_or(true),
-          .dimensions = metadata.find<std::int32_t>(kDimensionsKey).value_or(0)};
+          .dimensions = metadata.find<std::int32_t>(kDimensionsKey).value_or(0),
+          .named_prompts = std::move(named)};
 }
 
 }  // namespace lockstep::model

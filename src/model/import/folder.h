@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,8 +24,9 @@ void refuse_foreign_settings(const Config& config, std::span<const std::string_v
 /// the model still loads.
 void import_generation_config(const std::filesystem::path& folder, formats::Metadata& metadata);
 
-/// Writes the pooling and the SentenceSettings. A module or setting that would change the
-/// embeddings and is not implemented is an unsupported error. Other folders are left alone.
+/// Writes the pooling, the Dense modules and the SentenceSettings. A module or setting that would
+/// change the embeddings and is not implemented is an unsupported error. Other folders are left
+/// alone.
 void import_sentence_modules(const std::filesystem::path& folder, const Importer& model);
 
 /// GGUF has no standard keys for these, so they are kept under `lockstep.embedding.`.
@@ -32,6 +34,7 @@ struct SentenceSettings {
   std::string prompt;        // goes before each text, unless the request has one of its own
   bool pools_prompt = true;  // the states of a prompt's tokens count in the pooling
   int dimensions = 0;        // the leading values that a vector keeps; 0 keeps all
+  std::map<std::string, std::string> named_prompts;  // which a request can choose from
 };
 
 SentenceSettings read_sentence_settings(const formats::Metadata& metadata);

@@ -13,7 +13,8 @@ namespace {
 /// transformers' task classes keep the model under its type's name, or under one of the others.
 std::string without_wrappers(std::string_view name, const std::string& model_type) {
   if (name.starts_with(model_type + ".")) name.remove_prefix(model_type.size() + 1);
-  for (const std::string_view wrapper : {"model.", "language_model.", "model.", "transformer."}) {
+  for (const std::string_view wrapper :
+       {"model.", "language_model.", "model.", "transformer.", "roberta."}) {
     if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
   }
   return std::string(name);
@@ -118,6 +119,20 @@ void Importer::put(std::string_view name, Tensor tensor) const {
 void Importer::rename(std::string_view from, std::string_view to, Bias bias) const {
   put(std::string(to) + ".weight", take(std::string(from) + ".weight"));
   if (bias == Bias::present) put(std::string(to) + ".bias", take(std::string(from) + ".bias"));
+}
+
+void Importer::rename_as_saved(std::string_view from, std::string_view to) const {
+  rename(from, to, bias_if(has(std::string(from) + ".bias")));
+}
+
+void Importer::add_sources(const std::filesystem::path& folder, const std::string& prefix) const {
+  const formats::Safetensors weights = formats::read_safetensors(folder);
+  for (const Tensor& tensor : weights.tensors) {
+    if (state_->sources.emplace(prefix + tensor.name, tensor).second) continue;
+    fail(ErrorKind::invalid_file, "{} has two tensors named {}{}", state_->folder, prefix,
+         tensor.name);
+  }
+  state_->file.files.insert(state_->file.files.end(), weights.files.begin(), weights.files.end());
 }
 
 void Importer::ignore(std::string_view part) const {

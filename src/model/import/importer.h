@@ -49,6 +49,10 @@ class Importer {
   void put(std::string_view name, Tensor tensor) const;
   /// Takes and puts `.weight`, and `.bias` if asked.
   void rename(std::string_view from, std::string_view to, Bias bias = Bias::absent) const;
+  /// The same, with the bias if the folder has one.
+  void rename_as_saved(std::string_view from, std::string_view to) const;
+  /// Adds the weights in another folder to the source tensors, with `prefix` before their names.
+  void add_sources(const std::filesystem::path& folder, const std::string& prefix) const;
   /// Drops the source tensors whose names contain `part`.
   void ignore(std::string_view part) const;
 

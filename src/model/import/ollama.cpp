@@ -132,7 +132,23 @@ void shorten_list(formats::Metadata& metadata, std::string_view key, std::size_t
   metadata.set_array(key, values);
 }
 
+// Ollama's EmbeddingGemma calls itself Gemma 3, and is known by its two Dense modules.
+void translate_embedding_gemma(const OllamaFile& file) {
+  for (const int index : {0, 1}) {
+    const std::string name = fmt::format("dense.{}.weight", index);
+    const Tensor* dense = file.tensor(name);
+    if (dense == nullptr) break;
+    const std::string module = fmt::format("dense_{}", index + 2);
+    file.set_if_absent(module + "_feat_in", static_cast<std::uint32_t>(dense->columns()));
+    file.set_if_absent(module + "_feat_out", static_cast<std::uint32_t>(dense->rows()));
+    file.replace_ending(name, module + ".weight");
+  }
+  file.metadata().set(file.full_key("attention.causal"), false);
+  file.rename_architecture("gemma-embedding");
+}
+
 void translate_gemma3(const OllamaFile& file) {
+  if (file.tensor("dense.0.weight") != nullptr) return translate_embedding_gemma(file);
   formats::Metadata& metadata = file.metadata();
   const bool is_ollamas =
       file.has_key("mm.tokens_per_image") || file.has_key("rope.local.freq_base") ||

@@ -95,6 +95,15 @@ float Reader::number(std::string_view key, float fallback) const {
   return has_key(key) ? element<float>(key) : fallback;
 }
 
+std::vector<float> Reader::numbers(std::string_view key, std::size_t count) const {
+  state_->read_keys.insert(full_key(key));
+  std::vector<float> values = state_->metadata.get_array<float>(full_key(key));
+  if (values.size() != count) {
+    reject(key, fmt::format("a list of {}", values.size()), fmt::format("{} numbers", count));
+  }
+  return values;
+}
+
 bool Reader::flag(std::string_view key, bool fallback) const {
   return has_key(key) ? element<bool>(key) : fallback;
 }

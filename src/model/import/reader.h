@@ -34,6 +34,8 @@ class Reader {
   float positive(std::string_view key) const;
   float positive(std::string_view key, float fallback) const;
   float number(std::string_view key, float fallback) const;
+  /// A list of exactly `count`.
+  std::vector<float> numbers(std::string_view key, std::size_t count) const;
   bool flag(std::string_view key, bool fallback) const;
   std::string text(std::string_view key, std::string_view fallback) const;
 

@@ -72,7 +72,7 @@ void require_published_code(const Config& config, std::string_view class_prefix)
 
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key) {
   const Config& config = model.config();
-  require_causal(config);
+  if (!model.has_key("attention.causal")) require_causal(config);
   Dimensions size{.layers = config.count("num_hidden_layers", kMaxLayers),
                   .width = config.count("hidden_size", kMaxWidth),
                   .heads = config.count("num_attention_heads", kMaxHeads)};
@@ -99,7 +99,8 @@ Dimensions read_dimensions(const Reader& model, std::initializer_list<std::strin
   for (const auto& [key, neutral] : kNeutralKeys) {
     if (std::ranges::count(own_keys, key) == 0) model.allow_only(key, neutral);
   }
-  if (!model.flag("attention.causal", true)) {
+  if (std::ranges::count(own_keys, "attention.causal") == 0 &&
+      !model.flag("attention.causal", true)) {
     model.reject("attention.causal", "false", "true", ErrorKind::unsupported);
   }
   Dimensions size{.layers = model.count("block_count", kMaxLayers),

@@ -3,6 +3,8 @@
 // part.
 #pragma once
 
+#include <cstddef>
+#include <filesystem>
 #include <initializer_list>
 #include <optional>
 #include <string_view>
@@ -32,7 +34,8 @@ void require_causal(const Config& config);
 /// This refuses any class but those whose names start so, such as `modeling_phi3.Phi3For`.
 void require_published_code(const Config& config, std::string_view class_prefix);
 
-/// Writes the sizes and the norms' epsilon, from transformers' usual keys.
+/// Writes the sizes and the norms' epsilon, from transformers' usual keys. It calls
+/// require_causal(), unless the family has already written `attention.causal`.
 Dimensions import_dimensions(const Importer& model, std::string_view epsilon_key = "rms_norm_eps");
 /// Reads all the sizes except `kv_heads`, which may differ between layers. It refuses keys such as
 /// `logit_scale` that would change the result, unless the family reads them itself as `own_keys`.
@@ -55,6 +58,8 @@ std::optional<int> period_of(const std::vector<bool>& marks);
 void import_windows(const Importer& model, const std::vector<bool>& sliding);
 /// 0 for a layer of full attention. `default_period` is as in all_but_every().
 int read_window(const Reader& layer, int default_period = 0);
+/// An encoder's files give a window's span on both sides together. This is it as Attention::window.
+inline int window_of_span(int span) { return span > 0 ? span / 2 + 1 : 0; }
 
 /// The four projections under `self_attn`, and the norms of queries and keys.
 void import_normed_attention(const Importer& layer);
@@ -184,6 +189,14 @@ bool is_sequence_classifier(const Config& config);
 void import_scores(const Importer& model, std::string_view name, Bias bias);
 
 std::optional<Pooling> read_pooling(const Reader& model);
-std::optional<ScoringHead> read_scoring_head(const Reader& model, int width);
+/// The last two arguments are for a file that does not state them.
+std::optional<ScoringHead> read_scoring_head(const Reader& model, int width,
+                                             std::string_view usual_activation = "tanh",
+                                             Pooling usual_pooling = Pooling::cls);
+
+/// The settings and weights of a sentence-transformers Dense module, from its own folder.
+void import_dense_module(const Importer& model, const std::filesystem::path& folder,
+                         std::size_t index);
+std::vector<Dense> read_dense_modules(const Reader& model, int width);
 
 }  // namespace lockstep::model

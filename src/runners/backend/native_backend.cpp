@@ -131,7 +131,11 @@ class NativeBackend final : public Backend {
     found.is_encoder = blueprint.is_encoder();
     found.pooling = blueprint.pooling;
     found.why_no_scores = why_no_scores(blueprint);
+    if (!blueprint.dense_modules.empty()) {
+      found.dense_width = static_cast<int>(blueprint.dense_modules.back().linear.weight.rows());
+    }
     if (!blueprint.scoring_head) return found;
+    found.scores_mean = blueprint.scoring_head->reads_mean;
     if (!found.pooling) found.pooling = Pooling::rank;
     found.labels = blueprint.scoring_head->output.weight.rows();
     found.pair_template = metadata().find<std::string>(model::kRerankTemplateKey).value_or("");
@@ -145,8 +149,12 @@ class NativeBackend final : public Backend {
     cpu::NativeOptions limits = target_options(context_length);
     limits.max_step_outputs = limits.max_step_tokens;
     const cpu::NativeFootprint footprint = cpu::native_footprint(blueprint, limits);
+    std::uint64_t dense_bytes = 0;
+    for (const model::Dense& dense : blueprint.dense_modules) {
+      dense_bytes += dense.linear.weight.rows() * dense.linear.weight.columns() * sizeof(float);
+    }
     const MemoryPlan plan{.context_length = context_length,
-                          .model_bytes = footprint.weights,
+                          .model_bytes = footprint.weights + dense_bytes,
                           .context_bytes = footprint.kv + footprint.recurrent,
                           .compute_bytes = footprint.scratch,
                           .available_bytes = resources_->memory().available_bytes()};
@@ -156,6 +164,9 @@ class NativeBackend final : public Backend {
     readers.context_length = context_length;
     load_with(plan, readers, std::move(limits), [&](const auto& native, const auto& pool) {
       readers.states = cpu::make_native_reader(blueprint, native, pool);
+      if (!blueprint.dense_modules.empty()) {
+        readers.dense_modules = cpu::make_dense_modules(blueprint.dense_modules, native.isa);
+      }
       if (blueprint.scoring_head)
         readers.scorer = cpu::make_scorer(*blueprint.scoring_head, native.isa);
     });

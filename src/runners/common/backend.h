@@ -31,7 +31,7 @@ struct LoadedModel {
   std::shared_ptr<MemoryBudget::Reservation> memory;  // keep it as long as the model
   int threads = 0;
   std::shared_ptr<ThreadPool> pool;  // null if the runner has threads of its own
-  std::uint64_t digest = 0;  // of the weights and the settings
+  std::uint64_t digest = 0;          // of the weights and the settings
   /// Throws if the model's files no longer hold what it reads from them. Any thread may call it.
   /// It is empty for a runner that has no more use for its files.
   std::function<void()> check_files;
@@ -48,6 +48,8 @@ struct EmbeddingFacts {
   ModelFacts facts;
   bool is_encoder = false;
   std::optional<Pooling> pooling;  // if the model states one
+  int dense_width = 0;             // of an embedding after the Dense modules; 0 without any
+  bool scores_mean = false;        // its scoring head reads the mean of the states
   std::size_t labels = 0;          // that its scoring head scores
   std::string why_no_scores;       // such as "has no scoring head"; empty if it can score
   std::string pair_template;       // joins a query and a document; empty if special tokens do
@@ -56,7 +58,8 @@ struct EmbeddingFacts {
 struct Readers : LoadedModel {
   int context_length = 0;
   std::unique_ptr<model::PassageReader> states;
-  model::Scorer scorer;  // for a reranker without `pooled`
+  model::PooledLayers scorer;         // for a reranker without `pooled`
+  model::PooledLayers dense_modules;  // for an embedder that has any, likewise
   /// For a runner that applies the model's own pooling itself, and perhaps further layers after it.
   /// It gives each passage one row of `pooled_width`, as if that were the first token's state.
   std::unique_ptr<model::PassageReader> pooled;

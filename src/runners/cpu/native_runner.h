@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -40,7 +41,9 @@ std::unique_ptr<model::PassageReader> make_native_reader(const model::Blueprint&
                                                          std::shared_ptr<ThreadPool> pool);
 
 /// Reads a reranker's scoring head.
-model::Scorer make_scorer(const model::ScoringHead& head, std::string_view isa);
+model::PooledLayers make_scorer(const model::ScoringHead& head, std::string_view isa);
+/// Reads an embedder's Dense modules.
+model::PooledLayers make_dense_modules(std::span<const model::Dense> modules, std::string_view isa);
 
 /// What a native runner would hold, in bytes, worked out without reading any weights.
 struct NativeFootprint {

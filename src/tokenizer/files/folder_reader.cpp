@@ -158,7 +158,8 @@ void fill_unnamed_roles(const NamedSpellings& names, Definition& definition) {
   }
   if (!special.eos && !definition.end_tokens.empty()) special.eos = definition.end_tokens.front();
   const bool unigram = definition.model.type == WordModel::Type::unigram;
-  if (unigram && !special.eos && definition.after.size() == 1) special.eos = definition.after.front();
+  if (unigram && !special.eos && definition.after.size() == 1)
+    special.eos = definition.after.front();
   for (const TokenRole& role : kTokenRoles) {
     const std::string name(role.variable);
     const std::optional<Token> token = special.*role.member;

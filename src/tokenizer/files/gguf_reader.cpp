@@ -46,7 +46,7 @@ bool is_read(std::string_view key, std::string_view model) {
   if (key == gguf_key::kStripAccents) return model == "bert";
   if (key == gguf_key::kMergeSpaces || key == gguf_key::kCharacterMap) return model == "t5";
   if (key == gguf_key::kNfc) return model != "llama" && model != "bert";
-  if (key == gguf_key::kPrependScheme) return model != "bert" && model != "t5";
+  if (key == gguf_key::kPrependScheme) return model != "bert";
   return std::ranges::count(kKeysOfEveryModel, key) > 0 || is_role_key(key) ||
          key.starts_with(gguf_key::kTemplate);
 }
@@ -285,7 +285,10 @@ AddDefaults read_unigram(const Metadata& metadata, Definition& definition) {
                       .unknown = special.unknown};
   const bool merges_spaces = metadata.find<bool>(gguf_key::kMergeSpaces).value_or(false);
   // llama.cpp then starts every word with a space, the first one too.
-  const bool add_space = merges_spaces || metadata.find<bool>(gguf_key::kAddSpace).value_or(false);
+  bool add_space = merges_spaces || metadata.find<bool>(gguf_key::kAddSpace).value_or(false);
+  if (const auto scheme = metadata.find<std::string_view>(gguf_key::kPrependScheme)) {
+    add_space |= parse_prepend_scheme(*scheme) != PrependScheme::never;
+  }
   definition.normalizers = read_unigram_normalizers(metadata, merges_spaces, add_space);
   if (has_signs_only_in_front(vocabulary)) definition.pre_tokenizers = {split_before(kSpaceSign)};
   definition.decoder = {.type = Decoder::Type::metaspace, .sign = std::string(kSpaceSign)};
@@ -399,7 +402,8 @@ ChatTemplates read_gguf_templates(const Metadata& metadata) {
 
 Definition read_tokenizer_keys(const Metadata& metadata) {
   const auto model = metadata.get<std::string_view>(gguf_key::kModel);
-  constexpr std::array<std::string_view, 6> models = {"gpt2", "llama", "bert", "gemma4", "t5", "whitespace"};
+  constexpr std::array<std::string_view, 6> models = {"gpt2",   "llama", "bert",
+                                                      "gemma4", "t5",    "whitespace"};
   if (std::count(models.begin(), models.end(), model) == 0) {
     fail(ErrorKind::unsupported, "the tokenizer model \"{:.80}\" is not supported", model);
   }

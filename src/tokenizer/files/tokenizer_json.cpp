@@ -122,7 +122,8 @@ class TableSplitter final : public Json::json_sax_t {
       fail(ErrorKind::invalid_file, "entry {} of the vocabulary has no id", tables_.ids.size() + 1);
     }
     if (table_ == Table::scored) {
-      fail(ErrorKind::invalid_file, "the vocabulary's entries must be pairs of a string and a score");
+      fail(ErrorKind::invalid_file,
+           "the vocabulary's entries must be pairs of a string and a score");
     }
     fail(ErrorKind::invalid_file, "the merges must be pairs of strings");
   }
@@ -611,7 +612,8 @@ Definition parse_tokenizer_json(std::string_view text, const Json& config_json,
     check_version(root);
     apply_class_options(config, json);
     // Early files leave the type out.
-    if (!tables.scores.empty() && json["model"].is_object()) json["model"].emplace("type", "Unigram");
+    if (!tables.scores.empty() && json["model"].is_object())
+      json["model"].emplace("type", "Unigram");
     const ListedTokens listed = list_added_tokens(root, config);
     const bool byte_fallback = root["model"]["byte_fallback"].get_or(false);
 
