@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Writes a GGUF with a real model's shape and random weights, for timing any engine.
 
-The shapes are those of SmolLM2-135M, Qwen3-0.6B, Qwen3-1.7B, Qwen3.5-0.8B and Gemma 4 E2B, and a
-Qwen3 with experts that is smaller than any published: 0.4 billion of its weights are active.
+The shapes are those of SmolLM2-135M and -1.7B, Qwen3-0.6B and -1.7B, Qwen3.5-0.8B and Gemma 4 E2B,
+and a Qwen3 with experts that is smaller than any published: 0.4 billion of its weights are active.
 
 The Granite is granite-3.1-1b-a400m. The gpt-oss is a sixth of gpt-oss-20b, in both its layers and
 its vocabulary, so that the head keeps its share. Its experts are MXFP4 in every mix.
@@ -37,6 +37,7 @@ class Shape:
 
 SHAPES = {
     "135m": Shape("llama", 30, 576, 1536, 9, 3, 64, 49152),
+    "smol-1.7b": Shape("llama", 24, 2048, 8192, 32, 32, 64, 49152),
     "0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
     "1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
     "hybrid-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320, delta_heads=16),
@@ -59,13 +60,19 @@ SCALES = {
     Type.Q5_0: {0: 2e-3},
     Type.Q8_0: {0: 3e-4},
     Type.Q4_K: {0: 1e-4, 2: 7.5e-4},
+    Type.Q5_K: {0: 5e-5, 2: 7.75e-4},
     Type.Q6_K: {208: 1.5e-5},
+    Type.IQ3_S: {0: 1.5e-4},
+    Type.IQ2_XS: {0: 4e-4},
     Type.MXFP4: {},
 }
 
 
 def choose_type(quant: str, name: str, columns: int, layer: int, layers: int) -> Type:
     """The mix that llama.cpp's quantiser gives a model with a tied head."""
+    if quant.startswith("IQ") and columns % 256 == 0:  # of these mixes, only the head is kept
+        head = Type.Q6_K if quant == "IQ3_S" else Type.Q5_K
+        return head if name == "token_embd" else Type[quant]
     if quant == "Q8_0":
         return Type.Q8_0
     finer = name.endswith("token_embd") or name == "output"
@@ -276,10 +283,13 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("quant", choices=["Q4_0", "Q4_K_M", "Q8_0"])
+    parser.add_argument("quant", choices=["Q4_0", "Q4_K_M", "Q8_0", "IQ3_S", "IQ2_XS"])
     parser.add_argument("path", type=Path)
+    parser.add_argument("--layers", type=int, help="fewer layers, to time long prompts quickly")
     arguments = parser.parse_args()
-    write_model(arguments.path, SHAPES[arguments.shape], arguments.quant)
+    shape = SHAPES[arguments.shape]
+    shape = replace(shape, layers=arguments.layers or shape.layers)
+    write_model(arguments.path, shape, arguments.quant)
 
 
 if __name__ == "__main__":

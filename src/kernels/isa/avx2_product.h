@@ -16,8 +16,10 @@ namespace lockstep::kernels::LOCKSTEP_ISA::patches {
 
 constexpr std::size_t kPanelVectors = kPanelRows / kLanes;
 
-// Far enough ahead to cover the latency of memory at one core's bandwidth.
+// Far enough ahead to cover the latency of memory at one core's bandwidth. One row keeps the memory
+// busy all the time, and measures faster with fewer requests waiting.
 constexpr std::size_t kPrefetchBytes = 4096;
+constexpr std::size_t kOneRowPrefetchBytes = 2048;
 
 /// How bytes are multiplied without overflow. Each cost is in operations for a group of a vector.
 enum class Method {
@@ -264,6 +266,7 @@ LOCKSTEP_INLINE void add_rows(PlainPart part, const InputBlock* input, const Pre
   }
 }
 
+/// Adds one part to all the rows. It is out of line so that types of the same form share it.
 template <Form kForm>
 __attribute__((noinline)) void add_plain(PlainPart part, const InputBlock* input, std::size_t rows,
                                          float* tile) {
@@ -277,6 +280,7 @@ __attribute__((noinline)) void add_plain(PlainPart part, const InputBlock* input
   }
 }
 
+/// unpack_groups() with the interface of SmallCodebook.
 template <TensorType kType>
 struct AnyUnpacker {
   template <class Visit>
@@ -327,7 +331,7 @@ void add_packed(const std::byte* block, std::size_t columns, const InputBlock* i
   Prepared prepared[kRows];
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += kRows) {
-      prefetch_part<kType>(block, part, kPrefetchBytes);
+      prefetch_part<kType>(block, part, kRows == 1 ? kOneRowPrefetchBytes : kPrefetchBytes);
       prepare<form>(input, kRows, prepared);
       add_patches<form, kRows>(PackedPart<kType>{block, part}, input, prepared, tile);
     }
