@@ -21,6 +21,13 @@ constexpr std::size_t kPanelVectors = kPanelRows / kLanes;
 constexpr std::size_t kPrefetchBytes = 4096;
 constexpr std::size_t kOneRowPrefetchBytes = 2048;
 
+// Instrumenting a loop takes long, so a sanitized build has patches of fewer heights.
+#if defined(LOCKSTEP_SANITIZED)
+constexpr bool kHasTallPatches = false;
+#else
+constexpr bool kHasTallPatches = true;
+#endif
+
 /// How bytes are multiplied without overflow. Each cost is in operations for a group of a vector.
 enum class Method {
   /// vpdpbusd adds four products in 32 bits. It costs 1.
@@ -64,7 +71,8 @@ struct Form {
   }
   /// The height that measures fastest. flipped_pairs broadcasts twice, so its patch is wide.
   constexpr std::size_t patch_rows() const {
-    return method == Method::flipped_pairs ? 2 : span == kGroupsInPart ? 6 : 4;
+    if (method == Method::flipped_pairs || !kHasTallPatches) return 2;
+    return span == kGroupsInPart ? 6 : 4;
   }
 };
 
@@ -342,6 +350,7 @@ void add_packed(const std::byte* block, std::size_t columns, const InputBlock* i
 /// compile, so only the common types that gain the most have several.
 constexpr std::size_t packed_rows(TensorType type) {
   using enum TensorType;
+  if (!kHasTallPatches) return type == q4_k || type == q6_k || type == q8_0 ? 1 : 0;
   if (type == q4_0 || type == q4_k || type == q6_k || type == mxfp4) return 4;
   return formats::block_form(type).scales == formats::Scales::odd || type == tq1_0 ? 0 : 1;
 }

@@ -20,6 +20,16 @@
 #endif
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+
+void multiply_quantised(TensorType type, const std::byte* panel, std::size_t columns,
+                        const InputBlock* input, std::size_t rows, float* tile) {
+  patches::multiply(type, panel, columns, input, rows, tile);
+}
+
+#else
+
 namespace {
 
 // Far enough ahead to cover the latency of memory at one core's bandwidth.
@@ -162,16 +172,14 @@ void multiply_blocks(const std::byte* panel, std::size_t columns, const InputBlo
 
 void multiply_quantised(TensorType type, const std::byte* panel, std::size_t columns,
                         const InputBlock* input, std::size_t rows, float* tile) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-  patches::multiply(type, panel, columns, input, rows, tile);
-#else
   formats::visit_type(type, [&]<TensorType kType>() {
     if constexpr (formats::is_quantised(kType)) {
       multiply_blocks<kType>(panel, columns, input, rows, tile);
     }
   });
-#endif
 }
+
+#endif
 
 void quantise_row(const float* row, std::size_t columns, InputBlock* out, std::size_t stride) {
   constexpr std::size_t vectors = kBlockColumns / kLanes;
