@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <climits>
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <set>
+#include <system_error>
 #include <tuple>
 #include <utility>
 
@@ -95,9 +97,17 @@ Placement place_threads(std::span<const Domain> domains, int threads) {
   return placement;
 }
 
+bool can_read_topology(const std::filesystem::path& root) {
+  constexpr std::uint64_t kAmpleBytes = std::uint64_t{64} << 20;  // hwloc takes a few megabytes
+  std::error_code error;
+  return std::filesystem::exists(root / "sys/devices/system/cpu/cpu0/topology/thread_siblings",
+                                 error) &&
+         available_memory(root) >= kAmpleBytes;
+}
+
 Topology::Topology(int threads) : threads_(threads), topology_(nullptr, hwloc_topology_destroy) {
   if (threads < 2 * kMinBoundCores || threads < available_cores() ||
-      threads > available_processors()) {
+      threads > available_processors() || !can_read_topology()) {
     return;
   }
   hwloc_topology* topology = nullptr;

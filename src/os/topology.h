@@ -10,6 +10,7 @@
 // - It never binds the caller's thread, and never leaves that thread's affinity mask.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <thread>
@@ -43,6 +44,11 @@ struct Placement {
 };
 
 Placement place_threads(std::span<const Domain> domains, int threads);
+
+/// Whether hwloc can read the machine without harm to the process. In a sandbox whose /sys does not
+/// describe the cores it writes to the standard error, and it may crash if an allocation fails.
+/// `root` is where /proc and /sys are found.
+bool can_read_topology(const std::filesystem::path& root = "/");
 
 /// The part of the machine that the calling thread may use, as hwloc describes it. Placement
 /// changes only the speed, so whatever cannot be read or bound is left to the scheduler.

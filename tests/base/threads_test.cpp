@@ -14,6 +14,7 @@
 #include "os/thread_pool.h"
 #include "os/topology.h"
 #include "support/errors.h"
+#include "support/files.h"
 
 namespace lockstep {
 namespace {
@@ -38,7 +39,8 @@ TEST(ThreadPool, RethrowsAndStaysUsable) {
   const auto throwing = [](std::size_t i, int) {
     if (i == 40) throw Error(ErrorKind::io, "task 40");
   };
-  EXPECT_TRUE(testing::fails_with([&] { pool.for_each(50, throwing); }, ErrorKind::io, {"task 40"}));
+  EXPECT_TRUE(
+      testing::fails_with([&] { pool.for_each(50, throwing); }, ErrorKind::io, {"task 40"}));
   EXPECT_NO_THROW(pool.for_each(40, throwing));
 }
 
@@ -73,6 +75,17 @@ TEST(ThreadPool, KeepsWithinTheCallersMaskAndLeavesItAlone) {
     CPU_OR(&mask, &mask, &before);
     ASSERT_TRUE(CPU_EQUAL(&mask, &before));
   }
+}
+
+TEST(Topology, IsNotReadInASandboxThatHidesTheCoresNorWithLittleMemory) {
+  const testing::TempDir root;
+  root.write("proc/meminfo", "MemAvailable: 800000 kB\n");
+  root.write("sys/devices/system/cpu/cpu0/online", "1\n");
+  EXPECT_FALSE(can_read_topology(root.path()));
+  root.write("sys/devices/system/cpu/cpu0/topology/thread_siblings", "3\n");
+  EXPECT_TRUE(can_read_topology(root.path()));
+  root.write("proc/meminfo", "MemAvailable: 8000 kB\n");
+  EXPECT_FALSE(can_read_topology(root.path()));
 }
 
 /// A machine in hwloc's synthetic notation. Sets of processors are lists such as "0-3,8".
