@@ -11,16 +11,15 @@ namespace lockstep {
 
 Memory::Memory(std::size_t bytes) {
   if (bytes == 0) return;
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
-  const std::size_t slack = bytes >= huge_page ? huge_page : 0;
+  const std::size_t slack = bytes >= kHugePageBytes ? kHugePageBytes : 0;
   void* start = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
                      /*fd=*/-1, 0);
   if (start == MAP_FAILED) fail(ErrorKind::out_of_memory, "cannot allocate {} bytes", bytes);
   mapping_ = {static_cast<std::byte*>(start), bytes + slack};
-  const std::size_t skip = slack == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(start) % huge_page;
+  const std::size_t skip = slack == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(start) % kHugePageBytes;
   bytes_ = mapping_.subspan(skip, bytes);
   // Only whole huge pages, so that the block never holds more than its size.
-  if (slack != 0) madvise(bytes_.data(), bytes - bytes % huge_page, MADV_HUGEPAGE);
+  if (slack != 0) madvise(bytes_.data(), bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
 }
 
 Memory::~Memory() {

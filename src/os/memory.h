@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
 /// Zeroed, page-aligned memory from the operating system. A page costs nothing until it is
 /// touched, and large blocks ask for huge pages.
 class Memory {

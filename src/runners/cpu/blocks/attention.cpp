@@ -96,24 +96,17 @@ void AttentionBody::run(const Pass& pass, const Input& input, Target target) con
   } else {
     project(pass, input, {{key_, {rows.keys}}, {value_, {rows.values}}});
   }
-  // A task is one key head of one feed, because the keys of neighbouring positions share cache
-  // lines.
   const kernels::HeadLayout& layout = heads_.layout;
-  pass.pool.for_each(heads_.kv_heads * pass.feeds.size(), [&](std::size_t task, int) {
-    const FeedRows& feed = pass.feeds[task % pass.feeds.size()];
-    const std::size_t kv_head = task / pass.feeds.size();
-    for (std::size_t i = 0, count = feed.count(); i < count; ++i) {
-      const std::size_t row = feed.first_row + i;
-      if (key_.rows > 0) {
-        float* key = rows.keys[row] + kv_head * layout.key_size;
-        float* value = rows.values[row] + kv_head * layout.value_size;
-        prepare_key_value(pass, row, key, value);
-        cache_->store(pass, feed, i, kv_head, key, value);
-      }
-      for (std::size_t j = 0; attends && j < heads_.sharing; ++j) {
-        prepare_query(pass, row,
-                      rows.queries[row] + (kv_head * heads_.sharing + j) * layout.key_size);
-      }
+  cache_->for_each_key(pass, [&](const FeedRows& feed, std::size_t i, std::size_t kv_head) {
+    const std::size_t row = feed.first_row + i;
+    if (key_.rows > 0) {
+      float* key = rows.keys[row] + kv_head * layout.key_size;
+      float* value = rows.values[row] + kv_head * layout.value_size;
+      prepare_key_value(pass, row, key, value);
+      cache_->store(pass, feed, i, kv_head, key, value);
+    }
+    for (std::size_t j = 0; attends && j < heads_.sharing; ++j) {
+      prepare_query(pass, row, rows.queries[row] + (kv_head * heads_.sharing + j) * layout.key_size);
     }
   });
   if (!attends) return;

@@ -14,6 +14,9 @@ using kernels::kSegmentPositions;
 // A segment comes from memory once for this many queries, and from the core's cache after that.
 constexpr std::size_t kBatchQueries = 64;
 
+// Merging this many queries' partials is one task.
+constexpr std::size_t kMergedQueries = 2;
+
 // Room for the partials of a step that is split by segment.
 constexpr std::size_t kSplitPartials = 4096;
 
@@ -122,8 +125,9 @@ std::size_t CachedHeads::value_room_bytes() const {
   return heads_.layout.values_in_keys ? kSegmentPages * heads_.layout.value_bytes : 0;
 }
 
+// Batches are halved only while there are fewer than the threads.
 std::size_t CachedHeads::max_batches(std::size_t rows) const {
-  return rows * kernels::divide_up(heads_.sharing, kBatchQueries);
+  return std::max(rows * kernels::divide_up(heads_.sharing, kBatchQueries), 2 * threads_);
 }
 
 std::size_t CachedHeads::scratch_bytes(std::size_t rows) const {
@@ -154,14 +158,26 @@ void CachedHeads::attend(const Pass& pass, Rows queries, Rows results) const {
   attend_by_batch(work);
 }
 
+// Each batch reads the cache for itself, so they are made smaller only if threads would otherwise
+// have no segment to work on.
 std::span<const CachedHeads::Batch> CachedHeads::make_batches(const Pass& pass,
                                                               std::size_t rows) const {
-  const std::span<Batch> batches = pass.scratch.take<Batch>(max_batches(rows));
+  const std::span<Batch> room = pass.scratch.take<Batch>(max_batches(rows));
+  for (std::size_t size = kBatchQueries;; size /= 2) {
+    const std::span<const Batch> batches = cut_batches(pass, size, room);
+    std::size_t segments = 0;
+    for (const Batch& batch : batches) segments += batch.end_segment - batch.first_segment;
+    if (size == 1 || segments * heads_.kv_heads >= threads_) return batches;
+  }
+}
+
+std::span<const CachedHeads::Batch> CachedHeads::cut_batches(const Pass& pass, std::size_t size,
+                                                             std::span<Batch> batches) const {
   std::size_t used = 0;
   for (const FeedRows& feed : pass.feeds) {
     const std::size_t queries = feed.count() * heads_.sharing;
-    for (std::size_t first = 0; first < queries; first += kBatchQueries) {
-      const std::size_t count = std::min(kBatchQueries, queries - first);
+    for (std::size_t first = 0; first < queries; first += size) {
+      const std::size_t count = std::min(size, queries - first);
       const int* positions = &pass.positions[feed.first_row];
       batches[used++] = {
           .feed = &feed,
@@ -226,9 +242,15 @@ bool CachedHeads::attend_by_segment(const Work& work) const {
       attend_segment(work, thread, batch, job / batches.size(), segment, false,
                      all_partials + (job * slots + slot) * floats);
     });
-    pass.pool.for_each(jobs, [&](std::size_t job, int) {
-      const Batch& batch = batches[job % batches.size()];
-      float* partials = all_partials + job * slots * floats;
+    const std::size_t parts = kernels::divide_up(count, kMergedQueries);
+    pass.pool.for_each(jobs * parts, [&](std::size_t task, int) {
+      const std::size_t job = task / parts;
+      const std::size_t skipped = task % parts * kMergedQueries;
+      Batch batch = batches[job % batches.size()];
+      if (skipped >= batch.count) return;
+      batch.first += skipped;
+      batch.count = std::min(kMergedQueries, batch.count - skipped);
+      float* partials = all_partials + job * slots * floats + skipped * heads_.partial_floats;
       for (std::size_t slot = 1;
            slot < end_slot && batch.first_segment + base + slot < batch.end_segment; ++slot) {
         for (std::size_t at = 0; at < batch.count * heads_.partial_floats;

@@ -5,6 +5,7 @@
 // sum is divided last. So the bits are the same however the segments are shared among threads.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <utility>
 #include "model/blueprint.h"
@@ -57,6 +58,28 @@ class CachedHeads {
   /// `bias` must outlive this.
   void add_to_scores(const ScoreBias& bias) { bias_ = &bias; }
 
+  /// Calls `visit(feed, index, kv_head)` for each row and key head, on all threads. It may store().
+  /// A task is one head's rows in one page, because neighbouring keys share cache lines.
+  template <class Visit>
+  void for_each_key(const Pass& pass, const Visit& visit) const {
+    constexpr std::size_t page = kernels::kPagePositions;
+    const auto first_slot = [](const FeedRows& feed) { return feed.sequence->length() % page; };
+    std::size_t pages = 0;  // the most that a feed reaches into
+    for (const FeedRows& feed : pass.feeds) {
+      pages = std::max(pages, kernels::divide_up(first_slot(feed) + feed.count(), page));
+    }
+    const std::size_t per_head = pass.feeds.size() * pages;
+    pass.pool.for_each(heads_.kv_heads * per_head, [&](std::size_t task, int) {
+      const FeedRows& feed = pass.feeds[task % per_head / pages];
+      const std::size_t first = first_slot(feed);
+      const std::size_t start = task % pages * page;
+      const std::size_t end = std::min(start + page, first + feed.count());
+      for (std::size_t slot = std::max(start, first); slot < end; ++slot) {
+        visit(feed, slot - first, task / per_head);
+      }
+    });
+  }
+
   /// Stores one key and value head of the feed's row `index`.
   void store(const Pass& pass, const FeedRows& feed, std::size_t index, std::size_t kv_head,
              const float* key, const float* value) const;
@@ -88,6 +111,8 @@ class CachedHeads {
   std::size_t value_room_bytes() const;
   std::size_t max_batches(std::size_t rows) const;
   std::span<const Batch> make_batches(const Pass& pass, std::size_t rows) const;
+  std::span<const Batch> cut_batches(const Pass& pass, std::size_t size,
+                                     std::span<Batch> batches) const;
   void attend_by_batch(const Work& work) const;
   bool attend_by_segment(const Work& work) const;
   void attend_segment(const Work& work, int thread, const Batch& batch, std::size_t kv_head,

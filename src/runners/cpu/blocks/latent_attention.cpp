@@ -130,14 +130,11 @@ class LatentAttentionBody final : public Body {
 
   // A task is one feed, because the keys of neighbouring positions share cache lines.
   void store(const Pass& pass, Rows latents) const {
-    pass.pool.for_each(pass.feeds.size(), [&](std::size_t task, int) {
-      const FeedRows& feed = pass.feeds[task];
-      for (std::size_t i = 0; i < feed.count(); ++i) {
-        float* key = latents[feed.first_row + i];
-        latent_norm_.apply(pass.kernels, key, key);
-        rotate(pass, feed.first_row + i, key);
-        cache_.store(pass, feed, i, /*kv_head=*/0, key, /*value=*/nullptr);
-      }
+    cache_.for_each_key(pass, [&](const FeedRows& feed, std::size_t i, std::size_t kv_head) {
+      float* key = latents[feed.first_row + i];
+      latent_norm_.apply(pass.kernels, key, key);
+      rotate(pass, feed.first_row + i, key);
+      cache_.store(pass, feed, i, kv_head, key, /*value=*/nullptr);
     });
   }
 
