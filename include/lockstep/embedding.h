@@ -13,6 +13,7 @@
 #include "lockstep/info.h"
 #include "lockstep/pooling.h"
 #include "lockstep/progress.h"
+#include "lockstep/rope.h"
 #include "lockstep/tokenizer.h"
 
 namespace lockstep {
@@ -41,6 +42,8 @@ struct EmbedderOptions {
 
   ProgressHandler on_progress;       ///< For the download and the load.
   std::shared_ptr<Runtime> runtime;  ///< As EngineOptions::runtime.
+
+  RopeOptions rope;  ///< These decide the results too.
 };
 
 /// A text, which gets the prompt before it and the model's special tokens around it. Or tokens,

@@ -24,6 +24,8 @@ struct ModelFacts {
   int trained_context = 0;
   bool reads_images = false;  ///< With its projector.
   bool reads_audio = false;
+  /// The factors that the native runner uses if the model has LongRoPE, "short" or "long".
+  std::string longrope;
 };
 
 /// What an engine holds on one GPU.

@@ -10,6 +10,7 @@
 #include "lockstep/offload.h"
 #include "lockstep/params.h"
 #include "lockstep/progress.h"
+#include "lockstep/rope.h"
 #include "lockstep/runtime.h"
 
 namespace lockstep {
@@ -87,6 +88,8 @@ struct EngineOptions {
   ProgressHandler on_progress;  ///< For the download and the load.
   /// Threads and memory to share with other models. `threads` must then be 0 or the runtime's.
   std::shared_ptr<Runtime> runtime;
+
+  RopeOptions rope;  ///< These decide the tokens too.
 };
 
 }  // namespace lockstep

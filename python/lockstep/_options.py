@@ -132,6 +132,16 @@ class EngineOptions(TypedDict, total=False):
     quant: str | None
     threads: int | None
     isa: str | None
+    rope_scaling: str | None
+    rope_scale: float | None
+    rope_freq_scale: float | None
+    rope_freq_base: float | None
+    yarn_orig_ctx: int | None
+    yarn_ext_factor: float | None
+    yarn_attn_factor: float | None
+    yarn_beta_fast: float | None
+    yarn_beta_slow: float | None
+    longrope: str | None
     context_length: int | None
     cache_type_k: str | None
     cache_type_v: str | None
@@ -173,6 +183,16 @@ class EmbedderOptions(TypedDict, total=False):
     quant: str | None
     threads: int | None
     isa: str | None
+    rope_scaling: str | None
+    rope_scale: float | None
+    rope_freq_scale: float | None
+    rope_freq_base: float | None
+    yarn_orig_ctx: int | None
+    yarn_ext_factor: float | None
+    yarn_attn_factor: float | None
+    yarn_beta_fast: float | None
+    yarn_beta_slow: float | None
+    longrope: str | None
     pooling: Pooling | None
     context_length: int | None
     batch_size: int | None

@@ -39,7 +39,8 @@ EngineOptions as_engine_options(const EmbedderOptions& options) {
           .isa = options.isa,
           .batch_size = options.batch_size,
           .on_progress = options.on_progress,
-          .runtime = options.runtime};
+          .runtime = options.runtime,
+          .rope = options.rope};
 }
 
 void check_finite(std::span<const float> values, std::string_view kind, std::size_t index) {

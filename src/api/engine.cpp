@@ -58,6 +58,7 @@ class Engine::Parts {
       : options(given), info(backend.info()), tokenizer(backend.read_tokenizer()) {
     options.runner = info.facts.runner;
     options.context_length = info.memory.context_length;
+    options.rope.longrope = info.facts.longrope;
     options.isa = kernels::find_kernels(given.isa).name;
     options.defaults = given.defaults.over(options::params_from_metadata(backend.metadata()));
     // A mistake in the caller's template should not wait for the weights.

@@ -82,6 +82,7 @@ EmbedderOptions ServiceFlags::embedder_options(const std::string& named,
     options.quant = engine.quant;
     options.runner = engine.runner;
     options.offload = engine.offload;
+    options.rope = engine.rope;
     options.context_length = engine.context_length;
   }
   return options;

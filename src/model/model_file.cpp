@@ -12,6 +12,7 @@
 #include "model/import/ollama.h"
 #include "model/parts/parts.h"
 #include "model/quant_mix.h"
+#include "model/rope_options.h"
 
 namespace lockstep::model {
 namespace {
@@ -91,9 +92,9 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
   return file;
 }
 
-Blueprint describe(const ModelFile& file) {
+Blueprint describe(const ModelFile& file, const RopeOptions& rope) {
   const FloatMode float_mode;
-  const Reader reader(file);
+  const Reader reader(file, pin_long_rope(rope, file, 0));
   const Architecture& architecture =
       find_architecture(&Architecture::name, reader.architecture(), reader.source());
   if (file.tensors.empty()) {
@@ -108,6 +109,9 @@ Blueprint describe(const ModelFile& file) {
   Blueprint blueprint = architecture.describe(reader);
   blueprint.pooling = read_pooling(reader);
   blueprint.dense_modules = read_dense_modules(reader, blueprint.width);
+  if (!blueprint.position_embedding) {
+    blueprint.context_length = context_under(rope, file.metadata, blueprint.context_length);
+  }
   reader.finish();
   return blueprint;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "formats/gguf.h"
+#include "lockstep/rope.h"
 #include "lockstep/token.h"
 #include "model/blueprint.h"
 
@@ -30,7 +31,8 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
 
 /// Checks every hyperparameter and shape, and reads no large tensor. A tensor or setting that
 /// would change the result and is not implemented is an unsupported error that names it.
-Blueprint describe(const ModelFile& file);
+/// Unless `rope` names LongRoPE's factors, they are those for the trained context.
+Blueprint describe(const ModelFile& file, const RopeOptions& rope = {});
 
 /// Whether it holds an MTP head without the model's layers. llama.cpp's converter can write such a
 /// file, with the keys of the whole, the last block, and copies of the embedding and output head.

@@ -110,6 +110,40 @@ Table<O> model_rows() {
      "Unset or auto is the best that the processor has.",
      {.flags = "--isa", .value_name = "NAME"}, {.parse = parse_isa<O>}},
   });
+  using R = RopeOptions;
+  rows.add("RoPE", Effect::tokens, {
+    {"rope_scaling", {&O::rope, &R::scaling},
+     "How RoPE is stretched over a longer context. Unset is the model's way, or else linear.",
+     {.choices = {"none", "linear", "yarn"}, .flags = "--rope-scaling"}},
+    {"rope_scale", {&O::rope, &R::scale}, "The factor of that stretch. 0 is the model's.",
+     {.range = {0}, .flags = "--rope-scale"}},
+    {"rope_freq_scale", {&O::rope, &R::freq_scale},
+     "The reciprocal of that factor, as another way to give it.",
+     {.range = {0}, .flags = "--rope-freq-scale"}},
+    {"rope_freq_base", {&O::rope, &R::freq_base}, "RoPE's base. 0 is the model's.",
+     {.range = {0}, .flags = "--rope-freq-base"}},
+    {"yarn_orig_ctx", {&O::rope, &R::yarn_orig_ctx},
+     "The context that YaRN stretches. 0 is the model's.",
+     {.range = {0, model::kMaxContext}, .flags = "--yarn-orig-ctx"}},
+    {"yarn_ext_factor", {&O::rope, &R::yarn_ext_factor},
+     "The share of YaRN in the scaling, from 0 for linear to 1. -1 follows rope_scaling.",
+     {.range = {-1}, .flags = "--yarn-ext-factor"}},
+    {"yarn_attn_factor", {&O::rope, &R::yarn_attn_factor},
+     "Multiplies the rotated parts of queries and keys. -1 leaves them.",
+     {.range = {-1, 100}, .flags = "--yarn-attn-factor"}},
+    {"yarn_beta_fast", {&O::rope, &R::yarn_beta_fast},
+     "YaRN keeps the pairs that rotate more often than this in the original context. -1 is the "
+     "model's, or else 32.",
+     {.range = {-1}, .flags = "--yarn-beta-fast"}},
+    {"yarn_beta_slow", {&O::rope, &R::yarn_beta_slow},
+     "YaRN slows by the whole factor the pairs that rotate less often than this. -1 is the "
+     "model's, or else 1.",
+     {.range = {-1}, .flags = "--yarn-beta-slow"}},
+    {"longrope", {&O::rope, &R::longrope},
+     "The factors of a model with LongRoPE. Unset is long, unless context_length is set to the "
+     "original context or less.",
+     {.choices = {"short", "long"}, .flags = "--longrope"}},
+  });
   return rows;
 }
 

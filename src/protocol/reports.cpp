@@ -57,17 +57,19 @@ Json bench_result_json(const BenchResult& result) {
 }  // namespace
 
 Json facts_json(const ModelFacts& facts) {
-  return {{"model", facts.name},
-          {"path", facts.path.string()},
-          {"architecture", facts.architecture},
-          {"quant", facts.quant},
-          {"runner", facts.runner},
-          {"parameters", facts.parameters},
-          {"file_bytes", facts.file_bytes},
-          {"layers", facts.layers},
-          {"width", facts.width},
-          {"vocabulary_size", facts.vocabulary_size},
-          {"trained_context", facts.trained_context}};
+  Json json = {{"model", facts.name},
+               {"path", facts.path.string()},
+               {"architecture", facts.architecture},
+               {"quant", facts.quant},
+               {"runner", facts.runner},
+               {"parameters", facts.parameters},
+               {"file_bytes", facts.file_bytes},
+               {"layers", facts.layers},
+               {"width", facts.width},
+               {"vocabulary_size", facts.vocabulary_size},
+               {"trained_context", facts.trained_context}};
+  if (!facts.longrope.empty()) json["longrope"] = facts.longrope;
+  return json;
 }
 
 Json info_json(const ModelInfo& info) {

@@ -148,6 +148,98 @@ TEST(PublishedGguf, SmolLm3NeedNotSayWhichLayersHaveRope) {
   EXPECT_LT(largest_difference(logits_of(file, reference), reference.logits), kTolerance);
 }
 
+// The file as llama.cpp wrote it before it split the projection to keys and values.
+model::ModelFile with_whole_projection(formats::TensorType type) {
+  const TinyModel folder("deepseek-v2");
+  model::ModelFile file = folder.open();
+  std::erase_if(file.tensors, [](const auto& t) {
+    return t.name.ends_with("k_b.weight") || t.name.ends_with("v_b.weight");
+  });
+  for (formats::Tensor tensor : formats::read_safetensors(folder.path()).tensors) {
+    if (!tensor.name.ends_with("kv_b_proj.weight")) continue;
+    const char layer = tensor.name[std::string_view("model.layers.").size()];
+    tensor.name = std::string("blk.") + layer + ".attn_kv_b.weight";
+    file.tensors.push_back(formats::retype(tensor, type));
+  }
+  for (const std::string key : {"key_length_mla", "value_length_mla", "q_lora_rank"}) {
+    file.metadata.erase("deepseek2.attention." + key);
+  }
+  file.metadata.set("deepseek2.attention.head_count_kv", 2U);
+  file.metadata.set("deepseek2.attention.key_length", 64U);
+  file.metadata.set("deepseek2.attention.value_length", 32U);
+  return file;
+}
+
+TEST(PublishedGguf, DeepSeeksOlderFilesHaveOneProjectionToKeysAndValues) {
+  const Reference reference("logits/deepseek-v2.safetensors");
+  EXPECT_EQ(
+      largest_difference(logits_of(with_whole_projection(formats::TensorType::bf16), reference),
+                         logits_of(TinyModel("deepseek-v2").open(), reference)),
+      0);
+  EXPECT_LT(
+      largest_difference(logits_of(with_whole_projection(formats::TensorType::q8_0), reference),
+                         reference.logits),
+      10 * kTolerance);
+}
+
+TEST(PublishedGguf, GlmNeedNotNameItsRoutersScores) {
+  model::ModelFile file = TinyModel("glm-flash").open();
+  file.metadata.erase("deepseek2.expert_gating_func");
+  const Reference reference("logits/glm-flash.safetensors");
+  EXPECT_LT(largest_difference(logits_of(file, reference), reference.logits), kTolerance);
+}
+
+TEST(PublishedGguf, OllamaHasOtherNamesForMinistralsScalings) {
+  const TinyModel folder("ministral3");
+  model::ModelFile file = folder.open();
+  file.metadata.erase("mistral3.attention.temperature_scale");
+  file.metadata.erase("mistral3.rope.scaling.yarn_log_multiplier");
+  file.metadata.set("mistral3.rope.scaling_beta", 0.1F);
+  file.metadata.set("mistral3.rope.scaling.beta_fast", 32.0F);
+  file.metadata.set("mistral3.rope.scaling.mscale", 1.0F);
+  file.metadata.set("mistral3.rope.scaling.mscale_all_dim", 1.0F);
+  file.metadata.set("mistral3.spatial_merge_size", 2U);
+  const Reference reference("logits/ministral3.safetensors");
+  EXPECT_LT(largest_difference(logits_of(through_gguf(file, folder), reference), reference.logits),
+            kTolerance);
+}
+
+TEST(PublishedGguf, OllamaHasAnArchitectureOfItsOwnForGlm) {
+  const TinyModel folder("glm-flash");
+  const model::ModelFile usual = folder.open();
+  model::ModelFile file = usual;
+  for (const auto& [key, value] : usual.metadata.entries()) {
+    if (!key.starts_with("deepseek2.")) continue;
+    file.metadata.erase(key);
+    file.metadata.set_value("glm4moelite" + key.substr(key.find('.')), value);
+  }
+  file.metadata.set("general.architecture", "glm4moelite");
+  file.metadata.set("glm4moelite.attention.head_count_kv", 2U);
+  file.metadata.set("glm4moelite.attention.key_length", 64U);
+  file.metadata.set("glm4moelite.attention.value_length", 32U);
+  file.metadata.set("glm4moelite.attention.key_length_mla", 96U);
+  file.metadata.set("glm4moelite.attention.value_length_mla", 64U);
+  const Reference reference("logits/glm-flash.safetensors");
+  EXPECT_LT(largest_difference(logits_of(through_gguf(file, folder), reference), reference.logits),
+            kTolerance);
+}
+
+TEST(LatentCache, HoldsOneLatentAndOneRotatedKeyForEachTokenAndLayer) {
+  const model::Blueprint blueprint = model::describe(TinyModel("deepseek-v3").open());
+  for (const formats::TensorType type : {formats::TensorType::f16, formats::TensorType::q8_0}) {
+    const cpu::NativeOptions options{.context_length = 1024, .key_type = type, .value_type = type};
+    EXPECT_EQ(cpu::native_footprint(blueprint, options).kv,
+              2 * 1024 * formats::row_bytes(type, 64 + 32));
+  }
+}
+
+TEST(DraftHead, OfGlmMatchesOneBuiltFromTheLayersOfTransformers) {
+  const Reference reference("draft-head-glm.safetensors");
+  EXPECT_LT(
+      largest_difference(guesses_of(TinyModel("glm-flash").open(), reference), reference.logits),
+      kTolerance);
+}
+
 TEST(DraftHead, MatchesOneBuiltFromTheLayersOfTransformers) {
   const TinyModel folder("qwen35");
   const Reference reference("draft-head.safetensors");
@@ -199,7 +291,8 @@ model::ModelFile as_ollamas_qwen35(model::ModelFile file, int layers) {
   const std::string prefix = file.metadata.get<std::string>("general.architecture") + ".";
   const std::string head = "blk." + std::to_string(layers) + ".";
   std::vector<std::uint32_t> kv_heads;
-  for (const bool recurrent : file.metadata.get_array<bool>(prefix + "attention.recurrent_layers")) {
+  for (const bool recurrent :
+       file.metadata.get_array<bool>(prefix + "attention.recurrent_layers")) {
     kv_heads.push_back(
         recurrent ? 0 : file.metadata.get<std::uint32_t>(prefix + "attention.head_count_kv"));
   }
@@ -223,7 +316,8 @@ model::ModelFile as_ollamas_qwen35(model::ModelFile file, int layers) {
       for (std::size_t i = 0; i < tensor.shape[0]; ++i) {
         tensors.push_back(model::regroup_rows(formats::slice_rows(tensor, i, 1),
                                               {tensor.shape[1], tensor.shape[2]}));
-        tensors.back().name = head + "mlp.experts." + std::to_string(i) + "." + part + "_proj.weight";
+        tensors.back().name =
+            head + "mlp.experts." + std::to_string(i) + "." + part + "_proj.weight";
       }
     } else {
       tensors.push_back(tensor);

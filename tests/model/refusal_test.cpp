@@ -67,8 +67,15 @@ TEST(Folder, RefusesAConfigurationThatItCannotHonour) {
       {"lfm3", R"("conv",)", R"("mamba",)", unsupported, "mamba"},
       {"smollm3", R"("no_rope_layers")", R"("no_rope_layers": [1, 0], "x")", invalid_file,
        "no_rope_layers"},
-      {"phi", R"("default")", R"("longrope")", unsupported, "LongRoPE"},
-      {"phi", R"("default")", R"("yarn")", unsupported, "LongRoPE"},
+      {"phi", R"("default")", R"("longrope")", invalid_file, "long_factor"},
+      {"phi", R"("default")", R"("su", "long_factor": [1, 2])", invalid_file, "12 numbers"},
+      {"llama", R"("rope_type")", R"("llama_4_scaling_beta": 0.1, "rope_type")", unsupported,
+       "llama_4_scaling_beta"},
+      {"deepseek-v2", R"("greedy")", R"("noaux_tc")", unsupported, "topk_method"},
+      {"deepseek-v3", R"("sigmoid")", R"("softmax")", unsupported, "scoring_func"},
+      {"deepseek-v3", R"("kv_lora_rank": 64)", R"("kv_lora_rank": 32)", invalid_file, "kv_a_proj"},
+      {"glm-flash", R"("dense")", R"("other")", unsupported, "mlp_layer_types"},
+      {"phi", R"("default")", R"("linear")", unsupported, "linear"},
       {"phi", R"("dtype")", R"("auto_map": {"AutoModel": "own.Model"}, "dtype")", unsupported,
        "auto_map.AutoModel"},
   };
@@ -109,11 +116,12 @@ TEST(Folder, MayNameThePublishedCodeOfPhi3) {
   EXPECT_EQ(model::describe(folder.open()).layers(), 2);
 }
 
-TEST(Gguf, RefusesLongRope) {
+TEST(Gguf, RefusesLongRopeWithOneListOfFactors) {
   model::ModelFile file = TinyModel("phi").open();
   file.tensors.push_back(
       formats::make_tensor("rope_factors_long.weight", {12}, std::vector(12, 2.0F)));
-  EXPECT_TRUE(fails_with([&] { model::describe(file); }, ErrorKind::unsupported, {"LongRoPE"}));
+  EXPECT_TRUE(
+      fails_with([&] { model::describe(file); }, ErrorKind::invalid_file, {"rope_factors_short"}));
 }
 
 TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {

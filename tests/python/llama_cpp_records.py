@@ -27,12 +27,12 @@ class UnknownArchitectureError(Exception):
     """This release of llama.cpp lacks the model's family."""
 
 
-def score_prose(llama_perplexity, model, scratch):
+def score_prose(llama_perplexity, model, scratch, *flags):
     """CHUNK tokens of prose, and the log-probabilities that follow each of the second half."""
     path = scratch / "logits"
     command = [llama_perplexity, "-m", model, "-f", FIXTURES / "prose.txt"]
     command += ["-c", str(CHUNK), "-b", str(CHUNK), "--chunks", "1", "-t", "1", "-fa", "off"]
-    done = subprocess.run([*command, "--save-all-logits", path], capture_output=True)
+    done = subprocess.run([*command, *flags, "--save-all-logits", path], capture_output=True)
     log = done.stderr.decode(errors="replace")
     if done.returncode != 0 and "unknown model architecture: " in log:
         raise UnknownArchitectureError(log.split("unknown model architecture: ")[1].split()[0])

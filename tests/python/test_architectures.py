@@ -12,8 +12,9 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 GREEDY = json.loads((FIXTURES / "greedy.json").read_text())
 # llama.cpp ignores Mistral's sliding window.
 TINY_MODELS = sorted({folder.name for folder in (FIXTURES / "models").iterdir()} - {"mistral"})
-# Older releases cannot load a Nemotron with a prediction head. Its record holds it to a newer one.
+# Older releases cannot load these with their prediction heads. Records hold them to a newer one.
 TINY_MODELS.remove("nemotron-latent")
+TINY_MODELS.remove("glm-flash")
 NATIVE = ["--runner", "native"]  # or libllama would run a refused file, and agree with itself
 
 

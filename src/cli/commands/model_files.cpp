@@ -98,6 +98,7 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
   fact("width", facts.width);
   fact("vocabulary", facts.vocabulary_size);
   fact("trained context", facts.trained_context);
+  if (!facts.longrope.empty()) fact("LongRoPE factors", facts.longrope);
   if (facts.reads_images) fact("projector", facts.reads_audio ? "images and audio" : "images");
   if (facts.reads_audio && !facts.reads_images) fact("projector", "audio");
 

@@ -3,14 +3,14 @@
 //   x += attention(rms_norm(x))            one tensor projects the queries, keys and values
 //   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x); one tensor holds gate and up
 //
-// LongRoPE is refused. It chooses its frequencies by the length of the sequence or of the context,
-// so that a token's logits would depend on more than the tokens before it.
+// The models with long contexts use LongRoPE, which has two lists of factors. transformers changes
+// lists as a sequence grows, so a token's logits depend on what follows it. Here one list is chosen
+// when the model loads; see pin_long_rope().
 
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "model/arch/architectures.h"
 #include "model/parts/parts.h"
 
@@ -21,18 +21,19 @@ void import_phi3_rope(const Importer& model, int head_size) {
   constexpr std::string_view kKey = "partial_rotary_factor";
   const Config& config = model.config();
   const Config settings = rope_settings(config);
+  const std::string_view type_key = settings.has("rope_type") ? "rope_type" : "type";
   // In this family "su" and "yarn" are older names of LongRoPE.
-  for (const char* key : {"rope_type", "type"}) {
-    if (settings.has(key) && settings.text(key) != "default") {
-      settings.reject(key, "default, since LongRoPE is not supported", ErrorKind::unsupported);
-    }
-  }
+  settings.allow_only(type_key, {"default", "longrope", "su", "yarn"});
   const Config& owner = settings.has(kKey) ? settings : config;
   const double dimensions = owner.number(kKey, 1) * head_size;
   if (dimensions < 2 || dimensions > head_size || static_cast<int>(dimensions) % 2 != 0) {
     owner.reject(kKey, "a fraction that gives an even number of a head's dimensions");
   }
-  import_rope(model, static_cast<int>(dimensions));
+  if (settings.is_absent_or(type_key, R"("default")")) {
+    import_rope(model, static_cast<int>(dimensions));
+  } else {
+    import_long_rope(model, static_cast<int>(dimensions));
+  }
 }
 
 FeedForward read_phi3_network(const Reader& layer, int width) {
@@ -66,10 +67,6 @@ void import_phi3(const Importer& model) {
 }
 
 Blueprint describe_phi3(const Reader& model) {
-  if (model.has("rope_factors_long.weight")) {
-    fail(ErrorKind::unsupported, "{}: LongRoPE (rope_factors_long.weight) is not supported",
-         model.source());
-  }
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};

@@ -61,20 +61,6 @@ Block read_qwen35_mixer(const Reader& layer, const Dimensions& size, bool recurr
   return mixer;
 }
 
-DraftHead read_draft_head(const Reader& layer, const Dimensions& size, const Blueprint& model) {
-  const Shape table = shape_of(model.vocabulary_size, size.width);
-  return {.token_embedding = layer.optional_tensor("nextn.embed_tokens.weight", table),
-          .embedding_norm = layer.rms_norm("nextn.enorm", size.width),
-          .hidden_norm = layer.rms_norm("nextn.hnorm", size.width),
-          .merge = layer.unbiased("nextn.eh_proj", size.width, 2 * size.width),
-          .attention = read_qwen35_mixer(layer, size, /*recurrent=*/false),
-          .feed_forward = read_feed_forward_or_experts(layer, size.width, "post_attention_norm"),
-          .final_norm = layer.has("nextn.shared_head_norm.weight")
-                            ? layer.rms_norm("nextn.shared_head_norm", size.width)
-                            : model.final_norm,
-          .head = {.weight = layer.optional_tensor("nextn.shared_head_head.weight", table)}};
-}
-
 void import_qwen35(const Importer& model) {
   Config& config = model.config();
   config.set_defaults(kQwen35Defaults);
@@ -128,7 +114,9 @@ Blueprint describe_qwen35(const Reader& model) {
   // A file may declare a head and leave its tensors out.
   const Reader head = model.layer(size.layers - heads);
   if (heads > 0 && head.has("nextn.eh_proj.weight")) {
-    blueprint.draft_head = read_draft_head(head, size, blueprint);
+    blueprint.draft_head =
+        read_draft_head(head, blueprint, read_qwen35_mixer(head, size, /*recurrent=*/false),
+                        read_feed_forward_or_experts(head, size.width, "post_attention_norm"));
   }
   return blueprint;
 }

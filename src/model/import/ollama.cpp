@@ -238,11 +238,10 @@ void translate_gpt_oss(const OllamaFile& file) {
 
 using OllamaRename = std::pair<std::string_view, std::string_view>;
 
-constexpr OllamaRename kQwen35HeadNames[] = {
-    {"fc.weight", "nextn.eh_proj.weight"},
-    {"pre_fc_norm_embedding.weight", "nextn.enorm.weight"},
-    {"pre_fc_norm_hidden.weight", "nextn.hnorm.weight"},
-    {"norm.weight", "nextn.shared_head_norm.weight"}};
+constexpr OllamaRename kQwen35HeadNames[] = {{"fc.weight", "nextn.eh_proj.weight"},
+                                             {"pre_fc_norm_embedding.weight", "nextn.enorm.weight"},
+                                             {"pre_fc_norm_hidden.weight", "nextn.hnorm.weight"},
+                                             {"norm.weight", "nextn.shared_head_norm.weight"}};
 
 constexpr OllamaRename kQwen35ExpertNames[] = {{"gate_proj.weight", "ffn_gate_exps.weight"},
                                                {"up_proj.weight", "ffn_up_exps.weight"},
@@ -323,6 +322,54 @@ void translate_nemotron(const OllamaFile& file) {
   file.take_all("mtp.");  // a head that Ollama leaves half converted, and does not run either
 }
 
+// Mistral and GLM.
+
+void translate_mistral3(const OllamaFile& file) {
+  formats::Metadata& metadata = file.metadata();
+  constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
+      {"rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"},
+      {"rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"},
+      {"rope.scaling.mscale_all_dim", "rope.scaling.yarn_log_multiplier"},
+      {"rope.scaling_beta", "attention.temperature_scale"}};
+  bool is_ollamas = file.has_key("spatial_merge_size");
+  for (const auto& [from, to] : kRenamed) {
+    const auto value = metadata.find<float>(file.full_key(from));
+    if (!value) continue;
+    is_ollamas = true;
+    if (*value != 0) file.set_if_absent(to, *value);
+    metadata.erase(file.full_key(from));
+  }
+  if (!is_ollamas) return;
+  for (const char* key : {"spatial_merge_size", "image_token_index", "multimodal_projector_bias",
+                          "projector_hidden_act"}) {
+    metadata.erase(file.full_key(key));
+  }
+  // These two say nothing. Any other value stays, and is refused.
+  const std::string strength = file.full_key("rope.scaling.mscale");
+  if (metadata.find<float>(strength) == 1) metadata.erase(strength);
+  const std::string type = file.full_key("rope.scaling.type");
+  if (metadata.find<std::string>(type) == "") metadata.erase(type);
+  constexpr std::string_view kPreKey = "tokenizer.ggml.pre";
+  if (metadata.find<std::string>(kPreKey).value_or("default") == "default") {
+    metadata.set(kPreKey, "tekken");
+  }
+}
+
+/// Ollama gives GLM-4.7-Flash an architecture of its own, and the cache's sizes under `_mla`.
+void translate_glm4moelite(const OllamaFile& file) {
+  formats::Metadata& metadata = file.metadata();
+  metadata.erase(file.full_key("attention.key_length_mla"));
+  metadata.erase(file.full_key("attention.value_length_mla"));
+  const std::string prefix = file.architecture() + ".";
+  for (const auto& [key, value] : std::vector(metadata.entries())) {
+    if (!key.starts_with(prefix)) continue;
+    metadata.set_value("deepseek2." + key.substr(prefix.size()), value);
+    metadata.erase(key);
+  }
+  metadata.set("general.architecture", "deepseek2");
+  metadata.set("tokenizer.ggml.pre", "glm4");
+}
+
 /// Each function sees every file of its architecture, and must leave llama.cpp's as they are.
 struct OllamaTranslation {
   std::string_view architecture;
@@ -332,6 +379,8 @@ struct OllamaTranslation {
 constexpr OllamaTranslation kOllamaTranslations[] = {
     {"gemma3", translate_gemma3},
     {"gemma4", translate_gemma4},
+    {"glm4moelite", translate_glm4moelite},
+    {"mistral3", translate_mistral3},
     {"gptoss", translate_gpt_oss},
     {"lfm2", translate_lfm2},
     {"lfm2moe", translate_lfm2},

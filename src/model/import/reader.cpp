@@ -5,8 +5,10 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "formats/transform.h"
 #include "formats/unknown_key.h"
 #include "model/import/key_check.h"
@@ -19,12 +21,15 @@ struct Reader::State {
   std::map<std::string, const Tensor*> tensors;
   std::set<std::string> unused;
   std::set<std::string> read_keys;
+  RopeOptions rope;
+  bool has_read_rope = false;
 };
 
-Reader::Reader(const ModelFile& file)
+Reader::Reader(const ModelFile& file, RopeOptions rope)
     : state_(std::make_shared<State>(
           State{.metadata = file.metadata,
-                .architecture = file.metadata.get<std::string>("general.architecture")})) {
+                .architecture = file.metadata.get<std::string>("general.architecture"),
+                .rope = std::move(rope)})) {
   for (const Tensor& entry : file.tensors) {
     state_->tensors.emplace(entry.name, &entry);
     state_->unused.insert(entry.name);
@@ -41,6 +46,11 @@ Reader Reader::layer(int index) const {
 const std::string& Reader::architecture() const { return state_->architecture; }
 
 const std::string& Reader::source() const { return state_->metadata.source(); }
+
+const RopeOptions& Reader::rope_options() const {
+  state_->has_read_rope = true;
+  return state_->rope;
+}
 
 std::string Reader::full_key(std::string_view key) const {
   return stored_key(state_->metadata, state_->architecture, key);
@@ -191,6 +201,9 @@ void Reader::finish() const {
          source(), *state_->unused.begin(), architecture());
   }
   check_unread_keys(state_->metadata, state_->architecture, state_->read_keys);
+  if (!state_->has_read_rope && state_->rope != RopeOptions()) {
+    notify(LogLevel::warning, "the rope options have no effect on {} models", architecture());
+  }
 }
 
 Linear slice_outputs(const Linear& linear, int first, int count) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/error.h"
+#include "lockstep/rope.h"
 #include "model/import/layout.h"
 #include "model/model_file.h"
 
@@ -17,13 +18,15 @@ namespace lockstep::model {
 /// used. Keys are given without the architecture in front. The file must outlive it.
 class Reader {
  public:
-  explicit Reader(const ModelFile& file);
+  explicit Reader(const ModelFile& file, RopeOptions rope = {});
 
   /// A reader of the tensors under `blk.<index>.`, and of that layer's element of a list.
   Reader layer(int index) const;
   int layer_index() const { return layer_; }
   const std::string& architecture() const;
   const std::string& source() const;
+  /// The caller's changes to the file's RoPE. finish() warns of any that nobody asked for.
+  const RopeOptions& rope_options() const;
 
   bool has_key(std::string_view key) const;
   bool is_list(std::string_view key) const;

@@ -107,7 +107,9 @@ Dimensions read_dimensions(const Reader& model, std::initializer_list<std::strin
                   .width = model.count("embedding_length", kMaxWidth),
                   .heads = model.count("attention.head_count", kMaxHeads)};
   size.head_size = model.count("attention.key_length", kMaxHeadSize, size.width / size.heads);
-  model.allow_only("attention.value_length", static_cast<float>(size.head_size));
+  if (std::ranges::count(own_keys, "attention.value_length") == 0) {
+    model.allow_only("attention.value_length", static_cast<float>(size.head_size));
+  }
   return size;
 }
 
@@ -253,6 +255,21 @@ void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& bl
     second.input_norm = layer.rms_norm("ffn_norm", size.width);
     blueprint.add(i, std::move(second));
   }
+}
+
+DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block attention,
+                          Block feed_forward) {
+  const Shape table = shape_of(model.vocabulary_size, model.width);
+  return {.token_embedding = layer.optional_tensor("nextn.embed_tokens.weight", table),
+          .embedding_norm = layer.rms_norm("nextn.enorm", model.width),
+          .hidden_norm = layer.rms_norm("nextn.hnorm", model.width),
+          .merge = layer.unbiased("nextn.eh_proj", model.width, 2 * model.width),
+          .attention = std::move(attention),
+          .feed_forward = std::move(feed_forward),
+          .final_norm = layer.has("nextn.shared_head_norm.weight")
+                            ? layer.rms_norm("nextn.shared_head_norm", model.width)
+                            : model.final_norm,
+          .head = {.weight = layer.optional_tensor("nextn.shared_head_head.weight", table)}};
 }
 
 }  // namespace lockstep::model

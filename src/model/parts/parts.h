@@ -79,7 +79,18 @@ FeedForward read_feed_forward(const Reader& layer, int width,
 /// layer with a router has experts of the size `feed_forward_length` in the network's place.
 void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& blueprint);
 
+/// The tensors under `nextn`, around the two blocks of a prediction head's layer.
+DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block attention,
+                          Block feed_forward);
+
 // RoPE (rope.cpp).
+
+constexpr std::string_view kOriginalContextKey = "rope.scaling.original_context_length";
+// A family that honours one of these two sets it before import_rope().
+/// From `mscale_all_dim`. Setting it says that the family's RoPE has a magnitude of 1 under YaRN.
+constexpr std::string_view kYarnStrengthKey = "rope.scaling.yarn_log_multiplier";
+/// Attention::scale_growth, from `llama_4_scaling_beta`.
+constexpr std::string_view kScaleGrowthKey = "attention.temperature_scale";
 
 /// The rotary settings of one layer type, whether config.json keeps them in `rope_parameters` (by
 /// layer type or not) or in `rope_scaling`.
@@ -98,8 +109,23 @@ void import_proportional_rope(const Importer& model, int head_size);
 /// Writes the base of the sliding layers' RoPE, which has no scaling.
 void import_sliding_rope(const Importer& model, double default_base);
 
-/// The rotation that a file's keys describe, with its linear, Llama 3 or YaRN scaling.
-Rope read_rope(const Reader& model, int head_size, RopePairing pairing);
+/// Writes the base, the magnitude and both of LongRoPE's lists of factors.
+void import_long_rope(const Importer& model, int dimensions);
+
+/// YaRN multiplies RoPE's sines and cosines by m(above) / m(below), as read_yarn_magnitude() gives.
+struct YarnStrengths {
+  double above = 1;
+  double below = 0;
+};
+
+/// The rotation that a file's keys describe, with its scaling and with the caller's RopeOptions.
+/// Without `strengths`, a file that has kYarnStrengthKey is refused.
+Rope read_rope(const Reader& model, int head_size, RopePairing pairing,
+               std::optional<YarnStrengths> strengths = {});
+/// m(strength) = 1 + 0.1 * strength * ln(factor) under YaRN, and otherwise 1.
+double read_yarn_magnitude(const Reader& model, double strength);
+/// The context that the model was trained on before it was stretched.
+int read_original_context(const Reader& model);
 
 /// A rotation without scaling, whose base is under `base_key`.
 Rope read_plain_rope(const Reader& model, int head_size, RopePairing pairing,

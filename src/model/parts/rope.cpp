@@ -1,15 +1,20 @@
-// RoPE's frequencies, with linear, Llama 3 and YaRN scaling.
+// RoPE's frequencies, with linear, Llama 3, YaRN and LongRoPE scaling. A setting comes from the
+// caller's RopeOptions if they give it, and otherwise from the model's file.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/transform.h"
 #include "kernels/elementary.h"
 #include "model/parts/parts.h"
+#include "model/rope_options.h"
 
 namespace lockstep::model {
 namespace {
@@ -17,6 +22,8 @@ namespace {
 constexpr double kDefaultBase = 10000;
 /// In radians per position. With kMaxContext it keeps angles where exact::sin() is accurate.
 constexpr double kMaxFrequency = 4;
+constexpr double kMaxYarnStrength = 100;
+constexpr std::string_view kShortFactors = "rope_factors_short.weight";
 
 double unscaled_frequency(double base, int pair, int dimensions) {
   return exact::pow(base, -2.0 * pair / dimensions);
@@ -61,7 +68,7 @@ void import_yarn(const Importer& model, const Config& settings) {
                             : model.config().number("max_position_embeddings") / context;
   model.set_text("rope.scaling.type", "yarn");
   model.set_number("rope.scaling.factor", factor);
-  model.set_count("rope.scaling.original_context_length", context);
+  model.set_count(kOriginalContextKey, context);
   for (const std::string key : {"beta_fast", "beta_slow"}) {
     const double beta = settings.number(key, 0);
     if (beta != 0) model.set_number("rope.scaling.yarn_" + key, beta);
@@ -81,8 +88,29 @@ void import_yarn(const Importer& model, const Config& settings) {
       "attention_factor", upper != 0 && lower != 0
                               ? yarn_magnitude(factor, upper) / yarn_magnitude(factor, lower)
                               : usual);
-  // llama.cpp ignores yarn_attn_factor, but multiplies the usual magnitude by this key.
-  if (magnitude != usual) model.set_number("rope.scaling.attn_factor", magnitude / usual);
+  // llama.cpp ignores yarn_attn_factor, but multiplies its own magnitude by this key.
+  const double own = model.has_key(kYarnStrengthKey) ? 1 : usual;
+  if (magnitude != own) model.set_number("rope.scaling.attn_factor", magnitude / own);
+}
+
+/// Returns the base.
+double import_unscaled_rope(const Importer& model, const Config& settings, int dimensions) {
+  const Config& owner = settings.has("rope_theta") ? settings : model.config();
+  const double base = owner.number("rope_theta", kDefaultBase);
+  if (base <= 1) owner.reject("rope_theta", "a number above 1");
+  model.set_count("rope.dimension_count", dimensions);
+  model.set_number("rope.freq_base", base);
+  return base;
+}
+
+Tensor long_rope_divisors(const Config& settings, std::string_view key, int pairs) {
+  settings[key].array();
+  std::vector<float> divisors =
+      settings[key].map([](const JsonReader& item) { return static_cast<float>(item.number()); });
+  if (std::ssize(divisors) != pairs || std::ranges::min(divisors) <= 0) {
+    settings.reject(key, fmt::format("{} numbers above 0", pairs));
+  }
+  return formats::make_tensor({}, shape_of(pairs), std::move(divisors));
 }
 
 float read_base(const Reader& model, std::string_view key) {
@@ -111,20 +139,52 @@ void check_yarn_attn_factor(const Reader& model, float usual) {
          model.architecture(), kKey, given);
 }
 
+/// A factor of 0 is how older files say that there is none.
+float read_scaling_factor(const Reader& model) {
+  for (const std::string_view key : {"rope.scaling.factor", "rope.scale_linear"}) {
+    if (model.number(key, 0) != 0) return model.positive(key);
+  }
+  return 1;
+}
+
+struct Scaling {
+  float factor = 1;
+  float yarn_share = 0;  // 0 is linear scaling
+  bool is_yarn_in_file = false;
+};
+
+Scaling read_scaling(const Reader& model) {
+  const std::string own = model.text("rope.scaling.type", "linear");
+  if (own != "none" && own != "linear" && own != "yarn" &&
+      !(own == "longrope" && model.has(kLongFactors))) {
+    model.reject("rope.scaling.type", own, "none, linear or yarn", ErrorKind::unsupported);
+  }
+  const RopeOptions& options = model.rope_options();
+  const std::string& type = options.scaling.empty() ? own : options.scaling;
+  Scaling scaling{.factor = read_scaling_factor(model), .is_yarn_in_file = own == "yarn"};
+  if (scaling.is_yarn_in_file) model.allow_only("rope.scaling.yarn_ext_factor", 1);
+  if (type == "none") scaling.factor = 1;
+  // Unlike llama.cpp, this takes a factor from the options even if the file says none.
+  if (const std::optional<float> given = stretch_factor(options)) scaling.factor = *given;
+  scaling.yarn_share = options.yarn_ext_factor >= 0 ? options.yarn_ext_factor
+                       : type == "yarn"             ? 1
+                                                    : 0;
+  return scaling;
+}
+
 /// Slows the pairs that rotated less than once in the original context, keeps the fast ones, and
 /// blends those between.
-void apply_yarn(const Reader& model, double factor, Rope& rope) {
-  model.allow_only("rope.scaling.yarn_ext_factor", 1);
-  model.allow_only("rope.scaling.yarn_log_multiplier", 0);
-  const int context = model.count("rope.scaling.original_context_length", kMaxContext,
-                                  model.count("context_length", kMaxContext));
+void apply_yarn(const Reader& model, const Scaling& scaling, float base, Rope& rope) {
+  const RopeOptions& options = model.rope_options();
+  const int context =
+      options.yarn_orig_ctx > 0 ? options.yarn_orig_ctx : read_original_context(model);
   const auto pairs = static_cast<double>(rope.frequencies.size());
-  const double log_base = exact::log(read_base(model, "rope.freq_base"));
-  const auto pair_with_rotations = [&](double rotations) {
-    return pairs * exact::log(context / (rotations * 2 * exact::kPi)) / log_base;
+  const auto pair_with_rotations = [&](float given, std::string_view key, float usual) {
+    const double rotations = given > 0 ? given : model.positive(key, usual);
+    return pairs * exact::log(context / (rotations * 2 * exact::kPi)) / exact::log(base);
   };
-  double first = pair_with_rotations(model.positive("rope.scaling.yarn_beta_fast", 32));
-  double last = pair_with_rotations(model.positive("rope.scaling.yarn_beta_slow", 1));
+  double first = pair_with_rotations(options.yarn_beta_fast, "rope.scaling.yarn_beta_fast", 32);
+  double last = pair_with_rotations(options.yarn_beta_slow, "rope.scaling.yarn_beta_slow", 1);
   if (model.flag("rope.scaling.yarn_truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -133,19 +193,31 @@ void apply_yarn(const Reader& model, double factor, Rope& rope) {
   last = std::min(last, 2 * pairs - 1);
   const double span = last == first ? 0.001 : last - first;
   for (std::size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
-    const double slowed = std::clamp((static_cast<double>(pair) - first) / span, 0.0, 1.0);
-    rope.frequencies[pair] *= static_cast<float>(1 - slowed + slowed / factor);
+    const double ramp = std::clamp((static_cast<double>(pair) - first) / span, 0.0, 1.0);
+    const double slowed = ramp + (1 - ramp) * (1.0 - scaling.yarn_share);
+    rope.frequencies[pair] *= static_cast<float>(1 - slowed + slowed / scaling.factor);
   }
-  rope.magnitude = static_cast<float>(yarn_magnitude(factor));
-  check_yarn_attn_factor(model, rope.magnitude);
 }
 
-/// A factor of 0 is how older files say that there is none.
-float read_scaling_factor(const Reader& model) {
-  for (const std::string_view key : {"rope.scaling.factor", "rope.scale_linear"}) {
-    if (model.number(key, 0) != 0) return model.positive(key);
+/// What each frequency is divided by last, if the file has such a table.
+Tensor read_divisors(const Reader& model, std::size_t pairs) {
+  if (!model.has(kLongFactors)) return model.optional_tensor("rope_freqs.weight", {pairs});
+  const Tensor for_long = model.tensor(kLongFactors, {pairs});
+  const Tensor for_short = model.tensor(kShortFactors, {pairs});
+  return model.rope_options().longrope == "short" ? for_short : for_long;
+}
+
+Rope unscaled_rope(const Reader& model, int head_size, RopePairing pairing, float base,
+                   std::string_view dimensions_key) {
+  const int dimensions = model.count(dimensions_key, head_size, head_size);
+  if (dimensions % 2 != 0) {
+    model.reject(dimensions_key, fmt::to_string(dimensions), "an even number");
   }
-  return 1;
+  Rope rope{.pairing = pairing};
+  for (int pair = 0; pair < dimensions / 2; ++pair) {
+    rope.frequencies.push_back(static_cast<float>(unscaled_frequency(base, pair, dimensions)));
+  }
+  return rope;
 }
 
 }  // namespace
@@ -162,11 +234,8 @@ Config rope_settings(const Config& config, std::string_view layer_type) {
 void import_rope(const Importer& model, int dimensions) {
   const Config& config = model.config();
   const Config settings = rope_settings(config);
-  const Config& base_owner = settings.has("rope_theta") ? settings : config;
-  const double base = base_owner.number("rope_theta", kDefaultBase);
-  if (base <= 1) base_owner.reject("rope_theta", "a number above 1");
-  model.set_count("rope.dimension_count", dimensions);
-  model.set_number("rope.freq_base", base);
+  const double base = import_unscaled_rope(model, settings, dimensions);
+  if (!model.has_key(kScaleGrowthKey)) settings.allow_only("llama_4_scaling_beta", {});
 
   const std::string_view type_key = settings.has("rope_type") ? "rope_type" : "type";
   settings.allow_only(type_key, {"default", "linear", "llama3", "yarn"});
@@ -187,6 +256,7 @@ void import_rope(const Importer& model, int dimensions) {
                        "mscale",
                        "mscale_all_dim",
                        "extrapolation_factor",
+                       "llama_4_scaling_beta",
                        "finetuned",
                        "mrope_section",
                        "mrope_interleaved"});
@@ -202,6 +272,23 @@ void import_rope(const Importer& model, int dimensions) {
   } else if (!settings.has(type_key) && settings.has("factor")) {
     settings.reject("rope_type", "the kind of scaling that factor is for");
   }
+}
+
+void import_long_rope(const Importer& model, int dimensions) {
+  const Config& config = model.config();
+  const Config settings = rope_settings(config);
+  settings.allow_keys({"rope_type", "type", "rope_theta", "partial_rotary_factor", "factor",
+                       "original_max_position_embeddings", "attention_factor", "short_factor",
+                       "long_factor"});
+  import_unscaled_rope(model, settings, dimensions);
+  model.put(kLongFactors, long_rope_divisors(settings, "long_factor", dimensions / 2));
+  model.put(kShortFactors, long_rope_divisors(settings, "short_factor", dimensions / 2));
+  const int context = original_context(config, settings);
+  const double factor = settings.has("factor") ? scaling_factor(settings)
+                                               : config.number("max_position_embeddings") / context;
+  const double usual = factor <= 1 ? 1 : std::sqrt(1 + exact::log(factor) / exact::log(context));
+  model.set_count(kOriginalContextKey, context);
+  model.set_number("rope.scaling.attn_factor", settings.number("attention_factor", usual));
 }
 
 void import_whole_head_rope(const Importer& model, int head_size) {
@@ -240,38 +327,57 @@ void import_sliding_rope(const Importer& model, double default_base) {
 
 Rope read_plain_rope(const Reader& model, int head_size, RopePairing pairing,
                      std::string_view base_key, std::string_view dimensions_key) {
-  const int dimensions = model.count(dimensions_key, head_size, head_size);
-  if (dimensions % 2 != 0) {
-    model.reject(dimensions_key, fmt::to_string(dimensions), "an even number");
-  }
-  const float base = read_base(model, base_key);
-  Rope rope{.pairing = pairing};
-  for (int pair = 0; pair < dimensions / 2; ++pair) {
-    rope.frequencies.push_back(static_cast<float>(unscaled_frequency(base, pair, dimensions)));
-  }
-  return rope;
+  return unscaled_rope(model, head_size, pairing, read_base(model, base_key), dimensions_key);
 }
 
-Rope read_rope(const Reader& model, int head_size, RopePairing pairing) {
-  Rope rope = read_plain_rope(model, head_size, pairing, "rope.freq_base");
-  const std::string type = model.text("rope.scaling.type", "linear");
-  const float factor = read_scaling_factor(model);
-  if (type == "linear") {
-    for (float& frequency : rope.frequencies) frequency /= factor;
-  } else if (type == "yarn") {
-    apply_yarn(model, factor, rope);
-  } else if (type != "none") {
-    model.reject("rope.scaling.type", type, "none, linear or yarn", ErrorKind::unsupported);
+int read_original_context(const Reader& model) {
+  return model.count(kOriginalContextKey, kMaxContext, model.count("context_length", kMaxContext));
+}
+
+double read_yarn_magnitude(const Reader& model, double strength) {
+  if (!(strength >= 0 && strength <= kMaxYarnStrength)) {
+    model.reject(kYarnStrengthKey, fmt::format("a strength of {}", strength),
+                 fmt::format("0 to {}", kMaxYarnStrength));
   }
-  rope.magnitude *= model.positive("rope.scaling.attn_factor", 1);
+  const Scaling scaling = read_scaling(model);
+  return scaling.yarn_share != 0 ? yarn_magnitude(scaling.factor, strength) : 1;
+}
+
+Rope read_rope(const Reader& model, int head_size, RopePairing pairing,
+               std::optional<YarnStrengths> strengths) {
+  const RopeOptions& options = model.rope_options();
+  const float own_base = read_base(model, "rope.freq_base");
+  const float base = options.freq_base > 0 ? options.freq_base : own_base;
+  Rope rope = unscaled_rope(model, head_size, pairing, base, "rope.dimension_count");
+  const Scaling scaling = read_scaling(model);
+  if (scaling.yarn_share == 0) {
+    for (float& frequency : rope.frequencies) frequency /= scaling.factor;
+    if (options.yarn_orig_ctx > 0 || options.yarn_beta_fast > 0 || options.yarn_beta_slow > 0) {
+      notify(LogLevel::warning,
+             "YaRN's context and betas have no effect unless rope_scaling is yarn");
+    }
+  } else {
+    if (!strengths) model.allow_only(kYarnStrengthKey, 0);
+    const auto [above, below] = strengths.value_or(YarnStrengths());
+    apply_yarn(model, scaling, base, rope);
+    rope.magnitude =
+        static_cast<float>(read_yarn_magnitude(model, above) / read_yarn_magnitude(model, below));
+    if (scaling.is_yarn_in_file) {
+      check_yarn_attn_factor(model, static_cast<float>(yarn_magnitude(read_scaling_factor(model))));
+    }
+  }
+  // With YaRN in the file this key corrects YaRN's magnitude, so it goes if the options end YaRN.
+  const float correction = model.positive("rope.scaling.attn_factor", 1);
+  if (scaling.yarn_share != 0 || !scaling.is_yarn_in_file) rope.magnitude *= correction;
+  if (options.yarn_attn_factor >= 0) rope.magnitude *= options.yarn_attn_factor;
 
   const std::size_t pairs = rope.frequencies.size();
-  const Tensor table = model.optional_tensor("rope_freqs.weight", {pairs});
+  const Tensor table = read_divisors(model, pairs);
   const std::vector<float> divisors = table ? formats::to_floats(table) : std::vector(pairs, 1.0F);
   for (std::size_t pair = 0; pair < pairs; ++pair) {
     const float frequency = rope.frequencies[pair] /= divisors[pair];
     if (!(frequency >= 0 && frequency <= kMaxFrequency)) {
-      fail(ErrorKind::invalid_file,
+      fail(changes_rope(options) ? ErrorKind::invalid_argument : ErrorKind::invalid_file,
            "{}: rope scaling gives a frequency of {}; expected 0 to {} radians per position",
            model.source(), frequency, kMaxFrequency);
     }

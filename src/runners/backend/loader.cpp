@@ -8,6 +8,7 @@
 #include "drafting/auto_drafter.h"
 #include "formats/unknown_key.h"
 #include "kernels/kernels.h"
+#include "model/rope_options.h"
 #include "options/tables.h"
 
 namespace lockstep::runners {
@@ -117,6 +118,7 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::invalid_argument, "draft_quant is set, but there is no draft model");
   }
   check_runner_options(options);
+  model::check_rope_options(options.rope);
   static_cast<void>(StepOptions(options));
   kernels::find_kernels(options.isa);
   options.defaults.validate();
@@ -141,7 +143,8 @@ std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::T
            info.memory.context_length, info.facts.trained_context);
   }
   drafting::Options drafting = {.shared_history_bytes = options.shared_history_bytes,
-                                .self_layers = options.self_draft_layers, .pool = runners.pool};
+                                .self_layers = options.self_draft_layers,
+                                .pool = runners.pool};
   drafting.draft_model = std::move(runners.draft);
   auto drafter = drafting::make_drafter(*runners.target, tokenizer, std::move(drafting));
   drafter->check(options.defaults);

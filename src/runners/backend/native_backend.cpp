@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <utility>
+#include <variant>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -47,7 +48,8 @@ ModelFacts facts_of(const Source& source, const std::string& name) {
                    .layers = blueprint.layers(),
                    .width = blueprint.width,
                    .vocabulary_size = blueprint.vocabulary_size,
-                   .trained_context = blueprint.context_length};
+                   .trained_context = blueprint.context_length,
+                   .longrope = source.rope.longrope};
   for (const formats::Tensor& tensor : source.file.tensors) {
     facts.parameters += tensor.rows() * tensor.columns();
   }
@@ -72,9 +74,17 @@ std::string why_no_scores(const model::Blueprint& blueprint) {
 class NativeBackend final : public Backend {
  public:
   explicit NativeBackend(EngineOptions options)
-      : options_(std::move(options)),
-        resources_(resources_for(options_)),
-        source_(options_.model, options_.quant, options_.on_progress) {}
+      : options_(std::move(options)), resources_(resources_for(options_)), source_(options_) {
+    const auto is_latent = [](const model::Block& block) {
+      return std::holds_alternative<model::LatentAttention>(block.body);
+    };
+    const StepOptions step(options_);
+    if (step.key_type != step.value_type &&
+        std::ranges::any_of(source_.blueprint.blocks, is_latent)) {
+      notify(LogLevel::warning,
+             "latent attention keeps its values within its keys, so cache_type_k applies to both");
+    }
+  }
 
   const formats::Metadata& metadata() const override { return source_.file.metadata; }
   tokenizer::Tokenizer read_tokenizer() const override { return tokenizer_of(source_); }
@@ -83,7 +93,7 @@ class NativeBackend final : public Backend {
     const OpenModel draft(options_.draft_model, options_.draft_quant, options_.on_progress);
     if (model::is_lone_draft_head(draft.file)) {
       model::attach_draft_head(draft.file, source_.file);
-      source_.blueprint = model::describe(source_.file);
+      source_.blueprint = model::describe(source_.file, source_.rope);
       return std::nullopt;
     }
     draft_ = model::describe(draft.file);

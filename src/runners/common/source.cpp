@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "model/import/ollama.h"
+#include "model/rope_options.h"
 #include "os/machine.h"
 
 namespace lockstep::runners {
@@ -106,6 +107,10 @@ OpenModel::OpenModel(std::string_view model, std::string_view quant,
   file = model::open_model_file(path, quant.empty() ? location.load_quant : quant);
   fingerprint = std::make_shared<model::Fingerprint>(file);
 }
+
+Source::Source(const EngineOptions& options)
+    : OpenModel(options.model, options.quant, options.on_progress),
+      rope(model::pin_long_rope(options.rope, file, options.context_length)) {}
 
 void Source::complete_reranker(const tokenizer::Tokenizer& tokenizer) {
   model::complete_reranker(

@@ -6,6 +6,7 @@
 
 #include "hub/hub.h"
 #include "lockstep/model_files.h"
+#include "lockstep/options.h"
 #include "model/fingerprint.h"
 #include "model/model_file.h"
 #include "tokenizer/tokenizer.h"
@@ -38,9 +39,11 @@ struct OpenModel {
 
 /// A whole model, whose header has been checked too.
 struct Source : OpenModel {
-  model::Blueprint blueprint = model::describe(file);
+  RopeOptions rope;  // with LongRoPE's factors pinned
+  model::Blueprint blueprint = model::describe(file, rope);
 
   using OpenModel::OpenModel;
+  explicit Source(const EngineOptions& options);
 
   /// See model::complete_reranker().
   void complete_reranker(const tokenizer::Tokenizer& tokenizer);

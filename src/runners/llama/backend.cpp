@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "formats/unknown_key.h"
 #include "model/import/key_check.h"
+#include "model/rope_options.h"
 #include "runners/llama/device_fit.h"
 #include "runners/llama/media/projector.h"
 
@@ -29,7 +30,8 @@ Settings llama_settings(const EngineOptions& options, const Placement& placement
           .max_step_outputs = limits.max_outputs,
           .threads = options.threads,
           .key_type = limits.key_type,
-          .value_type = limits.value_type};
+          .value_type = limits.value_type,
+          .rope = options.rope};
 }
 
 /// A draft model is small, so it goes to the GPUs whole if any of the target does.
@@ -127,6 +129,13 @@ class LlamaBackend final : public runners::Backend {
         resources_(runners::resources_for(options_)),
         source_(options_.model, options_.quant, options_.on_progress) {
     options_.threads = resources_->threads();
+    if (!options_.rope.longrope.empty()) {
+      fail(ErrorKind::unsupported,
+           "longrope needs the native runner; libllama chooses by the size of its cache");
+    }
+    source_.facts.trained_context = std::min(
+        model::context_under(options_.rope, source_.metadata, source_.facts.trained_context),
+        kMaxCells);
   }
 
   const formats::Metadata& metadata() const override { return source_.metadata; }

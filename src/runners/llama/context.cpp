@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "model/rope_options.h"
 
 namespace lockstep::llama {
 namespace {
@@ -29,6 +30,18 @@ StateKind state_kind(const llama_model& model) {
   return LLAMA_CALL(llama_model_n_swa)(&model) > 0 ? StateKind::window : StateKind::attention;
 }
 
+void set_rope(const RopeOptions& rope, llama_context_params& params) {
+  if (rope.scaling == "none") params.rope_scaling_type = LLAMA_ROPE_SCALING_TYPE_NONE;
+  if (rope.scaling == "linear") params.rope_scaling_type = LLAMA_ROPE_SCALING_TYPE_LINEAR;
+  if (rope.scaling == "yarn") params.rope_scaling_type = LLAMA_ROPE_SCALING_TYPE_YARN;
+  if (const auto factor = model::stretch_factor(rope)) params.rope_freq_scale = 1 / *factor;
+  params.rope_freq_base = rope.freq_base;
+  params.yarn_orig_ctx = rope.yarn_orig_ctx;
+  if (rope.yarn_ext_factor >= 0) params.yarn_ext_factor = rope.yarn_ext_factor;
+  if (rope.yarn_beta_fast > 0) params.yarn_beta_fast = rope.yarn_beta_fast;
+  if (rope.yarn_beta_slow > 0) params.yarn_beta_slow = rope.yarn_beta_slow;
+}
+
 llama_context_params context_params(const llama_model& model, const Settings& settings) {
   if (settings.context_length < 1 || settings.context_length > kMaxCells) {
     fail(ErrorKind::invalid_argument, "the context size is {}; expected 1 to {}",
@@ -50,6 +63,7 @@ llama_context_params context_params(const llama_model& model, const Settings& se
   params.kv_unified = true;
   params.swa_full = false;
   params.no_perf = false;
+  set_rope(settings.rope, params);
   return params;
 }
 

@@ -8,13 +8,13 @@
 
 namespace lockstep::llama {
 
-/// The most tokens that a context holds, over all of its sequences.
-constexpr int kMaxCells = 1 << 24;
-
 /// What a model keeps for a sequence besides the keys and values of every token.
 enum class StateKind { attention, window, recurrent };
 
 StateKind state_kind(const llama_model& model);
+
+/// Sets all but `yarn_attn_factor`, which is applied as the weights are read.
+void set_rope(const RopeOptions& rope, llama_context_params& params);
 
 /// For a runner: one cache whose cells all sequences draw on.
 llama_context_params context_params(const llama_model& model, const Settings& settings);

@@ -99,6 +99,7 @@ llama_context_params encoder_params(const Settings& settings, enum llama_pooling
   params.embeddings = true;
   params.pooling_type = pooling;
   params.kv_unified = true;
+  set_rope(settings.rope, params);
   return params;
 }
 

@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/strings.h"
 #include "formats/gguf.h"
 #include "os/file.h"
@@ -22,6 +23,16 @@ std::string quant_of(const llama_model& model) {
   std::cmatch match;
   if (!std::regex_search(description, match, type)) return "unknown";
   return match[2].matched ? fmt::format("{}_{}", match.str(1), match.str(2)) : match.str(1);
+}
+
+/// Options at their defaults leave the hash as it is.
+std::uint64_t hash_rope(const RopeOptions& rope, std::uint64_t hash) {
+  if (rope == RopeOptions()) return hash;
+  return hash_text(
+      fmt::format("{} {} {} {} {} {} {} {} {}", rope.scaling, rope.scale, rope.freq_scale,
+                  rope.freq_base, rope.yarn_orig_ctx, rope.yarn_ext_factor, rope.yarn_attn_factor,
+                  rope.yarn_beta_fast, rope.yarn_beta_slow),
+      hash);
 }
 
 class LlamaFile final : public CheckedFile {
@@ -58,7 +69,8 @@ class LlamaFile final : public CheckedFile {
     const bool long_rope = has_tensor("rope_factors_long") &&
                            context_params(*model, settings).n_ctx > short_rope_context_;
     const std::uint64_t digest = hash_files(0);
-    Loaded loaded = make_runner(model, settings, long_rope ? hash_files(1) : digest);
+    Loaded loaded =
+        make_runner(model, settings, hash_rope(settings.rope, long_rope ? hash_files(1) : digest));
     loaded.digest = digest;
     return loaded;
   }
@@ -91,7 +103,12 @@ class LlamaFile final : public CheckedFile {
 
   std::shared_ptr<llama_model> read_weights(const Settings& settings) {
     dry_run_.reset();
-    return read_model(path_, Reading::weights, settings);
+    // Under YaRN libllama discards a context's yarn_attn_factor, but it does apply this key.
+    std::optional<KeyOverride> changed;
+    if (const float factor = settings.rope.yarn_attn_factor; factor >= 0) {
+      changed = {rope_magnitude_.key, rope_magnitude_.value * factor};
+    }
+    return read_model(path_, Reading::weights, settings, changed);
   }
 
   /// Call it after read_weights(). It throws unless the header, the weights and the hash all come
@@ -130,6 +147,8 @@ class LlamaFile final : public CheckedFile {
     const auto key = [&](const char* name) { return facts.architecture + name; };
     short_rope_context_ = metadata.find<int>(key(".rope.scaling.original_context_length"))
                               .value_or(facts.trained_context);
+    rope_magnitude_.key = key(".rope.scaling.attn_factor");
+    rope_magnitude_.value = metadata.find<float>(rope_magnitude_.key).value_or(1);
     const int pooling = metadata.find<int>(key(".pooling_type")).value_or(-1);
     if (pooling >= 0 && pooling <= LLAMA_POOLING_TYPE_RANK) {
       header_.pooling = static_cast<Pooling>(pooling);
@@ -155,6 +174,7 @@ class LlamaFile final : public CheckedFile {
   std::vector<StoredTensor> tensors_;
   Header header_;
   std::uint32_t short_rope_context_ = 0;
+  KeyOverride rope_magnitude_;     // as the file has it
   std::optional<DryRun> dry_run_;  // the last, since fitting tries many contexts with each
 };
 

@@ -17,6 +17,7 @@
 #include "lockstep/error.h"
 #include "lockstep/info.h"
 #include "lockstep/pooling.h"
+#include "lockstep/rope.h"
 #include "model/passage_reader.h"
 #include "os/thread_pool.h"
 #include "tokenizer/tokenizer.h"
@@ -28,6 +29,9 @@ namespace lockstep::llama {
 inline constexpr std::string_view kHowToInstall =
     "install llama.cpp (conda-forge has it) and build Lockstep with CMAKE_PREFIX_PATH set to its "
     "prefix";
+
+/// The most tokens that a context holds, over all of its sequences.
+constexpr int kMaxCells = 1 << 24;
 
 /// Where the weights go.
 struct Placement {
@@ -49,6 +53,7 @@ struct Settings {
   int threads = 1;
   formats::TensorType key_type = formats::TensorType::f16;
   formats::TensorType value_type = formats::TensorType::f16;
+  RopeOptions rope;
   bool hidden_states = false;  // steps return these in place of logits
   /// Told the share of the weights loaded so far, on the calling thread. It may throw to cancel.
   std::function<void(double)> on_progress;

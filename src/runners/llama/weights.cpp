@@ -94,7 +94,8 @@ std::vector<StoredTensor> list_tensors(const std::filesystem::path& path) {
 }
 
 std::shared_ptr<llama_model> read_model(const std::filesystem::path& path, Reading reading,
-                                        const Settings& settings) {
+                                        const Settings& settings,
+                                        const std::optional<KeyOverride>& changed) {
   const Placement& placement = settings.placement;
   const auto arrays = std::make_shared<PlacementArrays>(placement);
   LoadProgress progress{settings.on_progress};
@@ -108,6 +109,13 @@ std::shared_ptr<llama_model> read_model(const std::filesystem::path& path, Readi
   params.vocab_only = reading == Reading::vocabulary;
   params.no_alloc = reading == Reading::shapes;
   turn_off_mapping(params);
+  llama_model_kv_override overrides[2] = {};  // an empty key ends the list
+  if (changed) {
+    changed->key.copy(overrides[0].key, sizeof(overrides[0].key) - 1);
+    overrides[0].tag = LLAMA_KV_OVERRIDE_TYPE_FLOAT;
+    overrides[0].val_f64 = changed->value;
+    params.kv_overrides = overrides;
+  }
 
   const Watch watch;
   llama_model* model = LLAMA_CALL(llama_model_load_from_file)(shards_of(path)[0].c_str(), params);

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,15 @@ std::vector<StoredTensor> list_tensors(const std::filesystem::path& path);
 
 enum class Reading { vocabulary, shapes, weights };
 
+/// A number that libllama reads in place of the file's.
+struct KeyOverride {
+  std::string key;
+  double value = 0;
+};
+
 /// Throws with libllama's own reason if it refuses the file.
 std::shared_ptr<llama_model> read_model(const std::filesystem::path& path, Reading reading,
-                                        const Settings& settings = {});
+                                        const Settings& settings = {},
+                                        const std::optional<KeyOverride>& changed = {});
 
 }  // namespace lockstep::llama
