@@ -13,6 +13,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import gguf
 import numpy as np
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
@@ -27,6 +28,15 @@ class UnknownArchitectureError(Exception):
     """This release of llama.cpp lacks the model's family."""
 
 
+def require_architecture(program, model):
+    """Looks for its name in the program and its library, since a failed run may lose its log."""
+    name = gguf.GGUFReader(model).fields["general.architecture"].contents()
+    program = Path(program).resolve()
+    libraries = list(program.parents[1].glob("*/libllama.*"))
+    if not any(name.encode() + b"\0" in path.read_bytes() for path in [program, *libraries]):
+        raise UnknownArchitectureError(name)
+
+
 def score_prose(llama_perplexity, model, scratch, *flags):
     """CHUNK tokens of prose, and the log-probabilities that follow each of the second half."""
     path = scratch / "logits"
@@ -36,6 +46,8 @@ def score_prose(llama_perplexity, model, scratch, *flags):
     log = done.stderr.decode(errors="replace")
     if done.returncode != 0 and "unknown model architecture: " in log:
         raise UnknownArchitectureError(log.split("unknown model architecture: ")[1].split()[0])
+    if done.returncode != 0:
+        require_architecture(llama_perplexity, model)
     assert done.returncode == 0, log
     # A magic word, three sizes and the tokens, then rows: a scale, an offset and 16-bit codes.
     data = path.read_bytes()
