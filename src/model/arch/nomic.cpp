@@ -143,8 +143,9 @@ FeedForward constant_expert(std::vector<float> bias) {
 }
 
 Experts read_nomic_experts(const Reader& layer, int width) {
-  Experts experts = read_experts(layer, width, "feed_forward_length", {.normalise = false},
-                                 {.activation = Activation::gelu, .gated = false});
+  Experts experts =
+      read_experts(layer, width, "feed_forward_length", read_routing(layer, {.normalise = false}),
+                   {.activation = Activation::gelu, .gated = false});
   const std::string key = fmt::format("{}{}", kExpertBiasKey, layer.layer_index());
   if (layer.has_key(key)) experts.shared = constant_expert(layer.numbers(key, width));
   return experts;
