@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 namespace lockstep::model {
@@ -57,6 +58,19 @@ TEST(PagePool, CopiesAndClearsEveryByteOnManyThreads) {
   copy = pool.take(&threads);
   ASSERT_EQ(copy.data(), address);
   EXPECT_EQ(std::count(address, address + kBytes, std::byte{0}), std::ptrdiff_t{kBytes});
+}
+
+TEST(PagePool, TouchingAheadLeavesEarlierPagesAlone) {
+  constexpr std::size_t kBytes = 1'500'000;
+  ThreadPool threads(2);
+  cpu::PagePool pool(kBytes);
+  std::vector<cpu::Page> pages(7);
+  const std::vector<std::byte> ones(kBytes, std::byte{1});
+  for (cpu::Page& page : pages) {
+    page = pool.take(&threads);
+    std::memcpy(page.data(), ones.data(), kBytes);
+  }
+  for (const cpu::Page& page : pages) EXPECT_EQ(std::memcmp(page.data(), ones.data(), kBytes), 0);
 }
 
 }  // namespace

@@ -17,6 +17,18 @@ void write_in_pieces(ThreadPool* threads, std::size_t bytes, const Write& write)
   });
 }
 
+// The system clears a huge page at its first touch, which takes as long as a few layers do on many
+// cores. So a slab is touched in stretches of one huge page for each thread. This touches those that
+// start among the unused bytes from `begin` to `end`.
+void touch_ahead(ThreadPool& threads, const Memory& slab, std::size_t begin, std::size_t end) {
+  const std::size_t stretch = threads.size() * kHugePageBytes;
+  const std::size_t first = kernels::round_up(begin, stretch);
+  const std::size_t last = std::min(kernels::round_up(end, stretch), slab.size());
+  if (first >= last) return;
+  threads.for_each((last - first) / kHugePageBytes,
+                   [&](std::size_t i, int) { slab.data()[first + i * kHugePageBytes] = {}; });
+}
+
 }  // namespace
 
 PagePool::PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {
@@ -25,7 +37,7 @@ PagePool::PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {
 
 Page PagePool::take(ThreadPool* threads) {
   const bool used_before = spare_ != nullptr || discarded_ != nullptr;
-  Page page = take_dirty();
+  Page page = take_dirty(threads);
   if (!used_before) return page;
   write_in_pieces(threads, page_bytes_, [&](std::size_t at, std::size_t size) {
     std::memset(page.data() + at, 0, size);
@@ -35,14 +47,14 @@ Page PagePool::take(ThreadPool* threads) {
 
 void PagePool::unshare(Page& page, ThreadPool* threads) {
   if (!page.shared()) return;
-  Page copy = take_dirty();
+  Page copy = take_dirty(threads);
   write_in_pieces(threads, page_bytes_, [&](std::size_t at, std::size_t size) {
     std::memcpy(copy.data() + at, page.data() + at, size);
   });
   page = std::move(copy);
 }
 
-Page PagePool::take_dirty() {
+Page PagePool::take_dirty(ThreadPool* threads) {
   Header* header = nullptr;
   if (spare_ != nullptr) {
     header = std::exchange(spare_, spare_->next_free);
@@ -50,13 +62,13 @@ Page PagePool::take_dirty() {
   } else if (discarded_ != nullptr) {
     header = std::exchange(discarded_, discarded_->next_free);
   } else {
-    header = carve();
+    header = carve(threads);
   }
   ++used_pages_;
   return Page(header);
 }
 
-PagePool::Header* PagePool::carve() {
+PagePool::Header* PagePool::carve(ThreadPool* threads) {
   constexpr std::size_t slab_pages = 64;
   constexpr std::size_t max_slab_bytes = std::size_t{64} << 20;
   const std::size_t bytes = sizeof(Header) + kernels::round_up(page_bytes_, kernels::kCacheLine);
@@ -64,6 +76,10 @@ PagePool::Header* PagePool::carve() {
     const std::size_t pages = std::clamp<std::size_t>(max_slab_bytes / bytes, 1, slab_pages);
     const Memory& slab = slabs_.emplace_back(pages * bytes);
     untouched_ = {slab.data(), slab.size()};
+  }
+  if (threads != nullptr && threads->size() > 1) {
+    const std::size_t used = slabs_.back().size() - untouched_.size();
+    touch_ahead(*threads, slabs_.back(), used, used + bytes);
   }
   auto* header = new (untouched_.data()) Header{.pool = this};
   untouched_ = untouched_.subspan(bytes);

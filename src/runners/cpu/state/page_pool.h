@@ -66,8 +66,8 @@ class PagePool {
   std::size_t used_bytes() const { return used_pages_ * page_bytes_; }
 
  private:
-  Page take_dirty();
-  Header* carve();
+  Page take_dirty(ThreadPool* threads);
+  Header* carve(ThreadPool* threads);
   void release(Header* header);
 
   std::size_t page_bytes_;
