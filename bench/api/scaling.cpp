@@ -3,8 +3,9 @@
 //   bench_scaling MODEL CORES [PROMPT_TOKENS]
 //
 // It gives an engine a pool of CORES threads, so that all work is cut up as it would be there. It
-// then runs every task on one thread and times it. The projection hands each loop's tasks, in order,
-// to whichever core is free first. What lies between the loops, and a loop of one task, is serial.
+// then runs every task on one thread and times it. The projection hands each loop's tasks, in
+// order, to whichever core is free first. What lies between the loops, and a loop of one task, is
+// serial.
 //
 // It assumes that each core is as fast as this one alone, and a fixed cost for each loop. So it
 // shows the limits of the code. A real machine's memory bandwidth will limit decoding much sooner.
@@ -72,10 +73,11 @@ class Projection {
     const double projected = serial_ + in_loops_ + barriers;
     const double idle = in_loops_ - parallel_ / static_cast<double>(busy_.size());
     const double alone = serial_ + parallel_;
-    fmt::print("| {} | {:.2f} | {:.2f}% | {:.0f} | {:.2f} | {:.1f} | {:.1f}% | {:.1f}% | {:.1f}% |\n",
-               name, alone / steps / 1000, 100 * serial_ / alone, loops_ / steps,
-               projected / steps / 1000, alone / projected, 100 * serial_ / projected,
-               100 * idle / projected, 100 * barriers / projected);
+    fmt::print(
+        "| {} | {:.2f} | {:.2f}% | {:.0f} | {:.2f} | {:.1f} | {:.1f}% | {:.1f}% | {:.1f}% |\n",
+        name, alone / steps / 1000, 100 * serial_ / alone, loops_ / steps, projected / steps / 1000,
+        alone / projected, 100 * serial_ / projected, 100 * idle / projected,
+        100 * barriers / projected);
   }
 
  private:
@@ -104,13 +106,16 @@ void project(const std::string& model, int cores, int prompt_tokens) {
       pool->trace(std::bind_front(&Projection::run_loop, projection));
     }
     const auto steps = engine.status().steps;
-    engine.generate(prompt, {.n_predict = tokens, .ignore_eos = true, .n_choices = choices, .seed = 1})
+    engine
+        .generate(prompt,
+                  {.n_predict = tokens, .ignore_eos = true, .n_choices = choices, .seed = 1})
         .result();
     if (!name.empty()) projection->print(name, static_cast<double>(engine.status().steps - steps));
   };
   fmt::print(
       "| A step, on {} cores | On one core, ms | Serial there | Loops | Projected, ms | Speed-up "
-      "| Serial | Idle in loops | Barriers |\n| --- | --- | --- | --- | --- | --- | --- | --- | --- |\n",
+      "| Serial | Idle in loops | Barriers |\n| --- | --- | --- | --- | --- | --- | --- | --- | "
+      "--- |\n",
       cores);
   trace("The prompt", 1, 1);
   // The prompt is now cached. A first run pays for touching each buffer, and is not shown.

@@ -27,7 +27,9 @@ bool uses_history(const Params& params) {
 class AutoDrafter final : public Drafter {
  public:
   AutoDrafter(model::Runner& target, tokenizer::Tokenizer tokenizer, Options options)
-      : tokenizer_(std::move(tokenizer)), pool_(std::move(options.pool)), scratch_(pool_ ? pool_->size() : 1) {
+      : tokenizer_(std::move(tokenizer)),
+        pool_(std::move(options.pool)),
+        scratch_(pool_ ? pool_->size() : 1) {
     if (options.shared_history_bytes >= SharedHistory::kLeastBytes) {
       shared_.emplace(options.shared_history_bytes);
     }

@@ -18,7 +18,7 @@ struct Options {
   /// The layers that DraftMode::self runs. With 0 it runs two, and DraftMode::automatic does not
   /// use it: the first layers draft well only in a model that was trained for that.
   int self_layers = 0;
-  Stopwatch now;  // empty is the steady clock
+  Stopwatch now;                     // empty is the steady clock
   std::shared_ptr<ThreadPool> pool;  // drafts from history for several choices at once; may be null
 };
 

@@ -52,7 +52,7 @@ struct Proposal {
   int max_tokens = 0;         // within the request's limits and the step's room; may be 0
   int rows_per_token = 1;     // 2 with guidance
   std::vector<Token>* draft = nullptr;  // empty, with room for max_tokens
-  bool calls_user_code = false;  // the sampler does, so it must stay off a pool's threads
+  bool calls_user_code = false;         // the sampler does, so it must stay off a pool's threads
 };
 
 /// The size of a forward pass.
@@ -84,7 +84,8 @@ struct Observation {
 /// A caller can see how many drafted tokens were accepted. So what a drafter learns from one
 /// choice's text may only serve choices with the same salt.
 ///
-/// All calls but check() and read_row() come from the step loop between steps, when the target's runner is free.
+/// All calls but check() and read_row() come from the step loop between steps, when the target's
+/// runner is free.
 class Drafter {
  public:
   virtual ~Drafter() = default;

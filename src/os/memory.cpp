@@ -16,7 +16,8 @@ Memory::Memory(std::size_t bytes) {
                      /*fd=*/-1, 0);
   if (start == MAP_FAILED) fail(ErrorKind::out_of_memory, "cannot allocate {} bytes", bytes);
   mapping_ = {static_cast<std::byte*>(start), bytes + slack};
-  const std::size_t skip = slack == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(start) % kHugePageBytes;
+  const std::size_t skip =
+      slack == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(start) % kHugePageBytes;
   bytes_ = mapping_.subspan(skip, bytes);
   // Only whole huge pages, so that the block never holds more than its size.
   if (slack != 0) madvise(bytes_.data(), bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);

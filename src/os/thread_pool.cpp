@@ -43,7 +43,8 @@ int checked_thread_count(int threads) {
 
 /// All that a thread needs to take a run, in one word, so that a late thread never mixes two loops.
 struct ThreadPool::Loop {
-  explicit Loop(std::uint64_t packed) : number(packed >> kRunBits), runs(packed % (1 << kRunBits)) {}
+  explicit Loop(std::uint64_t packed)
+      : number(packed >> kRunBits), runs(packed % (1 << kRunBits)) {}
 
   /// Where a thread's share begins.
   std::uint32_t first_run(int thread, int threads) const {

@@ -64,7 +64,8 @@ class ErraticDrafter final : public drafting::Drafter {
 /// Some requests, their plain answers, and a run of them all under drawn conditions.
 class Scenario {
  public:
-  Scenario(std::uint64_t seed, StateKind kind) : seed_(seed), subject_(seed, kind), draws_(subject_.draws) {
+  Scenario(std::uint64_t seed, StateKind kind)
+      : seed_(seed), subject_(seed, kind), draws_(subject_.draws) {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     subject_.options.max_step_tokens = 1;
     const auto one_token = subject_.make_runner();
@@ -207,7 +208,7 @@ class Scenario {
                                    .draft_model = draft.make_runner(),
                                    .self_layers = draws_.between(0, 3),
                                    .now = [] { return 0.0; },
- .pool = pool_});
+                                   .pool = pool_});
   }
 
   void draw_drafter(Params& params, const Tokens& answer) {

@@ -31,7 +31,8 @@ TEST_F(SamplingAhead, EventsComeInTheSameOrder) {
     Stream stream = loop.submit({prompt, Params{.n_choices = 5}.over(exactly(9))});
     loop.finish();
     std::vector<std::pair<int, Tokens>> all;
-    while (const auto event = stream.next()) all.emplace_back(event->choice, Tokens() + event->tokens);
+    while (const auto event = stream.next())
+      all.emplace_back(event->choice, Tokens() + event->tokens);
     return all;
   };
   Rig plain(runner, tokenizer);

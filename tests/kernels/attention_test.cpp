@@ -106,9 +106,10 @@ TEST(AttentionKernel, ManyQueriesGiveTheBitsOfEachAlone) {
     HeadLayout layout;
     std::size_t queries;
   };
-  const Case cases[] = {{{f16, f16, 6, 6}, 97},     {{f16, f16, 150, 40}, 33},
-                        {{q8_0, f16, 32, 10}, 35},  {{f16, q8_0, 20, 32}, 17},
-                        {{q8_0, q8_0, 64, 64}, 22}, {HeadLayout::with_values_in_keys(f16, 64, 32), 32}};
+  const Case cases[] = {
+      {{f16, f16, 6, 6}, 97},     {{f16, f16, 150, 40}, 33},
+      {{q8_0, f16, 32, 10}, 35},  {{f16, q8_0, 20, 32}, 17},
+      {{q8_0, q8_0, 64, 64}, 22}, {HeadLayout::with_values_in_keys(f16, 64, 32), 32}};
   constexpr Visible kSegments[] = {{0, 0}, {70, 256}, {0, 256}, {0, 0}, {0, 141}};
   testing::Draws draws(4);
   for (const Case& test : cases) {
@@ -145,7 +146,8 @@ TEST(AttentionKernel, ManyQueriesGiveTheBitsOfEachAlone) {
       }
       std::vector<float> out(test.queries * layout.value_size);
       for (std::size_t i = 0; i < test.queries; ++i) {
-        kernels.finish_partial(&partials[i * stride], layout.value_size, &out[i * layout.value_size]);
+        kernels.finish_partial(&partials[i * stride], layout.value_size,
+                               &out[i * layout.value_size]);
       }
       return out;
     };

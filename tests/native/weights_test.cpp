@@ -19,9 +19,8 @@ TEST(Weights, ALargeMatrixIsCutAmongTheNodesAndSmallOnesGoRound) {
   std::deque<Matrix> matrices;
   std::byte* end = start;
   for (const std::size_t half_pages : {3, 0, 5, 16, 1}) {
-    matrices.push_back({.rows = half_pages * kernels::kPanelRows,
-                        .panel_bytes = kHugePageBytes / 2,
-                        .data = end});
+    matrices.push_back(
+        {.rows = half_pages * kernels::kPanelRows, .panel_bytes = kHugePageBytes / 2, .data = end});
     end += half_pages * kHugePageBytes / 2;
   }
   const auto numbers = [&](std::byte* from) {
@@ -33,7 +32,8 @@ TEST(Weights, ALargeMatrixIsCutAmongTheNodesAndSmallOnesGoRound) {
   };
   // Pages 4 to 11 are the large matrix.
   EXPECT_EQ(numbers(start), (std::vector<std::size_t>{0, 2, 4, 5, 6, 7, 12, 1, 3, 8, 9, 10, 11}));
-  EXPECT_EQ(numbers(start + 6 * kHugePageBytes + 1), (std::vector<std::size_t>{7, 12, 8, 9, 10, 11}));
+  EXPECT_EQ(numbers(start + 6 * kHugePageBytes + 1),
+            (std::vector<std::size_t>{7, 12, 8, 9, 10, 11}));
 }
 
 }  // namespace

@@ -130,7 +130,7 @@ drafting::Proposal Choice::proposal(int max_tokens) {
           .max_tokens = max_tokens,
           .rows_per_token = static_cast<int>(tracks_.size()),
           .draft = &draft_,
- .calls_user_code = job_->calls_user_code};
+          .calls_user_code = job_->calls_user_code};
 }
 
 void Choice::add_feeds(std::vector<model::Feed>& feeds) {

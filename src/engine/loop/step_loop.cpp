@@ -210,7 +210,8 @@ model::StepOutput StepLoop::run(std::span<const model::Feed> feeds) {
 
 void StepLoop::commit(Choice& choice, const model::StepOutput& output, std::size_t first_row) {
   try {
-    if (const auto observation = choice.advance(output, first_row, logit_reader_.workspace(), store_)) {
+    if (const auto observation =
+            choice.advance(output, first_row, logit_reader_.workspace(), store_)) {
       speculator_.observe(choice, *observation);
     }
   } catch (...) {

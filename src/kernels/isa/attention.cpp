@@ -139,7 +139,8 @@ LOCKSTEP_INLINE void scale_weights(const float* weights, const std::byte* panel,
   }
 }
 
-// What the two routes share: up to kMaxQueries queries, the pages that they reach, and their scores.
+// What the two routes share: up to kMaxQueries queries, the pages that they reach, and their
+// scores.
 template <std::size_t kMaxQueries>
 struct Scores {
   Scores(const Segment& whole, std::size_t first, std::size_t query_count)
@@ -219,7 +220,8 @@ struct Scores {
         sums[v % (16 / kLanes)] += weights;
       }
     }
-    return {largest, ordered_sum(16, [&](Stretch s) LOCKSTEP_LAMBDA { return sums[s.at / kLanes]; })};
+    return {largest,
+            ordered_sum(16, [&](Stretch s) LOCKSTEP_LAMBDA { return sums[s.at / kLanes]; })};
   }
 
   // The spare line keeps a row's pages out of each other's cache sets.

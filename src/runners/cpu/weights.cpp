@@ -29,19 +29,21 @@ void load_panel(const kernels::Kernels& kernels, const formats::Tensor& tensor, 
 
 // A page goes to the memory node of the thread that first touches it. Unlike binding memory to
 // nodes, that follows any policy that the user has set, and still works when a node is full.
-void touch_by_node(std::span<std::byte> bytes, const std::deque<Matrix>& matrices, ThreadPool& pool) {
+void touch_by_node(std::span<std::byte> bytes, const std::deque<Matrix>& matrices,
+                   ThreadPool& pool) {
   constexpr std::ptrdiff_t small_page = 4096;  // in case the system gives no huge ones
   const std::vector<std::byte*> pages = pages_by_node(bytes, matrices, pool.nodes());
   pool.for_each(pages.size(), [&](std::size_t i, int) {
-    const auto size = std::min<std::ptrdiff_t>(kHugePageBytes, bytes.data() + bytes.size() - pages[i]);
+    const auto size =
+        std::min<std::ptrdiff_t>(kHugePageBytes, bytes.data() + bytes.size() - pages[i]);
     for (std::ptrdiff_t at = 0; at < size; at += small_page) pages[i][at] = {};
   });
 }
 
 }  // namespace
 
-std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes, const std::deque<Matrix>& matrices,
-                                      int nodes) {
+std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes,
+                                      const std::deque<Matrix>& matrices, int nodes) {
   std::vector<std::pair<std::size_t, std::byte*>> placed;
   auto matrix = matrices.begin();
   const auto size = [&] { return matrix->panels() * matrix->panel_bytes; };
@@ -50,9 +52,9 @@ std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes, const std::deq
     std::byte* page = bytes.data() + at;
     while (page >= matrix->data + size()) ++matrix;
     const bool is_large = size() >= 2 * kHugePageBytes * nodes;
-    placed.emplace_back(is_large ? (page - matrix->data) * nodes / size()
-                                 : (address + at) / kHugePageBytes % nodes,
-                        page);
+    placed.emplace_back(
+        is_large ? (page - matrix->data) * nodes / size() : (address + at) / kHugePageBytes % nodes,
+        page);
   }
   std::ranges::sort(placed);
   std::vector<std::byte*> pages;
@@ -126,7 +128,8 @@ void Weights::load(const kernels::Kernels& kernels, ThreadPool& pool,
   const auto load_batch = [&] {
     {
       const ThreadPool::Lease lease(pool);
-      if (pool.nodes() > 1 && !batch.empty()) touch_by_node({batch.front().out, next}, matrices_, pool);
+      if (pool.nodes() > 1 && !batch.empty())
+        touch_by_node({batch.front().out, next}, matrices_, pool);
       pool.for_each(batch.size(), [&](std::size_t i, int thread) {
         load_panel(kernels, *batch[i].tensor, batch[i].index, buffers[thread], batch[i].out);
       });

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <span>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "kernels/kernels.h"
@@ -49,10 +49,11 @@ struct Normaliser {
 /// Orders the huge pages that start among `bytes` by the memory node that each should be on. Equal
 /// parts of the list then go to the nodes in turn. `matrices` are in the order of their addresses.
 ///
-/// A product gives its first panels to the first node's threads, and so on. So a large matrix is cut
-/// among the nodes in the same way. Pages of small ones go round the nodes, which spreads the load.
-std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes, const std::deque<Matrix>& matrices,
-                                      int nodes);
+/// A product gives its first panels to the first node's threads, and so on. So a large matrix is
+/// cut among the nodes in the same way. Pages of small ones go round the nodes, which spreads the
+/// load.
+std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes,
+                                      const std::deque<Matrix>& matrices, int nodes);
 
 /// All the weights, in one block and in the order of add(). A decode step that uses them in that
 /// order is one stream through memory. What add() returns has its pointers set by load().

@@ -106,7 +106,8 @@ void AttentionBody::run(const Pass& pass, const Input& input, Target target) con
       cache_->store(pass, feed, i, kv_head, key, value);
     }
     for (std::size_t j = 0; attends && j < heads_.sharing; ++j) {
-      prepare_query(pass, row, rows.queries[row] + (kv_head * heads_.sharing + j) * layout.key_size);
+      prepare_query(pass, row,
+                    rows.queries[row] + (kv_head * heads_.sharing + j) * layout.key_size);
     }
   });
   if (!attends) return;

@@ -18,8 +18,8 @@ void write_in_pieces(ThreadPool* threads, std::size_t bytes, const Write& write)
 }
 
 // The system clears a huge page at its first touch, which takes as long as a few layers do on many
-// cores. So a slab is touched in stretches of one huge page for each thread. This touches those that
-// start among the unused bytes from `begin` to `end`.
+// cores. So a slab is touched in stretches of one huge page for each thread. This touches those
+// that start among the unused bytes from `begin` to `end`.
 void touch_ahead(ThreadPool& threads, const Memory& slab, std::size_t begin, std::size_t end) {
   const std::size_t stretch = threads.size() * kHugePageBytes;
   const std::size_t first = kernels::round_up(begin, stretch);
