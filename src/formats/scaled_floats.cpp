@@ -217,6 +217,8 @@ Tensor mxfp8_tensor(const Tensor& codes, const ByteTensor& scales) {
 void apply_mx_scales(Safetensors& model) {
   std::unordered_map<std::string, const ByteTensor*> bytes;
   for (const ByteTensor& tensor : model.bytes) bytes[tensor.name] = &tensor;
+  std::unordered_map<std::string, const Tensor*> by_name;
+  for (const Tensor& tensor : model.tensors) by_name[tensor.name] = &tensor;
   std::unordered_set<std::string> used;
   std::vector<Tensor> joined;
   const auto take_scales = [&](const std::string& codes,
@@ -233,7 +235,7 @@ void apply_mx_scales(Safetensors& model) {
     const std::string name = codes.name.substr(0, codes.name.rfind('_'));
     joined.push_back(mxfp4_tensor(name, codes, take_scales(codes.name, name + "_scales")));
   }
-  // An FP8 tensor that is part of neither kind of pair stays unreadable.
+  // An FP8 tensor that is part of neither kind of pair is left for apply_fp8_scales().
   constexpr std::string_view kEnding = "_scale";
   for (const Tensor& fp8 : model.unscaled_fp8) {
     const std::string stem =
@@ -241,11 +243,20 @@ void apply_mx_scales(Safetensors& model) {
     if (const std::string scales = fp8.name + std::string(kEnding); bytes.contains(scales)) {
       joined.push_back(mxfp8_tensor(fp8, take_scales(fp8.name, scales)));
     } else if (bytes.contains(stem)) {
-      joined.push_back(nvfp4_tensor(*bytes[stem], fp8));
+      Tensor matrix = nvfp4_tensor(*bytes[stem], fp8);
       used.insert({stem, fp8.name});
+      const auto second = by_name.find(fp8.name + "_2");
+      if (second != by_name.end() && matrix.shape.size() == 2 && matrix.bytes() > 0) {
+        const Tensor& scale = *second->second;
+        matrix = scaled_matrix(matrix, scale, block_of_scales(matrix, scale, std::nullopt));
+        used.insert(scale.name);
+      }
+      joined.push_back(std::move(matrix));
     }
   }
-  std::erase_if(model.tensors, [&](const Tensor& tensor) { return used.contains(tensor.name); });
+  const auto is_used = [&](const Tensor& tensor) { return used.contains(tensor.name); };
+  std::erase_if(model.tensors, is_used);
+  std::erase_if(model.unscaled_fp8, is_used);
   model.tensors.insert(model.tensors.end(), joined.begin(), joined.end());
 }
 

@@ -25,8 +25,11 @@ void apply_fp8_scales(Safetensors& model, std::optional<ScaleBlock> block);
 /// The 4-bit ones keep their codes and scales.
 ///
 ///     MXFP4   the bytes `X_blocks` and `X_scales`
-///     NVFP4   the bytes `X`, and `X_scale` in FP8; a whole matrix's scale is left to the caller
+///     NVFP4   the bytes `X`, and `X_scale` in FP8
 ///     MXFP8   `X` in FP8, and the bytes `X_scale`; it is read as F32
+///
+/// NVFP4 also has a scale for the whole matrix. If that is ModelOpt's `X_scale_2`, it is applied
+/// and the matrix is read as F32. Under any other name it is left to the caller.
 void apply_mx_scales(Safetensors& model);
 
 }  // namespace lockstep::formats

@@ -20,7 +20,8 @@ inline constexpr std::string_view kSettingsFiles[] = {
     // Refused.
     kAdapterConfig, "hadamard_packing.json"};
 
-/// Those of `files` that are kSettingsFiles, further chat templates or other pooling modules.
+/// Those of `files` that are kSettingsFiles, further chat templates, other pooling modules or the
+/// description of a quantisation.
 std::vector<std::string> settings_files(const std::vector<std::string>& files);
 
 struct GgufModel {

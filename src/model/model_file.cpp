@@ -71,8 +71,7 @@ constexpr std::string_view kHeadCountKey = "nextn_predict_layers";
 
 int layers_before_head(const Reader& model) {
   const int blocks = model.count("block_count", kMaxLayers);
-  return model.has_key(kHeadCountKey) ? blocks - model.integer(kHeadCountKey, 0, blocks - 1)
-                                      : blocks;
+  return blocks - model.count_or_zero(kHeadCountKey, blocks - 1);
 }
 
 }  // namespace

@@ -412,5 +412,22 @@ TEST(ShardedFolder, GivesOnlyWhatItsIndexAssigns) {
   EXPECT_EQ(largest_difference(logits_of(folder.open(), reference), expected), 0);
 }
 
+TEST(Reranker, AHeadThatIsAddedKeepsTheRopeOptionsAndTheScaleOfItsRows) {
+  const auto path = fixture("embedders/qwen3-reranker");
+  const RopeOptions rope{.scale = 2};
+  const auto completed = [&](float scale) {
+    model::ModelFile file = model::open_model_file(path, "none");
+    model::Blueprint blueprint = model::describe(file, rope);
+    blueprint.head.scale = scale;
+    model::complete_reranker(file, blueprint, {.path = path, .find_token = [](std::string_view) { return Token{5}; }});
+    return blueprint;
+  };
+  const model::Blueprint plain = completed(1);
+  EXPECT_EQ(plain.pooling, Pooling::rank);
+  EXPECT_EQ(plain.ropes.front().frequencies.front(), 0.5F);
+  EXPECT_EQ(formats::to_floats(completed(4).scoring_head.value().output.weight).front(),
+            4 * formats::to_floats(plain.scoring_head.value().output.weight).front());
+}
+
 }  // namespace
 }  // namespace lockstep::testing

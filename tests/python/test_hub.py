@@ -225,6 +225,15 @@ def test_an_unsupported_folder_is_refused_before_its_weights(lockstep, hub, comm
     assert "owner/model" not in lockstep("list").stdout
 
 
+def test_so_is_one_whose_quantisation_has_a_file_of_its_own(hub, refusal):
+    hub.files = FOLDER | {
+        "config.json": b'{"model_type": "llama"}',
+        "hf_quant_config.json": b'{"quantization": {"quant_algo": "W4A16_AWQ"}}',
+    }
+    assert "W4A16_AWQ" in refusal()
+    assert hub.storage.requests == []
+
+
 def test_so_is_one_in_shards_and_at_every_attempt(hub, refusal):
     index = json.dumps({"weight_map": {"a": "1.safetensors"}}).encode()
     hub.files = SETTINGS | {"model.safetensors.index.json": index, "1.safetensors": b"1"}

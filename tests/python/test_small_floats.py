@@ -6,6 +6,7 @@ import shutil
 import gguf
 import numpy as np
 import pytest
+from gguf_edit import rewrite_gguf
 from safetensors.numpy import save_file
 from scripted_model import edit_json
 from test_weight_types import e4m3, values_of
@@ -147,6 +148,78 @@ def test_inklings_experts_may_be_nvfp4_and_mxfp8(lockstep, fixtures, tmp_path):
     assert scores(lockstep, tmp_path / "out.gguf") == scores(lockstep, tmp_path / "stored")
 
 
+@pytest.mark.parametrize("in_config", [False, True])
+def test_a_modelopt_folder_may_mix_nvfp4_and_fp8(lockstep, fixtures, tmp_path, in_config):
+    source = fixtures / "models/llama"
+    rng = np.random.default_rng(3)
+    plain = load_bf16(source)
+    stored = dict(plain)
+    for name in [name for name in plain if name.endswith("_proj.weight")]:
+        rows, columns = plain[name].shape
+        whole = np.asarray(rng.uniform(2e-4, 4e-4), "f4")
+        if name.endswith(("q_proj.weight", "up_proj.weight")):
+            packed = rng.integers(0, 256, (rows, columns // 2), np.uint8)
+            scales = rng.integers(90, 110, (rows, columns // 16), np.int8)
+            stored |= {name: packed, f"{name}_scale": scales, f"{name}_scale_2": whole}
+            values = fp4_values(packed) * e4m3(scales.astype(int)).repeat(16, -1)
+        else:
+            codes = rng.choice(FP8_CODES, (rows, columns)).astype(np.uint8)
+            stored |= {name: codes.view(np.int8), f"{name}_scale": whole}
+            values = e4m3(codes.astype(int))
+        stored[name.replace("weight", "input_scale")] = whole
+        plain[name] = values.astype("f4") * whole
+    stored["model.layers.0.self_attn.k_proj.k_scale"] = np.ones(1, "f4")
+    folder = write_folder(source, tmp_path / "stored", stored)
+
+    def declare(algorithm):
+        settings = {"quant_algo": algorithm}
+        if in_config:
+            settings["quant_method"] = "modelopt"
+            edit_json(folder / "config.json", quantization_config=settings)
+        else:
+            (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
+
+    declare("MIXED_PRECISION")
+    assert scores(lockstep, folder) == scores(lockstep, write_folder(source, tmp_path / "f", plain))
+    declare("W4A16_AWQ")
+    assert "W4A16_AWQ" in lockstep("info", "-m", folder, status=1).stderr
+
+
+def test_gemma4s_experts_may_be_saved_one_by_one(lockstep, fixtures, tmp_path):
+    source = fixtures / "models/gemma4-moe"
+    tensors = load_bf16(source)
+    for name in [name for name in tensors if name.endswith("experts.gate_up_proj")]:
+        stem = name.removesuffix("gate_up_proj")
+        pairs = zip(tensors.pop(name), tensors.pop(stem + "down_proj"), strict=True)
+        for index, (both, down) in enumerate(pairs):
+            matrices = zip(("gate", "up", "down"), (*np.split(both, 2), down), strict=True)
+            tensors |= {f"{stem}{index}.{part}_proj.weight": values for part, values in matrices}
+    assert any(".experts.1." in name for name in tensors)
+    folder = write_folder(source, tmp_path / "split", tensors)
+    assert scores(lockstep, folder, "--quant", "F32") == scores(lockstep, source, "--quant", "F32")
+
+
+@pytest.mark.parametrize("name", ["llama", "phi", "gemma4", "deepseek-v3"])
+def test_the_scales_of_an_fp8_cache_are_passed_over(lockstep, fixtures, tmp_path, name):
+    plain = tmp_path / "plain.gguf"
+    lockstep("convert", fixtures / "models" / name, plain, "--quant", "F32")
+    scales = {f"blk.0.attn_{part}.{part}_scale": np.full(1, 0.03, "f4") for part in "kv"}
+    scaled = rewrite_gguf(plain, tmp_path / "scaled.gguf", tensors=scales)
+    assert scores(lockstep, scaled) == scores(lockstep, plain)
+
+
+def test_gpt_oss_does_not_round_yarns_range_in_a_file_without_the_key(lockstep, fixtures, tmp_path):
+    folder = shutil.copytree(fixtures / "models/gpt-oss", tmp_path / "model")
+    published = {"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096}
+    for name, more in {"rounded": {}, "published": {"truncate": False}}.items():
+        edit_json(folder / "config.json", rope_parameters=published | more)
+        lockstep("convert", folder, tmp_path / f"{name}.gguf", "--quant", "F32")
+    key = "gpt-oss.rope.scaling.yarn_truncate"
+    old = rewrite_gguf(tmp_path / "published.gguf", tmp_path / "old.gguf", without=[key])
+    expected = scores(lockstep, tmp_path / "published.gguf")
+    assert scores(lockstep, old) == expected != scores(lockstep, tmp_path / "rounded.gguf")
+
+
 def rewrite(source, destination, architecture, key_of, tensors_of):
     """Copies a GGUF file, with `key_of(key)` or no key, and `tensors_of(name, data)`."""
     reader = gguf.GGUFReader(source)
@@ -164,11 +237,12 @@ def rewrite(source, destination, architecture, key_of, tensors_of):
     writer.close()
 
 
-@pytest.mark.parametrize("name", ["gpt-oss", "qwen35-moe", "phi"])
+@pytest.mark.parametrize("name", ["gpt-oss", "qwen35-moe", "phi", "glm-flash"])
 def test_a_scale_tensor_multiplies_its_matrix(lockstep, fixtures, tmp_path, name):
     def with_scales(name, data):
         """Powers of two, which change no bit of a product."""
-        if not any(part in name for part in ("attn_", "_exps", "_shexp", "ffn_up", "ffn_down")):
+        parts = ("attn_", "_exps", "_shexp", "ffn_up", "ffn_down", "shared_head_head")
+        if not any(part in name for part in parts) or name.endswith(("k_b.weight", "v_b.weight")):
             return {name: data}
         if data.ndim < 2 or not name.endswith(".weight") or "gate_inp" in name:
             return {name: data}

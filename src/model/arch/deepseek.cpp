@@ -244,10 +244,6 @@ void import_glm4_moe_lite(const Importer& model) {
   import_deepseek(model, import_deepseek_v3_routing);
 }
 
-int count_or_zero(const Reader& model, std::string_view key, int max) {
-  return model.has_key(key) ? model.integer(key, 0, max) : 0;
-}
-
 // Files from before the projection was split have the model's head sizes under the usual keys.
 LatentSizes read_latent_sizes(const Reader& model, const Dimensions& common) {
   const int value_length = model.count("attention.value_length", kMaxHeadSize);
@@ -255,10 +251,10 @@ LatentSizes read_latent_sizes(const Reader& model, const Dimensions& common) {
   const int rotated = model.count("rope.dimension_count", query_size - 1);
   model.count("attention.head_count_kv", common.heads, 1);  // either value means one latent
   const LatentSizes size{
-      .layers = common.layers - count_or_zero(model, "nextn_predict_layers", common.layers - 1),
+      .layers = common.layers - model.count_or_zero("nextn_predict_layers", common.layers - 1),
       .width = common.width,
       .heads = common.heads,
-      .query_rank = count_or_zero(model, kQueryRankKey, kMaxWidth),
+      .query_rank = model.count_or_zero(kQueryRankKey, kMaxWidth),
       .latent = model.count(kLatentKey, kMaxHeadSize),
       .plain = query_size - rotated,
       .rotated = rotated,
@@ -324,8 +320,8 @@ Block read_latent_attention(const Reader& layer, const LatentSizes& size, float 
 
 Block read_deepseek_network(const Reader& layer, int width) {
   Block block{.input_norm = layer.rms_norm("ffn_norm", width)};
-  const int shared = count_or_zero(layer, "expert_shared_count", kMaxExperts);
-  if (layer.layer_index() < count_or_zero(layer, kDenseLayersKey, kMaxLayers)) {
+  const int shared = layer.count_or_zero("expert_shared_count", kMaxExperts);
+  if (layer.layer_index() < layer.count_or_zero(kDenseLayersKey, kMaxLayers)) {
     block.body = read_feed_forward(layer, width);
     return block;
   }

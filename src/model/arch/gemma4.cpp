@@ -132,18 +132,17 @@ void import_gemma4_attention(const Importer& layer, bool is_sliding, bool shares
 
 void import_gemma4_experts(const Importer& layer, int width) {
   const Config& config = layer.config();
-  const int experts = config.count("num_experts", kMaxExperts);
   const int hidden = config.count(
       config.has("moe_intermediate_size") ? "moe_intermediate_size" : "expert_intermediate_size",
       kMaxHiddenWidth);
-  layer.set_count("expert_count", experts);
-  layer.set_count("expert_used_count", config.count("top_k_experts", experts));
   layer.set_count("expert_feed_forward_length", hidden);
-  layer.rename("router.proj", "ffn_gate_inp");
+  // Google fuses the experts, and tools that quantise them save them one by one.
+  import_routed_experts(layer, width, hidden,
+                        {.router = "router.proj",
+                         .fused_gate_up = "experts.gate_up_proj",
+                         .fused_down = "experts.down_proj",
+                         .each = "experts"});
   layer.put("ffn_gate_inp.scale", layer.take("router.scale"));
-  layer.put("ffn_gate_up_exps.weight",
-            layer.take("experts.gate_up_proj", shape_of(experts, 2 * hidden, width)));
-  layer.put("ffn_down_exps.weight", layer.take("experts.down_proj"));
   layer.put("ffn_down_exps.scale", layer.take("router.per_expert_scale"));
   layer.rename("pre_feedforward_layernorm_2", "pre_ffw_norm_2");
   layer.rename("post_feedforward_layernorm_1", "post_ffw_norm_1");
@@ -223,8 +222,8 @@ Attention read_gemma4_attention(const Reader& layer, const Dimensions& size, int
   attention.query = is_fused ? slice_outputs(first, 0, queries) : first;
   if (shares_kv) {
     // Converters pass on the checkpoint's unused tensors.
-    layer.optional_tensor("attn_k.weight", shape_of(keys, size.width));
-    layer.optional_tensor("attn_v.weight", shape_of(keys, size.width));
+    if (layer.has("attn_k.weight")) layer.unbiased("attn_k", keys, size.width);
+    if (layer.has("attn_v.weight")) layer.unbiased("attn_v", keys, size.width);
     layer.optional_tensor("attn_k_norm.weight", shape_of(head_size));
     return attention;
   }
@@ -295,15 +294,12 @@ Blueprint describe_gemma4(const Reader& model) {
   const Dimensions size = read_dimensions(model, {"final_logit_softcapping"});
   const int sliding_head_size = model.count("attention.key_length_swa", kMaxHeadSize);
   model.allow_only("attention.value_length_swa", static_cast<float>(sliding_head_size));
-  const int shared =
-      model.has_key(kSharedKvLayersKey) ? model.integer(kSharedKvLayersKey, 0, size.layers - 1) : 0;
+  const int shared = model.count_or_zero(kSharedKvLayersKey, size.layers - 1);
   const int inputs = model.integer(kPerLayerSizeKey, 0, kMaxHiddenWidth / size.layers);
 
   Blueprint blueprint = read_embedding(model, size);
   blueprint.embedding_scale = std::sqrt(static_cast<float>(size.width));
-  if (model.number("final_logit_softcapping", 0) != 0) {
-    blueprint.logit_soft_cap = model.positive("final_logit_softcapping");
-  }
+  blueprint.logit_soft_cap = model.positive_unless_zero("final_logit_softcapping", 0);
   if (inputs > 0) {
     blueprint.per_layer_embedding = model.tensor(
         "per_layer_token_embd.weight", shape_of(blueprint.vocabulary_size, size.layers * inputs));

@@ -76,6 +76,8 @@ void import_gpt_oss(const Importer& model) {
   config.allow_only("swiglu_alpha", {"1.702"});
   const Dimensions size = import_dimensions(model);
   import_whole_head_rope(model, size.head_size);
+  // Without this key the file could be taken for a published one, which does not round.
+  model.set_flag("rope.scaling.yarn_truncate", rope_settings(config).flag("truncate", true));
   // Without a window key the file would say that no layer has one, which llama.cpp cannot load.
   model.set_count("attention.sliding_window", config.count("sliding_window", kMaxContext));
   const std::vector<bool> usual = all_but_every(kGptOssWindowPeriod, size.layers);

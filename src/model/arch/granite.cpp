@@ -113,11 +113,6 @@ void import_granite_mamba(const Importer& mixer, int width) {
   import_mamba2(mixer, size, bias_if(config.flag("mamba_conv_bias", true)));
 }
 
-/// A multiplier of 0 is how a GGUF file says that there is none.
-float read_multiplier(const Reader& model, std::string_view key, float fallback) {
-  return model.number(key, 0) == 0 ? fallback : model.positive(key);
-}
-
 void import_granite(const Importer& model) {
   import_llama_layers(model, import_llama_network);
   import_multipliers(model);
@@ -167,7 +162,7 @@ bool is_granite_hybrid(const Reader& model) { return model.architecture() == "gr
 
 Block read_granite_mixer(const Reader& layer, const Dimensions& size) {
   Block block{.input_norm = layer.rms_norm("attn_norm", size.width)};
-  const float scale = read_multiplier(layer, "attention.scale", 0);
+  const float scale = layer.positive_unless_zero("attention.scale", 0);
   const bool has_rope = layer.flag(kGraniteRopeKey, true);
   if (is_granite_hybrid(layer) && layer.integer("attention.head_count_kv", 0, kMaxHeads) == 0) {
     block.body = read_mamba2(layer, size.width, block.input_norm.epsilon);
@@ -203,14 +198,14 @@ Blueprint describe_granite(const Reader& model) {
   const Dimensions size =
       read_dimensions(model, {"embedding_scale", "residual_scale", "logit_scale"});
   Blueprint blueprint = read_embedding(model, size);
-  blueprint.embedding_scale = read_multiplier(model, "embedding_scale", 1);
-  blueprint.logit_scale = 1 / (is_granite_hybrid(model) ? read_multiplier(model, "logit_scale", 1) : model.positive("logit_scale"));
+  blueprint.embedding_scale = model.positive_unless_zero("embedding_scale", 1);
+  blueprint.logit_scale = 1 / (is_granite_hybrid(model) ? model.positive_unless_zero("logit_scale", 1) : model.positive("logit_scale"));
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::adjacent)};
   for (int i = 0; i < size.layers; ++i) {
     blueprint.add(i, read_granite_mixer(model.layer(i), size));
     blueprint.add(i, read_granite_network(model.layer(i), size.width));
   }
-  const float residual_scale = read_multiplier(model, "residual_scale", 1);
+  const float residual_scale = model.positive_unless_zero("residual_scale", 1);
   for (Block& block : blueprint.blocks) block.output_scale = residual_scale;
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;

@@ -535,9 +535,7 @@ Blueprint describe_inkling(const Reader& model) {
   blueprint.embedding_norm = model.rms_norm("token_embd_norm", size.width);
   add_inkling_layers(model, size, blueprint);
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
-  if (model.number("final_logit_softcapping", 0) != 0) {
-    blueprint.logit_soft_cap = model.positive("final_logit_softcapping");
-  }
+  blueprint.logit_soft_cap = model.positive_unless_zero("final_logit_softcapping", 0);
   return blueprint;
 }
 

@@ -207,11 +207,7 @@ Blueprint describe_lfm2(const Reader& model) {
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
-  int dense_layers = size.layers;
-  if (model.architecture() == "lfm2moe") {
-    constexpr std::string_view kKey = "leading_dense_block_count";
-    dense_layers = model.has_key(kKey) ? model.integer(kKey, 0, kMaxLayers) : 0;
-  }
+  const int dense_layers = model.architecture() == "lfm2moe" ? model.count_or_zero("leading_dense_block_count", kMaxLayers) : size.layers;
   for (int i = 0; i < size.layers; ++i) {
     const Reader layer = model.layer(i);
     blueprint.add(i, read_lfm_mixer(layer, size));

@@ -115,9 +115,7 @@ Blueprint describe_muse_glimmer(const Reader& model) {
     add("ffn_norm", read_feed_forward(layer, size.width), "post_ffw_norm");
   }
   blueprint.logit_scale = model.positive("logit_scale");
-  if (model.number("final_logit_softcapping", 0) != 0) {
-    blueprint.logit_soft_cap = model.positive("final_logit_softcapping");
-  }
+  blueprint.logit_soft_cap = model.positive_unless_zero("final_logit_softcapping", 0);
   return blueprint;
 }
 

@@ -260,9 +260,7 @@ DraftHead read_nemotron_draft_head(const Reader& layer, const Dimensions& size) 
 Blueprint describe_nemotron(const Reader& model) {
   for (const std::string_view key : kNemotronSpareKeys) model.number(key, 0);
   const Dimensions size = read_dimensions(model);
-  const int heads = model.has_key("nextn_predict_layers")
-                        ? model.integer("nextn_predict_layers", 0, size.layers - 1)
-                        : 0;
+  const int heads = model.count_or_zero("nextn_predict_layers", size.layers - 1);
   Blueprint blueprint = read_embedding(model, size);
   for (int i = 0; i < size.layers - heads; ++i) {
     blueprint.add(i, read_nemotron_layer(model.layer(i), size));

@@ -68,7 +68,7 @@ void add_yes_no_head(ModelFile& file, const Blueprint& blueprint, const Reranker
            label);
     }
     const auto row = formats::to_floats(formats::slice_rows(blueprint.head.weight, *token, 1));
-    rows.insert(rows.end(), row.begin(), row.end());
+    for (const float weight : row) rows.push_back(weight * blueprint.head.scale);
   }
   file.tensors.push_back(formats::make_tensor(
       "cls.output.weight", shape_of(labels.size(), blueprint.width), std::move(rows)));
@@ -117,7 +117,10 @@ void complete_qwen3_reranker(ModelFile& file, Blueprint& blueprint,
     // A GGUF file that claims a head and lacks it may lack the rows to make one from, too.
     if (blueprint.pooling || !is_yes_no_reranker(file, context.path)) return;
     add_yes_no_head(file, blueprint, context);
-    blueprint = describe(file);
+    // Only the head is new. The rest keeps what the caller's RoPE options did to it.
+    Blueprint with_head = describe(file);
+    blueprint.scoring_head = std::move(with_head.scoring_head);
+    blueprint.pooling = with_head.pooling;
   } else if (!is_directory(context.path)) {
     return;
   }

@@ -1,8 +1,7 @@
 // The text part of Qwen3.5, dense or with experts. Each layer is
 //
-//   x += mixer(rms_norm(x))                a gated delta net; in every fourth layer, gated
-//   attention x += feed_forward(rms_norm(x))         SwiGLU, or SwiGLU experts beside a gated
-//   shared one
+//   x += mixer(rms_norm(x))           a gated delta net; in every fourth layer, gated attention
+//   x += feed_forward(rms_norm(x))    SwiGLU, or SwiGLU experts beside a gated shared one
 //
 // One more attention layer may follow, as a multi-token prediction head.
 
@@ -100,9 +99,7 @@ void import_qwen35(const Importer& model) {
 
 Blueprint describe_qwen35(const Reader& model) {
   const Dimensions size = read_dimensions(model);
-  const int heads = model.has_key("nextn_predict_layers")
-                        ? model.integer("nextn_predict_layers", 0, size.layers - 1)
-                        : 0;
+  const int heads = model.count_or_zero("nextn_predict_layers", size.layers - 1);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
   for (int i = 0; i < size.layers - heads; ++i) {

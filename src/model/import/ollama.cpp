@@ -360,14 +360,8 @@ void translate_glm4moelite(const OllamaFile& file) {
   formats::Metadata& metadata = file.metadata();
   metadata.erase(file.full_key("attention.key_length_mla"));
   metadata.erase(file.full_key("attention.value_length_mla"));
-  const std::string prefix = file.architecture() + ".";
-  for (const auto& [key, value] : std::vector(metadata.entries())) {
-    if (!key.starts_with(prefix)) continue;
-    metadata.set_value("deepseek2." + key.substr(prefix.size()), value);
-    metadata.erase(key);
-  }
-  metadata.set("general.architecture", "deepseek2");
   metadata.set("tokenizer.ggml.pre", "glm4");
+  file.rename_architecture("deepseek2");
 }
 
 /// Each function sees every file of its architecture, and must leave llama.cpp's as they are.

@@ -165,6 +165,10 @@ Tensor Reader::optional_tensor(std::string_view name, const Shape& shape) const 
 
 std::vector<float> Reader::scales(std::string_view name, int count) const {
   optional_tensor(fmt::format("{}.input_scale", name), shape_of(count));
+  if (name == "attn_k" || name == "attn_qkv" || name == "attn_kv_a_mqa") {
+    optional_tensor("attn_k.k_scale", {1});
+    optional_tensor("attn_v.v_scale", {1});
+  }
   const Tensor factors = optional_tensor(fmt::format("{}.scale", name), shape_of(count));
   return factors ? formats::to_floats(factors) : std::vector<float>(count, 1);
 }

@@ -33,9 +33,17 @@ class Reader {
   int integer(std::string_view key, int min, int max) const;
   int count(std::string_view key, int max) const { return integer(key, 1, max); }
   int count(std::string_view key, int max, int fallback) const;
+  /// From 0 to `max`, and 0 if the key is absent.
+  int count_or_zero(std::string_view key, int max) const {
+    return has_key(key) ? integer(key, 0, max) : 0;
+  }
   /// Finite and above 0.
   float positive(std::string_view key) const;
   float positive(std::string_view key, float fallback) const;
+  /// The same, but 0 counts as absent, which is how a GGUF file says that there is no such setting.
+  float positive_unless_zero(std::string_view key, float fallback) const {
+    return number(key, 0) == 0 ? fallback : positive(key);
+  }
   float number(std::string_view key, float fallback) const;
   /// A list of exactly `count`.
   std::vector<float> numbers(std::string_view key, std::size_t count) const;
@@ -60,7 +68,8 @@ class Reader {
   Tensor optional_tensor(std::string_view name, const Shape& shape) const;
 
   /// The factors in `.scale`, one for each of `count` stacked matrices, or else ones. NVFP4 and FP8
-  /// matrices have them. It passes over `.input_scale`, with which a GPU would round the inputs.
+  /// matrices have them. It passes over `.input_scale`, `.k_scale` and `.v_scale`, with which a GPU
+  /// would round the inputs and the cached keys and values.
   std::vector<float> scales(std::string_view name, int count) const;
   /// `.weight` with its scale, and `.bias` if there is one.
   Linear linear(std::string_view name, int outputs, int inputs) const;

@@ -48,19 +48,31 @@ formats::Safetensors read_mx_weights(const std::filesystem::path& folder) {
   return weights;
 }
 
+// NVIDIA's ModelOpt may choose a format for each matrix, so the tensors show which one each has.
+formats::Safetensors read_modelopt_weights(const std::filesystem::path& folder,
+                                           const Config& settings) {
+  settings.allow_only("quant_algo", {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "MXFP8", "NVFP4",
+                                     "W4A16_NVFP4", "MIXED_PRECISION"});
+  formats::Safetensors weights = read_mx_weights(folder);
+  formats::apply_fp8_scales(weights, std::nullopt);
+  return weights;
+}
+
 }  // namespace
 
 formats::Safetensors read_folder_weights(const std::filesystem::path& folder,
                                          const Config& config) {
   if (!config.has("quantization_config")) {
-    // Inkling's checkpoints say in this file that they are quantised.
-    return exists(folder / "hf_quant_config.json") ? read_mx_weights(folder)
-                                                   : formats::read_safetensors(folder);
+    // Many of NVIDIA's checkpoints, and Inkling's, say only in this file that they are quantised.
+    const std::filesystem::path path = folder / "hf_quant_config.json";
+    return exists(path) ? read_modelopt_weights(folder, Config(path).child("quantization"))
+                        : formats::read_safetensors(folder);
   }
   const Config settings = config.child("quantization_config");
   if (!settings.has("quant_method")) config.allow_only("quantization_config", {});
   settings.allow_only("quant_method",
-                      {"fp8", "fbgemm_fp8", "compressed-tensors", "mxfp4", "mxfp8"});
+                      {"fp8", "fbgemm_fp8", "compressed-tensors", "mxfp4", "mxfp8", "modelopt"});
+  if (settings.text("quant_method") == "modelopt") return read_modelopt_weights(folder, settings);
   if (settings.text("quant_method").starts_with("mx")) return read_mx_weights(folder);
   const std::optional<ScaleBlock> block = settings.text("quant_method") == "compressed-tensors"
                                               ? read_compressed_tensors(settings)

@@ -269,7 +269,9 @@ DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block att
           .final_norm = layer.has("nextn.shared_head_norm.weight")
                             ? layer.rms_norm("nextn.shared_head_norm", model.width)
                             : model.final_norm,
-          .head = {.weight = layer.optional_tensor("nextn.shared_head_head.weight", table)}};
+          .head = layer.has("nextn.shared_head_head.weight")
+                      ? layer.unbiased("nextn.shared_head_head", model.vocabulary_size, model.width)
+                      : Linear{}};
 }
 
 }  // namespace lockstep::model

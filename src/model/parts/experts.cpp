@@ -96,7 +96,7 @@ int import_expert_counts(const Importer& layer) {
                                                                     : "num_experts",
                                    kMaxExperts);
   layer.set_count("expert_count", experts);
-  layer.set_count("expert_used_count", config.count("num_experts_per_tok", experts));
+  layer.set_count("expert_used_count", config.count(config.has("top_k_experts") ? "top_k_experts" : "num_experts_per_tok", experts));
   return experts;
 }
 
@@ -141,7 +141,7 @@ Routing read_routing(const Reader& layer, Routing routing) {
   const int count = layer.count("expert_count", kMaxExperts);
   routing.active = layer.count("expert_used_count", count);
   routing.normalise = layer.flag("expert_weights_norm", routing.normalise);
-  if (is_set("expert_weights_scale")) routing.scale = layer.positive("expert_weights_scale");
+  routing.scale = layer.positive_unless_zero("expert_weights_scale", routing.scale);
   if (is_set("expert_gating_func")) {
     const bool softmax = layer.number("expert_gating_func", 0) == kSoftmaxGating;
     if (!softmax) layer.allow_only("expert_gating_func", kSigmoidGating);

@@ -172,6 +172,15 @@ Scaling read_scaling(const Reader& model) {
   return scaling;
 }
 
+/// Whether the ends of YaRN's range are rounded to whole pairs. gpt-oss does not round them, but
+/// its published GGUF files are older than the key that says so. They are known by their settings.
+bool rounds_yarn_range(const Reader& model) {
+  const bool is_published_gpt_oss = model.architecture() == "gpt-oss" &&
+                                    read_scaling_factor(model) == 32 &&
+                                    read_original_context(model) == 4096;
+  return model.flag("rope.scaling.yarn_truncate", !is_published_gpt_oss);
+}
+
 /// Slows the pairs that rotated less than once in the original context, keeps the fast ones, and
 /// blends those between.
 void apply_yarn(const Reader& model, const Scaling& scaling, float base, Rope& rope) {
@@ -185,7 +194,7 @@ void apply_yarn(const Reader& model, const Scaling& scaling, float base, Rope& r
   };
   double first = pair_with_rotations(options.yarn_beta_fast, "rope.scaling.yarn_beta_fast", 32);
   double last = pair_with_rotations(options.yarn_beta_slow, "rope.scaling.yarn_beta_slow", 1);
-  if (model.flag("rope.scaling.yarn_truncate", true)) {
+  if (rounds_yarn_range(model)) {
     first = std::floor(first);
     last = std::ceil(last);
   }
