@@ -1,5 +1,6 @@
 """Holds the encoders after BERT, Dense modules and named prompts to their references."""
 
+import base64
 import json
 import shutil
 
@@ -138,12 +139,23 @@ def test_ollamas_embedding_gemma_runs(lockstep, embed, tmp_path):
             writer.add_key_value(key.replace("-embedding", "3"), field.contents(), *field.types)
     for tensor in reader.tensors:
         name = tensor.name.replace("dense_2", "dense.0").replace("dense_3", "dense.1")
-        writer.add_tensor(name, tensor.data)
+        writer.add_tensor(name.removeprefix("output_"), tensor.data)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     assert embed(theirs, *TINY["texts"]).tolist() == embed(ours, *TINY["texts"]).tolist()
+
+
+def test_a_character_map_in_ollamas_base_64_is_read(lockstep, embed, tmp_path):
+    usual, key = tmp_path / "usual.gguf", "tokenizer.ggml.precompiled_charsmap"
+    read_embedder_record("xlm-roberta", usual)
+    letters = list(base64.b64encode(bytes(gguf.GGUFReader(usual).fields[key].contents())).decode())
+    texts = ["\ufb01t", "fit"]  # the map spells out the ligature
+    ours = embed(rewrite_gguf(usual, tmp_path / "ollama.gguf", {key: letters}), *texts).tolist()
+    assert ours == embed(usual, texts[1], texts[1]).tolist()
+    damaged = rewrite_gguf(usual, tmp_path / "damaged.gguf", {key: ["?", *letters]})
+    assert key in lockstep("embed", "-m", damaged, "a", status=1).stderr
 
 
 def test_every_front_end_takes_a_prompts_name(lockstep, embed, serve):

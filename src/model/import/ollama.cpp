@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/base64.h"
+#include "base/error.h"
 #include "model/import/key_check.h"
 #include "model/import/layout.h"
 
@@ -142,6 +144,10 @@ void translate_embedding_gemma(const OllamaFile& file) {
     file.set_if_absent(module + "_feat_in", static_cast<std::uint32_t>(dense->columns()));
     file.set_if_absent(module + "_feat_out", static_cast<std::uint32_t>(dense->rows()));
     file.replace_ending(name, module + ".weight");
+  }
+  for (Tensor& tensor : file.take_all("norm.")) {
+    std::string name = "output_norm." + tensor.name;
+    file.put(std::move(name), std::move(tensor));
   }
   file.metadata().set(file.full_key("attention.causal"), false);
   file.rename_architecture("gemma-embedding");
@@ -364,6 +370,26 @@ void translate_glm4moelite(const OllamaFile& file) {
   file.rename_architecture("deepseek2");
 }
 
+// Encoders.
+
+/// Ollama's snowflake-arctic-embed2 has its character map in base 64, as a list of single letters.
+void translate_bert(const OllamaFile& file) {
+  constexpr std::string_view kMapKey = "tokenizer.ggml.precompiled_charsmap";
+  formats::Metadata& metadata = file.metadata();
+  const formats::MetadataValue* map = metadata.value(kMapKey);
+  if (map == nullptr || !map->is_array || map->type != formats::ValueType::string) return;
+  std::string letters;
+  for (const auto letter : metadata.get_array<std::string_view>(kMapKey)) letters += letter;
+  std::string bytes;
+  try {
+    bytes = from_base64(letters);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;
+    fail(ErrorKind::invalid_file, "{}: {}: {}", metadata.source(), kMapKey, error.what());
+  }
+  metadata.set_value(kMapKey, {formats::ValueType::u8, /*is_array=*/true, bytes.size(), bytes});
+}
+
 /// Each function sees every file of its architecture, and must leave llama.cpp's as they are.
 struct OllamaTranslation {
   std::string_view architecture;
@@ -371,6 +397,7 @@ struct OllamaTranslation {
 };
 
 constexpr OllamaTranslation kOllamaTranslations[] = {
+    {"bert", translate_bert},
     {"gemma3", translate_gemma3},
     {"gemma4", translate_gemma4},
     {"glm4moelite", translate_glm4moelite},
