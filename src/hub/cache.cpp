@@ -44,6 +44,28 @@ std::optional<std::vector<std::string>> read_cached_listing(const std::filesyste
   return files;
 }
 
+// What a repository may have, if its files are not listed: kSettingsFiles, and those of each Dense
+// module that the snapshot names. Release 0.1.0 did not fetch the latter.
+std::vector<std::string> likely_settings_files(const std::filesystem::path& snapshot) {
+  std::vector<std::string> files(std::begin(kSettingsFiles), std::end(kSettingsFiles));
+  if (!is_regular_file(snapshot / "modules.json")) return files;
+  Json modules;
+  try {
+    modules = read_json_file(snapshot / "modules.json");
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;  // The load reports any other.
+  }
+  for (const Json& module : modules) {
+    const auto path = module.find("path");
+    const std::string folder =
+        path != module.end() && path->is_string() ? path->get<std::string>() : "";
+    if (!is_word(folder, "_") || !folder.ends_with("_Dense")) continue;
+    files.push_back(folder + "/config.json");
+    files.push_back(folder + "/model.safetensors");
+  }
+  return files;
+}
+
 // A model that was saved without any head, such as BertModel, is published to embed texts.
 bool is_saved_as_embedder(const std::filesystem::path& snapshot) {
   const Json config = read_json_file(snapshot / "config.json");
@@ -151,8 +173,7 @@ SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit) 
   const auto listing = read_cached_listing(cache.listing(commit));
   SnapshotGaps gaps{.are_certain = listing.has_value()};
   const std::vector<std::string> wanted =
-      listing ? settings_files(*listing)
-              : std::vector<std::string>(std::begin(kSettingsFiles), std::end(kSettingsFiles));
+      listing ? settings_files(*listing) : likely_settings_files(cache.snapshot(commit));
   for (const std::string& file : wanted) {
     if (!is_regular_file(cache.snapshot(commit) / file) && !exists(cache.absence(commit, file))) {
       gaps.files.push_back(file);
@@ -165,7 +186,7 @@ SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit) 
 
 void record_absent_files(const RepositoryCache& cache, const std::string& commit,
                          const std::vector<std::string>& files) {
-  for (const std::string_view file : kSettingsFiles) {
+  for (const std::string& file : likely_settings_files(cache.snapshot(commit))) {
     const std::filesystem::path mark = cache.absence(commit, file);
     if (std::ranges::count(files, file) > 0 || exists(mark)) continue;
     // A cache that may not be written to still serves its models.

@@ -134,6 +134,18 @@ def test_completes_a_snapshot_that_another_tool_left_partial(hub, find):
     assert hub.front.requests == []
 
 
+def test_fetches_the_dense_modules_that_a_cached_snapshot_lacks(lockstep, hub, pull, fixtures):
+    """Release 0.1.0 fetched everything else."""
+    hub.files = contents(fixtures / "embedders/xlm-roberta")
+    folder = pull()
+    expected = lockstep("embed", "-m", "owner/model", "a").stdout
+    shutil.rmtree(folder / "2_Dense")
+    assert lockstep("embed", "-m", "owner/model", "a").stdout == expected
+    hub.front.requests.clear()
+    lockstep("pull", "owner/model")
+    assert hub.front.requests == []
+
+
 def tiny_embedder(architectures):
     """The files of a tiny embedder that are not about its pooling."""
     folder = Path(__file__).parents[1] / "fixtures/embedders/bert"
@@ -240,6 +252,38 @@ def test_so_is_one_in_shards_and_at_every_attempt(hub, refusal):
     hub.files["config.json"] = b'{"model_type": "unheard_of"}'
     assert "unheard_of" in refusal() and "unheard_of" in refusal()
     assert hub.storage.requests == []
+
+
+@pytest.mark.parametrize(
+    "model, file, setting",
+    [
+        ("models/llama", "config.json", {"hidden_act": "relu"}),
+        ("models/llama", "config.json", {"rope_parameters": {"rope_type": "spiral"}}),
+        ("embedders/bert", "config.json", {"position_embedding_type": "relative_key"}),
+        ("embedders/xlm-roberta", "1_Pooling/config.json", {"pooling_mode": "weightedmean"}),
+    ],
+)
+def test_a_familys_own_setting_is_refused_before_the_weights(
+    hub, refusal, repository, fixtures, model, file, setting
+):
+    hub.files = contents(fixtures / model)
+    hub.files[file] = json.dumps(json.loads(hub.files[file]) | setting).encode()
+    message = refusal()
+    assert next(iter(setting)) in message and "weights were not downloaded" in message
+    assert not list(repository.glob("snapshots/*/model.safetensors"))
+
+
+def test_no_supported_folder_is_refused_before_its_weights(lockstep, fixtures, tmp_path):
+    """Each family sees its settings here without any tensors."""
+    for config in [
+        *fixtures.glob("models/*/config.json"),
+        *fixtures.glob("embedders/*/config.json"),
+    ]:
+        folder = tmp_path / config.parent.parent.name / config.parent.name
+        shutil.copytree(config.parent, folder)
+        for weights in folder.glob("model*.safetensors*"):
+            weights.unlink()
+        assert "has neither model.safetensors" in lockstep("info", "-m", folder, status=1).stderr
 
 
 def test_an_unsupported_model_still_gives_its_tokenizer(lockstep, hub, tiny):

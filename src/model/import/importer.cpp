@@ -1,6 +1,7 @@
 #include "model/import/importer.h"
 
 #include <map>
+#include <string>
 
 #include "base/error.h"
 #include "formats/safetensors.h"
@@ -28,15 +29,25 @@ struct Importer::State {
   std::string architecture;
   std::map<std::string, Tensor> sources;
   ModelFile file;
+  std::string why_no_weights;  // empty if the folder has them
 
   std::string key(std::string_view name) const { return architecture + "." + std::string(name); }
+  void require_weights() const {
+    if (!why_no_weights.empty()) fail(ErrorKind::not_found, "{}", why_no_weights);
+  }
 };
 
 Importer::Importer(const std::filesystem::path& folder, Config config,
                    std::string_view architecture)
     : state_(std::make_shared<State>(
-          State{folder.string(), std::move(config), std::string(architecture), {}, {}})) {
-  formats::Safetensors weights = read_folder_weights(folder, state_->config);
+          State{folder.string(), std::move(config), std::string(architecture), {}, {}, {}})) {
+  formats::Safetensors weights;
+  try {
+    weights = read_folder_weights(folder, state_->config);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::not_found) throw;
+    state_->why_no_weights = error.what();
+  }
   const std::string model_type = state_->config.text("model_type");
   for (const Tensor& tensor : weights.tensors) {
     const auto [entry, is_new] =
@@ -96,10 +107,12 @@ bool Importer::has_key(std::string_view key) const {
 }
 
 bool Importer::has(std::string_view name) const {
+  state_->require_weights();
   return state_->sources.contains(from_ + std::string(name));
 }
 
 Tensor Importer::take(std::string_view name) const {
+  state_->require_weights();
   auto entry = state_->sources.extract(from_ + std::string(name));
   if (!entry) {
     fail(ErrorKind::invalid_file, "{}: the tensor {}{} is missing", state_->folder, from_, name);
@@ -150,6 +163,7 @@ void Importer::add_one_to_norms(std::string_view except) const {
 }
 
 ModelFile Importer::finish() const {
+  state_->require_weights();
   if (!state_->sources.empty()) {
     fail(ErrorKind::unsupported, "{}: the tensor {} is no part of this {} model as configured",
          state_->folder, state_->sources.begin()->second.name, state_->architecture);

@@ -22,6 +22,8 @@ enum class Bias { absent, present };
 /// Source names lose the prefixes that wrapper classes add, such as `model.language_model.`.
 class Importer {
  public:
+  /// Missing weights are reported only once a tensor is asked for. So a family can refuse a setting
+  /// before the weights have been downloaded.
   Importer(const std::filesystem::path& folder, Config config, std::string_view architecture);
 
   Config& config() const;
