@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds everything and runs the tests. Further arguments go to CMake.
 #
-#   scripts/test.sh          every test; the first run downloads about 5 GB of real models
+#   scripts/test.sh          every test; the first run downloads about 6 GB of real models
 #   scripts/test.sh quick    without the real models and the slow tests, and with a sample of the
 #                            injected faults
 set -euo pipefail
