@@ -48,10 +48,15 @@ InputBlock* Input::blocks(std::size_t group) const {
 }
 
 void Input::quantise(std::size_t row) const {
-  if (rows_.width % kBlockColumns != 0) return;  // only float matrices have such a width
+  // Only float matrices have other widths.
+  if (rows_.width % kBlockColumns == 0) quantise(row, 0, rows_.width);
+}
+
+void Input::quantise(std::size_t row, std::size_t first, std::size_t count) const {
   const std::size_t group = row / group_rows_;
-  kernels_.quantise_row(rows_[row], rows_.width, blocks(group) + row % group_rows_,
-                        row_count(group));
+  const std::size_t stride = row_count(group);
+  kernels_.quantise_row(rows_[row] + first, count,
+                        blocks(group) + first / kBlockColumns * stride + row % group_rows_, stride);
 }
 
 // A panel's outputs are exactly one block of the next product's input.

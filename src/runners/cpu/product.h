@@ -31,6 +31,8 @@ class Input {
   struct Unfilled {};
   Input(const Pass& pass, Rows rows, Unfilled);
   void quantise(std::size_t row) const;
+  /// Quantises only `count` columns from `first`, which are whole blocks.
+  void quantise(std::size_t row, std::size_t first, std::size_t count) const;
   /// Instead of quantise(): takes one panel's columns of `count` rows from a tile. It keeps either
   /// the blocks or the floats, whichever `reader` multiplies.
   void store_tile(const float* tile, std::size_t first, std::size_t count, std::size_t panel,

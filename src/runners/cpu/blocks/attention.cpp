@@ -111,8 +111,15 @@ void AttentionBody::run(const Pass& pass, const Input& input, Target target) con
     }
   });
   if (!attends) return;
-  cache_->attend(pass, rows.queries, rows.results);
-  project_results(pass, rows, target);
+  if (gate_.rows > 0 || layout.value_size % kernels::kBlockColumns != 0) {
+    cache_->attend(pass, rows.queries, rows.results);
+    project_results(pass, rows, target);
+    return;
+  }
+  // Quantising each head as it is finished saves a barrier, or for a few rows a serial stage.
+  const Input results(pass, rows.results, Input::Unfilled{});
+  cache_->attend(pass, rows.queries, rows.results, &results);
+  project(pass, results, {{output_, target}});
 }
 
 void AttentionBody::project_heads(const Pass& pass, const Input& input,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runners/cpu/product.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -149,9 +150,14 @@ void CachedHeads::store(const Pass& pass, const FeedRows& feed, std::size_t inde
                                head_page(feed, position / kPagePositions, kv_head));
 }
 
-void CachedHeads::attend(const Pass& pass, Rows queries, Rows results) const {
+void CachedHeads::attend(const Pass& pass, Rows queries, Rows results,
+                         const Input* quantised) const {
   const std::size_t threads = pass.pool.size();
-  const Work work{pass, queries, results, make_batches(pass, queries.count),
+  const Work work{pass,
+                  queries,
+                  results,
+                  quantised,
+                  make_batches(pass, queries.count),
                   pass.scratch.take<std::byte>(threads * value_room_bytes()).data()};
   const bool too_few_tasks = threads > 1 && work.batches.size() * heads_.kv_heads < 4 * threads;
   if (too_few_tasks && attend_by_segment(work)) return;
@@ -316,8 +322,10 @@ void CachedHeads::finish(const Work& work, const Batch& batch, std::size_t kv_he
                          float* partials) const {
   for (std::size_t i = 0; i < batch.count; ++i) {
     const auto [row, head] = locate(batch, kv_head, i);
+    const std::size_t size = heads_.layout.value_size;
     heads_.finish(work.pass.kernels, head, partials + i * heads_.partial_floats,
-                  work.results[row] + head * heads_.layout.value_size);
+                  work.results[row] + head * size);
+    if (work.quantised != nullptr) work.quantised->quantise(row, head * size, size);
   }
 }
 

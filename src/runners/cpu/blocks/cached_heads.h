@@ -85,8 +85,9 @@ class CachedHeads {
              const float* key, const float* value) const;
 
   /// Writes each head's weighted sum of the stored values. The queries are already scaled, and
-  /// `results` may be the same rows.
-  void attend(const Pass& pass, Rows queries, Rows results) const;
+  /// `results` may be the same rows. If `quantised` is given, it is the unfilled input of
+  /// `results`, and each task quantises the heads that it has finished, which must be whole blocks.
+  void attend(const Pass& pass, Rows queries, Rows results, const Input* quantised = nullptr) const;
 
  private:
   /// Queries of one feed that go through the cache together. They are numbered along the feed's
@@ -104,6 +105,7 @@ class CachedHeads {
     const Pass& pass;
     Rows queries;
     Rows results;
+    const Input* quantised;
     std::span<const Batch> batches;
     std::byte* value_rooms;  // one Segment::value_room for each thread
   };
