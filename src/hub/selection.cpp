@@ -142,8 +142,9 @@ std::string selector(const GgufModel& model, const std::vector<GgufModel>& all) 
 std::vector<std::string> settings_files(const std::vector<std::string>& files) {
   std::vector<std::string> settings;
   for (const std::string& file : files) {
-    if (has_name(kSettingsFiles, file) || file == "hf_quant_config.json" || file.ends_with("_Pooling/config.json") ||
-        file.ends_with("_Dense/config.json") || file.ends_with("_Dense/model.safetensors") ||
+    if (has_name(kSettingsFiles, file) || file == "hf_quant_config.json" ||
+        file.ends_with("_Pooling/config.json") || file.ends_with("_Dense/config.json") ||
+        file.ends_with("_Dense/model.safetensors") ||
         (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
       settings.push_back(file);
     }

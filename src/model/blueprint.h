@@ -81,9 +81,9 @@ struct Attention {
   Linear query;        // [heads * head_size, width]
   Linear key;          // [kv_heads * head_size, width]
   Linear value;        // [kv_heads * value_size, width]
-  Linear gate;         // [heads * value_size, width], or [heads, width]; its sigmoid scales the results
-  Linear output;       // [width, heads * value_size]
-  Norm query_norm;     // [head_size], before RoPE
+  Linear gate;    // [heads * value_size, width], or [heads, width]; its sigmoid scales the results
+  Linear output;  // [width, heads * value_size]
+  Norm query_norm;  // [head_size], before RoPE
   Norm key_norm;
   Norm value_norm;  // [value_size]
   Tensor sinks;     // [heads]; a score that joins the head's softmax, and has a value of zeros
@@ -342,8 +342,8 @@ enum class NormPosition {
 ///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
   Norm input_norm;
-  std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, LatentExperts, PerLayerInput,
-               ShortConvolution, DeltaNet, Mamba2, RelativeAttention>
+  std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, LatentExperts,
+               PerLayerInput, ShortConvolution, DeltaNet, Mamba2, RelativeAttention>
       body;
   Norm output_norm;
   NormPosition norm_position = NormPosition::pre;
@@ -359,7 +359,8 @@ struct Block {
   bool mixes_positions() const {
     if (output_kernel) return true;
     return !std::holds_alternative<FeedForward>(body) && !std::holds_alternative<Experts>(body) &&
-           !std::holds_alternative<DenseAndExperts>(body) && !std::holds_alternative<LatentExperts>(body) &&
+           !std::holds_alternative<DenseAndExperts>(body) &&
+           !std::holds_alternative<LatentExperts>(body) &&
            !std::holds_alternative<PerLayerInput>(body);
   }
   /// Whether it keeps anything of a token for those that follow.

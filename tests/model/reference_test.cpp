@@ -419,7 +419,8 @@ TEST(Reranker, AHeadThatIsAddedKeepsTheRopeOptionsAndTheScaleOfItsRows) {
     model::ModelFile file = model::open_model_file(path, "none");
     model::Blueprint blueprint = model::describe(file, rope);
     blueprint.head.scale = scale;
-    model::complete_reranker(file, blueprint, {.path = path, .find_token = [](std::string_view) { return Token{5}; }});
+    model::complete_reranker(
+        file, blueprint, {.path = path, .find_token = [](std::string_view) { return Token{5}; }});
     return blueprint;
   };
   const model::Blueprint plain = completed(1);

@@ -199,7 +199,9 @@ Blueprint describe_granite(const Reader& model) {
       read_dimensions(model, {"embedding_scale", "residual_scale", "logit_scale"});
   Blueprint blueprint = read_embedding(model, size);
   blueprint.embedding_scale = model.positive_unless_zero("embedding_scale", 1);
-  blueprint.logit_scale = 1 / (is_granite_hybrid(model) ? model.positive_unless_zero("logit_scale", 1) : model.positive("logit_scale"));
+  blueprint.logit_scale =
+      1 / (is_granite_hybrid(model) ? model.positive_unless_zero("logit_scale", 1)
+                                    : model.positive("logit_scale"));
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::adjacent)};
   for (int i = 0; i < size.layers; ++i) {
     blueprint.add(i, read_granite_mixer(model.layer(i), size));
@@ -220,8 +222,8 @@ std::vector<Architecture> granite_family() {
   return {
       {"granite", "granite", import_granite, describe_granite, kGraniteSettings},
       {"granitemoe", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
-      {"granitemoehybrid", "granitehybrid", import_granite_hybrid, describe_granite, kGraniteSettings,
-       granite_hybrid_name},
+      {"granitemoehybrid", "granitehybrid", import_granite_hybrid, describe_granite,
+       kGraniteSettings, granite_hybrid_name},
       {"granitemoeshared", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
   };
 }

@@ -150,7 +150,8 @@ void import_lfm3_attention(const Importer& layer) {
 
 std::vector<std::string> lfm3_layer_types(const Config& config, int layers) {
   std::vector<std::string> types(layers, "conv");
-  for (int i = 2; i < layers; i += 2) types[i] = i % 4 == 2 ? "full_attention" : "sliding_attention";
+  for (int i = 2; i < layers; i += 2)
+    types[i] = i % 4 == 2 ? "full_attention" : "sliding_attention";
   if (config.has("layer_types")) types = config.texts("layer_types");
   if (std::ssize(types) != layers) config.reject("layer_types", fmt::format("{} types", layers));
   for (const std::string& type : types) {
@@ -207,7 +208,9 @@ Blueprint describe_lfm2(const Reader& model) {
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
-  const int dense_layers = model.architecture() == "lfm2moe" ? model.count_or_zero("leading_dense_block_count", kMaxLayers) : size.layers;
+  const int dense_layers = model.architecture() == "lfm2moe"
+                               ? model.count_or_zero("leading_dense_block_count", kMaxLayers)
+                               : size.layers;
   for (int i = 0; i < size.layers; ++i) {
     const Reader layer = model.layer(i);
     blueprint.add(i, read_lfm_mixer(layer, size));

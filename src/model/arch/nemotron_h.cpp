@@ -31,8 +31,9 @@ constexpr std::string_view kNemotronDefaults = R"({
   "n_groups": 8, "conv_kernel": 4, "n_routed_experts": 8, "num_experts_per_tok": 2})";
 
 constexpr std::pair<std::string_view, char> kNemotronLayerTypes[] = {
-    {"mamba", 'M'},          {"linear_attention", 'M'}, {"attention", '*'},
-    {"full_attention", '*'}, {"mlp", '-'},              {"moe", 'E'}};
+    {"mamba", 'M'},     {"linear_attention", 'M'},
+    {"attention", '*'}, {"full_attention", '*'},
+    {"mlp", '-'},       {"moe", 'E'}};
 
 /// Converters write these, although no layer has a use for them.
 constexpr std::string_view kNemotronSpareKeys[] = {"rope.freq_base", "rope.dimension_count",

@@ -8,8 +8,8 @@
 
 namespace lockstep::model {
 
-/// FP8, MXFP4 and NVFP4 matrices come joined with their scales. Any other quantisation is an unsupported
-/// error.
+/// FP8, MXFP4 and NVFP4 matrices come joined with their scales. Any other quantisation is an
+/// unsupported error.
 formats::Safetensors read_folder_weights(const std::filesystem::path& folder, const Config& config);
 
 }  // namespace lockstep::model

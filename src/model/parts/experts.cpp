@@ -96,7 +96,9 @@ int import_expert_counts(const Importer& layer) {
                                                                     : "num_experts",
                                    kMaxExperts);
   layer.set_count("expert_count", experts);
-  layer.set_count("expert_used_count", config.count(config.has("top_k_experts") ? "top_k_experts" : "num_experts_per_tok", experts));
+  layer.set_count(
+      "expert_used_count",
+      config.count(config.has("top_k_experts") ? "top_k_experts" : "num_experts_per_tok", experts));
   return experts;
 }
 
@@ -167,8 +169,8 @@ Experts read_experts(const Reader& layer, int width, std::string_view size_key, 
           .router = {.weight = layer.tensor("ffn_gate_inp.weight", shape_of(count, width)),
                      .bias = form.has_biases ? layer.tensor("ffn_gate_inp.bias", shape_of(count))
                                              : Tensor{}},
-          .experts =
-              read_each_expert(layer, count, form.latent_size > 0 ? form.latent_size : width, layer.count(size_key, kMaxHiddenWidth), form)};
+          .experts = read_each_expert(layer, count, form.latent_size > 0 ? form.latent_size : width,
+                                      layer.count(size_key, kMaxHiddenWidth), form)};
 }
 
 Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key,
