@@ -1,6 +1,6 @@
 # Tracing the kernels' loops would slow a fuzzer down, and lead it to no new input.
 if(LOCKSTEP_FUZZ)
-  add_compile_options(-fno-sanitize=fuzzer-no-link)
+  add_compile_options(-fno-sanitize=fuzzer-no-link -Wno-unused-command-line-argument)
 endif()
 
 file(GLOB shared_sources CONFIGURE_DEPENDS *.cpp)

@@ -141,10 +141,10 @@ model::RelativeAttention RandomModel::relative_attention() {
 void RandomModel::add_streams() {
   const std::size_t width = blueprint.width;
   blueprint.embedding_norm = norm(width);
-  const auto block = [&](auto body, model::StreamInput input) {
+  const auto block = [&](auto body, const model::StreamInput& input) {
     return model::Block{.input_norm = norm(width),
                         .body = std::move(body),
-                        .input = std::move(input),
+                        .input = input,
                         .output_kernel = matrix(width, draws.between(2, 4))};
   };
   const auto add_saving = [&](int layer, model::Block saving) {
