@@ -11,6 +11,10 @@
 // Tensor means that the part is absent.
 //
 // A new mechanism is a new field here, whose default leaves every existing model as it is.
+//
+// If an initialiser in a braced list throws, GCC 12 destroys twice the parts of an earlier member
+// that was left out, or was written as bare braces. So each member that is a struct has a default
+// of the form `Norm()`, and a nested list must name its type: `.norm = Norm{...}`.
 #pragma once
 
 #include <algorithm>
@@ -45,15 +49,15 @@ enum class NormKind { rms, layer };
 /// A norm without a weight is absent. For one that learns nothing, give a weight of ones.
 struct Norm {
   NormKind kind = NormKind::rms;
-  Tensor weight;  // [width]
-  Tensor bias;    // [width]
+  Tensor weight = Tensor();  // [width]
+  Tensor bias = Tensor();    // [width]
   float epsilon = 0;
 };
 
 /// scale * (weight x) + bias.
 struct Linear {
-  Tensor weight;  // [outputs, inputs]
-  Tensor bias;    // [outputs]
+  Tensor weight = Tensor();  // [outputs, inputs]
+  Tensor bias = Tensor();    // [outputs]
   float scale = 1;
   /// Unless it is 0, those with the same number are one matrix, which is held in memory once.
   int identity = 0;
@@ -75,19 +79,21 @@ struct Rope {
 /// For each head, softmax(scale * q . k) weights the values, and `output` joins the heads' results.
 struct Attention {
   int heads = 0;
-  int kv_heads = 0;    // head h reads key and value head h / (heads / kv_heads)
-  int head_size = 0;   // of a query and of a key
-  int value_size = 0;  // of a value and of a head's result
-  Linear query;        // [heads * head_size, width]
-  Linear key;          // [kv_heads * head_size, width]
-  Linear value;        // [kv_heads * value_size, width]
-  Linear gate;    // [heads * value_size, width], or [heads, width]; its sigmoid scales the results
-  Linear output;  // [width, heads * value_size]
-  Norm query_norm;  // [head_size], before RoPE
-  Norm key_norm;
-  Norm value_norm;  // [value_size]
-  Tensor sinks;     // [heads]; a score that joins the head's softmax, and has a value of zeros
-  int rope = -1;    // an index into Blueprint::ropes, or -1 for none
+  int kv_heads = 0;         // head h reads key and value head h / (heads / kv_heads)
+  int head_size = 0;        // of a query and of a key
+  int value_size = 0;       // of a value and of a head's result
+  Linear query = Linear();  // [heads * head_size, width]
+  Linear key = Linear();    // [kv_heads * head_size, width]
+  Linear value = Linear();  // [kv_heads * value_size, width]
+  Linear gate =
+      Linear();  // [heads * value_size, width], or [heads, width]; its sigmoid scales the results
+  Linear output = Linear();  // [width, heads * value_size]
+  Norm query_norm = Norm();  // [head_size], before RoPE
+  Norm key_norm = Norm();
+  Norm value_norm = Norm();  // [value_size]
+  Tensor sinks =
+      Tensor();   // [heads]; a score that joins the head's softmax, and has a value of zeros
+  int rope = -1;  // an index into Blueprint::ropes, or -1 for none
   float scale = 0;
   int window = 0;      // a token sees those fewer than `window` positions away; 0 is unlimited
   bool causal = true;  // or else a token also sees those after it, and the model is an encoder
@@ -96,7 +102,7 @@ struct Attention {
   int kv_source = -1;
   /// [2 * reach + 1, heads], in an encoder. Row `reach + d` is added to the score of a key that
   /// lies d positions after the query. The first and last rows also serve all greater distances.
-  Tensor position_bias;
+  Tensor position_bias = Tensor();
   /// Sharpens the softmax far into a text: the scale at a position is multiplied by
   /// 1 + scale_growth * ln(1 + floor(position / scale_period)).
   float scale_growth = 0;
@@ -111,17 +117,17 @@ struct Attention {
 /// A head's score is scale * (keys[head](p) . c + rope(s) . r), and its value is values[head](c).
 struct LatentAttention {
   int heads = 0;
-  int latent_size = 0;         // of c
-  int rotated_size = 0;        // of r and s
-  Linear query_latent;         // [rank, width]
-  Norm query_norm;             // [rank]
-  Linear query;                // [heads * (the size of p + rotated_size), rank or width]
-  Linear latent;               // [latent_size + rotated_size, width]
-  Norm latent_norm;            // [latent_size]
-  std::vector<Linear> keys;    // for each head, [latent_size, the size of p]
-  std::vector<Linear> values;  // for each head, [value_size, latent_size], without a bias
-  Linear output;               // [width, heads * value_size]
-  int rope = 0;                // an index into Blueprint::ropes
+  int latent_size = 0;             // of c
+  int rotated_size = 0;            // of r and s
+  Linear query_latent = Linear();  // [rank, width]
+  Norm query_norm = Norm();        // [rank]
+  Linear query = Linear();         // [heads * (the size of p + rotated_size), rank or width]
+  Linear latent = Linear();        // [latent_size + rotated_size, width]
+  Norm latent_norm = Norm();       // [latent_size]
+  std::vector<Linear> keys;        // for each head, [latent_size, the size of p]
+  std::vector<Linear> values;      // for each head, [value_size, latent_size], without a bias
+  Linear output = Linear();        // [width, heads * value_size]
+  int rope = 0;                    // an index into Blueprint::ropes
   float scale = 0;
 };
 
@@ -145,9 +151,9 @@ struct ActivationBounds {
 /// down(activation(gate x) * up x), or down(activation(up x)) without a gate.
 struct FeedForward {
   Activation activation = Activation::silu;
-  Linear gate;  // [hidden, width]
-  Linear up;    // [hidden, width]
-  Linear down;  // [width, hidden]
+  Linear gate = Linear();  // [hidden, width]
+  Linear up = Linear();    // [hidden, width]
+  Linear down = Linear();  // [width, hidden]
   ActivationBounds bounds;
 };
 
@@ -165,7 +171,7 @@ struct Routing {
   int active = 0;
   bool normalise = true;
   Scores scores = Scores::softmax;
-  Tensor selection_bias;  // [experts]
+  Tensor selection_bias = Tensor();  // [experts]
   int groups = 1;
   int active_groups = 1;
   int group_top = 1;
@@ -174,11 +180,11 @@ struct Routing {
 
 /// A mixture of experts: the weighted sum of the chosen experts' results, plus the shared one's.
 struct Experts {
-  Routing routing;
-  Linear router;                      // [experts, width]
+  Routing routing = Routing();
+  Linear router = Linear();           // [experts, width]
   std::vector<FeedForward> experts;   // all of one size
   std::optional<FeedForward> shared;  // runs for every token
-  Linear shared_gate;                 // [1, width]; its sigmoid weights the shared expert
+  Linear shared_gate = Linear();      // [1, width]; its sigmoid weights the shared expert
 };
 
 /// A feed-forward network and experts side by side, each between norms of its own:
@@ -187,23 +193,24 @@ struct Experts {
 ///
 /// The experts' router reads router_norm(h). All five norms are present.
 struct DenseAndExperts {
-  Norm dense_norm;
-  FeedForward dense;
-  Norm dense_output_norm;
-  Norm router_norm;
-  Norm experts_norm;
-  Experts experts;
-  Norm experts_output_norm;
+  Norm dense_norm = Norm();
+  FeedForward dense = FeedForward();
+  Norm dense_output_norm = Norm();
+  Norm router_norm = Norm();
+  Norm experts_norm = Norm();
+  Experts experts = Experts();
+  Norm experts_output_norm = Norm();
 };
 
 /// Experts that work in a narrower space, beside a network of the full width:
 ///
 ///     widen(experts(narrow(h))) + shared(h)
 struct LatentExperts {
-  Linear narrow;    // [latent, width]
-  Experts experts;  // from latent to latent, but the router reads h; without a shared one
-  Linear widen;     // [width, latent]
-  FeedForward shared;
+  Linear narrow = Linear();  // [latent, width]
+  Experts experts =
+      Experts();            // from latent to latent, but the router reads h; without a shared one
+  Linear widen = Linear();  // [width, latent]
+  FeedForward shared = FeedForward();
 };
 
 /// Brings a token's per-layer embedding into a decoder. With e the row that the first block reads,
@@ -213,10 +220,10 @@ struct LatentExperts {
 ///     down(activation(gate h) * scale * (norm(projection e) + table_scale * t))
 struct PerLayerInput {
   Activation activation = Activation::gelu_tanh;
-  Linear gate;        // [size, width]
-  Linear projection;  // [size, width]
-  Norm norm;          // [size]
-  Linear down;        // [width, size]
+  Linear gate = Linear();        // [size, width]
+  Linear projection = Linear();  // [size, width]
+  Norm norm = Norm();            // [size]
+  Linear down = Linear();        // [width, size]
   int column = 0;
   float table_scale = 1;
   float scale = 1;
@@ -224,9 +231,10 @@ struct PerLayerInput {
 
 /// output(c * convolve(b * v)), where b, c and v are the thirds of input(x).
 struct ShortConvolution {
-  Linear input;   // [3 * width, width]
-  Tensor kernel;  // [width, taps], causal and channel by channel; the last tap is the newest
-  Linear output;  // [width, width]
+  Linear input = Linear();  // [3 * width, width]
+  Tensor kernel =
+      Tensor();  // [width, taps], causal and channel by channel; the last tap is the newest
+  Linear output = Linear();  // [width, width]
 };
 
 /// A gated delta net. q, k and v are the parts of silu(convolve(input(x))); q and k are scaled to
@@ -240,14 +248,14 @@ struct DeltaNet {
   int value_heads = 0;  // head h reads key head h % key_heads
   int key_size = 0;
   int value_size = 0;
-  Linear input;       // [2 * key_heads * key_size + value_heads * value_size, width]
-  Tensor kernel;      // [the outputs of `input`, taps], as in ShortConvolution
-  Linear gate;        // [value_heads * value_size, width]
-  Linear strength;    // [value_heads, width]
-  Linear decay;       // [value_heads, width]
-  Tensor decay_rate;  // [value_heads], negative
-  Norm norm;          // [value_size]
-  Linear output;      // [width, value_heads * value_size]
+  Linear input = Linear();       // [2 * key_heads * key_size + value_heads * value_size, width]
+  Tensor kernel = Tensor();      // [the outputs of `input`, taps], as in ShortConvolution
+  Linear gate = Linear();        // [value_heads * value_size, width]
+  Linear strength = Linear();    // [value_heads, width]
+  Linear decay = Linear();       // [value_heads, width]
+  Tensor decay_rate = Tensor();  // [value_heads], negative
+  Norm norm = Norm();            // [value_size]
+  Linear output = Linear();      // [width, value_heads * value_size]
 };
 
 /// A Mamba2 layer. v, k and q are the parts of silu(convolve(input(x)) + kernel_bias); the paper
@@ -264,15 +272,15 @@ struct Mamba2 {
   int head_size = 0;
   int groups = 0;
   int state_size = 0;
-  Linear gate;         // [heads * head_size, width]
-  Linear input;        // [heads * head_size + 2 * groups * state_size, width]
-  Linear step;         // [heads, width]
-  Tensor kernel;       // [the outputs of `input`, taps], as in ShortConvolution
-  Tensor kernel_bias;  // [the outputs of `input`]
-  Tensor decay_rate;   // [heads, 1], negative
-  Tensor skip;         // [heads, 1]
-  Norm norm;           // RMS, with a weight of [groups, heads / groups * head_size]
-  Linear output;       // [width, heads * head_size]
+  Linear gate = Linear();         // [heads * head_size, width]
+  Linear input = Linear();        // [heads * head_size + 2 * groups * state_size, width]
+  Linear step = Linear();         // [heads, width]
+  Tensor kernel = Tensor();       // [the outputs of `input`, taps], as in ShortConvolution
+  Tensor kernel_bias = Tensor();  // [the outputs of `input`]
+  Tensor decay_rate = Tensor();   // [heads, 1], negative
+  Tensor skip = Tensor();         // [heads, 1]
+  Norm norm = Norm();             // RMS, with a weight of [groups, heads / groups * head_size]
+  Linear output = Linear();       // [width, heads * head_size]
 };
 
 constexpr float kStreamEpsilon = 1e-6F;
@@ -282,7 +290,7 @@ constexpr float kClipEpsilon = 1e-6F;
 /// blocks have saved are numbered from 1. With each stream s scaled to a root mean square of 1, the
 /// result is the sum of the streams, weighted by the softmax of query . s / sqrt(width).
 struct StreamMix {
-  Tensor query;              // [width]; without it, the one stream is taken as it is
+  Tensor query = Tensor();   // [width]; without it, the one stream is taken as it is
   std::vector<int> streams;  // empty if the part is absent
 };
 
@@ -291,11 +299,11 @@ struct StreamMix {
 ///     g = bottleneck([own, message]), with each of the two scaled to a root mean square of 1
 ///     own * (1 - tanh(forget(g))) + message * tanh(gain(g))
 struct StreamInput {
-  StreamMix own;
-  StreamMix message;
-  Linear bottleneck;  // [rank, 2 * width]
-  Linear gain;        // [width, rank]
-  Linear forget;      // [width, rank]
+  StreamMix own = StreamMix();
+  StreamMix message = StreamMix();
+  Linear bottleneck = Linear();  // [rank, 2 * width]
+  Linear gain = Linear();        // [width, rank]
+  Linear forget = Linear();      // [width, rank]
 };
 
 /// Causal attention that knows positions by a bias on its scores, which depends on the query's
@@ -312,22 +320,23 @@ struct StreamInput {
 struct RelativeAttention {
   /// What differs between the keys and the values.
   struct Source {
-    StreamInput input;  // if it is present, x is this after `norm`
-    Norm norm;
-    Tensor kernel;  // [the outputs of the projection, taps], as in ShortConvolution
-    Linear taps;    // [kv_heads * taps, width]; added to all a head's taps, with the newest first
+    StreamInput input = StreamInput();  // if it is present, x is this after `norm`
+    Norm norm = Norm();
+    Tensor kernel = Tensor();  // [the outputs of the projection, taps], as in ShortConvolution
+    Linear taps =
+        Linear();  // [kv_heads * taps, width]; added to all a head's taps, with the newest first
   };
 
   Attention plain;  // the sizes, projections, gate, value norm, sinks, scale and window
-  Source keys;
-  Source values;
-  Tensor query_scales;  // [heads, head_size]
+  Source keys = Source();
+  Source values = Source();
+  Tensor query_scales = Tensor();  // [heads, head_size]
   float bound = 0;
-  Tensor profiles;         // [extent, rank]
-  Linear profile_weights;  // [heads * rank, width]
-  Tensor profile_scales;   // [heads, rank]
+  Tensor profiles = Tensor();         // [extent, rank]
+  Linear profile_weights = Linear();  // [heads * rank, width]
+  Tensor profile_scales = Tensor();   // [heads, rank]
   float profile_bound = 0;
-  Linear offset;  // [heads, width]
+  Linear offset = Linear();  // [heads, width]
   float growth = 0;
   int growth_start = 1;
 };
@@ -341,19 +350,20 @@ enum class NormPosition {
 ///
 ///     x = sum_scale * (x + output_scale * output_norm(body(h)))
 struct Block {
-  Norm input_norm;
+  Norm input_norm = Norm();
   std::variant<Attention, LatentAttention, FeedForward, Experts, DenseAndExperts, LatentExperts,
                PerLayerInput, ShortConvolution, DeltaNet, Mamba2, RelativeAttention>
       body;
-  Norm output_norm;
+  Norm output_norm = Norm();
   NormPosition norm_position = NormPosition::pre;
   float output_scale = 1;
   float sum_scale = 1;
   int layer = 0;  // the model's own layer that it belongs to, which only early exits care about
   /// Before anything else, x becomes the next saved stream and starts again from zeros.
   bool saves_stream = false;
-  StreamInput input;     // if it is present, h = input_norm(input)
-  Tensor output_kernel;  // [width, taps]; convolves the body's result, as in ShortConvolution
+  StreamInput input = StreamInput();  // if it is present, h = input_norm(input)
+  Tensor output_kernel =
+      Tensor();  // [width, taps]; convolves the body's result, as in ShortConvolution
 
   /// Whether a token's result depends on other tokens.
   bool mixes_positions() const {
@@ -375,30 +385,30 @@ struct Block {
 ///
 ///     final_norm(feed_forward(attention(merge([embedding_norm(e), hidden_norm(h)]))))
 struct DraftHead {
-  Tensor token_embedding;  // empty to share the model's
-  Norm embedding_norm;
-  Norm hidden_norm;
-  Linear merge;  // [width, 2 * width]
-  Block attention;
-  Block feed_forward;
-  Norm final_norm;
-  Linear head;  // empty to share the model's
+  Tensor token_embedding = Tensor();  // empty to share the model's
+  Norm embedding_norm = Norm();
+  Norm hidden_norm = Norm();
+  Linear merge = Linear();  // [width, 2 * width]
+  Block attention = Block();
+  Block feed_forward = Block();
+  Norm final_norm = Norm();
+  Linear head = Linear();  // empty to share the model's
 };
 
 /// norm(activation(linear(x))), for a state that is already pooled.
 struct Dense {
   enum class Activation { none, tanh, gelu, silu };
 
-  Linear linear;
+  Linear linear = Linear();
   Activation activation = Activation::none;
-  Norm norm;
+  Norm norm = Norm();
 };
 
 /// A reranker's scores, output(dense(h)), where h is the hidden state of an encoder's first token
 /// or of a decoder's last.
 struct ScoringHead {
-  Dense dense;                 // [width, width]; absent if it has no weight
-  Linear output;               // [labels, width]
+  Dense dense = Dense();       // [width, width]; absent if it has no weight
+  Linear output = Linear();    // [labels, width]
   bool probabilities = false;  // a softmax follows, or for one label a sigmoid
   bool reads_mean = false;     // h is the mean of all the tokens' states instead
 };
@@ -407,19 +417,19 @@ struct Blueprint {
   std::string architecture;
   int width = 0;
   int vocabulary_size = 0;
-  int context_length = 0;     // as trained
-  Tensor token_embedding;     // [vocabulary_size, width]
-  float embedding_scale = 1;  // multiplies the token embedding
-  Norm embedding_norm;        // follows that scale
-  Tensor position_embedding;  // [context_length, width]
-  Tensor type_embedding;      // [types, width]; row 1 marks the second text of a pair
+  int context_length = 0;                // as trained
+  Tensor token_embedding = Tensor();     // [vocabulary_size, width]
+  float embedding_scale = 1;             // multiplies the token embedding
+  Norm embedding_norm = Norm();          // follows that scale
+  Tensor position_embedding = Tensor();  // [context_length, width]
+  Tensor type_embedding = Tensor();      // [types, width]; row 1 marks the second text of a pair
   /// [vocabulary_size, any], for PerLayerInput. Rows that are fed already embedded take its row 0.
-  Tensor per_layer_embedding;
+  Tensor per_layer_embedding = Tensor();
   std::vector<Rope> ropes;
   std::vector<Block> blocks;
-  StreamMix final_mix;  // if it is present, the final norm reads it in place of x
-  Norm final_norm;
-  Linear head;  // [vocabulary_size, width]; the token embedding again when they are tied
+  StreamMix final_mix = StreamMix();  // if it is present, the final norm reads it in place of x
+  Norm final_norm = Norm();
+  Linear head = Linear();  // [vocabulary_size, width]; the token embedding again when they are tied
   float logit_scale = 1;
   float logit_soft_cap = 0;  // unless it is 0, logits = cap * tanh(logit_scale * logits / cap)
   std::optional<DraftHead> draft_head;

@@ -143,6 +143,21 @@ TEST(Gguf, NamesAnyTensorThatIsMissingMisshapenOrUnknown) {
   }
 }
 
+// This throws from every read of a tensor, so it also finds what unwinding frees twice.
+TEST(Gguf, RefusesAMisshapenTensorOfEveryFamily) {
+  for (const char* kind : {"models", "embedders"}) {
+    for (const auto& entry : std::filesystem::directory_iterator(fixture(kind))) {
+      if (!entry.is_directory()) continue;
+      model::ModelFile file = model::open_model_file(entry.path(), "none");
+      for (formats::Tensor& tensor : file.tensors) {
+        tensor.shape.back() += 1;
+        EXPECT_THROW(model::describe(file), Error) << entry.path() << " " << tensor.name;
+        tensor.shape.back() -= 1;
+      }
+    }
+  }
+}
+
 // Whether it runs. A refusal is an Error; anything else ends the test.
 bool runs(const model::ModelFile& file) {
   try {

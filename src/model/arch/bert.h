@@ -12,8 +12,8 @@ Dimensions read_bert_dimensions(const Reader& model);
 
 /// What the relatives of BERT change in its layers.
 struct BertLayers {
-  int rope = -1;         // as in Attention
-  Tensor position_bias;  // likewise
+  int rope = -1;                    // as in Attention
+  Tensor position_bias = Tensor();  // likewise
   /// Gives the body of a layer's second block. If it is empty, that is read_bert_network().
   std::function<decltype(Block::body)(const Reader& layer)> read_network;
 };

@@ -244,7 +244,7 @@ Attention read_gemma4_attention(const Reader& layer, const Dimensions& size, int
 
 DenseAndExperts read_gemma4_experts(const Reader& layer, int width) {
   DenseAndExperts both{.dense_norm = layer.rms_norm("ffn_norm", width),
-                       .dense = {.activation = Activation::gelu_tanh},
+                       .dense = FeedForward{.activation = Activation::gelu_tanh},
                        .dense_output_norm = layer.rms_norm("post_ffw_norm_1", width),
                        .experts_norm = layer.rms_norm("pre_ffw_norm_2", width),
                        .experts = read_routed_experts(layer, width, "expert_feed_forward_length"),

@@ -250,12 +250,13 @@ DraftHead read_nemotron_draft_head(const Reader& layer, const Dimensions& size) 
   const auto norm = [&](std::string_view name) {
     return read_nemotron_norm(layer, name, size.width);
   };
-  return {.embedding_norm = norm("nextn.enorm"),
-          .hidden_norm = norm("nextn.hnorm"),
-          .merge = layer.unbiased("nextn.eh_proj", size.width, 2 * size.width),
-          .attention = {norm("attn_norm"), read_nemotron_attention(layer, size)},
-          .feed_forward = {norm("post_attention_norm"), read_nemotron_experts(layer, size.width)},
-          .final_norm = norm("nextn.shared_head_norm")};
+  return {
+      .embedding_norm = norm("nextn.enorm"),
+      .hidden_norm = norm("nextn.hnorm"),
+      .merge = layer.unbiased("nextn.eh_proj", size.width, 2 * size.width),
+      .attention = Block{norm("attn_norm"), read_nemotron_attention(layer, size)},
+      .feed_forward = Block{norm("post_attention_norm"), read_nemotron_experts(layer, size.width)},
+      .final_norm = norm("nextn.shared_head_norm")};
 }
 
 Blueprint describe_nemotron(const Reader& model) {

@@ -138,8 +138,9 @@ FeedForward constant_expert(std::vector<float> bias) {
   const auto zeros = [&](Shape shape) {
     return formats::make_tensor("zeros", std::move(shape), std::vector<float>(hidden * width));
   };
-  return {.up = {zeros({hidden, width})},
-          .down = {zeros({width, hidden}), formats::make_tensor("bias", {width}, std::move(bias))}};
+  return {.up = Linear{zeros({hidden, width})},
+          .down = Linear{zeros({width, hidden}),
+                         formats::make_tensor("bias", {width}, std::move(bias))}};
 }
 
 Experts read_nomic_experts(const Reader& layer, int width) {

@@ -165,12 +165,13 @@ Experts read_experts(const Reader& layer, int width, std::string_view size_key, 
                      const ExpertForm& form) {
   const int count = layer.count("expert_count", kMaxExperts);
   // A router is never quantised, so a `.scale` beside it is the family's own business.
-  return {.routing = std::move(routing),
-          .router = {.weight = layer.tensor("ffn_gate_inp.weight", shape_of(count, width)),
-                     .bias = form.has_biases ? layer.tensor("ffn_gate_inp.bias", shape_of(count))
-                                             : Tensor{}},
-          .experts = read_each_expert(layer, count, form.latent_size > 0 ? form.latent_size : width,
-                                      layer.count(size_key, kMaxHiddenWidth), form)};
+  return {
+      .routing = std::move(routing),
+      .router = Linear{.weight = layer.tensor("ffn_gate_inp.weight", shape_of(count, width)),
+                       .bias = form.has_biases ? layer.tensor("ffn_gate_inp.bias", shape_of(count))
+                                               : Tensor{}},
+      .experts = read_each_expert(layer, count, form.latent_size > 0 ? form.latent_size : width,
+                                  layer.count(size_key, kMaxHiddenWidth), form)};
 }
 
 Experts read_routed_experts(const Reader& layer, int width, std::string_view size_key,

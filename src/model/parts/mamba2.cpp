@@ -89,9 +89,9 @@ Mamba2 read_mamba2(const Reader& layer, int width, float epsilon) {
           .kernel_bias = layer.optional_tensor("ssm_conv1d.bias", shape_of(size.channels())),
           .decay_rate = layer.tensor("ssm_a", shape_of(size.heads, 1)),
           .skip = layer.tensor("ssm_d", shape_of(size.heads, 1)),
-          .norm = {.weight =
-                       layer.tensor("ssm_norm.weight", shape_of(size.groups, inner / size.groups)),
-                   .epsilon = epsilon},
+          .norm = Norm{.weight = layer.tensor("ssm_norm.weight",
+                                              shape_of(size.groups, inner / size.groups)),
+                       .epsilon = epsilon},
           .output = layer.unbiased("ssm_out", width, inner)};
 }
 

@@ -118,10 +118,10 @@ std::optional<ScoringHead> read_scoring_head(const Reader& model, int width,
       model.number(key, static_cast<float>(usual_pooling)) == static_cast<float>(Pooling::mean);
   if (!reads_mean) model.allow_only(key, static_cast<float>(Pooling::cls));
   const int labels = checked_label_count(model.rows("cls.output.weight"), "cls.output.weight");
-  return ScoringHead{
-      .dense = {dense, read_dense_activation(model, "classifier.activation", usual_activation)},
-      .output = model.linear("cls.output", labels, width),
-      .reads_mean = reads_mean};
+  return ScoringHead{.dense = Dense{dense, read_dense_activation(model, "classifier.activation",
+                                                                 usual_activation)},
+                     .output = model.linear("cls.output", labels, width),
+                     .reads_mean = reads_mean};
 }
 
 }  // namespace lockstep::model
