@@ -43,8 +43,10 @@ on() {
     "build-arm/test_$2" --gtest_brief=1 --gtest_filter="$3"
 }
 on max kernels '*'
-# Emulation is slow, so the property test runs one seed for each instruction set.
-on max native '-NotDrawn/*:Seeds/*/??:Seeds/*/3:Seeds/*/4:Seeds/*/5:Seeds/*/6:Seeds/*/7:Seeds/*/8:Seeds/*/9'
+# Emulation is slow, so the property test runs one seed for each instruction set, and those of the
+# rarer blocks one seed in all. Every golden hash is checked on every set.
+later_seeds='Seeds/*/??:Seeds/*/3:Seeds/*/4:Seeds/*/5:Seeds/*/6:Seeds/*/7:Seeds/*/8:Seeds/*/9'
+on max native "-NotDrawn/*:$later_seeds:Seeds/ExactnessOf*/0:Seeds/ExactnessOf*/2:ExactnessOfSegments.*"
 on max sampling '*'
 # A processor without dot products must get the portable kernels, and no instruction that it lacks.
 on cortex-a53 kernels 'Product.*'
