@@ -25,7 +25,7 @@ unpack_libraries() {
 }
 
 [[ -f $root/usr/include/hwloc.h ]] || unpack_libraries
-# The layers that are left unoptimised do no floating-point arithmetic.
+# The layers that are left unoptimised compute no logits and sample no tokens.
 PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig \
   cmake --preset release -B build-arm --log-level=WARNING \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
