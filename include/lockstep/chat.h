@@ -13,7 +13,7 @@ namespace lockstep {
 struct ToolCall {
   std::string id;
   std::string name;
-  std::string arguments;  ///< A JSON object.
+  std::string arguments;  ///< A JSON object, or the start of one if the call was cut short.
 
   bool operator==(const ToolCall&) const = default;
 };
@@ -30,11 +30,24 @@ struct Message {
   std::vector<Attachment> attachments;  ///< Images and sounds in `content`, in order.
 };
 
+/// The input of a tool that takes one text, such as a patch or a query: OpenAI's "custom" tool. The
+/// model sees a function with one string parameter, so a call's arguments are {"input": text}.
+struct TextInput {
+  enum class Syntax { none, lark, regex };
+
+  Syntax syntax = Syntax::none;
+  std::string definition;  ///< The grammar or regular expression that the whole text must match.
+};
+
 /// A function that the model may call.
 struct Tool {
   std::string name;
   std::string description;
   std::string parameters;  ///< A JSON Schema for the arguments object. Empty means no arguments.
+  /// Whether a schema or grammar that cannot be enforced is an error. If not, as much of it as
+  /// possible is enforced, with a warning about the rest.
+  bool strict = false;
+  std::optional<TextInput> text_input;  ///< If set, `parameters` is not read.
 };
 
 enum class ToolChoice {
