@@ -10,7 +10,8 @@
 
 // Wherever the library takes a model, it may be a GGUF file (or any of its shards), a Hugging Face
 // folder, or `owner/name[:quant]`, which is downloaded to the Hugging Face cache if it is not
-// there.
+// there. That name may also be given as `hf.co/owner/name` or as an address on the hub, and a model
+// in the cache may be named without its owner.
 
 namespace lockstep {
 
