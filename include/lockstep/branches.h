@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "lockstep/params.h"
+#include "lockstep/sampler.h"
 #include "lockstep/token.h"
 
 namespace lockstep {
@@ -84,9 +85,23 @@ class Branches {
   /// The token that a request with this prompt and these settings would generate next. Decode it
   /// to go on.
   Token sample(Branch branch);
+  /// Appends as much of `draft` as sample() would have picked token by token, and returns how many
+  /// tokens that is. It takes one pass if the draft fits in one, and stops after an end token.
+  std::size_t check_draft(Branch branch, std::span<const Token> draft);
+
+  /// The next token's candidates, the most likely first. Only Distribution::model needs no sampler.
+  std::vector<Candidate> candidates(Branch branch, Distribution distribution,
+                                    std::size_t max_count = SIZE_MAX) const;
+  /// Of the next token, in nats.
+  double entropy(Branch branch, Distribution distribution = Distribution::model) const;
+  /// The model's perplexity on the tokens from index `from` on, which by default are those after
+  /// the sampler's prompt, or else all but the first. It evaluates again those that have no score.
+  double perplexity(Branch branch, std::optional<std::size_t> from = {});
 
   /// The views last until the branch next changes. Having no logits is an error.
   std::span<const float> logits(Branch branch) const;
+  /// What the logits were computed from: the last token's state after the final norm.
+  std::span<const float> hidden_state(Branch branch) const;
   float logprob(Branch branch, Token token) const;
   std::span<const Token> tokens(Branch branch) const;
   bool is_end(Token token) const;

@@ -387,6 +387,17 @@ typedef struct lockstep_candidate {
 LOCKSTEP_API lockstep_status lockstep_sampler_candidates(lockstep_sampler* sampler,
                                                          lockstep_candidate* candidates,
                                                          size_t capacity, size_t* count);
+/* Likewise for those that the stages would start from, given these logits: after guidance, the
+ * grammar and the biases. */
+LOCKSTEP_API lockstep_status lockstep_sampler_candidates_before_stages(
+    lockstep_sampler* sampler, const float* logits, const float* negative_logits, size_t row_size,
+    lockstep_candidate* candidates, size_t capacity, size_t* count);
+/* Samples and accepts from one row after another, until a pick differs from the draft or ends the
+ * generation. `logits` is [draft_size + 1][row_size], and `picks` has room for a token from each
+ * row. A failure accepts nothing. */
+LOCKSTEP_API lockstep_status lockstep_sampler_check_draft(
+    lockstep_sampler* sampler, const lockstep_token* draft, size_t draft_size, const float* logits,
+    const float* negative_logits, size_t row_size, lockstep_token* picks, size_t* count);
 /* Takes back the last `count` tokens, or all of them. */
 LOCKSTEP_API lockstep_status lockstep_sampler_rewind(lockstep_sampler* sampler, size_t count);
 LOCKSTEP_API lockstep_status lockstep_sampler_reset(lockstep_sampler* sampler);
@@ -438,7 +449,35 @@ LOCKSTEP_API lockstep_status lockstep_branch_start_sampling(lockstep_branches* s
 LOCKSTEP_API lockstep_status lockstep_branch_sample(lockstep_branches* set, lockstep_branch branch,
                                                     lockstep_token* token);
 
-/* These two views last until the branch next changes or is freed. */
+/* Appends as much of the draft as the sampler would have picked token by token. */
+LOCKSTEP_API lockstep_status lockstep_branch_check_draft(lockstep_branches* set,
+                                                         lockstep_branch branch,
+                                                         const lockstep_token* draft, size_t count,
+                                                         size_t* accepted);
+
+/* The distributions of the next token. The last two need a sampler. */
+enum { LOCKSTEP_MODEL = 0, LOCKSTEP_BEFORE_STAGES = 1, LOCKSTEP_AFTER_STAGES = 2 };
+
+/* Writes the `capacity` most likely tokens of a distribution, or all of them. */
+LOCKSTEP_API lockstep_status lockstep_branch_candidates(lockstep_branches* set,
+                                                        lockstep_branch branch,
+                                                        int32_t distribution,
+                                                        lockstep_candidate* candidates,
+                                                        size_t capacity, size_t* count);
+/* In nats. */
+LOCKSTEP_API lockstep_status lockstep_branch_entropy(lockstep_branches* set, lockstep_branch branch,
+                                                     int32_t distribution, double* entropy);
+/* The model's perplexity on the tokens from index `start` on. With -1, those are the tokens after
+ * the sampler's prompt, or else all but the first. */
+LOCKSTEP_API lockstep_status lockstep_branch_perplexity(lockstep_branches* set,
+                                                        lockstep_branch branch, int64_t start,
+                                                        double* perplexity);
+
+/* These three views last until the branch next changes or is freed. The hidden state is the last
+ * token's, after the final norm. */
+LOCKSTEP_API lockstep_status lockstep_branch_hidden_state(lockstep_branches* set,
+                                                          lockstep_branch branch,
+                                                          const float** values, size_t* count);
 LOCKSTEP_API lockstep_status lockstep_branch_logits(lockstep_branches* set, lockstep_branch branch,
                                                     const float** logits, size_t* count);
 LOCKSTEP_API lockstep_status lockstep_branch_tokens(lockstep_branches* set, lockstep_branch branch,

@@ -129,7 +129,7 @@ struct Params {
   Setting<std::string> reasoning_budget_message;
 
   // Constraints. At most one of grammar, json_schema, regex and choices.
-  Setting<std::string> grammar;  ///< GBNF.
+  Setting<std::string> grammar;  ///< GBNF or Lark.
   Setting<std::string> grammar_root = Default<std::string>{"root"};
   Setting<GrammarType> grammar_type;
   Setting<std::string> json_schema;  ///< JSON text.
@@ -151,6 +151,7 @@ struct Params {
   Setting<bool> post_sampling_probs;
   Setting<int> prompt_logprobs = Default{-1};  ///< Alternatives for each prompt token; -1 is off.
   Setting<bool> return_tokens;
+  Setting<bool> return_hidden_states;
   Setting<bool> return_progress;
   Setting<bool> special;  ///< Show control tokens in the text.
 

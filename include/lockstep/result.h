@@ -82,6 +82,9 @@ struct Output {
   std::vector<Marker> markers;                    ///< In order; never split between events.
   /// For each token, whether a draft had it. Like the timings, this may differ between runs.
   std::vector<bool> drafted;
+  /// One for each token if `return_hidden_states` is set: the state after the final norm that gave
+  /// the logits from which the token was picked.
+  std::vector<std::vector<float>> hidden_states;
 };
 
 /// One finished choice.

@@ -17,6 +17,13 @@ struct Candidate {
   float probability;
 };
 
+/// The distributions of the next token, in the order in which a sampler derives them.
+enum class Distribution {
+  model,          ///< The softmax of the raw logits.
+  before_stages,  ///< After guidance, the grammar, the biases and the logit processors.
+  after_stages,   ///< What the token is drawn from.
+};
+
 /// The engine's sampler, for callers who get logits themselves. Given the same logits it picks the
 /// tokens that a request with the same parameters and prompt would. Banned strings need the model
 /// rewound, so they are refused.
@@ -44,6 +51,17 @@ class Sampler {
 
   /// What this object's last sample() drew from, the most likely first.
   std::vector<Candidate> candidates(std::size_t max_count = SIZE_MAX) const;
+
+  /// What the stages would start from if sample() got these logits, the most likely first.
+  std::vector<Candidate> candidates_before_stages(
+      std::span<const float> logits, std::size_t max_count = SIZE_MAX,
+      std::span<const float> negative_logits = {}) const;
+
+  /// Samples and accepts from one row after another, until a pick differs from the draft or ends
+  /// the generation, and returns the picks. `logits` is [draft.size() + 1, vocabulary]: the row
+  /// before each token of the draft, and the one after the last. A failure accepts nothing.
+  std::vector<Token> check_draft(std::span<const Token> draft, std::span<const float> logits,
+                                 std::span<const float> negative_logits = {});
 
   /// The number of tokens accepted.
   std::size_t position() const;

@@ -323,6 +323,8 @@ Table<Params> param_rows() {
      "Report each prompt token's log-probability and this many alternatives. -1 is off.",
      {.range = {-1, 1000}, .flags = "--prompt-logprobs"}},
     {"return_tokens", &P::return_tokens, "Report the ids of the generated tokens."},
+    {"return_hidden_states", &P::return_hidden_states,
+     "Report for each generated token the hidden state that its logits came from."},
     {"return_progress", &P::return_progress, "Report progress while the prompt is read."},
     {"special", &P::special, "Show control tokens in the output's text.",
      {.flags = "-sp --special"}},
