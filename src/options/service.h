@@ -4,8 +4,10 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/chat.h"
@@ -30,9 +32,26 @@ struct ServiceOptions {
   std::chrono::seconds ping_interval{30};
 };
 
+/// For a server that loads the installed models on demand.
+struct RegistryOptions {
+  std::filesystem::path models_dir;
+  std::string default_model;
+  int models_max = 4;
+  std::uint64_t models_memory_bytes = 0;
+  std::chrono::seconds keep_alive{300};
+  bool models_autoload = true;
+};
+
+/// How long an idle model stays loaded, as Ollama spells it: seconds, or a duration of Go's such as
+/// "1h30m". Below 0 is for ever. Any other text gives nothing.
+std::optional<std::chrono::milliseconds> parse_keep_alive(std::string_view text);
+inline constexpr std::string_view kKeepAliveForms =
+    "seconds, a duration such as 90s, 10m or 1h30m, or -1 for ever";
+
 struct HttpOptions {
   std::string host = "127.0.0.1";
   int port = 8080;
+  std::string socket_mode = "600";
   std::vector<std::string> api_keys;
   std::vector<std::string> metrics_keys;
   std::vector<std::string> allowed_hosts;

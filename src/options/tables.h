@@ -2,7 +2,7 @@
 //
 //   request.cpp   Params and ChatOptions
 //   load.cpp      EngineOptions, and the options of embedders and of model files
-//   service.cpp   ServiceOptions and HttpOptions
+//   service.cpp   ServiceOptions, RegistryOptions and HttpOptions
 
 #pragma once
 
@@ -30,6 +30,7 @@ template <> const Table<RerankOptions>& table();
 template <> const Table<ConvertOptions>& table();
 template <> const Table<PullOptions>& table();
 template <> const Table<ServiceOptions>& table();
+template <> const Table<RegistryOptions>& table();
 template <> const Table<HttpOptions>& table();
 // clang-format on
 

@@ -105,6 +105,7 @@ These are `lockstep::EngineOptions`. On the native runner, only those that are m
   page += "\n## A service\n\nThese are for `serve` and for `lockstep_service_create()`.\n";
   page += reference<ServiceOptions>("");
   page += "\n## The HTTP server\n\nThese are flags of `serve` only.\n" + reference<HttpOptions>("");
+  page += "\n## Models on demand\n\nSo are these.\n" + reference<RegistryOptions>("");
   expect_current("docs/options.md", page);
 }
 

@@ -12,9 +12,9 @@ namespace {
 
 template <class Struct>
 class EveryTable : public ::testing::Test {};
-using Structs =
-    ::testing::Types<Params, ChatOptions, EngineOptions, EmbedderOptions, EmbedOptions,
-                     RerankOptions, ConvertOptions, PullOptions, ServiceOptions, HttpOptions>;
+using Structs = ::testing::Types<Params, ChatOptions, EngineOptions, EmbedderOptions, EmbedOptions,
+                                 RerankOptions, ConvertOptions, PullOptions, ServiceOptions,
+                                 RegistryOptions, HttpOptions>;
 TYPED_TEST_SUITE(EveryTable, Structs, );
 
 TYPED_TEST(EveryTable, GivesEachNameToOneOption) {

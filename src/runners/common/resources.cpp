@@ -47,7 +47,7 @@ std::int64_t MemoryBudget::Account::excess() const {
 }
 
 std::int64_t MemoryBudget::room(bool after_promises) const {
-  std::int64_t machine = as_signed(available_memory());
+  std::int64_t machine = as_signed(supposed_ ? *supposed_ : available_memory());
   std::int64_t own = as_signed(limit_);
   for (const Account& account : accounts_) {
     own -= account.total + account.excess() - (after_promises ? 0 : account.promised());

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "lockstep/info.h"
 #include "os/thread_pool.h"
@@ -46,6 +47,10 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
   /// With a limit of 0, only the machine limits it.
   explicit MemoryBudget(std::uint64_t limit_bytes) : limit_(limit_bytes) {}
 
+  /// Makes this a budget for planning alone, in which the machine always has this much available.
+  /// Call it before any other thread has the budget.
+  void suppose_available(std::uint64_t bytes) { supposed_ = bytes; }
+
   /// What a new model may plan for.
   std::uint64_t available_bytes() const;
   std::uint64_t reserved_bytes() const;
@@ -73,6 +78,7 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
   std::int64_t room(bool after_promises) const;
 
   const std::uint64_t limit_;
+  std::optional<std::uint64_t> supposed_;
   mutable std::mutex mutex_;
   std::list<Account> accounts_;
   std::int64_t spare_ = 0;  // as of the last load; below 0 if the plans do not all fit
