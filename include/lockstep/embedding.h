@@ -93,6 +93,7 @@ struct RankedDocument {
   int tokens = 0;         ///< Of the pair, as the model read it.
   bool truncated = false;
   std::vector<std::string> warnings;  ///< About the query or this document.
+  float probability = 0;  ///< The score from 0 to 1: a logit's sigmoid, or the probability itself.
 };
 
 /// A model loaded for embeddings or for reranking. It shares threads and memory with other models

@@ -174,6 +174,11 @@ struct Params {
   Setting<int> n_indent;
   Setting<int> t_max_predict_ms;
 
+  // As in vLLM.
+  Setting<int> min_tokens;
+  Setting<std::vector<Token>> stop_token_ids;
+  Setting<float> repetition_penalty;  ///< 0 is unset.
+
   /// Reads the fields of a JSON object. Unknown ones are logged and ignored.
   static Params from_json(std::string_view json);
 

@@ -16,6 +16,8 @@ class Params(TypedDict, total=False):
 
     n_predict: int | None
     stop: Sequence[str] | None
+    stop_token_ids: Sequence[int] | None
+    min_tokens: int | None
     ignore_eos: bool | None
     n_choices: int | None
     choice_index: int | None
@@ -43,6 +45,7 @@ class Params(TypedDict, total=False):
     adaptive_updt_w_cur: bool | None
     repeat_last_n: int | None
     repeat_penalty: float | None
+    repetition_penalty: float | None
     frequency_penalty: float | None
     presence_penalty: float | None
     penalize_nl: bool | None
@@ -84,6 +87,7 @@ class Params(TypedDict, total=False):
     n_probs: int | None
     post_sampling_probs: bool | None
     prompt_logprobs: int | None
+    return_hidden_states: bool | None
     return_progress: bool | None
     special: bool | None
     n_ctx: int | None

@@ -12,6 +12,7 @@
 #include "engine/embedding/batcher.h"
 #include "engine/embedding/passage.h"
 #include "hub/hub.h"
+#include "kernels/elementary.h"
 #include "lockstep/embedding.h"
 #include "model/import/folder.h"
 #include "runners/backend/loader.h"
@@ -125,6 +126,11 @@ class Embedder::Parts {
     if (!layers || chosen == Pooling::none) return results;
     for (std::vector<float>& result : results) result = layers(result);
     return results;
+  }
+
+  float probability_of(float score) const {
+    if (model_.scores_are_probabilities) return score;
+    return static_cast<float>(1 / (1 + exact::exp(-double{score})));
   }
 
   engine::PassageLimit limit(bool truncate) const {
@@ -292,6 +298,7 @@ std::vector<RankedDocument> Embedder::rerank(std::string_view query,
       check_finite(scores[i], "document", i);
       ranking[i].index = i;
       ranking[i].score = scores[i].front();
+      ranking[i].probability = parts_->probability_of(ranking[i].score);
       ranking[i].tokens = static_cast<int>(passages[i].tokens.size());
       ranking[i].truncated = passages[i].truncated;
     }

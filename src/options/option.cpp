@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <utility>
 
+#include "base/log.h"
 #include "base/spelling.h"
 #include "base/strings.h"
 #include "base/utf8.h"
@@ -141,6 +143,7 @@ struct Expectation {
   std::string operator()(const std::vector<std::uint64_t>*) const {
     return list_of("sizes in bytes");
   }
+  std::string operator()(const std::vector<Token>*) const { return list_of("token ids"); }
   std::string operator()(const std::vector<Stage>*) const { return list_of("stages"); }
   std::string operator()(const std::vector<Tool>*) const { return list_of("functions"); }
   std::string operator()(const std::vector<LogitBias>*) const {
@@ -161,6 +164,14 @@ struct Expectation {
 }
 
 // From JSON.
+
+/// Some clients send a list of strings as its JSON text.
+std::optional<Json> list_in_text(std::string_view text) {
+  if (!trim(text).starts_with('[') || !Json::accept(text)) return std::nullopt;
+  Json list = parse_json(text, "the list");
+  if (!std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_string))) return std::nullopt;
+  return list;
+}
 
 class ValueReader {
  public:
@@ -213,12 +224,19 @@ class ValueReader {
   void read(const Json& json, Strings& out) const {
     if (!json.is_string()) return read_items(json, out);
     const auto text = json.get<std::string>();
+    if (const std::optional<Json> list = list_in_text(text)) {
+      // OpenAI defines a lone `stop` as one stop string, whatever it spells.
+      if (option_.name != "stop") return read_items(*list, out);
+      notify(LogLevel::warning, "stop is one text that spells a list, and is matched as it is");
+    }
     out = option_.form == TextForm::script_lines ? lines(text) : Strings{text};
   }
   void read(const Json& json, Stage& out) const { out = parse_stage(as<std::string>(json)); }
   void read(const Json& json, std::vector<Stage>& out) const {
     if (!json.is_string()) return read_items(json, out);
-    out = parse_stages(json.get<std::string>());
+    const auto text = json.get<std::string>();
+    if (const std::optional<Json> list = list_in_text(text)) return read_items(*list, out);
+    out = parse_stages(text);
   }
   void read(const Json& json, LogitBias& out) const {
     require(json.is_array() && json.size() == 2, json);
@@ -470,6 +488,11 @@ void parse_value(const Option& option, std::string_view text, Value value) {
       add_strings(option, text, *target);
     } else if constexpr (std::same_as<T, std::vector<LogitBias>>) {
       target->push_back(parse_logit_bias(option, text));
+    } else if constexpr (std::same_as<T, std::vector<Token>>) {
+      for (const std::string& id : split_list(text)) {
+        ValueReader(option, static_cast<const T*>(target))
+            .read(text_to_json<Token>(option, id), target->emplace_back());
+      }
     } else {
       read_value(option, text_to_json<T>(option, text), value);
     }

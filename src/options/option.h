@@ -80,8 +80,8 @@ template <template <class> class Qualified>
 using PointerToValue =
     PointerToOneOf<Qualified, bool, int, std::int64_t, std::uint64_t, float, std::string,
                    std::filesystem::path, std::chrono::seconds, Strings, std::vector<float>,
-                   std::vector<std::uint64_t>, std::optional<bool>, std::optional<int>,
-                   std::optional<std::int64_t>, std::optional<std::uint64_t>,
+                   std::vector<std::uint64_t>, std::vector<Token>, std::optional<bool>,
+                   std::optional<int>, std::optional<std::int64_t>, std::optional<std::uint64_t>,
                    std::optional<std::string>, std::optional<Pooling>, std::optional<TextOrTokens>,
                    TextOrTokens, std::vector<Stage>, std::vector<LogitBias>,
                    std::vector<GrammarTrigger>, std::vector<Tool>, DraftMode, GrammarType,

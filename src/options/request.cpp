@@ -119,6 +119,12 @@ Table<Params> param_rows() {
       .flags = "-n --predict --n-predict"}},
     {"stop", &P::stop, "Strings that end the output and are left out of it.",
      {.flags = "--stop -r --reverse-prompt", .form = TextForm::escaped}},
+    {"stop_token_ids", &P::stop_token_ids,
+     "Tokens that end the output as the model's own end tokens do.",
+     {.flags = "--stop-token-ids", .value_name = "ID,..."}},
+    {"min_tokens", &P::min_tokens,
+     "Neither an end token nor a stop string ends the output within this many tokens, unless a "
+     "constraint allows nothing else.", {.range = {0}, .flags = "--min-tokens"}},
     {"ignore_eos", &P::ignore_eos, "Never pick a token that ends the generation.",
      {.flags = "--ignore-eos"}},
     {"n_choices", &P::n_choices, "Completions to generate from one reading of the prompt.",
@@ -200,6 +206,10 @@ Table<Params> param_rows() {
      "Divides a seen token's positive logit and multiplies any other. 1 is off.",
      {.range = {kLeastPositive}, .aliases = "penalty_repeat", .flags = "--repeat-penalty",
       .model_key = "penalty_repeat"}},
+    {"repetition_penalty", &P::repetition_penalty,
+     "The same for every token of the prompt and the output, as in vLLM and transformers. It "
+     "takes the place of repeat_penalty, and comes before the stages. 0 is unset.",
+     {.range = {0}, .flags = "--repetition-penalty"}},
     {"frequency_penalty", &P::frequency_penalty,
      "Subtracted from a logit for each time that its token was seen.",
      {.aliases = "penalty_freq", .flags = "--frequency-penalty", .model_key = "penalty_freq"}},
@@ -271,7 +281,8 @@ Table<Params> param_rows() {
   rows.add("Reasoning", Effect::tokens, {
     {"reasoning_budget_tokens", &P::reasoning_budget_tokens,
      "The most tokens in each reasoning block. -1 is no limit.",
-     {.range = {-1}, .aliases = "thinking_budget_tokens", .flags = "--reasoning-budget"}},
+     {.range = {-1}, .aliases = "thinking_budget_tokens thinking_token_budget",
+      .flags = "--reasoning-budget"}},
     {"reasoning_budget_start_tag", &P::reasoning_budget_start_tag,
      "What opens a block. A chat takes it from the template.",
      {.flags = "--reasoning-budget-start-tag"}},

@@ -67,6 +67,9 @@ Table<ServiceOptions> service_rows() {
      "Divides embeddings by -1 nothing, 0 the largest value over 32760, or else this p-norm. Unset "
      "is 2.",
      {.range = {-1}, .flags = "--embd-normalize"}},
+    {"truncate", &S::truncate,
+     "Cut a text to embed or rerank that is too long, unless its request says otherwise.",
+     {.flags = "--truncate"}},
     {"request_timeout_seconds", &S::request_timeout,
      "For a request's wait and work together. 0 is no limit.",
      {.range = {0, kMaxSeconds}, .flags = "--request-timeout", .effect = Effect::speed}},

@@ -24,6 +24,7 @@ struct ServiceOptions {
   std::vector<std::string> aliases;
   bool spm_infill = false;
   std::optional<int> embedding_normalize;
+  bool truncate = false;
   bool show_slots = true;
   bool show_page = true;
   std::uint64_t stored_response_bytes = 32 * kMiB;

@@ -1,4 +1,4 @@
-// Embeddings and reranking, in the forms of OpenAI, llama-server, Jina and Text Embeddings
+// Embeddings and reranking, in the forms of OpenAI, llama-server, Jina, Cohere and Text Embeddings
 // Inference.
 
 #include <fmt/ranges.h>
@@ -10,6 +10,7 @@
 #include "lockstep/version.h"
 #include "options/tables.h"
 #include "protocol/routes.h"
+#include "tokenizer/tokenizer.h"
 
 namespace lockstep::protocol {
 namespace {
@@ -58,6 +59,7 @@ Json list_envelope(std::string_view name, const Embedder& embedder, const Option
 EmbedOptions read_embed_options(const CallContext& call, const JsonReader& body,
                                 ProgressHandler on_progress) {
   EmbedOptions read{.pooling = call.model->embedder->pooling(),
+                    .truncate = call.options.truncate,
                     .on_progress = std::move(on_progress)};
   for (const auto& row : options::table<EmbedOptions>()) {
     if (const JsonReader value = body[name_on_routes(row.name)]) row.read(value, read);
@@ -116,6 +118,77 @@ std::string rerank_text(const JsonReader& value) {
   return value["text"].text();
 }
 
+/// Reads the fields that all the forms of reranking share, which are the last, and runs the model.
+struct Ranking {
+  Ranking(const CallContext& call, const JsonReader& body, std::string_view list_name,
+          ProgressHandler on_progress)
+      : options{.truncate = call.options.truncate, .on_progress = std::move(on_progress)},
+        top_n(body["top_n"] ? body["top_n"].integer(0) : kMaxInputs),
+        verbose(body["verbose"].get_or(false)) {
+    const std::string query = rerank_text(body["query"]);
+    const JsonReader list = body[list_name];
+    list.array();
+    check_input_count(list);
+    documents = list.map(rerank_text);
+    options::table<RerankOptions>().read(body, options);
+    body.warn_of_unread();
+    ranked = call.model->embedder->rerank(query, documents, options);
+  }
+
+  Json json(const CallContext& call, bool with_text) const {
+    return ranking_json(call.model->name, *call.model->embedder, options, ranked, top_n,
+                        std::span(documents).first(with_text ? documents.size() : 0));
+  }
+
+  RerankOptions options;
+  std::size_t top_n;
+  bool verbose;
+  std::vector<std::string> documents;
+  std::vector<RankedDocument> ranked;
+};
+
+EmbeddingAnswer answer_tei_rerank(const CallContext& call, const JsonReader& body,
+                                  ProgressHandler on_progress) {
+  const bool with_text = body["return_text"].get_or(false);
+  const bool raw_scores = body["raw_scores"].get_or(false);
+  if (const JsonReader side = body["truncation_direction"]) {
+    side.one_of({"right", "Right"}, ErrorKind::unsupported);
+  }
+  const Ranking ranking(call, body, "texts", std::move(on_progress));
+  Json results = Json::array();
+  for (const RankedDocument& ranked : ranking.ranked) {
+    if (results.size() == ranking.top_n) break;
+    Json& result = results.emplace_back(
+        Json{{"index", ranked.index}, {"score", raw_scores ? ranked.score : ranked.probability}});
+    if (with_text) result["text"] = ranking.documents[ranked.index];
+    if (ranked.truncated) result["truncated"] = true;
+  }
+  if (!results.empty()) {
+    if (ranking.verbose) results.front()["replay"] = ranking.json(call, false)["replay"];
+    call.add_warnings(results.front());
+  }
+  return {dump_json(results), total_tokens(ranking.ranked)};
+}
+
+/// Cohere cuts each document to `max_tokens_per_doc`. A document is cut here only to fit the
+/// context, so the field is accepted where it would cut nothing more.
+void check_document_tokens(const CallContext& call, const JsonReader& body) {
+  const JsonReader field = body["max_tokens_per_doc"];
+  if (!field || field.integer(1) >= call.model->embedder->context_length()) return;
+  const auto most = field.get<std::size_t>();
+  check_input_count(body["documents"]);
+  body["documents"].each([&](const JsonReader& document) {
+    auto budget = tokenizer::TokenBudget::truncating(most);
+    const std::vector<Token> tokens = call.model->tokenizer.implementation().encode(
+        rerank_text(document), {.add_special = false, .parse_special = false, .budget = &budget});
+    if (tokens.size() <= most) return;
+    fail(ErrorKind::unsupported,
+         "{} is longer than max_tokens_per_doc, {}; a document can be cut only to fit the context, "
+         "with truncate",
+         document.path(), most);
+  });
+}
+
 }  // namespace
 
 EmbeddingAnswer answer_embeddings(const CallContext& call, const JsonReader& body,
@@ -165,37 +238,29 @@ EmbeddingAnswer answer_native_embedding(const CallContext& call, const JsonReade
 
 EmbeddingAnswer answer_rerank(const CallContext& call, const JsonReader& body,
                               ProgressHandler on_progress) {
-  // Text Embeddings Inference has one form of request and response, and Jina and Cohere another.
-  const bool is_tei = body->contains("texts");
-  const std::string query = rerank_text(body["query"]);
-  const JsonReader list = body[is_tei ? "texts" : "documents"];
-  list.array();
-  check_input_count(list);
-  const std::vector<std::string> documents = list.map(rerank_text);
-  const std::size_t top_n = body["top_n"] ? body["top_n"].integer(0) : kMaxInputs;
-  const bool with_text = body[is_tei ? "return_text" : "return_documents"].get_or(false);
-  const bool verbose = body["verbose"].get_or(false);
-  RerankOptions rerank{.on_progress = std::move(on_progress)};
-  options::table<RerankOptions>().read(body, rerank);
-  body.warn_of_unread();
+  // Text Embeddings Inference has one form of request and response, and Jina another.
+  if (body->contains("texts")) return answer_tei_rerank(call, body, std::move(on_progress));
+  const bool with_text = body["return_documents"].get_or(false);
+  const Ranking ranking(call, body, "documents", std::move(on_progress));
+  Json response = ranking.json(call, with_text);
+  call.add_warnings(response);
+  return {dump_json(response), total_tokens(ranking.ranked)};
+}
 
-  const Embedder& reranker = *call.model->embedder;
-  const std::vector<RankedDocument> ranking = reranker.rerank(query, documents, rerank);
-  Json response = ranking_json(call.model->name, reranker, rerank, ranking, top_n,
-                               std::span(documents).first(with_text ? documents.size() : 0));
-  if (!is_tei) {
-    call.add_warnings(response);
-    return {dump_json(response), total_tokens(ranking)};
-  }
-  Json results = Json::array();
-  for (const RankedDocument& ranked : std::span(ranking).first(response["results"].size())) {
-    Json& result = results.emplace_back(Json{{"index", ranked.index}, {"score", ranked.score}});
-    if (with_text) result["text"] = documents[ranked.index];
-    if (ranked.truncated) result["truncated"] = true;
-  }
-  if (!results.empty() && verbose) results.front()["replay"] = response["replay"];
-  if (!results.empty()) call.add_warnings(results.front());
-  return {dump_json(results), total_tokens(ranking)};
+EmbeddingAnswer answer_cohere_rerank(const CallContext& call, const JsonReader& body,
+                                     ProgressHandler on_progress) {
+  body.ignore({"priority"});
+  body.refuse({"relevant_spans"});
+  const bool with_text = body["return_documents"].get_or(false);
+  check_document_tokens(call, body);
+  Ranking ranking(call, body, "documents", std::move(on_progress));
+  for (RankedDocument& ranked : ranking.ranked) ranked.score = ranked.probability;
+  Json response = ranking.json(call, with_text);
+  response["id"] = call.id;
+  response["meta"] = {{"api_version", {{"version", "2"}}},
+                      {"tokens", {{"input_tokens", total_tokens(ranking.ranked)}}}};
+  call.add_warnings(response);
+  return {dump_json(response), total_tokens(ranking.ranked)};
 }
 
 std::vector<EmbedInput> read_embedding_inputs(const JsonReader& input) {

@@ -101,6 +101,15 @@ std::string token_with_piece(Token token, const Tokenizer& tokenizer) {
   return fmt::format(R"({{"id":{},"piece":{}}})", token, dump_json(shown));
 }
 
+/// Empty if the model has none.
+std::string chat_template_of(const ServedModel& model) {
+  if (model.engine != nullptr && model.engine->options().chat_template) {
+    return *model.engine->options().chat_template;
+  }
+  const tokenizer::ChatTemplates& own = model.tokenizer.implementation().chat_templates();
+  return own.contains("default") ? own.at("default") : "";
+}
+
 }  // namespace
 
 GenerationRequest read_native_completion(const CallContext& call, const JsonReader& body) {
@@ -119,10 +128,13 @@ GenerationRequest read_native_infill(const CallContext& call, const JsonReader& 
 
 LazyObject answer_tokenize(const CallContext& call, const JsonReader& body) {
   const Tokenizer& tokenizer = call.model->tokenizer;
-  const tokenizer::EncodeOptions how{.add_special = body["add_special"].get_or(false),
-                                     .parse_special = body["parse_special"].get_or(true)};
+  // vLLM has the same route with other names, and adds the special tokens by default.
+  const bool is_vllm = body->contains("prompt") && !body->contains("content");
+  const tokenizer::EncodeOptions how{
+      .add_special = body[is_vllm ? "add_special_tokens" : "add_special"].get_or(is_vllm),
+      .parse_special = body["parse_special"].get_or(true)};
   const bool with_pieces = body["with_pieces"].get_or(false);
-  const JsonReader content = body["content"];
+  const JsonReader content = body[is_vllm ? "prompt" : "content"];
   MixedPrompt text;
   if (content->is_array()) {
     text = read_mixed_prompt(content);
@@ -138,13 +150,35 @@ LazyObject answer_tokenize(const CallContext& call, const JsonReader& body) {
   };
   LazyObject response;
   response.set("tokens", lazy_array(tokens->size(), write_token));
+  if (is_vllm) {
+    response.fields().update(
+        {{"count", tokens->size()}, {"max_model_len", call.model->context_length}});
+  }
   return response;
 }
 
 LazyObject answer_detokenize(const CallContext& call, const JsonReader& body) {
   const std::vector<Token> tokens = body["tokens"].tokens();
   body.warn_of_unread();
-  return LazyObject(Json{{"content", call.model->tokenizer.detokenize(tokens)}});
+  const std::string text = call.model->tokenizer.detokenize(tokens);
+  // The request is the same for llama-server and vLLM, whose clients look for different names.
+  return LazyObject(Json{{"content", text}, {"prompt", text}});
+}
+
+Json tokenizer_info_json(const ServedModel& model) {
+  const tokenizer::Tokenizer& tokenizer = model.tokenizer.implementation();
+  const auto spelt = [&](std::optional<Token> token) {
+    return token ? Json(tokenizer.piece(*token)) : Json();
+  };
+  const std::string chat_template = chat_template_of(model);
+  return {{"tokenizer_class", "Lockstep"},
+          {"bos_token", spelt(tokenizer.special().bos)},
+          {"eos_token", spelt(tokenizer.special().eos)},
+          {"pad_token", spelt(tokenizer.special().padding)},
+          {"unk_token", spelt(tokenizer.special().unknown)},
+          {"add_bos_token", tokenizer.adds_bos()},
+          {"model_max_length", model.context_length},
+          {"chat_template", chat_template.empty() ? Json() : Json(chat_template)}};
 }
 
 LazyObject answer_apply_template(const CallContext& call, const JsonReader& body) {
@@ -186,7 +220,6 @@ Json props_json(const CallContext& call, int slots) {
   const ServedModel& model = *call.model;
   const tokenizer::Tokenizer& tokenizer = model.tokenizer.implementation();
   const EngineOptions loaded = model.engine != nullptr ? model.engine->options() : EngineOptions();
-  const auto own = tokenizer.chat_templates().find("default");
   const auto piece = [&](std::optional<Token> token) {
     return token ? tokenizer.piece(*token) : "";
   };
@@ -197,8 +230,7 @@ Json props_json(const CallContext& call, int slots) {
       {"total_slots", slots},
       {"model_alias", model.name},
       {"model_path", model.facts.path.string()},
-      {"chat_template",
-       loaded.chat_template.value_or(own != tokenizer.chat_templates().end() ? own->second : "")},
+      {"chat_template", chat_template_of(model)},
       {"bos_token", piece(tokenizer.special().bos)},
       {"eos_token", piece(tokenizer.special().eos)},
       {"modalities", {{"vision", model.facts.reads_images}, {"audio", model.facts.reads_audio}}},

@@ -7,6 +7,7 @@
 #include "base/typed_errors.h"
 #include "options/tables.h"
 #include "protocol/routes.h"
+#include "protocol/vllm.h"
 
 namespace lockstep::protocol {
 namespace {
@@ -54,6 +55,7 @@ GenerationRequest finish_request(Prompt prompt, const JsonReader& body) {
   body.ignore({"template_time"});
   GenerationRequest request{.params = options::read_params(body)};
   read_response_format(body["response_format"], request.params);
+  read_vllm_fields(body, std::holds_alternative<Conversation>(prompt), request.params);
   body.warn_of_unread();
   request.prompts.push_back(std::move(prompt));
   return request;

@@ -27,6 +27,8 @@ inline constexpr std::string_view kChatIdPrefix = "chatcmpl-";
 
 LazyObject answer_tokenize(const CallContext& call, const JsonReader& body);
 LazyObject answer_detokenize(const CallContext& call, const JsonReader& body);
+/// vLLM's /tokenizer_info: the special tokens and the chat template.
+Json tokenizer_info_json(const ServedModel& model);
 LazyObject answer_apply_template(const CallContext& call, const JsonReader& body);
 
 // Embeddings and reranking. `on_progress` can cancel them.
@@ -43,6 +45,9 @@ EmbeddingAnswer answer_native_embedding(const CallContext& call, const JsonReade
                                         ProgressHandler on_progress);
 EmbeddingAnswer answer_rerank(const CallContext& call, const JsonReader& body,
                               ProgressHandler on_progress);
+/// Cohere's second version, whose scores are from 0 to 1.
+EmbeddingAnswer answer_cohere_rerank(const CallContext& call, const JsonReader& body,
+                                     ProgressHandler on_progress);
 
 // Their parts, which the commands and the C ABI share.
 

@@ -56,6 +56,7 @@ ChainSettings chain_settings(const Params& params) {
         },
         field.member);
   }
+  if (params.repetition_penalty > 0) settings.repeat_penalty = 1;
   return settings;
 }
 

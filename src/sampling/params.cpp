@@ -24,6 +24,8 @@ std::string order_in_force(const Params& params) {
   if (params.cfg_scale > 1) steps.emplace_back("guidance");
   if (!params.logit_bias->empty() || params.ignore_eos) steps.emplace_back("logit_bias");
   if (!params.expiring_logit_bias->empty()) steps.emplace_back("expiring_logit_bias");
+  if (params.min_tokens > 0) steps.emplace_back("min_tokens");
+  if (params.repetition_penalty > 0) steps.emplace_back("repetition_penalty");
   if (!params.logit_processors.empty()) steps.emplace_back("logit_processors");
   const sampling::ChainSettings settings = sampling::chain_settings(params);
   if (params.mirostat != 0) {
@@ -73,6 +75,8 @@ Params Params::over(const Params& fallback) const {
     layered.regex = regex;
     layered.choices = choices;
   }
+  // Likewise, either penalty given here replaces the fallback's other one.
+  if (repeat_penalty.is_set()) layered.repetition_penalty = repetition_penalty;
   if (logit_processors.empty()) layered.logit_processors = fallback.logit_processors;
   return layered;
 }

@@ -36,6 +36,10 @@ struct SamplerPlan {
   TokenLog::Reach reach = TokenLog::Reach::one_chunk;
   std::size_t context_size;
 
+  std::size_t min_tokens;
+  std::vector<Token> ends;   ///< The tokens that `min_tokens` holds back, each once.
+  float repetition_penalty;  ///< 1 if there is none.
+
   int first_choice;
   float guidance_scale;
   float banned_bias;
@@ -183,10 +187,16 @@ SamplerPlan::SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
       processors(params.logit_processors),
       prompt(prompt_tokens.begin(), prompt_tokens.end()),
       context_size(params.n_ctx > 0 ? *params.n_ctx : std::numeric_limits<int>::max()),
+      min_tokens(params.min_tokens),
+      ends(*params.stop_token_ids),
+      repetition_penalty(params.repetition_penalty > 0 ? *params.repetition_penalty : 1),
       first_choice(params.choice_index),
       guidance_scale(params.cfg_scale),
       banned_bias(params.banned_bias) {
   std::erase_if(prompt, [](Token token) { return token < 0; });
+  ends.insert(ends.end(), tokenizer.end_tokens().begin(), tokenizer.end_tokens().end());
+  std::ranges::sort(ends);
+  ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
   if (const auto& given = *params.penalty_prompt)
     penalty_prompt = resolve_penalty_prompt(*given, tokenizer);
   if (!params.penalize_nl) unpenalised = tokenizer.special().newline;
@@ -195,7 +205,7 @@ SamplerPlan::SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
   }
   const bool long_penalties = settings.repeat_last_n < 0 ||
                               settings.repeat_last_n > static_cast<int>(TokenLog::kChunk) ||
-                              script.may_offset("repeat_last_n");
+                              script.may_offset("repeat_last_n") || repetition_penalty != 1;
   if (long_penalties || breakers || !processors.empty()) reach = TokenLog::Reach::everything;
 }
 
@@ -257,6 +267,12 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
   for (const SamplerPlan::Bias& bias : plan_->biases) candidates.add(bias.token, bias.amount);
   script_.add_biases(candidates);
   for (const Token token : bans_) candidates.add(token, plan_->banned_bias);
+  if (generated_.size() < plan_->min_tokens) hold_back_ends(workspace);
+  if (plan_->repetition_penalty != 1) {
+    apply_penalties(candidates, window(plan_->prompt, -1, workspace),
+                    {.repeat_penalty = plan_->repetition_penalty}, std::nullopt,
+                    workspace.repetition);
+  }
   if (!plan_->processors.empty()) {
     const auto tokens = generated_.window(plan_->prompt, SIZE_MAX, workspace.window);
     for (const LogitProcessor& processor : plan_->processors)
@@ -264,6 +280,18 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
     if (masked) apply_mask(workspace.mask, candidates.edit_logits());
   }
   candidates.max();  // Refuses a NaN before a stage can drop it unseen.
+}
+
+// A constraint whose text is complete leaves only end tokens, and then one of them must be drawn.
+void Sampler::hold_back_ends(Workspace& workspace) const {
+  const std::span<const float> logits = workspace.candidates.logits();
+  for (std::size_t id = 0; id < logits.size(); ++id) {
+    if (logits[id] == kRemoved || std::ranges::binary_search(plan_->ends, static_cast<Token>(id))) {
+      continue;
+    }
+    for (const Token token : plan_->ends) workspace.candidates.add(token, kRemoved);
+    return;
+  }
 }
 
 std::span<const Token> Sampler::window(std::span<const Token> prompt, int length,

@@ -1,7 +1,8 @@
 // The sampler chain turns one row of logits into a token. sample() does this, in order:
 //
 // 1. If the reasoning budget is spent, it returns the next token of the closing message.
-// 2. It applies guidance, the grammar's mask, the biases and bans, and the logit processors.
+// 2. It applies guidance, the grammar's mask, the biases and bans, min_tokens, repetition_penalty
+//    and the logit processors.
 // 3. It runs the stages that Params::samplers lists (stages/), or else mirostat. Each one changes
 //    or removes some of the Candidates.
 // 4. It draws the candidate whose logit plus Gumbel noise is largest (noise.h).
@@ -67,6 +68,7 @@ class TokenLog {
   explicit TokenLog(Reach reach) : reach_(reach) {}
 
   void push(Token token);
+  std::size_t size() const { return size_; }
 
   /// The last `count` tokens, or all there are, of `prompt` followed by these; oldest first.
   std::span<const Token> window(std::span<const Token> prompt, std::size_t count,
@@ -152,6 +154,7 @@ class Sampler {
 
   bool masking() const { return constraint_ && constraint_->active(); }
   void prepare(std::span<const float> negative_logits, Workspace& workspace) const;
+  void hold_back_ends(Workspace& workspace) const;
   std::span<const Token> window(std::span<const Token> prompt, int length,
                                 Workspace& workspace) const;
   void penalise(Candidates& candidates, const ChainSettings& settings, Workspace& workspace) const;

@@ -117,6 +117,10 @@ HttpResponse get_props(Call& call) {
   return json_response(call, props_json(call, call.service.slots));
 }
 
+HttpResponse get_tokenizer_info(Call& call) {
+  return json_response(call, tokenizer_info_json(*call.model));
+}
+
 HttpResponse get_slots(Call& call) {
   Service::State& service = call.service;
   if (!call.options.show_slots) throw Failure(501, "/slots is turned off by --no-slots");
@@ -216,6 +220,10 @@ constexpr Route kRoutes[] = {
     {"POST", "/reranking", Task::rerank, embed<answer_rerank>},
     {"POST", "/v1/rerank", Task::rerank, embed<answer_rerank>},
     {"POST", "/v1/reranking", Task::rerank, embed<answer_rerank>},
+    // vLLM and Cohere
+    {"GET", "/tokenizer_info", Task::none, get_tokenizer_info},
+    {"POST", "/v2/rerank", Task::rerank, embed<answer_cohere_rerank>},
+    // The server itself
     {"GET", "/health", Task::none, get_health},
     {"GET", "/v1/health", Task::none, get_health},
     {"GET", "/props", Task::none, get_props},

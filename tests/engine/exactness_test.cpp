@@ -170,6 +170,9 @@ class Scenario {
       params.reasoning_budget_message = "done\n";
       params.logit_bias = {LogitBias{subject_.id("<think>"), 6}};
     }
+    if (one_in(5)) params.repetition_penalty = fraction(110, 200);
+    if (one_in(5)) params.min_tokens = draws_.between(1, 20);
+    if (one_in(5)) params.stop_token_ids = {subject_.id("a"), subject_.id("e")};
     return params;
   }
 

@@ -1,6 +1,8 @@
 """Embeddings and reranking over HTTP, held to the same references as the library."""
 
 import json
+import math
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -85,7 +87,14 @@ def test_scores_are_the_references_in_both_formats(serve, name, flags):
     index = results[0]["index"]
     best = {"index": index, "score": scores[0], "text": TINY["documents"][index]}
     tei = {"query": TINY["query"], "texts": TINY["documents"], "return_text": True}
-    assert server.post("/rerank", **tei, top_n=1) == [best]
+    assert server.post("/rerank", **tei, top_n=1, raw_scores=True) == [best]
+    # A yes/no reranker gives probabilities already.
+    chances = scores if name == "qwen3-reranker" else [1 / (1 + math.exp(-x)) for x in scores]
+    assert [each["score"] for each in server.post("/rerank", **tei)] == pytest.approx(chances)
+    cohere = server.post("/v2/rerank", **QUESTION, model="rerank-v3.5", max_tokens_per_doc=99)
+    assert [each["relevance_score"] for each in cohere["results"]] == pytest.approx(chances)
+    assert cohere["results"][0]["index"] == index and "warnings" not in cohere
+    assert "documents[0]" in server.refusal("/v2/rerank", **QUESTION, max_tokens_per_doc=1)
     (top,) = server.post("/rerank", **QUESTION, top_n=1, return_documents=True)["results"]
     assert top["document"] == {"text": best["text"]}
     for bad in (
@@ -108,6 +117,19 @@ def test_a_token_that_the_model_lacks_fails_only_the_request_that_has_it(serve, 
     assert "input 1 has token 111" in server.refusal("/v1/embeddings", input=texts)
     assert "document 1" in server.refusal("/rerank", query="a", documents=texts)
     assert vectors(server, texts[0]) and server.post("/rerank", **QUESTION)["results"]
+
+
+def test_a_server_can_cut_long_texts_for_clients_that_cannot_ask(serve):
+    models = ["--embedding", EMBEDDERS / "bert", "--rerank", EMBEDDERS / "bert-classifier"]
+    server = serve(*models, "--truncate", "-t", 1)
+    long = "red kite " * 400
+    assert server.post("/v1/embeddings", input=long)["data"][0]["truncated"]
+    assert server.post("/v2/rerank", query="a", documents=[long])["results"][0]["truncated"]
+    for message in (
+        server.refusal("/v1/embeddings", input=long, truncate=False),
+        server.refusal("/rerank", query="a", texts=[long], truncate=False),
+    ):
+        assert re.search("--truncate for .* serve", message)
 
 
 def test_a_model_without_a_scoring_head_is_refused(lockstep):

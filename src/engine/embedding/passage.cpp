@@ -21,7 +21,8 @@ struct PassageTooLong : Error {
   PassageTooLong(std::string_view name, std::string_view tokens, std::size_t limit)
       : Error(ErrorKind::limit_exceeded,
               fmt::format("{} has {} tokens, and the limit is {}; shorten it, or let a text or "
-                          "document be cut (truncate, --truncate)",
+                          "document be cut (truncate in a request; --truncate for embed, rerank "
+                          "or serve)",
                           name, tokens, limit)) {}
 };
 

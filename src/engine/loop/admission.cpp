@@ -79,6 +79,7 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
   const Params& params = request.params;
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
   check_text_tokens(request.prompt, "the prompt");
+  check_tokens(*params.stop_token_ids, "stop_token_ids");
   const model::Salt salt = model::add_to_salt(model::kNoSalt, "tenant", submission.tenant);
   std::vector<model::PlacedChunk> media = place_chunks(request, submission, salt);
   bool trimmed = fit_prompt(request.prompt, params, "the prompt");

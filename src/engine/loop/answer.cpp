@@ -125,7 +125,7 @@ void Answer::sample_ahead(const Round& round, std::size_t begin, std::size_t end
       if (i > 0 && !copy) copy = sampler_;
       for (; accepted < i; ++accepted) {
         const Token token = round.draft[accepted];
-        if (job_.tokenizer.is_end(token) || !copy->allows(token)) return;
+        if (job_.renderer.is_end(token) || !copy->allows(token)) return;
         copy->accept(token);
       }
     } catch (const std::exception&) {
@@ -159,14 +159,15 @@ Answer::Sampled Answer::extend(const Round& round, std::size_t i, sampling::Work
   count_sample(pick.token);
   held_.push_back({pick.token, Transcript::Stops::apply, std::move(scores),
                    pick.token == round.draft_token(i)});
-  if (job_.tokenizer.is_end(pick.token)) {
+  if (job_.renderer.is_end(pick.token)) {
     stop(StopReason::end_token);
     return {pick.token};
   }
 
   const bool was_reasoning = sampler_.reasoning();
   const auto verdict = bans_.accept(pick, job_.renderer.piece(pick.token), sampler_);
-  if (job_.reasoning_is_parsed && (was_reasoning || sampler_.reasoning())) {
+  const bool in_reasoning = job_.reasoning_is_parsed && (was_reasoning || sampler_.reasoning());
+  if (in_reasoning || length_ <= job_.params.min_tokens) {
     held_.back().stops = Transcript::Stops::ignore;
   }
   const int discarded = static_cast<int>(verdict.discarded);

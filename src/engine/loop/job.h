@@ -29,7 +29,8 @@ inline double milliseconds(Clock::duration duration) {
 class TokenRenderer {
  public:
   TokenRenderer(const tokenizer::Tokenizer& tokenizer, const Params& params)
-      : tokenizer_(tokenizer), show_control_(params.special) {
+      : tokenizer_(tokenizer), show_control_(params.special), stops_(*params.stop_token_ids) {
+    std::ranges::sort(stops_);
     for (const std::string& text : *params.preserved_tokens) {
       const std::vector<Token> tokens = tokenizer.encode(text, {.add_special = false});
       if (tokens.size() == 1) preserved_.push_back(tokens.front());
@@ -37,10 +38,15 @@ class TokenRenderer {
     std::ranges::sort(preserved_);
   }
 
+  /// Whether it is one of the model's end tokens, or of the request's.
+  bool is_end(Token token) const {
+    return tokenizer_.is_end(token) || std::ranges::binary_search(stops_, token);
+  }
+
   /// Empty for an end token, and for a control token that the request has not asked to see.
   std::string_view piece(Token token) const {
     const bool hidden = is_control(tokenizer_.kind(token)) && !show_control_ && !preserved(token);
-    return hidden || tokenizer_.is_end(token) ? std::string_view() : tokenizer_.piece(token);
+    return hidden || is_end(token) ? std::string_view() : tokenizer_.piece(token);
   }
 
   /// A marker is a special token. The output says where each one lies in the text.
@@ -54,6 +60,7 @@ class TokenRenderer {
 
   const tokenizer::Tokenizer& tokenizer_;
   bool show_control_;
+  std::vector<Token> stops_;      // ascending
   std::vector<Token> preserved_;  // ascending
 };
 

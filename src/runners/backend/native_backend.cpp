@@ -145,6 +145,7 @@ class NativeBackend final : public Backend {
       found.dense_width = static_cast<int>(blueprint.dense_modules.back().linear.weight.rows());
     }
     if (!blueprint.scoring_head) return found;
+    found.scores_are_probabilities = blueprint.scoring_head->probabilities;
     found.scores_mean = blueprint.scoring_head->reads_mean;
     if (!found.pooling) found.pooling = Pooling::rank;
     found.labels = blueprint.scoring_head->output.weight.rows();

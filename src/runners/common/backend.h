@@ -47,12 +47,13 @@ struct Runners : LoadedModel {
 struct EmbeddingFacts {
   ModelFacts facts;
   bool is_encoder = false;
-  std::optional<Pooling> pooling;  // if the model states one
-  int dense_width = 0;             // of an embedding after the Dense modules; 0 without any
-  bool scores_mean = false;        // its scoring head reads the mean of the states
-  std::size_t labels = 0;          // that its scoring head scores
-  std::string why_no_scores;       // such as "has no scoring head"; empty if it can score
-  std::string pair_template;       // joins a query and a document; empty if special tokens do
+  std::optional<Pooling> pooling;         // if the model states one
+  int dense_width = 0;                    // of an embedding after the Dense modules; 0 without any
+  bool scores_mean = false;               // its scoring head reads the mean of the states
+  bool scores_are_probabilities = false;  // otherwise they are logits
+  std::size_t labels = 0;                 // that its scoring head scores
+  std::string why_no_scores;              // such as "has no scoring head"; empty if it can score
+  std::string pair_template;  // joins a query and a document; empty if special tokens do
 };
 
 struct Readers : LoadedModel {

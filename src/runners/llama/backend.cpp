@@ -192,6 +192,9 @@ class LlamaBackend final : public runners::Backend {
     found.is_encoder = !header.generates;
     found.pooling = header.pooling;
     found.labels = header.pooled_width;
+    // libllama ends the scoring head of these architectures, and of no other, with a softmax.
+    found.scores_are_probabilities =
+        found.facts.architecture == "qwen3" || found.facts.architecture == "qwen3vl";
     if (header.pooling != Pooling::rank) found.why_no_scores = "has no scoring head";
     return found;
   }
