@@ -247,6 +247,21 @@ def test_other_sites_are_kept_out_unless_named(serve, tiny, tiny_server):
     assert stream.headers["Access-Control-Allow-Origin"] == "http://app.test"
 
 
+def test_the_preflight_of_an_installed_program_passes(tiny_server):
+    def preflight(origin):
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        return tiny_server.request(CHAT.path, method="OPTIONS", headers=headers)
+
+    for origin in ("app://obsidian.md", "tauri://localhost", "http://tauri.localhost"):
+        sent = tiny_server.request("/tokenize", {"content": "a"}, headers={"Origin": origin})
+        for reply, status in ((preflight(origin), 204), (sent, 200)):
+            assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (status, origin)
+    for origin in ("chrome-extension://abc", "ipfs://abc", "null", "http://tauri.localhost.test"):
+        reply = preflight(origin)
+        assert reply.status == 403 and "--cors-origins" in reply.text
+        assert "Access-Control-Allow-Origin" not in reply.headers
+
+
 def test_a_prefix_goes_before_every_route(serve, tiny):
     server = serve("-m", tiny, "--api-prefix", "/llm")
     found = [server.request(path).status for path in ("/llm/health", "/llm/", "/llm", "/health")]

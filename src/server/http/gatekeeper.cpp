@@ -36,6 +36,17 @@ bool is_listed(const std::vector<std::string>& list, std::string_view name) {
                      [&](const std::string& entry) { return entry == "*" || entry == name; });
 }
 
+/// Whether the origin, in lower case, is that of a program's own pages in a web view. No web site
+/// and no browser extension can have one of these.
+bool is_installed_program(std::string_view origin) {
+  constexpr std::string_view kSchemes[] = {"app://",   "capacitor://",   "ionic://",
+                                           "tauri://", "vscode-file://", "vscode-webview://",
+                                           "wails://"};
+  // On Windows, Tauri serves its pages under a reserved name instead of a scheme.
+  return origin == "http://tauri.localhost" || origin == "https://tauri.localhost" ||
+         std::ranges::any_of(kSchemes, [&](auto scheme) { return origin.starts_with(scheme); });
+}
+
 /// Health checks carry no key, and the page asks its user for one.
 bool needs_no_key(std::string_view path) {
   path = plain_path(path);
@@ -90,10 +101,15 @@ std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, bool on_loo
 
 Headers Gatekeeper::cors_headers(const HttpRequest& request) const {
   const std::string_view origin = request.header("origin");
-  if (origin.empty() || !is_listed(options_.cors_origins, ascii_lower(origin))) return {};
+  if (!may_read_responses(ascii_lower(origin))) return {};
   return {{"Access-Control-Allow-Origin", std::string(origin)},
           {"Access-Control-Expose-Headers", "Retry-After"},
           {"Vary", "Origin"}};
+}
+
+bool Gatekeeper::may_read_responses(std::string_view origin) const {
+  return !origin.empty() &&
+         (is_listed(options_.cors_origins, origin) || is_installed_program(origin));
 }
 
 Gatekeeper::Digest Gatekeeper::digest(std::string_view key) {
@@ -110,11 +126,13 @@ void Gatekeeper::check_host(std::string_view host) const {
 }
 
 /// Without CORS headers another site cannot read a response, but could still make the server work.
-/// Origins of other schemes are programs that the user installed.
+/// An origin of another scheme, such as a browser extension's, may send what needs no preflight.
 void Gatekeeper::check_origin(const HttpRequest& request) const {
   const std::string origin = ascii_lower(request.header("origin"));
-  if (origin != "null" && !origin.starts_with("http://") && !origin.starts_with("https://")) return;
-  if (is_listed(options_.cors_origins, origin)) return;
+  if (origin.empty() || may_read_responses(origin)) return;
+  const bool is_site =
+      origin == "null" || origin.starts_with("http://") || origin.starts_with("https://");
+  if (!is_site && request.method != "OPTIONS") return;
   // Behind a proxy that rewrites Host, only Sec-Fetch-Site shows that the page is the server's own.
   if (origin.ends_with("://" + ascii_lower(request.header("host"))) ||
       request.header("sec-fetch-site") == "same-origin") {

@@ -33,6 +33,8 @@ class Gatekeeper {
 
   static Digest digest(std::string_view key);
   void check_host(std::string_view host) const;
+  /// `origin` is in lower case.
+  bool may_read_responses(std::string_view origin) const;
   void check_origin(const HttpRequest& request) const;
   static std::optional<Digest> find_key(const HttpRequest& request,
                                         const std::vector<Digest>& keys);
