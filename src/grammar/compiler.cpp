@@ -13,6 +13,7 @@
 #include "grammar/compose.h"
 #include "grammar/gbnf/reader.h"
 #include "grammar/gbnf/writer.h"
+#include "grammar/lark/syntax.h"
 #include "grammar/lexer/pattern.h"
 #include "grammar/parser/matcher.h"
 #include "grammar/rules.h"
@@ -214,17 +215,7 @@ struct Source {
 };
 
 std::unique_ptr<Grammar> build_grammar(const Source& source) {
-  if (source.text.size() > kMaxSourceBytes) {
-    fail(ErrorKind::limit_exceeded, "the {} has {} bytes; the limit is {}", source.notation,
-         source.text.size(), kMaxSourceBytes);
-  }
-  auto grammar = std::make_unique<Grammar>();
-  Rules rules(*grammar);
-  grammar->root = source.read(rules);
-  if (!prune(*grammar)) {
-    fail(ErrorKind::invalid_argument, "no output can satisfy the {}", source.notation);
-  }
-  return grammar;
+  return compile_rules(source.notation, source.text.size(), source.read);
 }
 
 std::string options_key(const SchemaOptions& options) {
@@ -243,12 +234,6 @@ Source regex_source(std::string_view pattern) {
             Speller& speller = rules.speller(Quoting::raw);
             return rules.lexeme(compile_pattern(pattern, Anchoring::whole, speller));
           }};
-}
-
-/// The NAME of a grammar that starts with %NAME.
-std::optional<std::string> engine_name(std::string_view grammar) {
-  if (!grammar.starts_with('%')) return std::nullopt;
-  return std::string(grammar.substr(1, grammar.find_first_of(" \t\r\n{") - 1));
 }
 
 std::vector<Token> preserved_tokens(const Params& params, const tokenizer::Tokenizer& tokenizer) {
@@ -295,7 +280,7 @@ class Compiler::Impl {
   std::shared_ptr<CompiledGrammar> gbnf(std::string_view text, std::string_view root,
                                         const SchemaOptions& options) {
     return compile({"grammar", text, options_key(options).append(root), [&](Rules& rules) {
-                      return read_gbnf(text, root, {rules, tokenizer(), options});
+                      return read_grammar(text, root, {rules, tokenizer(), options});
                     }});
   }
 
@@ -315,6 +300,15 @@ class Compiler::Impl {
   void add_engine(std::string name, ConstraintEngine engine) {
     const std::scoped_lock lock(engines_mutex_);
     engines_[std::move(name)] = std::move(engine);
+  }
+
+  /// The NAME of a grammar that starts with %NAME, unless it is Lark and no engine has that name.
+  std::optional<std::string> engine_name(std::string_view grammar) {
+    if (!grammar.starts_with('%')) return std::nullopt;
+    std::string name(grammar.substr(1, grammar.find_first_of(" \t\r\n{") - 1));
+    const std::scoped_lock lock(engines_mutex_);
+    if (!engines_.contains(name) && is_lark(grammar)) return std::nullopt;
+    return name;
   }
 
   std::unique_ptr<Constraint> run_engine(const std::string& name, std::string_view grammar) {
@@ -342,10 +336,12 @@ Compiler::Compiler(const tokenizer::Tokenizer& tokenizer, const CompilerOptions&
 
 Compiler::~Compiler() = default;
 
-bool uses_added_engine(const Params& params) { return engine_name(*params.grammar).has_value(); }
+bool Compiler::uses_added_engine(const Params& params) const {
+  return impl_->engine_name(*params.grammar).has_value();
+}
 
 std::unique_ptr<Constraint> Compiler::for_request(const Params& params) const {
-  if (const auto name = engine_name(*params.grammar)) {
+  if (const auto name = impl_->engine_name(*params.grammar)) {
     if (params.grammar_lazy || is_prefilled(params)) {
       fail(ErrorKind::unsupported, "a grammar for the engine %{:.40} cannot be lazy or prefilled",
            *name);
@@ -364,7 +360,7 @@ std::unique_ptr<Constraint> Compiler::for_request(const Params& params) const {
 
 std::unique_ptr<Constraint> Compiler::gbnf(std::string_view text, std::string_view root,
                                            const SchemaOptions& options) const {
-  if (const auto name = engine_name(text)) return impl_->run_engine(*name, text);
+  if (const auto name = impl_->engine_name(text)) return impl_->run_engine(*name, text);
   return std::make_unique<Matcher>(impl_->gbnf(text, root, options));
 }
 

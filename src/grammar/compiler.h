@@ -1,8 +1,8 @@
-// The grammar engine turns GBNF, a JSON Schema, a regular expression or a list of choices into a
-// Constraint, which gives the mask of the tokens that may come next.
+// The grammar engine turns GBNF, Lark, a JSON Schema, a regular expression or a list of choices
+// into a Constraint, which gives the mask of the tokens that may come next.
 //
-// 1. gbnf/ and schema/ compile every notation to one form (rules.h): a context-free grammar whose
-//    terminals are tokens and lexemes. A lexeme is a regular language of bytes.
+// 1. gbnf/, lark/ and schema/ compile every notation to one form (rules.h): a context-free grammar
+//    whose terminals are tokens and lexemes. A lexeme is a regular language of bytes.
 // 2. lexer/ runs the lexemes as an automaton that is built on demand from their derivatives. For
 //    each state it caches the tokens that stay within the lexeme. All grammars share this cache.
 // 3. parser/ runs an Earley parser above the lexer. Equal parser states get one id, so a position
@@ -63,7 +63,7 @@ class Compiler {
   /// and either lazy or prefilled. Null if it asks for none.
   std::unique_ptr<Constraint> for_request(const Params& params) const;
 
-  /// `options` are for the schemas in the grammar.
+  /// A grammar in GBNF or Lark. `options` are for the schemas in the grammar.
   std::unique_ptr<Constraint> gbnf(std::string_view text, std::string_view root = "root",
                                    const SchemaOptions& options = {}) const;
   std::unique_ptr<Constraint> json_schema(std::string_view json,
@@ -74,14 +74,13 @@ class Compiler {
 
   /// Hands grammars that start with `%name` to `engine`.
   void add_engine(std::string name, ConstraintEngine engine);
+  /// Whether the request's constraint comes from such an engine.
+  bool uses_added_engine(const Params& params) const;
 
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;
 };
-
-/// Whether the request's constraint comes from an engine that the application has plugged in.
-bool uses_added_engine(const Params& params);
 
 /// Plain GBNF for a schema, which llama.cpp reads too. Its start rule is `root`.
 std::string schema_to_gbnf(std::string_view json, const SchemaOptions& options = {});

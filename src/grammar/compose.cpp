@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/utf8.h"
+#include "grammar/lark/reader.h"
+#include "grammar/lark/syntax.h"
 
 namespace lockstep::grammar {
 namespace {
@@ -12,7 +14,8 @@ std::string extension_term(std::string_view keyword, const Json& argument) {
   return fmt::format("%{} {}", keyword, dump_json(argument));
 }
 
-/// JSON would replace the bad bytes, and the grammar would then mean something else.
+}  // namespace
+
 std::string_view checked_utf8(std::string_view text, std::string_view name) {
   if (valid_utf8_length(text) < text.size()) {
     fail(ErrorKind::invalid_argument, "{} is not UTF-8 at byte {}", name, valid_utf8_length(text));
@@ -20,7 +23,11 @@ std::string_view checked_utf8(std::string_view text, std::string_view name) {
   return text;
 }
 
-}  // namespace
+void check_text_input(const TextInput& input) {
+  compile_rules("grammar", input.definition.size(), [&](Rules& rules) {
+    return read_text_input(input, Quoting::double_quotes, kAnything, rules);
+  });
+}
 
 std::string literal_term(std::string_view text) {
   std::string term = "\"";
@@ -46,6 +53,11 @@ std::string text_term(std::span<const std::string> excludes) {
 
 std::string regex_term(std::string_view pattern) {
   return extension_term("regex", checked_utf8(pattern, "the regex"));
+}
+
+std::string grammar_term(std::string_view grammar, std::string_view root) {
+  return extension_term("grammar",
+                        {{"text", checked_utf8(grammar, "the grammar")}, {"root", root}});
 }
 
 std::string choices_term(std::span<const std::string> texts) {
@@ -77,20 +89,21 @@ std::string schema_term(const Json& schema, const Notation& notation) {
                                     {"suffix", raw->suffix}};
     }
   }
+  if (const auto& input = notation.strings; input && input->syntax != TextInput::Syntax::none) {
+    const char* syntax = input->syntax == TextInput::Syntax::lark ? "lark" : "regex";
+    argument["strings"] = {{syntax, checked_utf8(input->definition, "the grammar")}};
+  }
   if (!notation.label.empty()) argument["label"] = notation.label;
   argument["schema"] = schema;
   return extension_term("schema", argument);
 }
 
 std::optional<std::string> request_term(const Params& params) {
-  if (params.grammar->starts_with('%')) {
+  if (params.grammar->starts_with('%') && !is_lark(*params.grammar)) {
     fail(ErrorKind::unsupported,
          "a grammar for a plugged-in engine cannot be combined with tools, thinking or a prefill");
   }
-  if (!params.grammar->empty()) {
-    return extension_term("grammar", {{"text", checked_utf8(*params.grammar, "the grammar")},
-                                      {"root", *params.grammar_root}});
-  }
+  if (!params.grammar->empty()) return grammar_term(*params.grammar, *params.grammar_root);
   if (!params.json_schema->empty()) {
     return schema_term(parse_json(*params.json_schema, "the schema"),
                        {.max_whitespace = params.json_max_whitespace});

@@ -11,6 +11,7 @@
 
 #include "base/json.h"
 #include "grammar/compiler.h"
+#include "lockstep/chat.h"
 #include "lockstep/params.h"
 
 namespace lockstep::grammar {
@@ -43,8 +44,16 @@ struct Notation {
   std::string string_delimiter;  ///< GBNF. If given, strings are raw text between two of these.
   std::vector<std::string> raw_excludes;  ///< Texts that no raw string may contain.
   std::optional<MemberLayout> members;    ///< For the outermost value, which must be an object.
-  std::string label;                      ///< Starts the message of an error in the schema.
+  std::optional<TextInput> strings;  ///< What every string value must match, whatever the schema.
+  std::string label;                 ///< Starts the message of an error in the schema.
 };
+
+/// Returns `text`, and throws if it is not UTF-8. JSON would replace the bad bytes, and a grammar
+/// would then mean something else.
+std::string_view checked_utf8(std::string_view text, std::string_view name);
+
+/// Throws what compiling Notation::strings would. It needs no vocabulary.
+void check_text_input(const TextInput& input);
 
 std::string literal_term(std::string_view text);
 
@@ -57,6 +66,9 @@ std::string text_term(std::span<const std::string> excludes = {});
 
 /// A whole match of an ECMAScript pattern.
 std::string regex_term(std::string_view pattern);
+
+/// A whole grammar in GBNF or Lark, with its own rule names.
+std::string grammar_term(std::string_view grammar, std::string_view root = "root");
 
 /// One of the texts, of which there must be some.
 std::string choices_term(std::span<const std::string> texts);

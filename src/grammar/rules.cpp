@@ -1,6 +1,7 @@
 #include "grammar/rules.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -51,7 +52,10 @@ void unordered_moves(const Node& node, const Progress& at, std::vector<Move>& mo
   for (std::size_t index = 0; index < node.members.size(); ++index) {
     const Member& member = node.members[index];
     const std::uint64_t bit = std::uint64_t{1} << index;
-    if ((at.place & bit) != 0) continue;
+    if ((at.place & bit) != 0) {
+      if (member.recurs) takes.push_back({member.node, {at.place, at.count}});
+      continue;
+    }
     complete = complete && !member.required;
     takes.push_back({member.node, {member.repeats ? at.place : at.place | bit, count}});
   }
@@ -166,6 +170,15 @@ NodeId Rules::add(Node node) {
   return static_cast<NodeId>(grammar_.nodes.size() - 1);
 }
 
+ScopeId Rules::add_scope(const Scope& scope) {
+  constexpr std::size_t kMaxScopes = std::numeric_limits<ScopeId>::max();
+  if (grammar_.scopes.size() == kMaxScopes) {
+    fail(ErrorKind::limit_exceeded, "the grammar holds more than {} Lark grammars", kMaxScopes);
+  }
+  grammar_.scopes.push_back(scope);
+  return static_cast<ScopeId>(grammar_.scopes.size() - 1);
+}
+
 NodeId Rules::lexeme(Expr expr) {
   if (expr == kEmpty) return kNoText;
   return automaton_.alive(expr) ? add({.kind = NodeKind::lexeme, .expr = expr}) : kNever;
@@ -221,10 +234,24 @@ bool prune(Grammar& grammar) {
     node.nullable = nullable[id] != 0;
     if (node.kind == NodeKind::repeat && node.nullable) node.min = 0;
     if (node.token >= 0) grammar.named_tokens.push_back(node.token);
+    if (node.lexing == Lexing::lazy) grammar.has_lazy_lexemes = true;
     drop_dead_options(node, alive);
   }
   sort_unique(grammar.named_tokens);
   return alive[grammar.root] != 0;
+}
+
+std::unique_ptr<Grammar> compile_rules(std::string_view notation, std::size_t source_bytes,
+                                       const std::function<NodeId(Rules&)>& read) {
+  if (source_bytes > kMaxSourceBytes) {
+    fail(ErrorKind::limit_exceeded, "the {} has {} bytes; the limit is {}", notation, source_bytes,
+         kMaxSourceBytes);
+  }
+  auto grammar = std::make_unique<Grammar>();
+  Rules rules(*grammar);
+  grammar->root = read(rules);
+  if (!prune(*grammar)) fail(ErrorKind::invalid_argument, "no output can satisfy the {}", notation);
+  return grammar;
 }
 
 }  // namespace lockstep::grammar

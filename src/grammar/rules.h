@@ -3,6 +3,9 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
 #include <vector>
 
 #include "grammar/lexer/automaton.h"
@@ -29,10 +32,31 @@ enum class NodeKind : std::uint8_t {
   members,  ///< From `min` to `max` of `members`, with the one child between each two.
 };
 
+/// How a terminal competes with others for the text. parser/greedy.cpp has the rules.
+enum class Lexing : std::uint8_t {
+  free,      ///< It may end wherever it matches, as in GBNF and schemas.
+  embedded,  ///< The same, in a schema within a Lark grammar.
+  greedy,    ///< One of Lark's, which goes on while it can.
+  lazy,      ///< One of Lark's, which ends at its first match.
+  ignored,   ///< The text that a Scope ignores. No node has this.
+};
+
+constexpr bool is_greedy(Lexing lexing) { return lexing >= Lexing::greedy; }
+
+/// What the terminals of one Lark grammar share.
+struct Scope {
+  Expr character = kNothing;  ///< The spellings of any one character.
+  Expr ignored = kNothing;    ///< May come wherever one of the terminals may come.
+  bool ignores_once = false;  ///< Only one match of it may come in each gap.
+  bool ignores_at_start = false;
+};
+using ScopeId = std::uint16_t;
+
 struct Member {
   NodeId node = kNever;
   bool required = false;
   bool repeats = false;             ///< May come many times, but counts once towards `min`.
+  bool recurs = false;              ///< In any order: may come again, and is then not counted.
   std::uint32_t required_from = 0;  ///< Required members from this one on. Set by prune().
 };
 
@@ -40,6 +64,8 @@ struct Node {
   NodeKind kind = NodeKind::choice;
   bool nullable = false;   ///< Matches the empty text. Set by prune().
   bool any_order = false;  ///< For members, if none is required or there are no counts.
+  Lexing lexing = Lexing::free;
+  ScopeId scope = 0;  ///< Unless `lexing` is free.
   Expr expr = kNothing;
   Token token = -1;
   std::uint32_t min = 0, max = kUnbounded;
@@ -53,6 +79,8 @@ struct Grammar {
   std::vector<Node> nodes;
   NodeId root = kNever;
   std::vector<Token> named_tokens;  ///< Those of token nodes, ascending. No lexeme matches them.
+  std::vector<Scope> scopes;        ///< One for each Lark grammar in it.
+  bool has_lazy_lexemes = false;    ///< Set by prune().
 };
 
 /// Adds nodes to a grammar.
@@ -71,6 +99,11 @@ class Rules {
   NodeId choice(std::vector<NodeId> options);
   NodeId repeat(NodeId body, std::uint32_t min, std::uint32_t max);
   NodeId optional(NodeId body) { return repeat(body, 0, 1); }
+
+  ScopeId add_scope(const Scope& scope);
+
+  /// The id that the next node gets.
+  NodeId size() const { return static_cast<NodeId>(grammar_.nodes.size()); }
 
   /// A node that can be referred to now and defined later.
   NodeId declare() { return add({}); }
@@ -107,5 +140,9 @@ void list_moves(const Node& node, const Progress& at, std::vector<Move>& moves);
 /// Finishes a grammar. It removes every option that can never be completed, so that no prefix is a
 /// dead end, and fills in what the parser needs. Returns false if the root itself matches nothing.
 bool prune(Grammar& grammar);
+
+/// The pruned grammar whose root `read` adds. `notation` and `source_bytes` describe its text.
+std::unique_ptr<Grammar> compile_rules(std::string_view notation, std::size_t source_bytes,
+                                       const std::function<NodeId(Rules&)>& read);
 
 }  // namespace lockstep::grammar

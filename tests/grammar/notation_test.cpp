@@ -77,7 +77,7 @@ TEST(Gbnf, NamesWhatIsWrong) {
       {"root ::= %lark {}", invalid_argument, "%lark"},
       {"root ::= \"a\" root", invalid_argument, "no output can satisfy"},
       {"root ::= " + repeated("(", 3000), limit_exceeded, "nests"},
-      {"%llguidance {}\nstart: \"a\"", unsupported, "%llguidance"},
+      {"%other {}\nstart: \"a\"", unsupported, "%other"},
   };
   for (const RefusalCase& bad : cases) {
     EXPECT_TRUE(fails_with([&] { test_compiler().gbnf(bad.source); }, bad.kind, {bad.named}));

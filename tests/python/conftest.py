@@ -78,6 +78,7 @@ class Program:
 
 def pytest_addoption(parser):
     parser.addoption("--soak", type=int, default=600, help="how many requests the soak test sends")
+    parser.addoption("--lark-seeds", type=int, default=150, help="how many grammars to generate")
 
 
 def pytest_itemcollected(item):

@@ -103,19 +103,19 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
                    .context_length = params.n_ctx,
                    .exact = caps_.exact,
                    .warnings = collector.warnings()};
-  const auto job = std::make_shared<const Job>(
-      Job{.params = params,
-          .salt = salt,
-          .tokenizer = tokenizer_,
-          .renderer = TokenRenderer(tokenizer_, params),
-          .stops = text::StopMatcher(*params.stop),
-          .bans = sampling::BanQueue(params),
-          .reasoning_is_parsed = request.reasoning_is_parsed,
-          .trimmed = trimmed,
-          .calls_user_code = !params.logit_processors.empty() || grammar::uses_added_engine(params),
-          .known_tokens = std::move(submission.known_tokens),
-          .media = std::move(media),
-          .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});
+  const auto job = std::make_shared<const Job>(Job{
+      .params = params,
+      .salt = salt,
+      .tokenizer = tokenizer_,
+      .renderer = TokenRenderer(tokenizer_, params),
+      .stops = text::StopMatcher(*params.stop),
+      .bans = sampling::BanQueue(params),
+      .reasoning_is_parsed = request.reasoning_is_parsed,
+      .trimmed = trimmed,
+      .calls_user_code = !params.logit_processors.empty() || grammars_.uses_added_engine(params),
+      .known_tokens = std::move(submission.known_tokens),
+      .media = std::move(media),
+      .channel = std::make_shared<Channel>(std::move(result), expected_tokens(params))});
 
   std::vector<ContextWindow> windows;
   windows.emplace_back(std::move(request.prompt), params);

@@ -8,7 +8,10 @@
 
 #include "base/json_reader.h"
 #include "base/utf8.h"
+#include "grammar/compose.h"
 #include "grammar/gbnf/rewrite.h"
+#include "grammar/lark/reader.h"
+#include "grammar/lark/syntax.h"
 #include "grammar/lexer/pattern.h"
 #include "grammar/lexer/token_index.h"
 #include "grammar/schema/schema.h"
@@ -270,6 +273,14 @@ Syntax read_syntax(const JsonReader& notation, const GbnfTarget& target) {
     }
     syntax.members = std::move(read);
   }
+  if (const JsonReader strings = notation["strings"]) {
+    const bool lark = static_cast<bool>(strings["lark"]);
+    const TextInput input{lark ? TextInput::Syntax::lark : TextInput::Syntax::regex,
+                          strings[lark ? "lark" : "regex"].text()};
+    syntax.strings = [input, &rules = target.rules](Quoting quoting, Expr permitted) {
+      return read_text_input(input, quoting, permitted, rules);
+    };
+  }
   return syntax;
 }
 
@@ -287,11 +298,8 @@ NodeId read_schema_term(const JsonReader& argument, const GbnfTarget& target) {
 
 }  // namespace
 
-NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget& target) {
-  if (valid_utf8_length(text) < text.size()) {
-    fail(ErrorKind::invalid_argument, "the grammar is not UTF-8 at byte {}",
-         valid_utf8_length(text));
-  }
+NodeId read_grammar(std::string_view text, std::string_view root, const GbnfTarget& target) {
+  if (is_lark(checked_utf8(text, "the grammar"))) return read_lark(text, root, target);
   return GbnfReader(clean_text(text, "the grammar", LoneCr::is_text), target).grammar(root);
 }
 
@@ -334,7 +342,7 @@ NodeId read_extension(std::string_view keyword, std::string_view json, const Gbn
     return rules.lexeme(compile_pattern(argument.text(), Anchoring::whole, raw));
   if (keyword == "schema") return read_schema_term(argument, target);
   if (keyword == "grammar")
-    return read_gbnf(argument["text"].text(), argument["root"].text(), target);
+    return read_grammar(argument["text"].text(), argument["root"].text(), target);
   fail(ErrorKind::invalid_argument,
        "the grammar has the term {}; expected %json, %schema, %regex, %text or %grammar", name);
 }

@@ -1,7 +1,8 @@
 // Reads GBNF. Lockstep adds these terms, each a percent sign, a keyword and one JSON value:
 //
 //   %json SCHEMA    %regex "PATTERN"    %text ["EXCLUDED", ...]
-//   %grammar {"text": GBNF, "root": NAME}    %schema {"schema": SCHEMA, fields of a Notation}
+//   %grammar {"text": GBNF or Lark, "root": NAME}    %schema {"schema": SCHEMA, fields of a
+//   Notation}
 #pragma once
 
 #include <string_view>
@@ -20,8 +21,8 @@ struct GbnfTarget {
   int depth = 0;                 ///< Of the groups and extension terms around the text.
 };
 
-/// Adds the rules of a whole grammar, and returns the one named `root`.
-NodeId read_gbnf(std::string_view text, std::string_view root, const GbnfTarget& target);
+/// Adds the rules of a whole grammar in GBNF or Lark, and returns the one named `root`.
+NodeId read_grammar(std::string_view text, std::string_view root, const GbnfTarget& target);
 
 /// Reads what could stand on the right of `::=`, with no rules to refer to.
 NodeId read_gbnf_term(std::string_view text, const GbnfTarget& target);

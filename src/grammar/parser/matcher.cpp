@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "grammar/lexer/char_set.h"
 
@@ -79,10 +80,17 @@ void allow_set(std::span<std::uint64_t> mask, const TokenSet& tokens) {
 
 }  // namespace
 
-Masker::Masker(Parser& parser, Lexer& lexer)
-    : parser_(parser), lexer_(lexer), arena_(lexer.expressions().budget()) {}
+Masker::Masker(const Grammar& grammar, Parser& parser, Lexer& lexer)
+    : grammar_(grammar), parser_(parser), lexer_(lexer), arena_(lexer.expressions().budget()) {}
 
 void Masker::allow_text_tokens(Position position, std::span<std::uint64_t> mask) {
+  grammar_.scopes.empty() ? allow_by_lexeme(position, mask) : allow_by_walking(position, mask);
+  for (const auto& [token, twin] : lexer_.index().twins()) {
+    if (mask_allows(mask, token)) allow_token(mask, twin);
+  }
+}
+
+void Masker::allow_by_lexeme(Position position, std::span<std::uint64_t> mask) {
   const std::span<const Thread> threads = parser_.threads(position);
   for (auto thread = threads.begin(); thread != threads.end();) {
     const Expr state = thread->state;
@@ -94,9 +102,36 @@ void Masker::allow_text_tokens(Position position, std::span<std::uint64_t> mask)
     allow_set(mask, lexeme.inside);
     if (!lexeme.exits.empty()) allow_set(mask, crossing(lexeme, parser_.after(followers_)));
   }
-  for (const auto& [token, twin] : lexer_.index().twins()) {
-    if (mask_allows(mask, token)) allow_token(mask, twin);
+}
+
+// Where a greedy lexeme ends depends on all the others, so the parser walks the vocabulary itself.
+// The lexer's cached masks still spare it the largest slice that they cover.
+void Masker::allow_by_walking(Position position, std::span<std::uint64_t> mask) {
+  const std::span<const Thread> threads = parser_.threads(position);
+  // A lazy lexeme that is under way, or that a free one may lead to, can cut a greedy one short.
+  const bool may_be_cut =
+      grammar_.has_lazy_lexemes && std::ranges::any_of(threads, [](Thread one) {
+        return !one.yields && one.lexing != Lexing::greedy && one.lexing != Lexing::ignored;
+      });
+  Expr previous = kNothing;
+  for (const Thread& thread : threads) {
+    if (thread.yields || (may_be_cut && is_greedy(thread.lexing))) continue;
+    if (std::exchange(previous, thread.state) == thread.state) continue;
+    allow_set(mask, lexer_.mask(thread.state).inside);
   }
+  if (const std::uint32_t id = crossing_ids_.find(position); id != kAbsent) {
+    return allow_set(mask, crossings_[id]);
+  }
+  const std::span<const Slice> slices = lexer_.index().slices();
+  const auto covered = std::ranges::find_if(slices, [&](const Slice& slice) {
+    return std::equal(slice.masks.back().begin(), slice.masks.back().end(), mask.begin(),
+                      [](std::uint64_t wanted, std::uint64_t set) { return (wanted & ~set) == 0; });
+  });
+  tokens_.clear();
+  stack_.assign(1, {TokenTrie::kRoot, position});
+  walk(covered != slices.end() ? covered->rest : lexer_.index().trie());
+  std::erase_if(tokens_, [&](Token token) { return mask_allows(mask, token); });
+  allow_set(mask, keep_walked(position));
 }
 
 TokenSet Masker::crossing(const LexemeMask& lexeme, Position after) {
@@ -111,6 +146,10 @@ TokenSet Masker::crossing(const LexemeMask& lexeme, Position after) {
     for (const std::uint32_t node : nodes) stack_.emplace_back(node, next);
     walk(*lexeme.trie);
   }
+  return keep_walked(key);
+}
+
+TokenSet Masker::keep_walked(std::uint64_t key) {
   lexer_.expressions().budget().charge(sizeof(TokenSet) + IdTable::kBytesPerId);
   crossings_.push_back(lexer_.keep({}, tokens_, arena_));
   crossing_ids_.insert(key, crossings_.size() - 1);
@@ -139,7 +178,7 @@ CompiledGrammar::CompiledGrammar(std::unique_ptr<const Grammar> rules,
     : grammar(std::move(rules)),
       shared(std::move(lexer)),
       parser(*grammar, shared->lexer),
-      masker(parser, shared->lexer),
+      masker(*grammar, parser, shared->lexer),
       start(parser.start()) {}
 
 Matcher::Matcher(std::shared_ptr<CompiledGrammar> compiled, std::vector<Token> preserved,

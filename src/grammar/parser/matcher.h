@@ -18,19 +18,23 @@ namespace lockstep::grammar {
 /// knows those for all grammars. Only the few that run past its end are put to the parser.
 class Masker {
  public:
-  Masker(Parser& parser, Lexer& lexer);
+  Masker(const Grammar& grammar, Parser& parser, Lexer& lexer);
 
   /// Sets their bits in `mask`, and clears none.
   void allow_text_tokens(Position position, std::span<std::uint64_t> mask);
 
  private:
+  void allow_by_lexeme(Position position, std::span<std::uint64_t> mask);
+  void allow_by_walking(Position position, std::span<std::uint64_t> mask);
   TokenSet crossing(const LexemeMask& lexeme, Position after);
   void walk(const TokenTrie& trie);
+  TokenSet keep_walked(std::uint64_t key);
 
+  const Grammar& grammar_;
   Parser& parser_;
   Lexer& lexer_;
   Arena arena_;
-  IdMap crossing_ids_;
+  IdMap crossing_ids_;  // By the lexeme's mask and the position after it, or by position alone.
   std::vector<TokenSet> crossings_;
   std::vector<ItemId> followers_;  // Of the threads that share one state.
 

@@ -132,6 +132,8 @@ Position Parser::intern(std::vector<Thread>& threads) {
   for (; !rest.empty() && rest.back().state >= kNotLexeme; rest = rest.first(rest.size() - 1)) {
     if (rest.back().state == Chart::kEndOfText) {
       data.can_end = true;
+    } else if (rest.back().state == kCharacter) {
+      data.character = rest.back().then;
     } else {
       tokens.push_back({rest.back().state - kNotLexeme, rest.back().then});
     }
@@ -147,15 +149,34 @@ Position Parser::after(std::span<const ItemId> items) {
   if (set >= set_positions_.size()) set_positions_.resize(set + 1, kAbsent);
   if (set_positions_[set] != kAbsent) return set_positions_[set];
   started_.clear();
-  for (const auto& [terminal, then] : chart_.scans(set)) {
-    Expr state = terminal | kNotLexeme;
-    if (terminal != Chart::kEndOfText && grammar_.nodes[terminal].kind == NodeKind::lexeme) {
-      const Expr expr = grammar_.nodes[terminal].expr;
-      state = lexer_.expressions().import(grammar_.expressions, expr, imported_);
-    }
-    started_.push_back({state, then});
-  }
+  start_threads(set, Gap::outside, false, started_);
   return set_positions_[set] = intern(started_);
+}
+
+Expr Parser::imported(Expr expr) {
+  return lexer_.expressions().import(grammar_.expressions, expr, imported_);
+}
+
+void Parser::start_threads(Chart::SetId set, Gap gap, bool yields, std::vector<Thread>& threads) {
+  for (const auto& [terminal, then] : chart_.scans(set)) {
+    if (terminal == Chart::kEndOfText) {
+      threads.push_back({terminal, then});
+      continue;
+    }
+    const Node& node = grammar_.nodes[terminal];
+    if (node.kind != NodeKind::lexeme) {
+      threads.push_back({terminal | kNotLexeme, then});
+    } else if (node.expr != kEmpty) {
+      threads.push_back({imported(node.expr), then, node.lexing,
+                         yields && node.lexing != Lexing::free, node.scope});
+    }
+    if (!is_greedy(node.lexing)) continue;
+    const Scope& scope = grammar_.scopes[node.scope];
+    const bool ignores = gap == Gap::inside || (gap == Gap::outside && scope.ignores_at_start);
+    if (ignores && scope.ignored > kEmpty) {
+      threads.push_back({imported(scope.ignored), set, Lexing::ignored, yields, node.scope});
+    }
+  }
 }
 
 // The position made of moved_ and of all that follows from ended_.
@@ -177,14 +198,15 @@ Position Parser::step(Position from, std::uint8_t byte) {
 }
 
 Position Parser::make_step(Position from, std::uint8_t byte) {
+  budget_.spend(threads(from).size());
+  if (!grammar_.scopes.empty()) return step_greedily(from, byte);
   moved_.clear();
   ended_.clear();
-  budget_.spend(threads(from).size());
-  for (const auto& [state, then] : threads(from)) {
-    const Expr next = lexer_.automaton().step(state, byte);
+  for (const Thread& thread : threads(from)) {
+    const Expr next = lexer_.automaton().step(thread.state, byte);
     if (next == kNothing) continue;
-    if (next != kEmpty) moved_.push_back({next, then});
-    if (lexer_.expressions().nullable(next)) ended_.push_back(then);
+    if (next != kEmpty) moved_.push_back({next, thread.then});
+    if (lexer_.expressions().nullable(next)) ended_.push_back(thread.then);
   }
   return advance();
 }
@@ -201,13 +223,19 @@ Position Parser::step_token(Position from, Token token, std::string_view text) {
   if (token_scans(from).empty()) return as_text;
   moved_.assign(lists_[as_text].begin(), lists_[as_text].end());
   ended_.clear();
+  Gap gap = Gap::outside;
   for (const auto& [terminal, then] : token_scans(from)) {
     const Node& node = grammar_.nodes[terminal];
     const bool named = std::ranges::binary_search(grammar_.named_tokens, token);
     const bool other = node.token != token && (named || lexer_.index().is_text(token));
-    if (node.kind == NodeKind::token ? node.token == token : other) ended_.push_back(then);
+    if (node.kind == NodeKind::token ? node.token != token : !other) continue;
+    ended_.push_back(then);
+    if (node.lexing != Lexing::free) gap = Gap::inside;
   }
-  return advance();
+  if (gap == Gap::outside) return advance();
+  sort_unique(ended_);
+  start_threads(chart_.close(ended_), gap, false, moved_);
+  return intern(moved_);
 }
 
 ByteSet Parser::first_bytes(Position position) {
@@ -226,7 +254,8 @@ std::uint64_t Parser::ambiguity(Position position) {
   if (!steps) {
     ended_.clear();
     for (const Thread& thread : lists_[position]) {
-      if (thread.state != Chart::kEndOfText) ended_.push_back(thread.then);
+      if (thread.state < kCharacter && thread.lexing != Lexing::ignored)
+        ended_.push_back(thread.then);
     }
     sort_unique(ended_);
     steps = chart_.steps(chart_.close(ended_));

@@ -107,12 +107,17 @@ constexpr Position kFinished = 1;  ///< Nothing but the end may follow.
 /// One reading of a prefix: the rest of a lexeme, and the item that follows it.
 struct Thread {
   Expr state;
-  ItemId then;
+  ItemId then;  ///< For ignored text, the Earley set to come back to.
+  Lexing lexing = Lexing::free;
+  bool yields = false;  ///< It counts only if no thread that holds on takes the next character.
+  ScopeId scope = 0;
+
+  bool holds_on() const { return is_greedy(lexing) && !yields; }
   auto operator<=>(const Thread&) const = default;
 };
 
 /// Every way to split the text into lexemes is followed, so it accepts exactly the grammar's
-/// language.
+/// language. Lark's lexemes are the exception: see greedy.cpp.
 class Parser {
  public:
   Parser(const Grammar& grammar, Lexer& lexer);
@@ -145,10 +150,20 @@ class Parser {
  private:
   /// Marks a Thread whose state is a token node, or the end of the text. Those sort last.
   static constexpr Expr kNotLexeme = Expr{1} << 31;
+  /// The state of a Thread that only carries PositionData::character, in its `then`.
+  static constexpr Expr kCharacter = Chart::kEndOfText - 1;
+
+  /// Where a set of terminals starts, which decides whether ignored text may come first.
+  enum class Gap : std::uint8_t {
+    outside,  ///< Not after a terminal of a Lark grammar.
+    inside,
+    spent,  ///< After ignored text that may not be repeated.
+  };
 
   struct PositionData {
     std::span<const Thread> threads;
     std::vector<Scan> tokens;
+    Expr character = kEmpty;  ///< The rest of the one that the threads which yield wait for.
     bool can_end = false;
     bool first_known = false;
     ByteSet first;
@@ -156,8 +171,12 @@ class Parser {
   };
 
   Position intern(std::vector<Thread>& threads);
+  Expr imported(Expr expr);
+  void start_threads(Chart::SetId set, Gap gap, bool yields, std::vector<Thread>& threads);
   Position advance();
   Position make_step(Position from, std::uint8_t byte);
+  Position step_greedily(Position from, std::uint8_t byte);
+  void end_lexemes();
 
   const Grammar& grammar_;
   Lexer& lexer_;

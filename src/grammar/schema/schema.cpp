@@ -167,7 +167,25 @@ class SchemaWriter {
     return rules_.sequence({delimiter, raw_string(text), delimiter});
   }
 
+  /// The content that Syntax::strings gives, between two marks.
+  NodeId given_string(NodeId before, Quoting quoting, NodeId after) {
+    const bool excludes = quoting == Quoting::raw && !syntax_.raw_excludes.empty();
+    const Expr permitted =
+        excludes ? rules_.speller(quoting).text_without(syntax_.raw_excludes) : kAnything;
+    return rules_.sequence({before, syntax_.strings(quoting, permitted), after});
+  }
+
+  NodeId given_string() {
+    if (const auto mark = syntax_.string_delimiter) return given_string(*mark, Quoting::raw, *mark);
+    const auto between = [&](std::string_view quote, Quoting quoting) {
+      return given_string(rules_.literal(quote), quoting, rules_.literal(quote));
+    };
+    const NodeId usual = between("\"", Quoting::double_quotes);
+    return syntax_.python ? rules_.choice({usual, between("'", Quoting::single_quotes)}) : usual;
+  }
+
   NodeId string(Term term) {
+    if (syntax_.strings) return given_string();
     if (syntax_.string_delimiter) return delimited(content(term, Quoting::raw));
     return quoted([&](Quoting quoting) { return content(term, quoting); });
   }
@@ -196,7 +214,10 @@ class SchemaWriter {
     const Syntax::Members& layout = *syntax_.members;
     NodeId raw = kNever;
     if (layout.raw) {
-      const NodeId text = raw_string(padded_content(term, *layout.raw));
+      const NodeId text = syntax_.strings
+                              ? given_string(rules_.literal(layout.raw->prefix), Quoting::raw,
+                                             rules_.literal(layout.raw->suffix))
+                              : raw_string(padded_content(term, *layout.raw));
       raw = rules_.sequence({layout.raw->before, text, layout.raw->after});
       term = formula_.all(term, negated(formula_.types(kStringType)));
     }

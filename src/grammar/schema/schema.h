@@ -8,6 +8,7 @@
 //    in.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,8 @@ struct Syntax {
   std::optional<NodeId> string_delimiter;
   std::vector<std::string> raw_excludes;
   std::optional<Members> members;
+  /// Adds the rules for a string's content, in which each lexeme is held to `permitted`.
+  std::function<NodeId(Quoting quoting, Expr permitted)> strings;
 };
 
 /// Adds the rules for the values of `schema`. They match no invalid value.
