@@ -57,8 +57,8 @@ class Branches {
   Branches(Branches&&) noexcept;
   Branches& operator=(Branches&&) noexcept;
 
-  /// An empty root.
-  Branch create();
+  /// An empty root. It and its forks have these adapters, which are as in Params::lora.
+  Branch create(std::span<const LoraScale> lora = {});
   Branch fork(Branch parent, const ForkOptions& options = {});
   /// A branch with children is an error.
   void prune(Branch branch);

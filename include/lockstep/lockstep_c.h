@@ -107,8 +107,8 @@ LOCKSTEP_API lockstep_status lockstep_model_pull(const char* model, const char* 
                                                  char** path);
 /* The models in the Hugging Face cache, as a list of {"name", "path", "bytes"}. */
 LOCKSTEP_API lockstep_status lockstep_model_list(char** json);
-/* Writes a GGUF file. Options: `quant`, `threads`, and `force`, which replaces a destination that
- * is not a GGUF file. */
+/* Writes a GGUF file. Options: `quant`, `threads`, `lora`, which are adapters to merge, and
+ * `force`, which replaces a destination that is not a GGUF file. */
 LOCKSTEP_API lockstep_status lockstep_model_convert(const char* model, const char* destination,
                                                     const char* options,
                                                     lockstep_progress_fn progress, void* user);
@@ -417,6 +417,11 @@ LOCKSTEP_API void lockstep_branches_free(lockstep_branches* set);
 /* An empty root. */
 LOCKSTEP_API lockstep_status lockstep_branch_create(lockstep_branches* set,
                                                     lockstep_branch* branch);
+/* The same, for a root whose adapters are not the default ones. `lora` is as in a request: a JSON
+ * list of {"id", "scale"}. Its forks have them too. */
+LOCKSTEP_API lockstep_status lockstep_branch_create_with_lora(lockstep_branches* set,
+                                                              const char* lora,
+                                                              lockstep_branch* branch);
 /* The child's sampler has the noise of `choice`, or with -1 repeats its parent's tokens. */
 LOCKSTEP_API lockstep_status lockstep_branch_fork(lockstep_branches* set, lockstep_branch parent,
                                                   int32_t choice, lockstep_branch* child);

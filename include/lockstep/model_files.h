@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/lora.h"
 #include "lockstep/progress.h"
 
 // Wherever the library takes a model, it may be a GGUF file (or any of its shards), a Hugging Face
@@ -39,7 +40,8 @@ struct ConvertOptions {
   std::string quant;  ///< As EngineOptions::quant.
   int threads = 0;    ///< 0 is every core that the process may use.
   ProgressHandler on_progress;
-  bool force = false;  ///< Replace a destination that is not a GGUF file.
+  bool force = false;             ///< Replace a destination that is not a GGUF file.
+  std::vector<LoraAdapter> lora;  ///< Merged into the weights, before those are quantised.
 };
 
 /// Writes a GGUF file that llama.cpp loads too. It appears whole or not at all. Without `force`,

@@ -5,7 +5,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "lockstep/lora.h"
 #include "lockstep/model_files.h"
 #include "lockstep/offload.h"
 #include "lockstep/params.h"
@@ -90,6 +92,10 @@ struct EngineOptions {
   std::shared_ptr<Runtime> runtime;
 
   RopeOptions rope;  ///< These decide the tokens too.
+
+  /// Adapters for requests to choose from. They need the native runner.
+  std::vector<LoraAdapter> lora;
+  bool lora_init_without_apply = false;  ///< Only a request that names an adapter gets it.
 };
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "lockstep/lora.h"
 #include "lockstep/setting.h"
 #include "lockstep/token.h"
 #include "lockstep/variant.h"
@@ -178,6 +179,9 @@ struct Params {
   Setting<int> min_tokens;
   Setting<std::vector<Token>> stop_token_ids;
   Setting<float> repetition_penalty;  ///< 0 is unset.
+
+  /// The adapters to apply. Those that a list leaves out are off, and an empty list is the default.
+  Setting<std::vector<LoraScale>> lora;
 
   /// Reads the fields of a JSON object. Unknown ones are logged and ignored.
   static Params from_json(std::string_view json);

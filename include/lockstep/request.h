@@ -72,6 +72,8 @@ struct ModelSettings {
   std::string template_digest;  ///< Of the chat templates in use.
   /// Any other load options that decide tokens and are not at their defaults, as a JSON object.
   std::string other_options;
+  /// All of an engine's, in the order of their ids. A record has those that its request applied.
+  std::vector<LoadedAdapter> adapters;
 };
 
 /// The version of the `replay` object in a /completion result.

@@ -1,6 +1,7 @@
 // The functions of a set of branches.
 
 #include "capi/objects.h"
+#include "options/tables.h"
 
 namespace lockstep::capi {
 
@@ -46,6 +47,17 @@ lockstep_status lockstep_branch_create(lockstep_branches* set, lockstep_branch* 
     required(branch, "branch");
     check_room(tree);
     *branch = packed(tree.create());
+  });
+}
+
+lockstep_status lockstep_branch_create_with_lora(lockstep_branches* set, const char* lora,
+                                                 lockstep_branch* branch) {
+  clear_outputs(branch);
+  return use(set, [&](Branches& tree) {
+    required(branch, "branch");
+    required(lora, "lora");
+    check_room(tree);
+    *branch = packed(tree.create(options::read_lora(JsonReader::parse(lora, "lora"))));
   });
 }
 

@@ -34,7 +34,7 @@ Flags flags_for(Struct& object, std::initializer_list<std::string_view> only = {
 /// The model, and all that decides its memory and its arithmetic.
 inline Flags model_flags(EngineOptions& options) {
   return flags_for(options, {"Model"}) + flags_for(options, {"Runner"}) +
-         flags_for(options, {"RoPE"});
+         flags_for(options, {"RoPE"}) + flags_for(options, {"LoRA"});
 }
 
 template <class Text>

@@ -7,6 +7,10 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <string>
+#include <vector>
+
+#include "lockstep/lora.h"
 
 namespace lockstep {
 class ThreadPool;
@@ -22,7 +26,7 @@ struct CheckpointOptions {
   int fallback_interval = 256;                     // in a prompt without any; 0 is off
 };
 
-/// None of these changes a token.
+/// None of these changes a token, but for the adapters at the end.
 struct Options {
   int max_running = 16;    // requests; later ones wait their turn
   int max_waiting = 4096;  // more is a limit_exceeded error
@@ -44,6 +48,11 @@ struct Options {
 
   /// The threads that sample between two passes. Without it the loop's own thread does.
   std::shared_ptr<ThreadPool> pool;
+
+  /// The digests of the runner's LoRA adapters, by id, and the scales for a request that gives
+  /// none.
+  std::vector<std::string> adapter_digests;
+  std::vector<LoraScale> default_lora;
 };
 
 }  // namespace lockstep::engine

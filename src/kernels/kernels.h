@@ -111,6 +111,11 @@ struct Kernels {
   void (*multiply_floats)(TensorType type, const std::byte* panel, std::size_t columns,
                           const float* input, std::size_t stride, std::size_t rows, float* tile);
 
+  /// tile += input x panel, for a LoRA adapter's few columns. The input is [rows][columns]. The
+  /// panel is F32 or F16, or for Q8_0 int8[columns][32] and then a float scale for each column.
+  void (*add_thin_product)(TensorType type, const std::byte* panel, std::size_t columns,
+                           const float* input, std::size_t rows, float* tile);
+
   /// out = tile + bias, or out += tile + bias. `bias` is 32 values or null.
   void (*store_tile)(const float* tile, std::size_t rows, const float* bias, bool accumulate,
                      float* out, std::size_t stride);

@@ -54,13 +54,22 @@ struct Norm {
   float epsilon = 0;
 };
 
-/// scale * (weight x) + bias.
+/// What one LoRA adapter adds to a matrix: scale * b a, times the scale that a request gives it.
+struct Delta {
+  int adapter = 0;
+  Tensor a = Tensor();  // [rank, inputs]
+  Tensor b = Tensor();  // [outputs, rank]
+  float scale = 1;
+};
+
+/// scale * (weight x) + the deltas' products with x + bias.
 struct Linear {
   Tensor weight = Tensor();  // [outputs, inputs]
   Tensor bias = Tensor();    // [outputs]
   float scale = 1;
   /// Unless it is 0, those with the same number are one matrix, which is held in memory once.
   int identity = 0;
+  std::vector<Delta> deltas;
 };
 
 enum class RopePairing {
@@ -425,6 +434,8 @@ struct Blueprint {
   Tensor type_embedding = Tensor();      // [types, width]; row 1 marks the second text of a pair
   /// [vocabulary_size, any], for PerLayerInput. Rows that are fed already embedded take its row 0.
   Tensor per_layer_embedding = Tensor();
+  int adapters = 0;                     // how many the deltas come from
+  std::vector<Delta> embedding_deltas;  // of token_embedding, whose rows are their outputs
   std::vector<Rope> ropes;
   std::vector<Block> blocks;
   StreamMix final_mix = StreamMix();  // if it is present, the final norm reads it in place of x

@@ -21,6 +21,7 @@
 #include <span>
 #include <vector>
 
+#include "lockstep/lora.h"
 #include "lockstep/token.h"
 
 namespace lockstep::model {
@@ -39,6 +40,7 @@ struct Capabilities {
   bool cuts_anywhere = true;  // false with recurrent or sliding-window state
   bool exits_early = false;   // draft_step() can stop after the first layers
   bool draft_head = false;    // draft_step() can use a multi-token prediction (MTP) head
+  int adapters = 0;           // the LoRA adapters that a feed can choose from
 };
 
 /// What the model reads of an image or a sound, in place of the embeddings of tokens.
@@ -65,6 +67,8 @@ struct Feed {
   /// With these, `tokens` is empty. Runners differ in the rows that they take, and refuse others.
   /// libllama's wants the step to itself, and cannot later cut a sequence between the rows.
   const InputRows* rows = nullptr;
+  /// The LoRA adapters for these tokens, in the order in which their terms are added.
+  std::span<const LoraScale> adapters;
 
   /// How much longer the sequence becomes.
   std::size_t size() const { return rows != nullptr ? rows->count : tokens.size(); }

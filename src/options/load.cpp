@@ -70,6 +70,13 @@ Row<Options> quant_row() {
 }
 
 template <class Options>
+Row<Options> lora_row(std::string_view help) {
+  return {"lora", &Options::lora, help,
+          {.range = {0, kMaxAdapters}, .flags = "--lora --lora-scaled",
+           .value_name = "PATH[:SCALE],...", .form = TextForm::path, .effect = Effect::request}};
+}
+
+template <class Options>
 Row<Options> threads_row() {
   return {"threads", &Options::threads, "The most threads to compute on. 0 is every core.",
           {.range = {0, ThreadPool::kMaxThreads}, .flags = "-t --threads"}};
@@ -168,6 +175,12 @@ Table<EngineOptions> engine_rows() {
      {.flags = "-fitt --fit-target", .value_name = "MIB,..."}, {.parse = parse_fit_target}},
     {"fit_min_context", &E::fit_min_context, "The least context that fitting chooses.",
      {.range = {1}, .flags = "-fitc --fit-ctx"}},
+  });
+  rows.add("LoRA", Effect::request, {
+    lora_row<E>("Adapters to load: PEFT folders, GGUF files or owner/name. Each has a default "
+                "scale, which is 1 unless given."),
+    {"lora_init_without_apply", &E::lora_init_without_apply,
+     "Apply an adapter only to the requests that name it.", {.flags = "--lora-init-without-apply"}},
   });
   rows.add("Requests", Effect::request, {
     {"parallel", &E::parallel,
@@ -282,6 +295,7 @@ Table<ConvertOptions> convert_rows() {
   Table<ConvertOptions> rows;
   rows.add("Options", Effect::speed, {
     quant_row<ConvertOptions>(),
+    lora_row<ConvertOptions>("LoRA adapters to merge into the weights, each with its scale."),
     threads_row<ConvertOptions>(),
     {"force", &ConvertOptions::force, "Replace the destination even if it is not a GGUF file.",
      {.flags = "--force"}},

@@ -152,6 +152,12 @@ struct Expectation {
   std::string operator()(const std::vector<GrammarTrigger>*) const {
     return list_of("{type, value, token} objects");
   }
+  std::string operator()(const std::vector<LoraAdapter>*) const {
+    return list_of("paths or {path, scale} objects");
+  }
+  std::string operator()(const std::vector<LoraScale>*) const {
+    return list_of("{id, scale} objects");
+  }
   template <class T>
   std::string operator()(const std::optional<T>*) const {
     return (*this)(static_cast<const T*>(nullptr));
@@ -262,6 +268,20 @@ class ValueReader {
     if (json.contains("value")) read(json["value"], out.value);
     if (type == 0) read(json["token"], out.token);
   }
+  void read(const Json& json, LoraAdapter& out) const {
+    if (!json.is_object()) return read(json, out.path);
+    const JsonReader fields(json, std::string(option_.name));
+    out = {fields["path"].text(), fields["scale"].get_or(1.0F)};
+    fields.refuse_unread();
+  }
+  void read(const Json& json, std::vector<LoraAdapter>& out) const {
+    json.is_array() ? read_items(json, out) : read(json, out.emplace_back());
+  }
+  /// Other members pass, since clients send back what GET /lora-adapters has listed.
+  void read(const Json& json, LoraScale& out) const {
+    require(json.contains("id") && json.contains("scale"), json);
+    out = {as<int>(json["id"]), as<float>(json["scale"])};
+  }
   void read(const Json& json, TextOrTokens& out) const {
     if (json.is_array()) return read(json, out.emplace<std::vector<Token>>());
     // OpenAI wraps a prediction as {"content": text} or {"content": [{"text": text}, ...]}.
@@ -348,6 +368,13 @@ struct ValueWriter {
     return json;
   }
 
+  Json operator()(const LoraAdapter& adapter) const {
+    return {{"path", adapter.path}, {"scale", (*this)(adapter.scale)}};
+  }
+  Json operator()(const LoraScale& entry) const {
+    return {{"id", entry.id}, {"scale", (*this)(entry.scale)}};
+  }
+
   Json operator()(const TextOrTokens& value) const { return std::visit(*this, value); }
   Json operator()(const Tool& tool) const {
     Json function = {{"name", tool.name}, {"description", tool.description}};
@@ -398,6 +425,13 @@ struct RangeCheck {
     }
     if (const auto* text = std::get_if<std::string>(&entry.target)) (*this)(*text);
   }
+  void operator()(const LoraAdapter& adapter) const { check_scale(adapter.scale); }
+  void operator()(const LoraScale& entry) const { check_scale(entry.scale); }
+  void check_scale(float scale) const {
+    if (std::isfinite(scale)) return;
+    fail(ErrorKind::invalid_argument, "{} has a scale of {}; expected a finite number", option.name,
+         scale);
+  }
   void operator()(const TextOrTokens& value) const { std::visit(*this, value); }
   template <class T>
   void operator()(const std::optional<T>& value) const {
@@ -430,6 +464,14 @@ LogitBias parse_logit_bias(const Option& option, std::string_view text) {
        option.name, text);
 }
 
+/// PATH or PATH:SCALE. What follows a colon stays in the path unless it is a number, since a name
+/// on the hub may end in a type, such as `:F16`.
+LoraAdapter parse_adapter(const std::string& text) {
+  const std::size_t colon = text.rfind(':');
+  const auto scale = colon != std::string::npos ? parse_real(text.substr(colon + 1)) : std::nullopt;
+  return scale ? LoraAdapter{text.substr(0, colon), static_cast<float>(*scale)} : LoraAdapter{text};
+}
+
 void add_strings(const Option& option, std::string_view text, Strings& list) {
   const Strings more = option.form == TextForm::script_lines ? lines(text)
                        : option.form == TextForm::comma_list ? split_list(text)
@@ -453,7 +495,7 @@ Json text_to_json(const Option& option, std::string_view text) {
   } else if constexpr (OneOf<T, int, std::int64_t, float, std::chrono::seconds>) {
     if (const auto integer = parse_integer(trim(text))) return *integer;
     if (const auto real = parse_real(trim(text)); real && std::isfinite(*real)) return *real;
-  } else if constexpr (OneOf<T, std::vector<GrammarTrigger>>) {
+  } else if constexpr (OneOf<T, std::vector<GrammarTrigger>, std::vector<LoraScale>>) {
     return parse_json(text, option.name);
   } else if constexpr (OneOf<T, std::string>) {
     if (!option.choices.empty()) return parse_choice(text, option.choices);
@@ -493,6 +535,8 @@ void parse_value(const Option& option, std::string_view text, Value value) {
         ValueReader(option, static_cast<const T*>(target))
             .read(text_to_json<Token>(option, id), target->emplace_back());
       }
+    } else if constexpr (std::same_as<T, std::vector<LoraAdapter>>) {
+      for (const std::string& item : split_list(text)) target->push_back(parse_adapter(item));
     } else {
       read_value(option, text_to_json<T>(option, text), value);
     }

@@ -31,6 +31,9 @@ struct Range {
 /// The least value of an option that must be positive.
 constexpr double kLeastPositive = std::numeric_limits<float>::min();
 
+/// The most LoRA adapters in one engine.
+constexpr double kMaxAdapters = 1024;
+
 /// How an option's text is read.
 enum class TextForm {
   plain,
@@ -77,15 +80,14 @@ template <template <class> class Qualified, class... Types>
 using PointerToOneOf = std::variant<Qualified<Types>*...>;
 /// Every type that an option can have. A std::uint64_t is a size: bytes in JSON, and MiB in a flag.
 template <template <class> class Qualified>
-using PointerToValue =
-    PointerToOneOf<Qualified, bool, int, std::int64_t, std::uint64_t, float, std::string,
-                   std::filesystem::path, std::chrono::seconds, Strings, std::vector<float>,
-                   std::vector<std::uint64_t>, std::vector<Token>, std::optional<bool>,
-                   std::optional<int>, std::optional<std::int64_t>, std::optional<std::uint64_t>,
-                   std::optional<std::string>, std::optional<Pooling>, std::optional<TextOrTokens>,
-                   TextOrTokens, std::vector<Stage>, std::vector<LogitBias>,
-                   std::vector<GrammarTrigger>, std::vector<Tool>, DraftMode, GrammarType,
-                   ReasoningFormat, ToolChoice, Params, ChatOptions>;
+using PointerToValue = PointerToOneOf<
+    Qualified, bool, int, std::int64_t, std::uint64_t, float, std::string, std::filesystem::path,
+    std::chrono::seconds, Strings, std::vector<float>, std::vector<std::uint64_t>,
+    std::vector<Token>, std::optional<bool>, std::optional<int>, std::optional<std::int64_t>,
+    std::optional<std::uint64_t>, std::optional<std::string>, std::optional<Pooling>,
+    std::optional<TextOrTokens>, TextOrTokens, std::vector<Stage>, std::vector<LogitBias>,
+    std::vector<GrammarTrigger>, std::vector<LoraAdapter>, std::vector<LoraScale>,
+    std::vector<Tool>, DraftMode, GrammarType, ReasoningFormat, ToolChoice, Params, ChatOptions>;
 using Value = PointerToValue<std::type_identity_t>;
 using ConstValue = PointerToValue<std::add_const_t>;
 

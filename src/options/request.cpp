@@ -357,6 +357,11 @@ Table<Params> param_rows() {
     {"n_discard", &P::n_discard, "Tokens that a shift drops. 0 is half of those not protected.",
      {.range = {0}, .flags = "--discard"}},
   });
+  rows.add("LoRA", Effect::tokens, {
+    {"lora", &P::lora,
+     "The loaded adapters to apply, each with its scale. Any that the list leaves out are off, and "
+     "an empty list is the default.", {.range = {0, kMaxAdapters}}},
+  });
   rows.add("Speculation", Effect::speed, {
     {"draft", &P::draft, "Where draft tokens come from. It changes the speed only.",
      {.choices = {"auto", "off", "history", "model", "self", "mtp"}, .flags = "--draft"}},
@@ -461,6 +466,12 @@ Params read_params(const JsonReader& request) {
   }
   rows.read(request, params);
   return params;
+}
+
+std::vector<LoraScale> read_lora(const JsonReader& list) {
+  Params params;
+  table<Params>().find("lora")->read(list, params);
+  return params.lora;
 }
 
 Params params_from_metadata(const formats::Metadata& metadata) {

@@ -49,6 +49,8 @@ void check_ranges(const Struct& object) {
 /// Reads the parameters among a request's fields, and leaves the others unread. It checks each
 /// value alone. Params::validate() checks them together, once the defaults have been filled in.
 Params read_params(const JsonReader& request);
+/// Reads the value of the parameter `lora`.
+std::vector<LoraScale> read_lora(const JsonReader& list);
 /// The `general.sampling.*` keys of a model. A bad value is logged and left unset.
 Params params_from_metadata(const formats::Metadata& metadata);
 

@@ -77,6 +77,7 @@ Params Params::over(const Params& fallback) const {
   }
   // Likewise, either penalty given here replaces the fallback's other one.
   if (repeat_penalty.is_set()) layered.repetition_penalty = repetition_penalty;
+  if (lora->empty()) layered.lora = fallback.lora;
   if (logit_processors.empty()) layered.logit_processors = fallback.logit_processors;
   return layered;
 }

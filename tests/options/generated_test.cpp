@@ -134,6 +134,9 @@ struct PythonType {
   std::string operator()(const std::vector<LogitBias>*) const {
     return "Mapping[Any, float] | Sequence[tuple[int | str, float]]";
   }
+  std::string operator()(const std::vector<LoraAdapter>*) const {
+    return "StrPath | Sequence[StrPath | Mapping[str, Any]]";
+  }
   template <class T>
   std::string operator()(const std::optional<T>*) const {
     return (*this)(static_cast<const T*>(nullptr));

@@ -137,7 +137,7 @@ Branches::~Branches() = default;
 Branches::Branches(Branches&&) noexcept = default;
 Branches& Branches::operator=(Branches&&) noexcept = default;
 
-Branch Branches::create() {
+Branch Branches::create(std::span<const LoraScale> /*lora*/) {
   return entry_point([&] {
     const auto lock = set_->lock();
     BranchNode node = set_->new_node();

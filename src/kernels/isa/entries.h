@@ -14,6 +14,7 @@ Entry<decltype(Kernels::pack_panel)> pack_panel;
 Entry<decltype(Kernels::quantise_row)> quantise_row;
 Entry<decltype(Kernels::multiply_quantised)> multiply_quantised;
 Entry<decltype(Kernels::multiply_floats)> multiply_floats;
+Entry<decltype(Kernels::add_thin_product)> add_thin_product;
 Entry<decltype(Kernels::store_tile)> store_tile;
 Entry<decltype(Kernels::activate)> activate;
 Entry<decltype(Kernels::activate_gated)> activate_gated;

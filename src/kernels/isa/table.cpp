@@ -14,6 +14,7 @@ const Kernels& table() {
       .quantise_row = quantise_row,
       .multiply_quantised = multiply_quantised,
       .multiply_floats = multiply_floats,
+      .add_thin_product = add_thin_product,
       .store_tile = store_tile,
       .activate = activate,
       .activate_gated = activate_gated,
