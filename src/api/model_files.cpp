@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/typed_errors.h"
 #include "formats/gguf_layout.h"
+#include "hub/installed.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
 #include "runners/common/source.h"
@@ -66,7 +67,7 @@ std::filesystem::path pull_model(std::string_view model, const PullOptions& opti
 std::vector<CachedModel> cached_models() {
   return entry_point([] {
     std::vector<CachedModel> models;
-    for (const hub::CachedModel& model : hub::list_cached_models()) {
+    for (const hub::InstalledModel& model : hub::InstalledModels().list()) {
       models.push_back({model.name, model.path, model.bytes});
     }
     return models;

@@ -23,5 +23,11 @@ std::optional<std::int64_t> parse_integer(std::string_view text);
 std::int64_t parse_integer(std::string_view text, std::int64_t least, std::int64_t most);
 /// The one of `choices` that `text` spells, in any letter case. Anything else is an error too.
 std::string_view parse_choice(std::string_view text, const std::vector<std::string_view>& choices);
+/// The first of `choices` that is nearest to `text`, in any letter case, or an empty view if none
+/// is near enough to be what was meant.
+std::string_view closest_spelling(std::string_view text,
+                                  const std::vector<std::string_view>& choices);
+/// Replaces each %HH of a URL. Any other percent sign stays.
+std::string percent_decode(std::string_view text);
 
 }  // namespace lockstep

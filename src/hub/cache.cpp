@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "formats/json_file.h"
+#include "formats/safetensors.h"
 #include "hub/selection.h"
 #include "hub/text.h"
 #include "os/file.h"
@@ -103,14 +104,43 @@ std::vector<std::string> cached_repositories(const std::filesystem::path& cache)
 std::vector<std::string> snapshot_files(const std::filesystem::path& snapshot) {
   std::vector<std::string> files;
   for (const std::filesystem::path& path : list_folder(snapshot)) {
-    if (is_regular_file(path)) files.push_back(path.filename().string());
-    if (!is_directory(symlink_status(path))) continue;
+    std::error_code unusable;  // such as a link that leads back to itself
+    if (is_regular_file(path, unusable)) files.push_back(path.filename().string());
+    if (!is_directory(symlink_status(path, unusable))) continue;
     for (const std::string& inner : snapshot_files(path)) {
       files.push_back((path.filename() / inner).string());
     }
   }
   std::sort(files.begin(), files.end());
   return files;
+}
+
+std::vector<std::string> indexed_shards(const std::filesystem::path& snapshot) {
+  std::vector<std::string> shards;
+  for (const auto& [shard, tensors] :
+       formats::read_safetensors_index(snapshot / formats::kSafetensorsIndex)) {
+    shards.push_back(shard);
+  }
+  return shards;
+}
+
+std::vector<std::string> whole_files(const std::filesystem::path& snapshot,
+                                     std::vector<std::string> files, LogLevel complaints) {
+  if (!files.empty() && files.back() == formats::kSafetensorsIndex) {
+    try {
+      for (std::string& shard : indexed_shards(snapshot)) files.push_back(std::move(shard));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::out_of_memory) throw;
+      notify(complaints, "{}", error.what());
+      return {};
+    }
+  }
+  const auto is_there = [&](const std::string& file) { return is_regular_file(snapshot / file); };
+  return std::ranges::all_of(files, is_there) ? files : std::vector<std::string>();
+}
+
+void fail_in_cache(const std::filesystem::filesystem_error& error) {
+  fail(ErrorKind::io, "cannot use {}: {}", error.path1().string(), error.code().message());
 }
 
 RepositoryCache::RepositoryCache(const std::filesystem::path& cache, std::string_view repository)

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/log.h"
+
 namespace lockstep::hub {
 
 /// Whether the hub allows this `owner/name`. Such a name is safe in a path and in a URL.
@@ -17,6 +19,18 @@ std::vector<std::string> cached_repositories(const std::filesystem::path& cache)
 /// The files under `snapshot` whose blobs exist, relative to it and in order.
 std::vector<std::string> snapshot_files(const std::filesystem::path& snapshot);
 
+/// The shards that the index in `snapshot` names.
+std::vector<std::string> indexed_shards(const std::filesystem::path& snapshot);
+
+/// The `files` of a Selection with any shards that their index names, or none if one is absent.
+/// A damaged index is logged at the level `complaints`.
+std::vector<std::string> whole_files(const std::filesystem::path& snapshot,
+                                     std::vector<std::string> files,
+                                     LogLevel complaints = LogLevel::warning);
+
+/// Throws the `io` Error for a failure of std::filesystem.
+[[noreturn]] void fail_in_cache(const std::filesystem::filesystem_error& error);
+
 /// One repository's part of the cache:
 ///
 ///     models--owner--name/blobs/<etag>
@@ -25,10 +39,12 @@ std::vector<std::string> snapshot_files(const std::filesystem::path& snapshot);
 ///     models--owner--name/.no_exist/<commit>/<file>   empty; the commit has no such file
 ///     models--owner--name/trees/<commit>.json         the commit's files, from huggingface_hub
 ///     .locks/models--owner--name/<etag>.lock
+///     .locks/models--owner--name/repository.lock      Lockstep's own
 class RepositoryCache {
  public:
   RepositoryCache(const std::filesystem::path& cache, std::string_view repository);
 
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path blob(std::string_view etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path snapshot(std::string_view commit) const {
     return folder_ / "snapshots" / commit;
@@ -40,6 +56,8 @@ class RepositoryCache {
     return folder_ / "trees" / (commit + ".json");
   }
   std::filesystem::path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
+  /// Downloads share this lock, and a removal takes it alone.
+  std::filesystem::path whole_lock() const { return lock("repository"); }
 
   /// The main branch's snapshot, then earlier ones from the newest. Fetching one file moves the
   /// branch, and must not lose the others that were fetched before.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -11,6 +10,8 @@
 #include "base/log.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/installed.h"
+#include "hub/name.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/text.h"
@@ -19,56 +20,10 @@
 namespace lockstep::hub {
 namespace {
 
-struct ModelName {
-  std::string repository;
-  std::string quant;
-};
-
-// "models/llama.gguf" is a mistyped path, which should not be sent to the hub.
-std::optional<ModelName> parse_name(std::string_view model) {
-  const std::size_t colon = model.find(':');
-  ModelName name{.repository = std::string(model.substr(0, colon))};
-  if (colon != model.npos) name.quant = model.substr(colon + 1);
-  const std::string upper = ascii_upper(name.repository);
-  const bool is_file = upper.ends_with(".GGUF") || upper.ends_with(".SAFETENSORS");
-  if (!is_repository_name(name.repository) || (is_file && name.quant.empty())) return std::nullopt;
-  return name;
-}
-
 ModelLocation location_of(const std::filesystem::path& snapshot, const Selection& selection,
                           const std::string& quant) {
   if (selection.is_gguf) return {.path = snapshot / selection.files.front()};
   return {.path = snapshot, .load_quant = quant};
-}
-
-std::vector<std::string> indexed_shards(const std::filesystem::path& snapshot) {
-  std::vector<std::string> shards;
-  for (const auto& [shard, tensors] :
-       formats::read_safetensors_index(snapshot / formats::kSafetensorsIndex)) {
-    shards.push_back(shard);
-  }
-  return shards;
-}
-
-// The size of a model, or nothing if part of it is absent.
-std::optional<std::uint64_t> cached_bytes(const std::filesystem::path& snapshot,
-                                          std::vector<std::string> files) {
-  if (files.empty()) return std::nullopt;
-  if (files.back() == formats::kSafetensorsIndex) {
-    try {
-      for (std::string& shard : indexed_shards(snapshot)) files.push_back(std::move(shard));
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::out_of_memory) throw;
-      notify(LogLevel::warning, "{}", error.what());
-      return std::nullopt;
-    }
-  }
-  std::uint64_t bytes = 0;
-  for (const std::string& file : files) {
-    if (!is_regular_file(snapshot / file)) return std::nullopt;
-    bytes += file_size(snapshot / file);
-  }
-  return bytes;
 }
 
 Selection select_files(const std::vector<std::string>& files, std::string_view quant,
@@ -82,7 +37,7 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
   std::optional<ModelLocation> to_quantise;
   for (const std::filesystem::path& snapshot : cache.snapshots()) {
     const Selection selection = select_files(snapshot_files(snapshot), quant, options);
-    if (!cached_bytes(snapshot, selection.files)) continue;
+    if (whole_files(snapshot, selection.files).empty()) continue;
     if (selection.is_gguf || quant.empty()) return location_of(snapshot, selection, quant);
     if (!to_quantise) to_quantise = location_of(snapshot, selection, quant);
   }
@@ -152,18 +107,29 @@ class Fetcher {
     });
   }
 
+  // Keeps the repository from being removed until this object ends.
+  void hold_repository(const RemoteFile& file) {
+    if (held_) return;
+    create_directories(cache_.whole_lock().parent_path());
+    held_.emplace(cache_.whole_lock());
+    while (!held_->try_lock_shared()) wait_a_moment(file);
+  }
+
+  void wait_a_moment(const RemoteFile& file) const {
+    report(file, 0);
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+
   void fetch_one(const RemoteFile& file) {
     if (file.name == first_weights_) options_.preview(cache_.snapshot(commit_));
     const std::filesystem::path blob = cache_.blob(file.etag);
     const bool was_missing = !has_size(blob, file.size);
+    hold_repository(file);
     cache_.create_folders();
     FileLock lock(cache_.lock(file.etag));
     if (!lock.try_lock()) {
       notify(LogLevel::info, "waiting for another download of {}", file.name);
-      while (!lock.try_lock()) {
-        report(file, 0);
-        std::this_thread::sleep_for(std::chrono::milliseconds(100));
-      }
+      while (!lock.try_lock()) wait_a_moment(file);
     }
     if (!has_size(cache_.snapshot(commit_) / file.name, file.size)) {
       if (!has_size(blob, file.size)) download(file, blob);
@@ -178,6 +144,7 @@ class Fetcher {
   const LocateOptions& options_;
   std::string first_weights_;    // of a folder; empty for no preview
   std::string gguf_to_preview_;  // likewise
+  std::optional<FileLock> held_;
   std::uint64_t done_bytes_ = 0;
   std::uint64_t total_bytes_ = 0;
 };
@@ -255,59 +222,63 @@ ModelLocation locate_named(const ModelName& name, const LocateOptions& options) 
   const RepositoryCache cache(cache_folder(), name.repository);
   const std::optional<ModelLocation> cached = find_cached(cache, name.quant, options);
   if (cached && is_offline())
-    return use_without_asking(cache, *cached, "HF_HUB_OFFLINE forbids asking");
+    return use_without_asking(cache, *cached, fmt::format("{} forbids asking", offline_cause()));
   if (cached && !options.update) {
     return gaps_of(cache, *cached).files.empty() ? *cached
                                                  : complete(name, cache, *cached, options);
   }
   if (is_offline()) {
-    fail(ErrorKind::not_found,
-         "{}{}{} is not in the cache at {}, and HF_HUB_OFFLINE forbids a download", name.repository,
-         name.quant.empty() ? "" : ":", name.quant, cache_folder().string());
+    fail(ErrorKind::not_found, "{}{}{} is not in the cache at {}, and {} forbids a download",
+         name.repository, name.quant.empty() ? "" : ":", name.quant, cache_folder().string(),
+         offline_cause());
   }
   return download(name, cache, cached, options);
 }
 
-// A name that is already there keeps its newer snapshot.
-void add_models(const std::string& repository, const std::filesystem::path& snapshot,
-                std::map<std::string, CachedModel>& models) {
-  const auto add = [&](const std::string& name, const std::filesystem::path& path,
-                       const std::vector<std::string>& parts) {
-    if (const auto bytes = cached_bytes(snapshot, parts)) {
-      models.emplace(name, CachedModel{name, path, *bytes});
-    }
-  };
-  const std::vector<std::string> files = snapshot_files(snapshot);
-  add(repository, snapshot, safetensors_files(files));
-  const std::vector<GgufModel> ggufs = gguf_models(files);
-  for (const GgufModel& gguf : ggufs) {
-    add(repository + ":" + selector(gguf, ggufs), snapshot / gguf.files.front(), gguf.files);
+// A name that the hub could have is never guessed at. Only its letter case is taken from the cache,
+// since the hub ignores that and a second spelling would be a second download.
+ModelName in_cached_spelling(ModelName name) {
+  const std::filesystem::path cache = cache_folder();
+  if (!RepositoryCache(cache, name.repository).snapshots().empty()) return name;
+  for (const std::string& repository : cached_repositories(cache)) {
+    if (fits(repository, name, Closeness::other_case)) return {repository, name.quant};
   }
+  return name;
 }
 
-[[noreturn]] void fail_in_cache(const std::filesystem::filesystem_error& error) {
-  fail(ErrorKind::io, "cannot use {}: {}", error.path1().string(), error.code().message());
+ModelName full_name(std::string_view model, const LocateOptions& options) {
+  if (const std::optional<ModelName> name = parse_hub_name(model)) return in_cached_spelling(*name);
+  const InstalledModels installed;
+  const ModelName given = split_name(model);
+  const bool is_short = !contains(given.repository, "/") && has_cache_folder();
+  // A projector's quantisation is its own, and says nothing of which model is meant.
+  const auto found =
+      is_short ? installed.find(options.projector ? given.repository : model) : std::nullopt;
+  if (found) {
+    const ModelName name = split_name(found->name);
+    return options.projector ? ModelName{name.repository, given.quant} : name;
+  }
+  const std::string similar = is_short ? installed.suggest(model) : "";
+  fail(ErrorKind::not_found,
+       "there is no file or folder '{}', and no installed model of that name; {}", model,
+       similar.empty() ? "a model on the hub is named owner/name[:quant]"
+                       : "did you mean " + similar + "?");
 }
 
 }  // namespace
 
 ModelLocation locate_model(std::string_view model, const LocateOptions& options) try {
   if (std::filesystem::exists(model)) return {.path = model};
-  const auto name = parse_name(model);
-  if (!name) {
-    fail(ErrorKind::not_found,
-         "there is no file or folder '{}'; a model on the hub is named owner/name[:quant]", model);
-  }
-  return locate_named(*name, options);
+  return locate_named(full_name(model, options), options);
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
 }
 
 void check_pooling_is_known(std::string_view model) try {
-  const auto name = std::filesystem::exists(model) ? std::nullopt : parse_name(model);
-  if (!name) return;
-  const RepositoryCache cache(cache_folder(), name->repository);
-  const std::optional<ModelLocation> cached = find_cached(cache, name->quant, {});
+  if (std::filesystem::exists(model)) return;
+  const ModelName name = full_name(model, {});
+  const RepositoryCache cache(cache_folder(), name.repository);
+  const std::optional<ModelLocation> cached = find_cached(cache, name.quant, {});
   if (!cached || !gaps_of(cache, *cached).hides_pooling) return;
   fail(ErrorKind::not_found,
        "{} lacks modules.json, which the repository may have and which says how the model pools. "
@@ -316,23 +287,5 @@ void check_pooling_is_known(std::string_view model) try {
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
 }
-
-std::vector<CachedModel> list_cached_models() try {
-  const std::filesystem::path folder = hub_cache_folder();
-  std::map<std::string, CachedModel> by_name;
-  for (const std::string& repository : cached_repositories(folder)) {
-    for (const auto& snapshot : RepositoryCache(folder, repository).snapshots()) {
-      add_models(repository, snapshot, by_name);
-    }
-  }
-  std::vector<CachedModel> models;
-  models.reserve(by_name.size());
-  for (auto& [name, model] : by_name) models.push_back(std::move(model));
-  return models;
-} catch (const std::filesystem::filesystem_error& error) {
-  fail_in_cache(error);
-}
-
-std::filesystem::path hub_cache_folder() { return cache_folder(); }
 
 }  // namespace lockstep::hub

@@ -7,7 +7,6 @@
 #include <functional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace lockstep::hub {
 
@@ -40,23 +39,13 @@ struct ModelLocation {
   std::string load_quant;
 };
 
-/// Finds what `model` stands for: an existing path as it is, or else `owner/name[:quant]`, which
-/// is downloaded unless it is cached. Anything else is a not_found error.
+/// Finds what `model` stands for: an existing path as it is, or else `owner/name[:quant]` or
+/// its address on the hub, which is downloaded unless it is cached, or else a short name of a
+/// cached model, as InstalledModels::find() takes it. Anything else is a not_found error.
 ModelLocation locate_model(std::string_view model, const LocateOptions& options = {});
 
 /// For a model that has been located and is to embed texts with its own pooling. It is a not_found
 /// error if that is a cached snapshot without modules.json, which its repository may have.
 void check_pooling_is_known(std::string_view model);
-
-struct CachedModel {
-  std::string name;  // what locate_model() takes: owner/name, with :quant for a GGUF
-  std::filesystem::path path;
-  std::uint64_t bytes = 0;
-};
-
-/// The complete models in the cache, by name, whichever tool fetched them.
-std::vector<CachedModel> list_cached_models();
-
-std::filesystem::path hub_cache_folder();
 
 }  // namespace lockstep::hub

@@ -11,7 +11,11 @@
 #include <string_view>
 #include <vector>
 
+#include "lockstep/log.h"
+
 namespace lockstep::hub {
+
+struct LocalRepository;
 
 struct InstalledModel {
   /// In the cache `owner/name`, with `:quant` for a GGUF file. In a folder of models, the file's
@@ -33,7 +37,9 @@ class InstalledModels {
  public:
   /// Without a `folder`, the cache. A folder holds GGUF files, and subfolders, one or two deep,
   /// with GGUF files or a Hugging Face model. A folder that does not exist is a not_found error.
-  explicit InstalledModels(std::filesystem::path folder = {});
+  /// A damaged model that is left out is logged at the level `complaints`.
+  explicit InstalledModels(std::filesystem::path folder = {},
+                           LogLevel complaints = LogLevel::warning);
 
   /// Sorted by name. Adapters, projectors and unfinished downloads are left out.
   std::vector<InstalledModel> list() const;
@@ -49,6 +55,10 @@ class InstalledModels {
   /// quantisations are not such a case, since the usual one is chosen.
   std::optional<InstalledModel> find(std::string_view name) const;
 
+  /// For a name that find() does not know: the models that it may have meant, as in "a or b". They
+  /// are the other quantisations of its repository, or those of a similar name. It may be empty.
+  std::string suggest(std::string_view name) const;
+
   /// Deletes a model's own files and returns what it was. It keeps blobs that another model uses,
   /// and removes a link without following it. It does not guess: Ollama's way of naming is a
   /// not_found error like any unknown name, and a repository with several quantisations needs its
@@ -56,10 +66,12 @@ class InstalledModels {
   InstalledModel remove(std::string_view name) const;
 
  private:
-  class Headers;
+  class Reader;
+
+  std::vector<LocalRepository> repositories() const;
 
   std::filesystem::path folder_;
-  std::shared_ptr<Headers> headers_;
+  std::shared_ptr<Reader> reader_;
 };
 
 }  // namespace lockstep::hub

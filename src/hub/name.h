@@ -23,4 +23,19 @@ ModelName split_name(std::string_view text);
 /// can never be mistaken for an absolute path or one that leads upwards.
 std::optional<ModelName> parse_hub_name(std::string_view text);
 
+/// Whether a word in lower case is a count of parameters, such as 135m or 1.7b.
+bool is_size(std::string_view word);
+
+/// A repository's name without its owner.
+std::string_view short_name(std::string_view repository);
+
+/// The ways in which a name can stand for a repository, from the closest.
+enum class Closeness { exact, other_case, without_owner, without_gguf, like_ollama };
+inline constexpr Closeness kAllCloseness[] = {Closeness::exact, Closeness::other_case,
+                                              Closeness::without_owner, Closeness::without_gguf,
+                                              Closeness::like_ollama};
+
+/// Only Closeness::like_ollama looks at the tag, which there may hold a size.
+bool fits(std::string_view repository, const ModelName& wanted, Closeness closeness);
+
 }  // namespace lockstep::hub

@@ -37,8 +37,6 @@ std::string_view first_missing(const std::vector<std::string>& files) {
   return {};
 }
 
-bool is_projector(std::string_view upper) { return upper.find("MMPROJ") != std::string::npos; }
-
 // A drafter is published beside its model, in the same quantisations. Only its own name selects it.
 bool is_drafter(const GgufModel& model) {
   const std::string name = ascii_upper(model.stem.substr(model.stem.rfind('/') + 1));
@@ -54,35 +52,6 @@ bool starts_like_quant(std::string_view upper) {
     if (upper.starts_with(name)) return true;
   }
   return false;
-}
-
-// The last word that names a quantisation: Q4_K_M in "model.Q4_K_M" or "Q4_K_M/my_model".
-std::string quant_in(std::string_view stem) {
-  const std::string upper = ascii_upper(stem);
-  std::string quant;
-  for (std::size_t start = 0; start < upper.size();) {
-    const std::string_view rest = std::string_view(upper).substr(start);
-    const bool found = starts_like_quant(rest);
-    const std::string_view word = rest.substr(0, rest.find_first_of(found ? "-./ " : "-./ _"));
-    if (found) quant = word;
-    start += word.size() + 1;
-  }
-  return quant;
-}
-
-// By its file, its quantisation, or the end of its name as in UD-Q4_K_XL; the closest kind wins.
-std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
-                                       std::string_view quant) {
-  const std::string wanted = ascii_upper(quant);
-  std::vector<const GgufModel*> by_kind[3];
-  for (const GgufModel& model : models) {
-    const std::string stem = ascii_upper(model.stem);
-    if (stem == wanted || ascii_upper(model.files.front()) == wanted) by_kind[0].push_back(&model);
-    if (is_drafter(model)) continue;
-    if (model.quant == wanted) by_kind[1].push_back(&model);
-    if (stem.ends_with("-" + wanted) || stem.ends_with("." + wanted)) by_kind[2].push_back(&model);
-  }
-  return !by_kind[0].empty() ? by_kind[0] : !by_kind[1].empty() ? by_kind[1] : by_kind[2];
 }
 
 std::vector<const GgufModel*> preferred(const std::vector<GgufModel>& models) {
@@ -108,14 +77,51 @@ std::string list_choices(const std::vector<GgufModel>& models) {
 
 }  // namespace
 
+std::string quant_in_name(std::string_view stem) {
+  const std::string upper = ascii_upper(stem);
+  std::string quant;
+  for (std::size_t start = 0; start < upper.size();) {
+    const std::string_view rest = std::string_view(upper).substr(start);
+    const bool found = starts_like_quant(rest);
+    const std::string_view word = rest.substr(0, rest.find_first_of(found ? "-./ :" : "-./ :_"));
+    if (found) quant = word;
+    start += word.size() + 1;
+  }
+  return quant;
+}
+
+std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
+                                       std::string_view quant) {
+  const std::string wanted = ascii_upper(quant);
+  std::vector<const GgufModel*> by_kind[3];
+  for (const GgufModel& model : models) {
+    const std::string stem = ascii_upper(model.stem);
+    if (stem == wanted || ascii_upper(model.files.front()) == wanted) by_kind[0].push_back(&model);
+    if (is_drafter(model)) continue;
+    if (model.quant == wanted) by_kind[1].push_back(&model);
+    if (stem.ends_with("-" + wanted) || stem.ends_with("." + wanted)) by_kind[2].push_back(&model);
+  }
+  return !by_kind[0].empty() ? by_kind[0] : !by_kind[1].empty() ? by_kind[1] : by_kind[2];
+}
+
+std::string without_quant(std::string_view name) {
+  const std::string quant = quant_in_name(name);
+  return std::string(name).erase(ascii_upper(name).rfind(quant), quant.size());
+}
+
+bool is_projector_file(std::string_view file) {
+  const std::string upper = ascii_upper(file);
+  return upper.ends_with(".GGUF") && contains(upper, "MMPROJ");
+}
+
 std::vector<GgufModel> gguf_models(const std::vector<std::string>& files) {
   constexpr std::string_view kExtension = ".GGUF";
   const std::set<std::string_view> present(files.begin(), files.end());
   std::map<std::string, std::vector<std::string>> by_stem;
   for (const std::string& file : files) {
     const std::string upper = ascii_upper(file);
-    if (!upper.ends_with(kExtension) || is_projector(upper)) continue;
-    if (upper.find("IMATRIX") != std::string::npos && quant_in(file).empty()) continue;
+    if (!upper.ends_with(kExtension) || is_projector_file(file)) continue;
+    if (upper.find("IMATRIX") != std::string::npos && quant_in_name(file).empty()) continue;
     const auto shard = formats::ShardName::parse(file);
     if (!shard) {
       by_stem[file.substr(0, file.size() - kExtension.size())] = {file};
@@ -129,7 +135,8 @@ std::vector<GgufModel> gguf_models(const std::vector<std::string>& files) {
   }
   std::vector<GgufModel> models;
   models.reserve(by_stem.size());
-  for (auto& [stem, parts] : by_stem) models.push_back({stem, quant_in(stem), std::move(parts)});
+  for (auto& [stem, parts] : by_stem)
+    models.push_back({stem, quant_in_name(stem), std::move(parts)});
   return models;
 }
 
@@ -188,10 +195,9 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
 Selection select_projector(const std::vector<std::string>& files, std::string_view quant) {
   std::vector<GgufModel> projectors;
   for (const std::string& file : files) {
-    const std::string upper = ascii_upper(file);
-    if (!upper.ends_with(".GGUF") || !is_projector(upper)) continue;
+    if (!is_projector_file(file)) continue;
     const std::string stem = file.substr(0, file.rfind('.'));
-    projectors.push_back({stem, quant_in(stem), {file}});
+    projectors.push_back({stem, quant_in_name(stem), {file}});
   }
   if (projectors.empty()) return {.problem = "has no projector: no GGUF file's name has mmproj"};
   const auto found = quant.empty() ? preferred(projectors) : matching(projectors, quant);

@@ -24,6 +24,13 @@ inline constexpr std::string_view kSettingsFiles[] = {
 /// description of a quantisation.
 std::vector<std::string> settings_files(const std::vector<std::string>& files);
 
+/// The last word that names a quantisation, in upper case: Q4_K_M in "model.q4_k_m" or
+/// "Q4_K_M/my_model". It may be empty.
+std::string quant_in_name(std::string_view stem);
+std::string without_quant(std::string_view name);
+
+bool is_projector_file(std::string_view file);
+
 struct GgufModel {
   std::string stem;   // the path without any shard numbers and the extension
   std::string quant;  // as its name gives it, in upper case; may be empty
@@ -32,6 +39,11 @@ struct GgufModel {
 
 /// Those with all their shards, without vision projectors and importance matrices.
 std::vector<GgufModel> gguf_models(const std::vector<std::string>& files);
+
+/// Those that `quant` names by their file, their quantisation, or the end of their name as in
+/// UD-Q4_K_XL. The closest kind wins.
+std::vector<const GgufModel*> matching(const std::vector<GgufModel>& models,
+                                       std::string_view quant);
 
 /// The shortest `:quant` that picks `model` from `all`.
 std::string selector(const GgufModel& model, const std::vector<GgufModel>& all);

@@ -11,6 +11,8 @@
 namespace lockstep::hub {
 namespace {
 
+thread_local int offline_scopes = 0;
+
 // The first that is set.
 std::string variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
@@ -38,6 +40,10 @@ std::filesystem::path home_folder() {
   if (auto cache = path_variable({"XDG_CACHE_HOME"}); !cache.empty()) return cache / "huggingface";
   if (auto user = path_variable({"HOME"}); !user.empty()) return user / ".cache/huggingface";
   return {};
+}
+
+std::filesystem::path named_cache_folder() {
+  return path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
 }
 
 long timeout_s(const char* name) {
@@ -81,16 +87,26 @@ std::string read_endpoint() {
 
 }  // namespace
 
+bool has_cache_folder() { return !named_cache_folder().empty() || !home_folder().empty(); }
+
 std::filesystem::path cache_folder() {
-  auto cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
-  if (!cache.empty()) return cache;
-  if (home_folder().empty()) {
+  if (auto cache = named_cache_folder(); !cache.empty()) return cache;
+  if (!has_cache_folder()) {
     fail(ErrorKind::not_found, "there is no folder for the model cache; set HOME or HF_HOME");
   }
   return home_folder() / "hub";
 }
 
-bool is_offline() { return is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}); }
+bool is_offline() {
+  return offline_scopes > 0 || is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+}
+
+std::string_view offline_cause() {
+  return offline_scopes > 0 ? "loading on demand" : "HF_HUB_OFFLINE";
+}
+
+OfflineScope::OfflineScope() { ++offline_scopes; }
+OfflineScope::~OfflineScope() { --offline_scopes; }
 
 Settings read_settings() {
   return {.endpoint = read_endpoint(),

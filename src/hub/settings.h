@@ -3,11 +3,27 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace lockstep::hub {
 
+/// It is a not_found error if no variable says where that is.
 std::filesystem::path cache_folder();
+bool has_cache_folder();
+
+/// Whether the hub may not be asked: HF_HUB_OFFLINE says so, or this thread has an OfflineScope.
 bool is_offline();
+/// Which of the two it is, as the subject of "forbids a download".
+std::string_view offline_cause();
+
+/// While one lives, nothing that its thread loads is downloaded. They may nest.
+class OfflineScope {
+ public:
+  OfflineScope();
+  ~OfflineScope();
+  OfflineScope(const OfflineScope&) = delete;
+  OfflineScope& operator=(const OfflineScope&) = delete;
+};
 
 struct Settings {
   std::string endpoint;  // without a final slash

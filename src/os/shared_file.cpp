@@ -18,8 +18,11 @@ FileLock::FileLock(std::filesystem::path path)
 
 FileLock::~FileLock() { close(fd_); }
 
-bool FileLock::try_lock() {
-  if (flock(fd_, LOCK_EX | LOCK_NB) == 0) return true;
+bool FileLock::try_lock() { return try_operation(LOCK_EX); }
+bool FileLock::try_lock_shared() { return try_operation(LOCK_SH); }
+
+bool FileLock::try_operation(int operation) {
+  if (flock(fd_, operation | LOCK_NB) == 0) return true;
   if (errno != EWOULDBLOCK && errno != EINTR) fail_with_errno("lock", path_);
   return false;
 }

@@ -19,8 +19,12 @@ class FileLock {
 
   /// False while another holds it.
   bool try_lock();
+  /// The same for a lock that any number may hold at once, but not beside that of try_lock().
+  bool try_lock_shared();
 
  private:
+  bool try_operation(int operation);
+
   std::filesystem::path path_;
   int fd_;
 };

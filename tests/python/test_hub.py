@@ -562,7 +562,7 @@ def test_refusals_name_their_cause(hub, refusal):
     assert "HF_ENDPOINT" in refusal(HF_ENDPOINT="127.0.0.1")
     assert "HF_HUB_ETAG_TIMEOUT" in refusal(HF_HUB_ETAG_TIMEOUT="soon")
     assert "not one word" in refusal(HF_TOKEN="a\r\nX-Other: b")
-    assert "not a quantisation" in refusal("owner/model:latest")
+    assert "not a quantisation" in refusal("owner/model:newest")
     assert "no file or folder" in refusal("models/typo.gguf")
     gated = {"X-Error-Code": "GatedRepo"}
     hub.front.fault = lambda r: "resolve" in r.path and (r.reply(403, gated) or True)

@@ -1,0 +1,205 @@
+// Names, listing and removal of installed models, in a cache and a folder that the tests lay out.
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "base/hash.h"
+#include "formats/gguf.h"
+#include "hub/cache.h"
+#include "hub/installed.h"
+#include "hub/name.h"
+#include "os/file.h"
+#include "os/shared_file.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace lockstep::hub {
+namespace {
+
+using testing::fails_with;
+using Names = std::vector<std::string>;
+
+class Installed : public ::testing::Test {
+ protected:
+  // Equal contents share a blob, as they do in a real cache.
+  void cache(std::string_view repository, const Names& files, char revision = 'a') {
+    const RepositoryCache place(root_.path(), repository);
+    const std::string commit(40, revision);
+    place.create_folders();
+    for (const std::string& file : files) {
+      const std::string name = file.substr(0, file.find('='));
+      const std::string content = file.substr(file.find('=') + 1);
+      const std::string etag = std::to_string(hash_text(content));
+      root_.write(place.blob(etag).string(), content);
+      place.link(commit, name, etag);
+    }
+    place.set_main(commit);
+  }
+
+  void gguf(const std::string& name, const std::string& type = "model") {
+    formats::Metadata metadata;
+    metadata.set<std::string>("general.type", type);
+    formats::write_gguf(root_.write(name, ""), metadata, {});
+  }
+
+  Names listed() const {
+    Names names;
+    for (const InstalledModel& model : models_.list()) names.push_back(model.name);
+    return names;
+  }
+
+  std::string found(std::string_view name) const {
+    return models_.find(name).value_or(InstalledModel{.name = "nothing"}).name;
+  }
+
+  std::size_t blobs(std::string_view repository) const {
+    return list_folder(RepositoryCache(root_.path(), repository).folder() / "blobs").size();
+  }
+
+  const Names folder_ = {"config.json", "tokenizer.json", "model.safetensors"};
+  testing::TempDir root_;
+  InstalledModels models_{root_.path()};
+};
+
+TEST(ModelNames, AddressesOnTheHubAreNames) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"a/b:latest", "a/b"},
+      {"hf.co/a/b:Q4_0", "a/b:Q4_0"},
+      {"HF.co/a/b:Q4_0:latest", "a/b:Q4_0"},
+      {"https://www.huggingface.co/a/b/", "a/b"},
+      {"https://huggingface.co/a/b?library=x#top", "a/b"},
+      {"https://huggingface.co/a/b/tree/main", "a/b"},
+      {"https://huggingface.co/a/b/tree/main/UD-Q4_K_XL", "a/b:UD-Q4_K_XL"},
+      {"https://huggingface.co/a/b/blob/main/config.json", "a/b"},
+      {"https://huggingface.co/a/b/blob/main/model-00002-of-00003.safetensors", "a/b"},
+      {"https://hf.co/a/b/resolve/main/x%20y/m.gguf?download=true", "a/b:x y/m.gguf"},
+      {"https://hf.co/a/b/blob/main/m-00002-of-00003.gguf", "a/b:m-00001-of-00003.gguf"},
+      {"https://hf.co/datasets/a/b", ""},
+      {"https://hf.co.example/a/b", ""},
+      {"a/b:c/../../d", ""},
+      {"models/m.gguf", ""},
+      {"/a/b", ""},
+      {"b", ""}};
+  for (const auto& [text, name] : cases) {
+    EXPECT_EQ(parse_hub_name(text).value_or(ModelName()).text(), name) << text;
+  }
+  EXPECT_TRUE(fails_with([] { split_name("hf.co/a/b/tree/dev"); }, ErrorKind::unsupported,
+                         {"'dev'", "a/b"}));
+}
+
+TEST_F(Installed, TheClosestNameWinsAndATieListsTheModels) {
+  cache("HF/SmolLM2-135M", folder_);
+  cache("HF/SmolLM2-135M-Instruct", folder_);
+  cache("HF/SmolLM2-1.7B-Instruct", folder_);
+  cache("u/Llama-3.2-1B-Instruct-GGUF", {"l-Q8_0.gguf", "l-Q4_K_M.gguf", "mmproj-F16.gguf"});
+  cache("b/Qwen_Qwen3-14B-GGUF", {"q-Q4_0.gguf"});
+  cache("ibm/granite-4.0-350m", folder_);
+  const std::pair<const char*, const char*> cases[] = {
+      {"hf/smollm2-135m:latest", "HF/SmolLM2-135M"},
+      {"smollm2-135m", "HF/SmolLM2-135M"},
+      {"smollm2:135m-instruct", "HF/SmolLM2-135M-Instruct"},
+      {"smollm2:1.7b-instruct-q4_0", "HF/SmolLM2-1.7B-Instruct:Q4_0"},
+      {"llama-3.2-1b-instruct:q8_0", "u/Llama-3.2-1B-Instruct-GGUF:Q8_0"},
+      {"llama3.2", "u/Llama-3.2-1B-Instruct-GGUF:Q4_K_M"},
+      {"llama3.2:1b", "u/Llama-3.2-1B-Instruct-GGUF:Q4_K_M"},
+      {"hf.co/u/Llama-3.2-1B-Instruct-GGUF/blob/main/l-Q8_0.gguf",
+       "u/Llama-3.2-1B-Instruct-GGUF:Q8_0"},
+      {"qwen3:14b", "b/Qwen_Qwen3-14B-GGUF:Q4_0"},
+      {"granite4:350m", "ibm/granite-4.0-350m"}};
+  for (const auto& [name, model] : cases) EXPECT_EQ(found(name), model) << name;
+  for (const char* name : {"llama3.2:3b", "llama3.2:1b-q6_k", "llama3", "llama", "qwen3:4b", "",
+                           "gpt-4o", "other/SmolLM2-135M", "instruct", ":", "q4_0", ".."}) {
+    EXPECT_EQ(found(name), "nothing") << name;
+  }
+  EXPECT_EQ(found(models_.list().front().path.string()), "nothing");
+  EXPECT_EQ(models_.find("granite4:q4_0").value().load_quant, "Q4_0");
+  EXPECT_EQ(models_.find("llama3.2").value().projector.filename(), "mmproj-F16.gguf");
+  EXPECT_TRUE(fails_with([&] { found("smollm2:135m"); }, ErrorKind::invalid_argument,
+                         {"HF/SmolLM2-135M, HF/SmolLM2-135M-Instruct"}));
+  EXPECT_EQ(models_.suggest("granit-4.0-350m"), "ibm/granite-4.0-350m");
+  EXPECT_EQ(models_.suggest("qwen3:4b"), "b/Qwen_Qwen3-14B-GGUF:Q4_0");
+  EXPECT_EQ(models_.suggest("hello"), "");
+}
+
+TEST_F(Installed, AFolderOffersOnlyWholeModels) {
+  for (const char* name : {"one.gguf", "a:b.GGUF", "sub/m-Q4_0.gguf", "two/m-Q4_0.gguf",
+                           "two/m-Q8_0.gguf", "owner/name/m.gguf", "sub.gguf", ".hidden/m.gguf",
+                           "mmproj.gguf", "part-00001-of-00002.gguf", "busy.gguf"}) {
+    gguf(name);
+  }
+  gguf("tuned.gguf", "adapter");
+  root_.write("busy.gguf.aria2", "");
+  root_.write("cut.gguf", "GGUF");
+  for (const std::string& file : folder_) root_.write("half/" + file, "");
+  const Names names = {"a:b", "one", "owner/name", "sub", "sub.gguf", "two:Q4_0", "two:Q8_0"};
+  EXPECT_EQ(listed(), names);
+  for (const std::string& name : names) EXPECT_EQ(found(name + ":latest"), name);
+  EXPECT_EQ(found("ONE.gguf"), "one");
+  EXPECT_EQ(found("tuned"), "nothing");
+  gguf("cut.gguf");
+  const InstalledModel cut = models_.find("cut").value();
+  EXPECT_EQ(cut.bytes, file_size(root_ / "cut.gguf"));
+  EXPECT_LT(std::chrono::abs(std::chrono::system_clock::now() - cut.modified),
+            std::chrono::hours(1));
+}
+
+TEST_F(Installed, RemovalTakesEveryRevisionAndKeepsWhatOthersUse) {
+  cache("o/m", {"m-Q4_0.gguf=old"}, 'b');
+  cache("o/m", {"m-Q4_0.gguf=same", "in/m-Q8_0.gguf=same", "mmproj.gguf", "README.md"});
+  EXPECT_TRUE(fails_with([&] { models_.remove("o/m"); }, ErrorKind::invalid_argument,
+                         {"o/m:Q4_0, o/m:Q8_0"}));
+  EXPECT_EQ(models_.remove("M:q4_0").name, "o/m:Q4_0");
+  EXPECT_EQ(listed(), Names{"o/m:Q8_0"});
+  EXPECT_EQ(blobs("o/m"), 3);
+  models_.remove("o/m");
+  EXPECT_FALSE(exists(root_ / "models--o--m"));
+
+  cache("o/big-1B", folder_);
+  cache("o/big-1B", {"model.onnx", "vocab.txt"});
+  for (const char* guess : {"o/big-1B:Q4_0", "big:1b"}) {
+    EXPECT_TRUE(fails_with([&] { models_.remove(guess); }, ErrorKind::not_found, {"o/big-1B?"}));
+  }
+  models_.remove("big-1b");
+  EXPECT_EQ(snapshot_files(root_ / "models--o--big-1B/snapshots" / std::string(40, 'a')),
+            (Names{"model.onnx", "vocab.txt"}));
+  EXPECT_EQ(blobs("o/big-1B"), 2);
+}
+
+TEST_F(Installed, RemovalIsRefusedDuringADownload) {
+  cache("o/m", {"m.gguf"});
+  const RepositoryCache place(root_.path(), "o/m");
+  for (const std::filesystem::path& path : {place.lock("other"), place.whole_lock()}) {
+    FileLock download(path);
+    ASSERT_TRUE(download.try_lock_shared());
+    EXPECT_TRUE(fails_with([&] { models_.remove("m"); }, ErrorKind::io, {"being downloaded"}));
+  }
+  EXPECT_EQ(listed(), Names{"o/m:m"});
+}
+
+TEST_F(Installed, RemovalFollowsNoLink) {
+  gguf(".away/x/a-Q4_0.gguf");
+  gguf(".away/y/b-Q4_0.gguf");
+  gguf(".away/y/b-Q8_0.gguf");
+  gguf("own/real.gguf");
+  root_.write("own/notes.txt", "mine");
+  create_symlink(root_ / ".away/x/a-Q4_0.gguf", root_ / "file.gguf");
+  create_symlink(root_ / "own/real.gguf", root_ / "alias.gguf");
+  create_directory_symlink(root_ / ".away/x", root_ / "x");
+  create_directory_symlink(root_ / ".away/y", root_ / "y");
+  cache("o/m", {"README.md"});
+  create_symlink(root_ / ".away/x/a-Q4_0.gguf",
+                 root_ / "models--o--m/snapshots" / std::string(40, 'a') / "m.gguf");
+
+  EXPECT_TRUE(fails_with([&] { models_.remove("y:Q4_0"); }, ErrorKind::invalid_argument, {"link"}));
+  EXPECT_TRUE(
+      fails_with([&] { models_.remove("own"); }, ErrorKind::invalid_argument, {"alias.gguf"}));
+  for (const char* name : {"file", "x", "o/m", "alias", "own"}) models_.remove(name);
+  EXPECT_EQ(listed(), (Names{"y:Q4_0", "y:Q8_0"}));
+  EXPECT_EQ(snapshot_files(root_ / ".away").size(), 3);
+  EXPECT_EQ(snapshot_files(root_ / "own"), Names{"notes.txt"});
+}
+
+}  // namespace
+}  // namespace lockstep::hub
