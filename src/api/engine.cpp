@@ -12,6 +12,7 @@
 #include "api/generation_state.h"
 #include "api/measure/measure.h"
 #include "api/prompt_tokens.h"
+#include "api/unreadable.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
@@ -89,8 +90,9 @@ class Engine::Parts {
 
   chat::Prompt format(const Conversation& conversation, Params pinned,
                       tokenizer::TokenBudget* budget) {
-    return formatter().prepare(conversation.messages, conversation.options, std::move(pinned),
-                               budget);
+    const auto readable = api::without_unreadable_media(conversation.messages, info.facts);
+    return formatter().prepare(readable ? *readable : conversation.messages, conversation.options,
+                               std::move(pinned), budget);
   }
 
   /// Fills in `request.prompt` and whatever else the prompt decides. For a chat it returns the

@@ -11,6 +11,7 @@
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
 #include "options/tables.h"
+#include "options/tools.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
 #include "tokenizer/tokenizer.h"
@@ -57,6 +58,7 @@ Json describe_service(const Setup& setup) {
                            options.embedding_normalize.value_or(2)});
   for (const Tool& tool : chat.tools) {
     json.push_back(Json::array({tool.name, tool.description, tool.parameters}));
+    if (tool.strict || tool.text_input) json.push_back(options::tool_json(tool));
   }
   if (chat.system_prompt) json.push_back(*chat.system_prompt);
   return json;

@@ -13,6 +13,7 @@
 #include "base/strings.h"
 #include "base/utf8.h"
 #include "options/tables.h"
+#include "options/tools.h"
 
 namespace lockstep::options {
 namespace {
@@ -294,7 +295,7 @@ class ValueReader {
     }
   }
   void read(const Json& json, std::vector<Tool>& out) const {
-    out = JsonReader(json, std::string(option_.name)).map(read_tool);
+    out = read_tools(JsonReader(json, std::string(option_.name)));
   }
   void read(const Json& json, Params& out) const {
     const JsonReader fields(json, std::string(option_.name));
@@ -376,11 +377,7 @@ struct ValueWriter {
   }
 
   Json operator()(const TextOrTokens& value) const { return std::visit(*this, value); }
-  Json operator()(const Tool& tool) const {
-    Json function = {{"name", tool.name}, {"description", tool.description}};
-    if (!tool.parameters.empty()) function["parameters"] = parse_json(tool.parameters, tool.name);
-    return {{"type", "function"}, {"function", std::move(function)}};
-  }
+  Json operator()(const Tool& tool) const { return tool_json(tool); }
   template <class T>
   Json operator()(const std::optional<T>& value) const {
     return value ? (*this)(*value) : Json();
@@ -562,19 +559,6 @@ std::uint64_t parse_mebibytes(std::string_view text) {
 
 std::string_view stage_name(Stage stage) {
   return kStageSpellings.at(static_cast<std::size_t>(stage)).name;
-}
-
-Tool read_tool(const JsonReader& tool) {
-  const JsonReader function = function_of(tool);
-  return {function["name"].text(), function["description"].text_or(),
-          json_text(function["parameters"])};
-}
-
-JsonReader function_of(const JsonReader& wrapper) {
-  if (const JsonReader type = wrapper["type"]; !type.text_or().empty()) {
-    type.one_of({"function"}, ErrorKind::unsupported);
-  }
-  return wrapper["function"] ? wrapper["function"] : wrapper;
 }
 
 std::string json_text(const JsonReader& value) {

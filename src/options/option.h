@@ -107,11 +107,6 @@ std::string expected_value(const Option& option, ConstValue value);
 std::uint64_t parse_mebibytes(std::string_view text);
 std::string_view stage_name(Stage stage);
 
-// The value of the option `tools` is a list of functions in OpenAI's form.
-
-Tool read_tool(const JsonReader& tool);
-/// The fields of a function, which the Responses API and MCP give without OpenAI's wrapper.
-JsonReader function_of(const JsonReader& wrapper);
 /// A value that may be a JSON object or its text, as text. Empty if it is absent.
 std::string json_text(const JsonReader& value);
 

@@ -7,6 +7,7 @@
 #include "base/spelling.h"
 #include "formats/metadata.h"
 #include "options/tables.h"
+#include "options/tools.h"
 
 namespace lockstep::options {
 namespace {
@@ -18,9 +19,8 @@ void add_sequence_breaker(std::string_view text, Params& params) {
 }
 
 void add_tools(std::string_view text, ChatOptions& chat) {
-  JsonReader::parse(text, "tools").each([&](const JsonReader& tool) {
-    chat.tools.push_back(read_tool(tool));
-  });
+  for (Tool& tool : read_tools(JsonReader::parse(text, "tools")))
+    chat.tools.push_back(std::move(tool));
 }
 
 void parse_tool_choice(std::string_view choice, ChatOptions& chat) {

@@ -1,123 +1,11 @@
-// Anthropic's /v1/messages. Its messages are read here, and its other fields are rewritten as
-// OpenAI's.
+// Anthropic's /v1/messages. Its fields are rewritten as OpenAI's, and the reply's blocks become
+// content blocks. history/anthropic_blocks.h reads its messages and tools.
 
-#include <algorithm>
-
-#include "protocol/client_compat.h"
+#include "protocol/history/anthropic_blocks.h"
 #include "protocol/routes.h"
 
 namespace lockstep::protocol {
 namespace {
-
-void add_line(std::string& text, const std::string& line) {
-  if (!text.empty()) text += '\n';
-  text += line;
-}
-
-std::string anthropic_text(const JsonReader& content);
-
-std::string block_text(const JsonReader& block) {
-  const std::string& type =
-      block["type"].one_of({"text", "search_result", "document"}, ErrorKind::unsupported);
-  if (type == "text") return block["text"].text();
-  if (type == "search_result") {
-    return fmt::format("{}\n{}\n{}", block["title"].text_or(), block["source"].text_or(),
-                       anthropic_text(block["content"]));
-  }
-  const JsonReader source = block["source"];
-  const std::string& kind = source["type"].one_of({"text", "content"}, ErrorKind::unsupported);
-  std::string text;
-  for (const std::string_view field : {"title", "context"}) {
-    if (const std::string line = block[field].text_or(); !line.empty()) text += line + '\n';
-  }
-  return text + anthropic_text(source[kind == "text" ? "data" : "content"]);
-}
-
-/// A text, or a list of blocks that hold only text.
-std::string anthropic_text(const JsonReader& content) {
-  if (!content->is_array()) return content.text();
-  std::string text;
-  content.each([&](const JsonReader& block) { add_line(text, block_text(block)); });
-  return text;
-}
-
-ContentPart read_block(const JsonReader& block) {
-  if (block["type"].text() != "image") return block_text(block);
-  const JsonReader source = block["source"];
-  const std::string& kind = source["type"].one_of({"base64", "url"}, ErrorKind::unsupported);
-  return read_media(source[kind == "url" ? "url" : "data"]);
-}
-
-Message read_assistant_blocks(const JsonReader& blocks) {
-  Message message{.role = "assistant"};
-  blocks.each([&](const JsonReader& block) {
-    const std::string& type = block["type"].text();
-    if (type == "thinking") {
-      add_line(message.reasoning_content, block["thinking"].text());
-    } else if (type == "tool_use") {
-      message.tool_calls.push_back(
-          {block["id"].text(), block["name"].text(), dump_json(block["input"].object())});
-    } else if (type != "redacted_thinking") {  // which only Anthropic can read
-      add_line(message.content, block_text(block));
-    }
-  });
-  return message;
-}
-
-Message read_tool_result(const JsonReader& block) {
-  const JsonReader content = block["content"];
-  std::vector<ContentPart> parts;
-  if (content->is_array()) {
-    parts = content.map(read_block);
-  } else {
-    parts.emplace_back(content.text_or());
-  }
-  // No template has a place of its own for this.
-  if (block["is_error"].get_or(false)) {
-    if (parts.empty() || std::holds_alternative<Media>(parts.front())) parts.emplace(parts.begin());
-    std::get<std::string>(parts.front()).insert(0, "Error: ");
-  }
-  Message message = message_of_parts("tool", parts);
-  message.tool_call_id = block["tool_use_id"].text();
-  return message;
-}
-
-/// Results of tools become messages of their own, before the text.
-void add_anthropic_message(const JsonReader& message, std::vector<Message>& messages) {
-  const std::string& role = message["role"].one_of({"user", "assistant", "system"});
-  const JsonReader content = message["content"];
-  if (!content->is_array()) return messages.push_back({role, content.text()});
-  if (role == "assistant") return messages.push_back(read_assistant_blocks(content));
-  const std::size_t before = messages.size();
-  std::vector<ContentPart> parts;
-  content.each([&](const JsonReader& block) {
-    if (block["type"].text() != "tool_result") return parts.push_back(read_block(block));
-    messages.push_back(read_tool_result(block));
-  });
-  Message rest = message_of_parts(role, parts);
-  if (messages.size() == before || !rest.content.empty() || !rest.attachments.empty()) {
-    messages.push_back(std::move(rest));
-  }
-}
-
-std::vector<Message> read_anthropic_messages(const JsonReader& body) {
-  std::vector<Message> messages;
-  if (const JsonReader system = body["system"]; !system->empty() && system.json() != "") {
-    messages.push_back({"system", without_billing_stamp(anthropic_text(system))});
-  }
-  const JsonReader given = body["messages"];
-  if (given.array().empty()) fail(ErrorKind::invalid_argument, "there are no messages");
-  given.each([&](const JsonReader& message) { add_anthropic_message(message, messages); });
-  return messages;
-}
-
-Json translate_tool(const JsonReader& tool) {
-  if (!tool["type"].text_or().empty()) tool["type"].one_of({"custom"}, ErrorKind::unsupported);
-  if (!tool["input_schema"]) tool["input_schema"].reject("a schema");
-  return {{"name", tool["name"].text()},
-          {"description", tool["description"].text_or()},
-          {"parameters", tool["input_schema"].json()}};
-}
 
 void translate_tool_choice(const JsonReader& choice, Json& fields) {
   if (!choice || choice.object().empty()) return;
@@ -138,19 +26,23 @@ void translate_thinking(const JsonReader& thinking, Json& fields) {
   forward(thinking["budget_tokens"], fields, "reasoning_budget_tokens");
 }
 
-/// All the fields but the messages, as in OpenAI's chat.
-Json translate_anthropic_fields(const JsonReader& body) {
-  body.refuse({"container", "mcp_servers"});
+/// All the other fields, as in OpenAI's chat.
+Json translate_anthropic_fields(const JsonReader& body, const Json& from_history) {
+  body.refuse({"compaction"});
+  // Nothing is kept for a thread, so a request that continues one would lack its history.
+  if (body["thread"]["type"].json() == "continue") body.refuse({"thread"});
+  leave_out_provider_fields(body, {"container", "mcp_servers"},
+                            from_history.contains("tools") && !from_history["tools"].empty());
   body.ignore({"cache_control", "context_management", "inference_geo", "speed", "diagnostics",
                "user_profile_id", "workspace_id"});
   Json fields = Json::object();
-  if (body["tools"]) fields["tools"] = body["tools"].map(translate_tool);
   translate_tool_choice(body["tool_choice"], fields);
   translate_thinking(body["thinking"], fields);
   forward(body["stop_sequences"], fields, "stop");
   forward(body["output_config"]["effort"], fields, "reasoning_effort");
   forward(body["output_format"], fields, "response_format");
   forward(body["output_config"]["format"], fields, "response_format");
+  fields.update(from_history);
   if (const JsonReader extra = body["extra_params"]) {
     check_field_count(extra);
     fields.update(extra.unread());
@@ -158,12 +50,6 @@ Json translate_anthropic_fields(const JsonReader& body) {
   Json all = body.unread();
   all.update(fields);
   return all;
-}
-
-/// A call that was cut short has no object to give, and `stop_reason` tells of that.
-Json call_input(const std::string& arguments) {
-  const Json input = Json::accept(arguments) ? parse_json(arguments, "the arguments") : Json();
-  return input.is_object() ? input : Json::object();
 }
 
 Json content_block(const ReplyBlock& block) {
@@ -174,7 +60,7 @@ Json content_block(const ReplyBlock& block) {
   return {{"type", "tool_use"},
           {"id", block.call_id},
           {"name", block.name},
-          {"input", call_input(block.text)}};
+          {"input", arguments_object(block.text)}};
 }
 
 /// Unlike OpenAI's, these input tokens leave out the cached ones.
@@ -273,8 +159,8 @@ class AnthropicResponse : public BlockResponse {
 }  // namespace
 
 GenerationRequest read_anthropic_request(const CallContext& call, const JsonReader& body) {
-  std::vector<Message> messages = read_anthropic_messages(body);
-  const JsonReader fields(translate_anthropic_fields(body), body.path());
+  auto [messages, settings] = read_anthropic_input(body);
+  const JsonReader fields(translate_anthropic_fields(body, settings), body.path());
   const Delivery delivery = read_delivery(call, fields);
   GenerationRequest request = read_chat(call, std::move(messages), fields);
   require_one_choice(request.params, "/v1/messages");

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "lockstep/version.h"
+#include "protocol/history/openai_messages.h"
 #include "protocol/result.h"
 #include "protocol/routes.h"
+#include "protocol/text_input.h"
 #include "text/utf8_gate.h"
 
 namespace lockstep::protocol {
@@ -125,9 +128,16 @@ class ChoicesResponse : public Response {
 
 class ChatResponse : public ChoicesResponse {
  public:
-  ChatResponse(const CallContext& call, Delivery delivery)
+  /// With `uses_functions`, a call has the form of the older interface.
+  ChatResponse(const CallContext& call, Delivery delivery, std::span<const Tool> tools,
+               bool uses_functions)
       : ChoicesResponse(call, delivery,
-                        {kChatIdPrefix, "chat.completion", "chat.completion.chunk"}) {}
+                        {kChatIdPrefix, "chat.completion", "chat.completion.chunk"}),
+        uses_functions_(uses_functions) {
+    for (const Tool& tool : tools) {
+      if (tool.text_input) custom_tools_.insert(tool.name);
+    }
+  }
 
  private:
   bool add_opening(LazyObject& object, int /*choice*/) override {
@@ -143,18 +153,52 @@ class ChatResponse : public ChoicesResponse {
       delta["content"] = "";
     }
     object.fields()["delta"] = std::move(delta);
+    reshape_calls(object.fields(), "delta", chunk.choice);
     add_logprobs(object, chunk);
   }
 
   void add_whole(LazyObject& object, int choice) override {
     object.fields()["message"] = message_json(reply(choice));
+    reshape_calls(object.fields(), "message", choice);
     add_logprobs(object, completion(choice));
+  }
+
+  /// Rewrites the calls in a choice's `message` or `delta` that are not in a function's usual form.
+  void reshape_calls(Json& fields, const char* name, int choice) {
+    if (uses_functions_ && fields["finish_reason"] == "tool_calls") {
+      fields["finish_reason"] = "function_call";
+    }
+    Json& message = fields[name];
+    if (!message.contains("tool_calls")) return;
+    if (uses_functions_) {
+      Json function = std::move(message["tool_calls"][0]["function"]);
+      message.erase("tool_calls");
+      message["function_call"] = std::move(function);
+      return;
+    }
+    std::size_t position = 0;
+    for (Json& call : message["tool_calls"]) {
+      const std::size_t index = call.value("index", position++);
+      if (!custom_tools_.contains(reply(choice).tool_calls[index].name)) continue;
+      Json custom = std::move(call["function"]);
+      const std::string input =
+          decoders_[{choice, index}].add(custom["arguments"].get<std::string>());
+      custom.erase("arguments");
+      custom["input"] = input;
+      call.erase("function");
+      if (call.contains("type")) call["type"] = "custom";
+      call["custom"] = std::move(custom);
+    }
   }
 
   void add_logprobs(LazyObject& object, const Output& output) const {
     if (output.probabilities.empty()) return;
     object.set("logprobs", R"({"content":)" + logprobs_text(output.probabilities) + "}");
   }
+
+  const bool uses_functions_;
+  std::set<std::string> custom_tools_;
+  std::map<std::pair<int, std::size_t>, TextInputDecoder> decoders_;  // by choice and call
 };
 
 /// Counts the bytes that start a character, so that the counts of a text's parts add up.
@@ -288,11 +332,12 @@ void allow_zero_alternatives(const JsonReader& count, Params& params, Delivery& 
 
 GenerationRequest read_chat_completion(const CallContext& call, const JsonReader& body) {
   Delivery delivery = read_delivery(call, body);
-  body["messages"].array();
-  GenerationRequest request = read_chat(call, body["messages"].map(read_message), body);
+  GenerationRequest request = read_chat(call, read_openai_messages(body["messages"]), body);
   if (body["logprobs"].json() == true)
     allow_zero_alternatives(body["top_logprobs"], request.params, delivery);
-  request.response = std::make_unique<ChatResponse>(call, delivery);
+  request.response = std::make_unique<ChatResponse>(
+      call, delivery, std::get<Conversation>(request.prompts.front()).options.tools,
+      !body["functions"]->empty());
   return request;
 }
 

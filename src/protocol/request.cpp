@@ -6,6 +6,8 @@
 
 #include "base/typed_errors.h"
 #include "options/tables.h"
+#include "options/tools.h"
+#include "protocol/history/history.h"
 #include "protocol/routes.h"
 #include "protocol/vllm.h"
 
@@ -61,15 +63,19 @@ GenerationRequest finish_request(Prompt prompt, const JsonReader& body) {
   return request;
 }
 
-/// OpenAI's chat gives the data in an object, and the Responses API gives an image's as a string.
-Media read_media_part(const JsonReader& part, std::string_view name, std::string_view inner_name) {
-  if (part["file_id"]) part["file_id"].reject("a data URI", ErrorKind::unsupported);
-  return read_media(part[name]->is_object() ? part[name][inner_name] : part[name]);
-}
-
-ToolCall read_tool_call(const JsonReader& call) {
-  const JsonReader function = options::function_of(call);
-  return {call["id"].text_or(), function["name"].text(), options::json_text(function["arguments"])};
+/// `functions` and `function_call` are OpenAI's older names for `tools` and `tool_choice`.
+void read_functions(const JsonReader& body, ChatOptions& chat) {
+  if (!body["functions"]->empty()) {
+    if (!body["tools"]->empty()) {
+      fail(ErrorKind::invalid_argument, "the request has both functions and tools");
+    }
+    chat.tools = options::read_tools(body["functions"]);
+    chat.parallel_tool_calls = false;  // The reply has room for one call.
+  }
+  if (const JsonReader choice = body["function_call"]; !choice->empty()) {
+    const JsonReader renamed(Json{{"tool_choice", choice.json()}}, "function_call");
+    choice.locate_errors([&] { options::table<ChatOptions>().read(renamed, chat); });
+  }
 }
 
 }  // namespace
@@ -92,10 +98,7 @@ void check_field_count(const JsonReader& object) {
 
 GenerationRequest read_chat(const CallContext& call, std::vector<Message> messages,
                             const JsonReader& body) {
-  body.refuse({"audio", "web_search_options", "function_call"});
-  if (body["functions"]) {
-    fail(ErrorKind::unsupported, "the field 'functions' is not supported; use 'tools'");
-  }
+  body.refuse({"audio"});
   if (const JsonReader kinds = body["modalities"];
       !kinds->empty() && kinds.json() != Json::array({"text"})) {
     kinds.reject("only text", ErrorKind::unsupported);
@@ -103,6 +106,8 @@ GenerationRequest read_chat(const CallContext& call, std::vector<Message> messag
   Conversation conversation{std::move(messages), call.options.chat};
   if (call.template_time) conversation.options.template_time = call.template_time;
   options::table<ChatOptions>().read(body, conversation.options);
+  read_functions(body, conversation.options);
+  leave_out_provider_fields(body, {"web_search_options"}, !conversation.options.tools.empty());
   return finish_request(std::move(conversation), body);
 }
 
@@ -173,61 +178,12 @@ MixedPrompt read_mixed_prompt(const JsonReader& list) {
   return prompt;
 }
 
-Media read_media(const JsonReader& data) {
-  const std::string& text = data.text();
-  return data.locate_errors([&] { return Media::from_data_uri(text); });
-}
-
-Message read_message(const JsonReader& fields) {
-  const std::string& role = fields["role"].text();
-  const JsonReader content = fields["content"];
-  Message message = content->is_array() ? message_of_parts(role, content.map(read_content_part))
-                                        : Message{.role = role};
-  if (!content->is_array() && (content || role != "assistant")) message.content = content.text();
-  const JsonReader reasoning = fields["reasoning"];
-  message.reasoning_content = fields["reasoning_content"].text_or();
-  if (message.reasoning_content.empty()) message.reasoning_content = reasoning.text_or();
-  message.tool_calls = fields["tool_calls"].map(read_tool_call);
-  message.tool_call_id = fields["tool_call_id"].text_or();
-  message.name = fields["name"].text_or();
-  if (!fields.unread().empty()) {
-    // A template can tell a null from an absent field, so the nulls go along.
-    Json extra = fields.json();
-    for (const char* name : {"role", "content", "reasoning_content", "reasoning", "tool_calls",
-                             "tool_call_id", "name"}) {
-      extra.erase(name);
-    }
-    message.extra_fields = dump_json(extra);
+void leave_out_provider_fields(const JsonReader& body, JsonReader::Names names, bool has_tools) {
+  if (!has_tools) body.refuse(names);
+  for (const std::string_view name : names) {
+    if (!body[name] || body[name].json() == Json::array()) continue;
+    notify(LogLevel::warning, "leaving out {}, which is for a provider's own tools", name);
   }
-  return message;
-}
-
-ContentPart read_content_part(const JsonReader& part) {
-  const std::string& type =
-      part["type"].one_of({"text", "input_text", "output_text", "refusal", "image_url",
-                           "input_image", "input_audio", "audio_url"},
-                          ErrorKind::unsupported);
-  if (type == "image_url" || type == "input_image")
-    return read_media_part(part, "image_url", "url");
-  if (type == "input_audio") return read_media_part(part, type, "data");
-  if (type == "audio_url") return read_media_part(part, type, "url");
-  return part[type == "refusal" ? "refusal" : "text"].text();
-}
-
-Message message_of_parts(std::string role, const std::vector<ContentPart>& parts) {
-  Message message{.role = std::move(role)};
-  bool follows_text = false;
-  for (const ContentPart& part : parts) {
-    if (const auto* media = std::get_if<Media>(&part)) {
-      message.attachments.push_back({*media, message.content.size()});
-      follows_text = false;
-    } else {
-      if (follows_text) message.content += '\n';
-      message.content += std::get<std::string>(part);
-      follows_text = !message.content.empty();
-    }
-  }
-  return message;
 }
 
 }  // namespace lockstep::protocol

@@ -8,7 +8,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "base/json_reader.h"
@@ -49,16 +48,9 @@ void require_one_choice(Params& params, std::string_view route);
 /// A text; llama-server's object of a text and media; or a list of token ids and texts.
 Prompt read_prompt(const JsonReader& prompt);
 MixedPrompt read_mixed_prompt(const JsonReader& list);
-/// An image or a sound, as a data URI or bare base 64.
-Media read_media(const JsonReader& data);
-/// A message in OpenAI's form.
-Message read_message(const JsonReader& message);
-
-using ContentPart = std::variant<std::string, Media>;
-/// An item of a message's content, in OpenAI's form.
-ContentPart read_content_part(const JsonReader& part);
-/// A newline goes between two texts, and nothing beside an image or a sound.
-Message message_of_parts(std::string role, const std::vector<ContentPart>& parts);
+/// For fields that set up a provider's own tools. Like those tools, they are left out with a
+/// warning beside ordinary ones, and are refused alone.
+void leave_out_provider_fields(const JsonReader& body, JsonReader::Names names, bool has_tools);
 
 /// For a route whose fields are rewritten as OpenAI's: copies a value, if it is there.
 inline void forward(const JsonReader& value, Json& fields, std::string_view name) {

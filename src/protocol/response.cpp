@@ -186,6 +186,11 @@ LazyText Response::logprobs_text(std::span<const TokenProbabilities> positions) 
   return probabilities_text(std::move(shown), call_.model->tokenizer, params().post_sampling_probs);
 }
 
+Json arguments_object(const std::string& arguments) {
+  const Json parsed = Json::accept(arguments) ? parse_json(arguments, "the arguments") : Json();
+  return parsed.is_object() ? parsed : Json::object();
+}
+
 void BlockResponse::write_chunk(const Chunk& chunk) {
   // The end of the open call comes before any text that arrives with it.
   for (const ToolCallDelta& call : chunk.delta.tool_calls) {

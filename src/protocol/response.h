@@ -141,6 +141,9 @@ struct ReplyBlock {
   std::string name;
 };
 
+/// For a route that gives arguments as an object. Those of a call that was cut short are {}.
+Json arguments_object(const std::string& arguments);
+
 /// A response of one choice, whose reply is cut into blocks that open, grow and close one after
 /// another, as Anthropic's content blocks and the Responses API's output items do.
 class BlockResponse : public Response {

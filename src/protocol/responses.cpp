@@ -1,169 +1,17 @@
-// OpenAI's /v1/responses. Its input items are joined into messages here, and its other fields are
-// rewritten as those of a chat.
+// OpenAI's /v1/responses. Its fields are rewritten as those of a chat, and the reply's blocks
+// become output items. history/response_items.h reads its input.
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 
 #include "options/tables.h"
+#include "protocol/history/response_items.h"
 #include "protocol/response_store.h"
 #include "protocol/routes.h"
+#include "protocol/text_input.h"
 
 namespace lockstep::protocol {
 namespace {
-
-/// References let a short request stand for a long input.
-constexpr std::size_t kMaxReferencedBytes = std::size_t{32} << 20;
-
-/// Finds the items that a request names by their ids.
-class StoredItems {
- public:
-  explicit StoredItems(const ResponseStore& store) : store_(store) {}
-
-  Json find(const std::string& id) {
-    const std::size_t begin = id.find('_');
-    const std::string response =
-        "resp" + id.substr(std::min(begin, id.size()), id.rfind('_') - begin);
-    auto [found, is_new] = outputs_.try_emplace(response);
-    if (is_new) found->second = parse_json(store_.items(response).output, "the stored output");
-    for (const Json& item : found->second) {
-      if (item["id"] != id) continue;
-      bytes_ += dump_json(item).size();
-      if (bytes_ <= kMaxReferencedBytes) return item;
-      fail(ErrorKind::limit_exceeded, "the items referred to come to more than {} MiB",
-           kMaxReferencedBytes >> 20);
-    }
-    fail(ErrorKind::not_found, "there is no item '{:.100}'", id);
-  }
-
- private:
-  const ResponseStore& store_;
-  std::map<std::string, Json> outputs_;
-  std::size_t bytes_ = 0;
-};
-
-/// Joins items into messages. The reasoning, text and calls of one turn are one message.
-class ItemReader {
- public:
-  void add(const JsonReader& item) {
-    item.object();
-    const std::string type =
-        item["type"].text_or().empty()
-            ? "message"
-            : item["type"].one_of({"message", "reasoning", "function_call", "function_call_output"},
-                                  ErrorKind::unsupported);
-    if (type == "reasoning") {
-      const JsonReader parts = item[item["content"]->empty() ? "summary" : "content"];
-      if (!parts->empty()) append(assistant().reasoning_content, "\n", text_of(parts));
-    } else if (type == "function_call") {
-      assistant().tool_calls.push_back(
-          {item["call_id"].text(), item["name"].text(), item["arguments"].text_or()});
-    } else if (type == "function_call_output") {
-      messages.emplace_back(message_with("tool", item["output"])).tool_call_id =
-          item["call_id"].text();
-    } else if (item["role"].text() == "user") {
-      messages.push_back(message_with("user", item["content"]));
-    } else {
-      add_message(item["role"].text(), text_of(item["content"]));
-    }
-  }
-
-  void add_message(const std::string& role, const std::string& text) {
-    if (role == "assistant") return append(assistant().content, "\n", text);
-    // Many templates take one system message, and agents send instructions and then a developer's.
-    const auto instructs = [](std::string_view name) {
-      return name == "system" || name == "developer";
-    };
-    if (instructs(role) && messages.size() == 1 && instructs(messages.front().role)) {
-      return append(messages.front().content, "\n\n", text);
-    }
-    messages.push_back({role, text});
-  }
-
-  std::vector<Message> messages;
-
- private:
-  static Message message_with(std::string role, const JsonReader& content) {
-    const auto is_media_part = [](const Json& part) {
-      const Json* type = optional_field(part, "type");
-      return type != nullptr && (*type == "input_image" || *type == "input_audio");
-    };
-    if (content->is_array() && std::any_of(content->begin(), content->end(), is_media_part)) {
-      return message_of_parts(std::move(role), content.map(read_content_part));
-    }
-    return {std::move(role), text_of(content)};
-  }
-
-  static std::string text_of(const JsonReader& content) {
-    if (!content->is_array()) return content.text();
-    std::string text;
-    content.each([&](const JsonReader& part) {
-      const std::string& type = part["type"].text();
-      if (type != "refusal" && type != "text" && !type.ends_with("_text")) {
-        part["type"].reject("text", ErrorKind::unsupported);
-      }
-      append(text, "\n", part[type == "refusal" ? "refusal" : "text"].text());
-    });
-    return text;
-  }
-
-  static void append(std::string& text, std::string_view separator, const std::string& more) {
-    if (!text.empty()) text += separator;
-    text += more;
-  }
-
-  Message& assistant() {
-    if (messages.empty() || messages.back().role != "assistant") messages.push_back({"assistant"});
-    return messages.back();
-  }
-};
-
-/// Gives `reader` every item, starting with those of the previous response, and returns them.
-Json read_input_items(const ResponseStore& store, const JsonReader& body, ItemReader& reader) {
-  if (const std::string instructions = body["instructions"].text_or(); !instructions.empty()) {
-    reader.add_message("system", instructions);
-  }
-  Json items = Json::array();
-  const auto add = [&](const JsonReader& item) {
-    reader.add(item);
-    items.push_back(item.json());
-  };
-  const JsonReader previous = body["previous_response_id"];
-  if (previous) {
-    const ResponseStore::Items stored = store.items(previous.text());
-    JsonReader::parse(stored.input, "the stored input").each(add);
-    JsonReader::parse(stored.output, "the stored output").each(add);
-  }
-  const JsonReader input = body["input"];
-  if (input->is_string()) {
-    add({Json{{"role", "user"}, {"content", input.json()}}, "input"});
-  } else if (input || !previous) {
-    StoredItems stored(store);
-    input.each([&](const JsonReader& item) {
-      const bool is_reference = item["type"].text_or() == "item_reference";
-      add(is_reference ? JsonReader(stored.find(item["id"].text()), item.path()) : item);
-    });
-  }
-  return items;
-}
-
-/// Agents offer OpenAI's own tools, such as web search, beside their functions in every request.
-/// The model is free not to call a tool, so leaving those out breaks no promise to the caller.
-Json function_tools(const JsonReader& tools) {
-  Json functions = Json::array();
-  Json others = Json::array();
-  tools.each([&](const JsonReader& tool) {
-    const std::string type = tool["type"].text_or();
-    type.empty() || type == "function" ? functions.push_back(tool.json()) : others.push_back(type);
-  });
-  if (others.empty()) return functions;
-  if (functions.empty()) {
-    fail(ErrorKind::unsupported, "tools of the types {:.200} are not supported; expected functions",
-         dump_json(others));
-  }
-  notify(LogLevel::warning, "leaving out tools of the types {:.200}", dump_json(others));
-  return functions;
-}
 
 /// The fields of a request that its response repeats.
 Json repeated_settings(const Json& request) {
@@ -180,19 +28,27 @@ Json repeated_settings(const Json& request) {
   for (auto& [name, value] : settings.get_ref<Json::object_t&>()) {
     if (const Json* given = optional_field(request, name)) value = *given;
   }
+  Json offered = Json::array();
+  JsonReader(settings["tools"], "tools").each([&](const JsonReader& tool) {
+    if (ToolSet::is_offered(tool)) offered.push_back(tool.json());
+  });
+  settings["tools"] = std::move(offered);
   return settings;
 }
 
 struct ItemNames {
+  std::string_view type;
   std::string_view id_prefix;
-  std::string_view events;  // between "response." and ".delta"
+  std::string_view events;  // between "response." and ".delta"; empty if the item has no deltas
+  std::string_view field;   // that holds the text
 };
 
-ItemNames item_names(ReplyBlock::Kind kind) {
-  if (kind == ReplyBlock::Kind::text) return {"msg", "output_text"};
-  if (kind == ReplyBlock::Kind::reasoning) return {"rs", "reasoning_text"};
-  return {"fc", "function_call_arguments"};
-}
+constexpr ItemNames kMessageItem = {"message", "msg", "output_text", "text"};
+constexpr ItemNames kReasoningItem = {"reasoning", "rs", "reasoning_text", "text"};
+/// In the order of ToolIdentity::Kind.
+constexpr ItemNames kCallItems[] = {{"function_call", "fc", "function_call_arguments", "arguments"},
+                                    {"custom_tool_call", "ctc", "custom_tool_call_input", "input"},
+                                    {"tool_search_call", "tsc", "", "arguments"}};
 
 Json responses_usage(const Usage& usage) {
   return {{"input_tokens", usage.prompt},
@@ -205,10 +61,16 @@ Json responses_usage(const Usage& usage) {
 class ResponsesResponse : public BlockResponse {
  public:
   /// `input` is the JSON of the input items if the response is to be stored, and otherwise empty.
-  ResponsesResponse(const CallContext& call, Delivery delivery, Json settings, std::string input)
-      : BlockResponse(call, delivery), settings_(std::move(settings)), input_(std::move(input)) {}
+  ResponsesResponse(const CallContext& call, Delivery delivery, Json settings, std::string input,
+                    ToolSet tools)
+      : BlockResponse(call, delivery),
+        settings_(std::move(settings)),
+        input_(std::move(input)),
+        tools_(std::move(tools)) {}
 
  private:
+  using ToolKind = ToolIdentity::Kind;
+
   void begin() override {
     send("response.created", {}, "response", response("in_progress").text());
     send("response.in_progress", {}, "response", response("in_progress").text());
@@ -258,6 +120,8 @@ class ResponsesResponse : public BlockResponse {
   }
 
   void opened(const ReplyBlock& block) override {
+    tool_ = tools_.identity(block.name);
+    decoder_ = {};
     send("response.output_item.added", {{"output_index", block_index()}}, "item",
          dump_json(item(block, "in_progress")));
     if (block.kind != ReplyBlock::Kind::call) {
@@ -266,23 +130,27 @@ class ResponsesResponse : public BlockResponse {
   }
 
   void grew(const ReplyBlock& block, const std::string& text) override {
-    const std::string type = fmt::format("response.{}.delta", item_names(block.kind).events);
-    const Json fields = about(block, {{"delta", text}});
+    const std::string type = fmt::format("response.{}.delta", names(block).events);
+    const std::string delta = is_call_of(block, ToolKind::custom) ? decoder_.add(text) : text;
+    const Json fields = about(block, {{"delta", delta}});
     if (block.kind == ReplyBlock::Kind::text) {
       send(type, fields, "logprobs", logprobs_text(unsent_logprobs_));
       std::ranges::move(unsent_logprobs_, std::back_inserter(block_logprobs_));
-    } else {
+    } else if (!delta.empty() && !names(block).events.empty()) {
       send(type, fields);
     }
     unsent_logprobs_.clear();
   }
 
   void closed(const ReplyBlock& block) override {
-    const std::string done = fmt::format("response.{}.done", item_names(block.kind).events);
+    const std::string done = fmt::format("response.{}.done", names(block).events);
     LazyObject whole(item(block, status_));
     Json& plain = plain_output_.emplace_back(whole.fields());
     if (block.kind == ReplyBlock::Kind::call) {
-      send(done, about(block, {{"name", block.name}, {"arguments", block.text}}));
+      const std::string_view field = names(block).field;
+      Json fields = about(block, {{field, plain[field]}});
+      if (tool_.kind == ToolKind::function) fields["name"] = tool_.name;
+      if (!names(block).events.empty()) send(done, fields);
     } else {
       LazyObject content(part(block));
       plain["content"].push_back(content.fields());
@@ -301,30 +169,43 @@ class ResponsesResponse : public BlockResponse {
     send("response.output_item.done", {{"output_index", block_index()}}, "item", output_.back());
   }
 
+  bool is_call_of(const ReplyBlock& block, ToolKind kind) const {
+    return block.kind == ReplyBlock::Kind::call && tool_.kind == kind;
+  }
+
+  const ItemNames& names(const ReplyBlock& block) const {
+    if (block.kind == ReplyBlock::Kind::call) return kCallItems[static_cast<int>(tool_.kind)];
+    return block.kind == ReplyBlock::Kind::text ? kMessageItem : kReasoningItem;
+  }
+
   /// Such as "msg_<call>_0". StoredItems finds an item's response from this.
   std::string item_id(const ReplyBlock& block) const {
-    return fmt::format("{}_{}_{}", item_names(block.kind).id_prefix, call_.id, block_index());
+    return fmt::format("{}_{}_{}", names(block).id_prefix, call_.id, block_index());
   }
 
   /// Without its content.
   Json item(const ReplyBlock& block, std::string_view status) const {
-    Json json = {{"id", item_id(block)}, {"status", status}};
+    Json json = {{"id", item_id(block)}, {"status", status}, {"type", names(block).type}};
     if (block.kind == ReplyBlock::Kind::text) {
-      json.update({{"type", "message"}, {"role", "assistant"}, {"content", Json::array()}});
+      json.update({{"role", "assistant"}, {"content", Json::array()}});
     } else if (block.kind == ReplyBlock::Kind::reasoning) {
-      json.update({{"type", "reasoning"}, {"summary", Json::array()}, {"content", Json::array()}});
+      json.update({{"summary", Json::array()}, {"content", Json::array()}});
+    } else if (tool_.kind == ToolKind::search) {
+      json.update({{"call_id", block.call_id},
+                   {"execution", "client"},
+                   {"arguments", arguments_object(block.text)}});
     } else {
-      json.update({{"type", "function_call"},
-                   {"call_id", block.call_id},
-                   {"name", block.name},
-                   {"arguments", block.text}});
+      json.update({{"call_id", block.call_id}, {"name", tool_.name}});
+      if (!tool_.name_space.empty()) json["namespace"] = tool_.name_space;
+      json[names(block).field] =
+          tool_.kind == ToolKind::custom ? TextInputDecoder().add(block.text) : block.text;
     }
     return json;
   }
 
   /// Without its probabilities.
-  static Json part(const ReplyBlock& block) {
-    Json json = {{"type", item_names(block.kind).events}, {"text", block.text}};
+  Json part(const ReplyBlock& block) const {
+    Json json = {{"type", names(block).events}, {"text", block.text}};
     if (block.kind == ReplyBlock::Kind::text) {
       json.update({{"annotations", Json::array()}, {"logprobs", Json::array()}});
     }
@@ -372,6 +253,9 @@ class ResponsesResponse : public BlockResponse {
 
   const Json settings_;
   const std::string input_;
+  const ToolSet tools_;
+  ToolIdentity tool_;  // that the open block calls, if it is a call
+  TextInputDecoder decoder_;
   std::string_view status_ = "completed";
   std::vector<LazyText> output_;
   Json plain_output_ = Json::array();               // the same items without probabilities
@@ -388,9 +272,14 @@ GenerationRequest read_responses_request(const CallContext& call, const JsonRead
   body.ignore({"max_tool_calls", "client_metadata"});
   Json settings = repeated_settings(body.json());
   Json changed = Json::object();
-  if (body["tools"]) changed["tools"] = settings["tools"] = function_tools(body["tools"]);
-  ItemReader reader;
-  const Json items = read_input_items(*call.responses, body, reader);
+  ToolSet tools;
+  if (body["tools"]) {
+    changed["tools"] = Json::array();
+    body["tools"].each([&](const JsonReader& tool) { tools.declare(tool); });
+  }
+  ResponseInput input = read_response_input(*call.responses, body, tools);
+  tools.write(changed);
+  if (body["tool_choice"]) changed["tool_choice"] = tools.translate_choice(body["tool_choice"]);
   const bool store = body["store"].get_or(true) && !call.repeatable;
 
   const JsonReader include = body["include"];
@@ -406,14 +295,15 @@ GenerationRequest read_responses_request(const CallContext& call, const JsonRead
   }
   Json all = body.unread();
   all.update(changed);
+  all.update(input.settings);
 
   const JsonReader fields(std::move(all), body.path());
   Delivery delivery = read_delivery(call, fields);
   delivery.without_alternatives = has_logprobs && alternatives == 0;
-  GenerationRequest request = read_chat(call, std::move(reader.messages), fields);
+  GenerationRequest request = read_chat(call, std::move(input.messages), fields);
   require_one_choice(request.params, "/v1/responses");
-  request.response = std::make_unique<ResponsesResponse>(call, delivery, std::move(settings),
-                                                         store ? dump_json(items) : "");
+  request.response = std::make_unique<ResponsesResponse>(
+      call, delivery, std::move(settings), store ? dump_json(input.items) : "", std::move(tools));
   return request;
 }
 

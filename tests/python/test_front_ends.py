@@ -43,6 +43,8 @@ ACCEPTED = {
     "prefill": HI | {"messages": [*HI["messages"], {"role": "assistant", "content": "Well"}]},
     "allowed_tools": allowing(TOOLS[1]),
     "only that tool": HI | {"tools": TOOLS[1:], "tool_choice": "required"},
+    "functions": HI | {"functions": [{"name": "tea"}], "function_call": {"name": "tea"}},
+    "custom tool": HI | {"tools": [{"type": "custom", "name": "tea"}, {"type": "web_search"}]},
     "text modality": HI | {"modalities": ["text"], "user": "u", "store": False},
     "no alternatives": HI | {"logprobs": True, "top_logprobs": 0},
 }
@@ -52,7 +54,7 @@ REFUSED = {
     "lora in a chat": (HI | {"lora": [{"id": 0, "scale": 1}]}, "lora"),
     "modalities": (HI | {"modalities": ["audio"]}, "modalities"),
     "function_call": (HI | {"function_call": {"name": "tea"}}, "function_call"),
-    "functions": (HI | {"functions": [{"name": "tea"}]}, "functions"),
+    "functions and tools": (HI | {"functions": [{"name": "tea"}], "tools": TOOLS}, "functions"),
     "allowed tool that is not there": (allowing({"type": "function", "name": "gin"}), "gin"),
     "mode of allowed_tools": (allowing(TOOLS[0], mode="maybe"), "maybe"),
     "image_data": ({"prompt": "Once", "image_data": [{"data": "AA=="}]}, "image_data"),

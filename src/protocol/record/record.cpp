@@ -5,6 +5,7 @@
 
 #include "base/typed_errors.h"
 #include "options/tables.h"
+#include "protocol/history/history.h"
 #include "protocol/record/format_1.h"
 #include "protocol/request.h"
 
