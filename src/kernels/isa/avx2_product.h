@@ -16,10 +16,8 @@ namespace lockstep::kernels::LOCKSTEP_ISA::patches {
 
 constexpr std::size_t kPanelVectors = kPanelRows / kLanes;
 
-// Far enough ahead to cover the latency of memory at one core's bandwidth. One row keeps the memory
-// busy all the time, and measures faster with fewer requests waiting.
+// Far enough ahead to cover the latency of memory at one core's bandwidth.
 constexpr std::size_t kPrefetchBytes = 4096;
-constexpr std::size_t kOneRowPrefetchBytes = 2048;
 
 // Instrumenting a loop takes long, so a sanitized build has patches of fewer heights.
 #if defined(LOCKSTEP_SANITIZED)
@@ -336,10 +334,11 @@ template <TensorType kType, std::size_t kRows>
 void add_packed(const std::byte* block, std::size_t columns, const InputBlock* input, float* tile) {
   constexpr PanelLayout layout{kType};
   constexpr Form form{kType};
+  constexpr Prefetch prefetches = kRows <= 2 ? Prefetch::to_both_levels : Prefetch::to_second_level;
   Prepared prepared[kRows];
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += kRows) {
-      prefetch_part<kType>(block, part, kRows == 1 ? kOneRowPrefetchBytes : kPrefetchBytes);
+      prefetch_part<kType, prefetches>(block, part, kPrefetchBytes);
       prepare<form>(input, kRows, prepared);
       add_patches<form, kRows>(PackedPart<kType>{block, part}, input, prepared, tile);
     }

@@ -153,14 +153,25 @@ LOCKSTEP_INLINE void unpack_scales(const std::byte* block, std::size_t run, std:
   }
 }
 
-/// Prefetches one part's worth of bytes, `ahead` bytes past this part.
-template <TensorType kType>
-LOCKSTEP_INLINE void prefetch_part(const std::byte* block, std::size_t part, std::size_t ahead) {
+/// A load from the second-level cache needs one of the few buffers that prefetches from memory keep
+/// full, so the arithmetic waits for it. A loop that is bound by memory therefore prefetches twice:
+/// from memory to the second level, and later from there to the first. A loop that is bound by its
+/// arithmetic only loses by the extra instructions.
+enum class Prefetch { to_second_level, to_both_levels };
+
+/// Prefetches one part's worth of bytes, `ahead` bytes past this part, or one of kShares equal
+/// shares of them.
+template <TensorType kType, Prefetch kPrefetch = Prefetch::to_second_level, std::size_t kShares = 1>
+LOCKSTEP_INLINE void prefetch_part(const std::byte* block, std::size_t part, std::size_t ahead,
+                                   std::size_t share = 0) {
+  constexpr std::size_t kNearBytes = 1536;
   constexpr PanelLayout layout{kType};
   constexpr std::size_t lines = divide_up(layout.block_bytes, layout.parts * kCacheLine);
+  const std::byte* first = block + (part * lines + share * (lines / kShares)) * kCacheLine;
   LOCKSTEP_UNROLL
-  for (std::size_t line = 0; line < lines; ++line) {
-    prefetch(block, ahead + (part * lines + line) * kCacheLine);
+  for (std::size_t at = 0; at < divide_up(lines, kShares) * kCacheLine; at += kCacheLine) {
+    prefetch(first, ahead + at);
+    if (kPrefetch == Prefetch::to_both_levels) __builtin_prefetch(first + kNearBytes + at);
   }
 }
 
