@@ -123,9 +123,9 @@ async def with_claude_code(url: str) -> str:
                 "DISABLE_AUTOUPDATER": "1",
             },
         )
-        messages = [
-            message async for message in sdk.query(prompt=write_task(home), options=options)
-        ]
+        (Path(home) / "code.txt").write_text(f"The code is {CODE}.\n")
+        task = f"Read the file {home}/code.txt and tell me the code in it."
+        messages = [message async for message in sdk.query(prompt=task, options=options)]
     return next(one.result for one in messages if isinstance(one, sdk.ResultMessage))
 
 
