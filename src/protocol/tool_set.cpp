@@ -9,6 +9,8 @@ namespace {
 /// A switch looks through all the tools, so these bound the time that a history can take.
 constexpr std::size_t kMaxKnownTools = 4096;
 constexpr std::size_t kMaxToolSwitches = 4096;
+/// Each of its tools repeats the name.
+constexpr std::size_t kMaxNamespaceBytes = 256;
 
 }  // namespace
 
@@ -82,6 +84,10 @@ void ToolSet::disable_all() {
 }
 
 const std::string& ToolSet::shown_name(const std::string& name_space, const std::string& name) {
+  if (name_space.size() > kMaxNamespaceBytes) {
+    fail(ErrorKind::limit_exceeded, "a namespace's name has {} bytes; the limit is {}",
+         name_space.size(), kMaxNamespaceBytes);
+  }
   const auto [found, is_new] = shown_names_.try_emplace({name_space, name});
   std::string& shown = found->second;
   if (!is_new) return shown;

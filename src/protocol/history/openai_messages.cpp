@@ -68,7 +68,8 @@ ContentPart read_openai_part(const JsonReader& part) {
 
 ToolCall read_openai_call(const JsonReader& call) {
   const bool is_custom = call["type"].json() == "custom";
-  const JsonReader fields = options::function_of(call);
+  // Some providers give a call to their own function a type of its own.
+  const JsonReader fields = call["function"] ? call["function"] : options::function_of(call);
   return {call["id"].text_or(), fields["name"].text(),
           is_custom ? text_input_arguments(fields["input"].text_or())
                     : arguments_text(fields["arguments"])};
