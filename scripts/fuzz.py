@@ -44,6 +44,7 @@ SEEDS: dict[str, Callable[[], Seeds]] = {
     "gbnf": lambda: written("gbnf"),
     "gguf": lambda: files("formats/*.gguf"),
     "jinja": lambda: (json.loads(line)[0] for line in lines("jinja/cases.jsonl")),
+    "lark": lambda: written("lark"),
     "media_file": lambda: files("media/*"),
     "quantise": lambda: [bytes(range(256)) * 8],
     "regex": lambda: written("regex"),

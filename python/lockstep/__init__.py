@@ -7,7 +7,7 @@
 
 from ._abi import version as _version
 from ._arguments import Message
-from ._branches import Branch, Branches
+from ._branches import Branch, Branches, Candidate
 from ._constraint import Constraint
 from ._embedding import Embedder, Embedding, RankedDocument
 from ._engine import Engine
@@ -26,6 +26,7 @@ __all__ = [
     "Batch",
     "Branch",
     "Branches",
+    "Candidate",
     "ChatParams",
     "Chunk",
     "Constraint",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,26 @@ from ._abi import Handle, Pointer, Tokens, check, copy_floats, ffi, lib, to_c_to
 from ._arguments import request_fields
 from ._error import Error
 from ._options import Params
+
+Distribution = Literal["model", "before_stages", "after_stages"]
+
+_DISTRIBUTIONS = {
+    "model": lib.LOCKSTEP_MODEL,
+    "before_stages": lib.LOCKSTEP_BEFORE_STAGES,
+    "after_stages": lib.LOCKSTEP_AFTER_STAGES,
+}
+
+
+def _number_of(distribution: Distribution) -> int:
+    if distribution not in _DISTRIBUTIONS:
+        raise Error(f"the distribution is {distribution!r}; expected one of {[*_DISTRIBUTIONS]}")
+    return _DISTRIBUTIONS[distribution]
+
+
+class Candidate(NamedTuple):
+    token: int
+    logit: float
+    probability: float
 
 
 class Branches:
@@ -75,6 +95,33 @@ class Branch:
         """[vocabulary]: a copy of the logits after the last token."""
         return self._set._copy(copy_floats, "const float**", lib.lockstep_branch_logits, self._id)
 
+    def hidden_state(self) -> NDArray[np.float32]:
+        """[width]: a copy of the last token's state after the final norm."""
+        function = lib.lockstep_branch_hidden_state
+        return self._set._copy(copy_floats, "const float**", function, self._id)
+
+    def candidates(
+        self, distribution: Distribution = "model", count: int | None = None
+    ) -> list[Candidate]:
+        """The `count` most likely next tokens, or all. Only "model" needs no sampler."""
+        room = ffi.new("lockstep_candidate[]", len(self.logits()) if count is None else count)
+        arguments = self._id, _number_of(distribution), room, len(room)
+        found = self._set._get("size_t*", lib.lockstep_branch_candidates, *arguments)
+        return [Candidate(one.token, one.logit, one.probability) for one in room[0:found]]
+
+    def entropy(self, distribution: Distribution = "model") -> float:
+        """Of the next token, in nats."""
+        number = _number_of(distribution)
+        return self._set._get("double*", lib.lockstep_branch_entropy, self._id, number)
+
+    def perplexity(self, start: int | None = None) -> float:
+        """The model's, on the tokens from index `start` on. By default, those are the tokens after
+        the sampler's prompt, or else all but the first."""
+        if start is not None and start < 0:
+            raise Error(f"start is {start}; expected the index of a token, from 1")
+        index = -1 if start is None else start
+        return self._set._get("double*", lib.lockstep_branch_perplexity, self._id, index)
+
     def logprob(self, token: int) -> float:
         return self._set._get("float*", lib.lockstep_branch_logprob, self._id, token)
 
@@ -100,6 +147,11 @@ class Branch:
     def sample(self) -> int:
         """The token that a request would generate next. Decode it to go on."""
         return self._set._get("lockstep_token*", lib.lockstep_branch_sample, self._id)
+
+    def check_draft(self, draft: Tokens) -> int:
+        """Appends as much of the draft as sample() would have picked, and gives that length."""
+        function = lib.lockstep_branch_check_draft
+        return self._set._get("size_t*", function, self._id, *to_c_tokens(draft))
 
     def prune(self) -> None:
         """Frees this branch and all that were forked from it."""

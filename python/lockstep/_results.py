@@ -1,9 +1,12 @@
 """What a request gives back. It is all plain data, which outlives the engine."""
 
+from base64 import b64decode
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from typing_extensions import TypeVar
 
@@ -13,6 +16,13 @@ from ._error import Error
 Parsed = TypeVar("Parsed", default=Any)
 
 FinishReason = Literal["stop", "tool_calls", "length", "cancelled"]
+
+
+def _hidden_states(raw: Json) -> NDArray[np.float32]:
+    if "hidden_states" not in raw:
+        raise Error("there are no hidden states; set return_hidden_states in the request")
+    rows = [np.frombuffer(b64decode(row), np.float32) for row in raw["hidden_states"]]
+    return np.stack(rows) if rows else np.empty((0, 0), np.float32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +52,11 @@ class Chunk:
     finished: bool  # it is the last of its choice
     raw: Json = field(repr=False, compare=False)  # with any probabilities and progress
 
+    @property
+    def hidden_states(self) -> NDArray[np.float32]:
+        """As Result.hidden_states, for this chunk's tokens."""
+        return _hidden_states(self.raw)
+
 
 @dataclass(frozen=True)
 class Result(Generic[Parsed]):
@@ -69,6 +84,11 @@ class Result(Generic[Parsed]):
     def warnings(self) -> list[str]:
         """What the caller should know about the request, such as characters without a token."""
         return self.raw.get("warnings", [])
+
+    @cached_property
+    def hidden_states(self) -> NDArray[np.float32]:
+        """[tokens, width]: the state that each token was picked from, if the request asked."""
+        return _hidden_states(self.raw)
 
     @cached_property
     def parsed(self) -> Parsed:

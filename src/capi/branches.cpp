@@ -28,6 +28,13 @@ void check_room(const Branches& set) {
   fail(ErrorKind::limit_exceeded, "the set has {} branches, which is the limit", kMaxBranches);
 }
 
+Distribution distribution_of(std::int32_t number) {
+  if (number < LOCKSTEP_MODEL || number > LOCKSTEP_AFTER_STAGES) {
+    fail_call(fmt::format("the distribution is {}; expected 0, 1 or 2", number));
+  }
+  return static_cast<Distribution>(number);
+}
+
 }  // namespace
 }  // namespace lockstep::capi
 
@@ -125,6 +132,52 @@ lockstep_status lockstep_branch_sample(lockstep_branches* set, lockstep_branch b
                                        lockstep_token* token) {
   return use(set,
              [&](Branches& tree) { *required(token, "token") = tree.sample(unpacked(branch)); });
+}
+
+lockstep_status lockstep_branch_check_draft(lockstep_branches* set, lockstep_branch branch,
+                                            const lockstep_token* draft, size_t count,
+                                            size_t* accepted) {
+  clear_outputs(accepted);
+  return use(set, [&](Branches& tree) {
+    required(accepted, "accepted");
+    *accepted = tree.check_draft(unpacked(branch), array_argument(draft, count, "draft"));
+  });
+}
+
+lockstep_status lockstep_branch_candidates(lockstep_branches* set, lockstep_branch branch,
+                                           int32_t distribution, lockstep_candidate* candidates,
+                                           size_t capacity, size_t* count) {
+  clear_outputs(count);
+  return use(set, [&](const Branches& tree) {
+    give_candidates(candidates, capacity, count, [&] {
+      return tree.candidates(unpacked(branch), distribution_of(distribution), capacity);
+    });
+  });
+}
+
+lockstep_status lockstep_branch_entropy(lockstep_branches* set, lockstep_branch branch,
+                                        int32_t distribution, double* entropy) {
+  return use(set, [&](const Branches& tree) {
+    *required(entropy, "entropy") = tree.entropy(unpacked(branch), distribution_of(distribution));
+  });
+}
+
+lockstep_status lockstep_branch_perplexity(lockstep_branches* set, lockstep_branch branch,
+                                           int64_t start, double* perplexity) {
+  return use(set, [&](Branches& tree) {
+    required(perplexity, "perplexity");
+    if (start < -1) fail_call(fmt::format("start is {}; expected at least -1", start));
+    std::optional<std::size_t> from;
+    if (start >= 0) from = static_cast<std::size_t>(start);
+    *perplexity = tree.perplexity(unpacked(branch), from);
+  });
+}
+
+lockstep_status lockstep_branch_hidden_state(lockstep_branches* set, lockstep_branch branch,
+                                             const float** values, size_t* count) {
+  clear_outputs(values, count);
+  return use(
+      set, [&](const Branches& tree) { lend(tree.hidden_state(unpacked(branch)), values, count); });
 }
 
 lockstep_status lockstep_branch_logits(lockstep_branches* set, lockstep_branch branch,

@@ -31,6 +31,16 @@ struct Object<lockstep_tokenizer> : Resource {
   grammar::Compiler grammars;  // for samplers without an engine
 };
 
+/// Writes to the caller's array what `list()` gives, which is at most `capacity` long.
+template <class List>
+void give_candidates(lockstep_candidate* candidates, std::size_t capacity, std::size_t* count,
+                     const List& list) {
+  const auto room = array_argument(candidates, capacity, "candidates");
+  required(count, "count");
+  for (const auto [token, logit, probability] : list())
+    room[(*count)++] = {token, logit, probability};
+}
+
 inline void check_token(Token token, const Tokenizer& tokenizer) {
   if (static_cast<std::size_t>(token) < tokenizer.size()) return;
   fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,

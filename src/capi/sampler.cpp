@@ -22,6 +22,10 @@ auto make_lone_sampler(lockstep_tokenizer* tokenizer, const Params& params,
       params, loaded->value.implementation(), prompt, loaded->grammars.for_request(params)));
 }
 
+std::span<const float> optional_row(const float* logits, std::size_t count) {
+  return {logits, logits != nullptr ? count : 0};
+}
+
 /// A request takes a word of one token for that token. Here that suits only a special one.
 void add_trigger_word(const std::string& word, const tokenizer::Tokenizer& tokenizer,
                       Params& params) {
@@ -94,8 +98,8 @@ lockstep_status lockstep_sampler_sample(lockstep_sampler* sampler, const float* 
                                         lockstep_token* token) {
   return use(sampler, [&](Sampler& value) {
     required(token, "token");
-    *token = value.sample(array_argument(logits, count, "logits"),
-                          {negative_logits, negative_logits != nullptr ? count : 0});
+    *token =
+        value.sample(array_argument(logits, count, "logits"), optional_row(negative_logits, count));
   });
 }
 
@@ -108,10 +112,35 @@ lockstep_status lockstep_sampler_candidates(lockstep_sampler* sampler,
                                             size_t* count) {
   clear_outputs(count);
   return use(sampler, [&](const Sampler& value) {
-    const auto room = array_argument(candidates, capacity, "candidates");
+    give_candidates(candidates, capacity, count, [&] { return value.candidates(capacity); });
+  });
+}
+
+lockstep_status lockstep_sampler_candidates_before_stages(
+    lockstep_sampler* sampler, const float* logits, const float* negative_logits, size_t row_size,
+    lockstep_candidate* candidates, size_t capacity, size_t* count) {
+  clear_outputs(count);
+  return use(sampler, [&](const Sampler& value) {
+    give_candidates(candidates, capacity, count, [&] {
+      return value.candidates_before_stages(array_argument(logits, row_size, "logits"), capacity,
+                                            optional_row(negative_logits, row_size));
+    });
+  });
+}
+
+lockstep_status lockstep_sampler_check_draft(lockstep_sampler* sampler, const lockstep_token* draft,
+                                             size_t draft_size, const float* logits,
+                                             const float* negative_logits, size_t row_size,
+                                             lockstep_token* picks, size_t* count) {
+  clear_outputs(count);
+  return use(sampler, [&](Sampler& value) {
+    const auto tokens = array_argument(draft, draft_size, "draft");
+    const auto room = array_argument(picks, draft_size + 1, "picks");
     required(count, "count");
-    for (const auto [token, logit, probability] : value.candidates(capacity)) {
-      room[(*count)++] = {token, logit, probability};
+    const size_t size = row_size > SIZE_MAX / room.size() ? SIZE_MAX : row_size * room.size();
+    for (const Token pick : value.check_draft(tokens, array_argument(logits, size, "logits"),
+                                              optional_row(negative_logits, size))) {
+      room[(*count)++] = pick;
     }
   });
 }

@@ -54,7 +54,8 @@ class MediaRunner final : public Runner {
     }
     flush();
     const auto vocabulary = static_cast<std::size_t>(caps().vocabulary_size);
-    return {logits_, hidden_, vocabulary, vocabulary, static_cast<std::size_t>(caps().width)};
+    const auto width = static_cast<std::size_t>(hidden_.empty() ? 0 : caps().width);
+    return {logits_, hidden_, vocabulary, vocabulary, width};
   }
 
   StepOutput draft_step(std::span<const Feed> feeds, const DraftPath& path) override {

@@ -13,6 +13,9 @@ namespace {
 /// of its text.
 constexpr std::size_t kMaxProbabilities = std::size_t{1} << 20;
 
+/// The most values of hidden states in one response. They take 128 MiB, and as much again as text.
+constexpr std::size_t kMaxHiddenValues = std::size_t{1} << 25;
+
 }  // namespace
 
 Delivery read_delivery(const CallContext& call, const JsonReader& body) {
@@ -52,6 +55,12 @@ void Response::add(Chunk chunk) {
   if (!chunk.delta.reasoning_content.empty()) progress.reasoning_tokens = progress.tokens;
   for (const TokenProbabilities& position : chunk.probabilities) {
     count_probabilities(1 + position.top.size());
+  }
+  for (const std::vector<float>& state : chunk.hidden_states) hidden_values_ += state.size();
+  if (hidden_values_ > kMaxHiddenValues) {
+    fail(ErrorKind::limit_exceeded,
+         "the response's hidden states would hold more than {} values; ask for fewer tokens",
+         kMaxHiddenValues);
   }
   if (chunk.kind == Event::Kind::finished) ++finished_;
   write_chunk(chunk);
@@ -161,6 +170,7 @@ void Response::add_tokens(LazyObject& object, const Output& output) const {
   Json& fields = object.fields();
   if (params().return_tokens) fields["tokens"] = output.tokens;
   if (delivery_.return_drafted) fields["drafted"] = output.drafted;
+  if (params().return_hidden_states) fields["hidden_states"] = hidden_states_json(output);
   if (output.probabilities.empty() || fields.contains("logprobs")) return;
   object.set("completion_probabilities",
              probabilities_text(output.probabilities, call_.model->tokenizer,

@@ -128,6 +128,7 @@ class Response {
   std::vector<Progress> progress_;
   int finished_ = 0;
   std::size_t probabilities_ = 0;
+  std::size_t hidden_values_ = 0;
   LazyText events_;
 };
 

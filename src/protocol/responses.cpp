@@ -92,7 +92,9 @@ class ResponsesResponse : public BlockResponse {
     fields["usage"] = responses_usage(usage());
     add_report(object);
     // The items have the probabilities.
-    add_tokens(object, {.tokens = completion(0).tokens, .drafted = completion(0).drafted});
+    add_tokens(object, {.tokens = completion(0).tokens,
+                        .drafted = completion(0).drafted,
+                        .hidden_states = completion(0).hidden_states});
     if (!input_.empty()) {
       const bool stored = call_.responses->add("resp_" + call_.id,
                                                {input_, dump_json(plain_output_)}, object.text());

@@ -107,6 +107,7 @@ Json result_json(const Generation& generation, const Result& result, int choice)
                {"tokens_predicted", completion.timings.predicted_n},
                {"tokens_cached", completion.timings.cache_n},
                {"timings", timings_json(completion.timings, completion.draft)}};
+  if (params.return_hidden_states) json["hidden_states"] = hidden_states_json(completion);
   if (completion.timed_out) json["timed_out"] = true;
   if (state.syntax) json.update(reply_fields(state.syntax, completion, choice));
   // The rest is alike in every choice.
@@ -133,6 +134,7 @@ Json chunk_json(const Generation& generation, const Chunk& chunk) {
     json["completion_probabilities"] = probabilities_json(
         chunk.probabilities, generation.implementation().tokenizer, params.post_sampling_probs);
   }
+  if (params.return_hidden_states) json["hidden_states"] = hidden_states_json(chunk);
   if (chunk.kind == Event::Kind::progress) {
     json["type"] = "progress";
     json["prompt_progress"] = progress_json(chunk.progress);
@@ -185,6 +187,15 @@ Json reply_fields(const chat::ReplySyntax& syntax, const Completion& completion,
           {"raw_content", completion.text},
           {"accumulated_text", parser.accumulated_text()},
           {"message", message_json(parser.reply())}};
+}
+
+Json hidden_states_json(const Output& output) {
+  Json states = Json::array();
+  for (const std::vector<float>& state : output.hidden_states) {
+    const auto* bytes = reinterpret_cast<const char*>(state.data());
+    states.push_back(to_base64({bytes, state.size() * sizeof(float)}));
+  }
+  return states;
 }
 
 Json timings_json(const Timings& timings, const DraftStatistics& draft) {

@@ -27,6 +27,8 @@ Json chunk_json(const Generation& generation, const Chunk& chunk);
 Json replay_json(const Generation& generation);
 /// A chat's `content`, `raw_content`, `accumulated_text` and `message`.
 Json reply_fields(const chat::ReplySyntax& syntax, const Completion& completion, int choice);
+/// For each token, its state as little-endian 32-bit floats in base64, which keeps every bit.
+Json hidden_states_json(const Output& output);
 Json timings_json(const Timings& timings, const DraftStatistics& draft = {});
 Json progress_json(const PromptProgress& progress);
 

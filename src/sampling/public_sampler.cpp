@@ -13,11 +13,21 @@ namespace lockstep {
 
 struct Sampler::State {
   Params params;
+  tokenizer::Tokenizer tokenizer;
   sampling::Timeline timeline;
   std::size_t vocabulary_size;  // the tokenizer's, or that of the longest row
   // Not copied with the rest.
   sampling::Workspace workspace;
   bool has_candidates = false;
+  sampling::Workspace spare_workspace;  // for calls that must leave the candidates as they are
+
+  void check_rows(std::span<const float> logits, std::span<const float> negative_logits) const {
+    if (logits.empty()) fail(ErrorKind::invalid_argument, "there are no logits to sample from");
+    if (timeline.current().guided() && negative_logits.empty()) {
+      fail(ErrorKind::invalid_argument, "cfg_scale is {}, but there are no negative logits",
+           *params.cfg_scale);
+    }
+  }
 };
 
 Sampler sampling::make_public_sampler(Params params, const tokenizer::Tokenizer& tokenizer,
@@ -32,25 +42,32 @@ Sampler sampling::make_public_sampler(Params params, const tokenizer::Tokenizer&
   options::pin_seed(params);
   Timeline timeline({params, tokenizer, prompt, std::move(constraint)});
   using State = lockstep::Sampler::State;
-  return lockstep::Sampler(
-      std::make_unique<State>(State{std::move(params), std::move(timeline), tokenizer.size()}));
+  return lockstep::Sampler(std::make_unique<State>(
+      State{std::move(params), tokenizer, std::move(timeline), tokenizer.size()}));
+}
+
+std::vector<Candidate> sampling::list_candidates(Workspace& workspace, std::size_t max_count) {
+  const Probabilities best = final_probabilities(0, max_count, workspace);
+  std::vector<Candidate> found;
+  found.reserve(best.top.size());
+  for (const auto [token, probability] : best.top) {
+    found.push_back({token, workspace.candidates.logit_of(token), probability});
+  }
+  return found;
 }
 
 Sampler::Sampler(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Sampler::Sampler(const Sampler& other)
-    : state_(std::make_unique<State>(
-          State{other.state_->params, other.state_->timeline, other.state_->vocabulary_size})) {}
+    : state_(
+          std::make_unique<State>(State{other.state_->params, other.state_->tokenizer,
+                                        other.state_->timeline, other.state_->vocabulary_size})) {}
 Sampler& Sampler::operator=(const Sampler& other) { return *this = Sampler(other); }
 Sampler::Sampler(Sampler&&) noexcept = default;
 Sampler& Sampler::operator=(Sampler&&) noexcept = default;
 Sampler::~Sampler() = default;
 
 Token Sampler::sample(std::span<const float> logits, std::span<const float> negative_logits) {
-  if (logits.empty()) fail(ErrorKind::invalid_argument, "there are no logits to sample from");
-  if (state_->timeline.current().guided() && negative_logits.empty()) {
-    fail(ErrorKind::invalid_argument, "cfg_scale is {}, but there are no negative logits",
-         *state_->params.cfg_scale);
-  }
+  state_->check_rows(logits, negative_logits);
   const FloatMode mode;
   state_->vocabulary_size = std::max(state_->vocabulary_size, logits.size());
   state_->has_candidates = false;
@@ -71,14 +88,50 @@ void Sampler::accept(Token token) {
 std::vector<Candidate> Sampler::candidates(std::size_t max_count) const {
   if (!state_->has_candidates) return {};
   const FloatMode mode;
-  sampling::Workspace& workspace = state_->workspace;
-  const sampling::Probabilities best = sampling::final_probabilities(0, max_count, workspace);
-  std::vector<Candidate> found;
-  found.reserve(best.top.size());
-  for (const auto [token, probability] : best.top) {
-    found.push_back({token, workspace.candidates.logit_of(token), probability});
+  return sampling::list_candidates(state_->workspace, max_count);
+}
+
+std::vector<Candidate> Sampler::candidates_before_stages(
+    std::span<const float> logits, std::size_t max_count,
+    std::span<const float> negative_logits) const {
+  state_->check_rows(logits, negative_logits);
+  const FloatMode mode;
+  state_->timeline.current().gather(logits, state_->spare_workspace, negative_logits);
+  return sampling::list_candidates(state_->spare_workspace, max_count);
+}
+
+std::vector<Token> Sampler::check_draft(std::span<const Token> draft, std::span<const float> logits,
+                                        std::span<const float> negative_logits) {
+  state_->check_rows(logits, negative_logits);
+  const std::size_t rows = draft.size() + 1;
+  if (logits.size() % rows != 0) {
+    fail(ErrorKind::invalid_argument,
+         "a draft of {} tokens needs {} rows of logits, but there are {} values", draft.size(),
+         rows, logits.size());
   }
-  return found;
+  if (!negative_logits.empty() && negative_logits.size() != logits.size()) {
+    fail(ErrorKind::invalid_argument, "there are {} logits, but {} negative logits", logits.size(),
+         negative_logits.size());
+  }
+  const FloatMode mode;
+  const std::size_t width = logits.size() / rows;
+  const auto row = [&](std::span<const float> all, std::size_t index) {
+    return all.empty() ? all : all.subspan(index * width, width);
+  };
+  state_->has_candidates = false;
+  sampling::Sampler trial = state_->timeline.current();  // so that a failure accepts nothing
+  std::vector<sampling::Pick> picks;
+  std::vector<Token> tokens;
+  for (std::size_t at = 0; at < rows; ++at) {
+    picks.push_back(trial.sample(row(logits, at), state_->workspace, row(negative_logits, at)));
+    const Token token = tokens.emplace_back(picks.back().token);
+    trial.accept(picks.back());
+    if (at == draft.size() || token != draft[at] || state_->tokenizer.is_end(token)) break;
+  }
+  for (const sampling::Pick& pick : picks) state_->timeline.accept(pick);
+  state_->vocabulary_size = std::max(state_->vocabulary_size, width);
+  state_->has_candidates = true;
+  return tokens;
 }
 
 std::size_t Sampler::position() const { return state_->timeline.size(); }

@@ -2,8 +2,10 @@
 
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "lockstep/constraint.h"
 #include "lockstep/sampler.h"
@@ -15,5 +17,10 @@ namespace lockstep::sampling {
 lockstep::Sampler make_public_sampler(Params params, const tokenizer::Tokenizer& tokenizer,
                                       std::span<const Token> prompt,
                                       std::unique_ptr<Constraint> constraint);
+
+class Workspace;
+
+/// The most likely of the workspace's candidates, in descending order.
+std::vector<Candidate> list_candidates(Workspace& workspace, std::size_t max_count);
 
 }  // namespace lockstep::sampling

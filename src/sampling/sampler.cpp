@@ -231,21 +231,27 @@ void Sampler::set_choice(int index) {
 
 bool Sampler::guided() const { return plan_->guidance_scale > 1; }
 
-Pick Sampler::sample(std::span<const float> logits, Workspace& workspace,
-                     std::span<const float> negative_logits) const {
+std::optional<Token> Sampler::gather(std::span<const float> logits, Workspace& workspace,
+                                     std::span<const float> negative_logits) const {
   Candidates& candidates = workspace.candidates;
   candidates.reset(logits);
   if (const std::span<const Token> forced = budget_.forced();
       !forced.empty() && static_cast<std::size_t>(forced[0]) < logits.size() && allows(forced[0])) {
     candidates.keep(forced.first(1));
     candidates.edit_logits()[0] = 0;
-    return {forced[0]};
+    return forced[0];
   }
   prepare(negative_logits, workspace);
+  return std::nullopt;
+}
+
+Pick Sampler::sample(std::span<const float> logits, Workspace& workspace,
+                     std::span<const float> negative_logits) const {
+  if (const auto forced = gather(logits, workspace, negative_logits)) return {*forced};
   const ChainSettings settings = script_.offset(plan_->settings);
   const Pick pick = settings.mirostat != 0 ? draw_with_mirostat(settings, workspace)
                                            : draw_with_stages(settings, workspace);
-  candidates.own_logits();
+  workspace.candidates.own_logits();
   return pick;
 }
 

@@ -112,6 +112,11 @@ class Sampler {
   Pick sample(std::span<const float> logits, Workspace& workspace,
               std::span<const float> negative_logits = {}) const;
 
+  /// The first part of sample(): it leaves in the workspace what the stages start from. Returns the
+  /// token that the reasoning budget dictates, if there is one.
+  std::optional<Token> gather(std::span<const float> logits, Workspace& workspace,
+                              std::span<const float> negative_logits = {}) const;
+
   /// A token that the constraint forbids is an error, and changes nothing.
   void accept(const Pick& pick);
   /// For a token that this sampler did not draw.

@@ -10,8 +10,11 @@ Token Timeline::sample(std::span<const float> logits, Workspace& workspace,
 }
 
 void Timeline::accept(Token token) {
-  const Accepted accepted{drawn_ && drawn_->token == token ? *drawn_ : Pick{token},
-                          ended_reasoning_};
+  accept(drawn_ && drawn_->token == token ? *drawn_ : Pick{token});
+}
+
+void Timeline::accept(const Pick& pick) {
+  const Accepted accepted{pick, ended_reasoning_};
   advance(accepted, size());
   accepted_.push_back(accepted);
   drawn_.reset();

@@ -31,6 +31,8 @@ class Timeline {
                std::span<const float> negative_logits = {});
   /// Mirostat and adaptive-p learn from the token only if sample() has just picked it.
   void accept(Token token);
+  /// For a pick that a copy of current() has made.
+  void accept(const Pick& pick);
   bool end_reasoning();
 
   /// Goes back to just after the first `position` tokens were accepted.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <fstream>
 #include <map>
+#include <utility>
 
 #include "capi/client.h"
 #include "formats/json_file.h"
@@ -205,6 +206,51 @@ TEST(Decode, BranchesAndALoneSamplerGiveTheTokensOfARequest) {
                      "not_found", "pruned"));
   check(lockstep_branch_logprob(set, forks[1], 3, &logprob));
   EXPECT_LT(logprob, 0);
+}
+
+TEST(Decode, ALoneSamplerChecksADraftAndShowsItsCandidates) {
+  const HeldEngine engine = load_tiny();
+  const Tokens prompt = {40, 50, 60};
+  const Json request =
+      short_request({{"prompt", prompt}, {"mirostat", 2}, {"logit_bias", {{7, 0.5}}}});
+  const Tokens answer = generate(engine, request)["tokens"];
+  const HeldSampler sampler(lockstep_engine_sampler(engine, request.dump().c_str()));
+  const HeldBranches set(lockstep_branches_create(engine));
+  const lockstep_branch branch = root_with(set, prompt);
+  std::vector<float> rows;
+  for (const lockstep_token token : answer) {
+    const auto logits = logits_of(set, branch);
+    rows.insert(rows.end(), logits.begin(), logits.end());
+    check(lockstep_branch_decode(set, branch, &token, 1));
+  }
+  const size_t width = rows.size() / answer.size();
+
+  std::vector<lockstep_candidate> candidates(width);
+  size_t count = 0;
+  check(lockstep_sampler_candidates_before_stages(sampler, rows.data(), nullptr, width,
+                                                  candidates.data(), width, &count));
+  EXPECT_GT(count, width - 4);  // All but the end tokens, which the request ignores.
+  for (const lockstep_candidate& one : std::span(candidates).first(count)) {
+    EXPECT_EQ(one.logit, rows[one.token] + (one.token == 7 ? 0.5F : 0));
+  }
+
+  const auto picks_from = [&](size_t row, const Tokens& draft) {
+    Tokens picks(draft.size() + 1);
+    lockstep_sampler_check_draft(sampler, draft.data(), draft.size(), &rows[row * width], nullptr,
+                                 width, picks.data(), &count);
+    picks.resize(count);
+    return picks;
+  };
+  const auto part = [&](int begin, int end) {
+    return Tokens(answer.begin() + begin, answer.begin() + end);
+  };
+  EXPECT_EQ(picks_from(0, {answer[0], answer[1] ^ 1, answer[2]}), part(0, 2));
+  const float kept = std::exchange(rows[4 * width], NAN);
+  EXPECT_EQ(picks_from(2, part(2, 11)), Tokens());
+  rows[4 * width] = kept;
+  EXPECT_EQ(picks_from(2, part(2, 11)), part(2, 12));
+  double entropy = 0;
+  EXPECT_TRUE(refused(lockstep_branch_entropy(set, branch, 3, &entropy), "distribution"));
 }
 
 TEST(Decode, EachBranchTakesItsOwnRun) {

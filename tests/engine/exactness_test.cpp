@@ -135,6 +135,7 @@ class Scenario {
 
   Params draw_params(int seed) {
     Params params = {.n_predict = draws_.between(0, 36), .seed = seed, .n_probs = 2};
+    params.return_hidden_states = true;
     params.ignore_eos = !one_in(4);
     params.temperature = draws_.one_of(std::array{0.0F, 0.7F, 1.5F, 4.0F});
     params.post_sampling_probs = one_in(5);
@@ -234,8 +235,10 @@ class Scenario {
     sampling::Workspace workspace;
     for (std::size_t next = 1; next < tokens.size(); ++next) {
       const model::Feed feed = {.sequence = state.id(), .tokens = {&tokens[next - 1], 1}};
-      const std::span<const float> logits = runner.step({&feed, 1}).logits(0);
+      const model::StepOutput output = runner.step({&feed, 1});
+      const std::span<const float> logits = output.logits(0);
       if (next < start) continue;
+      ASSERT_EQ(bits_of(answer.hidden_states.at(next - start)), bits_of(output.hidden(0)));
       ASSERT_EQ(answer.probabilities.at(next - start),
                 engine::raw_probabilities(logits, tokens[next], 2, workspace));
     }

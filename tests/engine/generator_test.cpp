@@ -143,6 +143,74 @@ TEST_P(EachState, ForksSampleAsTheChoicesOfARequestDoAndRewind) {
   EXPECT_EQ(first(expected, 5) + generate(set, twin, 11), expected);
 }
 
+TEST_P(EachState, CheckingDraftsGivesWhatDecodingTokenByTokenDoes) {
+  for (const int mirostat : {0, 2}) {
+    Subject subject(10 + mirostat, GetParam());
+    subject.options.max_step_outputs = 4;
+    Branches set(start(subject));
+    const Branch plain = set.create();
+    const Tokens prompt = subject.draw_message(20);
+    set.decode(plain, prompt);
+    set.start_sampling(plain,
+                       Params{.mirostat = mirostat, .repeat_penalty = 1.3F}.over(exactly(0)));
+    const Branch drafted = set.fork(plain);
+    const Tokens answer = generate(set, plain, 60);
+    for (std::size_t at = 0; at < answer.size();) {
+      const std::size_t right =
+          std::min<std::size_t>(subject.draws.between(0, 9), answer.size() - at);
+      Tokens draft = first(std::span(answer).subspan(at), right);
+      if (at + right < answer.size()) draft = draft + Tokens{answer[at + right] ^ 1, 3, 4};
+      ASSERT_EQ(set.check_draft(drafted, draft), right);
+      at += right;
+    }
+    EXPECT_EQ(Tokens() + set.tokens(drafted), prompt + answer);
+    EXPECT_EQ(bits_of(set.logits(drafted)), bits_of(set.logits(plain)));
+    EXPECT_EQ(bits_of(set.hidden_state(drafted)), bits_of(set.hidden_state(plain)));
+    EXPECT_EQ(set.entropy(drafted, Distribution::after_stages),
+              set.entropy(plain, Distribution::after_stages));
+
+    // This one has no scores, so it evaluates its tokens again.
+    const Branch read = set.create();
+    set.decode(read, prompt + answer);
+    EXPECT_EQ(set.perplexity(drafted), set.perplexity(plain));
+    EXPECT_EQ(set.perplexity(read, prompt.size()), set.perplexity(plain));
+    for (const Branch branch : {read, drafted}) set.rewind(branch, 50);
+    set.decode(read, first(answer, 3));
+    for (const Token token : first(answer, 3)) set.decode(drafted, token);
+    EXPECT_EQ(set.perplexity(read), set.perplexity(drafted, 1));
+  }
+}
+
+TEST(Branches, ADraftStopsAtAnEndTokenOrAFailure) {
+  Subject subject(1, StateKind::recurrent);
+  Branches set(start(subject));
+  const Branch branch = set.create();
+  const Token a = subject.id("a");
+  const Token end = subject.id("<|end|>");
+  set.decode(branch, a);
+  EXPECT_TRUE(fails_with([&] { set.check_draft(branch, Tokens{a}); }, ErrorKind::invalid_argument,
+                         {"no sampler"}));
+  EXPECT_TRUE(
+      fails_with([&] { set.perplexity(branch); }, ErrorKind::invalid_argument, {"1 tokens"}));
+  set.start_sampling(branch, {.grammar = R"(root ::= "a")"});
+  EXPECT_TRUE(fails_with(
+      [&] {
+        set.check_draft(branch, Tokens{a, -1});
+      },
+      ErrorKind::invalid_argument, {"-1"}));
+  EXPECT_EQ(set.check_draft(branch, Tokens{a, end, end}), 2U);
+
+  const LogitProcessor failing = [&](std::span<const Token> tokens, std::span<float> logits) {
+    if (tokens.size() == 5) throw Error(ErrorKind::cancelled, "enough");
+    logits[a] += 1000;
+  };
+  set.start_sampling(branch, {.logit_processors = {failing}});
+  EXPECT_TRUE(fails_with([&] { set.check_draft(branch, Tokens(4, a)); }, ErrorKind::cancelled, {}));
+  set.decode(branch, a);
+  EXPECT_EQ(bits_of(set.logits(branch)),
+            plain_logit_bits(*subject.make_runner(), Tokens{a, a, end, a, a, a}).back());
+}
+
 TEST_P(EachState, DecodingOneTokenOfABranchAllocatesNothing) {
   Subject subject(3, GetParam());
   Branches set(start(subject));

@@ -122,6 +122,7 @@ Completion cold_answer(model::Runner& runner, const tokenizer::Tokenizer& tokeni
   }
   const std::pair<const char*, bool> checks[] = {
       {"probabilities", found.probabilities == expected.probabilities},
+      {"hidden states", found.hidden_states == expected.hidden_states},
       {"text", found.text == expected.text},
       {"markers", found.markers == expected.markers},
       {"stop reason", found.stop_reason == expected.stop_reason},

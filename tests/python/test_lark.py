@@ -11,6 +11,11 @@ import lockstep as package
 
 LETTERS = "abc, \n"
 END = 256
+RUST_ATOMS = r"""
+    a K é É 1 - \. \/ \x41 \u00e9 \u{3a9} \t \d \D \w \W \s \S . \pL \p{Lu} \PL \p{Nd}
+    [^aé] []a] [a-] [-1] [a-z&&[^k]] [\w--\d] [a-k~~k-z] [a[1é]] [[:upper:]] [[:^alpha:]1]
+    [^[:punct:]\s] (?-u:\w) (?-u:\d) (?P<name>a) (?i) a+? [\u0660-\u0669_]
+"""
 
 
 class Bytes:
@@ -103,9 +108,8 @@ def random_grammar(rng):
     for index, name in enumerate(terminals):
         body = choice(terminals[index + 1 :], 1)
         if rng.random() < 0.25:
-            body = (
-                f"/[a-c ]+/ & ~(/(?s:.*)/ {string()} /[a,]/) | ({body}) & ~{string()} | {string()}"
-            )
+            without = f"/[a-c ]+/ & ~(/(?s:.*)/ {string()} /[a,]/)"
+            body = f"{without} | ({body}) & ~{string()} | {string()}"
         lines.append(f"{name}: {body}")
     if rng.random() < 0.3:
         body, end = rng.choice(["/.*/", "/[abc]+/", "/(.|\\n)*/"]), string()
@@ -124,48 +128,7 @@ def random_grammar(rng):
 
 def random_regex_grammar(rng):
     """One regex, with the syntax that only Rust's dialect has."""
-    atoms = [
-        r"a",
-        r"K",
-        r"é",
-        r"É",
-        r"1",
-        r"-",
-        r"\.",
-        r"\/",
-        r"\x41",
-        r"\u00e9",
-        r"\u{3a9}",
-        r"\t",
-        r"\d",
-        r"\D",
-        r"\w",
-        r"\W",
-        r"\s",
-        r"\S",
-        r".",
-        r"\pL",
-        r"\p{Lu}",
-        r"\PL",
-        r"\p{Nd}",
-        r"[^aé]",
-        r"[]a]",
-        r"[a-]",
-        r"[-1]",
-        r"[a-z&&[^k]]",
-        r"[\w--\d]",
-        r"[a-k~~k-z]",
-        r"[a[1é]]",
-        r"[[:upper:]]",
-        r"[[:^alpha:]1]",
-        r"[^[:punct:]\s]",
-        r"(?-u:\w)",
-        r"(?-u:\d)",
-        r"(?P<name>a)",
-        r"(?i)",
-        r"a+?",
-        r"[\u0660-\u0669_]",
-    ]
+    atoms = RUST_ATOMS.split()
     regex = re.sub(r"\(\?i\)[*+?{},\d]*", "(?i)a", random_regex(rng, atoms))
     numbers = iter(range(100))
     regex = re.sub("<name>", lambda _: f"<n{next(numbers)}>", regex)

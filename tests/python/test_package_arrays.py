@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 import tokenizers
+from safetensors import deserialize
 from safetensors.numpy import load_file
 from test_embeddings import BERT, EMBEDDERS, TINY, TOLERANCE
 
@@ -53,6 +54,74 @@ def test_branches_repeat_the_choices_of_a_request(engine):
         with pytest.raises(ls.Error):
             first.logits()
     assert np.array_equal(logits, engine.logits("a fork"))
+
+
+def log_softmax(logits):
+    shifted = logits.astype(np.float64) - logits.max()
+    return shifted - np.log(np.exp(shifted).sum())
+
+
+def test_candidates_entropy_and_perplexity_are_numpys(engine):
+    prompt = engine.tokenizer.encode("a fork in a road")
+    with engine.branches() as branches:
+        branch = branches.create()
+        branch.decode(prompt)
+        branch.start_sampling(
+            seed=1, logit_bias=[[7, 3], [8, False]], top_k=5, top_p=1, min_p=0, temperature=2
+        )
+        biased = branch.logits()
+        biased[7] += 3
+        biased[8] = -np.inf
+        drawn = np.where(biased >= np.sort(biased)[-5], biased / 2, -np.inf)
+        rows = {"model": branch.logits(), "before_stages": biased, "after_stages": drawn}
+        for name, row in rows.items():
+            order = np.argsort(-row, kind="stable")[: np.isfinite(row).sum()]
+            expected = np.exp(log_softmax(row[order]))
+            tokens, _, probabilities = zip(*branch.candidates(name), strict=True)
+            assert list(tokens) == order.tolist()
+            assert probabilities == pytest.approx(expected, rel=1e-5)
+            assert branch.candidates(name, 2) == branch.candidates(name)[:2]
+            assert branch.entropy(name) == pytest.approx(-expected @ np.log(expected), rel=1e-5)
+
+        answer = []
+        for _ in range(6):
+            answer.append(branch.sample())
+            branch.decode(answer[-1:])
+        tokens = prompt + answer
+        scores = [log_softmax(engine.logits(tokens[:i]))[tokens[i]] for i in range(1, len(tokens))]
+        assert branch.perplexity() == pytest.approx(np.exp(-np.mean(scores[-6:])), rel=1e-5)
+        assert branch.perplexity(1) == pytest.approx(np.exp(-np.mean(scores)), rel=1e-5)
+        branch.rewind(len(prompt))
+        assert branch.check_draft([*answer[:4], 8]) == 4
+        assert branch.sample() == answer[4]
+
+
+def test_hidden_states_give_the_logits_of_transformers(engine, tiny, fixtures, tiny_server):
+    reference = load_file(fixtures / "logits/llama.safetensors")
+    prompt = reference["tokens"][: int(reference["positions"][1]) + 1].astype(int).tolist()
+    params = {"seed": 2, "n_predict": 8, "ignore_eos": True, "return_hidden_states": True}
+    generation = engine.generate(prompt, **params)
+    streamed = np.concatenate([chunk.hidden_states for chunk in generation if chunk.tokens])
+    result = generation.result()
+    assert np.array_equal(streamed, result.hidden_states)
+    tensors = dict(deserialize((tiny / "model.safetensors").read_bytes()))
+    halves = np.frombuffer(tensors["lm_head.weight"]["data"], np.uint16)  # NumPy has no BF16
+    head = (halves.astype(np.uint32) << 16).view(np.float32).reshape(-1, streamed.shape[1])
+    assert head @ streamed[0] == pytest.approx(reference["logits"][1], abs=0.02)
+    with engine.branches() as branches:
+        branch = branches.create()
+        for run, state in zip([prompt, *zip(result.tokens[:-1])], streamed, strict=True):
+            branch.decode(run)
+            assert np.array_equal(branch.hidden_state(), state)
+
+    assert engine.verify(result)
+    assert not engine.verify(result.raw | {"hidden_states": result.raw["hidden_states"][::-1]})
+    served = tiny_server.post("/completion", prompt=prompt, **params)["hidden_states"]
+    events = tiny_server.stream("/completion", prompt=prompt, **params)
+    assert len(served) == 8
+    assert [state for event in events for state in event.get("hidden_states", [])] == served
+    choice = tiny_server.post("/v1/completions", prompt=prompt, **params)["choices"][0]
+    assert choice["hidden_states"] == served
 
 
 def test_tokens_are_those_of_tokenizers(tiny):

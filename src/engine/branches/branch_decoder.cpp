@@ -1,5 +1,9 @@
 #include "engine/branches/branch_decoder.h"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "engine/cache/state_store.h"
@@ -7,6 +11,8 @@
 
 namespace lockstep::engine {
 namespace {
+
+constexpr float kNoScore = std::numeric_limits<float>::quiet_NaN();
 
 void check_grammar(const sampling::Sampler& current, std::span<const Token> tokens) {
   std::optional<sampling::Sampler> trial;  // a copy allocates, so a single token makes none
@@ -26,6 +32,11 @@ void make_room(const Generator::Lock& lock, std::size_t bytes) {
   fail(ErrorKind::out_of_memory,
        "the tokens need {} more bytes of state, but {} of the budget's {} are in use", bytes,
        lock.runner().state_bytes(), lock.store().budget_bytes());
+}
+
+void keep_row(BranchNode& node, const model::StepOutput& output, std::size_t row) {
+  node.logits.assign(output.logits(row).begin(), output.logits(row).end());
+  node.hidden.assign(output.hidden(row).begin(), output.hidden(row).end());
 }
 
 }  // namespace
@@ -120,57 +131,141 @@ void BranchDecoder::pass(std::span<Append> appends, model::Runner& runner) {
   std::size_t row = 0;
   for (std::size_t i = 0; i < step_.size(); ++i) {
     take(appends[i], step_[i].tokens.size());
-    if (step_[i].outputs == 0) continue;
-    const std::span<const float> values = output.logits(row++);
-    appends[i].node->logits.assign(values.begin(), values.end());
+    if (step_[i].outputs > 0) keep_row(*appends[i].node, output, row++);
   }
 }
 
 void BranchDecoder::take(Append& append, std::size_t count) {
   BranchNode& node = *append.node;
-  node.logits.clear();
   // They are appended one by one within reserved capacity, because they may be a view of this
   // branch's own tokens.
   for (const Token token : append.rest.first(count)) {
-    node.tokens.push_back(token);
-    try {
-      if (node.sampler) node.sampler->accept(token);
-    } catch (...) {
-      node.sampler.reset();
-      sampler_failure_ = std::current_exception();
-    }
+    push(node, token, node.logits);
+    node.logits.clear();
   }
   append.rest = append.rest.subspan(count);
 }
 
-void BranchDecoder::rewind(BranchNode& node, std::size_t length) {
-  const std::span<const Token> tokens = std::span(node.tokens).first(length);
-  const StateKey wanted = {model::kNoSalt, tokens.first(length > 0 ? length - 1 : 0)};
-  // The new state is built in a second node, so that a failure leaves this one unchanged.
-  BranchNode rebuilt;
+/// Records a token that the state already holds. It cannot fail. `logits_before` may be empty.
+void BranchDecoder::push(BranchNode& node, Token token, std::span<const float> logits_before) {
+  node.tokens.push_back(token);
+  try {
+    if (node.sampler) node.sampler->accept(token);
+  } catch (...) {
+    node.sampler.reset();
+    sampler_failure_ = std::current_exception();
+  }
+  if (!node.keeps_scores || logits_before.empty()) return;
+  try {
+    node.scores.resize(node.tokens.size(), kNoScore);
+    node.scores.back() = sampling::raw_logprobs(logits_before, token, 0, workspace_).value;
+  } catch (const std::exception&) {
+    node.scores.clear();  // score() meets the same error if the scores are ever wanted.
+  }
+}
+
+std::size_t BranchDecoder::check_draft(BranchNode& node, std::span<const Token> draft) {
+  const FloatMode float_mode;
+  begin();
+  check_fit(node, draft);
+  const model::Capabilities& caps = generator_.caps();
+  const std::size_t most = std::min(caps.max_step_tokens, caps.max_step_outputs);
+  std::size_t accepted = 0;
+  for (bool goes_on = true; goes_on && accepted < draft.size() &&
+                            node.sampler->sample(node.logits, workspace_) == draft[accepted];) {
+    const std::span<const Token> rest = draft.subspan(accepted);
+    accepted += check_run(node, rest.first(std::min(most, rest.size())), goes_on);
+    if (sampler_failure_) std::rethrow_exception(sampler_failure_);
+  }
+  return accepted;
+}
+
+/// One pass over a part of a draft, whose first token the sampler has just picked. Returns how many
+/// tokens it kept, and sets `goes_on` to whether the next part may match too.
+std::size_t BranchDecoder::check_run(BranchNode& node, std::span<const Token> run, bool& goes_on) {
+  const Generator::Lock lock(generator_);
+  const model::Feed feed = {node.state.id(), run, count(run) - 1, count(run)};
+  make_room(lock, lock.runner().growth_bytes(feed));
+  const model::StepOutput output = lock.runner().step({&feed, 1});
+  std::size_t kept = 0;
+  do {
+    push(node, run[kept], kept == 0 ? node.logits : output.logits(kept - 1));
+    goes_on = node.sampler && !generator_.tokenizer().is_end(run[kept]);
+    if (++kept == run.size() || !goes_on) break;
+    try {
+      goes_on = node.sampler->sample(output.logits(kept - 1), workspace_) == run[kept];
+    } catch (...) {
+      sampler_failure_ = std::current_exception();
+      goes_on = false;
+    }
+  } while (goes_on);
+  node.state.truncate(count(node.tokens));
+  keep_row(node, output, kept - 1);
+  return kept;
+}
+
+/// Calls `work` with a second node, which has as many of the first `most` tokens as can be had
+/// without evaluating any. A failure then leaves the first node unchanged.
+void BranchDecoder::with_prefix(const BranchNode& node, std::size_t most,
+                                const std::function<void(BranchNode& prefix)>& work) {
+  const StateKey wanted = {model::kNoSalt, std::span(node.tokens).first(most)};
+  BranchNode prefix;
   const auto release = [&] {
     const Generator::Lock lock(generator_);
-    rebuilt.state = {};
+    prefix.state = {};
   };
   try {
     {
       const Generator::Lock lock(generator_);
       Reuse reuse = lock.store().memory().find(wanted);
       reuse.consider(node.state, count(wanted.tokens));
-      rebuilt.tokens.assign(tokens.begin(), tokens.begin() + reuse.length);
-      rebuilt.state = reuse.copy(lock.runner());
+      prefix.tokens.assign(node.tokens.begin(), node.tokens.begin() + reuse.length);
+      prefix.state = reuse.copy(lock.runner());
     }
-    begin();
-    add(rebuilt, tokens.subspan(rebuilt.tokens.size()));
-    finish(Logits::keep);
+    work(prefix);
   } catch (...) {
     release();
     throw;
   }
-  std::swap(node.state, rebuilt.state);
   release();
-  node.tokens.resize(length);
-  node.logits.assign(rebuilt.logits.begin(), rebuilt.logits.end());
+}
+
+void BranchDecoder::rewind(BranchNode& node, std::size_t length) {
+  with_prefix(node, length > 0 ? length - 1 : 0, [&](BranchNode& rebuilt) {
+    begin();
+    add(rebuilt, std::span(node.tokens).first(length).subspan(rebuilt.tokens.size()));
+    finish(Logits::keep);
+    std::swap(node.state, rebuilt.state);
+    node.tokens.resize(length);
+    node.scores.resize(std::min(length, node.scores.size()));
+    node.logits.assign(rebuilt.logits.begin(), rebuilt.logits.end());
+    node.hidden.assign(rebuilt.hidden.begin(), rebuilt.hidden.end());
+  });
+}
+
+void BranchDecoder::score(BranchNode& node, std::size_t from) {
+  const FloatMode float_mode;
+  node.scores.resize(node.tokens.size(), kNoScore);
+  std::size_t end = node.scores.size();
+  while (from < end && !std::isnan(node.scores[from])) ++from;
+  while (from < end && !std::isnan(node.scores[end - 1])) --end;
+  if (from == end) return;
+  with_prefix(node, from - 1, [&](const BranchNode& prefix) {
+    model::Feed feed = {
+        .sequence = prefix.state.id(),
+        .tokens = std::span(node.tokens).first(end - 1).subspan(prefix.tokens.size()),
+        .outputs = static_cast<int>(end - from)};
+    for (std::span<model::Feed> left(&feed, 1); !left.empty();) {
+      const Generator::Lock lock(generator_);
+      model::take_step(left, lock.runner().caps(), step_);
+      make_room(lock, lock.runner().growth_bytes(step_.front()));
+      const model::StepOutput output = lock.runner().step(step_);
+      for (int row = 0; row < step_.front().outputs; ++row, ++from) {
+        node.scores[from] =
+            sampling::raw_logprobs(output.logits(row), node.tokens[from], 0, workspace_).value;
+      }
+    }
+  });
 }
 
 }  // namespace lockstep::engine

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -22,6 +23,10 @@ struct BranchNode {
   std::vector<Token> tokens;
   State state;                // holds all of `tokens`
   std::vector<float> logits;  // [rows, vocabulary] after the last tokens; usually one row, or none
+  std::vector<float> hidden;  // after the last token, if it has logits and the runner gives one
+  /// The log-probability of each of the first tokens, or NaN where none has been computed.
+  std::vector<float> scores;
+  bool keeps_scores = false;  // A score costs a softmax, so a branch starts without.
   std::optional<sampling::Timeline> sampler;  // has accepted the tokens after its prompt
   std::uint64_t last_call = 0;                // detects a branch that one call names twice
 };
@@ -48,6 +53,13 @@ class BranchDecoder {
   /// Makes the node's state and logits those of its first `length` tokens.
   void rewind(BranchNode& node, std::size_t length);
 
+  /// Appends as much of `draft` as the node's sampler picks, and returns how many tokens that is.
+  /// The node has a sampler and one row of logits.
+  std::size_t check_draft(BranchNode& node, std::span<const Token> draft);
+
+  /// Computes the scores that the node lacks for its tokens from index `from` on, which is not 0.
+  void score(BranchNode& node, std::size_t from);
+
  private:
   struct Append {
     BranchNode* node;
@@ -57,12 +69,17 @@ class BranchDecoder {
   std::span<model::Feed> prepare(const Generator::Lock& lock, Logits logits);
   void pass(std::span<Append> appends, model::Runner& runner);
   void take(Append& append, std::size_t count);
+  void push(BranchNode& node, Token token, std::span<const float> logits_before);
+  std::size_t check_run(BranchNode& node, std::span<const Token> run, bool& goes_on);
+  void with_prefix(const BranchNode& node, std::size_t most,
+                   const std::function<void(BranchNode& prefix)>& work);
 
   Generator& generator_;
   std::uint64_t call_ = 0;
   std::vector<Append> appends_;
-  std::vector<model::Feed> feeds_;      // one for each append
-  std::vector<model::Feed> step_;       // the part of them that the current pass takes
+  std::vector<model::Feed> feeds_;  // one for each append
+  std::vector<model::Feed> step_;   // the part of them that the current pass takes
+  sampling::Workspace workspace_;
   std::exception_ptr sampler_failure_;  // thrown once every branch has its tokens
 };
 

@@ -3,6 +3,7 @@
 
 #include "lockstep/branches.h"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstdint>
@@ -14,7 +15,10 @@
 #include "engine/branches/branch_decoder.h"
 #include "engine/cache/state.h"
 #include "engine/loop/admission.h"
+#include "kernels/elementary.h"
 #include "sampling/ban_queue.h"
+#include "sampling/public_sampler.h"
+#include "sampling/stages/truncation.h"
 #include "sampling/timeline.h"
 
 namespace lockstep::engine {
@@ -116,8 +120,30 @@ class Branches::Set {
   BranchNode new_node() const {
     BranchNode node;
     node.tokens.reserve(generator->caps().context_length);
+    node.scores.reserve(generator->caps().context_length);
     node.logits.reserve(generator->caps().vocabulary_size);
+    node.hidden.reserve(generator->caps().width);
     return node;
+  }
+
+  sampling::Timeline& sampler_of(Branch branch) {
+    std::optional<sampling::Timeline>& sampler = tree.at(branch).sampler;
+    if (!sampler) {
+      fail(ErrorKind::invalid_argument, "branch {} has no sampler; call start_sampling first",
+           branch.index);
+    }
+    return *sampler;
+  }
+
+  /// Makes the workspace's candidates those of a distribution.
+  void derive(Branch branch, std::span<const float> logits, Distribution distribution) {
+    if (distribution == Distribution::model) {
+      workspace.candidates.reset(logits);
+    } else if (distribution == Distribution::before_stages) {
+      sampler_of(branch).current().gather(logits, workspace);
+    } else {
+      sampler_of(branch).current().sample(logits, workspace);
+    }
   }
 
   const std::shared_ptr<engine::Generator> generator;
@@ -163,7 +189,12 @@ Branch Branches::fork(Branch parent, const ForkOptions& options) {
     node.fork_position = source.tokens.size();
     node.tokens = source.tokens;
     node.state = source.state.fork();
-    if (options.logits == Logits::keep) node.logits = source.logits;
+    if (options.logits == Logits::keep) {
+      node.logits = source.logits;
+      node.hidden = source.hidden;
+    }
+    node.scores = source.scores;
+    node.keeps_scores = source.keeps_scores;
     node.sampler = source.sampler;
     if (node.sampler) {
       node.sampler->reserve(node.tokens.capacity());
@@ -261,19 +292,62 @@ std::int64_t Branches::start_sampling(Branch branch, const Params& params) {
     sampling::Timeline timeline(sampler);
     timeline.reserve(node.tokens.capacity());
     node.sampler = std::move(timeline);
+    node.keeps_scores = true;
     return pinned.seed;
   });
 }
 
 Token Branches::sample(Branch branch) {
+  return entry_point(
+      [&] { return set_->sampler_of(branch).sample(logits(branch), set_->workspace); });
+}
+
+std::size_t Branches::check_draft(Branch branch, std::span<const Token> draft) {
+  return entry_point([&] {
+    set_->sampler_of(branch);  // These two throw if the branch is not ready to sample.
+    logits(branch);
+    return set_->decoder.check_draft(set_->tree.at(branch), draft);
+  });
+}
+
+std::vector<Candidate> Branches::candidates(Branch branch, Distribution distribution,
+                                            std::size_t max_count) const {
+  return entry_point([&] {
+    set_->derive(branch, logits(branch), distribution);
+    return sampling::list_candidates(set_->workspace, max_count);
+  });
+}
+
+double Branches::entropy(Branch branch, Distribution distribution) const {
+  return entry_point([&] {
+    set_->derive(branch, logits(branch), distribution);
+    return std::max(0.0, sampling::entropy_of(set_->workspace.candidates));
+  });
+}
+
+double Branches::perplexity(Branch branch, std::optional<std::size_t> from) {
   return entry_point([&] {
     BranchNode& node = set_->tree.at(branch);
-    if (!node.sampler) {
-      fail(ErrorKind::invalid_argument, "branch {} has no sampler; call start_sampling first",
-           branch.index);
+    const std::size_t size = node.tokens.size();
+    const std::size_t prompt = node.sampler ? size - node.sampler->size() : 0;
+    const std::size_t start = from.value_or(std::max<std::size_t>(prompt, 1));
+    if (start == 0 || start >= size) {
+      fail(ErrorKind::invalid_argument,
+           "branch {} has no perplexity from token {} on: it has {} tokens, and nothing predicts "
+           "token 0",
+           branch.index, start, size);
     }
-    return node.sampler->sample(logits(branch), set_->workspace);
+    node.keeps_scores = true;
+    set_->decoder.score(node, start);
+    double sum = 0;
+    for (const float score : std::span(node.scores).subspan(start)) sum -= score;
+    return exact::exp(sum / static_cast<double>(size - start));
   });
+}
+
+std::span<const float> Branches::hidden_state(Branch branch) const {
+  logits(branch);  // It throws if the branch has neither.
+  return engine::required_hidden_state(set_->tree.at(branch).hidden);
 }
 
 std::span<const float> Branches::logits(Branch branch) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/error.h"
 #include "sampling/sampler.h"
 #include "tokenizer/vocabulary.h"
 
@@ -74,6 +75,11 @@ void Transcript::hand_over(Ending ending, Output& out) {
 TokenProbabilities raw_probabilities(std::span<const float> logits, Token token, int top_count,
                                      sampling::Workspace& workspace) {
   return for_result(token, sampling::raw_logprobs(logits, token, top_count, workspace));
+}
+
+std::span<const float> required_hidden_state(std::span<const float> state) {
+  if (state.empty()) fail(ErrorKind::unsupported, "this model's runner gives no hidden states");
+  return state;
 }
 
 Answer::Answer(const Job& job, int index, sampling::Sampler sampler)
@@ -159,6 +165,10 @@ Answer::Sampled Answer::extend(const Round& round, std::size_t i, sampling::Work
   count_sample(pick.token);
   held_.push_back({pick.token, Transcript::Stops::apply, std::move(scores),
                    pick.token == round.draft_token(i)});
+  if (job_.params.return_hidden_states) {
+    const std::span<const float> state = required_hidden_state(round.hidden(i));
+    held_.back().hidden_state.assign(state.begin(), state.end());
+  }
   if (job_.renderer.is_end(pick.token)) {
     stop(StopReason::end_token);
     return {pick.token};
@@ -224,6 +234,7 @@ void Answer::release(std::size_t count) {
     unsent_.tokens.push_back(held.token);
     unsent_.drafted.push_back(held.drafted);
     if (job_.params.n_probs > 0) unsent_.probabilities.push_back(std::move(held.probabilities));
+    if (!held.hidden_state.empty()) unsent_.hidden_states.push_back(std::move(held.hidden_state));
     const std::size_t before = unsent_.text.size();
     const auto stop = transcript_.push(held.token, job_.renderer, held.stops, unsent_);
     if (stops_at_line(before)) return;

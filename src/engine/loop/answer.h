@@ -63,6 +63,7 @@ struct Round {
 
   std::size_t size() const { return draft.size() + 1; }
   std::span<const float> logits(std::size_t i) const { return output->logits(first_row + i); }
+  std::span<const float> hidden(std::size_t i) const { return output->hidden(first_row + i); }
   std::span<const float> negative_logits(std::size_t i) const {
     return guided ? logits(size() + i) : std::span<const float>();
   }
@@ -131,6 +132,7 @@ class Answer {
     Transcript::Stops stops;
     TokenProbabilities probabilities;
     bool drafted;
+    std::vector<float> hidden_state;
   };
 
   struct Sample {
@@ -182,5 +184,8 @@ class Answer {
 /// The log-softmax of `logits` at `token` and at the `top_count` most likely tokens.
 TokenProbabilities raw_probabilities(std::span<const float> logits, Token token, int top_count,
                                      sampling::Workspace& workspace);
+
+/// Returns `state`. A runner that leaves it empty is an unsupported error.
+std::span<const float> required_hidden_state(std::span<const float> state);
 
 }  // namespace lockstep::engine

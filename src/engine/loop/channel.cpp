@@ -71,6 +71,7 @@ void Channel::add_output(int choice, Output& output, const Timings& timings) {
     all.tokens.insert(all.tokens.end(), output.tokens.begin(), output.tokens.end());
     all.drafted.insert(all.drafted.end(), output.drafted.begin(), output.drafted.end());
     std::ranges::move(output.probabilities, std::back_inserter(all.probabilities));
+    std::ranges::move(output.hidden_states, std::back_inserter(all.hidden_states));
     records_.push_back({.choice = choice,
                         .end = {all.text.size(), all.tokens.size(), all.markers.size()},
                         .timings = timings});
@@ -79,6 +80,7 @@ void Channel::add_output(int choice, Output& output, const Timings& timings) {
   output.tokens.clear();
   output.drafted.clear();
   output.probabilities.clear();
+  output.hidden_states.clear();
   output.markers.clear();
 }
 
@@ -138,6 +140,7 @@ void Channel::cut_output(const Record& record, Output& out) const {
     out.tokens.push_back(all.tokens[i]);
     out.drafted.push_back(all.drafted[i]);
     if (!all.probabilities.empty()) out.probabilities.push_back(all.probabilities[i]);
+    if (!all.hidden_states.empty()) out.hidden_states.push_back(all.hidden_states[i]);
   }
   for (std::size_t i = begin.markers; i < record.end.markers; ++i) {
     out.markers.push_back(all.markers[i]);

@@ -36,6 +36,7 @@ constexpr std::string_view kConditionalFields[] = {"/message",
                                                    "/accumulated_text",
                                                    "/completion_probabilities",
                                                    "/prompt_probabilities",
+                                                   "/hidden_states",
                                                    "/timed_out"};
 
 /// The fields that belong to the request, and so are alike in all the choices.

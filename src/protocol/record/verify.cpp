@@ -124,6 +124,7 @@ void cancel_after(std::size_t length, const Generation& replay, Completion& comp
                                        replay.request().params);
   completion.tokens.resize(length);
   completion.probabilities.resize(std::min(length, completion.probabilities.size()));
+  completion.hidden_states.resize(std::min(length, completion.hidden_states.size()));
   completion.text.clear();
   completion.markers.clear();
   engine::Transcript transcript{text::StopMatcher()};

@@ -224,12 +224,16 @@ void apply_temperature(Candidates& candidates, float temperature) {
   kernels::divide(candidates.edit_logits(), temperature, candidates.isa());
 }
 
+double entropy_of(Candidates& candidates) {
+  const double mean_offset = expected_offset(candidates);
+  return exact::log(candidates.total()) - mean_offset;
+}
+
 void apply_dynamic_temperature(Candidates& candidates, float temperature, float range,
                                float exponent) {
   const std::size_t count = candidates.count();
   if (count < 2) return;
-  const double mean_offset = expected_offset(candidates);
-  const double entropy = exact::log(candidates.total()) - mean_offset;
+  const double entropy = entropy_of(candidates);
   const double share = std::clamp(entropy / exact::log(static_cast<double>(count)), 0.0, 1.0);
   const double low = std::max(0.0, static_cast<double>(temperature) - range);
   const double high = static_cast<double>(temperature) + range;

@@ -20,6 +20,9 @@ void keep_min_p(Candidates& candidates, float ratio, std::size_t min_keep);
 /// XTC. The caller has already decided, at random, that it applies to this position.
 void exclude_top_choices(Candidates& candidates, float threshold, std::size_t min_keep);
 
+/// Of the candidates' softmax, in nats. Rounding may leave it just below 0.
+double entropy_of(Candidates& candidates);
+
 void apply_temperature(Candidates& candidates, float temperature);
 void apply_dynamic_temperature(Candidates& candidates, float temperature, float range,
                                float exponent);
