@@ -50,6 +50,7 @@ class Answer:
     compile_us: float
     accepted: list[bool] = field(default_factory=list)
     mask_us: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_cases(path: Path) -> Iterator[Case]:

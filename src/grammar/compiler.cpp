@@ -17,6 +17,7 @@
 #include "grammar/lexer/pattern.h"
 #include "grammar/parser/matcher.h"
 #include "grammar/rules.h"
+#include "grammar/schema/loosen.h"
 #include "grammar/schema/schema.h"
 #include "text/pattern.h"
 
@@ -212,10 +213,11 @@ struct Source {
   std::string_view text;
   std::string option;  ///< Whatever else decides the meaning of the text.
   std::function<NodeId(Rules&)> read;
+  std::function<void()> explain;  ///< See compile_rules().
 };
 
 std::unique_ptr<Grammar> build_grammar(const Source& source) {
-  return compile_rules(source.notation, source.text.size(), source.read);
+  return compile_rules(source.notation, source.text.size(), source.read, source.explain);
 }
 
 std::string options_key(const SchemaOptions& options) {
@@ -224,9 +226,10 @@ std::string options_key(const SchemaOptions& options) {
 }
 
 Source schema_source(std::string_view json, const SchemaOptions& options) {
-  return {"schema", json, options_key(options), [=](Rules& rules) {
-            return add_schema(parse_json(json, "the schema"), {options}, rules);
-          }};
+  return {
+      "schema", json, options_key(options),
+      [=](Rules& rules) { return add_schema(parse_json(json, "the schema"), {options}, rules); },
+      [=] { reject_unsatisfiable(parse_json(json, "the schema"), false); }};
 }
 
 Source regex_source(std::string_view pattern) {

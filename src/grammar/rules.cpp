@@ -242,7 +242,8 @@ bool prune(Grammar& grammar) {
 }
 
 std::unique_ptr<Grammar> compile_rules(std::string_view notation, std::size_t source_bytes,
-                                       const std::function<NodeId(Rules&)>& read) {
+                                       const std::function<NodeId(Rules&)>& read,
+                                       const std::function<void()>& explain) {
   if (source_bytes > kMaxSourceBytes) {
     fail(ErrorKind::limit_exceeded, "the {} has {} bytes; the limit is {}", notation, source_bytes,
          kMaxSourceBytes);
@@ -250,8 +251,9 @@ std::unique_ptr<Grammar> compile_rules(std::string_view notation, std::size_t so
   auto grammar = std::make_unique<Grammar>();
   Rules rules(*grammar);
   grammar->root = read(rules);
-  if (!prune(*grammar)) fail(ErrorKind::invalid_argument, "no output can satisfy the {}", notation);
-  return grammar;
+  if (prune(*grammar)) return grammar;
+  if (explain) explain();
+  fail(ErrorKind::invalid_argument, "no output can satisfy the {}", notation);
 }
 
 }  // namespace lockstep::grammar

@@ -142,7 +142,9 @@ void list_moves(const Node& node, const Progress& at, std::vector<Move>& moves);
 bool prune(Grammar& grammar);
 
 /// The pruned grammar whose root `read` adds. `notation` and `source_bytes` describe its text.
+/// If it matches nothing, `explain` may throw a more telling error first.
 std::unique_ptr<Grammar> compile_rules(std::string_view notation, std::size_t source_bytes,
-                                       const std::function<NodeId(Rules&)>& read);
+                                       const std::function<NodeId(Rules&)>& read,
+                                       const std::function<void()>& explain = {});
 
 }  // namespace lockstep::grammar

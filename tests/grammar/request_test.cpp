@@ -112,6 +112,52 @@ TEST(Compiler, HandsAGrammarToAPluggedInEngine) {
   expect_language(*compiler.for_request(params), {"", {"%echo aa"}, {"a"}});
 }
 
+TEST(Compiler, GivesThreadsTheMasksThatOneThreadGets) {
+  const std::vector<std::pair<std::string, std::string>> requests{
+      {R"(root ::= %json {"additionalProperties": {"maxLength": 9}})",
+       R"({"a": "aaé", "ab": [1.5]})"},
+      {R"(root ::= %json {"minProperties": 2} <think>?)", R"({"a": "aab", "b": true})"},
+      {"%llguidance {}\nstart: A+ \"!\"\nA: /[ab]+/\n%ignore \" \"", "ab a ba!"}};
+  const auto masks_along = [&](const Compiler& compiler, std::size_t request) {
+    const auto& [grammar, text] = requests[request];
+    const std::unique_ptr<Constraint> constraint = compiler.gbnf(grammar);
+    std::vector<std::vector<std::uint64_t>> masks{mask_of(*constraint)};
+    for (const Token token : test_tokenizer().encode(text, {.add_special = false})) {
+      constraint->accept(token);
+      masks.push_back(mask_of(*constraint));
+    }
+    return masks;
+  };
+  std::vector<std::vector<std::vector<std::uint64_t>>> serial(requests.size());
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    serial[i] = masks_along(Compiler(test_tokenizer()), i);
+  }
+  // With no room for masks, one thread drops the sets that another is still reading.
+  for (const std::size_t mask_bytes : {std::size_t{0}, CompilerOptions().mask_cache_bytes}) {
+    const Compiler shared(test_tokenizer(), {.mask_cache_bytes = mask_bytes});
+    std::vector<std::thread> threads(4);
+    for (std::size_t first = 0; first < threads.size(); ++first) {
+      threads[first] = std::thread([&, first] {
+        for (std::size_t turn = first; turn < first + 9; ++turn) {
+          const std::size_t request = turn % requests.size();
+          EXPECT_EQ(masks_along(shared, request), serial[request]);
+        }
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+  }
+}
+
+TEST(Matcher, KeepsTheMasksOfRequestsWithOtherPreservedTokensApart) {
+  Params params;
+  params.grammar = R"(root ::= "<|tool|>")";
+  for (const bool preserved : {false, true, false}) {
+    params.preserved_tokens = preserved ? Texts{"<|tool|>"} : Texts{};
+    EXPECT_EQ(mask_allows(mask_of(*test_compiler().for_request(params)), token_of("<|tool|>")),
+              preserved);
+  }
+}
+
 TEST(Compiler, ServesThreadsWhileItsCachesTurnOver) {
   auto compiler =
       std::make_unique<Compiler>(test_tokenizer(), CompilerOptions{.grammar_cache_bytes = 50'000,

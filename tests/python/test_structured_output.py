@@ -5,9 +5,12 @@ import json
 import random
 import re
 import subprocess
+import unicodedata
+from itertools import permutations, product
 
 import jsonschema
 import pytest
+import regex
 
 PERSON = {
     "type": "object",
@@ -80,6 +83,7 @@ def test_random_walks_through_real_schemas_validate(lockstep, tiny, cases):
     assert finished >= 0.8 * len(schemas)
 
 
+UNEVALUATED = ["unevaluatedProperties", "unevaluatedItems"]
 KEYS = ["a", "b", "ab"]
 SCALARS = [None, True, 0, 1, 2, -3, 1.5, 2.0, 10, "", "a", "ab", "b1", "é\n"]
 
@@ -93,9 +97,11 @@ def random_value(rng, depth=2):
     return rng.choice(SCALARS)
 
 
-def random_schema(rng, depth=3):
+def random_schema(rng, depth=3, more=None):
+    """`more` has further keywords, each with a function that makes its value."""
+
     def inner():
-        return random_schema(rng, depth - 1) if rng.randrange(8) else rng.random() < 0.5
+        return random_schema(rng, depth - 1, more) if rng.randrange(8) else rng.random() < 0.5
 
     def several():
         return [inner() for _ in range(rng.randint(1, 3))]
@@ -120,11 +126,17 @@ def random_schema(rng, depth=3):
         makers |= dict.fromkeys(["allOf", "anyOf", "oneOf", "prefixItems"], several)
         for name in ["not", "if", "then", "else", "items", "contains", "additionalProperties"]:
             makers[name] = inner
-        makers["propertyNames"] = inner
+        makers |= dict.fromkeys(["propertyNames", *UNEVALUATED], inner)
         makers["properties"] = lambda: {key: inner() for key in keys()}
         makers["patternProperties"] = lambda: {rng.choice(["^a", "b"]): inner()}
         makers["dependentSchemas"] = lambda: {rng.choice(KEYS): inner()}
+    makers |= more or {}
     names = rng.sample(list(makers), rng.randint(1, 3))
+    if more and rng.random() < 0.5:
+        names.append(rng.choice(list(more)))
+    if "contains" in names:
+        makers["minContains"] = makers["maxContains"] = lambda: rng.randrange(3)
+        names += rng.sample(["minContains", "maxContains"], rng.randrange(3))
     if depth and rng.random() < 0.4:
         names.append(rng.choice(["not", "oneOf"]))
     return {name: makers[name]() for name in names}
@@ -140,13 +152,144 @@ def test_random_schemas_agree_with_jsonschema(lockstep, tiny):
     ]
     for schema, own, answer in zip(schemas, values, check(lockstep, tiny, rows), strict=True):
         enforced = answer["error"] is None or "no output can satisfy" in answer["error"]
-        assert enforced or "'minProperties'" in answer["error"], schema
+        assert enforced, schema
         judge = validator(schema)
         for value, accepted in zip(own, answer["accepted"], strict=True):
             # An object may be valid and yet have its keys in another order; 2.0 is written 2.
             spelled_our_way = not re.search(r"\{|2\.0", json.dumps(value))
             if accepted or (spelled_our_way and enforced):
                 assert accepted == judge.is_valid(value), (schema, value)
+
+
+def test_unevaluated_members_agree_with_jsonschema(lockstep, tiny):
+    rng = random.Random(2)
+
+    def applicator(depth):
+        own = rng.choice(
+            [
+                {"properties": {rng.choice(KEYS): rng.choice([True, {"const": 1}])}},
+                {"patternProperties": {"^a": True}, "required": [rng.choice(KEYS)]},
+                {"prefixItems": [{"const": 1}, True][: rng.randint(1, 2)]},
+                {"contains": {"const": 2}},
+                {rng.choice(UNEVALUATED): rng.choice([False, {"const": 2}])},
+            ]
+        )
+        if not depth:
+            return own
+        first, second, third = (applicator(depth - 1) for _ in range(3))
+        options = [{name: [first, second]} for name in ["allOf", "anyOf", "oneOf"]]
+        options += [{"if": first, "then": second, "else": third}, {"not": first}]
+        return own | rng.choice([*options, {"dependentSchemas": {"a": first}}])
+
+    # An object is tried with its keys in every order, of which one must be accepted.
+    values = [list(items) for size in range(4) for items in product([1, 2], repeat=size)]
+    values += [
+        dict(zip(keys, members, strict=True))
+        for size in range(3)
+        for keys in permutations(KEYS, size)
+        for members in product([1, 2], repeat=size)
+    ]
+    schemas = [
+        applicator(1)
+        | {"$ref": "#/$defs/base", "$defs": {"base": applicator(rng.randrange(2))}}
+        | dict.fromkeys(UNEVALUATED, rng.choice([False, {"const": 2}]))
+        for _ in range(150)
+    ]
+    rows = [{"schema": schema, "texts": [*map(json.dumps, values)]} for schema in schemas]
+    valid = missed = 0
+    for schema, answer in zip(schemas, check(lockstep, tiny, rows), strict=True):
+        assert answer["error"] is None or "no output can satisfy" in answer["error"], schema
+        judge = validator(schema)
+        accepted = [value for value, ok in zip(values, answer["accepted"], strict=True) if ok]
+        assert all(map(judge.is_valid, accepted)), schema
+        for value in filter(judge.is_valid, values):
+            valid += 1
+            missed += value not in accepted
+    assert valid > 500
+    assert missed <= 0.01 * valid
+
+
+def test_real_schemas_work_as_tools_that_are_not_strict(lockstep, tiny, cases):
+    rows = [{"tool": case["schema"], "texts": []} for case in cases]
+    for case, answer in zip(cases, check(lockstep, tiny, rows), strict=True):
+        assert answer["error"] is None, case["name"]
+        assert not any("no keyword" in warning for warning in answer["warnings"]), case["name"]
+
+
+def test_a_loosened_tool_still_allows_every_valid_value(lockstep, tiny):
+    rng = random.Random(3)
+    hard = {
+        "pattern": lambda: rng.choice([r"^(.)\1", r"(a)b?(?!\1)"]),
+        "uniqueItems": lambda: True,
+        "multipleOf": lambda: 1234567,
+    }
+    schemas = [random_schema(rng, more=hard) for _ in range(400)]
+    values = [*SCALARS[:7], "", "a", "aa", "aba", [], [1, 1], [1, "aa"], {}, {"aa": 1}, {"a": "aa"}]
+    texts = [json.dumps({"v": value}) for value in values]
+    rows = [{"tool": {"properties": {"v": schema}}, "texts": texts} for schema in schemas]
+    loosened = rejected = 0
+    for schema, answer in zip(schemas, check(lockstep, tiny, rows), strict=True):
+        assert answer["error"] is None, schema
+        judge = validator(schema)
+        for value, accepted in zip(values, answer["accepted"], strict=True):
+            if judge.is_valid(value):
+                assert accepted, (schema, value)
+            elif accepted:
+                assert answer["warnings"], (schema, value)
+            else:
+                rejected += bool(answer["warnings"])
+        loosened += bool(answer["warnings"])
+    assert loosened > 100
+    assert rejected > 500
+
+
+def random_pattern(rng, depth=3):
+    if not depth:
+        return rng.choice(["a", "b", "[ab]", ".", "-", "é", "^", "$", r"\b", r"\B", "[^a]"])
+    first, second = (random_pattern(rng, rng.randrange(depth)) for _ in range(2))
+    third = random_pattern(rng, depth - 1)
+    look = rng.choice(["=", "!", "<=", "<!"])
+    count = rng.choice(["*", "+", "{2,12}", "?"])
+    return rng.choice(
+        [
+            f"{first}{third}{second}",
+            f"(?:{first}|{third})",
+            f"(?{look}{third}){first}",
+            f"{third}(?{look}{first})",
+            f"(?:(?{look}{first}){third}){count}{second}",
+            f"(?:{third}){count}",
+        ]
+    )
+
+
+def test_random_patterns_with_assertions_agree_with_the_regex_package(lockstep, tiny):
+    rng = random.Random(4)
+    patterns = [random_pattern(rng) for _ in range(400)]
+    words = ["".join(chars) for size in range(4) for chars in product("ab-é", repeat=size)]
+    words += ["".join(rng.choices("aab-", k=rng.randint(4, 14))) for _ in range(30)]
+    quoted = [json.dumps(word) for word in words]
+    rows = [{"regex": pattern, "texts": words} for pattern in patterns]
+    rows += [{"schema": {"pattern": pattern}, "texts": quoted} for pattern in patterns]
+    judges = [regex.compile(pattern, regex.ASCII) for pattern in patterns]
+    matches = [judge.fullmatch for judge in judges] + [judge.search for judge in judges]
+    for row, match, answer in zip(rows, matches, check(lockstep, tiny, rows), strict=True):
+        assert answer["error"] is None or "no output can satisfy" in answer["error"], row
+        assert answer["accepted"] == [bool(match(word)) for word in words], match
+
+
+def test_named_classes_agree_with_the_regex_package(lockstep, tiny):
+    """The characters are from Unicode 3.2, so that the libraries' versions do not matter."""
+    old = [chr(c) for c in range(0x3400) if unicodedata.ucd_3_2_0.category(chr(c)) != "Cn"]
+    chars = [*old[1:127], *random.Random(5).sample(old[127:], 300), *"語한😀𐌰"]
+    names = ["Script=Greek", "sc=Cyrl", "Han", "Script=Hangul", "Latin", "Script=Gothic"]
+    names += ["White_Space", "Emoji_Presentation", "ID_Start", "Math", "Currency_Symbol", "gc=Nd"]
+    posix = ["alnum", "alpha", "blank", "cntrl", "digit", "graph", "lower", "print", "punct"]
+    judges = [regex.compile(rf"\{p}{{{name}}}") for name in names for p in "pP"]
+    judges += [regex.compile(f"[[:{name}:]]", regex.ASCII) for name in [*posix, "^upper", "xdigit"]]
+    rows = [{"regex": judge.pattern, "texts": chars} for judge in judges]
+    for judge, answer in zip(judges, check(lockstep, tiny, rows), strict=True):
+        accepted = {char for char, ok in zip(chars, answer["accepted"], strict=True) if ok}
+        assert accepted == set(filter(judge.fullmatch, chars)), judge.pattern
 
 
 def answers(lockstep, model, *flags, prompt="Describe Ann, a cook born on 3 May 1990."):

@@ -10,6 +10,7 @@
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
 #include "grammar/compiler.h"
+#include "grammar/schema/tool_schemas.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::cli {
@@ -52,7 +53,8 @@ class GrammarChecker {
 
   /// A grammar that is refused is an answer; a line of the wrong shape is a failure.
   Json answer(const JsonReader& line) {
-    const Compile compile = read_grammar(line);
+    std::vector<std::string> warnings;
+    const Compile compile = read_grammar(line, warnings);
     const std::vector<std::vector<Token>> texts = read_texts(line);
     Json error;
     std::optional<double> compile_us;
@@ -70,6 +72,7 @@ class GrammarChecker {
       accepted.assign(texts.size(), false);
     }
     return {{"error", error},
+            {"warnings", warnings},
             {"accepted", accepted},
             {"compile_us", compile_us.value_or(stopwatch.microseconds())},
             {"mask_us", mask_us}};
@@ -78,14 +81,24 @@ class GrammarChecker {
  private:
   using Compile = std::function<std::unique_ptr<Constraint>()>;
 
-  Compile read_grammar(const JsonReader& line) const {
-    if (line->count("schema") + line->count("grammar") + line->count("regex") != 1) {
+  Compile read_grammar(const JsonReader& line, std::vector<std::string>& warnings) const {
+    if (line->count("schema") + line->count("grammar") + line->count("regex") +
+            line->count("tool") !=
+        1) {
       fail(ErrorKind::invalid_argument,
-           R"(expected an object with one of the fields "schema", "grammar" and "regex")");
+           R"(expected an object with one of the fields "schema", "grammar", "regex" and "tool")");
     }
     if (line->contains("grammar")) {
       return
           [this, text = line["grammar"].text()] { return compiler_.gbnf(text, "root", options_); };
+    }
+    if (line->contains("tool")) {
+      return [this, &warnings, text = dump_json(line["tool"].json())] {
+        const grammar::ToolSource tool{"tool", text};
+        const grammar::ToolSchema fitted = tools_.fit({&tool, 1}).front();
+        warnings = fitted.warnings;
+        return compiler_.json_schema(fitted.enforced, options_);
+      };
     }
     if (line->contains("regex")) {
       return [this, text = line["regex"].text()] { return compiler_.regex(text); };
@@ -120,6 +133,7 @@ class GrammarChecker {
 
   const tokenizer::Tokenizer& tokenizer_;
   grammar::Compiler compiler_;
+  grammar::ToolSchemas tools_;
   grammar::SchemaOptions options_;
   std::vector<std::uint64_t> mask_;
 };

@@ -104,6 +104,7 @@ Automaton::Alphabet Automaton::make_alphabet(Expr expr) {
     case Op::bytes: return {expressions_.byte_set(node), partition_by(expressions_.byte_set(node))};
     case Op::complement: return {~ByteSet{}, alphabet(node.a).partition};
     case Op::repeat: return alphabet(node.a);
+    case Op::graph: return alphabet(expressions_.unfold(node));
     case Op::concat:
       for (; node.op == Op::concat && expressions_.nullable(node.a); node = expressions_[expr]) {
         include(node.a);
@@ -150,6 +151,7 @@ Expr Automaton::make_derivative(Expr expr, std::uint8_t byte) {
     case Op::empty:
     case Op::bytes: return kNothing;
     case Op::complement: return expressions_.complement(derive(node.a, byte));
+    case Op::graph: return derive(expressions_.unfold(node), byte);
     case Op::multiple: return derive_multiple(node.multiple(), byte);
     case Op::repeat: {
       const Expr head = derive(node.a, byte);

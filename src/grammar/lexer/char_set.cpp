@@ -25,8 +25,6 @@ std::map<std::string, CharSet, std::less<>> read_categories() {
   }
   std::map<std::string, CharSet, std::less<>> categories;
   for (auto& [name, members] : ranges) categories.emplace(name, CharSet(std::move(members)));
-  categories["Letter"] = categories["L"];
-  categories["Number"] = categories["N"];
   return categories;
 }
 

@@ -23,10 +23,52 @@ std::uint32_t digits_to_multiple(const Multiple& state) {
   return digits;
 }
 
+/// A graph as one list of numbers, so that equal graphs share an id. First come the height of its
+/// labels and the count of its states. Then each state has its distance from acceptance, in edges,
+/// and the offset at which its edges end. Last come the edges, each as a label and a target.
+struct PackedGraph {
+  std::span<const std::uint32_t> numbers;
+
+  static constexpr std::size_t slot(std::size_t state) { return 2 + 2 * state; }
+
+  std::uint32_t height() const { return numbers[0]; }
+  std::size_t first_edge() const { return slot(numbers[1]); }
+
+  /// kAbsent if the state accepts no string.
+  std::uint32_t distance(std::uint32_t state) const { return numbers[slot(state)]; }
+
+  std::span<const std::uint32_t> edges(std::uint32_t state) const {
+    const std::size_t begin = state == 0 ? first_edge() : numbers[slot(state) - 1];
+    return numbers.subspan(begin, numbers[slot(state) + 1] - begin);
+  }
+};
+
+/// [states] The fewest edges that lead to an accepting state, or kAbsent.
+std::vector<std::uint32_t> distances_to_acceptance(std::span<const GraphState> states) {
+  std::vector<std::uint32_t> distances(states.size(), kAbsent);
+  std::vector<std::vector<std::uint32_t>> sources(states.size());
+  std::vector<std::uint32_t> queue;
+  for (std::uint32_t state = 0; state < states.size(); ++state) {
+    for (const GraphState::Edge& edge : states[state].edges) sources[edge.target].push_back(state);
+    if (!states[state].accepts) continue;
+    distances[state] = 0;
+    queue.push_back(state);
+  }
+  for (std::size_t next = 0; next < queue.size(); ++next) {
+    for (const std::uint32_t source : sources[queue[next]]) {
+      if (distances[source] != kAbsent) continue;
+      distances[source] = distances[queue[next]] + 1;
+      queue.push_back(source);
+    }
+  }
+  return distances;
+}
+
 /// Replaces each operand of `node` by `map(operand)`, and makes the result in `pool`.
 template <class Map>
 Expr rebuild(Expressions& pool, const Expressions& source, const ExprNode& node, Map&& map) {
   switch (node.op) {
+    case Op::graph:  // It has a function of its own.
     case Op::nothing: return kNothing;
     case Op::empty: return kEmpty;
     case Op::bytes: return pool.bytes(source.byte_set(node));
@@ -221,6 +263,56 @@ Expr Expressions::multiple(const Multiple& state) {
                  .c = 2 * state.places + (state.after_point ? 1 : 0)});
 }
 
+std::uint32_t Expressions::add_graph(std::span<const GraphState> states) {
+  const std::vector<std::uint32_t> distances = distances_to_acceptance(states);
+  std::vector<std::uint32_t> numbers(PackedGraph::slot(states.size()));
+  numbers[1] = static_cast<std::uint32_t>(states.size());
+  for (std::size_t state = 0; state < states.size(); ++state) {
+    for (const auto& [label, target] : states[state].edges) {
+      numbers[0] = std::max(numbers[0], nodes_[label].height);
+      numbers.insert(numbers.end(), {label, target});
+    }
+    numbers[PackedGraph::slot(state)] = distances[state];
+    numbers[PackedGraph::slot(state) + 1] = static_cast<std::uint32_t>(numbers.size());
+  }
+  return graphs_.intern(numbers);
+}
+
+Expr Expressions::graph(std::uint32_t id, std::uint32_t state) {
+  const PackedGraph packed{graphs_[id]};
+  if (packed.distance(state) == kAbsent) return kNothing;
+  return intern({.op = Op::graph,
+                 .nullable = packed.distance(state) == 0,
+                 .finite = false,
+                 .height = packed.height() + 3,  // Above the union that unfold() makes.
+                 .shortest = packed.distance(state),
+                 .a = id,
+                 .b = state});
+}
+
+Expr Expressions::unfold(const ExprNode& node) {
+  const std::span<const std::uint32_t> edges = PackedGraph{graphs_[node.a]}.edges(node.b);
+  std::vector<Expr> options{node.nullable ? kEmpty : kNothing};
+  for (std::size_t at = 0; at < edges.size(); at += 2) {
+    options.push_back(concat(edges[at], graph(node.a, edges[at + 1])));
+  }
+  return either(options);
+}
+
+Expr Expressions::import_graph(const Expressions& other, const ExprNode& node, IdMap& copies) {
+  const std::uint64_t key = pair_key(1, node.a);  // Unlike the key of any expression.
+  std::uint32_t id = copies.find(key);
+  if (id == kAbsent) {
+    const PackedGraph packed{other.graphs_[node.a]};
+    std::vector<std::uint32_t> numbers(packed.numbers.begin(), packed.numbers.end());
+    for (std::size_t at = packed.first_edge(); at < numbers.size(); at += 2) {
+      numbers[at] = import(other, numbers[at], copies);
+    }
+    id = copies.insert(key, graphs_.intern(numbers));
+  }
+  return graph(id, node.b);
+}
+
 Expr Expressions::import(const Expressions& other, Expr expr, IdMap& copies) {
   Expr copy = copies.find(expr);
   if (copy != kAbsent) return copy;
@@ -231,7 +323,11 @@ Expr Expressions::import(const Expressions& other, Expr expr, IdMap& copies) {
   }
   budget_.charge((spine.size() + 1) * IdTable::kBytesPerId);
   const auto map = [&](Expr part) { return import(other, part, copies); };
-  if (copy == kAbsent) copy = copies.insert(expr, rebuild(*this, other, other[expr], map));
+  if (copy == kAbsent) {
+    const ExprNode node = other[expr];
+    copy = copies.insert(expr, node.op == Op::graph ? import_graph(other, node, copies)
+                                                    : rebuild(*this, other, node, map));
+  }
   for (auto at = spine.rbegin(); at != spine.rend(); ++at) {
     copy = copies.insert(*at, concat(map(other[*at].a), copy));
   }

@@ -33,6 +33,18 @@ enum class Op : std::uint8_t {
   complement,  ///< Every string that `a` lacks.
   repeat,      ///< `a`, from `b` to `c` times.
   multiple,    ///< The rest of a decimal number; see Multiple.
+  graph,       ///< The strings that the graph `a` accepts from its state `b`.
+};
+
+/// A state of an automaton that is given whole, because no short expression has its language.
+struct GraphState {
+  struct Edge {
+    Expr label;  ///< Plain, and without the empty string.
+    std::uint32_t target;
+  };
+
+  bool accepts = false;
+  std::vector<Edge> edges;
 };
 
 /// How far a number has got towards being a multiple of `modulus` / 10^`places`.
@@ -76,6 +88,13 @@ class Expressions {
   Expr optional(Expr expr) { return either({kEmpty, expr}); }
   Expr multiple(const Multiple& state);
 
+  /// Returns the id that graph() takes.
+  std::uint32_t add_graph(std::span<const GraphState> states);
+  Expr graph(std::uint32_t id, std::uint32_t state);
+
+  /// The language of a `graph` node, as the union of its edges.
+  Expr unfold(const ExprNode& node);
+
   /// The same language as `expr` of another pool. `copies` remembers the parts already made.
   Expr import(const Expressions& other, Expr expr, IdMap& copies);
 
@@ -95,12 +114,14 @@ class Expressions {
   void flatten(Op op, std::span<const Expr> members, Expr identity);
   Expr intern_flattened(Op op);
   void merge_byte_sets();
+  Expr import_graph(const Expressions& other, const ExprNode& node, IdMap& copies);
 
   Budget budget_;
   std::vector<ExprNode> nodes_;
   IdTable table_;
   ListInterner<Expr> lists_{budget_};
   ListInterner<ByteSet> byte_sets_{budget_};
+  ListInterner<std::uint32_t> graphs_{budget_};  // Each is a PackedGraph.
   std::array<Expr, 256> single_bytes_{};
   std::vector<Expr> flattened_;
 };

@@ -95,7 +95,7 @@ Lexer::Lexer(const TokenIndex& index, std::size_t max_mask_bytes)
 LexemeMask Lexer::mask(Expr state) {
   if (store_->places.find(state) == kAbsent) state = distant_counts_.remove(state);
   if (const std::uint32_t at = store_->places.find(state); at != kAbsent) return store_->masks[at];
-  if (store_->budget.bytes() > max_mask_bytes_) store_ = std::make_unique<MaskStore>();
+  if (store_->budget.bytes() > max_mask_bytes_) store_ = std::make_shared<MaskStore>();
   store_->budget.renew();
   store_->budget.charge(sizeof(LexemeMask) + IdTable::kBytesPerId);
   store_->masks.push_back(make_mask(state));

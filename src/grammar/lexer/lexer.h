@@ -72,8 +72,9 @@ class Lexer {
   Expressions& expressions() { return expressions_; }
   Automaton& automaton() { return automaton_; }
 
-  /// Valid until the next call.
+  /// Valid until the next call, or for as long as the mask_store() just after this one is held.
   LexemeMask mask(Expr state);
+  std::shared_ptr<const void> mask_store() const { return store_; }
 
   /// Keeps the union of `base` and `tokens` in the smaller of the two forms.
   TokenSet keep(std::span<const std::uint64_t> base, std::span<const Token> tokens,
@@ -108,7 +109,7 @@ class Lexer {
   DistantCounts distant_counts_;
   Arena arena_{expressions_.budget()};
   std::size_t max_mask_bytes_;
-  std::unique_ptr<MaskStore> store_ = std::make_unique<MaskStore>();
+  std::shared_ptr<MaskStore> store_ = std::make_shared<MaskStore>();
   std::uint32_t masks_made_ = 0;
   IdMap successor_ids_;
   std::vector<Successors> successors_;

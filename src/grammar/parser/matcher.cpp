@@ -83,14 +83,20 @@ void allow_set(std::span<std::uint64_t> mask, const TokenSet& tokens) {
 Masker::Masker(const Grammar& grammar, Parser& parser, Lexer& lexer)
     : grammar_(grammar), parser_(parser), lexer_(lexer), arena_(lexer.expressions().budget()) {}
 
-void Masker::allow_text_tokens(Position position, std::span<std::uint64_t> mask) {
-  grammar_.scopes.empty() ? allow_by_lexeme(position, mask) : allow_by_walking(position, mask);
-  for (const auto& [token, twin] : lexer_.index().twins()) {
-    if (mask_allows(mask, token)) allow_token(mask, twin);
-  }
+MaskSets Masker::text_tokens(Position position) {
+  MaskSets found{.stores = {lexer_.mask_store()}};
+  grammar_.scopes.empty() ? find_by_lexeme(position, found) : find_by_walking(position, found);
+  return found;
 }
 
-void Masker::allow_by_lexeme(Position position, std::span<std::uint64_t> mask) {
+LexemeMask Masker::add_inside(Expr state, MaskSets& found) {
+  const LexemeMask lexeme = lexer_.mask(state);
+  found.sets.push_back(lexeme.inside);
+  if (lexer_.mask_store() != found.stores.back()) found.stores.push_back(lexer_.mask_store());
+  return lexeme;
+}
+
+void Masker::find_by_lexeme(Position position, MaskSets& found) {
   const std::span<const Thread> threads = parser_.threads(position);
   for (auto thread = threads.begin(); thread != threads.end();) {
     const Expr state = thread->state;
@@ -98,15 +104,14 @@ void Masker::allow_by_lexeme(Position position, std::span<std::uint64_t> mask) {
     for (; thread != threads.end() && thread->state == state; ++thread) {
       followers_.push_back(thread->then);
     }
-    const LexemeMask lexeme = lexer_.mask(state);
-    allow_set(mask, lexeme.inside);
-    if (!lexeme.exits.empty()) allow_set(mask, crossing(lexeme, parser_.after(followers_)));
+    const LexemeMask lexeme = add_inside(state, found);
+    if (!lexeme.exits.empty()) found.sets.push_back(crossing(lexeme, parser_.after(followers_)));
   }
 }
 
 // Where a greedy lexeme ends depends on all the others, so the parser walks the vocabulary itself.
 // The lexer's cached masks still spare it the largest slice that they cover.
-void Masker::allow_by_walking(Position position, std::span<std::uint64_t> mask) {
+void Masker::find_by_walking(Position position, MaskSets& found) {
   const std::span<const Thread> threads = parser_.threads(position);
   // A lazy lexeme that is under way, or that a free one may lead to, can cut a greedy one short.
   const bool may_be_cut =
@@ -117,11 +122,13 @@ void Masker::allow_by_walking(Position position, std::span<std::uint64_t> mask) 
   for (const Thread& thread : threads) {
     if (thread.yields || (may_be_cut && is_greedy(thread.lexing))) continue;
     if (std::exchange(previous, thread.state) == thread.state) continue;
-    allow_set(mask, lexer_.mask(thread.state).inside);
+    add_inside(thread.state, found);
   }
   if (const std::uint32_t id = crossing_ids_.find(position); id != kAbsent) {
-    return allow_set(mask, crossings_[id]);
+    return found.sets.push_back(crossings_[id]);
   }
+  std::vector<std::uint64_t> mask(lexer_.index().text_mask().size());
+  for (const TokenSet& tokens : found.sets) allow_set(mask, tokens);
   const std::span<const Slice> slices = lexer_.index().slices();
   const auto covered = std::ranges::find_if(slices, [&](const Slice& slice) {
     return std::equal(slice.masks.back().begin(), slice.masks.back().end(), mask.begin(),
@@ -131,7 +138,7 @@ void Masker::allow_by_walking(Position position, std::span<std::uint64_t> mask) 
   stack_.assign(1, {TokenTrie::kRoot, position});
   walk(covered != slices.end() ? covered->rest : lexer_.index().trie());
   std::erase_if(tokens_, [&](Token token) { return mask_allows(mask, token); });
-  allow_set(mask, keep_walked(position));
+  found.sets.push_back(keep_walked(position));
 }
 
 TokenSet Masker::crossing(const LexemeMask& lexeme, Position after) {
@@ -216,27 +223,61 @@ void Matcher::fill_mask(std::span<std::uint64_t> mask) const {
     fail(ErrorKind::invalid_argument, "a mask has {} words; the vocabulary needs {}", mask.size(),
          index.text_mask().size());
   }
-  std::ranges::fill(mask, 0);
-  compiled_->shared->run([&] {
-    check_ambiguity();
-    allow_tokens(mask);
-  });
+  std::shared_ptr<const MaskRecipe> recipe;
+  {
+    const std::scoped_lock lock(compiled_->recipes_mutex);
+    const auto known = compiled_->recipes.find(position_);
+    if (known != compiled_->recipes.end()) recipe = known->second;
+  }
+  if (recipe && recipe->limit_ambiguity == limit_ambiguity_ && *recipe->preserved == *preserved_) {
+    if (const std::shared_ptr<const void> store = recipe->store.lock()) {
+      return write_mask(*recipe, mask);
+    }
+  }
+  MaskSets found;
+  recipe = compiled_->shared->run([&] { return make_recipe(found); });
+  write_mask(*recipe, mask);
 }
 
-void Matcher::allow_tokens(std::span<std::uint64_t> mask) const {
+// The stores in `found` keep the recipe's sets alive.
+std::shared_ptr<const MaskRecipe> Matcher::make_recipe(MaskSets& found) const {
+  check_ambiguity();
   const Grammar& grammar = *compiled_->grammar;
-  compiled_->masker.allow_text_tokens(position_, mask);
+  found = compiled_->masker.text_tokens(position_);
+  MaskRecipe recipe{.sets = found.sets,
+                    .store = found.stores.front(),
+                    .preserved = preserved_,
+                    .limit_ambiguity = limit_ambiguity_};
   for (const Scan& scan : compiled_->parser.token_scans(position_)) {
     if (grammar.nodes[scan.terminal].kind == NodeKind::token) continue;
-    allow_all(mask, compiled_->shared->index->text_mask());
+    recipe.sets.push_back({.mask = compiled_->shared->index->text_mask()});
     break;
   }
   for (const std::span<const Token> special :
        {std::span(grammar.named_tokens), std::span(*preserved_), tokenizer().end_tokens()}) {
     for (const Token token : special) {
-      after(token) != kDeadEnd ? allow_token(mask, token) : forbid_token(mask, token);
+      (after(token) != kDeadEnd ? recipe.allowed : recipe.forbidden).push_back(token);
     }
   }
+  compiled_->shared->lexer.expressions().budget().charge(
+      sizeof(MaskRecipe) + 2 * IdTable::kBytesPerId + recipe.sets.size() * sizeof(TokenSet) +
+      (recipe.allowed.size() + recipe.forbidden.size()) * sizeof(Token));
+  auto made = std::make_shared<const MaskRecipe>(std::move(recipe));
+  if (found.stores.size() == 1) {
+    const std::scoped_lock lock(compiled_->recipes_mutex);
+    compiled_->recipes[position_] = made;
+  }
+  return made;
+}
+
+void Matcher::write_mask(const MaskRecipe& recipe, std::span<std::uint64_t> mask) const {
+  std::ranges::fill(mask, 0);
+  for (const TokenSet& tokens : recipe.sets) allow_set(mask, tokens);
+  for (const auto& [token, twin] : compiled_->shared->index->twins()) {
+    if (mask_allows(mask, token)) allow_token(mask, twin);
+  }
+  for (const Token token : recipe.allowed) allow_token(mask, token);
+  for (const Token token : recipe.forbidden) forbid_token(mask, token);
 }
 
 bool Matcher::allows(Token token) const {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <new>
 #include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -14,18 +15,25 @@
 
 namespace lockstep::grammar {
 
+/// The sets whose union is a mask. They never change, so they are read with no lock.
+struct MaskSets {
+  std::vector<TokenSet> sets;
+  std::vector<std::shared_ptr<const void>> stores;  ///< Of the lexer, to keep its sets alive.
+};
+
 /// Finds the tokens whose text can follow a position. Most stay within one lexeme, and the lexer
 /// knows those for all grammars. Only the few that run past its end are put to the parser.
 class Masker {
  public:
   Masker(const Grammar& grammar, Parser& parser, Lexer& lexer);
 
-  /// Sets their bits in `mask`, and clears none.
-  void allow_text_tokens(Position position, std::span<std::uint64_t> mask);
+  /// Of tokens with the same text, the sets have only one.
+  MaskSets text_tokens(Position position);
 
  private:
-  void allow_by_lexeme(Position position, std::span<std::uint64_t> mask);
-  void allow_by_walking(Position position, std::span<std::uint64_t> mask);
+  LexemeMask add_inside(Expr state, MaskSets& found);
+  void find_by_lexeme(Position position, MaskSets& found);
+  void find_by_walking(Position position, MaskSets& found);
   TokenSet crossing(const LexemeMask& lexeme, Position after);
   void walk(const TokenTrie& trie);
   TokenSet keep_walked(std::uint64_t key);
@@ -69,6 +77,17 @@ struct SharedLexer {
   bool is_damaged = false;
 };
 
+/// All that it takes to write the mask of one position, without the lexer or the parser.
+struct MaskRecipe {
+  std::vector<TokenSet> sets;
+  std::weak_ptr<const void> store;        ///< Once the lexer has dropped it, `sets` cannot be read.
+  std::vector<Token> allowed, forbidden;  ///< Tokens that the parser has judged one by one.
+
+  // The settings of the Matcher that it was made for.
+  std::shared_ptr<const std::vector<Token>> preserved;
+  bool limit_ambiguity = true;
+};
+
 /// A grammar with its cached parser states and masks. Construct it inside SharedLexer::run().
 struct CompiledGrammar {
   CompiledGrammar(std::unique_ptr<const Grammar> rules, std::shared_ptr<SharedLexer> lexer);
@@ -78,6 +97,10 @@ struct CompiledGrammar {
   Parser parser;
   Masker masker;
   Position start;
+
+  /// A mask that has a recipe does not take the lexer's lock. This one is held only for the lookup.
+  std::mutex recipes_mutex;
+  std::unordered_map<Position, std::shared_ptr<const MaskRecipe>> recipes;
 };
 
 /// A position in a compiled grammar. A copy is two pointers and a number.
@@ -103,9 +126,11 @@ class Matcher final : public Constraint {
   const tokenizer::Tokenizer& tokenizer() const { return compiled_->shared->index->tokenizer(); }
 
  private:
+  void write_mask(const MaskRecipe& recipe, std::span<std::uint64_t> mask) const;
+
   // Call these only inside SharedLexer::run().
   void check_ambiguity() const;
-  void allow_tokens(std::span<std::uint64_t> mask) const;
+  std::shared_ptr<const MaskRecipe> make_recipe(MaskSets& found) const;
   std::string predict_bytes(std::string_view recent_output, std::size_t max_bytes) const;
   Position after(Token token) const;
   ByteSet next_bytes(Position position) const;

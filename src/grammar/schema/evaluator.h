@@ -124,6 +124,9 @@ class Evaluator {
     if (const auto* one = std::get_if<OneOf>(&clause)) {
       return negate ? none_or_several(one->options) : exactly_one(one->options);
     }
+    if (const auto* unchecked = std::get_if<Unchecked>(&clause)) {
+      return negate ? domain_.leaf(Types{unchecked->mask}, false) : domain_.everything();
+    }
     const auto* all = std::get_if<AllOf>(&clause);
     if (all == nullptr) return domain_.leaf(clause, negate);
     if (negate) {

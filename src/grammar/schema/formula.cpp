@@ -9,6 +9,7 @@ Formula::Formula(Budget& budget) : budget_(budget), lists_(budget) { add(AllOf{}
 
 Term Formula::add(Clause clause) {
   budget_.charge(sizeof(Clause));
+  has_unchecked_ = has_unchecked_ || std::holds_alternative<Unchecked>(clause);
   clauses_.push_back(std::move(clause));
   return static_cast<Term>(2 * (clauses_.size() - 1));
 }

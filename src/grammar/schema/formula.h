@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/json_value.h"
 #include "grammar/lexer/pattern.h"
 #include "grammar/tables.h"
 
@@ -43,6 +44,12 @@ struct Reference {
 };
 
 struct Types {
+  TypeMask mask;
+};
+
+/// Stands for a keyword that is not enforced. A value of these types may meet it or fail it, so
+/// both it and its negation let such a value through. That loosens a schema at any depth of `not`.
+struct Unchecked {
   TypeMask mask;
 };
 
@@ -100,23 +107,31 @@ struct ObjectShape {
 struct ItemWitness {
   std::uint32_t from;  ///< The lowest index that counts.
   Term value;
+  std::uint32_t min = 1, max = kUnbounded;  ///< How many items satisfy it.
   bool operator==(const ItemWitness&) const = default;
+};
+
+/// The schema that states a condition. It does not change which values match, so all are equal.
+struct Origin {
+  const Json* schema = nullptr;
+  bool operator==(const Origin& /*other*/) const { return true; }
 };
 
 struct ArrayShape {
   static constexpr TypeMask kType = kArrayType;
   std::vector<Term> prefix;
   Term rest = kTrue;
-  std::vector<ItemWitness> witnesses;  ///< Some item must satisfy each.
+  std::vector<ItemWitness> witnesses;
   std::uint32_t min = 0, max = kUnbounded;
   bool unique = false;
+  Origin unique_origin;
   bool operator==(const ArrayShape&) const = default;
 
   Term item(std::size_t index) const { return index < prefix.size() ? prefix[index] : rest; }
 };
 
-using Clause = std::variant<AllOf, OneOf, Reference, Types, StringIn, StringLength, StringPattern,
-                            NumberTest, ObjectShape, ArrayShape>;
+using Clause = std::variant<AllOf, OneOf, Reference, Types, Unchecked, StringIn, StringLength,
+                            StringPattern, NumberTest, ObjectShape, ArrayShape>;
 
 class Formula {
  public:
@@ -135,6 +150,7 @@ class Formula {
   Clause& clause(Term term) { return clauses_[term / 2]; }
 
   Budget& budget() { return budget_; }
+  bool has_unchecked() const { return has_unchecked_; }
 
   /// The keywords in use that split a schema into cases, for error messages.
   std::set<std::string_view>& branching_keywords() { return branching_keywords_; }
@@ -142,6 +158,7 @@ class Formula {
  private:
   Budget& budget_;
   std::deque<Clause> clauses_;
+  bool has_unchecked_ = false;
   std::array<Term, kEveryType + 1> type_terms_{};
   ListInterner<Term> lists_;
   std::vector<Term> list_terms_;

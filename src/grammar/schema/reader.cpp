@@ -1,7 +1,6 @@
 #include "grammar/schema/reader.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <unordered_map>
@@ -10,25 +9,10 @@
 #include "base/json_reader.h"
 #include "grammar/schema/formats.h"
 #include "grammar/schema/references.h"
+#include "grammar/schema/unevaluated.h"
 
 namespace lockstep::grammar {
 namespace {
-
-bool is_assertion(std::string_view keyword) {
-  // clang-format off
-  static const std::unordered_set<std::string_view> assertions{
-      "$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
-      "type", "enum", "const",
-      "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
-      "minLength", "maxLength", "pattern", "format",
-      "items", "prefixItems", "additionalItems", "unevaluatedItems", "minItems", "maxItems",
-      "contains", "minContains", "maxContains", "uniqueItems",
-      "properties", "patternProperties", "additionalProperties", "unevaluatedProperties",
-      "required", "propertyNames", "minProperties", "maxProperties",
-      "dependencies", "dependentRequired", "dependentSchemas"};
-  // clang-format on
-  return assertions.contains(keyword);
-}
 
 using Terms = std::vector<Term>;
 
@@ -53,21 +37,37 @@ bool lists_distinct_strings(const Json& options) {
   });
 }
 
-class FormulaReader {
+class FormulaReader final : public SubschemaReader {
  public:
-  FormulaReader(const Json& root, Formula& formula)
-      : root_(root), draft_(declared_draft(root)), formula_(formula) {}
+  FormulaReader(const Json& root, const UncheckedLists& unchecked, Formula& formula)
+      : root_(root), draft_(declared_draft(root)), unchecked_(unchecked), formula_(formula) {}
 
   // Targets wait in a queue, so only the nesting of the JSON text deepens the recursion.
-  Term read_all() {
-    const Term root = reference(root_, "#");
+  SchemaReading read_all() {
+    reading_.root = reference(root_, "#");
     while (!pending_.empty()) {
       const auto [term, schema] = pending_.back();
       pending_.pop_back();
       std::get<Reference>(formula_.clause(term)).target =
           read(*schema, schema == &root_ ? "root" : "$ref");
     }
-    return root;
+    return std::move(reading_);
+  }
+
+  Keywords keywords_of(const Json& schema) const override { return {schema, draft_, unchecked_}; }
+
+  const Json& target_of(const Json& holder, const Json& uri) override {
+    if (!references_) references_.emplace(root_);
+    return references_->resolve(holder, checked(uri, "$ref").text());
+  }
+
+  Term term_of(const Json& schema) override {
+    const auto known = terms_.find(&schema);
+    return known != terms_.end() ? known->second : reference(schema, "#");
+  }
+
+  Term key_pattern(std::string_view source) override {
+    return pattern(source, "patternProperties");
   }
 
  private:
@@ -84,25 +84,57 @@ class FormulaReader {
   Term read(const Json& schema, std::string_view under) {
     if (schema.is_boolean()) return schema.get<bool>() ? kTrue : kFalse;
     if (!schema.is_object()) reject_keyword(under, schema, "an object, true or false");
-    const Keywords keywords(schema, draft_);
+    const Keywords keywords = keywords_of(schema);
     Terms parts;
+    Terms on_strings;
     for (const auto& [keyword, value] : keywords.entries()) {
       if (keyword == "properties") {
         add_properties(keywords, parts);
       } else if (keyword == "$ref") {
-        if (!references_) references_.emplace(root_);
-        const std::string& uri = checked(*value, keyword).text();
-        parts.push_back(reference(references_->resolve(schema, uri), uri));
+        const Json& target = target_of(schema, *value);
+        parts.push_back(reference(target, value->get_ref<const std::string&>()));
       } else {
         parts.push_back(single_keyword(keyword, *value, keywords));
+        if (keyword == "pattern" || keyword == "format") on_strings.push_back(parts.back());
       }
     }
     if (keywords.find("properties") == nullptr) add_properties(keywords, parts);
     parts.push_back(array_shape(keywords));
     const StringLength length{keywords.count("minLength", 0),
                               keywords.count("maxLength", kUnbounded)};
-    if (length.min > 0 || length.max != kUnbounded) parts.push_back(formula_.add(length));
-    return formula_.all(parts);
+    if (length.min > 0 || length.max != kUnbounded) {
+      parts.push_back(on_strings.emplace_back(formula_.add(length)));
+    }
+    add_unevaluated(keywords, parts);
+    add_unchecked(keywords, parts);
+    const Term term = terms_[&schema] = formula_.all(parts);
+    if (is_among(under, {"properties", "items", "prefixItems", "additionalProperties"})) {
+      reading_.members.emplace_back(&schema, term);
+    }
+    if (on_strings.size() > 1) reading_.strings.emplace_back(&schema, formula_.all(on_strings));
+    return term;
+  }
+
+  Term unchecked(TypeMask mask) { return formula_.add(Unchecked{mask}); }
+
+  void add_unchecked(const Keywords& keywords, Terms& parts) {
+    for (const auto& [keyword, value] : keywords.unchecked()) {
+      parts.push_back(unchecked(judged_types(keyword)));
+      // The keys that it would have offered are not known, so any are invited.
+      if (*value != false &&
+          is_among(keyword, {"$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf",
+                             "additionalProperties", "unevaluatedProperties"})) {
+        parts.push_back(formula_.add(ObjectShape{.rules = {KeyRule{kTrue, kTrue}}}));
+      }
+    }
+  }
+
+  void add_unevaluated(const Keywords& keywords, Terms& parts) {
+    for (const std::string_view keyword : {"unevaluatedProperties", "unevaluatedItems"}) {
+      const Json* schema = keywords.find(keyword);
+      if (schema == nullptr || is_open_schema(*schema) || !has_applicators(keywords)) continue;
+      parts.push_back(unevaluated_term(keywords, keyword, read(*schema, keyword), *this, formula_));
+    }
   }
 
   Term read_optional(const Keywords& keywords, std::string_view keyword) {
@@ -159,6 +191,9 @@ class FormulaReader {
                                         const Keywords& keywords) {
     if (keyword == "anyOf" || keyword == "oneOf") {
       Terms options = read_list(value, keyword);
+      if (keywords.is_unchecked(keyword, "")) {
+        return formula_.all(formula_.any(std::move(options)), unchecked(kEveryType));
+      }
       if (keyword == "anyOf" || lists_distinct_strings(value)) {
         return formula_.any(std::move(options));
       }
@@ -276,15 +311,10 @@ class FormulaReader {
   /// The schema for what `keyword` would cover, if `unevaluated` comes to the same.
   const Json* leftovers(const Keywords& keywords, std::string_view keyword,
                         std::string_view unevaluated) {
-    if (const Json* schema = keywords.find(keyword)) return schema;
+    if (keywords.has(keyword)) return keywords.find(keyword);
     const Json* schema = keywords.find(unevaluated);
-    if (schema == nullptr || is_open_schema(*schema)) return schema;
-    for (const std::string_view other :
-         {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "contains"}) {
-      if (keywords.find(other) == nullptr) continue;
-      refuse_keyword(unevaluated, fmt::format("it stands beside '{}'", other));
-    }
-    return schema;
+    return schema == nullptr || is_open_schema(*schema) || !has_applicators(keywords) ? schema
+                                                                                      : nullptr;
   }
 
   void add_properties(const Keywords& keywords, Terms& parts) {
@@ -294,24 +324,43 @@ class FormulaReader {
     const Json* listed = keywords.find("required");
     std::vector<std::string_view> required;
     if (listed != nullptr && !listed->is_boolean()) required = names(*listed, "required");
+    bool is_loosened = std::erase_if(required, [&](std::string_view name) {
+                         return keywords.is_unchecked("required", name);
+                       }) > 0;
     if (const Json* properties = keywords.find("properties")) {
       std::unordered_set<std::string_view> undeclared(required.begin(), required.end());
       for (const auto& [name, schema] : members_of(*properties, "properties")) {
         const auto flag = schema.find("required");
-        const bool needed = undeclared.erase(name) > 0 || (flag != schema.end() && *flag == true);
-        shape.properties.push_back({name, read(schema, "properties"), needed, true});
+        const bool flagged = flag != schema.end() && *flag == true;
+        const bool excused = flagged && keywords.is_unchecked("required", name);
+        const bool needed = undeclared.erase(name) > 0 || (flagged && !excused);
+        const Term value = keywords.is_unchecked("properties", name) ? unchecked(kEveryType)
+                                                                     : read(schema, "properties");
+        shape.properties.push_back({name, value, needed, true});
+        is_loosened = is_loosened || excused;
       }
       std::erase_if(required, [&](std::string_view name) { return !undeclared.contains(name); });
     }
     ObjectShape patterned;
     Terms unmatched;
     if (const Json* patterns = keywords.find("patternProperties")) {
+      Terms of_unchecked;
       for (const auto& [source, schema] : members_of(*patterns, "patternProperties")) {
-        const Term keys = pattern(source, "patternProperties");
-        patterned.rules.push_back({keys, read(schema, "patternProperties")});
-        unmatched.push_back(negated(keys));
+        const Term value = read(schema, "patternProperties");
+        if (keywords.is_unchecked("patternProperties", source)) {
+          of_unchecked.push_back(value);
+        } else {
+          patterned.rules.push_back({key_pattern(source), value});
+        }
       }
+      // A key that matches any of the unchecked patterns has a value of one of their schemas.
+      if (!of_unchecked.empty()) {
+        patterned.rules.push_back({unchecked(kStringType), formula_.any(std::move(of_unchecked))});
+        is_loosened = true;
+      }
+      for (const KeyRule& rule : patterned.rules) unmatched.push_back(negated(rule.keys));
     }
+    if (is_loosened) parts.push_back(unchecked(kObjectType));
     if (const Json* others = leftovers(keywords, "additionalProperties", "unevaluatedProperties")) {
       shape.rules.push_back({formula_.all(unmatched), read(*others, "additionalProperties")});
     }
@@ -323,7 +372,8 @@ class FormulaReader {
   Term array_shape(const Keywords& keywords) {
     ArrayShape shape{.min = keywords.count("minItems", 0),
                      .max = keywords.count("maxItems", kUnbounded),
-                     .unique = keywords.flag("uniqueItems")};
+                     .unique = keywords.flag("uniqueItems"),
+                     .unique_origin = Origin{&keywords.schema()}};
     const Json* items = keywords.find("items");
     const bool old_tuple = items != nullptr && items->is_array();
     const Json* prefix = keywords.find("prefixItems");
@@ -335,20 +385,24 @@ class FormulaReader {
       shape.rest = read(*others, rest);
     }
     if (const Json* contains = keywords.find("contains")) {
-      const std::uint32_t fewest = keywords.count("minContains", 1);
-      if (fewest > 1) refuse_keyword("minContains", "it is above 1");
-      if (keywords.find("maxContains") != nullptr)
-        refuse_keyword("maxContains", "it needs a count");
-      if (fewest == 1) shape.witnesses.push_back({0, read(*contains, "contains")});
+      // An unchecked minContains may be zero.
+      const std::uint32_t min = keywords.count("minContains", keywords.has("minContains") ? 0 : 1);
+      const std::uint32_t max = keywords.count("maxContains", kUnbounded);
+      if (min > 0 || max != kUnbounded) {
+        shape.witnesses.push_back({0, read(*contains, "contains"), min, max});
+      }
     }
     return shape == ArrayShape{} ? kTrue : formula_.add(std::move(shape));
   }
 
   const Json& root_;
   int draft_;
+  const UncheckedLists& unchecked_;
   Formula& formula_;
   std::optional<References> references_;
-  std::unordered_map<const Json*, Term> targets_;
+  SchemaReading reading_;
+  std::unordered_map<const Json*, Term> targets_;  // The reference to each.
+  std::unordered_map<const Json*, Term> terms_;    // Of the schemas that have been read.
   std::vector<std::pair<Term, const Json*>> pending_;
   std::unordered_map<std::string_view, Term> patterns_;
   Term integer_ = kTrue;
@@ -356,77 +410,8 @@ class FormulaReader {
 
 }  // namespace
 
-int declared_draft(const Json& root) {
-  const auto uri = root.find("$schema");
-  if (uri == root.end() || !uri->is_string()) return 2020;
-  for (const int draft : {3, 4, 6, 7}) {
-    const std::string name = fmt::format("json-schema.org/draft-0{}/", draft);
-    if (uri->get_ref<const std::string&>().find(name) != std::string::npos) return draft;
-  }
-  return 2020;
-}
-
-bool is_open_schema(const Json& schema) { return schema == true || schema == Json::object(); }
-
-JsonRole member_role(JsonRole parent, std::string_view key) {
-  if (parent == JsonRole::schemas_by_name) return JsonRole::schema;
-  if (parent != JsonRole::schema) return parent;
-  const auto is_any = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, key) != names.end();
-  };
-  if (is_any({"const", "enum", "default", "examples"})) return JsonRole::instance;
-  if (is_any({"properties", "patternProperties", "$defs", "definitions", "dependencies",
-              "dependentSchemas"})) {
-    return JsonRole::schemas_by_name;
-  }
-  return is_assertion(key) || key == "contentSchema" ? JsonRole::schema : JsonRole::unknown;
-}
-
-Keywords::Keywords(const Json& schema, int draft) {
-  for (const auto& [keyword, value] : schema.get_ref<const Json::object_t&>()) {
-    if (draft <= 7 && keyword == "$ref") {  // These drafts say that it replaces its siblings.
-      entries_ = {{keyword, &value}};
-      return;
-    }
-    if (draft == 3 && (keyword == "extends" || keyword == "disallow" || keyword == "divisibleBy")) {
-      refuse_keyword(keyword, "only draft 3 has it");
-    }
-    if (is_assertion(keyword)) entries_.emplace_back(keyword, &value);
-  }
-}
-
-const Json* Keywords::find(std::string_view keyword) const {
-  for (const auto& [name, value] : entries_) {
-    if (name == keyword) return value;
-  }
-  return nullptr;
-}
-
-std::uint32_t Keywords::count(std::string_view keyword, std::uint32_t absent) const {
-  const Json* value = find(keyword);
-  if (value == nullptr) return absent;
-  const double number = value->is_number() ? value->get<double>() : -1;
-  if (number < 0 || number != std::floor(number)) {
-    reject_keyword(keyword, *value, "a whole number, zero or more");
-  }
-  if (number >= kUnbounded && absent != kUnbounded) {
-    reject_keyword(keyword, *value, "less than 4294967295");
-  }
-  return static_cast<std::uint32_t>(std::min<double>(number, kUnbounded));
-}
-
-bool Keywords::flag(std::string_view keyword) const {
-  const Json* value = find(keyword);
-  return value != nullptr && JsonReader(*value, std::string(keyword)).boolean();
-}
-
-void reject_keyword(std::string_view keyword, const Json& value, std::string_view expected) {
-  fail(ErrorKind::invalid_argument, "the schema's '{}' has {:.100}; expected {}", keyword,
-       dump_json(value), expected);
-}
-
-Term read_formula(const Json& schema, Formula& formula) {
-  return FormulaReader(schema, formula).read_all();
+SchemaReading read_formula(const Json& schema, const UncheckedLists& unchecked, Formula& formula) {
+  return FormulaReader(schema, unchecked, formula).read_all();
 }
 
 }  // namespace lockstep::grammar

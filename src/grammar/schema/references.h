@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "base/json.h"
-#include "grammar/schema/reader.h"
+#include "grammar/schema/keywords.h"
 
 namespace lockstep::grammar {
 

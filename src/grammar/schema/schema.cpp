@@ -17,6 +17,33 @@ namespace {
 constexpr std::size_t kMaxItemRules = 4096;
 constexpr std::size_t kMaxItemWitnesses = 6;
 
+/// No grammar can remember keys, but keys with different checksums are certainly different. The
+/// count of checksums is a prime, and no more than kMaxUnordered.
+constexpr std::uint32_t kKeyChecksums = 61;
+constexpr std::uint32_t kMaxDistinctKeys = 32;
+
+/// A graph whose state `n` accepts the keys with the checksum `n`. It has no escapes, so that a key
+/// has one spelling. Only the first byte of a character counts, which keeps plain GBNF small.
+std::uint32_t key_checksums(Expressions& pool) {
+  std::array<ByteSet, kKeyChecksums> by_weight;
+  for (unsigned byte = 0; byte < 256; ++byte) {
+    if (byte != '\\') by_weight[byte >> 6 == 2 ? 0 : byte % kKeyChecksums].add(byte);
+  }
+  std::vector<GraphState> states(kKeyChecksums);
+  states.front().accepts = true;
+  for (std::uint32_t weight = 0; weight < kKeyChecksums; ++weight) {
+    const Expr label = pool.bytes(by_weight[weight]);
+    for (std::uint32_t rest = 0; rest < kKeyChecksums; ++rest) {
+      states[(rest + weight) % kKeyChecksums].edges.push_back({label, rest});
+    }
+  }
+  return pool.add_graph(states);
+}
+
+constexpr std::string_view kOpenItems =
+    "the items are not from a list of up to 64 strings or numbers";
+static_assert(kMaxUnordered == 64);
+
 class SchemaWriter {
  public:
   SchemaWriter(const Syntax& syntax, Rules& rules)
@@ -37,17 +64,42 @@ class SchemaWriter {
         brackets_(make_brackets("[", "]")) {}
 
   NodeId write(const Json& schema) {
-    const Term root = read_formula(schema, formula_);
+    const Term root = read_formula(schema, {}, formula_).root;
     const NodeId node = syntax_.members ? objects(root, Frame::layout) : value(root);
+    define_values();
+    return node;
+  }
+
+  /// `grammar` is that of the rules. This finishes it.
+  void try_out(const Json& schema, const UncheckedLists& unchecked, bool objects_only,
+               Grammar& grammar, SchemaTrial& trial) {
+    trial_ = &trial;
+    const SchemaReading reading = read_formula(schema, unchecked, formula_);
+    grammar.root = objects_only ? objects(reading.root, Frame::braces) : value(reading.root);
+    define_values();
+    for (const auto& [subschema, term] : reading.strings) {
+      const Term strings = formula_.all(formula_.types(kStringType), term);
+      if (algebra_.impossible(strings)) trial.empty.push_back(subschema);
+    }
+    trial.satisfiable = prune(grammar);
+    for (const auto& [subschema, term] : reading.members) {
+      const auto written = values_.find(term);
+      if (term == kFalse ||
+          (written != values_.end() && rules_[written->second].children.empty())) {
+        trial.empty.push_back(subschema);
+      }
+    }
+  }
+
+ private:
+  void define_values() {
     while (!pending_.empty()) {
       const auto [term, declared] = pending_.back();
       pending_.pop_back();
       define_value(term, declared);
     }
-    return node;
   }
 
- private:
   /// Whether an object is written in braces or in the syntax's member layout.
   enum class Frame : std::uint8_t { braces, layout };
 
@@ -200,12 +252,15 @@ class SchemaWriter {
         [&](Quoting quoting) { return pool_.literal(rules_.speller(quoting).usual(name)); });
   }
 
-  NodeId other_key(Term keys, Frame frame) {
-    if (!bare_keys(frame)) return quoted([&](Quoting quoting) { return content(keys, quoting); });
+  /// Its bytes are also in `filter`.
+  NodeId other_key(Term keys, Frame frame, Expr filter) {
+    if (!bare_keys(frame)) {
+      return quoted([&](Quoting quoting) { return pool_.both({content(keys, quoting), filter}); });
+    }
     constexpr ByteSet kWordBytes =
         kDigitBytes | ByteSet::range('a', 'z') | ByteSet::range('A', 'Z') | ByteSet::of("_-");
     const Expr word = pool_.repeat(pool_.bytes(kWordBytes), 1, kUnbounded);
-    return rules_.lexeme(pool_.both({content(keys, Quoting::raw), word}));
+    return rules_.lexeme(pool_.both({content(keys, Quoting::raw), word, filter}));
   }
 
   NodeId member(NodeId key, Term term, Frame frame) {
@@ -235,19 +290,80 @@ class SchemaWriter {
 
   NodeId other_member(const ObjectShape& shape, KeyRule within, Frame frame) {
     if (within.keys == kFalse) return kNever;
+    return member_of_classes(algebra_.other_members(shape, within), frame, kAnything);
+  }
+
+  NodeId member_of_classes(const std::vector<KeyRule>& classes, Frame frame, Expr filter) {
     std::vector<NodeId> options;
-    for (const auto& [keys, term] : algebra_.other_members(shape, within)) {
-      options.push_back(member(other_key(keys, frame), term, frame));
+    options.reserve(classes.size());
+    for (const auto& [keys, term] : classes) {
+      options.push_back(member(other_key(keys, frame, filter), term, frame));
     }
     return rules_.choice(std::move(options));
   }
 
-  std::vector<Member> members(const ObjectShape& shape, Frame frame) {
+  std::vector<Member> named_members(const ObjectShape& shape, Frame frame) {
     std::vector<Member> list;
+    list.reserve(shape.properties.size());
     for (const Property& property : shape.properties) {
       list.push_back(
           {member(named_key(property.name, frame), property.value, frame), property.required});
     }
+    return list;
+  }
+
+  /// The members of an object whose minimum needs two or more keys that are not its properties.
+  /// After the properties come keys with enough different checksums, and then any others.
+  NodeId members_with_distinct_keys(const ObjectShape& shape, Frame frame) {
+    const Term offered = offered_keys(shape);
+    const NodeId extra = other_member(shape, {offered, kTrue}, frame);
+    const bool must_invent = extra == kNever && !syntax_.options.additional_properties;
+    const std::vector<KeyRule> classes =
+        algebra_.other_members(shape, {must_invent ? kTrue : offered, kTrue});
+    if (member_of_classes(classes, frame, kAnything) == kNever) return kNever;
+
+    const bool is_open = shape.max == kUnbounded;
+    const std::uint32_t checksums = key_checksums(pool_);
+    std::vector<Member> keys;
+    for (std::uint32_t sum = 0; sum < kKeyChecksums; ++sum) {
+      const NodeId node = member_of_classes(classes, frame, pool_.graph(checksums, sum));
+      if (node != kNever) keys.push_back({.node = node, .recurs = is_open});
+    }
+    const std::size_t most = std::min<std::size_t>(kMaxDistinctKeys, keys.size());
+    if (shape.min > shape.properties.size() + most) {
+      refuse_keyword("minProperties",
+                     "it needs more keys that the schema leaves open than can be told apart");
+    }
+
+    const NodeId between = separator(frame);
+    const auto exactly = [&](std::uint32_t count, std::vector<Member> list, bool any_order) {
+      return rules_.add({.kind = NodeKind::members,
+                         .any_order = any_order,
+                         .min = count,
+                         .max = count,
+                         .children = {between},
+                         .members = std::move(list)});
+    };
+    const std::vector<Member> named = named_members(shape, frame);
+    const NodeId no_named = std::ranges::any_of(named, &Member::required) ? kNever : kNoText;
+    std::vector<NodeId> options;
+    for (std::uint32_t count = 0; count <= named.size(); ++count) {
+      if (shape.min - count > most) continue;
+      const NodeId head =
+          count == 0 ? no_named : rules_.sequence({exactly(count, named, false), between});
+      options.push_back(rules_.sequence({head, exactly(shape.min - count, keys, true)}));
+    }
+    const NodeId tail = rules_.repeat(rules_.sequence({between, extra}), 0,
+                                      is_open ? kUnbounded : shape.max - shape.min);
+    return rules_.sequence({rules_.choice(std::move(options)), tail});
+  }
+
+  NodeId separator(Frame frame) const {
+    return frame == Frame::layout && syntax_.members ? syntax_.members->separator : comma_;
+  }
+
+  std::vector<Member> members(const ObjectShape& shape, Frame frame) {
+    std::vector<Member> list = named_members(shape, frame);
     // Two keys that no schema names could be equal, and then only the last would count. So such
     // keys add one to a minimum however many there are, and a witness comes last.
     const Term offered = offered_keys(shape);
@@ -256,10 +372,6 @@ class SchemaWriter {
       if (others.node == kNever && !syntax_.options.additional_properties &&
           invited_keys_.lacks_members(shape)) {
         others = {.node = other_member(shape, {kTrue, kTrue}, frame)};  // Just the one it needs.
-      }
-      if (others.node != kNever && shape.min > shape.properties.size() + 1) {
-        refuse_keyword("minProperties",
-                       "it needs several distinct keys that the schema leaves open");
       }
       if (others.node != kNever || offered != kFalse) list.push_back(others);
     }
@@ -275,11 +387,15 @@ class SchemaWriter {
   }
 
   NodeId object(const ObjectShape& shape, Frame frame) {
+    if (shape.min > shape.max) return kNever;
+    if (shape.witnesses.empty() && shape.min > shape.properties.size() + 1) {
+      const NodeId filled = members_with_distinct_keys(shape, frame);
+      return frame == Frame::braces ? enclose(braces_, filled, false) : filled;
+    }
     Node node{.kind = NodeKind::members,
               .min = std::max(shape.min, 1U),
               .max = shape.max,
-              .children = {frame == Frame::layout && syntax_.members ? syntax_.members->separator
-                                                                     : comma_},
+              .children = {separator(frame)},
               .members = members(shape, frame)};
     node.any_order = syntax_.any_order && node.members.size() <= kMaxUnordered && shape.min <= 1 &&
                      shape.max == kUnbounded && shape.witnesses.empty();
@@ -308,7 +424,9 @@ class SchemaWriter {
     const NodeId filled = shape.unique && shape.max > 1 ? distinct_items(shape)
                           : shape.witnesses.empty()     ? items(shape)
                                                         : items_with_witnesses(shape);
-    return enclose(brackets_, filled, shape.min == 0 && shape.witnesses.empty());
+    const bool needs_item =
+        shape.min > 0 || std::ranges::any_of(shape.witnesses, &ItemWitness::min);
+    return enclose(brackets_, filled, !needs_item);
   }
 
   NodeId item(Term term, std::size_t index) {
@@ -333,35 +451,50 @@ class SchemaWriter {
     for (const ItemWitness& witness : shape.witnesses)
       last = std::max<std::size_t>(last, witness.from);
     if (shape.max != kUnbounded) last = shape.max;
-    const std::size_t sets = std::size_t{1} << std::min(shape.witnesses.size(), kMaxItemWitnesses);
-    if (shape.witnesses.size() > kMaxItemWitnesses || (last + 1) * sets > kMaxItemRules) {
+    // The counts of the witnesses are the digits of one number, of which there are `tallies`.
+    std::size_t tallies = 1;
+    for (const ItemWitness& witness : shape.witnesses) {
+      tallies = std::min(tallies * (highest_count(witness) + 1), kMaxItemRules + 1);
+    }
+    if (shape.witnesses.size() > kMaxItemWitnesses || (last + 1) * tallies > kMaxItemRules) {
       refuse_keyword("contains", "it, or a negated 'items', meets large counts or too many others");
     }
-    // [index * sets + found] what follows so many items, which have satisfied those witnesses.
-    std::vector<NodeId> states((last + 1) * sets);
+    // [index * tallies + tally] what follows so many items, with those counts.
+    std::vector<NodeId> states((last + 1) * tallies);
     std::ranges::generate(states, [&] { return rules_.declare(); });
     for (std::size_t state = 0; state < states.size(); ++state) {
-      const std::size_t index = state / sets;
-      const std::size_t found = state % sets;
-      std::vector<NodeId> options{found == sets - 1 && index >= shape.min ? kNoText : kNever};
-      for (std::size_t more = 0; more < sets && index < shape.max; ++more) {
-        if ((more & found) != 0) continue;
-        const NodeId next = states[std::min(index + 1, last) * sets + (found | more)];
-        options.push_back(rules_.sequence({item(witnessing(shape, index, more), index), next}));
+      const std::size_t index = state / tallies;
+      const std::size_t tally = state % tallies;
+      bool complete = index > 0 && index >= shape.min;
+      // The ways on: the next item's condition, and the tally after it.
+      std::vector<std::pair<Term, std::size_t>> ways{{shape.item(index), tally}};
+      std::size_t unit = 1;
+      for (const ItemWitness& witness : shape.witnesses) {
+        const std::size_t count = tally / unit % (highest_count(witness) + 1);
+        complete = complete && count >= witness.min;
+        const Term counted = index >= witness.from ? witness.value : kFalse;
+        for (std::size_t way = 0, known = ways.size(); way < known; ++way) {
+          const auto [term, next] = ways[way];
+          if (count < highest_count(witness))
+            ways.emplace_back(formula_.all(term, counted), next + unit);
+          if (witness.max != kUnbounded) ways[way].first = formula_.all(term, negated(counted));
+        }
+        unit *= highest_count(witness) + 1;
+      }
+      std::vector<NodeId> options{complete ? kNoText : kNever};
+      for (const auto& [term, next] : ways) {
+        if (index >= shape.max) break;
+        const NodeId rest = states[std::min(index + 1, last) * tallies + next];
+        options.push_back(rules_.sequence({item(term, index), rest}));
       }
       rules_.define(states[state], rules_.choice(std::move(options)));
     }
     return states.front();
   }
 
-  Term witnessing(const ArrayShape& shape, std::size_t index, std::size_t set) {
-    Term term = shape.item(index);
-    for (std::size_t bit = 0; bit < shape.witnesses.size(); ++bit) {
-      const ItemWitness& witness = shape.witnesses[bit];
-      if ((set >> bit & 1) != 0)
-        term = formula_.all(term, index >= witness.from ? witness.value : kFalse);
-    }
-    return term;
+  /// Past it, a witness's items are either refused or no longer counted.
+  static std::size_t highest_count(const ItemWitness& witness) {
+    return witness.max != kUnbounded ? witness.max : witness.min;
   }
 
   /// One node for each value of `term`, if those are few and all scalars.
@@ -400,9 +533,9 @@ class SchemaWriter {
     auto list =
         shape.prefix.empty() && shape.witnesses.empty() ? listed_scalars(shape.rest) : std::nullopt;
     if (!list) {
-      refuse_keyword("uniqueItems",
-                     fmt::format("the items are not from a list of up to {} strings or numbers",
-                                 kMaxUnordered));
+      if (trial_ == nullptr) refuse_keyword("uniqueItems", kOpenItems);
+      trial_->not_unique.push_back(shape.unique_origin.schema);  // A trial finds them all at once.
+      return shape.witnesses.empty() ? items(shape) : items_with_witnesses(shape);
     }
     return rules_.add({.kind = NodeKind::members,
                        .any_order = true,
@@ -427,6 +560,7 @@ class SchemaWriter {
   std::unordered_map<Term, NodeId> values_;
   std::map<std::array<std::uint32_t, 3>, Expr> short_numbers_;  // By the numbers and their Digits.
   std::vector<std::pair<Term, NodeId>> pending_;
+  SchemaTrial* trial_ = nullptr;
 };
 
 }  // namespace
@@ -439,6 +573,21 @@ NodeId add_schema(const Json& schema, const Syntax& syntax, Rules& rules) {
   check("json_max_whitespace", syntax.options.max_whitespace, kMaxWhitespace);
   check("json_max_digits", syntax.options.max_digits, kMaxDigits);
   return SchemaWriter(syntax, rules).write(schema);
+}
+
+SchemaTrial try_schema(const Json& schema, const UncheckedLists& unchecked, bool objects_only) {
+  SchemaTrial trial;
+  Grammar grammar;
+  try {
+    Rules rules(grammar);
+    SchemaWriter({}, rules).try_out(schema, unchecked, objects_only, grammar, trial);
+    if (!trial.not_unique.empty()) refuse_keyword("uniqueItems", kOpenItems);
+  } catch (const Error& error) {
+    trial.error = error;
+  }
+  const Budget& budget = grammar.expressions.budget();
+  trial.load = std::max(budget.steps(), budget.bytes() * kMaxWorkSteps / kMaxWorkBytes);
+  return trial;
 }
 
 }  // namespace lockstep::grammar

@@ -8,6 +8,7 @@
 //    in.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -16,6 +17,7 @@
 #include "base/json.h"
 #include "grammar/compiler.h"
 #include "grammar/rules.h"
+#include "grammar/schema/keywords.h"
 
 namespace lockstep::grammar {
 
@@ -45,5 +47,17 @@ struct Syntax {
 
 /// Adds the rules for the values of `schema`. They match no invalid value.
 NodeId add_schema(const Json& schema, const Syntax& syntax, Rules& rules);
+
+/// What compiling a schema by itself, as JSON, has shown.
+struct SchemaTrial {
+  std::optional<Error> error;  ///< The first, if add_schema() would throw.
+  bool satisfiable = false;
+  std::vector<const Json*> not_unique;  ///< The subschemas whose `uniqueItems` is such an error.
+  std::vector<const Json*> empty;       ///< Those of SchemaReading that no value satisfies.
+  std::uint64_t load = 0;  ///< Its share of the limits on steps and memory, of kMaxWorkSteps.
+};
+
+/// With `objects_only`, no other value counts as satisfying the root.
+SchemaTrial try_schema(const Json& schema, const UncheckedLists& unchecked, bool objects_only);
 
 }  // namespace lockstep::grammar

@@ -41,7 +41,10 @@ Term ShapeAlgebra::other_keys(const ObjectShape& shape) {
 Term ShapeAlgebra::value_of_other(const ObjectShape& shape, std::string_view name) {
   Term value = kTrue;
   for (const KeyRule& rule : shape.rules) {
-    if (has_key(rule.keys, name)) value = formula_.all(value, rule.value);
+    // Where it is left unchecked whether the key matches, the rule cannot be imposed.
+    const bool applies = has_key(rule.keys, name) &&
+                         !(formula_.has_unchecked() && has_key(negated(rule.keys), name));
+    if (applies) value = formula_.all(value, rule.value);
   }
   return value;
 }
@@ -91,7 +94,8 @@ std::optional<ArrayShape> ShapeAlgebra::merge(const ArrayShape& left, const Arra
                     .witnesses = united(left.witnesses, right.witnesses),
                     .min = std::max(left.min, right.min),
                     .max = std::min(left.max, right.max),
-                    .unique = left.unique || right.unique};
+                    .unique = left.unique || right.unique,
+                    .unique_origin = left.unique ? left.unique_origin : right.unique_origin};
   const std::size_t size = std::max(left.prefix.size(), right.prefix.size());
   formula_.budget().spend(4 * (size + 1) + left.witnesses.size() * right.witnesses.size());
   for (std::size_t index = 0; index < size; ++index) {
@@ -100,8 +104,9 @@ std::optional<ArrayShape> ShapeAlgebra::merge(const ArrayShape& left, const Arra
   for (std::size_t index = 0; index < std::min<std::size_t>(merged.min, size + 1); ++index) {
     if (impossible(merged.item(index))) return std::nullopt;
   }
-  for (const auto& [from, value] : merged.witnesses) {
-    if (from >= size && impossible(formula_.all(merged.rest, value))) return std::nullopt;
+  for (const auto& [from, value, min, max] : merged.witnesses) {
+    if (min > 0 && from >= size && impossible(formula_.all(merged.rest, value)))
+      return std::nullopt;
   }
   if (merged.min > merged.max) return std::nullopt;
   return merged;
@@ -134,8 +139,11 @@ std::vector<ArrayShape> ShapeAlgebra::violations(const ArrayShape& shape) {
     ways.back().prefix.push_back(negated(shape.prefix[index]));
   }
   if (shape.rest != kTrue) ways.push_back({.witnesses = {{size, negated(shape.rest)}}});
-  for (const ItemWitness& witness : shape.witnesses)
-    ways.push_back({.rest = negated(witness.value)});
+  for (const auto& [from, value, min, max] : shape.witnesses) {
+    if (min == 1) ways.push_back({.rest = negated(value)});
+    if (min > 1) ways.push_back({.witnesses = {ItemWitness{from, value, 0, min - 1}}});
+    if (max != kUnbounded) ways.push_back({.witnesses = {ItemWitness{from, value, max + 1}}});
+  }
   add_count_violations(shape, ways);
   return ways;
 }
