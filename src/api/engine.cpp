@@ -89,16 +89,16 @@ class Engine::Parts {
   }
 
   chat::Prompt format(const Conversation& conversation, Params pinned,
-                      tokenizer::TokenBudget* budget) {
+tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
     const auto readable = api::without_unreadable_media(conversation.messages, info.facts);
     return formatter().prepare(readable ? *readable : conversation.messages, conversation.options,
-                               std::move(pinned), budget);
+                               std::move(pinned), budget, tenant);
   }
 
   /// Fills in `request.prompt` and whatever else the prompt decides. For a chat it returns the
   /// syntax of the reply. `budget` refuses a text that is far too long before tokenizing it all.
   chat::ReplySyntax tokenize(const Prompt& prompt, PinnedRequest& request, api::MediaChunks& chunks,
-                             tokenizer::TokenBudget budget = {}) {
+                             tokenizer::TokenBudget budget = {}, std::optional<std::string_view> tenant = {}) {
     const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
     chat::ReplySyntax syntax;
     std::vector<Attachment> media;
@@ -119,7 +119,7 @@ class Engine::Parts {
       } else if constexpr (std::is_same_v<Kind, Infill>) {
         request.prompt = engine::infill_prompt(vocabulary, given, &budget);
       } else {
-        chat::Prompt formatted = format(given, std::move(request.params), &budget);
+        chat::Prompt formatted = format(given, std::move(request.params), &budget, tenant);
         request = {.prompt = std::move(formatted.tokens),
                    .params = std::move(formatted.params),
                    .reasoning_is_parsed = given.options.reasoning_format != ReasoningFormat::none,
@@ -175,7 +175,7 @@ Generation Engine::generate(const Prompt& prompt, const Params& params, std::str
     PinnedRequest request{.params = parts_->pin(params)};
     engine::Submission submission{.tenant = std::string(tenant)};
     chat::ReplySyntax syntax = parts_->tokenize(
-        prompt, request, submission.media, engine::prompt_budget(request.params, "the prompt"));
+        prompt, request, submission.media, engine::prompt_budget(request.params, "the prompt"), tenant);
     return parts_->submit(std::move(request), std::move(syntax), std::move(submission));
   });
 }

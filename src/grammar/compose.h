@@ -28,8 +28,14 @@ struct MemberLayout {
   struct Raw {
     std::string before, after;   ///< These stand in for `before_value` and `after_value`.
     std::string prefix, suffix;  ///< Plain text that a reader takes off each end, if it is there.
+    bool cdata = false;          ///< It may also stand in an XML CDATA section.
   };
   std::optional<Raw> raw;
+
+  /// If given, `after_value` is followed by the name again and by this, as in a closing tag.
+  std::optional<std::string> after_name_again;
+  /// If given, inner objects are runs of members too, and arrays are runs of members of this name.
+  std::string array_item;
 };
 
 /// How the values of a schema are spelled. The defaults give JSON.

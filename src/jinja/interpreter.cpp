@@ -83,6 +83,13 @@ void Interpreter::assign(const Expression& target, Value value, const ScopePtr& 
   }
   if (target.kind == Expression::Kind::attribute) {
     const Value owner = evaluate(target.operands[0], scope);
+    if (options_.assigns_into_dicts && owner.is<Dict>()) {
+      Budget::spend(owner.dict().size());
+      Dict changed;
+      for (const auto& [key, old] : owner.dict().entries()) changed.set(key, old);
+      changed.set(target.value, std::move(value));
+      return assign(target.operands[0], std::move(changed), scope);
+    }
     const ObjectPtr* object = owner.get<ObjectPtr>();
     auto* space = object != nullptr ? dynamic_cast<Namespace*>(object->get()) : nullptr;
     if (space == nullptr)

@@ -77,6 +77,9 @@ struct RenderOptions {
   std::function<bool(std::string_view key, int depth, std::string_view text)> trusts;
 
   Limits limits;
+
+  /// `{% set x.key = value %}` on a dict gives the variable a changed copy. Jinja2 refuses it.
+  bool assigns_into_dicts = false;
 };
 
 /// A Jinja template, with the settings and additions that transformers gives chat templates.

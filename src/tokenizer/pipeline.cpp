@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "text/unicode.h"
+#include "tokenizer/passage_cache.h"
 
 namespace lockstep::tokenizer {
 namespace {
@@ -255,15 +256,16 @@ void Pipeline::split_at_added(const AddedTokenFinder& finder, std::string_view t
 }
 
 void Pipeline::encode(std::string_view text, std::span<const text::Range> trusted,
-                      TokenBudget* budget, std::vector<Token>& out) const {
+                      TokenBudget* budget, std::vector<Token>& out, PassageStore store) const {
   check_encodable(text);
   Call call{.out = out, .budget = budget};
   try {
     split_at_added(raw_tokens_, text, trusted, call, [&](text::Range part) {
-      encode_between_added(
-          text_in(text, part),
-          normalized_control_ ? clip_ranges(trusted, part) : std::vector<text::Range>(),
-          part.begin == 0, call);
+      if (normalized_control_) {
+        encode_between_added(text_in(text, part), clip_ranges(trusted, part), part.begin == 0, call);
+      } else {
+        encode_passage(text_in(text, part), part.begin == 0, store, call);
+      }
     });
   } catch (const TokenBudget::Spent&) {  // NOLINT(bugprone-empty-catch): `out` has enough tokens
   }
@@ -328,6 +330,21 @@ void Pipeline::encode_in_slices(std::string_view text, Call& call) const {
     pre_tokenize(definition_.pre_tokenizers,
                  normalize(definition_.normalizers, text_in(text, {begin, end})), false, handle);
   }
+}
+
+void Pipeline::encode_passage(std::string_view text, bool at_start, PassageStore store,
+                              Call& call) const {
+  // Another library's warnings could not be given again for a passage from the cache.
+  if (store.cache == nullptr || foreign_ || text.size() < PassageCache::kMinPassageBytes ||
+      text.size() > PassageCache::kMaxPassageBytes) {
+    return encode_between_added(text, {}, at_start, call);
+  }
+  std::string key = PassageCache::key_of(store.tenant, text, at_start);
+  const std::size_t first = call.out.size();
+  if (store.cache->append_to(call.out, key)) return call.spend(text.size(), first);
+  encode_between_added(text, {}, at_start, call);
+  if (call.scratch.dropped_characters > 0) return;
+  store.cache->add(std::move(key), std::span(call.out).subspan(first));
 }
 
 void Pipeline::encode_between_added(std::string_view text, std::vector<text::Range> trusted,

@@ -81,7 +81,7 @@ class Pipeline {
   /// `trusted` is where control tokens may be: ranges of whole characters, in order, not touching.
   /// `budget` may be null.
   void encode(std::string_view text, std::span<const text::Range> trusted, TokenBudget* budget,
-              std::vector<Token>& out) const;
+              std::vector<Token>& out, PassageStore store = {}) const;
 
   /// Only splits into words and encodes them, skipping every step that would change the text.
   void encode_continuation(std::string_view text, std::vector<Token>& out) const;
@@ -105,6 +105,7 @@ class Pipeline {
                              std::span<const text::Range> trusted, Call& call, Handle handle);
   static void encode_foreign(const ForeignSplitter& foreign, std::string_view text, Call& call);
   void encode_in_slices(std::string_view text, Call& call) const;
+  void encode_passage(std::string_view text, bool at_start, PassageStore store, Call& call) const;
   void encode_between_added(std::string_view text, std::vector<text::Range> trusted, bool at_start,
                             Call& call) const;
   void encode_word(std::string_view word, Call& call) const;

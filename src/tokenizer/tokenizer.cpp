@@ -127,7 +127,7 @@ std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions option
 }
 
 std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans,
-                                           TokenBudget* budget) const {
+                                           TokenBudget* budget, PassageStore store) const {
   std::size_t bytes = 0;
   for (const TextSpan& span : spans) bytes += span.text.size();
   std::string text;
@@ -145,7 +145,7 @@ std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans,
     if (span.trusted) trusted.back().end = text.size();
   }
   std::vector<Token> tokens;
-  parts_->pipeline.encode(text, trusted, budget, tokens);
+  parts_->pipeline.encode(text, trusted, budget, tokens, store);
   return tokens;
 }
 

@@ -22,6 +22,7 @@ class Metadata;
 namespace lockstep::tokenizer {
 
 struct Definition;
+class PassageCache;
 class TokenBudget;
 
 /// The values are those of GGUF's tokenizer.ggml.token_type.
@@ -60,6 +61,12 @@ struct TextSpan {
   bool trusted = false;
 };
 
+/// Where one tenant's prompts keep the tokens of their passages. Without a cache, none are kept.
+struct PassageStore {
+  PassageCache* cache = nullptr;
+  std::string_view tenant;
+};
+
 /// The most text that one call encodes.
 constexpr std::size_t kMaxEncodeBytes = std::size_t{256} << 20;
 
@@ -85,7 +92,7 @@ class Tokenizer {
   /// Encodes the spans as one text, adding nothing around it: a template prints its own BOS. A
   /// control token is recognised only where all of its text is trusted.
   std::vector<Token> encode_spans(std::span<const TextSpan> spans,
-                                  TokenBudget* budget = nullptr) const;
+                                  TokenBudget* budget = nullptr, PassageStore store = {}) const;
 
   /// Encodes text from the middle of an output, so that the pieces join to exactly that text if the
   /// vocabulary can spell it: no space goes in front, nothing is normalised, and added tokens are

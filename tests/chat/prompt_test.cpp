@@ -163,9 +163,10 @@ TEST(Prompt, AMessageIsRenderedOrRefusedButNeverDropped) {
       "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}"
       "{{ raise_exception('roles must alternate') }}{% endif %}[{{ m.content }}]{% endfor %}");
   EXPECT_EQ(alternating.prepare({{"system", "Rule"}, {"user", "Hi"}}).text, "[Rule\n\nHi]");
+  EXPECT_EQ(alternating.prepare({{"user", "a"}, {"user", "b"}}).text, "[a\n\nb]");
   EXPECT_TRUE(fails_with(
       [&] {
-        alternating.prepare({{"user", "a"}, {"user", "b"}});
+        alternating.prepare({{"user", "a"}, {"narrator", "b"}});
       },
       kInvalid, {"roles must alternate"}));
   EXPECT_TRUE(fails_with([] { TestChat("{% if %}"); }, kInvalid, {"chat template", "line 1"}));
@@ -241,9 +242,6 @@ TEST(Request, BadFieldsAreRefusedByName) {
   refused(R"("messages": [{"role": "user", "content": 1}])", "messages[0]");
   refused(R"("messages": [{"role": "user", "content": [{"type": "video_url"}]}])", "video_url",
           ErrorKind::unsupported);
-  refused(R"("messages": [{"role": "assistant"}, {"role": "assistant"}])", "last two");
-  refused(R"("messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}])",
-          "call to 'f'");
   refused(R"("tools": [{"type": "web_search"}])", "web_search", ErrorKind::unsupported);
   refused(R"("tools": [{"name": "a b"}])", "a b");
   refused(R"("tools": [{"name": "f"}, {"name": "f"}])", "two functions");

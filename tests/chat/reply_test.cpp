@@ -1,7 +1,6 @@
-#include <map>
 #include <random>
 
-#include "chat/reply/format.h"
+#include "chat/reply/known_formats.h"
 #include "chat/reply/writer.h"
 #include "support/public_templates.h"
 #include "support/small_stack.h"
@@ -10,48 +9,7 @@
 namespace lockstep::chat {
 namespace {
 
-const std::vector<Tool> kTools = {{"ping", "Pings.", ""},
-                                  {"add", "Adds.", R"({"type": "object", "required": ["text"],
-        "$defs": {"count": {"type": "integer"}, "code": {"type": "string"}}, "properties": {
-        "text": {"type": "string", "description": "Words."},
-        "n": {"type": "integer", "description": "Count."},
-        "exact": {"type": "boolean", "description": "Flag."},
-        "unit": {"type": "string", "enum": ["C", "7"], "description": "Scale."},
-        "list": {"type": "array", "items": {"type": ["number", "string"]}, "description": "Items."},
-        "more": {"type": "object", "properties": {"k": {"type": "null"}}, "description": "Nest."}}})"}};
-
-const std::vector<ToolCall> kCalls = {
-    {"a1b2c3d4e", "add",
-     R"({"n": -12, "text": "  Łódź \"1\" \\ 'x'\n\t<b>, }", "exact": true, "unit": "7",)"
-     R"( "list": [1.5, "]</parameter>"], "more": {"k": null}})"},
-    {"f5g6h7i8j", "ping", "{}"}};
-
-constexpr const char* kFormats[] = {
-    "hermes",       "qwen-xml",    "llama-3",       "mistral",         "mistral-small-3.2",
-    "mistral-nemo", "deepseek-r1", "deepseek-v3.1", "deepseek-v3.2",   "deepseek-v4",
-    "glm",          "lfm2",        "gemma",         "gpt-oss",         "kimi-k2",
-    "cohere",       "granite-3",   "apriel",        "functionary-3.1", "seed-oss",
-    "minimax-m2",   "minimax-m1",  "apertus",       "gigachat-3.1",    "hunyuan-3",
-    "nemotron-2",   "generic"};
-
-// This template assigns into a message, so Jinja2 too refuses to render an assistant's turn.
-constexpr const char* kRefusesAssistants = "MiroThinker";
-
 constexpr std::string_view kThinking = "{# </think> #}{{ messages[-1].content }}";
-constexpr std::string_view kOpensThinking = "{# </think> #}{{ messages[-1].content }}<think>\n\n";
-
-std::span<const ToolCall> calls_for(const ReplyFormat& format) {
-  return std::span(kCalls).first(format.parallel ? 2 : 1);
-}
-
-void expect_calls(const TestChat& chat, const Prompt& prompt, std::string_view output,
-                  std::span<const ToolCall> calls, std::string_view content = "") {
-  SCOPED_TRACE(output);
-  EXPECT_TRUE(chat.accepts(prompt, output));
-  const Reply reply = chat.parse(prompt, output);
-  EXPECT_EQ(calls_of(reply.tool_calls), calls_of({calls.begin(), calls.end()}));
-  EXPECT_EQ(reply.content, content);
-}
 
 class EveryFormat : public ::testing::TestWithParam<Tags> {};
 INSTANTIATE_TEST_SUITE_P(Reply, EveryFormat, ::testing::Values(Tags::as_text, Tags::as_tokens),
@@ -59,13 +17,11 @@ INSTANTIATE_TEST_SUITE_P(Reply, EveryFormat, ::testing::Values(Tags::as_text, Ta
 
 TEST_P(EveryFormat, ReadsBackTextAndCallsHoweverTheyAreCut) {
   const TestChat chat(kChatMl, GetParam());
-  for (const char* name : kFormats) {
+  for (const std::string& name : known_format_names()) {
     SCOPED_TRACE(name);
     const ReplyFormat& format = format_named(name);
     const Prompt prompt = chat.ask({.tools = kTools, .reply_format = name});
-    std::string calls = write_calls(format, calls_for(format)).str();
-    if (format.untagged) calls.erase(0, calls.find('{'));
-    const std::string output = "If a <b, then\n" + calls;
+    const std::string output = "If a <b, then\n" + first_calls(format, calls_for(format));
     expect_calls(chat, prompt, output, calls_for(format), "If a <b, then");
 
     const std::vector<Token> tokens = chat.tokens(output);
@@ -109,7 +65,7 @@ TEST_P(EveryFormat, WhateverTheGrammarAllowsParsesToAValidCall) {
   const Json schema = parse_json(kTools[1].parameters, "the schema");
   const Prompt validator = {.params = {.json_schema = kTools[1].parameters}};
   std::mt19937 random(7);
-  for (const char* name : kFormats) {
+  for (const std::string& name : known_format_names()) {
     const Prompt prompt = chat.ask({kTools, ToolChoice::named, "add", true, name, false});
     const std::vector<Token> guide =
         chat.tokens(write_calls(format_named(name), std::span(kCalls).first(1)).str());
@@ -136,7 +92,7 @@ TEST_P(EveryFormat, WhateverTheGrammarAllowsParsesToAValidCall) {
 
 TEST_P(EveryFormat, ToolChoiceIsEnforced) {
   const TestChat chat(kChatMl, GetParam());
-  for (const char* name : kFormats) {
+  for (const std::string& name : known_format_names()) {
     SCOPED_TRACE(name);
     const auto written = [&](const std::vector<ToolCall>& calls) {
       return write_calls(format_named(name), calls).str();
@@ -171,64 +127,6 @@ TEST_P(EveryFormat, ToolChoiceIsEnforced) {
   }
 }
 
-TEST_P(EveryFormat, ReadsWhatRealTemplatesWrite) {
-  const std::vector<Json> templates = testing::public_templates();
-  if (templates.empty()) GTEST_SKIP() << "the public test data is absent";
-  std::map<std::string, int> tested;
-  for (const Json& entry : templates) {
-    if (entry["name"] == kRefusesAssistants) continue;
-    SCOPED_TRACE(entry["name"].get<std::string>());
-    const TestChat chat(entry["template"].get<std::string>(), GetParam());
-    const ReplyFormat& format = format_named(chat.formatter.reply_format());
-    ChatOptions options = {.tools = kTools, .enable_thinking = false};
-    const Prompt prompt = chat.ask(options);
-    const std::span<const ToolCall> calls = calls_for(format);
-    options.add_generation_prompt = false;
-    const Message turn = {.role = "assistant", .tool_calls = {calls.begin(), calls.end()}};
-    std::string text = chat.prepare({{"user", "Question?"}, turn}, options).text;
-
-    text.erase(0, text.rfind("Question?"));
-    std::size_t start = std::string::npos;
-    for (const CallOpener& opener : call_openers(format, kTools)) {
-      start = std::min(start, text.find(opener.text));
-    }
-    ASSERT_NE(start, std::string::npos) << text;
-    text.erase(0, start);
-    for (const char* turn_end : {"<|im_end|>",
-                                 "</s>",
-                                 "<|eot_id|>",
-                                 "<|eom_id|>",
-                                 "<|call|>",
-                                 "<｜end▁of▁sentence｜>",
-                                 "<sep>",
-                                 "<|END_OF_TURN_TOKEN|>",
-                                 "<|tool_response>",
-                                 "<|end|>",
-                                 "<end_of_turn>",
-                                 "<|end_of_text|>",
-                                 "<|message_sep|>",
-                                 "<seed:eos>",
-                                 "[e~[",
-                                 "<end_of_sentence>",
-                                 "<SPECIAL_12>",
-                                 "<｜hy_eos",
-                                 "<|role_end|>",
-                                 "</assistant>"}) {
-      text = text.substr(0, text.find(turn_end));
-    }
-    expect_calls(chat, prompt, text, calls);
-    ++tested[format.name];
-  }
-  const std::map<std::string, int> expected = {
-      {"apriel", 2},        {"cohere", 2},        {"deepseek-r1", 3},
-      {"deepseek-v3.1", 1}, {"deepseek-v3.2", 1}, {"functionary-3.1", 1},
-      {"gemma", 1},         {"generic", 6},       {"glm", 1},
-      {"gpt-oss", 1},       {"granite-3", 1},     {"hermes", 7},
-      {"kimi-k2", 2},       {"lfm2", 1},          {"llama-3", 3},
-      {"mistral", 2},       {"mistral-nemo", 1},  {"qwen-xml", 4}};
-  EXPECT_EQ(tested, expected);
-}
-
 TEST(Reply, AnAgentsConversationRendersUnderEveryRealTemplate) {
   const std::vector<Json> templates = testing::public_templates();
   if (templates.empty()) GTEST_SKIP() << "the public test data is absent";
@@ -240,7 +138,6 @@ TEST(Reply, AnAgentsConversationRendersUnderEveryRealTemplate) {
       {.role = "tool", .content = "The result.", .tool_call_id = kCalls[0].id}};
   for (const Json& entry : templates) {
     SCOPED_TRACE(entry["name"].get<std::string>());
-    if (entry["name"] == kRefusesAssistants) continue;
     const TestChat chat(entry["template"].get<std::string>());
     const std::string text = chat.prepare(messages, {.tools = kTools}).text;
     for (const Message& message : messages) EXPECT_NE(text.find(message.content), text.npos);
@@ -255,9 +152,12 @@ TEST_P(EveryFormat, ASchemaHoldsUnderEveryRealTemplate) {
     SCOPED_TRACE(entry["name"].get<std::string>());
     const TestChat chat(entry["template"].get<std::string>(), GetParam());
     const Prompt prompt = chat.ask({}, {.json_schema = R"({"const": {"k": 41}})"});
-    const bool is_thinking = !prompt.params.generation_prompt->empty();
-    const std::string thought =
-        is_thinking ? "Hm." + prompt.params.reasoning_budget_end_tags->at(0) : "";
+    const ReplyFormat format = format_from_text(prompt.layout.format);
+    const std::string& opening = prompt.layout.opening;
+    const std::string thought = opening.empty() ? ""
+                                : opening == format.lead
+                                    ? format.content_starts.at(0).substr(opening.size())
+                                    : "Hm." + prompt.params.reasoning_budget_end_tags->at(0);
     EXPECT_TRUE(chat.accepts(prompt, thought + R"({"k": 41})"));
     EXPECT_FALSE(chat.accepts(prompt, thought + "Roses are red"));
     EXPECT_EQ(chat.parse(prompt, thought + R"({"k": 41})").content, R"({"k": 41})");

@@ -2,6 +2,8 @@
 
 #include <sstream>
 
+#include "chat/reply/writer.h"
+
 namespace lockstep::chat {
 namespace {
 
@@ -18,13 +20,13 @@ tokenizer::Tokenizer tokenizer_with(Tags tags) {
       "<think> </think> <tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value> "
       "｜DSML｜ <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> <｜tool▁call▁begin｜> "
       "<｜tool▁call▁end｜> "
-      "<｜tool▁sep｜> <|\"|> <|tool_call> <tool_call|>");
+      "<｜tool▁sep｜> <|\"|> <|tool_call> <tool_call|> ]<]minimax[>[");
   for (const std::string& tag : words(
            "<|channel|> <|message|> <|start|> <|end|> <|constrain|> <|python_tag|> [TOOL_CALLS] "
            "[ARGS] [CALL_ID] <|tool_call_start|> <|tool_call_end|> <|START_ACTION|> <|END_ACTION|> "
            "<|START_RESPONSE|> <|END_RESPONSE|> <|tool_call_begin|> <|tool_call|> "
            "<|eom|> <|message_model|> <|content_thinking|> <|content_text|> <|end_message|> "
-           "<|content_invoke_tool_json|>")) {
+           "<|content_invoke_tool_json|> <|open|> <|sep|> <|close|> <|role_sep|> <|message_sep|>")) {
     pieces.control.push_back(tag);
   }
   return testing::make_tokenizer(pieces);
@@ -43,7 +45,10 @@ void add(const ReplyDelta& delta, Reply& reply) {
 }  // namespace
 
 TestChat::TestChat(std::string_view source, Tags tags)
-    : tokenizer(tokenizer_with(tags)), formatter(tokenizer, source), compiler(tokenizer) {}
+    : TestChat(source, tokenizer_with(tags)) {}
+
+TestChat::TestChat(std::string_view source, tokenizer::Tokenizer vocabulary)
+    : tokenizer(std::move(vocabulary)), formatter(tokenizer, source), compiler(tokenizer) {}
 
 Prompt TestChat::prepare(const std::vector<Message>& messages, const ChatOptions& options,
                          Params params) const {
@@ -110,6 +115,25 @@ nlohmann::json calls_of(const std::vector<ToolCall>& calls) {
     list.push_back({{call.name, nlohmann::json::parse(call.arguments)}});
   }
   return list;
+}
+
+std::span<const ToolCall> calls_for(const ReplyFormat& format) {
+  return std::span(kCalls).first(format.parallel ? 2 : 1);
+}
+
+std::string first_calls(const ReplyFormat& format, std::span<const ToolCall> calls) {
+  const CallSpelling& usual = format.spellings.front();
+  const std::size_t optional = usual.untagged ? opener_prefix(usual.call.front()).size() : 0;
+  return write_calls(format, calls).str().substr(optional);
+}
+
+void expect_calls(const TestChat& chat, const Prompt& prompt, std::string_view output,
+                  std::span<const ToolCall> calls, std::string_view content) {
+  SCOPED_TRACE(output);
+  EXPECT_TRUE(chat.accepts(prompt, output));
+  const Reply reply = chat.parse(prompt, output);
+  EXPECT_EQ(calls_of(reply.tool_calls), calls_of({calls.begin(), calls.end()}));
+  EXPECT_EQ(reply.content, content);
 }
 
 }  // namespace lockstep::chat

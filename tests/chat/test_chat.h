@@ -18,6 +18,24 @@ constexpr std::string_view kChatMl =
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
+constexpr std::string_view kOpensThinking = "{# </think> #}{{ messages[-1].content }}<think>\n\n";
+
+inline const std::vector<Tool> kTools = {{"ping", "Pings.", ""},
+                                  {"add", "Adds.", R"({"type": "object", "required": ["text"],
+        "$defs": {"count": {"type": "integer"}, "code": {"type": "string"}}, "properties": {
+        "text": {"type": "string", "description": "Words."},
+        "n": {"type": "integer", "description": "Count."},
+        "exact": {"type": "boolean", "description": "Flag."},
+        "unit": {"type": "string", "enum": ["C", "7"], "description": "Scale."},
+        "list": {"type": "array", "items": {"type": ["number", "string"]}, "description": "Items."},
+        "more": {"type": "object", "properties": {"k": {"type": "null"}}, "description": "Nest."}}})"}};
+
+inline const std::vector<ToolCall> kCalls = {
+    {"a1b2c3d4e", "add",
+     R"({"n": -12, "text": "  Łódź \"1\" \\ 'x'\n\t<b>, }", "exact": true, "unit": "7",)"
+     R"( "list": [1.5, "]</parameter>"], "more": {"k": null}})"},
+    {"f5g6h7i8j", "ping", "{}"}};
+
 /// How a vocabulary holds the tags of the formats.
 enum class Tags { as_text, as_tokens };
 
@@ -29,6 +47,7 @@ constexpr char kSpelled = '~';
 class TestChat {
  public:
   explicit TestChat(std::string_view source, Tags tags = Tags::as_tokens);
+  TestChat(std::string_view source, tokenizer::Tokenizer vocabulary);
 
   Prompt prepare(const std::vector<Message>& messages, const ChatOptions& options = {},
                  Params params = {}) const;
@@ -60,5 +79,15 @@ class TestChat {
 
 /// Each call as its name and its arguments, so that the order of keys does not count.
 nlohmann::json calls_of(const std::vector<ToolCall>& calls);
+
+/// As many of kCalls as one reply of the format may hold.
+std::span<const ToolCall> calls_for(const ReplyFormat& format);
+
+/// Calls as the model writes them in a reply that has no other call before them.
+std::string first_calls(const ReplyFormat& format, std::span<const ToolCall> calls);
+
+/// Checks that the grammar accepts the output, and that it parses to these calls and this content.
+void expect_calls(const TestChat& chat, const Prompt& prompt, std::string_view output,
+                  std::span<const ToolCall> calls, std::string_view content = "");
 
 }  // namespace lockstep::chat

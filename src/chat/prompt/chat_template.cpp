@@ -1,12 +1,17 @@
+// Gives a template its variables, and checks that it has shown every message.
+
 #include "chat/prompt/chat_template.h"
 
+#include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <ctime>
 #include <utility>
 
 #include "base/error.h"
 #include "chat/prompt/placeholders.h"
+#include "chat/trial.h"
 
 namespace lockstep::chat {
 namespace {
@@ -28,8 +33,7 @@ ChatTemplate::ChatTemplate(std::string source, std::map<std::string, std::string
   dialect_ = probe_dialect(*this);
 }
 
-MarkedText ChatTemplate::render(const TemplateInput& input) const {
-  Dialect dialect = dialect_;
+MarkedText ChatTemplate::render(const TemplateInput& input, Dialect dialect) const {
   while (true) {
     MarkedText text = render(input, dialect, {});
     const std::optional<std::size_t> dropped = first_dropped(input, dialect, text);
@@ -44,12 +48,7 @@ MarkedText ChatTemplate::render(const TemplateInput& input) const {
 }
 
 std::string ChatTemplate::try_render(const TemplateInput& input, const Dialect& dialect) const {
-  try {
-    return render(input, dialect, kTrialLimits).str();
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::out_of_memory) throw;
-    return {};
-  }
+  return unless_refused([&] { return render(input, dialect, kTrialLimits).str(); }).value_or("");
 }
 
 MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& dialect,
@@ -63,13 +62,18 @@ MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& diale
     context.emplace("tools", nullptr);
     context.emplace("documents", nullptr);
   }
+  if (dialect.wants_functions) {
+    context.emplace("functions", dump_json(tools_variable(input.tools, dialect), 2));
+    // The time of day would keep every prompt out of the cache.
+    context.emplace("datetime", fmt::format("{:%b %d %Y}", fmt::gmtime(static_cast<std::time_t>(input.time))));
+  }
 
   const auto trusts = [&](std::string_view key, int depth, std::string_view text) {
     if (depth == 2 && key == "role") return std::ranges::count(kTrustedRoles, text) > 0;
     const auto token = depth == 0 ? tokens_.find(std::string(key)) : tokens_.end();
     return token != tokens_.end() && token->second == text;
   };
-  return template_.render(context, {.time = input.time, .trusts = trusts, .limits = limits});
+  return template_.render(context, {.time = input.time, .trusts = trusts, .limits = limits, .assigns_into_dicts = dialect.assigns_into_messages});
 }
 
 // Many templates skip a role that they do not know, or a system message that is not the first.
@@ -84,6 +88,7 @@ std::optional<std::size_t> ChatTemplate::first_dropped(TemplateInput input, cons
     if (!real[i].content.empty()) trial[i].content = placeholders.text_for(i);
   }
   input.messages = trial;
+  input.tools = input.tools.first(std::min<std::size_t>(input.tools.size(), 1));  // For speed.
   const std::string text = try_render(input, dialect);
   if (text.empty() && !prompt.empty()) return std::nullopt;  // It refuses the placeholders.
   std::vector<bool> found(real.size());

@@ -33,7 +33,7 @@ class ChatTemplate {
   ChatTemplate(std::string source, std::map<std::string, std::string> tokens);
 
   /// A message that the template would leave out is an invalid_argument error.
-  MarkedText render(const TemplateInput& input) const;
+  MarkedText render(const TemplateInput& input, Dialect dialect) const;
 
   const std::string& source() const { return source_; }
   const Dialect& dialect() const { return dialect_; }
@@ -54,10 +54,7 @@ class ChatTemplate {
   Dialect dialect_;
 };
 
-// These two are in dialect_probe.cpp.
-
+/// This is in dialect_probe.cpp.
 Dialect probe_dialect(const ChatTemplate& chat_template);
-/// A conversation with a call and its result, as the template renders it. Empty if it refuses.
-std::string sample_call(const ChatTemplate& chat_template);
 
 }  // namespace lockstep::chat

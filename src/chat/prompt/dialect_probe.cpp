@@ -11,16 +11,14 @@ namespace {
 
 class DialectProbe {
  public:
-  DialectProbe(const ChatTemplate& chat_template, const Dialect& dialect)
-      : template_(chat_template), dialect_(dialect) {}
-
-  std::string render_call() const { return render({user_, call_, result_}, {tool_}); }
+  explicit DialectProbe(const ChatTemplate& chat_template) : template_(chat_template) {}
 
   Dialect run() {
     probe_content();
     probe_roles();
     probe_tools();
     probe_calls();
+    probe_parallel_calls();
     probe_reasoning();
     return dialect_;
   }
@@ -30,6 +28,8 @@ class DialectProbe {
                      bool add_generation_prompt = true) const {
     return template_.try_render({messages, tools, add_generation_prompt}, dialect_);
   }
+
+  std::string render_call() const { return render({user_, call_, result_}, {tool_}); }
 
   /// Sets the flag only if `works` needs it.
   template <class Check>
@@ -43,6 +43,10 @@ class DialectProbe {
     const auto works = [&] { return contains(render({user_}), user_.content); };
     set_if_needed(dialect_.omits_nulls, works);
     set_if_needed(dialect_.typed_content, works);
+    set_if_needed(dialect_.wants_functions, works);
+    const auto takes_answers = [&] { return !render({user_, answer_, user_}).empty(); };
+    set_if_needed(dialect_.needs_reasoning, takes_answers);
+    set_if_needed(dialect_.assigns_into_messages, takes_answers);
   }
 
   void probe_roles() {
@@ -51,10 +55,9 @@ class DialectProbe {
     };
     // A template that needs more variables refuses every trial, which says nothing of its roles.
     dialect_.has_system_role = shows("system") || render({user_}).empty();
-    const Message answer = {.role = "assistant", .content = "Yes."};
     const Message rule = {.role = "system", .content = "probe_rule"};
-    dialect_.has_later_system_role = contains(render({user_, answer, rule, user_}), rule.content) ||
-                                     render({user_, answer, user_}).empty();
+    dialect_.has_later_system_role = contains(render({user_, answer_, rule, user_}), rule.content) ||
+                                     render({user_, answer_, user_}).empty();
     // A template may print whatever role it is given. Only one that names "developer" belongs to
     // a model that was trained on that role.
     dialect_.has_developer_role = contains(template_.source(), "developer");
@@ -86,9 +89,19 @@ class DialectProbe {
     dialect_.shows_results = contains(render_call(), result_.content);
   }
 
+  void probe_parallel_calls() {
+    if (!dialect_.shows_calls) return;
+    Message turn = call_;
+    turn.tool_calls.push_back({"call_probe_1", tool_.name, R"({"probe_key": "probe_other"})"});
+    set_if_needed(dialect_.single_calls, [&] {
+      const std::string text = render({user_, turn, result_}, {tool_});
+      return contains(text, "probe_value") && contains(text, "probe_other");
+    });
+  }
+
   void probe_reasoning() {
     // Most templates keep thinking only in the last turn, and some only beside calls.
-    Message turn = dialect_.shows_calls ? call_ : Message{.role = "assistant", .content = "Yes."};
+    Message turn = dialect_.shows_calls ? call_ : answer_;
     turn.reasoning_content = "probe_thought";
     const auto render_turn = [&] { return render({user_, turn}, {tool_}, false); };
     for (const char* field : {"reasoning_content", "thinking", "reasoning", "thought"}) {
@@ -99,6 +112,12 @@ class DialectProbe {
       return;
     }
     dialect_.reasoning_field = Dialect().reasoning_field;
+    // A template that merely prints its content would show the part's keys too.
+    set_if_needed(dialect_.reasoning_as_part, [&] {
+      const std::string text = render_turn();
+      return contains(text, turn.reasoning_content) && !contains(text, "'thinking'") &&
+             !contains(text, "\"thinking\"");
+    });
   }
 
   static constexpr const char* kCallId = "call_probe_0";
@@ -106,6 +125,7 @@ class DialectProbe {
   const ChatTemplate& template_;
   Dialect dialect_;
   Message user_ = {.role = "user", .content = "probe_ask"};
+  Message answer_ = {.role = "assistant", .content = "Yes."};
   Tool tool_ = {"probe_function", "Does it.", R"({"type": "object", "required": ["probe_key"],
       "properties": {"probe_key": {"type": "string", "description": "What."}}})"};
   Message call_ = {.role = "assistant",
@@ -116,11 +136,7 @@ class DialectProbe {
 }  // namespace
 
 Dialect probe_dialect(const ChatTemplate& chat_template) {
-  return DialectProbe(chat_template, {}).run();
-}
-
-std::string sample_call(const ChatTemplate& chat_template) {
-  return DialectProbe(chat_template, chat_template.dialect()).render_call();
+  return DialectProbe(chat_template).run();
 }
 
 }  // namespace lockstep::chat

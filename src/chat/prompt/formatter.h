@@ -1,11 +1,14 @@
 // Turns a conversation into the tokens of a prompt, and works out how its reply will be read.
 //
-//   1. template_context.h writes the messages and tools as the template's variables.
+//   1. template_context.h writes the messages and tools as the template's variables, after
+//      turns.h has put them in an order that the template takes.
 //   2. tool_prompt.h puts into the messages whatever the template cannot show of tools.
 //   3. chat_template.h renders them as MarkedText, which tells the caller's text from the
 //      template's. Only the template's own text can become control tokens.
 //   4. placeholders.h finds where the images and sounds have ended up.
-//   5. chat/reply/ adds any prefill, and gives the grammar and the syntax of the reply.
+//   5. reply_start.h adds any prefill.
+//   6. chat/reply/ gives the grammar and the syntax of the reply, in the format that chat/style/
+//      has found in the template.
 
 #pragma once
 
@@ -42,7 +45,7 @@ struct Prompt {
   std::vector<Attachment> media;  ///< Their offsets count `tokens`.
 };
 
-/// Turns conversations into prompts for one model. Immutable: copies are cheap, and any threads
+/// Turns conversations into prompts for one model. Copies are cheap, and any threads
 /// may share one.
 class Formatter {
  public:
@@ -51,9 +54,11 @@ class Formatter {
   explicit Formatter(tokenizer::Tokenizer tokenizer, std::optional<std::string_view> source = {});
 
   /// A grammar, schema, regex or choices in `params` constrains the content alone. `budget`, if
-  /// given, refuses a prompt that is far too long before all of it is tokenized.
+  /// given, refuses a prompt that is far too long before all of it is tokenized. With a
+  /// `tenant`, passages that it has sent before are not tokenized again.
   Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {},
-                 tokenizer::TokenBudget* budget = nullptr) const;
+                 tokenizer::TokenBudget* budget = nullptr,
+ std::optional<std::string_view> tenant = {}) const;
 
   /// The template for ordinary chat.
   const std::string& source() const;

@@ -1,3 +1,5 @@
+// Writes messages and tools as JSON, in the shape that one template wants.
+
 #include "chat/prompt/template_context.h"
 
 #include <nlohmann/json.hpp>
@@ -7,6 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json_reader.h"
+#include "chat/prompt/turns.h"
 #include "chat/reply/format.h"
 #include "chat/strings.h"
 
@@ -21,39 +24,20 @@ class MessageWriter {
  public:
   explicit MessageWriter(const Dialect& dialect) : dialect_(dialect) {}
 
-  void add(const Message& message) {
-    const bool is_developer = message.role == "developer";
-    const std::string role = is_developer && !dialect_.has_developer_role ? "system" : message.role;
-    const bool has_place =
-        dialect_.has_system_role && (messages_.empty() || dialect_.has_later_system_role);
-    if (is_instruction(role) && !has_place) {
-      instructions_ += message.content + "\n\n";
-    } else if (role == "user") {
-      write(role, std::exchange(instructions_, {}) + message.content, message);
-    } else {
-      flush_instructions();
-      write(role, message.content, message);
-    }
-  }
+  void add(const Message& message) { write(message.role, message.content, message); }
 
-  Json finish() {
-    flush_instructions();
-    return std::move(messages_);
-  }
+  Json finish() { return std::move(messages_); }
 
  private:
-  void flush_instructions() {
-    if (!instructions_.empty()) write("user", trim_end(std::exchange(instructions_, {})), {});
-  }
-
   void write(std::string_view role, std::string_view content, const Message& message) {
     const bool has_calls = !message.tool_calls.empty();
     if (has_calls && dialect_.null_content && !content.empty()) write(role, content, {});
     Json json = {{"role", role}, {"content", nullptr}};
     if (!has_calls || !dialect_.null_content) json["content"] = content_json(content);
+    if (role == "assistant" && dialect_.needs_reasoning) json[dialect_.reasoning_field] = "";
     if (!message.reasoning_content.empty() &&
         (!has_calls || content.empty() || dialect_.reasoning_beside_preamble)) {
-      json[dialect_.reasoning_field] = message.reasoning_content;
+      add_reasoning(message.reasoning_content, content, json);
     }
     for (const ToolCall& call : message.tool_calls) json["tool_calls"].push_back(call_json(call));
     if (!message.tool_call_id.empty()) json["tool_call_id"] = call_id(message.tool_call_id);
@@ -68,6 +52,16 @@ class MessageWriter {
       json = std::move(extra);
     }
     messages_.push_back(std::move(json));
+  }
+
+  void add_reasoning(std::string_view reasoning, std::string_view content, Json& message) const {
+    if (!dialect_.reasoning_as_part) {
+      message[dialect_.reasoning_field] = reasoning;
+      return;
+    }
+    Json parts = Json::array({{{"type", "thinking"}, {"thinking", reasoning}}});
+    if (!content.empty()) parts.push_back({{"type", "text"}, {"text", content}});
+    message["content"] = std::move(parts);
   }
 
   Json content_json(std::string_view content) const {
@@ -91,15 +85,15 @@ class MessageWriter {
 
   const Dialect& dialect_;
   Json messages_ = Json::array();
-  std::string instructions_;  // System text that waits for a user's turn to carry it.
   std::unordered_map<std::string_view, std::string_view> functions_;  // By call id.
 };
 
 }  // namespace
 
 Json messages_variable(std::span<const Message> messages, const Dialect& dialect) {
+  const std::vector<Message> turns = arrange_turns(messages, dialect);
   MessageWriter writer(dialect);
-  for (const Message& message : messages) writer.add(message);
+  for (const Message& message : turns) writer.add(message);
   return writer.finish();
 }
 

@@ -8,9 +8,12 @@
 namespace lockstep::chat {
 
 /// Renders a conversation. Whatever the template cannot show of the tools, the calls and their
-/// results is written into the messages, in the format that the reply will be read in. `messages`
-/// takes the place of `input.messages`, which saves a copy of a long conversation.
+/// results is written into the messages, in the format that the reply will be read in.
+///
+/// If the template refuses the conversation, it is offered it again in plainer forms, since an
+/// agent's user can change neither its history nor its tools. If it refuses those too, the error is
+/// the first one.
 MarkedText render_with_tools(const ChatTemplate& chat_template, const ReplyFormat& format,
-                             std::vector<Message> messages, TemplateInput input);
+                             const TemplateInput& input);
 
 }  // namespace lockstep::chat

@@ -1,8 +1,9 @@
+// Reads the description of a format, and refuses one that a parser could not follow.
+
 #include "chat/reply/format.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.h"
 #include "base/json_reader.h"
@@ -27,7 +28,9 @@ constexpr Symbol kSymbols[] = {{"{?", PartKind::optional_begin},
                                {"{index}", PartKind::index},
                                {"{arguments}", PartKind::arguments},
                                {"{key}", PartKind::key},
+                               {"{key_again}", PartKind::key_again},
                                {"{is_string}", PartKind::is_string},
+                               {kTypeSlot, PartKind::is_string},
                                {"{value}", PartKind::value}};
 
 std::string_view spelling_of(PartKind kind) {
@@ -41,9 +44,23 @@ bool is_gap(std::string_view text, std::size_t at) {
   return is_space(text[at]) && !joins;
 }
 
+/// The names of whitespace that must be there exactly.
+constexpr std::pair<std::string_view, char> kExactSpaces[] = {{"{space}", ' '}, {"{newline}", '\n'}};
+
 Markup split_markup(std::string_view text) {
   Markup form;
+  const auto extend = [&](PartKind kind, char byte) {
+    if (form.empty() || form.back().kind != kind) form.push_back({kind, ""});
+    form.back().text += byte;
+  };
   for (std::size_t at = 0; at < text.size();) {
+    const auto* exact = std::ranges::find_if(
+        kExactSpaces, [&](const auto& one) { return text.substr(at).starts_with(one.first); });
+    if (exact != std::end(kExactSpaces)) {
+      extend(PartKind::word, exact->second);
+      at += exact->first.size();
+      continue;
+    }
     const auto* symbol = std::ranges::find_if(
         kSymbols, [&](const Symbol& one) { return text.substr(at).starts_with(one.spelling); });
     if (symbol != std::end(kSymbols)) {
@@ -51,9 +68,8 @@ Markup split_markup(std::string_view text) {
       at += symbol->spelling.size();
       continue;
     }
-    const PartKind kind = is_gap(text, at) ? PartKind::gap : PartKind::word;
-    if (form.empty() || form.back().kind != kind) form.push_back({kind, ""});
-    form.back().text += text[at++];
+    extend(is_gap(text, at) ? PartKind::gap : PartKind::word, text[at]);
+    ++at;
   }
   return form;
 }
@@ -68,12 +84,16 @@ std::string markup_text(const JsonReader& field, std::string_view fallback = "")
   return field.text();
 }
 
+void check_count(const JsonReader& list) {
+  if (list->size() > kMaxAlternatives) {
+    fail(ErrorKind::limit_exceeded, "{} has more than {} items", list.path(), kMaxAlternatives);
+  }
+}
+
 /// One text, or a list of them.
 std::vector<std::string> markup_texts(const JsonReader& field) {
   if (field && !field->is_array()) return {markup_text(field)};
-  if (field->size() > kMaxAlternatives) {
-    fail(ErrorKind::limit_exceeded, "{} has more than {} items", field.path(), kMaxAlternatives);
-  }
+  check_count(field);
   return field.map([](const JsonReader& item) { return markup_text(item, item.text()); });
 }
 
@@ -105,246 +125,125 @@ void check_parameter(const ReplyFormat& format) {
           "parameter needs {is_string} between {key} and {value}, with text after it");
   require(word_follows(parameter, value) || (separated && !format.raw_strings),
           "parameter needs text after {value}");
-  for (const Markup& call : format.call) {
-    require(word_follows(call, arguments), "call needs text after {arguments}");
-    require(word_follows(call, name) || starts_with_word(parameter),
-            "call needs text after {name}");
+  require(find_part(parameter, key_again) > find_part(parameter, value),
+          "parameter needs {key_again} after {value}");
+  for (const CallSpelling& spelling : format.spellings) {
+    for (const Markup& call : spelling.call) {
+      require(word_follows(call, arguments), "call needs text after {arguments}");
+      require(word_follows(call, name) || starts_with_word(parameter),
+              "call needs text after {name}");
+    }
   }
 }
 
-void check_calls(const ReplyFormat& format) {
-  require(!format.call.empty(), "call is missing");
-  require(!format.has_section() || starts_with_word(format.section), "calls must start with text");
-  require(!format.untagged || !format.has_section(), "untagged cannot be used with calls");
-  require(format.has_section() || !starts_with_word(format.call_separator),
-          "call_separator needs calls, unless it is whitespace");
+/// Nested values are read as XML elements, whose tags may have a prefix.
+void check_elements(const ReplyFormat& format) {
+  std::string pattern;
+  for (const MarkupPart& part : format.parameter) pattern += part.text;
+  const std::string prefix = pattern.substr(0, pattern.find("<{key}>"));
+  require(format.raw_strings && !format.cdata && format.parameter.size() >= 7 &&
+              format.parameter[0].text == prefix + "<" &&
+              trim_end(pattern) == prefix + "<{key}>{value}" + prefix + "</{key_again}>",
+          "array_item needs raw_strings, and a parameter like <{key}>{value}</{key_again}>");
+}
+
+/// Whether the parts are all text, or the name.
+bool is_fixed_text(std::span<const MarkupPart> parts) {
+  using enum MarkupPart::Kind;
+  return std::ranges::all_of(parts, [](const MarkupPart& part) {
+    return part.kind == word || part.kind == gap || part.kind == name;
+  });
+}
+
+void check_spelling(const CallSpelling& spelling, const Markup& separator) {
+  const bool has_section = spelling.has_section();
+  require(!spelling.call.empty(), "call is missing");
+  require(!has_section || starts_with_word(spelling.section), "calls must start with text");
   const bool may_start_with_name =
-      format.call.size() == 1 && starts_with_word(format.call_separator);
-  for (const Markup& call : format.call) {
+      has_section && spelling.call.size() == 1 && starts_with_word(separator);
+  const auto opening =
+      std::span(spelling.section).first(find_part(spelling.section, PartKind::calls));
+  for (const Markup& call : spelling.call) {
     require(starts_with_word(call) || may_start_with_name, "call must start with text");
-    if (!format.untagged) continue;
+    if (!spelling.untagged) continue;
     const auto [begin, end] = opener_parts(call);
-    require(word_follows(call, MarkupPart::Kind::name) &&
-                std::all_of(call.begin() + begin, call.begin() + end,
-                            [](const MarkupPart& part) {
-                              using enum MarkupPart::Kind;
-                              return part.kind == word || part.kind == gap || part.kind == name;
-                            }),
+    require(word_follows(call, PartKind::name) && begin < end &&
+                is_fixed_text(std::span(call).subspan(begin, end - begin)) &&
+                is_fixed_text(opening) && (begin == 0 || !has_section),
             "an untagged call needs fixed text before and after {name}");
   }
+}
+
+void check_format(const ReplyFormat& format) {
+  for (const CallSpelling& one : format.spellings) check_spelling(one, format.call_separator);
   require(!format.raw_strings || !format.parameter.empty(), "raw_strings needs parameter");
   if (!format.parameter.empty()) check_parameter(format);
+  if (!format.array_item.empty()) check_elements(format);
+  const std::size_t value = find_part(format.parameter, PartKind::value);
+  require(!format.cdata || (format.raw_strings && gap_at(format.parameter, value - 1).empty() &&
+                            gap_at(format.parameter, value + 1).empty()),
+          "cdata needs raw_strings, and no whitespace beside {value}");
+}
+
+/// A field that is absent stays as it is in `spelling`.
+CallSpelling read_spelling(const JsonReader& fields, CallSpelling spelling) {
+  using enum MarkupPart::Kind;
+  if (fields["calls"] || spelling.section.empty()) {
+    spelling.section = parse_markup(markup_text(fields["calls"], "{calls}"), "calls", {calls});
+  }
+  if (fields["call"]) spelling.call.clear();
+  for (const std::string& call : markup_texts(fields["call"])) {
+    spelling.call.push_back(parse_markup(call, "call", {name, arguments}, {name_again, id, index}));
+  }
+  fields["untagged"].read(spelling.untagged);
+  return spelling;
+}
+
+void read_habits(const JsonReader& fields, ReplyFormat& format) {
+  format.habits = {.calls_end_thinking = fields["calls_end_thinking"].get_or(false),
+                   .reasoning_starts = markup_texts(fields["reasoning_start"]),
+                   .reasoning_ends = markup_texts(fields["reasoning_end"]),
+                   .content_starts = markup_texts(fields["content_start"]),
+                   .strays = markup_texts(fields["stray"])};
+  if (const JsonReader spellings = fields["spellings"]) {
+    check_count(spellings);
+    spellings.each([&](const JsonReader& one) {
+      format.spellings.push_back(read_spelling(one, format.spellings.front()));
+      one.refuse_unread();
+    });
+  }
+  fields.refuse_unread();
 }
 
 ReplyFormat read_fields(const JsonReader& fields) {
   using enum MarkupPart::Kind;
   ReplyFormat format = {
       .name = markup_text(fields["name"], "custom"),
+      .lead = markup_text(fields["lead"]),
       .content_starts = markup_texts(fields["content_start"]),
       .content_ends = markup_texts(fields["content_end"]),
-      .section = parse_markup(markup_text(fields["calls"], "{calls}"), "calls", {calls}),
       .call_separator =
           parse_markup(markup_text(fields["call_separator"], "\n"), "call_separator", {}),
       .parallel = fields["parallel"].get_or(true),
-      .untagged = fields["untagged"].get_or(false),
       .parameter_separator =
           parse_markup(markup_text(fields["parameter_separator"]), "parameter_separator", {}),
       .raw_strings = fields["raw_strings"].get_or(false),
+      .cdata = fields["cdata"].get_or(false),
+      .array_item = markup_text(fields["array_item"]),
+      .indented = fields["indented"].get_or(false),
       .python_literals = fields["python_literals"].get_or(false),
       .bare_keys = fields["bare_keys"].get_or(false),
       .string_delimiter = markup_text(fields["string_delimiter"])};
-  for (const std::string& call : markup_texts(fields["call"])) {
-    format.call.push_back(parse_markup(call, "call", {name, arguments}, {name_again, id, index}));
-  }
+  format.spellings.push_back(read_spelling(fields, {}));
   if (const std::string parameter = markup_text(fields["parameter"]); !parameter.empty()) {
-    format.parameter = parse_markup(parameter, "parameter", {key, value}, {is_string});
+    format.parameter = parse_markup(parameter, "parameter", {key, value}, {is_string, key_again});
   }
   ReasoningTags tags = {std::string(trim(markup_text(fields["reasoning_start"]))),
                         std::string(trim(markup_text(fields["reasoning_end"])))};
   require(tags.start.empty() == tags.end.empty(), "reasoning_start and reasoning_end go together");
   if (!tags.start.empty()) format.reasoning = std::move(tags);
+  if (const JsonReader habits = fields["habits"]) read_habits(habits, format);
   return format;
-}
-
-// Descriptions as a caller would give them, plus `signs`: any one of these shows that a template
-// uses the format. Signs are compared without whitespace, and the first format with one wins.
-constexpr std::string_view kDescriptions = R"json([
-{"name": "gpt-oss", "signs": ["<|channel|>analysis"],
- "reasoning_start": "<|channel|>analysis<|message|>", "reasoning_end": "<|end|><|start|>assistant",
- "content_start": ["<|channel|>final<|message|>", "<|channel|>commentary<|message|>",
-                   "<|channel|>final <|constrain|>json<|message|>"],
- "content_end": "<|end|><|start|>assistant",
- "call": [
-   "<|channel|>commentary to=functions.{name} {?<|constrain|> json?}<|message|>{arguments}",
-   "<|channel|>analysis to=functions.{name} {?<|constrain|> json?}<|message|>{arguments}",
-   " to=functions.{name}<|channel|>commentary {?<|constrain|>?} {?json?}<|message|>{arguments}"],
- "parallel": false},
-
-{"name": "muse", "signs": ["<atem:function_calls>"],
- "reasoning_start": " to=self<|message|>", "reasoning_end": "<|eom|><|start|>assistant",
- "content_start": " to=user<|message|>", "content_end": "<|eom|><|start|>assistant",
- "call":
-   "{?<|eom|><|start|>assistant ?}to={name}<|message|><atem:function_calls>\n<atem:invoke name=\"{name_again}\">\n{arguments}</atem:invoke>\n</atem:function_calls>",
- "parameter": "<atem:parameter name=\"{key}\">{value}</atem:parameter>\n",
- "untagged": true, "raw_strings": true},
-
-{"name": "inkling", "signs": ["<|content_invoke_tool_json|>"],
- "reasoning_start": "<|message_model|><|content_thinking|>", "reasoning_end": "<|end_message|>",
- "content_start": "<|message_model|><|content_text|>", "content_end": "<|end_message|>",
- "call":
-   "<|message_model|>{name}<|content_invoke_tool_json|> { \"name\": \"{name_again}\", \"args\": {arguments} }<|end_message|>",
- "untagged": true},
-
-{"name": "deepseek-v4", "signs": ["<｜DSML｜tool_calls>"],
- "calls": "<｜DSML｜tool_calls>\n{calls}\n</｜DSML｜tool_calls>",
- "call": "<｜DSML｜invoke name=\"{name}\">\n{arguments}</｜DSML｜invoke>",
- "parameter":
-   "<｜DSML｜parameter name=\"{key}\" string=\"{is_string}\">{value}</｜DSML｜parameter>\n",
- "raw_strings": true},
-
-{"name": "deepseek-v3.2", "signs": ["<｜DSML｜function_calls>"],
- "calls": "<｜DSML｜function_calls>\n{calls}\n</｜DSML｜function_calls>",
- "call": "<｜DSML｜invoke name=\"{name}\">\n{arguments}</｜DSML｜invoke>",
- "parameter":
-   "<｜DSML｜parameter name=\"{key}\" string=\"{is_string}\">{value}</｜DSML｜parameter>\n",
- "raw_strings": true},
-
-{"name": "deepseek-r1", "signs": ["<｜tool▁call▁begin｜>function<｜tool▁sep｜>"],
- "calls": "<｜tool▁calls▁begin｜>{calls}{?<｜tool▁calls▁end｜>?}",
- "call":
-   "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n{arguments}\n```<｜tool▁call▁end｜>"},
-
-{"name": "deepseek-v3.1", "signs": ["<｜tool▁call▁begin｜>"],
- "calls": "<｜tool▁calls▁begin｜>{calls}<｜tool▁calls▁end｜>",
- "call": "<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>{arguments}<｜tool▁call▁end｜>"},
-
-{"name": "mistral-small-3.2", "signs": ["[CALL_ID]"],
- "call": "[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]{arguments}"},
-
-{"name": "mistral", "signs": ["[ARGS]"],
- "call": "[TOOL_CALLS]{name}[ARGS]{arguments}"},
-
-{"name": "mistral-nemo", "signs": ["[TOOL_CALLS]"],
- "calls": "[TOOL_CALLS] [ {calls} ]", "call_separator": ", ",
- "call": "{ \"name\": \"{name}\", \"arguments\": {arguments}{?, \"id\": \"{id}\"?} }"},
-
-{"name": "qwen-xml", "signs": ["<tool_call><function="],
- "call": "<tool_call>\n<function={name}>\n{arguments}</function>\n</tool_call>",
- "parameter": "<parameter={key}>\n{value}\n</parameter>\n",
- "raw_strings": true, "python_literals": true},
-
-{"name": "seed-oss", "signs": ["<seed:tool_call>"],
- "call": "<seed:tool_call>\n<function={name}>\n{arguments}</function>\n</seed:tool_call>",
- "parameter": "<parameter={key}>{value}</parameter>\n",
- "raw_strings": true, "python_literals": true},
-
-{"name": "minimax-m2", "signs": ["<minimax:tool_call>"],
- "calls": "<minimax:tool_call>\n{calls}\n</minimax:tool_call>",
- "call": "<invoke name=\"{name}\">\n{arguments}</invoke>",
- "parameter": "<parameter name=\"{key}\">{value}</parameter>\n",
- "raw_strings": true},
-
-{"name": "glm", "signs": ["<arg_key>"],
- "call": "<tool_call>{name}\n{arguments}</tool_call>",
- "parameter": "<arg_key>{key}</arg_key>\n<arg_value>{value}</arg_value>\n",
- "raw_strings": true},
-
-{"name": "lfm2", "signs": ["<|tool_call_start|>", "<|tool_list_start|>", "List of tools: ["],
- "calls": "<|tool_call_start|>[{calls}]<|tool_call_end|>", "call_separator": ", ",
- "call": "{name}({arguments})",
- "parameter": "{key}={value}", "parameter_separator": ", ",
- "python_literals": true},
-
-{"name": "gemma", "signs": ["<|tool_call>call:"],
- "call": "<|tool_call>call:{name}{arguments}<tool_call|>",
- "string_delimiter": "<|\"|>", "bare_keys": true, "python_literals": true},
-
-{"name": "kimi-k2", "signs": ["<|tool_call_argument_begin|>"],
- "calls": "<|tool_calls_section_begin|>\n{calls}\n<|tool_calls_section_end|>",
- "call":
-   "<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>{arguments}<|tool_call_end|>"},
-
-{"name": "cohere", "signs": ["<|START_ACTION|>"],
- "content_start": ["<|START_RESPONSE|>", "<|START_TEXT|>"],
- "content_end": ["<|END_RESPONSE|>", "<|END_TEXT|>"],
- "calls": "<|START_ACTION|>[\n{calls}\n]<|END_ACTION|>", "call_separator": ",\n",
- "call": "{ \"tool_call_id\": \"{index}\", \"tool_name\": \"{name}\", \"parameters\": {arguments} }"},
-
-{"name": "granite-3", "signs": ["<|tool_call|>"],
- "calls": "<|tool_call|> [ {calls} ]", "call_separator": ", ",
- "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
-
-{"name": "apriel", "signs": ["<tool_calls>[{\"name\""],
- "content_end": "[END FINAL RESPONSE]",
- "calls": "<tool_calls> [ {calls} ] </tool_calls>", "call_separator": ", ",
- "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
-
-{"name": "apertus", "signs": ["<|tools_prefix|>"],
- "reasoning_start": "<|inner_prefix|>", "reasoning_end": "<|inner_suffix|>",
- "calls": "<|tools_prefix|>[{calls}]<|tools_suffix|>", "call_separator": ", ",
- "call": "{ \"{name}\": {arguments} }"},
-
-{"name": "gigachat-3.1", "signs": ["<|function_call|>{\"name\""],
- "call": "<|function_call|>{ \"name\": \"{name}\", \"arguments\": {arguments} }",
- "parallel": false},
-
-{"name": "hunyuan-3", "signs": ["<tool_sep:opensource>"],
- "reasoning_start": "<think:opensource>", "reasoning_end": "</think:opensource>",
- "calls": "<tool_calls:opensource>\n{calls}\n</tool_calls:opensource>",
- "call": "<tool_call:opensource>{name}<tool_sep:opensource>\n{arguments}</tool_call:opensource>",
- "parameter":
-   "<arg_key:opensource>{key}</arg_key:opensource>\n<arg_value:opensource>{value}</arg_value:opensource>\n",
- "raw_strings": true},
-
-{"name": "minimax-m1", "signs": ["<tool_calls>{\"name\""],
- "calls": "<tool_calls>\n{calls}\n</tool_calls>",
- "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
-
-{"name": "nemotron-2", "signs": ["<TOOLCALL>["],
- "calls": "<TOOLCALL> [ {calls} ] </TOOLCALL>", "call_separator": ", ",
- "call": "{ \"name\": \"{name}\", \"arguments\": {arguments} }"},
-
-{"name": "functionary-3.1", "signs": ["<function=example_function_name>{"],
- "call": "<function={name}>{arguments}</function>"},
-
-{"name": "llama-3", "signs": ["{\"name\": function name, \"parameters\":"],
- "call": [
-   "{?<|python_tag|>?}{\"name\": \"{name}\", \"parameters\": {arguments} }",
-   "{?<|python_tag|>?}{\"name\":\"{name}\", \"parameters\": {arguments} }",
-   "{?<|python_tag|>?}{\"type\": \"function\", \"name\": \"{name}\", \"parameters\": {arguments} }"],
- "untagged": true, "parallel": false},
-
-{"name": "hermes", "signs": ["<tool_call>{\"name\"", "<tool_call>\\n{\"name\""],
- "call": "<tool_call>\n{ \"name\": \"{name}\", \"arguments\": {arguments} }\n</tool_call>"},
-
-{"name": "generic", "signs": [],
- "call": "<tool_call>\n{ \"name\": \"{name}\", \"arguments\": {arguments} }\n</tool_call>"}
-])json";
-
-struct KnownFormat {
-  std::vector<std::string> signs;
-  ReplyFormat format;
-};
-
-const std::vector<KnownFormat>& known_formats() {
-  static const std::vector<KnownFormat> formats = [] {
-    std::vector<KnownFormat> list;
-    for (Json& description : parse_json(kDescriptions, "the built-in formats")) {
-      auto signs = description["signs"].get<std::vector<std::string>>();
-      description.erase("signs");
-      ReplyFormat format = read_reply_format(description);
-      // A caller's tags are trimmed, but a model may have learnt one with a space before it.
-      if (format.reasoning) format.reasoning->start = description["reasoning_start"];
-      list.push_back({std::move(signs), std::move(format)});
-    }
-    return list;
-  }();
-  return formats;
-}
-
-std::string without_whitespace(std::string text) {
-  std::erase_if(text, is_space);
-  return text;
 }
 
 }  // namespace
@@ -387,7 +286,8 @@ Markup fixed_parts(const Markup& form) {
     if (part.kind == PartKind::optional_begin || part.kind == PartKind::optional_end) {
       in_optional = !in_optional;
     } else if (!in_optional && part.kind != PartKind::gap && part.kind != PartKind::id &&
-               part.kind != PartKind::index && part.kind != PartKind::name_again) {
+               part.kind != PartKind::index && part.kind != PartKind::name_again &&
+               part.kind != PartKind::key_again) {
       kept.push_back(part);
     }
   }
@@ -399,26 +299,39 @@ ReplyFormat read_reply_format(const Json& description) {
     const JsonReader fields(description, "the description");
     ReplyFormat format = read_fields(fields);
     fields.refuse_unread();
-    check_calls(format);
+    check_format(format);
+    format.source = dump_json(description);
     return format;
   } catch (const Error& error) {
     fail(error.kind(), "reply_format: {}", error.what());
   }
 }
 
-std::vector<CallOpener> call_openers(const ReplyFormat& format, std::span<const Tool> tools) {
-  if (format.has_section()) return {{fixed_parts(format.section).front().text}};
+std::vector<CallOpener> call_openers(const CallSpelling& spelling, std::span<const Tool> tools) {
+  if (spelling.has_section() && !spelling.untagged) {
+    return {{fixed_parts(spelling.section).front().text}};
+  }
+  const std::string opening = section_opening(spelling);
   std::vector<CallOpener> openers;
-  for (std::size_t i = 0; i < format.call.size(); ++i) {
-    if (!format.untagged) {
-      openers.push_back({fixed_parts(format.call[i]).front().text});
+  for (std::size_t i = 0; i < spelling.call.size(); ++i) {
+    if (!spelling.untagged) {
+      openers.push_back({fixed_parts(spelling.call[i]).front().text});
       continue;
     }
     for (const Tool& tool : tools) {
-      openers.push_back({opener_text(format.call[i], tool.name), i, tool.name});
+      openers.push_back({opening + opener_text(spelling.call[i], tool.name), i, tool.name});
     }
   }
   return openers;
+}
+
+std::string section_opening(const CallSpelling& spelling) {
+  std::string text;
+  for (const MarkupPart& part : spelling.section) {
+    if (part.kind == PartKind::calls) break;
+    text += part.text;
+  }
+  return text;
 }
 
 OpenerParts opener_parts(const Markup& call) {
@@ -444,47 +357,6 @@ std::string opener_text(const Markup& call, std::string_view function) {
     text += call[i].kind == MarkupPart::Kind::name ? function : call[i].text;
   }
   return text;
-}
-
-const ReplyFormat& format_named(std::string_view name) {
-  std::string names;
-  for (const auto& [signs, format] : known_formats()) {
-    if (format.name == name) return format;
-    names += format.name + ", ";
-  }
-  fail(ErrorKind::invalid_argument, "reply_format is '{:.80}'; expected {}or a JSON description",
-       name, names);
-}
-
-std::vector<std::string> known_format_names() {
-  std::vector<std::string> names;
-  for (const auto& [signs, format] : known_formats()) names.push_back(format.name);
-  return names;
-}
-
-const ReplyFormat& recognise_format(std::string_view evidence) {
-  const std::string text = without_whitespace(std::string(evidence));
-  const auto appears = [&](const std::string& sign) {
-    return contains(text, without_whitespace(sign));
-  };
-  for (const auto& [signs, format] : known_formats()) {
-    if (std::ranges::any_of(signs, appears)) return format;
-  }
-  return format_named(kGenericFormat);
-}
-
-std::span<const ReasoningTags> known_reasoning_tags() {
-  static const ReasoningTags tags[] = {
-      {"<|channel>thought", "<channel|>"},
-      {"<|START_THINKING|>", "<|END_THINKING|>"},
-      {"<seed:think>", "</seed:think>"},
-      {"<mm:think>", "</mm:think>"},
-      {"<ifm|think>", "</ifm|think>"},
-      {"[THINK]", "[/THINK]"},
-      {"Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"},
-      {"<think>", "</think>"},
-  };
-  return tags;
 }
 
 }  // namespace lockstep::chat

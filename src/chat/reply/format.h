@@ -1,4 +1,4 @@
-// Reply formats: how each family of models marks up its reasoning and its tool calls.
+// Reply formats as data: how each family of models marks up its reasoning and its tool calls.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +31,8 @@ struct MarkupPart {
     index,
     arguments,
     key,
-    is_string,
+    key_again,
+    is_string,  ///< Also written {type}, where the markup gives the name of a JSON type.
     value,
   };
 
@@ -40,6 +41,8 @@ struct MarkupPart {
 };
 
 using Markup = std::vector<MarkupPart>;
+
+constexpr std::string_view kTypeSlot = "{type}";
 
 /// Each of `required` must appear once, in that order, and no other slots but `allowed`. Otherwise
 /// it is an invalid_argument error that gives `field`.
@@ -65,30 +68,62 @@ struct ReasoningTags {
   std::string end;
 };
 
+/// One way to spell the calls of a reply.
+struct CallSpelling {
+  Markup section;            ///< Around all the calls of a reply.
+  std::vector<Markup> call;  ///< Alternatives; the first is the usual one.
+  bool untagged = false;     ///< A call is known only by its text up to a declared function's name.
+
+  bool has_section() const { return fixed_parts(section).size() > 1; }
+};
+
+/// What models write although their templates never do. It is accepted, and never put in a prompt.
+struct Habits {
+  bool calls_end_thinking = false;  ///< A call's tag may come before the end of the reasoning.
+
+  // Other spellings of the format's tags.
+  std::vector<std::string> reasoning_starts;
+  std::vector<std::string> reasoning_ends;
+  std::vector<std::string> content_starts;
+
+  std::vector<std::string> strays;  ///< Markup without a meaning, around the content or the calls.
+};
+
 /// How a model lays out its reply. The grammar, the parser and the calls that are written into a
 /// prompt all follow from it. docs/tools.md describes the fields.
 struct ReplyFormat {
   std::string name;
+  std::string source;  ///< The name or description that format_from_text() makes this from.
   std::optional<ReasoningTags> reasoning;
+  std::string lead;  ///< The start of every reply, which the template may have written already.
 
   std::vector<std::string> content_starts;  ///< The first is the usual one.
   std::vector<std::string> content_ends;
 
-  Markup section;            ///< Around all the calls of a reply.
-  std::vector<Markup> call;  ///< Alternatives; the first is the usual one.
+  std::vector<CallSpelling> spellings;  ///< The first is the template's, and the others habits.
   Markup call_separator;
   bool parallel = true;
-  bool untagged = false;  ///< A call is known only by its text up to a declared function's name.
 
   Markup parameter;  ///< If empty, the arguments are one object.
   Markup parameter_separator;
   bool raw_strings = false;  ///< A parameter that is a string has no quotes or escapes.
+  bool cdata = false;        ///< A raw string may stand in an XML CDATA section.
+  std::string array_item;    ///< If given, values nest as XML elements, and an item has this name.
+  bool indented = false;     ///< JSON is written over several lines.
   bool python_literals = false;
   bool bare_keys = false;
   std::string string_delimiter;
 
-  bool has_section() const { return fixed_parts(section).size() > 1; }
+  Habits habits;
+
+  void forget_habits() {
+    spellings.resize(1);
+    habits = {};
+  }
 };
+
+constexpr std::string_view kCdataStart = "<![CDATA[";
+constexpr std::string_view kCdataEnd = "]]>";
 
 /// A description that is incomplete, or could not be read without ambiguity, is an
 /// invalid_argument error that names the field.
@@ -99,11 +134,14 @@ struct CallOpener {
   std::string text;
 
   // For an untagged format, whose openers run through the name.
-  std::size_t alternative = 0;  ///< Into ReplyFormat::call.
+  std::size_t alternative = 0;  ///< Into CallSpelling::call.
   std::string function;
 };
 
-std::vector<CallOpener> call_openers(const ReplyFormat& format, std::span<const Tool> tools);
+std::vector<CallOpener> call_openers(const CallSpelling& spelling, std::span<const Tool> tools);
+
+/// The section's text before its calls, which is part of each opener of an untagged spelling.
+std::string section_opening(const CallSpelling& spelling);
 
 /// The parts [begin, end) of an untagged call that its opener covers. They are spelled exactly.
 struct OpenerParts {
@@ -133,19 +171,5 @@ inline bool is_short_call_id(std::string_view id) {
   return id.size() == kCallIdLength &&
          id.find_first_not_of(kCallIdAlphabet) == std::string_view::npos;
 }
-
-/// The format of a model that has none of its own. Its prompt explains it.
-constexpr std::string_view kGenericFormat = "generic";
-
-/// Another name is an invalid_argument error that lists the known ones.
-const ReplyFormat& format_named(std::string_view name);
-
-std::vector<std::string> known_format_names();
-
-/// `evidence` is a template's source, and a call as it renders one.
-const ReplyFormat& recognise_format(std::string_view evidence);
-
-/// Tags for thinking that are not tied to a format of calls.
-std::span<const ReasoningTags> known_reasoning_tags();
 
 }  // namespace lockstep::chat

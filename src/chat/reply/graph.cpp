@@ -1,9 +1,8 @@
+// Compiles a reply's plan into the graph of tags that its parsers walk.
+
 #include "chat/reply/graph.h"
 
-#include <nlohmann/json.hpp>
 #include <set>
-
-#include "chat/prompt/template_context.h"
 
 namespace lockstep::chat {
 namespace {
@@ -25,21 +24,25 @@ class GraphBuilder {
     for (const Meaning meaning : {Meaning::head, Meaning::content, Meaning::reasoning})
       add(meaning);
     if (format_.reasoning) {
-      connect(Graph::kHead, {head_edge(format_.reasoning->start, Graph::kReasoning)});
-      connect(Graph::kReasoning, {edge(format_.reasoning->end, Graph::kHead)});
+      for (const std::string& tag : plan_.reasoning_starts()) {
+        connect(Graph::kHead, {head_edge(tag, Graph::kReasoning)});
+      }
+      for (const std::string& tag : plan_.reasoning_ends()) {
+        connect(Graph::kReasoning, {edge(tag, Graph::kHead)});
+      }
     }
-    for (const std::string& tag : format_.content_starts) {
+    for (const std::string& tag : plan_.content_starts()) {
       connect(Graph::kHead, {head_edge(tag, Graph::kContent)});
     }
     for (const std::string& tag : format_.content_ends) {
       connect(Graph::kContent, {edge(tag, Graph::kHead)});
     }
-    if (plan_.may_call()) {
-      const Edges openers = format_.has_section() ? section() : calls(Graph::kHead);
-      connect(Graph::kHead, openers);
-      // In an answer to a schema, such a tag is part of a string.
-      if (!plan_.constrains_content) connect(Graph::kContent, openers);
+    for (const std::string& tag : format_.habits.strays) {
+      for (const NodeId node : {Graph::kHead, Graph::kContent}) {
+        connect(node, {edge(tag, Graph::kHead)});
+      }
     }
+    if (plan_.may_call()) add_calls();
     for (Graph::Node& node : nodes_) {
       std::vector<std::string_view> tags;
       for (const Edge& one : node.edges) tags.push_back(one.tag);
@@ -48,6 +51,21 @@ class GraphBuilder {
   }
 
  private:
+  void add_calls() {
+    // The end of a section may take the content's edges, so these get the openers last.
+    Edges from_content;
+    for (const CallSpelling& spelling : format_.spellings) {
+      const Edges openers = spelling.has_section()
+                                ? section(spelling)
+                                : calls(spelling, chain(format_.call_separator, ReplyGraph::kHead));
+      connect(ReplyGraph::kHead, openers);
+      if (plan_.ends_thinking(spelling)) connect(ReplyGraph::kReasoning, openers);
+      from_content.insert(from_content.end(), openers.begin(), openers.end());
+    }
+    // In an answer to a schema, such a tag is part of a string.
+    if (!plan_.constrains_content) connect(ReplyGraph::kContent, from_content);
+  }
+
   NodeId add(Meaning meaning, Edges edges = {}) {
     nodes_.push_back({meaning, std::move(edges), text::StringAutomaton()});
     return nodes_.size() - 1;
@@ -91,39 +109,60 @@ class GraphBuilder {
     return add(Meaning::markup, {edge("{", add(Meaning::object, {edge("", next)}))});
   }
 
+  /// Where a repetition starts, and where each of its items ends.
+  struct Repetition {
+    NodeId first;
+    NodeId after_item;
+  };
+
   /// One or more items, and then one of `exits`. `item` builds one that leads to the given node.
   template <class Item>
-  NodeId repeat(const Item& item, const Markup& separator, const Edges& exits) {
+  Repetition repeat(const Item& item, const Markup& separator, const Edges& exits) {
     const NodeId first = add(Meaning::markup);
     const NodeId after_item = chain(separator, first);
     connect(after_item, exits);
     const NodeId start = item(after_item);
     nodes_[first].meaning = nodes_[start].meaning;
     connect(first, edges_of(start));
-    return first;
+    return {first, after_item};
   }
 
   NodeId parameters(NodeId next) {
     Edges exits = edges_of(next);
     for (Edge& exit : exits) exit.ends_parameters = true;
-    const NodeId first = repeat([&](NodeId after) { return chain(format_.parameter, after); },
-                                format_.parameter_separator, exits);
+    const auto parameter = [&](NodeId after) { return chain(format_.parameter, after); };
+    const NodeId first = repeat(parameter, format_.parameter_separator, exits).first;
+    // The `<` of `<{key}>` is found before `</call>` is complete, so the rest of that tag is
+    // looked for in place of the key.
+    for (const Edge& start : edges_of(first)) {
+      for (Edge exit : exits) {
+        if (start.ends_parameters || !exit.tag.starts_with(start.tag)) continue;
+        exit.tag.erase(0, start.tag.size());
+        connect(start.target, {exit});
+      }
+    }
     connect(first, exits);  // There may be none.
     return first;
   }
 
-  Edges calls(NodeId next) {
+  Edges calls(const CallSpelling& spelling, NodeId next) {
+    return spelling.untagged ? untagged_calls(spelling, next) : tagged_calls(spelling, next);
+  }
+
+  Edges tagged_calls(const CallSpelling& spelling, NodeId next) {
     Edges edges;
-    if (!format_.untagged) {
-      for (const Markup& call : format_.call) edges.push_back(edges_of(chain(call, next)).front());
-      return edges;
-    }
+    for (const Markup& call : spelling.call) edges.push_back(edges_of(chain(call, next)).front());
+    return edges;
+  }
+
+  Edges untagged_calls(const CallSpelling& spelling, NodeId next) {
+    Edges edges;
     std::vector<NodeId> rests;
-    for (const Markup& call : format_.call) {
+    for (const Markup& call : spelling.call) {
       rests.push_back(chain(std::span(call).subspan(opener_parts(call).end), next));
     }
-    for (const CallOpener& opener : call_openers(format_, plan_.tools)) {
-      const std::string prefix = opener_prefix(format_.call[opener.alternative]);
+    for (const CallOpener& opener : call_openers(spelling, plan_.tools)) {
+      const std::string prefix = opener_prefix(spelling.call[opener.alternative]);
       for (const std::string& tag : std::set{opener.text, prefix + opener.text}) {
         edges.push_back(edge(tag, rests[opener.alternative]));
         edges.back().function = opener.function;
@@ -132,15 +171,17 @@ class GraphBuilder {
     return edges;
   }
 
-  Edges section() {
-    const std::span<const MarkupPart> parts = format_.section;
-    const std::size_t slot = find_part(format_.section, MarkupPart::Kind::calls);
+  Edges section(const CallSpelling& spelling) {
+    const std::span<const MarkupPart> parts = spelling.section;
+    const std::size_t slot = find_part(spelling.section, MarkupPart::Kind::calls);
     const Edges exits = edges_of(chain(parts.subspan(slot + 1), ReplyGraph::kContent));
     const auto call = [&](NodeId after) {
-      if (format_.call.size() == 1) return chain(format_.call.front(), after);
-      return add(Meaning::markup, calls(after));
+      if (spelling.call.size() == 1) return chain(spelling.call.front(), after);
+      return add(Meaning::markup, tagged_calls(spelling, after));
     };
-    return edges_of(chain(parts.first(slot), repeat(call, format_.call_separator, exits)));
+    const auto [first, after_call] = repeat(call, format_.call_separator, exits);
+    return spelling.untagged ? untagged_calls(spelling, after_call)
+                             : edges_of(chain(parts.first(slot), first));
   }
 
   const ReplyPlan& plan_;
@@ -153,7 +194,7 @@ class GraphBuilder {
 ReplyGraph::ReplyGraph(const ReplyPlan& plan) { GraphBuilder(plan, nodes).build(); }
 
 ReplyRules::ReplyRules(const ReplyPlan& plan)
-    : graph(plan), tokens(plan.tokens), raw_strings(plan.format.raw_strings) {
+    : graph(plan), tokens(plan.tokens), raw_strings(plan.format.raw_strings), cdata(plan.format.cdata) {
   const ReplyFormat& format = plan.format;
   if (format.reasoning) reasoning_end = tokens.code_markup(format.reasoning->end);
   const std::string delimiter = tokens.code_markup(format.string_delimiter);
@@ -161,9 +202,13 @@ ReplyRules::ReplyRules(const ReplyPlan& plan)
   values = {format.bare_keys, text::StringAutomaton(delimiters)};
   if (!raw_strings) return;
   const std::size_t value = find_part(format.parameter, MarkupPart::Kind::value);
-  value_prefix = gap_at(format.parameter, value - 1);
+  value_prefix = cdata ? std::string(kCdataStart) : gap_at(format.parameter, value - 1);
   value_suffix = gap_at(format.parameter, value + 1);
-  for (const Tool& tool : plan.tools) types.emplace(tool.name, parameters_of(tool));
+  for (const Tool& tool : plan.tools) schemas.emplace(tool.name, tool.parameters);
+  if (format.array_item.empty()) return;
+  const std::string tag_start = tokens.code_markup(format.parameter.front().text);
+  const std::string_view tag_starts[] = {tag_start};
+  elements = {text::StringAutomaton(tag_starts), format.array_item};
 }
 
 }  // namespace lockstep::chat

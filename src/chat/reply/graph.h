@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "chat/reply/arguments.h"
 #include "chat/reply/plan.h"
 #include "chat/reply/values.h"
 
@@ -59,9 +61,12 @@ struct ReplyRules {
 
   ValueSyntax values;
   bool raw_strings;
-  std::string value_prefix;  ///< Whitespace around a raw value that is not part of it.
+  bool cdata;
+  std::string value_prefix;  ///< Text around a raw value that is not part of it.
   std::string value_suffix;
-  std::map<std::string, ParameterTypes, std::less<>> types;  ///< By function, for raw strings.
+  std::optional<ElementSyntax> elements;  ///< If values nest as elements.
+  /// For raw strings, each function's schema as text. Only a function that is called has it parsed.
+  std::map<std::string, std::string, std::less<>> schemas;
 
   ReasoningFormat reasoning_format = ReasoningFormat::automatic;
   std::uint64_t id_seed = 0;
@@ -70,6 +75,7 @@ struct ReplyRules {
   std::string opening;
   std::string prefill;
   std::string prefill_text;
+  bool opening_is_lead = false;  ///< It only starts a tag, and is no text if that never follows.
 };
 
 }  // namespace lockstep::chat

@@ -63,23 +63,19 @@ std::string read_layout_tag(const JsonReader& tag) {
 
 }  // namespace
 
-ReplyFormat format_from_text(std::string_view name_or_description) {
-  return name_or_description.starts_with('{')
-             ? read_reply_format(parse_json(name_or_description, "reply_format"))
-             : format_named(name_or_description);
-}
-
 ReplySyntax make_syntax(const ReplyLayout& layout, const tokenizer::Tokenizer& tokenizer) {
   ReplyPlan plan = {.format = format_from_text(layout.format),
                     .tools = layout.tools,
                     .constrains_content = layout.constrains_content};
   plan.format.reasoning = layout.reasoning;
+  if (!layout.reads_habits) plan.format.forget_habits();
   plan.tokens = MarkupTokens(plan.format, tokenizer);
 
   auto rules = std::make_shared<ReplyRules>(plan);
   rules->reasoning_format = layout.reasoning_format;
   rules->id_seed = layout.id_seed;
   rules->opening = plan.tokens.code_markup(layout.opening);
+  rules->opening_is_lead = !layout.opening.empty() && layout.opening == plan.format.lead;
   rules->prefill = code_prefill(layout.prefill, plan.tokens);
   rules->prefill_text = layout.prefill.str();
   return rules;
@@ -97,6 +93,7 @@ Json to_json(const ReplyLayout& layout) {
   }
   // The seed is text, since many readers of JSON round a number of 64 bits.
   return {{"format", layout.format},
+          {"habits", layout.reads_habits},
           {"reasoning", std::move(reasoning)},
           {"tools", std::move(tools)},
           {"constrains_content", layout.constrains_content},
@@ -110,6 +107,7 @@ ReplyLayout read_reply_layout(const Json& json) {
   const JsonReader fields(json, "the reply's layout");
   ReplyLayout layout = {.format = fields["format"].text(),
                         .constrains_content = fields["constrains_content"].boolean(),
+                        .reads_habits = fields["habits"].get_or(false),
                         .opening = fields["opening"].text(),
                         .prefill = read_prefill(fields["prefill"])};
   if (const JsonReader tags = fields["reasoning"]) {

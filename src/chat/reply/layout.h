@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "chat/reply/format.h"
+#include "chat/reply/known_formats.h"
 #include "chat/reply/parser.h"
 #include "jinja/template.h"
 #include "tokenizer/tokenizer.h"
@@ -23,13 +23,12 @@ struct ReplyLayout {
   ReasoningFormat reasoning_format = ReasoningFormat::automatic;
   std::uint64_t id_seed = 0;  ///< Decides the ids of the calls.
 
+  bool reads_habits = true;   ///< Not in the results that were saved before formats had habits.
+
   // The end of the prompt, which is the start of the reply. See ReplyStart.
   std::string opening;
   jinja::MarkedText prefill;
 };
-
-/// The format that a name or a JSON description stands for.
-ReplyFormat format_from_text(std::string_view name_or_description);
 
 ReplySyntax make_syntax(const ReplyLayout& layout, const tokenizer::Tokenizer& tokenizer);
 

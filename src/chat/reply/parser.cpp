@@ -1,11 +1,13 @@
+// Walks the graph of a reply over the output, and collects what it finds into deltas.
+
 #include "chat/reply/parser.h"
 
 #include <algorithm>
 #include <cstdint>
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "base/hash.h"
+#include "chat/reply/arguments.h"
 #include "chat/reply/format.h"
 #include "chat/reply/graph.h"
 #include "chat/reply/values.h"
@@ -13,10 +15,6 @@
 
 namespace lockstep::chat {
 namespace {
-
-void append_all_escaped(std::string_view text, std::string& out) {
-  for (const char byte : text) append_escaped(byte, out);
-}
 
 void add_delta(const ReplyDelta& delta, Reply& reply) {
   reply.reasoning_content += delta.reasoning_content;
@@ -33,114 +31,6 @@ const ReplySyntax& plain_syntax() {
 }
 
 }  // namespace
-
-/// Writes the JSON of one call's arguments, from their pieces as the parser finds them. Each method
-/// appends to `out`, and takes coded text.
-class ArgumentsWriter {
- public:
-  ArgumentsWriter(const ReplyRules& rules, std::string_view function);
-
-  /// `is_string` is set where the markup itself says so.
-  void begin_parameter(std::string_view key, std::optional<bool> is_string, std::string& out);
-  void push(std::string_view text, std::string& out);
-  void end_parameter(std::string& out);
-  void end_parameters(std::string& out) const;
-
-  /// Whether the text is inside a JSON value, where a tag is not markup.
-  bool is_open() const { return json_.is_open(); }
-
- private:
-  enum class Reading { json, string, either };
-
-  void pass_on_raw(std::string& out);
-  std::optional<std::string> as_other_type(std::string_view text) const;
-
-  const ReplyRules* rules_;
-  const ParameterTypes* declared_ = nullptr;
-  JsonTranscoder json_;
-  bool has_parameter_ = false;
-
-  // Of the present parameter.
-  Reading reading_ = Reading::json;
-  ParameterTypes::Types types_ = ParameterTypes::kAny;
-  bool before_prefix_ = false;
-  std::string raw_;  // Held: it may be the format's whitespace, or its type is not known yet.
-};
-
-ArgumentsWriter::ArgumentsWriter(const ReplyRules& rules, std::string_view function)
-    : rules_(&rules), json_(rules.values, rules.tokens) {
-  if (const auto found = rules.types.find(function); found != rules.types.end()) {
-    declared_ = &found->second;
-  }
-}
-
-void ArgumentsWriter::begin_parameter(std::string_view key, std::optional<bool> is_string,
-                                      std::string& out) {
-  out += std::exchange(has_parameter_, true) ? ", \"" : "{\"";
-  append_all_escaped(key, out);
-  out += "\": ";
-  if (!rules_->raw_strings) return;
-
-  constexpr ParameterTypes::Types string = ParameterTypes::kString;
-  types_ = declared_ != nullptr ? declared_->of(key) : ParameterTypes::kAny;
-  reading_ = is_string.value_or(types_ == string)              ? Reading::string
-             : is_string.has_value() || (types_ & string) == 0 ? Reading::json
-                                                               : Reading::either;
-  before_prefix_ = true;
-  if (reading_ == Reading::string) out += '"';
-}
-
-void ArgumentsWriter::push(std::string_view text, std::string& out) {
-  if (reading_ == Reading::json) {
-    for (const char byte : text) {
-      if (json_.is_open() || !is_space(byte)) json_.push(byte, out);
-    }
-    return;
-  }
-  rules_->tokens.append_decoded(text, raw_);
-  if (const std::string& prefix = rules_->value_prefix; before_prefix_) {
-    if (raw_.size() < prefix.size() && prefix.starts_with(raw_)) return;
-    if (raw_.starts_with(prefix)) raw_.erase(0, prefix.size());
-    before_prefix_ = false;
-  }
-  if (reading_ == Reading::string) pass_on_raw(out);
-}
-
-void ArgumentsWriter::pass_on_raw(std::string& out) {
-  const std::string_view suffix = rules_->value_suffix;
-  std::size_t held = std::min(suffix.size(), raw_.size());
-  while (!raw_.ends_with(suffix.substr(0, held))) --held;
-  append_all_escaped(std::string_view(raw_).substr(0, raw_.size() - held), out);
-  raw_.erase(0, raw_.size() - held);
-}
-
-void ArgumentsWriter::end_parameter(std::string& out) {
-  if (reading_ == Reading::json) return json_.finish(out);
-  std::string text = std::exchange(raw_, {});
-  if (text.ends_with(rules_->value_suffix)) text.resize(text.size() - rules_->value_suffix.size());
-  if (reading_ == Reading::either) {
-    const std::optional<std::string> json = as_other_type(text);
-    out += json.value_or("\"");
-    if (json) return;
-  }
-  append_all_escaped(text, out);
-  out += '"';
-}
-
-void ArgumentsWriter::end_parameters(std::string& out) const { out += has_parameter_ ? "}" : "{}"; }
-
-std::optional<std::string> ArgumentsWriter::as_other_type(std::string_view text) const {
-  std::string json;
-  JsonTranscoder transcoder(rules_->values, rules_->tokens);
-  for (const char byte : text) transcoder.push(byte, json);
-  transcoder.finish(json);
-  try {
-    const auto type = ParameterTypes::type_of(parse_json(json, "a parameter"));
-    if (type != ParameterTypes::kString && (type & types_) != 0) return json;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is a string, then
-  }
-  return std::nullopt;
-}
 
 /// Walks a ReplyGraph over coded text, one byte at a time, and collects a delta.
 class ReplyReader {
@@ -175,6 +65,7 @@ class ReplyReader {
 
   void read_byte(char byte);
   void read_at_head(char byte);
+  std::string without_lead(std::string text);
   void accept_text(std::string_view coded);
   void accept_content(std::string_view coded);
   void follow(const ReplyGraph::Edge& edge);
@@ -189,12 +80,13 @@ class ReplyReader {
 
   ReplyGraph::NodeId node_ = ReplyGraph::kHead;
   TagScanner scanner_;
+  bool holds_lead_;  // The scanner's text starts with the format's lead.
   Prose content_;
   Prose reasoning_;
   std::string slot_;  // The text of the name, key or flag being read.
   std::string key_;
   std::optional<bool> is_string_;
-  std::optional<ArgumentsWriter> call_;
+  std::unique_ptr<ArgumentsWriter> call_;
   std::size_t call_count_ = 0;
   ReplyDelta delta_;
 };
@@ -216,7 +108,7 @@ void ReplyReader::Prose::append(std::string_view text, std::string& out) {
 }
 
 ReplyReader::ReplyReader(const ReplyRules& rules, Thinking thinking, std::uint64_t id_seed)
-    : rules_(rules), thinking_(thinking), id_seed_(id_seed) {}
+    : rules_(rules), thinking_(thinking), id_seed_(id_seed), holds_lead_(rules.opening_is_lead) {}
 
 void ReplyReader::read(std::string_view coded) {
   for (const char byte : coded) read_byte(byte);
@@ -228,7 +120,7 @@ void ReplyReader::flush_whitespace() {
 }
 
 void ReplyReader::finish(bool cut_short) {
-  const std::string held = scanner_.take_held();
+  const std::string held = without_lead(scanner_.take_held());
   const auto is_token = [&](char byte) { return rules_.tokens.find(byte) != nullptr; };
   const bool is_prose = node_ <= ReplyGraph::kReasoning;
   if (!held.empty() && (cut_short || !is_prose || std::ranges::any_of(held, is_token))) return;
@@ -266,7 +158,14 @@ void ReplyReader::read_at_head(char byte) {
   // At most one tag's length is read twice.
   text += tag ? node().edges[*tag].tag : scanner_.take_held();
   node_ = ReplyGraph::kContent;
-  for (const char again : text) read_byte(again);
+  for (const char again : without_lead(std::move(text))) read_byte(again);
+}
+
+std::string ReplyReader::without_lead(std::string text) {
+  if (std::exchange(holds_lead_, false) && text.starts_with(rules_.opening)) {
+    text.erase(0, rules_.opening.size());
+  }
+  return text;
 }
 
 void ReplyReader::accept_text(std::string_view coded) {
@@ -304,11 +203,14 @@ void ReplyReader::follow(const ReplyGraph::Edge& edge) {
       node_ == ReplyGraph::kReasoning || edge.target == ReplyGraph::kReasoning;
   if (is_reasoning_tag && thinking_ == Thinking::in_content) {
     std::string tag;
-    rules_.tokens.append_decoded(edge.tag, tag);
+    // A call that ends the thinking stands in for the closing tag.
+    const bool starts_call = edge.target > ReplyGraph::kReasoning;
+    rules_.tokens.append_decoded(starts_call ? rules_.reasoning_end : edge.tag, tag);
     content_.append(tag, delta_.content);
   } else {
     content_.after_markup = reasoning_.after_markup = true;
   }
+  holds_lead_ = false;
   leave_node();
   if (!edge.function.empty()) begin_call(edge.function);
   if (edge.ends_parameters) call_->end_parameters(arguments());
@@ -328,7 +230,7 @@ void ReplyReader::leave_node() {
       return begin_call({text.begin(), std::ranges::find_if(text, ends_name)});
     }
     case Meaning::key: key_.clear(); return rules_.tokens.append_decoded(text, key_);
-    case Meaning::is_string: is_string_ = text == "true"; return;
+    case Meaning::is_string: is_string_ = text == "true" || text == "string"; return;
     case Meaning::value: return call_->end_parameter(arguments());
     default: return;
   }
@@ -343,7 +245,7 @@ void ReplyReader::enter_node() {
 }
 
 void ReplyReader::begin_call(std::string name) {
-  call_.emplace(rules_, name);
+  call_ = std::make_unique<ArgumentsWriter>(rules_, name);
   delta_.tool_calls.push_back({.index = call_count_,
                                .id = make_call_id(hash_text("call", id_seed_ + call_count_)),
                                .name = std::move(name)});

@@ -10,6 +10,13 @@ namespace {
 
 constexpr std::string_view kCodes = "\xFF\xFE\xFD\xFC\xFB\xFA\xF9\xF8\xF7\xF6\xF5\xC1\xC0";
 
+std::vector<std::string> joined(std::vector<std::string> tags, const std::vector<std::string>& more) {
+  for (const std::string& tag : more) {
+    if (std::ranges::count(tags, tag) == 0) tags.push_back(tag);
+  }
+  return tags;
+}
+
 }  // namespace
 
 MarkupTokens::MarkupTokens(const ReplyFormat& format, const tokenizer::Tokenizer& tokenizer) {
@@ -26,11 +33,20 @@ MarkupTokens::MarkupTokens(const ReplyFormat& format, const tokenizer::Tokenizer
   std::ranges::for_each(format.content_starts, add);
   std::ranges::for_each(format.content_ends, add);
   add(format.string_delimiter);
-  std::ranges::for_each(format.call, add_words);
-  add_words(format.section);
+  for (const CallSpelling& spelling : format.spellings) {
+    std::ranges::for_each(spelling.call, add_words);
+    add_words(spelling.section);
+  }
   add_words(format.call_separator);
   add_words(format.parameter);
   add_words(format.parameter_separator);
+  const Habits& habits = format.habits;
+  if (format.reasoning) {
+    std::ranges::for_each(habits.reasoning_starts, add);
+    std::ranges::for_each(habits.reasoning_ends, add);
+  }
+  std::ranges::for_each(habits.content_starts, add);
+  std::ranges::for_each(habits.strays, add);
 }
 
 void MarkupTokens::add_tokens_of(std::string_view markup, const tokenizer::Tokenizer& tokenizer) {
@@ -89,6 +105,31 @@ void MarkupTokens::append_decoded(std::string_view coded, std::string& out) cons
       out += byte;
     }
   }
+}
+
+std::vector<std::string> ReplyPlan::reasoning_starts() const {
+  return joined({format.reasoning.value().start}, format.habits.reasoning_starts);
+}
+
+std::vector<std::string> ReplyPlan::reasoning_ends() const {
+  return joined({format.reasoning.value().end}, format.habits.reasoning_ends);
+}
+
+std::vector<std::string> ReplyPlan::content_starts() const {
+  return joined(format.content_starts, format.habits.content_starts);
+}
+
+bool ReplyPlan::ends_thinking(const CallSpelling& spelling) const {
+  return format.reasoning && format.habits.calls_end_thinking && may_call() && !spelling.untagged;
+}
+
+std::vector<std::string> ReplyPlan::openers_in_thinking() const {
+  std::vector<std::string> tags;
+  for (const CallSpelling& spelling : format.spellings) {
+    if (!ends_thinking(spelling)) continue;
+    for (CallOpener& opener : call_openers(spelling, tools)) tags.push_back(std::move(opener.text));
+  }
+  return tags;
 }
 
 }  // namespace lockstep::chat

@@ -60,6 +60,17 @@ struct ReplyPlan {
   bool constrains_content = false;  ///< The request has a grammar, schema, regex or choices.
 
   bool may_call() const { return !tools.empty() && choice != ToolChoice::none; }
+  bool must_call() const { return choice == ToolChoice::required || choice == ToolChoice::named; }
+
+  // The format's own tags, and then those of its habits. The first two need a format that thinks.
+  std::vector<std::string> reasoning_starts() const;
+  std::vector<std::string> reasoning_ends() const;
+  std::vector<std::string> content_starts() const;
+
+  /// Whether a call in this spelling may start inside a reasoning block, which ends the block.
+  bool ends_thinking(const CallSpelling& spelling) const;
+  /// The tags that start such calls.
+  std::vector<std::string> openers_in_thinking() const;
 };
 
 }  // namespace lockstep::chat

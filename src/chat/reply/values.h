@@ -1,14 +1,12 @@
-// Rewrites the arguments of a tool call as JSON while they stream in.
+// Rewrites one value of a tool call as JSON while it streams in.
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "base/json.h"
 #include "chat/reply/plan.h"
 #include "text/string_automaton.h"
 
@@ -92,29 +90,6 @@ class JsonTranscoder {
   bool expects_key_ = false;
   std::string containers_;  // Their opening brackets.
   std::string word_;        // A literal, number or bare key so far.
-};
-
-/// The JSON types that a function's schema allows for each parameter. Where strings have no quotes,
-/// only these tell the string 12 from the number.
-class ParameterTypes {
- public:
-  /// A set of the bits below.
-  using Types = std::uint8_t;
-  static constexpr Types kString = 1, kInteger = 2, kFraction = 4, kBoolean = 8, kNull = 16,
-                         kArray = 32, kObject = 64, kAny = 127;
-
-  ParameterTypes() = default;
-  explicit ParameterTypes(const Json& schema);
-
-  Types of(std::string_view parameter) const;
-
-  static Types type_of(const Json& value);
-
- private:
-  class Resolver;
-
-  std::map<std::string, Types, std::less<>> declared_;
-  Types others_ = kAny;
 };
 
 }  // namespace lockstep::chat

@@ -1,62 +1,22 @@
+// Fills the slots of a format's markup with the names and arguments of calls.
+
 #include "chat/reply/writer.h"
 
-#include <algorithm>
+#include <functional>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
 #include "base/hash.h"
 #include "chat/prompt/template_context.h"
-#include "chat/strings.h"
 
 namespace lockstep::chat {
 namespace {
-
-using jinja::MarkedText;
-using jinja::Origin;
-
-enum class ReasoningState { unopened, open, closed };
-
-bool ends_with_tag(const MarkedText& prompt, std::string_view tag) {
-  const std::string_view text = trim_end(prompt.str());
-  return text.ends_with(tag) &&
-         prompt.origin(text.size() - tag.size(), text.size()) == Origin::trusted;
-}
-
-ReasoningState state_at_end(const MarkedText& prompt, const ReplyFormat& format) {
-  if (ends_with_tag(prompt, format.reasoning->start)) return ReasoningState::open;
-  // In gpt-oss one tag ends every kind of block, the user's turn too.
-  const bool is_telling = std::ranges::count(format.content_ends, format.reasoning->end) == 0;
-  return is_telling && ends_with_tag(prompt, format.reasoning->end) ? ReasoningState::closed
-                                                                    : ReasoningState::unopened;
-}
-
-MarkedText write_prefill(const Message& message, const ReplyFormat& format, ReasoningState state) {
-  MarkedText text;
-  if (!message.reasoning_content.empty()) {
-    if (state == ReasoningState::closed) {
-      fail(ErrorKind::invalid_argument,
-           "the assistant's last message has reasoning_content to continue, but {}",
-           format.reasoning ? "thinking is off" : "the model does not think");
-    }
-    if (state == ReasoningState::unopened) text.append(format.reasoning->start, Origin::trusted);
-    text.append(message.reasoning_content, Origin::caller);
-    if (message.content.empty()) return text;
-    text.append(format.reasoning->end, Origin::trusted);
-    state = ReasoningState::closed;
-  }
-  if (state != ReasoningState::open && !message.content.empty() && !format.content_starts.empty()) {
-    text.append(format.content_starts.front(), Origin::trusted);
-  }
-  text.append(message.content, Origin::caller);
-  return text;
-}
 
 class CallWriter {
  public:
   explicit CallWriter(const ReplyFormat& format) : format_(format) {}
 
   jinja::MarkedText write(std::span<const ToolCall> calls) {
-    fill(format_.section, [&](MarkupPart::Kind) {
+    fill(format_.spellings.front().section, [&](const MarkupPart&) {
       for (std::size_t i = 0; i < calls.size(); ++i) {
         if (i > 0) fill(format_.call_separator);
         write_call(calls[i], i);
@@ -69,19 +29,20 @@ class CallWriter {
   void markup(std::string_view text) { out_.append(text, jinja::Origin::trusted); }
   void data(std::string_view text) { out_.append(text, jinja::Origin::caller); }
 
-  void fill(const Markup& form, const std::function<void(MarkupPart::Kind)>& write_slot = {}) {
+  void fill(const Markup& form, const std::function<void(const MarkupPart&)>& write_slot = {}) {
     for (const MarkupPart& part : form) {
       if (part.kind == MarkupPart::Kind::word || part.kind == MarkupPart::Kind::gap) {
         markup(part.text);
       } else if (part.kind != MarkupPart::Kind::optional_begin &&
                  part.kind != MarkupPart::Kind::optional_end) {
-        write_slot(part.kind);
+        write_slot(part);
       }
     }
   }
 
   void write_call(const ToolCall& call, std::size_t index) {
-    fill(format_.call.front(), [&](MarkupPart::Kind slot) {
+    fill(format_.spellings.front().call.front(), [&](const MarkupPart& part) {
+      const MarkupPart::Kind slot = part.kind;
       if (slot == MarkupPart::Kind::name || slot == MarkupPart::Kind::name_again) {
         return data(call.name);
       }
@@ -92,17 +53,27 @@ class CallWriter {
     });
   }
 
-  void write_parameters(const Json& arguments) {
-    for (auto item = arguments.begin(); item != arguments.end(); ++item) {
-      if (item != arguments.begin()) fill(format_.parameter_separator);
-      fill(format_.parameter, [&](MarkupPart::Kind slot) {
-        if (slot == MarkupPart::Kind::key) return data(item.key());
-        if (slot == MarkupPart::Kind::is_string)
+  /// `members` is an array only where values nest as elements.
+  void write_parameters(const Json& members) {
+    for (auto item = members.begin(); item != members.end(); ++item) {
+      if (item != members.begin()) fill(format_.parameter_separator);
+      fill(format_.parameter, [&](const MarkupPart& slot) {
+        if (slot.kind == MarkupPart::Kind::value) return write_parameter_value(*item);
+        if (slot.text == kTypeSlot) return markup(item->type_name());
+        if (slot.kind == MarkupPart::Kind::is_string) {
           return markup(item->is_string() ? "true" : "false");
-        if (format_.raw_strings && item->is_string()) return data(item->get<std::string>());
-        write_value(*item);
+        }
+        data(members.is_array() ? format_.array_item : item.key());
       });
     }
+  }
+
+  void write_parameter_value(const Json& value) {
+    if (value.is_structured() && !format_.array_item.empty()) return write_parameters(value);
+    if (!value.is_string() || !format_.raw_strings) return write_value(value);
+    const auto& text = value.get_ref<const std::string&>();
+    const bool wraps = format_.cdata && text.find_first_of("<&\n") != std::string::npos;
+    data(wraps ? std::string(kCdataStart).append(text).append(kCdataEnd) : text);
   }
 
   void write_value(const Json& value) {
@@ -133,21 +104,6 @@ class CallWriter {
 };
 
 }  // namespace
-
-ReplyStart start_reply(MarkedText& prompt, const ReplyFormat& format, bool skip_thinking,
-                       const Message* prefill) {
-  ReasoningState state = format.reasoning ? state_at_end(prompt, format) : ReasoningState::closed;
-  if (skip_thinking && state != ReasoningState::closed) {
-    if (state == ReasoningState::unopened) prompt.append(format.reasoning->start, Origin::trusted);
-    prompt.append(format.reasoning->end, Origin::trusted);
-    state = ReasoningState::closed;
-  }
-  ReplyStart start = {.is_past_thinking = state == ReasoningState::closed};
-  if (state == ReasoningState::open) start.opening = format.reasoning->start;
-  if (prefill != nullptr) start.prefill = write_prefill(*prefill, format, state);
-  prompt.append(start.prefill);
-  return start;
-}
 
 jinja::MarkedText write_calls(const ReplyFormat& format, std::span<const ToolCall> calls) {
   return CallWriter(format).write(calls);

@@ -269,8 +269,10 @@ Syntax read_syntax(const JsonReader& notation, const GbnfTarget& target) {
                             term(layout["after_value"]), term(layout["separator"])};
     if (const JsonReader raw = layout["raw"]) {
       read.raw = {term(raw["before"]), term(raw["after"]), raw["prefix"].text_or(),
-                  raw["suffix"].text_or()};
+                  raw["suffix"].text_or(), raw["cdata"].get_or(false)};
     }
+    if (const JsonReader text = layout["after_name_again"]) read.after_name_again = term(text);
+    read.array_item = layout["array_item"].text_or();
     syntax.members = std::move(read);
   }
   if (const JsonReader strings = notation["strings"]) {

@@ -107,6 +107,9 @@ class SchemaWriter {
     NodeId open, close, close_empty;
   };
 
+  /// Whether the member layout holds at every depth, and for arrays too.
+  bool nests() const { return syntax_.members && !syntax_.members->array_item.empty(); }
+
   ScalarEvaluator scalar_evaluator(Quoting quoting) {
     return {formula_,
             {rules_.speller(quoting), rules_.automaton(), syntax_.options.max_digits > 0}};
@@ -140,7 +143,8 @@ class SchemaWriter {
     const Scalars& allowed = scalars(Quoting::double_quotes)(term);
     std::vector<NodeId> options{words(allowed.types), rules_.lexeme(numbers(allowed))};
     if (allowed.strings != kNothing) options.push_back(string(term));
-    if ((allowed.types & kObjectType) != 0) options.push_back(objects(term, Frame::braces));
+    const Frame frame = nests() ? Frame::layout : Frame::braces;
+    if ((allowed.types & kObjectType) != 0) options.push_back(objects(term, frame));
     if ((allowed.types & kArrayType) != 0) {
       for (const ArrayShape& shape : arrays_(term)) options.push_back(array(shape));
     }
@@ -203,6 +207,26 @@ class SchemaWriter {
     return text;
   }
 
+  /// A string of a member layout, which has no quotes.
+  NodeId unquoted(Term term, const Syntax::Raw& raw) {
+    constexpr std::string_view kCdataStart = "<![CDATA[", kCdataEnd = "]]>";
+    // `text` is for the strings of a schema, and `before` and `after` for those of a grammar.
+    const auto between = [&](std::string_view before, std::string_view after, Expr text,
+                             const std::vector<std::string>& excludes) {
+      const Expr permitted = rules_.speller(Quoting::raw).text_without(excludes);
+      if (!syntax_.strings) return rules_.lexeme(pool_.both({text, permitted}));
+      return rules_.sequence({rules_.literal(before), syntax_.strings(Quoting::raw, permitted),
+                              rules_.literal(after)});
+    };
+    std::vector<std::string> excludes = syntax_.raw_excludes;
+    if (raw.cdata) excludes.emplace_back(kCdataStart);
+    const NodeId plain = between(raw.prefix, raw.suffix, padded_content(term, raw), excludes);
+    if (!raw.cdata) return plain;
+    const NodeId inside = between("", "", content(term, Quoting::raw), {std::string(kCdataEnd)});
+    return rules_.choice(
+        {plain, rules_.sequence({rules_.literal(kCdataStart), inside, rules_.literal(kCdataEnd)})});
+  }
+
   /// `inside(quoting)` gives the expression between the quotes.
   template <class Inside>
   NodeId quoted(Inside&& inside) {
@@ -263,21 +287,24 @@ class SchemaWriter {
     return rules_.lexeme(pool_.both({content(keys, Quoting::raw), word, filter}));
   }
 
+  /// A member of the layout, given what follows its name.
+  NodeId named(NodeId key, NodeId rest) {
+    const Syntax::Members& layout = syntax_.members.value();
+    if (!layout.after_name_again) return rules_.sequence({layout.before_name, key, rest});
+    return rules_.sequence({layout.before_name, key, rest, key, *layout.after_name_again});
+  }
+
   NodeId member(NodeId key, Term term, Frame frame) {
     if (frame == Frame::braces || !syntax_.members)
       return rules_.sequence({key, colon_, value(term)});
     const Syntax::Members& layout = *syntax_.members;
     NodeId raw = kNever;
     if (layout.raw) {
-      const NodeId text = syntax_.strings
-                              ? given_string(rules_.literal(layout.raw->prefix), Quoting::raw,
-                                             rules_.literal(layout.raw->suffix))
-                              : raw_string(padded_content(term, *layout.raw));
-      raw = rules_.sequence({layout.raw->before, text, layout.raw->after});
+      raw = rules_.sequence({layout.raw->before, unquoted(term, *layout.raw), layout.raw->after});
       term = formula_.all(term, negated(formula_.types(kStringType)));
     }
     const NodeId written = rules_.sequence({layout.before_value, value(term), layout.after_value});
-    return rules_.sequence({layout.before_name, key, rules_.choice({raw, written})});
+    return named(key, rules_.choice({raw, written}));
   }
 
   /// The keys other than its properties that an object is offered.
@@ -424,14 +451,19 @@ class SchemaWriter {
     const NodeId filled = shape.unique && shape.max > 1 ? distinct_items(shape)
                           : shape.witnesses.empty()     ? items(shape)
                                                         : items_with_witnesses(shape);
-    const bool needs_item =
-        shape.min > 0 || std::ranges::any_of(shape.witnesses, &ItemWitness::min);
-    return enclose(brackets_, filled, !needs_item);
+    const bool may_be_empty =
+        shape.min == 0 && std::ranges::none_of(shape.witnesses, &ItemWitness::min);
+    if (!nests()) return enclose(brackets_, filled, may_be_empty);
+    return may_be_empty ? rules_.optional(filled) : filled;
   }
 
   NodeId item(Term term, std::size_t index) {
-    return index == 0 ? value(term) : rules_.sequence({comma_, value(term)});
+    const NodeId one = nests() ? member(item_name(), term, Frame::layout) : value(term);
+    return index == 0 ? one : rules_.sequence({item_separator(), one});
   }
+
+  NodeId item_name() { return rules_.literal(syntax_.members.value().array_item); }
+  NodeId item_separator() const { return nests() ? syntax_.members.value().separator : comma_; }
 
   NodeId items(const ArrayShape& shape) {
     if (shape.max == 0 || shape.min > shape.max) return kNever;
@@ -513,7 +545,9 @@ class SchemaWriter {
       const auto spelled = [&](Quoting quoting) {
         return pool_.literal(rules_.speller(quoting).usual(text));
       };
-      list.push_back({syntax_.string_delimiter ? delimited(pool_.literal(text)) : quoted(spelled)});
+      list.push_back({nests()                    ? raw_string(pool_.literal(text))
+                      : syntax_.string_delimiter ? delimited(pool_.literal(text))
+                                                 : quoted(spelled)});
     }
     std::map<double, std::vector<Expr>> spellings;  // 1 and 1.0 are one value.
     for (const std::string& text : *numbers) {
@@ -526,6 +560,11 @@ class SchemaWriter {
       if ((allowed.types & type) != 0) list.push_back({words(type)});
     }
     if (list.size() > kMaxUnordered) return std::nullopt;
+    for (std::size_t i = 0; nests() && i < list.size(); ++i) {
+      const Syntax::Members& layout = syntax_.members.value();
+      list[i].node = named(
+          item_name(), rules_.sequence({layout.before_value, list[i].node, layout.after_value}));
+    }
     return list;
   }
 
@@ -541,7 +580,7 @@ class SchemaWriter {
                        .any_order = true,
                        .min = std::max(shape.min, 1U),
                        .max = shape.max,
-                       .children = {comma_},
+                       .children = {item_separator()},
                        .members = std::move(*list)});
   }
 

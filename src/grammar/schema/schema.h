@@ -26,11 +26,14 @@ struct Syntax {
   struct Raw {
     NodeId before, after;
     std::string prefix, suffix;
+    bool cdata = false;
   };
 
   struct Members {
     NodeId before_name, before_value, after_value, separator;
     std::optional<Raw> raw;
+    std::optional<NodeId> after_name_again;
+    std::string array_item;
   };
 
   SchemaOptions options;
