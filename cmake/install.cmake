@@ -50,7 +50,7 @@ foreach(name lockstep.pc lockstep-cxx.pc)
           COMPONENT development)
 endforeach()
 
-# `cpack` in the build folder makes one .deb of all three components.
+# `cpack` in the build folder makes one .deb of all three components and the service.
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Lockstep project")
 set(CPACK_PACKAGE_DESCRIPTION "The command line, the server, and the C and C++ libraries.")
@@ -62,6 +62,17 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${generated}/triggers)
 file(WRITE ${generated}/triggers "activate-noawait ldconfig\n")
+# The unit and its settings have fixed places, so they go in the .deb and in no other prefix.
+if(LOCKSTEP_CLI AND LOCKSTEP_SERVER)
+  install(FILES packaging/lockstep.service DESTINATION /lib/systemd/system
+          COMPONENT service EXCLUDE_FROM_ALL)
+  install(FILES packaging/lockstep.conf DESTINATION /etc/lockstep COMPONENT service EXCLUDE_FROM_ALL)
+  set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} lockstep ALL /
+                                   ${PROJECT_BINARY_DIR} lockstep service /)
+  file(WRITE ${generated}/conffiles "/etc/lockstep/lockstep.conf\n")
+  list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${generated}/conffiles
+       ${PROJECT_SOURCE_DIR}/packaging/prerm)
+endif()
 if(LOCKSTEP_DOWNLOADS)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
 endif()

@@ -46,6 +46,8 @@ check_deb() {
   apt-get install --simulate ./package/lockstep_*.deb >/dev/null
   dpkg-deb --extract package/lockstep_*.deb deb
   answers "deb, program" deb/usr/bin/lockstep run --seed 1 "What is the capital of France?"
+  cmp deb/etc/lockstep/lockstep.conf "$root/packaging/lockstep.conf"
+  cmp deb/lib/systemd/system/lockstep.service "$root/packaging/lockstep.service"
   use_libraries deb "$PWD/deb/usr"
 }
 

@@ -70,8 +70,12 @@ Json deciding_defaults(const Setup& setup) {
                            : Json();
 }
 
+std::tuple<Engine*, Embedder*, Embedder*> fixed_models(const Setup& setup) {
+  return {setup.models.engine, setup.models.embedder, setup.models.reranker};
+}
+
 std::uint64_t hash_description(const Setup& setup, const Json& defaults) {
-  const auto& [engine, embedder, reranker] = setup.models;
+  const auto [engine, embedder, reranker] = fixed_models(setup);
   return hash_text(
       dump_json(Json::array({engine != nullptr ? describe_engine(*engine, defaults) : Json(),
                              embedder != nullptr ? describe_embedder(*embedder) : Json(),
@@ -144,7 +148,7 @@ Json identify_embedder(const Embedder& embedder) {
 }  // namespace
 
 std::uint64_t hash_settings(const Setup& setup) {
-  const auto& [engine, embedder, reranker] = setup.models;
+  const auto [engine, embedder, reranker] = fixed_models(setup);
   Json identities = Json::array({engine != nullptr ? identify_engine(*engine) : Json(),
                                  embedder != nullptr ? identify_embedder(*embedder) : Json(),
                                  reranker != nullptr ? identify_embedder(*reranker) : Json()});

@@ -44,7 +44,10 @@ std::optional<std::string> ServiceFlags::embedder_model() const {
 
 LoadedModels ServiceFlags::load(int earlier_context) const {
   LoadedModels models;
-  const auto runtime = std::make_shared<Runtime>(RuntimeOptions{.threads = request.engine.threads});
+  const std::shared_ptr<Runtime> runtime =
+      request.engine.runtime
+          ? request.engine.runtime
+          : std::make_shared<Runtime>(RuntimeOptions{.threads = request.engine.threads});
   const bool is_taken = embedder_ == "" || reranker_ == "";
   // The small models go first, so that the context is fitted to the memory that they leave.
   if (const std::optional<std::string> named = embedder_model()) {
@@ -60,7 +63,7 @@ LoadedModels ServiceFlags::load(int earlier_context) const {
     options.runtime = runtime;
     models.reranker = load_embedder(options);
   }
-  if (request.model_is_named ? !is_taken : !embedder_ && !reranker_) {
+  if (request.model_is_named ? !is_taken : !names_a_model() && !has_models_on_demand) {
     EngineOptions options = request.engine;
     if (options.context_length == 0) options.context_length = earlier_context;
     options.runtime = runtime;
@@ -78,7 +81,7 @@ EmbedderOptions ServiceFlags::embedder_options(const std::string& named,
                           .isa = engine.isa,
                           .batch_size = engine.batch_size};
   if (named.empty()) options.model = request.model_is_named ? engine.model : std::string(usual);
-  if (named.empty() || !request.model_is_named) {
+  if (request.model_is_named ? named.empty() : !has_models_on_demand) {
     options.quant = engine.quant;
     options.runner = engine.runner;
     options.offload = engine.offload;

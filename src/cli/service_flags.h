@@ -28,12 +28,19 @@ class ServiceFlags {
   /// Throws a UsageError if the flags contradict one another.
   void check() const;
 
-  /// With a progress bar. Without -c, `earlier_context` takes the place of a fitted size.
+  /// Whether the flags ask for a model that generates, an embedder or a reranker.
+  bool names_a_model() const { return request.model_is_named || embedder_ || reranker_; }
+
+  /// With a progress bar. Without -c, `earlier_context` takes the place of a fitted size. They
+  /// share the runtime of `request.engine`, or else a new one.
   LoadedModels load(int earlier_context = 0) const;
   server::ServiceOptions options() const;
 
   RequestFlags request;
   server::ServiceOptions service;
+  /// Whether installed models load beside these. The model's flags then describe those, and the
+  /// default model is not loaded in the absence of -m.
+  bool has_models_on_demand = false;
 
  private:
   std::optional<std::string> embedder_model() const;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "os/turns.h"
 
 namespace lockstep::model {
 namespace {
@@ -124,9 +125,8 @@ void Fingerprint::seal(ThreadPool& pool) {
       if (!tensor->has_read(piece)) unread.emplace_back(tensor.get(), piece);
     }
   }
-  const ThreadPool::Lease lease(pool);
   std::vector<std::vector<std::byte>> buffers(pool.size());
-  pool.for_each(unread.size(), [&](std::size_t i, int thread) {
+  for_each_in_turns(pool, unread.size(), [&](std::size_t i, int thread) {
     unread[i].first->read_piece(unread[i].second, buffers[thread]);
   });
 

@@ -26,4 +26,10 @@ void fit_allocator_to_address_limit() {
 #endif
 }
 
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 }  // namespace lockstep

@@ -193,33 +193,34 @@ LazyObject answer_apply_template(const CallContext& call, const JsonReader& body
   return LazyObject(Json{{"prompt", std::move(prompt)}});
 }
 
-Json model_json(const ServedModel& model, std::int64_t created) {
-  return {{"id", model.name},
+Json model_json(std::string_view name, const std::vector<std::string>& aliases,
+                std::string_view task, const ModelFacts& facts, int context_length,
+                std::int64_t created) {
+  return {{"id", name},
           {"object", "model"},
           {"created", created},
           {"owned_by", "lockstep"},
           {"type", "model"},
-          {"display_name", model.name},
+          {"display_name", name},
           {"created_at", format_utc("%Y-%m-%dT%H:%M:%SZ", created)},
           {"lifecycle", "active"},
-          {"max_input_tokens", model.context_length},
-          {"aliases", model.aliases},
-          {"task", model.task},
+          {"max_input_tokens", context_length},
+          {"aliases", aliases},
+          {"task", task},
           {"meta",
-           {{"architecture", model.facts.architecture},
-            {"quant", model.facts.quant},
-            {"n_vocab", model.facts.vocabulary_size},
-            {"n_ctx", model.context_length},
-            {"n_ctx_train", model.facts.trained_context},
-            {"n_embd", model.facts.width},
-            {"n_params", model.facts.parameters},
-            {"size", model.facts.file_bytes}}}};
+           {{"architecture", facts.architecture},
+            {"quant", facts.quant},
+            {"n_vocab", facts.vocabulary_size},
+            {"n_ctx", context_length},
+            {"n_ctx_train", facts.trained_context},
+            {"n_embd", facts.width},
+            {"n_params", facts.parameters},
+            {"size", facts.file_bytes}}}};
 }
 
-Json props_json(const CallContext& call, int slots) {
-  const ServedModel& model = *call.model;
+Json props_json(const ServedModel& model, const EngineOptions& loaded,
+                const options::ServiceOptions& service, int slots) {
   const tokenizer::Tokenizer& tokenizer = model.tokenizer.implementation();
-  const EngineOptions loaded = model.engine != nullptr ? model.engine->options() : EngineOptions();
   const auto piece = [&](std::optional<Token> token) {
     return token ? tokenizer.piece(*token) : "";
   };
@@ -235,9 +236,8 @@ Json props_json(const CallContext& call, int slots) {
       {"eos_token", piece(tokenizer.special().eos)},
       {"modalities", {{"vision", model.facts.reads_images}, {"audio", model.facts.reads_audio}}},
       {"media_marker", kMediaMarker},
-      {"endpoint_slots", call.options.show_slots},
+      {"endpoint_slots", service.show_slots},
       {"endpoint_metrics", true},
-      {"is_sleeping", false},
       {"build_info", fmt::format("lockstep-{}", version())}};
 }
 

@@ -69,8 +69,12 @@ Json ranking_json(std::string_view name, const Embedder& reranker, const RerankO
 // What a server tells about itself.
 
 /// With the fields of OpenAI, of Anthropic and of llama-server.
-Json model_json(const ServedModel& model, std::int64_t created);
-Json props_json(const CallContext& call, int slots);
+Json model_json(std::string_view name, const std::vector<std::string>& aliases,
+                std::string_view task, const ModelFacts& facts, int context_length,
+                std::int64_t created);
+/// The model need not be loaded. `loaded` has the options that it has, or would get.
+Json props_json(const ServedModel& model, const EngineOptions& loaded,
+                const options::ServiceOptions& service, int slots);
 /// What /slots adds for a slot that is running a request.
 Json busy_slot_json(std::uint64_t number, const Params& params, int choices, int generated);
 

@@ -1,10 +1,10 @@
 #include "server/call.h"
 
-#include <algorithm>
 #include <ctime>
 #include <random>
 
-#include "engine/options.h"
+#include "base/spelling.h"
+#include "base/strings.h"
 
 namespace lockstep::server {
 namespace {
@@ -20,38 +20,6 @@ std::string random_id() {
   return id;
 }
 
-std::vector<std::shared_ptr<const ServedModel>> served_models(const Models& loaded,
-                                                              const ServiceOptions& options) {
-  std::vector<std::shared_ptr<const ServedModel>> models;
-  const auto add = [&](ServedModel model) {
-    if (models.empty()) model.aliases = options.aliases;
-    model.name = model.aliases.empty() ? model.facts.name : model.aliases.front();
-    models.push_back(std::make_shared<const ServedModel>(std::move(model)));
-  };
-  if (Engine* engine = loaded.engine) {
-    add({.task = "generate",
-         .facts = engine->info().facts,
-         .tokenizer = engine->tokenizer(),
-         .context_length = engine->options().context_length,
-         .engine = engine});
-  }
-  for (const auto& [task, embedder] :
-       {std::pair("embed", loaded.embedder), {"rerank", loaded.reranker}}) {
-    if (embedder == nullptr) continue;
-    add({.task = task,
-         .facts = embedder->facts(),
-         .tokenizer = embedder->tokenizer(),
-         .context_length = embedder->context_length(),
-         .embedder = embedder});
-  }
-  return models;
-}
-
-int slots_of(const Engine* engine) {
-  const int chosen = engine != nullptr ? engine->options().parallel : 0;
-  return chosen != 0 ? chosen : engine::Options().max_running;
-}
-
 }  // namespace
 
 void Queue::Place::take(int count, int limit) {
@@ -65,32 +33,13 @@ void Queue::Place::take(int count, int limit) {
 
 Service::State::State(const Models& loaded, ServiceOptions given)
     : options(std::move(given)),
-      models(served_models(loaded, options)),
-      slots(slots_of(loaded.engine)),
+      registry(loaded, options),
+      slots(registry.slots()),
       started(std::time(nullptr)),
       generation_queue(slots + options.max_queue),
       embedding_queue(slots + options.max_queue),
       rerank_queue(slots + options.max_queue),
       text_queue(kTextQueueCapacity) {}
-
-std::shared_ptr<const ServedModel> Service::State::resolve(Task task, std::string_view name) const {
-  const bool takes_any = task == Task::none || task == Task::text;
-  const std::string_view needed = task == Task::embed    ? "embed"
-                                  : task == Task::rerank ? "rerank"
-                                                         : "generate";
-  std::shared_ptr<const ServedModel> first;
-  for (const auto& model : models) {
-    if (!takes_any && model->task != needed) continue;
-    if (model->name == name || std::ranges::count(model->aliases, name) > 0) return model;
-    if (!first) first = model;
-  }
-  if (first) return first;
-  throw Failure(
-      501, task == Task::embed    ? "no model is loaded for embeddings; start with --embedding"
-           : task == Task::rerank ? "no model is loaded for reranking; start with --rerank"
-                                  : "no model is loaded for generating text; start with -m MODEL, "
-                                    "and give --embedding and --rerank models of their own");
-}
 
 Queue* Service::State::queue_for(Task task) {
   switch (task) {
@@ -127,6 +76,59 @@ void Call::check_wanted() const {
   if (Clock::now() < deadline) return;
   throw Failure(504, fmt::format("the request took more than the {} s of --request-timeout",
                                  options.request_timeout.count()));
+}
+
+void Call::require_trust() const {
+  if (request.is_trusted) return;
+  throw Failure(403,
+                "pulling and deleting models need an API key, or else a server on loopback and no "
+                "proxy before it. Another site's page may never do it");
+}
+
+std::string Call::query(std::string_view name) const {
+  const std::string_view path = request.path;
+  const std::size_t start = path.find('?');
+  if (start == std::string_view::npos) return "";
+  for (const std::string_view pair : words(path.substr(start + 1), "&")) {
+    if (pair.starts_with(name) && pair.substr(name.size()).starts_with('=')) {
+      return percent_decode(pair.substr(name.size() + 1));
+    }
+  }
+  return "";
+}
+
+std::string Call::model_name() const {
+  if (body) {
+    if (const JsonReader name = (*body)["model"]; name->is_string()) return name.text();
+  }
+  return query("model");
+}
+
+void Call::join_queue(Task task) {
+  if (Queue* queue = service.queue_for(task); queue != nullptr && !place) place.emplace(*queue);
+}
+
+void Call::use_model(Task task, std::string_view name, UnknownName unknown) try {
+  join_queue(task);
+  const Clock::time_point start = Clock::now();
+  const std::string autoload = query("autoload");
+  const bool may_load =
+      autoload.empty() ? service.registry.autoloads() : autoload == "true" || autoload == "1";
+  model =
+      service.registry.acquire(task, name, unknown, {keep_alive, may_load, request.stop, deadline});
+  load_time = Clock::now() - start;
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::cancelled) check_wanted();
+  throw;
+}
+
+HttpResponse object_response(const Call& call, LazyObject object) {
+  call.add_warnings(object.fields());
+  return {.body = object.text()};
+}
+
+HttpResponse json_response(const Call& call, Json object) {
+  return object_response(call, LazyObject(std::move(object)));
 }
 
 }  // namespace lockstep::server

@@ -16,27 +16,16 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lazy_json.h"
 #include "protocol/request.h"
 #include "protocol/response_store.h"
 #include "server/metrics.h"
+#include "server/models/registry.h"
 #include "server/service.h"
 
 namespace lockstep::server {
 
-using Clock = std::chrono::steady_clock;
-using protocol::ServedModel;
-
 class Run;
-
-/// What a route needs, which decides its model and its queue.
-enum class Task {
-  none,    ///< It tells about the server or its main model, and never waits.
-  text,    ///< Any model's tokenizer.
-  prompt,  ///< The template of a model that generates.
-  generate,
-  embed,
-  rerank,
-};
 
 /// Counts the requests that are running or waiting, and turns away those past a limit.
 class Queue {
@@ -85,16 +74,13 @@ struct Tenant {
 struct Service::State {
   State(const Models& loaded, ServiceOptions given);
 
-  /// The model for one call: the one of that name if it can do the task, and otherwise the first
-  /// that can. Having none is a 501.
-  std::shared_ptr<const ServedModel> resolve(Task task, std::string_view name = {}) const;
   /// Null for a task that never waits.
   Queue* queue_for(Task task);
   /// It is made on first use, and lasts as long as the service.
   Tenant& tenant(const std::string& name);
 
   const ServiceOptions options;
-  const std::vector<std::shared_ptr<const ServedModel>> models;  // the main one first
+  Registry registry;
   const int slots;
   const std::int64_t started;  // in seconds since 1970
 
@@ -117,6 +103,19 @@ struct Call : protocol::CallContext {
   /// Throws if the request has been stopped, or its time is up.
   void check_wanted() const;
   bool is_wanted() const { return !request.stop.stop_requested() && Clock::now() < deadline; }
+  /// Throws a 403 unless the caller may download and delete models.
+  void require_trust() const;
+
+  /// A parameter of the path's query, decoded, or an empty text.
+  std::string query(std::string_view name) const;
+  /// The body's `model`, or else the query's. Empty if neither is a text.
+  std::string model_name() const;
+
+  /// Takes a place in the task's queue, unless the call has one. A full queue is a 429.
+  void join_queue(Task task);
+  /// Does that, and sets `model`, waiting for its load if need be. A route whose task is not `none`
+  /// finds this done.
+  void use_model(Task task, std::string_view name, UnknownName unknown);
 
   Service::State& service;
   const HttpRequest& request;
@@ -125,9 +124,11 @@ struct Call : protocol::CallContext {
 
   std::string resource;  // the end of a path such as /v1/models/ID, decoded
   std::optional<Queue::Place> place;
-  std::optional<JsonReader> body;                // for a POST, until it has been read
-  std::unique_ptr<protocol::Response> response;  // for a route that generates
-  bool is_streaming = false;                     // The status 200 has been sent.
+  std::optional<JsonReader> body;                       // for a POST, until it has been read
+  std::unique_ptr<protocol::Response> response;         // for a route that generates
+  std::optional<std::chrono::milliseconds> keep_alive;  // from the body; see Demand
+  Clock::duration load_time{};                          // that use_model() took
+  bool is_streaming = false;                            // The status 200 has been sent.
 };
 
 struct Route {
@@ -137,7 +138,13 @@ struct Route {
   HttpResponse (*handle)(Call&);  // A failure is an exception.
 };
 
-/// In routes.cpp.
+/// Both add the call's warnings.
+HttpResponse object_response(const Call& call, LazyObject object);
+HttpResponse json_response(const Call& call, Json object);
+
+/// All of them. In routes.cpp.
 std::span<const Route> routes();
+/// Those about the server and its models. In status_routes.cpp.
+std::span<const Route> status_routes();
 
 }  // namespace lockstep::server

@@ -40,6 +40,8 @@ struct HttpRequest {
   /// Who is asking. Tenants share no cached prefix, draft history, stored response, slot or metric.
   /// The default tenant has the empty name, and its /metrics covers all of them.
   std::string tenant;
+  /// Whether the caller may download and delete models. Only the HTTP server's gatekeeper sets it.
+  bool is_trusted = false;
 
   /// A stop ends the request's work within one step. Its response is then a 503.
   std::stop_token stop;

@@ -1,8 +1,7 @@
 #include "server/service.h"
 
-#include <charconv>
-
 #include "base/log.h"
+#include "base/spelling.h"
 #include "server/call.h"
 
 namespace lockstep::server {
@@ -20,16 +19,13 @@ bool serves(const Route& route, std::string_view path) {
   return path.starts_with(route.path.substr(0, route.path.size() - 1));
 }
 
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (; !text.empty(); text.remove_prefix(1)) {
-    unsigned char byte = 0;
-    const bool is_escape = text.size() > 2 && text[0] == '%' &&
-                           std::from_chars(&text[1], &text[2] + 1, byte, 16).ptr == &text[2] + 1;
-    decoded += is_escape ? static_cast<char>(byte) : text[0];
-    if (is_escape) text.remove_prefix(2);
-  }
-  return decoded;
+std::optional<std::chrono::milliseconds> read_keep_alive(const JsonReader& value) {
+  if (!value) return std::nullopt;
+  const auto time = options::parse_keep_alive(value->is_number()   ? dump_json(value.json())
+                                              : value->is_string() ? value.text()
+                                                                   : "");
+  if (!time) value.reject(options::kKeepAliveForms);
+  return time;
 }
 
 HttpResponse no_such_route(const HttpRequest& request, std::string_view path) {
@@ -52,11 +48,14 @@ HttpResponse follow_route(const Route& route, Call& call) {
   }
   try {
     // A missing model and a full queue are reported before any memory is spent on the body.
-    call.model = call.service.resolve(route.task);
-    if (Queue* queue = call.service.queue_for(route.task)) call.place.emplace(*queue);
+    call.service.registry.check_offers(route.task);
+    call.join_queue(route.task);
     if (route.method == "POST") {
-      const JsonReader name = call.body.emplace(protocol::parse_body(call.request.body))["model"];
-      if (name->is_string()) call.model = call.service.resolve(route.task, name.text());
+      call.body.emplace(protocol::parse_body(call.request.body));
+      call.keep_alive = read_keep_alive((*call.body)["keep_alive"]);
+    }
+    if (route.task != Task::none) {
+      call.use_model(route.task, call.model_name(), UnknownName::takes_default);
     }
     HttpResponse response = route.handle(call);
     if (!call.is_streaming) response.body.peek(kEagerBodyBytes);

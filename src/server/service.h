@@ -4,6 +4,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "options/service.h"
 #include "server/exchange.h"
@@ -12,11 +14,25 @@ namespace lockstep::server {
 
 using options::ServiceOptions;
 
-/// Borrowed for the life of the service. The routes of a model that is null answer 501.
+/// How a service loads the installed models that requests name.
+struct OnDemand {
+  options::RegistryOptions options;
+  /// For each of them, apart from `model`. It must have a runtime.
+  EngineOptions engine;
+  /// In place of `engine`, each for the installed model that its `model` names.
+  std::vector<EngineOptions> own_options;
+};
+
 struct Models {
+  // The fixed models, which are borrowed for the life of the service. The routes of a task that has
+  // no model answer 501.
   Engine* engine = nullptr;
   Embedder* embedder = nullptr;
   Embedder* reranker = nullptr;
+
+  std::optional<OnDemand> on_demand;
+  /// Without `on_demand`, makes the name of any other model in the Hugging Face cache a 404.
+  bool refuses_other_names = false;
 };
 
 /// Any threads may share one.

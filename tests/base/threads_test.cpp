@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <thread>
@@ -13,11 +14,28 @@
 
 #include "os/thread_pool.h"
 #include "os/topology.h"
+#include "os/turns.h"
 #include "support/errors.h"
 #include "support/files.h"
 
 namespace lockstep {
 namespace {
+
+// With no time for a turn, each turn runs one task, and gives the pool up before the next.
+TEST(ThreadPool, RunsALongLoopInTurns) {
+  ThreadPool pool(3);
+  std::vector<int> calls(50);
+  const auto call = [&](std::size_t i, int) { ++calls[i]; };
+  for_each_in_turns(pool, calls.size(), call);
+  std::size_t turns = 0;
+  pool.trace([&](std::size_t count, const std::function<void(std::size_t)>& task) {
+    ++turns;
+    for (std::size_t i = 0; i < count; ++i) task(i);
+  });
+  for_each_in_turns(pool, calls.size(), call, {});
+  EXPECT_EQ(calls, std::vector<int>(calls.size(), 2));
+  EXPECT_GE(turns, calls.size() - 1);  // A loop of one task may go untraced.
+}
 
 // One team, and then several of unequal sizes.
 TEST(ThreadPool, RunsEveryTaskOnce) {

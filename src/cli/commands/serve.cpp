@@ -5,7 +5,9 @@
 
 #include "base/log.h"
 #include "base/utf8.h"
+#include "cli/config_file.h"
 #include "cli/flags.h"
+#include "cli/on_demand_setup.h"
 #include "cli/service_flags.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
@@ -31,12 +33,24 @@ class ServeCommand : public Command {
     const Flag key_file = {"--api-key-file", "FILE", "Reads API keys from a file, one on each line",
                            [this](const std::string& path) { read_api_keys(path, http_.api_keys); },
                            "Server"};
-    return flags_for(http_) + Flags{key_file} + flags_for(shared_.service, {"Server"}) +
-           shared_.flags();
+    const Flag config = {"--config", "FILE",
+                         "Reads any of these flags from a file, as name = value",
+                         store(config_path_), "Server"};
+    settable_ = flags_for(http_) + Flags{key_file} + flags_for(shared_.service, {"Server"}) +
+                flags_for(registry_) + shared_.flags();
+    return Flags{config} + watched(settable_, [this](const Flag& flag, const std::string&) {
+             on_command_line_.push_back(flag);
+           });
   }
 
   void run() override {
+    ConfigFile config;
+    if (config_path_) config = ConfigFile(*config_path_);
+    const Flag verbose = {"-v,--verbose", "", "",
+                          [](const std::string&) { show_log(LogLevel::debug); }};
+    config.apply(settable_ + Flags{verbose}, on_command_line_);
     shared_.check();
+    OnDemandSetup on_demand(shared_, registry_, config);
     read_key_variables();
     if (http_.api_keys.empty() && !http_.metrics_keys.empty()) {
       throw UsageError("--metrics-key needs --api-key, without which /metrics is open to all");
@@ -44,11 +58,14 @@ class ServeCommand : public Command {
     fit_allocator_to_address_limit();
     // A port that is taken should not wait for the weights.
     server::HttpServer http(http_);
-    if (!http.on_loopback() && http_.api_keys.empty()) {
+    if (http.reach() == server::Reach::network && http_.api_keys.empty()) {
       notify(LogLevel::warning, "anyone who can reach {} can use it; see --api-key", http_.host);
     }
-    LoadedModels models = shared_.load();
-    server::Service service(models.borrow(), shared_.options());
+    LoadedModels loaded = shared_.load();
+    server::Models models = loaded.borrow();
+    models.on_demand = on_demand.prepare();
+    models.refuses_other_names = true;
+    server::Service service(models, shared_.options());
     http.serve([&](const server::HttpRequest& request) { return service.handle(request); },
                [&] { note("listening on " + http.url()); });
   }
@@ -71,6 +88,10 @@ class ServeCommand : public Command {
 
   ServiceFlags shared_;
   server::HttpOptions http_;
+  options::RegistryOptions registry_;
+  std::optional<std::string> config_path_;
+  Flags settable_;  // by the config file
+  Flags on_command_line_;
 };
 
 }  // namespace

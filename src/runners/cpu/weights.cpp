@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "formats/transform.h"
+#include "os/turns.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -126,14 +127,13 @@ void Weights::load(const kernels::Kernels& kernels, ThreadPool& pool,
   std::vector<std::vector<std::byte>> buffers(pool.size());
   std::byte* next = memory_.data();
   const auto load_batch = [&] {
-    {
+    if (pool.nodes() > 1 && !batch.empty()) {
       const ThreadPool::Lease lease(pool);
-      if (pool.nodes() > 1 && !batch.empty())
-        touch_by_node({batch.front().out, next}, matrices_, pool);
-      pool.for_each(batch.size(), [&](std::size_t i, int thread) {
-        load_panel(kernels, *batch[i].tensor, batch[i].index, buffers[thread], batch[i].out);
-      });
+      touch_by_node({batch.front().out, next}, matrices_, pool);
     }
+    for_each_in_turns(pool, batch.size(), [&](std::size_t i, int thread) {
+      load_panel(kernels, *batch[i].tensor, batch[i].index, buffers[thread], batch[i].out);
+    });
     batch.clear();
     if (on_progress) on_progress(static_cast<double>(next - memory_.data()) / matrix_bytes_);
   };
@@ -164,8 +164,7 @@ void Weights::load_vectors() {
 std::uint64_t Weights::hash(ThreadPool& pool) const {
   constexpr std::size_t piece_bytes = std::size_t{4} << 20;
   std::vector<std::uint64_t> parts(kernels::divide_up(bytes(), piece_bytes));
-  const ThreadPool::Lease lease(pool);
-  pool.for_each(parts.size(), [&](std::size_t i, int) {
+  for_each_in_turns(pool, parts.size(), [&](std::size_t i, int) {
     const std::size_t at = i * piece_bytes;
     parts[i] = hash_bytes({memory_.data() + at, std::min(piece_bytes, bytes() - at)});
   });

@@ -47,6 +47,29 @@ bool is_installed_program(std::string_view origin) {
          std::ranges::any_of(kSchemes, [&](auto scheme) { return origin.starts_with(scheme); });
 }
 
+bool is_web_origin(std::string_view origin) {
+  return origin == "null" || origin.starts_with("http://") || origin.starts_with("https://");
+}
+
+/// Behind a proxy that rewrites Host, only Sec-Fetch-Site shows that the page is the server's own.
+bool is_own_page(const HttpRequest& request) {
+  return ascii_lower(request.header("origin"))
+             .ends_with("://" + ascii_lower(request.header("host"))) ||
+         request.header("sec-fetch-site") == "same-origin";
+}
+
+bool comes_from_another_site(const HttpRequest& request) {
+  const std::string origin = ascii_lower(request.header("origin"));
+  return is_web_origin(origin) && !is_installed_program(origin) && !is_own_page(request);
+}
+
+/// A proxy on this machine connects from loopback, whoever its client is.
+bool came_through_proxy(const HttpRequest& request) {
+  const std::string host = host_name(request.header("host"));
+  return (!host.empty() && !names_loopback(host)) || !request.header("forwarded").empty() ||
+         !request.header("x-forwarded-for").empty() || !request.header("x-real-ip").empty();
+}
+
 /// Health checks carry no key, and the page asks its user for one.
 bool needs_no_key(std::string_view path) {
   path = plain_path(path);
@@ -78,10 +101,11 @@ Gatekeeper::Gatekeeper(HttpOptions options) : options_(std::move(options)) {
   if (prefix.ends_with('/')) prefix.pop_back();
 }
 
-std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, bool on_loopback) const {
+std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, Reach reach) const {
   const std::string& prefix = options_.path_prefix;
   try {
-    if (on_loopback || !options_.allowed_hosts.empty()) check_host(request.header("host"));
+    if (reach == Reach::loopback || !options_.allowed_hosts.empty())
+      check_host(request.header("host"));
     check_origin(request);
     // The page's links are relative, so they need the last slash.
     if (request.path == prefix)
@@ -93,6 +117,9 @@ std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, bool on_loo
     if (request.method == "OPTIONS" && !cors_headers(request).empty())
       return preflight_response(request);
     if (!keys_.empty() && !needs_no_key(request.path)) request.tenant = tenant_of(request);
+    const bool is_local = reach != Reach::network && !came_through_proxy(request);
+    request.is_trusted =
+        (keys_.empty() ? is_local : !request.tenant.empty()) && !comes_from_another_site(request);
     return std::nullopt;
   } catch (const Failure& failure) {
     return error_response(failure, request.path);
@@ -130,14 +157,8 @@ void Gatekeeper::check_host(std::string_view host) const {
 void Gatekeeper::check_origin(const HttpRequest& request) const {
   const std::string origin = ascii_lower(request.header("origin"));
   if (origin.empty() || may_read_responses(origin)) return;
-  const bool is_site =
-      origin == "null" || origin.starts_with("http://") || origin.starts_with("https://");
-  if (!is_site && request.method != "OPTIONS") return;
-  // Behind a proxy that rewrites Host, only Sec-Fetch-Site shows that the page is the server's own.
-  if (origin.ends_with("://" + ascii_lower(request.header("host"))) ||
-      request.header("sec-fetch-site") == "same-origin") {
-    return;
-  }
+  if (!is_web_origin(origin) && request.method != "OPTIONS") return;
+  if (is_own_page(request)) return;
   throw Failure(403,
                 fmt::format("the Origin '{:.100}' is not allowed; see --cors-origins", origin));
 }

@@ -16,14 +16,16 @@ namespace lockstep::server {
 
 using options::HttpOptions;
 
+/// Where a server listens, which decides who can connect to it.
+enum class Reach { socket_file, loopback, network };
+
 class Gatekeeper {
  public:
   explicit Gatekeeper(HttpOptions options);
 
   /// A refusal or the answer to a preflight, or nothing if the request may go on. It takes the
-  /// prefix off the path, and names the tenant. `on_loopback` is whether the server listens there
-  /// alone.
-  std::optional<HttpResponse> screen(HttpRequest& request, bool on_loopback) const;
+  /// prefix off the path, names the tenant, and says whether the caller is trusted.
+  std::optional<HttpResponse> screen(HttpRequest& request, Reach reach) const;
 
   /// For any response to this request.
   Headers cors_headers(const HttpRequest& request) const;

@@ -8,8 +8,10 @@
 
 #include <fmt/format.h>
 #include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -17,6 +19,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -25,6 +28,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "engine/cache/state_store.h"
 #include "os/console.h"
 #include "server/http/http_framing.h"
 
@@ -34,6 +38,9 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using asio::ip::tcp;
+using Unix = asio::local::stream_protocol;
+using Socket = asio::generic::stream_protocol::socket;  // of either kind
+using Acceptor = asio::basic_socket_acceptor<asio::generic::stream_protocol>;
 using boost::system::error_code;
 using Clock = std::chrono::steady_clock;
 
@@ -58,6 +65,15 @@ std::string connection_refusal() {
   return HttpFramer().take_block(outbox, "", {});
 }
 
+/// Removes a socket's file if nothing listens on it, as after a server has ended.
+void remove_if_stale(asio::io_context& io, const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_socket(std::filesystem::symlink_status(path, ignored))) return;
+  error_code error;
+  std::ignore = Unix::socket(io).connect(path, error);
+  if (error == asio::error::connection_refused) std::filesystem::remove(path, ignored);
+}
+
 class Connection;
 
 /// What the connections share. It belongs to the thread that runs `io`.
@@ -67,7 +83,7 @@ struct Site {
   const HttpOptions options;
   const Gatekeeper gatekeeper;
   asio::io_context io{1};
-  bool on_loopback = true;
+  Reach reach = Reach::loopback;
   HttpServer::Handler handler;  // empty while the models load
   bool draining = false;
   std::size_t body_bytes = 0;
@@ -82,7 +98,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   explicit Connection(Site& site) : site_(site), socket_(site.io) {}
 
-  void start(tcp::socket socket) {
+  void start(Socket socket) {
     socket_ = std::move(socket);
     error_code ignored;
     std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
@@ -242,7 +258,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     exchange_.label = request_.method + ' ' + request_.path.substr(0, request_.path.find('?'));
     exchange_.cors = site_.gatekeeper.cors_headers(request_);
 
-    if (auto answer = site_.gatekeeper.screen(request_, site_.on_loopback))
+    if (auto answer = site_.gatekeeper.screen(request_, site_.reach))
       return answer_early(std::move(*answer));
     if (!site_.handler) throw Failure(503, "Loading model");
     if (const auto coding = request_.header("content-encoding");
@@ -371,7 +387,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     outbox_ = {};
     expire_after(kLingerTime);
     error_code ignored;
-    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
   }
 
   /// The state of the current request and its response.
@@ -384,7 +400,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   };
 
   Site& site_;
-  tcp::socket socket_;
+  Socket socket_;
   Stage stage_ = Stage::reading;
   Clock::time_point deadline_;
 
@@ -412,11 +428,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
 class HttpServer::Listener {
  public:
   explicit Listener(HttpOptions options) : site_(std::move(options)) {
+    const std::string& host = site_.options.host;
+    const bool is_path = host.ends_with(".sock");
     try {
-      listen();
+      is_path ? listen_on_socket_file() : listen_on_port();
     } catch (const boost::system::system_error& error) {
-      fail(ErrorKind::io, "cannot listen on port {} of {}: {}", site_.options.port,
-           site_.options.host, error.code().message());
+      fail(ErrorKind::io, "cannot listen on {}: {}",
+           is_path ? host : fmt::format("port {} of {}", site_.options.port, host),
+           error.code().message());
     }
     accept();
     thread_ = std::thread([this] { run(); });
@@ -425,9 +444,16 @@ class HttpServer::Listener {
   ~Listener() {
     site_.io.stop();
     if (thread_.joinable()) thread_.join();
+    if (site_.reach != Reach::socket_file) return;
+    // Another server may have taken the name since, and its socket is then not stale.
+    engine::try_optional("cannot remove the socket", [&] {
+      acceptor_.close();
+      remove_if_stale(site_.io, site_.options.host);
+    });
   }
 
-  const tcp::endpoint& endpoint() const { return endpoint_; }
+  const std::string& url() const { return url_; }
+  Reach reach() const { return site_.reach; }
 
   void serve(Handler handler, const std::function<void()>& on_ready) {
     // Until now a signal had its usual effect, which is the quickest end to a load.
@@ -441,16 +467,38 @@ class HttpServer::Listener {
   }
 
  private:
-  void listen() {
+  void listen_on_port() {
     const auto found = tcp::resolver(site_.io).resolve(
         site_.options.host, std::to_string(site_.options.port), tcp::resolver::numeric_service);
     // More clients fall back from IPv6 than to it.
     const auto v4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
       return entry.endpoint().address().is_v4();
     });
-    acceptor_ = tcp::acceptor(site_.io, (v4 != found.end() ? v4 : found.begin())->endpoint());
-    endpoint_ = acceptor_.local_endpoint();
-    site_.on_loopback = endpoint_.address().is_loopback();
+    tcp::acceptor acceptor(site_.io, (v4 != found.end() ? v4 : found.begin())->endpoint());
+    const tcp::endpoint endpoint = acceptor.local_endpoint();
+    acceptor_ = std::move(acceptor);
+    site_.reach = endpoint.address().is_loopback() ? Reach::loopback : Reach::network;
+    const std::string address = endpoint.address().to_string();
+    url_ = fmt::format("http://{}:{}", endpoint.address().is_v6() ? '[' + address + ']' : address,
+                       endpoint.port());
+  }
+
+  void listen_on_socket_file() {
+    namespace fs = std::filesystem;
+    const std::string& path = site_.options.host;
+    remove_if_stale(site_.io, path);
+    if (const fs::file_status found = fs::symlink_status(path);
+        exists(found) && !is_socket(found)) {
+      fail(ErrorKind::io, "cannot listen on {}: it exists and is not a socket", path);
+    }
+    Unix::acceptor acceptor(site_.io, Unix());
+    acceptor.bind(path);
+    // Nobody can connect before listen(), so the mode holds from the first connection.
+    fs::permissions(path, static_cast<fs::perms>(std::stoi(site_.options.socket_mode, nullptr, 8)));
+    acceptor.listen();
+    acceptor_ = std::move(acceptor);
+    site_.reach = Reach::socket_file;
+    url_ = "unix://" + fs::absolute(path).string();
   }
 
   /// Sweeps are driven from here, since setting a timer could fail for lack of memory.
@@ -469,16 +517,15 @@ class HttpServer::Listener {
   }
 
   void accept() {
-    acceptor_.async_accept(
-        [this, token = accept_token_](error_code error, tcp::socket socket) mutable {
-          token.reset();
-          if (!error) accepted_ = std::move(socket);
-          if (!error && !admit()) return;
-          const bool full =
-              error == asio::error::no_descriptors || site_.connections.size() > kMaxConnections;
-          // Otherwise the next sweep tries again.
-          if (full ? close_longest_idle() : !error) accept();
-        });
+    acceptor_.async_accept([this, token = accept_token_](error_code error, Socket socket) mutable {
+      token.reset();
+      if (!error) accepted_ = std::move(socket);
+      if (!error && !admit()) return;
+      const bool full =
+          error == asio::error::no_descriptors || site_.connections.size() > kMaxConnections;
+      // Otherwise the next sweep tries again.
+      if (full ? close_longest_idle() : !error) accept();
+    });
   }
 
   /// Makes a connection of `accepted_`, and returns false if there is no memory for one.
@@ -560,9 +607,9 @@ class HttpServer::Listener {
   }
 
   Site site_;
-  tcp::acceptor acceptor_{site_.io};
-  tcp::socket accepted_{site_.io};  // waits for the next sweep if there was no memory to admit it
-  tcp::endpoint endpoint_;
+  Acceptor acceptor_{site_.io};
+  Socket accepted_{site_.io};  // waits for the next sweep if there was no memory to admit it
+  std::string url_;
   asio::signal_set signals_{site_.io};
   bool awaits_signal_ = false;
   /// The pending accept holds a copy. Asio drops a handler without calling it if it has no memory
@@ -578,14 +625,9 @@ HttpServer::HttpServer(HttpOptions options)
 
 HttpServer::~HttpServer() = default;
 
-std::string HttpServer::url() const {
-  const tcp::endpoint& endpoint = listener_->endpoint();
-  const std::string address = endpoint.address().to_string();
-  return fmt::format("http://{}:{}", endpoint.address().is_v6() ? '[' + address + ']' : address,
-                     endpoint.port());
-}
+std::string HttpServer::url() const { return listener_->url(); }
 
-bool HttpServer::on_loopback() const { return listener_->endpoint().address().is_loopback(); }
+Reach HttpServer::reach() const { return listener_->reach(); }
 
 void HttpServer::serve(Handler handler, const std::function<void()>& on_ready) {
   listener_->serve(std::move(handler), on_ready);

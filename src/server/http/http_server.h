@@ -24,9 +24,9 @@ class HttpServer {
   explicit HttpServer(HttpOptions options);
   ~HttpServer();
 
-  /// Such as "http://127.0.0.1:8080".
+  /// Such as "http://127.0.0.1:8080" or "unix:///run/lockstep.sock".
   std::string url() const;
-  bool on_loopback() const;
+  Reach reach() const;
 
   /// Returns after SIGTERM or SIGINT, once the running requests have ended. A second signal ends
   /// them at once. `handler` must not throw. `on_ready` is called when requests can reach it.

@@ -1,0 +1,254 @@
+#include "server/models/catalog.h"
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/strings.h"
+#include "base/typed_errors.h"
+#include "hub/name.h"
+#include "hub/settings.h"
+#include "options/tables.h"
+#include "runners/backend/loader.h"
+
+namespace lockstep::server {
+namespace {
+
+/// A fitted context takes at most one of this many parts of the memory that its model's weights
+/// leave. If it took all, no two models with long contexts could ever be loaded together.
+constexpr std::uint64_t kContextShares = 3;
+
+/// For planning as if the machine had this much available, and nothing else were loaded.
+std::shared_ptr<Runtime> supposed_runtime(std::uint64_t bytes, int threads) {
+  bytes = std::max<std::uint64_t>(bytes, 1);
+  auto runtime = std::make_shared<Runtime>(RuntimeOptions{threads, bytes});
+  runtime->implementation()->memory().suppose_available(bytes);
+  return runtime;
+}
+
+/// What a model is made for. A reranker can only be told from an embedder with its tokenizer, which
+/// is slow to read, so a plain decoder is recognised by its keys first.
+Task own_task(runners::Backend& backend) {
+  const formats::Metadata& keys = backend.metadata();
+  const std::string prefix = keys.find<std::string>("general.architecture").value_or("");
+  if (keys.find<bool>(prefix + ".attention.causal").value_or(true) &&
+      !keys.contains(prefix + ".pooling_type")) {
+    return Task::generate;
+  }
+  const runners::EmbeddingFacts facts = backend.embedding_facts(backend.read_tokenizer());
+  if (facts.why_no_scores.empty()) return Task::rerank;
+  return facts.is_encoder || facts.pooling ? Task::embed : Task::generate;
+}
+
+std::string seen_key(std::string_view name) { return ascii_lower(hub::split_name(name).text()); }
+
+}  // namespace
+
+ModelReport report_on_files(const InstalledModel& model) {
+  const auto since_1970 = model.modified.time_since_epoch();
+  ModelReport report{.name = model.name,
+                     .path = model.path,
+                     .file_bytes = model.bytes,
+                     .modified = std::chrono::floor<std::chrono::seconds>(since_1970).count()};
+  const std::string stamp = fmt::format("{}\n{}\n{}\n{}", model.path.string(), model.bytes,
+                                        since_1970.count(), model.projector.string());
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    report.digest += fmt::format("{:016x}", hash_text(stamp, seed));
+  }
+  return report;
+}
+
+Catalog::Catalog(OnDemand settings)
+    : settings_(std::move(settings)),
+      installed_(settings_.options.models_dir, LogLevel::debug),
+      available_bytes_(settings_.engine.runtime->implementation()->memory().available_bytes()) {}
+
+std::uint64_t Catalog::budget_bytes() const {
+  return available_bytes_ - std::min(settings_.engine.fit_margin_bytes, available_bytes_);
+}
+
+std::vector<InstalledModel> Catalog::list() {
+  std::vector<InstalledModel> models = installed_.list();
+  const std::lock_guard lock(mutex_);
+  for (const InstalledModel& model : models) seen_.insert(ascii_lower(model.name));
+  return models;
+}
+
+std::optional<InstalledModel> Catalog::find(std::string_view name) {
+  std::optional<InstalledModel> model = installed_.find(name);
+  // A request can make up any number of names with a quantisation, so those are not kept.
+  if (model && model->load_quant.empty()) {
+    const std::lock_guard lock(mutex_);
+    seen_.insert(ascii_lower(model->name));
+  }
+  return model;
+}
+
+InstalledModel Catalog::remove(std::string_view name) {
+  InstalledModel removed = installed_.remove(name);
+  const std::lock_guard lock(mutex_);
+  seen_.insert({ascii_lower(removed.name), seen_key(name)});
+  reports_.erase(removed.name);
+  return removed;
+}
+
+bool Catalog::has_seen(std::string_view name) const {
+  const std::string key = seen_key(name);
+  const std::lock_guard lock(mutex_);
+  return seen_.contains(key);
+}
+
+ModelReport Catalog::report(const InstalledModel& model) {
+  ModelReport report = report_on_files(model);
+  {
+    const std::lock_guard lock(mutex_);
+    const auto known = reports_.find(model.name);
+    if (known != reports_.end() && known->second.digest == report.digest) return known->second;
+  }
+  try {
+    // On another thread, the warnings about this model stay out of the response to a request that
+    // may be for another.
+    std::async(std::launch::async, [&] { entry_point([&] { read_header(model, report); }); }).get();
+  } catch (const Error& error) {
+    report.problem = error.what();
+    if (error.kind() != ErrorKind::unsupported) return report;  // The next look may find it mended.
+  }
+  if (model.load_quant.empty()) {
+    const std::lock_guard lock(mutex_);
+    reports_.insert_or_assign(model.name, report);
+  }
+  return report;
+}
+
+void Catalog::read_header(const InstalledModel& model, ModelReport& report) const {
+  const hub::OfflineScope offline;
+  // Nothing in the plain options makes libllama convert a folder, which is too slow for a listing.
+  const EngineOptions plain = plain_options(model);
+  const std::unique_ptr<runners::Backend> backend = runners::open_backend(plain);
+  report.facts = backend->info().facts;
+  report.context_length = report.facts.trained_context;
+  const Task task = own_task(*backend);
+  report.task = task_name(task);
+  if (task != Task::generate) return;
+
+  EngineOptions options = options_for(model);
+  const bool has_projector = !std::exchange(options.mmproj, "").empty();
+  options.image_min_tokens = options.image_max_tokens = 0;
+  options.runner = plain.runner;
+  options.offload = plain.offload;
+  const ModelInfo info = fit(std::move(options));
+  report.facts = info.facts;
+  report.facts.reads_images = has_projector;
+  report.context_length = info.memory.context_length;
+}
+
+ModelPreview Catalog::preview(const InstalledModel& model) {
+  const hub::OfflineScope offline;
+  ModelReport described = report(model);
+  EngineOptions options =
+      described.task == task_name(Task::generate) ? options_for(model) : plain_options(model);
+  const std::unique_ptr<runners::Backend> backend = runners::open_backend(options);
+  options.defaults = options.defaults.over(options::params_from_metadata(backend->metadata()));
+  options.context_length = described.context_length;
+  described.facts = backend->info().facts;
+  return {std::move(described), Tokenizer(backend->read_tokenizer()), std::move(options)};
+}
+
+LoadPlan Catalog::plan(const InstalledModel& model, Task task) const {
+  const hub::OfflineScope offline;
+  LoadPlan plan;
+  MemoryPlan memory;
+  if (task == Task::embed || task == Task::rerank) {
+    const EngineOptions plain = plain_options(model);
+    memory = fit(plain).memory;
+    memory.context_bytes = 0;  // An embedder keeps none between calls.
+    EmbedderOptions options{.model = plain.model,
+                            .quant = plain.quant,
+                            .isa = plain.isa,
+                            .batch_size = plain.batch_size,
+                            .runtime = plain.runtime};
+    if (task == Task::rerank) options.pooling = Pooling::rank;
+    plan.options = std::move(options);
+  } else {
+    EngineOptions options = options_for(model);
+    const ModelInfo info = fit(options);
+    memory = info.memory;
+    options.context_length = memory.context_length;
+    options.rope.longrope = info.facts.longrope;  // which a given context would choose anew
+    plan.options = std::move(options);
+  }
+  plan.bytes = memory.total_bytes();
+
+  // A budget that the user set is kept to. The machine's is kept as with -m, where a context that
+  // might not fit is only a warning.
+  const bool is_strict = settings_.options.models_memory_bytes > 0;
+  if (is_strict && plan.bytes > budget_bytes()) {
+    fail(ErrorKind::limit_exceeded,
+         "{} needs {} MiB with a context of {} tokens, and --models-memory leaves {} MiB",
+         model.name, (plan.bytes + kMiB - 1) / kMiB, memory.context_length, budget_bytes() / kMiB);
+  }
+  if (const std::uint64_t least = memory.model_bytes + memory.other_bytes;
+      least > available_bytes_) {
+    fail(ErrorKind::limit_exceeded,
+         "{} needs {} MiB, and the server has {} MiB; a smaller quantisation needs less",
+         model.name, least / kMiB, available_bytes_ / kMiB);
+  }
+  return plan;
+}
+
+/// Without the options that describe models that generate, such as -c, which an encoder may refuse.
+EngineOptions Catalog::plain_options(const InstalledModel& model) const {
+  // A result that has the model's name, and not a place in this cache, can be verified elsewhere.
+  std::error_code absent;
+  const bool has_hub_name =
+      settings_.options.models_dir.empty() && !std::filesystem::exists(model.name, absent);
+  return {.model = has_hub_name ? model.name : model.path.string(),
+          .quant = model.load_quant,
+          .isa = settings_.engine.isa,
+          .batch_size = settings_.engine.batch_size,
+          .runtime = settings_.engine.runtime};
+}
+
+EngineOptions Catalog::options_for(const InstalledModel& model) const {
+  const auto own = std::ranges::find_if(settings_.own_options, [&](const EngineOptions& each) {
+    try {
+      const std::optional<InstalledModel> named = installed_.find(each.model);
+      return named && named->name == model.name;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid_argument) throw;
+      return false;  // The name has come to fit several models.
+    }
+  });
+  EngineOptions options = own != settings_.own_options.end() ? *own : settings_.engine;
+  options.model = plain_options(model).model;
+  if (!model.load_quant.empty()) options.quant = model.load_quant;
+
+  // Only libllama reads images, so a model keeps to the native runner where that is not there.
+  if (options.mmproj.empty() && !model.projector.empty() && options.runner != "native" &&
+      options.lora.empty() && !std::filesystem::is_directory(model.path)) {
+    const auto architecture =
+        formats::read_gguf_metadata(model.path).find<std::string>("general.architecture");
+    if (runners::libllama_has_architecture(architecture.value_or(""))) {
+      options.mmproj = model.projector.string();
+    }
+  }
+  return options;
+}
+
+ModelInfo Catalog::fit(EngineOptions options) const {
+  const int threads = settings_.engine.runtime->threads();
+  options.runtime = supposed_runtime(available_bytes_, threads);
+  options.fit_margin_bytes = settings_.engine.fit_margin_bytes;
+  ModelInfo info = inspect_model(options);
+
+  const std::uint64_t fixed_bytes = info.memory.total_bytes() - info.memory.context_bytes;
+  const std::uint64_t left = budget_bytes() - std::min(fixed_bytes, budget_bytes());
+  if (options.context_length != 0 || info.memory.context_bytes <= left / kContextShares)
+    return info;
+  options.fit_margin_bytes += left - left / kContextShares;
+  return inspect_model(options);
+}
+
+}  // namespace lockstep::server
