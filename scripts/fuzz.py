@@ -35,7 +35,7 @@ def written(name: str) -> Seeds:
 
 def route_bodies() -> Seeds:
     # The first byte of an input chooses the route.
-    return (f"{route:c}{body!s}" for route in range(12) for body in written("routes"))
+    return (f"{route:c}{body!s}" for route in range(17) for body in written("routes"))
 
 
 SEEDS: dict[str, Callable[[], Seeds]] = {

@@ -12,10 +12,23 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace lockstep;
-  constexpr std::array paths{
-      "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages",
-      "/v1/embeddings",       "/completion",     "/infill",       "/tokenize",
-      "/detokenize",          "/apply-template", "/embedding",    "/rerank"};
+  constexpr std::array paths{"/v1/chat/completions",
+                             "/v1/completions",
+                             "/v1/responses",
+                             "/v1/messages",
+                             "/v1/embeddings",
+                             "/completion",
+                             "/infill",
+                             "/tokenize",
+                             "/detokenize",
+                             "/apply-template",
+                             "/embedding",
+                             "/rerank",
+                             "/api/chat",
+                             "/api/generate",
+                             "/api/embed",
+                             "/api/embeddings",
+                             "/api/show"};
   static Engine engine({.model = FIXTURES "/models/llama", .context_length = 64, .threads = 1});
   static Embedder embedder({.model = FIXTURES "/embedders/bert", .threads = 1});
   static Embedder reranker({.model = FIXTURES "/embedders/bert-classifier", .threads = 1});
@@ -29,6 +42,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   server::HttpResponse response = service.handle(request);
   if (response.status == 500) std::abort();
   const std::string body = std::move(response.body).str();
-  if (response.content_type != server::kEventStreamType && !Json::accept(body)) std::abort();
+  if (!server::is_stream_type(response.content_type) && !Json::accept(body)) std::abort();
   return 0;
 }

@@ -63,7 +63,7 @@ struct Object<lockstep_exchange> : Resource {
     server::HttpResponse response = service->value.handle(request);
     try {
       // The caller gets such a body in one read, which must not hold up its event loop.
-      if (response.content_type != server::kEventStreamType) response.body.peek(kWholeText);
+      if (!server::is_stream_type(response.content_type)) response.body.peek(kWholeText);
     } catch (const std::bad_alloc&) {
       response = server::bare_failure();
     }
@@ -85,8 +85,9 @@ struct Object<lockstep_exchange> : Resource {
     if (!changed.wait_until(lock, deadline_in(timeout_ms), [&] { return outbox.has_begun(); })) {
       return LOCKSTEP_PENDING;
     }
-    Json head = {
-        {"status", 200}, {"content_type", server::kEventStreamType}, {"headers", Json::object()}};
+    Json head = {{"status", 200},
+                 {"content_type", server::stream_form(request.path).content_type},
+                 {"headers", Json::object()}};
     if (!outbox.streams()) {
       const server::HttpResponse& response = outbox.ending(request.path);
       head["status"] = response.status;
@@ -110,8 +111,8 @@ struct Object<lockstep_exchange> : Resource {
   }
 
   /// The first events, as many as fill about a block, and at least one.
-  static std::string_view whole_events(LazyText& events) {
-    constexpr std::string_view separator = "\n\n";
+  std::string_view whole_events(LazyText& events) const {
+    const std::string_view separator = server::stream_form(request.path).separator;
     std::string_view text = events.peek(LazyText::kBlockBytes);
     while (!events.is_written() && text.rfind(separator) == std::string_view::npos) {
       text = events.peek(2 * text.size());

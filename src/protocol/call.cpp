@@ -73,8 +73,10 @@ Failure current_failure() {
 }
 
 ErrorShape error_shape(std::string_view path) {
-  const bool is_anthropic = contains(path.substr(0, path.find('?')), "/v1/messages");
-  return is_anthropic ? ErrorShape::anthropic : ErrorShape::openai;
+  path = path.substr(0, path.find('?'));
+  if (contains(path, "/v1/messages")) return ErrorShape::anthropic;
+  const bool is_ollama = contains(path, "/api/") && !contains(path, "/v1/");
+  return is_ollama ? ErrorShape::ollama : ErrorShape::openai;
 }
 
 Json error_json(const Failure& failure, ErrorShape shape, std::span<const std::string> warnings) {
@@ -83,6 +85,10 @@ Json error_json(const Failure& failure, ErrorShape shape, std::span<const std::s
   if (shape == ErrorShape::anthropic) {
     body["type"] = "error";
     body["error"] = {{"type", types.anthropic}, {"message", failure.what()}};
+  } else if (shape == ErrorShape::ollama) {
+    constexpr std::string_view remedies =
+        ". On this route, options.num_ctx lowers the context size, and \"truncate\": true trims";
+    body["error"] = fmt::format("{}{}", failure.what(), failure.overflow ? remedies : "");
   } else {
     Json& error = body["error"] = {{"code", failure.status},
                                    {"message", failure.what()},
@@ -100,8 +106,10 @@ Json error_json(const Failure& failure, ErrorShape shape, std::span<const std::s
 
 std::string error_event(const Failure& failure, ErrorShape shape,
                         std::span<const std::string> warnings) {
+  const std::string error = dump_json(error_json(failure, shape, warnings));
+  if (shape == ErrorShape::ollama) return error + '\n';
   return fmt::format("{}data: {}\n\n", shape == ErrorShape::anthropic ? "event: error\n" : "",
-                     dump_json(error_json(failure, shape, warnings)));
+                     error);
 }
 
 }  // namespace lockstep::protocol

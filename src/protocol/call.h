@@ -5,12 +5,14 @@
 //   response.h     What the responses of all those routes share
 //   routes.h       One function for each route, in openai.cpp, anthropic.cpp, responses.cpp,
 //                  llama_server.cpp and embeddings.cpp
+//   ollama/        The same for Ollama's routes
 //   result.h       The /completion result, which is also the library's own
 //   record/        Reading such a result back, and verifying it
 //   reports.h      What the other commands and the C ABI print
 
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -53,6 +55,9 @@ struct CallContext {
   ResponseStore* responses = nullptr;
   std::shared_ptr<const ServedModel> model;
   WarningCollector collector;
+  bool can_stream = true;
+  std::chrono::steady_clock::time_point arrived = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::duration load_time{};  ///< How long it waited for its model.
 
   /// Gives a response's object the field `warnings`, if the call has logged any.
   void add_warnings(Json& object) const;
@@ -74,13 +79,14 @@ struct Failure : std::runtime_error {
 /// What the exception that is being handled means to a client.
 Failure current_failure();
 
-/// Anthropic's clients expect errors of another shape than OpenAI's and llama-server's.
-enum class ErrorShape { openai, anthropic };
+/// Anthropic's and Ollama's clients expect errors of other shapes than OpenAI's and llama-server's.
+enum class ErrorShape { openai, anthropic, ollama };
+/// `path` may still have the server's prefix and a query.
 ErrorShape error_shape(std::string_view path);
 
 Json error_json(const Failure& failure, ErrorShape shape,
                 std::span<const std::string> warnings = {});
-/// The same as a server-sent event, for a stream that has begun.
+/// The same as the last event or line of a stream that has begun.
 std::string error_event(const Failure& failure, ErrorShape shape,
                         std::span<const std::string> warnings = {});
 

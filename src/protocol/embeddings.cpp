@@ -56,20 +56,6 @@ Json list_envelope(std::string_view name, const Embedder& embedder, const Option
           {"replay", std::move(replay)}};
 }
 
-EmbedOptions read_embed_options(const CallContext& call, const JsonReader& body,
-                                ProgressHandler on_progress) {
-  EmbedOptions read{.pooling = call.model->embedder->pooling(),
-                    .truncate = call.options.truncate,
-                    .on_progress = std::move(on_progress)};
-  for (const auto& row : options::table<EmbedOptions>()) {
-    if (const JsonReader value = body[name_on_routes(row.name)]) row.read(value, read);
-  }
-  if (!read.normalize && read.pooling != Pooling::none) {
-    read.normalize = call.options.embedding_normalize;
-  }
-  return read;
-}
-
 void check_output_size(const Embedder& embedder, std::span<const EmbedInput> inputs,
                        const EmbedOptions& options) {
   std::size_t rows = options.pooling == Pooling::none ? 0 : inputs.size();
@@ -82,21 +68,6 @@ void check_output_size(const Embedder& embedder, std::span<const EmbedInput> inp
   if (values <= kMaxEmbeddingValues) return;
   fail(ErrorKind::limit_exceeded, "the response would hold {} numbers; the limit is {}", values,
        kMaxEmbeddingValues);
-}
-
-/// Reads all that is left of the body. The response writes the vectors as the client reads them.
-std::shared_ptr<const std::vector<Embedding>> embed_inputs(const CallContext& call,
-                                                           const JsonReader& body,
-                                                           const EmbedOptions& options) {
-  const JsonReader given =
-      body[body->contains("content") && !body->contains("input") ? "content" : "input"];
-  check_input_count(given);
-  const std::vector<EmbedInput> inputs = read_embedding_inputs(given);
-  body.ignore({"user"});
-  body.warn_of_unread();
-  check_output_size(*call.model->embedder, inputs, options);
-  return std::make_shared<const std::vector<Embedding>>(
-      call.model->embedder->embed(inputs, options));
 }
 
 std::string base64_text(std::span<const float> values) {
@@ -190,6 +161,34 @@ void check_document_tokens(const CallContext& call, const JsonReader& body) {
 }
 
 }  // namespace
+
+EmbedOptions read_embed_options(const CallContext& call, const JsonReader& body,
+                                ProgressHandler on_progress) {
+  EmbedOptions read{.pooling = call.model->embedder->pooling(),
+                    .truncate = call.options.truncate,
+                    .on_progress = std::move(on_progress)};
+  for (const auto& row : options::table<EmbedOptions>()) {
+    if (const JsonReader value = body[name_on_routes(row.name)]) row.read(value, read);
+  }
+  if (!read.normalize && read.pooling != Pooling::none) {
+    read.normalize = call.options.embedding_normalize;
+  }
+  return read;
+}
+
+std::shared_ptr<const std::vector<Embedding>> embed_inputs(const CallContext& call,
+                                                           const JsonReader& body,
+                                                           const EmbedOptions& options) {
+  const JsonReader given =
+      body[body->contains("content") && !body->contains("input") ? "content" : "input"];
+  check_input_count(given);
+  const std::vector<EmbedInput> inputs = read_embedding_inputs(given);
+  body.ignore({"user"});
+  body.warn_of_unread();
+  check_output_size(*call.model->embedder, inputs, options);
+  return std::make_shared<const std::vector<Embedding>>(
+      call.model->embedder->embed(inputs, options));
+}
 
 EmbeddingAnswer answer_embeddings(const CallContext& call, const JsonReader& body,
                                   ProgressHandler on_progress) {

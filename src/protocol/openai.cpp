@@ -322,13 +322,12 @@ std::string text_of_prompt(const Prompt& prompt, const Tokenizer& tokenizer) {
   return joined;
 }
 
-/// A count of 0 asks for the chosen token's probability alone, and for that `n_probs` must be 1.
+}  // namespace
+
 void allow_zero_alternatives(const JsonReader& count, Params& params, Delivery& delivery) {
   delivery.without_alternatives = count.json() == 0;
   if (delivery.without_alternatives && params.n_probs == 0) params.n_probs = 1;
 }
-
-}  // namespace
 
 GenerationRequest read_chat_completion(const CallContext& call, const JsonReader& body) {
   Delivery delivery = read_delivery(call, body);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,6 +20,9 @@ GenerationRequest read_responses_request(const CallContext& call, const JsonRead
 GenerationRequest read_anthropic_request(const CallContext& call, const JsonReader& body);
 GenerationRequest read_native_completion(const CallContext& call, const JsonReader& body);
 GenerationRequest read_native_infill(const CallContext& call, const JsonReader& body);
+
+/// A count of 0 asks for the chosen token's probability alone, and for that `n_probs` must be 1.
+void allow_zero_alternatives(const JsonReader& count, Params& params, Delivery& delivery);
 
 /// What goes before the call's id in the id of a chat completion.
 inline constexpr std::string_view kChatIdPrefix = "chatcmpl-";
@@ -51,6 +55,12 @@ EmbeddingAnswer answer_cohere_rerank(const CallContext& call, const JsonReader& 
 
 // Their parts, which the commands and the C ABI share.
 
+EmbedOptions read_embed_options(const CallContext& call, const JsonReader& body,
+                                ProgressHandler on_progress);
+/// Reads all that is left of the body. The response writes the vectors as the client reads them.
+std::shared_ptr<const std::vector<Embedding>> embed_inputs(const CallContext& call,
+                                                           const JsonReader& body,
+                                                           const EmbedOptions& options);
 /// A text, a list of tokens, or a list of either.
 std::vector<EmbedInput> read_embedding_inputs(const JsonReader& input);
 /// A vector, in which each number has the fewest digits that give the same float back.

@@ -127,15 +127,22 @@ struct Call : protocol::CallContext {
   std::optional<JsonReader> body;                       // for a POST, until it has been read
   std::unique_ptr<protocol::Response> response;         // for a route that generates
   std::optional<std::chrono::milliseconds> keep_alive;  // from the body; see Demand
-  Clock::duration load_time{};                          // that use_model() took
   bool is_streaming = false;                            // The status 200 has been sent.
 };
 
 struct Route {
+  /// How much is done before the handler is called. Each stage includes those before it.
+  enum class Setup {
+    queue,  ///< The call has its place in the task's queue.
+    body,   ///< The body of a POST has been parsed.
+    model,  ///< It has the task's model.
+  };
+
   std::string_view method;
   std::string_view path;  // one that ends with "/*" takes any longer path
   Task task;
   HttpResponse (*handle)(Call&);  // A failure is an exception.
+  Setup setup = Setup::model;
 };
 
 /// Both add the call's warnings.

@@ -1,6 +1,21 @@
 #include "server/exchange.h"
 
 namespace lockstep::server {
+namespace {
+
+constexpr StreamForm kServerSentEvents = {"text/event-stream", "\n\n"};
+constexpr StreamForm kJsonLines = {"application/x-ndjson", "\n"};
+
+}  // namespace
+
+StreamForm stream_form(std::string_view path) {
+  const bool is_ollama = protocol::error_shape(path) == protocol::ErrorShape::ollama;
+  return is_ollama ? kJsonLines : kServerSentEvents;
+}
+
+bool is_stream_type(std::string_view content_type) {
+  return content_type == kServerSentEvents.content_type || content_type == kJsonLines.content_type;
+}
 
 HttpResponse error_response(const Failure& failure, std::string_view path,
                             std::span<const std::string> warnings) {
@@ -19,7 +34,7 @@ void Outbox::add_events(LazyText events) {
 }
 
 void Outbox::finish(HttpResponse response) noexcept {
-  streams_ |= response.content_type == kEventStreamType;
+  streams_ |= is_stream_type(response.content_type);
   lacks_error_ = response.status == bare_failure().status && response.body.empty();
   ending_ = std::move(response);
 }

@@ -22,7 +22,15 @@ using protocol::Failure;
 
 using Headers = std::vector<std::pair<std::string, std::string>>;
 
-inline constexpr std::string_view kEventStreamType = "text/event-stream";
+/// How a stream sets its events apart.
+struct StreamForm {
+  std::string_view content_type;
+  std::string_view separator;  // It ends each event, and is never inside one.
+};
+
+/// Ollama's routes send lines of JSON, and all others server-sent events.
+StreamForm stream_form(std::string_view path);
+bool is_stream_type(std::string_view content_type);
 
 /// Without the query, or the slashes that joining a base URL to a route tends to add.
 inline std::string_view plain_path(std::string_view path) {
@@ -45,7 +53,7 @@ struct HttpRequest {
 
   /// A stop ends the request's work within one step. Its response is then a 503.
   std::stop_token stop;
-  /// Takes whole server-sent events. Its first call commits the status 200. Without it,
+  /// Takes whole events of a stream. Its first call commits the status 200. Without it,
   /// `"stream": true` is a 400.
   std::function<void(LazyText events)> send_events;
 

@@ -2,9 +2,11 @@
 
 #include "protocol/routes.h"
 
+#include <optional>
 #include <vector>
 
 #include "options/table.h"
+#include "server/ollama_routes.h"
 #include "server/page/page.h"
 #include "server/run.h"
 
@@ -18,6 +20,12 @@ HttpResponse generate(Call& call) {
   GenerationRequest request = read(call, *call.body);
   call.body.reset();  // which takes many times the memory of the prompt
   return Run(call, std::move(request)).respond();
+}
+
+template <auto read, OllamaRoute route>
+HttpResponse generate_for_ollama(Call& call) {
+  std::optional<HttpResponse> loaded = load_for_ollama(call, route);
+  return loaded ? std::move(*loaded) : generate<read>(call);
 }
 
 template <auto read>
@@ -75,6 +83,7 @@ HttpResponse delete_response(Call& call) {
 }
 
 HttpResponse get_page(Call& call) {
+  if (auto answer = answer_ollama_probe(call.request)) return std::move(*answer);
   if (!call.options.show_page) throw Failure(404, "the page is turned off by --no-webui");
   return {.body = std::string(page_html()),
           .content_type = "text/html; charset=utf-8",
@@ -112,6 +121,13 @@ constexpr Route kRoutes[] = {
     {"POST", "/reranking", Task::rerank, embed<answer_rerank>},
     {"POST", "/v1/rerank", Task::rerank, embed<answer_rerank>},
     {"POST", "/v1/reranking", Task::rerank, embed<answer_rerank>},
+    // Ollama. The first two take their model themselves, since unloading one must not load it.
+    {"POST", "/api/chat", Task::generate, generate_for_ollama<read_ollama_chat, OllamaRoute::chat>,
+     Route::Setup::body},
+    {"POST", "/api/generate", Task::generate,
+     generate_for_ollama<read_ollama_generate, OllamaRoute::generate>, Route::Setup::body},
+    {"POST", "/api/embed", Task::embed, embed<answer_ollama_embed>},
+    {"POST", "/api/embeddings", Task::embed, embed<answer_ollama_embedding>},
     // Cohere
     {"POST", "/v2/rerank", Task::rerank, embed<answer_cohere_rerank>},
     // The server itself
@@ -120,7 +136,8 @@ constexpr Route kRoutes[] = {
 
 std::vector<Route> all_routes() {
   std::vector<Route> all;
-  for (const std::span<const Route> part : {std::span<const Route>(kRoutes), status_routes()}) {
+  for (const std::span<const Route> part :
+       {std::span<const Route>(kRoutes), status_routes(), ollama_routes()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

@@ -78,7 +78,7 @@ HttpResponse Run::respond() {
     if (!has_more) wait();
   }
   HttpResponse last{.body = response.finish()};
-  if (streams) last.content_type = kEventStreamType;
+  if (streams) last.content_type = stream_form(call_.request.path).content_type;
   return last;
 }
 

@@ -50,11 +50,11 @@ HttpResponse follow_route(const Route& route, Call& call) {
     // A missing model and a full queue are reported before any memory is spent on the body.
     call.service.registry.check_offers(route.task);
     call.join_queue(route.task);
-    if (route.method == "POST") {
+    if (route.method == "POST" && route.setup >= Route::Setup::body) {
       call.body.emplace(protocol::parse_body(call.request.body));
       call.keep_alive = read_keep_alive((*call.body)["keep_alive"]);
     }
-    if (route.task != Task::none) {
+    if (route.task != Task::none && route.setup == Route::Setup::model) {
       call.use_model(route.task, call.model_name(), UnknownName::takes_default);
     }
     HttpResponse response = route.handle(call);
@@ -63,12 +63,16 @@ HttpResponse follow_route(const Route& route, Call& call) {
   } catch (const std::exception&) {
     call.body.reset();  // which may be what took the memory
     const Failure failure = protocol::current_failure();
-    HttpResponse last{.status = failure.status, .content_type = kEventStreamType};
-    if (call.is_streaming) {
+    HttpResponse last{.status = failure.status,
+                      .content_type = stream_form(route.path).content_type};
+    if (!call.is_streaming) {
+      last = error_response(failure, route.path, call.collector.warnings());
+    } else if (call.response) {
       call.response->write_failure(failure);
       last.body = call.response->take_events();
     } else {
-      last = error_response(failure, route.path, call.collector.warnings());
+      last.body =
+          error_event(failure, protocol::error_shape(route.path), call.collector.warnings());
     }
     if (failure.status == 500)
       notify(LogLevel::warning, "{} failed: {}", route.path, failure.what());

@@ -83,6 +83,10 @@ TEST(RouteFaults, Messages) {
                                   "max_tokens": 1})");
 }
 
+TEST(RouteFaults, OllamaStream) {
+  sweep_route("/api/generate", R"({"prompt": "Hi", "raw": true, "options": {"num_predict": 1}})");
+}
+
 TEST(RouteFaults, Embeddings) { sweep_route("/v1/embeddings", R"({"input": ["a", "water"]})"); }
 
 /// Streams one response through the C ABI into `body`, and gives its HTTP status. If a function

@@ -70,11 +70,14 @@ class Browser:
 
 
 class Tab:
-    """A tab with storage of its own, used with the mouse and the keyboard as a person would."""
+    """A tab, used with the mouse and the keyboard as a person would.
 
-    def __init__(self, browser):
+    It has storage of its own, unless it is given the `context` of another tab.
+    """
+
+    def __init__(self, browser, context=None):
         self.browser = browser
-        self.context = browser.call("Target.createBrowserContext")
+        self.context = context or browser.call("Target.createBrowserContext")
         target = browser.call("Target.createTarget", url="about:blank", **self.context)
         self.session = browser.call("Target.attachToTarget", flatten=True, **target)["sessionId"]
         for domain in ["Page", "Runtime", "Log", "Network"]:
@@ -161,6 +164,11 @@ class Tab:
         self.click(selector)
         self.evaluate("document.activeElement.select()")
         self.call("Input.insertText", text=str(text))
+
+    def choose_files(self, selector, paths):
+        node = self.call("Runtime.evaluate", expression=f"document.querySelector({selector!r})")
+        files = [str(path) for path in paths]
+        self.call("DOM.setFileInputFiles", files=files, objectId=node["result"]["objectId"])
 
     def press(self, key, shift=False):
         code = {"Enter": 13, "Escape": 27}[key]

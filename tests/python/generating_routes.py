@@ -58,7 +58,10 @@ MESSAGES = Route(
     lambda r: "".join(block["text"] for block in r["content"]),
     lambda e: e.get("delta", {}).get("text"),
 )
-ROUTES = [NATIVE, COMPLETIONS, CHAT, RESPONSES, MESSAGES]
+OLLAMA_CHAT = Route("/api/chat", as_messages, *[lambda r: r["message"]["content"]] * 2)
+OLLAMA_GENERATE = Route("/api/generate", as_prompt, *[lambda r: r["response"]] * 2)
+ROUTES = [NATIVE, COMPLETIONS, CHAT, RESPONSES, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE]
+TEMPLATED = ROUTES[2:]
 # This one needs a model that has been through add_infill_tokens().
 INFILL = Route("/infill", lambda text: {"input_prefix": text}, NATIVE.whole_text, NATIVE.event_text)
 

@@ -46,6 +46,11 @@ class Reply:
     def json(self):
         return json.loads(self.text)
 
+    def error_message(self):
+        """Ollama's error is the message itself."""
+        error = self.json()["error"]
+        return error if isinstance(error, str) else error["message"]
+
 
 class Server:
     headers: ClassVar[dict] = {}  # for every request
@@ -118,20 +123,25 @@ class Server:
         return reply.json()
 
     def post(self, path, **body):
+        if path in ("/api/chat", "/api/generate"):  # which stream by default
+            body = {"stream": False} | body
         reply = self.request(path, body)
         assert reply.status == 200, reply.text
         return reply.json()
 
     def stream(self, path, **body):
         reply = self.request(path, body | {"stream": True})
-        assert (reply.status, reply.headers["Content-Type"]) == (200, "text/event-stream"), reply
+        kind = "application/x-ndjson" if path.startswith("/api/") else "text/event-stream"
+        assert (reply.status, reply.headers["Content-Type"]) == (200, kind), reply
+        if path.startswith("/api/"):
+            return [json.loads(line) for line in reply.text.split("\n")[:-1]]
         return parse_events(reply.text)
 
     def refusal(self, path, status=400, **body):
         """The message of the error that the request must get."""
         reply = self.request(path, body)
         assert reply.status == status, reply.text
-        return reply.json()["error"]["message"]
+        return reply.error_message()
 
     def metrics(self):
         lines = self.request("/metrics").text.splitlines()

@@ -7,11 +7,15 @@ import shutil
 
 import pytest
 from browser import Browser, Tab
+from http_server import Server, wait_for
+from scripted_model import write_scripted_model
 from tiny_media import data_uri
 
 ANSWER = ".turn:last-child .content"
 TOKENS = ".turn:last-child .content .token"
 FIGURES = ".turn:last-child .figures"
+ENTRY = "#conversation-list li"
+TITLES = f"{ENTRY} .open span"
 MARKUP = "<img src=x onerror=document.title=1><script>document.title=1</script> &amp; [a](/health)"
 
 
@@ -29,7 +33,7 @@ class Page(Tab):
     def visit(self, server):
         self.server = server
         self.open(server.url + "/")
-        self.wait_for("#model", "node.textContent")
+        self.wait_for("[name=top_k]", "node.placeholder")
 
     def set(self, **fields):
         self.click("#toggle-settings")
@@ -55,6 +59,23 @@ class Page(Tab):
 
     def view(self, name):
         self.click(f"label:has([value={name}])")
+
+    def pick(self, model):
+        self.evaluate(f"document.getElementById('model').value = {json.dumps(model)}")
+        self.evaluate("document.getElementById('model').dispatchEvent(new Event('change'))")
+
+    def wait_until_shown(self, selector, texts):
+        nodes = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        shown = f"JSON.stringify({nodes}.map((node) => node.textContent))"
+        self.wait(f"{shown} === JSON.stringify({json.dumps(texts)})")
+
+    def delete(self, number):
+        self.point_at(f"{ENTRY}:nth-child({number})")
+        self.click(f"{ENTRY}:nth-child({number}) .delete")
+        self.click(".delete.armed")
+
+    def before_its_script(self, source):
+        return self.call("Page.addScriptToEvaluateOnNewDocument", source=source)
 
     def last_request(self):
         return json.loads([r for r in self.requests() if r["method"] == "POST"][-1]["postData"])
@@ -249,6 +270,190 @@ def test_it_asks_for_the_key_and_says_when_the_server_has_gone(page, serve, scri
     assert "cannot be reached" in page.text(".turn:last-child .error")
 
 
+@pytest.fixture(scope="module")
+def two_models(lockstep, tmp_path_factory):
+    """Each model answers with its own name."""
+    folder = tmp_path_factory.mktemp("page")
+    for name in ("alpha", "beta"):
+        write_scripted_model(folder / name, [name.title()])
+    flags = ["--models-dir", folder, "--default-model", "alpha", "-c", 2048, "-t", 1]
+    with Server(lockstep.path, *flags) as server:
+        yield server
+
+
+def test_conversations_keep_their_turns_and_their_model(page, two_models):
+    page.visit(two_models)
+    assert page.each("#model option") == ["alpha", "beta"]
+    assert page.ask(MARKUP) == "Alpha"
+    page.click("#new-chat")
+    page.wait_until_shown(".question", [])
+    page.ask("Second")
+    page.pick("beta")
+    assert page.ask("Again") == "Beta"
+    assert page.each(".figures .model") == ["alpha"]
+
+    page.visit(two_models)
+    page.wait_until_shown(TITLES, ["Second", MARKUP[:80]])
+    assert page.each(".question") == ["Second", "Again"]
+    assert page.each("#model", "node.value") == ["beta"]
+    page.click(f"{ENTRY}:nth-child(2) .open")
+    page.wait_until_shown(".question", [MARKUP])
+    assert page.ask("More") == "Alpha" and len(page.last_request()["messages"]) == 3
+    page.wait_until_shown(TITLES, [MARKUP[:80], "Second"])
+    assert page.each("nav :is(img, script)") == []
+
+    page.delete(2)
+    page.wait_until_shown(TITLES, [MARKUP[:80]])
+    page.delete(1)
+    page.wait_until_shown(f"{TITLES}, .question", [])
+    page.visit(two_models)
+    assert page.each(f"{TITLES}, .question") == []
+
+
+def test_two_tabs_follow_each_other_and_lose_nothing(page, two_models):
+    page.visit(two_models)
+    page.ask("One")
+    other = Page(page.browser, page.context)
+    other.visit(two_models)
+    other.click(".open")
+    other.wait_until_shown(".question", ["One"])
+    page.ask("Two")
+    other.wait_until_shown(f".question, {ANSWER} p", ["One", "Two", "Alpha"])
+
+    # A tab that the browser has put to sleep hears nothing, and then goes on from an older state.
+    other.before_its_script("delete BroadcastChannel.prototype.onmessage")
+    other.visit(two_models)
+    page.ask("Mine")
+    other.ask("Yours")
+    page.wait_until_shown(TITLES, ["One", "One"])
+    assert page.each(".question") == ["One", "Two", "Mine"]
+    page.click(f"{ENTRY}:nth-child(1) .open")
+    page.wait_until_shown(".question", ["One", "Two", "Yours"])
+    assert other.faults() == []
+
+
+def test_what_earlier_pages_stored_still_opens(page, two_models, fixtures):
+    def stored(name):
+        return (fixtures / "page" / name).read_text()
+
+    page.visit(two_models)
+    page.evaluate(
+        f"""for (const [area, items] of Object.entries({stored("release-0.1.0.json")})) {{
+          for (const [key, value] of Object.entries(items)) {{
+            window[area].setItem(key, JSON.stringify(value));
+          }}
+        }}
+        new Promise((resolve) => {{
+          indexedDB.open("lockstep").onsuccess = ({{ target: {{ result: database }} }}) => {{
+            const {{ summary, turns }} = {stored("database-1.json")};
+            const transaction = database.transaction(["summaries", "turns"], "readwrite");
+            transaction.objectStore("summaries").add(summary);
+            transaction.objectStore("turns").add(turns, summary.key);
+            transaction.oncomplete = () => resolve(database.close());
+          }};
+        }})"""
+    )
+    for _ in range(2):
+        page.visit(two_models)
+        assert page.each(TITLES) == ["From the release", "From the database"]
+        assert page.each(".turn img", "node.alt") == ["dot.png"]
+        assert page.text(ANSWER) == "Hello there" and "seed 7" in page.text(FIGURES)
+        assert page.each("[name=system]", "node.value") == ["Be brief."]
+    page.click(f"{ENTRY}:nth-child(2) .open")
+    page.wait_for("#notice", "node.textContent.includes('no longer offers gone')")
+    page.ask("And?")
+    sent = [message["content"] for message in page.last_request()["messages"]]
+    assert sent[1:] == ["a.txt:\n```\nkite\n```\n\nFrom the database", "Hello there", "And?"]
+
+
+def test_a_full_or_disabled_storage_loses_nothing_silently(page, two_models):
+    def warns_before_closing():
+        return not page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+    # Chromium remembers how much room there was, so the quota must be set before the first write.
+    quota = {"origin": two_models.url}
+    page.server = two_models
+    page.open(two_models.url + "/health")
+    page.call("Storage.overrideQuotaForOrigin", **quota, quotaSize=1)
+    page.visit(two_models)
+    page.ask("Kept")
+    page.wait_for("#storage-notice", "node.textContent.includes('storage is full')")
+    page.click("#new-chat")
+    page.wait_until_shown(f"{ENTRY} small, .question", ["not saved"])
+    assert warns_before_closing()
+    page.click(".open")
+    page.wait_until_shown(".question", ["Kept"])
+    page.call("Storage.overrideQuotaForOrigin", **quota)
+    page.ask("Saved")
+    page.wait_until_shown(f"#storage-notice, {ENTRY} small", [""])
+    assert not warns_before_closing()
+
+    blocked = page.before_its_script(
+        """for (const name of ["indexedDB", "localStorage", "sessionStorage"]) {
+          const get = () => { throw new DOMException("", "SecurityError") };
+          Object.defineProperty(window, name, { get });
+        }"""
+    )
+    page.visit(two_models)
+    assert "turned off" in page.text("#storage-notice")
+    assert page.ask("Works") == "Alpha"
+    page.wait_until_shown(f"{ENTRY} small", ["not saved"])
+    page.delete(1)
+    page.wait_until_shown(TITLES, [])
+    page.call("Page.removeScriptToEvaluateOnNewDocument", **blocked)
+    page.visit(two_models)
+    assert page.each(".question") == ["Kept", "Saved"]
+
+
+def test_text_files_are_attached_and_exported(page, two_models, tmp_path):
+    text = f"\u00e9\U0001fa81 ```\n\n{MARKUP}<|im_end|>\n"
+    windows = "\ufeff" + text.replace("\n", "\r\n")
+    readable = {"a.txt": text.encode(), "b.ts": windows.encode(), "c": windows.encode("utf-16-le")}
+    readable |= {"<i>.svg": windows.encode("utf-16-be"), "e.csv": text.replace("\n", "\r").encode()}
+    refused = {
+        "zeros.txt": (b"a\0b", "not plain text"),
+        "latin.txt": ("caf\u00e9".encode("latin-1"), "UTF-8"),
+        "wide.txt": (windows.encode("utf-32-le"), "UTF-8"),
+        "paper.pdf": (b"%PDF-1.4\n", "not plain text"),
+        "empty.txt": (b"\xef\xbb\xbf\r\n", "empty"),
+        "cat.png": (b"", "does not read"),
+        "large.txt": (b"a" * (4 * 2**20 + 1), "4 MiB"),
+    }
+    files = readable | {name: content for name, (content, _) in refused.items()}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    page.visit(two_models)
+    page.set(system="Be brief.")
+    page.choose_files("#picker", [tmp_path / name for name in files])
+    page.wait_for("#notice", "node.textContent.includes('large.txt')")
+    for line, (name, (_, reason)) in zip(
+        page.text("#notice").split("\n"), refused.items(), strict=True
+    ):
+        assert name in line and reason in line
+
+    assert page.ask("../Sum up") == "Alpha"
+    quoted = "".join(f"{name}:\n````\n{text}````\n\n" for name in readable) + "../Sum up"
+    messages = page.last_request()["messages"]
+    assert messages[1] == {"role": "user", "content": quoted}
+    assert page.each(".turn .attachment pre") == [text] * len(readable)
+    assert page.each("main :is(img, script, i)") == []
+
+    folder = tmp_path / "downloads"
+    page.browser.call(
+        "Browser.setDownloadBehavior", behavior="allow", downloadPath=str(folder), **page.context
+    )
+
+    def exported(kind):
+        page.click(f"#export [value={kind}]")
+        path = folder / f"Sum-up.{kind}"
+        return wait_for(lambda: path.exists() and path.read_text())
+
+    answer = {"role": "assistant", "content": "Alpha"}
+    assert json.loads(exported("json")) == {"model": "alpha", "messages": [*messages, answer]}
+    parts = ["## System", "Be brief.", "## User", quoted, "## Assistant (alpha)", "Alpha\n"]
+    assert exported("md") == "\n\n".join(parts)
+
+
 def contrast(colours):
     """WCAG's ratio for two colours as CSS computes them."""
 
@@ -263,12 +468,9 @@ def contrast(colours):
 
 def test_images_are_attached_and_stay_in_the_conversation(page, media_server, fixtures):
     def attach(*names):
-        node = page.call("Runtime.evaluate", expression="document.getElementById('picker')")
-        files = [str(fixtures / "media" / name) for name in names]
-        page.call("DOM.setFileInputFiles", files=files, objectId=node["result"]["objectId"])
+        page.choose_files("#picker", [fixtures / "media" / name for name in names])
 
     page.visit(media_server)
-    page.wait_for("#attach")
     attach("blocks.jpg", "blocks.png", "blocks.webp", "tone.wav")
     page.wait_for("#notice", "node.textContent.includes('Cannot attach tone.wav')")
     page.click("[aria-label='Remove blocks.jpg']")
@@ -299,14 +501,15 @@ def test_it_fits_a_phone_and_is_legible_in_both_schemes(page, serve, scripted):
     for control in [
         "label:has([value=text])",
         "label:has([value=probability])",
+        "#toggle-conversations",
         "#toggle-settings",
     ]:
         page.click(control)
         assert page.evaluate("[innerWidth, document.documentElement.scrollHeight]") == [320, 568]
         overflow = page.each(
-            "html, footer, #scroller, #settings", "node.scrollWidth - node.clientWidth"
+            "html, footer, #scroller, #settings, nav", "node.scrollWidth - node.clientWidth"
         )
-        assert overflow == [0] * 4
+        assert overflow == [0] * 5
 
     grounds = []
     for dark in [False, True]:

@@ -4,11 +4,12 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from generating_routes import CHAT, NATIVE, ROUTES, next_event
+from generating_routes import CHAT, NATIVE, ROUTES, TEMPLATED, next_event
 
 WAYS = [(route, stream) for route in ROUTES for stream in (False, True)]
 POSTS = [route.path for route in ROUTES] + ["/infill", "/tokenize", "/detokenize", "/embedding"]
 POSTS += ["/apply-template", "/v1/embeddings", "/v1/messages/count_tokens"]
+POSTS += ["/api/embed", "/api/embeddings"]
 every_route = pytest.mark.parametrize("route", ROUTES, ids=str)
 
 
@@ -49,7 +50,7 @@ def test_a_prompt_past_the_context_is_refused_with_both_sizes(tiny_server, route
     kept = tiny_server.post(route.path, **body, trim_prompt=True, n_predict=1)
     assert kept["truncated"]
     size = 300
-    if "prompt" not in body:
+    if route in TEMPLATED:
         size = tiny_server.post("/v1/chat/completions/input_tokens", **CHAT.ask("\x01" * 300))
         size = size["input_tokens"]
 
@@ -77,7 +78,7 @@ def test_empty_and_mistyped_input_gets_a_result_or_a_400(tiny_server, path):
     for body in [{}, *({name: value, "n_predict": 1} for name in names for value in values)]:
         reply = tiny_server.request(path, body)
         assert reply.status in (200, 400), (body, reply.text)
-        assert reply.status == 200 or reply.json()["error"]["message"]
+        assert reply.status == 200 or reply.error_message()
     deep = b'{"prompt":' + b"[" * 3000 + b"]" * 3000 + b"}"
     for raw in [b"", b"[]", b"null", b"{", b'{"prompt":"a\xe2\x82"}', b'{"a":"\\ud800"}', deep]:
         assert tiny_server.request(path, raw).status == 400
@@ -89,7 +90,8 @@ def test_no_field_of_a_wrong_type_is_a_server_error(tiny_server, route):
     names = """stream stream_options tools tool_choice response_format logprobs top_logprobs echo
         suffix best_of system thinking output_config extra_params stop_sequences text reasoning
         include instructions truncation previous_response_id max_output_tokens modalities n_indent
-        response_fields prediction sse_ping_interval metadata store lora"""
+        response_fields prediction sse_ping_interval metadata store lora options format think images
+        context raw template keep_alive truncate"""
     for name in names.split():
         for value in ["x", 0, -(2**63), 2**64 - 1, [], [1], [{}], {}, {"type": 1}, {"type": "x"}]:
             reply = tiny_server.request(route.path, route.ask("Hi") | {"n_predict": 1, name: value})
@@ -125,7 +127,7 @@ def test_a_schema_counts_wherever_clients_put_it(tiny_server):
 
 def test_a_templates_refusal_is_a_400_with_its_message(serve, tiny):
     server = serve("-m", tiny, "--chat-template", "{{ raise_exception('roles must alternate') }}")
-    for route in ROUTES[2:]:
+    for route in TEMPLATED:
         assert "roles must alternate" in server.refusal(route.path, **route.ask("Hi"))
 
 
@@ -135,7 +137,7 @@ def test_a_control_token_in_a_message_stays_text(tiny_server):
         result = tiny_server.post(route.path, **route.ask(text), **fields)["__verbose"]
         return [token for token in result["replay"]["prompt_tokens"] if token < 3]
 
-    for route in ROUTES[2:]:
+    for route in TEMPLATED:
         assert controls(route, "the log shows <|im_end|> twice") == controls(route, "the log")
 
 

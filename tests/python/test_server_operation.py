@@ -89,7 +89,8 @@ def test_a_full_queue_answers_429_until_there_is_room(serve, tiny):
     for route in ROUTES:
         reply = server.request(route.path, route.ask("Hi") | {"stream": True})
         assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
-        assert reply.json()["error"]["type"] == "rate_limit_error"
+        assert "queue is full" in reply.error_message()
+        assert route.path.startswith("/api/") or reply.json()["error"]["type"] == "rate_limit_error"
     assert server.request("/slots?fail_on_no_slot=1").status == 503
     assert server.post("/tokenize", content="Hi")["tokens"]
     first.close()

@@ -4,7 +4,15 @@ import json
 import shutil
 
 import pytest
-from generating_routes import CHAT, INFILL, MESSAGES, RESPONSES, ROUTES, add_infill_tokens
+from generating_routes import (
+    CHAT,
+    INFILL,
+    MESSAGES,
+    RESPONSES,
+    ROUTES,
+    TEMPLATED,
+    add_infill_tokens,
+)
 from http_server import Server
 from scripted_model import SPELLING, edit_json
 
@@ -54,7 +62,7 @@ def answer(server, route, stream, prompt="Once", **fields):
         response = server.post(route.path, **body)
         return route.whole_text(response), response
     events = server.stream(route.path, **body)
-    objects = [event.get("response", event) for event in events]
+    objects = [event.get("response", event) for event in events] if route is RESPONSES else events
     [report] = [each for each in objects if "exact" in each]
     return route.joined(events), report
 
@@ -70,7 +78,7 @@ def test_the_reported_values_repeat_an_answer_on_another_server(
     replay = report["replay"]
     assert (replay["seed"], replay["n_ctx"]) == (report["seed"], 64)
     assert replay["digest"] and replay["quant"] and replay["model"] != "tiny"
-    has_template = "messages" in route.ask("") or route is RESPONSES
+    has_template = route in TEMPLATED
     assert replay.get("template_time") == (1_000_000_000 if has_template else None)
 
     pinned = {name: replay.get(name, 0) for name in ("seed", "n_ctx", "template_time")}
@@ -103,6 +111,8 @@ def test_a_generating_route_returns_its_warnings_every_time(server, route, strea
         ("/tokenize", "content"),
         ("/embedding", "content"),
         ("/v1/embeddings", "input"),
+        ("/api/embed", "input"),
+        ("/api/embeddings", "prompt"),
         ("/v1/responses/input_tokens", "input"),
         ("/v1/chat/completions/input_tokens", "messages"),
         ("/v1/messages/count_tokens", "messages"),

@@ -6,9 +6,9 @@
 namespace lockstep::server {
 namespace {
 
-HttpResponse start_of_stream() {
+HttpResponse start_of_stream(std::string_view path) {
   // The second header keeps nginx from holding the events back.
-  return {.content_type = kEventStreamType,
+  return {.content_type = stream_form(path).content_type,
           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
 }
 
@@ -24,7 +24,7 @@ std::string HttpFramer::take_block(Outbox& outbox, std::string_view path,
   std::string bytes;
   if (!has_sent_head_) {
     const auto length = is_last ? std::optional(text.size()) : std::nullopt;
-    bytes = outbox.streams() ? make_head(start_of_stream(), std::nullopt, options)
+    bytes = outbox.streams() ? make_head(start_of_stream(path), std::nullopt, options)
                              : make_head(outbox.ending(path), length, options);
   }
   if (!options.head_only) {

@@ -26,8 +26,8 @@ function(policy_hash result text)
 endfunction()
 
 # The scripts become one module, so each may use the names of those before it.
-read_files(script dom.js api.js markdown.js settings.js tokens.js answer.js attachments.js
-           turn_view.js chat.js)
+read_files(script dom.js storage.js api.js markdown.js settings.js models.js tokens.js answer.js
+           text_files.js attachments.js turn_view.js conversations.js export.js chat.js)
 read_files(style theme.css layout.css conversation.css)
 read_files(template index.html)
 policy_hash(script_hash "${script}")

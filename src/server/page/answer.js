@@ -9,8 +9,9 @@ function newAnswer(choice, isJson) {
     calls: [],
     progress: 0, // of reading the prompt, from 0 to 1
     timings: null,
+    model: "", // that answered
     seed: null,
-    ending: null, // the finish_reason, or "stopped" or "failed"
+    ending: null, // the finish_reason, or "stopped", "failed" or "unfinished"
     error: "",
   };
 }
@@ -29,6 +30,7 @@ class AnswerBuilder {
     const { answer } = this;
     const choice = chunk.choices?.[0];
     if (choice?.index > 0) return;
+    answer.model = chunk.model ?? answer.model;
     answer.seed = chunk.seed ?? answer.seed;
     answer.timings = chunk.timings ?? answer.timings;
     if (chunk.prompt_progress) {

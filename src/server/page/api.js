@@ -21,8 +21,12 @@ async function callServer(path, key, options = {}) {
   );
 }
 
-async function fetchProperties(key) {
-  return (await callServer("props", key)).json();
+async function fetchModels(key) {
+  return (await (await callServer("v1/models", key)).json()).data;
+}
+
+async function fetchProperties(model, key) {
+  return (await callServer(`props?model=${encodeURIComponent(model)}`, key)).json();
 }
 
 /** Calls `onChunk` with each chunk of a streamed chat completion. `body` is JSON text. */

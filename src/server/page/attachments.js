@@ -1,10 +1,12 @@
-// Images and sounds for the next message. Each is {name, url}, where the URL holds the data.
+// The files for the next message. A text is {name, text}. An image or a sound is {name, url}, where
+// the URL holds the data.
 
 // What the server reads, and the longest side at which any other image is redrawn for it.
 const READABLE_IMAGE = /^image\/(png|jpeg|gif|bmp)$/;
 const REDRAWN_SIDE = 4096;
 
-const isImage = ({ url }) => url.startsWith("data:image/");
+const isText = (attachment) => "text" in attachment;
+const isImage = ({ url = "" }) => url.startsWith("data:image/");
 
 function readDataUrl(file) {
   return new Promise((resolve, reject) => {
@@ -26,9 +28,11 @@ async function redraw(file) {
 }
 
 /** A message's `content`. Most models were trained with the media before the text. */
-function contentOf(text, attachments = []) {
-  if (attachments.length === 0) return text;
-  const parts = attachments.map((attachment) =>
+function contentOf(question, attachments = []) {
+  const text = [...attachments.filter(isText).map(quoteFile), question].filter(Boolean).join("\n\n");
+  const media = attachments.filter((attachment) => !isText(attachment));
+  if (media.length === 0) return text;
+  const parts = media.map((attachment) =>
     isImage(attachment)
       ? { type: "image_url", image_url: { url: attachment.url } }
       : { type: "input_audio", input_audio: { data: attachment.url } },
@@ -36,10 +40,17 @@ function contentOf(text, attachments = []) {
   return text ? [...parts, { type: "text", text }] : parts;
 }
 
+function renderTextFile({ name, text }) {
+  const lines = text.trimEnd().split("\n").length;
+  const size = element("small", {}, lines === 1 ? "1 line" : `${lines} lines`);
+  const summary = element("summary", {}, element("bdi", {}, name), size);
+  return element("details", {}, summary, element("pre", { dir: "auto" }, text));
+}
+
 function renderAttachment(attachment, ...controls) {
   const { name, url } = attachment;
-  const shown = isImage(attachment)
-    ? element("img", { src: url, alt: name, title: name })
+  const shown = isText(attachment) ? renderTextFile(attachment)
+    : isImage(attachment) ? element("img", { src: url, alt: name, title: name })
     : element("span", { dir: "auto" }, name);
   return element("div", { className: "attachment" }, shown, ...controls);
 }
@@ -68,8 +79,6 @@ class Attachments {
 
   allow({ vision, audio } = {}) {
     this.kinds = [vision && "image", audio && "audio"].filter(Boolean);
-    this.picker.accept = this.kinds.map((kind) => `${kind}/*`).join();
-    byId("attach").hidden = this.kinds.length === 0;
   }
 
   take(event, { files }) {
@@ -81,18 +90,27 @@ class Attachments {
   async add(files) {
     notify("");
     ++this.reading;
+    const problems = [];
     for (const file of files) {
       try {
-        const kind = file.type.split("/")[0];
-        if (!this.kinds.includes(kind)) throw new Error("the model does not read such files.");
-        const asItIs = kind === "audio" || READABLE_IMAGE.test(file.type);
-        const url = await (asItIs ? readDataUrl(file) : redraw(file));
-        this.set([...this.items, { name: file.name, url }]);
+        const contents = await this.read(file);
+        this.set([...this.items, { name: file.name, ...contents }]);
       } catch (error) {
-        notify(`Cannot attach ${file.name}: ${error.message}`);
+        problems.push(`Cannot attach ${file.name}: ${error.message}`);
+        notify(problems.join("\n"));
       }
     }
     --this.reading;
+  }
+
+  /** A file's type comes from its name, and says little of text: a .ts file is "video/mp2t". */
+  async read(file) {
+    const kind = file.type.split("/")[0];
+    const isMedia = ["image", "audio"].includes(kind) && file.type !== "image/svg+xml";
+    if (!isMedia) return { text: await readTextFile(file) };
+    if (!this.kinds.includes(kind)) throw new Error("the model does not read such files.");
+    const asItIs = kind === "audio" || READABLE_IMAGE.test(file.type);
+    return { url: await (asItIs ? readDataUrl(file) : redraw(file)) };
   }
 
   set(items) {

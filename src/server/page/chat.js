@@ -1,17 +1,19 @@
-// The conversation, and the controls that drive it.
+// The open conversation, and the controls that drive it.
 
 class Chat {
   settings = new Settings();
   tokenCard = new TokenCard();
   attachments = new Attachments();
+  conversations = new Conversations(this);
+  models = new ModelPicker(() => this.onModelPicked());
   prompt = byId("prompt");
   scroller = byId("scroller");
-  saved = new Stored("sessionStorage", "turns");
   views = [];
   running = null; // the AbortController of the answer that is streaming
   drawIsDue = false;
   following = true; // the end of the conversation, until the reader scrolls away from it
   lastScrollTop = 0;
+  describedModel = ""; // whose properties are shown, or on their way
   serverHasSeed = false;
 
   constructor() {
@@ -20,11 +22,14 @@ class Chat {
       this.send();
     };
     byId("stop").onclick = () => this.stop();
-    byId("new-chat").onclick = () => this.clear();
+    for (const button of byId("export").querySelectorAll("button")) {
+      button.onclick = () =>
+        downloadConversation(this.conversation, this.settings.text("system"), button.value);
+    }
     byId("views").onchange = () => this.drawAll();
     this.prompt.oninput = () => this.fitPrompt();
     this.prompt.onkeydown = (event) => this.onPromptKey(event);
-    this.settings.keyField.onchange = () => this.loadProperties();
+    this.settings.keyField.onchange = () => this.loadModels();
     this.scroller.onscroll = () => this.onScroll();
     new ResizeObserver(() => this.follow()).observe(this.scroller);
     addEventListener("keydown", (event) => {
@@ -32,23 +37,62 @@ class Chat {
     });
     addEventListener("pagehide", () => this.stop());
 
-    for (const turn of this.saved.read([])) this.addTurn(turn);
+    this.drawAll();
+    this.conversations.start().then(() => this.loadModels());
+  }
+
+  get conversation() {
+    return this.conversations.current;
+  }
+
+  /** Draws the conversation that has just been opened. */
+  show() {
+    this.views = [];
+    byId("turns").replaceChildren();
+    for (const turn of this.conversation.turns) this.addView(turn);
+    this.following = true;
+    this.pickModel();
+  }
+
+  pickModel() {
+    this.models.pick(this.conversation.model);
     this.drawAll();
     this.loadProperties();
   }
 
-  async loadProperties() {
+  onModelPicked() {
+    this.conversation.model = this.models.name;
+    notify("");
+    this.pickModel();
+  }
+
+  async loadModels() {
     try {
-      const properties = await fetchProperties(this.settings.key);
-      const params = properties.default_generation_settings?.params ?? {};
-      setText(byId("model"), properties.model_alias);
-      this.settings.showDefaults(params);
-      this.attachments.allow(properties.modalities);
-      this.serverHasSeed = params.seed >= 0;
+      await this.models.load(this.settings.key);
       notify("");
+      this.pickModel();
     } catch (error) {
       notify(error.status === 401 ? "Enter this server's API key in the settings." : error.message);
       if (error.status === 401) this.settings.askForKey();
+    }
+  }
+
+  /** The picked model's defaults, and whether it reads images and sounds. */
+  async loadProperties() {
+    const { name } = this.models;
+    if (name === "" || name === this.describedModel) return;
+    this.describedModel = name;
+    try {
+      const properties = await fetchProperties(name, this.settings.key);
+      if (name !== this.describedModel) return;
+      const params = properties.default_generation_settings?.params ?? {};
+      this.settings.showDefaults(params);
+      this.attachments.allow(properties.modalities);
+      this.serverHasSeed = params.seed >= 0;
+    } catch (error) {
+      if (name !== this.describedModel) return;
+      this.describedModel = "";
+      notify(error.message);
     }
   }
 
@@ -96,47 +140,29 @@ class Chat {
     this.attachments.set([...attachments, ...this.attachments.items]);
     this.setPrompt([question, this.prompt.value].filter(Boolean).join("\n"));
     this.prompt.focus();
-    this.save();
-  }
-
-  clear() {
-    this.stop();
-    while (this.views.length > 0) this.removeLastTurn();
-    this.save();
-    this.prompt.focus();
+    this.conversations.save();
   }
 
   stop() {
     this.running?.abort();
   }
 
-  addTurn(turn) {
+  addView(turn) {
     const actions = { onRegenerate: () => this.regenerate(), onEdit: () => this.edit() };
     this.views.push(new TurnView(turn, actions));
     byId("turns").append(this.views.at(-1).node);
   }
 
   removeLastTurn() {
-    const { node, turn } = this.views.pop();
-    node.remove();
+    this.views.pop().node.remove();
     this.tokenCard.show(null);
-    return turn;
-  }
-
-  /** A turn that the server refused is left out, or it would be refused with every later one. */
-  history() {
-    const wasRefused = ({ ending, content }) => ending === "failed" && !content.text;
-    return this.views.flatMap(({ turn: { question, attachments, answer } }) => {
-      if (wasRefused(answer)) return [];
-      const reply = { role: "assistant", content: answer.content.text };
-      if (answer.reasoning.text) reply.reasoning_content = answer.reasoning.text;
-      return [{ role: "user", content: contentOf(question, attachments) }, reply];
-    });
+    return this.conversation.turns.pop();
   }
 
   async ask(question, attachments, choice) {
+    const { conversation } = this;
     const content = contentOf(question, attachments);
-    const messages = [...this.history(), { role: "user", content }];
+    const messages = [...messagesOf(conversation.turns), { role: "user", content }];
     const answer = newAnswer(choice, this.settings.text("json_schema") !== "");
     const builder = new AnswerBuilder(answer);
     const controller = new AbortController();
@@ -144,17 +170,20 @@ class Chat {
       if (this.running !== controller) return;
       if (!answer.ending) builder.finish(ending);
       this.setRunning(null);
-      this.save();
+      this.conversations.save(conversation);
     };
     // At once, since a page that is closing runs nothing later.
     controller.signal.onabort = () => end("stopped");
 
     notify("");
-    this.addTurn({ question, attachments, answer });
+    conversation.model = this.models.name;
+    conversation.turns.push({ question, attachments, answer });
+    this.addView(conversation.turns.at(-1));
     this.following = true;
     this.setRunning(controller);
+    this.conversations.save(conversation);
     try {
-      const body = this.settings.requestBody(messages, choice);
+      const body = this.settings.requestBody(conversation.model, messages, choice);
       await streamChat(body, this.settings.key, controller.signal, (chunk) => {
         if (!controller.signal.aborted) builder.add(chunk);
         this.drawSoon();
@@ -174,11 +203,6 @@ class Chat {
     this.draw(this.views.slice(-1));
   }
 
-  save() {
-    if (this.saved.write(this.views.map(({ turn }) => turn))) return;
-    notify("The browser cannot store this conversation, so reloading the page will lose it.");
-  }
-
   drawSoon() {
     if (this.drawIsDue) return;
     this.drawIsDue = true;
@@ -195,7 +219,7 @@ class Chat {
   }
 
   draw(views) {
-    for (const view of views) view.draw(document.body.dataset.view !== "text");
+    for (const view of views) view.draw(document.body.dataset.view !== "text", this.models.name);
     this.follow();
   }
 

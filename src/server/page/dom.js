@@ -47,30 +47,3 @@ function copyButton(getText) {
   return button;
 }
 
-/** One JSON value in the browser's "localStorage" or "sessionStorage", which may be blocked. */
-class Stored {
-  constructor(area, name) {
-    this.area = area;
-    this.key = `lockstep.v1.${name}`;
-  }
-
-  read(fallback) {
-    try {
-      return JSON.parse(window[this.area].getItem(this.key)) ?? fallback;
-    } catch {
-      return fallback;
-    }
-  }
-
-  /** Says whether there was room. If not, the older value is gone too. */
-  write(value) {
-    try {
-      window[this.area].removeItem(this.key);
-      window[this.area].setItem(this.key, JSON.stringify(value));
-      return true;
-    } catch {
-      return false;
-    }
-  }
-}
-

@@ -11,6 +11,10 @@ function jsonProblem(text) {
   }
 }
 
+function withSystem(system, messages) {
+  return system ? [{ role: "system", content: system }, ...messages] : messages;
+}
+
 class Settings {
   form = byId("settings");
   toggle = byId("toggle-settings");
@@ -51,7 +55,8 @@ class Settings {
 
   save() {
     this.check();
-    this.saved.write(Object.fromEntries(this.fields.map((field) => [field.name, field.value])));
+    const values = Object.fromEntries(this.fields.map((field) => [field.name, field.value]));
+    if (!this.saved.write(values)) notify("The browser cannot store these settings.");
     this.savedKey.write(this.key);
   }
 
@@ -76,13 +81,15 @@ class Settings {
     for (const field of this.fields.filter(({ type }) => type === "number")) {
       const value = params[field.name];
       // The server's numbers are single precision, where 0.8 is 0.800000012.
-      if (value >= 0) field.placeholder = Number.isInteger(value) ? value : +value.toPrecision(6);
+      const shown = value >= 0 && (Number.isInteger(value) ? value : +value.toPrecision(6));
+      field.dataset.unset ??= field.placeholder;
+      field.placeholder = shown === false ? field.dataset.unset : shown;
     }
   }
 
   /** The JSON text of a streamed request. `choice` selects the noise under a fixed seed. */
-  requestBody(messages, choice) {
-    const body = { top_logprobs: ALTERNATIVES };
+  requestBody(model, messages, choice) {
+    const body = { model, top_logprobs: ALTERNATIVES };
     for (const { name, type, dataset } of this.fields) {
       const text = this.text(name);
       if (text === "" || "own" in dataset) continue;
@@ -90,9 +97,8 @@ class Settings {
       else body[name] = name === "enable_thinking" ? text === "true" : text;
     }
     if (choice > 0) body.choice_index = choice;
-    const system = this.text("system");
     const fixed = {
-      messages: system ? [{ role: "system", content: system }, ...messages] : messages,
+      messages: withSystem(this.text("system"), messages),
       stream: true,
       logprobs: true,
       timings_per_token: true,

@@ -1,8 +1,13 @@
 // One turn on the screen: the user's message, and the answer with its figures.
 
-const ENDINGS = { length: "reached the token or context limit", stopped: "stopped" };
+const ENDINGS = {
+  length: "reached the token or context limit",
+  stopped: "stopped",
+  unfinished: "unfinished", // The page was closed, or another tab is still getting it.
+};
 
-function renderFigures({ timings, progress, ending, seed, choice }) {
+/** It names the model that answered, unless that is `pickedModel`. */
+function renderFigures({ timings, progress, ending, seed, choice, model }, pickedModel) {
   const figures = [];
   const add = (text, className = "") => figures.push(element("span", { className }, text));
   const count = timings?.predicted_n ?? 0;
@@ -18,6 +23,7 @@ function renderFigures({ timings, progress, ending, seed, choice }) {
   if (timings?.cache_n > 0) add(`${timings.cache_n} cached`);
   if (ending && seed !== null) add(choice > 0 ? `seed ${seed}, choice ${choice}` : `seed ${seed}`);
   if (ending in ENDINGS) add(ENDINGS[ending]);
+  if (model && model !== pickedModel) add(model, "model");
   return figures;
 }
 
@@ -38,6 +44,7 @@ class TurnView {
   error = element("p", { className: "error", role: "alert" });
   figures = element("div", { className: "figures" });
   asTokens = false;
+  pickedModel = "";
 
   /** `turn` has a `question`, an `answer`, and perhaps `attachments`. */
   constructor(turn, { onRegenerate, onEdit }) {
@@ -60,13 +67,13 @@ class TurnView {
       this.error,
       element("div", { className: "status" }, this.figures, actions),
     );
-    this.fold.ontoggle = () => this.draw(this.asTokens);
+    this.fold.ontoggle = () => this.draw(this.asTokens, this.pickedModel);
   }
 
-  draw(asTokens) {
+  draw(asTokens, pickedModel) {
     const { answer } = this.turn;
     const { reasoning, content, ending } = answer;
-    this.asTokens = asTokens;
+    Object.assign(this, { asTokens, pickedModel });
     this.node.setAttribute("aria-busy", !ending);
 
     this.fold.hidden = !reasoning.text;
@@ -78,7 +85,7 @@ class TurnView {
     drawPart(this.content, content, asTokens, answer.isJson ? renderJson : renderMarkdown);
     updateChildren(this.calls, answer.calls.map(({ name, text }) => renderListing(name, text)));
     setText(this.error, answer.error);
-    updateChildren(this.figures, renderFigures(answer));
+    updateChildren(this.figures, renderFigures(answer, pickedModel));
   }
 }
 
