@@ -2,7 +2,7 @@
 # Installs those Debian or Ubuntu packages of the named groups that are missing. On other systems
 # it does nothing, and CMake names whatever is missing.
 #
-#   scripts/packages.sh [program] [test] [browser] [sanitizers] [lint] [arm] [deb] [wheel]
+#   scripts/packages.sh [program] [test] [browser] [shells] [sanitizers] [lint] [arm] [deb] [wheel]
 set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
@@ -12,6 +12,7 @@ declare -A groups=(
     libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
   [test]='curl libgtest-dev locales python3-venv'
   [browser]='chromium-headless-shell fonts-dejavu-core'
+  [shells]='fish groff-base zsh'
   [sanitizers]='clang libclang-rt-dev lld'
   [lint]='clang-format clang-tidy-22 git shellcheck'
   [arm]='g++-aarch64-linux-gnu qemu-user'

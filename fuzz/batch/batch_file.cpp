@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "batch/format.h"
+#include "batch/input.h"
 #include "lockstep/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

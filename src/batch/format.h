@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "server/exchange.h"
 
@@ -23,6 +22,8 @@ struct BatchLine {
 
   std::size_t number = 0;  // from 1
   std::uint64_t hash = 0;  // of what it asks, and of its place among the requests
+  /// For a bare body, which earlier releases refused: the hash in the error that they stored.
+  std::optional<std::uint64_t> hash_when_refused;
   std::optional<std::string> custom_id;
   std::string url;
   std::string body;
@@ -31,12 +32,6 @@ struct BatchLine {
   /// Such as `line 3 ("request-2")`.
   std::string place() const;
 };
-
-constexpr std::size_t kMaxBatchLines = 2'000'000;
-
-/// Reads OpenAI's batch format. A bad line has a `problem`; a file without any good line is an
-/// Error that gives its `name`.
-std::vector<BatchLine> parse_batch(std::string_view bytes, std::string_view name);
 
 /// Format 1 has no context size, and its hash of the settings is shorter and covers less.
 constexpr int kBatchFormat = 2;

@@ -88,7 +88,8 @@ void BatchOutput::add_earlier_result(std::string_view text, std::span<const Batc
   if (index == lines.size()) {
     fail(ErrorKind::invalid_file, "{} has more results than the input's {}", path_, lines.size());
   }
-  if (stored.line_hash != lines[index].hash) {
+  const bool was_refused = stored.failed && stored.line_hash == lines[index].hash_when_refused;
+  if (stored.line_hash != lines[index].hash && !was_refused) {
     fail(ErrorKind::invalid_file, "{} answers another request than {} of the input", source,
          lines[index].place());
   }
@@ -98,7 +99,7 @@ void BatchOutput::add_earlier_result(std::string_view text, std::span<const Batc
     }
     earlier_stamps_.push_back(stored.stamp);
   }
-  if (stored.is_final) {
+  if (stored.is_final && !was_refused) {
     ++results_;
     failures_ += stored.failed ? 1 : 0;
   } else {

@@ -2,6 +2,7 @@
 
 #include "cli/command.h"
 
+#include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
@@ -15,11 +16,42 @@
 namespace lockstep::cli {
 namespace {
 
-/// llama.cpp has names such as -ctk, which CLI11 would read as -c with the value "tk".
-bool is_word_with_one_dash(std::string_view name) {
-  return name.size() > 2 && name[0] == '-' && std::isalpha(static_cast<unsigned char>(name[1])) &&
-         std::all_of(name.begin() + 2, name.end(),
-                     [](unsigned char letter) { return std::isalpha(letter) || letter == '-'; });
+constexpr std::size_t kHelpColumn = 36;
+
+bool is_letter(char c) { return ascii_lower(c) >= 'a' && ascii_lower(c) <= 'z'; }
+
+bool is_help_flag(std::string_view argument) { return argument == "-h" || argument == "--help"; }
+
+/// Such as -x or --some-name, but not -5, "- item" or "--".
+bool looks_like_flag(std::string_view argument) {
+  const std::size_t dashes = argument.find_first_not_of('-');
+  return (dashes == 1 || dashes == 2) && is_letter(argument[dashes]);
+}
+
+std::string_view without_dashes(std::string_view name) { return trim(name, "-"); }
+
+/// The end of the error for an unknown flag. Besides a slip, it finds the flag of a field in JSON,
+/// such as --max_tokens, and one that was cut short.
+std::string suggest_flag(std::string_view typed, const Flags& flags) {
+  std::vector<std::string_view> spellings = {"help"};
+  std::vector<std::string_view> meant = {"--help"};
+  const auto add = [&](std::string_view spelling, std::string_view name) {
+    spellings.push_back(spelling);
+    meant.push_back(name);
+  };
+  for (const Flag& flag : flags) {
+    if (is_positional(flag)) continue;
+    for (const std::string_view name : names_of(flag)) add(without_dashes(name), name);
+  }
+  for (const Flag& flag : flags) {
+    if (flag.option.empty() || is_positional(flag)) continue;
+    add(flag.option, names_of(flag).back());
+    const auto* row = options::table<Params>().find(flag.option);
+    for (const std::string_view alias : words(row != nullptr ? row->aliases : "")) {
+      add(alias, names_of(flag).back());
+    }
+  }
+  return did_you_mean(without_dashes(typed), spellings, meant);
 }
 
 /// One command's flags, as CLI11 options.
@@ -30,16 +62,16 @@ class FlagSet {
   }
 
   /// Gives CLI11 the long name of each flag that it cannot read, and an empty value for one that
-  /// is left out.
+  /// is left out. An unknown flag is reported here, before the errors that follow from it.
   void respell(std::vector<std::string>& arguments) const {
     for (std::size_t at = 0; at < arguments.size() && arguments[at] != "--"; ++at) {
       std::string& argument = arguments[at];
       const auto known = by_name_.find(argument);
-      if (is_word_with_one_dash(argument)) {
-        if (known == by_name_.end()) throw UsageError("unknown flag " + argument);
-        argument = known->second->get_name();
+      if (known == by_name_.end()) {
+        check_is_no_flag_or_has_value(argument);
+        continue;
       }
-      if (known == by_name_.end()) continue;
+      if (is_word_with_one_dash(argument)) argument = known->second->get_name();
       const std::string& value_name = by_option_.at(known->second)->value_name;
       if (value_name.empty()) continue;
       ++at;
@@ -64,15 +96,25 @@ class FlagSet {
   }
 
  private:
+  /// A flag may have its value attached, as in --temp=0 and -n8.
+  void check_is_no_flag_or_has_value(const std::string& argument) const {
+    if (!looks_like_flag(argument) || is_help_flag(argument)) return;
+    const std::string name = argument.substr(0, argument.find('='));
+    const bool is_long = argument[1] == '-';
+    if (!is_word_with_one_dash(argument) && by_name_.contains(is_long ? name : name.substr(0, 2))) {
+      return;
+    }
+    throw UsageError(fmt::format("unknown flag {}{}", name, suggest_flag(name, flags_)));
+  }
+
   void add(const Flag& flag) {
-    const std::vector<std::string> all_names = CLI::detail::split_names(flag.names);
     std::string names;
     std::string help = flag.help;
-    for (const std::string& name : all_names) {
+    for (const std::string_view name : names_of(flag)) {
       if (is_word_with_one_dash(name)) {
         help += fmt::format(" (also {})", name);
       } else {
-        names += names.empty() ? name : "," + name;
+        names.append(names.empty() ? "" : ",").append(name);
       }
     }
     CLI::Option* option = flag.value_name.empty()
@@ -85,7 +127,7 @@ class FlagSet {
     }
     if (option->get_positional()) return;
     option->take_all();
-    for (const std::string& name : all_names) by_name_[name] = option;
+    for (const std::string_view name : names_of(flag)) by_name_[std::string(name)] = option;
   }
 
   CLI::App& app_;
@@ -94,73 +136,143 @@ class FlagSet {
   std::map<std::string, const CLI::Option*> by_name_;
 };
 
-/// Every command takes -t and -v, whether or not it has a use for threads.
-Flags with_common_flags(Flags flags, EngineOptions& unused) {
-  if (std::ranges::count(flags, "threads", &Flag::option) == 0) {
-    flags = flags + in_group("Options", flags_for(unused, {"threads"}));
+/// `group` is null for the program itself.
+void print_commands(const CommandEntry* group) {
+  const std::string name = group != nullptr ? fmt::format("lockstep {}", group->name) : "lockstep";
+  std::string text = fmt::format("{}\nUsage: {} COMMAND [OPTIONS]\n\nCommands:\n",
+                                 group != nullptr ? group->summary : kProgramSummary, name);
+  for (const CommandEntry* entry : commands_in(group)) {
+    text += fmt::format("  {:<14}{}\n", entry->word(), entry->summary);
   }
-  flags.push_back({"-v,--verbose", "", "Show the library's notices",
-                   [](const std::string&) { show_log(LogLevel::debug); }});
-  return flags;
+  text += fmt::format("\n`{} COMMAND --help` lists a command's flags.\n", name);
+  if (group == nullptr) text += "`lockstep --version` prints the release.\n";
+  print(text);
 }
 
-struct Chosen {
-  const CommandEntry* entry = nullptr;
-  CLI::App* app = nullptr;
+const CommandEntry& find_command(const CommandEntry* group, const std::string& typed) {
+  std::vector<std::string_view> spellings;
+  std::vector<std::string_view> meant;
+  for (const CommandEntry* entry : commands_in(group)) {
+    std::vector<std::string_view> names = words(entry->aliases);
+    names.insert(names.begin(), entry->word());
+    if (std::ranges::count(names, typed) > 0) return *entry;
+    spellings.insert(spellings.end(), names.begin(), names.end());
+    meant.resize(spellings.size(), entry->name);
+  }
+  spellings.emplace_back("version");
+  meant.emplace_back("--version");
+  const std::string suggestion = did_you_mean(without_dashes(typed), spellings, meant);
+  throw UsageError(fmt::format(
+      "{} is not a command{}", typed,
+      suggestion.empty() && looks_like_flag(typed) ? "; flags go after the command" : suggestion));
+}
+
+/// Null if it printed the help.
+std::unique_ptr<Command> parse_flags(const CommandEntry& entry,
+                                     std::vector<std::string> arguments) {
+  CLI::App app(std::string(entry.summary), fmt::format("lockstep {}", entry.name));
+  app.allow_extras();
+  app.get_formatter()->column_width(kHelpColumn);
+  std::unique_ptr<Command> command = entry.make();
+  const FlagSet flags(app, command->all_flags());
+  flags.respell(arguments);
+  std::reverse(arguments.begin(), arguments.end());
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  std::vector<std::string> extra = app.remaining();
+  if (const auto mark = std::ranges::find(extra, "--"); mark != extra.end()) extra.erase(mark);
+  flags.apply();
+  if (!extra.empty()) command->take_extra(extra);
+  return command;
+}
+
+/// The parser answers `help` itself. This gives it a place among the commands.
+class HelpCommand : public Command {
+ public:
+  Flags flags() override {
+    return {{"COMMAND", "COMMAND", "The command to describe", [](const std::string&) {}}};
+  }
+  void run() override { print_commands(nullptr); }
 };
-
-/// Adds every command to `root`, and finds the one that the first arguments name.
-Chosen add_commands(CLI::App& root, std::span<const CommandEntry> entries,
-                    std::span<const std::string> arguments) {
-  Chosen chosen;
-  for (const CommandEntry& entry : entries) {
-    const std::vector<std::string> words = CLI::detail::split(std::string(entry.name), ' ');
-    CLI::App* parent = words.size() > 1 ? root.get_subcommand(words.front()) : &root;
-    CLI::App* app =
-        parent->require_subcommand(1)->add_subcommand(words.back(), std::string(entry.summary));
-    if (entry.make != nullptr && arguments.size() >= words.size() &&
-        std::equal(words.begin(), words.end(), arguments.begin())) {
-      chosen = {&entry, app};
-    }
-  }
-  return chosen;
-}
 
 }  // namespace
 
-std::unique_ptr<Command> parse_command_line(std::span<const CommandEntry> entries,
-                                            std::vector<std::string> arguments) {
-  CLI::App root("Runs language models locally. The same request and seed give the same tokens.",
-                "lockstep");
-  root.set_version_flag("--version", fmt::format("lockstep {}", version()));
-  root.get_formatter()->column_width(36);
-
-  const Chosen chosen = add_commands(root, entries, arguments);
-  std::unique_ptr<Command> command = chosen.entry != nullptr ? chosen.entry->make() : nullptr;
-  EngineOptions unused;
-  const FlagSet flags(command ? *chosen.app : root,
-                      command ? with_common_flags(command->flags(), unused) : Flags());
-  flags.respell(arguments);
-
-  std::reverse(arguments.begin(), arguments.end());
-  try {
-    root.parse(arguments);
-  } catch (const CLI::CallForHelp&) {
-    print(root.help());
-    return nullptr;
-  } catch (const CLI::CallForVersion& request) {
-    print_line(request.what());
-    return nullptr;
-  } catch (const CLI::ParseError& error) {
-    if (command) throw UsageError(error.what());
-  }
-  if (!command) {
-    const std::vector<std::string> unknown = root.remaining(true);
-    throw UsageError(unknown.empty() ? "a command is needed"
-                                     : fmt::format("{} is not a command", unknown.front()));
-  }
-  flags.apply();
-  return command;
+bool is_word_with_one_dash(std::string_view name) {
+  return name.size() > 2 && name[0] == '-' && is_letter(name[1]) &&
+         std::ranges::all_of(name, [](char c) { return is_letter(c) || c == '-'; });
 }
+
+std::string did_you_mean(std::string_view typed, const std::vector<std::string_view>& spellings,
+                         const std::vector<std::string_view>& meant) {
+  auto found = std::ranges::find(spellings, closest_spelling(typed, spellings));
+  if (found == spellings.end() && typed.size() >= 3) {
+    found = std::ranges::find_if(spellings, [&](auto whole) { return whole.starts_with(typed); });
+  }
+  if (found == spellings.end()) return "";
+  return fmt::format("; did you mean {}?", meant[found - spellings.begin()]);
+}
+
+std::string stray_arguments(std::span<const std::string> arguments) {
+  return fmt::format("unexpected argument{}: {}", arguments.size() > 1 ? "s" : "",
+                     fmt::join(arguments, " "));
+}
+
+void Command::take_extra(std::span<const std::string> arguments) {
+  throw UsageError(stray_arguments(arguments));
+}
+
+Flags Command::all_flags() {
+  Flags all = flags();
+  if (std::ranges::count(all, "threads", &Flag::option) == 0) {
+    static EngineOptions unused;
+    all = all + in_group("Options", flags_for(unused, {"threads"}));
+  }
+  all.push_back({"-v,--verbose", "", "Show the library's notices",
+                 [](const std::string&) { show_log(LogLevel::debug); }});
+  return all;
+}
+
+std::vector<const CommandEntry*> commands_in(const CommandEntry* group) {
+  const std::string start = group != nullptr ? std::string(group->name) + " " : "";
+  std::vector<const CommandEntry*> found;
+  for (const CommandEntry& entry : all_commands()) {
+    if (entry.name == start + std::string(entry.word())) found.push_back(&entry);
+  }
+  return found;
+}
+
+std::unique_ptr<Command> parse_command_line(std::vector<std::string> arguments) {
+  const CommandEntry* entry = nullptr;
+  bool wants_help = false;
+  auto next = arguments.begin();
+  for (; next != arguments.end() && (entry == nullptr || entry->make == nullptr); ++next) {
+    if (entry == nullptr && *next == "--version") {
+      print_line(fmt::format("lockstep {}", version()));
+      return nullptr;
+    }
+    // In `help help` and `help --help`, the subject is that command itself.
+    if (wants_help && entry == nullptr && is_help_flag(*next)) *next = "help";
+    if (!wants_help && (*next == "help" || is_help_flag(*next))) {
+      wants_help = true;
+    } else {
+      entry = &find_command(entry, *next);
+    }
+  }
+  if (entry != nullptr && entry->make != nullptr) {
+    arguments.erase(arguments.begin(), next);
+    return parse_flags(*entry, wants_help ? std::vector<std::string>{"--help"} : arguments);
+  }
+  if (!wants_help) throw UsageError("a command is needed");
+  print_commands(entry);
+  return nullptr;
+}
+
+std::unique_ptr<Command> make_help() { return std::make_unique<HelpCommand>(); }
 
 }  // namespace lockstep::cli

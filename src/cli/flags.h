@@ -3,6 +3,8 @@
 
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +25,9 @@ inline Flags operator+(Flags first, const Flags& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
+
+inline std::vector<std::string_view> names_of(const Flag& flag) { return words(flag.names, ","); }
+inline bool is_positional(const Flag& flag) { return !flag.names.starts_with('-'); }
 
 /// The flags of a struct's options: all of them, or those with these names or in these groups.
 template <class Struct>
@@ -69,6 +74,24 @@ inline Flags watched(Flags flags,
     };
   }
   return flags;
+}
+
+/// `flags`, after a positional argument that does what their -m does. Both at once are an error,
+/// since the argument may then be a stray one.
+inline Flags with_positional_model(Flags flags) {
+  Flag& named = *std::ranges::find(flags, "model", &Flag::option);
+  const auto first_form = std::make_shared<std::string>();
+  const auto as_form = [first_form, apply = named.apply](const std::string& form) {
+    return [=](const std::string& value) {
+      if (first_form->empty()) *first_form = form;
+      if (*first_form != form) {
+        throw UsageError(fmt::format("the model is given twice, once as {}", value));
+      }
+      apply(value);
+    };
+  };
+  named.apply = as_form("flag");
+  return Flags{{"MODEL", "MODEL", "The same as -m", as_form("argument")}} + flags;
 }
 
 }  // namespace lockstep::cli

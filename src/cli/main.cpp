@@ -24,7 +24,12 @@ constexpr CommandEntry kCommands[] = {
     {"embed", "Print the embeddings of texts", make_embed},
     {"rerank", "Order documents by their relevance to a query", make_rerank},
     {"pull", "Download a model and print its path", make_pull},
-    {"list", "List the models in the Hugging Face cache", make_list},
+    {"list", "List the installed models", make_list, "ls"},
+    {"show", "Show the facts of an installed model", make_show},
+    {"rm", "Remove installed models", make_rm, "remove"},
+#ifdef LOCKSTEP_DOWNLOADS
+    {"ps", "List the models that a running server has loaded", make_ps},
+#endif
     {"convert", "Write a model as a GGUF file", make_convert},
     {"info", "Show a model's facts, its memory by part, and whether it fits", make_info},
     {"perplexity", "Measure the quality of a quantisation", make_perplexity},
@@ -34,6 +39,9 @@ constexpr CommandEntry kCommands[] = {
     {"grammar", "Work with JSON Schemas and grammars", nullptr},
     {"grammar check", "Say which texts a schema or grammar accepts", make_grammar_check},
     {"grammar gbnf", "Print a JSON Schema as a GBNF grammar", make_grammar_gbnf},
+    {"completions", "Print the completion script for a shell", make_completions, "completion"},
+    {"manual", "Print the man page, in roff", make_manual, "man"},
+    {"help", "List the commands, or a command's flags", make_help},
 };
 
 enum ExitStatus { success = 0, failure = 1, wrong_usage = 2 };
@@ -43,7 +51,7 @@ ExitStatus run_program(std::vector<std::string> arguments) {
   remove_temporaries_on_signal();
   show_log(LogLevel::warning);
   try {
-    if (const auto command = parse_command_line(kCommands, std::move(arguments))) command->run();
+    if (const auto command = parse_command_line(std::move(arguments))) command->run();
     return success;
   } catch (const OutputClosed&) {
     return success;
@@ -60,6 +68,9 @@ ExitStatus run_program(std::vector<std::string> arguments) {
 }
 
 }  // namespace
+
+std::span<const CommandEntry> all_commands() { return kCommands; }
+
 }  // namespace lockstep::cli
 
 int main(int count, char** arguments) try {

@@ -129,6 +129,8 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   set(CURLOPT_NOPROGRESS, 0L);
   if (!settings_.ca_file.empty()) set(CURLOPT_CAINFO, settings_.ca_file.c_str());
   if (!settings_.ca_folder.empty()) set(CURLOPT_CAPATH, settings_.ca_folder.c_str());
+  if (!settings_.unix_socket.empty()) set(CURLOPT_UNIX_SOCKET_PATH, settings_.unix_socket.c_str());
+  if (settings_.avoids_proxy) set(CURLOPT_PROXY, "");
   if (request.from_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.from_byte).c_str());
   if (!settings_.token.empty() && origin_of(url) == origin_of(settings_.endpoint)) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

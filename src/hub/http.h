@@ -1,4 +1,4 @@
-// An HTTP client over libcurl, for the hub.
+// An HTTP client over libcurl, for the hub and for `lockstep ps`.
 #pragma once
 
 #include <chrono>

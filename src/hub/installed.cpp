@@ -249,16 +249,24 @@ std::string InstalledModels::suggest(std::string_view name) const try {
   fail_in_cache(error);
 }
 
+void InstalledModels::fail_as_unknown(std::string_view name) const {
+  const std::string similar = suggest(name);
+  fail(ErrorKind::not_found, "no installed model is named '{}'{}", name,
+       similar.empty() ? "" : "; did you mean " + similar + "?");
+}
+
+InstalledModel InstalledModels::get(std::string_view name) const {
+  std::optional<InstalledModel> model = find(name);
+  if (!model) fail_as_unknown(name);
+  return std::move(*model);
+}
+
 InstalledModel InstalledModels::remove(std::string_view name) const try {
   const std::vector<LocalRepository> all = repositories();
   const std::vector<Candidate> found =
       reader_->match(all, name, Closeness::without_gguf, with_quant);
   if (found.size() > 1) fail_as_ambiguous(name, found);
-  if (found.empty()) {
-    const std::string similar = suggest(name);
-    fail(ErrorKind::not_found, "no installed model is named '{}'{}", name,
-         similar.empty() ? "" : "; did you mean " + similar + "?");
-  }
+  if (found.empty()) fail_as_unknown(name);
   const Candidate& doomed = found.front();
   const bool is_last = reader_->models_of(*doomed.repository).size() == 1;
   delete_model(*doomed.repository, doomed.files, is_last, all);

@@ -54,6 +54,8 @@ class InstalledModels {
   /// A name that fits several models is an invalid_argument error that lists them. One repository's
   /// quantisations are not such a case, since the usual one is chosen.
   std::optional<InstalledModel> find(std::string_view name) const;
+  /// The same, but an unknown name is a not_found error, with any suggestion.
+  InstalledModel get(std::string_view name) const;
 
   /// For a name that find() does not know: the models that it may have meant, as in "a or b". They
   /// are the other quantisations of its repository, or those of a similar name. It may be empty.
@@ -69,6 +71,7 @@ class InstalledModels {
   class Reader;
 
   std::vector<LocalRepository> repositories() const;
+  [[noreturn]] void fail_as_unknown(std::string_view name) const;
 
   std::filesystem::path folder_;
   std::shared_ptr<Reader> reader_;

@@ -32,6 +32,9 @@ struct Settings {
   long download_timeout_s = 0;  // the longest silence, not the whole transfer
   std::string ca_file;
   std::string ca_folder;
+  // These are for asking a server of our own, and not the hub.
+  std::string unix_socket;  // to connect to, in place of the endpoint's host
+  bool avoids_proxy = false;
 };
 
 Settings read_settings();

@@ -7,6 +7,7 @@ import re
 import select
 import struct
 import subprocess
+import tempfile
 import termios
 import time
 
@@ -15,8 +16,15 @@ CTRL_C, CTRL_D = "\x03", "\x04"
 UP, LEFT = "\x1b[A", "\x1b[D"
 
 
+def pasted(text):
+    """What a terminal in bracketed paste mode sends for this text."""
+    return f"\x1b[200~{text}\x1b[201~"
+
+
 class Terminal:
-    def __init__(self, *command):
+    def __init__(self, *command, state=None):
+        """`state` is the folder for a chat's history; by default a fresh one."""
+        self.state = tempfile.TemporaryDirectory()
         self.master, slave = pty.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
         self.process = subprocess.Popen(
@@ -24,7 +32,7 @@ class Terminal:
             stdin=slave,
             stdout=slave,
             stderr=slave,
-            env=os.environ | {"TERM": "xterm"},
+            env=os.environ | {"TERM": "xterm", "XDG_STATE_HOME": str(state or self.state.name)},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
         )
@@ -38,6 +46,7 @@ class Terminal:
         self.process.kill()
         self.process.wait()
         os.close(self.master)
+        self.state.cleanup()
 
     def type(self, keys):
         os.write(self.master, keys.encode())

@@ -189,12 +189,57 @@ def test_a_batch_in_which_every_request_fails_is_a_failure(batch):
         (b"\n \n", "no requests"),
         (json.dumps([chat("a")], indent=2).encode(), "each line must be an object"),
         (json.dumps(chat("a")).encode("utf-16"), "save it as UTF-8"),
-        (b'{"prompt": "Hi"}', "custom_id"),
+        (b'{"question": "Hi"}', "custom_id"),
+        ("Hi\nthere".encode("utf-16-le"), "save it as UTF-8"),
     ],
 )
 def test_a_file_of_another_kind_is_refused_before_any_output(batch, content, cause):
     assert batch.write(content).run(status=1) is None
     assert cause in batch.stderr
+
+
+def test_plain_lines_and_bare_bodies_are_their_full_forms_and_resume(batch):
+    def user(text):
+        return {"messages": [{"role": "user", "content": text}]}
+
+    prompts = ["Name a river.", "[1] Why?", 'Mend {"a": 1}', '"To be" or not']
+    bodies = [
+        ("/v1/chat/completions", user("Hi") | {"temperature": 0}),
+        ("/v1/completions", {"prompt": "Once"}),
+        ("/v1/responses", {"input": "Hi"}),
+    ]
+    full = [("/v1/chat/completions", user(text)) for text in prompts] + bodies
+    lines = [request(f"prompt-{n}", url, **body) for n, (url, body) in enumerate(full, 1)]
+    expected = batch.write(*lines, request("own", "/v1/completions", prompt="x")).run("-n", 4)
+    assert expected.count(b'"status_code":200') == 8
+
+    short = [f"{text}\r\n".encode() for text in prompts] + [body for _, body in bodies]
+    batch.write(*short[:2]).run("-n", 4, "--overwrite")
+    assert batch.write(*short, {"custom_id": "own", "prompt": "x"}).run("-n", 4) == expected
+    assert "Resuming after 2" in batch.stderr and "taken as a prompt" in batch.stderr
+
+
+def test_damaged_json_is_never_taken_for_a_prompt(batch):
+    damaged = [b'{"prompt": "cu', b'ompt": "cut"}', b"{'prompt': 'x'}", b'[{"a": 1},', b"}", b"[1]"]
+    damaged += [b'  "role": "user",', b'{"question": "x"}']
+    results = batch.write(b"Fine.", *damaged).results("-n", 1)
+    assert [result["error"] is None for result in results] == [True] + [False] * len(damaged)
+    as_text = batch.bodies("-n", 1, "--text", "--url", "/v1/completions", "--overwrite")
+    assert [body["object"] for body in as_text] == ["text_completion"] * len(results)
+    stray = batch.write(b"stray words", chat("a")).results("--overwrite")[0]
+    assert stray["error"]["code"] == "invalid_json_line"
+
+
+def test_plain_lines_go_to_an_embedder(batch, fixtures):
+    [body] = batch.write(b"a kettle").bodies("--embedding", fixtures / "embedders/bert")
+    assert body["data"][0]["object"] == "embedding"
+
+
+def test_a_bare_body_that_an_earlier_release_refused_is_now_answered(batch):
+    # That release hashed it as it does any line that is no request.
+    batch.write(b"{", chat("a")).run()
+    first, _ = batch.write({"prompt": "x", "max_tokens": 1}, chat("a")).results()
+    assert first["response"]["status_code"] == 200 and "Resuming after 1" in batch.stderr
 
 
 def test_a_file_as_editors_save_it_gives_the_same_output(batch, lockstep, tiny):

@@ -2,9 +2,10 @@
 
 import json
 import re
+import shutil
 
 import pytest
-from terminal import CTRL_C, CTRL_D, LEFT, UP, Terminal
+from terminal import CTRL_C, CTRL_D, LEFT, UP, Terminal, pasted
 
 STATISTICS = r"\[prompt: (\d+) tokens(?: \((\d+) cached\))?.*tokens/s.*\]"
 
@@ -20,10 +21,10 @@ def say(terminal, keys):
     return prompt_sizes(terminal.expect(STATISTICS))[0]
 
 
-def command(terminal, name):
+def command(terminal, name, reply=None):
     terminal.wait_for_line_editor()
     terminal.type(name + "\r")
-    terminal.expect(name)
+    terminal.expect(reply or name)
 
 
 def test_ctrl_c_stops_the_answer_and_not_the_program(lockstep, tiny):
@@ -96,6 +97,110 @@ def test_a_tool_result_is_read_and_answered(lockstep, tiny):
     assert len(prompt_sizes(done.stderr)) == 2
 
 
-@pytest.mark.parametrize("lines", ["/undo\n", "q" * 100 + "\n"])
+@pytest.mark.parametrize("lines", ["/undo\n", "/unknown\n", "q" * 100 + "\n"])
 def test_a_failed_turn_ends_a_script(lockstep, tiny, lines):
     assert lockstep("chat", "-m", tiny, "-c", 64, stdin=lines, status=1).stdout == ""
+
+
+def saved_messages(path):
+    return [message["content"] for message in json.loads(path.read_text())["messages"]]
+
+
+def test_a_pasted_block_is_one_message(lockstep, scripted, tmp_path):
+    with Terminal(lockstep.path, "chat", scripted("Yes."), "-c", 512) as terminal:
+        assert "\x1b[?2004h" in terminal.expect("2004h")
+        say(terminal, "see " + pasted("a\r\n\r\n\tñ \\\rb\r") + "?")
+        say(terminal, pasted("/bye\r/clear\r"))
+        say(terminal, pasted("C:\\"))
+        say(terminal, "/etc/hosts is what?")
+        command(terminal, "/system " + pasted("s\rt"), "is set")
+        command(terminal, f"/save {tmp_path}/chat", "Saved")
+        command(terminal, "/bye", "2004l")
+        assert terminal.exit_status() == 0
+    sent = ["see a\n\n\tñ \\\nb\n?", "/bye\n/clear", "C:\\", "/etc/hosts is what?"]
+    assert saved_messages(tmp_path / "chat")[::2] == sent
+    assert json.loads((tmp_path / "chat").read_text())["system_prompt"] == "s\nt"
+
+
+def test_history_lasts_in_a_private_and_bounded_file(lockstep, scripted, fixtures, tmp_path):
+    chat = [lockstep.path, "chat", scripted("Yes.")]
+    history = tmp_path / "lockstep/history"
+    with Terminal(*chat, state=tmp_path) as terminal:
+        first = say(terminal, "qq\\\rqñq")
+        command(terminal, "/help", "/bye")
+    assert history.read_bytes() == (fixtures / "chat/history-v1.txt").read_bytes()
+    assert history.stat().st_mode & 0o077 == history.parent.stat().st_mode & 0o077 == 0
+
+    header, *entries = history.read_text().splitlines()
+    history.write_text("\r\n".join([header, *['"old"'] * 1000, *entries]))
+    with Terminal(*chat, state=tmp_path) as terminal:
+        assert say(terminal, UP + UP) == first
+    kept = history.read_text()
+    assert kept.splitlines()[-3:] == [*entries, entries[0]] and kept.count("\n") == 1001
+
+    with Terminal(*chat, "--no-history", state=tmp_path) as terminal:
+        assert say(terminal, UP + "q") < first
+    lockstep(*chat[1:], stdin="piped\n", env={"XDG_STATE_HOME": tmp_path})
+    assert history.read_text() == kept
+    history.write_text("lockstep history 2\n")
+    with Terminal(*chat, state=tmp_path) as terminal:
+        terminal.expect("warning: .*history is not kept")
+        say(terminal, "q")
+    assert history.read_text() == "lockstep history 2\n"
+
+
+def test_a_saved_conversation_goes_on_as_the_unbroken_one(lockstep, tiny, tmp_path):
+    (tmp_path / "a b.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
+    start = "/system Be brief.\n/set parameter num_predict 9\n/set regex [a-z]+\n/set seed=3\n"
+    start += f"/set temp 0\n/set temp default\n/read '{tmp_path}/a b.txt'\nhi\n/save ~/chat\n"
+    home = {"HOME": tmp_path}
+    first, second = lockstep("chat", tiny, stdin=start + "more\n", env=home).stdout.split()
+    assert saved_messages(tmp_path / "chat") == ["one\ntwo\n\nhi", first]
+    flags = ["-sys", "Be brief.", "-n", 9, "--regex", "[a-z]+", "--seed", 3]
+    assert lockstep("run", tiny, "one\ntwo\n\nhi", *flags).stdout == first
+    again = lockstep("chat", tiny, stdin="/load ~/chat\nmore\n/save ~/chat\n", env=home)
+    assert again.stdout.split() == [second] and len(saved_messages(tmp_path / "chat")) == 4
+
+
+def test_a_conversation_of_each_version_loads_whole(lockstep, tiny, fixtures, tmp_path):
+    released = fixtures / "chat/conversation-v1.json"
+    (tmp_path / "in").write_bytes(b"\xef\xbb\xbf" + released.read_bytes().replace(b"\n", b"\r\n"))
+    lockstep("chat", tiny, stdin=f"/load {tmp_path}/in\n/save {tmp_path}/out\n")
+    expected = json.loads(released.read_text()) | {"model": str(tiny)}
+    assert json.loads((tmp_path / "out").read_text()) == expected
+
+
+def test_a_failed_command_loses_nothing(lockstep, scripted, tmp_path):
+    notes, newer = tmp_path / "notes.json", tmp_path / "newer"
+    notes.write_text("{}")
+    newer.write_text('{"format": "lockstep-chat", "version": 2}')
+    other = scripted("Other.")
+    (shutil.copytree(other, tmp_path / "broken") / "tokenizer.json").write_text("{")
+    failures = [
+        ("/sav x", "did you mean /save"),
+        ("/nothing", "/help lists"),
+        ("/clear all", "takes nothing"),
+        ("/load", "needs a file"),
+        (f"/save {notes}", "not a saved conversation"),
+        (f"/save {newer}", "version 2"),
+        (f"/save {tmp_path}", "not a saved conversation"),
+        (f"/load {notes}", "not a saved conversation"),
+        (f"/read {tmp_path}/absent", "absent"),
+        ("/set temprature 1", "did you mean temperature"),
+        ("/set top_p warm", "warm"),
+        ("/set n_choices 2", "one answer"),
+        (f"/model {tmp_path}/absent.gguf", "absent.gguf"),
+        (f"/model {tmp_path}/broken", "tokenizer.json"),
+        ("q" * 300, "256"),
+    ]
+    with Terminal(lockstep.path, "chat", scripted("Yes."), "-c", 256) as terminal:
+        say(terminal, "q")
+        command(terminal, f"/read {notes}", "goes before")
+        for entry, cause in failures:
+            command(terminal, entry, f"error: .*{cause}")
+        say(terminal, "r")
+        command(terminal, f"/model {other}", "with a context")
+        say(terminal, "s")
+        command(terminal, f"/save {tmp_path}/chat", "Saved")
+    assert saved_messages(tmp_path / "chat") == ["q", "Yes.", "{}\n\nr", "Yes.", "s", "Other."]
+    assert notes.read_text() == "{}"

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 COMMANDS = ["run", "chat", "verify", "pull", "list", "convert", "info", "perplexity", "bench"]
-COMMANDS += ["tokenize", "template", "grammar check", "grammar gbnf"]
+COMMANDS += ["tokenize", "template", "grammar check", "grammar gbnf", "rm", "ps", "show"]
 
 
 def test_version(lockstep):
@@ -21,6 +21,7 @@ def test_each_command_is_listed_and_has_help(lockstep, command):
     done = lockstep(*parents, name, "--help")
     assert f"lockstep {command} [OPTIONS]" in done.stdout
     assert done.stderr == ""
+    assert lockstep("help", *parents, name).stdout == done.stdout
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -38,6 +39,21 @@ def test_the_manual_has_every_flag(lockstep, fixtures, command):
     [
         ("", "a command is needed"),
         ("walk", "walk is not a command"),
+        ("sevre", "did you mean serve?"),
+        ("help conver", "did you mean convert?"),
+        ("grammar chek", "did you mean grammar check?"),
+        ("--verison", "did you mean --version?"),
+        ("-m x run", "flags go after the command"),
+        ("run --tmep 0 hi", "--tmep; did you mean --temp?"),
+        ("run hi -temp 0", "did you mean --temp?"),
+        ("run hi --top_k=1", "did you mean --top-k?"),
+        ("run hi --max-tokens 1", "did you mean --n-predict?"),
+        ("batch --inptu x", "did you mean --input?"),
+        ("list one two -- three", "unexpected arguments: one two three"),
+        ("run one two -n 1 three", "unexpected arguments: two three"),
+        ("chat one -m two", "twice"),
+        ("rm", "NAME"),
+        ("completions csh", "bash, zsh, fish"),
         ("grammar", "a command is needed"),
         ("run hi --no-such-flag", "--no-such-flag"),
         ("run hi -ngl many", "--gpu-layers"),

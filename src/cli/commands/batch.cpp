@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "batch/input.h"
 #include "cli/flags.h"
 #include "cli/service_flags.h"
 #include "cli/terminal/output.h"
@@ -18,7 +19,8 @@ class BatchCommand : public Command {
     const Flags own = {
         {.names = "-i,--input",
          .value_name = "FILE",
-         .help = "Requests in OpenAI's batch format, one on each line; - is standard input",
+         .help = "One request on each line: in OpenAI's batch format, as a bare body, or as a "
+                 "plain prompt. - is standard input",
          .apply = store(input_),
          .required = true},
         {.names = "-o,--output",
@@ -28,8 +30,14 @@ class BatchCommand : public Command {
          .required = true},
         {"--overwrite", "", "Start again, in place of the results that the output holds",
          assign(existing_, batch::BatchOutput::Existing::overwrite)},
+        {"--url", "ROUTE", "The route for bare bodies and plain prompts. Unset goes by their form",
+         store(lines_.url)},
+        {"--text", "", "Take every line as a plain prompt, even one that looks like JSON",
+         assign(lines_.is_text, true)},
     };
-    return own + service_.flags();
+    return own + watched(service_.flags(), [this](const Flag& flag, const std::string&) {
+             lines_.embeds |= names_of(flag).front() == "--embedding";
+           });
   }
 
   void run() override {
@@ -37,9 +45,9 @@ class BatchCommand : public Command {
     if (std::error_code missing; std::filesystem::equivalent(input_, output_, missing)) {
       throw UsageError("-i and -o are the same file");
     }
-    batch::Batch batch(
-        batch::parse_batch(read_input_bytes(input_), input_ == "-" ? "standard input" : input_),
-        output_, existing_, print);
+    batch::Batch batch(batch::parse_batch(read_input_bytes(input_),
+                                          input_ == "-" ? "standard input" : input_, lines_),
+                       output_, existing_, print);
     LoadedModels loaded = service_.load(batch.earlier_context());
     ProgressBar bar("requests");
     batch.run({loaded.borrow(), service_.options(), service_.request.engine}, note, bar.handler());
@@ -47,6 +55,7 @@ class BatchCommand : public Command {
 
  private:
   ServiceFlags service_;
+  batch::InputOptions lines_;
   std::string input_;
   std::string output_;
   batch::BatchOutput::Existing existing_ = batch::BatchOutput::Existing::resume;

@@ -1,12 +1,15 @@
-// The commands `pull`, `list`, `convert` and `info`.
+// The commands `pull`, `list`, `rm`, `convert`, `info` and `show`.
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
+#include <chrono>
+#include <filesystem>
 
 #include "cli/flags.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
+#include "hub/installed.h"
+#include "os/calendar.h"
 #include "protocol/reports.h"
 
 namespace lockstep::cli {
@@ -15,8 +18,7 @@ namespace {
 class PullCommand : public Command {
  public:
   Flags flags() override {
-    return Flags{{"NAME", "MODEL", "The same as -m", store(named_.model)}} + flags_for(pull_) +
-           flags_for(named_, {"model"});
+    return with_positional_model(flags_for(pull_) + flags_for(named_, {"model"}));
   }
 
   void run() override {
@@ -30,25 +32,77 @@ class PullCommand : public Command {
   PullOptions pull_;
 };
 
+Flag models_dir_flag(std::filesystem::path& folder) {
+  return {"--models-dir", "DIR", "A folder of models, in place of the Hugging Face cache",
+          [&folder](const std::string& path) {
+            // An unset shell variable must not turn `rm` on the cache.
+            if (path.empty()) fail(ErrorKind::invalid_argument, "the folder's name is empty");
+            folder = path;
+          }};
+}
+
+std::string format_time(std::string_view format, std::chrono::system_clock::time_point time) {
+  return format_utc(format, std::chrono::system_clock::to_time_t(time));
+}
+
 class ListCommand : public Command {
  public:
   Flags flags() override {
-    return {{"--json", "", "Print an array of name, path and bytes", assign(json_, true)}};
+    return {{"--json", "", "Print an array of name, path, bytes and modified", assign(json_, true)},
+            {"-q,--quiet", "", "Print only the names", assign(only_names_, true)},
+            models_dir_flag(folder_)};
   }
 
   void run() override {
-    const std::vector<CachedModel> models = cached_models();
-    if (json_) return print_line(dump_json(protocol::models_json(models)));
-    if (models.empty()) note("No models are cached. `lockstep pull` downloads one.");
-    std::size_t width = 0;
-    for (const CachedModel& model : models) width = std::max(width, model.name.size());
-    for (const CachedModel& model : models) {
-      print_line(fmt::format("{:<{}}  {:>10}", model.name, width, format_bytes(model.bytes)));
+    const std::vector<hub::InstalledModel> models = hub::InstalledModels(folder_).list();
+    Json list = Json::array();
+    std::vector<std::vector<std::string>> rows;
+    for (const hub::InstalledModel& model : models) {
+      list.push_back({{"name", model.name},
+                      {"path", model.path.string()},
+                      {"bytes", model.bytes},
+                      {"modified", format_time("%FT%TZ", model.modified)}});
+      rows.push_back({model.name, fmt::format("{:>10}", format_bytes(model.bytes)),
+                      format_time("%F", model.modified)});
+      if (only_names_) rows.back().resize(1);
+    }
+    if (json_) return print_line(dump_json(list));
+    if (models.empty()) {
+      note(folder_.empty() ? "No models are cached. `lockstep pull` downloads one."
+                           : "The folder has no models.");
+    }
+    print_table(rows);
+  }
+
+ private:
+  std::filesystem::path folder_;
+  bool json_ = false;
+  bool only_names_ = false;
+};
+
+class RmCommand : public Command {
+ public:
+  Flags flags() override {
+    return {{.names = "NAME",
+             .value_name = "INSTALLED...",
+             .help = "A model as `list` names it, with or without its owner",
+             .apply = [this](const std::string& name) { names_.push_back(name); },
+             .required = true},
+            models_dir_flag(folder_)};
+  }
+
+  /// It stops at the first name that fails.
+  void run() override {
+    const hub::InstalledModels installed(folder_);
+    for (const std::string& name : names_) {
+      const hub::InstalledModel model = installed.remove(name);
+      note(fmt::format("Removed {} ({})", model.name, format_bytes(model.bytes)));
     }
   }
 
  private:
-  bool json_ = false;
+  std::vector<std::string> names_;
+  std::filesystem::path folder_;
 };
 
 class ConvertCommand : public Command {
@@ -129,10 +183,10 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
 class InfoCommand : public Command {
  public:
   Flags flags() override {
-    return Flags{{"NAME", "MODEL", "The same as -m", store(options_.model)},
-                 {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)}} +
-           model_flags(options_) +
-           flags_for(options_, {"parallel", "Media", "Prefix cache", "Speculation"});
+    const Flag json = {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)};
+    return with_positional_model(
+        Flags{json} + model_flags(options_) +
+        flags_for(options_, {"parallel", "Media", "Prefix cache", "Speculation"}));
   }
 
   void run() override {
@@ -142,14 +196,37 @@ class InfoCommand : public Command {
     json_ ? print_line(dump_json(protocol::info_json(info))) : print_info(info.facts, info.memory);
   }
 
- private:
+ protected:
   EngineOptions options_;
+
+ private:
   bool json_ = false;
+};
+
+/// This is `info` for those who know Ollama's `show`, and like that one it downloads nothing.
+class ShowCommand : public InfoCommand {
+ public:
+  Flags flags() override { return InfoCommand::flags() + Flags{models_dir_flag(folder_)}; }
+
+  void run() override {
+    if (std::error_code unusable;
+        !folder_.empty() || !std::filesystem::exists(options_.model, unusable)) {
+      const hub::InstalledModel model = hub::InstalledModels(folder_).get(options_.model);
+      options_.model = folder_.empty() ? model.name : model.path.string();
+      if (options_.quant.empty()) options_.quant = model.load_quant;
+    }
+    InfoCommand::run();
+  }
+
+ private:
+  std::filesystem::path folder_;
 };
 
 }  // namespace
 
 std::unique_ptr<Command> make_info() { return std::make_unique<InfoCommand>(); }
+std::unique_ptr<Command> make_show() { return std::make_unique<ShowCommand>(); }
+std::unique_ptr<Command> make_rm() { return std::make_unique<RmCommand>(); }
 std::unique_ptr<Command> make_pull() { return std::make_unique<PullCommand>(); }
 std::unique_ptr<Command> make_list() { return std::make_unique<ListCommand>(); }
 std::unique_ptr<Command> make_convert() { return std::make_unique<ConvertCommand>(); }

@@ -1,7 +1,11 @@
 // The command `run`.
 
+#include <fmt/ranges.h>
+
 #include "base/log.h"
+#include "cli/commands/chat.h"
 #include "cli/flags.h"
+#include "cli/model_argument.h"
 #include "cli/request_flags.h"
 #include "cli/terminal/answer.h"
 #include "cli/terminal/input.h"
@@ -14,14 +18,16 @@ namespace {
 class RunCommand : public Command {
  public:
   Flags flags() override {
-    const Apply set_prompt = [this](const std::string& text) {
-      if (prompt_) throw UsageError("the prompt is given twice");
-      prompt_ = text;
-    };
+    const Apply add_argument = [this](const std::string& text) { arguments_.push_back(text); };
     const Flags own = {
+        {"MODEL", "MODEL",
+         "The same as -m, if it is a model's path or name, and otherwise the prompt. Alone on a "
+         "terminal, it starts a chat",
+         add_argument},
         {"PROMPT", "TEXT", "What to ask. It follows any text from standard input and -f",
-         set_prompt},
-        {"-p,--prompt", "TEXT", "The same as PROMPT", set_prompt},
+         add_argument},
+        {"-p,--prompt", "TEXT", "The same as PROMPT, but never taken for a model",
+         [this](const std::string& text) { set_prompt(text); }},
         {"-f,--file", "FILE", "Read the prompt, or the text before PROMPT, from a file",
          [this](const std::string& path) {
            if (file_text_) throw UsageError("the prompt's file is given twice");
@@ -47,8 +53,14 @@ class RunCommand : public Command {
     });
   }
 
+  void take_extra(std::span<const std::string> arguments) override {
+    arguments_.insert(arguments_.end(), arguments.begin(), arguments.end());
+  }
+
   void run() override {
+    assign_arguments();
     check_flags();
+    if (asks_for_chat()) return hold_chat(shared_);
     const WarningCollector warnings;  // generate() puts them in the result.
     if (prompt_is_given() && !flag_reads_stdin_) piped_.wait();
     Request request = read_request();
@@ -73,6 +85,33 @@ class RunCommand : public Command {
   }
 
  private:
+  void set_prompt(const std::string& text) {
+    if (prompt_) throw UsageError("the prompt is given twice");
+    prompt_ = text;
+  }
+
+  /// The first may be the model. As in Ollama, the words after a model need no quotes.
+  void assign_arguments() {
+    if (arguments_.empty()) return;
+    const auto rest = std::span(arguments_).subspan(1);
+    if (!shared_.model_is_named && names_model(arguments_.front())) {
+      model_argument_ = shared_.engine.model = arguments_.front();
+      if (!rest.empty()) set_prompt(fmt::to_string(fmt::join(rest, " ")));
+    } else if (rest.empty()) {
+      set_prompt(arguments_.front());
+    } else {
+      throw UsageError(fmt::format(
+          "{}; {}a prompt of several words needs quotes", stray_arguments(rest),
+          shared_.model_is_named ? "" : fmt::format("'{}' is no model, and ", arguments_.front())));
+    }
+  }
+
+  bool asks_for_chat() const {
+    const bool is_about_one_answer =
+        prompt_is_given() || request_json_ || raw_ || prefill_ || suffix_ || json_;
+    return model_argument_ && !is_about_one_answer && is_terminal(stdin) && is_terminal(stdout);
+  }
+
   void check_flags() const {
     shared_.check();
     if (request_json_ && (prompt_is_given() || raw_ || prefill_ || suffix_ ||
@@ -112,7 +151,11 @@ class RunCommand : public Command {
     if (prompt_is_given()) return join_prompt();
     std::string text = is_terminal(stdin) ? "" : read_input("-");
     if (text.empty()) {
-      throw UsageError("give a prompt as an argument, with -f, or on standard input");
+      throw UsageError(fmt::format(
+          "give a prompt as an argument, with -f, or on standard input{}",
+          model_argument_
+              ? fmt::format("; '{}' is taken as the model, unless it follows -p", *model_argument_)
+              : ""));
     }
     // A raw prompt from another program, such as `template`, may need its last newline.
     return raw_ || suffix_ ? text : without_last_newline(std::move(text));
@@ -139,6 +182,8 @@ class RunCommand : public Command {
   }
 
   RequestFlags shared_;
+  std::vector<std::string> arguments_;
+  std::optional<std::string> model_argument_;
   std::optional<std::string> prompt_;
   std::optional<std::string> file_text_;
   PipedText piped_;

@@ -10,15 +10,22 @@
 
 namespace lockstep::cli {
 
+struct Entry {
+  std::string text;
+  bool is_pasted_block = false;  // It starts with several lines that were pasted at once.
+};
+
 /// Reads what a person types, with editing and history. From a pipe or file it just reads lines.
 class LineEditor {
  public:
-  LineEditor();
+  /// With `keeps_history`, a terminal's entries last between runs.
+  explicit LineEditor(bool keeps_history);
   ~LineEditor();
 
-  /// One entry, in which a line that ends with a backslash goes on to the next. Ctrl-C discards
-  /// what has been typed. Nothing at the end of the input. The prompt shows on a terminal only.
-  std::optional<std::string> read(const std::string& prompt);
+  /// One entry, in which a line that ends with a backslash goes on to the next, and so do the lines
+  /// of a paste. Ctrl-C discards what has been typed. Nothing at the end of the input. The prompt
+  /// shows on a terminal only.
+  std::optional<Entry> read(const std::string& prompt);
 
  private:
   class Terminal;

@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <mutex>
 #include <utility>
 
+#include "base/strings.h"
 #include "os/console.h"
 #include "os/file.h"
 #include "text/utf8_gate.h"
@@ -68,6 +70,19 @@ void print(std::string_view text) {
 }
 
 void print_line(std::string_view text) { print(std::string(text) + '\n'); }
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths;
+  for (const std::vector<std::string>& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const std::vector<std::string>& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) line += fmt::format("{:<{}}  ", row[i], widths[i]);
+    print_line(trim_end(line));
+  }
+}
 
 void end_line() {
   const std::lock_guard lock(output_mutex);

@@ -8,6 +8,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/log.h"
 
@@ -19,6 +20,9 @@ class OutputClosed : public std::exception {};
 /// Writes to stdout at once. A pipe or file gets exactly these bytes.
 void print(std::string_view text);
 void print_line(std::string_view text);
+
+/// Rows of cells on stdout, in columns that line up.
+void print_table(const std::vector<std::vector<std::string>>& rows);
 
 /// Ends the last line shown, unless it has ended. It adds nothing to a pipe or file on stdout.
 void end_line();
