@@ -20,7 +20,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # A layer links only to those before it.
-set(library_layers base os formats hub kernels model text tokenizer jinja options runners/common
+set(library_layers base os formats hub kernels text model tokenizer jinja options runners/common
                    runners/cpu runners/llama grammar sampling drafting engine chat runners/backend
                    api protocol)
 foreach(layer ${library_layers} server batch capi)

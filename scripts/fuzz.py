@@ -38,7 +38,16 @@ def route_bodies() -> Seeds:
     return (f"{route:c}{body!s}" for route in range(17) for body in written("routes"))
 
 
+def adapters() -> Seeds:
+    yield from files("lora/*.gguf")
+    for config in sorted(FIXTURES.glob("lora/*/adapter_config.json")):
+        yield (
+            config.read_bytes() + b"\0" + (config.parent / "adapter_model.safetensors").read_bytes()
+        )
+
+
 SEEDS: dict[str, Callable[[], Seeds]] = {
+    "adapter": adapters,
     "batch_file": lambda: [*files("batch/*"), *lines("batch/*")],
     "bias_script": lambda: written("bias_script"),
     "gbnf": lambda: written("gbnf"),

@@ -1,6 +1,6 @@
 """Logits, and a tree of sequences for writing your own search."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, Literal, NamedTuple
@@ -42,9 +42,10 @@ class Branches:
         self._handle = Handle(pointer, lib.lockstep_branches_free)
         self._lock = Lock()  # so that no thread changes a branch while a view of it is copied
 
-    def create(self) -> "Branch":
-        """An empty root."""
-        return Branch(self, self._get("lockstep_branch*", lib.lockstep_branch_create))
+    def create(self, lora: Sequence[Mapping[str, Any]] = ()) -> "Branch":
+        """An empty root. It and its forks have these adapters, or else the default ones."""
+        create = lib.lockstep_branch_create_with_lora
+        return Branch(self, self._get("lockstep_branch*", create, to_json(lora)))
 
     def decode(self, runs: Mapping["Branch", Tokens]) -> None:
         """Appends tokens to several branches, in as few passes as they fit in."""

@@ -12,6 +12,7 @@ Pooling = Literal["none", "mean", "cls", "last", "rank", "max"]
 
 
 class Params(TypedDict, total=False):
+    lora: Sequence[Mapping[str, Any]]
     """As in docs/parameters.md."""
 
     n_predict: int | None

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <mutex>
 #include <type_traits>
 
@@ -30,7 +31,7 @@
 namespace lockstep {
 namespace {
 
-std::string digest_text(std::uint64_t hash) { return fmt::format("xxh3:{:016x}", hash); }
+using runners::digest_text;
 
 /// Adds to a hash what each of the model's tokens means in an output.
 std::uint64_t hash_vocabulary(const tokenizer::Tokenizer& tokenizer, int size, std::uint64_t seed) {
@@ -51,6 +52,42 @@ std::uint64_t hash_templates(const tokenizer::Tokenizer& tokenizer, const Engine
   return hash;
 }
 
+std::vector<LoraScale> default_lora(const EngineOptions& options) {
+  std::vector<LoraScale> scales =
+      engine::scale_of_each(*options.defaults.lora, options.lora.size());
+  if (!options.defaults.lora->empty() || options.lora_init_without_apply) return scales;
+  for (LoraScale& entry : scales) entry.scale = options.lora[entry.id].scale;
+  return scales;
+}
+
+/// A record's scales under the ids of the adapters that this engine has. An adapter is found by its
+/// contents, or else by its name, so that verify() can report one that has changed.
+std::vector<LoraScale> recorded_lora(const Record& record, std::span<const LoadedAdapter> loaded) {
+  std::vector<LoraScale> scales = engine::scale_of_each({}, loaded.size());
+  for (const LoraScale& entry : *record.request.params.lora) {
+    if (entry.scale == 0) continue;
+    const auto& known = record.settings.adapters;
+    const auto wanted = std::ranges::find(known, entry.id, &LoadedAdapter::id);
+    if (wanted == known.end()) {
+      fail(ErrorKind::invalid_argument,
+           "the result applies the LoRA adapter {}, but does not say what that is", entry.id);
+    }
+    const auto find_by = [&](std::string LoadedAdapter::*field) {
+      return std::ranges::find_if(loaded, [&](const LoadedAdapter& own) {
+        return own.*field == (*wanted).*field && scales[own.id].scale == 0;
+      });
+    };
+    auto own = find_by(&LoadedAdapter::digest);
+    if (own == loaded.end()) own = find_by(&LoadedAdapter::path);
+    if (own == loaded.end()) {
+      fail(ErrorKind::not_found, "the result used the LoRA adapter {} ({}), which is not loaded",
+           wanted->path, wanted->digest);
+    }
+    scales[own->id].scale = entry.scale;
+  }
+  return scales;
+}
+
 }  // namespace
 
 class Engine::Parts {
@@ -62,6 +99,7 @@ class Engine::Parts {
     options.rope.longrope = info.facts.longrope;
     options.isa = kernels::find_kernels(given.isa).name;
     options.defaults = given.defaults.over(options::params_from_metadata(backend.metadata()));
+    if (!options.lora.empty()) options.defaults.lora = default_lora(options);
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
@@ -74,6 +112,7 @@ class Engine::Parts {
     in_use.quant = info.facts.quant;
     settings = options::settings_of(in_use);
     settings.release = version();
+    settings.adapters = runners.adapters;
     settings.digest =
         digest_text(hash_vocabulary(vocabulary, info.facts.vocabulary_size, runners.digest));
     settings.template_digest = digest_text(hash_templates(vocabulary, options));
@@ -141,6 +180,11 @@ tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
         std::move(stream), std::move(request), std::move(syntax), tokenizer, settings}));
   }
 
+  /// What a measurement runs on.
+  api::Subject subject(const engine::Generator::Lock& turn) const {
+    return {turn.runner(), generator->admission().adapters().mix().scales};
+  }
+
   EngineOptions options;
   ModelInfo info;
   Tokenizer tokenizer;
@@ -201,6 +245,7 @@ std::string Engine::apply_template(const Conversation& conversation, const Param
 Generation Engine::replay(Record record) {
   return entry_point([&] {
     PinnedRequest& request = record.request;
+    request.params.lora = recorded_lora(record, parts_->settings.adapters);
     parts_->generator->admission().pin(request.params);
     request.params.t_max_predict_ms = 0;  // A replay has another speed.
     chat::ReplySyntax syntax;
@@ -253,7 +298,7 @@ std::vector<BenchResult> Engine::bench(std::span<const BenchTest> tests,
                                        const BenchOptions& options) const {
   return entry_point([&] {
     const engine::Generator::Lock turn(*parts_->generator);
-    return api::run_bench(turn.runner(), tests, options);
+    return api::run_bench(parts_->subject(turn), tests, options);
   });
 }
 
@@ -263,7 +308,7 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
     const Engine* reference = options.reference;
     if (reference == nullptr) {
       const engine::Generator::Lock turn(*parts_->generator);
-      return api::measure_perplexity(turn.runner(), nullptr, scored, options);
+      return api::measure_perplexity(parts_->subject(turn), nullptr, scored, options);
     }
     if (reference == this)
       fail(ErrorKind::invalid_argument, "an engine cannot be its own reference");
@@ -277,7 +322,8 @@ Perplexity Engine::perplexity(std::string_view text, const PerplexityOptions& op
     const std::lock_guard lock(comparison_mutex);
     const engine::Generator::Lock turn(*parts_->generator);
     const engine::Generator::Lock reference_turn(*reference->parts_->generator);
-    return api::measure_perplexity(turn.runner(), &reference_turn.runner(), scored, options);
+    const api::Subject other = reference->parts_->subject(reference_turn);
+    return api::measure_perplexity(parts_->subject(turn), &other, scored, options);
   });
 }
 

@@ -8,6 +8,7 @@
 #include "base/typed_errors.h"
 #include "formats/gguf_layout.h"
 #include "hub/installed.h"
+#include "options/tables.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
 #include "runners/common/source.h"
@@ -77,8 +78,9 @@ std::vector<CachedModel> cached_models() {
 void convert_model(std::string_view model, const std::filesystem::path& destination,
                    const ConvertOptions& options) {
   entry_point([&] {
+    options::check_ranges(options);
     check_destination(destination, options.force);
-    runners::Source source(model, options.quant, options.on_progress);
+    runners::Source source(model, options.quant, options.on_progress, options.lora);
     check_not_source(destination, source);
     source.convert(destination, options.threads, options.on_progress);
   });

@@ -93,7 +93,8 @@ Json other_options(const Setup& setup) {
   Json json =
       table<EngineOptions>()
           .without({"model", "quant", "runner", "cache_type_k", "cache_type_v", "context_length",
-                    "chat_template", "defaults", "mmproj", "image_min_tokens", "image_max_tokens"})
+                    "chat_template", "defaults", "lora", "lora_init_without_apply", "mmproj",
+                    "image_min_tokens", "image_max_tokens"})
           .write(setup.given, Fields::deciding);
   json.update(table<options::ServiceOptions>()
                   .without({"chat", "aliases", "spm_infill", "embedding_normalize"})
@@ -133,9 +134,12 @@ Json identify_engine(const Engine& engine) {
   const ModelSettings settings = engine.settings();
   const std::uint64_t projector =
       settings.mmproj.empty() ? 0 : hash_file(runners::locate_projector(settings.mmproj, {}));
-  return Json::array({settings.digest, settings.template_digest, projector,
-                      engine.options().context_length,
-                      describe_tokenizer(engine.tokenizer(), engine.info().facts)});
+  Json json = Json::array({settings.digest, settings.template_digest, projector,
+                           engine.options().context_length,
+                           describe_tokenizer(engine.tokenizer(), engine.info().facts)});
+  // A line chooses adapters by their ids, and the default scales are among the defaults.
+  for (const LoadedAdapter& adapter : settings.adapters) json.push_back(adapter.digest);
+  return json;
 }
 
 Json identify_embedder(const Embedder& embedder) {

@@ -53,6 +53,7 @@ struct Proposal {
   int rows_per_token = 1;     // 2 with guidance
   std::vector<Token>* draft = nullptr;  // empty, with room for max_tokens
   bool calls_user_code = false;         // the sampler does, so it must stay off a pool's threads
+  std::span<const LoraScale> adapters;  // that the target runs this choice with
 };
 
 /// The size of a forward pass.

@@ -15,20 +15,26 @@ class SelfDraftModel final : public CheapModel {
 
   model::StepOutput start(std::span<const Proposal* const> group,
                           std::vector<model::State>& scratch) override {
-    feeds_.clear();
+    starts_.clear();
     for (const Proposal* proposal : group) {
       model::State fork(target_, target_.fork(proposal->sequence));
-      feeds_.push_back({.sequence = fork.id(), .tokens = proposal->tokens.last(1)});
+      starts_.push_back({.sequence = fork.id(),
+                         .tokens = proposal->tokens.last(1),
+                         .adapters = proposal->adapters});
       scratch.push_back(std::move(fork));
     }
     const int common = caps().vocabulary_size / kCommonPart;
     const auto is_plain = [&](const Proposal* one) { return keeps_below(common, one->tokens); };
     path_.vocabulary = std::ranges::all_of(group, is_plain) ? common : 0;
-    return extend(feeds_);
+    return target_.draft_step(starts_, path_);
   }
 
   model::StepOutput extend(std::span<const model::Feed> feeds) override {
-    return target_.draft_step(feeds, path_);
+    feeds_.assign(feeds.begin(), feeds.end());
+    for (model::Feed& feed : feeds_) {
+      feed.adapters = std::ranges::find(starts_, feed.sequence, &model::Feed::sequence)->adapters;
+    }
+    return target_.draft_step(feeds_, path_);
   }
 
  private:
@@ -46,6 +52,7 @@ class SelfDraftModel final : public CheapModel {
 
   model::Runner& target_;
   model::DraftPath path_;
+  std::vector<model::Feed> starts_;  // the draft's first feeds, which have each fork's adapters
   std::vector<model::Feed> feeds_;
 };
 

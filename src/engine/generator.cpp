@@ -20,7 +20,8 @@ class Generator::Service {
           const Options& options, std::unique_ptr<drafting::Drafter> draft_source)
       : runner(std::move(model)),
         drafter(std::move(draft_source)),
-        admission(runner->caps(), std::move(tokenizer)),
+        admission(runner->caps(), std::move(tokenizer),
+                  Adapters(options.adapter_digests, options.default_lora)),
         loop(*runner, drafter.get(), options),
         capacity_(std::int64_t{options.max_running} + options.max_waiting),
         thread_([this] { serve(); }) {}
@@ -158,13 +159,13 @@ void Generator::save_session(const std::filesystem::path& path, std::span<const 
     fail(ErrorKind::limit_exceeded, "the session has {} tokens, but the context holds {}",
          tokens.size(), caps().context_length);
   }
-  Lock(*this).store().save_session(path, tokens);
+  Lock(*this).store().save_session(path, tokens, admission().adapters().mix().salted());
 } catch (...) {
   rethrow_as_error();
 }
 
 std::vector<Token> Generator::load_session(const std::filesystem::path& path) try {
-  return Lock(*this).store().load_session(path);
+  return Lock(*this).store().load_session(path, admission().adapters().mix().salted());
 } catch (...) {
   rethrow_as_error();
 }

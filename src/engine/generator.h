@@ -53,7 +53,8 @@ class Generator {
   /// compiled on the calling thread, so whatever is wrong with it is thrown here, before any event.
   Stream submit(PinnedRequest request, Submission submission = {});
 
-  /// Writes `tokens` and whatever state the cache holds for them, checkpoints included.
+  /// Writes `tokens` and whatever state the cache holds for them, checkpoints included. A session
+  /// is the default tenant's, with the default adapters.
   void save_session(const std::filesystem::path& path, std::span<const Token> tokens);
   /// Puts a session's state in the cache and returns its tokens. A damaged file, or another
   /// model's, is an error that changes nothing.

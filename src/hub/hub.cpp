@@ -28,6 +28,7 @@ ModelLocation location_of(const std::filesystem::path& snapshot, const Selection
 
 Selection select_files(const std::vector<std::string>& files, std::string_view quant,
                        const LocateOptions& options) {
+  if (options.adapter) return select_adapter(files, quant);
   return options.projector ? select_projector(files, quant) : select_model(files, quant);
 }
 
@@ -45,7 +46,8 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
 }
 
 SnapshotGaps gaps_of(const RepositoryCache& cache, const ModelLocation& cached) {
-  return is_directory(cached.path) ? find_gaps(cache, cached.path.filename()) : SnapshotGaps{};
+  const bool is_model = is_directory(cached.path) && !exists(cached.path / kAdapterConfig);
+  return is_model ? find_gaps(cache, cached.path.filename()) : SnapshotGaps{};
 }
 
 // For a cached model when the hub cannot be asked, for this reason.
@@ -182,10 +184,10 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
     return use_without_asking(cache, *cached, "the hub did not answer");
   }
   const Selection selection = select_files(revision.files, name.quant, options);
-  if (!selection.is_gguf && std::ranges::count(revision.files, kAdapterConfig) > 0) {
+  if (!options.adapter && !selection.is_gguf &&
+      std::ranges::count(revision.files, kAdapterConfig) > 0) {
     fail(ErrorKind::unsupported,
-         "{} has a LoRA adapter ({}), which is not supported; use a model with the adapter merged "
-         "into its weights",
+         "{} has a LoRA adapter ({}); give it to --lora, with its base as the model",
          name.repository, kAdapterConfig);
   }
   if (selection.files.empty())

@@ -24,6 +24,8 @@ struct LocateOptions {
   bool update = false;
   /// Look for the repository's projector for images or audio, in place of its model.
   bool projector = false;
+  /// Look for a LoRA adapter instead: PEFT's two files, or else a GGUF file.
+  bool adapter = false;
   /// Returning false stops with a `cancelled` error; the next attempt resumes. While the hub has
   /// us wait before any size is known, it is told of 0 bytes of 1.
   std::function<bool(const DownloadProgress&)> progress;

@@ -192,6 +192,17 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
                                  list_choices(models))};
 }
 
+Selection select_adapter(const std::vector<std::string>& files, std::string_view quant) {
+  constexpr std::string_view kWeights = "adapter_model.safetensors";
+  if (quant.empty() && has_name(files, kAdapterConfig) && has_name(files, kWeights)) {
+    return {.files = {std::string(kAdapterConfig), std::string(kWeights)}};
+  }
+  Selection gguf = select_model(files, quant);
+  if (gguf.is_gguf || (gguf.files.empty() && !gguf_models(files).empty())) return gguf;
+  return {.problem = fmt::format("has no LoRA adapter: neither {} with {}, nor a GGUF file{}{}",
+                                 kAdapterConfig, kWeights, quant.empty() ? "" : " for ", quant)};
+}
+
 Selection select_projector(const std::vector<std::string>& files, std::string_view quant) {
   std::vector<GgufModel> projectors;
   for (const std::string& file : files) {

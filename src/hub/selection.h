@@ -60,6 +60,7 @@ struct Selection {
 
 /// `quant` may be empty.
 Selection select_model(const std::vector<std::string>& files, std::string_view quant);
+Selection select_adapter(const std::vector<std::string>& files, std::string_view quant);
 Selection select_projector(const std::vector<std::string>& files, std::string_view quant);
 
 }  // namespace lockstep::hub

@@ -10,6 +10,7 @@
 #include "model/arch/architectures.h"
 #include "model/import/folder.h"
 #include "model/import/ollama.h"
+#include "model/lora/merge.h"
 #include "model/parts/parts.h"
 #include "model/quant_mix.h"
 #include "model/rope_options.h"
@@ -76,7 +77,12 @@ int layers_before_head(const Reader& model) {
 
 }  // namespace
 
-ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant) {
+const Architecture& find_architecture(const Reader& model) {
+  return find_architecture(&Architecture::name, model.architecture(), model.source());
+}
+
+ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant,
+                          std::span<const LoraAdapter> merged) {
   const FloatMode float_mode;
   const bool is_folder = is_directory(path);
   if (quant.empty()) quant = is_folder ? "Q8_0" : "none";
@@ -87,15 +93,16 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
   }
   ModelFile file = is_folder ? import_folder(path) : formats::read_gguf(path);
   if (!is_folder) translate_from_ollama(file);
+  merge_adapters(merged, /*keeps_types=*/mix == nullptr || has_quant_mix(file, *mix), file);
   if (is_folder || mix != nullptr) apply_quant_mix(mix, file, keeps_fp4(file));
   return file;
 }
 
-Blueprint describe(const ModelFile& file, const RopeOptions& rope) {
+Blueprint describe(const ModelFile& file, const RopeOptions& rope,
+                   std::span<const Adapter> adapters) {
   const FloatMode float_mode;
-  const Reader reader(file, pin_long_rope(rope, file, 0));
-  const Architecture& architecture =
-      find_architecture(&Architecture::name, reader.architecture(), reader.source());
+  const Reader reader(file, pin_long_rope(rope, file, 0), adapters);
+  const Architecture& architecture = find_architecture(reader);
   if (file.tensors.empty()) {
     fail(ErrorKind::invalid_file, "{} holds no weights; it may be a vocabulary alone",
          reader.source());
@@ -106,6 +113,7 @@ Blueprint describe(const ModelFile& file, const RopeOptions& rope) {
          reader.source());
   }
   Blueprint blueprint = architecture.describe(reader);
+  blueprint.adapters = static_cast<int>(adapters.size());
   blueprint.pooling = read_pooling(reader);
   blueprint.dense_modules = read_dense_modules(reader, blueprint.width);
   if (!blueprint.position_embedding) {

@@ -4,14 +4,17 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "formats/gguf.h"
+#include "lockstep/lora.h"
 #include "lockstep/rope.h"
 #include "lockstep/token.h"
 #include "model/blueprint.h"
+#include "model/lora/adapter.h"
 
 namespace lockstep::model {
 
@@ -27,12 +30,16 @@ using ModelFile = formats::Gguf;
 ///
 /// `quant` is one of quant_names(), in any letter case, and applies to a GGUF file too. Left empty
 /// it is `none` for a GGUF file and Q8_0 for a folder.
-ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant = {});
+///
+/// `merged` are adapters, by their paths on this machine, to add to the weights before that.
+ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant = {},
+                          std::span<const LoraAdapter> merged = {});
 
 /// Checks every hyperparameter and shape, and reads no large tensor. A tensor or setting that
 /// would change the result and is not implemented is an unsupported error that names it.
 /// Unless `rope` names LongRoPE's factors, they are those for the trained context.
-Blueprint describe(const ModelFile& file, const RopeOptions& rope = {});
+Blueprint describe(const ModelFile& file, const RopeOptions& rope = {},
+                   std::span<const Adapter> adapters = {});
 
 /// Whether it holds an MTP head without the model's layers. llama.cpp's converter can write such a
 /// file, with the keys of the whole, the last block, and copies of the embedding and output head.

@@ -175,6 +175,10 @@ const QuantMix* find_quant_mix(std::string_view name) {
        fmt::to_string(fmt::join(quant_names(), ", ")));
 }
 
+bool has_quant_mix(const ModelFile& file, const QuantMix& mix) {
+  return file.metadata.find<std::int64_t>(kFileTypeKey) == mix.file_type;
+}
+
 void apply_quant_mix(const QuantMix* mix, ModelFile& file, bool keeps_fp4) {
   for (Tensor& tensor : file.tensors) {
     if (stays_f32(tensor)) retype_in_place(tensor, TensorType::f32);
@@ -187,7 +191,7 @@ void apply_quant_mix(const QuantMix* mix, ModelFile& file, bool keeps_fp4) {
     return;
   }
   // Another tool's take on the same mix would only lose from being rounded twice.
-  if (file.metadata.find<std::int64_t>(kFileTypeKey) == mix->file_type) return;
+  if (has_quant_mix(file, *mix)) return;
   const TypeChooser chooser(*mix, file.tensors);
   for (Tensor& tensor : file.tensors) {
     if (keeps_fp4 && is_fp4(tensor.type) && formats::is_quantised(mix->type)) continue;

@@ -18,6 +18,9 @@ struct QuantMix {
 /// Null for `none`. A name outside quant_names() is an invalid_argument error.
 const QuantMix* find_quant_mix(std::string_view name);
 
+/// Whether the file says that it has this mix already, in which case applying it changes no matrix.
+bool has_quant_mix(const ModelFile& file, const QuantMix& mix);
+
 /// Gives each tensor its type under the mix; they are converted as they are read. Without a
 /// mix, which is for imported folders alone, matrices keep their types. Norms, biases and other
 /// small tensors always become F32. With `keeps_fp4`, only a mix of floats changes MXFP4 or NVFP4.

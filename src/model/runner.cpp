@@ -21,6 +21,14 @@ void check_feed(const Feed& feed, int length, const Capabilities& caps) {
     fail(ErrorKind::limit_exceeded, "{} tokens after {} do not fit the context of {}", count,
          length, caps.context_length);
   }
+  const auto is_unknown = [&](const LoraScale& entry) {
+    return entry.id < 0 || entry.id >= caps.adapters ||
+           std::ranges::count(feed.adapters, entry.id, &LoraScale::id) > 1;
+  };
+  if (std::ranges::any_of(feed.adapters, is_unknown)) {
+    fail(ErrorKind::invalid_argument,
+         "a feed repeats an adapter, or has one beyond the runner's {}", caps.adapters);
+  }
   for (const Token token : feed.tokens) {
     if (token < 0 || token >= caps.vocabulary_size) {
       fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,

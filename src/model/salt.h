@@ -13,7 +13,7 @@ namespace lockstep::model {
 
 using Salt = std::uint64_t;
 
-/// The salt of the default tenant, and of sessions and branches.
+/// The salt of the default tenant without LoRA adapters.
 inline constexpr Salt kNoSalt = 0;
 
 /// Mixes one more ingredient into a salt, such as the tenant's name under the label "tenant". An

@@ -339,11 +339,7 @@ struct ValueWriter {
   const Option& option;
 
   Json operator()(std::integral auto value) const { return value; }
-  /// 0.8 rather than 0.800000011920929, unless reading it through a double would round it twice.
-  Json operator()(float value) const {
-    const double shortest = parse_real(fmt::format("{}", value)).value_or(value);
-    return static_cast<float>(shortest) == value ? shortest : value;
-  }
+  Json operator()(float value) const { return float_json(value); }
   Json operator()(const std::string& text) const {
     const bool holds_json = option.form == TextForm::json || option.form == TextForm::name_or_json;
     if (!holds_json || !text.starts_with('{') || !Json::accept(text)) return text;
@@ -551,6 +547,11 @@ void clear_value(Value value) {
 
 std::string expected_value(const Option& option, ConstValue value) {
   return std::visit(Expectation{option}, value);
+}
+
+Json float_json(float value) {
+  const double shortest = parse_real(fmt::format("{}", value)).value_or(value);
+  return static_cast<float>(shortest) == value ? shortest : value;
 }
 
 std::uint64_t parse_mebibytes(std::string_view text) {

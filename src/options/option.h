@@ -104,6 +104,8 @@ void clear_value(Value value);
 /// Such as "an integer from 0 to 2".
 std::string expected_value(const Option& option, ConstValue value);
 
+/// 0.8 rather than 0.800000011920929, unless reading it through a double would round it twice.
+Json float_json(float value);
 std::uint64_t parse_mebibytes(std::string_view text);
 std::string_view stage_name(Stage stage);
 

@@ -19,7 +19,7 @@ constexpr std::size_t kMaxHiddenValues = std::size_t{1} << 25;
 }  // namespace
 
 Delivery read_delivery(const CallContext& call, const JsonReader& body) {
-  body.refuse({"lora", "moderation", "image_data"});
+  body.refuse({"moderation", "image_data"});
   ignore_hints_for_other_servers(body);
   const JsonReader ping = body["sse_ping_interval"];
   return {
@@ -150,6 +150,10 @@ void Response::add_report(LazyObject& response) const {
   Json replay = replay_json(with_media != generations_.end() ? **with_media : generation_of(0));
   Json& defaults = replay["defaults"] =
       options::to_json(call_.model->engine->options().defaults, options::Fields::deciding);
+  // A tenant may have set default scales of its own.
+  if (defaults.contains("lora")) {
+    defaults["lora"] = options::table<Params>().find("lora")->write(generation_of(0).request().params);
+  }
   if (generation_of(0).request().template_time) {
     defaults.update(options::to_json(call_.options.chat, options::Fields::deciding));
   } else if (call_.options.spm_infill) {

@@ -166,6 +166,14 @@ Json replay_json(const Generation& generation) {
                {"n_ctx", *request.params.n_ctx}};
   if (!settings.other_options.empty())
     json.update(parse_json(settings.other_options, "the options"));
+  for (const auto& [id, scale] : *request.params.lora) {
+    if (scale == 0) continue;
+    const LoadedAdapter& adapter = settings.adapters[id];
+    json["lora"].push_back({{"id", id},
+                            {"path", adapter.path},
+                            {"scale", options::float_json(scale)},
+                            {"digest", adapter.digest}});
+  }
   if (request.template_time) {
     json["template_time"] = *request.template_time;
     json["template_digest"] = settings.template_digest;

@@ -65,7 +65,7 @@ class ErraticDrafter final : public drafting::Drafter {
 class Scenario {
  public:
   Scenario(std::uint64_t seed, StateKind kind)
-      : seed_(seed), subject_(seed, kind), draws_(subject_.draws) {
+      : seed_(seed), subject_(seed, kind, seed % 3 == 1 ? RandomModel::kAdapters : 0), draws_(subject_.draws) {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     subject_.options.max_step_tokens = 1;
     const auto one_token = subject_.make_runner();
@@ -76,6 +76,10 @@ class Scenario {
       if (one_in(4)) limit_context(request);
       request.reasoning_is_parsed = one_in(2);
       request.tenant = draws_.one_of(kTenants);
+      // Few mixes, so that requests with the same one meet in the cache.
+      const std::array<std::vector<LoraScale>, 4> mixes = {
+          {{}, {{0, 1}}, {{0, 0.5F}}, {{1, 1}, {2, -0.3F}}}};
+      if (subject_.blueprint.adapters > 0) request.params.lora = draws_.one_of(mixes);
       model::Runner& runner = request.params.cfg_scale.is_set() ? *guided : *one_token;
       trials_.push_back(
           {request, Rig(runner, subject_.tokenizer, {.cache_bytes = 0}).run(request)});
@@ -234,7 +238,7 @@ class Scenario {
     const engine::State state(runner);
     sampling::Workspace workspace;
     for (std::size_t next = 1; next < tokens.size(); ++next) {
-      const model::Feed feed = {.sequence = state.id(), .tokens = {&tokens[next - 1], 1}};
+      const model::Feed feed = {.sequence = state.id(), .tokens = {&tokens[next - 1], 1}, .adapters = *trial.request.params.lora};
       const model::StepOutput output = runner.step({&feed, 1});
       const std::span<const float> logits = output.logits(0);
       if (next < start) continue;
@@ -244,12 +248,13 @@ class Scenario {
     }
   }
 
-  /// The most of a prompt that the other requests of its tenant can have left in a cache.
+  /// The most of a prompt that the other requests of its tenant and adapters can have left in a cache.
   int most_reusable(const Trial& trial) const {
     int most = 0;
     for (const Trial& other : trials_) {
       if (&other == &trial || other.request.tenant != trial.request.tenant) continue;
       const Params& params = other.request.params;
+      if (*params.lora != *trial.request.params.lora) continue;
       const Tokens negative = subject_.tokenizer.encode(*params.cfg_negative_prompt);
       for (const Tokens& start : {other.plain.prompt, negative}) {
         const int common = engine::common_prefix(start, trial.plain.prompt);
@@ -286,7 +291,7 @@ class Scenario {
       // In a later life, a request may also find what it computed itself.
       const int reused = streams[i].completion(0).timings.cache_n;
       EXPECT_TRUE(!is_first_life || reused <= most_reusable(trials_[i]))
-          << reused << " tokens came from another tenant";
+          << reused << " tokens came from another tenant, or from other adapters";
     }
   }
 

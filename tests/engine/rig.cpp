@@ -92,8 +92,8 @@ void ToyTest::script(const std::vector<std::string>& pieces) {
   runner.script.push_back(id("<|end|>"));
 }
 
-Subject::Subject(std::uint64_t seed, StateKind kind)
-    : RandomModel(seed, kind), tokenizer(letter_tokenizer(blueprint.vocabulary_size)) {}
+Subject::Subject(std::uint64_t seed, StateKind kind, int adapters)
+    : RandomModel(seed, kind, WeightTypes::any, std::nullopt, adapters), tokenizer(letter_tokenizer(blueprint.vocabulary_size)) {}
 
 void Subject::set_context(int length) {
   blueprint.position_embedding = {};

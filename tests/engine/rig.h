@@ -42,12 +42,19 @@ inline Stream submit(engine::Generator& generator, TestRequest request) {
   });
 }
 
+/// A runner's adapters, none of which applies by default. Their digests are in the order of the ids.
+inline engine::Adapters adapters_of(const model::Runner& runner) {
+  std::vector<std::string> digests(runner.caps().adapters);
+  for (std::size_t id = 0; id < digests.size(); ++id) digests[id] = std::to_string(id);
+  return {std::move(digests), {}};
+}
+
 /// The step loop without its thread, so that a test decides what happens between any two steps.
 class Rig {
  public:
   Rig(model::Runner& runner, const tokenizer::Tokenizer& tokenizer,
       const engine::Options& options = {}, drafting::Drafter* drafter = nullptr)
-      : admission_(runner.caps(), tokenizer), loop_(runner, drafter, options) {}
+      : admission_(runner.caps(), tokenizer, adapters_of(runner)), loop_(runner, drafter, options) {}
 
   Stream submit(TestRequest request);
   void step(int count = 1);
@@ -82,7 +89,7 @@ class ToyTest : public ::testing::Test {
 /// A random model with one kind of state, and a tokenizer that fits it: the letters a to p, space,
 /// newline, pairs of letters, <think>, </think>, <|end|> and <|turn|>.
 struct Subject : RandomModel {
-  Subject(std::uint64_t seed, StateKind kind);
+  Subject(std::uint64_t seed, StateKind kind, int adapters = 0);
 
   Token id(std::string_view piece) const { return tokenizer.find(piece).value(); }
   /// For runners made from now on.

@@ -29,9 +29,10 @@ class Shuffler {
       : model_(model), draws_(model.draws), runner_(runner) {
     for (const int length : {draws_.between(260, 560), draws_.between(1, 80), 40}) {
       Text& text = texts_.emplace_back(Text{.tokens = model.draw_tokens(length)});
-      text.expected = plain_logit_bits(plain, text.tokens);
+      text.adapters = model.draw_mix();
+      text.expected = plain_logit_bits(plain, text.tokens, text.adapters);
       text.sequence = runner.create();
-      if (runner.caps().draft_head) text.guesses = plain_guesses(plain, text.tokens);
+      if (runner.caps().draft_head) text.guesses = plain_guesses(plain, text);
     }
   }
 
@@ -48,6 +49,7 @@ class Shuffler {
  private:
   struct Text {
     std::vector<Token> tokens;
+    std::vector<LoraScale> adapters;
     std::vector<std::vector<std::uint32_t>> expected;
     std::vector<std::vector<std::uint32_t>> guesses;  // by the draft head, after each length
     model::SequenceId sequence = 0;
@@ -63,11 +65,12 @@ class Shuffler {
   };
 
   static std::vector<std::vector<std::uint32_t>> plain_guesses(model::Runner& plain,
-                                                               std::span<const Token> tokens) {
+                                                               const Text& text) {
     const model::SequenceId sequence = plain.create();
     std::vector<std::vector<std::uint32_t>> guesses{guessed_bits(plain, sequence)};
-    for (const Token& token : tokens) {
-      const Feed feed{.sequence = sequence, .tokens = {&token, 1}, .outputs = 0};
+    for (const Token& token : text.tokens) {
+      const Feed feed{
+          .sequence = sequence, .tokens = {&token, 1}, .outputs = 0, .adapters = text.adapters};
       plain.step({&feed, 1});
       guesses.push_back(guessed_bits(plain, sequence));
     }
@@ -103,10 +106,12 @@ class Shuffler {
       feeds.push_back({.sequence = text.sequence,
                        .tokens = chunk.tokens,
                        .tentative = draws_.between(count - right, std::min(count, most_tentative)),
-                       .outputs = draws_.between(0, std::min(count, 20))});
-      // The draft head and a per-layer table need the tokens themselves. Given rows skip a norm.
+                       .outputs = draws_.between(0, std::min(count, 20)),
+                       .adapters = text.adapters});
+      // The draft head and a per-layer table need the tokens themselves. Given rows skip a norm,
+      // and the adapters of the embedding.
       if (start % 5 == 1 && !runner_.caps().draft_head && !model_.blueprint.per_layer_embedding &&
-          !model_.blueprint.embedding_norm.weight) {
+          !model_.blueprint.embedding_norm.weight && text.adapters.empty()) {
         chunk.rows = embedded(chunk.tokens);
         feeds.back().tokens = {};
         feeds.back().rows = &chunk.rows;
@@ -273,6 +278,22 @@ TEST_P(ExactnessOfPerLayerInputs, AnyScheduleGivesTheBitsOfPlainDecoding) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfPerLayerInputs, ::testing::Range(0, 6));
+
+// Each text has its own mix of adapters. The seeds go through the instruction sets and the blocks.
+class ExactnessOfAdapters : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfAdapters, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  constexpr std::array additions = {
+      &RandomModel::add_rare_fields,    &RandomModel::add_draft_head,
+      &RandomModel::add_latent_experts, &RandomModel::add_latent_attention,
+      &RandomModel::add_mamba2,         &RandomModel::add_per_layer_inputs,
+      &RandomModel::add_streams};
+  RandomModel model = RandomModel::with_adapters(GetParam());
+  (model.*additions[GetParam() % additions.size()])();
+  shuffle_on_drawn_kernels(model, GetParam());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfAdapters, ::testing::Range(0, 8));
 
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};

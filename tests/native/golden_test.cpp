@@ -20,7 +20,8 @@ constexpr int kTwoSegments = 270;  // tokens
 std::uint64_t hash_last_logits(RandomModel& model, const kernels::Kernels& kernels,
                                std::span<const Token> tokens, std::uint64_t hash = 0) {
   const auto runner = model.make_runner(std::string(kernels.name));
-  const model::Feed feed{.sequence = runner->create(), .tokens = tokens, .outputs = 1};
+  const std::vector<LoraScale> mix = model.draw_mix();
+  const model::Feed feed{.sequence = runner->create(), .tokens = tokens, .adapters = mix};
   const std::span<const float> logits = runner->step({&feed, 1}).logits(0);
   EXPECT_TRUE(std::ranges::all_of(logits, [](float x) { return std::isfinite(x); }));
   return hash_bytes(std::as_bytes(logits), hash);
@@ -32,13 +33,14 @@ struct GoldenModels {
   int tokens = 20;               // for the others
   StateKind kind = StateKind::any;
   std::function<void(RandomModel&)> change = [](RandomModel&) {};
+  int adapters = 0;
 };
 
 void expect_golden(std::uint64_t golden, const GoldenModels& models) {
   for (const kernels::Kernels* kernels : kernels::available_kernels()) {
     std::uint64_t hash = 0;
     for (std::uint64_t seed = 0; seed < models.seeds; ++seed) {
-      RandomModel model(seed, models.kind);
+      RandomModel model(seed, models.kind, WeightTypes::any, std::nullopt, models.adapters);
       models.change(model);
       const int length = seed < models.long_seeds ? kTwoSegments : models.tokens;
       hash = hash_last_logits(model, *kernels, model.draw_tokens(length), hash);
@@ -110,6 +112,10 @@ TEST(GoldenLogits, OfPerLayerInputsAndANetworkBesideExperts) {
   expect_golden(
       9593012226161142253U,
       {.seeds = 6, .kind = StateKind::window, .change = &RandomModel::add_per_layer_inputs});
+}
+
+TEST(GoldenLogits, OfAdapters) {
+  expect_golden(1U, {.seeds = 6, .adapters = RandomModel::kAdapters});
 }
 
 }  // namespace

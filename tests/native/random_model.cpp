@@ -11,12 +11,14 @@ using formats::TensorType;
 
 // Each draw is a statement of its own or in a braced list, where the order is defined.
 RandomModel::RandomModel(std::uint64_t seed, StateKind kind, WeightTypes types,
-                         std::optional<TensorType> weight_type)
-    : draws(seed), types_(types), weight_type_(weight_type) {
+                         std::optional<TensorType> weight_type, int adapters)
+    : draws(seed), delta_draws_(seed), types_(types), weight_type_(weight_type) {
+  blueprint.adapters = adapters;
   blueprint.width = weight_type ? 256 : draws.one_of(std::array{40, 64, 256});
   blueprint.vocabulary_size = draws.between(30, 100);
   blueprint.context_length = 700;
   blueprint.token_embedding = matrix(blueprint.vocabulary_size, blueprint.width);
+  blueprint.embedding_deltas = deltas(blueprint.vocabulary_size, blueprint.width);
   blueprint.embedding_scale = 8;
   if (sometimes()) blueprint.position_embedding = matrix(blueprint.context_length, blueprint.width);
   if (sometimes()) options.key_type = TensorType::q8_0;
@@ -378,7 +380,32 @@ formats::Tensor RandomModel::matrix(std::size_t rows, std::size_t columns) {
 }
 
 model::Linear RandomModel::linear(std::size_t rows, std::size_t columns) {
-  return {matrix(rows, columns), sometimes() ? vector(rows, 0, 0.2F) : formats::Tensor()};
+  return {.weight = matrix(rows, columns),
+          .bias = sometimes() ? vector(rows, 0, 0.2F) : formats::Tensor(),
+          .deltas = deltas(rows, columns)};
+}
+
+std::vector<model::Delta> RandomModel::deltas(std::size_t rows, std::size_t columns) {
+  const auto factor = [&](std::size_t outputs, std::size_t inputs) {
+    const float largest = 1 / std::sqrt(static_cast<float>(inputs));
+    return formats::make_tensor("factor", {outputs, inputs},
+                                delta_draws_.floats(outputs * inputs, largest));
+  };
+  std::vector<model::Delta> all;
+  for (int adapter = 0; adapter < blueprint.adapters; ++adapter) {
+    const std::size_t rank = delta_draws_.one_of(std::array{0, 1, 3, 8, 16, 37});
+    if (rank > 0)
+      all.push_back(model::Delta{adapter, factor(rank, columns), factor(rows, rank), 0.7F});
+  }
+  return all;
+}
+
+std::vector<LoraScale> RandomModel::draw_mix() {
+  std::vector<LoraScale> mix;
+  for (int id = blueprint.adapters - 1; id >= 0; --id) {
+    if (draws.between(0, 1) == 0) mix.push_back({id, draws.one_of(std::array{1.0F, 1.0F, -0.3F})});
+  }
+  return mix;
 }
 
 model::Norm RandomModel::norm(std::size_t width) {
@@ -503,11 +530,12 @@ std::vector<Token> RandomModel::draw_tokens(int count) {
 }
 
 std::vector<std::vector<std::uint32_t>> plain_logit_bits(model::Runner& runner,
-                                                         std::span<const Token> tokens) {
+                                                         std::span<const Token> tokens,
+                                                         const std::vector<LoraScale>& adapters) {
   std::vector<std::vector<std::uint32_t>> rows;
   const model::SequenceId sequence = runner.create();
   for (const Token& token : tokens) {
-    const model::Feed feed{.sequence = sequence, .tokens = {&token, 1}};
+    const model::Feed feed{.sequence = sequence, .tokens = {&token, 1}, .adapters = adapters};
     rows.push_back(bits_of(runner.step({&feed, 1}).logits(0)));
   }
   runner.drop(sequence);

@@ -28,7 +28,13 @@ inline constexpr auto kDrawnTypes = std::span(formats::kTensorTypes).first<15>()
 struct RandomModel {
   explicit RandomModel(std::uint64_t seed, StateKind kind = StateKind::any,
                        WeightTypes types = WeightTypes::any,
-                       std::optional<formats::TensorType> weight_type = {});
+                       std::optional<formats::TensorType> weight_type = {}, int adapters = 0);
+  /// The same model as without them, and kAdapters LoRA adapters of several ranks. Each changes
+  /// most of the matrices, those that are added later too.
+  static RandomModel with_adapters(std::uint64_t seed, StateKind kind = StateKind::any) {
+    return RandomModel(seed, kind, WeightTypes::any, std::nullopt, kAdapters);
+  }
+  static constexpr int kAdapters = 3;
 
   /// Adds a multi-token prediction head, whose state makes the model a recurrent one.
   void add_draft_head();
@@ -60,6 +66,8 @@ struct RandomModel {
 
   std::unique_ptr<model::Runner> make_runner(const std::string& isa = "", int threads = 1) const;
   std::vector<Token> draw_tokens(int count);
+  /// Some of the adapters, or none. Without adapters it draws nothing.
+  std::vector<LoraScale> draw_mix();
 
   Draws draws;
   model::Blueprint blueprint;
@@ -69,6 +77,7 @@ struct RandomModel {
   formats::Tensor vector(std::size_t size, float centre, float spread);
   formats::Tensor matrix(std::size_t rows, std::size_t columns);
   model::Linear linear(std::size_t rows, std::size_t columns);
+  std::vector<model::Delta> deltas(std::size_t rows, std::size_t columns);
   model::Norm norm(std::size_t width);
   model::Attention attention(bool windowed);
   model::RelativeAttention relative_attention();
@@ -84,12 +93,14 @@ struct RandomModel {
   StateKind draw_kind(StateKind most);
   bool sometimes() { return draws.between(0, 2) == 0; }
 
+  Draws delta_draws_;  // apart, so that adapters leave a seed's model as it is
   WeightTypes types_;
   std::optional<formats::TensorType> weight_type_;
 };
 
 /// The logits after each token, fed one at a time to a fresh sequence.
-std::vector<std::vector<std::uint32_t>> plain_logit_bits(model::Runner& runner,
-                                                         std::span<const Token> tokens);
+std::vector<std::vector<std::uint32_t>> plain_logit_bits(
+    model::Runner& runner, std::span<const Token> tokens,
+    const std::vector<LoraScale>& adapters = {});
 
 }  // namespace lockstep::testing

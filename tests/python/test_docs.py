@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from http_server import Server
 from mock_hub import put_in_cache
+from seeded_adapter import write_seeded_adapter
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -62,6 +63,7 @@ def workplace(lockstep, tiny, tmp_path):
     request = '{"custom_id": "1", "url": "/completion", "body": {"prompt": "x", "n_predict": 1}}'
     (tmp_path / "requests.jsonl").write_text(request + "\n")
     shutil.copytree(tiny, tmp_path / "folder")
+    write_seeded_adapter(tmp_path / "my-adapter", tiny)
     for name, quant in ("model", "Q8_0"), ("model-Q4_K_M", "Q4_K_M"), ("model-F16", "F16"):
         lockstep("convert", tiny, tmp_path / f"{name}.gguf", "--quant", quant)
     return tmp_path

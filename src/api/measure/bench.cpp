@@ -57,8 +57,12 @@ class Bench {
   /// Thrown between steps once the caller has asked to stop.
   struct Stopped : std::exception {};
 
-  Bench(model::Runner& runner, const BenchOptions& options)
-      : runner_(runner), caps_(runner.caps()), options_(options), random_(options.seed) {}
+  Bench(const Subject& subject, const BenchOptions& options)
+      : runner_(subject.runner),
+        adapters_(subject.adapters),
+        caps_(runner_.caps()),
+        options_(options),
+        random_(options.seed) {}
 
   void warm_up() {
     const model::State sequence(runner_);
@@ -143,6 +147,7 @@ class Bench {
     tokens_.resize(sequences.size() * count);
     for (Token& token : tokens_) token = static_cast<Token>(random_() % caps_.vocabulary_size);
     feeds_.clear();
+    feed.adapters = adapters_;
     for (const model::State& sequence : sequences) {
       feed.sequence = sequence.id();
       feed.tokens = std::span(tokens_).subspan(feeds_.size() * count, count);
@@ -155,6 +160,7 @@ class Bench {
   }
 
   model::Runner& runner_;
+  std::span<const LoraScale> adapters_;
   const model::Capabilities& caps_;
   const BenchOptions& options_;
   std::mt19937_64 random_;
@@ -166,16 +172,16 @@ class Bench {
 
 }  // namespace
 
-std::vector<BenchResult> run_bench(model::Runner& runner, std::span<const BenchTest> tests,
+std::vector<BenchResult> run_bench(const Subject& subject, std::span<const BenchTest> tests,
                                    const BenchOptions& options) {
   if (options.repeats < 1) {
     fail(ErrorKind::invalid_argument, "repeats is {}; expected at least 1", options.repeats);
   }
-  for (const BenchTest& test : tests) check_test(test, runner.caps());
+  for (const BenchTest& test : tests) check_test(test, subject.runner.caps());
 
   std::vector<BenchResult> results;
   try {
-    Bench bench(runner, options);
+    Bench bench(subject, options);
     bench.warm_up();
     for (const BenchTest& test : tests) {
       bench.run(results.emplace_back(BenchResult{test}));

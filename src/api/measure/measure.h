@@ -13,7 +13,13 @@
 
 namespace lockstep::api {
 
-std::vector<BenchResult> run_bench(model::Runner& runner, std::span<const BenchTest> tests,
+/// A runner, and the LoRA adapters to measure it with.
+struct Subject {
+  model::Runner& runner;
+  std::vector<LoraScale> adapters;
+};
+
+std::vector<BenchResult> run_bench(const Subject& subject, std::span<const BenchTest> tests,
                                    const BenchOptions& options);
 
 struct ScoredText {
@@ -26,7 +32,7 @@ struct ScoredText {
 ScoredText tokenize_for_scoring(const tokenizer::Tokenizer& tokenizer, std::string_view text);
 
 /// `reference` may be null.
-Perplexity measure_perplexity(model::Runner& runner, model::Runner* reference,
+Perplexity measure_perplexity(const Subject& subject, const Subject* reference,
                               const ScoredText& text, const PerplexityOptions& options);
 
 /// A running mean and spread, by Welford's method.

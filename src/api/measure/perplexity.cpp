@@ -60,9 +60,13 @@ Estimate perplexity_of(const Statistic& losses) {
 
 class Scorer {
  public:
-  Scorer(model::Runner& runner, model::Runner* reference)
-      : runners_{&runner}, weights_(reference != nullptr ? reference->caps().vocabulary_size : 0) {
-    if (reference != nullptr) runners_.push_back(reference);
+  Scorer(const Subject& subject, const Subject* reference)
+      : adapters_(subject.adapters),
+        runners_{&subject.runner},
+        weights_(reference != nullptr ? reference->runner.caps().vocabulary_size : 0) {
+    if (reference == nullptr) return;
+    runners_.push_back(&reference->runner);
+    reference_adapters_ = reference->adapters;
   }
 
   /// Throws unless every model can read the text in chunks of this size.
@@ -90,6 +94,7 @@ class Scorer {
     // The last token predicts nothing.
     const std::span<const Token> tokens = chunk.first(chunk.size() - 1);
     model::Feed feed{sequence.id(), tokens, 0, static_cast<int>(tokens.size() - chunk.size() / 2)};
+    feed.adapters = adapters_;
     model::feed_all(*runners_.front(), {&feed, 1}, [&](auto step, const model::StepOutput& output) {
       const std::size_t read = sequence.length();
       const std::span<const Token> next = chunk.first(read + 1).last(step[0].outputs);
@@ -118,6 +123,7 @@ class Scorer {
   void compare(model::Feed feed, const model::StepOutput& output, const model::State& reference,
                std::span<const Token> next) {
     feed.sequence = reference.id();
+    feed.adapters = reference_adapters_;
     std::size_t row = 0;
     model::feed_all(*runners_.back(), {&feed, 1}, [&](auto step, const model::StepOutput& truth) {
       for (int i = 0; i < step[0].outputs; ++i, ++row) {
@@ -136,6 +142,8 @@ class Scorer {
     agreements_.add(truth.best() == guess.best() ? 1 : 0);
   }
 
+  std::span<const LoraScale> adapters_;
+  std::span<const LoraScale> reference_adapters_;
   std::vector<model::Runner*> runners_;
   std::vector<float> weights_;
   Statistic losses_;
@@ -151,7 +159,7 @@ ScoredText tokenize_for_scoring(const tokenizer::Tokenizer& tokenizer, std::stri
           tokenizer.adds_bos() ? tokenizer.special().bos : std::nullopt};
 }
 
-Perplexity measure_perplexity(model::Runner& runner, model::Runner* reference,
+Perplexity measure_perplexity(const Subject& subject, const Subject* reference,
                               const ScoredText& text, const PerplexityOptions& options) {
   if (options.chunk_tokens < 3 || options.max_chunks < 0) {
     fail(ErrorKind::invalid_argument,
@@ -167,7 +175,7 @@ Perplexity measure_perplexity(model::Runner& runner, model::Runner* reference,
   if (options.max_chunks > 0) chunks = std::min<std::size_t>(chunks, options.max_chunks);
 
   const FloatMode float_mode;
-  Scorer scorer(runner, reference);
+  Scorer scorer(subject, reference);
   scorer.check(text.tokens, options.chunk_tokens);
   for (std::size_t start = 0; start < chunks * size; start += size) {
     std::vector<Token> chunk(text.tokens.begin() + start, text.tokens.begin() + start + size);

@@ -89,6 +89,10 @@ class VerifyCommand : public Command {
     for (const auto& row : options::recorded_options().without({"quant"})) {
       if (!given_.contains(row.name)) row.copy(recorded, options);
     }
+    if (!given_.contains("lora")) {
+      for (const LoadedAdapter& adapter : record.settings.adapters)
+        options.lora.push_back({adapter.path});
+    }
     if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
     // Quantising a file to the mix that it has already could still change some of its tensors.
     if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {

@@ -77,7 +77,11 @@ void BranchDecoder::decode_with_all_logits(BranchNode& node, std::span<const Tok
   add(node, tokens);
   node.logits.reserve(tokens.size() * generator_.caps().vocabulary_size);
   const Generator::Lock lock(generator_);
-  const model::Feed feed = {node.state.id(), tokens, tentative, count(tokens)};
+  const model::Feed feed = {.sequence = node.state.id(),
+                            .tokens = tokens,
+                            .tentative = tentative,
+                            .outputs = count(tokens),
+                            .adapters = node.mix->scales};
   make_room(lock, lock.runner().growth_bytes(feed));
   const model::StepOutput output = lock.runner().step({&feed, 1});
   take(appends_.front(), tokens.size());
@@ -112,7 +116,7 @@ std::span<model::Feed> BranchDecoder::prepare(const Generator::Lock& lock, Logit
   make_room(lock, growth);
   for (Append& append : appends_) {
     if (!append.node->tokens.empty()) continue;
-    const StateKey wanted = {model::kNoSalt, append.rest.first(append.rest.size() - 1)};
+    const StateKey wanted = {append.node->mix->salted(), append.rest.first(append.rest.size() - 1)};
     const Reuse reuse = store.improve_from_disk(wanted, store.memory().find(wanted));
     append.node->state = reuse.copy(lock.runner());
     take(append, reuse.length);
@@ -121,7 +125,8 @@ std::span<model::Feed> BranchDecoder::prepare(const Generator::Lock& lock, Logit
   for (const Append& append : appends_) {
     feeds_.push_back({.sequence = append.node->state.id(),
                       .tokens = append.rest,
-                      .outputs = logits == Logits::keep ? 1 : 0});
+                      .outputs = logits == Logits::keep ? 1 : 0,
+                      .adapters = append.node->mix->scales});
   }
   return feeds_;
 }
@@ -184,7 +189,7 @@ std::size_t BranchDecoder::check_draft(BranchNode& node, std::span<const Token> 
 /// tokens it kept, and sets `goes_on` to whether the next part may match too.
 std::size_t BranchDecoder::check_run(BranchNode& node, std::span<const Token> run, bool& goes_on) {
   const Generator::Lock lock(generator_);
-  const model::Feed feed = {node.state.id(), run, count(run) - 1, count(run)};
+  const model::Feed feed = {.sequence = node.state.id(), .tokens = run, .tentative = count(run) - 1, .outputs = count(run), .adapters = node.mix->scales};
   make_room(lock, lock.runner().growth_bytes(feed));
   const model::StepOutput output = lock.runner().step({&feed, 1});
   std::size_t kept = 0;
@@ -208,8 +213,8 @@ std::size_t BranchDecoder::check_run(BranchNode& node, std::span<const Token> ru
 /// without evaluating any. A failure then leaves the first node unchanged.
 void BranchDecoder::with_prefix(const BranchNode& node, std::size_t most,
                                 const std::function<void(BranchNode& prefix)>& work) {
-  const StateKey wanted = {model::kNoSalt, std::span(node.tokens).first(most)};
-  BranchNode prefix;
+  const StateKey wanted = {node.mix->salted(), std::span(node.tokens).first(most)};
+  BranchNode prefix{.mix = node.mix};
   const auto release = [&] {
     const Generator::Lock lock(generator_);
     prefix.state = {};

@@ -3,6 +3,7 @@
 
 #include <exception>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,6 +21,7 @@ struct BranchNode {
   std::vector<Branch> children;
   std::size_t fork_position = 0;
 
+  std::shared_ptr<const AdapterMix> mix;  // shared with its forks
   std::vector<Token> tokens;
   State state;                // holds all of `tokens`
   std::vector<float> logits;  // [rows, vocabulary] after the last tokens; usually one row, or none

@@ -163,10 +163,12 @@ Branches::~Branches() = default;
 Branches::Branches(Branches&&) noexcept = default;
 Branches& Branches::operator=(Branches&&) noexcept = default;
 
-Branch Branches::create(std::span<const LoraScale> /*lora*/) {
+Branch Branches::create(std::span<const LoraScale> lora) {
   return entry_point([&] {
     const auto lock = set_->lock();
     BranchNode node = set_->new_node();
+    node.mix = std::make_shared<const engine::AdapterMix>(
+        set_->generator->admission().adapters().mix(lora));
     node.state = engine::State(lock.runner());
     return set_->tree.add(std::move(node));
   });
@@ -187,6 +189,7 @@ Branch Branches::fork(Branch parent, const ForkOptions& options) {
     BranchNode node = set_->new_node();
     node.parent = parent;
     node.fork_position = source.tokens.size();
+    node.mix = source.mix;
     node.tokens = source.tokens;
     node.state = source.state.fork();
     if (options.logits == Logits::keep) {
@@ -280,6 +283,11 @@ std::int64_t Branches::start_sampling(Branch branch, const Params& params) {
   return entry_point([&] {
     BranchNode& node = set_->tree.at(branch);
     const engine::Admission& admission = set_->generator->admission();
+    if (!params.lora->empty() &&
+        admission.adapters().mix(*params.lora).description != node.mix->description) {
+      fail(ErrorKind::invalid_argument,
+           "lora differs from the branch's adapters, which are chosen when its root is created");
+    }
     Params pinned = params.over(set_->defaults);
     admission.pin(pinned);
     const sampling::Sampler sampler = admission.make_sampler(pinned, node.tokens);

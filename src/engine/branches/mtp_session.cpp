@@ -39,6 +39,8 @@ class MtpSession::Sequence {
   Sequence(std::shared_ptr<engine::Generator> model, const MtpOptions& chosen)
       : generator(std::move(model)), options(chosen), decoder(*generator) {
     check_mtp_options(options, generator->caps());
+    branch.mix =
+        std::make_shared<const engine::AdapterMix>(generator->admission().adapters().mix());
     const engine::Generator::Lock lock(*generator);
     head = drafting::make_self_draft_model(lock.runner(), {});
     branch.state = engine::State(lock.runner());
@@ -116,7 +118,8 @@ std::span<const Token> MtpSession::draft(Token last) {
 
     const engine::Generator::Lock lock(*sequence.generator);
     const drafting::Proposal proposal = {.tokens = {&last, 1},
-                                         .sequence = sequence.branch.state.id()};
+                                         .sequence = sequence.branch.state.id(),
+                                         .adapters = sequence.branch.mix->scales};
     std::vector<engine::State> forks;
     while (engine::count(round) <= longest) {
       const model::StepOutput output =

@@ -12,8 +12,8 @@ namespace lockstep::engine {
 
 using model::State;
 
-/// For one runner, a state depends on nothing but its key. The salt separates tenants: a sequence
-/// may start from another's state only if their salts are equal.
+/// For one runner, a state depends on nothing but its key. The salt separates tenants and adapters:
+/// a sequence may start from another's state only if their salts are equal.
 struct StateKey {
   model::Salt salt;
   std::span<const Token> tokens;

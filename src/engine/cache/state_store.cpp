@@ -90,12 +90,13 @@ void StateStore::save_one(const std::function<bool()>& abandon) {
   });
 }
 
-void StateStore::save_session(const std::filesystem::path& path, std::span<const Token> tokens) {
+void StateStore::save_session(const std::filesystem::path& path, std::span<const Token> tokens,
+                              model::Salt salt) {
   if (holds_other_data(path, kStateFileMagic)) {
     fail(ErrorKind::invalid_argument,
          "{} exists and is not a Lockstep state file; save to another file", path.string());
   }
-  const StateKey key = {model::kNoSalt, tokens};
+  const StateKey key = {salt, tokens};
   const std::vector<Reuse> states = memory_.chain(key);
   write_state_file(path, runner_, key, states);
   if (states.empty() && !tokens.empty()) {
@@ -104,15 +105,15 @@ void StateStore::save_session(const std::filesystem::path& path, std::span<const
   }
 }
 
-std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
+std::vector<Token> StateStore::load_session(const std::filesystem::path& path, model::Salt salt) {
   StateFileReader file(path);
   const StateHeader& header = file.header();
   const model::Capabilities& caps = runner_.caps();
-  if (header.identity != runner_.identity()) {
+  if (const std::uint64_t own = salted_identity(runner_.identity(), salt); header.identity != own) {
     fail(ErrorKind::invalid_file,
-         "{} was saved with another model, quantisation, KV type or tenant ({:016x}; this is "
-         "{:016x})",
-         path.string(), header.identity, runner_.identity());
+         "{} was saved with another model, quantisation, KV type or tenant, or with other LoRA "
+         "adapters ({:016x}; this is {:016x})",
+         path.string(), header.identity, own);
   }
   if (std::ssize(header.tokens) > caps.context_length) {
     fail(ErrorKind::limit_exceeded, "{} holds {} tokens, but the context holds {}", path.string(),
@@ -127,7 +128,7 @@ std::vector<Token> StateStore::load_session(const std::filesystem::path& path) {
   if (header.arithmetic_version != kernels::kArithmeticVersion) {
     notify(LogLevel::info, "{} is from another release, so its tokens will be evaluated again",
            path.string());
-  } else if (!adopt(file, model::kNoSalt)) {
+  } else if (!adopt(file, salt)) {
     notify(LogLevel::warning, "{} does not fit in the cache, so its tokens will be evaluated again",
            path.string());
   }

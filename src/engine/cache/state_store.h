@@ -70,9 +70,11 @@ class StateStore {
   /// Writes one entry to the cache folder, or leaves it for later once `abandon` returns true.
   void save_one(const std::function<bool()>& abandon = {});
 
-  /// Sessions have no salt, so they belong to the default tenant.
-  void save_session(const std::filesystem::path& path, std::span<const Token> tokens);
-  std::vector<Token> load_session(const std::filesystem::path& path);
+  /// A session loads only under the salt that it was saved with.
+  void save_session(const std::filesystem::path& path, std::span<const Token> tokens,
+                    model::Salt salt = model::kNoSalt);
+  std::vector<Token> load_session(const std::filesystem::path& path,
+                                  model::Salt salt = model::kNoSalt);
 
   void report(Status& status) const;
 

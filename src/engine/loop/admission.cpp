@@ -80,7 +80,9 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
   if (request.prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt has no tokens");
   check_text_tokens(request.prompt, "the prompt");
   check_tokens(*params.stop_token_ids, "stop_token_ids");
-  const model::Salt salt = model::add_to_salt(model::kNoSalt, "tenant", submission.tenant);
+  AdapterMix mix = adapters_.mix(*params.lora);
+  const model::Salt salt =
+      mix.salted(model::add_to_salt(model::kNoSalt, "tenant", submission.tenant));
   std::vector<model::PlacedChunk> media = place_chunks(request, submission, salt);
   bool trimmed = fit_prompt(request.prompt, params, "the prompt");
   if (std::ssize(submission.known_tokens) > params.n_choices) {
@@ -106,6 +108,7 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
   const auto job = std::make_shared<const Job>(Job{
       .params = params,
       .salt = salt,
+      .adapters = std::move(mix.scales),
       .tokenizer = tokenizer_,
       .renderer = TokenRenderer(tokenizer_, params),
       .stops = text::StopMatcher(*params.stop),
@@ -135,6 +138,9 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
 void Admission::pin(Params& params) const {
   params.validate();
   options::pin_seed(params);
+  if (std::vector<LoraScale> scales = adapters_.pin(*params.lora); !scales.empty()) {
+    params.lora = std::move(scales);
+  }
   if (params.n_ctx > caps_.context_length) {
     fail(ErrorKind::limit_exceeded, "n_ctx is {}, but the engine's context holds {} tokens",
          *params.n_ctx, caps_.context_length);

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/adapters.h"
 #include "engine/loop/choice.h"
 #include "grammar/compiler.h"
 #include "lockstep/error.h"
@@ -56,13 +57,16 @@ using Choices = std::vector<std::unique_ptr<Choice>>;
 /// to compile delays only its own request.
 class Admission {
  public:
-  Admission(const model::Capabilities& caps, tokenizer::Tokenizer tokenizer)
-      : caps_(caps), tokenizer_(std::move(tokenizer)), grammars_(tokenizer_) {}
+  Admission(const model::Capabilities& caps, tokenizer::Tokenizer tokenizer, Adapters adapters = {})
+      : caps_(caps),
+        tokenizer_(std::move(tokenizer)),
+        grammars_(tokenizer_),
+        adapters_(std::move(adapters)) {}
 
   /// The parameters must have been through pin().
   Choices admit(PinnedRequest request, Submission submission) const;
 
-  /// Validates `params`, and fixes the seed and the context size.
+  /// Validates `params`, and fixes the seed, the context size and the adapters' scales.
   void pin(Params& params) const;
   sampling::Sampler make_sampler(const Params& pinned, std::span<const Token> prompt) const;
   /// Throws if a token is outside the vocabulary. The message calls the list `name`.
@@ -73,6 +77,7 @@ class Admission {
   const model::Capabilities& caps() const { return caps_; }
   const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
   grammar::Compiler& grammars() { return grammars_; }
+  const Adapters& adapters() const { return adapters_; }
 
  private:
   void check_token(Token token, std::ptrdiff_t position, std::string_view name) const;
@@ -81,6 +86,7 @@ class Admission {
   model::Capabilities caps_;
   tokenizer::Tokenizer tokenizer_;
   grammar::Compiler grammars_;
+  Adapters adapters_;
 };
 
 }  // namespace lockstep::engine

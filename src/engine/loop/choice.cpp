@@ -130,7 +130,8 @@ drafting::Proposal Choice::proposal(int max_tokens) {
           .max_tokens = max_tokens,
           .rows_per_token = static_cast<int>(tracks_.size()),
           .draft = &draft_,
-          .calls_user_code = job_->calls_user_code};
+          .calls_user_code = job_->calls_user_code,
+          .adapters = job_->adapters};
 }
 
 void Choice::add_feeds(std::vector<model::Feed>& feeds) {
@@ -147,7 +148,8 @@ void Choice::add_feeds(std::vector<model::Feed>& feeds) {
                                    : track.tokens().subspan(track.evaluated(), plan_.counts[i]),
                      .tentative = drafted,
                      .outputs = outputs + drafted,
-                     .media = &job_->media});
+                     .media = &job_->media,
+                     .adapters = job_->adapters});
   }
 }
 

@@ -68,6 +68,7 @@ class TokenRenderer {
 struct Job {
   Params params;  // with the seed and the context size pinned
   model::Salt salt;
+  std::vector<LoraScale> adapters;  // as a feed takes them
   const tokenizer::Tokenizer& tokenizer;
   TokenRenderer renderer;
   text::StopMatcher stops;

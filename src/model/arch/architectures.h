@@ -15,6 +15,8 @@
 
 namespace lockstep::model {
 
+using FindReordering = Reordering (*)(const Reader& layer, std::string_view matrix);
+
 struct Architecture {
   std::string_view model_type;  // in config.json
   std::string_view name;        // GGUF's general.architecture
@@ -28,8 +30,19 @@ struct Architecture {
   void (*complete_reranker)(ModelFile&, Blueprint&, const RerankerContext&) = nullptr;
   /// Its weights are published as 4-bit floats, which a quantised mix then leaves as they are.
   bool keeps_fp4 = false;
+  /// For a family that reorders any matrix, since a PEFT adapter must be reordered in the same way.
+  FindReordering reordering = nullptr;
 };
 
 std::span<const Architecture> architectures();
+/// The first row for a file's architecture. If there is none, that is an unsupported error.
+const Architecture& find_architecture(const Reader& model);
+
+/// A family's rows, each with this `reordering`.
+inline std::vector<Architecture> reordered_by(FindReordering reordering,
+                                              std::vector<Architecture> rows) {
+  for (Architecture& row : rows) row.reordering = reordering;
+  return rows;
+}
 
 }  // namespace lockstep::model

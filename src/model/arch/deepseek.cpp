@@ -29,6 +29,8 @@ namespace {
 constexpr std::string_view kQueryRankKey = "attention.q_lora_rank";
 constexpr std::string_view kLatentKey = "attention.kv_lora_rank";
 constexpr std::string_view kDenseLayersKey = "leading_dense_block_count";
+/// A note, for adapters, that the importer has reordered a folder whose halves rotate together.
+constexpr std::string_view kFolderPairingKey = "lockstep.folder_pairing";
 /// The file holds a tenth of transformers' mscale_all_dim under kYarnStrengthKey.
 constexpr double kStrengthUnit = 0.1;
 
@@ -94,6 +96,17 @@ void import_deepseek_rope(const Importer& model, const LatentSizes& size) {
   import_whole_head_rope(model, size.rotated);
 }
 
+/// The order in which neighbours rotate together, for runs that each end with a rotated part.
+std::vector<std::size_t> paired_order(std::size_t runs, std::size_t run, std::size_t rotated) {
+  const std::vector<std::size_t> paired = transposed_order(2, rotated / 2, 1);
+  std::vector<std::size_t> order(runs * run);
+  std::iota(order.begin(), order.end(), 0);
+  for (std::size_t first = run - rotated; first < order.size(); first += run) {
+    for (std::size_t i = 0; i < paired.size(); ++i) order[first + i] = first + paired[i];
+  }
+  return order;
+}
+
 /// For a projection to `runs` equal runs of outputs, each of which ends with a rotated part. In
 /// GGUF neighbours rotate together, as in nearly every folder of this family.
 void import_rotated(const Importer& layer, std::string_view from, std::string_view to, int runs,
@@ -101,13 +114,8 @@ void import_rotated(const Importer& layer, std::string_view from, std::string_vi
   Tensor weight =
       layer.take(fmt::format("self_attn.{}.weight", from), shape_of(runs * run, inputs));
   if (!layer.config().flag("rope_interleave", true)) {
-    const std::vector<std::size_t> paired = transposed_order(2, size.rotated / 2, 1);
-    std::vector<std::size_t> order(weight.rows());
-    std::iota(order.begin(), order.end(), 0);
-    for (std::size_t first = run - size.rotated; first < order.size(); first += run) {
-      for (std::size_t i = 0; i < paired.size(); ++i) order[first + i] = first + paired[i];
-    }
-    weight = formats::permute_rows(weight, std::move(order));
+    weight = formats::permute_rows(weight, paired_order(runs, run, size.rotated));
+    layer.metadata().set(kFolderPairingKey, "halves");
   }
   layer.put(fmt::format("{}.weight", to), std::move(weight));
 }
@@ -295,6 +303,36 @@ std::vector<Linear> linear_per_head(const Tensor& all) {
   return heads;
 }
 
+void read_deltas_of_heads(const Reader& layer, const LatentSizes& size,
+                          LatentAttention& attention) {
+  const std::vector<Delta> whole = layer.deltas("attn_kv_b");
+  for (int head = 0; head < size.heads; ++head) {
+    std::vector<Delta>& keys = attention.keys[head].deltas;
+    std::vector<Delta>& values = attention.values[head].deltas;
+    if (!layer.has("attn_kv_b.weight")) {
+      keys = layer.deltas("attn_k_b", head);
+      values = layer.deltas("attn_v_b", head);
+    }
+    const int first = head * (size.plain + size.value);
+    for (const Delta& delta : whole) {
+      keys.push_back(transposed(slice_outputs(delta, first, size.plain)));
+      values.push_back(slice_outputs(delta, first + size.plain, size.value));
+    }
+  }
+}
+
+Reordering reorder_deepseek(const Reader& layer, std::string_view matrix) {
+  if (!layer.metadata().contains(kFolderPairingKey)) return {};
+  const int query_size = layer.count("attention.key_length_mla", kMaxHeadSize);
+  const int rotated = layer.count("rope.dimension_count", query_size - 1);
+  if (matrix == "attn_q" || matrix == "attn_q_b") {
+    const int heads = layer.count("attention.head_count", kMaxHeads);
+    return {.outputs = paired_order(heads, query_size, rotated)};
+  }
+  if (matrix != "attn_kv_a_mqa") return {};
+  return {.outputs = paired_order(1, layer.count(kLatentKey, kMaxHeadSize) + rotated, rotated)};
+}
+
 Block read_latent_attention(const Reader& layer, const LatentSizes& size, float scale) {
   const int queries = size.heads * (size.plain + size.rotated);
   const auto [keys, values] = read_keys_and_values(layer, size);
@@ -308,6 +346,7 @@ Block read_latent_attention(const Reader& layer, const LatentSizes& size, float 
       .values = linear_per_head(values),
       .output = layer.unbiased("attn_output", size.width, size.heads * size.value),
       .scale = scale};
+  read_deltas_of_heads(layer, size, attention);
   if (size.query_rank > 0) {
     attention.query_latent = layer.unbiased("attn_q_a", size.query_rank, size.width);
     attention.query_norm = layer.rms_norm("attn_q_a_norm", size.query_rank);
@@ -380,11 +419,13 @@ constexpr std::string_view kDeepSeekSettings[] = {"auto_map"};
 }  // namespace
 
 std::vector<Architecture> deepseek_family() {
-  return {
-      {"deepseek_v2", "deepseek2", import_deepseek_v2, describe_deepseek, kDeepSeekSettings},
-      {"deepseek_v3", "deepseek2", import_deepseek_v3, describe_deepseek, kDeepSeekSettings},
-      {"glm4_moe_lite", "deepseek2", import_glm4_moe_lite, describe_deepseek},
-  };
+  return reordered_by(
+      reorder_deepseek,
+      {
+          {"deepseek_v2", "deepseek2", import_deepseek_v2, describe_deepseek, kDeepSeekSettings},
+          {"deepseek_v3", "deepseek2", import_deepseek_v3, describe_deepseek, kDeepSeekSettings},
+          {"glm4_moe_lite", "deepseek2", import_glm4_moe_lite, describe_deepseek},
+      });
 }
 
 }  // namespace lockstep::model

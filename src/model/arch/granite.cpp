@@ -219,13 +219,16 @@ constexpr std::string_view kGraniteSettings[] = {"attention_multiplier", "embedd
 }  // namespace
 
 std::vector<Architecture> granite_family() {
-  return {
-      {"granite", "granite", import_granite, describe_granite, kGraniteSettings},
-      {"granitemoe", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
-      {"granitemoehybrid", "granitehybrid", import_granite_hybrid, describe_granite,
-       kGraniteSettings, granite_hybrid_name},
-      {"granitemoeshared", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
-  };
+  return reordered_by(
+      reorder_llama,
+      {
+          {"granite", "granite", import_granite, describe_granite, kGraniteSettings},
+          {"granitemoe", "granitemoe", import_granite_moe, describe_granite, kGraniteSettings},
+          {"granitemoehybrid", "granitehybrid", import_granite_hybrid, describe_granite,
+           kGraniteSettings, granite_hybrid_name},
+          {"granitemoeshared", "granitemoe", import_granite_moe, describe_granite,
+           kGraniteSettings},
+      });
 }
 
 }  // namespace lockstep::model

@@ -13,15 +13,20 @@ namespace {
 
 /// transformers rotates the two halves of a head together. GGUF keeps the original layout, where
 /// neighbours rotate together.
+std::vector<std::size_t> interleaved_order(int heads, int head_size) {
+  const std::vector<std::size_t> within_head = transposed_order(2, head_size / 2, 1);
+  std::vector<std::size_t> order;
+  for (int first = 0; first < heads * head_size; first += head_size) {
+    for (const std::size_t row : within_head) order.push_back(first + row);
+  }
+  return order;
+}
+
 void import_interleaved(const Importer& layer, const std::string& from, const std::string& to,
                         int heads, const Dimensions& size, Bias bias) {
   const int outputs = heads * size.head_size;
   const Tensor weight = layer.take(from + ".weight", shape_of(outputs, size.width));
-  const std::vector<std::size_t> within_head = transposed_order(2, size.head_size / 2, 1);
-  std::vector<std::size_t> order;
-  for (int first = 0; first < outputs; first += size.head_size) {
-    for (const std::size_t row : within_head) order.push_back(first + row);
-  }
+  const std::vector<std::size_t> order = interleaved_order(heads, size.head_size);
   layer.put(to + ".weight", formats::permute_rows(weight, order));
   if (bias == Bias::present) {
     layer.put(to + ".bias",
@@ -87,6 +92,15 @@ void import_llama_attention(const Importer& layer, const Dimensions& size) {
   layer.rename("self_attn.o_proj", "attn_output", bias);
 }
 
+Reordering reorder_llama(const Reader& layer, std::string_view matrix) {
+  if (matrix != "attn_q" && matrix != "attn_k") return {};
+  const int heads = layer.count("attention.head_count", kMaxHeads);
+  const int size = layer.count("attention.key_length", kMaxHeadSize,
+                               layer.count("embedding_length", kMaxWidth) / heads);
+  const int kv_heads = layer.count("attention.head_count_kv", heads, heads);
+  return {.outputs = interleaved_order(matrix == "attn_q" ? heads : kv_heads, size)};
+}
+
 Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network) {
   const Dimensions size = import_llama_ends(model);
   for (int i = 0; i < size.layers; ++i) {
@@ -109,11 +123,11 @@ Blueprint describe_llama(const Reader& model) {
 }
 
 std::vector<Architecture> llama_family() {
-  return {
-      {"llama", "llama", import_llama, describe_llama},
-      {"mistral", "llama", import_mistral, describe_llama},
-      {"mixtral", "llama", import_mixtral, describe_llama},
-  };
+  return reordered_by(reorder_llama, {
+                                         {"llama", "llama", import_llama, describe_llama},
+                                         {"mistral", "llama", import_mistral, describe_llama},
+                                         {"mixtral", "llama", import_mixtral, describe_llama},
+                                     });
 }
 
 }  // namespace lockstep::model

@@ -72,10 +72,11 @@ Blueprint describe_mistral3(const Reader& model) {
 }  // namespace
 
 std::vector<Architecture> mistral3_family() {
-  return {
-      {"mistral3", "mistral3", import_mistral3, describe_mistral3},
-      {"ministral3", "mistral3", import_ministral3, describe_mistral3},
-  };
+  return reordered_by(reorder_llama,
+                      {
+                          {"mistral3", "mistral3", import_mistral3, describe_mistral3},
+                          {"ministral3", "mistral3", import_ministral3, describe_mistral3},
+                      });
 }
 
 }  // namespace lockstep::model

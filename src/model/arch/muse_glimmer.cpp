@@ -122,8 +122,8 @@ Blueprint describe_muse_glimmer(const Reader& model) {
 }  // namespace
 
 std::vector<Architecture> muse_glimmer_family() {
-  return {{"muse_glimmer", "muse-glimmer", import_muse_glimmer, describe_muse_glimmer,
-           kGlimmerSettings}};
+  return reordered_by(reorder_llama, {{"muse_glimmer", "muse-glimmer", import_muse_glimmer,
+                                       describe_muse_glimmer, kGlimmerSettings}});
 }
 
 }  // namespace lockstep::model

@@ -121,12 +121,13 @@ Blueprint describe_qwen35(const Reader& model) {
 }  // namespace
 
 std::vector<Architecture> qwen35_family() {
-  return {
-      {"qwen3_5", "qwen35", import_qwen35, describe_qwen35},
-      {"qwen3_5_text", "qwen35", import_qwen35, describe_qwen35},
-      {"qwen3_5_moe", "qwen35moe", import_qwen35, describe_qwen35},
-      {"qwen3_5_moe_text", "qwen35moe", import_qwen35, describe_qwen35},
-  };
+  return reordered_by(reorder_delta_net,
+                      {
+                          {"qwen3_5", "qwen35", import_qwen35, describe_qwen35},
+                          {"qwen3_5_text", "qwen35", import_qwen35, describe_qwen35},
+                          {"qwen3_5_moe", "qwen35moe", import_qwen35, describe_qwen35},
+                          {"qwen3_5_moe_text", "qwen35moe", import_qwen35, describe_qwen35},
+                      });
 }
 
 }  // namespace lockstep::model

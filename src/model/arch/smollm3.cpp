@@ -56,9 +56,10 @@ constexpr std::string_view kSmolLm3Settings[] = {"no_rope_layers", "no_rope_laye
 }  // namespace
 
 std::vector<Architecture> smollm3_family() {
-  return {
-      {"smollm3", "smollm3", import_smollm3, describe_smollm3, kSmolLm3Settings},
-  };
+  return reordered_by(
+      reorder_llama, {
+                         {"smollm3", "smollm3", import_smollm3, describe_smollm3, kSmolLm3Settings},
+                     });
 }
 
 }  // namespace lockstep::model

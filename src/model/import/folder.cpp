@@ -123,8 +123,8 @@ void refuse_weight_changes(const std::filesystem::path& folder) {
        {"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}) {
     if (!exists(folder / name)) continue;
     fail(ErrorKind::unsupported,
-         "{} has a LoRA adapter ({}), which is not supported; merge it into the weights with "
-         "PEFT's merge_and_unload(), or move its files away to run the model without it",
+         "{} has a LoRA adapter ({}); give it to --lora, and as the model give a folder that has "
+         "the base's files alone",
          folder.string(), name);
   }
   if (exists(folder / "hadamard_packing.json")) {

@@ -34,6 +34,13 @@ Tensor stack(std::vector<Tensor> matrices);
 /// The order that lists a grid of [rows, columns] runs, each of `run` entries, column by column.
 std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns, std::size_t run);
 
+/// How an importer reorders a matrix: row `i` is the folder's row `outputs[i]`, and likewise for
+/// the columns. An empty list leaves them as they are.
+struct Reordering {
+  std::vector<std::size_t> outputs;
+  std::vector<std::size_t> inputs;
+};
+
 /// Column `i` of the result is column `order[i]` of the source, which is not quantised.
 Tensor permute_columns(const Tensor& tensor, std::vector<std::size_t> order);
 

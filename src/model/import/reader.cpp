@@ -23,13 +23,16 @@ struct Reader::State {
   std::set<std::string> read_keys;
   RopeOptions rope;
   bool has_read_rope = false;
+  std::span<const Adapter> adapters;
+  std::set<MatrixName> adapted;  // those whose deltas were asked for
 };
 
-Reader::Reader(const ModelFile& file, RopeOptions rope)
+Reader::Reader(const ModelFile& file, RopeOptions rope, std::span<const Adapter> adapters)
     : state_(std::make_shared<State>(
           State{.metadata = file.metadata,
                 .architecture = file.metadata.get<std::string>("general.architecture"),
-                .rope = std::move(rope)})) {
+                .rope = std::move(rope),
+                .adapters = adapters})) {
   for (const Tensor& entry : file.tensors) {
     state_->tensors.emplace(entry.name, &entry);
     state_->unused.insert(entry.name);
@@ -46,6 +49,8 @@ Reader Reader::layer(int index) const {
 const std::string& Reader::architecture() const { return state_->architecture; }
 
 const std::string& Reader::source() const { return state_->metadata.source(); }
+
+const formats::Metadata& Reader::metadata() const { return state_->metadata; }
 
 const RopeOptions& Reader::rope_options() const {
   state_->has_read_rope = true;
@@ -173,6 +178,17 @@ std::vector<float> Reader::scales(std::string_view name, int count) const {
   return factors ? formats::to_floats(factors) : std::vector<float>(count, 1);
 }
 
+std::vector<Delta> Reader::deltas(std::string_view name, std::size_t index) const {
+  std::vector<Delta> found;
+  if (state_->adapters.empty()) return found;
+  const MatrixName& matrix = *state_->adapted.emplace(prefix_ + std::string(name), index).first;
+  for (int id = 0; id < std::ssize(state_->adapters); ++id) {
+    const auto [first, end] = state_->adapters[id].deltas.equal_range(matrix);
+    for (auto entry = first; entry != end; ++entry) found.emplace_back(entry->second).adapter = id;
+  }
+  return found;
+}
+
 Linear Reader::linear(std::string_view name, int outputs, int inputs) const {
   Linear result = unbiased(name, outputs, inputs);
   result.bias = optional_tensor(fmt::format("{}.bias", name), shape_of(outputs));
@@ -183,7 +199,8 @@ Linear Reader::linear(std::string_view name, int outputs, int inputs) const {
 
 Linear Reader::unbiased(std::string_view name, int outputs, int inputs) const {
   return {.weight = tensor(fmt::format("{}.weight", name), shape_of(outputs, inputs)),
-          .scale = scales(name, 1).front()};
+          .scale = scales(name, 1).front(),
+          .deltas = deltas(name)};
 }
 
 Norm Reader::rms_norm(std::string_view name, int width) const {
@@ -204,15 +221,30 @@ void Reader::finish() const {
     fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",
          source(), *state_->unused.begin(), architecture());
   }
+  for (const Adapter& adapter : state_->adapters) {
+    for (const auto& [matrix, delta] : adapter.deltas) {
+      if (state_->adapted.contains(matrix)) continue;
+      fail(ErrorKind::unsupported, "{}: LoRA on {}.weight is not supported in {} models",
+           adapter.source, matrix.first, architecture());
+    }
+  }
   check_unread_keys(state_->metadata, state_->architecture, state_->read_keys);
   if (!state_->has_read_rope && state_->rope != RopeOptions()) {
     notify(LogLevel::warning, "the rope options have no effect on {} models", architecture());
   }
 }
 
+Linear with_outputs(const Linear& linear, const std::function<Tensor(const Tensor&)>& rearrange) {
+  Linear result{.weight = rearrange(linear.weight), .scale = linear.scale, .deltas = linear.deltas};
+  for (Delta& delta : result.deltas) delta.b = rearrange(delta.b);
+  return result;
+}
+
 Linear slice_outputs(const Linear& linear, int first, int count) {
-  return {formats::slice_rows(linear.weight, first, count),
-          linear.bias ? formats::slice_rows(linear.bias, first, count) : Tensor{}, linear.scale};
+  const auto slice = [&](const Tensor& rows) { return formats::slice_rows(rows, first, count); };
+  Linear result = with_outputs(linear, slice);
+  if (linear.bias) result.bias = slice(linear.bias);
+  return result;
 }
 
 }  // namespace lockstep::model

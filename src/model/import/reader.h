@@ -2,7 +2,9 @@
 // blueprint's parts and checks them.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,21 +12,26 @@
 #include "lockstep/error.h"
 #include "lockstep/rope.h"
 #include "model/import/layout.h"
+#include "model/lora/adapter.h"
 #include "model/model_file.h"
 
 namespace lockstep::model {
 
 /// Hands out a file's hyperparameters and tensors, checked, and notes which of them were
-/// used. Keys are given without the architecture in front. The file must outlive it.
+/// used. Keys are given without the architecture in front. The file and the adapters must
+/// outlive it.
 class Reader {
  public:
-  explicit Reader(const ModelFile& file, RopeOptions rope = {});
+  explicit Reader(const ModelFile& file, RopeOptions rope = {},
+                  std::span<const Adapter> adapters = {});
 
   /// A reader of the tensors under `blk.<index>.`, and of that layer's element of a list.
   Reader layer(int index) const;
   int layer_index() const { return layer_; }
   const std::string& architecture() const;
   const std::string& source() const;
+  /// For the keys outside the architecture.
+  const formats::Metadata& metadata() const;
   /// The caller's changes to the file's RoPE. finish() warns of any that nobody asked for.
   const RopeOptions& rope_options() const;
 
@@ -71,15 +78,17 @@ class Reader {
   /// matrices have them. It passes over `.input_scale`, `.k_scale` and `.v_scale`, with which a GPU
   /// would round the inputs and the cached keys and values.
   std::vector<float> scales(std::string_view name, int count) const;
-  /// `.weight` with its scale, and `.bias` if there is one.
+  /// What the adapters add to `.weight`, or to matrix `index` if that is a stack.
+  std::vector<Delta> deltas(std::string_view name, std::size_t index = 0) const;
+  /// `.weight` with its scale and deltas, and `.bias` if there is one.
   Linear linear(std::string_view name, int outputs, int inputs) const;
   /// The same without a bias.
   Linear unbiased(std::string_view name, int outputs, int inputs) const;
   Norm rms_norm(std::string_view name, int width) const;
   Norm layer_norm(std::string_view name, int width) const;
 
-  /// A tensor that nobody asked for is an unsupported error, and so is such a key if it could
-  /// change the result.
+  /// A tensor or delta that nobody asked for is an unsupported error, and so is such a key if it
+  /// could change the result.
   void finish() const;
 
  private:
@@ -95,6 +104,8 @@ class Reader {
   std::string prefix_;
 };
 
+/// A projection whose weight and deltas have had their rows go through `rearrange`. It has no bias.
+Linear with_outputs(const Linear& linear, const std::function<Tensor(const Tensor&)>& rearrange);
 /// Outputs `first` to `first + count` of a projection.
 Linear slice_outputs(const Linear& linear, int first, int count);
 

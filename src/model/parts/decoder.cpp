@@ -46,9 +46,13 @@ void split_output_gate(const Reader& layer, Attention& attention) {
     fail(ErrorKind::unsupported, "{}: the tensor {} is not supported beside an output gate",
          layer.source(), both.bias.name);
   }
-  attention.query.weight = alternate_rows(both.weight, attention.head_size, 0);
-  attention.gate.weight = alternate_rows(both.weight, attention.head_size, 1);
-  attention.gate.scale = both.scale;
+  const auto turn = [&](std::size_t parity) {
+    return with_outputs(both, [&](const Tensor& rows) {
+      return alternate_rows(rows, attention.head_size, parity);
+    });
+  };
+  attention.query = turn(0);
+  attention.gate = turn(1);
 }
 
 }  // namespace
@@ -135,9 +139,11 @@ Blueprint read_embedding(const Reader& model, const Dimensions& size) {
       .vocabulary_size = static_cast<int>(tokens),
       .context_length = model.count("context_length", kMaxContext),
       .token_embedding = model.tensor("token_embd.weight", shape_of(tokens, size.width))};
-  blueprint.head = model.has("output.weight")
-                       ? model.linear("output", blueprint.vocabulary_size, size.width)
-                       : Linear{.weight = blueprint.token_embedding};
+  blueprint.head =
+      model.has("output.weight")
+          ? model.linear("output", blueprint.vocabulary_size, size.width)
+          : Linear{.weight = blueprint.token_embedding, .deltas = model.deltas(kOutputName)};
+  blueprint.embedding_deltas = model.deltas(kEmbeddingName);
   return blueprint;
 }
 

@@ -70,19 +70,38 @@ std::pair<Linear, Linear> read_pair(const Reader& layer, const std::string& fuse
           slice_outputs(both, first_outputs, second_outputs)};
 }
 
+/// transformers keeps the value heads of one key head together. GGUF deals them out in turn.
+struct DeltaOrders {
+  explicit DeltaOrders(const DeltaSizes& size)
+      : heads(transposed_order(size.key_heads, size.value_heads / size.key_heads, 1)),
+        values(
+            transposed_order(size.key_heads, size.value_heads / size.key_heads, size.value_size)),
+        channels(2 * size.keys()) {
+    std::iota(channels.begin(), channels.end(), 0);
+    for (const std::size_t value : values) channels.push_back(2 * size.keys() + value);
+  }
+
+  std::vector<std::size_t> heads;
+  std::vector<std::size_t> values;
+  std::vector<std::size_t> channels;
+};
+
 }  // namespace
 
-// transformers keeps the value heads of one key head together. GGUF deals them out in turn.
+Reordering reorder_delta_net(const Reader& layer, std::string_view matrix) {
+  if (!layer.has("ssm_out.weight")) return {};
+  const DeltaOrders order(read_delta_sizes(layer));
+  if (matrix == "attn_qkv") return {.outputs = order.channels};
+  if (matrix == "attn_gate") return {.outputs = order.values};
+  if (matrix == "ssm_beta" || matrix == "ssm_alpha") return {.outputs = order.heads};
+  return matrix == "ssm_out" ? Reordering{.inputs = order.values} : Reordering();
+}
+
 void import_delta_net(const Importer& layer, int width) {
   const DeltaSizes size = import_delta_sizes(layer);
-  const int share = size.value_heads / size.key_heads;
   const Tensor input =
       layer.take("linear_attn.in_proj_qkv.weight", shape_of(size.channels(), width));
-  const std::vector<std::size_t> heads = transposed_order(size.key_heads, share, 1);
-  const std::vector<std::size_t> values = transposed_order(size.key_heads, share, size.value_size);
-  std::vector<std::size_t> channels(2 * size.keys());
-  std::iota(channels.begin(), channels.end(), 0);
-  for (const std::size_t value : values) channels.push_back(2 * size.keys() + value);
+  const auto [heads, values, channels] = DeltaOrders(size);
 
   const auto take = [&](const char* name, const std::vector<std::size_t>& order, auto... inner) {
     return formats::permute_rows(

@@ -42,6 +42,7 @@ struct StackedLinear {
   Tensor weight;  // [experts, outputs, inputs]
   Tensor bias;    // [experts, outputs]
   std::vector<float> scales;
+  std::vector<std::vector<Delta>> deltas;  // of each expert
 
   Linear of(int expert) const {
     if (!weight) return {};
@@ -49,16 +50,24 @@ struct StackedLinear {
     return {
         .weight = regroup_rows(formats::slice_rows(weight, expert, 1), {outputs, weight.shape[2]}),
         .bias = bias ? regroup_rows(formats::slice_rows(bias, expert, 1), {outputs}) : Tensor{},
-        .scale = scales[expert]};
+        .scale = scales[expert],
+        .deltas = deltas[expert]};
   }
 };
 
 StackedLinear read_stacked(const Reader& layer, std::string_view name, int count, int outputs,
                            int inputs, bool has_biases) {
-  return {.weight = layer.tensor(fmt::format("{}.weight", name), shape_of(count, outputs, inputs)),
-          .bias = has_biases ? layer.tensor(fmt::format("{}.bias", name), shape_of(count, outputs))
-                             : Tensor{},
-          .scales = layer.scales(name, count)};
+  StackedLinear all{
+      .weight = layer.tensor(fmt::format("{}.weight", name), shape_of(count, outputs, inputs)),
+      .bias = has_biases ? layer.tensor(fmt::format("{}.bias", name), shape_of(count, outputs))
+                         : Tensor{},
+      .scales = layer.scales(name, count)};
+  // A file does not say whether an expert's scale is part of its weights or applies to its result,
+  // delta included. So the deltas of a scaled expert are left unread, which refuses them.
+  for (int i = 0; i < count; ++i) {
+    all.deltas.push_back(all.scales[i] == 1 ? layer.deltas(name, i) : std::vector<Delta>());
+  }
+  return all;
 }
 
 std::vector<FeedForward> read_each_expert(const Reader& layer, int count, int width, int hidden,
@@ -69,6 +78,10 @@ std::vector<FeedForward> read_each_expert(const Reader& layer, int count, int wi
     gate = up = read_stacked(layer, "ffn_gate_up_exps", count, 2 * hidden, width, false);
     gate.weight = half_of_fused(gate.weight, 0);
     up.weight = half_of_fused(up.weight, 1);
+    for (int i = 0; i < count; ++i) {
+      for (Delta& delta : gate.deltas[i]) delta = slice_outputs(delta, 0, hidden);
+      for (Delta& delta : up.deltas[i]) delta = slice_outputs(delta, hidden, hidden);
+    }
   } else {
     if (form.gated)
       gate = read_stacked(layer, "ffn_gate_exps", count, hidden, width, form.has_biases);
@@ -169,7 +182,8 @@ Experts read_experts(const Reader& layer, int width, std::string_view size_key, 
       .routing = std::move(routing),
       .router = Linear{.weight = layer.tensor("ffn_gate_inp.weight", shape_of(count, width)),
                        .bias = form.has_biases ? layer.tensor("ffn_gate_inp.bias", shape_of(count))
-                                               : Tensor{}},
+                                               : Tensor{},
+                       .deltas = layer.deltas("ffn_gate_inp")},
       .experts = read_each_expert(layer, count, form.latent_size > 0 ? form.latent_size : width,
                                   layer.count(size_key, kMaxHiddenWidth), form)};
 }

@@ -186,6 +186,8 @@ Block read_feed_forward_or_experts(const Reader& layer, int width, std::string_v
 /// The tensors under `linear_attn`, and their sizes.
 void import_delta_net(const Importer& layer, int width);
 
+/// What import_delta_net() does to the rows or columns of a matrix.
+Reordering reorder_delta_net(const Reader& layer, std::string_view matrix);
 DeltaNet read_delta_net(const Reader& layer, int width);
 
 // Mamba2 layers (mamba2.cpp).

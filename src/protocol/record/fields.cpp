@@ -91,6 +91,7 @@ class ChoiceCheck {
     if (format == 1 && saved_.contains("raw_content")) derive_reply_of_format_1();
     check_prefill();
     check_counts();
+    check_adapters();
     if (params_.n_probs > 0) {
       check_probabilities("completion_probabilities", completion_.probabilities,
                           params_.post_sampling_probs);
@@ -156,6 +157,22 @@ class ChoiceCheck {
     const Json claimed = accumulated;
     const Json output = completion_.text;
     compare("/accumulated_text", &claimed, &output);
+  }
+
+  /// The engine may have the adapters under other names and ids, and so in another order.
+  void check_adapters() {
+    const auto applied_in = [](const Json& result) {
+      std::vector<std::pair<std::string, float>> applied =
+          JsonReader(result, "the result")["replay"]["lora"].map([](const JsonReader& adapter) {
+            return std::pair(adapter["digest"].text(), adapter["scale"].get<float>());
+          });
+      std::ranges::sort(applied);
+      return Json(applied);
+    };
+    settled_.emplace("/replay/lora");
+    const Json saved = applied_in(saved_);
+    const Json derived = applied_in(derived_);
+    if (saved_.contains("replay")) compare("/replay/lora", &saved, &derived);
   }
 
   void check_counts() {

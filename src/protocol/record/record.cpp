@@ -24,6 +24,10 @@ ModelSettings read_model_settings(const JsonReader& result, int format) {
   settings.release = replay["release"].text();
   if (format > 1) settings.digest = replay["digest"].text();
   settings.template_digest = replay["template_digest"].text_or();
+  settings.adapters = replay["lora"].map([](const JsonReader& adapter) {
+    return LoadedAdapter{adapter["id"].get<int>(), adapter["path"].text(),
+                         adapter["digest"].text()};
+  });
   return settings;
 }
 

@@ -96,6 +96,10 @@ engine::Options generator_options(const EngineOptions& options, const MemoryPlan
   chosen.cache_dir = options.cache_dir;
   chosen.cache_dir_bytes = options.cache_dir_bytes;
   chosen.pool = runners.pool;
+  for (const LoadedAdapter& adapter : runners.adapters) {
+    chosen.adapter_digests.push_back(adapter.digest);
+  }
+  chosen.default_lora = options.defaults.lora;
   return chosen;
 }
 
@@ -117,6 +121,10 @@ void check_options(const EngineOptions& options) {
   if (options.draft_model.empty() && !options.draft_quant.empty()) {
     fail(ErrorKind::invalid_argument, "draft_quant is set, but there is no draft model");
   }
+  if (options.lora.empty() && options.lora_init_without_apply) {
+    notify(LogLevel::warning, "lora_init_without_apply has no effect, since there is no adapter");
+  }
+  engine::scale_of_each(*options.defaults.lora, options.lora.size());
   check_runner_options(options);
   model::check_rope_options(options.rope);
   static_cast<void>(StepOptions(options));
@@ -127,10 +135,12 @@ void check_options(const EngineOptions& options) {
 std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
   check_options(options);
   std::unique_ptr<Backend> backend = choose_backend(options);
-  if (options.draft_model.empty()) return backend;
-  if (const std::optional<tokenizer::Tokenizer> draft = backend->open_draft()) {
-    drafting::check_same_vocabulary(backend->read_tokenizer(), *draft);
+  if (!options.draft_model.empty()) {
+    if (const std::optional<tokenizer::Tokenizer> draft = backend->open_draft()) {
+      drafting::check_same_vocabulary(backend->read_tokenizer(), *draft);
+    }
   }
+  if (!options.lora.empty()) backend->open_adapters();
   return backend;
 }
 

@@ -101,6 +101,16 @@ class NativeBackend final : public Backend {
     return tokenizer_of(draft);
   }
 
+  void open_adapters() override {
+    std::vector<std::filesystem::path> files;
+    for (const LoraAdapter& adapter : locate_adapters(options_.lora, options_.on_progress)) {
+      adapters_.push_back(model::open_adapter(adapter.path, source_.file));
+      files.insert(files.end(), adapters_.back().files.begin(), adapters_.back().files.end());
+    }
+    adapter_stamps_ = FileStamps(files);
+    source_.blueprint = model::describe(source_.file, source_.rope, adapters_);
+  }
+
   const ModelInfo& info() override {
     if (!info_) {
       const std::uint64_t available = resources_->memory().available_bytes();
@@ -130,6 +140,12 @@ class NativeBackend final : public Backend {
                 runners.draft =
                     cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
               });
+    for (int id = 0; id < std::ssize(adapters_); ++id) {
+      runners.adapters.push_back(LoadedAdapter{id, options_.lora[id].path,
+                                               digest_text(model::adapter_digest(adapters_[id]))});
+    }
+    // The digests must be those of the values that were loaded.
+    adapter_stamps_.check_unchanged();
     return runners;
   }
 
@@ -238,6 +254,8 @@ class NativeBackend final : public Backend {
   std::shared_ptr<Resources> resources_;
   Source source_;
   std::optional<model::Blueprint> draft_;
+  std::vector<model::Adapter> adapters_;
+  FileStamps adapter_stamps_{std::vector<std::filesystem::path>()};
   std::optional<ModelInfo> info_;
 };
 

@@ -22,11 +22,19 @@ formats::TensorType cache_type(std::string_view option, std::string_view name) {
 
 }  // namespace
 
+void Backend::open_adapters() {
+  fail(ErrorKind::unsupported,
+       "only the native runner applies LoRA adapters, and the model or its options need another; "
+       "merge the adapter into the model with `lockstep convert --lora`");
+}
+
 StepOptions::StepOptions(const EngineOptions& options)
     : max_tokens(options.batch_size),
       max_outputs(std::min(std::max(options.logit_rows, options.parallel), options.batch_size)),
       key_type(cache_type("cache_type_k", options.cache_type_k)),
       value_type(cache_type("cache_type_v", options.cache_type_v)) {}
+
+std::string digest_text(std::uint64_t hash) { return fmt::format("xxh3:{:016x}", hash); }
 
 bool asks_for_gpu(const Offload& offload) {
   if (offload.gpu_layers == 0 || offload.devices == std::vector<std::string>{"none"}) return false;

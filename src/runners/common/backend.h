@@ -3,7 +3,7 @@
 // A Backend is one model, opened for one kind of runner. Nothing above it knows which kind that is.
 // It is used once and then dropped, in one of two ways:
 //
-//   to generate:  open_draft() if there is a draft model, info(), load()
+//   to generate:  open_draft() and open_adapters() if the options have any, info(), load()
 //   to embed:     embedding_facts(), load_readers()
 //
 // Only the loads read weights, so a mistake shows early and inspect_model() stops after info(). To
@@ -16,6 +16,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "lockstep/error.h"
 #include "lockstep/info.h"
@@ -42,6 +43,7 @@ struct Runners : LoadedModel {
   std::unique_ptr<model::Runner> draft;               // of the draft model, if there is one
   int max_sequences = kMaxBatchSize;                  // that the target runs well in one step
   std::shared_ptr<const model::Projector> projector;  // for the target, if `mmproj` names one
+  std::vector<LoadedAdapter> adapters;                // of the target
 };
 
 struct EmbeddingFacts {
@@ -77,6 +79,8 @@ class Backend {
 
   /// Opens the options' draft model, and returns its tokenizer unless it becomes part of the model.
   virtual std::optional<tokenizer::Tokenizer> open_draft() = 0;
+  /// Opens the options' LoRA adapters. A runner that cannot apply them keeps this, which refuses.
+  virtual void open_adapters();
   /// The first call fits the context to the memory that is available.
   virtual const ModelInfo& info() = 0;
   virtual Runners load() = 0;
@@ -101,6 +105,9 @@ struct StepOptions {
   formats::TensorType key_type;
   formats::TensorType value_type;
 };
+
+/// A digest as results show it.
+std::string digest_text(std::uint64_t hash);
 
 bool asks_for_gpu(const Offload& offload);
 /// Warns if `offload` asks for a GPU, which there is not for this reason.

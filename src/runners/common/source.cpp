@@ -100,11 +100,21 @@ std::filesystem::path locate_projector(std::string_view name, const ProgressHand
   return hub::locate_model(name, options).path;
 }
 
+std::vector<LoraAdapter> locate_adapters(std::vector<LoraAdapter> adapters,
+                                         const ProgressHandler& on_progress) {
+  hub::LocateOptions options = locate_options({.on_progress = on_progress});
+  options.adapter = true;
+  for (LoraAdapter& adapter : adapters)
+    adapter.path = hub::locate_model(adapter.path, options).path;
+  return adapters;
+}
+
 OpenModel::OpenModel(std::string_view model, std::string_view quant,
-                     const ProgressHandler& on_progress) {
+                     const ProgressHandler& on_progress, const std::vector<LoraAdapter>& merged) {
   const hub::ModelLocation location = locate(model, {.on_progress = on_progress});
   path = location.path;
-  file = model::open_model_file(path, quant.empty() ? location.load_quant : quant);
+  file = model::open_model_file(path, quant.empty() ? location.load_quant : quant,
+                                locate_adapters(merged, on_progress));
   fingerprint = std::make_shared<model::Fingerprint>(file);
 }
 

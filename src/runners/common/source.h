@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "hub/hub.h"
 #include "lockstep/model_files.h"
@@ -25,14 +26,19 @@ std::filesystem::path locate_tokenizer(std::string_view model, const ProgressHan
 /// The same for a projector, which is one GGUF file.
 std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress);
 
+/// The same for LoRA adapters, whose names it replaces by their paths.
+std::vector<LoraAdapter> locate_adapters(std::vector<LoraAdapter> adapters,
+                                         const ProgressHandler& on_progress);
+
 /// A model, or a part of one, whose header has been read.
 struct OpenModel {
   std::filesystem::path path;
   model::ModelFile file;
   std::shared_ptr<model::Fingerprint> fingerprint;  // of the file; seal it after a load
 
-  /// `quant`, unless empty, wins over a `:quant` in the name.
-  OpenModel(std::string_view model, std::string_view quant, const ProgressHandler& on_progress);
+  /// `quant`, unless empty, wins over a `:quant` in the name. `merged` join the weights.
+  OpenModel(std::string_view model, std::string_view quant, const ProgressHandler& on_progress,
+            const std::vector<LoraAdapter>& merged = {});
 
   bool is_folder() const { return std::filesystem::is_directory(path); }
 };

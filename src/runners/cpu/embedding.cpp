@@ -48,6 +48,7 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
     : tokens_(model.token_embedding),
       positions_(plan.is_encoder ? formats::Tensor() : model.position_embedding),
       per_layer_(model.per_layer_embedding),
+      factors_(plan.weights.factors().add_embedding(model.embedding_deltas)),
       threads_(plan.threads),
       norm_(plan.weights.add(model.embedding_norm)),
       loaded_positions_(
@@ -63,6 +64,22 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
   for (const model::Rope& rope : ropes_) {
     plan.depends_on(rope.pairing, rope.magnitude);
     for (const float frequency : rope.frequencies) plan.depends_on(frequency);
+  }
+}
+
+// For each adapter and each of its ranks in turn, row = fma(a[rank], b[token][rank] * scale, row),
+// where the scale is the feed's times the factors'.
+void Embedding::add_deltas(const kernels::Kernels& kernels, Mix mix, Token token,
+                           float* row) const {
+  const std::size_t width = tokens_.columns();
+  for (const LoraScale& chosen : mix) {
+    for (const EmbeddingFactors& own : factors_) {
+      if (own.adapter != chosen.id || chosen.scale == 0) continue;
+      for (std::size_t i = 0; i < own.rank; ++i) {
+        const float weight = own.b[token * own.rank + i] * (chosen.scale * own.scale);
+        kernels.add_scaled(&own.a[i * width], weight, width, row);
+      }
+    }
   }
 }
 
@@ -86,6 +103,7 @@ void Embedding::embed(const Pass& pass, Rows out) const {
       std::copy_n(&feed.feed->rows->values[index * width], width, out[row]);
     } else {
       read(tokens_, feed.feed->tokens[index], out[row]);
+      add_deltas(pass.kernels, feed.feed->adapters, feed.feed->tokens[index], out[row]);
       if (scale_ != 1) pass.kernels.scale(scale_, width, out[row]);
       if (norm_) norm_.apply(pass.kernels, out[row], out[row]);
     }

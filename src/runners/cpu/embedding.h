@@ -19,9 +19,9 @@ class Embedding {
  public:
   Embedding(Plan& plan, const model::Blueprint& model);
 
-  /// Writes a row for each token of the pass: its embedding times the scale and after its norm,
-  /// plus its type's, plus its position's. A feed's own rows stand in for the first of these terms.
-  /// It borrows twice as much scratch as `out` takes.
+  /// Writes a row for each token of the pass: its embedding with any adapters' terms, times the
+  /// scale and after its norm, plus its type's, plus its position's. A feed's own rows stand in for
+  /// the first of these terms. It borrows twice as much scratch as `out` takes.
   void embed(const Pass& pass, Rows out) const;
 
   /// 0 for a model without per-layer inputs.
@@ -38,9 +38,12 @@ class Embedding {
   std::uint64_t hash() const;
 
  private:
+  void add_deltas(const kernels::Kernels& kernels, Mix mix, Token token, float* row) const;
+
   formats::Tensor tokens_;
   formats::Tensor positions_;
   formats::Tensor per_layer_;
+  const std::vector<EmbeddingFactors>& factors_;
   std::size_t threads_;
   const Normaliser& norm_;
   const Vector& loaded_positions_;

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "base/error.h"
+#include "runners/cpu/lora/deltas.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -52,6 +53,7 @@ void narrow_to_outputs(Pass& pass) {
   pass.cos_sin = tables;
   pass.feeds = feeds.first(used);
   pass.positions = positions.first(rows);
+  if (pass.deltas != nullptr) pass.mixes = pass.deltas->output_mixes();
 }
 
 }  // namespace
@@ -147,6 +149,7 @@ model::StepOutput Network::decode(Pass pass, const std::optional<model::DraftPat
     x = run_layers(pass, x, path);
   }
   if (path && path->vocabulary > 0) head.rows = std::min<std::size_t>(head.rows, path->vocabulary);
+  if (pass.deltas != nullptr) pass.mixes = pass.deltas->output_mixes();
   return read_out(pass, x, head);
 }
 

@@ -101,7 +101,11 @@ struct FeedRows {
   std::size_t count() const { return feed->size() - skipped; }
 };
 
+class Deltas;
 class Input;
+
+/// A row's LoRA adapters, as in model::Feed.
+using Mix = std::span<const LoraScale>;
 
 struct Pass {
   const kernels::Kernels& kernels;
@@ -115,6 +119,9 @@ struct Pass {
   // These two are set only for a model with per-layer inputs.
   const Input* embeddings = nullptr;  // what the first block read
   Rows per_layer;                     // each token's row of the per-layer table
+  // These two are set only if a feed has LoRA adapters.
+  Deltas* deltas = nullptr;
+  std::span<const Mix> mixes;  // of each row
 
   /// Calls `task(row)`. Four rows make a task: fewer are not worth waking a thread for, and four
   /// rows' input blocks fill whole cache lines.

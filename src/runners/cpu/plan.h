@@ -27,6 +27,8 @@ struct Plan {
   StateLayout state;
   std::map<const model::Attention*, KvPlace> kv_places;  // only while the network is being built
   int saved_streams = 0;  // by the blocks so far; see blocks/streams.h
+  /// The most matrices that one loop multiplies a row by. Attention has four.
+  std::size_t products_per_row = 4;
   std::uint64_t settings_hash = 0;
 
   /// Records numbers that change the state but are in no weight, for Runner::identity(). A call

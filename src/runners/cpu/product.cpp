@@ -1,5 +1,7 @@
 #include "runners/cpu/product.h"
 
+#include "runners/cpu/lora/deltas.h"
+
 namespace lockstep::cpu {
 namespace {
 
@@ -29,6 +31,15 @@ const float* bias_of(const Matrix& matrix, std::size_t panel) {
     __builtin_prefetch(first + row * stride, 1);
     __builtin_prefetch(first + row * stride + kPanelRows / 2, 1);
   }
+}
+
+/// The matrix's product, and then the terms of any adapters.
+void multiply_adapted(const Pass& pass, const Input& input, const Matrix& matrix, std::size_t panel,
+                      std::size_t group, float* tile) {
+  const bool is_adapted = pass.deltas != nullptr && matrix.factors != nullptr;
+  if (is_adapted) pass.deltas->begin_tile(pass.kernels, matrix, panel, group);
+  input.multiply(matrix, panel, group, tile);
+  if (is_adapted) pass.deltas->end_tile(pass.kernels, matrix, panel, group, tile);
 }
 
 }  // namespace
@@ -89,6 +100,16 @@ void Input::copy_quantised(const Input& from, std::size_t from_row, std::size_t 
   }
 }
 
+const InputBlock* Input::blocks_of(std::size_t first, std::size_t count, InputBlock* spare) const {
+  const std::size_t group = first / group_rows_;
+  const std::size_t stride = row_count(group);
+  if (count == stride) return blocks(group);
+  for (std::size_t i = 0; i < rows_.width / kBlockColumns; ++i) {
+    std::copy_n(blocks(group) + i * stride + first % group_rows_, count, spare + i * count);
+  }
+  return spare;
+}
+
 void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
                      float* tile) const {
   const std::byte* weights = matrix.data + panel * matrix.panel_bytes;
@@ -100,6 +121,14 @@ void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
                              rows_.stride, row_count(group), tile);
   }
   if (matrix.scale != 1) kernels_.scale(matrix.scale, row_count(group) * kPanelRows, tile);
+}
+
+LoopProducts::LoopProducts(const Pass& pass) : pass_(pass) {
+  if (pass.deltas != nullptr) pass.deltas->clear();
+}
+
+void LoopProducts::add(const Input& input, const Matrix& matrix, std::span<const Mix> mixes) const {
+  if (pass_.deltas != nullptr) pass_.deltas->add(input, matrix, mixes);
 }
 
 std::size_t product_tasks(const Input& input, const Matrix& matrix) {
@@ -114,14 +143,18 @@ void project_task(const Pass& pass, const Input& input, const Projection& projec
   float* out = target.rows[input.first_row(group)] + panel * kPanelRows;
   prefetch_tile(out, input.row_count(group), target.rows.stride);
   Tile tile;
-  input.multiply(matrix, panel, group, tile.values);
+  multiply_adapted(pass, input, matrix, panel, group, tile.values);
   pass.kernels.store_tile(tile.values, input.row_count(group), bias_of(matrix, panel),
                           target.accumulate, out, target.rows.stride);
 }
 
 void project(const Pass& pass, const Input& input, std::initializer_list<Projection> projections) {
   std::size_t panels = 0;
-  for (const Projection& projection : projections) panels += projection.matrix.panels();
+  const LoopProducts products(pass);
+  for (const Projection& projection : projections) {
+    panels += projection.matrix.panels();
+    products.add(input, projection.matrix);
+  }
   pass.pool.for_each(input.groups() * panels, [&](std::size_t task, int) {
     std::size_t panel = task % panels;
     const Projection* projection = projections.begin();
@@ -137,7 +170,7 @@ void project_activated_task(const Pass& pass, const Input& input, const Widening
   const std::size_t panel = task % up.panels();
   const std::size_t rows = input.row_count(group);
   const auto multiply = [&](const Matrix& matrix, Tile& tile) {
-    input.multiply(matrix, panel, group, tile.values);
+    multiply_adapted(pass, input, matrix, panel, group, tile.values);
     if (const float* bias = bias_of(matrix, panel)) {
       pass.kernels.store_tile(tile.values, rows, bias, false, tile.values, kPanelRows);
     }
@@ -154,6 +187,9 @@ void project_activated_task(const Pass& pass, const Input& input, const Widening
 
 void project_activated(const Pass& pass, const Input& input, const Widening& widening,
                        const Input& out) {
+  const LoopProducts products(pass);
+  products.add(input, widening.gate);
+  products.add(input, widening.up);
   pass.pool.for_each(product_tasks(input, widening.up), [&](std::size_t task, int) {
     project_activated_task(pass, input, widening, out, task);
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 
 #include "runners/cpu/pass.h"
 #include "runners/cpu/weights.h"
@@ -47,6 +48,11 @@ class Input {
     return std::min(group_rows_, rows_.count - first_row(group));
   }
 
+  /// The blocks of `count` rows of one group, as [width / 32][count]. Unless they are the whole
+  /// group, they are copied to `spare`.
+  const kernels::InputBlock* blocks_of(std::size_t first, std::size_t count,
+                                       kernels::InputBlock* spare) const;
+
   /// Writes one group times one panel, without the bias, to float[row_count(group)][32].
   void multiply(const Matrix& matrix, std::size_t panel, std::size_t group, float* tile) const;
 
@@ -85,7 +91,21 @@ struct Widening {
 void project_activated(const Pass& pass, const Input& input, const Widening& widening,
                        const Input& out);
 
-/// The two above, one task at a time, for a caller that puts many products behind one barrier.
+/// Lists the products of the next loop, so that its tasks can share the work of the LoRA adapters.
+class LoopProducts {
+ public:
+  explicit LoopProducts(const Pass& pass);
+
+  /// The input has the rows of the pass, or else those with these `mixes`.
+  void add(const Input& input, const Matrix& matrix) const { add(input, matrix, pass_.mixes); }
+  void add(const Input& input, const Matrix& matrix, std::span<const Mix> mixes) const;
+
+ private:
+  const Pass& pass_;
+};
+
+/// project() and project_activated(), one task at a time, for a caller that puts many products
+/// behind one barrier. It must list them in a LoopProducts first.
 std::size_t product_tasks(const Input& input, const Matrix& matrix);
 void project_task(const Pass& pass, const Input& input, const Projection& projection,
                   std::size_t task);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "runners/cpu/lora/deltas.h"
 #include "runners/cpu/native_runner.h"
 #include "runners/cpu/network.h"
 
@@ -44,14 +45,17 @@ struct LoadedNetwork {
         pool(std::move(threads)),
         plan(start_plan(model, options, pool->size())),
         network(plan, model),
-        scratch(network.scratch_bytes()) {
+        scratch(network.scratch_bytes()),
+        deltas(plan) {
     plan.weights.load(kernels, *pool, std::exchange(plan.options.on_progress, nullptr));
     feeds.reserve(plan.options.max_step_tokens);
   }
 
   /// Asking for the lease ensures that the caller has the pool, and the right floating-point mode.
   Pass pass(const ThreadPool::Lease& /*lease*/) {
-    return {.kernels = kernels, .pool = *pool, .scratch = scratch, .feeds = feeds};
+    Pass next{.kernels = kernels, .pool = *pool, .scratch = scratch, .feeds = feeds};
+    deltas.attach(next);
+    return next;
   }
 
   const kernels::Kernels& kernels;
@@ -59,6 +63,7 @@ struct LoadedNetwork {
   Plan plan;
   Network network;
   Scratch scratch;
+  Deltas deltas;
   std::vector<FeedRows> feeds;
 };
 
@@ -105,7 +110,8 @@ class NativeRunner final : public model::Runner {
               .exact = true,
               .cuts_anywhere = model_.plan.state.cuts_anywhere(),
               .exits_early = true,
-              .draft_head = model_.network.has_mtp_head()},
+              .draft_head = model_.network.has_mtp_head(),
+              .adapters = model.adapters},
         state_pools_(model_.plan.state) {}
 
   const model::Capabilities& caps() const override { return caps_; }
@@ -285,7 +291,8 @@ NativeFootprint native_footprint(const model::Blueprint& blueprint, const Native
   Plan plan = start_plan(blueprint, options, 1);
   const Network network(plan, blueprint);
   const NativeOptions& limits = plan.options;
-  NativeFootprint footprint{.weights = plan.weights.bytes(), .scratch = network.scratch_bytes()};
+  NativeFootprint footprint{.weights = plan.weights.bytes() + plan.weights.factors().bytes(),
+                            .scratch = network.scratch_bytes() + Deltas::bytes(plan)};
   for (const KvGroup& group : plan.state.kv_groups) {
     footprint.kv += group.peak_bytes(limits.context_length, limits.max_step_tokens);
     if (group.window > 0) footprint.checkpoint += group.peak_bytes(limits.context_length, 0);

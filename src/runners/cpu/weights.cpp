@@ -84,7 +84,8 @@ const Matrix& Weights::add_to_slot(const model::Linear& linear) {
              .rows = tensor ? tensor.rows() : 0,
              .columns = tensor.columns(),
              .panel_bytes = kernels::panel_bytes(tensor.type, tensor.columns()),
-             .scale = linear.scale});
+             .scale = linear.scale,
+             .factors = factors_.add(linear)});
   matrix_sources_.push_back(tensor);
   matrix_bytes_ += matrix.panels() * matrix.panel_bytes;
   add_vector(linear.bias, matrix.bias);
@@ -147,6 +148,7 @@ void Weights::load(const kernels::Kernels& kernels, ThreadPool& pool,
   }
   load_vectors();
   load_batch();
+  factors_.load(kernels, pool);
   matrix_sources_.clear();
   vector_sources_.clear();
 }

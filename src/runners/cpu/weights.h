@@ -12,6 +12,7 @@
 #include "model/blueprint.h"
 #include "os/memory.h"
 #include "os/thread_pool.h"
+#include "runners/cpu/lora/factors.h"
 
 namespace lockstep::cpu {
 
@@ -28,7 +29,8 @@ struct Matrix {
   std::size_t panel_bytes = 0;
   const std::byte* data = nullptr;
   Vector bias;
-  float scale = 1;  // multiplies the product, before the bias is added
+  float scale = 1;                         // multiplies the product, before the bias is added
+  const MatrixFactors* factors = nullptr;  // null if no adapter changes it
 
   std::size_t panels() const { return kernels::divide_up(rows, kernels::kPanelRows); }
 };
@@ -69,6 +71,10 @@ class Weights {
   const Matrix& add_to_slot(const model::Linear& linear);
   const Normaliser& add_to_slot(const model::Norm& norm);
 
+  /// The adapters' weights. They are loaded with the rest, but are in neither bytes() nor hash().
+  FactorStore& factors() { return factors_; }
+  const FactorStore& factors() const { return factors_; }
+
   std::size_t bytes() const { return matrix_bytes_ + vector_floats_ * sizeof(float); }
 
   /// It holds the pool for one batch at a time, so other models go on while this one loads.
@@ -91,6 +97,7 @@ class Weights {
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_floats_ = 0;
   Memory memory_;  // the matrices, then the vectors
+  FactorStore factors_;
 };
 
 }  // namespace lockstep::cpu

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "runners/cpu/blocks/block.h"
+#include "runners/cpu/lora/deltas.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -224,6 +225,7 @@ class ExpertsBody final : public Body {
       experts_.push_back(add_network(plan, expert));
     }
     if (experts.shared) experts_.push_back(add_network(plan, *experts.shared));
+    plan.products_per_row = std::max(plan.products_per_row, 2 * router_.routes_per_row());
   }
 
   std::size_t scratch_bytes(std::size_t rows) const override {
@@ -250,10 +252,18 @@ class ExpertsBody final : public Body {
     const std::size_t per_row = router_.routes_per_row();
 
     if (input.rows().count > 1) gather(pass, input, assignments);
+    if (pass.deltas != nullptr) gather_mixes(pass, jobs, assignments);
+    const LoopProducts widenings(pass);
+    for (const Job& job : jobs) {
+      widenings.add(job.input, job.expert.gate, job.mixes);
+      widenings.add(job.input, job.expert.up, job.mixes);
+    }
     const auto up_tasks = [](const Job& job) { return product_tasks(job.input, job.expert.up); };
     for_each_task(pass, jobs, up_tasks, [&](const Job& job, std::size_t task) {
       project_activated_task(pass, job.input, job.expert, job.hidden, task);
     });
+    const LoopProducts narrowings(pass);
+    for (const Job& job : jobs) narrowings.add(job.hidden, job.expert.down, job.mixes);
     const auto down_tasks = [](const Job& job) {
       return product_tasks(job.hidden, job.expert.down);
     };
@@ -277,6 +287,7 @@ class ExpertsBody final : public Body {
     Input hidden;
     Rows results;          // they replace the gathered rows
     std::size_t end_task;  // in the loop that is running
+    std::span<Mix> mixes;  // of its rows, if the pass has any
   };
 
   /// Where a route's row lies among its expert's rows.
@@ -322,6 +333,18 @@ class ExpertsBody final : public Body {
       if (up_reads_blocks && gate_reads_blocks) return;
       std::copy_n(input.rows()[i / per_row], width_, job->input.rows()[row]);
     });
+  }
+
+  void gather_mixes(const Pass& pass, std::span<Job> jobs,
+                    std::span<const Assignment> assignments) const {
+    std::span<Mix> room = pass.deltas->gathered_mixes();
+    for (Job& job : jobs) {
+      job.mixes = room.first(job.results.count);
+      room = room.subspan(job.results.count);
+    }
+    for (std::size_t i = 0; i < assignments.size(); ++i) {
+      assignments[i].job->mixes[assignments[i].row] = pass.mixes[i / router_.routes_per_row()];
+    }
   }
 
   // Calls `task(job, index)` for each task of each job's product, behind one barrier.
@@ -459,6 +482,9 @@ class PerLayerInputBody final : public Body {
     const std::size_t size = gate_.rows;
     const Rows gates = pass.scratch.take_rows(input.rows().count, size);
     const Rows factors = pass.scratch.take_rows(gates.count, size);
+    const LoopProducts products(pass);
+    products.add(input, gate_);
+    products.add(*pass.embeddings, projection_);
     // The two products alternate, so that each thread's share has as many of either.
     pass.pool.for_each(2 * product_tasks(input, gate_), [&](std::size_t task, int) {
       if (task % 2 == 0) return project_task(pass, input, {gate_, {gates}}, task / 2);

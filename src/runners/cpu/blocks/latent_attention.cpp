@@ -25,6 +25,7 @@ class HeadMatrices {
  public:
   HeadMatrices(Plan& plan, const std::vector<model::Linear>& heads) {
     for (const model::Linear& head : heads) matrices_.push_back(&plan.weights.add(head));
+    plan.products_per_row = std::max(plan.products_per_row, heads.size());
     // A product writes whole panels, which must not reach into the next head's place.
     if (outputs() % kernels::kPanelRows != 0) {
       fail(ErrorKind::unsupported,
@@ -51,6 +52,8 @@ class HeadMatrices {
     pass.for_each_row(in.count, [&](std::size_t row) {
       for (const Input& share : shares) share.quantise(row);
     });
+    const LoopProducts products(pass);
+    for (std::size_t head = 0; head < heads; ++head) products.add(shares[head], *matrices_[head]);
     const std::size_t tasks = product_tasks(shares.front(), *matrices_.front());
     pass.pool.for_each(heads * tasks, [&](std::size_t task, int) {
       const std::size_t head = task / tasks;
