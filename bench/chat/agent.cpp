@@ -87,9 +87,10 @@ void time_conversation(const tokenizer::Tokenizer& tokenizer, const std::string&
     add_turn(turn, options, messages);
   }
   std::sort(times.begin() + 1, times.end());
-  std::cout << fmt::format("{}: first turn {:.1f} ms, then median {:.1f} ms and most {:.1f} ms; "
-                           "{} tokens at the end\n",
-                           name, times.front(), times[kTurns / 2], times.back(), tokens);
+  std::cout << fmt::format(
+      "{}: first turn {:.1f} ms, then median {:.1f} ms and most {:.1f} ms; "
+      "{} tokens at the end\n",
+      name, times.front(), times[kTurns / 2], times.back(), tokens);
 }
 
 }  // namespace

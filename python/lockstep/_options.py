@@ -12,7 +12,6 @@ Pooling = Literal["none", "mean", "cls", "last", "rank", "max"]
 
 
 class Params(TypedDict, total=False):
-    lora: Sequence[Mapping[str, Any]]
     """As in docs/parameters.md."""
 
     n_predict: int | None
@@ -97,6 +96,7 @@ class Params(TypedDict, total=False):
     ctx_shift: bool | None
     n_keep: int | None
     n_discard: int | None
+    lora: Sequence[Mapping[str, Any]] | None
     draft: Literal["auto", "off", "history", "model", "self", "mtp"] | None
     speculative_n_max: int | None
     speculative_n_min: int | None
@@ -154,6 +154,8 @@ class EngineOptions(TypedDict, total=False):
     logit_rows: int | None
     fit_margin_bytes: int | None
     fit_min_context: int | None
+    lora: StrPath | Sequence[StrPath | Mapping[str, Any]] | None
+    lora_init_without_apply: bool | None
     parallel: int | None
     chat_template: str | None
     defaults: Params | None

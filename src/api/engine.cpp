@@ -128,7 +128,7 @@ class Engine::Parts {
   }
 
   chat::Prompt format(const Conversation& conversation, Params pinned,
-tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
+                      tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
     const auto readable = api::without_unreadable_media(conversation.messages, info.facts);
     return formatter().prepare(readable ? *readable : conversation.messages, conversation.options,
                                std::move(pinned), budget, tenant);
@@ -137,7 +137,8 @@ tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
   /// Fills in `request.prompt` and whatever else the prompt decides. For a chat it returns the
   /// syntax of the reply. `budget` refuses a text that is far too long before tokenizing it all.
   chat::ReplySyntax tokenize(const Prompt& prompt, PinnedRequest& request, api::MediaChunks& chunks,
-                             tokenizer::TokenBudget budget = {}, std::optional<std::string_view> tenant = {}) {
+                             tokenizer::TokenBudget budget = {},
+                             std::optional<std::string_view> tenant = {}) {
     const tokenizer::Tokenizer& vocabulary = tokenizer.implementation();
     chat::ReplySyntax syntax;
     std::vector<Attachment> media;
@@ -218,8 +219,9 @@ Generation Engine::generate(const Prompt& prompt, const Params& params, std::str
     const WarningCollector collector;
     PinnedRequest request{.params = parts_->pin(params)};
     engine::Submission submission{.tenant = std::string(tenant)};
-    chat::ReplySyntax syntax = parts_->tokenize(
-        prompt, request, submission.media, engine::prompt_budget(request.params, "the prompt"), tenant);
+    chat::ReplySyntax syntax =
+        parts_->tokenize(prompt, request, submission.media,
+                         engine::prompt_budget(request.params, "the prompt"), tenant);
     return parts_->submit(std::move(request), std::move(syntax), std::move(submission));
   });
 }

@@ -89,7 +89,8 @@ std::string schema_term(const Json& schema, const Notation& notation) {
                                     {"suffix", raw->suffix}};
       if (raw->cdata) argument["members"]["raw"]["cdata"] = true;
     }
-    if (layout->after_name_again) argument["members"]["after_name_again"] = *layout->after_name_again;
+    if (layout->after_name_again)
+      argument["members"]["after_name_again"] = *layout->after_name_again;
     if (!layout->array_item.empty()) argument["members"]["array_item"] = layout->array_item;
   }
   if (const auto& input = notation.strings; input && input->syntax != TextInput::Syntax::none) {

@@ -152,7 +152,8 @@ void Response::add_report(LazyObject& response) const {
       options::to_json(call_.model->engine->options().defaults, options::Fields::deciding);
   // A tenant may have set default scales of its own.
   if (defaults.contains("lora")) {
-    defaults["lora"] = options::table<Params>().find("lora")->write(generation_of(0).request().params);
+    defaults["lora"] =
+        options::table<Params>().find("lora")->write(generation_of(0).request().params);
   }
   if (generation_of(0).request().template_time) {
     defaults.update(options::to_json(call_.options.chat, options::Fields::deciding));

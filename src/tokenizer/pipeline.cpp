@@ -262,7 +262,8 @@ void Pipeline::encode(std::string_view text, std::span<const text::Range> truste
   try {
     split_at_added(raw_tokens_, text, trusted, call, [&](text::Range part) {
       if (normalized_control_) {
-        encode_between_added(text_in(text, part), clip_ranges(trusted, part), part.begin == 0, call);
+        encode_between_added(text_in(text, part), clip_ranges(trusted, part), part.begin == 0,
+                             call);
       } else {
         encode_passage(text_in(text, part), part.begin == 0, store, call);
       }

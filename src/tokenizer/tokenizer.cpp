@@ -126,8 +126,8 @@ std::vector<Token> Tokenizer::encode(std::string_view text, EncodeOptions option
   return tokens;
 }
 
-std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans,
-                                           TokenBudget* budget, PassageStore store) const {
+std::vector<Token> Tokenizer::encode_spans(std::span<const TextSpan> spans, TokenBudget* budget,
+                                           PassageStore store) const {
   std::size_t bytes = 0;
   for (const TextSpan& span : spans) bytes += span.text.size();
   std::string text;

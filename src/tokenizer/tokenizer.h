@@ -91,8 +91,8 @@ class Tokenizer {
 
   /// Encodes the spans as one text, adding nothing around it: a template prints its own BOS. A
   /// control token is recognised only where all of its text is trusted.
-  std::vector<Token> encode_spans(std::span<const TextSpan> spans,
-                                  TokenBudget* budget = nullptr, PassageStore store = {}) const;
+  std::vector<Token> encode_spans(std::span<const TextSpan> spans, TokenBudget* budget = nullptr,
+                                  PassageStore store = {}) const;
 
   /// Encodes text from the middle of an output, so that the pieces join to exactly that text if the
   /// vocabulary can spell it: no space goes in front, nothing is normalised, and added tokens are

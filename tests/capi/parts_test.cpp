@@ -219,8 +219,10 @@ TEST(Decode, ALoneSamplerChecksADraftAndShowsItsCandidates) {
   const lockstep_branch branch = root_with(set, prompt);
   std::vector<float> rows;
   for (const lockstep_token token : answer) {
-    const auto logits = logits_of(set, branch);
-    rows.insert(rows.end(), logits.begin(), logits.end());
+    const float* logits = nullptr;
+    size_t size = 0;
+    check(lockstep_branch_logits(set, branch, &logits, &size));
+    rows.insert(rows.end(), logits, logits + size);
     check(lockstep_branch_decode(set, branch, &token, 1));
   }
   const size_t width = rows.size() / answer.size();

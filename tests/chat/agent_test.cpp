@@ -19,24 +19,25 @@ constexpr std::string_view kAgentTemplate =
     "{% if m.role == 'assistant' and (loop.index > last.question or not forgets) %}"
     "<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
     "{% for c in m.tool_calls %}<do>{{ c.function.name }}{{ c.function.arguments | tojson }}"
-    "{% endfor %}<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>a<think>{% endif %}";
+    "{% endfor %}<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>a<think>{% endif "
+    "%}";
 
 class Agent : public ::testing::TestWithParam<std::tuple<const char*, bool>> {};
-INSTANTIATE_TEST_SUITE_P(
-    Chat, Agent,
-    ::testing::Combine(::testing::Values("llama", "qwen35", "granite-mamba"), ::testing::Bool()),
-    [](const auto& one) {
-      std::string name = std::get<0>(one.param);
-      std::erase(name, '-');
-      return name + (std::get<1>(one.param) ? "Forgetting" : "Keeping");
-    });
+INSTANTIATE_TEST_SUITE_P(Chat, Agent,
+                         ::testing::Combine(::testing::Values("llama", "qwen35", "granite-mamba"),
+                                            ::testing::Bool()),
+                         [](const auto& one) {
+                           std::string name = std::get<0>(one.param);
+                           std::erase(name, '-');
+                           return name + (std::get<1>(one.param) ? "Forgetting" : "Keeping");
+                         });
 
 TEST_P(Agent, EvaluatesOnlyWhatHasChangedSinceTheLastTurn) {
   const auto [model, forgets] = GetParam();
   Engine engine({.model = testing::fixture(fmt::format("models/{}", model)),
                  .context_length = 4096,
-                 .threads = 1,
-                 .chat_template = std::string(kAgentTemplate)});
+                 .chat_template = std::string(kAgentTemplate),
+                 .threads = 1});
   ChatOptions options = {.chat_template_kwargs = dump_json({{"forgets", forgets}})};
   for (int i = 0; i < 100; ++i) {
     options.tools.push_back({fmt::format("f{}", i), "", R"({"const": {"n": 1}})"});
@@ -73,7 +74,8 @@ TEST_P(Agent, EvaluatesOnlyWhatHasChangedSinceTheLastTurn) {
     if (reply.tool_calls.empty()) {
       messages.push_back({"user", "Go on."});
     } else {
-      messages.push_back({.role = "tool", .content = "Done.", .tool_call_id = reply.tool_calls[0].id});
+      messages.push_back(
+          {.role = "tool", .content = "Done.", .tool_call_id = reply.tool_calls[0].id});
     }
   }
 }
@@ -82,7 +84,8 @@ TEST(Passages, GiveTheSameTokensFromTheCache) {
   // Here the start of a text gets a space, and the same passage after a tag gets none.
   tokenizer::Definition definition = testing::make_definition({.control = {"</s>"}});
   definition.pre_tokenizers.push_back({.type = tokenizer::PreTokenizer::Type::metaspace,
- .space = "_", .scheme = tokenizer::PrependScheme::first});
+                                       .space = "_",
+                                       .scheme = tokenizer::PrependScheme::first});
   const Formatter formatter(tokenizer::Tokenizer(std::move(definition)),
                             "{% for m in messages %}{{ m.content }}</s>{% endfor %}");
   const std::vector<Message> messages(3, {"user", std::string(100, 'a')});

@@ -145,9 +145,12 @@ const ClientRoute kOllamaRoute = {
       return message;
     },
     [](const Message& message) {
-      Json json = {{"role", "assistant"}, {"content", message.content}, {"thinking", message.reasoning_content}};
+      Json json = {{"role", "assistant"},
+                   {"content", message.content},
+                   {"thinking", message.reasoning_content}};
       for (const ToolCall& call : message.tool_calls) {
-        json["tool_calls"].push_back({{"function", {{"name", call.name}, {"arguments", object_or_text(call.arguments)}}}});
+        json["tool_calls"].push_back(
+            {{"function", {{"name", call.name}, {"arguments", object_or_text(call.arguments)}}}});
       }
       return Json::array({json});
     },
@@ -155,7 +158,8 @@ const ClientRoute kOllamaRoute = {
       return Json{{"role", "tool"}, {"tool_name", call.name}, {"content", "Result"}};
     }};
 
-const ClientRoute* const kClientRoutes[] = {&kChatRoute, &kResponsesRoute, &kAnthropicRoute, &kOllamaRoute};
+const ClientRoute* const kClientRoutes[] = {&kChatRoute, &kResponsesRoute, &kAnthropicRoute,
+                                            &kOllamaRoute};
 
 std::string describe(const Message& message) {
   Json json = Json::array({message.role, message.content, message.reasoning_content});
@@ -192,7 +196,8 @@ class RoundTrips {
   protocol::GenerationRequest read(const ClientRoute& route, const Json& later) const {
     Json history = Json::array({{{"role", "user"}, {"content", "Question"}}});
     history.insert(history.end(), later.begin(), later.end());
-    const Json body = {{route.history_field, history}, {"stream", false}, {"tools", Json::parse(route.tools)}};
+    const Json body = {
+        {route.history_field, history}, {"stream", false}, {"tools", Json::parse(route.tools)}};
     return route.read(call_, JsonReader(body, "the request"));
   }
 
@@ -249,7 +254,8 @@ std::string whole_reply(const Prompt& prompt) {
     text += "Hm" + params.reasoning_budget_end_tags->front();
   }
   const ReplyFormat format = format_from_text(prompt.layout.format);
-  return text + "So\n" + first_calls(format, std::span(kHistoryCalls).last(calls_for(format).size()));
+  return text + "So\n" +
+         first_calls(format, std::span(kHistoryCalls).last(calls_for(format).size()));
 }
 
 std::vector<Json> templates_for_histories() {

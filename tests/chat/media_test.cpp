@@ -1,7 +1,7 @@
 #include "lockstep/media.h"
 
 #include "base/base64.h"
-#include "protocol/request.h"
+#include "protocol/history/openai_messages.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -12,7 +12,7 @@ using testing::fails_with;
 std::vector<Message> with_parts(std::string_view parts) {
   return JsonReader::parse(R"([{"role": "user", "content": [)" + std::string(parts) + "]}]",
                            "messages")
-      .map(protocol::read_message);
+      .map(protocol::read_openai_message);
 }
 
 TEST(Media, Base64IsAsInRfc4648) {

@@ -22,18 +22,21 @@
 namespace lockstep::chat {
 namespace {
 
-/// A template whose assistant writes `opening`, each `call` with `separator` between, and `closing`.
-/// In `call`, `f` is the function's name and `a` its arguments.
+/// A template whose assistant writes `opening`, each `call` with `separator` between, and
+/// `closing`. In `call`, `f` is the function's name and `a` its arguments.
 std::string template_with_calls(const std::string& opening, const std::string& call,
                                 const std::string& separator = "", const std::string& closing = "",
                                 const std::string& header = "", const std::string& answer = "") {
   return "{{ tools | tojson }}{% for m in messages %}<|im_start|>{{ m.role }}:"
-         "{% if m.tool_calls %}" + opening +
+         "{% if m.tool_calls %}" +
+         opening +
          "{% for c in m.tool_calls %}{% set f = c.function.name %}"
-         "{% set a = c.function.arguments %}" + call + "{% if not loop.last %}" + separator +
-         "{% endif %}{% endfor %}" + closing + "{% else %}" + answer +
+         "{% set a = c.function.arguments %}" +
+         call + "{% if not loop.last %}" + separator + "{% endif %}{% endfor %}" + closing +
+         "{% else %}" + answer +
          "{{ m.content }}{% endif %}</s>{% endfor %}"
-         "{% if add_generation_prompt %}<|im_start|>assistant:" + header + "{% endif %}";
+         "{% if add_generation_prompt %}<|im_start|>assistant:" +
+         header + "{% endif %}";
 }
 
 std::string each_argument(const std::string& body) {
@@ -47,7 +50,8 @@ std::string rendered_calls(const TestChat& chat, ChatOptions options = {}) {
   options.add_generation_prompt = false;
   const Message turn = {.role = "assistant", .tool_calls = kCalls};
   const std::string whole = chat.prepare({{"user", "Question?"}, turn}, options).text;
-  return whole.substr(prompt.size(), whole.size() - prompt.size() - std::string_view("</s>").size());
+  return whole.substr(prompt.size(),
+                      whole.size() - prompt.size() - std::string_view("</s>").size());
 }
 
 TEST(Derived, AFormatThatNoTableHasIsReadFromItsTemplate) {
@@ -57,15 +61,27 @@ TEST(Derived, AFormatThatNoTableHasIsReadFromItsTemplate) {
       template_with_calls("", "<act>" + object + "</act>", "\n\n"),
       template_with_calls("[RUN] [", object, ", ", "]"),
       template_with_calls("[", object, ", ", "]"),
-      template_with_calls("", "<go id={{ c.id }} n={{ loop.index }}>{{ f }}<with>{{ a | tojson }}", "<and>"),
+      template_with_calls("", "<go id={{ c.id }} n={{ loop.index }}>{{ f }}<with>{{ a | tojson }}",
+                          "<and>"),
       template_with_calls("", "```call {{ f }}\n{{ a | tojson(indent=8) }}\n```", "\n\n"),
       template_with_calls("", "<py>{{ f }}:{{ a.items() | list and dict(a) or '{}' }}</py>"),
-      template_with_calls("[", "{{ f }}(" + each_argument("{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}") + ")", ", ", "]"),
-      template_with_calls("<do all>\n", "<do one=\"{{ f }}\">" + each_argument("<in k=\"{{ k }}\" text=\"{{ (v is string) | tojson }}\">" + raw + "</in>\n") + "</do one>", "\n\n", "</do all>"),
-      template_with_calls("", "<use {{ f }}>" + each_argument("<{{ k }}>" + raw + "<!/{{ k }}>") + "</use>"),
+      template_with_calls(
+          "[",
+          "{{ f }}(" + each_argument("{{ k }}={{ v | tojson }}{{ ', ' if not loop.last }}") + ")",
+          ", ", "]"),
+      template_with_calls(
+          "<do all>\n",
+          "<do one=\"{{ f }}\">" +
+              each_argument("<in k=\"{{ k }}\" text=\"{{ (v is string) | tojson }}\">" + raw +
+                            "</in>\n") +
+              "</do one>",
+          "\n\n", "</do all>"),
+      template_with_calls(
+          "", "<use {{ f }}>" + each_argument("<{{ k }}>" + raw + "<!/{{ k }}>") + "</use>"),
       template_with_calls("", "@@{{ f }}\n{{ a | tojson }}", "", "", "@@", "@@all\n"),
       // It looks like Hermes's, and is not.
-      template_with_calls("", R"(<tool_call>{"name": "{{ f }}", "args": {{ a | tojson }}}</tool_call>)")};
+      template_with_calls(
+          "", R"(<tool_call>{"name": "{{ f }}", "args": {{ a | tojson }}}</tool_call>)")};
   for (const std::string& source : sources) {
     for (const Tags tags : {Tags::as_text, Tags::as_tokens}) {
       const TestChat chat(source, tags);
@@ -76,7 +92,8 @@ TEST(Derived, AFormatThatNoTableHasIsReadFromItsTemplate) {
       expect_calls(chat, prompt, "[1] is {not} a call", {}, "[1] is {not} a call");
 
       // A saved result holds the description, and needs no template.
-      const Prompt saved = {.syntax = make_syntax(read_reply_layout(to_json(prompt.layout)), chat.tokenizer)};
+      const Prompt saved = {
+          .syntax = make_syntax(read_reply_layout(to_json(prompt.layout)), chat.tokenizer)};
       EXPECT_EQ(calls_of(chat.parse(saved, rendered_calls(chat)).tool_calls), calls_of(kCalls));
     }
   }
@@ -92,7 +109,8 @@ TEST(Derived, SoAreTheTagsOfThinkingAndOfTheAnswer) {
 }
 
 TEST(Derived, AVariableMayChooseTheFormat) {
-  const TestChat chat(template_with_calls("", "<{{ 'b' if other else 'a' }}>{{ f }}{{ a | tojson }}"));
+  const TestChat chat(
+      template_with_calls("", "<{{ 'b' if other else 'a' }}>{{ f }}{{ a | tojson }}"));
   const ChatOptions options = {.tools = kTools, .chat_template_kwargs = R"({"other": true})"};
   ASSERT_TRUE(rendered_calls(chat, options).starts_with("<b>"));
   expect_calls(chat, chat.ask(options), rendered_calls(chat, options), kCalls);
@@ -133,7 +151,8 @@ tokenizer::Tokenizer vocabulary_for(std::string_view text, Tags tags) {
       "<|ifm|im_end|> <|end_of_msg|> <|content_model_end_sampling|> <|calls|> <turn|>");
   std::set<std::string> special;
   for (const std::string_view atom : split_atoms(tags == Tags::as_tokens ? text : "")) {
-    const bool is_whole = starts_with_tag(atom) && (atom.ends_with("|>") || atom.ends_with("｜>") || atom.ends_with(']'));
+    const bool is_whole = starts_with_tag(atom) &&
+                          (atom.ends_with("|>") || atom.ends_with("｜>") || atom.ends_with(']'));
     if (is_whole && std::ranges::count(ends, atom) == 0) special.emplace(atom);
   }
   testing::TokenizerPieces pieces = {.control = {ends.begin(), ends.end()}};
@@ -149,7 +168,8 @@ tokenizer::Tokenizer vocabulary_for(std::string_view text, Tags tags) {
 /// Checks `format` on the calls that a template writes, from their opener to the end of the turn.
 void expect_reads_template(const std::string& source, const ReplyFormat& format, Tags tags) {
   const std::vector<ToolCall> both = {
-      {"a1b2c3d4e", "add", R"({"exact": true, "list": [1.5, "x y"], "n": -12, "text": "Łódź <b>"})"},
+      {"a1b2c3d4e", "add",
+       R"({"exact": true, "list": [1.5, "x y"], "n": -12, "text": "Łódź <b>"})"},
       kCalls[1]};
   const std::span<const ToolCall> calls = std::span(both).first(format.parallel ? 2 : 1);
   ChatOptions options = {.tools = kTools, .reply_format = format.source, .enable_thinking = false};
@@ -200,11 +220,11 @@ TEST(RealTemplates, HaveTheirCallsReadAndOnlyThoseWithoutAnyAreGeneric) {
     if (!name.starts_with("llama.cpp/")) ++counts[style.format.name];
   }
   const std::map<std::string, int> expected = {
-      {"apriel", 2},        {"cohere", 2},          {"deepseek-r1", 3},     {"deepseek-v3.1", 1},
-      {"deepseek-v3.2", 1}, {"derived", 1},         {"functionary-3.1", 1}, {"functionary-3.2", 1},
-      {"gemma", 1},         {"generic", 3},         {"gigachat-3", 1},      {"glm", 1},
-      {"gpt-oss", 1},       {"granite-3", 1},       {"hermes", 8},          {"kimi-k2", 2},
-      {"lfm2", 1},          {"llama-3", 3},         {"mistral", 2},         {"mistral-nemo", 1},
+      {"apriel", 2},        {"cohere", 2},    {"deepseek-r1", 3},     {"deepseek-v3.1", 1},
+      {"deepseek-v3.2", 1}, {"derived", 1},   {"functionary-3.1", 1}, {"functionary-3.2", 1},
+      {"gemma", 1},         {"generic", 3},   {"gigachat-3", 1},      {"glm", 1},
+      {"gpt-oss", 1},       {"granite-3", 1}, {"hermes", 8},          {"kimi-k2", 2},
+      {"lfm2", 1},          {"llama-3", 3},   {"mistral", 2},         {"mistral-nemo", 1},
       {"qwen-xml", 4}};
   EXPECT_TRUE(counts.empty() || counts == expected) << ::testing::PrintToString(counts);
 }
@@ -230,7 +250,8 @@ TEST(RealTemplates, WouldWorkWithoutTheTable) {
 TEST(Habits, ACallMayStartBeforeTheThinkingIsClosed) {
   for (const Tags tags : {Tags::as_text, Tags::as_tokens}) {
     const TestChat chat(kOpensThinking, tags);
-    for (const char* name : {"qwen-xml", "glm", "gemma", "kimi-k2", "mistral", "deepseek-v4", "cohere"}) {
+    for (const char* name :
+         {"qwen-xml", "glm", "gemma", "kimi-k2", "mistral", "deepseek-v4", "cohere"}) {
       SCOPED_TRACE(name);
       const std::string output = "Hm.\n" + first_calls(format_named(name), kCalls);
       for (const ToolChoice choice : {ToolChoice::automatic, ToolChoice::required}) {
@@ -268,23 +289,34 @@ TEST(Habits, OtherSpellingsAreRead) {
   const std::string named = R"({"name": "ping", "arguments": {}})";
   const Case cases[] = {
       {"qwen-xml", "So.\n" + bare + "\n<tool_call>\n" + bare, {"So.", "", {ping, ping}}},
-      {"qwen-xml", "Use <functional> or <function=pong>.", {"Use <functional> or <function=pong>."}},
+      {"qwen-xml",
+       "Use <functional> or <function=pong>.",
+       {"Use <functional> or <function=pong>."}},
       {"granite-3", "<tool_call>[" + named + "]", {"", "", {ping}}},
-      {"kimi-k2", "<|tool_call_begin|>functions.ping:0<|tool_call_argument_begin|>{}<|tool_call_end|>", {"", "", {ping}}},
+      {"kimi-k2",
+       "<|tool_call_begin|>functions.ping:0<|tool_call_argument_begin|>{}<|tool_call_end|>",
+       {"", "", {ping}}},
       {"gemma", "Yes.<|channel>thought\n<channel|>", {"Yes."}},
       {"minimax-m3", "</mm:think>Yes.", {"Yes."}},
       {"gpt-oss",
        "<|channel|>commentary to=assistant<|channel|>analysis<|message|>Hm.<|end|><|start|>"
-       "assistant<|channel|>commentary<|channel|>final<|message|>Yes.", {"Yes.", "Hm."}},
+       "assistant<|channel|>commentary<|channel|>final<|message|>Yes.",
+       {"Yes.", "Hm."}},
       {"llm-jp",
        "<|channel|> analysis<|message|> Hm.<|end|><|start|> assistant<|channel|> commentary "
        "to=functions.ping<|message|> {}<|end|><|start|> assistant to=functions.ping<|channel|> "
-       "commentary <|constrain|>  json<|message|> {}", {"", "Hm.", {ping, ping}}},
+       "commentary <|constrain|>  json<|message|> {}",
+       {"", "Hm.", {ping, ping}}},
       {"muse", " to=commentary<|message|>Soon.", {"Soon."}},
-      {"inkling", R"(<|message_model|><|content_invoke_tool_json|>{"name":"ping","args":{}}<|end_message|>)", {"", "", {ping}}},
+      {"inkling",
+       R"(<|message_model|><|content_invoke_tool_json|>{"name":"ping","args":{}}<|end_message|>)",
+       {"", "", {ping}}},
       {"kimi-k3",
-       "<|open|>think<|sep|>Hm.<|open|>response<|sep|>Yes.<|close|>response<|sep|><|close|>message<|sep|>", {"Yes.", "Hm."}},
-      {"minicpm5", R"(<function name="add"><param name="text"><![CDATA[a</param>]]]></param></function>)",
+       "<|open|>think<|sep|>Hm.<|open|>response<|sep|>Yes.<|close|>response<|sep|><|close|>message<"
+       "|sep|>",
+       {"Yes.", "Hm."}},
+      {"minicpm5",
+       R"(<function name="add"><param name="text"><![CDATA[a</param>]]]></param></function>)",
        {"", "", {{"", "add", R"({"text": "a</param>]"})"}}}}};
   for (const Tags tags : {Tags::as_text, Tags::as_tokens}) {
     const TestChat chat(kChatMl, tags);
@@ -319,7 +351,8 @@ TEST(Elements, NestedValuesGetTheirTypesFromTheSchema) {
   const ToolCall call = {"", "f", R"({"row": {"item": "007", "n": null, "rows": [{"rows": []},
       {}, {"item": ""}]}, "free": {"k": [1, "x"]}, "pair": ["true", true], "set": [1, "a"]})"};
   expect_calls(chat, prompt, written(call), {&call, 1});
-  for (const char* wrong : {R"({"row": {"n": "x"}})", R"({"set": [1, 1]})", R"({"pair": {"k": 1}})"}) {
+  for (const char* wrong :
+       {R"({"row": {"n": "x"}})", R"({"set": [1, 1]})", R"({"pair": {"k": 1}})"}) {
     EXPECT_FALSE(chat.accepts(prompt, written({"", "f", wrong}))) << wrong;
   }
 }
@@ -338,8 +371,11 @@ TEST(TextInput, IsHeldToItsGrammarInEveryFormat) {
     SCOPED_TRACE(name);
     const Prompt prompt = chat.ask({tools, ToolChoice::required, "", true, name});
     EXPECT_TRUE(contains(prompt.text, "[0-9]+"));
-    const auto written = [&](const ToolCall& call) { return first_calls(format_named(name), {&call, 1}); };
-    for (const ToolCall& call : {call_of("patch", "<\"a\"\n12"), call_of("count", "12"), call_of("note", "1 \"")}) {
+    const auto written = [&](const ToolCall& call) {
+      return first_calls(format_named(name), {&call, 1});
+    };
+    for (const ToolCall& call :
+         {call_of("patch", "<\"a\"\n12"), call_of("count", "12"), call_of("note", "1 \"")}) {
       expect_calls(chat, prompt, written(call), {&call, 1});
     }
     EXPECT_FALSE(chat.accepts(prompt, written(call_of("patch", "<\"a\"\nx"))));
@@ -352,10 +388,12 @@ TEST(TextInput, AGrammarThatDoesNotCompileIsRefusedOnlyIfTheToolIsStrict) {
   Tool tool = {.name = "patch", .text_input = TextInput{TextInput::Syntax::lark, "start: gone"}};
   const WarningCollector collector;
   const ToolCall call = {"", "patch", R"({"input": "anything"})"};
-  expect_calls(chat, chat.ask({.tools = {tool}}), first_calls(format_named("generic"), {&call, 1}), {&call, 1});
+  expect_calls(chat, chat.ask({.tools = {tool}}), first_calls(format_named("generic"), {&call, 1}),
+               {&call, 1});
   EXPECT_TRUE(contains(collector.warnings().at(0), "'patch'"));
   tool.strict = true;
-  EXPECT_TRUE(testing::fails_with([&] { chat.ask({.tools = {tool}}); }, ErrorKind::invalid_argument, {"'patch'", "gone"}));
+  EXPECT_TRUE(testing::fails_with([&] { chat.ask({.tools = {tool}}); }, ErrorKind::invalid_argument,
+                                  {"'patch'", "gone"}));
 }
 
 }  // namespace

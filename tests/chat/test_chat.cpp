@@ -26,7 +26,8 @@ tokenizer::Tokenizer tokenizer_with(Tags tags) {
            "[ARGS] [CALL_ID] <|tool_call_start|> <|tool_call_end|> <|START_ACTION|> <|END_ACTION|> "
            "<|START_RESPONSE|> <|END_RESPONSE|> <|tool_call_begin|> <|tool_call|> "
            "<|eom|> <|message_model|> <|content_thinking|> <|content_text|> <|end_message|> "
-           "<|content_invoke_tool_json|> <|open|> <|sep|> <|close|> <|role_sep|> <|message_sep|>")) {
+           "<|content_invoke_tool_json|> <|open|> <|sep|> <|close|> <|role_sep|> "
+           "<|message_sep|>")) {
     pieces.control.push_back(tag);
   }
   return testing::make_tokenizer(pieces);
@@ -44,8 +45,7 @@ void add(const ReplyDelta& delta, Reply& reply) {
 
 }  // namespace
 
-TestChat::TestChat(std::string_view source, Tags tags)
-    : TestChat(source, tokenizer_with(tags)) {}
+TestChat::TestChat(std::string_view source, Tags tags) : TestChat(source, tokenizer_with(tags)) {}
 
 TestChat::TestChat(std::string_view source, tokenizer::Tokenizer vocabulary)
     : tokenizer(std::move(vocabulary)), formatter(tokenizer, source), compiler(tokenizer) {}

@@ -20,8 +20,8 @@ constexpr std::string_view kChatMl =
 
 constexpr std::string_view kOpensThinking = "{# </think> #}{{ messages[-1].content }}<think>\n\n";
 
-inline const std::vector<Tool> kTools = {{"ping", "Pings.", ""},
-                                  {"add", "Adds.", R"({"type": "object", "required": ["text"],
+inline const std::vector<Tool> kTools = {
+    {"ping", "Pings.", ""}, {"add", "Adds.", R"({"type": "object", "required": ["text"],
         "$defs": {"count": {"type": "integer"}, "code": {"type": "string"}}, "properties": {
         "text": {"type": "string", "description": "Words."},
         "n": {"type": "integer", "description": "Count."},

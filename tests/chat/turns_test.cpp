@@ -44,8 +44,12 @@ TEST(Prefill, IsLaidOutAsTheTemplateWritesATurn) {
   const Case cases[] = {
       {{"assistant", "Leek, "}, "<think>\n\n</think>\n\nLeek, ", {"Leek, !"}},
       {{"assistant", "It is", "Easy."}, "<think>\nEasy.\n</think>\n\nIt is", {"It is!", "Easy."}},
-      {{"assistant", "<think>Easy.</think>It is"}, "<think>\nEasy.\n</think>\n\nIt is", {"It is!", "Easy."}},
-      {{"assistant", "Easy.\n</think>\nIt is"}, "<think>\nEasy.\n</think>\n\nIt is", {"It is!", "Easy."}},
+      {{"assistant", "<think>Easy.</think>It is"},
+       "<think>\nEasy.\n</think>\n\nIt is",
+       {"It is!", "Easy."}},
+      {{"assistant", "Easy.\n</think>\nIt is"},
+       "<think>\nEasy.\n</think>\n\nIt is",
+       {"It is!", "Easy."}},
       {{"assistant", "", "So"}, "<think>\nSo", {"", "So!"}},
       {{"assistant", "<think>\nSo"}, "<think>\nSo", {"", "So!"}},
       {{"assistant", "<think>"}, "<think>\n", {"", "!"}},
@@ -86,8 +90,10 @@ TEST(Prefill, ThinkingThatCannotBeContinuedIsLeftOutWithAWarning) {
 
 TEST(Prefill, SeveralLastMessagesAreOneTurnAndADemandedCallFollows) {
   const TestChat chat(kChatMl);
-  const std::vector<Message> messages = {{"user", "Hi"}, {"assistant", "One."}, {"assistant", "Two."}};
-  EXPECT_TRUE(chat.prepare(messages).text.ends_with("Hi<|im_end|>\n<|im_start|>assistant\nOne.\n\nTwo."));
+  const std::vector<Message> messages = {
+      {"user", "Hi"}, {"assistant", "One."}, {"assistant", "Two."}};
+  EXPECT_TRUE(
+      chat.prepare(messages).text.ends_with("Hi<|im_end|>\n<|im_start|>assistant\nOne.\n\nTwo."));
   expect_calls(chat, chat.prepare(messages, {kTools, ToolChoice::required}), listed_call("ping"),
                std::span(kCalls).last(1), "One.\n\nTwo.");
 }
@@ -118,8 +124,9 @@ TEST(Turns, AreRearrangedOnlyForATemplateThatRefusesThem) {
 }
 
 TEST(Turns, ATemplateThatShowsOneCallATurnGetsATurnForEach) {
-  const TestChat chat(listing_template(
-      "{% for m in messages if m.tool_calls | length > 1 %}{{ raise_exception('one') }}{% endfor %}"));
+  const TestChat chat(
+      listing_template("{% for m in messages if m.tool_calls | length > 1 %}{{ "
+                       "raise_exception('one') }}{% endfor %}"));
   const Message both = calling({{"1", "f", "{}"}, {"2", "g", "{}"}}, "So");
   EXPECT_EQ(chat.prepare({{"user", "Hi"}, both, result_of("2", "G"), result_of("1", "F")}).text,
             "u(Hi)a(So" + listed_call("f") + ")t(F)a(" + listed_call("g") + ")t(G)");
@@ -156,9 +163,13 @@ TEST(Turns, EarlierArgumentsThatAreNoObjectAreShownAsAnEmptyOne) {
 TEST(Turns, TakeTheShapesThatRarerTemplatesNeed) {
   const std::string contents = "{% for m in messages %}[{{ m.content }}]{% endfor %}";
   const std::pair<std::string, std::string> cases[] = {
-      {"{% for m in messages if m.role == 'assistant' %}{{ m.reasoning_content + '' }}{% endfor %}" + contents,
+      {"{% for m in messages if m.role == 'assistant' %}{{ m.reasoning_content + '' }}{% endfor "
+       "%}" +
+           contents,
        "Hm[a][b][c][d][e]"},
-      {"{% for m in messages if m.role == 'assistant' %}{% set m.seen = 1 %}{{ m.seen }}{% endfor %}" + contents,
+      {"{% for m in messages if m.role == 'assistant' %}{% set m.seen = 1 %}{{ m.seen }}{% endfor "
+       "%}" +
+           contents,
        "11[a][b][c][d][e]"},
       {"{{ functions + datetime }}" + contents, "[]Jan 01 1970[a][b][c][d][e]"},
       {"{% for m in messages %}{% if m.content is string %}{{ m.content }}{% else %}"
@@ -180,8 +191,11 @@ TEST(Effort, AStandardLevelThatTheTemplateRefusesBecomesTheNearest) {
     return chat.ask({.chat_template_kwargs = dump_json({{"reasoning_effort", level}})}).text;
   };
   const TestChat chat(template_for("reasoning_effort", "['low', 'high', 'own']"));
-  const std::pair<const char*, const char*> cases[] = {
-      {"low", "[low]"}, {"own", "[own]"}, {"minimal", "[low]"}, {"medium", "[high]"}, {"max", "[high]"}};
+  const std::pair<const char*, const char*> cases[] = {{"low", "[low]"},
+                                                       {"own", "[own]"},
+                                                       {"minimal", "[low]"},
+                                                       {"medium", "[high]"},
+                                                       {"max", "[high]"}};
   for (const auto& [level, expected] : cases) {
     const WarningCollector collector;
     EXPECT_EQ(ask(chat, level), expected);

@@ -65,7 +65,9 @@ class ErraticDrafter final : public drafting::Drafter {
 class Scenario {
  public:
   Scenario(std::uint64_t seed, StateKind kind)
-      : seed_(seed), subject_(seed, kind, seed % 3 == 1 ? RandomModel::kAdapters : 0), draws_(subject_.draws) {
+      : seed_(seed),
+        subject_(seed, kind, seed % 3 == 1 ? RandomModel::kAdapters : 0),
+        draws_(subject_.draws) {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     subject_.options.max_step_tokens = 1;
     const auto one_token = subject_.make_runner();
@@ -238,7 +240,9 @@ class Scenario {
     const engine::State state(runner);
     sampling::Workspace workspace;
     for (std::size_t next = 1; next < tokens.size(); ++next) {
-      const model::Feed feed = {.sequence = state.id(), .tokens = {&tokens[next - 1], 1}, .adapters = *trial.request.params.lora};
+      const model::Feed feed = {.sequence = state.id(),
+                                .tokens = {&tokens[next - 1], 1},
+                                .adapters = *trial.request.params.lora};
       const model::StepOutput output = runner.step({&feed, 1});
       const std::span<const float> logits = output.logits(0);
       if (next < start) continue;
@@ -248,7 +252,8 @@ class Scenario {
     }
   }
 
-  /// The most of a prompt that the other requests of its tenant and adapters can have left in a cache.
+  /// The most of a prompt that the other requests of its tenant and adapters can have left in a
+  /// cache.
   int most_reusable(const Trial& trial) const {
     int most = 0;
     for (const Trial& other : trials_) {

@@ -93,7 +93,8 @@ void ToyTest::script(const std::vector<std::string>& pieces) {
 }
 
 Subject::Subject(std::uint64_t seed, StateKind kind, int adapters)
-    : RandomModel(seed, kind, WeightTypes::any, std::nullopt, adapters), tokenizer(letter_tokenizer(blueprint.vocabulary_size)) {}
+    : RandomModel(seed, kind, WeightTypes::any, std::nullopt, adapters),
+      tokenizer(letter_tokenizer(blueprint.vocabulary_size)) {}
 
 void Subject::set_context(int length) {
   blueprint.position_embedding = {};

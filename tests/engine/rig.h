@@ -42,7 +42,8 @@ inline Stream submit(engine::Generator& generator, TestRequest request) {
   });
 }
 
-/// A runner's adapters, none of which applies by default. Their digests are in the order of the ids.
+/// A runner's adapters, none of which applies by default. Their digests are in the order of the
+/// ids.
 inline engine::Adapters adapters_of(const model::Runner& runner) {
   std::vector<std::string> digests(runner.caps().adapters);
   for (std::size_t id = 0; id < digests.size(); ++id) digests[id] = std::to_string(id);
@@ -54,7 +55,8 @@ class Rig {
  public:
   Rig(model::Runner& runner, const tokenizer::Tokenizer& tokenizer,
       const engine::Options& options = {}, drafting::Drafter* drafter = nullptr)
-      : admission_(runner.caps(), tokenizer, adapters_of(runner)), loop_(runner, drafter, options) {}
+      : admission_(runner.caps(), tokenizer, adapters_of(runner)),
+        loop_(runner, drafter, options) {}
 
   Stream submit(TestRequest request);
   void step(int count = 1);

@@ -400,7 +400,17 @@ def test_a_wrong_file_or_base_or_runner_is_refused(lockstep, tiny, tmp_path):
     first_layer = draw_factors({"model.layers.0.mlp.up_proj": (96, 64)}, 2)
     shallow = write_adapter(tmp_path / "shallow", first_layer, target_modules=["up_proj"])
     assert "ends at layer 0" in lockstep("info", "-m", tiny, "--lora", shallow).stderr
-    flags = ["--embedding", "-m", tiny, "--lora", SAVED / "llama", "-i", "-", "-o", tmp_path / "out"]
+    flags = [
+        "--embedding",
+        "-m",
+        tiny,
+        "--lora",
+        SAVED / "llama",
+        "-i",
+        "-",
+        "-o",
+        tmp_path / "out",
+    ]
     assert "--lora" in lockstep("batch", *flags, status=2).stderr
 
 

@@ -28,7 +28,10 @@ PROPERTIES = {
 }
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": ["n"]}
 TOOLS = [
-    {"type": "function", "function": {"name": name, "description": "Does it.", "parameters": SCHEMA}}
+    {
+        "type": "function",
+        "function": {"name": name, "description": "Does it.", "parameters": SCHEMA},
+    }
     for name in ("put", "count")
 ]
 CALLS = [
@@ -80,9 +83,16 @@ def rendered_reply(source):
     render = renderer(source)
 
     def text(messages, thinks):
-        variables = {"enable_thinking": thinks, "thinking": thinks, "bos_token": "", "eos_token": "</s>"}
+        variables = {
+            "enable_thinking": thinks,
+            "thinking": thinks,
+            "bos_token": "",
+            "eos_token": "</s>",
+        }
         variables |= {"functions": "[]", "datetime": "today", "tools": TOOLS}
-        whole = render(variables | {"messages": messages, "add_generation_prompt": len(messages) == 1})
+        whole = render(
+            variables | {"messages": messages, "add_generation_prompt": len(messages) == 1}
+        )
         return (whole or "").rpartition(QUESTION["content"])[2]
 
     for calls in (CALLS, CALLS[:1]):
@@ -106,7 +116,9 @@ def rendered_reply(source):
 
 
 @pytest.mark.parametrize(("find", "least"), [(public_templates, 30), (llama_cpp_templates, 60)])
-def test_calls_that_jinja2_renders_are_read_back(lockstep, scripted, shared_data, tmp_path, find, least):
+def test_calls_that_jinja2_renders_are_read_back(
+    lockstep, scripted, shared_data, tmp_path, find, least
+):
     checked, wrong = [], {}
     for name, source in find(shared_data).items():
         if (found := rendered_reply(source)) is None:

@@ -65,7 +65,8 @@ MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& diale
   if (dialect.wants_functions) {
     context.emplace("functions", dump_json(tools_variable(input.tools, dialect), 2));
     // The time of day would keep every prompt out of the cache.
-    context.emplace("datetime", fmt::format("{:%b %d %Y}", fmt::gmtime(static_cast<std::time_t>(input.time))));
+    context.emplace("datetime",
+                    fmt::format("{:%b %d %Y}", fmt::gmtime(static_cast<std::time_t>(input.time))));
   }
 
   const auto trusts = [&](std::string_view key, int depth, std::string_view text) {
@@ -73,7 +74,10 @@ MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& diale
     const auto token = depth == 0 ? tokens_.find(std::string(key)) : tokens_.end();
     return token != tokens_.end() && token->second == text;
   };
-  return template_.render(context, {.time = input.time, .trusts = trusts, .limits = limits, .assigns_into_dicts = dialect.assigns_into_messages});
+  return template_.render(context, {.time = input.time,
+                                    .trusts = trusts,
+                                    .limits = limits,
+                                    .assigns_into_dicts = dialect.assigns_into_messages});
 }
 
 // Many templates skip a role that they do not know, or a system message that is not the first.

@@ -56,8 +56,9 @@ class DialectProbe {
     // A template that needs more variables refuses every trial, which says nothing of its roles.
     dialect_.has_system_role = shows("system") || render({user_}).empty();
     const Message rule = {.role = "system", .content = "probe_rule"};
-    dialect_.has_later_system_role = contains(render({user_, answer_, rule, user_}), rule.content) ||
-                                     render({user_, answer_, user_}).empty();
+    dialect_.has_later_system_role =
+        contains(render({user_, answer_, rule, user_}), rule.content) ||
+        render({user_, answer_, user_}).empty();
     // A template may print whatever role it is given. Only one that names "developer" belongs to
     // a model that was trained on that role.
     dialect_.has_developer_role = contains(template_.source(), "developer");

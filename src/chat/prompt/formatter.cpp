@@ -41,7 +41,8 @@ std::string fallback_template(const tokenizer::Tokenizer& tokenizer) {
   return (tokenizer.adds_bos() ? "{{ bos_token }}" : "") + std::string(kFallbackTemplate);
 }
 
-ReplyFormat choose_format(const ReplyStyle& style, const ChatOptions& options, const Params& params) {
+ReplyFormat choose_format(const ReplyStyle& style, const ChatOptions& options,
+                          const Params& params) {
   const std::string_view given = trim(options.reply_format);
   ReplyFormat format = given.empty() ? style.format : format_from_text(given);
   if (given.empty() && style.replaces_own_format && !options.tools.empty()) {
@@ -79,16 +80,17 @@ void repair_arguments(std::vector<Message>& messages) {
         arguments = try_parse_json(call.arguments);
       }
       if (arguments && arguments->is_object()) continue;
-      notify(LogLevel::warning,
-             "the arguments of an earlier call to '{:.300}' are no JSON object; the model sees {{}}",
-             call.name);
+      notify(
+          LogLevel::warning,
+          "the arguments of an earlier call to '{:.300}' are no JSON object; the model sees {{}}",
+          call.name);
       call.arguments = "{}";
     }
   }
 }
 
 std::vector<Token> encode_marked(const tokenizer::Tokenizer& tokenizer, const MarkedText& marked,
-tokenizer::TokenBudget* budget, tokenizer::PassageStore store) {
+                                 tokenizer::TokenBudget* budget, tokenizer::PassageStore store) {
   const std::string_view text = marked.str();
   std::vector<tokenizer::TextSpan> spans;
   std::size_t done = 0;
@@ -102,7 +104,8 @@ tokenizer::TokenBudget* budget, tokenizer::PassageStore store) {
 }
 
 Prompt encode_prompt(const tokenizer::Tokenizer& tokenizer, std::string_view chat_template,
-                     const MediaSplit& split, tokenizer::TokenBudget* budget, tokenizer::PassageStore store) {
+                     const MediaSplit& split, tokenizer::TokenBudget* budget,
+                     tokenizer::PassageStore store) {
   Prompt prompt;
   for (std::size_t i = 0; i < split.texts.size(); ++i) {
     if (i > 0) {
@@ -140,7 +143,8 @@ Formatter::Formatter(tokenizer::Tokenizer tokenizer, std::optional<std::string_v
 }
 
 Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options, Params params,
-                          tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant) const {
+                          tokenizer::TokenBudget* budget,
+                          std::optional<std::string_view> tenant) const {
   if (messages.empty()) fail(ErrorKind::invalid_argument, "there are no messages");
   check_tools(options);
   Toolset tools = prepare_tools(options.tools);

@@ -58,7 +58,7 @@ class Formatter {
   /// `tenant`, passages that it has sent before are not tokenized again.
   Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {},
                  tokenizer::TokenBudget* budget = nullptr,
- std::optional<std::string_view> tenant = {}) const;
+                 std::optional<std::string_view> tenant = {}) const;
 
   /// The template for ordinary chat.
   const std::string& source() const;

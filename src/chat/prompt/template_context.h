@@ -13,7 +13,8 @@ namespace lockstep::chat {
 struct Dialect {
   bool omits_nulls = false;    ///< Without any, `tools` and `documents` are undefined, not null.
   bool typed_content = false;  ///< Content is a list of {"type": "text", "text": ...}.
-  bool wants_functions = false;  ///< It reads the tools as JSON text in `functions`, and `datetime`.
+  bool wants_functions =
+      false;  ///< It reads the tools as JSON text in `functions`, and `datetime`.
   bool assigns_into_messages = false;  ///< It was written for an engine that allows that.
   bool alternates = false;  ///< The user speaks first, and then in turn with the assistant.
   bool has_system_role = true;
@@ -21,7 +22,8 @@ struct Dialect {
   bool has_developer_role = false;
   std::string_view reasoning_field = "reasoning_content";
   bool needs_reasoning = false;  ///< Each of the assistant's turns has that field, even if empty.
-  bool reasoning_as_part = false;  ///< In place of the field, content has a part of type "thinking".
+  bool reasoning_as_part =
+      false;  ///< In place of the field, content has a part of type "thinking".
   bool reasoning_beside_preamble = true;  ///< A turn may hold thinking, content and calls at once.
 
   bool lists_tools = true;

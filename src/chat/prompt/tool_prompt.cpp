@@ -94,7 +94,8 @@ MarkedText render_as(const Fallback& fallback, const ChatTemplate& chat_template
       add_paragraph(message.content, insertions.placeholder_for(write_calls(format, calls)));
     }
   }
-  if (writes_calls || !dialect.shows_results) messages = with_results_from_user(std::move(messages));
+  if (writes_calls || !dialect.shows_results)
+    messages = with_results_from_user(std::move(messages));
   input.messages = messages;
   return insertions.fill_in(chat_template.render(input, dialect));
 }

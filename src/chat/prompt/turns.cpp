@@ -69,7 +69,9 @@ class Alternation {
   }
 
  private:
-  bool follows(std::string_view role) const { return !turns_.empty() && turns_.back().role == role; }
+  bool follows(std::string_view role) const {
+    return !turns_.empty() && turns_.back().role == role;
+  }
   bool follows_calls() const {
     return follows("tool") || (follows("assistant") && !turns_.back().tool_calls.empty());
   }

@@ -17,7 +17,8 @@ namespace lockstep::chat {
 namespace {
 
 /// The usual name, then Kimi K3's and Muse Glimmer's.
-constexpr const char* kEffortNames[] = {"reasoning_effort", "thinking_effort", "reasoning_strength"};
+constexpr const char* kEffortNames[] = {"reasoning_effort", "thinking_effort",
+                                        "reasoning_strength"};
 
 /// In ascending order. The second is Hunyuan's.
 constexpr std::string_view kEffortLevels[] = {"none",   "no_think", "minimal", "low",

@@ -45,7 +45,8 @@ bool is_gap(std::string_view text, std::size_t at) {
 }
 
 /// The names of whitespace that must be there exactly.
-constexpr std::pair<std::string_view, char> kExactSpaces[] = {{"{space}", ' '}, {"{newline}", '\n'}};
+constexpr std::pair<std::string_view, char> kExactSpaces[] = {{"{space}", ' '},
+                                                              {"{newline}", '\n'}};
 
 Markup split_markup(std::string_view text) {
   Markup form;
@@ -217,23 +218,22 @@ void read_habits(const JsonReader& fields, ReplyFormat& format) {
 
 ReplyFormat read_fields(const JsonReader& fields) {
   using enum MarkupPart::Kind;
-  ReplyFormat format = {
-      .name = markup_text(fields["name"], "custom"),
-      .lead = markup_text(fields["lead"]),
-      .content_starts = markup_texts(fields["content_start"]),
-      .content_ends = markup_texts(fields["content_end"]),
-      .call_separator =
-          parse_markup(markup_text(fields["call_separator"], "\n"), "call_separator", {}),
-      .parallel = fields["parallel"].get_or(true),
-      .parameter_separator =
-          parse_markup(markup_text(fields["parameter_separator"]), "parameter_separator", {}),
-      .raw_strings = fields["raw_strings"].get_or(false),
-      .cdata = fields["cdata"].get_or(false),
-      .array_item = markup_text(fields["array_item"]),
-      .indented = fields["indented"].get_or(false),
-      .python_literals = fields["python_literals"].get_or(false),
-      .bare_keys = fields["bare_keys"].get_or(false),
-      .string_delimiter = markup_text(fields["string_delimiter"])};
+  ReplyFormat format = {.name = markup_text(fields["name"], "custom"),
+                        .lead = markup_text(fields["lead"]),
+                        .content_starts = markup_texts(fields["content_start"]),
+                        .content_ends = markup_texts(fields["content_end"]),
+                        .call_separator = parse_markup(markup_text(fields["call_separator"], "\n"),
+                                                       "call_separator", {}),
+                        .parallel = fields["parallel"].get_or(true),
+                        .parameter_separator = parse_markup(
+                            markup_text(fields["parameter_separator"]), "parameter_separator", {}),
+                        .raw_strings = fields["raw_strings"].get_or(false),
+                        .cdata = fields["cdata"].get_or(false),
+                        .array_item = markup_text(fields["array_item"]),
+                        .indented = fields["indented"].get_or(false),
+                        .python_literals = fields["python_literals"].get_or(false),
+                        .bare_keys = fields["bare_keys"].get_or(false),
+                        .string_delimiter = markup_text(fields["string_delimiter"])};
   format.spellings.push_back(read_spelling(fields, {}));
   if (const std::string parameter = markup_text(fields["parameter"]); !parameter.empty()) {
     format.parameter = parse_markup(parameter, "parameter", {key, value}, {is_string, key_again});

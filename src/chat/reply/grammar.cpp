@@ -94,7 +94,8 @@ class GrammarWriter {
     return text;
   }
 
-  /// The text of a reasoning block, which may mention those of the format's tags that do not end it.
+  /// The text of a reasoning block, which may mention those of the format's tags that do not end
+  /// it.
   std::string thought() {
     std::vector<std::string> ends = plan_.reasoning_ends();
     for (std::string& opener : plan_.openers_in_thinking()) ends.push_back(std::move(opener));
@@ -187,8 +188,7 @@ class GrammarWriter {
                             spelling.has_section() ? single[i] : either(outside_sections));
       }
       calls_.push_back(rule(fmt::format("calls-{}", i),
-                            fmt::format("{} {} {}", section(spelling, list), gap(),
-                                        stray())));
+                            fmt::format("{} {} {}", section(spelling, list), gap(), stray())));
       if (plan_.ends_thinking(spelling)) calls_in_thinking_.push_back(calls_.back());
     }
   }
@@ -214,21 +214,23 @@ class GrammarWriter {
     schema.emplace("type", "object");
     if (declares_no_parameters(schema)) schema.emplace("maxProperties", 0);
     const int least_whitespace = format_.indented ? kIndentedGapBytes : 0;
-    grammar::Notation notation = {.max_whitespace = std::max(*params_.json_max_whitespace, least_whitespace),
-                                  .any_order = true,
-                                  .closed = true,
-                                  .python = format_.python_literals,
-                                  .bare_keys = format_.bare_keys,
-                                  .strings = tool.text_input,
-                                  .label = fmt::format("the parameters of '{}'", tool.name)};
+    grammar::Notation notation = {
+        .max_whitespace = std::max(*params_.json_max_whitespace, least_whitespace),
+        .any_order = true,
+        .closed = true,
+        .python = format_.python_literals,
+        .bare_keys = format_.bare_keys,
+        .strings = tool.text_input,
+        .label = fmt::format("the parameters of '{}'", tool.name)};
     std::string raw_end = format_.string_delimiter;
     if (!raw_end.empty()) notation.string_delimiter = tag(raw_end);
     if (!format_.parameter.empty()) notation.members = members();
     if (format_.raw_strings) {
       const Markup marks = fixed_parts(format_.parameter);
       // Where values nest, the start of any tag ends a string.
-      raw_end = format_.array_item.empty() ? marks[find_part(marks, MarkupPart::Kind::value) + 1].text
-                                           : marks.front().text;
+      raw_end = format_.array_item.empty()
+                    ? marks[find_part(marks, MarkupPart::Kind::value) + 1].text
+                    : marks.front().text;
     }
     if (!raw_end.empty()) notation.raw_excludes = spelled_as_text({raw_end});
     return grammar::schema_term(schema, notation);
@@ -241,11 +243,10 @@ class GrammarWriter {
     const std::span<const MarkupPart> middle = parts.subspan(key + 1, value - key - 1);
     const std::size_t again = find_part(format_.parameter, MarkupPart::Kind::key_again);
     const std::span<const MarkupPart> after = parts.first(again).subspan(value + 1);
-    grammar::MemberLayout layout = {
-        .before_name = sequence(parts.first(key)),
-        .before_value = sequence(middle),
-        .after_value = sequence(after),
-        .separator = sequence(format_.parameter_separator)};
+    grammar::MemberLayout layout = {.before_name = sequence(parts.first(key)),
+                                    .before_value = sequence(middle),
+                                    .after_value = sequence(after),
+                                    .separator = sequence(format_.parameter_separator)};
     if (again < parts.size()) layout.after_name_again = sequence(parts.subspan(again + 1));
     layout.array_item = format_.array_item;
     if (!format_.raw_strings) return layout;
@@ -257,7 +258,7 @@ class GrammarWriter {
                   .after = sequence(after.subspan(suffix.empty() ? 0 : 1)),
                   .prefix = prefix,
                   .suffix = suffix,
- .cdata = format_.cdata};
+                  .cdata = format_.cdata};
     return layout;
   }
 
@@ -278,8 +279,9 @@ class GrammarWriter {
       case MarkupPart::Kind::name:
       case MarkupPart::Kind::name_again: return slots.name;
       case MarkupPart::Kind::arguments: return slots.arguments;
-      case MarkupPart::Kind::is_string: 
-        if (part.text == kTypeSlot) return std::string(slots.is_string ? R"("string")" : kOtherTypes);
+      case MarkupPart::Kind::is_string:
+        if (part.text == kTypeSlot)
+          return std::string(slots.is_string ? R"("string")" : kOtherTypes);
         return grammar::literal_term(slots.is_string ? "true" : "false");
       default: return tag(part.text);
     }

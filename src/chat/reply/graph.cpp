@@ -194,7 +194,10 @@ class GraphBuilder {
 ReplyGraph::ReplyGraph(const ReplyPlan& plan) { GraphBuilder(plan, nodes).build(); }
 
 ReplyRules::ReplyRules(const ReplyPlan& plan)
-    : graph(plan), tokens(plan.tokens), raw_strings(plan.format.raw_strings), cdata(plan.format.cdata) {
+    : graph(plan),
+      tokens(plan.tokens),
+      raw_strings(plan.format.raw_strings),
+      cdata(plan.format.cdata) {
   const ReplyFormat& format = plan.format;
   if (format.reasoning) reasoning_end = tokens.code_markup(format.reasoning->end);
   const std::string delimiter = tokens.code_markup(format.string_delimiter);

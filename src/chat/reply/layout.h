@@ -23,7 +23,7 @@ struct ReplyLayout {
   ReasoningFormat reasoning_format = ReasoningFormat::automatic;
   std::uint64_t id_seed = 0;  ///< Decides the ids of the calls.
 
-  bool reads_habits = true;   ///< Not in the results that were saved before formats had habits.
+  bool reads_habits = true;  ///< Not in the results that were saved before formats had habits.
 
   // The end of the prompt, which is the start of the reply. See ReplyStart.
   std::string opening;

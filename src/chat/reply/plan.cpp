@@ -10,7 +10,8 @@ namespace {
 
 constexpr std::string_view kCodes = "\xFF\xFE\xFD\xFC\xFB\xFA\xF9\xF8\xF7\xF6\xF5\xC1\xC0";
 
-std::vector<std::string> joined(std::vector<std::string> tags, const std::vector<std::string>& more) {
+std::vector<std::string> joined(std::vector<std::string> tags,
+                                const std::vector<std::string>& more) {
   for (const std::string& tag : more) {
     if (std::ranges::count(tags, tag) == 0) tags.push_back(tag);
   }

@@ -24,8 +24,12 @@ void add_items(const Json& schema, const char* keyword, std::vector<const Json*>
 
 Types types_named(const Json& name) {
   constexpr std::pair<const char*, Types> kNames[] = {
-      {"string", SchemaTypes::kString}, {"integer", SchemaTypes::kInteger}, {"number", SchemaTypes::kInteger | SchemaTypes::kFraction},
-      {"null", SchemaTypes::kNull},     {"boolean", SchemaTypes::kBoolean}, {"array", SchemaTypes::kArray},
+      {"string", SchemaTypes::kString},
+      {"integer", SchemaTypes::kInteger},
+      {"number", SchemaTypes::kInteger | SchemaTypes::kFraction},
+      {"null", SchemaTypes::kNull},
+      {"boolean", SchemaTypes::kBoolean},
+      {"array", SchemaTypes::kArray},
       {"object", SchemaTypes::kObject}};
   for (const auto& [spelling, types] : kNames) {
     if (name == spelling) return types;
@@ -42,7 +46,8 @@ Types own_types(const Json& schema) {
     for (const Json& item : *items) any |= types_of(item);
     return any;
   };
-  const Types constant = schema.contains("const") ? SchemaTypes::type_of(schema["const"]) : SchemaTypes::kAny;
+  const Types constant =
+      schema.contains("const") ? SchemaTypes::type_of(schema["const"]) : SchemaTypes::kAny;
   return any_of("type", types_named) & any_of("enum", SchemaTypes::type_of) & constant;
 }
 

@@ -115,12 +115,12 @@ void set_up_reply(Prompt& prompt, ReplyFormat format, const ReplyStart& start,
       .prefill = start.prefill};
   ReplySyntax rules = make_syntax(prompt.layout, tokenizer);
   ReplyPlan plan = {.format = std::move(format),
-                          .tokens = rules->tokens,
-                          .tools = options.tools,
-                          .choice = options.tool_choice,
-                          .tool_name = options.tool_name,
-                          .parallel = options.parallel_tool_calls,
-                          .constrains_content = constrains_content};
+                    .tokens = rules->tokens,
+                    .tools = options.tools,
+                    .choice = options.tool_choice,
+                    .tool_name = options.tool_name,
+                    .parallel = options.parallel_tool_calls,
+                    .constrains_content = constrains_content};
 
   params.generation_prompt = start.opening + start.prefill.str();
   // A call that is demanded follows the text of a prefill at once.

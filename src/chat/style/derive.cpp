@@ -5,8 +5,8 @@
 //
 // Calls and parameters are both lists. What stands between two items is the end of one, a separator
 // and the start of the next. The text after the last item also starts with an item's end, and the
-// text before the first ends with an item's start, so comparing them shows where to cut. How strings
-// and nested values are spelled is then found by trying each way on the other samples.
+// text before the first ends with an item's start, so comparing them shows where to cut. How
+// strings and nested values are spelled is then found by trying each way on the other samples.
 
 #include "chat/style/derive.h"
 
@@ -234,7 +234,8 @@ class Deriver {
   /// For arguments that are one object in braces.
   std::optional<Json> describe_object(Json description) const {
     const Text quote = trim_end(middle_, " :");
-    const Text head = trim_end(Text(head_).substr(0, head_.size() - std::min(head_.size(), quote.size())));
+    const Text head =
+        trim_end(Text(head_).substr(0, head_.size() - std::min(head_.size(), quote.size())));
     const std::size_t close = calls_.item_end.find_first_not_of(kWhitespace);
     if (!contains(middle_, ":") || quote.size() > 1 || !head.ends_with('{') ||
         close == std::string::npos || calls_.item_end[close] != '}') {
@@ -244,7 +245,8 @@ class Deriver {
         call_pattern(head.substr(0, head.size() - 1), calls_.item_end.substr(close + 1));
     description["bare_keys"] = quote.empty();
     description["indented"] = contains(between_keys_, "\n");
-    const auto around = cut_at(samples_.calls(Values::flat, false), {Samples::kKeys[0], Samples::kText});
+    const auto around =
+        cut_at(samples_.calls(Values::flat, false), {Samples::kKeys[0], Samples::kText});
     const Text delimiter = around.empty() ? "" : without_start(around[1], middle_);
     if (starts_with_tag(delimiter)) description["string_delimiter"] = delimiter;
     return description;

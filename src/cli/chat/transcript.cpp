@@ -9,7 +9,7 @@
 #include "cli/terminal/input.h"
 #include "options/tables.h"
 #include "os/file.h"
-#include "protocol/request.h"
+#include "protocol/history/openai_messages.h"
 #include "protocol/result.h"
 
 namespace lockstep::cli {
@@ -33,7 +33,7 @@ Json saved_message_json(const Message& message) {
 
 Message read_saved_message(const JsonReader& json) {
   const JsonReader attachments = json["attachments"];
-  Message message = protocol::read_message(json);
+  Message message = protocol::read_openai_message(json);
   json.refuse_unread();
   if (!attachments) return message;
   std::size_t least = 0;

@@ -189,7 +189,11 @@ std::size_t BranchDecoder::check_draft(BranchNode& node, std::span<const Token> 
 /// tokens it kept, and sets `goes_on` to whether the next part may match too.
 std::size_t BranchDecoder::check_run(BranchNode& node, std::span<const Token> run, bool& goes_on) {
   const Generator::Lock lock(generator_);
-  const model::Feed feed = {.sequence = node.state.id(), .tokens = run, .tentative = count(run) - 1, .outputs = count(run), .adapters = node.mix->scales};
+  const model::Feed feed = {.sequence = node.state.id(),
+                            .tokens = run,
+                            .tentative = count(run) - 1,
+                            .outputs = count(run),
+                            .adapters = node.mix->scales};
   make_room(lock, lock.runner().growth_bytes(feed));
   const model::StepOutput output = lock.runner().step({&feed, 1});
   std::size_t kept = 0;
@@ -259,7 +263,8 @@ void BranchDecoder::score(BranchNode& node, std::size_t from) {
     model::Feed feed = {
         .sequence = prefix.state.id(),
         .tokens = std::span(node.tokens).first(end - 1).subspan(prefix.tokens.size()),
-        .outputs = static_cast<int>(end - from)};
+        .outputs = static_cast<int>(end - from),
+        .adapters = node.mix->scales};
     for (std::span<model::Feed> left(&feed, 1); !left.empty();) {
       const Generator::Lock lock(generator_);
       model::take_step(left, lock.runner().caps(), step_);

@@ -34,7 +34,8 @@ bool is_dispensable(const Site& site) {
   return site.name == "oneOf/" ||
          is_among(site.name, {"format", "uniqueItems", "minProperties", "maxProperties",
                               "minContains", "maxContains"}) ||
-         (is_among(site.name, {"additionalProperties", "unevaluatedProperties"}) && site.schema->at(site.name) == false);
+         (is_among(site.name, {"additionalProperties", "unevaluatedProperties"}) &&
+          site.schema->at(site.name) == false);
 }
 
 class Loosener {

@@ -159,9 +159,10 @@ PeftModule::PeftModule(std::string_view full_path) : path(full_path) {
 }
 
 bool PeftModule::reads_media() const {
-  return !layer && is_among(name.substr(0, name.find('.')),
-                            "vision_tower vision_model vision_adapter vision_projection visual "
-                            "multi_modal_projector vision_embedder embed_vision audio_tower embed_audio");
+  return !layer &&
+         is_among(name.substr(0, name.find('.')),
+                  "vision_tower vision_model vision_adapter vision_projection visual "
+                  "multi_modal_projector vision_embedder embed_vision audio_tower embed_audio");
 }
 
 std::string_view PeftModule::vocabulary_matrix() const {

@@ -98,35 +98,44 @@ std::string extra_fields_of(const JsonReader& fields) {
   return dump_json(extra);
 }
 
+// The older interface has no ids. Its result, of the role "function", answers the latest call.
+void add_openai_message(const JsonReader& fields, History& history, std::string& latest_call_id) {
+  const bool is_old_result = fields["role"].text() == "function";
+  const std::string role = is_old_result ? "tool" : fields["role"].text();
+  Message& message = history.add(role, read_message_content(fields, role));
+  const JsonReader reasoning = fields["reasoning"];
+  std::string thinking = fields["reasoning_content"].text_or();
+  if (thinking.empty()) thinking = reasoning.text_or();
+  if (!thinking.empty()) message.reasoning_content = std::move(thinking);
+  message.tool_calls = fields["tool_calls"].map(read_openai_call);
+  if (const JsonReader call = fields["function_call"];
+      !call->empty() && message.tool_calls.empty()) {
+    message.tool_calls.push_back(read_openai_call(call));
+    message.tool_calls.back().id = fmt::format("call{:05}", history.messages().size());
+  }
+  if (!message.tool_calls.empty()) latest_call_id = message.tool_calls.back().id;
+  message.tool_call_id = fields["tool_call_id"].text_or(is_old_result ? latest_call_id : "");
+  message.name = fields["name"].text_or();
+  message.extra_fields = extra_fields_of(fields);
+}
+
 }  // namespace
 
 ContentParts read_openai_content(const JsonReader& content) {
   return content->is_array() ? content.map(read_openai_part) : ContentParts{content.text()};
 }
 
+Message read_openai_message(const JsonReader& fields) {
+  History history;
+  std::string latest_call_id;
+  add_openai_message(fields, history, latest_call_id);
+  return std::move(history.finish().front());
+}
+
 std::vector<Message> read_openai_messages(const JsonReader& list) {
   History history;
-  // The older interface has no ids. Its result, of the role "function", answers the latest call.
   std::string latest_call_id;
-  list.each([&](const JsonReader& fields) {
-    const bool is_old_result = fields["role"].text() == "function";
-    const std::string role = is_old_result ? "tool" : fields["role"].text();
-    Message& message = history.add(role, read_message_content(fields, role));
-    const JsonReader reasoning = fields["reasoning"];
-    std::string thinking = fields["reasoning_content"].text_or();
-    if (thinking.empty()) thinking = reasoning.text_or();
-    if (!thinking.empty()) message.reasoning_content = std::move(thinking);
-    message.tool_calls = fields["tool_calls"].map(read_openai_call);
-    if (const JsonReader call = fields["function_call"];
-        !call->empty() && message.tool_calls.empty()) {
-      message.tool_calls.push_back(read_openai_call(call));
-      message.tool_calls.back().id = fmt::format("call{:05}", history.messages().size());
-    }
-    if (!message.tool_calls.empty()) latest_call_id = message.tool_calls.back().id;
-    message.tool_call_id = fields["tool_call_id"].text_or(is_old_result ? latest_call_id : "");
-    message.name = fields["name"].text_or();
-    message.extra_fields = extra_fields_of(fields);
-  });
+  list.each([&](const JsonReader& fields) { add_openai_message(fields, history, latest_call_id); });
   return history.finish();
 }
 

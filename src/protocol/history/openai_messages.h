@@ -10,6 +10,7 @@ namespace lockstep::protocol {
 
 /// A text, or a list of parts.
 ContentParts read_openai_content(const JsonReader& content);
+Message read_openai_message(const JsonReader& fields);
 std::vector<Message> read_openai_messages(const JsonReader& list);
 
 }  // namespace lockstep::protocol
