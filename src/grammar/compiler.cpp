@@ -9,7 +9,7 @@
 #include <utility>
 #include <variant>
 
-#include "base/lru_cache.h"
+#include "grammar/cache.h"
 #include "grammar/compose.h"
 #include "grammar/gbnf/reader.h"
 #include "grammar/gbnf/writer.h"
@@ -22,62 +22,6 @@
 #include "text/pattern.h"
 
 namespace lockstep::grammar {
-
-/// An LRU cache of the compiled grammars of one vocabulary. They share a lexer. When that has grown
-/// too large or is damaged, a new one starts, and the old one lives on only for the matchers that
-/// use it.
-class GrammarCache {
- public:
-  using Build = std::function<std::unique_ptr<const Grammar>()>;
-
-  GrammarCache(tokenizer::Tokenizer tokenizer, const CompilerOptions& options);
-
-  /// `build` runs with no lock held, so a slow grammar holds up no other request.
-  std::shared_ptr<CompiledGrammar> get(std::string key, const Build& build);
-
-  const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
-
- private:
-  void renew_full_lexer();
-
-  tokenizer::Tokenizer tokenizer_;
-  CompilerOptions options_;
-  std::mutex mutex_;
-  std::shared_ptr<SharedLexer> lexer_;
-  LruCache<std::string, std::shared_ptr<CompiledGrammar>> compiled_;
-};
-
-GrammarCache::GrammarCache(tokenizer::Tokenizer tokenizer, const CompilerOptions& options)
-    : tokenizer_(std::move(tokenizer)), options_(options), compiled_(options.grammar_cache_bytes) {}
-
-std::shared_ptr<CompiledGrammar> GrammarCache::get(std::string key, const Build& build) {
-  std::unique_lock lock(mutex_);
-  renew_full_lexer();
-  if (const auto* known = compiled_.find(key)) return *known;
-  lock.unlock();
-  std::unique_ptr<const Grammar> grammar = build();
-  lock.lock();
-  if (const auto* known = compiled_.find(key)) return *known;
-  std::shared_ptr<CompiledGrammar> compiled =
-      lexer_->run([&] { return std::make_shared<CompiledGrammar>(std::move(grammar), lexer_); });
-  const std::size_t bytes = key.size() + compiled->grammar->expressions.memory_bytes();
-  compiled_.add(std::move(key), compiled, bytes);
-  return compiled;
-}
-
-void GrammarCache::renew_full_lexer() {
-  if (!lexer_) {
-    lexer_ = std::make_shared<SharedLexer>(std::make_shared<const TokenIndex>(tokenizer_),
-                                           options_.mask_cache_bytes);
-    return;
-  }
-  std::unique_lock lexer_lock(lexer_->mutex);
-  const std::size_t bytes = lexer_->lexer.expressions().memory_bytes();
-  if (!lexer_->is_damaged && bytes <= options_.automaton_cache_bytes) return;
-  lexer_lock.unlock();
-  compiled_.clear();
-  lexer_ = std::make_shared<SharedLexer>(lexer_->index, options_.mask_cache_bytes);
-}
 
 namespace {
 
@@ -274,30 +218,37 @@ class Compiler::Impl {
 
   const tokenizer::Tokenizer& tokenizer() const { return cache_.tokenizer(); }
 
-  std::shared_ptr<CompiledGrammar> compile(const Source& source) {
-    std::string key = fmt::format("{} {} {}{}", source.notation, source.option.size(),
-                                  source.option, source.text);
+  std::shared_ptr<CompiledGrammar> compile(const Source& source, std::string_view tenant = {}) {
+    std::string key = fmt::format("{} {} {} {}{}{}", source.notation, tenant.size(),
+                                  source.option.size(), tenant, source.option, source.text);
     return cache_.get(std::move(key), [&] { return build_grammar(source); });
   }
 
   std::shared_ptr<CompiledGrammar> gbnf(std::string_view text, std::string_view root,
-                                        const SchemaOptions& options) {
-    return compile({"grammar", text, options_key(options).append(root), [&](Rules& rules) {
+                                        const SchemaOptions& options,
+                                        std::string_view tenant = {}) {
+    return compile({"grammar", text, options_key(options).append(root),
+                    [&](Rules& rules) {
                       return read_grammar(text, root, {rules, tokenizer(), options});
-                    }});
+                    }},
+                   tenant);
   }
 
-  std::shared_ptr<CompiledGrammar> choices(std::span<const std::string> texts) {
-    return gbnf("root ::= " + choices_term(texts), "root", {});
+  std::shared_ptr<CompiledGrammar> choices(std::span<const std::string> texts,
+                                           std::string_view tenant = {}) {
+    return gbnf("root ::= " + choices_term(texts), "root", {}, tenant);
   }
 
-  std::shared_ptr<CompiledGrammar> of_request(const Params& params) {
+  std::shared_ptr<CompiledGrammar> of_request(const Params& params, std::string_view tenant) {
     const SchemaOptions options{params.json_max_whitespace, params.json_max_digits,
                                 params.json_additional_properties};
-    if (!params.grammar->empty()) return gbnf(*params.grammar, *params.grammar_root, options);
-    if (!params.json_schema->empty()) return compile(schema_source(*params.json_schema, options));
-    if (!params.regex->empty()) return compile(regex_source(*params.regex));
-    return params.choices->empty() ? nullptr : choices(*params.choices);
+    if (!params.grammar->empty())
+      return gbnf(*params.grammar, *params.grammar_root, options, tenant);
+    if (!params.json_schema->empty()) {
+      return compile(schema_source(*params.json_schema, options), tenant);
+    }
+    if (!params.regex->empty()) return compile(regex_source(*params.regex), tenant);
+    return params.choices->empty() ? nullptr : choices(*params.choices, tenant);
   }
 
   void add_engine(std::string name, ConstraintEngine engine) {
@@ -343,7 +294,8 @@ bool Compiler::uses_added_engine(const Params& params) const {
   return impl_->engine_name(*params.grammar).has_value();
 }
 
-std::unique_ptr<Constraint> Compiler::for_request(const Params& params) const {
+std::unique_ptr<Constraint> Compiler::for_request(const Params& params,
+                                                  std::string_view tenant) const {
   if (const auto name = impl_->engine_name(*params.grammar)) {
     if (params.grammar_lazy || is_prefilled(params)) {
       fail(ErrorKind::unsupported, "a grammar for the engine %{:.40} cannot be lazy or prefilled",
@@ -351,7 +303,7 @@ std::unique_ptr<Constraint> Compiler::for_request(const Params& params) const {
     }
     return impl_->run_engine(*name, *params.grammar);
   }
-  std::shared_ptr<CompiledGrammar> compiled = impl_->of_request(params);
+  std::shared_ptr<CompiledGrammar> compiled = impl_->of_request(params, tenant);
   if (!compiled) return nullptr;
   const std::vector<Token> preserved = preserved_tokens(params, impl_->tokenizer());
   Matcher matcher(std::move(compiled), preserved, params.limit_ambiguity);

@@ -4,7 +4,7 @@
 // 1. gbnf/, lark/ and schema/ compile every notation to one form (rules.h): a context-free grammar
 //    whose terminals are tokens and lexemes. A lexeme is a regular language of bytes.
 // 2. lexer/ runs the lexemes as an automaton that is built on demand from their derivatives. For
-//    each state it caches the tokens that stay within the lexeme. All grammars share this cache.
+//    each state it caches the tokens that stay within the lexeme. Grammars share it (cache.h).
 // 3. parser/ runs an Earley parser above the lexer. Equal parser states get one id, so a position
 //    in the grammar is a single number, and a matcher is cheap to copy.
 //
@@ -45,11 +45,11 @@ struct SchemaOptions {
 struct CompilerOptions {
   std::size_t grammar_cache_bytes = std::size_t{32} << 20;    ///< For compiled grammars.
   std::size_t automaton_cache_bytes = std::size_t{96} << 20;  ///< For their states.
-  std::size_t mask_cache_bytes = std::size_t{64} << 20;       ///< For the masks of those states.
+  std::size_t mask_cache_bytes = std::size_t{64} << 20;       ///< For the masks of the first lexer.
 };
 
 /// Makes constraints for one vocabulary. Keep one for each model: it caches compiled grammars,
-/// and all of them share their lexer states and masks. Any threads may use it at once, and a
+/// and they share their lexer states and masks. Any threads may use it at once, and a
 /// constraint may outlive it. Construction is cheap; the first grammar indexes the vocabulary.
 ///
 /// A grammar that is wrong or matches nothing is an invalid_argument error, a schema keyword that
@@ -60,8 +60,9 @@ class Compiler {
   ~Compiler();
 
   /// All that a request asks for: its grammar, schema, regex or choices, with preserved tokens,
-  /// and either lazy or prefilled. Null if it asks for none.
-  std::unique_ptr<Constraint> for_request(const Params& params) const;
+  /// and either lazy or prefilled. Null if it asks for none. A `tenant` finds only its own
+  /// grammars compiled, so the time taken does not show what another has sent.
+  std::unique_ptr<Constraint> for_request(const Params& params, std::string_view tenant = {}) const;
 
   /// A grammar in GBNF or Lark. `options` are for the schemas in the grammar.
   std::unique_ptr<Constraint> gbnf(std::string_view text, std::string_view root = "root",

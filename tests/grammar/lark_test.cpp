@@ -48,6 +48,8 @@ std::vector<LanguageCase> lark_languages() {
        {"a<f", "a<fx", "<f=1>x<f=>"}},
       {"start: a \"b\"\na[capture, suffix=\";\"]: /.*/", {";b", "aa;b"}, {"a;;b", "ab"}},
       {"start: a \";\" b\na[stop=\";\"]: /.*/\nb[stop=\"\"]: /.*/", {"a;", "a;;b"}, {"a"}},
+      {R"(start: /\p{Greek}\p{sc:Han}\p{sc!=Latin}\p{Letter}/)", {"α語1é"}, {"a語1é", "α語aé"}},
+      {"start: \"kς\"i /[^s]/i", {"\u212aσx", "KΣx"}, {"kςſ"}},
       {"start: A\nA: /[ab]+/ & ~(/.*/ \"bb\" /.*/)", {"abab"}, {"abba", ""}},
       {R"(start: %regex {"substring_words": "The é_1, b"})", {"", "é_1, ", " b"}, {"he", "Theb"}},
       {"start: \"x\" value (\",\" value)*\nvalue: %json {\"type\": \"array\",\n\"maxItems\": 1,"

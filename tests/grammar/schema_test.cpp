@@ -175,8 +175,11 @@ TEST(Schema, NamesWhatItCannotEnforce) {
       {R"({"minProperties": 33})", unsupported, "'minProperties'"},
       {R"({"multipleOf": 1234567})", unsupported, "'multipleOf'"},
       {R"({"$dynamicRef": "#a"})", unsupported, "'$dynamicRef'"},
-      {R"({"allOf": [{"$ref": "#"}], "unevaluatedProperties": false})", unsupported,
-       "'unevaluatedProperties'"},
+      {R"({"unevaluatedProperties": false, "anyOf": [{})" +
+           repeated(R"(, {"properties": {"a": true}})", 9) + "]}",
+       unsupported, "'unevaluatedProperties'"},
+      {R"({"allOf": [{"$ref": "#"}], "unevaluatedProperties": false})", invalid_argument, "'$ref'"},
+      {R"({"pattern": ")" + repeated(R"(\\pL)", 100'000) + "\"}", limit_exceeded, "'pattern'"},
       {R"({"patternProperties": {"(a)\\1": false}})", unsupported, "'patternProperties'"},
       {R"({"dependencies": {)" + dependencies + "}}", unsupported, "'dependencies'"},
       {R"({"$ref": "#/$defs/gone"})", invalid_argument, "#/$defs/gone"},

@@ -112,10 +112,10 @@ TEST(ToolSchemas, ResolveContradictions) {
         {"{}"}}},
   };
   for (const ToolCase& tool : cases) expect_parameter_served(tool);
-  expect_served({"$ref",
+  expect_served({"required",
                  {R"({"type": "object", "required": ["a"], "properties": {"a": {"$ref": "#"}}})",
-                  {R"({"a": 1})"},
-                  {"{}"}}});
+                  {R"({"a": {"a": {}}})"},
+                  {R"({"a": 1})"}}});
 }
 
 TEST(ToolSchemas, RepairCarelessSchemas) {

@@ -129,6 +129,7 @@ struct Formatter::Parts {
   StyledTemplate usual;
   std::optional<StyledTemplate> for_tools;
   mutable tokenizer::PassageCache passages;
+  grammar::ToolSchemas tool_schemas;
 };
 
 Formatter::Formatter(tokenizer::Tokenizer tokenizer, std::optional<std::string_view> source) {
@@ -147,7 +148,7 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
                           std::optional<std::string_view> tenant) const {
   if (messages.empty()) fail(ErrorKind::invalid_argument, "there are no messages");
   check_tools(options);
-  Toolset tools = prepare_tools(options.tools);
+  Toolset tools = prepare_tools(options.tools, parts_->tool_schemas, tenant.value_or(""));
   options.tools = std::move(tools.enforced);
   const StyledTemplate& styled =
       parts_->for_tools && !options.tools.empty() ? *parts_->for_tools : parts_->usual;

@@ -43,13 +43,25 @@ std::optional<TextInput> enforceable_input(const Tool& tool) {
 
 }  // namespace
 
-Toolset prepare_tools(std::span<const Tool> tools) {
-  Toolset set;
+Toolset prepare_tools(std::span<const Tool> tools, const grammar::ToolSchemas& schemas,
+                      std::string_view tenant) {
+  std::vector<grammar::ToolSource> sources;
+  sources.reserve(tools.size());
   for (const Tool& tool : tools) {
-    const std::string schema = tool.text_input ? input_schema(*tool.text_input) : tool.parameters;
-    set.shown.push_back({tool.name, tool.description, schema});
-    set.enforced.push_back(
-        {.name = tool.name, .parameters = schema, .text_input = enforceable_input(tool)});
+    sources.push_back(
+        {tool.name, tool.text_input ? std::string_view() : tool.parameters, tool.strict});
+  }
+  std::vector<grammar::ToolSchema> fitted = schemas.fit(sources, tenant);
+  Toolset set;
+  for (std::size_t i = 0; i < tools.size(); ++i) {
+    const Tool& tool = tools[i];
+    grammar::ToolSchema& schema = fitted[i];
+    if (tool.text_input) schema.shown = schema.enforced = input_schema(*tool.text_input);
+    for (const std::string& warning : schema.warnings) notify(LogLevel::warning, "{}", warning);
+    set.shown.push_back({tool.name, tool.description, std::move(schema.shown)});
+    set.enforced.push_back({.name = tool.name,
+                            .parameters = std::move(schema.enforced),
+                            .text_input = enforceable_input(tool)});
   }
   return set;
 }

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 #include <vector>
 
+#include "grammar/schema/tool_schemas.h"
 #include "lockstep/chat.h"
 
 namespace lockstep::chat {
@@ -16,6 +18,7 @@ struct Toolset {
 };
 
 /// What cannot be enforced is an error for a strict tool, and a warning for any other.
-Toolset prepare_tools(std::span<const Tool> tools);
+Toolset prepare_tools(std::span<const Tool> tools, const grammar::ToolSchemas& schemas,
+                      std::string_view tenant);
 
 }  // namespace lockstep::chat

@@ -92,7 +92,7 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
   submission.known_tokens.resize(params.n_choices);
   for (const auto& known : submission.known_tokens) check_tokens(known, "the known output");
 
-  const sampling::Sampler sampler = make_sampler(params, request.prompt);
+  const sampling::Sampler sampler = make_sampler(params, request.prompt, submission.tenant);
   std::vector<Token> negative;
   if (sampler.guided()) {
     negative = negative_prompt(params);
@@ -115,6 +115,7 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
       .bans = sampling::BanQueue(params),
       .reasoning_is_parsed = request.reasoning_is_parsed,
       .trimmed = trimmed,
+      .is_question = submission.is_question,
       .calls_user_code = !params.logit_processors.empty() || grammars_.uses_added_engine(params),
       .known_tokens = std::move(submission.known_tokens),
       .media = std::move(media),
@@ -148,10 +149,10 @@ void Admission::pin(Params& params) const {
   if (params.n_ctx == 0) params.n_ctx = caps_.context_length;
 }
 
-sampling::Sampler Admission::make_sampler(const Params& pinned,
-                                          std::span<const Token> prompt) const {
+sampling::Sampler Admission::make_sampler(const Params& pinned, std::span<const Token> prompt,
+                                          std::string_view tenant) const {
   const FloatMode float_mode;
-  return {pinned, tokenizer_, prompt, grammars_.for_request(pinned)};
+  return {pinned, tokenizer_, prompt, grammars_.for_request(pinned, tenant)};
 }
 
 void Admission::check_tokens(std::span<const Token> tokens, std::string_view name) const {

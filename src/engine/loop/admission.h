@@ -49,6 +49,8 @@ struct Submission {
   std::vector<std::shared_ptr<const model::MediaChunk>> media;
   /// Requests of different tenants share no cached state and no draft history. It may be a secret.
   std::string tenant;
+  /// The prompt asks a question, and does not just return a tool's result. See PrefixCache::Entry.
+  bool is_question = false;
 };
 
 using Choices = std::vector<std::unique_ptr<Choice>>;
@@ -68,7 +70,8 @@ class Admission {
 
   /// Validates `params`, and fixes the seed, the context size and the adapters' scales.
   void pin(Params& params) const;
-  sampling::Sampler make_sampler(const Params& pinned, std::span<const Token> prompt) const;
+  sampling::Sampler make_sampler(const Params& pinned, std::span<const Token> prompt,
+                                 std::string_view tenant = {}) const;
   /// Throws if a token is outside the vocabulary. The message calls the list `name`.
   void check_tokens(std::span<const Token> tokens, std::string_view name) const;
   /// The same, but lets media tokens pass.

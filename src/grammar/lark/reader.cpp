@@ -85,7 +85,7 @@ class LarkTerminals {
   Expr any_case(std::string_view text) {
     std::vector<Expr> parts;
     while (!text.empty()) {
-      parts.push_back(speller_.chars(CharSet::single(take_code_point(text)).in_either_case()));
+      parts.push_back(speller_.chars(CharSet::single(take_code_point(text)).case_folded()));
     }
     return in_order(parts);
   }

@@ -1,40 +1,16 @@
 #include "grammar/lark/regex.h"
 
-#include <map>
+#include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "base/strings.h"
+#include "grammar/lexer/properties.h"
 
 namespace lockstep::grammar {
 namespace {
-
-std::optional<CharSet> ascii_class(std::string_view name) {
-  // Each two characters are the ends of a range.
-  using namespace std::string_view_literals;
-  static const std::map<std::string_view, std::string_view> classes{{"alnum", "09AZaz"},
-                                                                    {"alpha", "AZaz"},
-                                                                    {"ascii", "\0\x7f"sv},
-                                                                    {"blank", "\t\t  "},
-                                                                    {"cntrl", "\0\x1f\x7f\x7f"sv},
-                                                                    {"digit", "09"},
-                                                                    {"graph", "!~"},
-                                                                    {"lower", "az"},
-                                                                    {"print", " ~"},
-                                                                    {"punct", "!/:@[`{~"},
-                                                                    {"space", "\t\r  "},
-                                                                    {"upper", "AZ"},
-                                                                    {"word", "09AZ__az"},
-                                                                    {"xdigit", "09AFaf"}};
-  const auto found = classes.find(name);
-  if (found == classes.end()) return std::nullopt;
-  std::vector<CharRange> ranges;
-  for (std::string_view ends = found->second; !ends.empty();) {
-    ranges.push_back({take_code_point(ends), take_code_point(ends)});
-  }
-  return CharSet(std::move(ranges));
-}
 
 class RustRegexReader {
  public:
@@ -213,8 +189,7 @@ class RustRegexReader {
     if (!flags_.ignore_case) return set;
     constexpr std::size_t kFoldingSteps = 64;
     pool_.budget().spend(kFoldingSteps);
-    return flags_.unicode ? set.in_either_case()
-                          : set | (set & CharSet{{0, 0x7f}}).in_either_case();
+    return flags_.unicode ? set.case_folded() : set | (set & CharSet{{0, 0x7f}}).in_either_case();
   }
 
   /// What follows a `[`. The operators of sets bind alike, from the left.
@@ -246,7 +221,7 @@ class RustRegexReader {
     for (skip(); in_.peek() != ']' && !at_set_operator(); skip()) {
       const Cursor start = in_;
       if (in_.take("[")) {
-        const std::optional<CharSet> named = posix_class();
+        const std::optional<CharSet> named = named_class();
         add(named ? *named : bracketed(depth + 1));
         continue;
       }
@@ -265,13 +240,13 @@ class RustRegexReader {
   }
 
   /// Takes the likes of `:alpha:]` or `:^digit:]`.
-  std::optional<CharSet> posix_class() {
+  std::optional<CharSet> named_class() {
     constexpr std::size_t kLongestName = 8;
     Cursor ahead = in_;
     if (!ahead.take(":")) return std::nullopt;
     const bool negated = ahead.take("^");
     const std::size_t size = ahead.rest().substr(0, kLongestName).find(":]");
-    const std::optional<CharSet> set = ascii_class(ahead.take_part(size).rest());
+    const std::optional<CharSet> set = posix_class(ahead.take_part(size).rest());
     if (!set || !ahead.take(":]")) return std::nullopt;
     in_ = ahead;
     return negated ? ~cased(*set) : *set;
@@ -294,7 +269,7 @@ class RustRegexReader {
     if (letter == 'u' || letter == 'U') return {.code = numbered(letter == 'u' ? 4 : 8)};
     const char lower = ascii_lower(letter);
     if (lower < 'a' || lower > 'z') return {.code = code};
-    const CharSet set = lower == 'p' ? cased(property()) : shorthand(lower, start);
+    const CharSet set = lower == 'p' ? property() : shorthand(lower, start);
     return {letter == lower ? set : ~set};
   }
 
@@ -327,10 +302,14 @@ class RustRegexReader {
 
   CharSet property() {
     const Cursor start = in_;
-    const std::string_view name = argument(1);
-    std::optional<CharSet> set = CharSet::category(name);
-    if (!set) start.refuse(fmt::format("the Unicode property '{:.40}'", name));
-    return std::move(*set);
+    const std::string_view written = argument(1);
+    std::string name(written);
+    const std::size_t unequal = name.find("!=");
+    if (unequal != std::string::npos) name.erase(unequal, 1);
+    std::ranges::replace(name, ':', '=');
+    const std::optional<CharSet> set = unicode_property(name);
+    if (!set) start.refuse(fmt::format("the Unicode property '{:.40}'", written));
+    return unequal == std::string::npos ? cased(*set) : ~cased(*set);
   }
 
   Cursor in_;

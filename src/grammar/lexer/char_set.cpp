@@ -28,11 +28,12 @@ std::map<std::string, CharSet, std::less<>> read_categories() {
   return categories;
 }
 
+constexpr utf8proc_int32_t kPastCasedPlanes = 0x20000;
+
 using CasePair = std::pair<char32_t, char32_t>;
 
 /// Ascending, and each pair is there both ways round.
 std::vector<CasePair> read_case_pairs() {
-  constexpr utf8proc_int32_t kPastCasedPlanes = 0x20000;
   std::vector<CasePair> pairs;
   for (utf8proc_int32_t code = 0; code < kPastCasedPlanes; ++code) {
     const utf8proc_int32_t upper = utf8proc_toupper(code);
@@ -42,6 +43,38 @@ std::vector<CasePair> read_case_pairs() {
   }
   std::ranges::sort(pairs);
   return pairs;
+}
+
+/// Ascending. It has every two characters that fold to the same one.
+std::vector<CasePair> read_folding_pairs() {
+  constexpr utf8proc_int32_t kDottedCapitalI = 0x130, kDotlessI = 0x131;  // They fold to no other.
+  std::map<char32_t, std::vector<char32_t>> by_folded;
+  for (utf8proc_int32_t code = 0; code < kPastCasedPlanes; ++code) {
+    const utf8proc_int32_t folded = utf8proc_tolower(utf8proc_toupper(code));
+    if (folded == code || code == kDottedCapitalI || code == kDotlessI) continue;
+    by_folded[folded].push_back(code);
+  }
+  std::vector<CasePair> pairs;
+  for (auto& [folded, codes] : by_folded) {
+    codes.push_back(folded);
+    for (const char32_t one : codes) {
+      for (const char32_t other : codes) pairs.emplace_back(one, other);
+    }
+  }
+  std::ranges::sort(pairs);
+  return pairs;
+}
+
+CharSet with_partners(const CharSet& set, const std::vector<CasePair>& pairs) {
+  std::vector<CharRange> ranges = set.ranges();
+  for (const auto& [first, last] : set.ranges()) {
+    for (auto pair = std::ranges::lower_bound(pairs, first, {}, &CasePair::first);
+         pair != pairs.end() && pair->first <= last; ++pair) {
+      const char32_t other = pair->second;
+      if (other < first || other > last) ranges.push_back({other, other});
+    }
+  }
+  return CharSet(std::move(ranges));
 }
 
 }  // namespace
@@ -77,15 +110,12 @@ bool CharSet::has(char32_t code) const {
 
 CharSet CharSet::in_either_case() const {
   static const std::vector<CasePair> pairs = read_case_pairs();
-  std::vector<CharRange> ranges = ranges_;
-  for (const auto& [first, last] : ranges_) {
-    for (auto pair = std::ranges::lower_bound(pairs, first, {}, &CasePair::first);
-         pair != pairs.end() && pair->first <= last; ++pair) {
-      const char32_t other = pair->second;
-      if (other < first || other > last) ranges.push_back({other, other});
-    }
-  }
-  return CharSet(std::move(ranges));
+  return with_partners(*this, pairs);
+}
+
+CharSet CharSet::case_folded() const {
+  static const std::vector<CasePair> pairs = read_folding_pairs();
+  return with_partners(*this, pairs);
 }
 
 CharSet CharSet::operator|(const CharSet& other) const {

@@ -101,6 +101,10 @@ class CharSet {
   /// With the other case of each letter that has just one.
   CharSet in_either_case() const;
 
+  /// The same under Unicode's simple case folding, by which the Kelvin sign is also a K, and the
+  /// final sigma a sigma.
+  CharSet case_folded() const;
+
   CharSet operator|(const CharSet& other) const;
   CharSet operator&(const CharSet& other) const { return ~(~*this | ~other); }
   CharSet operator~() const;

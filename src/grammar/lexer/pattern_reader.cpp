@@ -14,6 +14,9 @@ namespace {
 
 constexpr std::size_t kMaxPatternBytes = std::size_t{1} << 20;
 
+/// In all the Unicode properties that a pattern names. The letters alone have some 700 ranges.
+constexpr std::size_t kMaxPropertyRanges = std::size_t{1} << 20;
+
 class PatternReader {
  public:
   explicit PatternReader(std::string_view pattern) : pattern_(pattern), rest_(pattern) {}
@@ -270,6 +273,10 @@ class PatternReader {
     }
     std::optional<CharSet> chars = unicode_property(name);
     if (!chars) reject(ErrorKind::unsupported, "an unknown Unicode property");
+    property_ranges_ += chars->ranges().size();
+    if (property_ranges_ > kMaxPropertyRanges) {
+      reject(ErrorKind::limit_exceeded, "too many Unicode properties");
+    }
     return std::move(*chars);
   }
 
@@ -311,6 +318,7 @@ class PatternReader {
   std::string_view pattern_;
   std::string_view rest_;
   Flags flags_;
+  std::size_t property_ranges_ = 0;
 };
 
 }  // namespace

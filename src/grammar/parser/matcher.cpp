@@ -180,7 +180,7 @@ void Masker::walk(const TokenTrie& trie) {
   }
 }
 
-CompiledGrammar::CompiledGrammar(std::unique_ptr<const Grammar> rules,
+CompiledGrammar::CompiledGrammar(std::shared_ptr<const Grammar> rules,
                                  std::shared_ptr<SharedLexer> lexer)
     : grammar(std::move(rules)),
       shared(std::move(lexer)),

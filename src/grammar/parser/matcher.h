@@ -1,6 +1,7 @@
 // The Constraint of a compiled grammar: it holds a position, and computes the mask there.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -62,7 +63,10 @@ struct SharedLexer {
   auto run(Operation&& operation) {
     const std::scoped_lock lock(mutex);
     if (is_damaged) throw std::bad_alloc();
-    lexer.expressions().budget().renew();
+    Budget& budget = lexer.expressions().budget();
+    budget.renew();
+    const auto publish = [this](const Budget* used) { bytes = used->bytes(); };
+    const std::unique_ptr<const Budget, decltype(publish)> at_exit(&budget, publish);
     try {
       return std::forward<Operation>(operation)();
     } catch (const std::bad_alloc&) {
@@ -74,7 +78,11 @@ struct SharedLexer {
   std::shared_ptr<const TokenIndex> index;
   std::mutex mutex;
   Lexer lexer;
-  bool is_damaged = false;
+
+  // The cache reads these without the lock.
+  std::atomic<bool> is_damaged = false;
+  std::atomic<std::size_t> bytes = 0;  ///< Of its states.
+  std::atomic<int> grammars_in_use = 0;
 };
 
 /// All that it takes to write the mask of one position, without the lexer or the parser.
@@ -90,9 +98,9 @@ struct MaskRecipe {
 
 /// A grammar with its cached parser states and masks. Construct it inside SharedLexer::run().
 struct CompiledGrammar {
-  CompiledGrammar(std::unique_ptr<const Grammar> rules, std::shared_ptr<SharedLexer> lexer);
+  CompiledGrammar(std::shared_ptr<const Grammar> rules, std::shared_ptr<SharedLexer> lexer);
 
-  std::unique_ptr<const Grammar> grammar;
+  std::shared_ptr<const Grammar> grammar;
   std::shared_ptr<SharedLexer> shared;
   Parser parser;
   Masker masker;

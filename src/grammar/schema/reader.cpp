@@ -343,26 +343,24 @@ class FormulaReader final : public SubschemaReader {
     }
     ObjectShape patterned;
     Terms unmatched;
+    Terms of_others;  // A key that matches no checked pattern has a value of one of these.
     if (const Json* patterns = keywords.find("patternProperties")) {
-      Terms of_unchecked;
       for (const auto& [source, schema] : members_of(*patterns, "patternProperties")) {
         const Term value = read(schema, "patternProperties");
         if (keywords.is_unchecked("patternProperties", source)) {
-          of_unchecked.push_back(value);
+          of_others.push_back(value);
+          is_loosened = true;
         } else {
           patterned.rules.push_back({key_pattern(source), value});
+          unmatched.push_back(negated(patterned.rules.back().keys));
         }
       }
-      // A key that matches any of the unchecked patterns has a value of one of their schemas.
-      if (!of_unchecked.empty()) {
-        patterned.rules.push_back({unchecked(kStringType), formula_.any(std::move(of_unchecked))});
-        is_loosened = true;
-      }
-      for (const KeyRule& rule : patterned.rules) unmatched.push_back(negated(rule.keys));
     }
     if (is_loosened) parts.push_back(unchecked(kObjectType));
-    if (const Json* others = leftovers(keywords, "additionalProperties", "unevaluatedProperties")) {
-      shape.rules.push_back({formula_.all(unmatched), read(*others, "additionalProperties")});
+    const Json* others = leftovers(keywords, "additionalProperties", "unevaluatedProperties");
+    if (others != nullptr || !of_others.empty()) {
+      of_others.push_back(others != nullptr ? read(*others, "additionalProperties") : kTrue);
+      shape.rules.push_back({formula_.all(unmatched), formula_.any(std::move(of_others))});
     }
     if (shape != ObjectShape{}) parts.push_back(formula_.add(std::move(shape)));
     if (!patterned.rules.empty()) parts.push_back(formula_.add(std::move(patterned)));

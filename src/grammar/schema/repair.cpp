@@ -123,7 +123,7 @@ Json as_names(const Json& value) {
 Json as_schema(const Json& given) {
   Json value = unquoted(given);
   if (value.is_object() || value.is_boolean()) return value;
-  const Mended type = mended_type(value);
+  const Mended type = mended_type(value.is_null() ? given : value);  // "null" names a type.
   return type ? Json{{"type", *type}} : Json::object();
 }
 

@@ -118,9 +118,11 @@ struct ToolSchemas::Fitted : ToolSchema {
 };
 
 std::shared_ptr<const ToolSchemas::Fitted> ToolSchemas::fitted(const ToolSource& tool,
-                                                               std::uint64_t max_load) const {
+                                                               std::uint64_t max_load,
+                                                               std::string_view tenant) const {
   if (tool.parameters.empty()) return std::make_shared<const Fitted>();
-  std::string key = fmt::format("{} {}", tool.strict ? 0 : max_load + 1, tool.parameters);
+  std::string key = fmt::format("{} {} {}{}", tool.strict ? 0 : max_load + 1, tenant.size(), tenant,
+                                tool.parameters);
   std::unique_lock lock(mutex_);
   if (const auto* known = cache_.find(key)) return *known;
   lock.unlock();
@@ -138,7 +140,8 @@ std::shared_ptr<const ToolSchemas::Fitted> ToolSchemas::fitted(const ToolSource&
   return result;
 }
 
-std::vector<ToolSchema> ToolSchemas::fit(std::span<const ToolSource> tools) const {
+std::vector<ToolSchema> ToolSchemas::fit(std::span<const ToolSource> tools,
+                                         std::string_view tenant) const {
   std::vector<std::shared_ptr<const Fitted>> results(tools.size());
   std::uint64_t work = 0;
   const auto fit_one = [&](std::size_t index, std::uint64_t max_load) {
@@ -147,7 +150,7 @@ std::vector<ToolSchema> ToolSchemas::fit(std::span<const ToolSource> tools) cons
       fail(ErrorKind::limit_exceeded, "the tools up to '{:.300}' are too large to compile",
            tool.name);
     }
-    results[index] = fitted(tool, work > kMaxFittingWork ? 0 : max_load);
+    results[index] = fitted(tool, work > kMaxFittingWork ? 0 : max_load, tenant);
     work += results[index]->work;
   };
   for (std::size_t i = 0; i < tools.size(); ++i) fit_one(i, kMaxToolsLoad);

@@ -33,15 +33,18 @@ struct ToolSchema {
 class ToolSchemas {
  public:
   /// One result for each tool. Together they stay within the limits of one grammar. Parameters that
-  /// are not JSON are an Error, as is a strict tool that cannot be enforced or called.
-  std::vector<ToolSchema> fit(std::span<const ToolSource> tools) const;
+  /// are not JSON are an Error, as is a strict tool that cannot be enforced or called. A `tenant`
+  /// finds only its own results in the cache, so the time taken says nothing of another's tools.
+  std::vector<ToolSchema> fit(std::span<const ToolSource> tools,
+                              std::string_view tenant = {}) const;
 
  private:
   struct Fitted;
 
   static constexpr std::size_t kCacheBytes = std::size_t{16} << 20;
 
-  std::shared_ptr<const Fitted> fitted(const ToolSource& tool, std::uint64_t max_load) const;
+  std::shared_ptr<const Fitted> fitted(const ToolSource& tool, std::uint64_t max_load,
+                                       std::string_view tenant) const;
 
   mutable std::mutex mutex_;
   mutable LruCache<std::string, std::shared_ptr<const Fitted>> cache_{kCacheBytes};
