@@ -97,21 +97,25 @@ ConfigFile::Entry ConfigFile::read_entry(int line, std::string_view text) const 
   return entry;
 }
 
-void ConfigFile::apply(const Flags& flags, const Flags& overriding) const {
-  for (const Entry& entry : common_) apply(entry, flags, overriding, "this command");
+void ConfigFile::apply(const Flags& flags, const Flags& overriding) {
+  in_force_ = overriding;
+  for (const Entry& entry : common_) {
+    if (const Flag* flag = apply(entry, flags, overriding, "this command")) {
+      in_force_.push_back(*flag);
+    }
+  }
 }
 
 void ConfigFile::apply(const Section& section, const Flags& flags) const {
   for (const Entry& entry : section.entries) apply(entry, flags, {}, "a single model");
 }
 
-void ConfigFile::apply(const Entry& entry, const Flags& flags, const Flags& overriding,
-                       std::string_view scope) const {
+const Flag* ConfigFile::apply(const Entry& entry, const Flags& flags, const Flags& overriding,
+                              std::string_view scope) const {
   const Flag* flag = flag_with_key(flags, entry.key);
   if (flag == nullptr) fail_at(entry.line, why_unknown_key(flags, entry.key, scope));
-  if (std::ranges::any_of(overriding,
-                          [&](const Flag& given) { return set_same_option(given, *flag); }))
-    return;
+  const auto is_same = [named = flag](const Flag& given) { return set_same_option(given, *named); };
+  if (std::ranges::any_of(overriding, is_same)) return nullptr;
 
   std::string value = entry.value;
   const std::optional<bool> is_on = entry.has_value ? read_switch(value) : true;
@@ -122,7 +126,14 @@ void ConfigFile::apply(const Entry& entry, const Flags& flags, const Flags& over
       flag = flag_with_key(flags,
                            entry.key.starts_with("no-") ? entry.key.substr(3) : "no-" + entry.key);
       // A switch without an opposite is off unless something turns it on.
-      if (flag == nullptr) return;
+      if (flag == nullptr && std::ranges::any_of(in_force_, is_same)) {
+        fail_at(
+            entry.line,
+            fmt::format("{} is set for the whole server, and cannot be turned off again; set it "
+                        "only where it is wanted",
+                        entry.key));
+      }
+      if (flag == nullptr) return nullptr;
     }
   } else if (!entry.has_value) {
     fail_at(entry.line,
@@ -133,6 +144,7 @@ void ConfigFile::apply(const Entry& entry, const Flags& flags, const Flags& over
   } catch (const Error& error) {
     fail_at(entry.line, fmt::format("{}: {}", entry.key, error.what()));
   }
+  return flag;
 }
 
 void ConfigFile::fail_at(int line, std::string_view message) const {

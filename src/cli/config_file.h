@@ -38,7 +38,7 @@ class ConfigFile {
 
   /// Applies the keys that are in no section, or in `[*]`. It leaves out those that set the same
   /// option as a flag in `overriding`.
-  void apply(const Flags& flags, const Flags& overriding) const;
+  void apply(const Flags& flags, const Flags& overriding);
 
   const std::vector<Section>& sections() const { return sections_; }
   void apply(const Section& section, const Flags& flags) const;
@@ -47,12 +47,14 @@ class ConfigFile {
 
  private:
   Entry read_entry(int line, std::string_view text) const;
-  void apply(const Entry& entry, const Flags& flags, const Flags& overriding,
-             std::string_view scope) const;
+  /// Returns the flag that it applied, if any.
+  const Flag* apply(const Entry& entry, const Flags& flags, const Flags& overriding,
+                    std::string_view scope) const;
 
   std::string path_;
   std::vector<Entry> common_;
   std::vector<Section> sections_;
+  Flags in_force_;  // for the whole server, from the file or the command line
 };
 
 }  // namespace lockstep::cli

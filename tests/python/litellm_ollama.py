@@ -52,7 +52,7 @@ for provider in ("ollama", "ollama_chat"):
     try:
         litellm.completion(greeter, HI, num_ctx=4)
         raise AssertionError("a prompt that is too long was answered")
-    except litellm.ContextWindowExceededError as error:
+    except litellm.BadRequestError as error:  # It has no finer kind for these providers.
         assert "holds 4" in str(error)
 
 tools = [{"type": "function", "function": {"name": "add", "parameters": ADD_SCHEMA}}]

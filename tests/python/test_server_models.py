@@ -11,6 +11,7 @@ from conftest import DEFAULT_MODEL
 from generating_routes import CHAT, ENDLESS, ROUTES, next_event
 from http_server import Server, wait_for
 from mock_hub import Hub, put_in_cache
+from seeded_adapter import write_seeded_adapter
 
 INSTALLED = {
     DEFAULT_MODEL: "models/llama",
@@ -252,6 +253,64 @@ def test_steady_requests_for_one_model_do_not_starve_another(serve, env):
         assert len(wanted.result()) == 8
     assert "error" not in next_event(stream.getresponse())
     stream.close()
+
+
+def test_a_request_that_waits_for_a_load_gets_new_files_or_a_404(serve, env, fixtures):
+    server = serve(*FLAGS, "--models-max", 1, env=env)
+    expected = tokens(server, "acme/second")
+
+    def waits_during(change):
+        stream, _ = begin_stream(server, DEFAULT_MODEL)
+        waiting = server.begin("/completion", ASK | {"model": "third", "keep_alive": -1})
+        wait_for(lambda: statuses(server)["acme/third"]["value"] == "loading")
+        change()
+        stream.close()
+        response = waiting.getresponse()
+        return response.status, json.load(response).get("tokens")
+
+    def replace():
+        shutil.rmtree(folder := snapshot(env, "acme/third"))
+        shutil.copytree(fixtures / "models/qwen2", folder)
+
+    def delete():
+        assert server.request("/api/delete", {"model": "third"}, "DELETE").status == 200
+
+    assert waits_during(replace) == (200, expected)
+    assert waits_during(delete) == (404, None)
+
+
+def test_a_deleted_model_finishes_its_requests_and_then_goes(serve, env):
+    server = serve(*FLAGS, "--keep-alive", -1, env=env)
+    stream, events = begin_stream(server, "acme/second:Q4_0")
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(
+            lambda _: server.request("/api/delete", {"model": "second"}, "DELETE").status, range(4)
+        )
+    assert sorted(replies) == [200, 404, 404, 404]
+    assert all("error" not in next_event(events) for _ in range(20))
+    assert [model["name"] for model in server.get("/api/ps")["models"]] == ["acme/second:Q4_0"]
+    stream.close()
+    wait_for(lambda: server.metrics()["lockstep:models_loaded"] == 0)
+
+
+def test_adapters_belong_to_the_default_or_to_a_section(serve, env, fixtures, tmp_path):
+    owners = {DEFAULT_MODEL: "llama", "acme/third": "qwen3"}
+    adapters = {
+        name: write_seeded_adapter(tmp_path / family, fixtures / "models" / family, gain=1)
+        for name, family in owners.items()
+    }
+    (tmp_path / "conf").write_text(f"[third]\nlora = {adapters['acme/third']}\n")
+    flags = ["--lora", adapters[DEFAULT_MODEL], "--config", tmp_path / "conf", "--keep-alive", 0]
+    server = serve(*FLAGS, *flags, env=env)
+    for name, adapter in adapters.items():
+        alone = serve("-m", name, *FLAGS, "--lora", adapter, env=env)
+        base = tokens(server, name, lora=[{"id": 0, "scale": 0}])
+        assert tokens(server, name) == tokens(alone, name) != base
+        replay = server.post("/completion", model=f"{name}:Q4_0", **ASK)["replay"]
+        assert [each["path"] for each in replay["lora"]] == [str(adapter)]
+    assert "lora" not in server.post("/completion", model="second", **ASK)["replay"]
+    chosen = [{"id": 0, "scale": 1}]
+    assert "adapter" in server.refusal("/completion", model="second", lora=chosen, **ASK)
 
 
 def test_a_folder_is_offered_as_it_is_at_each_moment(serve, lockstep, env, fixtures, tmp_path):

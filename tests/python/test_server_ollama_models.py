@@ -133,7 +133,8 @@ def test_a_model_is_pulled_used_and_deleted(server, client, hub):
     assert client.delete("owner/model").status == "success"
     assert "owner/model" not in names(client.list())
     for ask in (client.delete, client.show, lambda name: client.chat(name, HI)):
-        assert refusal(lambda ask=ask: ask("owner/model"))[0] == 404
+        for name in ("owner/model", "Model:latest", "hf.co/owner/model:Q4_0"):
+            assert refusal(lambda ask=ask, name=name: ask(name))[0] == 404
 
     status, message = refusal(lambda: next(client.pull("llama3.2", stream=True)))
     assert status == 404 and "Hugging Face" in message
@@ -154,9 +155,10 @@ def test_pulling_and_deleting_need_loopback_or_a_key(server, serve, variables):
 
     allowed, forbidden = (200, 404), (403, 403)
     assert statuses(server) == statuses(server, Origin=server.url) == allowed
-    for origin in ("https://friend.example", "https://other.example", "null"):
+    for origin in ("https://friend.example", "https://other.example", "null", "moz-extension://a"):
         assert statuses(server, Origin=origin) == forbidden
-    assert statuses(server, **{"X-Forwarded-For": "192.0.2.1"}) == forbidden
+    for mark in ("X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Forwarded", "Via"):
+        assert statuses(server, **{mark: "192.0.2.1"}) == forbidden
     assert statuses(serve("--host", "0.0.0.0", env=variables)) == forbidden
     locked = serve("--host", "0.0.0.0", "--api-key", "sesame", env=variables)
     assert statuses(locked) == (401, 401) and statuses(locked.with_key("sesame")) == allowed

@@ -76,6 +76,7 @@ def test_a_config_file_sets_flags_for_the_server_and_for_one_model(
         ("api-key =", "2: api-key:"),
         ("[open", "2: expected a model's name in brackets"),
         ("[any]\nport = 1", "3: port is not a setting of a single model"),
+        ("ignore-eos\n[any]\nignore-eos = no", "4: ignore-eos is set for the whole server"),
         ("model = a/b\n[any]", "3: a section is for a model that loads on demand"),
     ],
 )
@@ -84,6 +85,12 @@ def test_a_mistake_in_it_is_given_with_its_line(lockstep, tiny_as_default, tmp_p
     path.write_text(f"# The first line.\n{text}\n")
     said = lockstep("serve", "--port", 0, "--config", path, status=1, timeout=PATIENCE).stderr
     assert f"error: {path}:{message}" in said and "secret" not in said
+
+
+def test_a_model_as_the_argument_wins_over_the_file(serve, tiny, tmp_path):
+    (tmp_path / "lockstep.conf").write_text("model = absent.gguf\nalias = named\n")
+    server = serve(tiny, "--config", tmp_path / "lockstep.conf")
+    assert server.post("/completion", prompt="a", n_predict=1)["model"] == "named"
 
 
 def test_every_line_of_the_sample_can_be_turned_on(serve, tiny_as_default, tiny, tmp_path):

@@ -58,16 +58,13 @@ bool is_own_page(const HttpRequest& request) {
          request.header("sec-fetch-site") == "same-origin";
 }
 
-bool comes_from_another_site(const HttpRequest& request) {
-  const std::string origin = ascii_lower(request.header("origin"));
-  return is_web_origin(origin) && !is_installed_program(origin) && !is_own_page(request);
-}
-
 /// A proxy on this machine connects from loopback, whoever its client is.
 bool came_through_proxy(const HttpRequest& request) {
+  constexpr std::string_view kMarks[] = {
+      "forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"};
   const std::string host = host_name(request.header("host"));
-  return (!host.empty() && !names_loopback(host)) || !request.header("forwarded").empty() ||
-         !request.header("x-forwarded-for").empty() || !request.header("x-real-ip").empty();
+  return (!host.empty() && !names_loopback(host)) ||
+         std::ranges::any_of(kMarks, [&](auto name) { return !request.header(name).empty(); });
 }
 
 /// Health checks carry no key, and the page asks its user for one.
@@ -119,7 +116,7 @@ std::optional<HttpResponse> Gatekeeper::screen(HttpRequest& request, Reach reach
     if (!keys_.empty() && !needs_no_key(request.path)) request.tenant = tenant_of(request);
     const bool is_local = reach != Reach::network && !came_through_proxy(request);
     request.is_trusted =
-        (keys_.empty() ? is_local : !request.tenant.empty()) && !comes_from_another_site(request);
+        (keys_.empty() ? is_local : !request.tenant.empty()) && !has_foreign_origin(request);
     return std::nullopt;
   } catch (const Failure& failure) {
     return error_response(failure, request.path);
@@ -137,6 +134,12 @@ Headers Gatekeeper::cors_headers(const HttpRequest& request) const {
 bool Gatekeeper::may_read_responses(std::string_view origin) const {
   return !origin.empty() &&
          (is_listed(options_.cors_origins, origin) || is_installed_program(origin));
+}
+
+bool Gatekeeper::has_foreign_origin(const HttpRequest& request) const {
+  const std::string origin = ascii_lower(request.header("origin"));
+  if (origin.empty() || is_installed_program(origin) || is_own_page(request)) return false;
+  return is_web_origin(origin) || !is_listed(options_.cors_origins, origin);
 }
 
 Gatekeeper::Digest Gatekeeper::digest(std::string_view key) {

@@ -38,6 +38,8 @@ class Gatekeeper {
   /// `origin` is in lower case.
   bool may_read_responses(std::string_view origin) const;
   void check_origin(const HttpRequest& request) const;
+  /// Whether it is from another site's page, or from a browser extension that is not listed.
+  bool has_foreign_origin(const HttpRequest& request) const;
   static std::optional<Digest> find_key(const HttpRequest& request,
                                         const std::vector<Digest>& keys);
   std::string tenant_of(const HttpRequest& request) const;

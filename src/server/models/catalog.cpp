@@ -42,9 +42,23 @@ Task own_task(runners::Backend& backend) {
   return facts.is_encoder || facts.pooling ? Task::embed : Task::generate;
 }
 
-std::string seen_key(std::string_view name) { return ascii_lower(hub::split_name(name).text()); }
+/// Whether `wanted` would find the model of this name, were it installed.
+bool stands_for(const hub::ModelName& wanted, std::string_view installed) {
+  const hub::ModelName model = hub::split_name(installed);
+  const bool fits_quant =
+      wanted.quant.empty() || model.quant.empty() || equal_ignoring_case(wanted.quant, model.quant);
+  return std::ranges::any_of(hub::kAllCloseness, [&](hub::Closeness closeness) {
+    return (fits_quant || closeness == hub::Closeness::like_ollama) &&
+           hub::fits(model.repository, wanted, closeness);
+  });
+}
 
 }  // namespace
+
+std::string_view name_on_disk(const InstalledModel& model) {
+  const std::size_t tag = model.load_quant.empty() ? 0 : model.load_quant.size() + 1;
+  return std::string_view(model.name).substr(0, model.name.size() - tag);
+}
 
 ModelReport report_on_files(const InstalledModel& model) {
   const auto since_1970 = model.modified.time_since_epoch();
@@ -78,26 +92,33 @@ std::vector<InstalledModel> Catalog::list() {
 
 std::optional<InstalledModel> Catalog::find(std::string_view name) {
   std::optional<InstalledModel> model = installed_.find(name);
-  // A request can make up any number of names with a quantisation, so those are not kept.
-  if (model && model->load_quant.empty()) {
+  if (model) {
     const std::lock_guard lock(mutex_);
-    seen_.insert(ascii_lower(model->name));
+    seen_.insert(ascii_lower(name_on_disk(*model)));
   }
   return model;
 }
 
 InstalledModel Catalog::remove(std::string_view name) {
+  const std::lock_guard one_at_a_time(removal_mutex_);
   InstalledModel removed = installed_.remove(name);
+  ++removals_;
   const std::lock_guard lock(mutex_);
-  seen_.insert({ascii_lower(removed.name), seen_key(name)});
+  seen_.insert(ascii_lower(removed.name));
   reports_.erase(removed.name);
   return removed;
 }
 
+bool Catalog::is_current(const InstalledModel& model) const {
+  const std::optional<InstalledModel> now = installed_.find(model.name);
+  return now && report_on_files(*now).digest == report_on_files(model).digest;
+}
+
 bool Catalog::has_seen(std::string_view name) const {
-  const std::string key = seen_key(name);
+  const hub::ModelName wanted = hub::split_name(name);
   const std::lock_guard lock(mutex_);
-  return seen_.contains(key);
+  return std::ranges::any_of(seen_,
+                             [&](const std::string& each) { return stands_for(wanted, each); });
 }
 
 ModelReport Catalog::report(const InstalledModel& model) {
@@ -211,17 +232,24 @@ EngineOptions Catalog::plain_options(const InstalledModel& model) const {
           .runtime = settings_.engine.runtime};
 }
 
-EngineOptions Catalog::options_for(const InstalledModel& model) const {
+const EngineOptions* Catalog::own_options(std::string_view name) const {
   const auto own = std::ranges::find_if(settings_.own_options, [&](const EngineOptions& each) {
     try {
       const std::optional<InstalledModel> named = installed_.find(each.model);
-      return named && named->name == model.name;
+      return named && named->name == name;
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::invalid_argument) throw;
       return false;  // The name has come to fit several models.
     }
   });
-  EngineOptions options = own != settings_.own_options.end() ? *own : settings_.engine;
+  return own != settings_.own_options.end() ? &*own : nullptr;
+}
+
+EngineOptions Catalog::options_for(const InstalledModel& model) const {
+  const EngineOptions* own = own_options(model.name);
+  // A folder keeps its adapters and its settings at any quantisation.
+  if (own == nullptr && !model.load_quant.empty()) own = own_options(name_on_disk(model));
+  EngineOptions options = own != nullptr ? *own : settings_.engine;
   options.model = plain_options(model).model;
   if (!model.load_quant.empty()) options.quant = model.load_quant;
 

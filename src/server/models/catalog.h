@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -42,7 +43,11 @@ class Catalog {
   /// As hub::InstalledModels::find().
   std::optional<InstalledModel> find(std::string_view name);
   InstalledModel remove(std::string_view name);
-  /// Whether list() or find() has ever given a model of this name.
+  /// How many models remove() has deleted.
+  std::uint64_t removals() const { return removals_; }
+  /// Whether the model's name still leads to the same files.
+  bool is_current(const InstalledModel& model) const;
+  /// Whether this name stands for a model that list() or find() has ever given.
   bool has_seen(std::string_view name) const;
 
   /// All but the aliases and the state. It reads a header once for each version of the files.
@@ -55,6 +60,7 @@ class Catalog {
 
  private:
   EngineOptions plain_options(const InstalledModel& model) const;
+  const EngineOptions* own_options(std::string_view name) const;
   EngineOptions options_for(const InstalledModel& model) const;
   ModelInfo fit(EngineOptions options) const;
   void read_header(const InstalledModel& model, ModelReport& report) const;
@@ -63,10 +69,16 @@ class Catalog {
   const hub::InstalledModels installed_;
   const std::uint64_t available_bytes_;  // with the margin
 
+  std::mutex removal_mutex_;  // A second removal would take the first for a download.
+  std::atomic<std::uint64_t> removals_ = 0;
+
   mutable std::mutex mutex_;
   std::map<std::string, ModelReport, std::less<>> reports_;  // by name
   std::set<std::string, std::less<>> seen_;                  // in lower case
 };
+
+/// The model's name, without any quantisation that is applied at its load.
+std::string_view name_on_disk(const InstalledModel& model);
 
 /// The part of a report that takes no look inside the files.
 ModelReport report_on_files(const InstalledModel& model);

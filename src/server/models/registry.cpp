@@ -147,7 +147,8 @@ Registry::Choice Registry::choose(Task task, std::string_view name, UnknownName 
   if (names_fixed) return choose_default(task);
 
   // Whoever names a model that has been deleted would not want another to answer for it.
-  if (unknown == UnknownName::is_not_found || (catalog_ && catalog_->has_seen(name))) {
+  if (unknown == UnknownName::is_not_found ||
+      (catalog_ && name.size() <= kMaxModelNameBytes && catalog_->has_seen(name))) {
     if (residents_) residents_->expire(name);
     fail_as_unknown(name);
   }
@@ -224,24 +225,44 @@ std::vector<std::string> Registry::aliases_of(const InstalledModel& model) {
   return default_aliases_;
 }
 
+template <class Use>
+auto Registry::with_choice(Task task, std::string_view name, UnknownName unknown, const Use& use) {
+  for (;;) {
+    // A model that is deleted and installed again may have the same sizes and times.
+    const std::uint64_t removals = catalog_ ? catalog_->removals() : 0;
+    const Choice choice = choose(task, name, unknown);
+    try {
+      return use(choice);
+    } catch (const std::exception&) {
+      if (!choice.installed ||
+          (catalog_->is_current(*choice.installed) && catalog_->removals() == removals)) {
+        throw;
+      }
+    }
+  }
+}
+
+Task Registry::task_to_load_for(const InstalledModel& model, Task wanted) {
+  if (wanted == Task::embed || wanted == Task::rerank) return wanted;
+  // With a header that cannot be read, it is left to the load to say why.
+  const std::string_view own = catalog_->report(model).task;
+  const Task made_for = own == task_name(Task::embed)    ? Task::embed
+                        : own == task_name(Task::rerank) ? Task::rerank
+                                                         : Task::generate;
+  if (made_for != Task::generate && (wanted == Task::generate || wanted == Task::prompt)) {
+    fail(ErrorKind::invalid_argument, "{} is a model to {} with, and does not generate text",
+         model.name, own);
+  }
+  return made_for;
+}
+
 std::shared_ptr<const ServedModel> Registry::acquire(Task task, std::string_view name,
                                                      UnknownName unknown, const Demand& demand) {
-  Choice choice = choose(task, name, unknown);
-  if (choice.fixed) return std::move(choice.fixed);
-  const InstalledModel& model = *choice.installed;
-  if (task != Task::embed && task != Task::rerank) {
-    // With a header that cannot be read, it is left to the load to say why.
-    const std::string_view own = catalog_->report(model).task;
-    const Task made_for = own == task_name(Task::embed)    ? Task::embed
-                          : own == task_name(Task::rerank) ? Task::rerank
-                                                           : Task::generate;
-    if (made_for != Task::generate && (task == Task::generate || task == Task::prompt)) {
-      fail(ErrorKind::invalid_argument, "{} is a model to {} with, and does not generate text",
-           model.name, own);
-    }
-    task = made_for;
-  }
-  return residents_->acquire(model, task, aliases_of(model), demand);
+  return with_choice(task, name, unknown, [&](const Choice& choice) {
+    if (!choice.installed) return choice.fixed;
+    const InstalledModel& model = *choice.installed;
+    return residents_->acquire(model, task_to_load_for(model, task), aliases_of(model), demand);
+  });
 }
 
 void Registry::unload(std::string_view name) {
@@ -279,18 +300,20 @@ std::vector<ModelReport> Registry::loaded() const {
 
 ModelReport Registry::describe(std::string_view name, UnknownName unknown) {
   const Choice choice = choose(Task::none, name, unknown);
-  return choice.fixed ? report_on_fixed(*choice.fixed) : report_on(*choice.installed);
+  return choice.installed ? report_on(*choice.installed) : report_on_fixed(*choice.fixed);
 }
 
 ModelPreview Registry::preview(std::string_view name, UnknownName unknown) {
-  const Choice choice = choose(Task::none, name, unknown);
-  if (choice.fixed) return preview_of(*choice.fixed, report_on_fixed(*choice.fixed));
-  ModelReport report = report_on(*choice.installed);
-  if (std::optional<ModelPreview> resident = residents_->preview(report))
-    return std::move(*resident);
-  ModelPreview preview = catalog_->preview(*choice.installed);
-  preview.report.aliases = std::move(report.aliases);
-  return preview;
+  return with_choice(Task::none, name, unknown, [&](const Choice& choice) -> ModelPreview {
+    if (!choice.installed) return preview_of(*choice.fixed, report_on_fixed(*choice.fixed));
+    ModelReport report = report_on(*choice.installed);
+    if (std::optional<ModelPreview> resident = residents_->preview(report)) {
+      return std::move(*resident);
+    }
+    ModelPreview preview = catalog_->preview(*choice.installed);
+    preview.report.aliases = std::move(report.aliases);
+    return preview;
+  });
 }
 
 Activity Registry::activity(std::string_view name) const {
@@ -349,7 +372,7 @@ void Registry::remove(std::string_view name) {
                   "the files in --models-dir could not be downloaded again, so the server does "
                   "not delete them; remove them yourself");
   }
-  residents_->expire(catalog_->remove(name).name);
+  residents_->retire(catalog_->remove(name));
 }
 
 }  // namespace lockstep::server

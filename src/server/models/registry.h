@@ -69,7 +69,8 @@ class Registry {
 
   /// Downloads or updates a model of the hub. A handler that returns false stops it.
   void pull(std::string_view name, const ProgressHandler& on_progress);
-  /// Deletes an installed model's files. Its running requests finish. An unknown name is a 404.
+  /// Deletes an installed model's files. Its running requests finish, and those that wait for its
+  /// load may get a 404. So does an unknown name.
   void remove(std::string_view name);
 
  private:
@@ -77,6 +78,11 @@ class Registry {
 
   Choice choose(Task task, std::string_view name, UnknownName unknown);
   Choice choose_default(Task task);
+  /// Returns `use(choice)`. If that fails while the model is being deleted or replaced, the name is
+  /// looked up again, so the call gets the new files or a 404.
+  template <class Use>
+  auto with_choice(Task task, std::string_view name, UnknownName unknown, const Use& use);
+  Task task_to_load_for(const hub::InstalledModel& model, Task wanted);
   std::shared_ptr<const ServedModel> first_fixed(Task task) const;
   std::optional<hub::InstalledModel> find_installed(std::string_view name);
   std::optional<hub::InstalledModel> installed_default(Task task);

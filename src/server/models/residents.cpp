@@ -40,6 +40,7 @@ struct Residents::Resident {
   std::chrono::milliseconds keep_alive{};
 
   Stage stage = Stage::queued;
+  bool is_retired = false;  // Its files are gone or replaced, so it only finishes its requests.
   int users = 0;
   Clock::time_point last_used = Clock::now();
   int failure_status = 0;
@@ -55,7 +56,8 @@ struct Residents::Resident {
 
   Clock::time_point expiry() const {
     if (users > 0 || stage == Stage::loading) return Clock::time_point::max();
-    if (stage == Stage::queued) return last_used;  // Its users left before its turn came.
+    // One that is still queued has lost its users before its turn came.
+    if (stage == Stage::queued || is_retired) return last_used;
     return keep_alive.count() < 0 ? Clock::time_point::max() : last_used + keep_alive;
   }
   /// From then on it counts as gone, though the thread may be busy with a load.
@@ -67,8 +69,9 @@ struct Residents::Resident {
     report.facts = served->facts;
     report.context_length = served->context_length;
     report.memory_bytes = plan->bytes;
-    if (keep_alive.count() < 0) return;
-    const Clock::duration left = users > 0 ? keep_alive : expiry() - Clock::now();
+    const Clock::duration stay = is_retired ? Clock::duration() : keep_alive;
+    if (stay.count() < 0) return;
+    const Clock::duration left = users > 0 ? stay : expiry() - Clock::now();
     report.expires = std::time(nullptr) + std::chrono::ceil<std::chrono::seconds>(left).count();
   }
 
@@ -155,9 +158,10 @@ std::shared_ptr<Residents::Resident> Residents::find_or_queue(
     bool may_load) {
   ModelReport files = report_on_files(model);
   for (const std::shared_ptr<Resident>& each : residents_) {
-    if (each->files.name != model.name || each->has_expired()) continue;
+    if (each->files.name != model.name || each->is_retired || each->has_expired()) continue;
     if (each->files.digest != files.digest) {
-      each->keep_alive = {};  // Its files have been replaced.
+      each->is_retired = true;
+      changed_.notify_all();
     } else if (each->task == task) {
       return each.get() != yielding_ ? each : nullptr;
     }
@@ -180,11 +184,18 @@ std::shared_ptr<Residents::Resident> Residents::find_or_queue(
 void Residents::expire(std::string_view name) {
   const std::lock_guard lock(mutex_);
   for (const std::shared_ptr<Resident>& each : residents_) {
-    const InstalledModel& source = each->source;
-    const bool is_requantised =
-        !source.load_quant.empty() && source.name == fmt::format("{}:{}", name, source.load_quant);
-    if (source.name == name || is_requantised) each->keep_alive = {};
+    if (each->source.name == name || name_on_disk(each->source) == name) each->keep_alive = {};
   }
+  changed_.notify_all();
+}
+
+void Residents::retire(const InstalledModel& deleted) {
+  const std::string digest = report_on_files(deleted).digest;
+  const std::lock_guard lock(mutex_);
+  for (const std::shared_ptr<Resident>& each : residents_) {
+    if (name_on_disk(each->source) == deleted.name) each->is_retired = true;
+  }
+  failures_.erase(digest);
   changed_.notify_all();
 }
 
@@ -196,7 +207,8 @@ const Residents::Resident* Residents::find_current(const ModelReport& model) con
   const Resident* best = nullptr;
   for (const std::shared_ptr<Resident>& each : residents_) {
     if (each->files.name != model.name || each->files.digest != model.digest) continue;
-    if (!each->has_expired() && (best == nullptr || rank(*each) > rank(*best))) best = each.get();
+    if (each->is_retired || each->has_expired()) continue;
+    if (best == nullptr || rank(*each) > rank(*best)) best = each.get();
   }
   return best;
 }
@@ -369,7 +381,8 @@ void Residents::give_up(Resident& resident) noexcept {
     resident.failure = failure.what();
     resident.failure_status = failure.status;
     // A model that cannot embed, or has no such quantisation, may be sound for all that.
-    if (resident.task == Task::generate && resident.source.load_quant.empty()) {
+    if (resident.task == Task::generate && resident.source.load_quant.empty() &&
+        !resident.is_retired) {
       failures_[resident.files.digest] = resident.failure;
     }
   });

@@ -39,6 +39,8 @@ class Residents {
                                              const Demand& demand);
   /// The models from these files go as soon as they are idle.
   void expire(std::string_view name);
+  /// The same for files that have been deleted. Their models also take no new users.
+  void retire(const InstalledModel& deleted);
 
   /// Fills in the state of a model, or else why its last load failed.
   void add_state(ModelReport& report) const;
