@@ -7,6 +7,7 @@ Needs torch, transformers, peft and what that converter imports, so it is not pa
 import argparse
 import importlib
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -53,25 +54,29 @@ def train(tokenizer: Any) -> Any:
 
 
 def llama_cpp_tokens(
-    programs: Path, port: int, model: Path, adapter: Path, prompts: list[list[int]]
+    programs: Path, model: Path, adapter: Path, prompts: list[list[int]]
 ) -> list[list[int]]:
-    def complete(prompt: list[int]) -> list[int]:
+    def complete(address: str, prompt: list[int]) -> list[int]:
         body = {"prompt": prompt, "n_predict": greedy.TOKENS, "temperature": 0}
         data = json.dumps(body | {"return_tokens": True}).encode()
-        while server.poll() is None:
-            try:
-                with urllib.request.urlopen(f"http://127.0.0.1:{port}/completion", data) as reply:
-                    return list(json.load(reply)["tokens"])
-            except OSError:  # It is still loading.
-                time.sleep(1)
-        raise RuntimeError("llama-server has ended")
+        with urllib.request.urlopen(f"{address}/completion", data) as reply:
+            return list(json.load(reply)["tokens"])
 
-    command = [programs / "llama-server", "-m", model, "--lora", adapter, "-c", 512, "-t", 1]
-    server = subprocess.Popen(list(map(str, [*command, "--port", port])), stderr=subprocess.DEVNULL)
+    log = model.with_suffix(".log")
+    flags = ["-m", model, "--lora", adapter, "-c", 512, "-t", 1, "--port", 0]
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            list(map(str, [programs / "llama-server", *flags])), stdout=output, stderr=output
+        )
     try:
-        return [complete(prompt) for prompt in prompts]
+        while not (found := re.search(r"is listening on (http\S+)\s", log.read_text())):
+            if server.poll() is not None:
+                raise RuntimeError(f"llama-server has ended:\n{log.read_text()}")
+            time.sleep(0.2)
+        return [complete(found[1], prompt) for prompt in prompts]
     finally:
         server.terminate()
+        server.wait()
 
 
 def main() -> None:
@@ -79,7 +84,6 @@ def main() -> None:
     parser.add_argument("lockstep", type=Path, help="the program")
     parser.add_argument("checkout", type=Path, help="llama.cpp's source")
     parser.add_argument("programs", type=Path, help="the folder of its llama-server")
-    parser.add_argument("--port", type=int, default=18919, help="a free port, for llama-server")
     args = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     model = train(tokenizer)
@@ -103,7 +107,7 @@ def main() -> None:
         output_of(args.lockstep, "convert", base, converted, "--quant", "F32")
         from_gguf = ours("-m", converted, "--lora", gguf)
         prompts = [result["replay"]["prompt_tokens"] for result in from_gguf]
-        by_llama_cpp = llama_cpp_tokens(args.programs, args.port, converted, gguf, prompts)
+        by_llama_cpp = llama_cpp_tokens(args.programs, converted, gguf, prompts)
         checks = [
             not compare("without the adapter, as PEFT with it", ours("-m", converted), by_peft),
             compare("as PEFT", ours("-m", base, "--quant", "none", "--lora", folder), by_peft),

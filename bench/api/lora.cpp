@@ -2,8 +2,8 @@
 //
 //   bench_lora MODEL THREADS [QUANT] [RANK] [ROUNDS]
 //
-// The adapters are random, and change every matrix of every layer. Each round times a case with
-// and without them, in turns, and the figure is the median of the rounds' ratios.
+// The adapters are random, and change every matrix of every layer. Steps with and without them
+// take turns, and the figure is the median of those pairs' ratios.
 
 #include <fmt/format.h>
 
@@ -54,30 +54,38 @@ struct Case {
   int steps;
 };
 
-constexpr Case kCases[] = {{"decode, 1 sequence", 1, 1, 1, 8},
+constexpr Case kCases[] = {{"decode, 1 sequence", 1, 1, 1, 16},
                            {"decode, 8 sequences, 1 adapter", 8, 1, 1, 6},
                            {"decode, 8 sequences, 8 adapters", 8, 8, 1, 6},
                            {"prompt of 256 tokens", 1, 1, 256, 1}};
 
-/// In tokens a second. The first step of a run of several only warms the caches.
-double speed(model::Runner& runner, std::span<const model::State> starts, const Case& test,
-             bool is_adapted) {
-  const std::vector<Token> tokens(test.tokens, 100);
-  std::vector<model::State> sequences;
-  std::vector<LoraScale> mixes(test.sequences);
-  std::vector<model::Feed> feeds;
-  for (int i = 0; i < test.sequences; ++i) {
-    mixes[i].id = i % test.adapters;
-    feeds.push_back({.sequence = sequences.emplace_back(starts[i].fork()).id(),
-                     .tokens = tokens,
-                     .adapters = std::span(&mixes[i], is_adapted ? 1 : 0)});
+/// Fresh sequences for a case, with its adapters or without any.
+class Trial {
+ public:
+  Trial(std::span<const model::State> starts, const Case& test, bool is_adapted)
+      : tokens_(test.tokens, 100), mixes_(test.sequences) {
+    for (int i = 0; i < test.sequences; ++i) {
+      mixes_[i].id = i % test.adapters;
+      feeds_.push_back({.sequence = sequences_.emplace_back(starts[i].fork()).id(),
+                        .tokens = tokens_,
+                        .adapters = std::span(&mixes_[i], is_adapted ? 1 : 0)});
+    }
   }
-  if (test.steps > 1) runner.step(feeds);
-  const auto start = std::chrono::steady_clock::now();
-  for (int step = 0; step < test.steps; ++step) runner.step(feeds);
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  return test.sequences * test.tokens * test.steps / time.count();
-}
+
+  /// Takes one step, and returns its speed in tokens a second.
+  double step(model::Runner& runner) const {
+    const auto start = std::chrono::steady_clock::now();
+    runner.step(feeds_);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    return static_cast<double>(feeds_.size() * tokens_.size()) / time.count();
+  }
+
+ private:
+  std::vector<Token> tokens_;
+  std::vector<LoraScale> mixes_;
+  std::vector<model::State> sequences_;
+  std::vector<model::Feed> feeds_;
+};
 
 void measure(const std::vector<std::string>& arguments) {
   const auto argument = [&](std::size_t index, const char* usual) {
@@ -104,12 +112,15 @@ void measure(const std::vector<std::string>& arguments) {
     std::vector<double> plain;
     std::vector<double> ratios;
     for (int round = 0; round < std::stoi(argument(4, "21")); ++round) {
-      double speeds[2] = {};
-      for (const int turn : {round % 2, 1 - round % 2}) {
-        speeds[turn] = speed(*runner, starts, test, turn == 1);
+      const Trial trials[] = {Trial(starts, test, false), Trial(starts, test, true)};
+      // The first of several steps is not counted, since it takes new pages.
+      for (int step = test.steps > 1 ? -1 : 0; step < test.steps; ++step) {
+        double speeds[2] = {};
+        for (const int turn : {round % 2, 1 - round % 2}) speeds[turn] = trials[turn].step(*runner);
+        if (step < 0) continue;
+        plain.push_back(speeds[0]);
+        ratios.push_back(speeds[1] / speeds[0]);
       }
-      plain.push_back(speeds[0]);
-      ratios.push_back(speeds[1] / speeds[0]);
     }
     std::ranges::sort(plain);
     std::ranges::sort(ratios);

@@ -49,6 +49,14 @@ LoadedModels ServiceFlags::load(int earlier_context) const {
           ? request.engine.runtime
           : std::make_shared<Runtime>(RuntimeOptions{.threads = request.engine.threads});
   const bool is_taken = embedder_ == "" || reranker_ == "";
+  const bool loads_engine =
+      request.model_is_named ? !is_taken : !names_a_model() && !has_models_on_demand;
+  if (!request.engine.lora.empty() && !loads_engine &&
+      (request.model_is_named || !has_models_on_demand)) {
+    throw UsageError(
+        "--lora is for a model that generates; merge an embedder's or a reranker's adapter into "
+        "it with PEFT");
+  }
   // The small models go first, so that the context is fitted to the memory that they leave.
   if (const std::optional<std::string> named = embedder_model()) {
     EmbedderOptions options = embedder_options(*named, kDefaultEmbeddingModel);
@@ -63,7 +71,7 @@ LoadedModels ServiceFlags::load(int earlier_context) const {
     options.runtime = runtime;
     models.reranker = load_embedder(options);
   }
-  if (request.model_is_named ? !is_taken : !names_a_model() && !has_models_on_demand) {
+  if (loads_engine) {
     EngineOptions options = request.engine;
     if (options.context_length == 0) options.context_length = earlier_context;
     options.runtime = runtime;

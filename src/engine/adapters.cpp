@@ -30,6 +30,13 @@ std::vector<LoraScale> scale_of_each(std::span<const LoraScale> lora, std::size_
   return all;
 }
 
+std::vector<LoraScale> default_scales(const EngineOptions& options) {
+  std::vector<LoraScale> scales = scale_of_each(*options.defaults.lora, options.lora.size());
+  if (!options.defaults.lora->empty() || options.lora_init_without_apply) return scales;
+  for (LoraScale& entry : scales) entry.scale = options.lora[entry.id].scale;
+  return scales;
+}
+
 AdapterMix Adapters::mix(std::span<const LoraScale> lora) const {
   AdapterMix chosen{.scales = pin(lora)};
   std::erase_if(chosen.scales, [](const LoraScale& entry) { return entry.scale == 0; });

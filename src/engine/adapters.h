@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lockstep/lora.h"
+#include "lockstep/options.h"
 #include "model/salt.h"
 
 namespace lockstep::engine {
@@ -26,6 +27,9 @@ struct AdapterMix {
 /// A scale for each of `count` adapters, by id, with 0 for those that `lora` leaves out. An id that
 /// is out of range or is repeated is an invalid_argument error.
 std::vector<LoraScale> scale_of_each(std::span<const LoraScale> lora, std::size_t count);
+
+/// The scale of each of the options' adapters, for a request that gives none.
+std::vector<LoraScale> default_scales(const EngineOptions& options);
 
 /// The adapters that a runner has loaded. In each function an empty `lora` means the default.
 class Adapters {

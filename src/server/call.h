@@ -69,6 +69,9 @@ struct Tenant {
   Metrics metrics;
   protocol::ResponseStore responses;
   std::uint64_t runs_started = 0;  // guarded by Service::State::runs_mutex
+
+  std::mutex lora_mutex;
+  std::map<std::string, std::vector<LoraScale>> lora;  // default scales, by the model's name
 };
 
 struct Service::State {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "options/table.h"
+#include "server/lora_routes.h"
 #include "server/ollama_routes.h"
 #include "server/page/page.h"
 #include "server/run.h"
@@ -137,7 +138,7 @@ constexpr Route kRoutes[] = {
 std::vector<Route> all_routes() {
   std::vector<Route> all;
   for (const std::span<const Route> part :
-       {std::span<const Route>(kRoutes), status_routes(), ollama_routes()}) {
+       {std::span<const Route>(kRoutes), status_routes(), ollama_routes(), lora_routes()}) {
     all.insert(all.end(), part.begin(), part.end());
   }
   return all;

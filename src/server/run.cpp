@@ -4,6 +4,7 @@
 
 #include "options/tables.h"
 #include "protocol/routes.h"
+#include "server/lora_routes.h"
 
 namespace lockstep::server {
 namespace {
@@ -40,6 +41,7 @@ Run::Run(Call& call, protocol::GenerationRequest request) : call_(call) {
       options::asks_for_random_seed(params.seed.is_set() ? params : defaults)) {
     params.seed = *call.request.seed;
   }
+  if (params.lora->empty()) params.lora = posted_lora(call);
   for (const Prompt& prompt : prompts) {
     call.check_wanted();
     const auto& generation = generations_.emplace_back(

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save_file
 from seeded_adapter import (
     EMBEDDINGS,
     PREFIX,
+    draw,
     draw_factors,
     layer_matrices,
     read_weights,
@@ -212,6 +213,27 @@ def test_a_branch_keeps_its_roots_adapters(tiny, two):
             fork.start_sampling(lora=[{"id": 0, "scale": 1}])
 
 
+def test_an_own_loop_repeats_a_request_with_the_same_adapters(tiny, two):
+    second = [{"id": 1, "scale": 1}]
+    params = {"seed": 1, "ignore_eos": True, "lora": second}
+    with ls.Engine(tiny, lora=two, **SMALL) as engine, engine.branches() as branches:
+        result = engine.generate(
+            PROMPT, **params, n_predict=6, n_probs=1, return_hidden_states=True
+        ).result()
+        draft = list(result.tokens[:-1])
+        drafted, read, other = branches.create(second), branches.create(second), branches.create()
+        drafted.decode(PROMPT)
+        assert np.array_equal(drafted.hidden_state(), result.hidden_states[0])
+        drafted.start_sampling(**params)
+        assert drafted.check_draft(draft) == len(draft)
+        assert np.array_equal(drafted.hidden_state(), result.hidden_states[-1])
+        branches.decode({read: PROMPT + draft, other: PROMPT + draft})
+        scores = [token["logprob"] for token in result.raw["completion_probabilities"][:-1]]
+        assert drafted.perplexity() == pytest.approx(np.exp(-np.mean(scores)), rel=1e-6)
+        assert drafted.perplexity() == read.perplexity(len(PROMPT)) != other.perplexity(len(PROMPT))
+        assert drafted.entropy() == read.entropy() != other.entropy()
+
+
 def test_the_cache_folder_and_sessions_go_by_content_and_scale(tiny, two, tmp_path):
     def reused(*lora):
         with ls.Engine(tiny, lora=lora, cache_dir=tmp_path / "cache", **SMALL) as engine:
@@ -287,13 +309,49 @@ def test_each_key_sets_its_own_default_scales_on_a_server(lockstep, tiny, two):
         assert scales(first) == [0, 0.5]
         assert first.request("/lora-adapters", []).status == 200
         assert scales(first) == [0, 0]
-        chat = first.post(
-            "/v1/chat/completions",
-            messages=[{"role": "user", "content": "Hi"}],
-            max_tokens=1,
-            lora=chosen,
-        )
-        assert [entry["id"] for entry in chat["replay"]["lora"]] == [1]
+
+        def applied(path, **body):
+            replay = first.post(path, model="any", **body)["replay"]
+            return [(entry["id"], entry["scale"]) for entry in replay["lora"]]
+
+        assert first.request("/lora-adapters", chosen).status == 200
+        hello = [{"role": "user", "content": "Hi"}]
+        for path, body in {
+            "/v1/completions": {"prompt": "Hi", "max_tokens": 1},
+            "/v1/chat/completions": {"messages": hello, "max_tokens": 1},
+            "/v1/messages": {"messages": hello, "max_tokens": 1},
+            "/v1/responses": {"input": hello, "max_output_tokens": 1},
+            "/api/chat": {"messages": hello, "stream": False, "options": {"num_predict": 1}},
+            "/api/generate": {"prompt": "Hi", "stream": False, "options": {"num_predict": 1}},
+        }.items():
+            assert applied(path, **body) == [(1, 0.5)], path
+            assert applied(path, **body, lora=[{"id": 0, "scale": -1}]) == [(0, -1)], path
+
+        # A scale that overflows must leave nothing in the memory that later requests get.
+        huge = {"prompt": PROMPT * 2, "n_predict": 3, "lora": [{"id": 0, "scale": 3e38}]}
+        for _ in range(3):
+            first.request("/completion", huge | {"cache_prompt": False})
+            assert completion(second, cache_prompt=False) == usual
+
+
+def test_posted_scales_outlast_the_unloading_of_their_model(lockstep, tiny, two, tmp_path):
+    for name in "tuned", "plain":
+        shutil.copytree(tiny, tmp_path / name)
+    flags = ["--models-dir", tmp_path, "--default-model", "tuned", "--lora", f"{two[0]}:0.25"]
+    with Server(lockstep.path, *flags, "-c", 64, "-t", 1) as server:
+
+        def scales(model):
+            replay = server.post("/completion", model=model, prompt="Hi", n_predict=1)["replay"]
+            return [entry["scale"] for entry in replay.get("lora", [])]
+
+        assert server.get("/lora-adapters") == [{"id": 0, "path": str(two[0]), "scale": 0.25}]
+        assert server.get("/lora-adapters?model=plain") == []
+        chosen = [{"id": 0, "scale": 2}]
+        assert server.request("/lora-adapters?model=plain", chosen).status == 400
+        assert server.request("/lora-adapters?model=tuned", chosen).status == 200
+        assert (scales("tuned"), scales("plain")) == ([2], [])
+        server.post("/models/unload", model="tuned")
+        assert scales("gpt-4o") == [2]
 
 
 def test_an_adapter_comes_from_the_hub_and_then_from_its_cache(lockstep, tiny, two, tmp_path):
@@ -400,18 +458,48 @@ def test_a_wrong_file_or_base_or_runner_is_refused(lockstep, tiny, tmp_path):
     first_layer = draw_factors({"model.layers.0.mlp.up_proj": (96, 64)}, 2)
     shallow = write_adapter(tmp_path / "shallow", first_layer, target_modules=["up_proj"])
     assert "ends at layer 0" in lockstep("info", "-m", tiny, "--lora", shallow).stderr
-    flags = [
-        "--embedding",
-        "-m",
-        tiny,
-        "--lora",
-        SAVED / "llama",
-        "-i",
-        "-",
-        "-o",
-        tmp_path / "out",
-    ]
-    assert "--lora" in lockstep("batch", *flags, status=2).stderr
+    flags = ["-m", MODELS / "gemma3-multimodal", "--lora", SAVED / "gemma3-multimodal"]
+    assert "encoder of images" in lockstep("info", *flags).stderr
+
+
+def test_a_gguf_adapter_must_have_each_of_the_bases_experts(lockstep, tmp_path):
+    lockstep("convert", MODELS / "deepseek-v3", tmp_path / "base.gguf")
+    base = gguf.GGUFReader(tmp_path / "base.gguf")
+    stack = next(tensor for tensor in base.tensors if "ffn_down_exps" in tensor.name)
+    inputs, outputs, experts = stack.shape.tolist()
+
+    def adapter(count):
+        path = tmp_path / f"{count}.gguf"
+        writer = gguf.GGUFWriter(path, base.fields["general.architecture"].contents())
+        writer.add_type("adapter")
+        writer.add_string("adapter.type", "lora")
+        writer.add_tensor(f"{stack.name}.lora_a", draw("a", (count, 2, inputs), 0))
+        writer.add_tensor(f"{stack.name}.lora_b", draw("b", (count, outputs, 2), 0))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return path
+
+    model = MODELS / "deepseek-v3"
+    assert not np.array_equal(logits(model, lora=adapter(experts)), logits(model))
+    for count in experts - 1, experts + 1:
+        with pytest.raises(ls.Error, match=f"another base.*is {count} matrices"):
+            logits(model, lora=adapter(count))
+
+
+def test_what_cannot_take_adapters_says_so(lockstep, tiny, two):
+    def error(url, body, *flags):
+        line = json.dumps({"custom_id": "a", "url": url, "body": body})
+        done = lockstep("batch", *flags, "-t", 1, "-i", "-", "-o", "-", stdin=line, status=None)
+        return done.stdout + done.stderr
+
+    chosen = [{"id": 0, "scale": 1}]
+    embedder = ["--embedding", "-m", tiny, "--pooling", "mean"]
+    assert "--lora is for" in error("/v1/embeddings", {"input": "a"}, *embedder, "--lora", two[0])
+    refused = error("/v1/embeddings", {"input": "a", "lora": chosen}, *embedder)
+    assert r"\"lora\" is not supported" in refused
+    assert "other requests" in error("/lora-adapters", {}, "-m", tiny, "--lora", two[0])
 
 
 @pytest.mark.usefixtures("libllama")

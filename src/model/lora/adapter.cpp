@@ -116,8 +116,9 @@ const Tensor* AdapterBuilder::find(std::string_view name) const {
   return found != tensors_.end() ? found->second : nullptr;
 }
 
-bool AdapterBuilder::has_place(std::string_view name) const {
-  return find(name) != nullptr || find(fused_place(name).name) != nullptr;
+const Tensor* AdapterBuilder::find_place(std::string_view name) const {
+  const Tensor* own = find(name);
+  return own != nullptr ? own : find(fused_place(name).name);
 }
 
 void AdapterBuilder::check_factors(const Delta& delta, std::string_view module) const {

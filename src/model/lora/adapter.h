@@ -63,8 +63,9 @@ class AdapterBuilder {
   const formats::Gguf& base() const { return base_; }
   /// The base's tensor `<name>.weight`, or null.
   const Tensor* find(std::string_view name) const;
-  /// Whether add() would find a tensor for this name.
-  bool has_place(std::string_view name) const;
+  /// The tensor that add() would choose for this name, or null.
+  const Tensor* find_place(std::string_view name) const;
+  bool has_place(std::string_view name) const { return find_place(name) != nullptr; }
 
   /// `module` is what the adapter's own file calls it. If the base has fused the matrix with
   /// others, the delta is widened to the fused one.

@@ -41,6 +41,10 @@ void check_adapter_keys(const formats::Metadata& metadata, const AdapterBuilder&
   check_unread_keys(metadata, own, known);
 }
 
+std::size_t matrix_count(const Tensor& tensor) {
+  return tensor.shape.size() == 3 ? tensor.shape[0] : 1;
+}
+
 /// Matrix `index` of a stack. A factor that is not a stack serves all the matrices.
 Tensor stacked_factor(const Tensor& factor, std::size_t index) {
   if (factor.shape.size() != 3) return factor;
@@ -76,10 +80,13 @@ std::vector<std::filesystem::path> read_gguf_adapter(const std::filesystem::path
     if (name == kEmbeddingName) pair.a = formats::transpose(std::exchange(pair.b, pair.a));
     // llama.cpp takes an alpha of 0 to mean the rank.
     if (alpha != 0) pair.scale = alpha / static_cast<float>(pair.b.columns());
-    const auto count = [](const Tensor& factor) {
-      return factor.shape.size() == 3 ? factor.shape[0] : 1;
-    };
-    for (std::size_t i = 0; i < std::max(count(pair.a), count(pair.b)); ++i) {
+    const std::size_t count = std::max(matrix_count(pair.a), matrix_count(pair.b));
+    if (const Tensor* base = builder.find_place(name);
+        base != nullptr && matrix_count(*base) != count) {
+      builder.fail_for_other_base(fmt::format("its {:.200} is {} matrices, and the model's is {}",
+                                              name, count, matrix_count(*base)));
+    }
+    for (std::size_t i = 0; i < count; ++i) {
       builder.add(
           {name, i},
           {.a = stacked_factor(pair.a, i), .b = stacked_factor(pair.b, i), .scale = pair.scale},

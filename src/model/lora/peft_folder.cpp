@@ -172,10 +172,14 @@ std::map<std::string, Delta> pair_factors(const std::vector<Tensor>& tensors,
                                  {".lora_embedding_B", &Delta::b}};
   constexpr std::string_view kPeftPrefix = "base_model.model.";
   std::map<std::string, Delta> pairs;
+  bool adapts_media = false;
   for (const Tensor& tensor : tensors) {
     std::string_view key = tensor.name;
     if (key.starts_with(kPeftPrefix)) key.remove_prefix(kPeftPrefix.size());
-    if (PeftModule(key).reads_media()) continue;
+    if (PeftModule(key).reads_media()) {
+      adapts_media = true;
+      continue;
+    }
     const auto* ending = std::ranges::find_if(
         kEndings, [&](const Ending& each) { return key.ends_with(each.text); });
     if (ending == std::end(kEndings)) {
@@ -184,6 +188,11 @@ std::map<std::string, Delta> pair_factors(const std::vector<Tensor>& tensors,
     }
     key.remove_suffix(ending->text.size());
     pairs[std::string(key)].*(ending->factor) = tensor;
+  }
+  if (adapts_media) {
+    notify(LogLevel::warning,
+           "{} also adapts an encoder of images or sounds; that part is left out",
+           builder.source());
   }
   return pairs;
 }
