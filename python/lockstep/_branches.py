@@ -105,7 +105,10 @@ class Branch:
         self, distribution: Distribution = "model", count: int | None = None
     ) -> list[Candidate]:
         """The `count` most likely next tokens, or all. Only "model" needs no sampler."""
-        room = ffi.new("lockstep_candidate[]", len(self.logits()) if count is None else count)
+        if count is not None and count < 0:
+            raise Error(f"count is {count}; expected at least 0")
+        size = len(self.logits())
+        room = ffi.new("lockstep_candidate[]", size if count is None else min(count, size))
         arguments = self._id, _number_of(distribution), room, len(room)
         found = self._set._get("size_t*", lib.lockstep_branch_candidates, *arguments)
         return [Candidate(one.token, one.logit, one.probability) for one in room[0:found]]

@@ -76,7 +76,10 @@ class NativeResponse : public Response {
       LazyText text(1, [=, paths = selected_, streams = delivery_.stream](std::size_t) {
         LazyObject result = results(choice);
         result.fields().update(changes);
-        if (streams) result.fields().erase("completion_probabilities");
+        if (streams) {
+          result.fields().erase("completion_probabilities");
+          result.fields().erase("hidden_states");
+        }
         return paths->empty() ? result.text() : select_fields(result, *paths).text();
       });
       delivery_.stream ? emit(std::move(text)) : void(results_[choice] = std::move(text));

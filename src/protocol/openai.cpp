@@ -48,9 +48,7 @@ class ChoicesResponse : public Response {
 
   void write_chunk(const Chunk& chunk) override {
     if (!delivery_.stream) return;
-    const bool reports_tokens =
-        params().n_probs > 0 || params().return_tokens || delivery_.return_drafted;
-    if (chunk.kind == Event::Kind::output && chunk.delta.empty() && !reports_tokens) return;
+    if (chunk.kind == Event::Kind::output && chunk.delta.empty() && !reports_tokens()) return;
     const bool ends = chunk.kind == Event::Kind::finished;
     if (ends && !chunk.delta.empty()) {
       // Some clients read no text from the chunk that has the finish reason.

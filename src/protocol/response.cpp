@@ -171,6 +171,11 @@ void Response::add_report(LazyObject& response) const {
                params().n_choices == 1 ? write(0) : lazy_array(params().n_choices, write));
 }
 
+bool Response::reports_tokens() const {
+  return params().n_probs > 0 || params().return_tokens || params().return_hidden_states ||
+         delivery_.return_drafted;
+}
+
 void Response::add_tokens(LazyObject& object, const Output& output) const {
   Json& fields = object.fields();
   if (params().return_tokens) fields["tokens"] = output.tokens;

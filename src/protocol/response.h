@@ -104,8 +104,11 @@ class Response {
   Usage usage() const;
   /// Adds `seed`, `exact`, `truncated`, `timings`, `replay`, `warnings` and `__verbose`.
   void add_report(LazyObject& response) const;
-  /// Adds `tokens`, `drafted` and `completion_probabilities`, if the request asked for them. An
-  /// object with `logprobs` has the last already.
+  /// Whether the request asked for something about each token, so that a stream must send a chunk
+  /// even if it has no text.
+  bool reports_tokens() const;
+  /// Adds `tokens`, `drafted`, `hidden_states` and `completion_probabilities`, if the request asked
+  /// for them. An object with `logprobs` has the last already.
   void add_tokens(LazyObject& object, const Output& output) const;
   /// Adds what the request asked to be told with every chunk of a stream.
   void add_progress(Json& event, const Chunk& chunk) const;

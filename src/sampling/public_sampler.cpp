@@ -13,7 +13,6 @@ namespace lockstep {
 
 struct Sampler::State {
   Params params;
-  tokenizer::Tokenizer tokenizer;
   sampling::Timeline timeline;
   std::size_t vocabulary_size;  // the tokenizer's, or that of the longest row
   // Not copied with the rest.
@@ -42,8 +41,8 @@ Sampler sampling::make_public_sampler(Params params, const tokenizer::Tokenizer&
   options::pin_seed(params);
   Timeline timeline({params, tokenizer, prompt, std::move(constraint)});
   using State = lockstep::Sampler::State;
-  return lockstep::Sampler(std::make_unique<State>(
-      State{std::move(params), tokenizer, std::move(timeline), tokenizer.size()}));
+  return lockstep::Sampler(
+      std::make_unique<State>(State{std::move(params), std::move(timeline), tokenizer.size()}));
 }
 
 std::vector<Candidate> sampling::list_candidates(Workspace& workspace, std::size_t max_count) {
@@ -58,9 +57,8 @@ std::vector<Candidate> sampling::list_candidates(Workspace& workspace, std::size
 
 Sampler::Sampler(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Sampler::Sampler(const Sampler& other)
-    : state_(
-          std::make_unique<State>(State{other.state_->params, other.state_->tokenizer,
-                                        other.state_->timeline, other.state_->vocabulary_size})) {}
+    : state_(std::make_unique<State>(
+          State{other.state_->params, other.state_->timeline, other.state_->vocabulary_size})) {}
 Sampler& Sampler::operator=(const Sampler& other) { return *this = Sampler(other); }
 Sampler::Sampler(Sampler&&) noexcept = default;
 Sampler& Sampler::operator=(Sampler&&) noexcept = default;
@@ -126,7 +124,7 @@ std::vector<Token> Sampler::check_draft(std::span<const Token> draft, std::span<
     picks.push_back(trial.sample(row(logits, at), state_->workspace, row(negative_logits, at)));
     const Token token = tokens.emplace_back(picks.back().token);
     trial.accept(picks.back());
-    if (at == draft.size() || token != draft[at] || state_->tokenizer.is_end(token)) break;
+    if (at == draft.size() || token != draft[at] || trial.is_end(token)) break;
   }
   for (const sampling::Pick& pick : picks) state_->timeline.accept(pick);
   state_->vocabulary_size = std::max(state_->vocabulary_size, width);

@@ -37,7 +37,7 @@ struct SamplerPlan {
   std::size_t context_size;
 
   std::size_t min_tokens;
-  std::vector<Token> ends;   ///< The tokens that `min_tokens` holds back, each once.
+  std::vector<Token> ends;   ///< The tokens that end the output, ascending.
   float repetition_penalty;  ///< 1 if there is none.
 
   int first_choice;
@@ -231,6 +231,8 @@ void Sampler::set_choice(int index) {
 
 bool Sampler::guided() const { return plan_->guidance_scale > 1; }
 
+bool Sampler::is_end(Token token) const { return std::ranges::binary_search(plan_->ends, token); }
+
 std::optional<Token> Sampler::gather(std::span<const float> logits, Workspace& workspace,
                                      std::span<const float> negative_logits) const {
   Candidates& candidates = workspace.candidates;
@@ -292,9 +294,7 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
 void Sampler::hold_back_ends(Workspace& workspace) const {
   const std::span<const float> logits = workspace.candidates.logits();
   for (std::size_t id = 0; id < logits.size(); ++id) {
-    if (logits[id] == kRemoved || std::ranges::binary_search(plan_->ends, static_cast<Token>(id))) {
-      continue;
-    }
+    if (logits[id] == kRemoved || is_end(static_cast<Token>(id))) continue;
     for (const Token token : plan_->ends) workspace.candidates.add(token, kRemoved);
     return;
   }

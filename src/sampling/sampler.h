@@ -136,6 +136,8 @@ class Sampler {
 
   /// Whether sample() needs the row of a second sequence, which holds the negative prompt.
   bool guided() const;
+  /// Whether the token is one of the model's end tokens, or of `stop_token_ids`.
+  bool is_end(Token token) const;
 
   /// Adds Params::banned_bias to the token, once, until the next accept().
   void ban(Token token);

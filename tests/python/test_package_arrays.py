@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 import tokenizers
+from generating_routes import ROUTES
 from safetensors import deserialize
 from safetensors.numpy import load_file
 from test_embeddings import BERT, EMBEDDERS, TINY, TOLERANCE
@@ -95,8 +96,15 @@ def test_candidates_entropy_and_perplexity_are_numpys(engine):
         assert branch.check_draft([*answer[:4], 8]) == 4
         assert branch.sample() == answer[4]
 
+        branch.rewind(len(prompt))
+        branch.start_sampling(temperature=0, logit_bias=[[7, 99]], stop_token_ids=[7])
+        assert branch.check_draft([7, 7, 7]) == 1
+        assert branch.candidates(count=10**12) == branch.candidates()
+        with pytest.raises(ls.Error, match="count is -1"):
+            branch.candidates(count=-1)
 
-def test_hidden_states_give_the_logits_of_transformers(engine, tiny, fixtures, tiny_server):
+
+def test_hidden_states_give_the_logits_of_transformers(engine, tiny, fixtures):
     reference = load_file(fixtures / "logits/llama.safetensors")
     prompt = reference["tokens"][: int(reference["positions"][1]) + 1].astype(int).tolist()
     params = {"seed": 2, "n_predict": 8, "ignore_eos": True, "return_hidden_states": True}
@@ -116,12 +124,27 @@ def test_hidden_states_give_the_logits_of_transformers(engine, tiny, fixtures, t
 
     assert engine.verify(result)
     assert not engine.verify(result.raw | {"hidden_states": result.raw["hidden_states"][::-1]})
-    served = tiny_server.post("/completion", prompt=prompt, **params)["hidden_states"]
-    events = tiny_server.stream("/completion", prompt=prompt, **params)
-    assert len(served) == 8
-    assert [state for event in events for state in event.get("hidden_states", [])] == served
-    choice = tiny_server.post("/v1/completions", prompt=prompt, **params)["choices"][0]
-    assert choice["hidden_states"] == served
+
+
+def hidden_states_in(value):
+    if isinstance(value, dict):
+        return value.get("hidden_states", []) + hidden_states_in(list(value.values()))
+    items = value if isinstance(value, list) else []
+    return [state for item in items for state in hidden_states_in(item)]
+
+
+def test_every_route_gives_each_hidden_state_once(serve, scripted):
+    """The end token has no text, so a stream needs a chunk for its state alone."""
+    model = scripted("one", " two")
+    server = serve("-m", model, "-t", 1)
+    params = {"temperature": 0, "return_hidden_states": True}
+    with ls.Engine(model, threads=1) as engine:
+        expected = engine.generate("Hi", **params).result().raw["hidden_states"]
+    assert server.post("/completion", prompt="Hi", **params)["hidden_states"] == expected
+    for route in ROUTES:
+        whole = hidden_states_in(server.post(route.path, **route.ask("Hi"), **params))
+        streamed = hidden_states_in(server.stream(route.path, **route.ask("Hi"), **params))
+        assert len(whole) == 3 and streamed == whole, route
 
 
 def test_tokens_are_those_of_tokenizers(tiny):

@@ -61,6 +61,7 @@ TEST(Params, EachOfTheSamplersHasAnEffect) {
       {"adaptive_updt_w_cur", {"false", R"("adaptive_target":0.3, "top_k":4)"}},
       {"repeat_last_n", {"3", penalty}},
       {"repeat_penalty", {"2", ""}},
+      {"repetition_penalty", {"2", ""}},
       {"frequency_penalty", {"1", ""}},
       {"presence_penalty", {"1", ""}},
       {"penalize_nl", {"false", penalty}},

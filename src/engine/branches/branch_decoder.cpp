@@ -199,7 +199,7 @@ std::size_t BranchDecoder::check_run(BranchNode& node, std::span<const Token> ru
   std::size_t kept = 0;
   do {
     push(node, run[kept], kept == 0 ? node.logits : output.logits(kept - 1));
-    goes_on = node.sampler && !generator_.tokenizer().is_end(run[kept]);
+    goes_on = node.sampler && !node.sampler->current().is_end(run[kept]);
     if (++kept == run.size() || !goes_on) break;
     try {
       goes_on = node.sampler->sample(output.logits(kept - 1), workspace_) == run[kept];

@@ -54,9 +54,7 @@ class OllamaResponse : public Response {
     const std::size_t begun = sum().tool_calls.size();
     const bool has_calls = add_calls(piece, finished() || begun == 0 ? begun : begun - 1);
     const bool has_text = !delta.content.empty() || !delta.reasoning_content.empty();
-    const bool reports_tokens =
-        params().n_probs > 0 || params().return_tokens || delivery_.return_drafted;
-    if (!has_text && !has_calls && !(reports_tokens && !chunk.tokens.empty())) return;
+    if (!has_text && !has_calls && !(reports_tokens() && !chunk.tokens.empty())) return;
     add_output(piece, chunk);
     emit_text(piece.text() + "\n");
   }
