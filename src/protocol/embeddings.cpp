@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
+#include <utility>
 
 #include "base/base64.h"
 #include "lockstep/version.h"
@@ -31,6 +33,33 @@ std::uint64_t total_tokens(const Results& results) {
   std::uint64_t tokens = 0;
   for (const auto& result : results) tokens += result.tokens;
   return tokens;
+}
+
+/// vLLM cuts each input to `truncate_prompt_tokens`, or with -1 to the context. This is unset if
+/// the request has no such limit below the context, and otherwise that limit.
+std::optional<std::uint64_t> short_token_limit(const CallContext& call, const JsonReader& body) {
+  const JsonReader field = body["truncate_prompt_tokens"];
+  const int limit = field ? field.integer(-1) : -1;
+  if (limit < 0 || limit >= call.model->embedder->context_length()) return std::nullopt;
+  return limit;
+}
+
+bool truncates_by_default(const CallContext& call, const JsonReader& body) {
+  return call.options.truncate ||
+         (body["truncate_prompt_tokens"] && !short_token_limit(call, body));
+}
+
+/// An input is cut only to fit the context, so a shorter limit holds only where it cuts nothing.
+template <class Results>
+void check_token_limit(std::optional<std::uint64_t> limit, const Results& results) {
+  for (const auto& result : results) {
+    if (!limit || std::cmp_less_equal(result.tokens, *limit)) continue;
+    fail(
+        ErrorKind::unsupported,
+        "an input has {} tokens, and truncate_prompt_tokens is {}; an input can be cut only to fit "
+        "the context, with -1",
+        result.tokens, *limit);
+  }
 }
 
 /// The routes use llama-server's name, since other servers' `normalize` is a switch.
@@ -93,7 +122,8 @@ std::string rerank_text(const JsonReader& value) {
 struct Ranking {
   Ranking(const CallContext& call, const JsonReader& body, std::string_view list_name,
           ProgressHandler on_progress)
-      : options{.truncate = call.options.truncate, .on_progress = std::move(on_progress)},
+      : options{.truncate = truncates_by_default(call, body),
+                .on_progress = std::move(on_progress)},
         top_n(body["top_n"] ? body["top_n"].integer(0) : kMaxInputs),
         verbose(body["verbose"].get_or(false)) {
     const std::string query = rerank_text(body["query"]);
@@ -102,8 +132,10 @@ struct Ranking {
     check_input_count(list);
     documents = list.map(rerank_text);
     options::table<RerankOptions>().read(body, options);
+    body.refuse({"lora"});
     body.warn_of_unread();
     ranked = call.model->embedder->rerank(query, documents, options);
+    check_token_limit(short_token_limit(call, body), ranked);
   }
 
   Json json(const CallContext& call, bool with_text) const {
@@ -165,10 +197,15 @@ void check_document_tokens(const CallContext& call, const JsonReader& body) {
 EmbedOptions read_embed_options(const CallContext& call, const JsonReader& body,
                                 ProgressHandler on_progress) {
   EmbedOptions read{.pooling = call.model->embedder->pooling(),
-                    .truncate = call.options.truncate,
+                    .truncate = truncates_by_default(call, body),
                     .on_progress = std::move(on_progress)};
   for (const auto& row : options::table<EmbedOptions>()) {
     if (const JsonReader value = body[name_on_routes(row.name)]) row.read(value, read);
+  }
+  // vLLM and Text Embeddings Inference have a switch.
+  if (const Json* scales = optional_field(body.json(), "normalize");
+      scales != nullptr && scales->is_boolean()) {
+    if (!body["normalize"].boolean() && !read.normalize) read.normalize = -1;
   }
   if (!read.normalize && read.pooling != Pooling::none) {
     read.normalize = call.options.embedding_normalize;
@@ -183,11 +220,17 @@ std::shared_ptr<const std::vector<Embedding>> embed_inputs(const CallContext& ca
       body[body->contains("content") && !body->contains("input") ? "content" : "input"];
   check_input_count(given);
   const std::vector<EmbedInput> inputs = read_embedding_inputs(given);
+  const std::optional<std::uint64_t> limit = short_token_limit(call, body);
+  if (const JsonReader adds = body["add_special_tokens"]; !adds.get_or(true)) {
+    adds.reject("true, or tokens as the input", ErrorKind::unsupported);
+  }
   body.ignore({"user"});
+  body.refuse({"lora"});
   body.warn_of_unread();
   check_output_size(*call.model->embedder, inputs, options);
-  return std::make_shared<const std::vector<Embedding>>(
-      call.model->embedder->embed(inputs, options));
+  std::vector<Embedding> embeddings = call.model->embedder->embed(inputs, options);
+  check_token_limit(limit, embeddings);
+  return std::make_shared<const std::vector<Embedding>>(std::move(embeddings));
 }
 
 EmbeddingAnswer answer_embeddings(const CallContext& call, const JsonReader& body,

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <utility>
 
+#include "base/strings.h"
 #include "base/typed_errors.h"
 #include "options/tables.h"
 #include "options/tools.h"
@@ -30,6 +32,50 @@ std::size_t count_values(std::string_view json) {
     if (!in_string && (byte == ',' || byte == '[' || byte == '{')) ++count;
   }
   return count;
+}
+
+/// The JSON text with U+FFFD for each escape that is half of a surrogate pair, if it has any.
+std::optional<std::string> without_lone_surrogates(std::string_view json) {
+  const auto is_half = [&](std::size_t at, std::string_view second_digits) {
+    if (json.size() < at + 6) return false;
+    const std::string_view escape = json.substr(at, 6);
+    return escape.starts_with("\\u") && ascii_lower(escape[2]) == 'd' &&
+           contains(second_digits, escape.substr(3, 1)) &&
+           escape.find_first_not_of("0123456789abcdefABCDEF", 4) == std::string_view::npos;
+  };
+  std::optional<std::string> mended;
+  for (std::size_t at = json.find('\\'); at < json.size(); at = json.find('\\', at + 2)) {
+    if (!is_half(at, "89abcdefABCDEF")) continue;
+    if (is_half(at, "89abAB") && is_half(at + 6, "cdefCDEF")) {
+      at += 6;
+      continue;
+    }
+    if (!mended) mended.emplace(json);
+    mended->replace(at + 2, 4, "fffd");
+  }
+  return mended;
+}
+
+/// Whether the body has what a user cannot edit: earlier turns, items of the Responses API or
+/// tools.
+bool has_history(const Json& body) {
+  const Json* messages = optional_field(body, "messages");
+  const Json* items = optional_field(body, "input");
+  return (messages != nullptr && messages->size() > 1) ||
+         optional_field(body, "tools") != nullptr ||
+         (items != nullptr && items->is_array() && !items->empty() && items->front().is_object());
+}
+
+/// An agent written in JavaScript may cut a tool's result between the halves of a character, and
+/// then sends that half with every later turn.
+Json parse_mending_history(std::string_view text) {
+  if (const std::optional<std::string> mended = without_lone_surrogates(text)) {
+    if (Json body = parse_json(*mended, "the request"); has_history(body)) {
+      notify(LogLevel::warning, "reading half of a surrogate pair in the request as U+FFFD");
+      return body;
+    }
+  }
+  return parse_json(text, "the request");
 }
 
 void read_response_format(const JsonReader& format, Params& params) {
@@ -73,6 +119,10 @@ void read_functions(const JsonReader& body, ChatOptions& chat) {
     chat.parallel_tool_calls = false;  // The reply has room for one call.
   }
   if (const JsonReader choice = body["function_call"]; !choice->empty()) {
+    const auto is_named = [&](const Tool& tool) { return tool.name == choice["name"].text(); };
+    if (choice->is_object() && std::ranges::none_of(chat.tools, is_named)) {
+      choice["name"].reject("the name of one of the functions");
+    }
     const JsonReader renamed(Json{{"tool_choice", choice.json()}}, "function_call");
     choice.locate_errors([&] { options::table<ChatOptions>().read(renamed, chat); });
   }
@@ -85,7 +135,7 @@ JsonReader parse_body(std::string_view text) {
     fail(ErrorKind::limit_exceeded, "the request has {} JSON values; the limit is {}", count,
          kMaxValues);
   }
-  JsonReader body = JsonReader::parse(text, "the request");
+  JsonReader body(parse_mending_history(text), "the request");
   check_field_count(body);
   return body;
 }

@@ -75,6 +75,7 @@ void read_vllm_fields(const JsonReader& body, bool is_chat, Params& params) {
   if (const JsonReader skips = body["skip_special_tokens"]) params.special = !skips.boolean();
   require_switch(body["add_special_tokens"], !is_chat);
   require_switch(body["include_reasoning"], true);
+  if (is_chat) body.refuse({"echo"});
   body.refuse({"allowed_token_ids", "bad_words", "chat_template", "documents",
                "include_stop_str_in_output", "logits_processors", "mm_processor_kwargs",
                "prompt_embeds", "repetition_detection", "structural_tag", "truncate_prompt_tokens",

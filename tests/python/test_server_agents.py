@@ -146,6 +146,32 @@ def test_earlier_arguments_need_not_be_an_object(server, path, arguments):
 
 
 @every_route
+def test_a_tools_result_may_be_any_json(server, path):
+    def result(*items):
+        return shown(server, path, [HI, *call_and_result(path, "{}", *items)])
+
+    text = {"type": "text", "text": "Rain"}
+    for items, expected in [
+        ([{"bed": 1}, {"bed": 2}], '[{"bed":1},{"bed":2}]'),
+        ([1, None], "[1,null]"),
+        (["a", "b"], "a\nb"),
+        ([text, {"bed": 1}], 'Rain\n{"bed":1}'),
+    ]:
+        prompt, warnings = result(*items)
+        assert f"\n{expected}\n" in prompt and not warnings
+    prompt, warnings = result(text, {"type": "text", "text": 7})
+    assert "Rain\n[Left out: a malformed part" in prompt and "text is 7" in warnings
+
+
+@every_route
+def test_a_character_that_a_client_cut_in_half_is_replaced_in_a_history(server, path):
+    cut = {"type": "text", "text": "\ude00 😀 \\ud83d \ud83d😀 \ud83d"}
+    prompt, warnings = shown(server, path, [HI, *call_and_result(path, "{}", cut)])
+    assert "\ufffd 😀 \\ud83d \ufffd😀 \ufffd\n" in prompt and "surrogate" in warnings
+    assert "surrogate" in server.refusal("/completion", prompt=cut["text"])
+
+
+@every_route
 def test_two_last_messages_of_the_assistant_are_continued_as_one(server, path):
     answers = [{"role": "assistant", "content": text} for text in ("One.", "Two.")]
     prompt, _ = shown(server, path, [HI, *answers])
@@ -215,6 +241,10 @@ def test_thinking_parts_are_reasoning(serve, tiny):
     for thinking in ("Greet.", [{"type": "text", "text": "Greet."}]):
         turn = assistant({"type": "thinking", "thinking": thinking}, {"type": "text", "text": "Yo"})
         assert "<Greet.|Yo>" in server.post("/apply-template", messages=[HI, turn, MORE])["prompt"]
+    summary = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Greet."}]}
+    turn = assistant(summary, {"type": "redacted_thinking", "data": "x"}, "Yo")
+    response = server.post("/apply-template", messages=[HI, turn, MORE])
+    assert "<Greet.|Yo>" in response["prompt"] and "redacted" in response["warnings"][0]
 
 
 def test_what_another_provider_ran_is_shown_as_calls_and_results(server):

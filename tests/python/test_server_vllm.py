@@ -51,8 +51,31 @@ def test_a_field_that_would_change_the_output_is_honoured_or_named(tiny_server):
         ({"stop_token_ids": [10**6]}, "stop_token_ids"),
     ]:
         assert name in tiny_server.refusal("/v1/completions", **GREEDY, **fields)
+    assert "echo" in tiny_server.refusal(CHAT.path, **CHAT.ask("Hi"), echo=True)
     neutral = {"use_beam_search": False, "bad_words": [], "length_penalty": 1, "min_tokens": 0}
     assert "warnings" not in tiny_server.post("/v1/completions", **GREEDY, **neutral)
+
+
+def test_the_fields_for_embedding_and_reranking_are_honoured_or_named(serve, fixtures):
+    folder = fixtures / "embedders"
+    server = serve("--embedding", folder / "bert", "--rerank", folder / "bert-classifier", "-t", 1)
+    for path, ask, results in [
+        ("/v1/embeddings", lambda text: {"input": text}, "data"),
+        ("/v1/rerank", lambda text: {"query": "a", "documents": [text]}, "results"),
+    ]:
+        cut = server.post(path, **ask("red kite " * 400), truncate_prompt_tokens=-1)
+        assert cut[results][0]["truncated"]
+        size = server.post(path, **ask("red kite"))["usage"]["prompt_tokens"]
+        assert "warnings" not in server.post(path, **ask("red kite"), truncate_prompt_tokens=size)
+        refusal = server.refusal(path, **ask("red kite"), truncate_prompt_tokens=size - 1)
+        assert "truncate_prompt_tokens" in refusal
+
+    def embed(**fields):
+        return server.post("/v1/embeddings", input="red kite", **fields)["data"]
+
+    assert embed(normalize=False) == embed(embd_normalize=-1) != embed(normalize=True) == embed()
+    refusal = server.refusal("/v1/embeddings", input="a", add_special_tokens=False)
+    assert "add_special_tokens" in refusal
 
 
 def test_a_stop_token_ends_the_answer_and_has_no_text(tiny_server):

@@ -71,7 +71,7 @@ ContentParts read_result_block(const JsonReader& block) {
   const JsonReader content = block["content"];
   ContentParts parts;
   if (type == "tool_result" || type == "mcp_tool_result") {
-    if (content) add_blocks(content, parts);
+    parts = read_tool_result(content, add_block);
   } else if (content->is_object() && content["type"].json() == "web_fetch_result") {
     add_block(content["content"], parts);
   } else if (content->is_object() && content["file_type"].text_or("text") != "text") {

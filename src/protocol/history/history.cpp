@@ -1,5 +1,7 @@
 #include "protocol/history/history.h"
 
+#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "api/unreadable.h"
@@ -25,6 +27,14 @@ Json without_encrypted(const Json& value) {
     members.emplace_back(key, without_encrypted(member));
   }
   return members;
+}
+
+bool is_typed_part(const Json& item) { return item.contains("type") && item["type"].is_string(); }
+
+bool is_list_of_parts(const Json& value) {
+  return value.is_array() &&
+         (std::any_of(value.begin(), value.end(), is_typed_part) ||
+          std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_string)));
 }
 
 bool takes_asides(std::string_view role) { return role == "user" || role == "tool"; }
@@ -63,6 +73,23 @@ ContentPart provider_result(const JsonReader& result) {
 
 std::string arguments_text(const JsonReader& arguments) {
   return !arguments || arguments->is_string() ? arguments.text_or() : dump_json(arguments.json());
+}
+
+ContentParts read_tool_result(
+    const JsonReader& result,
+    const std::function<void(const JsonReader& part, ContentParts& parts)>& add_part) {
+  if (!is_list_of_parts(result.json())) return {arguments_text(result)};
+  ContentParts parts;
+  result.each([&](const JsonReader& part) {
+    try {
+      is_typed_part(part.json()) ? add_part(part, parts)
+                                 : void(parts.emplace_back(arguments_text(part)));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid_argument) throw;
+      parts.emplace_back(Unreadable{"a malformed part", error});
+    }
+  });
+  return parts;
 }
 
 Message& History::add(std::string role, std::span<const ContentPart> parts) {
@@ -111,6 +138,8 @@ void History::append(Message& message, std::span<const ContentPart> parts) {
       add_text(api::note_in_place_of(other->what));
       if (!last_message_error_) last_message_error_ = other->reason;
       if (notes_.size() < kMaxKindsOfWarning) notes_.emplace(other->what, other->reason.what());
+    } else if (const auto* redacted = std::get_if<RedactedThinking>(&part)) {
+      changes_.emplace("leaving out redacted thinking", redacted->place);
     } else if (message.role == "assistant") {
       if (!message.reasoning_content.empty()) message.reasoning_content += '\n';
       message.reasoning_content += std::get<Thinking>(part).text;

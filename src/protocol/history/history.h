@@ -1,11 +1,12 @@
 // Turns the parts of a client's conversation into messages. The other files of this folder read
 // the parts of one route each.
 //
-// A part that is malformed is an error. One that is valid but beyond the model, such as a PDF or a
-// type that is new, becomes a note; api/unreadable.h gives the reason.
+// A part that is malformed is an error, except in a tool's result. One that is valid but beyond the
+// model, such as a PDF or a type that is new, becomes a note; api/unreadable.h gives the reason.
 
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -28,7 +29,12 @@ struct Unreadable {
   Error reason;
 };
 
-using ContentPart = std::variant<std::string, Media, Thinking, Unreadable>;
+/// Thinking that only its provider can read. It leaves a warning and no note.
+struct RedactedThinking {
+  std::string place;
+};
+
+using ContentPart = std::variant<std::string, Media, Thinking, RedactedThinking, Unreadable>;
 using ContentParts = std::vector<ContentPart>;
 
 Unreadable unreadable(const JsonReader& part, std::string what);
@@ -42,6 +48,11 @@ ContentPart media_part(const JsonReader& data, std::string what);
 ContentPart provider_result(const JsonReader& result);
 /// The arguments of an earlier call. They need not be an object, nor even JSON.
 std::string arguments_text(const JsonReader& arguments);
+/// Clients pass on whatever their tool returned. So JSON that is no list of parts is shown as its
+/// text, and a part that `add_part` finds malformed becomes a note.
+ContentParts read_tool_result(
+    const JsonReader& result,
+    const std::function<void(const JsonReader& part, ContentParts& parts)>& add_part);
 
 class History {
  public:

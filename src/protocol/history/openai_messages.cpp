@@ -39,9 +39,10 @@ ContentPart read_openai_file(const JsonReader& file) {
   }
 }
 
-/// Mistral's thinking is a list of text parts, and that of others a text.
+/// Mistral's thinking is a list of text parts, OpenAI's has a summary, and that of others is a
+/// text.
 Thinking read_thinking_part(const JsonReader& part, const std::string& type) {
-  const JsonReader given = part[type] ? part[type] : part["text"];
+  const JsonReader given = part[type] ? part[type] : part[part["text"] ? "text" : "summary"];
   if (!given->is_array()) return {given.text_or()};
   Thinking thinking;
   given.each([&](const JsonReader& piece) { thinking.text += piece["text"].text_or(); });
@@ -54,6 +55,7 @@ ContentPart read_openai_part(const JsonReader& part) {
   if (type == "text" || type.ends_with("_text")) return part["text"].text();
   if (type == "refusal") return part[type].text();
   if (type == "thinking" || type == "reasoning") return read_thinking_part(part, type);
+  if (type == "redacted_thinking") return RedactedThinking{part.path()};
   if (type == "image_url" || type == "input_image" || type == "computer_screenshot") {
     return read_openai_media(part, "image_url", "url", "an image");
   }
@@ -71,14 +73,13 @@ ToolCall read_openai_call(const JsonReader& call) {
   // Some providers give a call to their own function a type of its own.
   const JsonReader fields = call["function"] ? call["function"] : options::function_of(call);
   return {call["id"].text_or(), fields["name"].text(),
-          is_custom ? text_input_arguments(fields["input"].text_or())
+          is_custom ? text_input_arguments(arguments_text(fields["input"]))
                     : arguments_text(fields["arguments"])};
 }
 
 ContentParts read_message_content(const JsonReader& fields, const std::string& role) {
   const JsonReader content = fields["content"];
-  const bool is_result = role == "tool";
-  if (is_result && !content->is_array()) return {arguments_text(content)};
+  if (role == "tool") return read_openai_result(content);
   if (content || role != "assistant") return read_openai_content(content);
   if (fields["refusal"]) return {fields["refusal"].text()};
   if (fields["audio"]) return {unreadable(fields["audio"], "a spoken answer")};
@@ -123,6 +124,12 @@ void add_openai_message(const JsonReader& fields, History& history, std::string&
 
 ContentParts read_openai_content(const JsonReader& content) {
   return content->is_array() ? content.map(read_openai_part) : ContentParts{content.text()};
+}
+
+ContentParts read_openai_result(const JsonReader& result) {
+  return read_tool_result(result, [](const JsonReader& part, ContentParts& parts) {
+    parts.push_back(read_openai_part(part));
+  });
 }
 
 Message read_openai_message(const JsonReader& fields) {

@@ -10,6 +10,8 @@ namespace lockstep::protocol {
 
 /// A text, or a list of parts.
 ContentParts read_openai_content(const JsonReader& content);
+/// The same for what a tool returned, which may be any JSON.
+ContentParts read_openai_result(const JsonReader& result);
 Message read_openai_message(const JsonReader& fields);
 std::vector<Message> read_openai_messages(const JsonReader& list);
 

@@ -61,17 +61,17 @@ class ItemReader {
   void add(const JsonReader& item) {
     const std::string type = item_type(item);
     if (type == "message") {
-      add_message(item["role"].text(), read_openai_content(item["content"]));
+      const std::string& role = item["role"].text();
+      const bool is_empty_turn = role == "assistant" && !item["content"];
+      add_message(role, is_empty_turn ? ContentParts() : read_openai_content(item["content"]));
     } else if (type == "reasoning") {
       add_reasoning(item);
     } else if (type == "function_call" || type == "tool_search_call") {
       add_call(item, arguments_text(item["arguments"]));
     } else if (type == "custom_tool_call") {
-      add_call(item, text_input_arguments(item["input"].text_or()));
+      add_call(item, text_input_arguments(arguments_text(item["input"])));
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-      const JsonReader output = item["output"];
-      add_result(item, output->is_array() ? read_openai_content(output)
-                                          : ContentParts{arguments_text(output)});
+      add_result(item, read_openai_result(item["output"]));
     } else if (type == "tool_search_output") {
       add_result(item,
                  {fmt::format("Tools that you can now call: {}", define_tools(item["tools"]))});
@@ -166,7 +166,7 @@ class ItemReader {
                  fmt::format("showing an item of the type '{:.60}' as a tool's result", type));
     const JsonReader output = item["output"] ? item["output"] : item["result"];
     if (type == "computer_call_output") {
-      add_result(item, read_openai_content({Json::array({output.json()}), output.path()}));
+      add_result(item, read_openai_result({Json::array({output.json()}), output.path()}));
     } else if (type == "video_read_call_output" && output->is_object()) {
       add_result(item, {unreadable(output, "a video")});
     } else {
@@ -177,6 +177,7 @@ class ItemReader {
   /// Returns the model's names for them, as a list in a sentence.
   std::string define_tools(const JsonReader& list) {
     std::vector<std::string> names;
+    if (!list) return "none";
     list.each([&](const JsonReader& tool) {
       for (std::string& name : tools_.define(tool)) names.push_back(std::move(name));
     });
