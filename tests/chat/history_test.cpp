@@ -167,6 +167,18 @@ std::string describe(const Message& message) {
   return dump_json(json);
 }
 
+/// The same, but with one mark for all the arguments that are cut short.
+std::string describe_without_cut_arguments(std::vector<Message> messages) {
+  std::string text;
+  for (Message& message : messages) {
+    for (ToolCall& call : message.tool_calls) {
+      if (!call.arguments.empty() && !Json::accept(call.arguments)) call.arguments = "cut";
+    }
+    text += describe(message);
+  }
+  return text;
+}
+
 /// Conversations by their description, so that each is rendered once.
 using Conversations = std::map<std::string, std::vector<Message>>;
 
@@ -293,10 +305,19 @@ TEST(History, EveryRouteTakesBackWhatAnyReturnedCutAtAnyToken) {
     }
     ASSERT_FALSE(reply.tool_calls.empty()) << whole_reply(prompt);
 
+    // Cut arguments become {} before any template sees them, so one template tries every cut.
+    const bool tries_every_cut = entry["name"] == "ChatML";
+    std::set<std::string> tried;
     std::set<std::string> errors;
     for (const auto& [description, messages] : conversations) {
+      if (!tries_every_cut && !tried.insert(describe_without_cut_arguments(messages)).second) {
+        continue;
+      }
       try {
-        const std::string text = chat.prepare(messages, {.tools = kHistoryTools}).text;
+        // With a tenant, the formatter tokenizes each passage once.
+        const std::string text =
+            chat.formatter.prepare(messages, {.tools = kHistoryTools}, {.seed = 1}, nullptr, "")
+                .text;
         const std::string& last = messages.back().content;
         if (messages.back().role == "assistant" || text.find(last) != std::string::npos) continue;
         fail(ErrorKind::invalid_argument, "the prompt lacks '{}'", last);
