@@ -1,8 +1,10 @@
 """Has agent frameworks and coding agents finish a task through a running server.
 
     python -m venv agents && agents/bin/pip install -r scripts/agent-requirements.txt
-    lockstep serve --temp 0 &
+    lockstep serve -m ibm-granite/granite-4.0-350m -c 32768 --temp 0 &
     agents/bin/python scripts/check_agents.py http://127.0.0.1:8080 [NAME...]
+
+The packages `claude-agent-sdk` and `openai-codex-cli-bin` hold the two coding agents' programs.
 
 A NAME picks the checks that start with it. A framework must answer two questions in one
 conversation, each with a tool, and the second as a stream. Claude Code must read a file, and Codex
@@ -22,9 +24,16 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+# The user's own settings could send a client to a provider, or give the server a key.
+for variable in list(os.environ):
+    if variable.upper().startswith(("ANTHROPIC_", "CLAUDE", "OPENAI_", "LANGCHAIN_", "LANGSMITH_")):
+        del os.environ[variable]
+
 # The frameworks read these when they are imported, so each check imports its own.
 os.environ |= {
     "LANGSMITH_TRACING": "false",
+    "NO_PROXY": "*",
+    "no_proxy": "*",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "OTEL_SDK_DISABLED": "true",
 }
@@ -121,6 +130,8 @@ async def with_claude_code(url: str) -> str:
                 "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
                 "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "200",
                 "DISABLE_AUTOUPDATER": "1",
+                "DISABLE_ERROR_REPORTING": "1",
+                "DISABLE_TELEMETRY": "1",
             },
         )
         (Path(home) / "code.txt").write_text(f"The code is {CODE}.\n")
