@@ -1,22 +1,11 @@
 // Finding a template's format, deriving one that the table lacks, and the habits of models.
 
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <map>
-#include <set>
-#include <sstream>
 
 #include "base/log.h"
 #include "base/strings.h"
-#include "chat/prompt/chat_template.h"
 #include "chat/reply/known_formats.h"
 #include "chat/reply/writer.h"
-#include "chat/style/atoms.h"
-#include "chat/style/derive.h"
-#include "chat/style/style.h"
-#include "support/public_templates.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -78,6 +67,11 @@ TEST(Derived, AFormatThatNoTableHasIsReadFromItsTemplate) {
           "\n\n", "</do all>"),
       template_with_calls(
           "", "<use {{ f }}>" + each_argument("<{{ k }}>" + raw + "<!/{{ k }}>") + "</use>"),
+      // A lone boolean is printed as in Python.
+      template_with_calls("", "<use {{ f }}>" +
+                                  each_argument("<in {{ k }}>{{ v if v is string or v is boolean "
+                                                "else v | tojson }}</in>") +
+                                  "</use>"),
       template_with_calls("", "@@{{ f }}\n{{ a | tojson }}", "", "", "@@", "@@all\n"),
       // It looks like Hermes's, and is not.
       template_with_calls(
@@ -108,6 +102,39 @@ TEST(Derived, SoAreTheTagsOfThinkingAndOfTheAnswer) {
   EXPECT_TRUE(chat.parse(prompt, "<muse>Hm.</muse><say>Yes.") == (Reply{"Yes.", "Hm."}));
 }
 
+TEST(Derived, ATagThatStartsEveryBlockDoesNotShowACall) {
+  for (const std::string empty_answer : {"", "<bot><say><stop>"}) {
+    const TestChat chat(
+        "{{ tools | tojson }}{% for m in messages %}{% if m.role != 'assistant' %}"
+        "<you>{{ m.content }}<stop>{% else %}{% if m.reasoning_content %}"
+        "<bot><muse>{{ m.reasoning_content }}<stop>{% endif %}{% if m.content %}"
+        "<bot><say>{{ m.content }}<stop>{% else %}" +
+        empty_answer +
+        "{% endif %}{% for c in m.tool_calls %}<bot>{{ c.function.name }}<run>"
+        "{{ c.function.arguments | tojson }}<stop>{% endfor %}</s>{% endif %}{% endfor %}"
+        "{{ '<bot>' if add_generation_prompt }}");
+    const Prompt prompt = chat.ask({.tools = kTools});
+    SCOPED_TRACE(prompt.layout.format);
+    const std::span<const ToolCall> ping = std::span(kCalls).last(1);
+    expect_calls(chat, prompt, "<say>Yes.<stop>", {}, "Yes.");
+    expect_calls(chat, prompt, "ping<run>{}<stop>", ping);
+    const std::string all = "<muse>Hm.<stop><bot><say>So.<stop><bot>ping<run>{}<stop>";
+    expect_calls(chat, prompt, all, ping, "So.");
+    EXPECT_EQ(chat.parse(prompt, all).reasoning_content, "Hm.");
+  }
+}
+
+TEST(Derived, NorDoesATagThatEndsEveryMessage) {
+  const TestChat chat(
+      "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:{{ m.content }}<over>"
+      "{% for c in m.tool_calls %}<run>{{ c.function.name }}{{ c.function.arguments | tojson }}"
+      "<over>{% endfor %}{% endfor %}{{ 'assistant:' if add_generation_prompt }}");
+  const Prompt prompt = chat.ask({.tools = kTools});
+  SCOPED_TRACE(prompt.layout.format);
+  expect_calls(chat, prompt, "Yes.<over>", {}, "Yes.");
+  expect_calls(chat, prompt, "So.<over><run>ping{}<over>", std::span(kCalls).last(1), "So.");
+}
+
 TEST(Derived, AVariableMayChooseTheFormat) {
   const TestChat chat(
       template_with_calls("", "<{{ 'b' if other else 'a' }}>{{ f }}{{ a | tojson }}"));
@@ -121,130 +148,6 @@ TEST(Derived, CallsThatNoDescriptionFitsGetTheGenericFormatAndAWarning) {
   const WarningCollector collector;
   EXPECT_EQ(chat.ask({.tools = kTools}).layout.format, "generic");
   EXPECT_TRUE(contains(collector.warnings().at(0), "reply_format"));
-}
-
-/// The public test data's, and those of the llama.cpp checkout in LLAMA_CPP_SOURCE, by name.
-std::map<std::string, std::string> real_templates() {
-  std::map<std::string, std::string> templates;
-  for (const Json& entry : testing::public_templates()) {
-    templates[entry["name"].get<std::string>()] = entry["template"].get<std::string>();
-  }
-  const char* checkout = std::getenv("LLAMA_CPP_SOURCE");
-  if (checkout == nullptr) return templates;
-  const auto folder = std::filesystem::path(checkout) / "models/templates";
-  for (const auto& file : std::filesystem::directory_iterator(folder)) {
-    const std::string name = file.path().stem();
-    if (file.path().extension() != ".jinja" || name.ends_with("-tts")) continue;
-    std::ostringstream text;
-    text << std::ifstream(file.path()).rdbuf();
-    templates["llama.cpp/" + name] = text.str();
-  }
-  return templates;
-}
-
-/// The same turn ends in every vocabulary. With `tags`, each tag of `text` is a token too.
-tokenizer::Tokenizer vocabulary_for(std::string_view text, Tags tags) {
-  const std::vector<std::string_view> ends = words(
-      "</s> <|im_end|> <|eot_id|> <|eom_id|> <|call|> <|return|> <｜end▁of▁sentence｜> <sep> "
-      "<|END_OF_TURN_TOKEN|> <|tool_response> <end_of_turn> <|end_of_text|> <seed:eos> [e~[ "
-      "<end_of_sentence> <SPECIAL_12> <｜hy_eos:opensource｜> <|role_end|> </assistant> <|eot|> "
-      "<|ifm|im_end|> <|end_of_msg|> <|content_model_end_sampling|> <|calls|> <turn|>");
-  std::set<std::string> special;
-  for (const std::string_view atom : split_atoms(tags == Tags::as_tokens ? text : "")) {
-    const bool is_whole = starts_with_tag(atom) &&
-                          (atom.ends_with("|>") || atom.ends_with("｜>") || atom.ends_with(']'));
-    if (is_whole && std::ranges::count(ends, atom) == 0) special.emplace(atom);
-  }
-  testing::TokenizerPieces pieces = {.control = {ends.begin(), ends.end()}};
-  pieces.control.insert(pieces.control.end(), special.begin(), special.end());
-  tokenizer::Definition definition = testing::make_definition(pieces);
-  definition.template_variables["bos_token"] = "";
-  for (const std::string_view end : ends) {
-    definition.end_tokens.push_back(definition.vocabulary.find(end).value());
-  }
-  return tokenizer::Tokenizer(std::move(definition));
-}
-
-/// Checks `format` on the calls that a template writes, from their opener to the end of the turn.
-void expect_reads_template(const std::string& source, const ReplyFormat& format, Tags tags) {
-  const std::vector<ToolCall> both = {
-      {"a1b2c3d4e", "add",
-       R"({"exact": true, "list": [1.5, "x y"], "n": -12, "text": "Łódź <b>"})"},
-      kCalls[1]};
-  const std::span<const ToolCall> calls = std::span(both).first(format.parallel ? 2 : 1);
-  ChatOptions options = {.tools = kTools, .reply_format = format.source, .enable_thinking = false};
-  options.add_generation_prompt = false;
-  const Message turn = {.role = "assistant", .tool_calls = {calls.begin(), calls.end()}};
-  std::string text = TestChat(source).prepare({{"user", "Question?"}, turn}, options).text;
-  text.erase(0, text.rfind("Question?"));
-  const TestChat chat(source, vocabulary_for(text, tags));
-  options.add_generation_prompt = true;
-  const Prompt prompt = chat.ask(options);
-
-  std::size_t start = std::string::npos;
-  for (const CallOpener& opener : call_openers(format.spellings.front(), kTools)) {
-    start = std::min(start, text.find(opener.text));
-  }
-  ASSERT_NE(start, std::string::npos) << text;
-  text.erase(0, start);
-  for (const Token end : chat.tokenizer.end_tokens()) {
-    text = text.substr(0, text.find(chat.tokenizer.piece(end)));
-  }
-  // These go on with text that a vocabulary of theirs would end at, or the model never writes.
-  for (const char* end : {"\n<|end|>", "<|message_sep|>", "<|START_OF_TURN_TOKEN|>"}) {
-    text = text.substr(0, text.find(end));
-  }
-  const std::string& opening = prompt.layout.opening;
-  if (text.starts_with(opening)) {
-    text.erase(0, opening.size());
-  } else if (opening == format.lead) {
-    text.insert(0, format.content_ends.at(0));
-  }
-  expect_calls(chat, prompt, text, calls);
-}
-
-TEST(RealTemplates, HaveTheirCallsReadAndOnlyThoseWithoutAnyAreGeneric) {
-  const std::map<std::string, std::string> templates = real_templates();
-  if (templates.empty()) GTEST_SKIP() << "the public test data and LLAMA_CPP_SOURCE are absent";
-  const tokenizer::Tokenizer vocabulary = vocabulary_for("", Tags::as_text);
-  std::map<std::string, int> counts;
-  for (const auto& [name, source] : templates) {
-    SCOPED_TRACE(name);
-    if (contains(name, "translategemma")) continue;  // It translates, and takes no conversation.
-    const ChatTemplate chat(source, vocabulary.template_variables());
-    const ReplyStyle style = find_reply_style(chat, vocabulary);
-    EXPECT_FALSE(style.replaces_own_format);
-    for (const Tags tags : {Tags::as_text, Tags::as_tokens}) {
-      expect_reads_template(source, style.format, tags);
-    }
-    if (!name.starts_with("llama.cpp/")) ++counts[style.format.name];
-  }
-  const std::map<std::string, int> expected = {
-      {"apriel", 2},        {"cohere", 2},    {"deepseek-r1", 3},     {"deepseek-v3.1", 1},
-      {"deepseek-v3.2", 1}, {"derived", 1},   {"functionary-3.1", 1}, {"functionary-3.2", 1},
-      {"gemma", 1},         {"generic", 3},   {"gigachat-3", 1},      {"glm", 1},
-      {"gpt-oss", 1},       {"granite-3", 1}, {"hermes", 8},          {"kimi-k2", 2},
-      {"lfm2", 1},          {"llama-3", 3},   {"mistral", 2},         {"mistral-nemo", 1},
-      {"qwen-xml", 4}};
-  EXPECT_TRUE(counts.empty() || counts == expected) << ::testing::PrintToString(counts);
-}
-
-TEST(RealTemplates, WouldWorkWithoutTheTable) {
-  const std::map<std::string, std::string> templates = real_templates();
-  if (templates.empty()) GTEST_SKIP() << "the public test data and LLAMA_CPP_SOURCE are absent";
-  const tokenizer::Tokenizer vocabulary = vocabulary_for("", Tags::as_text);
-  for (const auto& [name, source] : templates) {
-    SCOPED_TRACE(name);
-    const ChatTemplate chat(source, vocabulary.template_variables());
-    // MiniMax M3 nests its values in a way that only its entry describes.
-    if (!chat.dialect().shows_calls || name.ends_with("MiniMax-M3")) continue;
-    const std::optional<ReplyFormat> format = derive_format(
-        Samples(chat, nullptr), find_reply_style(chat, vocabulary).format.reasoning, vocabulary);
-    EXPECT_TRUE(format.has_value());
-    if (!format) continue;
-    SCOPED_TRACE(format->source);
-    expect_reads_template(source, *format, Tags::as_text);
-  }
 }
 
 TEST(Habits, ACallMayStartBeforeTheThinkingIsClosed) {

@@ -120,9 +120,11 @@ class TurnFrame {
     ending_ = closing.size() < tail.size() ? tail.substr(closing.size()) : tail;
   }
 
+  const std::optional<ReasoningTags>& tags() const { return tags_; }
   const std::string& header() const { return header_; }
   const std::string& content_start() const { return content_start_; }
   const std::string& content_end() const { return content_end_; }
+  const std::string& ending() const { return ending_; }
 
   /// The text before a turn's first call, without the header or any empty thinking or content.
   Text start_of_calls(Text text) const {
@@ -193,10 +195,19 @@ class Deriver {
     std::string before = with_slots(std::string(frame_.start_of_calls(pieces.front())));
     const std::string after = with_slots(std::string(frame_.end_of_calls(pieces.back())));
     const std::string between = both ? with_slots(pieces[4]) : "";
-    // Without any text before the name, the generation prompt has the start of the call.
-    if (before.empty()) before = lead_ = trim(common_end(frame_.header(), between));
+    // A call that is a message of its own follows the tag that ends any answer.
+    if (const Text closing = common_start(before, frame_.ending()); starts_with_tag(closing)) {
+      strays_.emplace_back(trim(closing));
+      before.erase(0, closing.size());
+    }
+    // The generation prompt may end with the text that starts each call.
+    const Text lead = trim(common_end(frame_.header(), after_common_start(between, after)));
+    if (before.empty() || before == lead) before = lead_ = lead;
     calls_ = both ? split_list(before, between, after)
                   : ListMarkup{.item_start = before, .item_end = after};
+    if (trim(calls_.opening).empty() && !trim(calls_.closing).empty()) {
+      strays_.emplace_back(trim(calls_.closing));
+    }
     head_ = with_slots(pieces[1]);
     middle_ = pieces[2];
     between_keys_ = with_slots(pieces[3].substr(0, pieces[3].find(second_key)));
@@ -207,6 +218,11 @@ class Deriver {
   Json describe_turn() const {
     Json description = {{"name", "derived"}, {"parallel", samples_.shows_both_calls()}};
     set_unless_empty(description, "lead", lead_);
+    // The lead that follows the thinking belongs to the next block, and the thinking has its own.
+    if (const auto& tags = frame_.tags(); tags && !lead_.empty() && tags->end.ends_with(lead_)) {
+      description["reasoning_start"] = lead_ + tags->start;
+      description["reasoning_end"] = before_common_end(tags->end, lead_);
+    }
     const std::string& content_start = frame_.content_start();
     set_unless_empty(description, "content_start",
                      lead_.empty() ? std::string(trim(content_start)) : lead_ + content_start);
@@ -214,11 +230,12 @@ class Deriver {
     set_unless_empty(description, "call_separator", calls_.separator);
     if (!trim(calls_.opening).empty()) {
       description["calls"] = calls_.opening + "{calls}" + calls_.closing;
-    } else if (!trim(calls_.closing).empty()) {
-      description["habits"] = {{"stray", trim(calls_.closing)}};
     }
-    const std::string nested = samples_.calls(Values::nested, false);
-    description["python_literals"] = contains(nested, "True") || contains(nested, "'probe");
+    if (!strays_.empty()) description["habits"]["stray"] = strays_;
+    // Some templates write a list as JSON, and a lone value as Python prints it.
+    const std::string values =
+        samples_.calls(Values::nested, false) + samples_.calls(Values::flag, false);
+    description["python_literals"] = contains(values, "True") || contains(values, "'probe");
     return description;
   }
 
@@ -229,7 +246,10 @@ class Deriver {
            std::string(tail);
   }
 
-  bool is_tagged() const { return starts_with_tag(trim(calls_.opening + calls_.item_start)); }
+  /// A lead starts answers too, so it does not show a call.
+  bool is_tagged() const {
+    return lead_.empty() && starts_with_tag(trim(calls_.opening + calls_.item_start));
+  }
 
   /// For arguments that are one object in braces.
   std::optional<Json> describe_object(Json description) const {
@@ -274,7 +294,7 @@ class Deriver {
     for (Json& description : object ? std::vector<Json>(1, *object) : describe_parameters(turn)) {
       // Prose may hold text such as `[{`, so that starts a call only before a function's name.
       if (!is_tagged()) descriptions.emplace_back(description)["untagged"] = true;
-      descriptions.push_back(std::move(description));
+      if (lead_.empty()) descriptions.push_back(std::move(description));
     }
     return descriptions;
   }
@@ -282,6 +302,7 @@ class Deriver {
   const Samples& samples_;
   TurnFrame frame_;
   std::string lead_;
+  std::vector<std::string> strays_;
   ListMarkup calls_;
   std::string head_;
   std::string middle_;

@@ -25,6 +25,7 @@ Json sample_arguments(Samples::Values values, std::size_t call) {
   Json first = number(0);
   Json second = number(1);
   if (values == Samples::Values::flat) first = Samples::kText;
+  if (values == Samples::Values::flag) first = true;
   if (values == Samples::Values::nested) {
     first = "1 < 2";
     second = Json::array({true, Samples::kText});

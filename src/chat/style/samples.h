@@ -28,6 +28,7 @@ class Samples {
   enum class Values {
     numbers,  ///< Those of kNumbers, which no format puts in quotes.
     flat,     ///< kText and a number.
+    flag,     ///< True and a number.
     nested,   ///< A string that may need escaping, and a list.
   };
 
