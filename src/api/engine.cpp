@@ -52,14 +52,6 @@ std::uint64_t hash_templates(const tokenizer::Tokenizer& tokenizer, const Engine
   return hash;
 }
 
-std::vector<LoraScale> default_lora(const EngineOptions& options) {
-  std::vector<LoraScale> scales =
-      engine::scale_of_each(*options.defaults.lora, options.lora.size());
-  if (!options.defaults.lora->empty() || options.lora_init_without_apply) return scales;
-  for (LoraScale& entry : scales) entry.scale = options.lora[entry.id].scale;
-  return scales;
-}
-
 /// A record's scales under the ids of the adapters that this engine has. An adapter is found by its
 /// contents, or else by its name, so that verify() can report one that has changed.
 std::vector<LoraScale> recorded_lora(const Record& record, std::span<const LoadedAdapter> loaded) {
@@ -88,6 +80,11 @@ std::vector<LoraScale> recorded_lora(const Record& record, std::span<const Loade
   return scales;
 }
 
+bool is_question(const Prompt& prompt) {
+  const auto* chat = std::get_if<Conversation>(&prompt);
+  return chat != nullptr && !chat->messages.empty() && chat->messages.back().role != "tool";
+}
+
 }  // namespace
 
 class Engine::Parts {
@@ -99,7 +96,7 @@ class Engine::Parts {
     options.rope.longrope = info.facts.longrope;
     options.isa = kernels::find_kernels(given.isa).name;
     options.defaults = given.defaults.over(options::params_from_metadata(backend.metadata()));
-    if (!options.lora.empty()) options.defaults.lora = default_lora(options);
+    if (!options.lora.empty()) options.defaults.lora = engine::default_scales(options);
     // A mistake in the caller's template should not wait for the weights.
     if (options.chat_template) formatter();
 
@@ -218,7 +215,8 @@ Generation Engine::generate(const Prompt& prompt, const Params& params, std::str
   return entry_point([&] {
     const WarningCollector collector;
     PinnedRequest request{.params = parts_->pin(params)};
-    engine::Submission submission{.tenant = std::string(tenant)};
+    engine::Submission submission{.tenant = std::string(tenant),
+                                  .is_question = is_question(prompt)};
     chat::ReplySyntax syntax =
         parts_->tokenize(prompt, request, submission.media,
                          engine::prompt_budget(request.params, "the prompt"), tenant);

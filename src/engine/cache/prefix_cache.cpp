@@ -118,6 +118,7 @@ void PrefixCache::insert(Entry entry) {
     const bool is_prefix = other->common == count(other->tokens);
     if (other->common == count(entry.tokens) && (is_prefix || cuts_anywhere_)) {
       other->unsaved |= entry.unsaved;
+      other->in_question |= entry.in_question;
       touch(other);
       return;
     }
@@ -156,6 +157,10 @@ void PrefixCache::limit_checkpoints(std::vector<Position> chain) {
   const auto shortest =
       std::ranges::min_element(chain, {}, [](Position entry) { return entry->tokens.size(); });
   std::rotate(chain.begin(), shortest, shortest + 1);
+  // The next turn needs the most recent one, and the next question the end of the latest question.
+  const auto question = std::ranges::max_element(
+      chain, {}, [](Position entry) { return entry->in_question ? entry->tokens.size() : 0; });
+  if (question - chain.begin() > 2) std::rotate(chain.begin() + 2, question, question + 1);
 
   int kept = 0;
   std::size_t bytes = 0;

@@ -32,7 +32,10 @@ class PrefixCache {
     std::vector<Token> tokens;
     State state;
     bool unsaved = false;  // not yet written to the cache folder
-    int common = 0;        // tokens shared with the key of the last search
+    /// A checkpoint in a prompt that ends with the user's words. At the next question, many
+    /// templates drop the thinking of all the turns since, so the prompt changes from there on.
+    bool in_question = false;
+    int common = 0;  // tokens shared with the key of the last search
 
     StateKey key() const { return {salt, tokens}; }
   };

@@ -43,19 +43,20 @@ void StateStore::load_from_folder(const std::filesystem::path& path, model::Salt
   }
 }
 
-void StateStore::keep_checkpoint(const StateKey& key, State state) {
-  keep(key, std::move(state), /*unsaved=*/false);
+void StateStore::keep_checkpoint(const StateKey& key, State state, bool in_question) {
+  keep(key, std::move(state), /*unsaved=*/false, in_question);
 }
 
 void StateStore::keep_finished(const StateKey& key, State state) {
-  keep(key, std::move(state), /*unsaved=*/folder_.has_value());
+  keep(key, std::move(state), /*unsaved=*/folder_.has_value(), /*in_question=*/false);
 }
 
-void StateStore::keep(StateKey key, State state, bool unsaved) {
+void StateStore::keep(StateKey key, State state, bool unsaved, bool in_question) {
   key = key.first(state.length());
   if (!caching() || key.tokens.empty()) return;
   try_optional("cannot add to the cache", [&] {
-    memory_.insert({key.salt, {key.tokens.begin(), key.tokens.end()}, std::move(state), unsaved});
+    memory_.insert(
+        {key.salt, {key.tokens.begin(), key.tokens.end()}, std::move(state), unsaved, in_question});
   });
   grown_ = true;
 }

@@ -50,7 +50,7 @@ class StateStore {
   Reuse improve_from_disk(const StateKey& key, Reuse known);
 
   /// Caches a state, which holds a prefix of `key`.
-  void keep_checkpoint(const StateKey& key, State state);
+  void keep_checkpoint(const StateKey& key, State state, bool in_question = false);
   /// The same for the final state of a choice, which is later written to the cache folder too.
   void keep_finished(const StateKey& key, State state);
 
@@ -79,7 +79,7 @@ class StateStore {
   void report(Status& status) const;
 
  private:
-  void keep(StateKey key, State state, bool unsaved);
+  void keep(StateKey key, State state, bool unsaved, bool in_question);
   void load_from_folder(const std::filesystem::path& path, model::Salt salt);
   bool adopt(StateFileReader& file, model::Salt salt);
 

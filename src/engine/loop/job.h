@@ -75,6 +75,7 @@ struct Job {
   sampling::BanQueue bans;  // empty; each choice takes a copy, which shares the compiled rules
   bool reasoning_is_parsed = false;
   bool trimmed = false;
+  bool is_question = false;
   bool calls_user_code = false;  // while sampling: a logit processor, or a plugged-in constraint
   std::vector<std::vector<Token>> known_tokens;  // one list for each choice
   std::vector<model::PlacedChunk> media;

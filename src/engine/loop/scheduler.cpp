@@ -75,7 +75,8 @@ void StateFinder::attach(Choice& choice, Track& track,
     return;
   }
   if (shares) best = better(store_.improve_from_disk(wanted, best));
-  track.attach(best.copy(runner_), checkpoints_for(choice, track, best.length), store_);
+  track.attach(best.copy(runner_),
+               {checkpoints_for(choice, track, best.length), choice.job().is_question}, store_);
   choice.on_attached(track);
 }
 

@@ -61,7 +61,7 @@ int ContextWindow::pop() {
   return protected_;
 }
 
-void Track::attach(State state, std::vector<int> checkpoints, StateStore& store) {
+void Track::attach(State state, Checkpoints checkpoints, StateStore& store) {
   state_ = std::move(state);
   evaluated_ = state_.length();
   checkpoints_ = std::move(checkpoints);
@@ -70,7 +70,7 @@ void Track::attach(State state, std::vector<int> checkpoints, StateStore& store)
 
 State Track::detach() {
   anchors_.clear();
-  checkpoints_.clear();
+  checkpoints_.lengths.clear();
   pause_ = kNoPause;
   // After a failure, the state may hold tokens that the list does not.
   if (state_.length() != std::exchange(evaluated_, 0)) state_ = {};
@@ -80,7 +80,7 @@ State Track::detach() {
 int Track::reach() const {
   if (!attached()) return 0;
   int end = std::min(window_.size(), pause_);
-  if (!checkpoints_.empty()) end = std::min(end, checkpoints_.front());
+  if (!checkpoints_.lengths.empty()) end = std::min(end, checkpoints_.lengths.front());
   // Sampling the first token again needs the state before the prompt's last.
   if (anchored_ && anchors_.empty() && pending() > 1) end = std::min(end, window_.size() - 1);
   return end - evaluated_;
@@ -122,9 +122,9 @@ void Track::cut_state() {
 }
 
 void Track::take_copies(int revocable, StateStore& store) {
-  if (!checkpoints_.empty() && checkpoints_.front() == evaluated_) {
-    checkpoints_.erase(checkpoints_.begin());
-    store.keep_checkpoint(key(), state_.fork());
+  if (auto& due = checkpoints_.lengths; !due.empty() && due.front() == evaluated_) {
+    due.erase(due.begin());
+    store.keep_checkpoint(key(), state_.fork(), checkpoints_.in_question);
   }
   if (!anchored_ || pending() != 1) return;
   if (anchors_.empty() || evaluated_ >= anchors_.back().length() + kAnchorInterval) {

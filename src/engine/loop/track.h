@@ -50,6 +50,12 @@ class ContextWindow {
   int shift_ = 0;  // tokens that a shift removes; 0 if the request allows none
 };
 
+/// The copies of a state that are to go into the cache.
+struct Checkpoints {
+  std::vector<int> lengths;  // ascending
+  bool in_question = false;
+};
+
 /// A list of tokens, and the model's state for some prefix of it. The state can be taken away at
 /// any time and caught up again. Reading a prompt, decoding, resuming after a pause, and going on
 /// after a rewind or a shift are all that one thing: evaluating the pending tokens.
@@ -70,7 +76,7 @@ class Track {
   int pending() const { return window_.size() - evaluated_; }
 
   /// `state` holds a prefix of the tokens. The store gets a copy at each of `checkpoints`.
-  void attach(State state, std::vector<int> checkpoints, StateStore& store);
+  void attach(State state, Checkpoints checkpoints, StateStore& store);
   /// Gives up the state, which holds the first length() tokens.
   State detach();
 
@@ -106,8 +112,7 @@ class Track {
   int evaluated_ = 0;
   int unchanged_ = 0;
   int pause_ = kNoPause;
-  /// The lengths at which checkpoints are still to be taken, ascending.
-  std::vector<int> checkpoints_;
+  Checkpoints checkpoints_;  // those that are still to be taken
   bool anchored_;
   std::vector<State> anchors_;  // ascending
 };
