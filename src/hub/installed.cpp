@@ -94,6 +94,14 @@ std::vector<Candidate> to_load(const std::vector<Candidate>& models, std::string
   return found;
 }
 
+// A loose file is also known by its name with the extension, which never stands for a folder.
+bool answers_to(const LocalRepository& repository, const ModelName& wanted, Closeness closeness) {
+  const bool by_file =
+      repository.form == LocalRepository::Form::file && closeness == Closeness::other_case;
+  return fits(repository.name, wanted, closeness) ||
+         (by_file && equal_ignoring_case(repository.shards.front(), wanted.repository));
+}
+
 }  // namespace
 
 // Reads the repositories' models, and remembers what their headers showed.
@@ -144,13 +152,35 @@ class InstalledModels::Reader {
             closeness == Closeness::like_ollama ? quant_in_name(wanted.text()) : wanted.quant;
         std::vector<Candidate> found;
         for (const LocalRepository& repository : all) {
-          if (!fits(repository.name, wanted, closeness)) continue;
+          if (!answers_to(repository, wanted, closeness)) continue;
           std::ranges::move(choose(models_of(repository), quant), std::back_inserter(found));
         }
         if (!found.empty()) return found;
       }
     }
     return {};
+  }
+
+  // For a removal. A name whose closest fit holds no whole model must not fall to a looser fit.
+  void check_closest_is_whole(std::span<const LocalRepository> all, std::string_view name) {
+    const ModelName wanted = split_name(name);
+    for (const Closeness closeness : kAllCloseness) {
+      if (closeness == Closeness::like_ollama) return;
+      const LocalRepository* without_model = nullptr;
+      for (const LocalRepository& repository : all) {
+        if (!answers_to(repository, wanted, closeness)) continue;
+        if (!models_of(repository).empty()) return;
+        without_model = &repository;
+      }
+      if (without_model == nullptr) continue;
+      const bool is_file = without_model->form == LocalRepository::Form::file;
+      fail(ErrorKind::not_found,
+           "{} is no whole model, and may be an adapter or an unfinished download; to be rid of "
+           "it, delete {}",
+           without_model->name,
+           (is_file ? without_model->folder / without_model->shards.front() : without_model->folder)
+               .string());
+    }
   }
 
  private:
@@ -262,7 +292,12 @@ InstalledModel InstalledModels::get(std::string_view name) const {
 }
 
 InstalledModel InstalledModels::remove(std::string_view name) const try {
+  // This is what NAME:$QUANT gives when the variable is unset.
+  if (name.ends_with(':')) {
+    fail(ErrorKind::invalid_argument, "'{}' has no quantisation after its colon", name);
+  }
   const std::vector<LocalRepository> all = repositories();
+  reader_->check_closest_is_whole(all, name);
   const std::vector<Candidate> found =
       reader_->match(all, name, Closeness::without_gguf, with_quant);
   if (found.size() > 1) fail_as_ambiguous(name, found);

@@ -33,8 +33,22 @@ std::optional<std::string_view> path_on_hub(std::string_view text) {
   return trim_end(text.substr(0, text.find_first_of("?#")), "/");
 }
 
-// Reads owner/name/VIEW/BRANCH[/PATH]. Any file but a GGUF stands for the safetensors model, and a
-// folder for the quantisation that it is named after.
+// The file whose details a repository's page shows, as after a click on a quantisation.
+std::string shown_file(std::string_view address) {
+  for (std::string_view part : words(address, "?&#")) {
+    if (take_prefix(part, "show_file_info=")) return percent_decode(part);
+  }
+  return {};
+}
+
+// Any file but a GGUF stands for the safetensors model.
+std::string quant_of_file(const std::string& file) {
+  if (!ascii_lower(file).ends_with(".gguf")) return {};
+  const auto shard = formats::ShardName::parse(file);
+  return shard ? shard->sibling(1) : file;
+}
+
+// Reads owner/name/VIEW/BRANCH[/PATH]. A folder stands for the quantisation that it is named after.
 std::optional<ModelName> read_page_address(std::string_view path) {
   const std::vector<std::string_view> parts = words(path, "/");
   if (parts.size() < 4) return std::nullopt;
@@ -48,13 +62,9 @@ std::optional<ModelName> read_page_address(std::string_view path) {
          parts[3], name.repository);
   }
   if (parts.size() == 4) return name;
-  const std::string file = percent_decode(path.substr(parts[4].data() - path.data()));
-  if (view == "tree") {
-    name.quant = percent_decode(parts.back());
-  } else if (const auto shard = formats::ShardName::parse(file);
-             ascii_lower(file).ends_with(".gguf")) {
-    name.quant = shard ? shard->sibling(1) : file;
-  }
+  name.quant = view == "tree"
+                   ? percent_decode(parts.back())
+                   : quant_of_file(percent_decode(path.substr(parts[4].data() - path.data())));
   return name;
 }
 
@@ -96,7 +106,11 @@ bool fits_loosely(std::string_view short_name, const ModelName& wanted) {
 
 ModelName split_name(std::string_view text) {
   if (const std::optional<std::string_view> path = path_on_hub(text)) {
-    if (std::optional<ModelName> name = read_page_address(*path)) return *name;
+    std::optional<ModelName> page = read_page_address(*path);
+    if (const std::string file = shown_file(text); !file.empty()) {
+      return {page ? page->repository : std::string(*path), quant_of_file(file)};
+    }
+    if (page) return *page;
     text = *path;
   }
   text = without_suffix(text, ":latest");
@@ -134,8 +148,7 @@ bool fits(std::string_view repository, const ModelName& wanted, Closeness closen
     case Closeness::other_case: return equal_ignoring_case(repository, wanted.repository);
     case Closeness::without_owner: return equal_ignoring_case(name, wanted.repository);
     case Closeness::without_gguf:
-      return equal_ignoring_case(without_suffix(name, "-GGUF"), wanted.repository) ||
-             equal_ignoring_case(repository, without_suffix(wanted.repository, ".gguf"));
+      return equal_ignoring_case(without_suffix(name, "-GGUF"), wanted.repository);
     case Closeness::like_ollama:
       // Some quantisers put the first owner in front, as in Qwen_Qwen3-4B-GGUF.
       return fits_loosely(name, wanted) || (name.find('_') < name.find('-') &&

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/strings.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
@@ -55,8 +56,15 @@ void lock_out_downloads(const LocalRepository& repository, std::optional<FileLoc
 
 // What a repository has beside its weights, such as its README and its tokenizer's other forms.
 bool is_accessory(const std::filesystem::path& file) {
-  constexpr std::string_view kExtensions[] = {"", ".md", ".txt", ".json", ".jinja", ".model"};
-  return std::ranges::count(kExtensions, file.extension().string()) > 0;
+  constexpr std::string_view kExtensions[] = {"",       ".md",  ".txt", ".json", ".jinja",
+                                              ".model", ".png", ".jpg", ".jpeg", ".gif",
+                                              ".svg",   ".pdf", ".py",  ".yaml", ".sig"};
+  return std::ranges::count(kExtensions, ascii_lower(file.extension().string())) > 0;
+}
+
+// Such as pytorch_model.bin, onnx/model.onnx or an adapter. A GGUF file holds its own settings.
+bool may_need_settings(const std::filesystem::path& file) {
+  return !is_accessory(file) && ascii_lower(file.extension().string()) != ".gguf";
 }
 
 // The model's files in one snapshot. An earlier revision of a folder may have other shards.
@@ -73,6 +81,14 @@ std::vector<std::string> own_files(const Snapshot& snapshot, std::vector<std::st
       own.push_back(file);
     }
   }
+  // Weights in another format would be of no use without the settings and the tokenizer.
+  const auto stays_and_needs_them = [&](const std::string& file) {
+    return may_need_settings(file) && std::ranges::count(own, file) == 0;
+  };
+  if (std::ranges::any_of(snapshot.files, stays_and_needs_them)) {
+    const std::vector<std::string> settings = settings_files(own);
+    std::erase_if(own, [&](const auto& file) { return std::ranges::count(settings, file) > 0; });
+  }
   return own;
 }
 
@@ -87,7 +103,7 @@ std::vector<std::filesystem::path> files_to_delete(const LocalRepository& reposi
       (std::ranges::count(own, file) > 0 ? doomed : others).push_back(snapshot.folder / file);
     }
   }
-  // Weights that another tool fetched still need these. In a user's own folder they may be notes.
+  // In a user's own folder, these may be notes.
   if (repository.form == LocalRepository::Form::cached &&
       std::ranges::all_of(others, is_accessory)) {
     doomed.insert(doomed.end(), others.begin(), others.end());
@@ -128,6 +144,11 @@ void remove_tree(const std::filesystem::path& path) {
   remove(path);
 }
 
+// The caller reports the model's size, which would otherwise pass for space that is now free.
+void warn_that_target_stays(const std::filesystem::path& target) {
+  notify(LogLevel::warning, "only a link is removed; {} stays", target.string());
+}
+
 // Snapshots stay while the repository does, even empty, since its refs name them.
 void tidy_cache(const LocalRepository& repository, const Paths& deleted) {
   const std::filesystem::path snapshots = canonical(repository.folder) / "snapshots";
@@ -149,20 +170,22 @@ void delete_model(const LocalRepository& repository, const std::vector<std::stri
   if (is_cached) lock_out_downloads(repository, lock);
   if (is_last && repository.form != LocalRepository::Form::file && is_symlink(repository.folder)) {
     check_no_linked_folder(repository.folder, repository.root);
+    const std::filesystem::path target = target_of(repository.folder);
     remove(repository.folder);
-    return;
+    return warn_that_target_stays(target);
   }
 
   const std::filesystem::path blobs = repository.folder / "blobs";
   if (is_cached) check_no_linked_folder(blobs / "blob", repository.root);
   Paths doomed;
   Paths doomed_blobs;
+  Paths targets_that_stay;
   for (const std::filesystem::path& file : files_to_delete(repository, files, is_last)) {
     check_no_linked_folder(file, repository.root);
     doomed.insert(entry_of(file));
-    if (is_cached && is_symlink(file) && target_of(file).parent_path() == entry_of(blobs)) {
-      doomed_blobs.insert(target_of(file));
-    }
+    if (!is_symlink(file)) continue;
+    const bool is_blob = is_cached && target_of(file).parent_path() == entry_of(blobs);
+    (is_blob ? doomed_blobs : targets_that_stay).insert(target_of(file));
   }
   for (const auto& [entry, link] : linked_entries(all, doomed)) {
     doomed_blobs.erase(entry);
@@ -174,6 +197,9 @@ void delete_model(const LocalRepository& repository, const std::vector<std::stri
   // The blobs go last, so that an interruption leaves no link without its blob.
   for (const Paths* paths : {&doomed, &doomed_blobs}) {
     for (const std::filesystem::path& path : *paths) remove(path);
+  }
+  for (const std::filesystem::path& target : targets_that_stay) {
+    if (!doomed.contains(target)) warn_that_target_stays(target);
   }
   if (is_cached) return tidy_cache(repository, doomed);
   const std::filesystem::path root = canonical(repository.root);

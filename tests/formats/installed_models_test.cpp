@@ -70,6 +70,9 @@ TEST(ModelNames, AddressesOnTheHubAreNames) {
       {"HF.co/a/b:Q4_0:latest", "a/b:Q4_0"},
       {"https://www.huggingface.co/a/b/", "a/b"},
       {"https://huggingface.co/a/b?library=x#top", "a/b"},
+      {"https://huggingface.co/a/b?x=y&show_file_info=in%2Fm-Q6_K.gguf", "a/b:in/m-Q6_K.gguf"},
+      {"https://huggingface.co/a/b/tree/main?show_file_info=m.gguf", "a/b:m.gguf"},
+      {"https://huggingface.co/a/b?show_file_info=model.safetensors", "a/b"},
       {"https://huggingface.co/a/b/tree/main", "a/b"},
       {"https://huggingface.co/a/b/tree/main/UD-Q4_K_XL", "a/b:UD-Q4_K_XL"},
       {"https://huggingface.co/a/b/blob/main/config.json", "a/b"},
@@ -163,8 +166,30 @@ TEST_F(Installed, RemovalTakesEveryRevisionAndKeepsWhatOthersUse) {
   }
   models_.remove("big-1b");
   EXPECT_EQ(snapshot_files(root_ / "models--o--big-1B/snapshots" / std::string(40, 'a')),
-            (Names{"model.onnx", "vocab.txt"}));
-  EXPECT_EQ(blobs("o/big-1B"), 2);
+            (Names{"config.json", "model.onnx", "tokenizer.json", "vocab.txt"}));
+  EXPECT_EQ(blobs("o/big-1B"), 4);
+
+  cache("o/whole", folder_);
+  cache("o/whole", {".gitattributes", "LICENSE", "figures/Loss.PNG"});
+  models_.remove("whole");
+  EXPECT_FALSE(exists(root_ / "models--o--whole"));
+}
+
+TEST_F(Installed, ANameThatMissesNeverRemovesAnotherModel) {
+  gguf("m.gguf");
+  gguf("m/inner.gguf");
+  gguf("tuned.gguf", "adapter");
+  cache("o/tuned", folder_);
+  cache("o/half", {"config.json"});
+  cache("p/half-GGUF", {"h-Q4_0.gguf"});
+  models_.remove("m.gguf");
+  EXPECT_TRUE(fails_with([&] { models_.remove("m.gguf"); }, ErrorKind::not_found, {"m.gguf"}));
+  EXPECT_TRUE(fails_with([&] { models_.remove("tuned"); }, ErrorKind::not_found, {"tuned.gguf"}));
+  EXPECT_TRUE(
+      fails_with([&] { models_.remove("half"); }, ErrorKind::not_found, {"models--o--half"}));
+  EXPECT_TRUE(
+      fails_with([&] { models_.remove("o/tuned:"); }, ErrorKind::invalid_argument, {"colon"}));
+  EXPECT_EQ(listed(), (Names{"m", "o/tuned", "p/half-GGUF:Q4_0"}));
 }
 
 TEST_F(Installed, RemovalIsRefusedDuringADownload) {
