@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 
 import pytest
 from terminal import CTRL_C, CTRL_D, LEFT, UP, Terminal, pasted
@@ -122,6 +123,20 @@ def test_a_pasted_block_is_one_message(lockstep, scripted, tmp_path):
     assert json.loads((tmp_path / "chat").read_text())["system_prompt"] == "s\nt"
 
 
+def test_a_long_line_that_is_pasted_during_an_answer_is_whole(lockstep, tiny, tmp_path):
+    endless = ["--ignore-eos", "-c", 128, "--context-shift", "--logit-bias", "z=50"]
+    block = "x" * 4200 + "\nend"
+    with Terminal(lockstep.path, "chat", tiny, *endless) as terminal:
+        terminal.wait_for_line_editor()
+        terminal.type("hi\r")
+        terminal.expect("zzz")
+        terminal.type("/system " + pasted(block) + f"\r/save {tmp_path}/chat\r")
+        # The key Ctrl-C would also discard what has been typed.
+        terminal.process.send_signal(signal.SIGINT)
+        terminal.expect("Saved")
+    assert json.loads((tmp_path / "chat").read_text())["system_prompt"] == block
+
+
 def test_history_lasts_in_a_private_and_bounded_file(lockstep, scripted, fixtures, tmp_path):
     chat = [lockstep.path, "chat", scripted("Yes.")]
     history = tmp_path / "lockstep/history"
@@ -174,11 +189,14 @@ def test_a_failed_command_loses_nothing(lockstep, scripted, tmp_path):
     notes, newer = tmp_path / "notes.json", tmp_path / "newer"
     notes.write_text("{}")
     newer.write_text('{"format": "lockstep-chat", "version": 2}')
+    (tmp_path / "wide").write_text("hi", "utf-16-le")
     other = scripted("Other.")
     (shutil.copytree(other, tmp_path / "broken") / "tokenizer.json").write_text("{")
     failures = [
         ("/sav x", "did you mean /save"),
         ("/nothing", "/help lists"),
+        ("/bye.", "did you mean /bye"),
+        ("/назад", "/help lists"),
         ("/clear all", "takes nothing"),
         ("/load", "needs a file"),
         (f"/save {notes}", "not a saved conversation"),
@@ -186,6 +204,7 @@ def test_a_failed_command_loses_nothing(lockstep, scripted, tmp_path):
         (f"/save {tmp_path}", "not a saved conversation"),
         (f"/load {notes}", "not a saved conversation"),
         (f"/read {tmp_path}/absent", "absent"),
+        (f"/read {tmp_path}/wide", "UTF-8"),
         ("/set temprature 1", "did you mean temperature"),
         ("/set top_p warm", "warm"),
         ("/set n_choices 2", "one answer"),

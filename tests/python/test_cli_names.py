@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -80,6 +81,25 @@ def test_a_folder_of_models(lockstep, tiny, tmp_path):
     assert str(tmp_path / "mine") in lockstep("show", "MINE", "--models-dir", tmp_path).stdout
     lockstep("rm", "mine", "--models-dir", tmp_path)
     assert lockstep.json("list", "--models-dir", tmp_path) == []
+
+
+def test_rm_leaves_ollamas_store_and_other_weights_usable(lockstep, tiny, tmp_path):
+    blob = tmp_path / "ollama/blobs/sha256-0"
+    blob.parent.mkdir(parents=True)
+    lockstep("convert", tiny, blob)
+    assert lockstep.json("list", "--models-dir", tmp_path / "ollama") == []
+    (tmp_path / "linked.gguf").symlink_to(blob)
+    (shutil.copytree(tiny, tmp_path / "trained") / "pytorch_model.bin").touch()
+    before = set(os.listdir(tmp_path / "trained"))
+    done = lockstep("rm", "linked", "trained", "--models-dir", tmp_path)
+    assert f"only a link is removed; {blob} stays" in done.stderr and blob.exists()
+    assert before - set(os.listdir(tmp_path / "trained")) == {"model.safetensors"}
+
+
+def test_chat_changes_to_another_quantisation_of_its_model(lockstep, cache):
+    lines = "/model parrot2:f16\n/model parrot2\n"
+    shown = lockstep("chat", TUNED, "--quant", "F32", stdin=lines).stderr
+    assert re.findall(r" at (\w+), with", shown) == ["F16", "F32"]
 
 
 def test_ps_asks_the_server_with_its_key(lockstep, serve, cache):

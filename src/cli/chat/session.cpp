@@ -6,6 +6,7 @@
 #include "cli/terminal/answer.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
+#include "hub/hub.h"
 #include "options/tables.h"
 
 namespace lockstep::cli {
@@ -32,6 +33,7 @@ ChatSession::ChatSession(const RequestFlags& flags, LineEditor& editor)
   state.enable_thinking = flags.chat.enable_thinking;
   state.media = flags.media;
   first_path_ = engine().info().facts.path;
+  first_quant_ = engine().info().facts.quant;
   flags.load_session(engine());
   if (flags.print_settings) print_aside(engine().options().defaults.describe());
 }
@@ -68,6 +70,7 @@ void ChatSession::undo() {
 void ChatSession::change_model(const std::string& name) {
   EngineOptions wanted = for_other_model(flags_.engine, name);
   bool is_first = false;
+  std::string named_quant;
   {
     // A wrong name or a failed download shows while the present model is still loaded.
     ProgressBar bar;
@@ -76,13 +79,19 @@ void ChatSession::change_model(const std::string& name) {
     std::error_code gone;
     is_first = name == flags_.engine.model ||
                equivalent(inspect_model(looking).facts.path, first_path_, gone);
+    if (is_first && name != flags_.engine.model) named_quant = hub::locate_model(name).load_quant;
   }
-  if (is_first) wanted = flags_.engine;
+  if (is_first) {
+    wanted = flags_.engine;
+    wanted.model = name;
+    // A folder is one path at every quantisation, and the name may ask for another.
+    if (!named_quant.empty()) wanted.quant = named_quant;
+  }
   // Two models at once might not fit, and the second would get a smaller context.
   engine_.reset();
   engine_ = load_engine(wanted);
   options_ = std::move(wanted);
-  is_first_model_ = is_first;
+  is_first_model_ = is_first && engine_->info().facts.quant == first_quant_;
   state.model = options_.model;
 }
 
@@ -136,6 +145,7 @@ Reply ChatSession::generate(const ChatOptions& options) {
   params.return_progress = is_terminal(stderr);
 
   const InterruptGuard interrupts;
+  const LineEditor::Pause pause(editor_);
   Generation generation = engine().chat(state.messages, params, options);
   follow(generation, Echo::whole_lines, interrupts);
   Reply reply = generation.reply();

@@ -62,6 +62,7 @@ class ChatSession {
   std::optional<Engine> engine_;
   // The first model is the one that the flags are about.
   std::filesystem::path first_path_;
+  std::string first_quant_;
   bool is_first_model_ = true;
 };
 

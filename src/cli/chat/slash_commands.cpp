@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/terminal/output.h"
-#include "hub/text.h"
 #include "options/tables.h"
 
 namespace lockstep::cli {
@@ -139,6 +138,10 @@ void read_text_into_message(ChatSession& session, std::string_view file) {
   const std::string path = typed_path(file);
   if (names_stdin(path)) fail(ErrorKind::invalid_argument, "{} is the chat's own input", path);
   const std::string text = without_last_newline(read_nonempty_input(path));
+  // Most text in UTF-16 is valid UTF-8 too.
+  if (text.find('\0') != text.npos) {
+    fail(ErrorKind::invalid_file, "{} has zero bytes; give a text file, saved as UTF-8", path);
+  }
   session.state.file_text += text + "\n\n";
   note(fmt::format("{} goes before your next message.", path));
 }
@@ -212,7 +215,7 @@ bool is_slash_command(const Entry& entry) {
   std::string_view text = entry.text;
   if (entry.is_pasted_block || !text.starts_with('/')) return false;
   const std::string_view name = take_word(text).substr(1);
-  return name.empty() || hub::is_word(name, "-_?");
+  return !contains(name, "/") && !name.starts_with('*');
 }
 
 bool obey_slash_command(std::string_view text, ChatSession& session) {

@@ -68,6 +68,8 @@ class LineEditor::Terminal {
     return line_;
   }
 
+  void set_editing_mode(bool is_on) { el_set(editor_.get(), EL_PREP_TERM, is_on ? 1 : 0); }
+
   void remember(const std::string& entry) {
     if (trim(entry).empty()) return;
     HistEvent event{};
@@ -97,7 +99,8 @@ class LineEditor::Terminal {
     std::wstring text;
     for (wchar_t next = 0, last = 0; !text.ends_with(bracket); last = next) {
       if (el_wgetc(editor, &next) != 1) return std::nullopt;
-      if (next == L'\0' || (next == L'\n' && last == L'\r')) continue;
+      // libedit has the terminal swap CR and LF, so a CRLF arrives in the other order.
+      if (next == L'\0' || (next == L'\r' && last == L'\n')) continue;
       text += next == L'\r' ? L'\n' : next;
     }
     text.resize(text.size() - bracket.size());
@@ -129,6 +132,14 @@ LineEditor::LineEditor(bool keeps_history)
     : terminal_(is_terminal(stdin) ? std::make_unique<Terminal>(keeps_history) : nullptr) {}
 
 LineEditor::~LineEditor() = default;
+
+LineEditor::Pause::Pause(LineEditor& editor) : editor_(editor) {
+  if (editor_.terminal_) editor_.terminal_->set_editing_mode(true);
+}
+
+LineEditor::Pause::~Pause() {
+  if (editor_.terminal_) editor_.terminal_->set_editing_mode(false);
+}
 
 std::optional<Entry> LineEditor::read(const std::string& prompt) {
   Entry entry;

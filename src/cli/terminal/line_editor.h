@@ -27,6 +27,19 @@ class LineEditor {
   /// shows on a terminal only.
   std::optional<Entry> read(const std::string& prompt);
 
+  /// While one lives, what is typed or pasted waits unseen for the next read(). In its usual mode,
+  /// a terminal would echo that into the answer, and cut a long line.
+  class Pause {
+   public:
+    explicit Pause(LineEditor& editor);
+    ~Pause();
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+
+   private:
+    LineEditor& editor_;
+  };
+
  private:
   class Terminal;
 
