@@ -57,8 +57,21 @@ std::string suggest_flag(std::string_view typed, const Flags& flags) {
 /// One command's flags, as CLI11 options.
 class FlagSet {
  public:
-  FlagSet(CLI::App& app, Flags flags) : app_(app), flags_(std::move(flags)) {
-    for (const Flag& flag : flags_) add(flag);
+  /// CLI11 compares each new option with all the others, which takes longer than a small model's
+  /// load. So it gets only those that `arguments` could use, or all of them for the help.
+  FlagSet(CLI::App& app, Flags flags, const std::vector<std::string>& arguments)
+      : app_(app), flags_(std::move(flags)) {
+    const auto is_typed = [&](std::string_view name) {
+      return std::ranges::any_of(arguments,
+                                 [&](const std::string& typed) { return typed.starts_with(name); });
+    };
+    const bool wants_all = is_typed("-h") || is_typed("--help");
+    for (const Flag& flag : flags_) {
+      if (wants_all || flag.required || is_positional(flag) ||
+          std::ranges::any_of(names_of(flag), is_typed)) {
+        add(flag);
+      }
+    }
   }
 
   /// Gives CLI11 the long name of each flag that it cannot read, and an empty value for one that
@@ -68,6 +81,10 @@ class FlagSet {
       std::string& argument = arguments[at];
       const auto known = by_name_.find(argument);
       if (known == by_name_.end()) {
+        const std::string name = argument.substr(0, argument.find('='));
+        if (is_word_with_one_dash(name) && by_name_.contains(name)) {
+          argument.replace(0, name.size(), by_name_.at(name)->get_name());
+        }
         check_is_no_flag_or_has_value(argument);
         continue;
       }
@@ -174,7 +191,7 @@ std::unique_ptr<Command> parse_flags(const CommandEntry& entry,
   app.allow_extras();
   app.get_formatter()->column_width(kHelpColumn);
   std::unique_ptr<Command> command = entry.make();
-  const FlagSet flags(app, command->all_flags());
+  const FlagSet flags(app, command->all_flags(), arguments);
   flags.respell(arguments);
   std::reverse(arguments.begin(), arguments.end());
   try {
@@ -231,7 +248,7 @@ Flags Command::all_flags() {
   Flags all = flags();
   if (std::ranges::count(all, "threads", &Flag::option) == 0) {
     static EngineOptions unused;
-    all = all + in_group("Options", flags_for(unused, {"threads"}));
+    all = std::move(all) + in_group("Options", flags_for(unused, {"threads"}));
   }
   all.push_back({"-v,--verbose", "", "Show the library's notices",
                  [](const std::string&) { show_log(LogLevel::debug); }});

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,8 +22,8 @@ using Apply = decltype(Flag::apply);
 /// Above any count of tokens in use, and low enough for sums of a few to fit an int.
 constexpr int kMaxCount = 1 << 27;
 
-inline Flags operator+(Flags first, const Flags& second) {
-  first.insert(first.end(), second.begin(), second.end());
+inline Flags operator+(Flags first, Flags second) {
+  std::ranges::move(second, std::back_inserter(first));
   return first;
 }
 
@@ -68,9 +69,9 @@ inline Flags in_group(const std::string& group, Flags flags) {
 inline Flags watched(Flags flags,
                      const std::function<void(const Flag&, const std::string& value)>& note) {
   for (Flag& flag : flags) {
-    flag.apply = [note, plain = flag](const std::string& value) {
-      note(plain, value);
-      plain.apply(value);
+    flag.apply = [note, plain = std::make_shared<const Flag>(flag)](const std::string& value) {
+      note(*plain, value);
+      plain->apply(value);
     };
   }
   return flags;
@@ -91,7 +92,7 @@ inline Flags with_positional_model(Flags flags) {
     };
   };
   named.apply = as_form("flag");
-  return Flags{{"MODEL", "MODEL", "The same as -m", as_form("argument")}} + flags;
+  return Flags{{"MODEL", "MODEL", "The same as -m", as_form("argument")}} + std::move(flags);
 }
 
 }  // namespace lockstep::cli

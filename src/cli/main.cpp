@@ -17,7 +17,7 @@ constexpr CommandEntry kCommands[] = {
     {"run", "Stream one answer", make_run},
     {"chat", "Hold a conversation", make_chat},
 #ifdef LOCKSTEP_SERVER
-    {"serve", "Answer the clients of OpenAI, Anthropic and llama-server over HTTP", make_serve},
+    {"serve", "Answer the clients of OpenAI, Anthropic, Ollama and llama-server", make_serve},
 #endif
     {"batch", "Answer a file of requests, and resume after an interruption", make_batch},
     {"verify", "Check that a model, request and seed give the tokens of a result", make_verify},

@@ -15,6 +15,7 @@ COMPLETIONS = [
     ("grammar gb", "gbnf"),
     ("grammar check --as-g", "--as-generated"),
     ("run hi --mirostat-l", "--mirostat-lr"),
+    ("run owner/model two words --mirostat-l", "--mirostat-lr"),
     ("run -ctk q8", "q8_0"),
     ("chat -m owner/m", "owner/model"),
     ("rm own", "owner/model"),
@@ -44,7 +45,7 @@ def home(lockstep, tiny, tmp_path, monkeypatch):
     ("shell", "setup"),
     [
         ("bash --norc", ". ./_lockstep"),
-        ("zsh -f", "fpath=(. $fpath); autoload compinit; compinit -uD"),
+        ("zsh -f", "fpath=($PWD $fpath); autoload compinit; compinit -uD"),
     ],
 )
 def test_tab_completes(lockstep, home, shell, setup):
@@ -58,6 +59,14 @@ def test_tab_completes(lockstep, home, shell, setup):
             # Ctrl-A goes back to the start of the line.
             terminal.type(f"lockstep {typed}\t\x01printf '(%s)' \r")
             assert f"({word})" in terminal.expect(r"\(lockstep\)(\([^)]*\))+[^(]")
+
+
+def test_bash_never_expands_a_models_name(lockstep, home):
+    (home / "hub/models--owner--model/snapshots" / ("a" * 40) / "a $(echo b).gguf").touch()
+    script = "source <(lockstep completions bash); COMP_LINE='lockstep rm owner/' COMP_POINT=99;"
+    script += "_lockstep; eval \"printf '(%s)' ${COMPREPLY[*]}\""
+    done = subprocess.run(["bash", "--norc", "-c", script], capture_output=True, text=True)
+    assert done.stdout == "(owner/model)(owner/model:a $(echo b))"
 
 
 def test_fish_completes(lockstep, home):

@@ -48,6 +48,8 @@ def test_the_manual_has_every_flag(lockstep, fixtures, command):
         ("run hi -temp 0", "did you mean --temp?"),
         ("run hi --top_k=1", "did you mean --top-k?"),
         ("run hi --max-tokens 1", "did you mean --n-predict?"),
+        ("run hi -ngl=many", "--gpu-layers"),
+        ("serve one two three", "unexpected arguments: two three"),
         ("batch --inptu x", "did you mean --input?"),
         ("list one two -- three", "unexpected arguments: one two three"),
         ("run one two -n 1 three", "unexpected arguments: two three"),

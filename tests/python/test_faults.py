@@ -14,8 +14,9 @@ RESOURCES = ["memory", "files", "threads"]
 SIDES = ["main thread", "other threads"]
 NEVER = 2**64 - 1
 
-# Of the allocations for the command line and for the load, which tests/faults covers in full.
-SAMPLE_STRIDE = 211
+# How many to try of the allocations for the command line and for the load, which tests/faults
+# covers in full. A count, so that the sweep does not grow with each new flag.
+START_SAMPLE = 100
 
 
 @pytest.fixture(scope="module")
@@ -84,13 +85,13 @@ def test_a_batch_is_right_or_fails_and_resumes(lockstep, batch, with_fault, reso
     indexes = range(events["exit"])
     if (resource, side) == ("memory", "main thread"):
         before_load = range(events[str(batch.requests)], events[str(batch.model)])
-        indexes = [
-            index
-            for index in indexes
-            if index in before_load or index >= events["thread"] or index % SAMPLE_STRIDE == 0
-        ]
-    if resource == "memory":
-        indexes = indexes[:: int(os.environ.get("LOCKSTEP_FAULT_STRIDE", 1))]
+        start = indexes[: events["thread"] : events["thread"] // START_SAMPLE]
+        indexes = sorted({*start, *before_load, *indexes[events["thread"] :]})
+    # Each fault costs a whole process, so the sample of tests/faults applies here too.
+    sample = int(os.environ.get("LOCKSTEP_FAULT_SAMPLE", 0))
+    if resource == "memory" and sample > 0:
+        stride = len(indexes) // sample + 1
+        indexes = indexes[lasts * (stride // 2) :: stride]
 
     def attempt(index):
         environment = with_fault(resource, side, index, lasts)

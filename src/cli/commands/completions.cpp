@@ -77,10 +77,10 @@ std::string group_names(std::string_view separator) {
 }
 
 // Bash splits words at = and :, so the script reads the line itself, and takes from each reply
-// what Bash counts as earlier words.
+// what Bash counts as earlier words. A model's name stays away from compgen, which would expand it.
 constexpr std::string_view kBashScript = R"sh(# Bash completion for lockstep.
 _lockstep() {{
-  local line=${{COMP_LINE:0:COMP_POINT}} typed command flags= words= models= files=
+  local line=${{COMP_LINE:0:COMP_POINT}} typed name command= flags= words= models= files=
   read -ra typed <<<"$line"
   [[ $line == *[[:space:]] ]] && typed+=("")
   local current=${{typed[-1]}} previous=${{typed[-2]}}
@@ -90,8 +90,11 @@ _lockstep() {{
   case $command in
 {cases}  esac
   [[ $current == -* ]] && words=$flags models= files=
-  [[ $models ]] && words+=" $(command lockstep list --quiet 2>/dev/null)"
   mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
+  [[ $models ]] && while IFS= read -r name; do
+    printf -v name %q "$name"
+    [[ $name == "$current"* ]] && COMPREPLY+=("$name")
+  done < <(command lockstep list --quiet 2>/dev/null)
   if [[ $current == *:* && $COMP_WORDBREAKS == *:* ]]; then
     COMPREPLY=("${{COMPREPLY[@]#"${{current%:*}}:"}}")
   fi
@@ -166,7 +169,9 @@ std::string zsh_quoted(std::string_view text) {
 /// The part of a specification for _arguments that describes a value.
 std::string zsh_value(const Flag& flag) {
   const Offer offer = offer_for(flag);
-  std::string action = offer.words.empty() ? " " : "(" + offer.words + ")";
+  // A blank action shows the value's name, but then Zsh inserts no flag in that place.
+  const char* nothing = is_positional(flag) ? "{false}" : " ";
+  std::string action = offer.words.empty() ? nothing : "(" + offer.words + ")";
   if (offer.files || offer.folders) action = offer.files ? "_files" : "_files -/";
   if (offer.models) action = offer.files ? "_lockstep_models" : "_lockstep_installed";
   return fmt::format(":{}:{}", escaped(flag.value_name, ":"), action);

@@ -38,11 +38,12 @@ The entries of earlier chats. \fBXDG_STATE_HOME\fR moves it.
 The whole manual is in \fIshare/doc/lockstep\fR, under the installation's prefix.
 )";
 
-/// Text that roff prints as it is, so that flags and examples can be copied from the page.
+/// Text that roff prints as it is, so that flags and examples can be copied from the page. A long
+/// list may break after any comma.
 std::string roff(std::string_view text) {
   static const std::map<char, std::string_view> names = {
       {'\\', "\\e"},  {'-', "\\-"},   {'\'', "\\(aq"}, {'`', "\\(ga"},
-      {'^', "\\(ha"}, {'~', "\\(ti"}, {'\n', " "}};
+      {'^', "\\(ha"}, {'~', "\\(ti"}, {'\n', " "},     {',', ",\\:"}};
   std::string plain = text.starts_with('.') ? "\\&" : "";
   for (const char c : text) names.contains(c) ? plain += names.at(c) : plain += c;
   return plain;
