@@ -128,8 +128,7 @@ class BatchParser {
     if (body.contains("query")) return "/v1/rerank";
     fail(ErrorKind::invalid_argument,
          "the line has neither custom_id, url and body, nor messages, prompt, input, input_prefix "
-         "or "
-         "query");
+         "or query");
   }
 
   void read_prompt_line(const std::string& text, BatchLine& line) {
