@@ -256,6 +256,12 @@ def test_the_schema_holds_the_answer_and_mistakes_are_shown(page, serve, tiny):
     assert len(page.last_request()["messages"]) == 1
 
 
+def test_the_servers_warnings_are_shown(page, serve, scripted):
+    page.visit(serve("-m", scripted("Hello")))
+    page.set(more='{"temprature": 1}')
+    assert page.ask("Hi") == "Hello" and "temprature" in page.text("#notice")
+
+
 def test_it_asks_for_the_key_and_says_when_the_server_has_gone(page, serve, scripted):
     page.server = serve("-m", scripted("Yes"), "--api-key", "sesame", "--api-prefix", "/llm")
     page.open(page.server.url + "/llm")

@@ -185,7 +185,9 @@ class Chat {
     try {
       const body = this.settings.requestBody(conversation.model, messages, choice);
       await streamChat(body, this.settings.key, controller.signal, (chunk) => {
-        if (!controller.signal.aborted) builder.add(chunk);
+        if (controller.signal.aborted) return;
+        builder.add(chunk);
+        if (chunk.warnings) notify(chunk.warnings.join("\n"));
         this.drawSoon();
       });
     } catch (error) {
