@@ -138,6 +138,7 @@ def test_a_name_gets_its_model_and_any_other_text_the_default(
         "": DEFAULT_MODEL,
         "gpt-4o": DEFAULT_MODEL,
         "acme/absent": DEFAULT_MODEL,
+        "second:70b": DEFAULT_MODEL,
         "x" * 5000: DEFAULT_MODEL,
         str(fixtures / "models/qwen3"): DEFAULT_MODEL,
         "tests/fixtures/models/qwen3": DEFAULT_MODEL,

@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "base/typed_errors.h"
 #include "hub/name.h"
+#include "hub/selection.h"
 #include "hub/settings.h"
 #include "options/tables.h"
 #include "runners/backend/loader.h"
@@ -45,11 +46,14 @@ Task own_task(runners::Backend& backend) {
 /// Whether `wanted` would find the model of this name, were it installed.
 bool stands_for(const hub::ModelName& wanted, std::string_view installed) {
   const hub::ModelName model = hub::split_name(installed);
-  const bool fits_quant =
-      wanted.quant.empty() || model.quant.empty() || equal_ignoring_case(wanted.quant, model.quant);
+  const std::string named_quant = hub::quant_in_name(wanted.text());
   return std::ranges::any_of(hub::kAllCloseness, [&](hub::Closeness closeness) {
-    return (fits_quant || closeness == hub::Closeness::like_ollama) &&
-           hub::fits(model.repository, wanted, closeness);
+    const std::string& quant =
+        closeness == hub::Closeness::like_ollama ? named_quant : wanted.quant;
+    // A folder can be given any quantisation, but no other tag.
+    const bool fits_quant = quant.empty() || equal_ignoring_case(quant, model.quant) ||
+                            (model.quant.empty() && !named_quant.empty());
+    return fits_quant && hub::fits(model.repository, wanted, closeness);
   });
 }
 
