@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Measures how long one model's stream stalls while the server loads and unloads another.
 
-The first model streams without end and without drafts. The second is loaded and unloaded a few
-times meanwhile. The table has the longest gap between two events of the stream in each phase, and
-its ratio to the median gap of the stream alone.
+The first model streams without drafts all the while. A few times meanwhile, a request for one
+token loads the second, which is then unloaded. The table has the longest gap between two events of
+the stream in each phase, and its ratio to the median gap of the stream alone. Other flags go to the
+server.
 """
 
 import argparse
@@ -21,10 +22,12 @@ from serving import start_server
 
 Span = tuple[float, float]
 QUIET_SECONDS = 2.0
+# If both models do not fit, the load waits for the stream to end.
+PATIENCE_SECONDS = 300
 
 
 def post(port: int, path: str, **body: object) -> http.client.HTTPResponse:
-    connection = http.client.HTTPConnection("127.0.0.1", port)
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
     connection.request("POST", path, json.dumps(body))
     response = connection.getresponse()
     if response.status != http.HTTPStatus.OK:
@@ -43,7 +46,8 @@ def stream(response: http.client.HTTPResponse, times: list[float], stop: threadi
 
 def measure(port: int, rounds: int) -> tuple[list[float], dict[str, list[Span]]]:
     """Gives the times of the stream's events, and the spans of each phase."""
-    endless = {"ignore_eos": True, "ctx_shift": True, "draft": "off", "stream": True}
+    # With return_tokens every token is an event, even one that is only a part of a character.
+    endless = {"ignore_eos": True, "draft": "off", "stream": True, "return_tokens": True, "seed": 1}
     response = post(port, "/completion", model="streaming", prompt="Once upon a time", **endless)
     times: list[float] = []
     stop = threading.Event()
@@ -52,15 +56,21 @@ def measure(port: int, rounds: int) -> tuple[list[float], dict[str, list[Span]]]
     phases: dict[str, list[Span]] = {"alone": [], "loading": [], "unloading": []}
     try:
         for _ in range(rounds):
-            for phase, path in ("alone", ""), ("loading", "load"), ("unloading", "unload"):
+            for phase, spans in phases.items():
                 start = time.perf_counter()
-                if path:
-                    post(port, f"/models/{path}", model="loading").read()
-                if path != "load":  # An unload goes on after its response.
+                if phase == "loading":
+                    post(port, "/completion", model="loading", prompt="Hello", n_predict=1).read()
+                else:
+                    if phase == "unloading":  # which goes on after its response
+                        post(port, "/models/unload", model="loading").read()
                     time.sleep(QUIET_SECONDS)
-                phases[phase].append((start, time.perf_counter()))
+                spans.append((start, time.perf_counter()))
+        # A stall at the very end is a gap only once another event has come.
+        end = time.perf_counter()
+        while reader.is_alive() and (not times or times[-1] < end):
+            time.sleep(0.01)
         if not reader.is_alive():
-            raise SystemExit("the stream ended early")
+            raise SystemExit("the stream filled its context; give fewer --rounds")
     finally:
         stop.set()
         reader.join()
@@ -68,7 +78,7 @@ def measure(port: int, rounds: int) -> tuple[list[float], dict[str, list[Span]]]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("streaming", help="a model's path or name")
     parser.add_argument("loading", help="another")
     parser.add_argument("--program", default="build/lockstep")
@@ -94,7 +104,8 @@ def main() -> None:
         print(
             f"| {phase} | {median * 1e3:.0f} ms | {longest * 1e3:.0f} ms | {longest / usual:.1f} |"
         )
-    print(f"\nA load took {statistics.median(e - s for s, e in phases['loading']):.1f} s.")
+    seconds = statistics.median(end - start for start, end in phases["loading"])
+    print(f"\nA load and its token took {seconds:.1f} s.")
 
 
 if __name__ == "__main__":
