@@ -140,7 +140,7 @@ def test_a_model_is_pulled_used_and_deleted(server, client, hub):
     assert status == 404 and "Hugging Face" in message
     assert refusal(lambda: client.pull("owner/other"))[0] == 404
 
-    hub.storage.fault = lambda request: request.send_content(b"damaged") or True
+    hub.storage.fault = lambda request: request.reply(403) or True
     lines = server.request("/api/pull", {"model": "owner/model"}).text.splitlines()
     hub.storage.fault = None
     assert json.loads(lines[0])["status"] and "model.safetensors" in json.loads(lines[-1])["error"]

@@ -281,8 +281,9 @@ def test_a_failure_within_a_stream_raises(serve, tiny):
         list(client.responses.create(model="", input="Hi", stream=True, extra_body=dead_end))
 
 
-def test_the_oldest_stored_responses_make_room(serve, tiny):
-    server = serve("-m", tiny)
-    bulk = {"metadata": {"note": "a" * 12 * 2**20}, "input": "Hi", "max_output_tokens": 1}
-    ids = [server.post("/v1/responses", **bulk)["id"] for _ in range(3)]
-    assert [server.request(f"/v1/responses/{id}").status for id in ids] == [404, 200, 200]
+def test_a_long_response_is_stored_whole_in_a_bounded_store(tiny_server):
+    """test_server_tenants.py fills a small store."""
+    bulk = {"metadata": {"note": "a" * 2**18}, "input": "Hi", "max_output_tokens": 1}
+    response = tiny_server.post("/v1/responses", **bulk)
+    assert tiny_server.get(f"/v1/responses/{response['id']}") == response
+    assert "the latest 32 MiB" in tiny_server.request("/v1/responses/absent").error_message()

@@ -155,8 +155,8 @@ def test_tenants_of_the_c_abi_share_no_cache_and_evict_only_their_own_responses(
     assert [each["timings"]["cache_n"] > 0 for each in responses] == [False, False, False, True]
     anns, bobs = responses[:2]
     assert is_found("ann", anns) and is_found("bob", bobs) and not is_found("bob", anns)
-    for _ in range(20):
-        create("bob")
+    kept = [is_found("bob", each) for each in [create("bob") for _ in range(20)]]
+    assert kept == sorted(kept) and not kept[0] and kept[-2]  # The oldest make room.
     assert is_found("ann", anns) and not is_found("bob", bobs)
 
 
