@@ -97,13 +97,18 @@ std::string schema_term(const Json& schema, const Notation& notation) {
     const char* syntax = input->syntax == TextInput::Syntax::lark ? "lark" : "regex";
     argument["strings"] = {{syntax, checked_utf8(input->definition, "the grammar")}};
   }
+  if (notation.multiline) argument["multiline"] = true;
   if (!notation.label.empty()) argument["label"] = notation.label;
   argument["schema"] = schema;
   return extension_term("schema", argument);
 }
 
+bool needs_other_engine(std::string_view grammar) {
+  return grammar.starts_with('%') && !is_lark(grammar);
+}
+
 std::optional<std::string> request_term(const Params& params) {
-  if (params.grammar->starts_with('%') && !is_lark(*params.grammar)) {
+  if (needs_other_engine(*params.grammar)) {
     fail(ErrorKind::unsupported,
          "a grammar for a plugged-in engine cannot be combined with tools, thinking or a prefill");
   }

@@ -46,6 +46,7 @@ struct Notation {
   /// keyword about other keys gets none.
   bool closed = false;
   bool python = false;           ///< Also True, False, None and 'single quotes'.
+  bool multiline = false;        ///< Double quotes may hold tabs and newlines without escapes.
   bool bare_keys = false;        ///< Keys have no quotes.
   std::string string_delimiter;  ///< GBNF. If given, strings are raw text between two of these.
   std::vector<std::string> raw_excludes;  ///< Texts that no raw string may contain.
@@ -84,5 +85,8 @@ std::string schema_term(const Json& schema, const Notation& notation = {});
 
 /// The grammar (with its own rule names), schema, regex or choices of a request, if it has one.
 std::optional<std::string> request_term(const Params& params);
+
+/// Whether only a plugged-in engine can read it, so that it cannot be part of another grammar.
+bool needs_other_engine(std::string_view grammar);
 
 }  // namespace lockstep::grammar

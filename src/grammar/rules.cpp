@@ -158,7 +158,8 @@ Rules::Rules(Grammar& grammar)
       automaton_(grammar.expressions),
       spellers_{Speller(grammar.expressions, Quoting::raw),
                 Speller(grammar.expressions, Quoting::double_quotes),
-                Speller(grammar.expressions, Quoting::single_quotes)} {
+                Speller(grammar.expressions, Quoting::single_quotes),
+                Speller(grammar.expressions, Quoting::multiline_double_quotes)} {
   add({.kind = NodeKind::choice});
   add({.kind = NodeKind::lexeme, .expr = kEmpty});
 }

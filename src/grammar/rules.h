@@ -115,7 +115,7 @@ class Rules {
  private:
   Grammar& grammar_;
   Automaton automaton_;
-  std::array<Speller, 3> spellers_;
+  std::array<Speller, 4> spellers_;
 };
 
 /// How much of a node has been matched. Counts are kept here, so that repeats are never unrolled.

@@ -116,6 +116,9 @@ struct ReplyFormat {
 
   Habits habits;
 
+  /// Whether the calls are Python. Other formats with `python_literals` only tolerate those.
+  bool is_python() const { return python_literals && !raw_strings && !bare_keys; }
+
   void forget_habits() {
     spellings.resize(1);
     habits = {};

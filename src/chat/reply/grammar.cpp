@@ -219,6 +219,7 @@ class GrammarWriter {
         .any_order = true,
         .closed = true,
         .python = format_.python_literals,
+        .multiline = format_.is_python(),
         .bare_keys = format_.bare_keys,
         .strings = tool.text_input,
         .label = fmt::format("the parameters of '{}'", tool.name)};

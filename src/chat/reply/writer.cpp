@@ -83,8 +83,7 @@ class CallWriter {
       data(value.get<std::string>());
       return markup(format_.string_delimiter);
     }
-    // Formats that allow Python's literals only tolerate them, unless their calls are Python.
-    const bool is_python = format_.python_literals && !format_.raw_strings && !format_.bare_keys;
+    const bool is_python = format_.is_python();
     if (is_python && value.is_boolean()) return data(value.get<bool>() ? "True" : "False");
     data(is_python && value.is_null() ? "None" : dump_json(value));
   }

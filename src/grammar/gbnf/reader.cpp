@@ -260,6 +260,7 @@ Syntax read_syntax(const JsonReader& notation, const GbnfTarget& target) {
                 .any_order = notation["any_order"].get_or(false),
                 .closed = notation["closed"].get_or(false),
                 .python = notation["python"].get_or(false),
+                .multiline = notation["multiline"].get_or(false),
                 .bare_keys = notation["bare_keys"].get_or(false)};
   if (const JsonReader text = notation["string_delimiter"]) syntax.string_delimiter = term(text);
   notation["max_whitespace"].read(syntax.options.max_whitespace);

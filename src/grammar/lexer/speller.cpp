@@ -77,7 +77,7 @@ Expr Speller::unescaped(const CharSet& set) {
   const char32_t mark = quote();
   // The templates that write Python's strings leave tabs and newlines as they are.
   const CharSet controls =
-      quoting_ == Quoting::single_quotes ? CharSet{{0, 8}, {0xb, 0x1f}} : CharSet{{0, 0x1f}};
+      quoting_ == Quoting::double_quotes ? CharSet{{0, 0x1f}} : CharSet{{0, 8}, {0xb, 0x1f}};
   return utf8(set & ~(controls | CharSet{{'\\', '\\'}, {mark, mark}}));
 }
 

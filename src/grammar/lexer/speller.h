@@ -11,8 +11,9 @@
 
 namespace lockstep::grammar {
 
-/// How characters are written: as they are, or as inside a string with these quotes.
-enum class Quoting : std::uint8_t { raw, double_quotes, single_quotes };
+/// How characters are written: as they are, or as inside a string with these quotes. The last two
+/// may hold tabs and newlines without escapes.
+enum class Quoting : std::uint8_t { raw, double_quotes, single_quotes, multiline_double_quotes };
 
 /// Inside quotes, the spellings of a character are UTF-8 (where JSON allows it), its short escape
 /// and, outside printable ASCII, its \u escape. chars() always gives all of these, so that the

@@ -52,7 +52,8 @@ class SchemaWriter {
         pool_(rules.expressions()),
         formula_(pool_.budget()),
         scalars_{scalar_evaluator(Quoting::raw), scalar_evaluator(Quoting::double_quotes),
-                 scalar_evaluator(Quoting::single_quotes)},
+                 scalar_evaluator(Quoting::single_quotes),
+                 scalar_evaluator(Quoting::multiline_double_quotes)},
         algebra_(formula_, scalars(Quoting::double_quotes)),
         invited_keys_(formula_, algebra_),
         objects_(formula_, {algebra_, pool_.budget()}),
@@ -227,6 +228,10 @@ class SchemaWriter {
         {plain, rules_.sequence({rules_.literal(kCdataStart), inside, rules_.literal(kCdataEnd)})});
   }
 
+  Quoting double_quoting() const {
+    return syntax_.multiline ? Quoting::multiline_double_quotes : Quoting::double_quotes;
+  }
+
   /// `inside(quoting)` gives the expression between the quotes.
   template <class Inside>
   NodeId quoted(Inside&& inside) {
@@ -234,7 +239,7 @@ class SchemaWriter {
       return rules_.lexeme(
           pool_.literal(quote, pool_.concat(inside(quoting), pool_.literal(quote))));
     };
-    const NodeId usual = between("\"", Quoting::double_quotes);
+    const NodeId usual = between("\"", double_quoting());
     return syntax_.python ? rules_.choice({usual, between("'", Quoting::single_quotes)}) : usual;
   }
 
@@ -256,7 +261,7 @@ class SchemaWriter {
     const auto between = [&](std::string_view quote, Quoting quoting) {
       return given_string(rules_.literal(quote), quoting, rules_.literal(quote));
     };
-    const NodeId usual = between("\"", Quoting::double_quotes);
+    const NodeId usual = between("\"", double_quoting());
     return syntax_.python ? rules_.choice({usual, between("'", Quoting::single_quotes)}) : usual;
   }
 
@@ -402,21 +407,30 @@ class SchemaWriter {
       }
       if (others.node != kNever || offered != kFalse) list.push_back(others);
     }
-    if (!shape.witnesses.empty()) {
-      KeyRule all{kTrue, kTrue};
-      for (const auto& [keys, term] : shape.witnesses) {
-        all = {formula_.all(all.keys, keys), formula_.all(all.value, term)};
-      }
-      const NodeId usual = other_member(shape, {formula_.all(all.keys, offered), all.value}, frame);
-      list.push_back({usual != kNever ? usual : other_member(shape, all, frame), true});
-    }
+    if (!shape.witnesses.empty()) list.push_back({witness_member(shape, frame), true});
     return list;
+  }
+
+  /// One member that satisfies all the witnesses.
+  NodeId witness_member(const ObjectShape& shape, Frame frame) {
+    KeyRule all{kTrue, kTrue};
+    for (const auto& [keys, term] : shape.witnesses) {
+      all = {formula_.all(all.keys, keys), formula_.all(all.value, term)};
+    }
+    const Term offered = formula_.all(all.keys, offered_keys(shape));
+    const NodeId usual = other_member(shape, {offered, all.value}, frame);
+    return usual != kNever ? usual : other_member(shape, all, frame);
   }
 
   NodeId object(const ObjectShape& shape, Frame frame) {
     if (shape.min > shape.max) return kNever;
-    if (shape.witnesses.empty() && shape.min > shape.properties.size() + 1) {
-      const NodeId filled = members_with_distinct_keys(shape, frame);
+    if (shape.min > shape.properties.size() + 1) {
+      // A witness may repeat an earlier key, so it does not count towards the minimum.
+      if (!shape.witnesses.empty() && shape.max != kUnbounded) return kNever;
+      NodeId filled = members_with_distinct_keys(shape, frame);
+      if (!shape.witnesses.empty()) {
+        filled = rules_.sequence({filled, separator(frame), witness_member(shape, frame)});
+      }
       return frame == Frame::braces ? enclose(braces_, filled, false) : filled;
     }
     Node node{.kind = NodeKind::members,
@@ -588,7 +602,7 @@ class SchemaWriter {
   Rules& rules_;
   Expressions& pool_;
   Formula formula_;
-  std::array<ScalarEvaluator, 3> scalars_;  // By Quoting.
+  std::array<ScalarEvaluator, 4> scalars_;  // By Quoting.
   ShapeAlgebra algebra_;
   InvitedKeys invited_keys_;
   Evaluator<ContainerDomain<ObjectShape>> objects_;

@@ -40,6 +40,7 @@ struct Syntax {
   bool any_order = false;
   bool closed = false;
   bool python = false;
+  bool multiline = false;
   bool bare_keys = false;
   std::optional<NodeId> string_delimiter;
   std::vector<std::string> raw_excludes;
