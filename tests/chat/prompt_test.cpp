@@ -245,7 +245,8 @@ TEST(Request, BadFieldsAreRefusedByName) {
   refused(R"("tools": [{"type": "web_search"}])", "web_search", ErrorKind::unsupported);
   refused(R"("tools": [{"name": "a b"}])", "a b");
   refused(R"("tools": [{"name": "f"}, {"name": "f"}])", "two functions");
-  refused(R"("tools": [{"name": "f", "parameters": {"type": "string"}}])", "object");
+  refused(R"("tools": [{"name": "f", "strict": true, "parameters": {"type": "string"}}])",
+          "object");
   refused(R"("tool_choice": "required")", "no tools");
   refused(R"("tools": [{"name": "ping"}], "tool_choice": {"function": {"name": "pong"}})", "pong");
   refused(R"("response_format": {"type": "json_schema"})", "schema");

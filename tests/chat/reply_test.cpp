@@ -281,11 +281,14 @@ TEST(Reply, ThePaddingOfAnUnquotedValueCountsForNothing) {
   }
 }
 
-TEST(Reply, ASchemaThatCannotBeEnforcedIsRefusedWithItsFunction) {
+TEST(Reply, ASchemaThatCannotBeEnforcedIsRefusedOnlyInAStrictTool) {
   const TestChat chat(kChatMl);
-  const Tool tool = {"label", "", R"({"properties": {"tags": {"uniqueItems": true}}})"};
+  Tool tool = {"label", "", R"({"properties": {"tags": {"uniqueItems": true}}})"};
+  const ToolCall calls[] = {{"", "label", R"({"tags": [1]})"}};
   const Prompt prompt = chat.ask({.tools = {kTools[0], tool}});
-  EXPECT_TRUE(testing::fails_with([&] { chat.accepts(prompt, ""); }, ErrorKind::unsupported,
+  expect_calls(chat, prompt, first_calls(format_named("generic"), calls), calls);
+  tool.strict = true;
+  EXPECT_TRUE(testing::fails_with([&] { chat.ask({.tools = {tool}}); }, ErrorKind::unsupported,
                                   {"'label'", "'uniqueItems'"}));
 }
 

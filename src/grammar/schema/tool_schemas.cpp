@@ -57,6 +57,10 @@ struct ToolSchemas::Fitted : ToolSchema {
 
   static Fitted strict(std::string_view text) {
     const Json schema = parse_json(text, "the schema");
+    if (const Json* type = optional_field(schema, "type"); type != nullptr && *type != "object") {
+      fail(ErrorKind::invalid_argument, "the schema's 'type' is {:.40}; expected object",
+           dump_json(*type));
+    }
     const SchemaTrial trial = try_schema(schema, {}, true);
     if (trial.error) throw Error(*trial.error);
     if (!trial.satisfiable) reject_unsatisfiable(schema, true);
