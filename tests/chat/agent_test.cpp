@@ -5,6 +5,7 @@
 #include "lockstep/engine.h"
 #include "support/files.h"
 #include "test_chat.h"
+#include "tokenizer/passage_cache.h"
 
 namespace lockstep::chat {
 namespace {
@@ -92,6 +93,21 @@ TEST(Passages, GiveTheSameTokensFromTheCache) {
   const std::vector<Token> expected = formatter.prepare(messages, {}).tokens;
   for (const char* tenant : {"", "", "other"}) {
     EXPECT_EQ(formatter.prepare(messages, {}, {}, nullptr, tenant).tokens, expected);
+  }
+}
+
+TEST(Passages, AreFoundOnlyByTheirTenant) {
+  const tokenizer::Tokenizer vocabulary = testing::make_tokenizer({.control = {"</s>"}});
+  const std::string text(100, 'a');
+  const tokenizer::TextSpan spans[] = {{text}};
+  // A wrong entry shows who reads it.
+  const std::vector<Token> planted = {1, 2, 3};
+  tokenizer::PassageCache cache;
+  cache.add(tokenizer::PassageCache::key_of("ab", text, true), planted);
+  EXPECT_EQ(vocabulary.encode_spans(spans, nullptr, {&cache, "ab"}), planted);
+  for (const char* tenant : {"", "a", "aba"}) {
+    EXPECT_EQ(vocabulary.encode_spans(spans, nullptr, {&cache, tenant}),
+              vocabulary.encode_spans(spans));
   }
 }
 
