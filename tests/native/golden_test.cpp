@@ -115,7 +115,7 @@ TEST(GoldenLogits, OfPerLayerInputsAndANetworkBesideExperts) {
 }
 
 TEST(GoldenLogits, OfAdapters) {
-  expect_golden(1U, {.seeds = 6, .adapters = RandomModel::kAdapters});
+  expect_golden(12256784729011801075U, {.seeds = 6, .adapters = RandomModel::kAdapters});
 }
 
 }  // namespace

@@ -100,16 +100,6 @@ void Input::copy_quantised(const Input& from, std::size_t from_row, std::size_t 
   }
 }
 
-const InputBlock* Input::blocks_of(std::size_t first, std::size_t count, InputBlock* spare) const {
-  const std::size_t group = first / group_rows_;
-  const std::size_t stride = row_count(group);
-  if (count == stride) return blocks(group);
-  for (std::size_t i = 0; i < rows_.width / kBlockColumns; ++i) {
-    std::copy_n(blocks(group) + i * stride + first % group_rows_, count, spare + i * count);
-  }
-  return spare;
-}
-
 void Input::multiply(const Matrix& matrix, std::size_t panel, std::size_t group,
                      float* tile) const {
   const std::byte* weights = matrix.data + panel * matrix.panel_bytes;

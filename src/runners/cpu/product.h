@@ -48,17 +48,13 @@ class Input {
     return std::min(group_rows_, rows_.count - first_row(group));
   }
 
-  /// The blocks of `count` rows of one group, as [width / 32][count]. Unless they are the whole
-  /// group, they are copied to `spare`.
-  const kernels::InputBlock* blocks_of(std::size_t first, std::size_t count,
-                                       kernels::InputBlock* spare) const;
+  /// As [width / 32][row_count(group)].
+  kernels::InputBlock* blocks(std::size_t group) const;
 
   /// Writes one group times one panel, without the bias, to float[row_count(group)][32].
   void multiply(const Matrix& matrix, std::size_t panel, std::size_t group, float* tile) const;
 
  private:
-  kernels::InputBlock* blocks(std::size_t group) const;
-
   const kernels::Kernels& kernels_;
   Rows rows_;
   std::size_t group_rows_;

@@ -17,7 +17,8 @@ struct DeltaRoom {
     const std::size_t rows = plan.options.max_step_tokens;
     mixes = rows * plan.products_per_row;
     terms = mixes * plan.weights.factors().most_per_matrix();
-    blocks = std::min(rows, Input::kMaxGroupRows) *
+    // The zeros that fill up a row's last part are fewer than its own blocks.
+    blocks = std::min(rows, Input::kMaxGroupRows) * 2 *
              (plan.weights.factors().most_columns() / kernels::kBlockColumns);
   }
 
@@ -25,6 +26,14 @@ struct DeltaRoom {
   std::size_t terms = 0;
   std::size_t blocks = 0;  // for each thread
 };
+
+/// `tile` is one part of the input times the whole panel, of which only that part's ranks count.
+void add_part(const float* tile, std::size_t part, std::size_t rows, std::size_t rank, float* low) {
+  for (std::size_t row = 0; row < rows; ++row, low += rank) {
+    const float* products = tile + row * kPanelRows + part * rank;
+    for (std::size_t i = 0; i < rank; ++i) low[i] = part == 0 ? products[i] : low[i] + products[i];
+  }
+}
 
 }  // namespace
 
@@ -101,36 +110,46 @@ std::span<const Deltas::Term> Deltas::terms_of(const Matrix& matrix, std::size_t
   return {first, std::ranges::upper_bound(first, all.end(), group, {}, &Term::group)};
 }
 
-void Deltas::shrink(const kernels::Kernels& kernels, const Term& term, InputBlock* spare) {
+// The parts of a row's input are multiplied as if they were rows, so the panel is read only once
+// and its arithmetic overlaps with that read.
+void Deltas::shrink_blocks(const kernels::Kernels& kernels, const Term& term, InputBlock* spare) {
   const Factors& factors = *term.factors;
-  const Rows& x = term.input->rows();
-  const std::size_t first_row = term.input->first_row(term.group) + term.first;
-  const bool is_quantised = formats::is_quantised(factors.type);
-  const InputBlock* blocks =
-      is_quantised ? term.input->blocks_of(first_row, term.rows, spare) : nullptr;
+  const InputBlock* blocks = term.input->blocks(term.group) + term.first;
+  const std::size_t stride = term.input->row_count(term.group);
+  const std::size_t row_blocks = term.input->rows().width / kernels::kBlockColumns;
+  const std::size_t part_blocks = factors.part_columns / kernels::kBlockColumns;
+  const std::size_t parts = kernels::divide_up(row_blocks, part_blocks);
   alignas(kernels::kCacheLine) float tile[Input::kMaxGroupRows * kPanelRows];
-  // Each part is multiplied by the whole panel, which after the first is in the nearest cache.
-  for (std::size_t column = 0, part = 0; column < x.width; column += factors.part_columns, ++part) {
-    const std::size_t columns = std::min(factors.part_columns, x.width - column);
-    if (is_quantised) {
-      kernels.multiply_quantised(factors.type, factors.a, columns,
-                                 blocks + column / kernels::kBlockColumns * term.rows, term.rows,
-                                 tile);
-    } else {
-      kernels.multiply_floats(factors.type, factors.a, columns, x[first_row] + column, x.stride,
-                              term.rows, tile);
-    }
-    for (std::size_t row = 0; row < term.rows; ++row) {
-      const float* products = tile + row * kPanelRows + part * factors.rank;
-      float* low = term.low + row * factors.rank;
-      if (part == 0) {
-        std::copy_n(products, factors.rank, low);
-      } else {
-        kernels.add_scaled(products, 1, factors.rank, low);
+  for (std::size_t first = 0, rows = 0; first < term.rows; first += rows) {
+    rows = std::min(term.rows - first, Input::kMaxGroupRows / parts);
+    InputBlock* out = spare;
+    for (std::size_t i = 0; i < part_blocks; ++i) {
+      for (std::size_t block = i; block < parts * part_blocks; block += part_blocks) {
+        for (std::size_t row = first; row < first + rows; ++row) {
+          *out++ = block < row_blocks ? blocks[block * stride + row] : InputBlock{};
+        }
       }
     }
+    kernels.multiply_quantised(factors.type, factors.a, factors.part_columns, spare, parts * rows,
+                               tile);
+    for (std::size_t part = 0; part < parts; ++part) {
+      add_part(tile + part * rows * kPanelRows, part, rows, factors.rank,
+               term.low + first * factors.rank);
+    }
   }
-  kernels.scale(term.scale, term.rows * factors.rank, term.low);
+}
+
+void Deltas::shrink_floats(const kernels::Kernels& kernels, const Term& term) {
+  const Factors& factors = *term.factors;
+  const Rows& x = term.input->rows();
+  const float* first_row = x[term.input->first_row(term.group) + term.first];
+  alignas(kernels::kCacheLine) float tile[Input::kMaxGroupRows * kPanelRows];
+  for (std::size_t column = 0, part = 0; column < x.width; column += factors.part_columns, ++part) {
+    kernels.multiply_floats(factors.type, factors.a,
+                            std::min(factors.part_columns, x.width - column), first_row + column,
+                            x.stride, term.rows, tile);
+    add_part(tile, part, term.rows, factors.rank, term.low);
+  }
 }
 
 void Deltas::begin_tile(const kernels::Kernels& kernels, const Matrix& matrix, std::size_t panel,
@@ -140,14 +159,20 @@ void Deltas::begin_tile(const kernels::Kernels& kernels, const Matrix& matrix, s
     InputBlock* spare = spare_.data() + helpers_++ * spare_blocks_;
     std::size_t done = 0;
     for (std::size_t i = claimed_++; i < term_count_; i = claimed_++, ++done) {
-      shrink(kernels, terms_[i], spare);
+      const Term& term = terms_[i];
+      if (formats::is_quantised(term.factors->type)) {
+        shrink_blocks(kernels, term, spare);
+      } else {
+        shrink_floats(kernels, term);
+      }
+      kernels.scale(term.scale, term.rows * term.factors->rank, term.low);
     }
     finished_ += done;
   }
   for (const Term& term : terms_of(matrix, group)) {
     const std::byte* b = term.factors->b + panel * term.factors->b_panel_bytes;
     for (std::size_t at = 0; at < term.factors->b_panel_bytes; at += kernels::kCacheLine) {
-      __builtin_prefetch(b + at, 0, 2);
+      __builtin_prefetch(b + at);
     }
   }
 }
@@ -156,8 +181,16 @@ void Deltas::end_tile(const kernels::Kernels& kernels, const Matrix& matrix, std
                       std::size_t group, float* tile) const {
   const std::span<const Term> terms = terms_of(matrix, group);
   if (terms.empty()) return;
-  // Each unfinished term is in the hands of a thread that waits for nothing.
-  while (finished_.load(std::memory_order_acquire) < term_count_) std::this_thread::yield();
+  // Each unfinished term is in the hands of a thread that waits for nothing, so the wait is mostly
+  // shorter than a call to the system.
+  constexpr int kSpinsBeforeYield = 1 << 15;
+  for (int spins = 0; finished_.load(std::memory_order_acquire) < term_count_;) {
+    if (spins < kSpinsBeforeYield) {
+      ++spins;
+    } else {
+      std::this_thread::yield();
+    }
+  }
   for (const Term& term : terms) {
     const Factors& factors = *term.factors;
     kernels.add_thin_product(factors.type, factors.b + panel * factors.b_panel_bytes, factors.rank,

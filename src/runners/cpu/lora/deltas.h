@@ -72,7 +72,10 @@ class Deltas {
   };
 
   std::span<const Term> terms_of(const Matrix& matrix, std::size_t group) const;
-  static void shrink(const kernels::Kernels& kernels, const Term& term, kernels::InputBlock* spare);
+  // Each of these writes a x to the term's `low`.
+  static void shrink_blocks(const kernels::Kernels& kernels, const Term& term,
+                            kernels::InputBlock* spare);
+  static void shrink_floats(const kernels::Kernels& kernels, const Term& term);
 
   std::size_t spare_blocks_;  // for each thread
   Scratch memory_;
