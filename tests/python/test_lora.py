@@ -255,6 +255,17 @@ def test_the_cache_folder_and_sessions_go_by_content_and_scale(tiny, two, tmp_pa
             base.load_session(tmp_path / "session")
 
 
+def test_a_stored_result_and_session_still_find_their_adapter(tiny):
+    """They pin the digest and the salt. `run --raw --seed 1 -n 4 --json --session` wrote both."""
+    result = json.loads((SAVED / "stored/result.json").read_text())
+    with ls.Engine(tiny, lora=[{"path": SAVED / "llama.gguf", "scale": 0.5}], **SMALL) as engine:
+        tokens = engine.load_session(SAVED / "stored/session.lockstep-state")
+        assert tokens[:4] == result["replay"]["prompt_tokens"]
+        again = engine.generate(tokens[:4], seed=1, n_predict=4).result()
+        assert (again.tokens, again.timings["cache_n"]) == (result["tokens"], 3)
+        assert engine.verify(result)
+
+
 def test_the_commands_know_of_adapters(lockstep, tiny, two, tmp_path):
     adapter = shutil.copytree(two[0], tmp_path / "mine")
     flags = ["-m", tiny, "-t", 1, "-c", 64, "--lora", f"{adapter},{two[1]}:0"]
