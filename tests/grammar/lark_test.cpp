@@ -41,6 +41,8 @@ std::vector<LanguageCase> lark_languages() {
       {"start: /a+/ \"ab\" | \"c\"", {"c"}, {"aab"}},
       {"start: \"a\" \"bc\" | \"abd\"", {"abd"}, {"abc"}},
       {"start: NAME NAME\nNAME: /[a-z]+/\n%ignore \" \"", {"a b", "ab  c"}, {"ab", "a b ", " a b"}},
+      // An empty match of the first lexeme lets ignored text come first.
+      {"start: /a*/ \"b\" | \"c\"\n%ignore \" \"", {" b", "a b"}, {" c", " ab"}},
       // It decides by whole characters, where llguidance goes by bytes and refuses this text.
       {"start: /é+/ \"è\"", {"ééè"}, {"éé"}},
       {"start: (head \"=\" /[0-9]+/ \">\")* TEXT\nhead[lazy]: TEXT \"<f\"\nTEXT: /(.|\\n)*/",
@@ -48,7 +50,7 @@ std::vector<LanguageCase> lark_languages() {
        {"a<f", "a<fx", "<f=1>x<f=>"}},
       {"start: a \"b\"\na[capture, suffix=\";\"]: /.*/", {";b", "aa;b"}, {"a;;b", "ab"}},
       {"start: a \";\" b\na[stop=\";\"]: /.*/\nb[stop=\"\"]: /.*/", {"a;", "a;;b"}, {"a"}},
-      {R"(start: /\p{Greek}\p{sc:Han}\p{sc!=Latin}\p{Letter}/)", {"α語1é"}, {"a語1é", "α語aé"}},
+      {R"(start: /\p{Greek}\p{sc:Han}\P{Latin}\p{Letter}/)", {"α語1é"}, {"a語1é", "α語aé"}},
       {"start: \"kς\"i /[^s]/i", {"\u212aσx", "KΣx"}, {"kςſ"}},
       {"start: A\nA: /[ab]+/ & ~(/.*/ \"bb\" /.*/)", {"abab"}, {"abba", ""}},
       {R"(start: %regex {"substring_words": "The é_1, b"})", {"", "é_1, ", " b"}, {"he", "Theb"}},

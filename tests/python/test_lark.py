@@ -15,6 +15,7 @@ RUST_ATOMS = r"""
     a K é É 1 - \. \/ \x41 \u00e9 \u{3a9} \t \d \D \w \W \s \S . \pL \p{Lu} \PL \p{Nd}
     [^aé] []a] [a-] [-1] [a-z&&[^k]] [\w--\d] [a-k~~k-z] [a[1é]] [[:upper:]] [[:^alpha:]1]
     [^[:punct:]\s] (?-u:\w) (?-u:\d) (?P<name>a) (?i) a+? [\u0660-\u0669_]
+    \p{Greek} \P{Han} \p{sc:Latin} \P{gc=Ll} \p{Uppercase_Letter} \p{Alphabetic} s [^s] \u03c3
 """
 
 
@@ -97,7 +98,7 @@ def random_grammar(rng):
             atom = rng.choice(names) if names and rng.random() < 0.4 else literal()
             if depth and rng.random() < 0.2:
                 atom = rng.choice(["({})", "[{}]"]).format(choice(names, depth - 1))
-            return atom + rng.choice([""] * 8 + ["*", "+", "?", "~2", "~1..2", "{,2}", "{2,}"])
+            return atom + rng.choice([""] * 8 + ["*", "+", "?", "~2", "~1 .. 2", "{,2}", "{2,}"])
 
         return " ".join(part() for _ in range(rng.randint(1, 3)))
 
@@ -133,7 +134,8 @@ def random_regex_grammar(rng):
     numbers = iter(range(100))
     regex = re.sub("<name>", lambda _: f"<n{next(numbers)}>", regex)
     regex = rng.choice(["{}", "{}", "^(?:{})$"]).format(regex)
-    return f"start: /{regex}/{rng.choice(['', '', 'i', 's', 'x'])}", "aAkKéÉΩ語1٣_-./] \t\n\u00a0"
+    letters = "aAkKéÉΩ語1٣_-./] \t\n\u00a0\u212a\u017f\u03c2"
+    return f"start: /{regex}/{rng.choice(['', '', 'i', 's', 'x'])}", letters
 
 
 @pytest.mark.parametrize("generate", [random_grammar, random_regex_grammar])
@@ -177,7 +179,16 @@ def test_each_front_end_takes_lark(lockstep, tiny, tiny_server, tmp_path):
     with package.Engine(tiny, threads=1) as engine:
         assert engine.generate("a", seed=5, grammar=GRAMMAR).result().content == text
         assert engine.verify(result)
-        # A prefill puts the grammar inside another.
+        # After a prefill, it starts at the output, as GBNF does.
         messages = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "n=1"}]
-        continued = engine.chat(messages, grammar=GRAMMAR).result().content
-        assert re.fullmatch(r"(n=1)?[0-9]{2}[;!]", continued)
+        lark, gbnf = (
+            engine.chat(messages, grammar=grammar, seed=5).result().content
+            for grammar in (GRAMMAR, 'root ::= "n=" [0-9]{3} [;!]')
+        )
+        assert lark == gbnf
+        assert re.fullmatch(r"n=[0-9]{3}[;!]", lark)
+        # Beside tools, it is a part of the reply's grammar.
+        tools = [{"type": "function", "function": {"name": "look"}}]
+        options = {"grammar": GRAMMAR, "seed": 5, "logit_bias": [["<", -100]]}
+        beside = engine.chat(messages[:1], tools=tools, **options).result().content
+        assert re.fullmatch(r"\s*n=[0-9]{3}[;!]", beside)

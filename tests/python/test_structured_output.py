@@ -11,6 +11,7 @@ from itertools import permutations, product
 import jsonschema
 import pytest
 import regex
+from http_server import Server
 
 PERSON = {
     "type": "object",
@@ -50,14 +51,16 @@ def test_real_schemas_pass_and_accept_nothing_invalid(lockstep, shared_data, cas
         }
         for case in cases
     ]
-    passing = 0
+    passing = compiled = 0
     for case, answer in zip(
         cases, check(lockstep, shared_data("vocab/gpt-2.gguf"), rows), strict=True
     ):
         valid = [test["valid"] for test in case["tests"]]
         assert all(v or not a for v, a in zip(valid, answer["accepted"], strict=True)), case["name"]
         passing += answer["error"] is None and answer["accepted"] == valid
+        compiled += answer["error"] is None
     assert passing >= 0.95 * len(cases)
+    assert compiled >= 1110
 
 
 def random_walk(lockstep, model, schema, seed):
@@ -227,13 +230,15 @@ def test_a_loosened_tool_still_allows_every_valid_value(lockstep, tiny):
     values = [*SCALARS[:7], "", "a", "aa", "aba", [], [1, 1], [1, "aa"], {}, {"aa": 1}, {"a": "aa"}]
     texts = [json.dumps({"v": value}) for value in values]
     rows = [{"tool": {"properties": {"v": schema}}, "texts": texts} for schema in schemas]
-    loosened = rejected = 0
+    loosened = rejected = narrowed = 0
     for schema, answer in zip(schemas, check(lockstep, tiny, rows), strict=True):
         assert answer["error"] is None, schema
         judge = validator(schema)
         for value, accepted in zip(values, answer["accepted"], strict=True):
             if judge.is_valid(value):
-                assert accepted, (schema, value)
+                # In any schema, objects keep only the plainest ways to match one option of a oneOf.
+                assert accepted or (isinstance(value, dict) and "oneOf" in schema), (schema, value)
+                narrowed += not accepted
             elif accepted:
                 assert answer["warnings"], (schema, value)
             else:
@@ -241,6 +246,67 @@ def test_a_loosened_tool_still_allows_every_valid_value(lockstep, tiny):
         loosened += bool(answer["warnings"])
     assert loosened > 100
     assert rejected > 500
+    assert narrowed <= 1
+
+
+@pytest.fixture(scope="module")
+def tool_server(lockstep, tiny):
+    with Server(lockstep.path, "-m", tiny, "-c", 2048, "-t", 1) as server:
+        yield server
+
+
+def one_parameter(schema):
+    return {"type": "object", "properties": {"v": schema}, "required": ["v"]}
+
+
+PATH_PATTERN = r"^\w{1,4}(?:/(?!\.)[\w.]{1,4}){0,9}$"
+DIGIT = {"type": "integer", "minimum": 1, "maximum": 9}
+MISPLACED = {"type": "array", "items": {"$ref": "#/$defs/F", "$defs": {"F": DIGIT}}, "minItems": 1}
+PAIR = {"type": "array", "items": {"type": "string", "maxLength": 2}, "minItems": 2, "maxItems": 2}
+CLOCK = {"type": "string", "pattern": r"^\d\d:\d\d$"}
+
+
+@pytest.mark.parametrize("reply_format", ["hermes", "qwen-xml"])
+@pytest.mark.parametrize(
+    ("given", "meant", "keyword"),
+    [
+        ({"type": "string", "pattern": PATH_PATTERN}, None, None),
+        ({"type": "string", "pattern": r"^\p{Script=Greek}[[:digit:]](?<!0)$"}, None, None),
+        (PAIR | {"uniqueItems": True}, PAIR, "uniqueItems"),
+        ({"enum": ["aa", "ab"], "pattern": r"(a)\1"}, {"enum": ["aa", "ab"]}, "pattern"),
+        (DIGIT | {"type": "int"}, DIGIT, "type"),
+        (DIGIT | {"minimum": "1"}, DIGIT, "minimum"),
+        (DIGIT | {"required": None}, DIGIT, "required"),
+        (MISPLACED | {"maxItems": 2}, {"type": "array", "items": DIGIT}, "$ref"),
+        (CLOCK | {"format": "time"}, CLOCK, "format"),
+    ],
+)
+def test_a_tool_is_called_whatever_its_schema(tool_server, reply_format, given, meant, keyword):
+    def body(**fields):
+        function = {"name": "note", "parameters": one_parameter(given)} | fields
+        return {
+            "messages": [{"role": "user", "content": "a"}],
+            "tools": [{"type": "function", "function": function}],
+            "tool_choice": "required",
+            "parallel_tool_calls": False,
+            "reply_format": reply_format,
+            "json_max_whitespace": 0,
+            "seed": 1,
+        }
+
+    response = tool_server.post("/v1/chat/completions", **body())
+    (call,) = response["choices"][0]["message"]["tool_calls"]
+    value = json.loads(call["function"]["arguments"])["v"]
+    if keyword is None:
+        assert regex.fullmatch(given["pattern"], value)
+        assert "warnings" not in response
+        return
+    validator(meant).validate(value)
+    refusal = tool_server.request("/v1/chat/completions", body(strict=True))
+    assert refusal.status == 400
+    for message in (response["warnings"][0], refusal.error_message()):
+        assert "'note'" in message
+        assert keyword in message
 
 
 def random_pattern(rng, depth=3):

@@ -13,6 +13,7 @@
 #include "chat/reply/parser.h"
 #include "chat/reply/plan.h"
 #include "chat/strings.h"
+#include "grammar/compose.h"
 #include "lockstep/params.h"
 
 namespace lockstep::chat {
@@ -25,7 +26,7 @@ bool has_constraint(const Params& params) {
 
 /// Whether the request's own constraint, if any, is all that the reply needs.
 bool needs_no_grammar(const ReplyPlan& plan, const ReplyRules& rules, const Params& params) {
-  const bool is_plugged_in = params.grammar->starts_with('%');
+  const bool is_plugged_in = grammar::needs_other_engine(*params.grammar);
   if (!plan.tools.empty() && params.grammar_lazy) {
     fail(ErrorKind::unsupported, "grammar_lazy cannot be combined with tools");
   }

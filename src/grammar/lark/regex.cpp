@@ -304,12 +304,10 @@ class RustRegexReader {
     const Cursor start = in_;
     const std::string_view written = argument(1);
     std::string name(written);
-    const std::size_t unequal = name.find("!=");
-    if (unequal != std::string::npos) name.erase(unequal, 1);
     std::ranges::replace(name, ':', '=');
     const std::optional<CharSet> set = unicode_property(name);
     if (!set) start.refuse(fmt::format("the Unicode property '{:.40}'", written));
-    return unequal == std::string::npos ? cased(*set) : ~cased(*set);
+    return cased(*set);
   }
 
   Cursor in_;

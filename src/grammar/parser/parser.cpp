@@ -173,8 +173,15 @@ void Parser::start_threads(Chart::SetId set, Gap gap, bool yields, std::vector<T
     if (!is_greedy(node.lexing)) continue;
     const Scope& scope = grammar_.scopes[node.scope];
     const bool ignores = gap == Gap::inside || (gap == Gap::outside && scope.ignores_at_start);
-    if (ignores && scope.ignored > kEmpty) {
+    if (scope.ignored <= kEmpty) continue;
+    if (ignores) {
       threads.push_back({imported(scope.ignored), set, Lexing::ignored, yields, node.scope});
+    } else if (gap == Gap::outside && node.nullable && node.expr != kEmpty) {
+      // If no lexeme takes the first character, this one matches no text, and the start is over.
+      std::vector<Thread> next;
+      start_threads(chart_.close(std::array{then}), Gap::inside, true, next);
+      std::erase_if(next, [](Thread thread) { return thread.lexing != Lexing::ignored; });
+      threads.insert(threads.end(), next.begin(), next.end());
     }
   }
 }
