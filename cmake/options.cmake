@@ -5,7 +5,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+# A layer is one unit, so that the templates that its files share are compiled once.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 # So that the layers can go into an application's shared library, and add nothing to its exports.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -33,8 +34,6 @@ if(LOCKSTEP_WERROR)
 endif()
 
 if(LOCKSTEP_SANITIZE)
-  # Unoptimised code takes less time to compile than its headers take to parse.
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   # Programs and libraries can share a precompiled header only if they agree on this.

@@ -18,16 +18,26 @@ function(lockstep_precompile target)
   target_precompile_headers(${target} REUSE_FROM ${headers})
 endfunction()
 
-# lockstep_layer(NAME [OPTIMISE] LINK targets...)
+# lockstep_cold(TARGET)
+# Saves a third of the compile time of code that no step of a model runs. It is not -O0, since the
+# linker may take this code's copies of std::string and the JSON templates for the whole program.
+function(lockstep_cold target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endfunction()
+
+# lockstep_layer(NAME [OPTIMISE] [COLD] LINK targets...)
 # Makes the static library lockstep_NAME from every source under the current folder. OPTIMISE is
 # for numeric layers, which are too slow to test without it even in a debug build.
 function(lockstep_layer name)
-  cmake_parse_arguments(ARG "OPTIMISE" "" "LINK" ${ARGN})
+  cmake_parse_arguments(ARG "OPTIMISE;COLD" "" "LINK" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(lockstep_${name} STATIC ${sources})
   target_include_directories(lockstep_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                      $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_link_libraries(lockstep_${name} PUBLIC ${ARG_LINK})
+  if(ARG_COLD)
+    lockstep_cold(lockstep_${name})
+  endif()
   if(name IN_LIST LOCKSTEP_UNOPTIMISED)
     target_compile_options(lockstep_${name} PRIVATE -O0)
   endif()

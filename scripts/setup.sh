@@ -32,7 +32,7 @@ install_python_packages() {
   [[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
   cmp -s "$1" "$stamp" && return
   echo "Installing the Python packages of $1"
-  build/venv/bin/python -m pip install --quiet --disable-pip-version-check -r "$1"
+  build/venv/bin/python -m pip install --quiet --no-compile --disable-pip-version-check -r "$1"
   cp "$1" "$stamp"
 }
 

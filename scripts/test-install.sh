@@ -48,6 +48,10 @@ check_deb() {
   answers "deb, program" deb/usr/bin/lockstep run --seed 1 "What is the capital of France?"
   cmp deb/etc/lockstep/lockstep.conf "$root/packaging/lockstep.conf"
   cmp deb/lib/systemd/system/lockstep.service "$root/packaging/lockstep.service"
+  for file in man/man1/lockstep.1 bash-completion/completions/lockstep \
+    zsh/vendor-completions/_lockstep fish/vendor_completions.d/lockstep.fish; do
+    test -s "deb/usr/share/$file"
+  done
   use_libraries deb "$PWD/deb/usr"
 }
 

@@ -1,2 +1,1 @@
-lockstep_layer(batch LINK lockstep_server)
-target_compile_options(lockstep_batch PRIVATE $<$<CONFIG:Release>:-O1>)
+lockstep_layer(batch COLD LINK lockstep_server)

@@ -8,8 +8,7 @@ add_library(lockstep_shared SHARED ${sources})
 add_library(lockstep::c ALIAS lockstep_shared)
 target_include_directories(lockstep_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(lockstep_shared PRIVATE lockstep_server)
-# Nothing here is hot; see src/cli for why it is not -O0.
-target_compile_options(lockstep_shared PRIVATE $<$<CONFIG:Release>:-O1>)
+lockstep_cold(lockstep_shared)
 # It is never unloaded, since its threads and thread-local messages may outlive a dlclose().
 target_link_options(lockstep_shared PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 if(NOT LOCKSTEP_SANITIZE)
@@ -22,5 +21,4 @@ set_target_properties(
              SOVERSION ${abi_version}
              VERSION ${abi_version}.${PROJECT_VERSION}
              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-             LINK_DEPENDS ${exports}
-             UNITY_BUILD_BATCH_SIZE 0)
+             LINK_DEPENDS ${exports})

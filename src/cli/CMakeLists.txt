@@ -9,11 +9,8 @@ endif()
 add_executable(lockstep ${sources})
 target_compile_definitions(lockstep PRIVATE $<$<BOOL:${LOCKSTEP_DOWNLOADS}>:LOCKSTEP_DOWNLOADS>)
 target_link_libraries(lockstep PRIVATE lockstep_batch CLI11::CLI11 PkgConfig::edit)
-# Nothing here is hot. But the linker takes these files' copies of std::string and the JSON
-# templates for the whole program, so -O0 would slow the library too.
-target_compile_options(lockstep PRIVATE $<$<CONFIG:Release>:-O1>)
+lockstep_cold(lockstep)
 set_source_files_properties(command.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_target_properties(lockstep PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 if(NOT CMAKE_CROSSCOMPILING)
   include(GNUInstallDirs)

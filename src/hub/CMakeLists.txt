@@ -1,4 +1,4 @@
-lockstep_layer(hub LINK lockstep_formats)
+lockstep_layer(hub COLD LINK lockstep_formats)
 if(LOCKSTEP_DOWNLOADS)
   target_link_libraries(lockstep_hub PUBLIC CURL::libcurl OpenSSL::Crypto)
 else()

@@ -1,4 +1,4 @@
-lockstep_layer(model OPTIMISE LINK lockstep_kernels lockstep_text)
+lockstep_layer(model OPTIMISE COLD LINK lockstep_kernels lockstep_text)
 
 # Each source in arch/ is a family; see arch/architectures.h.
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/arch arch/*.cpp)

@@ -1,3 +1,1 @@
-lockstep_layer(options LINK lockstep_model)
-# Nothing here is hot, and the tables are slow to optimise.
-target_compile_options(lockstep_options PRIVATE $<$<CONFIG:Release>:-O1>)
+lockstep_layer(options COLD LINK lockstep_model)

@@ -1,9 +1,5 @@
-lockstep_layer(server LINK lockstep_protocol)
+lockstep_layer(server COLD LINK lockstep_protocol)
 add_subdirectory(page)
-
-# Nothing here is hot, and JSON literals are slow to optimise.
-target_compile_options(lockstep_server PRIVATE $<$<CONFIG:Release>:-O1>)
-set_target_properties(lockstep_server PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 
 # The routes need no socket, so `batch` and the C ABI have them in every build.
 set_source_files_properties(http/http_framing.cpp http/http_server.cpp

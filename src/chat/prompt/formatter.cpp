@@ -20,8 +20,6 @@
 
 namespace lockstep::chat {
 
-namespace {
-
 /// A template, and how the model replies to it.
 struct StyledTemplate {
   StyledTemplate(std::string source, const tokenizer::Tokenizer& tokenizer)
@@ -31,6 +29,8 @@ struct StyledTemplate {
   ChatTemplate chat;
   ReplyStyle style;
 };
+
+namespace {
 
 constexpr std::string_view kFallbackTemplate =
     "{% for message in messages %}{{ message.role | capitalize }}: {{ message.content | trim }}\n"

@@ -167,9 +167,10 @@ LOCKSTEP_INLINE void prefetch_part(const std::byte* block, std::size_t part, std
   constexpr std::size_t kNearBytes = 1536;
   constexpr PanelLayout layout{kType};
   constexpr std::size_t lines = divide_up(layout.block_bytes, layout.parts * kCacheLine);
+  constexpr std::size_t bytes = divide_up(lines, kShares) * kCacheLine;
   const std::byte* first = block + (part * lines + share * (lines / kShares)) * kCacheLine;
   LOCKSTEP_UNROLL
-  for (std::size_t at = 0; at < divide_up(lines, kShares) * kCacheLine; at += kCacheLine) {
+  for (std::size_t at = 0; at < bytes; at += kCacheLine) {
     prefetch(first, ahead + at);
     if (kPrefetch == Prefetch::to_both_levels) __builtin_prefetch(first + kNearBytes + at);
   }

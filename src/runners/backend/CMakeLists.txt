@@ -1,1 +1,1 @@
-lockstep_layer(backend LINK lockstep_cpu lockstep_llama lockstep_engine)
+lockstep_layer(backend COLD LINK lockstep_cpu lockstep_llama lockstep_engine)

@@ -1,1 +1,1 @@
-lockstep_layer(common LINK lockstep_model lockstep_tokenizer lockstep_hub)
+lockstep_layer(common COLD LINK lockstep_model lockstep_tokenizer lockstep_hub)

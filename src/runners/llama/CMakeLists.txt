@@ -1,4 +1,4 @@
-lockstep_layer(llama LINK lockstep_common)
+lockstep_layer(llama COLD LINK lockstep_common)
 
 get_target_property(sources lockstep_llama SOURCES)
 if(NOT LOCKSTEP_HAS_LIBLLAMA)
