@@ -330,15 +330,37 @@ void add_through_memory(const std::byte* block, std::size_t columns, const Input
   }
 }
 
+/// An AMD core reads two distant streams faster than one. So this fetches each window of 32 KiB as
+/// two halves side by side. It starts early enough that the first half, which comes at half the
+/// speed at which it is used, stays ahead.
+template <TensorType kType>
+LOCKSTEP_INLINE void prefetch_in_two_streams(const std::byte* block, std::size_t part) {
+  constexpr std::size_t kHalf = 16384;
+  constexpr PanelLayout layout{kType};
+  constexpr std::size_t part_bytes = divide_up(layout.block_bytes, layout.parts);
+  constexpr std::size_t bytes = round_up(divide_up(part_bytes, 2), kCacheLine);
+  const std::size_t ahead = part * part_bytes + kHalf + kPrefetchBytes / 2;
+  const std::size_t in_window = (reinterpret_cast<std::uintptr_t>(block) + ahead) % (2 * kHalf);
+  LOCKSTEP_UNROLL
+  for (std::size_t at = 0; at < bytes; at += kCacheLine) {
+    prefetch(block, ahead - in_window / 2 + at);
+    prefetch(block, ahead - in_window / 2 + at + kHalf);
+  }
+}
+
 template <TensorType kType, std::size_t kRows>
 void add_packed(const std::byte* block, std::size_t columns, const InputBlock* input, float* tile) {
   constexpr PanelLayout layout{kType};
   constexpr Form form{kType};
-  constexpr Prefetch prefetches = kRows <= 2 ? Prefetch::to_both_levels : Prefetch::to_second_level;
+  const Prefetch levels = kRows <= 2 ? prefetch_when_memory_bound() : Prefetch::to_second_level;
   Prepared prepared[kRows];
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += kRows) {
-      prefetch_part<kType, prefetches>(block, part, kPrefetchBytes);
+      if (kRows <= 2 && levels == Prefetch::to_second_level) {
+        prefetch_in_two_streams<kType>(block, part);
+      } else {
+        prefetch_part<kType>(block, part, kPrefetchBytes, levels);
+      }
       prepare<form>(input, kRows, prepared);
       add_patches<form, kRows>(PackedPart<kType>{block, part}, input, prepared, tile);
     }

@@ -34,9 +34,6 @@ namespace {
 
 // Far enough ahead to cover the latency of memory at one core's bandwidth.
 constexpr std::size_t kWeightPrefetchBytes = 6144;
-// Only AVX-512 has been measured to gain from both levels.
-constexpr Prefetch kWeightPrefetch =
-    kLanes == 16 ? Prefetch::to_both_levels : Prefetch::to_second_level;
 
 // As many as have room for their sums beside the weights.
 constexpr std::size_t kRowsAtOnce = kRegisters / 8;
@@ -117,16 +114,17 @@ LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, cons
   // prefetches come after the first pass of rows, and are under way during the others.
   constexpr bool kInHalves =
       layout.form.code_bits == 8 && kOutputsAtOnce == kPanelRows && !kForOneRow;
+  const Prefetch levels = kLanes == 16 ? prefetch_when_memory_bound() : Prefetch::to_second_level;
   const std::size_t early_rows = kInHalves && rows >= kRowsAtOnce ? kRowsAtOnce : 0;
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
-      prefetch_part<kType, kWeightPrefetch, kInHalves ? 2 : 1>(block, part, kWeightPrefetchBytes);
+      prefetch_part<kType, kInHalves ? 2 : 1>(block, part, kWeightPrefetchBytes, levels);
       for (std::size_t first = 0; first < kPanelRows; first += kOutputsAtOnce) {
         PartOf<kType, kForOneRow> weights;
         weights.template unpack<kType>(block, part, first);
         if constexpr (kInHalves) {
           if (early_rows > 0) weights.template add<kRowsAtOnce>(input, tile);
-          prefetch_part<kType, kWeightPrefetch, 2>(block, part, kWeightPrefetchBytes, 1);
+          prefetch_part<kType, 2>(block, part, kWeightPrefetchBytes, levels, 1);
         }
         add_rows<kRowsAtOnce>(weights, input + early_rows, rows - early_rows,
                               tile + early_rows * kPanelRows + first);

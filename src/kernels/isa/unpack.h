@@ -153,16 +153,24 @@ LOCKSTEP_INLINE void unpack_scales(const std::byte* block, std::size_t run, std:
   }
 }
 
-/// A load from the second-level cache needs one of the few buffers that prefetches from memory keep
-/// full, so the arithmetic waits for it. A loop that is bound by memory therefore prefetches twice:
-/// from memory to the second level, and later from there to the first. A loop that is bound by its
-/// arithmetic only loses by the extra instructions.
 enum class Prefetch { to_second_level, to_both_levels };
+
+/// On Intel's cores, a load from the second-level cache needs one of the few buffers that
+/// prefetches from memory keep full, so the arithmetic waits for it. A loop that is bound by memory
+/// therefore prefetches twice there: from memory to the second level, and later from there to the
+/// first. An AMD core only loses by that, and so does any loop that is bound by its arithmetic.
+LOCKSTEP_INLINE Prefetch prefetch_when_memory_bound() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("intel")) return Prefetch::to_both_levels;
+#endif
+  return Prefetch::to_second_level;
+}
 
 /// Prefetches one part's worth of bytes, `ahead` bytes past this part, or one of kShares equal
 /// shares of them.
-template <TensorType kType, Prefetch kPrefetch = Prefetch::to_second_level, std::size_t kShares = 1>
+template <TensorType kType, std::size_t kShares = 1>
 LOCKSTEP_INLINE void prefetch_part(const std::byte* block, std::size_t part, std::size_t ahead,
+                                   Prefetch levels = Prefetch::to_second_level,
                                    std::size_t share = 0) {
   constexpr std::size_t kNearBytes = 1536;
   constexpr PanelLayout layout{kType};
@@ -172,7 +180,7 @@ LOCKSTEP_INLINE void prefetch_part(const std::byte* block, std::size_t part, std
   LOCKSTEP_UNROLL
   for (std::size_t at = 0; at < bytes; at += kCacheLine) {
     prefetch(first, ahead + at);
-    if (kPrefetch == Prefetch::to_both_levels) __builtin_prefetch(first + kNearBytes + at);
+    if (levels == Prefetch::to_both_levels) __builtin_prefetch(first + kNearBytes + at);
   }
 }
 
