@@ -68,13 +68,6 @@ bool keeps_fp4(const ModelFile& file) {
   });
 }
 
-constexpr std::string_view kHeadCountKey = "nextn_predict_layers";
-
-int layers_before_head(const Reader& model) {
-  const int blocks = model.count("block_count", kMaxLayers);
-  return blocks - model.count_or_zero(kHeadCountKey, blocks - 1);
-}
-
 }  // namespace
 
 const Architecture& find_architecture(const Reader& model) {

@@ -216,8 +216,7 @@ void import_deepseek(const Importer& model, void (*import_routing)(const Importe
     layer.rename("mlp.shared_experts.down_proj", "ffn_down_shexp");
   }
   if (!has_head) return;
-  model.set_count("block_count", size.layers + 1);
-  model.set_count("nextn_predict_layers", 1);
+  add_head_to_counts(model, size.layers);
   head.rename("enorm", "nextn.enorm");
   head.rename("hnorm", "nextn.hnorm");
   head.rename("eh_proj", "nextn.eh_proj");
@@ -259,7 +258,7 @@ LatentSizes read_latent_sizes(const Reader& model, const Dimensions& common) {
   const int rotated = model.count("rope.dimension_count", query_size - 1);
   model.count("attention.head_count_kv", common.heads, 1);  // either value means one latent
   const LatentSizes size{
-      .layers = common.layers - model.count_or_zero("nextn_predict_layers", common.layers - 1),
+      .layers = layers_before_head(model),
       .width = common.width,
       .heads = common.heads,
       .query_rank = model.count_or_zero(kQueryRankKey, kMaxWidth),

@@ -132,8 +132,7 @@ int import_nemotron_experts(const Importer& mixer, int width) {
 
 /// A GGUF file has the head's two layers as one. Returns the size of its experts.
 int import_nemotron_draft_head(const Importer& model, const Dimensions& size) {
-  model.set_count("block_count", size.layers + 1);
-  model.set_count("nextn_predict_layers", 1);
+  add_head_to_counts(model, size.layers);
   const Importer head = model.layer(size.layers, "mtp.layers.");
   head.rename("0.enorm", "nextn.enorm");
   head.rename("0.hnorm", "nextn.hnorm");
@@ -262,15 +261,15 @@ DraftHead read_nemotron_draft_head(const Reader& layer, const Dimensions& size) 
 Blueprint describe_nemotron(const Reader& model) {
   for (const std::string_view key : kNemotronSpareKeys) model.number(key, 0);
   const Dimensions size = read_dimensions(model);
-  const int heads = model.count_or_zero("nextn_predict_layers", size.layers - 1);
+  const int layers = layers_before_head(model);
   Blueprint blueprint = read_embedding(model, size);
-  for (int i = 0; i < size.layers - heads; ++i) {
+  for (int i = 0; i < layers; ++i) {
     blueprint.add(i, read_nemotron_layer(model.layer(i), size));
   }
   blueprint.final_norm = read_nemotron_norm(model, "output_norm", size.width);
   // A file may declare a head and leave its tensors out.
-  const Reader head = model.layer(size.layers - heads);
-  if (heads > 0 && head.has("nextn.eh_proj.weight")) {
+  const Reader head = model.layer(layers);
+  if (layers < size.layers && head.has("nextn.eh_proj.weight")) {
     blueprint.draft_head = read_nemotron_draft_head(head, size);
   }
   return blueprint;

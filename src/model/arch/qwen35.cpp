@@ -31,8 +31,7 @@ void import_qwen35_rope(const Importer& model, int head_size) {
 }
 
 void import_qwen35_draft_head(const Importer& model, const Dimensions& size) {
-  model.set_count("block_count", size.layers + 1);
-  model.set_count("nextn_predict_layers", 1);
+  add_head_to_counts(model, size.layers);
   const Importer head = model.layer(size.layers, "mtp.");
   head.rename("pre_fc_norm_embedding", "nextn.enorm");
   head.rename("pre_fc_norm_hidden", "nextn.hnorm");
@@ -99,18 +98,18 @@ void import_qwen35(const Importer& model) {
 
 Blueprint describe_qwen35(const Reader& model) {
   const Dimensions size = read_dimensions(model);
-  const int heads = model.count_or_zero("nextn_predict_layers", size.layers - 1);
+  const int layers = layers_before_head(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
-  for (int i = 0; i < size.layers - heads; ++i) {
+  for (int i = 0; i < layers; ++i) {
     const Reader layer = model.layer(i);
     blueprint.add(i, read_qwen35_mixer(layer, size, is_delta_layer(layer)));
     blueprint.add(i, read_feed_forward_or_experts(layer, size.width, "post_attention_norm"));
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   // A file may declare a head and leave its tensors out.
-  const Reader head = model.layer(size.layers - heads);
-  if (heads > 0 && head.has("nextn.eh_proj.weight")) {
+  const Reader head = model.layer(layers);
+  if (layers < size.layers && head.has("nextn.eh_proj.weight")) {
     blueprint.draft_head =
         read_draft_head(head, blueprint, read_qwen35_mixer(head, size, /*recurrent=*/false),
                         read_feed_forward_or_experts(head, size.width, "post_attention_norm"));

@@ -263,6 +263,16 @@ void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& bl
   }
 }
 
+int layers_before_head(const Reader& model) {
+  const int blocks = model.count("block_count", kMaxLayers);
+  return blocks - model.count_or_zero(kHeadCountKey, blocks - 1);
+}
+
+void add_head_to_counts(const Importer& model, int layers) {
+  model.set_count("block_count", layers + 1);
+  model.set_count(kHeadCountKey, 1);
+}
+
 DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block attention,
                           Block feed_forward) {
   const Shape table = shape_of(model.vocabulary_size, model.width);

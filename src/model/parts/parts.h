@@ -79,6 +79,12 @@ FeedForward read_feed_forward(const Reader& layer, int width,
 /// layer with a router has experts of the size `feed_forward_length` in the network's place.
 void add_plain_layers(const Reader& model, const Dimensions& size, Blueprint& blueprint);
 
+/// A file counts its prediction heads among its layers, as the last ones, and again under this key.
+constexpr std::string_view kHeadCountKey = "nextn_predict_layers";
+int layers_before_head(const Reader& model);
+/// Counts one prediction head after the model's layers.
+void add_head_to_counts(const Importer& model, int layers);
+
 /// The tensors under `nextn`, around the two blocks of a prediction head's layer.
 DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block attention,
                           Block feed_forward);
