@@ -56,7 +56,7 @@ TEST_P(Agent, EvaluatesOnlyWhatHasChangedSinceTheLastTurn) {
     Params params = {.n_predict = answers ? 20 : 100, .seed = turn};
     params.reasoning_budget_tokens = 4;
     Generation generation = engine.chat(messages, params, options);
-    const Result result = generation.result();
+    const Result& result = generation.result();
     const int length = static_cast<int>(result.prompt.size());
     if (is_question && forgets) settled = at_question;
     // The header of a reply, `a<think>`, comes after the last place where a message can start.

@@ -187,7 +187,7 @@ TEST(Habits, OtherSpellingsAreRead) {
     std::string output;
     Reply reply;
   };
-  const ToolCall ping = kCalls[1];
+  const ToolCall& ping = kCalls[1];
   const std::string bare = "<function=ping>\n</function>\n</tool_call>";
   const std::string named = R"({"name": "ping", "arguments": {}})";
   const Case cases[] = {

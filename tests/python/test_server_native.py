@@ -188,7 +188,10 @@ def llama_server(llama_tool, small_gguf):
     ],
 )
 def test_text_routes_answer_as_llama_server_does(small_server, llama_server, path, body):
-    assert small_server.post(path, **body) == llama_server(path, **body)
+    expected = llama_server(path, **body)
+    if path == "/detokenize":
+        expected["prompt"] = expected["content"]  # vLLM's name for it
+    assert small_server.post(path, **body) == expected
 
 
 @pytest.mark.parametrize("path", ["/completion", "/v1/completions", "/v1/chat/completions"])

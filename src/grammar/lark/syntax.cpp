@@ -346,11 +346,11 @@ class LarkParser {
   }
 
   /// Moves past the text up to `mark` and the mark itself, and returns that text.
-  Cursor up_to(char mark, const ByteSet& forbidden) {
+  Cursor up_to(std::uint8_t mark, const ByteSet& forbidden) {
     std::size_t size = 0;
     for (; in_.peek(size) != mark; size += in_.peek(size) == '\\' ? 2 : 1) {
       if (size >= in_.rest().size() || forbidden.has(in_.peek(size))) {
-        in_.expected(fmt::format("a closing {}", mark));
+        in_.expected(fmt::format("a closing {:c}", mark));
       }
     }
     const Cursor inside = in_.take_part(size);

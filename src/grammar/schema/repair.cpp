@@ -187,7 +187,7 @@ class SchemaRepairer {
     repair(root_);
     try {
       redirect_references();
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // A URI is past the limit. The references stay as they are, for loosening to deal with.
     }
     return std::move(notes_);

@@ -280,6 +280,8 @@ bool Residents::do_next_job(Lock& lock) {
     return false;
   }
 
+  // The copy keeps it alive while the lock is released.
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
   const std::shared_ptr<Resident> next = *queued;
   try {
     // The plan comes first, so that no model makes room for one that cannot run.
