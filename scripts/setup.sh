@@ -27,22 +27,27 @@ build() {
     sed -u -e '/Re-checking globbed directories/d' -e '/^ninja: no work to do/d'
 }
 
-install_python_packages() {
+# It has a lock of its own, so that it can run beside a build.
+install_python_packages() (
+  exec 9>build/venv.lock
+  flock 9
   local stamp=build/venv/${1//\//-}
   [[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
   cmp -s "$1" "$stamp" && return
   echo "Installing the Python packages of $1"
   build/venv/bin/python -m pip install --quiet --no-compile --disable-pip-version-check -r "$1"
   cp "$1" "$stamp"
-}
+)
 
 # Standard input and output belong to the program that run.sh starts next.
 exec </dev/null >&2
 mkdir -p build
 goal=${1:-program}
 shift || true
-exec 9>build/setup.lock
-flock 9
+if [[ $goal != python ]]; then
+  exec 9>build/setup.lock
+  flock 9
+fi
 case $goal in
   program)
     scripts/packages.sh program
@@ -52,8 +57,8 @@ case $goal in
   test)
     scripts/packages.sh program test
     configure -DLOCKSTEP_TESTS=ON "$@"
-    install_python_packages tests/python/requirements.txt
     build all
+    install_python_packages tests/python/requirements.txt
     ;;
   python)
     install_python_packages tests/python/requirements.txt

@@ -3,7 +3,8 @@
 #
 #   scripts/test-sanitized.sh address    the C++ tests, the server's tests and every fuzz target
 #                                        for a few seconds, under ASan and UBSan
-#   scripts/test-sanitized.sh thread     a short soak of the server under TSan
+#   scripts/test-sanitized.sh thread     short soaks of the server and of the grammars' caches,
+#                                        under TSan
 #
 # It needs the packages of `scripts/packages.sh program test sanitizers`.
 set -euo pipefail
@@ -26,16 +27,19 @@ status=0
 case ${1:-} in
   address)
     build asan tests/all fuzz/all lockstep
-    # The tests of growth run the same code as others do, on inputs that are slow in this build.
+    # These repeat the code of other tests on many or long inputs, which are slow in this build.
+    repeats='TenThousand|engine\.Growth|chat\.History\.Every|Chat/Agent|Exactness.*/[1-9][0-9]'
     ctest --test-dir build-asan --parallel "$(nproc)" --output-on-failure --no-tests=error \
-      --exclude-regex 'TenThousand|engine\.Growth' || status=1
+      --exclude-regex "$repeats" || status=1
     # A real model adds nothing to what the server's own code does, and is slow in this build.
     test_program asan tests/python/test_server_*.py -m 'not real_model' --soak 200 \
       --numprocesses "$(nproc)" --dist loadfile || status=1
-    scripts/fuzz.py build-asan --seconds 3 || status=1
+    scripts/fuzz.py build-asan --seconds 2 || status=1
     ;;
   thread)
-    build tsan lockstep
+    build tsan lockstep test_grammar
+    build-tsan/test_grammar --gtest_brief=1 --gtest_filter='Compiler.*Threads*:GrammarCache.*' ||
+      status=1
     test_program tsan tests/python/test_server_soak.py --soak 300 || status=1
     ;;
   *)

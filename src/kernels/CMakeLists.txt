@@ -35,7 +35,11 @@ function(lockstep_newer_instruction_set processor_flag)
   lockstep_instruction_set(${ARGN})
 endfunction()
 
-lockstep_instruction_set(portable isa)
+# TSan runs the processor's best set, and instrumenting the portable one is slow.
+if(LOCKSTEP_SANITIZE STREQUAL "thread")
+  set(portable -fno-sanitize=thread)
+endif()
+lockstep_instruction_set(portable isa ${portable})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
