@@ -30,7 +30,9 @@ std::string result_start(const BatchStamp& stamp, const BatchLine& line) {
 
 std::string error_message(std::string_view body) {
   if (body.empty()) return "out of memory";  // The service had none left to write the error in.
-  return parse_json(body, "a response").at("error").at("message").get<std::string>();
+  const Json error = parse_json(body, "a response").at("error");
+  // Ollama's routes give the text alone.
+  return (error.is_string() ? error : error.at("message")).get<std::string>();
 }
 
 /// Takes from `rest` a number and the character `next`.

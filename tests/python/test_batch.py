@@ -179,6 +179,17 @@ def test_bad_lines_are_reported_and_the_rest_is_answered(batch):
     assert "2 answered, 14 failed; 0 in this run" in batch.stderr
 
 
+def test_a_refusal_in_ollamas_form_stops_nothing(batch):
+    hello = {"prompt": "Hi", "options": {"num_predict": 2}}
+    lines = (
+        request("a", "/api/generate", format="xml", **hello),
+        request("b", "/api/generate", **hello),
+    )
+    refused, answered = (result["response"] for result in batch.write(*lines).results())
+    assert (refused["status_code"], answered["status_code"]) == (400, 200)
+    assert "format" in refused["body"]["error"] and refused["body"]["error"] in batch.stderr
+
+
 def test_a_batch_in_which_every_request_fails_is_a_failure(batch):
     assert len(batch.write(chat("a", top_p=-1)).results(status=1)) == 1
 
