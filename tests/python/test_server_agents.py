@@ -301,6 +301,18 @@ def test_only_a_strict_tool_is_refused_for_its_schema(server, path):
         assert server.refusal(path, **{HISTORY_FIELD[path]: [HI]}, tools=tools(schema, strict=True))
 
 
+@every_route
+def test_a_tool_with_a_null_schema_has_no_parameters(server, path):
+    field = "input_schema" if path == MESSAGES else "parameters"
+    expected = shown(server, CHAT, [HI], tools=[LOOK[CHAT]])
+    assert shown(server, path, [HI], tools=[{"name": "look", field: None}]) == expected
+
+
+def test_a_schema_under_another_apis_name_is_not_dropped(server):
+    tools = [{"name": "look", "parameters": SCHEMA}]
+    assert "input_schema" in server.refusal(MESSAGES, messages=[HI], tools=tools)
+
+
 def test_the_history_adds_and_removes_tools(server):
     def offered(path, *items):
         prompt, _ = shown(server, path, [HI, *items, MORE], tools=[LOOK[path]])

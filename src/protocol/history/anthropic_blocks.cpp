@@ -93,7 +93,8 @@ ContentParts read_result_block(const JsonReader& block) {
 JsonReader translate_tool(const JsonReader& tool) {
   const std::string type = tool["type"].text_or();
   if (!type.empty() && type != "custom") return {Json{{"type", type}}, tool.path()};
-  if (!tool["input_schema"]) tool["input_schema"].reject("a schema");
+  // A null schema means no parameters. A missing one may stand under another API's name.
+  if (!tool->contains("input_schema")) tool["input_schema"].reject("a schema");
   return {Json{{"name", tool["name"].text()},
                {"description", tool["description"].text_or()},
                {"parameters", tool["input_schema"].json()},
