@@ -136,6 +136,11 @@ def test_thinking_and_calls_reach_the_client(thinker):
     assert "thinking" in client.show(client.list().models[0].model).capabilities
 
 
+def test_tags_in_the_vocabulary_alone_are_no_capability(serve, scripted):
+    client = ollama.Client(serve("-m", scripted(*SCRIPT), "-t", 1).url)
+    assert client.show(client.list().models[0].model).capabilities == ["completion", "tools"]
+
+
 def test_think_and_histories_reach_the_template(serve, tiny):
     template = """{{ enable_thinking }} {{ reasoning_effort }}{% for t in tools or [] %}{{ t }}
         {%- endfor %}{% for m in messages %}|{{ m.role }} {{ m.tool_call_id }}

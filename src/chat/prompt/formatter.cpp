@@ -199,6 +199,8 @@ const std::string& Formatter::source() const { return parts_->usual.chat.source(
 
 bool Formatter::is_fallback() const { return parts_->is_fallback; }
 
+bool Formatter::thinks() const { return parts_->usual.style.thinks; }
+
 const std::string& Formatter::reply_format() const {
   return (parts_->for_tools ? *parts_->for_tools : parts_->usual).style.format.name;
 }

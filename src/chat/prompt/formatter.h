@@ -63,6 +63,8 @@ class Formatter {
   /// The template for ordinary chat.
   const std::string& source() const;
   bool is_fallback() const;
+  /// Whether that template has a place for thinking. Tags in the vocabulary alone do not count.
+  bool thinks() const;
 
   /// The name of the reply format that was recognised from the template.
   const std::string& reply_format() const;

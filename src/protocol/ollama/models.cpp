@@ -42,10 +42,7 @@ void describe_ollama_chat(const ServedModel& model, const EngineOptions& loaded,
   const chat::Formatter formatter(model.tokenizer.implementation(), loaded.chat_template);
   shown["template"] = formatter.source();
   shown["capabilities"].push_back("tools");  // A template without any gets the generic format.
-  const std::vector<Message> question = {Message{"user", "?"}};
-  if (!formatter.prepare(question, {}).params.reasoning_budget_end_tags->empty()) {
-    shown["capabilities"].push_back("thinking");
-  }
+  if (formatter.thinks()) shown["capabilities"].push_back("thinking");
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::out_of_memory) throw;
   notify(LogLevel::warning, "{} cannot chat: {}", model.name, error.what());
