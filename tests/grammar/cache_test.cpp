@@ -1,7 +1,9 @@
 // Which lexer a grammar gets, and so which requests can wait for each other.
 #include "grammar/cache.h"
 
+#include <latch>
 #include <set>
+#include <thread>
 
 #include "helpers.h"
 
@@ -25,13 +27,20 @@ TEST(GrammarCache, LetsARequestGoOnWhileTheLexerOfAnotherIsBusy) {
   GrammarCache cache(test_tokenizer(), {});
   word_from(cache, "known");
   const std::shared_ptr<CompiledGrammar> slow = word_from(cache, "slow");
-  const std::scoped_lock busy(slow->shared->mutex);
+  std::latch locked(1);
+  std::latch finished(1);
+  const std::jthread slow_request([&] {
+    const std::scoped_lock busy(slow->shared->mutex);
+    locked.count_down();
+    finished.wait();
+  });
+  locked.wait();
   for (const std::string word : {"known", "new"}) {
     const std::shared_ptr<CompiledGrammar> other = word_from(cache, word);
-    ASSERT_NE(other->shared, slow->shared);
-    EXPECT_TRUE(accepts(Matcher(other), word));
+    EXPECT_TRUE(other->shared != slow->shared && accepts(Matcher(other), word)) << word;
   }
   EXPECT_EQ(word_from(cache, "slow"), slow);
+  finished.count_down();
 }
 
 TEST(GrammarCache, SpreadsManyGrammarsEvenlyOverItsLexers) {
