@@ -272,9 +272,9 @@ void Registry::unload(std::string_view name) {
          choice.fixed->name);
 }
 
-ModelReport Registry::report_on(const InstalledModel& model) {
+ModelReport Registry::report_on(const InstalledModel& model, std::vector<std::string> aliases) {
   ModelReport report = catalog_->report(model);
-  report.aliases = aliases_of(model);
+  report.aliases = std::move(aliases);
   residents_->add_state(report);
   return report;
 }
@@ -287,7 +287,11 @@ std::vector<ModelReport> Registry::offered() {
   for (const InstalledModel& model : catalog_->list()) {
     const auto is_same = [&](const auto& each) { return is_loaded_from(*each, model); };
     if (std::ranges::any_of(fixed_, is_same)) continue;
-    reports.insert(model.name == first ? reports.begin() : reports.end(), report_on(model));
+    if (model.name == first) {
+      reports.insert(reports.begin(), report_on(model, default_aliases_));
+    } else {
+      reports.push_back(report_on(model, {}));
+    }
   }
   return reports;
 }
@@ -300,13 +304,14 @@ std::vector<ModelReport> Registry::loaded() const {
 
 ModelReport Registry::describe(std::string_view name, UnknownName unknown) {
   const Choice choice = choose(Task::none, name, unknown);
-  return choice.installed ? report_on(*choice.installed) : report_on_fixed(*choice.fixed);
+  return choice.installed ? report_on(*choice.installed, aliases_of(*choice.installed))
+                          : report_on_fixed(*choice.fixed);
 }
 
 ModelPreview Registry::preview(std::string_view name, UnknownName unknown) {
   return with_choice(Task::none, name, unknown, [&](const Choice& choice) -> ModelPreview {
     if (!choice.installed) return preview_of(*choice.fixed, report_on_fixed(*choice.fixed));
-    ModelReport report = report_on(*choice.installed);
+    ModelReport report = report_on(*choice.installed, aliases_of(*choice.installed));
     if (std::optional<ModelPreview> resident = residents_->preview(report)) {
       return std::move(*resident);
     }

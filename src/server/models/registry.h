@@ -88,7 +88,7 @@ class Registry {
   std::optional<hub::InstalledModel> installed_default(Task task);
   std::string default_name();
   std::vector<std::string> aliases_of(const hub::InstalledModel& model);
-  ModelReport report_on(const hub::InstalledModel& model);
+  ModelReport report_on(const hub::InstalledModel& model, std::vector<std::string> aliases);
   bool offers_cache() const;
 
   const std::vector<std::shared_ptr<const ServedModel>> fixed_;  // the main one first
