@@ -19,8 +19,8 @@ function(lockstep_precompile target)
 endfunction()
 
 # lockstep_cold(TARGET)
-# Saves a third of the compile time of code that no step of a model runs. It is not -O0, since the
-# linker may take this code's copies of std::string and the JSON templates for the whole program.
+# Compiles at -O1, to save build time, code that has none of a step's inner loops. It is not -O0,
+# since the linker may take its copies of std::string and the JSON templates for the whole program.
 function(lockstep_cold target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
