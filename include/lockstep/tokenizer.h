@@ -35,7 +35,7 @@ class Tokenizer {
 
   /// The text must be UTF-8.
   std::vector<Token> tokenize(std::string_view text, TokenizeOptions options = {}) const;
-  /// Gives valid UTF-8. An id outside the vocabulary is an error.
+  /// Gives valid UTF-8. An id that the model cannot generate is an error, and its padding is empty.
   std::string detokenize(std::span<const Token> tokens, DetokenizeOptions options = {}) const;
 
   /// The bytes that a token adds in the middle of a text, which may be part of a character.

@@ -49,10 +49,7 @@ std::vector<Token> Tokenizer::tokenize(std::string_view text, TokenizeOptions op
 std::string Tokenizer::detokenize(std::span<const Token> tokens, DetokenizeOptions options) const {
   return entry_point([&] {
     for (const Token token : tokens) {
-      if (!is_media(token) && (token < 0 || static_cast<std::size_t>(token) >= size())) {
-        fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
-             size());
-      }
+      if (!is_media(token)) tokenizer_->check(token);
     }
     return tokenizer_->decode(tokens, {.render_special = options.render_special});
   });

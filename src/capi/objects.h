@@ -41,10 +41,4 @@ void give_candidates(lockstep_candidate* candidates, std::size_t capacity, std::
     room[(*count)++] = {token, logit, probability};
 }
 
-inline void check_token(Token token, const Tokenizer& tokenizer) {
-  if (static_cast<std::size_t>(token) < tokenizer.size()) return;
-  fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
-       tokenizer.size());
-}
-
 }  // namespace lockstep::capi

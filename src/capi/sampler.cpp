@@ -17,7 +17,7 @@ namespace {
 auto make_lone_sampler(lockstep_tokenizer* tokenizer, const Params& params,
                        std::span<const Token> prompt) {
   const auto loaded = find(tokenizer);
-  for (const Token token : prompt) check_token(token, loaded->value);
+  for (const Token token : prompt) loaded->value.implementation().check(token);
   return make<lockstep_sampler>(sampling::make_public_sampler(
       params, loaded->value.implementation(), prompt, loaded->grammars.for_request(params)));
 }

@@ -92,7 +92,7 @@ lockstep_status lockstep_tokenizer_piece(lockstep_tokenizer* tokenizer, lockstep
   return guard_reentrant([&] {
     const std::span<char> room = array_argument(buffer, capacity, "buffer");
     const auto loaded = find(tokenizer);
-    check_token(token, loaded->value);
+    loaded->value.implementation().check(token);
     const std::string_view piece = loaded->value.piece(token);
     *required(size, "size") = piece.size();
     if (piece.size() > capacity) fail_capacity(capacity, piece.size());

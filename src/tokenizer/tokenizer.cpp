@@ -172,6 +172,12 @@ std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions optio
 
 std::size_t Tokenizer::size() const { return parts_->pieces.size(); }
 
+void Tokenizer::check(Token token) const {
+  const std::size_t ids = std::max(size(), parts_->definition.padded_size);
+  if (token >= 0 && static_cast<std::size_t>(token) < ids) return;
+  fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token, ids);
+}
+
 std::string_view Tokenizer::piece(Token token) const {
   return parts_->definition.vocabulary.contains(token) ? parts_->pieces[token] : "";
 }

@@ -106,6 +106,8 @@ class Tokenizer {
   /// A model's vocabulary may be padded past this. Such ids are `unused`, like any other outside
   /// the range.
   std::size_t size() const;
+  /// Throws unless the id is a token or the model's padding, which a model can generate too.
+  void check(Token token) const;
 
   /// The bytes that a token adds in the middle of a text, which may be part of a character. A
   /// control token gives its text. The view lives as long as any copy of this tokenizer.

@@ -163,9 +163,8 @@ def test_text_completions_number_their_choices_prompt_by_prompt(client):
 def test_an_echo_scores_the_prompt_as_generation_did(tiny_server):
     # The client's types have no place for the nulls that OpenAI itself sends here.
     client = openai.OpenAI(base_url=tiny_server.url + "/v1", api_key="none")
-    made = tiny_server.post(
-        "/completion", prompt=[40, 41], n_predict=5, n_probs=1, return_tokens=True, ignore_eos=True
-    )
+    request = {"n_predict": 5, "n_probs": 1, "return_tokens": True, "ignore_eos": True, "seed": 1}
+    made = tiny_server.post("/completion", prompt=[40, 41], **request)
     scored = client.completions.create(
         model="any", prompt=[40, 41, *made["tokens"]], echo=True, logprobs=2, max_tokens=0
     ).choices[0]
@@ -174,6 +173,19 @@ def test_an_echo_scores_the_prompt_as_generation_did(tiny_server):
     assert scored.logprobs.token_logprobs[2:] == expected
     assert scored.logprobs.text_offset[:3] == [0, 1, 2]
     assert scored.text.startswith("".join(scored.logprobs.tokens[:2]))
+
+
+def test_a_generated_padding_token_is_accepted_back(tiny_server):
+    padding = 279  # The model has 280 rows of logits, and its tokenizer 279 tokens.
+    forced = {"n_predict": 1, "logit_bias": [[padding, 100]], "return_tokens": True}
+    assert tiny_server.post("/completion", prompt=[40], **forced)["tokens"] == [padding]
+    text = tiny_server.post("/detokenize", tokens=[40, 41])["content"]
+    assert tiny_server.post("/detokenize", tokens=[40, padding, 41])["content"] == text
+    echo = {"echo": True, "logprobs": 1, "max_tokens": 0}
+    scored = tiny_server.post("/v1/completions", prompt=[40, padding, 41], **echo)["choices"][0]
+    assert (scored["text"], len(scored["logprobs"]["tokens"])) == (text, 3)
+    with pytest.raises(AssertionError, match="token 280 is outside the vocabulary of 280"):
+        tiny_server.post("/detokenize", tokens=[padding + 1])
 
 
 def test_a_response_has_the_same_items_streamed(caller):

@@ -106,6 +106,9 @@ void read_model_config(const JsonReader& config, Definition& definition) {
   append("suppress_tokens", definition.suppressed_tokens);
   const std::vector<Token> bos = read_config_ids(config, "bos_token_id", definition.vocabulary);
   if (!definition.special.bos && !bos.empty()) definition.special.bos = bos.front();
+  if (const JsonReader size = config["vocab_size"]; size->is_number_unsigned()) {
+    definition.padded_size = std::max(definition.padded_size, size.get<std::size_t>());
+  }
 }
 
 // A template that is already known is kept.
