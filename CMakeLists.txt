@@ -3,33 +3,47 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "An engine for local language models that always gives the same tokens")
 
 include(CMakeDependentOption)
-option(LOCKSTEP_CLI "Build the `lockstep` program (needs CLI11 and libedit)" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_ROUTES "Build the HTTP routes, which the program and lockstep_service use" ON)
+cmake_dependent_option(LOCKSTEP_CLI "Build the `lockstep` program (needs CLI11 and libedit)"
+                       ${PROJECT_IS_TOP_LEVEL} LOCKSTEP_ROUTES OFF)
 cmake_dependent_option(LOCKSTEP_SERVER "Build `lockstep serve` (needs Boost's headers and OpenSSL)"
                        ON LOCKSTEP_CLI OFF)
 option(LOCKSTEP_DOWNLOADS "Download models by name (needs libcurl and OpenSSL)" ON)
+cmake_dependent_option(LOCKSTEP_HWLOC "Place threads by caches and memory nodes (needs hwloc)"
+                       ON "CMAKE_SYSTEM_NAME STREQUAL Linux" OFF)
+option(LOCKSTEP_STATIC "Link the program with Debian's static libraries alone" OFF)
 option(LOCKSTEP_INSTALL "Add the rules for `cmake --install` and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)
 option(LOCKSTEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
-set(LOCKSTEP_UNOPTIMISED "" CACHE STRING "Layers to compile without optimisation, to save time")
+option(LOCKSTEP_PRECOMPILE "Precompile the standard library, as a sanitized build always does" OFF)
+set(LOCKSTEP_DEPENDENCIES cmake/dependencies.cmake CACHE STRING "The file that finds the libraries")
 
 include(cmake/options.cmake)
 include(cmake/libllama.cmake)
-include(cmake/dependencies.cmake)
+include(${LOCKSTEP_DEPENDENCIES})
 include(cmake/targets.cmake)
 
 # A layer links only to those before it.
 set(library_layers base os formats hub kernels text model tokenizer jinja options runners/common
                    runners/cpu runners/llama grammar sampling drafting engine chat runners/backend
                    api protocol)
-foreach(layer ${library_layers} server batch capi)
+foreach(layer ${library_layers})
   add_subdirectory(src/${layer})
 endforeach()
+if(LOCKSTEP_ROUTES)
+  add_subdirectory(src/server)
+  add_subdirectory(src/batch)
+endif()
+add_subdirectory(src/capi)
 lockstep_precompile(lockstep_shared)
 if(LOCKSTEP_CLI)
   add_subdirectory(src/cli)
   lockstep_precompile(lockstep)
+endif()
+if(LOCKSTEP_STATIC)
+  include(cmake/static.cmake)
 endif()
 if(LOCKSTEP_INSTALL)
   include(cmake/install.cmake)

@@ -1,12 +1,25 @@
-# Every dependency is a system package; scripts/packages.sh names them for Debian and Ubuntu.
+# Every dependency is an installed package. scripts/packages.sh names them for Debian and Ubuntu,
+# and vcpkg.json for other systems.
+
+if(LOCKSTEP_STATIC)
+  set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
+if(LOCKSTEP_STATIC)
+  # Debian has fmt as a shared library only. With its flag, ccache can reuse an ordinary build.
+  add_library(lockstep_fmt STATIC cmake/cross/fmt_library.cpp)
+  target_compile_definitions(lockstep_fmt PUBLIC FMT_SHARED)
+  add_library(fmt::fmt ALIAS lockstep_fmt)
+else()
+  find_package(fmt REQUIRED)
+endif()
 find_package(nlohmann_json REQUIRED)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.5)
+if(LOCKSTEP_HWLOC)
+  pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.5)
+endif()
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 if(LOCKSTEP_DOWNLOADS)
   find_package(CURL REQUIRED)
@@ -19,6 +32,12 @@ if(LOCKSTEP_HAS_LIBMTMD)
 endif()
 if(LOCKSTEP_CLI)
   find_package(CLI11 REQUIRED)
+endif()
+if(LOCKSTEP_CLI AND APPLE)
+  # The system has libedit, but does not tell pkg-config.
+  add_library(PkgConfig::edit INTERFACE IMPORTED)
+  target_link_libraries(PkgConfig::edit INTERFACE edit)
+elseif(LOCKSTEP_CLI AND NOT WIN32)
   pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 endif()
 if(LOCKSTEP_SERVER)

@@ -1,7 +1,8 @@
 # Looks for an installed libllama, and sets LOCKSTEP_HAS_LIBLLAMA. Nothing links to it: only its
 # headers are used here, and src/runners/llama opens it when a model needs it.
 
-option(LOCKSTEP_LLAMA "Run other models through libllama, if it is installed" ON)
+cmake_dependent_option(LOCKSTEP_LLAMA "Run other models through libllama, if it is installed"
+                       ON "NOT WIN32;NOT LOCKSTEP_STATIC" OFF)
 set(LOCKSTEP_HAS_LIBLLAMA OFF)
 set(LOCKSTEP_HAS_LIBMTMD OFF)  # its companion for images and audio
 if(LOCKSTEP_LLAMA)

@@ -18,7 +18,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With these settings, build folders that use the same flags share their objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+                                  CCACHE_DEPEND=1 ${CCACHE})
 endif()
 
 # A contracted a*b+c rounds once where the source rounds twice, and only on some processors.
@@ -29,6 +31,15 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside its own std::string and intrinsics headers.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
+if(WIN32)
+  # The kernels need GCC's vector types, and GCC itself does not align AVX values on this stack.
+  if(NOT MINGW OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    message(FATAL_ERROR "On Windows, Lockstep needs Clang with MinGW's libstdc++; see docs/install.md")
+  endif()
+  add_compile_definitions(_WIN32_WINNT=0x0A00 NOMINMAX NOGDI WIN32_LEAN_AND_MEAN)
+  # The C++ runtime goes into each program, and threads get as much stack as on Linux.
+  add_link_options(-static -pthread LINKER:--stack,8388608)
+endif()
 if(LOCKSTEP_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -36,11 +47,16 @@ endif()
 if(LOCKSTEP_SANITIZE)
   add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
-  # Programs and libraries can share a precompiled header only if they agree on this.
-  add_compile_options(-fPIC)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
   add_compile_options(
     $<$<CXX_COMPILER_ID:Clang>:-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/unchecked-pointers.txt>)
+endif()
+if(LOCKSTEP_SANITIZE)
+  set(LOCKSTEP_PRECOMPILE ON)
+endif()
+if(LOCKSTEP_PRECOMPILE AND NOT WIN32)
+  # Programs and libraries can share a precompiled header only if they agree on this.
+  add_compile_options(-fPIC)
 endif()
 if(LOCKSTEP_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

@@ -1,8 +1,8 @@
 # lockstep_precompile(TARGET [OPTIMISE])
-# Gives a target of a sanitized build the precompiled standard library. Parsing it would otherwise
-# take half of such a build's time. Other builds go without, so that they notice a missing include.
+# Gives a target the precompiled standard library, if the build asks. Parsing it takes half of an
+# unoptimised build's time. Other builds go without, so that they notice a missing include.
 function(lockstep_precompile target)
-  if(NOT LOCKSTEP_SANITIZE)
+  if(NOT LOCKSTEP_PRECOMPILE)
     return()
   endif()
   set(headers lockstep_headers${ARGN})
@@ -25,21 +25,24 @@ function(lockstep_cold target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
 endfunction()
 
-# lockstep_layer(NAME [OPTIMISE] [COLD] LINK targets...)
-# Makes the static library lockstep_NAME from every source under the current folder. OPTIMISE is
-# for numeric layers, which are too slow to test without it even in a debug build.
+# lockstep_layer(NAME [OPTIMISE] [COLD] [FOLDERS folders...] LINK targets...)
+# Makes the static library lockstep_NAME from every source under the current folder, or from those
+# directly in FOLDERS. OPTIMISE is for numeric layers, which are too slow to test without it even in
+# a debug build.
 function(lockstep_layer name)
-  cmake_parse_arguments(ARG "OPTIMISE;COLD" "" "LINK" ${ARGN})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(ARG "OPTIMISE;COLD" "" "FOLDERS;LINK" ${ARGN})
+  if(ARG_FOLDERS)
+    list(TRANSFORM ARG_FOLDERS APPEND /*.cpp)
+    file(GLOB sources CONFIGURE_DEPENDS ${ARG_FOLDERS})
+  else()
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  endif()
   add_library(lockstep_${name} STATIC ${sources})
   target_include_directories(lockstep_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                      $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_link_libraries(lockstep_${name} PUBLIC ${ARG_LINK})
   if(ARG_COLD)
     lockstep_cold(lockstep_${name})
-  endif()
-  if(name IN_LIST LOCKSTEP_UNOPTIMISED)
-    target_compile_options(lockstep_${name} PRIVATE -O0)
   endif()
   if(ARG_OPTIMISE)
     target_compile_options(lockstep_${name} PRIVATE $<$<CONFIG:Debug>:-O1>)

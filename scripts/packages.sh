@@ -2,7 +2,8 @@
 # Installs those Debian or Ubuntu packages of the named groups that are missing. On other systems
 # it does nothing, and CMake names whatever is missing.
 #
-#   scripts/packages.sh [program] [test] [browser] [shells] [sanitizers] [lint] [arm] [deb] [wheel]
+#   scripts/packages.sh [program] [test] [browser] [shells] [sanitizers] [lint] [deb] [wheel]
+#                       [windows] [musl] [macos] [emulators]
 set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
@@ -15,7 +16,11 @@ declare -A groups=(
   [shells]='fish groff-base zsh'
   [sanitizers]='clang libclang-rt-dev lld'
   [lint]='clang-format clang-tidy-22 git shellcheck'
-  [arm]='g++-aarch64-linux-gnu qemu-user'
+  [windows]='clang-22 lld-22 llvm-22 googletest'
+  [macos]='clang-22 lld-22 llvm-22 python3-venv unzip'
+  [musl]='clang-22 lld lld-22 llvm-22 libbrotli-dev libbsd-dev libidn2-dev libmd-dev libncurses-dev
+    libnghttp2-dev libpsl-dev libssh2-1-dev libunistring-dev libzstd-dev'
+  [emulators]='qemu-user wine wine64'
   [deb]='dpkg-dev file'
   [wheel]='binutils python3-venv'
 )

@@ -1,4 +1,6 @@
-find_package(GTest REQUIRED)
+if(NOT TARGET GTest::gtest)
+  find_package(GTest REQUIRED)
+endif()
 include(GoogleTest)
 
 add_library(lockstep_test_support STATIC support/files.cpp)

@@ -24,7 +24,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifndef LOCKSTEP_API
+#ifdef __GNUC__
 #define LOCKSTEP_API __attribute__((visibility("default")))
+#else
+#define LOCKSTEP_API
+#endif
+#endif
 
 /* The number in the library's name. Under one number, functions are added and never changed. */
 #define LOCKSTEP_ABI_VERSION 1

@@ -41,5 +41,5 @@ lockstep_status lockstep_set_log(lockstep_log_fn log, void* user) {
 }
 
 void lockstep_wake_descriptor(void* user) {
-  wake_descriptor(static_cast<int>(reinterpret_cast<std::intptr_t>(user)));
+  wake_descriptor(reinterpret_cast<std::intptr_t>(user));
 }

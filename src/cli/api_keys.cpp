@@ -1,11 +1,10 @@
 #include "cli/api_keys.h"
 
-#include <cstdlib>
-
 #include "base/error.h"
 #include "base/spelling.h"
 #include "base/utf8.h"
 #include "cli/terminal/input.h"
+#include "os/environment.h"
 
 namespace lockstep::cli {
 
@@ -24,10 +23,10 @@ Flag api_key_file_flag(std::vector<std::string>& keys) {
 // llama-server's variable counts too, or a server put in its place would be left open.
 void read_key_variables(std::vector<std::string>& keys) {
   for (const char* name : {"LOCKSTEP_API_KEY", "LLAMA_API_KEY"}) {
-    const char* list = std::getenv(name);
-    if (list == nullptr || !keys.empty()) continue;
+    const std::optional<std::string> list = environment_variable(name);
+    if (!list || !keys.empty()) continue;
     try {
-      keys = split_list(list);
+      keys = split_list(*list);
     } catch (const Error&) {
       // This is what a missing secret looks like, and going on would leave the server open.
       fail(ErrorKind::invalid_argument,

@@ -1,11 +1,11 @@
 #include "hub/settings.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <initializer_list>
 
 #include "base/error.h"
 #include "hub/text.h"
+#include "os/environment.h"
 #include "os/file.h"
 
 namespace lockstep::hub {
@@ -16,8 +16,8 @@ thread_local int offline_scopes = 0;
 // The first that is set.
 std::string variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
+    std::string value = environment_variable(name).value_or("");
+    if (!value.empty()) return value;
   }
   return {};
 }
@@ -30,7 +30,7 @@ bool is_switched_on(std::initializer_list<const char*> names) {
 // A leading ~ is expanded, since .env files and service units pass it on as it is.
 std::filesystem::path path_variable(std::initializer_list<const char*> names) {
   std::string value = variable(names);
-  if (value == "~" || value.starts_with("~/")) return variable({"HOME"}) + value.substr(1);
+  if (value == "~" || value.starts_with("~/")) return variable({kHomeVariable}) + value.substr(1);
   return value;
 }
 
@@ -38,7 +38,7 @@ std::filesystem::path path_variable(std::initializer_list<const char*> names) {
 std::filesystem::path home_folder() {
   if (auto home = path_variable({"HF_HOME"}); !home.empty()) return home;
   if (auto cache = path_variable({"XDG_CACHE_HOME"}); !cache.empty()) return cache / "huggingface";
-  if (auto user = path_variable({"HOME"}); !user.empty()) return user / ".cache/huggingface";
+  if (auto user = path_variable({kHomeVariable}); !user.empty()) return user / ".cache/huggingface";
   return {};
 }
 
@@ -92,7 +92,8 @@ bool has_cache_folder() { return !named_cache_folder().empty() || !home_folder()
 std::filesystem::path cache_folder() {
   if (auto cache = named_cache_folder(); !cache.empty()) return cache;
   if (!has_cache_folder()) {
-    fail(ErrorKind::not_found, "there is no folder for the model cache; set HOME or HF_HOME");
+    fail(ErrorKind::not_found, "there is no folder for the model cache; set {} or HF_HOME",
+         kHomeVariable);
   }
   return home_folder() / "hub";
 }
@@ -109,12 +110,14 @@ OfflineScope::OfflineScope() { ++offline_scopes; }
 OfflineScope::~OfflineScope() { --offline_scopes; }
 
 Settings read_settings() {
-  return {.endpoint = read_endpoint(),
-          .token = read_token(),
-          .metadata_timeout_s = timeout_s("HF_HUB_ETAG_TIMEOUT"),
-          .download_timeout_s = timeout_s("HF_HUB_DOWNLOAD_TIMEOUT"),
-          .ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
-          .ca_folder = variable({"SSL_CERT_DIR"})};
+  Settings settings{.endpoint = read_endpoint(),
+                    .token = read_token(),
+                    .metadata_timeout_s = timeout_s("HF_HUB_ETAG_TIMEOUT"),
+                    .download_timeout_s = timeout_s("HF_HUB_DOWNLOAD_TIMEOUT"),
+                    .ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}),
+                    .ca_folder = variable({"SSL_CERT_DIR"})};
+  if (settings.ca_file.empty()) settings.ca_file = certificate_bundle().string();
+  return settings;
 }
 
 }  // namespace lockstep::hub

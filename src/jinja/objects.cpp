@@ -1,8 +1,8 @@
 #include "jinja/objects.h"
 
+#include "base/calendar.h"
 #include "jinja/operators.h"
 #include "jinja/printing.h"
-#include "os/calendar.h"
 
 namespace lockstep::jinja {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
-#include <cstdlib>
 
 #include "base/utf8.h"
 #include "jinja/interpreter.h"
+#include "os/environment.h"
 
 namespace lockstep::jinja {
 namespace {
@@ -84,8 +84,7 @@ bool Template::mentions(std::string_view variable) const {
 }
 
 std::int64_t current_time() {
-  const char* variable = std::getenv("SOURCE_DATE_EPOCH");
-  const std::string_view fixed = variable != nullptr ? variable : "";
+  const std::string fixed = environment_variable("SOURCE_DATE_EPOCH").value_or("");
   if (fixed.empty()) return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
   std::int64_t seconds = 0;
   const auto [end, error] = std::from_chars(fixed.data(), fixed.data() + fixed.size(), seconds);

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "os/descriptor.h"
 #include "os/temporary_name.h"
 
 namespace lockstep {
@@ -21,45 +22,39 @@ namespace lockstep {
 class File {
  public:
   explicit File(std::filesystem::path path);
-  ~File();
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return file_.path(); }
   std::uint64_t size() const { return size_; }
 
   /// Fills all of `out`, or throws.
   void read_at(std::uint64_t offset, std::span<std::byte> out) const;
 
  private:
-  std::filesystem::path path_;
-  int fd_;
+  Descriptor file_;
   std::uint64_t size_ = 0;
 };
 
 /// Writes a file that appears whole under its name on commit(), or not at all.
 ///
-/// Until then the file has no name, so nothing is left however the process ends. A file system that
-/// cannot do that gets a TemporaryName. A symbolic link is written through, and a folder or a
+/// On Linux and Windows nothing is left until then, however the process ends. Other systems, and
+/// some file systems, get a TemporaryName. A symbolic link is written through, and a folder or a
 /// device is refused. Before writing to a path that a user gave, ask holds_other_data().
 class AtomicFile {
  public:
   enum class Access { everyone, owner_only };
 
   explicit AtomicFile(const std::filesystem::path& path, Access access = Access::everyone);
-  ~AtomicFile();
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
 
-  void write(std::span<const std::byte> bytes);
+  void write(std::span<const std::byte> bytes) { file_.write(bytes); }
   void commit();
 
  private:
-  const char* take_temporary_name();
+  /// The path with symbolic links followed, if it is one that may be written.
+  static std::filesystem::path destination_of(const std::filesystem::path& path);
+  const std::filesystem::path& take_temporary_name();
 
-  std::filesystem::path path_;              // with symbolic links followed
-  std::optional<TemporaryName> temporary_;  // path_ + ".<random>.tmp"
-  int fd_ = -1;
+  std::optional<TemporaryName> temporary_;  // the destination + ".<random>.tmp"
+  Descriptor file_;                         // Its path is the destination.
 };
 
 /// Whether something is at `path` other than an empty file or a file of our own format. Such a file

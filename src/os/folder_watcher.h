@@ -6,11 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "os/folder_reader.h"
+
 namespace lockstep {
 
 /// The system reports changes at once, but not those that another machine makes on a network file
-/// system, and none when the user has too many watchers. So each poll also lists a few more of the
-/// folder's names, round and round, and every file is seen sooner or later.
+/// system, and none on macOS or when the user has too many watchers. So each poll also lists a few
+/// more of the folder's names, round and round, and every file is seen sooner or later.
 class FolderWatcher {
  public:
   /// How many names an ordinary poll lists.
@@ -25,24 +27,17 @@ class FolderWatcher {
   };
 
   explicit FolderWatcher(std::filesystem::path folder);
-  ~FolderWatcher();
-  FolderWatcher(const FolderWatcher&) = delete;
-  FolderWatcher& operator=(const FolderWatcher&) = delete;
 
   /// Does not wait. Throws if the folder cannot be listed.
   News poll();
 
  private:
-  struct Listing;
-
-  void read_events(std::vector<std::string>& changed);
   void list(std::size_t most, std::vector<std::string>& listed);
 
   std::filesystem::path folder_;
-  int events_fd_;
-  int watch_ = -1;
+  FolderChanges changes_;
   bool needs_fresh_start_ = true;
-  std::unique_ptr<Listing> listing_;  // null between two rounds
+  std::unique_ptr<FolderReader> listing_;  // null between two rounds
 };
 
 }  // namespace lockstep

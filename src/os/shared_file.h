@@ -5,6 +5,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <utility>
+
+#include "os/descriptor.h"
 
 namespace lockstep {
 
@@ -12,30 +15,21 @@ namespace lockstep {
 class FileLock {
  public:
   /// Creates the file if need be, and does not lock it yet.
-  explicit FileLock(std::filesystem::path path);
-  ~FileLock();
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
+  explicit FileLock(std::filesystem::path path) : file_(std::move(path), Descriptor::Use::lock) {}
 
   /// False while another holds it.
-  bool try_lock();
+  bool try_lock() { return file_.try_lock(/*is_shared=*/false); }
   /// The same for a lock that any number may hold at once, but not beside that of try_lock().
-  bool try_lock_shared();
+  bool try_lock_shared() { return file_.try_lock(/*is_shared=*/true); }
 
  private:
-  bool try_operation(int operation);
-
-  std::filesystem::path path_;
-  int fd_;
+  Descriptor file_;
 };
 
 /// A file that grows at its end and outlives an interruption, so that a later run can go on.
 class ResumableFile {
  public:
   explicit ResumableFile(std::filesystem::path path);
-  ~ResumableFile();
-  ResumableFile(const ResumableFile&) = delete;
-  ResumableFile& operator=(const ResumableFile&) = delete;
 
   std::uint64_t size() const { return size_; }
   void append(std::span<const std::byte> bytes);
@@ -43,15 +37,14 @@ class ResumableFile {
   void truncate(std::uint64_t size);
   void clear() { truncate(0); }
   /// Puts the bytes on the disk.
-  void sync();
+  void sync() { file_.sync(); }
 
   /// Puts the bytes on the disk, and then gives the file its final name.
   void finish_as(const std::filesystem::path& name);
 
  private:
-  std::filesystem::path path_;
-  int fd_;
-  std::uint64_t size_ = 0;
+  Descriptor file_;
+  std::uint64_t size_;
 };
 
 /// Makes `link` a relative symbolic link to `target`. On a file system without links, it moves

@@ -1,24 +1,14 @@
 #include "os/temporary_folder.h"
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "base/error.h"
-#include "os/file.h"
 
 namespace lockstep {
 
 TemporaryFolder::TemporaryFolder() {
   std::error_code error;
-  std::string name = std::filesystem::temp_directory_path(error) / "lockstep-XXXXXX";
+  const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
   if (error) fail(ErrorKind::io, "cannot use the folder for temporary files: {}", error.message());
-  if (mkdtemp(name.data()) == nullptr) fail_with_errno("make", name);
-  try {
-    folder_.emplace(name);
-  } catch (...) {
-    std::remove(name.c_str());
-    throw;
-  }
+  make_in(parent);
 }
 
 const std::filesystem::path& TemporaryFolder::file(std::string_view name) {

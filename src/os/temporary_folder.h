@@ -10,8 +10,8 @@
 
 namespace lockstep {
 
-/// A fresh folder under TMPDIR that only the user can enter. It is removed with this object, along
-/// with the files that file() has named.
+/// A fresh folder among the system's temporary files, which only the user can enter. It is removed
+/// with this object, along with the files that file() has named.
 class TemporaryFolder {
  public:
   TemporaryFolder();
@@ -20,6 +20,9 @@ class TemporaryFolder {
   const std::filesystem::path& file(std::string_view name);
 
  private:
+  /// Makes a folder with a name of its own in `parent`, and sets `folder_`.
+  void make_in(const std::filesystem::path& parent);
+
   std::optional<TemporaryName> folder_;
   std::list<TemporaryName> files_;
 };

@@ -9,6 +9,8 @@ namespace lockstep {
 /// Removes the file or empty folder at a path, if there is one, when it is destroyed.
 class TemporaryName {
  public:
+  using Character = std::filesystem::path::value_type;
+
   explicit TemporaryName(std::filesystem::path path);
   ~TemporaryName();
   TemporaryName(const TemporaryName&) = delete;
@@ -16,9 +18,14 @@ class TemporaryName {
 
   const std::filesystem::path& path() const { return path_; }
 
+  /// Removes them all, for a process that is about to end. A signal handler may call this, with
+  /// functions that are safe there and that return 0 if they succeed.
+  static void remove_all(int (*remove_file)(const Character*),
+                         int (*remove_folder)(const Character*));
+
  private:
   std::filesystem::path path_;
-  std::atomic<char*>* slot_ = nullptr;  // where the signal handler finds a copy of the path
+  std::atomic<Character*>* slot_ = nullptr;  // where the signal handler finds a copy of the path
 };
 
 /// From now on, a signal that ends the process first removes every TemporaryName's file. Only a

@@ -10,7 +10,6 @@
 // - It never binds the caller's thread, and never leaves that thread's affinity mask.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <span>
 #include <thread>
@@ -22,13 +21,13 @@ namespace lockstep {
 
 /// Cores of one kind that share a memory node and their outermost cache.
 struct Domain {
+  /// A smaller domain would pin a thread to one core.
+  static constexpr int kMinBoundCores = 2;
+
   int node = 0;
   int cores = 0;
   std::vector<int> processors;  // the system's numbers of their hardware threads
 };
-
-/// In the order of the nodes, and within a node with the fastest kind of core first.
-std::vector<Domain> find_domains(hwloc_topology* topology);
 
 /// A pool's threads, in order, cut into teams. The members of a team are close to each other.
 struct Placement {
@@ -45,13 +44,9 @@ struct Placement {
 
 Placement place_threads(std::span<const Domain> domains, int threads);
 
-/// Whether hwloc can read the machine without harm to the process. In a sandbox whose /sys does not
-/// describe the cores it writes to the standard error, and it may crash if an allocation fails.
-/// `root` is where /proc and /sys are found.
-bool can_read_topology(const std::filesystem::path& root = "/");
-
 /// The part of the machine that the calling thread may use, as hwloc describes it. Placement
-/// changes only the speed, so whatever cannot be read or bound is left to the scheduler.
+/// changes only the speed, so whatever cannot be read or bound is left to the scheduler. So is
+/// everything on Windows, on Apple's systems and on Android, where hwloc is not used.
 class Topology {
  public:
   /// Reading the topology takes milliseconds, so it is read only if such a pool might be bound.

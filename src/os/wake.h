@@ -1,17 +1,12 @@
 // Wakes a host's event loop.
-
 #pragma once
-
-#include <unistd.h>
 
 #include <cstdint>
 
 namespace lockstep {
 
-/// Makes a non-blocking eventfd or pipe readable. One that is full has a wake waiting already.
-inline void wake_descriptor(int descriptor) {
-  const std::uint64_t one = 1;
-  [[maybe_unused]] const auto written = write(descriptor, &one, sizeof one);
-}
+/// Makes a non-blocking eventfd, pipe or socket readable, by writing eight bytes to it. On Windows
+/// it must be a socket. One that is full has a wake waiting already.
+void wake_descriptor(std::intptr_t descriptor);
 
 }  // namespace lockstep

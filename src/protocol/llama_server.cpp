@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "api/prompt_tokens.h"
+#include "base/calendar.h"
 #include "base/strings.h"
 #include "base/utf8.h"
 #include "lockstep/version.h"
 #include "options/tables.h"
-#include "os/calendar.h"
 #include "protocol/routes.h"
 
 namespace lockstep::protocol {

@@ -5,7 +5,8 @@ add_subdirectory(page)
 set_source_files_properties(http/http_framing.cpp http/http_server.cpp
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(LOCKSTEP_SERVER)
-  target_link_libraries(lockstep_server PRIVATE Boost::headers OpenSSL::Crypto)
+  target_link_libraries(lockstep_server PRIVATE Boost::headers OpenSSL::Crypto
+                                                $<$<PLATFORM_ID:Windows>:mswsock>)
   target_compile_definitions(lockstep_server INTERFACE LOCKSTEP_SERVER)
 else()
   set_source_files_properties(http/gatekeeper.cpp http/http_framing.cpp http/http_server.cpp

@@ -5,10 +5,10 @@
 #include <string>
 #include <utility>
 
+#include "base/calendar.h"
 #include "base/hash.h"
 #include "base/strings.h"
 #include "lockstep/version.h"
-#include "os/calendar.h"
 #include "protocol/ollama/models.h"
 
 namespace lockstep::server {

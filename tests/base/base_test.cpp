@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 #include "os/file.h"
+#include "os/linux/machine.h"
 #include "os/machine.h"
 #include "os/thread_pool.h"
 #include "support/errors.h"

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "os/hwloc/domains.h"
 #include "os/thread_pool.h"
 #include "os/topology.h"
 #include "os/turns.h"

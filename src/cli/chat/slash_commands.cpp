@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/terminal/output.h"
 #include "options/tables.h"
+#include "os/environment.h"
 
 namespace lockstep::cli {
 namespace {
@@ -35,8 +35,8 @@ std::string_view unquoted(std::string_view text) {
 /// No shell has expanded the `~` of a path that is typed here.
 std::string typed_path(std::string_view text) {
   const std::string path(unquoted(text));
-  const char* home = std::getenv("HOME");
-  if (path.starts_with("~/") && home != nullptr) return home + path.substr(1);
+  const std::optional<std::string> home = environment_variable(kHomeVariable);
+  if (path.starts_with("~/") && home) return *home + path.substr(1);
   // Standard input is the chat's own.
   return path == "-" ? "./-" : path;
 }

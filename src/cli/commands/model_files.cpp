@@ -5,11 +5,11 @@
 #include <chrono>
 #include <filesystem>
 
+#include "base/calendar.h"
 #include "cli/flags.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
 #include "hub/installed.h"
-#include "os/calendar.h"
 #include "protocol/reports.h"
 
 namespace lockstep::cli {

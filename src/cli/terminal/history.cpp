@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include <cstdlib>
 #include <span>
 
 #include "base/json_reader.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "os/environment.h"
 #include "os/file.h"
 
 namespace lockstep::cli {
@@ -18,16 +18,13 @@ constexpr std::size_t kMaxHistoryBytes = std::size_t{1} << 20;
 // One pasted document should not push out everything else.
 constexpr std::size_t kMaxHistoryEntryBytes = std::size_t{64} << 10;
 
-std::string variable_or_empty(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
+std::string variable_or_empty(const char* name) { return environment_variable(name).value_or(""); }
 
 // The XDG specification says to ignore a relative path.
 std::filesystem::path usual_history_path() {
   const std::filesystem::path state = variable_or_empty("XDG_STATE_HOME");
   if (state.is_absolute()) return state / "lockstep/history";
-  const std::filesystem::path home = variable_or_empty("HOME");
+  const std::filesystem::path home = variable_or_empty(kHomeVariable);
   return home.empty() ? home : home / ".local/state/lockstep/history";
 }
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "os/calendar.h"
+#include "base/calendar.h"
 
 namespace lockstep::protocol {
 namespace {

@@ -43,4 +43,5 @@ if(GGML_BUILD_COMMIT STREQUAL "unknown" OR NOT GGML_BUILD_COMMIT STREQUAL LLAMA_
 endif()
 target_compile_definitions(
   lockstep_llama PRIVATE LOCKSTEP_LLAMA_FOLDER="${folder}" LOCKSTEP_LLAMA_BACKENDS="${backends}"
-                            LOCKSTEP_LLAMA_COMMIT="${GGML_BUILD_COMMIT}" LOCKSTEP_LLAMA_BYTES=${bytes})
+                            LOCKSTEP_LLAMA_COMMIT="${GGML_BUILD_COMMIT}" LOCKSTEP_LLAMA_BYTES=${bytes}
+                            LOCKSTEP_LIBRARY_SUFFIX="${CMAKE_SHARED_LIBRARY_SUFFIX}")

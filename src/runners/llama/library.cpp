@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstdlib>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/utf8.h"
+#include "os/environment.h"
 #include "os/file.h"
 #include "os/shared_library.h"
 #include "runners/llama/model_file.h"
@@ -38,9 +38,9 @@ void on_failed_assertion(const char* message) {
 }
 
 std::filesystem::path library_path(std::string_view name) {
-  const char* chosen = std::getenv("LOCKSTEP_LLAMA_DIR");
-  const std::filesystem::path folder = chosen != nullptr ? chosen : LOCKSTEP_LLAMA_FOLDER;
-  return folder / fmt::format("{}.so", name);
+  const std::filesystem::path folder =
+      environment_variable("LOCKSTEP_LLAMA_DIR").value_or(LOCKSTEP_LLAMA_FOLDER);
+  return folder / fmt::format("{}{}", name, LOCKSTEP_LIBRARY_SUFFIX);
 }
 
 [[noreturn]] void fail_as_other_build(const std::filesystem::path& path, std::string_view reason) {

@@ -1,7 +1,8 @@
 #include "server/models/catalog.h"
 
 #include <algorithm>
-#include <future>
+#include <exception>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -135,7 +136,15 @@ ModelReport Catalog::report(const InstalledModel& model) {
   try {
     // On another thread, the warnings about this model stay out of the response to a request that
     // may be for another.
-    std::async(std::launch::async, [&] { entry_point([&] { read_header(model, report); }); }).get();
+    std::exception_ptr failure;
+    std::thread([&] {
+      try {
+        entry_point([&] { read_header(model, report); });
+      } catch (...) {
+        failure = std::current_exception();
+      }
+    }).join();
+    if (failure) std::rethrow_exception(failure);
   } catch (const Error& error) {
     report.problem = error.what();
     if (error.kind() != ErrorKind::unsupported) return report;  // The next look may find it mended.

@@ -1,3 +1,5 @@
+// Opens shared libraries on Unix systems.
+
 #include "os/shared_library.h"
 
 #include <dlfcn.h>

@@ -1,12 +1,12 @@
-#include "os/machine.h"
+#include "os/linux/machine.h"
 
 #include <fmt/format.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
-#include <cpuid.h>
 #include <sys/syscall.h>
 #elif defined(__aarch64__)
 #include <asm/hwcap.h>
@@ -15,11 +15,13 @@
 
 #include <algorithm>
 #include <fstream>
-#include <limits>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
+
+#include "os/machine.h"
+#include "os/x86.h"
 
 namespace lockstep {
 namespace {
@@ -85,6 +87,12 @@ std::vector<int> allowed_processors() {
   return allowed;
 }
 
+std::int64_t installed_memory() {
+  struct sysinfo machine {};
+  if (sysinfo(&machine) != 0) return INT64_MAX;
+  return static_cast<std::int64_t>(machine.totalram * machine.mem_unit);
+}
+
 int within_quota(std::int64_t count, const fs::path& root) {
   for (const fs::path& group : control_groups(root, "cpu")) {
     count = std::min(count, core_quota(group).value_or(count));
@@ -111,7 +119,7 @@ int available_processors(const fs::path& root) {
 std::uint64_t available_memory(const fs::path& root) {
   constexpr std::int64_t kib = 1024;
   const Count free_kib = read_count(root / "proc/meminfo", "MemAvailable:");
-  std::int64_t bytes = free_kib ? *free_kib * kib : std::numeric_limits<std::int64_t>::max();
+  std::int64_t bytes = free_kib ? *free_kib * kib : installed_memory();
   for (const fs::path& group : control_groups(root, "memory")) {
     bytes = std::min(bytes, memory_room(group).value_or(bytes));
   }
@@ -122,44 +130,18 @@ std::uint64_t available_memory(const fs::path& root) {
   return std::max<std::int64_t>(bytes, 0);
 }
 
-#if defined(__x86_64__)
-namespace {
-
-// Clang 14's __builtin_cpu_supports does not know this feature.
-bool has_avx_vnni() {
-  constexpr unsigned kAvxVnni = 1U << 4;
-  unsigned features = 0;
-  unsigned unused = 0;
-  __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
-  return (features & kAvxVnni) != 0;
-}
-
-bool enable_amx() {
-  // Older headers lack these: ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA.
-  constexpr int kRequestPermission = 0x1023;
-  constexpr int kTileData = 18;
-  constexpr unsigned kInt8Tiles = 3U << 24;
-  unsigned unused = 0;
-  unsigned features = 0;
-  __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
-  return (features & kInt8Tiles) == kInt8Tiles &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-}
-
-}  // namespace
-#endif
+int available_cores() { return available_cores("/"); }
+int available_processors() { return available_processors("/"); }
+std::uint64_t available_memory() { return available_memory("/"); }
 
 ProcessorFeatures processor_features() {
   ProcessorFeatures has;
 #if defined(__x86_64__)
-  // F16C is older than AVX2, and every processor with AVX2 has it.
-  has.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  has.avx_vnni = has.avx2 && has_avx_vnni();
-  has.avx512 = has.avx2 && __builtin_cpu_supports("avx512f") &&
-               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-               __builtin_cpu_supports("avx512vl");
-  has.avx512_vnni = has.avx512 && __builtin_cpu_supports("avx512vnni");
-  has.amx = has.avx512_vnni && enable_amx();
+  // Older headers lack these: ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA.
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  has = x86_features();
+  has.amx = has.amx && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 #elif defined(__aarch64__)
   has.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
   has.neon_i8mm = has.neon_dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;

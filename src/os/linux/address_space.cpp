@@ -1,3 +1,5 @@
+// Tunes glibc's allocator. Other C libraries have no such settings.
+
 #include "os/address_space.h"
 
 #include <pthread.h>

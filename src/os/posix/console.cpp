@@ -1,3 +1,5 @@
+// Terminals and signals on Unix systems.
+
 #include "os/console.h"
 
 #include <sys/ioctl.h>

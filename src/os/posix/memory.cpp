@@ -1,3 +1,5 @@
+// Anonymous mappings on Unix systems.
+
 #include "os/memory.h"
 
 #include <sys/mman.h>
@@ -6,6 +8,7 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "os/posix/extensions.h"
 
 namespace lockstep {
 
@@ -20,7 +23,7 @@ Memory::Memory(std::size_t bytes) {
       slack == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(start) % kHugePageBytes;
   bytes_ = mapping_.subspan(skip, bytes);
   // Only whole huge pages, so that the block never holds more than its size.
-  if (slack != 0) madvise(bytes_.data(), bytes - bytes % kHugePageBytes, MADV_HUGEPAGE);
+  if (slack != 0) prefer_huge_pages(bytes_.first(bytes - bytes % kHugePageBytes));
 }
 
 Memory::~Memory() {
@@ -31,7 +34,7 @@ void discard_pages(std::span<std::byte> bytes) {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t skip = -reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
   if (bytes.size() < skip + page) return;
-  madvise(bytes.data() + skip, (bytes.size() - skip) / page * page, MADV_DONTNEED);
+  return_pages(bytes.subspan(skip, (bytes.size() - skip) / page * page));
 }
 
 }  // namespace lockstep

@@ -1,3 +1,5 @@
+// What standard input is on Unix systems.
+
 #include "os/standard_input.h"
 
 #include <poll.h>

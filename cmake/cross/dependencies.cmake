@@ -1,0 +1,41 @@
+# Stands for ../dependencies.cmake when scripts/cross.sh builds for Windows or macOS. It has put
+# every header and library in one folder, where no package describes itself to this machine.
+
+find_package(Threads REQUIRED)
+set(prefix ${PROJECT_BINARY_DIR}/root/prefix)
+
+# import_library(TARGET [NAME] [DEFINE macro])
+function(import_library target)
+  cmake_parse_arguments(ARG "" "DEFINE" "" ${ARGN})
+  add_library(${target} INTERFACE IMPORTED)
+  target_compile_definitions(${target} INTERFACE ${ARG_DEFINE})
+  foreach(name ${ARG_UNPARSED_ARGUMENTS})
+    find_library(${name}_library NAMES ${name} lib${name} PATHS ${prefix}/lib NO_DEFAULT_PATH REQUIRED)
+    target_link_libraries(${target} INTERFACE ${${name}_library})
+  endforeach()
+endfunction()
+
+include_directories(SYSTEM ${prefix}/include ${PROJECT_BINARY_DIR}/root/headers)
+import_library(Boost::headers)
+import_library(CLI11::CLI11)
+import_library(CURL::libcurl curl)
+import_library(OpenSSL::Crypto crypto)
+import_library(PkgConfig::pcre2 pcre2-8)
+import_library(PkgConfig::xxhash DEFINE XXH_INLINE_ALL)
+import_library(fmt::fmt DEFINE FMT_HEADER_ONLY)
+import_library(nlohmann_json::nlohmann_json)
+if(APPLE)
+  import_library(PkgConfig::edit edit)
+endif()
+
+# Debian ships GoogleTest's sources for each project to compile with its own flags.
+if(LOCKSTEP_TESTS)
+  set(googletest /usr/src/googletest/googletest)
+  add_library(gtest STATIC ${googletest}/src/gtest-all.cc)
+  add_library(gtest_main STATIC ${googletest}/src/gtest_main.cc)
+  target_include_directories(gtest SYSTEM PUBLIC ${googletest}/include PRIVATE ${googletest})
+  target_compile_options(gtest PUBLIC -O0 PRIVATE -w)
+  target_link_libraries(gtest_main PUBLIC gtest)
+  add_library(GTest::gtest ALIAS gtest)
+  add_library(GTest::gtest_main ALIAS gtest_main)
+endif()

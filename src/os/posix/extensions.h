@@ -1,0 +1,22 @@
+// What each Unix system does in its own way for the code in this folder.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+
+namespace lockstep {
+
+/// Opens a new file in a folder for writing, without giving it a name. -1 if that cannot be done.
+int open_nameless_file(const std::filesystem::path& folder, mode_t mode);
+
+/// Gives such a file a name, which must be free. On a failure it sets errno and returns false.
+bool name_nameless_file(int descriptor, const std::filesystem::path& name);
+
+/// Both take whole pages of a private mapping.
+void prefer_huge_pages(std::span<std::byte> pages);
+void return_pages(std::span<std::byte> pages);
+
+}  // namespace lockstep

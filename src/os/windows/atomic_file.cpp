@@ -1,0 +1,71 @@
+// Replaces a file in one step on Windows.
+
+#include <aclapi.h>
+
+#include "base/error.h"
+#include "os/file.h"
+#include "os/windows/win32.h"
+
+namespace lockstep {
+namespace {
+
+// The system removes a doomed file when its handle is closed, however the process ends.
+bool set_doomed(const Descriptor& file, bool is_doomed) {
+  FILE_DISPOSITION_INFO fate{is_doomed};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return SetFileInformationByHandle(reinterpret_cast<HANDLE>(file.native()), FileDispositionInfo,
+                                    &fate, sizeof fate);
+}
+
+// Null if there is no such file, so that the new one takes its folder's.
+Local<void> security_of(const std::filesystem::path& path) {
+  PSECURITY_DESCRIPTOR security = nullptr;
+  GetNamedSecurityInfoW(path.c_str(), SE_FILE_OBJECT, DACL_SECURITY_INFORMATION, nullptr, nullptr,
+                        nullptr, nullptr, &security);
+  return Local<void>(security);
+}
+
+}  // namespace
+
+std::filesystem::path AtomicFile::destination_of(const std::filesystem::path& path) {
+  HANDLE opened = CreateFileW(path.c_str(), FILE_READ_ATTRIBUTES, kShareAll, nullptr, OPEN_EXISTING,
+                              FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+  if (opened == INVALID_HANDLE_VALUE) {
+    if (GetLastError() == ERROR_FILE_NOT_FOUND && path.has_filename()) return path;
+    fail_with_last_error("write", path);
+  }
+  const Handle old(opened);
+  const bool is_folder = is_directory(path);
+  if (is_folder || GetFileType(opened) != FILE_TYPE_DISK) {
+    fail(ErrorKind::invalid_argument, "{} is a {}; give the name of a regular file", path.string(),
+         is_folder ? "folder" : "device, a pipe or a socket");
+  }
+  if ((GetFileAttributesW(path.c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) == 0) return path;
+  std::wstring reached(GetFinalPathNameByHandleW(opened, nullptr, 0, 0), L'\0');
+  reached.resize(GetFinalPathNameByHandleW(opened, reached.data(), reached.size(), 0));
+  if (reached.empty()) fail_with_last_error("write", path);
+  return reached;
+}
+
+AtomicFile::AtomicFile(const std::filesystem::path& path, Access access)
+    : file_(destination_of(path)) {
+  // A file that was private stays private.
+  const Local<void> security =
+      access == Access::owner_only ? owner_only_security() : security_of(file_.path());
+  SECURITY_ATTRIBUTES attributes{sizeof attributes, security.get(), /*bInheritHandle=*/FALSE};
+  HANDLE handle = CreateFileW(take_temporary_name().c_str(), GENERIC_WRITE | DELETE, kShareAll,
+                              &attributes, CREATE_NEW, FILE_ATTRIBUTE_NORMAL, nullptr);
+  if (!file_.adopt(reinterpret_cast<std::intptr_t>(handle)) || !set_doomed(file_, true)) {
+    fail_with_last_error("write", file_.path());
+  }
+}
+
+void AtomicFile::commit() {
+  file_.sync();
+  if (!temporary_ || !set_doomed(file_, false)) fail_with_last_error("write", file_.path());
+  file_.rename(temporary_->path(), file_.path());
+  temporary_.reset();
+  file_.close();
+}
+
+}  // namespace lockstep
