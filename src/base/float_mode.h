@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cfenv>
+#include <cstdint>
 
 namespace lockstep {
 
@@ -9,16 +10,14 @@ namespace lockstep {
 /// modes. A host built with fast-math flushes denormals, which would change our bits.
 class FloatMode {
  public:
-  FloatMode() {
-    std::fegetenv(&host_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~FloatMode() { std::fesetenv(&host_); }
+  FloatMode();
+  ~FloatMode();
   FloatMode(const FloatMode&) = delete;
   FloatMode& operator=(const FloatMode&) = delete;
 
  private:
   std::fenv_t host_{};
+  std::uint32_t host_vector_modes_;
 };
 
 }  // namespace lockstep
