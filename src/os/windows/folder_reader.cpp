@@ -12,7 +12,7 @@ namespace lockstep {
 
 struct FolderReader::Stream {
   struct Close {
-    void operator()(HANDLE search) const { FindClose(search); }
+    void operator()(HANDLE handle) const { FindClose(handle); }
   };
 
   std::filesystem::path folder;
