@@ -13,6 +13,7 @@ endif()
 
 install(TARGETS lockstep_shared EXPORT lockstep-c
         LIBRARY COMPONENT runtime NAMELINK_COMPONENT development
+        RUNTIME COMPONENT runtime ARCHIVE COMPONENT development
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 list(TRANSFORM library_layers REPLACE "^(.*/)?(.+)$" "lockstep_\\2" OUTPUT_VARIABLE layer_targets)
@@ -38,6 +39,14 @@ install(FILES ${generated}/lockstep-config.cmake ${generated}/lockstep-config-ve
 file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 list(REVERSE layer_targets)
 list(JOIN layer_targets " -l" pc_layers)
+if(LOCKSTEP_HWLOC)
+  set(pc_hwloc hwloc)
+endif()
+if(WIN32)
+  set(pc_system -lws2_32)
+else()
+  set(pc_system -ldl)
+endif()
 if(LOCKSTEP_DOWNLOADS)
   set(pc_downloads "libcurl libcrypto")
 endif()
@@ -78,5 +87,5 @@ if(LOCKSTEP_DOWNLOADS)
 endif()
 # What a program that links the C++ library needs.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "pkgconf, libcurl4-openssl-dev, libfmt-dev, libhwloc-dev, libpcre2-dev, libssl-dev, libutf8proc-dev, libxxhash-dev, zlib1g-dev")
+    "pkgconf, libcurl4-openssl-dev, libfmt-dev, libhwloc-dev, libpcre2-dev, libssl-dev, libxxhash-dev, zlib1g-dev")
 include(CPack)

@@ -10,8 +10,8 @@ set -euo pipefail
 declare -A groups=(
   [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libboost-dev libcli11-dev
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libhwloc-dev libpcre2-dev
-    libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
-  [test]='curl libgtest-dev locales python3-venv'
+    libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
+  [test]='curl libgtest-dev libutf8proc-dev locales python3-venv'
   [browser]='chromium-headless-shell fonts-dejavu-core'
   [shells]='fish groff-base zsh'
   [sanitizers]='clang libclang-rt-dev lld'

@@ -1,2 +1,2 @@
 lockstep_layer(base OPTIMISE LINK fmt::fmt $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-                                  utf8proc PkgConfig::xxhash)
+                                  PkgConfig::xxhash)

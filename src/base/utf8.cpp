@@ -1,19 +1,28 @@
 #include "base/utf8.h"
 
-#include <utf8proc.h>
-
 #include "base/error.h"
 
 namespace lockstep {
 
 std::size_t valid_utf8_length(std::string_view bytes) {
-  const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
+  const auto within = [&](std::size_t at, unsigned low, unsigned high) {
+    return static_cast<unsigned char>(bytes[at]) - low <= high - low;
+  };
   std::size_t at = 0;
   while (at < bytes.size()) {
-    utf8proc_int32_t code_point = 0;
-    const utf8proc_ssize_t length =
-        utf8proc_iterate(data + at, static_cast<utf8proc_ssize_t>(bytes.size() - at), &code_point);
-    if (length < 0) break;
+    const auto lead = static_cast<unsigned char>(bytes[at]);
+    if (lead < 0x80) {
+      ++at;
+      continue;
+    }
+    const std::size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+    if (lead < 0xC2 || lead > 0xF4 || length > bytes.size() - at) break;
+    // The second byte's range rules out overlong forms, surrogates and numbers past U+10FFFF.
+    const unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    const unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    if (!within(at + 1, low, high)) break;
+    if (length > 2 && !within(at + 2, 0x80, 0xBF)) break;
+    if (length > 3 && !within(at + 3, 0x80, 0xBF)) break;
     at += length;
   }
   return at;

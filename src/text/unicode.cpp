@@ -1,71 +1,113 @@
 #include "text/unicode.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <array>
-#include <vector>
+#include <optional>
+
+#include "text/characters.h"
 
 namespace lockstep::text {
 namespace {
 
-using CodePoints = std::vector<utf8proc_int32_t>;
-
 bool is_white_space(char32_t code) {
   if ((code >= '\t' && code <= '\r') || code == 0x85) return true;
-  const utf8proc_category_t category = utf8proc_category(code);
-  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+  return in_categories(code, Category::zs, Category::zp);
 }
 
-int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
-
-// utf8proc's own ordering is a bubble sort, which is quadratic on a run of marks.
-void order_marks(CodePoints& codes) {
-  const auto is_starter = [](utf8proc_int32_t code) { return combining_class(code) == 0; };
+// The canonical ordering of UAX 15.
+void order_marks(std::u32string& codes) {
+  const auto is_starter = [](char32_t code) { return combining_class(code) == 0; };
+  const auto by_class = [](char32_t a, char32_t b) {
+    return combining_class(a) < combining_class(b);
+  };
   for (auto run = codes.begin(); run != codes.end();) {
     run = std::find_if_not(run, codes.end(), is_starter);
     const auto end = std::find_if(run, codes.end(), is_starter);
-    if (end - run > 1) {
-      std::stable_sort(run, end, [](auto a, auto b) {  //
-        return combining_class(a) < combining_class(b);
-      });
-    }
+    if (!std::is_sorted(run, end, by_class)) std::stable_sort(run, end, by_class);
     run = end;
   }
 }
 
-class NormalFormWriter {
+// The canonical composition of UAX 15. The marks are in order, so only the character kept last can
+// block the next one from the starter.
+void compose_characters(std::u32string& codes) {
+  std::optional<std::size_t> starter;
+  std::size_t kept = 0;
+  int last_class = 0;
+  for (const char32_t code : codes) {
+    const int own_class = combining_class(code);
+    if (starter && (*starter + 1 == kept || last_class < own_class)) {
+      if (const std::optional<char32_t> composite = composite_of(codes[*starter], code)) {
+        codes[*starter] = *composite;
+        continue;
+      }
+    }
+    if (own_class == 0) starter = kept;
+    last_class = own_class;
+    codes[kept++] = code;
+  }
+  codes.resize(kept);
+}
+
+// Follows one extended grapheme cluster by the rules of UAX 29, whose numbers the comments give.
+class GraphemeCluster {
  public:
-  explicit NormalFormWriter(NormalForm form) {
-    int options = UTF8PROC_STABLE;
-    if (form == NormalForm::nfkc || form == NormalForm::nfkd) options |= UTF8PROC_COMPAT;
-    const bool composed = form == NormalForm::nfc || form == NormalForm::nfkc;
-    options_ = utf8proc_option_t(options | (composed ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE));
-  }
+  explicit GraphemeCluster(char32_t first) { add(grapheme_class(first)); }
 
-  void add(char32_t code) {
-    std::array<utf8proc_int32_t, 18> parts{};  // U+FDFA has the longest decomposition.
-    const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), options_, nullptr);
-    codes_.insert(codes_.end(), parts.begin(), parts.begin() + count);
-  }
-
-  void flush(std::string& out) {
-    order_marks(codes_);
-    codes_.resize(utf8proc_normalize_utf32(codes_.data(), codes_.size(), options_));
-    for (const utf8proc_int32_t code : codes_) append_character(code, out);
-    codes_.clear();
+  /// Adds the next character, unless a new cluster starts with it.
+  bool take(char32_t code) {
+    const GraphemeClass next = grapheme_class(code);
+    if (!continues_with(next)) return false;
+    add(next);
+    return true;
   }
 
  private:
-  utf8proc_option_t options_;
-  CodePoints codes_;
+  using enum GraphemeClass;
+
+  static bool stands_alone(GraphemeClass one) { return one == cr || one == lf || one == control; }
+
+  bool continues_with(GraphemeClass next) const {
+    if (stands_alone(last_) || stands_alone(next)) return last_ == cr && next == lf;  // 3 to 5
+    if (next == extend || next == zwj || next == spacing_mark) return true;           // 9, 9a
+    if (last_ == prepend) return true;                                                // 9b
+    if (last_ == l) return next == l || next == v || next == lv || next == lvt;       // 6
+    if (last_ == lv || last_ == v) return next == v || next == t;                     // 7
+    if (last_ == lvt || last_ == t) return next == t;                                 // 8
+    if (next == pictographic) return after_joined_picture_;                           // 11
+    return next == regional_indicator && in_half_flag_;                               // 12, 13
+  }
+
+  void add(GraphemeClass next) {
+    after_joined_picture_ = in_picture_ && next == zwj;
+    in_picture_ = next == pictographic || (in_picture_ && next == extend);
+    in_half_flag_ = next == regional_indicator && !in_half_flag_;
+    last_ = next;
+  }
+
+  GraphemeClass last_ = other;
+  bool in_picture_ = false;
+  bool after_joined_picture_ = false;
+  bool in_half_flag_ = false;
 };
 
 }  // namespace
 
 void append_character(char32_t code, std::string& out) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  out.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+  const auto put = [&](char32_t byte) { out.push_back(static_cast<char>(byte)); };
+  if (code < 0x80) return put(code);
+  if (code > 0x10FFFF) return;
+  if (code < 0x800) {
+    put(0xC0 | code >> 6);
+  } else {
+    if (code < 0x10000) {
+      put(0xE0 | code >> 12);
+    } else {
+      put(0xF0 | code >> 18);
+      put(0x80 | (code >> 12 & 0x3F));
+    }
+    put(0x80 | (code >> 6 & 0x3F));
+  }
+  put(0x80 | (code & 0x3F));
 }
 
 std::size_t skip_white_space(std::string_view text, std::size_t offset) {
@@ -83,23 +125,19 @@ std::size_t skip_white_space_back(std::string_view text, std::size_t offset) {
 }
 
 bool is_word_character(char32_t code) {
-  const utf8proc_category_t category = utf8proc_category(code);
   const bool joiner = code == 0x200C || code == 0x200D;
-  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-         category == UTF8PROC_CATEGORY_PC || joiner;
+  return in_categories(code, Category::lu, Category::nl) || category_of(code) == Category::pc ||
+         joiner;
 }
 
 std::size_t grapheme_length(std::string_view text) {
-  Character last = character_at(text, 0);
-  std::size_t end = last.length;
-  for (utf8proc_int32_t state = 0; end < text.size(); end += last.length) {
+  const auto [first, length] = character_at(text, 0);
+  std::size_t end = length;
+  if (end == text.size() || (first < 0x80 && first != '\r' && (text[end] & 0x80) == 0)) return end;
+  for (GraphemeCluster cluster(first); end < text.size();) {
     const Character next = character_at(text, end);
-    if (last.code < 0x80 && next.code < 0x80 && last.code != '\r') break;
-    if (utf8proc_grapheme_break_stateful(static_cast<utf8proc_int32_t>(last.code),
-                                         static_cast<utf8proc_int32_t>(next.code), &state)) {
-      break;
-    }
-    last = next;
+    if (!cluster.take(next.code)) break;
+    end += next.length;
   }
   return end;
 }
@@ -109,7 +147,7 @@ std::string to_lowercase(std::string_view text) {
   out.reserve(text.size());
   for (std::size_t at = 0; at < text.size();) {
     const auto [code, length] = character_at(text, at);
-    append_character(utf8proc_tolower(code), out);
+    append_character(simple_lowercase(code), out);
     if (code == U'İ') append_character(0x307, out);  // The one lower case that is two characters.
     at += length;
   }
@@ -120,7 +158,9 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
   const auto is_ascii = [&](std::size_t at) { return at == text.size() || (text[at] & 0x80) == 0; };
   std::string out;
   out.reserve(text.size());
-  NormalFormWriter writer(form);
+  const bool compatible = form == NormalForm::nfkc || form == NormalForm::nfkd;
+  const Equivalence equivalence = compatible ? Equivalence::compatible : Equivalence::canonical;
+  std::u32string codes;
   for (std::size_t at = 0; at < text.size();) {
     // Nothing combines across a border that has ASCII after it.
     if (is_ascii(at) && is_ascii(at + 1)) {
@@ -129,12 +169,13 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
     }
     do {
       const auto [code, length] = character_at(text, at);
-      // Some versions of utf8proc swallow this vowel after a Hangul syllable.
-      if (code == 0x11A7) writer.flush(out);
-      writer.add(code);
+      append_decomposition(code, equivalence, codes);
       at += length;
     } while (!is_ascii(at));
-    writer.flush(out);
+    order_marks(codes);
+    if (form == NormalForm::nfc || form == NormalForm::nfkc) compose_characters(codes);
+    for (const char32_t code : codes) append_character(code, out);
+    codes.clear();
   }
   return out;
 }

@@ -1,12 +1,12 @@
 #include "grammar/lexer/char_set.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <charconv>
 #include <map>
 
 #include "base/error.h"
+#include "base/utf8.h"
+#include "text/characters.h"
 
 namespace lockstep::grammar {
 namespace {
@@ -16,10 +16,8 @@ constexpr char32_t kLastSurrogate = 0xdfff;
 
 std::map<std::string, CharSet, std::less<>> read_categories() {
   std::map<std::string, std::vector<CharRange>> ranges;
-  for (char32_t first = 0, last = 0; first <= kMaxCodePoint; first = ++last) {
-    const utf8proc_category_t category = utf8proc_category(first);
-    while (last < kMaxCodePoint && utf8proc_category(last + 1) == category) ++last;
-    const std::string name = utf8proc_category_string(first);
+  for (const auto& [first, last, category] : text::category_runs()) {
+    const std::string name(text::category_name(category));
     ranges[name].push_back({first, last});
     ranges[name.substr(0, 1)].push_back({first, last});
   }
@@ -28,16 +26,16 @@ std::map<std::string, CharSet, std::less<>> read_categories() {
   return categories;
 }
 
-constexpr utf8proc_int32_t kPastCasedPlanes = 0x20000;
+constexpr char32_t kPastCasedPlanes = 0x20000;
 
 using CasePair = std::pair<char32_t, char32_t>;
 
 /// Ascending, and each pair is there both ways round.
 std::vector<CasePair> read_case_pairs() {
   std::vector<CasePair> pairs;
-  for (utf8proc_int32_t code = 0; code < kPastCasedPlanes; ++code) {
-    const utf8proc_int32_t upper = utf8proc_toupper(code);
-    if (upper == code || utf8proc_tolower(upper) != code) continue;
+  for (char32_t code = 0; code < kPastCasedPlanes; ++code) {
+    const char32_t upper = text::simple_uppercase(code);
+    if (upper == code || text::simple_lowercase(upper) != code) continue;
     pairs.emplace_back(code, upper);
     pairs.emplace_back(upper, code);
   }
@@ -47,10 +45,10 @@ std::vector<CasePair> read_case_pairs() {
 
 /// Ascending. It has every two characters that fold to the same one.
 std::vector<CasePair> read_folding_pairs() {
-  constexpr utf8proc_int32_t kDottedCapitalI = 0x130, kDotlessI = 0x131;  // They fold to no other.
+  constexpr char32_t kDottedCapitalI = 0x130, kDotlessI = 0x131;  // They fold to no other.
   std::map<char32_t, std::vector<char32_t>> by_folded;
-  for (utf8proc_int32_t code = 0; code < kPastCasedPlanes; ++code) {
-    const utf8proc_int32_t folded = utf8proc_tolower(utf8proc_toupper(code));
+  for (char32_t code = 0; code < kPastCasedPlanes; ++code) {
+    const char32_t folded = text::simple_lowercase(text::simple_uppercase(code));
     if (folded == code || code == kDottedCapitalI || code == kDotlessI) continue;
     by_folded[folded].push_back(code);
   }
@@ -136,14 +134,12 @@ CharSet CharSet::operator~() const {
 }
 
 char32_t take_code_point(std::string_view& text) {
-  utf8proc_int32_t code = 0;
-  const utf8proc_ssize_t size =
-      utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()), std::ssize(text), &code);
-  if (size <= 0) {
+  if (valid_utf8_length(text.substr(0, 4)) == 0) {
     fail(ErrorKind::invalid_argument, "the grammar is not UTF-8 at a byte 0x{:02x}",
          static_cast<std::uint8_t>(text.front()));
   }
-  text.remove_prefix(size);
+  const auto [code, length] = text::character_at(text, 0);
+  text.remove_prefix(length);
   return code;
 }
 

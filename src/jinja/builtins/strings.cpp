@@ -1,26 +1,14 @@
 #include "jinja/builtins/strings.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
-#include <array>
 
 #include "jinja/printing.h"
+#include "text/characters.h"
 
 namespace lockstep::jinja {
 namespace {
 
-bool in_categories(char32_t character, utf8proc_category_t first, utf8proc_category_t last) {
-  const utf8proc_category_t category = utf8proc_category(character);
-  return category >= first && category <= last;
-}
-
-std::u32string fold_case(char32_t character) {
-  std::array<utf8proc_int32_t, 8> folded{};
-  const auto count =
-      utf8proc_decompose_char(character, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
-  return {folded.begin(), folded.begin() + count};
-}
+using text::Category;
 
 constexpr std::size_t kNowhere = std::string_view::npos;
 
@@ -80,13 +68,15 @@ std::size_t count_characters(std::string_view text) {
   return text.size() - std::count_if(text.begin(), text.end(), text::is_continuation_byte);
 }
 
-bool is_scalar_value(char32_t character) { return utf8proc_codepoint_valid(character); }
+bool is_scalar_value(char32_t character) {
+  return character < 0xD800 || (character > 0xDFFF && character <= 0x10FFFF);
+}
 
 bool is_space(char32_t character) {
   if (character < 0x80) {
     return (character >= 0x09 && character <= 0x0D) || (character >= 0x1C && character <= 0x20);
   }
-  return character == 0x85 || in_categories(character, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+  return character == 0x85 || text::in_categories(character, Category::zs, Category::zp);
 }
 
 bool is_line_break(char32_t character) {
@@ -95,19 +85,18 @@ bool is_line_break(char32_t character) {
 }
 
 bool is_letter(char32_t character) {
-  return in_categories(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO);
+  return text::in_categories(character, Category::lu, Category::lo);
 }
 
-bool is_decimal(char32_t character) { return utf8proc_category(character) == UTF8PROC_CATEGORY_ND; }
+bool is_decimal(char32_t character) { return text::category_of(character) == Category::nd; }
 
 bool is_digit(char32_t character) {
-  const int form = utf8proc_get_property(character)->decomp_type;
-  return is_decimal(character) || (is_numeric(character) && (form == UTF8PROC_DECOMP_TYPE_SUPER ||
-                                                             form == UTF8PROC_DECOMP_TYPE_SUB));
+  return is_decimal(character) ||
+         (is_numeric(character) && text::is_superscript_or_subscript(character));
 }
 
 bool is_numeric(char32_t character) {
-  return in_categories(character, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+  return text::in_categories(character, Category::nd, Category::no);
 }
 
 bool is_alphanumeric(char32_t character) { return is_letter(character) || is_numeric(character); }
@@ -117,30 +106,30 @@ bool is_word_character(char32_t character) {
 }
 
 bool is_printable(char32_t character) {
-  return character == ' ' || in_categories(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
+  return character == ' ' || text::in_categories(character, Category::lu, Category::so);
 }
 
-bool is_lower(char32_t character) { return utf8proc_category(character) == UTF8PROC_CATEGORY_LL; }
+bool is_lower(char32_t character) { return text::category_of(character) == Category::ll; }
 
-bool is_upper(char32_t character) { return utf8proc_category(character) == UTF8PROC_CATEGORY_LU; }
+bool is_upper(char32_t character) { return text::category_of(character) == Category::lu; }
 
 bool is_cased(char32_t character) {
-  return in_categories(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT);
+  return text::in_categories(character, Category::lu, Category::lt);
 }
 
 std::string change_case(char32_t character, Case target) {
   constexpr char32_t kDottedCapitalI = 0x130;
   if (target == Case::lower && character != kDottedCapitalI) {
-    return to_utf8(utf8proc_tolower(character));
+    return to_utf8(text::simple_lowercase(character));
   }
-  // utf8proc has one-to-many mappings for folding only, and the others follow from them.
-  std::u32string parts = fold_case(character);
+  // The tables have one-to-many mappings for folding only, and the others follow from them.
+  std::u32string parts = text::fold_case(character);
   const bool raised = target == Case::upper || target == Case::title;
   if (raised && (parts.size() == 1 || !is_lower(character))) parts = {character};
   std::string result;
   for (char32_t part : parts) {
-    if (target == Case::upper) part = utf8proc_toupper(part);
-    if (target == Case::title && result.empty()) part = utf8proc_totitle(part);
+    if (target == Case::upper) part = text::simple_uppercase(part);
+    if (target == Case::title && result.empty()) part = text::simple_titlecase(part);
     result += to_utf8(part);
   }
   return result;
