@@ -72,10 +72,10 @@ macos_root() {
 
   # Zig distributes the system's C headers, and the list of what its library exports.
   python3 -m venv "$1/venv"
-  "$1/venv/bin/pip" download --quiet --disable-pip-version-check --dest "$1" ziglang==0.17.1
-  unzip -q "$1"/ziglang-*.whl 'ziglang/lib/libc/darwin/*' '*/any-darwin-any/*' -d "$1"
+  "$1/venv/bin/pip" download --quiet --disable-pip-version-check --dest "$1" ziglang==0.15.2
+  unzip -q "$1"/ziglang-*.whl 'ziglang/lib/libc/darwin/*' '*/any-macos-any/*' -d "$1"
   mkdir -p "$1/sdk/usr/lib"
-  mv "$1/ziglang/lib/libc/include/any-darwin-any" "$1/sdk/usr/include"
+  mv "$1/ziglang/lib/libc/include/any-macos-any" "$1/sdk/usr/include"
   mv "$1/ziglang/lib/libc/darwin/libSystem.tbd" "$1/sdk/usr/lib"
   rm -r "$1"/{venv,ziglang*}
 
