@@ -17,7 +17,7 @@ option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)
 option(LOCKSTEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
-option(LOCKSTEP_PRECOMPILE "Precompile the standard library, as a sanitized build always does" OFF)
+option(LOCKSTEP_PRECOMPILE "Precompile the common headers, as a sanitized build always does" OFF)
 set(LOCKSTEP_DEPENDENCIES cmake/dependencies.cmake CACHE STRING "The file that finds the libraries")
 
 include(cmake/options.cmake)
@@ -27,8 +27,8 @@ include(cmake/targets.cmake)
 
 # A layer links only to those before it.
 set(library_layers base os formats hub kernels text model tokenizer jinja options runners/common
-                   runners/cpu runners/llama grammar sampling drafting engine chat runners/backend
-                   api protocol)
+                   runners/cpu runners/llama grammar sampling golden drafting engine chat
+                   runners/backend api protocol)
 foreach(layer ${library_layers})
   add_subdirectory(src/${layer})
 endforeach()

@@ -8,10 +8,9 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 if(LOCKSTEP_STATIC)
-  # Debian has fmt as a shared library only. With its flag, ccache can reuse an ordinary build.
-  add_library(lockstep_fmt STATIC cmake/cross/fmt_library.cpp)
-  target_compile_definitions(lockstep_fmt PUBLIC FMT_SHARED)
-  add_library(fmt::fmt ALIAS lockstep_fmt)
+  include(cmake/cross/fmt.cmake)
+  # This does nothing but match an ordinary build's flags, so that ccache can reuse its objects.
+  target_compile_definitions(lockstep_fmt INTERFACE FMT_SHARED)
 else()
   find_package(fmt REQUIRED)
 endif()

@@ -1,4 +1,4 @@
-// The outside headers that nearly every layer reads; see lockstep_precompile().
+// The headers that nearly every layer reads; see lockstep_precompile().
 #pragma once
 
 #include <fmt/format.h>
@@ -24,3 +24,14 @@
 #include <unordered_map>
 #include <unordered_set>
 #include <variant>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/json_reader.h"
+#include "base/log.h"
+#include "base/strings.h"
+#include "lockstep/lockstep.h"
+
+#ifdef LOCKSTEP_PRECOMPILE_TESTS
+#include <gtest/gtest.h>
+#endif

@@ -1,5 +1,5 @@
-# lockstep_precompile(TARGET [OPTIMISE])
-# Gives a target the precompiled standard library, if the build asks. Parsing it takes half of an
+# lockstep_precompile(TARGET [OPTIMISE | TESTS])
+# Gives a target the precompiled common headers, if the build asks. Parsing them takes half of an
 # unoptimised build's time. Other builds go without, so that they notice a missing include.
 function(lockstep_precompile target)
   if(NOT LOCKSTEP_PRECOMPILE)
@@ -11,8 +11,13 @@ function(lockstep_precompile target)
     add_library(${headers} STATIC ${PROJECT_BINARY_DIR}/empty.cpp)
     target_link_libraries(${headers} PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
     target_precompile_headers(${headers} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
-    if(ARGN)
+    target_include_directories(${headers} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                  ${PROJECT_SOURCE_DIR}/src)
+    if(ARGN STREQUAL "OPTIMISE")
       target_compile_options(${headers} PRIVATE $<$<CONFIG:Debug>:-O1>)
+    elseif(ARGN STREQUAL "TESTS")
+      target_compile_definitions(${headers} PRIVATE LOCKSTEP_PRECOMPILE_TESTS)
+      target_link_libraries(${headers} PRIVATE GTest::gtest)
     endif()
   endif()
   target_precompile_headers(${target} REUSE_FROM ${headers})
@@ -61,7 +66,7 @@ function(lockstep_test name)
   target_link_libraries(test_${name} PRIVATE ${ARG_LINK} lockstep_test_support GTest::gtest_main)
   # Optimising assertion macros takes longer than running them.
   target_compile_options(test_${name} PRIVATE -O0)
-  lockstep_precompile(test_${name})
+  lockstep_precompile(test_${name} TESTS)
   gtest_discover_tests(test_${name} TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        PROPERTIES TIMEOUT 600)
 endfunction()

@@ -50,9 +50,10 @@ link_headers() {
 windows_root() {
   conda win-64 "$1/runtime" --no-deps mingw-w64-ucrt-x86_64-{crt,headers,winpthreads}-git=12.0 \
     lib{gcc,stdcxx}-devel_win-64=15.2
-  conda win-64 "$1/libraries" fmt=12 libcurl=8.18 openssl=3 pcre2
+  conda win-64 "$1/libraries" libcurl=8.18 openssl=3 pcre2
   ln -s libraries/Library "$1/prefix"
   link_headers "$1"
+  ln -s /usr/include/fmt "$1/headers"
 }
 
 # Copies the DLLs that a file needs, and that Windows itself lacks, to its side.

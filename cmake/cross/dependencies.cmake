@@ -22,10 +22,12 @@ import_library(CURL::libcurl curl)
 import_library(OpenSSL::Crypto crypto)
 import_library(PkgConfig::pcre2 pcre2-8)
 import_library(PkgConfig::xxhash DEFINE XXH_INLINE_ALL)
-import_library(fmt::fmt DEFINE FMT_HEADER_ONLY)
 import_library(nlohmann_json::nlohmann_json)
 if(APPLE)
   import_library(PkgConfig::edit edit)
+  import_library(fmt::fmt fmt)
+else()
+  include(cmake/cross/fmt.cmake)
 endif()
 
 # Debian ships GoogleTest's sources for each project to compile with its own flags.

@@ -1,4 +1,4 @@
-// The functions of Debian's libfmt, compiled from its headers for a static program.
+// The functions of Debian's libfmt, compiled from its headers.
 
 // Clang 20 and later refuse to check this version's own format strings.
 #define FMT_CONSTEVAL
