@@ -4,6 +4,7 @@ cffi releases the GIL for the length of each call.
 """
 
 import atexit
+import ctypes
 import json
 import logging
 import os
@@ -33,9 +34,17 @@ def _declarations() -> str:
     return re.sub(r"(?ms)^#ifdef __cplusplus$.*?^#endif$|^#.*?$|^LOCKSTEP_API", "", header)
 
 
+def _open_library() -> int:
+    """Unlike older versions of cffi, ctypes lets a DLL find those that lie beside it."""
+    path = os.environ.get("LOCKSTEP_LIBRARY") or next(_FOLDER.glob("liblockstep.*"), None)
+    if path is None:
+        raise ImportError(f"{_FOLDER} has no liblockstep; install a wheel, or set LOCKSTEP_LIBRARY")
+    return ctypes.CDLL(os.fspath(path))._handle
+
+
 ffi = cffi.FFI()
 ffi.cdef(_declarations())
-lib: Any = ffi.dlopen(os.environ.get("LOCKSTEP_LIBRARY") or str(_FOLDER / "liblockstep.so"))
+lib: Any = ffi.dlopen(ffi.cast("void*", _open_library()))
 
 
 def last_error() -> Error:
@@ -120,6 +129,13 @@ def get_json(function: Callable[..., int], *arguments: object) -> Any:
     return json.loads(take_bytes(out))
 
 
+def get_size(function: Callable[..., int], *arguments: object) -> int:
+    """Calls a function whose last argument is `uint64_t* bytes`."""
+    out = ffi.new("uint64_t*")
+    check(function(*arguments, out))
+    return int(out[0])
+
+
 def get_tokens(function: Callable[..., int], *arguments: object) -> list[int]:
     """Calls a function whose last arguments are `lockstep_token** tokens, size_t* count`."""
     out, count = ffi.new("lockstep_token**"), ffi.new("size_t*")
@@ -136,6 +152,12 @@ def copy_floats(values: Pointer, count: int) -> NDArray[np.float32]:
 
 def version() -> str:
     return ffi.string(lib.lockstep_version()).decode()
+
+
+def selftest() -> Json:
+    """Checks in about a second that this machine computes the same bits as every other. The result
+    is what `lockstep selftest --json` prints, and its "passed" is the verdict."""
+    return dict(get_json(lib.lockstep_selftest, ffi.new("int32_t*")))
 
 
 _LOG_LEVELS = {lib.LOCKSTEP_LOG_DEBUG: logging.DEBUG, lib.LOCKSTEP_LOG_INFO: logging.INFO}

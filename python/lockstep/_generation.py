@@ -60,7 +60,8 @@ class Generation(Generic[Parsed]):
         return self._read_results(self._reader.read(lib.lockstep_generation_result))
 
     def __await__(self) -> Generator[Any, None, Result[Parsed]]:
-        text = yield from self._reader.read_async(lib.lockstep_generation_result).__await__()
+        reading = self._reader.read_async(lib.lockstep_generation_result, is_last=True)
+        text = yield from reading.__await__()
         return self._read_results(text)[0]
 
     def _read_results(self, text: bytes | None) -> list[Result[Parsed]]:

@@ -4,11 +4,12 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from ._abi import Handle, Pointer, check, ffi, lib, take_bytes
+from ._waker import Waker
 
 T = TypeVar("T")
 
@@ -49,7 +50,11 @@ def run_interruptibly(call: Callable[[Pointer], T], on_progress: OnProgress | No
             return call(progress)
         with ThreadPoolExecutor(1, "lockstep") as pool:
             try:
-                return pool.submit(call, progress).result()
+                future = pool.submit(call, progress)
+                # On Windows, a signal does not interrupt a wait for a lock.
+                while wait([future], _SLICE_MS / 1000).not_done:
+                    continue
+                return future.result()
             finally:
                 abandoned.set()
     finally:
@@ -68,12 +73,16 @@ class Reader:
         self._on_ready = on_ready
         self._cancel = cancel
         self._one_waiter = asyncio.Lock()  # a request has one wake callback
+        self._waker: Waker | None = None  # kept between the reads of a stream
+        self._unclaimed: dict[Any, bytes] = {}  # what was read for a task just as it was cancelled
 
     def cancel(self) -> None:
         if self.handle.is_open:  # the collector may free it before whatever holds it
             self._cancel(self.handle.pointer)
 
     def read(self, function: Any) -> bytes | None:
+        if text := self._unclaimed.pop(function, None):
+            return text
         out = ffi.new("char**")
         try:
             while self._pending(function, _SLICE_MS, out):
@@ -83,7 +92,9 @@ class Reader:
             raise
         return take_bytes(out) if out[0] else None
 
-    async def read_async(self, function: Any) -> bytes | None:
+    async def read_async(self, function: Any, *, is_last: bool = False) -> bytes | None:
+        if text := self._unclaimed.pop(function, None):
+            return text
         out = ffi.new("char**")
         try:
             # A reader that has fallen behind must not keep the loop to itself.
@@ -93,31 +104,24 @@ class Reader:
                     await self._wait_while(lambda: self._pending(function, 0, out))
         except BaseException:
             self.cancel()
+            if out[0]:
+                self._unclaimed[function] = take_bytes(out)
+            is_last = True
             raise
+        finally:
+            if is_last or not out[0]:
+                self._waker = None
         return take_bytes(out) if out[0] else None
 
     def _pending(self, function: Any, timeout_ms: int, out: Pointer) -> bool:
         return check(function(self.handle.pointer, timeout_ms, out)) == lib.LOCKSTEP_PENDING
 
     async def _wait_while(self, pending: Callable[[], bool]) -> None:
-        """The engine's thread writes to a descriptor, and so never waits for the GIL."""
-        loop = asyncio.get_running_loop()
-        woken = asyncio.Event()
         pointer = self.handle.pointer
-        descriptor = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-
-        def wake() -> None:
-            os.eventfd_read(descriptor)
-            woken.set()
-
+        self._waker = waker = Waker.of_running_loop()
         try:
-            loop.add_reader(descriptor, wake)
-            user = ffi.cast("void*", descriptor)
+            user = ffi.cast("void*", waker.descriptor)
             check(self._on_ready(pointer, lib.lockstep_wake_descriptor, user))
-            while pending():
-                await woken.wait()
-                woken.clear()
+            await waker.wait_while(pending)
         finally:
             self._on_ready(pointer, ffi.NULL, ffi.NULL)
-            loop.remove_reader(descriptor)
-            os.close(descriptor)

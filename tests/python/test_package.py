@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -216,6 +217,50 @@ def test_each_way_of_letting_go_stops_the_work(engine):
     descriptors = len(os.listdir("/proc/self/fd"))
     assert asyncio.run(give_up(engine.chat("a", **ENDLESS))).finish_reason == "cancelled"
     assert len(os.listdir("/proc/self/fd")) == descriptors
+
+
+def test_tasks_share_two_descriptors_and_outlast_those_that_are_cancelled(tiny):
+    async def stream(generation):
+        return [token async for chunk in generation for token in chunk.tokens]
+
+    async def crowd(engine):
+        before = len(os.listdir("/proc/self/fd"))
+        endless = [asyncio.ensure_future(engine.chat("a", **ENDLESS)) for _ in range(2)]
+        queued = [asyncio.create_task(stream(engine.chat("a", **BRIEF))) for _ in range(50)]
+        await asyncio.sleep(0.01)
+        assert len(os.listdir("/proc/self/fd")) <= before + 2
+        for task in endless + queued[:10]:
+            task.cancel()
+        return await asyncio.wait_for(asyncio.gather(*queued[10:]), PATIENCE)
+
+    with ls.Engine(tiny, threads=1, context_length=256, parallel=2) as engine:
+        assert asyncio.run(crowd(engine)) == [engine.chat("a", **BRIEF).result().tokens] * 40
+
+
+def test_a_task_that_is_cancelled_loses_no_chunk(engine):
+    async def interrupted(turns):
+        listener = asyncio.ensure_future(engine.chat("b", **ENDLESS))
+        generation, tokens = engine.chat("a", **ENDLESS), []
+
+        async def stream():
+            async for chunk in generation:
+                tokens.extend(chunk.tokens)
+
+        task = asyncio.create_task(stream())
+        while not tokens:
+            await asyncio.sleep(0)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+            time.sleep(0.001)  # so that a chunk is ready in each turn of the loop
+        task.cancel()
+        listener.cancel()
+        await asyncio.wait([task, listener])
+        await stream()
+        return tokens, generation.result().tokens
+
+    for turns in range(12):
+        streamed, whole = asyncio.run(interrupted(turns))
+        assert streamed == whole
 
 
 def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(engine):

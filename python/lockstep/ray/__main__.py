@@ -6,12 +6,13 @@ import json
 import os
 import signal
 import sys
+import time
 
 from .._abi import Json
 from .._arguments import given
 from .._error import Error
 from ._cluster import is_loopback, start_private_cluster
-from ._fitting import shared_context_length
+from ._fitting import processor_count, shared_context_length
 
 _APPLICATION = "lockstep"
 
@@ -80,7 +81,7 @@ def _serve(flags: argparse.Namespace) -> None:
     engine = flags.engine | given(model=model, context_length=flags.ctx_size, quant=flags.quant)
     if flags.address is None:
         engine["context_length"] = shared_context_length(engine, flags.replicas)
-        threads = threads or max(1, len(os.sched_getaffinity(0)) // flags.replicas)
+        threads = threads or max(1, processor_count() // flags.replicas)
         start_private_cluster(threads * flags.replicas)
 
     import ray
@@ -110,7 +111,7 @@ def _serve(flags: argparse.Namespace) -> None:
         host = f"[{flags.host}]" if ":" in flags.host else flags.host
         print(f"listening on http://{host}:{flags.port}", file=sys.stderr, flush=True)
         while True:
-            signal.pause()
+            time.sleep(3600)
     finally:
         serve.delete(_APPLICATION)
 

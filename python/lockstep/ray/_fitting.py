@@ -14,6 +14,11 @@ from .._options import Params
 from .._waiting import run_interruptibly
 
 
+def processor_count() -> int:
+    """Those that this process may run on, where the system can tell."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _fit(options: Json) -> Json:
     defaults = request_fields(options.get("defaults", {}), Params)
     text = to_json(options | {"defaults": defaults})
@@ -48,5 +53,5 @@ def with_shared_context(options: Json, replicas: int, threads: int | None) -> Js
     """The options for every replica of a cluster whose nodes are like this machine."""
     if options.get("context_length"):
         return options
-    on_one_node = min(replicas, len(os.sched_getaffinity(0)) // threads) if threads else 1
+    on_one_node = min(replicas, processor_count() // threads) if threads else 1
     return options | {"context_length": shared_context_length(options, max(on_one_node, 1))}
