@@ -18,6 +18,7 @@ void fit_allocator_to_address_limit() {
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return;
   mallopt(M_ARENA_MAX, 1);
 
+#if __GLIBC_PREREQ(2, 18)
   // glibc itself gives threads this much under `ulimit -s unlimited`.
   constexpr std::size_t stack_bytes = std::size_t{2} << 20;
   pthread_attr_t attributes;
@@ -25,6 +26,7 @@ void fit_allocator_to_address_limit() {
   pthread_attr_setstacksize(&attributes, stack_bytes);
   pthread_setattr_default_np(&attributes);
   pthread_attr_destroy(&attributes);
+#endif
 #endif
 }
 

@@ -9,7 +9,6 @@
 #if defined(__x86_64__)
 #include <sys/syscall.h>
 #elif defined(__aarch64__)
-#include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
 
@@ -143,8 +142,12 @@ ProcessorFeatures processor_features() {
   has = x86_features();
   has.amx = has.amx && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 #elif defined(__aarch64__)
-  has.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  has.neon_i8mm = has.neon_dot && (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+  // Older headers lack these: AT_HWCAP2, HWCAP_ASIMDDP and HWCAP2_I8MM.
+  constexpr unsigned long kMoreCapabilities = 26;
+  constexpr unsigned long kDotProduct = 1UL << 20;
+  constexpr unsigned long kInt8Matrices = 1UL << 13;
+  has.neon_dot = (getauxval(AT_HWCAP) & kDotProduct) != 0;
+  has.neon_i8mm = has.neon_dot && (getauxval(kMoreCapabilities) & kInt8Matrices) != 0;
 #endif
   return has;
 }
