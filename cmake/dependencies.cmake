@@ -5,9 +5,14 @@ if(LOCKSTEP_STATIC)
   set(CMAKE_FIND_LIBRARY_SUFFIXES .a)
 endif()
 
+# A Linux distribution compiles its C++ libraries for libstdc++.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_FLAGS MATCHES "-stdlib=libc[+][+]")
+  set(has_other_runtime ON)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-if(LOCKSTEP_STATIC)
+if(LOCKSTEP_STATIC OR has_other_runtime)
   include(cmake/cross/fmt.cmake)
   # This does nothing but match an ordinary build's flags, so that ccache can reuse its objects.
   target_compile_definitions(lockstep_fmt INTERFACE FMT_SHARED)
@@ -41,4 +46,7 @@ elseif(LOCKSTEP_CLI AND NOT WIN32)
 endif()
 if(LOCKSTEP_SERVER)
   find_package(Boost 1.74 REQUIRED CONFIG)
+endif()
+if(LOCKSTEP_TESTS AND has_other_runtime)
+  include(cmake/cross/googletest.cmake)
 endif()

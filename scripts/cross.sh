@@ -100,7 +100,7 @@ arm64_root() {
   # One unreachable repository fails the update but rarely the download.
   "${apt[@]}" update || true
   (cd "$lists" && "${apt[@]}" download linux-libc-dev zlib1g-dev nlohmann-json3-dev \
-    lib{c6,gcc-12,stdc++-12,cli11,curl4-openssl,edit,fmt,gtest,hwloc,pcre2,ssl,xxhash}-dev \
+    lib{c6,gcc-12,c++-22,c++abi-22,cli11,curl4-openssl,edit,fmt,hwloc,pcre2,ssl,xxhash}-dev \
     lib{brotli,bsd,idn2,md,ncurses,nghttp2,psl,ssh2-1,unistring,zstd}-dev)
   for package in "$lists"/*.deb; do dpkg-deb --extract "$package" "$1"; done
   rm -r "$lists"

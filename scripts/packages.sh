@@ -18,9 +18,9 @@ declare -A groups=(
   [lint]='clang-format clang-tidy-22 git shellcheck'
   [windows]='clang-22 lld-22 llvm-22 googletest'
   [macos]='clang-22 lld-22 llvm-22 python3-venv unzip'
-  [musl]='clang-22 lld lld-22 llvm-22 libbrotli-dev libbsd-dev libidn2-dev libmd-dev libncurses-dev
+  [musl]='clang-22 googletest lld lld-22 llvm-22 libbrotli-dev libbsd-dev libidn2-dev libmd-dev libncurses-dev
     libnghttp2-dev libpsl-dev libssh2-1-dev libunistring-dev libzstd-dev'
-  [emulators]='qemu-user wine wine64'
+  [emulators]='qemu-user-static wine wine64'
   [deb]='dpkg-dev file'
   [wheel]='binutils python3-venv'
 )

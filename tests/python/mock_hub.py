@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
@@ -116,3 +118,14 @@ class Hub:
 
     def answer_storage(self, request, path):
         request.send_content(self.files[path[1:]], {"ETag": '"storage-has-its-own"'})
+
+
+def self_signed(folder):
+    """A TLS context for a server at 127.0.0.1 or hub.test, and the file of its certificate."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock"
+    request += " -addext subjectAltName=IP:127.0.0.1,DNS:hub.test"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate

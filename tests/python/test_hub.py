@@ -6,7 +6,6 @@ import os
 import random
 import shutil
 import signal
-import ssl
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from gguf_edit import rewrite_gguf
-from mock_hub import Hub, etag
+from mock_hub import Hub, etag, self_signed
 
 WEIGHTS = random.Random(1).randbytes(300_000)
 SETTINGS = {"config.json": b"{}", "tokenizer.json": b"{ }", "chat_template.jinja": b""}
@@ -400,6 +399,38 @@ def test_an_update_reuses_blobs_and_keeps_earlier_files(hub, pull):
     assert hub.storage.requests == []
 
 
+def test_a_cache_without_links_fetches_and_stores_each_file_once(
+    lockstep, hub, pull, repository, monkeypatch
+):
+    monkeypatch.setenv("HF_HUB_DISABLE_SYMLINKS", "1")
+    old = pull()
+    hub.files["tokenizer.json"] = b"[ ]"
+    hub.storage.requests.clear()
+    new = pull()
+    assert (contents(old), contents(new)) == (FOLDER, FOLDER | {"tokenizer.json": b"[ ]"})
+    assert hub.storage.requests == []
+    assert (new / "model.safetensors").samefile(old / "model.safetensors")
+    assert not any(path.is_symlink() for path in repository.rglob("*"))
+    assert contents(repository / "blobs") == {}
+    printed = reference(
+        "print(hf.hf_hub_download('owner/model', 'model.safetensors'))", HF_HUB_OFFLINE="1"
+    )
+    assert printed == f"{new}/model.safetensors\n"
+    lockstep("rm", "owner/model")
+    assert not repository.exists()
+
+
+def test_a_cache_may_have_links_in_some_revisions(lockstep, hub, pull, repository):
+    folders = []
+    for revision, has_no_links in enumerate("0110"):
+        hub.files["README.md"] = bytes([revision])
+        folders.append(pull(HF_HUB_DISABLE_SYMLINKS=has_no_links))
+    assert [contents(folder) for folder in folders] == [FOLDER] * 4
+    assert len({(folder / "model.safetensors").stat().st_ino for folder in folders}) == 1
+    lockstep("rm", "owner/model")
+    assert not repository.exists()
+
+
 def test_a_failed_update_keeps_the_old_model(hub, pull, refusal):
     old = pull()
     hub.files["model.safetensors"] = b"newer"
@@ -625,12 +656,7 @@ def test_uses_a_proxy(hub, pull):
 def test_checks_certificates(hub, pull, refusal, monkeypatch, tmp_path):
     if not shutil.which("openssl"):
         pytest.skip("openssl is not installed")
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock"
-    request += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = self_signed(tmp_path)
     secure = Hub(FOLDER, tls)
     try:
         monkeypatch.setenv("HF_ENDPOINT", secure.front.url)
