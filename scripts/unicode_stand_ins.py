@@ -1,6 +1,6 @@
 """Writes src/text/stand_ins.inc: the characters that PCRE2 and `tokenizers` class differently.
 
-The oldest PCRE2 that Lockstep supports knows Unicode 14, as Python 3.11 does. For each character
+PCRE2 10.42 knows Unicode 14, as Python 3.11 does. For each character
 that the installed `tokenizers` puts in another general category, the table names the nearest
 character that both agree on, of that category and the same length in UTF-8.
 """

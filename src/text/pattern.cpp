@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <iterator>
 #include <new>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "text/properties.h"
+#include "text/stand_ins.h"
 #include "text/unicode.h"
 
 namespace lockstep::text {
@@ -18,18 +19,6 @@ namespace {
 
 /// The same expression in PCRE2's syntax. One that has no translation is an `unsupported` error.
 std::string translate_pattern(std::string_view source);
-
-/// `text` with each character that PCRE2 may class differently swapped for one of the right class
-/// and the same length, so that offsets carry over. Nothing if there is no such character.
-std::optional<std::string> with_stand_ins(std::string_view text);
-
-struct StandIn {
-  char32_t first, last, replacement;
-};
-
-constexpr StandIn kStandIns[] = {
-#include "text/stand_ins.inc"
-};
 
 // Published patterns that take quadratic time on a long run, and equivalents that do not. \G is the
 // end of the previous match: after a number's first group, the rest are whole groups of three.
@@ -124,19 +113,43 @@ class PatternTranslator {
       out_ += fmt::format("(?:(?<={0})(?!{0})|(?<!{0})(?={0}))", word);
     } else if (std::string_view("WBhHCKQ").find(letter) != std::string_view::npos) {
       refuse(whole);
+    } else if ((letter == 'p' || letter == 'P') && rest_.starts_with('{')) {
+      property(whole, take_through('}'));
     } else {
       out_ += whole;
-      const bool braced = letter == 'p' || letter == 'P' || letter == 'x';
-      if (braced && rest_.starts_with('{')) out_ += property(take_through('}'));
+      if (letter == 'x' && rest_.starts_with('{')) out_ += take_through('}');
     }
   }
 
-  // From 10.40, PCRE2 counts the punctuation that Chinese uses as part of the bare name.
-  static std::string_view property(std::string_view braced) {
-    return braced == "{Han}" && kHasScriptPrefix ? "{sc=Han}" : braced;
+  // A general category is left to PCRE2 and the stand-ins. Any other property is spelled out as
+  // ranges, unless PCRE2 has the version of Unicode that the ranges are from.
+  void property(std::string_view escaped, std::string_view braced) {
+    // PCRE2 counts the punctuation that Chinese uses as part of the bare name.
+    if (braced == "{Han}") braced = "{sc=Han}";
+    std::string name = loose_name(braced.substr(1, braced.size() - 2));
+    const bool negated = name.starts_with('^') != (escaped == "\\P");
+    if (name.starts_with('^')) name.erase(0, 1);
+    if (pcre2_unicode_version() != kPropertiesVersion && braced.ends_with('}')) {
+      const auto members =
+          property_members(negated ? '^' + name : name, BareScript::with_extensions);
+      if (members) return spell_out(*members);
+      if (name.size() > 2) refuse(fmt::format("{}{:.80}", escaped, braced));
+    }
+    out_ += escaped;
+    out_ += braced;
   }
 
-  static constexpr bool kHasScriptPrefix = PCRE2_MINOR >= 40;
+  void spell_out(const std::vector<CodeRange>& ranges) {
+    if (!in_class_) out_ += '[';
+    if (ranges.empty()) out_ += "\\P{Any}";
+    for (const auto& [first, last] : ranges) {
+      out_ += fmt::format("\\x{{{:X}}}-\\x{{{:X}}}", std::uint32_t{first}, std::uint32_t{last});
+    }
+    if (!in_class_) out_ += ']';
+    if (out_.size() > kMaxSpelledBytes) refuse("so large a number of properties");
+  }
+
+  static constexpr std::size_t kMaxSpelledBytes = 4 << 20;
 
   std::string_view source_;
   std::string_view rest_;
@@ -151,23 +164,6 @@ std::string translate_pattern(std::string_view source) {
     if (source == published) return PatternTranslator(linear).run();
   }
   return PatternTranslator(source).run();
-}
-
-std::optional<std::string> with_stand_ins(std::string_view text) {
-  std::optional<std::string> swapped;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (static_cast<std::uint8_t>(text[at]) < 0xE0) continue;  // All are of three or four bytes.
-    const auto [code, length] = character_at(text, at);
-    const StandIn* row = std::partition_point(
-        std::begin(kStandIns), std::end(kStandIns),
-        [wanted = code](const StandIn& candidate) { return candidate.last < wanted; });
-    if (row == std::end(kStandIns) || code < row->first) continue;
-    std::string replacement;
-    append_character(row->replacement, replacement);
-    if (!swapped) swapped.emplace(text);
-    swapped->replace(at, length, replacement);
-  }
-  return swapped;
 }
 
 constexpr std::size_t kMaxPatternBytes = 1 << 16;
@@ -237,6 +233,7 @@ struct CompiledPattern {
   std::string name;
   Pcre2Pointer<pcre2_code> code{nullptr, pcre2_code_free};
   Pcre2Pointer<pcre2_match_context> limits{nullptr, pcre2_match_context_free};  // of an EcmaPattern
+  std::vector<char32_t> named;  // The characters that a Pattern spells out.
 };
 
 Pattern Pattern::regex(std::string_view source) {
@@ -248,11 +245,14 @@ Pattern Pattern::regex(std::string_view source) {
   for (const char byte : source) {
     pattern.source_ += byte == '\r' ? "\\r" : byte == '\n' ? "\\n" : std::string(1, byte);
   }
-  pattern.code_ = std::make_shared<CompiledPattern>(
-      "(*LF)" + translate_pattern(pattern.source_), PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
+  const std::string translated = "(*LF)" + translate_pattern(pattern.source_);
+  auto code = std::make_shared<CompiledPattern>(
+      translated, PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE,
       fmt::format("the tokenizer's {:.200}", pattern.source_), ErrorKind::unsupported);
   // Where the system forbids generated code, this fails and PCRE2 interprets.
-  pcre2_jit_compile(pattern.code_->code.get(), PCRE2_JIT_COMPLETE);
+  pcre2_jit_compile(code->code.get(), PCRE2_JIT_COMPLETE);
+  code->named = named_characters(translated);
+  pattern.code_ = std::move(code);
   return pattern;
 }
 
@@ -284,7 +284,7 @@ Matches::Matches(const Pattern& pattern, std::string_view text) : pattern_(patte
   if (pattern.is_literal()) return;
   search_ = std::make_unique<Search>();
   search_->data = pattern.code_->make_data();
-  search_->swapped = with_stand_ins(text);
+  search_->swapped = with_stand_ins(text, pattern.code_->named);
   if (search_->swapped) text_ = *search_->swapped;
 }
 

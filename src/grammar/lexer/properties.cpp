@@ -2,24 +2,15 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "base/strings.h"
-#include "text/pattern.h"
+#include "text/properties.h"
 
 namespace lockstep::grammar {
 namespace {
-
-/// Unicode compares names without case, spaces, hyphens and underscores.
-std::string loose_name(std::string_view name) {
-  std::string loose = ascii_lower(name);
-  std::erase_if(loose, [](char byte) { return byte == ' ' || byte == '-' || byte == '_'; });
-  return loose;
-}
 
 std::optional<CharSet> general_category(std::string_view loose) {
   // Each long name is followed by the short one.
@@ -40,43 +31,12 @@ std::optional<CharSet> general_category(std::string_view loose) {
   return std::nullopt;
 }
 
-/// PCRE2 does not list the members of a property, so it is shown every character.
-std::optional<CharSet> ask_pcre2(std::string_view loose) {
-  std::optional<text::EcmaPattern> runs;
-  try {
-    runs.emplace(fmt::format("\\p{{{}}}+", loose), "a property");
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-  // The characters of one block all have the same length in UTF-8.
-  constexpr char32_t kBlock = 128;
+std::optional<CharSet> script_or_binary_property(std::string_view loose) {
+  const auto members = text::property_members(loose, text::BareScript::own_characters);
+  if (!members) return std::nullopt;
   std::vector<CharRange> ranges;
-  const CharSet all = CharSet::all();
-  for (char32_t first = 0; first < kMaxCodePoint; first += kBlock) {
-    if (!all.has(first)) continue;
-    std::string block;
-    for (char32_t code = first; code < first + kBlock; ++code) block += to_utf8(code);
-    const auto code_at = [&](std::size_t offset) {
-      return static_cast<char32_t>(first + offset * kBlock / block.size());
-    };
-    for (auto run = runs->search(block); run; run = runs->search(block, run->end)) {
-      ranges.push_back({code_at(run->begin), code_at(run->end) - 1});
-    }
-  }
+  for (const auto& [first, last] : *members) ranges.push_back({first, last});
   return CharSet(std::move(ranges));
-}
-
-/// Only names that exist are kept, so the table stays small.
-std::optional<CharSet> script_or_binary_property(const std::string& loose) {
-  static std::mutex mutex;
-  static std::map<std::string, CharSet> known;
-  const std::scoped_lock lock(mutex);
-  if (const auto found = known.find(loose); found != known.end()) return found->second;
-  // PCRE2 would take a bare script for its extensions, unlike the dialects that have such names.
-  std::optional<CharSet> chars = ask_pcre2("sc=" + loose);
-  if (!chars) chars = ask_pcre2(loose);
-  if (chars) known.emplace(loose, *chars);
-  return chars;
 }
 
 }  // namespace
@@ -102,7 +62,7 @@ std::optional<CharSet> posix_class(std::string_view name) {
 }
 
 std::optional<CharSet> unicode_property(std::string_view name) {
-  std::string loose = loose_name(name);
+  std::string loose = text::loose_name(name);
   for (const std::string_view prefix : {"gc=", "generalcategory="}) {
     if (loose.starts_with(prefix)) loose.erase(0, prefix.size());
   }

@@ -1,5 +1,4 @@
-// Sets of characters that have names: POSIX classes and Unicode properties. General categories come
-// from utf8proc, and scripts and binary properties from PCRE2.
+// Sets of characters that have names: POSIX classes and Unicode properties.
 #pragma once
 
 #include <optional>
