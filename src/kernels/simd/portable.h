@@ -5,6 +5,10 @@
 #include "formats/half.h"
 #include "kernels/simd/types.h"
 
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#endif
+
 namespace lockstep::kernels::LOCKSTEP_ISA {
 
 template <class Vector, class Lane>
@@ -12,10 +16,34 @@ LOCKSTEP_INLINE Vector from_lanes(Lane lane) {
   return Vector{lane(0), lane(1), lane(2), lane(3)};
 }
 
-/// a * b + c, rounded once.
+#if defined(__SSE2__)
+/// x + y, rounded to odd: a sum that is not exact becomes the neighbour whose last bit is 1. That
+/// bit stands for all that was lost, so rounding again, to a float, is the same as rounding once.
+LOCKSTEP_INLINE __m128d add_to_odd(__m128d x, __m128d y) {
+  const __m128d sum = x + y;
+  // One of these differences is what the sum lost, and the other has the same sign or is 0. The
+  // product is positive if the true sum is further from 0, and NaN if the sum is not finite.
+  const __m128d side = ((x - (sum - y)) + (y - (sum - x))) * sum;
+  const auto nearer = as<__m128i>(side < 0.0);
+  const auto further = as<__m128i>(side > 0.0);
+  return as<__m128d>((as<__m128i>(sum) + nearer) | ((nearer | further) & 1));
+}
+
+/// a * b + c, rounded once. The processor may lack the instruction, and the C library's fmaf rounds
+/// twice on some systems. A product of two floats is exact in a double. Inlining this would
+/// gain little, and make every unrolled loop many times as long.
+[[gnu::noinline]] inline Floats fma(Floats a, Floats b, Floats c) {
+  const auto low = [](Floats x) LOCKSTEP_LAMBDA { return _mm_cvtps_pd(x); };
+  const auto high = [](Floats x) LOCKSTEP_LAMBDA { return _mm_cvtps_pd(_mm_movehl_ps(x, x)); };
+  return _mm_movelh_ps(_mm_cvtpd_ps(add_to_odd(low(a) * low(b), low(c))),
+                       _mm_cvtpd_ps(add_to_odd(high(a) * high(b), high(c))));
+}
+#else
+/// a * b + c, rounded once. Every ARM64 processor has the instruction.
 LOCKSTEP_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return from_lanes<Floats>([&](int i) { return __builtin_fmaf(a[i], b[i], c[i]); });
 }
+#endif
 /// Both give `b` when either is NaN.
 LOCKSTEP_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 LOCKSTEP_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
