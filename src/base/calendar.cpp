@@ -57,7 +57,7 @@ std::optional<DateField> date_field(char directive, std::int64_t seconds) {
     case 'b': case 'h': return text(kMonths[month - 1].substr(0, 3));
     case 'B': return text(kMonths[month - 1]);
     case 'c': return like("%a %b %e %T %Y");
-    case 'C': return number(year / 100, 2);
+    case 'C': return number(year / 100, 1);
     case 'd': return number(static_cast<unsigned>(date.day()), 2);
     case 'D': case 'x': return like("%m/%d/%y");
     case 'e': return number(static_cast<unsigned>(date.day()), 2, ' ');
@@ -95,6 +95,12 @@ std::optional<DateField> date_field(char directive, std::int64_t seconds) {
   // clang-format on
 }
 
+// E and O ask for the locale's other calendar or digits, and the C locale has none.
+bool takes_modifier(char directive, char modifier) {
+  const auto is_one_of = [&](std::string_view all) { return all.find(directive) != all.npos; };
+  return modifier == 'E' ? is_one_of("cCnpPrRstTuxXyYzZ%") : !is_one_of("aAcDFxXY");
+}
+
 std::string with_flags(DateField field, char directive, std::string_view flags, std::size_t width) {
   if (const std::size_t last = flags.find_last_of("_-0"); last != flags.npos) {
     field.fill = flags[last] == '0' ? '0' : ' ';
@@ -118,8 +124,7 @@ std::string format_utc(std::string_view format, std::int64_t seconds) {
     fail(ErrorKind::invalid_argument, "{} seconds since 1970 is not a date", seconds);
   }
   std::string text;
-  // A directive is a percent sign, flags, a width, a modifier that means nothing here, and a
-  // letter.
+  // A directive is a percent sign, flags, a width, a modifier and a letter.
   for (std::size_t start = 0; (start = format.find('%')) != format.npos;) {
     std::size_t end = std::min(format.find_first_not_of("_-0^#", start + 1), format.size());
     const std::string_view flags = format.substr(start + 1, end - start - 1);
@@ -127,11 +132,19 @@ std::string format_utc(std::string_view format, std::int64_t seconds) {
     for (; end < format.size() && format[end] >= '0' && format[end] <= '9'; ++end) {
       width = std::min(width * 10 + (format[end] - '0'), kMaxFieldWidth);
     }
-    if (end < format.size() && (format[end] == 'E' || format[end] == 'O')) ++end;
+    const bool is_modified = end < format.size() && (format[end] == 'E' || format[end] == 'O');
+    if (is_modified) ++end;
     if (end == format.size()) break;
-    const std::optional<DateField> field = date_field(format[end], seconds);
-    text += format.substr(0, field ? start : end + 1);
-    if (field) text += with_flags(*field, format[end], flags, width);
+    const char letter = format[end];
+    text += format.substr(0, start);
+    const std::optional<DateField> field = date_field(letter, seconds);
+    if (field && (!is_modified || takes_modifier(letter, format[end - 1]))) {
+      text += with_flags(*field, letter, flags, width);
+    } else {
+      // Anything else stands for itself. The flag # still reaches a month's short name.
+      const DateField itself{std::string(format.substr(start, end + 1 - start))};
+      text += with_flags(itself, letter == 'b' || letter == 'h' ? letter : '%', flags, width);
+    }
     format.remove_prefix(end + 1);
   }
   return text.append(format);

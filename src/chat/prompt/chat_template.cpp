@@ -2,13 +2,12 @@
 
 #include "chat/prompt/chat_template.h"
 
-#include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <ctime>
 #include <utility>
 
+#include "base/calendar.h"
 #include "base/error.h"
 #include "chat/prompt/placeholders.h"
 #include "chat/trial.h"
@@ -65,8 +64,7 @@ MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& diale
   if (dialect.wants_functions) {
     context.emplace("functions", dump_json(tools_variable(input.tools, dialect), 2));
     // The time of day would keep every prompt out of the cache.
-    context.emplace("datetime",
-                    fmt::format("{:%b %d %Y}", fmt::gmtime(static_cast<std::time_t>(input.time))));
+    context.emplace("datetime", format_utc("%b %d %Y", input.time));
   }
 
   const auto trusts = [&](std::string_view key, int depth, std::string_view text) {
