@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
 #include <numeric>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "base/strings.h"
 
 namespace lockstep {
@@ -22,6 +26,71 @@ std::optional<Number> parse_whole(std::string_view text, Base... base) {
 
 std::string_view without_plus(std::string_view text) {
   return text.substr(text.starts_with('+') && !text.starts_with("+-") ? 1 : 0);
+}
+
+std::string_view take_digits(std::string_view& text) {
+  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  text.remove_prefix(digits.size());
+  return digits;
+}
+
+bool take_one_of(std::string_view& text, std::string_view letters) {
+  if (text.empty() || letters.find(text.front()) == letters.npos) return false;
+  text.remove_prefix(1);
+  return true;
+}
+
+bool spells_nan(std::string_view text) {
+  const std::string lower = ascii_lower(text);
+  return lower == "nan" ||
+         (lower.starts_with("nan(") && lower.ends_with(')') &&
+          lower.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", 4) == lower.size() - 1);
+}
+
+// The double nearest to digits * 10^exponent, unless the number is too large or too small to have
+// one. Older libc++ has no from_chars for doubles. Of all that strtod reads, only the decimal point
+// depends on the locale, so it is given none.
+std::optional<double> nearest_double(std::string digits, std::int64_t exponent) {
+  digits.erase(0, digits.find_first_not_of('0'));
+  if (digits.empty()) return 0.0;
+  // No number halfway between two doubles has more digits, so the rest only break a tie.
+  constexpr std::size_t kDecidingDigits = 768;
+  if (digits.size() > kDecidingDigits) {
+    const bool has_more = digits.find_first_not_of('0', kDecidingDigits) != digits.npos;
+    exponent += std::ssize(digits);
+    digits.resize(kDecidingDigits);
+    if (has_more) digits += '1';
+    exponent -= std::ssize(digits);
+  }
+  digits += 'e' + std::to_string(std::clamp<std::int64_t>(exponent, -2000, 2000));
+  const FloatMode mode;
+  const double value = std::strtod(digits.c_str(), nullptr);
+  if (value == 0 || std::isinf(value)) return std::nullopt;
+  return value;
+}
+
+std::optional<double> parse_magnitude(std::string_view text) {
+  if (equal_ignoring_case(text, "inf") || equal_ignoring_case(text, "infinity")) {
+    return std::numeric_limits<double>::infinity();
+  }
+  if (spells_nan(text)) return std::numeric_limits<double>::quiet_NaN();
+  std::string digits(take_digits(text));
+  const std::string_view fraction = take_one_of(text, ".") ? take_digits(text) : "";
+  digits += fraction;
+  std::int64_t exponent = 0;
+  if (take_one_of(text, "eE")) {
+    const bool negative = text.starts_with('-');
+    take_one_of(text, "+-");
+    const std::string_view written = take_digits(text);
+    if (written.empty()) return std::nullopt;
+    constexpr std::int64_t kPastAnyLength = std::int64_t{1} << 56;
+    for (const char digit : written) {
+      exponent = std::min(exponent * 10 + (digit - '0'), kPastAnyLength);
+    }
+    if (negative) exponent = -exponent;
+  }
+  if (digits.empty() || !text.empty()) return std::nullopt;
+  return nearest_double(std::move(digits), exponent - std::ssize(fraction));
 }
 
 // The fewest insertions, deletions, changes and swaps of neighbours that turn `a` into `b`.
@@ -90,7 +159,10 @@ std::string unescape(std::string_view text) {
 }
 
 std::optional<double> parse_real(std::string_view text) {
-  return parse_whole<double>(without_plus(text));
+  const bool negative = text.starts_with('-');
+  take_one_of(text, "+-");
+  const std::optional<double> magnitude = parse_magnitude(text);
+  return magnitude && negative ? -*magnitude : magnitude;
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {

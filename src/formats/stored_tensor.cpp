@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/utf8.h"
 #include "formats/quant.h"
+#include "os/entry.h"
 
 namespace lockstep::formats {
 namespace {
@@ -35,7 +37,12 @@ bool is_plain_name(std::string_view name) {
 bool is_inner_path(std::string_view name) {
   const std::string enclosed = fmt::format("/{}/", name);
   const auto has = [&](std::string_view part) { return enclosed.find(part) != std::string::npos; };
-  return is_plain_name(name) && !has("//") && !has("/../") && !has("\\");
+  const bool has_drive = name.size() > 1 && name[1] == ':';  // As Windows would read it.
+  const auto stays_inside = [](std::string_view part) {
+    return part == "." || is_entry_name(part);
+  };
+  return is_plain_name(name) && !has("//") && !has("\\") && !has_drive &&
+         std::ranges::all_of(words(name, "/"), stays_inside);
 }
 
 void check_name(const std::filesystem::path& file, std::string_view name) {

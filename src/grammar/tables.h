@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <memory_resource>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -120,12 +119,29 @@ class Arena {
   template <class T>
   T* allocate(std::size_t size) {
     static_assert(std::is_trivially_destructible_v<T>);
-    budget_.charge(size * sizeof(T));
-    return std::pmr::polymorphic_allocator<T>(&memory_).allocate(size);
+    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+    const std::size_t bytes = size * sizeof(T);
+    budget_.charge(bytes);
+    if (std::align(alignof(T), bytes, next_, room_) == nullptr) add_block(bytes);
+    T* data = static_cast<T*>(next_);
+    next_ = data + size;
+    room_ -= bytes;
+    return data;
+  }
+
+  // Apple's systems have std::pmr only from macOS 14 and iOS 17.
+  void add_block(std::size_t least) {
+    const std::size_t bytes = std::max(least, block_bytes_);
+    next_ = blocks_.emplace_back(std::make_unique_for_overwrite<std::byte[]>(bytes)).get();
+    room_ = bytes;
+    block_bytes_ += block_bytes_ / 2;
   }
 
   Budget& budget_;
-  std::pmr::monotonic_buffer_resource memory_;
+  std::vector<std::unique_ptr<std::byte[]>> blocks_;
+  std::size_t block_bytes_ = 1024;  // Of the next block.
+  void* next_ = nullptr;
+  std::size_t room_ = 0;
 };
 
 /// Gives equal lists one id. Ids count from zero, and a list never moves.

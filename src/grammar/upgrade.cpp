@@ -1,16 +1,36 @@
 #include "grammar/upgrade.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <vector>
 
 #include "base/json_reader.h"
+#include "base/strings.h"
 #include "grammar/gbnf/reader.h"
 #include "grammar/schema/references.h"
 
 namespace lockstep::grammar {
 namespace {
+
+/// What lexically_normal() gives on Linux. On Windows it also sees backslashes and drives.
+std::string normal_posix_path(std::string_view path) {
+  const bool is_rooted = path.starts_with('/');
+  std::vector<std::string_view> names;
+  bool is_folder = false;
+  for (const std::string_view name : words(path, "/")) {
+    is_folder = name == "." || name == "..";
+    if (name == ".." && !names.empty() && names.back() != "..") {
+      names.pop_back();
+    } else if (name != "." && (name != ".." || !is_rooted)) {
+      names.push_back(name);
+    }
+  }
+  if (names.empty()) return is_rooted ? "/" : ".";
+  is_folder = (is_folder || path.ends_with('/')) && names.back() != "..";
+  return fmt::format("{}{}{}", is_rooted ? "/" : "", fmt::join(names, "/"), is_folder ? "/" : "");
+}
 
 /// The references of a schema as they were resolved for format 1.
 class Format1References {
@@ -44,7 +64,7 @@ class Format1References {
     } else if (document.find(':') >= document.find('/')) {
       document.insert(0, base.substr(0, base.rfind('/') + 1));
     }
-    return {std::filesystem::path(document).lexically_normal().generic_string(), fragment};
+    return {normal_posix_path(document), fragment};
   }
 
   void index(Json& value, const std::string& outer_base) {

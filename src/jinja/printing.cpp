@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/spelling.h"
 #include "base/utf8.h"
 #include "jinja/builtins/builtins.h"
 #include "jinja/builtins/strings.h"
@@ -221,10 +222,7 @@ std::optional<Integer> parse_integer(std::string_view text, int base) {
 
 std::optional<double> parse_float(std::string_view text) {
   const std::string bare = bare_number(text);
-  double number = 0;
-  const auto [end, error] = std::from_chars(bare.data(), bare.data() + bare.size(), number);
-  if (error != std::errc() || end != bare.data() + bare.size()) return std::nullopt;
-  return number;
+  return bare.starts_with('+') ? std::nullopt : parse_real(bare);
 }
 
 std::string float_text(double number) {

@@ -7,6 +7,7 @@
 #include "api/measure/measure.h"
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "kernels/elementary.h"
 #include "kernels/logits.h"
 #include "model/state.h"
 #include "runners/backend/loader.h"
@@ -23,7 +24,7 @@ class Distribution {
         weights_(weights),
         max_(kernels::max_value(logits)),
         sum_(kernels::exp_sum(logits, max_, weights)),
-        log_normaliser_(max_ + std::log(sum_)) {
+        log_normaliser_(max_ + exact::log(sum_)) {
     if (!std::isfinite(log_normaliser_)) {
       fail(ErrorKind::invalid_file, "the model gives logits that are not numbers");
     }
@@ -54,7 +55,7 @@ double kl_divergence(const Distribution& truth, const Distribution& guess) {
 }
 
 Estimate perplexity_of(const Statistic& losses) {
-  const double value = std::exp(losses.mean());
+  const double value = exact::exp(losses.mean());
   return {value, value * losses.standard_error()};
 }
 

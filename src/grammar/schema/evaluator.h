@@ -206,7 +206,8 @@ class Evaluator {
     for (std::size_t first = 0; first < options.size(); ++first) {
       formula_.budget().charge(first * sizeof(Value));
       for (std::size_t second = 0; second < first; ++second) {
-        results.push_back(domain_.meet((*this)(options[second]), (*this)(options[first])));
+        const Value& later = (*this)(options[first]);
+        results.push_back(domain_.meet((*this)(options[second]), later));
       }
     }
     return domain_.join(results);

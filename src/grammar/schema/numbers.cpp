@@ -40,7 +40,8 @@ struct Decimal {
 
   static Decimal of(double value) {
     std::array<char, 400> text{};
-    const auto end = std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr;
+    char* const limit = text.data() + text.size();
+    char* const end = std::to_chars(text.data(), limit, value, std::chars_format::fixed).ptr;
     return parse({text.data(), end});
   }
 

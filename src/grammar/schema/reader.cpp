@@ -192,7 +192,8 @@ class FormulaReader final : public SubschemaReader {
     if (keyword == "anyOf" || keyword == "oneOf") {
       Terms options = read_list(value, keyword);
       if (keywords.is_unchecked(keyword, "")) {
-        return formula_.all(formula_.any(std::move(options)), unchecked(kEveryType));
+        const Term anything = unchecked(kEveryType);
+        return formula_.all(formula_.any(std::move(options)), anything);
       }
       if (keyword == "anyOf" || lists_distinct_strings(value)) {
         return formula_.any(std::move(options));
@@ -269,15 +270,16 @@ class FormulaReader final : public SubschemaReader {
   }
 
   Term typed(TypeMask type, Clause clause) {
-    return formula_.all(formula_.types(type), formula_.add(std::move(clause)));
+    const Term test = formula_.add(std::move(clause));
+    return formula_.all(formula_.types(type), test);
   }
 
   Term other_value(const Json& value) {
     if (value.is_null()) return formula_.types(kNullType);
     if (value.is_boolean()) return formula_.types(value.get<bool>() ? kTrueType : kFalseType);
     if (value.is_number()) {
-      return formula_.all(formula_.types(kNumberType),
-                          number(NumberTest::Kind::equal, value, "const"));
+      const Term test = number(NumberTest::Kind::equal, value, "const");
+      return formula_.all(formula_.types(kNumberType), test);
     }
     if (value.is_array()) {
       const auto size = static_cast<std::uint32_t>(value.size());

@@ -1,7 +1,6 @@
 #include "grammar/schema/scalars.h"
 
-#include <charconv>
-
+#include "base/spelling.h"
 #include "grammar/schema/formats.h"
 
 namespace lockstep::grammar {
@@ -129,8 +128,7 @@ std::optional<Labels> ScalarDomain::list_labels(const Scalars& value) {
   Labels list;
   for (const std::string& text : *strings) list.push_back('"' + text);
   for (const std::string& text : *numbers) {
-    double number = 0;
-    std::from_chars(text.data(), text.data() + text.size(), number);
+    const double number = parse_real(text).value_or(0);
     list.push_back(fmt::format("{}", number + 0.0));  // 1 and 1.0 are one value, as are 0 and -0.
   }
   for (const TypeMask type : {kNullType, kTrueType, kFalseType}) {

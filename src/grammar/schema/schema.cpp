@@ -1,11 +1,11 @@
 #include "grammar/schema/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <iterator>
 #include <map>
 #include <unordered_map>
 
+#include "base/spelling.h"
 #include "grammar/schema/numbers.h"
 #include "grammar/schema/reader.h"
 #include "grammar/schema/shapes.h"
@@ -565,9 +565,7 @@ class SchemaWriter {
     }
     std::map<double, std::vector<Expr>> spellings;  // 1 and 1.0 are one value.
     for (const std::string& text : *numbers) {
-      double number = 0;
-      std::from_chars(text.data(), text.data() + text.size(), number);
-      spellings[number].push_back(pool_.literal(text));
+      spellings[parse_real(text).value_or(0)].push_back(pool_.literal(text));
     }
     for (const auto& entry : spellings) list.push_back({rules_.lexeme(pool_.either(entry.second))});
     for (const TypeMask type : {kNullType, kTrueType, kFalseType}) {

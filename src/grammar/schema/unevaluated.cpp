@@ -92,7 +92,8 @@ class EvaluationCases {
   void apply(const Keywords& keywords, std::string_view keyword, const Json& value, int depth,
              Cases& cases) {
     const auto when_matched = [&](const Json& schema, Cases more) {
-      add_when(reader_.term_of(schema), list(schema, depth), more);
+      const Cases inner = list(schema, depth);
+      add_when(reader_.term_of(schema), inner, more);
       return more;
     };
     const auto options = [&]() -> const Json& {
@@ -115,13 +116,15 @@ class EvaluationCases {
       };
       Cases more = when_matched(value, {});
       combine(more, branch("then"));
-      add_when(negated(reader_.term_of(value)), branch("else"), more);
+      const Cases otherwise = branch("else");
+      add_when(negated(reader_.term_of(value)), otherwise, more);
       combine(cases, more);
     } else if (keyword == "dependentSchemas" && !is_for_items() && value.is_object()) {
       for (const auto& [name, schema] : value.get_ref<const Json::object_t&>()) {
         Cases more(1);
-        add_when(formula_.add(ObjectShape{.properties = {Property{name, kTrue, true}}}),
-                 list(schema, depth), more);
+        const Cases inner = list(schema, depth);
+        add_when(formula_.add(ObjectShape{.properties = {Property{name, kTrue, true}}}), inner,
+                 more);
         combine(cases, more);
       }
     }

@@ -79,6 +79,8 @@ std::string float_digits(double magnitude, const FieldSpec& spec) {
       fmt::runtime(fmt::format("{{:{}.{}{}}}", spec.alternate ? "#" : "",
                                std::max(precision, is_one_of(type, "gG") ? 1 : 0), type)),
       magnitude);
+  // Versions of fmt differ on whether "#g" leaves a zero after the point. Saved prompts have one.
+  if (is_one_of(type, "gG") && digits.ends_with('.')) digits += '0';
   if (spec.type == '\0' && digits.find_first_of(".en") == std::string::npos) digits += ".0";
   return digits;
 }
@@ -115,7 +117,8 @@ String aligned(const String& text, const FieldSpec& spec, char default_align) {
 
 String format_number(const Value& value, const FieldSpec& spec) {
   const bool whole = is_one_of(spec.type, "bdoxX") || (value.is_integer() && spec.type == '\0');
-  const bool negative = std::signbit(value.number());
+  // The sign of a computed NaN depends on the processor.
+  const bool negative = std::signbit(value.number()) && !std::isnan(value.number());
   std::string digits = whole ? integer_digits(negative ? -value.integer() : value.integer(), spec)
                              : float_digits(std::abs(value.number()), spec);
   if (spec.grouping != '\0') digits = grouped(digits, spec);
