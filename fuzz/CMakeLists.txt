@@ -1,7 +1,5 @@
 # One libFuzzer target for each reader of outside input.
 lockstep_programs(fuzz -fsanitize=fuzzer)
-target_sources(fuzz_state_file PRIVATE ../tests/native/random_model.cpp)
-target_include_directories(fuzz_state_file PRIVATE ../tests)
 foreach(target fuzz_adapter fuzz_routes fuzz_saved_result)
   target_compile_definitions(${target} PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 endforeach()

@@ -8,8 +8,8 @@
 #include "../formats/scratch_file.h"
 #include "base/hash.h"
 #include "engine/cache/state_store.h"
+#include "golden/random_model.h"
 #include "lockstep/error.h"
-#include "native/random_model.h"
 
 namespace lockstep::engine {
 namespace {
@@ -28,8 +28,8 @@ void append(Bytes& bytes, T value) {
 
 class Target {
  public:
-  Target(std::uint64_t seed, testing::StateKind kind)
-      : runner_(testing::RandomModel(seed, kind).make_runner()) {
+  Target(std::uint64_t seed, golden::StateKind kind)
+      : runner_(golden::RandomModel(seed, kind).make_runner()) {
     StateStore store(*runner_, {});
     const State state(*runner_);
     for (int chunk = 0; chunk < 2; ++chunk) {
@@ -92,7 +92,7 @@ class Target {
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using enum testing::StateKind;
+  using enum golden::StateKind;
   static std::array targets = {Target(1, attention), Target(4, window), Target(5, recurrent)};
   if (size == 0) return 0;
   Target& target = targets[data[0] % targets.size()];

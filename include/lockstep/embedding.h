@@ -138,6 +138,8 @@ class Embedder {
   std::uint64_t digest() const;
   /// As Engine::check_model().
   void check_model() const;
+  /// As Engine::release_memory(). It waits for the current pass.
+  std::uint64_t release_memory();
 
  private:
   class Parts;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -70,6 +71,9 @@ class Engine {
   std::vector<Token> load_session(const std::filesystem::path& path);
   /// Empties the prefix cache in memory.
   void clear_cache();
+  /// For when the system is short of memory. Gives it back all that can be computed again, and
+  /// returns about how many bytes that was. It waits for the current step, and changes no token.
+  std::uint64_t release_memory();
 
   // These two work on sequences of their own. Requests wait meanwhile, and the cache is untouched.
 

@@ -8,4 +8,5 @@
 #include "lockstep/grammar.h"
 #include "lockstep/log.h"
 #include "lockstep/model_files.h"
+#include "lockstep/selftest.h"
 #include "lockstep/version.h"

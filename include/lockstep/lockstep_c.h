@@ -82,6 +82,10 @@ LOCKSTEP_API void lockstep_free(void* memory);
 LOCKSTEP_API const char* lockstep_version(void);
 LOCKSTEP_API int32_t lockstep_abi_version(void);
 
+/* Checks in about a second that this machine computes the golden bits, and gives what
+ * `lockstep selftest --json` prints. `passed` is set to 1 or 0, and `json` is optional. */
+LOCKSTEP_API lockstep_status lockstep_selftest(int32_t* passed, char** json);
+
 enum { LOCKSTEP_LOG_DEBUG = 0, LOCKSTEP_LOG_INFO = 1, LOCKSTEP_LOG_WARNING = 2 };
 typedef void (*lockstep_log_fn)(void* user, int32_t level, const char* message);
 
@@ -153,6 +157,10 @@ LOCKSTEP_API lockstep_status lockstep_engine_save_session(lockstep_engine* engin
 LOCKSTEP_API lockstep_status lockstep_engine_load_session(lockstep_engine* engine, const char* path,
                                                           lockstep_token** tokens, size_t* count);
 LOCKSTEP_API lockstep_status lockstep_engine_clear_cache(lockstep_engine* engine);
+/* For when the system is short of memory. Gives it back all that can be computed again. It waits
+ * for the current step, and changes no token. `bytes` is optional: about how much that was. */
+LOCKSTEP_API lockstep_status lockstep_engine_release_memory(lockstep_engine* engine,
+                                                            uint64_t* bytes);
 
 /* Gives what `lockstep bench --json` prints. Options: `tests`, `repeats`, `seed`. */
 LOCKSTEP_API lockstep_status lockstep_engine_bench(lockstep_engine* engine, const char* options,
@@ -220,6 +228,9 @@ LOCKSTEP_API void lockstep_embedder_free(lockstep_embedder* embedder);
 
 /* The model's facts, with its `pooling` and `context_length`. `width` is an embedding's length. */
 LOCKSTEP_API lockstep_status lockstep_embedder_info(lockstep_embedder* embedder, char** json);
+/* As lockstep_engine_release_memory(). */
+LOCKSTEP_API lockstep_status lockstep_embedder_release_memory(lockstep_embedder* embedder,
+                                                              uint64_t* bytes);
 
 /* The request is {"input": a text, or a list of texts and token lists, "pooling", "normalize",
  * "dimensions", "truncate"}. `values` is [rows][width]: a row for each input, or under the pooling

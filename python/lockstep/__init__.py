@@ -5,6 +5,7 @@
 ...     print(chunk.content, end="")
 """
 
+from ._abi import selftest
 from ._abi import version as _version
 from ._arguments import Message
 from ._branches import Branch, Branches, Candidate
@@ -49,4 +50,5 @@ __all__ = [
     "audio",
     "call_tool",
     "image",
+    "selftest",
 ]

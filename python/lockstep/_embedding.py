@@ -8,7 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
-from ._abi import Handle, Json, Pointer, StrPath, Tokens, copy_floats, ffi, get_json, lib, to_json
+from ._abi import (
+    Handle,
+    Json,
+    Pointer,
+    StrPath,
+    Tokens,
+    copy_floats,
+    ffi,
+    get_json,
+    get_size,
+    lib,
+    to_json,
+)
 from ._arguments import given, many
 from ._options import EmbedderOptions, Pooling
 from ._tokenizer import Tokenizer
@@ -197,6 +209,10 @@ class Embedder:
     @cached_property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(lib.lockstep_embedder_tokenizer(self._handle.pointer))
+
+    def release_memory(self) -> int:
+        """As `Engine.release_memory()`."""
+        return get_size(lib.lockstep_embedder_release_memory, self._handle.pointer)
 
     def close(self) -> None:
         self._handle.close()

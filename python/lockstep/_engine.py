@@ -16,6 +16,7 @@ from ._abi import (
     check,
     ffi,
     get_json,
+    get_size,
     get_tokens,
     lib,
     to_c_string,
@@ -186,6 +187,11 @@ class Engine:
 
     def clear_cache(self) -> None:
         check(lib.lockstep_engine_clear_cache(self._handle.pointer))
+
+    def release_memory(self) -> int:
+        """Gives the system back all that can be computed again, and returns about the bytes.
+        Running requests go on, with the same tokens."""
+        return get_size(lib.lockstep_engine_release_memory, self._handle.pointer)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

@@ -15,6 +15,7 @@
 #include "kernels/elementary.h"
 #include "lockstep/embedding.h"
 #include "model/import/folder.h"
+#include "os/address_space.h"
 #include "runners/backend/loader.h"
 
 namespace lockstep {
@@ -179,6 +180,11 @@ class Embedder::Parts {
     return readable(std::move(passage), name);
   }
 
+  std::uint64_t release_memory() {
+    return (batcher_ ? batcher_->release_memory() : 0) +
+           (own_pooler_ ? own_pooler_->release_memory() : 0);
+  }
+
   Tokenizer tokenizer;
   ModelFacts facts;
   Pooling pooling;
@@ -317,6 +323,14 @@ std::uint64_t Embedder::digest() const {
   return hash_text(
       fmt::format("{} {} {}", defaults.dimensions, defaults.pools_prompt, defaults.prompt),
       parts_->readers.digest);
+}
+
+std::uint64_t Embedder::release_memory() {
+  return entry_point([&] {
+    const std::uint64_t bytes = parts_->release_memory();
+    return_free_memory();
+    return bytes;
+  });
 }
 
 void Embedder::check_model() const {

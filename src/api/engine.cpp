@@ -25,6 +25,7 @@
 #include "kernels/kernels.h"
 #include "lockstep/version.h"
 #include "options/tables.h"
+#include "os/address_space.h"
 #include "runners/backend/loader.h"
 #include "sampling/public_sampler.h"
 
@@ -178,6 +179,11 @@ class Engine::Parts {
         std::move(stream), std::move(request), std::move(syntax), tokenizer, settings}));
   }
 
+  std::size_t release_formatter_memory() {
+    const std::lock_guard lock(formatter_mutex_);
+    return formatter_ ? formatter_->release_memory() : 0;
+  }
+
   /// What a measurement runs on.
   api::Subject subject(const engine::Generator::Lock& turn) const {
     return {turn.runner(), generator->admission().adapters().mix().scales};
@@ -293,6 +299,15 @@ std::vector<Token> Engine::load_session(const std::filesystem::path& path) {
 }
 
 void Engine::clear_cache() { parts_->generator->clear_cache(); }
+
+std::uint64_t Engine::release_memory() {
+  return entry_point([&] {
+    const std::uint64_t bytes =
+        parts_->release_formatter_memory() + parts_->generator->release_memory();
+    return_free_memory();
+    return bytes;
+  });
+}
 
 std::vector<BenchResult> Engine::bench(std::span<const BenchTest> tests,
                                        const BenchOptions& options) const {

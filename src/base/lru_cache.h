@@ -53,10 +53,11 @@ class LruCache {
     return true;
   }
 
-  void clear() {
+  /// Returns the bytes that it held.
+  std::size_t clear() {
     order_.clear();
     entries_.clear();
-    bytes_ = 0;
+    return std::exchange(bytes_, 0);
   }
 
  private:

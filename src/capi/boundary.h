@@ -193,6 +193,16 @@ lockstep_status give_text(char** text, const Work& work) noexcept {
   });
 }
 
+/// A whole call whose one output, which is optional, is the number that `work` returns.
+template <class Number, class Work>
+lockstep_status give_number(Number* number, const Work& work) noexcept {
+  clear_outputs(number);
+  return guard([&] {
+    const Number result = work();
+    if (number != nullptr) *number = result;
+  });
+}
+
 template <class Work>
 lockstep_status give_json(char** json, const Work& work) noexcept {
   return give_text(json, [&] { return dump_json(work()); });

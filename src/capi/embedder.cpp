@@ -31,6 +31,10 @@ lockstep_status lockstep_embedder_info(lockstep_embedder* embedder, char** json)
   });
 }
 
+lockstep_status lockstep_embedder_release_memory(lockstep_embedder* embedder, uint64_t* bytes) {
+  return give_number(bytes, [&] { return find(embedder)->value.release_memory(); });
+}
+
 lockstep_status lockstep_embedder_embed(lockstep_embedder* embedder, const char* request,
                                         lockstep_progress_fn progress, void* user, float** values,
                                         size_t* rows, size_t* width, char** json) {

@@ -82,6 +82,10 @@ lockstep_status lockstep_engine_clear_cache(lockstep_engine* engine) {
   return guard([&] { find(engine)->value.clear_cache(); });
 }
 
+lockstep_status lockstep_engine_release_memory(lockstep_engine* engine, uint64_t* bytes) {
+  return give_number(bytes, [&] { return find(engine)->value.release_memory(); });
+}
+
 lockstep_status lockstep_engine_bench(lockstep_engine* engine, const char* options,
                                       lockstep_progress_fn progress, void* user, char** json) {
   return give_json(json, [&] {

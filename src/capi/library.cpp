@@ -1,9 +1,12 @@
-// What belongs to no handle: errors, memory, versions and notices.
+// What belongs to no handle: errors, memory, versions, notices and the self-test.
+
+#include <nlohmann/json.hpp>
 
 #include "capi/boundary.h"
 #include "lockstep/log.h"
 #include "lockstep/version.h"
 #include "os/wake.h"
+#include "protocol/reports.h"
 #include "text/utf8_gate.h"
 
 using namespace lockstep;
@@ -28,6 +31,16 @@ void lockstep_free(void* memory) { FreeMemory()(memory); }
 const char* lockstep_version() { return version().data(); }  // a literal, so it has a NUL
 
 int32_t lockstep_abi_version() { return LOCKSTEP_ABI_VERSION; }
+
+lockstep_status lockstep_selftest(int32_t* passed, char** json) {
+  clear_outputs(passed, json);
+  return guard([&] {
+    required(passed, "passed");
+    const Selftest result = selftest();
+    if (json != nullptr) give(dump_json(protocol::selftest_json(result)), json);
+    *passed = result.passed() ? 1 : 0;
+  });
+}
 
 lockstep_status lockstep_set_log(lockstep_log_fn log, void* user) {
   return guard([&] {

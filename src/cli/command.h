@@ -71,6 +71,7 @@ std::unique_ptr<Command> make_chat();
 std::unique_ptr<Command> make_serve();
 std::unique_ptr<Command> make_batch();
 std::unique_ptr<Command> make_verify();
+std::unique_ptr<Command> make_selftest();
 std::unique_ptr<Command> make_embed();
 std::unique_ptr<Command> make_rerank();
 std::unique_ptr<Command> make_pull();

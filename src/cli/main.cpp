@@ -21,6 +21,7 @@ constexpr CommandEntry kCommands[] = {
 #endif
     {"batch", "Answer a file of requests, and resume after an interruption", make_batch},
     {"verify", "Check that a model, request and seed give the tokens of a result", make_verify},
+    {"selftest", "Check that this machine computes the same bits as every other", make_selftest},
     {"embed", "Print the embeddings of texts", make_embed},
     {"rerank", "Order documents by their relevance to a query", make_rerank},
     {"pull", "Download a model and print its path", make_pull},
@@ -47,8 +48,8 @@ constexpr CommandEntry kCommands[] = {
 enum ExitStatus { success = 0, failure = 1, wrong_usage = 2 };
 
 ExitStatus run_program(std::vector<std::string> arguments) {
-  ignore_write_signals();
   remove_temporaries_on_signal();
+  const ConsoleSetup console;
   show_log(LogLevel::warning);
   try {
     if (const auto command = parse_command_line(std::move(arguments))) command->run();
@@ -74,7 +75,7 @@ std::span<const CommandEntry> all_commands() { return kCommands; }
 }  // namespace lockstep::cli
 
 int main(int count, char** arguments) try {
-  return lockstep::cli::run_program({arguments + 1, arguments + count});
+  return lockstep::cli::run_program(lockstep::program_arguments(count, arguments));
 } catch (const std::bad_alloc&) {
   // Unlike note(), this allocates nothing.
   std::fputs("error: out of memory\n", stderr);

@@ -136,6 +136,12 @@ class AutoDrafter final : public Drafter {
     if (entry) entry.mapped().history.finish(tokens);
   }
 
+  std::size_t release_memory() override {
+    std::size_t bytes = 0;
+    for (ModelSource& source : sources_) bytes += source.release_memory();
+    return bytes;
+  }
+
  private:
   struct ChoiceHistory {
     ChoiceHistory(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)

@@ -38,6 +38,8 @@ class CheapModel {
   virtual model::StepOutput extend(std::span<const model::Feed> feeds) = 0;
 
   virtual void forget(ChoiceId /*id*/) {}
+  /// As Drafter::release_memory().
+  virtual std::size_t release_memory() { return 0; }
 };
 
 /// Drafts on forks of the target's own sequences, so it has no state to keep or catch up.

@@ -66,6 +66,13 @@ class DraftModel final : public CheapModel {
     last_ = std::move(reader.mapped());
   }
 
+  std::size_t release_memory() override {
+    const std::size_t before = runner_->held_bytes();
+    last_ = {};
+    runner_->release_memory();
+    return before - runner_->held_bytes();
+  }
+
  private:
   struct Reader {
     model::Salt salt = model::kNoSalt;

@@ -113,6 +113,9 @@ class Drafter {
 
   /// The choice has ended with these tokens. It may never have been proposed for.
   virtual void forget(ChoiceId /*id*/, std::span<const Token> /*tokens*/) {}
+
+  /// Gives the system back what no running choice needs, and returns the bytes.
+  virtual std::size_t release_memory() { return 0; }
 };
 
 /// Keeps what a drafter remembers between requests apart for each salt, and so for each tenant. The

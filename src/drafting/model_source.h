@@ -86,6 +86,7 @@ class ModelSource {
                  const StepBudget& budget, const CostModel& costs);
   /// Allocates nothing.
   void forget(ChoiceId id);
+  std::size_t release_memory() { return draft_sampler_.model().release_memory(); }
 
  private:
   /// The prior variance of the error in its log-odds. It is large, because a model's confidence in

@@ -172,6 +172,12 @@ std::vector<Token> Generator::load_session(const std::filesystem::path& path) tr
 
 void Generator::clear_cache() { Lock(*this).store().memory().clear(); }
 
+std::size_t Generator::release_memory() {
+  const std::size_t grammar_bytes = grammars().release_memory();
+  const Lock turn(*this);
+  return grammar_bytes + service_->loop.release_memory();
+}
+
 Status Generator::status() const { return service_->status(); }
 
 const model::Capabilities& Generator::caps() const { return service_->admission.caps(); }

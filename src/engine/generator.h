@@ -61,6 +61,9 @@ class Generator {
   std::vector<Token> load_session(const std::filesystem::path& path);
   /// Empties the cache in memory.
   void clear_cache();
+  /// Also gives the system back the idle pages, the working memory and the compiled grammars, and
+  /// returns about the bytes.
+  std::size_t release_memory();
 
   /// Does not wait for a step.
   Status status() const;

@@ -23,6 +23,18 @@ std::shared_ptr<CompiledGrammar> GrammarCache::get(std::string key, const Build&
   return loan;
 }
 
+std::size_t GrammarCache::release_memory() {
+  const std::scoped_lock lock(mutex_);
+  std::size_t bytes = entries_.clear();
+  for (const std::shared_ptr<SharedLexer>& lexer : lexers_) {
+    if (lexer->grammars_in_use == 0) bytes += lexer->bytes;
+  }
+  lexers_.clear();
+  // While a running grammar holds the index, a new one would only be a second copy.
+  if (index_.use_count() == 1) index_.reset();
+  return bytes;
+}
+
 // Those that are in use live on until their matchers end.
 void GrammarCache::drop_full_lexers() {
   std::size_t bytes = 0;

@@ -32,6 +32,8 @@ class GrammarCache {
   /// The grammar is in use for as long as the result, or a copy of it, is held. `build` runs with
   /// no lock held, so a slow grammar holds up no other request.
   std::shared_ptr<CompiledGrammar> get(std::string key, const Build& build);
+  /// Forgets all, and returns about the bytes that this frees. What is in use lives on.
+  std::size_t release_memory();
 
   const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
 

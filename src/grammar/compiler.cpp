@@ -217,6 +217,7 @@ class Compiler::Impl {
       : cache_(tokenizer, options) {}
 
   const tokenizer::Tokenizer& tokenizer() const { return cache_.tokenizer(); }
+  std::size_t release_memory() { return cache_.release_memory(); }
 
   std::shared_ptr<CompiledGrammar> compile(const Source& source, std::string_view tenant = {}) {
     std::string key = fmt::format("{} {} {} {}{}{}", source.notation, tenant.size(),
@@ -335,6 +336,8 @@ std::unique_ptr<Constraint> Compiler::choices(std::span<const std::string> texts
 void Compiler::add_engine(std::string name, ConstraintEngine engine) {
   impl_->add_engine(std::move(name), std::move(engine));
 }
+
+std::size_t Compiler::release_memory() { return impl_->release_memory(); }
 
 std::string schema_to_gbnf(std::string_view json, const SchemaOptions& options) {
   return write_gbnf(*build_grammar(schema_source(json, options)));

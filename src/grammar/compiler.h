@@ -78,6 +78,9 @@ class Compiler {
   /// Whether the request's constraint comes from such an engine.
   bool uses_added_engine(const Params& params) const;
 
+  /// Empties the caches, and returns about the bytes that this frees. Constraints stay valid.
+  std::size_t release_memory();
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

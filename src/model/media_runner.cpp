@@ -75,6 +75,8 @@ class MediaRunner final : public Runner {
   }
 
   std::size_t state_bytes() const override { return inner_->state_bytes(); }
+  std::size_t held_bytes() const override { return inner_->held_bytes(); }
+  void release_memory() override { inner_->release_memory(); }
 
   std::size_t growth_bytes(const Feed& feed) const override {
     if (!has_media(feed)) return inner_->growth_bytes(feed);

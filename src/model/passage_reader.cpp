@@ -24,6 +24,12 @@ class DecoderReader final : public PassageReader {
     return {output.all_hidden.data(), output.width};
   }
 
+  std::size_t release_memory() override {
+    const std::size_t before = runner_->held_bytes();
+    runner_->release_memory();
+    return before - runner_->held_bytes();
+  }
+
  private:
   std::unique_ptr<Runner> runner_;
 };

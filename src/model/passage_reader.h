@@ -54,6 +54,8 @@ class PassageReader {
   virtual bool is_causal() const = 0;
   /// One pass, which gives the wanted states in order and advances each piece's state.
   virtual HiddenStates read(std::span<Piece> pieces) = 0;
+  /// Gives the system back what no piece holds, and returns the bytes.
+  virtual std::size_t release_memory() { return 0; }
 };
 
 /// For a runner whose steps return hidden states.

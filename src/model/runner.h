@@ -143,6 +143,12 @@ class Runner {
   /// What dropping this sequence would free.
   virtual std::size_t exclusive_bytes(SequenceId sequence) const = 0;
 
+  /// The memory that the state and the steps have touched and not given back, idle pages included.
+  /// It is 0 for a runner that can give none back.
+  virtual std::size_t held_bytes() const { return 0; }
+  /// Gives the system back what no sequence holds. The last step's output is then invalid.
+  virtual void release_memory() {}
+
   /// A hash of all that the state depends on besides tokens and the arithmetic version: the weights
   /// as run, the RoPE settings and the KV type. State files hold it, so a model's identity must
   /// stay the same in later releases. The first call may read all the weights.

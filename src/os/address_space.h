@@ -1,5 +1,5 @@
-// Helps a server to live within its memory. These act on the whole process, so only `serve` calls
-// them.
+// Helps a program to live within its memory. These act on the whole process, so they run only in
+// `serve`, or when the host asks.
 #pragma once
 
 namespace lockstep {

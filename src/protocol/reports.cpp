@@ -173,6 +173,17 @@ Json perplexity_json(const Perplexity& result) {
   return json;
 }
 
+Json selftest_json(const Selftest& result) {
+  Json sets = Json::array();
+  for (const IsaSelftest& isa : result.instruction_sets) {
+    sets.push_back({{"isa", isa.isa}, {"checks", isa.checks}, {"failures", isa.failures}});
+  }
+  return {{"passed", result.passed()},
+          {"release", version()},
+          {"arithmetic_version", result.arithmetic_version},
+          {"instruction_sets", std::move(sets)}};
+}
+
 Json status_json(const Status& status) {
   return {{"running", status.running},
           {"waiting", status.waiting},

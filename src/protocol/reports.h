@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "lockstep/engine.h"
+#include "lockstep/selftest.h"
 
 namespace lockstep::protocol {
 
@@ -21,6 +22,7 @@ Json bench_json(const Engine& engine, std::span<const BenchResult> results);
 Json verdict_json(const Verdict& verdict);
 Json perplexity_json(const Perplexity& result);
 Json status_json(const Status& status);
+Json selftest_json(const Selftest& result);
 Json models_json(std::span<const CachedModel> models);
 
 }  // namespace lockstep::protocol

@@ -44,6 +44,12 @@ class PassageCache {
     passages_.add(std::move(key), {tokens.begin(), tokens.end()}, bytes);
   }
 
+  /// Forgets every passage, and returns their bytes.
+  std::size_t release_memory() {
+    const std::scoped_lock lock(mutex_);
+    return passages_.clear();
+  }
+
  private:
   static constexpr std::size_t kEntryBytes = 192;  // The nodes of the map and of its list.
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <atomic>
 #include <thread>
 
 #include "lockstep/lockstep.h"
@@ -22,6 +23,42 @@ Params sixteen_tokens(std::int64_t seed) {
 
 std::vector<Token> tokens_of(const Generation& generation) {
   return generation.result().choices.front().tokens;
+}
+
+TEST(Selftest, PassesOnEveryInstructionSet) {
+  Selftest result = selftest();
+  ASSERT_FALSE(result.instruction_sets.empty());
+  EXPECT_EQ(result.instruction_sets.front().isa, "portable");
+  EXPECT_EQ(result.instruction_sets.back().isa, Engine(tiny()).options().isa);
+  for (const IsaSelftest& isa : result.instruction_sets) {
+    EXPECT_EQ(isa.failures, std::vector<std::string>()) << isa.isa;
+  }
+  EXPECT_TRUE(result.passed());
+  result.instruction_sets.back().failures.emplace_back("a check");
+  EXPECT_FALSE(result.passed());
+}
+
+TEST(Engine, ReleasingMemoryFromAnotherThreadChangesNoToken) {
+  Engine engine(tiny());
+  Params params = sixteen_tokens(1);
+  params.ignore_eos = false;
+  params.grammar = "root ::= [a-z ]{200}";
+  const auto start = [&] { return engine.chat({{"user", std::string(80, 'a')}}, params); };
+  const std::vector<Token> expected = tokens_of(start());
+  EXPECT_GT(engine.release_memory(), 0U);
+  EXPECT_EQ(engine.status().cache_entries, 0U);
+  EXPECT_EQ(engine.release_memory(), 0U);
+
+  std::atomic<bool> done = false;
+  std::thread system([&] {
+    while (!done) engine.release_memory();
+  });
+  const Generation first = start();
+  const Generation second = start();
+  EXPECT_EQ(tokens_of(first), expected);
+  EXPECT_EQ(tokens_of(second), expected);
+  done = true;
+  system.join();
 }
 
 TEST(Engine, ChunksAddUpToTheResult) {

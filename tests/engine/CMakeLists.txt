@@ -1,5 +1,4 @@
-lockstep_test(engine LINK lockstep_engine lockstep_cpu)
-target_sources(test_engine PRIVATE ../native/random_model.cpp)
+lockstep_test(engine LINK lockstep_engine lockstep_golden)
 if(LOCKSTEP_SANITIZE)
   target_compile_definitions(test_engine PRIVATE LOCKSTEP_SANITIZED)
 endif()

@@ -111,9 +111,13 @@ class Scenario {
       rig.store().memory().clear();
       const Status status = rig.status();
       EXPECT_EQ(status.state_bytes, 0U);
+      rig.release_memory();
+      EXPECT_EQ(runner->held_bytes(), 0U);
       for (const auto counter : kCounters) totals.*counter += status.*counter;
     }
   }
+
+  std::size_t released_bytes = 0;
 
   static constexpr std::array kCounters = {&Status::cached_tokens,   &Status::drafted_tokens,
                                            &Status::accepted_tokens, &Status::evictions,
@@ -281,7 +285,10 @@ class Scenario {
       if (one_in(6)) request.params.draft = DraftMode::off;
       if (one_in(6)) request.known_tokens = {trial.plain.choices.front().tokens};
       streams.push_back(rig.submit(request));
-      rig.step(draws_.one_of(std::array{0, 0, 1, 5, 30}));
+      for (int steps = draws_.one_of(std::array{0, 0, 1, 5, 30}); steps > 0; --steps) {
+        rig.step();
+        if (warnings_.between(0, 24) == 0) released_bytes += rig.release_memory();
+      }
       if (one_in(6)) {
         const int victim = draws_.between(0, std::ssize(streams) - 1);
         streams[victim].cancel();
@@ -324,16 +331,21 @@ class Scenario {
   Subject subject_;
   Draws& draws_;
   std::vector<Trial> trials_;
+  Draws warnings_{seed_};  // of low memory
 };
 
 TEST_P(EachState, EveryWayOfRunningGivesThePlainAnswer) {
   const char* more = std::getenv("LOCKSTEP_TEST_SEEDS");
   const int seeds = more != nullptr ? std::stoi(more) : 6;
   Status totals;
+  std::size_t released_bytes = 0;
   for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    Scenario(seed, GetParam()).run(totals);
+    Scenario scenario(seed, GetParam());
+    scenario.run(totals);
+    released_bytes += scenario.released_bytes;
   }
+  EXPECT_GT(released_bytes, 0U);
   for (std::size_t i = 0; i < Scenario::kCounters.size(); ++i) {
     EXPECT_GT(totals.*Scenario::kCounters[i], 0U) << "no seed exercised counter " << i;
   }

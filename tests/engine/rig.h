@@ -66,6 +66,7 @@ class Rig {
   Completion complete(Tokens prompt, Params params);
 
   engine::StateStore& store() { return loop_.store(); }
+  std::size_t release_memory() { return loop_.release_memory(); }
   std::uint64_t compared_tokens() { return loop_.compared_tokens(); }
   Status status();
 

@@ -1,1 +1,1 @@
-lockstep_test(native LINK lockstep_cpu)
+lockstep_test(native LINK lockstep_golden)

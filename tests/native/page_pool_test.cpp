@@ -1,23 +1,17 @@
 #include "runners/cpu/state/page_pool.h"
 
 #include <gtest/gtest.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdint>
 #include <cstring>
 #include <vector>
+
+#include "support/system.h"
 
 namespace lockstep::model {
 namespace {
 
-bool is_resident(std::byte* address) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  unsigned char flags = 0;
-  EXPECT_EQ(mincore(address - reinterpret_cast<std::uintptr_t>(address) % page, page, &flags), 0);
-  return (flags & 1) != 0;
-}
+using testing::is_resident;
 
 TEST(PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
   constexpr std::size_t kBytes = cpu::PagePool::kMaxSpareBytes / 2;
@@ -32,14 +26,39 @@ TEST(PagePool, GivesBackWhatIsFreedPastItsSparePagesAndTakesItAgainAsZeros) {
   }
   for (cpu::Page& page : pages) page = {};
   EXPECT_EQ(pool.used_bytes(), 0U);
-  EXPECT_TRUE(is_resident(addresses[1] + kBytes / 2));
-  EXPECT_FALSE(is_resident(addresses[2] + kBytes / 2));
+  EXPECT_NE(is_resident(addresses[1] + kBytes / 2), false);
+  EXPECT_NE(is_resident(addresses[2] + kBytes / 2), true);
 
   for (cpu::Page& page : pages) {
     page = pool.take();
     EXPECT_EQ(std::ranges::count(addresses, page.data()), 1);
     for (const std::size_t at : kProbes) EXPECT_EQ(page.data()[at], std::byte{0});
   }
+}
+
+TEST(PagePool, ReleasesItsSparePagesAndLeavesThoseInUse) {
+  constexpr std::size_t kBytes = 300'001;
+  cpu::PagePool pool(kBytes);
+  cpu::Page kept = pool.take();
+  cpu::Page freed = pool.take();
+  for (const cpu::Page& page : {kept, freed}) std::memset(page.data(), 1, kBytes);
+  freed = {};
+  EXPECT_EQ(pool.held_bytes(), 2 * kBytes);
+  pool.release_memory();
+  EXPECT_EQ(pool.held_bytes(), kBytes);
+  EXPECT_EQ(std::count(kept.data(), kept.data() + kBytes, std::byte{1}), std::ptrdiff_t{kBytes});
+
+  const auto take_zeros = [&] {
+    cpu::Page page = pool.take();
+    EXPECT_EQ(std::count(page.data(), page.data() + kBytes, std::byte{0}), std::ptrdiff_t{kBytes});
+    return page;
+  };
+  freed = take_zeros();
+  take_zeros();
+  kept = freed = {};
+  pool.release_memory();
+  EXPECT_EQ(pool.held_bytes(), 0U);
+  take_zeros();
 }
 
 TEST(PagePool, CopiesAndClearsEveryByteOnManyThreads) {

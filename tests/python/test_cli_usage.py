@@ -8,6 +8,7 @@ import pytest
 
 COMMANDS = ["run", "chat", "verify", "pull", "list", "convert", "info", "perplexity", "bench"]
 COMMANDS += ["tokenize", "template", "grammar check", "grammar gbnf", "rm", "ps", "show"]
+COMMANDS += ["selftest"]
 
 
 def test_version(lockstep):

@@ -1,1 +1,1 @@
-lockstep_test(sampling LINK lockstep_sampling)
+lockstep_test(sampling LINK lockstep_golden)

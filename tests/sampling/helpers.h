@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "golden/samplers.h"
 #include "sampling/sampler.h"
 #include "support/errors.h"
 #include "support/tokenizers.h"
@@ -15,48 +16,26 @@ namespace lockstep::sampling {
 
 using Row = std::vector<float>;
 using Tokens = std::vector<Token>;
+using golden::plain_params;
+using golden::random_logits;
 using testing::fails_with;
 
 /// The tokens before the end token and the bytes.
 constexpr std::size_t kWords = 20;
 
-/// "a" to "f" are tokens 0 to 5.
 inline const tokenizer::Tokenizer& vocabulary() {
-  static const tokenizer::Tokenizer tokenizer = testing::make_tokenizer(
-      {.pieces = {"a", "b", "c", "d", "e", "f", "\n", ":", "First", " of", " all", "Certainly",
-                  " Wait", "$$", "\n\n", "The", "z", "q"},
-       .user_defined = {"<think>", "</think>"}});
+  static const tokenizer::Tokenizer tokenizer = golden::sampling_vocabulary();
   return tokenizer;
 }
 
 inline Tokens encode(std::string_view text) { return vocabulary().encode(text); }
 inline Token id(std::string_view piece) { return encode(piece).at(0); }
 
-/// Bell-shaped around 0, and exact in a float. scripts/fixtures/sampling.py makes the same.
-inline Row random_logits(std::uint64_t seed, std::size_t size, double spread) {
-  Row row(size);
-  for (float& logit : row) {
-    std::uint64_t total = 0;
-    for (int i = 0; i < 4; ++i) {
-      seed = seed * 6364136223846793005 + 1442695040888963407;
-      total += seed >> 44;
-    }
-    logit = static_cast<float>((static_cast<double>(total) / 0x1p20 - 2) * spread);
-  }
-  return row;
-}
-
 /// A row over the whole vocabulary in which one piece leads by far.
 inline Row favouring(std::string_view piece) {
   Row row(vocabulary().size());
   row[id(piece)] = 100;
   return row;
-}
-
-/// The fields of a JSON object, over a seed and a chain in which every stage is off.
-inline Params plain_params(const std::string& fields) {
-  return Params::from_json(R"({"seed":1, "top_k":0, "top_p":1, "min_p":0, "temperature":1)" +
-                           (fields.empty() ? "" : "," + fields) + "}");
 }
 
 /// A sampler with its workspace.

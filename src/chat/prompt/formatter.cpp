@@ -195,6 +195,10 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
   return prompt;
 }
 
+std::size_t Formatter::release_memory() const {
+  return parts_->passages.release_memory() + parts_->tool_schemas.release_memory();
+}
+
 const std::string& Formatter::source() const { return parts_->usual.chat.source(); }
 
 bool Formatter::is_fallback() const { return parts_->is_fallback; }

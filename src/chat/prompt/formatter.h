@@ -69,6 +69,9 @@ class Formatter {
   /// The name of the reply format that was recognised from the template.
   const std::string& reply_format() const;
 
+  /// Forgets the passages and tools of earlier prompts, and returns about their bytes.
+  std::size_t release_memory() const;
+
  private:
   struct Parts;
   std::shared_ptr<const Parts> parts_;

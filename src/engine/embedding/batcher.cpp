@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "base/float_mode.h"
@@ -46,6 +47,15 @@ std::vector<std::vector<float>> Batcher::pool(std::span<const Passage> passages,
   return std::move(call.job.pooled());
 }
 
+std::size_t Batcher::release_memory() {
+  std::unique_lock lock(mutex_);
+  if (!in_pass_) return reader_->release_memory();
+  // A leader may start its next pass without letting go of the lock, so it does the releasing.
+  wants_release_ = true;
+  pass_ended_.wait(lock, [&, seen = passes_] { return passes_ != seen; });
+  return std::exchange(released_bytes_, 0);
+}
+
 // Runs a pass, unless a call has been cancelled: then it only lets that one go.
 void Batcher::lead_pass(std::unique_lock<std::mutex>& lock) {
   std::vector<Call*> served;
@@ -70,6 +80,7 @@ void Batcher::lead_pass(std::unique_lock<std::mutex>& lock) {
     if (call->ended) call->job.drop_states();
     return call->ended;
   });
+  if (std::exchange(wants_release_, false)) released_bytes_ += reader_->release_memory();
   in_pass_ = false;
   ++passes_;
   pass_ended_.notify_all();

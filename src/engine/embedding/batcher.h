@@ -24,6 +24,9 @@ class Batcher {
   std::vector<std::vector<float>> pool(std::span<const Passage> passages, Pooling pooling,
                                        const ProgressHandler& on_progress);
 
+  /// As PassageReader::release_memory(), between two passes.
+  std::size_t release_memory();
+
  private:
   struct Call {
     PoolingJob job;  // only the leader of a pass touches it while the call is waiting
@@ -44,6 +47,8 @@ class Batcher {
   std::list<Call*> waiting_;
   std::uint64_t passes_ = 0;
   bool in_pass_ = false;
+  std::size_t released_bytes_ = 0;  // that no caller has reported yet
+  bool wants_release_ = false;
 };
 
 }  // namespace lockstep::engine

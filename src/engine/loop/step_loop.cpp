@@ -249,6 +249,14 @@ void StepLoop::refresh() {
   publish_status();
 }
 
+std::size_t StepLoop::release_memory() {
+  const std::size_t before = runner_.held_bytes() + store_.memory().token_bytes();
+  store_.memory().clear();
+  const std::size_t drafter_bytes = speculator_.release_memory();
+  runner_.release_memory();
+  return before - runner_.held_bytes() + drafter_bytes;
+}
+
 void StepLoop::publish_status() {
   const std::lock_guard lock(status_mutex_);
   status_ = counters_;

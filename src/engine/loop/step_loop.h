@@ -42,6 +42,7 @@ class Speculator {
   void observe(Choice& choice, const drafting::Observation& observation);
   void observe_cost(std::span<const model::Feed> feeds, Clock::duration time);
   void forget(Choice& choice);
+  std::size_t release_memory() { return drafter_ != nullptr ? drafter_->release_memory() : 0; }
 
  private:
   int spare_rows(const drafting::StepShape& shape) const;
@@ -105,6 +106,8 @@ class StepLoop {
   }
   /// Call this after using the store or the runner between steps.
   void refresh();
+  /// Between steps, empties the cache and gives back what no choice needs. Returns the bytes.
+  std::size_t release_memory();
   /// The one member that any thread may call.
   Status status() const;
 

@@ -38,6 +38,12 @@ class ToolSchemas {
   std::vector<ToolSchema> fit(std::span<const ToolSource> tools,
                               std::string_view tenant = {}) const;
 
+  /// Empties the cache, and returns its bytes.
+  std::size_t release_memory() const {
+    const std::scoped_lock lock(mutex_);
+    return cache_.clear();
+  }
+
  private:
   struct Fitted;
 

@@ -16,6 +16,10 @@
 #include "model/runner.h"
 #include "os/thread_pool.h"
 
+namespace lockstep::kernels {
+struct Kernels;
+}
+
 namespace lockstep::cpu {
 
 struct NativeOptions {
@@ -25,6 +29,7 @@ struct NativeOptions {
   formats::TensorType key_type = formats::TensorType::f16;  // F16 or Q8_0
   formats::TensorType value_type = formats::TensorType::f16;
   std::string isa;  // see kernels::find_kernels(); empty is the best that this processor has
+  const kernels::Kernels* kernels = nullptr;  // in place of `isa`
   /// Told the share of the weights loaded so far, on the calling thread. It may throw to cancel.
   std::function<void(double)> on_progress;
 };

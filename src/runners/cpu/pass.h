@@ -69,12 +69,21 @@ class Scratch {
     if (bytes<T>(count) > memory_.size() - used_) overflow(bytes<T>(count));
     auto* values = reinterpret_cast<T*>(memory_.data() + used_);
     used_ += bytes<T>(count);
+    most_used_ = std::max(most_used_, used_);
     return {values, count};
   }
 
   Rows take_rows(std::size_t count, std::size_t width) {
     const std::size_t stride = Rows::stride_for(width);
     return {take<float>(count * stride).data(), count, width, stride};
+  }
+
+  /// The most that was taken at once since release_memory().
+  std::size_t held_bytes() const { return most_used_; }
+  /// Gives the pages back to the system. Call it between passes.
+  void release_memory() {
+    discard_pages({memory_.data(), memory_.size()});
+    most_used_ = 0;
   }
 
  private:
@@ -87,6 +96,7 @@ class Scratch {
 
   Memory memory_;
   std::size_t used_ = 0;
+  std::size_t most_used_ = 0;
 };
 
 /// A feed's place in a pass.

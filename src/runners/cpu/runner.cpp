@@ -41,7 +41,7 @@ Plan start_plan(const model::Blueprint& model, NativeOptions options, int thread
 struct LoadedNetwork {
   LoadedNetwork(const model::Blueprint& model, const NativeOptions& options,
                 std::shared_ptr<ThreadPool> threads)
-      : kernels(kernels::find_kernels(options.isa)),
+      : kernels(options.kernels != nullptr ? *options.kernels : kernels::find_kernels(options.isa)),
         pool(std::move(threads)),
         plan(start_plan(model, options, pool->size())),
         network(plan, model),
@@ -90,6 +90,12 @@ class NativeEncoder final : public model::PassageReader {
     const ThreadPool::Lease lease(*model_.pool);
     const Rows states = model_.network.encode(model_.pass(lease));
     return {states.data, states.stride};
+  }
+
+  std::size_t release_memory() override {
+    const std::size_t bytes = model_.scratch.held_bytes();
+    model_.scratch.release_memory();
+    return bytes;
   }
 
  private:
@@ -160,6 +166,14 @@ class NativeRunner final : public model::Runner {
   }
   std::size_t exclusive_bytes(model::SequenceId sequence) const override {
     return state(sequence).exclusive_bytes();
+  }
+
+  std::size_t held_bytes() const override {
+    return state_pools_.held_bytes() + model_.scratch.held_bytes();
+  }
+  void release_memory() override {
+    state_pools_.release_memory();
+    model_.scratch.release_memory();
   }
 
   std::uint64_t identity() override {

@@ -36,7 +36,7 @@ PagePool::PagePool(std::size_t page_bytes) : page_bytes_(page_bytes) {
 }
 
 Page PagePool::take(ThreadPool* threads) {
-  const bool used_before = spare_ != nullptr || discarded_ != nullptr;
+  const bool used_before = spare_ != nullptr || discarded_ != nullptr || !untouched_is_zero_;
   Page page = take_dirty(threads);
   if (!used_before) return page;
   write_in_pieces(threads, page_bytes_, [&](std::size_t at, std::size_t size) {
@@ -76,6 +76,7 @@ PagePool::Header* PagePool::carve(ThreadPool* threads) {
     const std::size_t pages = std::clamp<std::size_t>(max_slab_bytes / bytes, 1, slab_pages);
     const Memory& slab = slabs_.emplace_back(pages * bytes);
     untouched_ = {slab.data(), slab.size()};
+    untouched_is_zero_ = true;
   }
   if (threads != nullptr && threads->size() > 1) {
     const std::size_t used = slabs_.back().size() - untouched_.size();
@@ -92,9 +93,27 @@ void PagePool::release(Header* header) {
     header->next_free = std::exchange(spare_, header);
     ++spare_pages_;
   } else {
-    header->next_free = std::exchange(discarded_, header);
-    discard_pages({reinterpret_cast<std::byte*>(header + 1), page_bytes_});
+    discard(header);
   }
+}
+
+void PagePool::discard(Header* header) {
+  header->next_free = std::exchange(discarded_, header);
+  discard_pages({reinterpret_cast<std::byte*>(header + 1), page_bytes_});
+}
+
+void PagePool::release_memory() {
+  spare_pages_ = 0;
+  if (used_pages_ == 0) {
+    spare_ = discarded_ = nullptr;
+    untouched_ = {};
+    slabs_.clear();
+    return;
+  }
+  while (spare_ != nullptr) discard(std::exchange(spare_, spare_->next_free));
+  // Huge pages and touch_ahead() have brought some of it into memory.
+  discard_pages(untouched_);
+  untouched_is_zero_ = false;
 }
 
 }  // namespace lockstep::cpu

@@ -64,11 +64,16 @@ class PagePool {
 
   std::size_t page_bytes() const { return page_bytes_; }
   std::size_t used_bytes() const { return used_pages_ * page_bytes_; }
+  /// With the free pages that are still in memory.
+  std::size_t held_bytes() const { return (used_pages_ + spare_pages_) * page_bytes_; }
+  /// Gives the system back all that is not in use.
+  void release_memory();
 
  private:
   Page take_dirty(ThreadPool* threads);
   Header* carve(ThreadPool* threads);
   void release(Header* header);
+  void discard(Header* header);
 
   std::size_t page_bytes_;
   std::size_t used_pages_ = 0;
@@ -77,6 +82,7 @@ class PagePool {
   Header* discarded_ = nullptr;  // free, and given back but for its header
   std::vector<Memory> slabs_;
   std::span<std::byte> untouched_;  // the rest of the last slab
+  bool untouched_is_zero_ = true;
 };
 
 using Page = PagePool::Page;

@@ -27,6 +27,23 @@ std::size_t StatePools::used_bytes() const {
   return bytes;
 }
 
+std::size_t StatePools::held_bytes() const {
+  std::size_t bytes = 0;
+  for (const PagePool& pool : kv_) bytes += pool.held_bytes();
+  for (const RecurrentPools& pools : recurrent_) {
+    bytes += pools.states.held_bytes() + pools.records.held_bytes();
+  }
+  return bytes;
+}
+
+void StatePools::release_memory() {
+  for (PagePool& pool : kv_) pool.release_memory();
+  for (RecurrentPools& pools : recurrent_) {
+    pools.states.release_memory();
+    pools.records.release_memory();
+  }
+}
+
 SequenceState::SequenceState(StatePools& pools, int max_length) {
   for (std::size_t i = 0; i < pools.kv_.size(); ++i) {
     kv_.emplace_back(pools.layout_.kv_groups[i], pools.kv_[i], max_length);

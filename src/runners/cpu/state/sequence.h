@@ -24,6 +24,9 @@ class StatePools {
   explicit StatePools(StateLayout layout);
 
   std::size_t used_bytes() const;
+  /// These two are as in PagePool.
+  std::size_t held_bytes() const;
+  void release_memory();
 
  private:
   friend class SequenceState;

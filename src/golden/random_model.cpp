@@ -1,11 +1,11 @@
-#include "native/random_model.h"
+#include "golden/random_model.h"
 
 #include <array>
 #include <cmath>
 
 #include "formats/transform.h"
 
-namespace lockstep::testing {
+namespace lockstep::golden {
 
 using formats::TensorType;
 
@@ -529,17 +529,4 @@ std::vector<Token> RandomModel::draw_tokens(int count) {
   return tokens;
 }
 
-std::vector<std::vector<std::uint32_t>> plain_logit_bits(model::Runner& runner,
-                                                         std::span<const Token> tokens,
-                                                         const std::vector<LoraScale>& adapters) {
-  std::vector<std::vector<std::uint32_t>> rows;
-  const model::SequenceId sequence = runner.create();
-  for (const Token& token : tokens) {
-    const model::Feed feed{.sequence = sequence, .tokens = {&token, 1}, .adapters = adapters};
-    rows.push_back(bits_of(runner.step({&feed, 1}).logits(0)));
-  }
-  runner.drop(sequence);
-  return rows;
-}
-
-}  // namespace lockstep::testing
+}  // namespace lockstep::golden
