@@ -8,7 +8,7 @@ if(NOT LOCKSTEP_DOWNLOADS)
 endif()
 add_executable(lockstep ${sources})
 target_compile_definitions(lockstep PRIVATE $<$<BOOL:${LOCKSTEP_DOWNLOADS}>:LOCKSTEP_DOWNLOADS>)
-target_link_libraries(lockstep PRIVATE lockstep_batch CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:PkgConfig::edit>)
+target_link_libraries(lockstep PRIVATE lockstep_batch lockstep_os_program CLI11::CLI11)
 lockstep_cold(lockstep)
 set_source_files_properties(command.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

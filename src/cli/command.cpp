@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "cli/flags.h"
+#include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "lockstep/version.h"
 
@@ -104,7 +105,8 @@ class FlagSet {
     for (const CLI::Option* option : app_.parse_order()) {
       const Flag& flag = *by_option_.at(option);
       try {
-        flag.apply(option->results().at(uses[option]++));
+        const std::string& value = option->results().at(uses[option]++);
+        flag.apply(takes_path(flag) ? with_home_expanded(value) : value);
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::invalid_argument) throw;
         throw UsageError(fmt::format("{}: {}", option->get_name(), error.what()));
@@ -113,6 +115,12 @@ class FlagSet {
   }
 
  private:
+  /// Where a command takes a prompt, the argument in the model's place may be that.
+  bool takes_path(const Flag& flag) const {
+    if (is_positional(flag) && std::ranges::count(flags_, "PROMPT", &Flag::names) > 0) return false;
+    return flag.value_name == "FILE" || flag.value_name == "DIR" || flag.value_name == "MODEL";
+  }
+
   /// A flag may have its value attached, as in --temp=0 and -n8.
   void check_is_no_flag_or_has_value(const std::string& argument) const {
     if (!looks_like_flag(argument) || is_help_flag(argument)) return;
@@ -189,6 +197,7 @@ std::unique_ptr<Command> parse_flags(const CommandEntry& entry,
                                      std::vector<std::string> arguments) {
   CLI::App app(std::string(entry.summary), fmt::format("lockstep {}", entry.name));
   app.allow_extras();
+  app.allow_windows_style_options(false);  // Or a prompt could not start with a slash.
   app.get_formatter()->column_width(kHelpColumn);
   std::unique_ptr<Command> command = entry.make();
   const FlagSet flags(app, command->all_flags(), arguments);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "cli/terminal/input.h"
 #include "formats/gguf_layout.h"
 #include "hub/installed.h"
 #include "hub/name.h"
@@ -44,8 +45,11 @@ bool is_shaped_like_name(const std::string& argument) {
          std::any_of(parts.begin() + 1, parts.end(), hub::is_size);
 }
 
-bool is_shaped_like_path(std::string_view argument) {
-  const std::string lower = ascii_lower(argument);
+bool is_shaped_like_path(const std::string& argument) {
+  if (const std::filesystem::path path = argument; path.has_root_name() && path.is_absolute()) {
+    return true;  // It starts with a drive, as in C:\model.
+  }
+  const std::string lower = ascii_lower(with_forward_slashes(argument));
   return lower.ends_with(".gguf") || lower.ends_with(".safetensors") || lower.starts_with("./") ||
          lower.starts_with("../") || lower.starts_with("~/") ||
          (lower.starts_with('/') && lower.rfind('/') > 1);
@@ -54,16 +58,17 @@ bool is_shaped_like_path(std::string_view argument) {
 }  // namespace
 
 bool names_model(const std::string& argument) {
-  if (is_model_on_disk(argument)) return true;
+  if (is_model_on_disk(with_home_expanded(argument))) return true;
   if (!has_letter(argument)) return false;
+  const std::string slashed = with_forward_slashes(argument);
   if (argument.find_first_of(kWhitespace) != std::string::npos) {
     return is_shaped_like_path(argument) && ascii_lower(argument).ends_with(".gguf") &&
-           words(argument).front().find('/') != std::string_view::npos;
+           words(slashed).front().find('/') != std::string_view::npos;
   }
   // The load says what is wrong with such a path.
   if (is_shaped_like_path(argument)) return true;
   if (std::error_code unusable; std::filesystem::exists(argument, unusable)) {
-    if (contains(argument, "/") || is_shaped_like_name(argument)) {
+    if (contains(slashed, "/") || is_shaped_like_name(argument)) {
       fail(
           ErrorKind::invalid_argument,
           "{} is neither a GGUF file nor a folder with config.json; -f reads a prompt from a file, "

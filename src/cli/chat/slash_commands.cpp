@@ -9,7 +9,7 @@
 #include "base/strings.h"
 #include "cli/terminal/output.h"
 #include "options/tables.h"
-#include "os/environment.h"
+#include "os/console.h"
 
 namespace lockstep::cli {
 namespace {
@@ -34,9 +34,7 @@ std::string_view unquoted(std::string_view text) {
 
 /// No shell has expanded the `~` of a path that is typed here.
 std::string typed_path(std::string_view text) {
-  const std::string path(unquoted(text));
-  const std::optional<std::string> home = environment_variable(kHomeVariable);
-  if (path.starts_with("~/") && home) return *home + path.substr(1);
+  const std::string path = with_home_expanded(std::string(unquoted(text)));
   // Standard input is the chat's own.
   return path == "-" ? "./-" : path;
 }
@@ -183,7 +181,7 @@ constexpr SlashCommand kSlashCommands[] = {
     {"/set", "[NAME [VALUE]]", "Show or set a parameter, as in /set temp 0.2", set_parameter},
     {"/model", "[MODEL]", "Show the model, or go on with another", choose_model},
     {"/help /?", "", "Show this list", show_slash_help},
-    {"/bye /exit /quit", "", "Leave, as Ctrl-D does", nullptr},
+    {"/bye /exit /quit", "", "Leave", nullptr},
 };
 
 void show_slash_help(ChatSession& /*session*/, std::string_view /*argument*/) {
@@ -192,8 +190,10 @@ void show_slash_help(ChatSession& /*session*/, std::string_view /*argument*/) {
     note(fmt::format("  {:<21}{}", usage, command.help));
   }
   note(
-      "Ctrl-C stops an answer. End a line with \\ to go on to the next.\n"
-      "To send a message that starts with a slash, put a space before it.");
+      fmt::format("Ctrl-C stops an answer, and {} leaves.\n"
+                  "End a line with \\ to go on to the next.\n"
+                  "To send a message that starts with a slash, put a space before it.",
+                  kEndOfInputKeys));
 }
 
 const SlashCommand& find_slash_command(std::string_view typed) {

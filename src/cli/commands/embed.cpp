@@ -50,7 +50,9 @@ class TextList {
       return texts_;
     }
     const std::string path = file_.value_or("-");
-    if (path == "-" && is_terminal(stdin)) note("Reading standard input; Ctrl-D ends it");
+    if (path == "-" && is_terminal(stdin)) {
+      note(fmt::format("Reading standard input; {} ends it", kEndOfInputKeys));
+    }
     source_ = path == "-" ? "standard input" : path;
     std::string text = clean_text(read_input_bytes(path), source_, LoneCr::is_text);
     // Lines that end with a carriage return alone would pass for one long text.

@@ -95,7 +95,7 @@ class RunCommand : public Command {
     if (arguments_.empty()) return;
     const auto rest = std::span(arguments_).subspan(1);
     if (!shared_.model_is_named && names_model(arguments_.front())) {
-      model_argument_ = shared_.engine.model = arguments_.front();
+      model_argument_ = shared_.engine.model = with_home_expanded(arguments_.front());
       if (!rest.empty()) set_prompt(fmt::to_string(fmt::join(rest, " ")));
     } else if (rest.empty()) {
       set_prompt(arguments_.front());

@@ -2,13 +2,15 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <chrono>
-#include <cstdio>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/utf8.h"
 #include "cli/terminal/output.h"
+#include "os/environment.h"
 #include "os/file.h"
 #include "os/standard_input.h"
 
@@ -17,20 +19,21 @@ namespace {
 
 constexpr std::chrono::seconds kPipePatience{5};
 
-constexpr std::string_view kPipeAdvice = "give -f - to wait for it, or </dev/null to go without";
+std::string pipe_advice() {
+  return fmt::format("give -f - to wait for it, or {} to go without", kNoInputRedirection);
+}
 
 /// Up to and including one of the bytes of `ends`, or else to the end of standard input.
 std::string read_stdin_through(std::string_view ends, std::string_view what) {
   std::string bytes;
-  for (int byte = 0; (byte = std::getchar()) != EOF;) {
+  while (const std::optional<char> byte = read_stdin_byte(what)) {
     if (bytes.size() == kMaxInputBytes) {
       fail(ErrorKind::limit_exceeded, "{} is larger than the limit of {} bytes", what,
            kMaxInputBytes);
     }
-    bytes += static_cast<char>(byte);
+    bytes += *byte;
     if (ends.find(bytes.back()) != std::string_view::npos) break;
   }
-  if (std::ferror(stdin) != 0) fail_with_errno("read", what);
   return bytes;
 }
 
@@ -38,6 +41,17 @@ std::string read_stdin_through(std::string_view ends, std::string_view what) {
 
 bool names_stdin(std::string_view path) {
   return path == "-" || path == "/dev/stdin" || path == "/dev/fd/0" || path == "/proc/self/fd/0";
+}
+
+std::string with_forward_slashes(std::string path) {
+  std::ranges::replace(path, static_cast<char>(std::filesystem::path::preferred_separator), '/');
+  return path;
+}
+
+std::string with_home_expanded(const std::string& path) {
+  if (!with_forward_slashes(path).starts_with("~/")) return path;
+  const std::optional<std::string> home = environment_variable(kHomeVariable);
+  return home ? *home + path.substr(1) : path;
 }
 
 std::string read_input_bytes(const std::string& path) {
@@ -66,7 +80,8 @@ void warn_of_unread_input() {
   if (!stdin_has_unread_bytes()) return;
   notify(LogLevel::warning,
          "the text on standard input was not read, because the command line gives the input; "
-         "</dev/null silences this");
+         "{} silences this",
+         kNoInputRedirection);
 }
 
 std::optional<std::string> LineReader::next() {
@@ -112,7 +127,7 @@ bool PipedText::take_if_arrived() {
   if (!wait_for_stdin(std::chrono::milliseconds(0))) {
     notify(LogLevel::warning,
            "standard input sent nothing for {} s, so the prompt has no text from it; {}",
-           kPipePatience.count(), kPipeAdvice);
+           kPipePatience.count(), pipe_advice());
     return false;
   }
   is_silent_ = false;
@@ -123,7 +138,7 @@ bool PipedText::take_if_arrived() {
 void PipedText::check_none_is_late() const {
   if (!is_silent_ || !stdin_has_unread_bytes()) return;
   fail(ErrorKind::io, "standard input sent text after the answer had begun without it; {}",
-       kPipeAdvice);
+       pipe_advice());
 }
 
 }  // namespace lockstep::cli

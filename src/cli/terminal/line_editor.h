@@ -2,11 +2,12 @@
 
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 
+#include "cli/terminal/history.h"
 #include "cli/terminal/input.h"
+#include "os/terminal_editor.h"
 
 namespace lockstep::cli {
 
@@ -18,9 +19,9 @@ struct Entry {
 /// Reads what a person types, with editing and history. From a pipe or file it just reads lines.
 class LineEditor {
  public:
-  /// With `keeps_history`, a terminal's entries last between runs.
+  /// With `keeps_history`, a terminal's entries last between runs, where its editor can recall
+  /// them.
   explicit LineEditor(bool keeps_history);
-  ~LineEditor();
 
   /// One entry, in which a line that ends with a backslash goes on to the next, and so do the lines
   /// of a paste. Ctrl-C discards what has been typed. Nothing at the end of the input. The prompt
@@ -41,9 +42,8 @@ class LineEditor {
   };
 
  private:
-  class Terminal;
-
-  std::unique_ptr<Terminal> terminal_;
+  std::optional<TerminalEditor> terminal_;
+  HistoryFile history_;
   LineReader lines_;
 };
 

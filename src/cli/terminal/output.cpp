@@ -39,15 +39,6 @@ std::string without_controls(std::string_view bytes) {
   return shown;
 }
 
-/// False, with errno set, if the stream has failed. Ctrl-C does not cut a write short.
-bool write_all(std::FILE* stream, std::string_view bytes) {
-  while (!bytes.empty()) {
-    bytes.remove_prefix(std::fwrite(bytes.data(), 1, bytes.size(), stream));
-    if (!bytes.empty() && errno != EINTR) return false;
-  }
-  return true;
-}
-
 void erase_status() {
   if (status_is_shown) write_all(stderr, "\r\x1b[K");
   status_is_shown = false;
@@ -56,10 +47,7 @@ void erase_status() {
 }  // namespace
 
 void print(std::string_view text) {
-  static const bool to_terminal = [] {
-    std::setvbuf(stdout, nullptr, _IONBF, 0);
-    return is_terminal(stdout);
-  }();
+  static const bool to_terminal = is_terminal(stdout);
   const std::lock_guard lock(output_mutex);
   if (text.empty()) return;
   erase_status();

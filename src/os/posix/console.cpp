@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 
 namespace lockstep {
@@ -19,6 +20,20 @@ void count_interrupt(int /*signal*/) { ++interrupt_count; }
 
 }  // namespace
 
+const char* const kEndOfInputKeys = "Ctrl-D";
+
+ConsoleSetup::ConsoleSetup() {
+  std::setvbuf(stdout, nullptr, _IONBF, 0);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+ConsoleSetup::~ConsoleSetup() = default;
+
+std::vector<std::string> program_arguments(int count, char** arguments) {
+  return {arguments + 1, arguments + count};
+}
+
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
 int terminal_columns(std::FILE* stream) {
@@ -26,12 +41,18 @@ int terminal_columns(std::FILE* stream) {
   return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-void ignore_write_signals() {
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
+bool write_all(std::FILE* stream, std::string_view bytes) {
+  while (!bytes.empty()) {
+    bytes.remove_prefix(std::fwrite(bytes.data(), 1, bytes.size(), stream));
+    if (!bytes.empty() && errno != EINTR) return false;
+  }
+  return true;
 }
 
-std::array<int, 2> shutdown_signals() { return {SIGTERM, SIGINT}; }
+void relay_shutdown_requests(const std::function<void(int)>& handle_signal) {
+  handle_signal(SIGTERM);
+  handle_signal(SIGINT);
+}
 
 InterruptGuard::InterruptGuard() : earlier_interrupts_(interrupt_count) {
   if (live_guards++ > 0) return;

@@ -8,10 +8,19 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 
 #include "os/file.h"
 
 namespace lockstep {
+
+const char* const kNoInputRedirection = "</dev/null";
+
+std::optional<char> read_stdin_byte(std::string_view what) {
+  if (const int byte = std::getchar(); byte != EOF) return static_cast<char>(byte);
+  if (std::ferror(stdin) != 0) fail_with_errno("read", what);
+  return std::nullopt;
+}
 
 bool stdin_is_redirected() {
   struct stat status {};

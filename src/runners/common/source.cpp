@@ -105,7 +105,7 @@ std::vector<LoraAdapter> locate_adapters(std::vector<LoraAdapter> adapters,
   hub::LocateOptions options = locate_options({.on_progress = on_progress});
   options.adapter = true;
   for (LoraAdapter& adapter : adapters)
-    adapter.path = hub::locate_model(adapter.path, options).path;
+    adapter.path = hub::locate_model(adapter.path, options).path.string();
   return adapters;
 }
 
@@ -138,7 +138,7 @@ void Source::convert(const std::filesystem::path& destination, int threads,
     complete_reranker(tokenizer);
     if (blueprint.is_encoder()) write_encoder_keys(*this, tokenizer);
   }
-  const std::string name = destination.filename();
+  const std::string name = destination.filename().string();
   const auto on_write = [&](std::uint64_t done, std::uint64_t total) {
     report(on_progress, {Progress::Stage::convert, name, done, total});
     return true;

@@ -11,7 +11,6 @@
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -30,6 +29,7 @@
 #include "base/strings.h"
 #include "engine/cache/state_store.h"
 #include "os/console.h"
+#include "os/listening.h"
 #include "server/http/http_framing.h"
 
 namespace lockstep::server {
@@ -38,9 +38,9 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using asio::ip::tcp;
-using Unix = asio::local::stream_protocol;
 using Socket = asio::generic::stream_protocol::socket;  // of either kind
 using Acceptor = asio::basic_socket_acceptor<asio::generic::stream_protocol>;
+using Endpoint = asio::generic::stream_protocol::endpoint;
 using boost::system::error_code;
 using Clock = std::chrono::steady_clock;
 
@@ -65,12 +65,17 @@ std::string connection_refusal() {
   return HttpFramer().take_block(outbox, "", {});
 }
 
+Endpoint socket_file_endpoint(const std::string& path) {
+  const std::string address = socket_file_address(path);
+  return {address.data(), address.size()};
+}
+
 /// Removes a socket's file if nothing listens on it, as after a server has ended.
 void remove_if_stale(asio::io_context& io, const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_socket(std::filesystem::symlink_status(path, ignored))) return;
   error_code error;
-  std::ignore = Unix::socket(io).connect(path, error);
+  std::ignore = Socket(io).connect(socket_file_endpoint(path), error);
   if (error == asio::error::connection_refused) std::filesystem::remove(path, ignored);
 }
 
@@ -457,7 +462,7 @@ class HttpServer::Listener {
 
   void serve(Handler handler, const std::function<void()>& on_ready) {
     // Until now a signal had its usual effect, which is the quickest end to a load.
-    for (const int number : shutdown_signals()) signals_.add(number);
+    relay_shutdown_requests([&](int number) { signals_.add(number); });
     asio::post(site_.io, [&] {
       site_.handler = std::move(handler);
       await_signal();
@@ -474,7 +479,11 @@ class HttpServer::Listener {
     const auto v4 = std::find_if(found.begin(), found.end(), [](const auto& entry) {
       return entry.endpoint().address().is_v4();
     });
-    tcp::acceptor acceptor(site_.io, (v4 != found.end() ? v4 : found.begin())->endpoint());
+    const tcp::endpoint wanted = (v4 != found.end() ? v4 : found.begin())->endpoint();
+    tcp::acceptor acceptor(site_.io, wanted.protocol());
+    prepare_to_listen(static_cast<std::intptr_t>(acceptor.native_handle()));
+    acceptor.bind(wanted);
+    acceptor.listen();
     const tcp::endpoint endpoint = acceptor.local_endpoint();
     acceptor_ = std::move(acceptor);
     site_.reach = endpoint.address().is_loopback() ? Reach::loopback : Reach::network;
@@ -486,13 +495,14 @@ class HttpServer::Listener {
   void listen_on_socket_file() {
     namespace fs = std::filesystem;
     const std::string& path = site_.options.host;
+    const Endpoint endpoint = socket_file_endpoint(path);
     remove_if_stale(site_.io, path);
     if (const fs::file_status found = fs::symlink_status(path);
         exists(found) && !is_socket(found)) {
       fail(ErrorKind::io, "cannot listen on {}: it exists and is not a socket", path);
     }
-    Unix::acceptor acceptor(site_.io, Unix());
-    acceptor.bind(path);
+    Acceptor acceptor(site_.io, endpoint.protocol());
+    acceptor.bind(endpoint);
     // Nobody can connect before listen(), so the mode holds from the first connection.
     fs::permissions(path, static_cast<fs::perms>(std::stoi(site_.options.socket_mode, nullptr, 8)));
     acceptor.listen();
