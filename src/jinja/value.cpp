@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "os/stack.h"
+
 namespace lockstep::jinja {
 namespace {
 
@@ -97,6 +99,9 @@ Nesting::Nesting() {
   Budget::spend();
   if (current_budget->depth_ == kMaxEvaluationDepth) {
     fail(ErrorKind::limit_exceeded, "evaluation nests deeper than {} levels", kMaxEvaluationDepth);
+  }
+  if (stack_is_nearly_full()) {
+    fail(ErrorKind::limit_exceeded, "evaluation nests too deep for this thread's stack");
   }
   ++current_budget->depth_;
 }

@@ -5,6 +5,7 @@
 #include "os/file.h"
 #include "support/errors.h"
 #include "support/public_templates.h"
+#include "support/system.h"
 
 namespace lockstep::jinja {
 namespace {
@@ -139,6 +140,26 @@ TEST(Jinja, StopsAtItsLimits) {
         fails_with([&] { render(source, Json::object(), limits); }, ErrorKind::limit_exceeded, {}))
         << source.substr(0, 140);
   }
+}
+
+TEST(Jinja, StopsBeforeASmallStackIsFull) {
+  const std::string sources[] = {
+      "{% macro f() %}{% call f() %}{% endcall %}{{ caller() }}{% endmacro %}"
+      "{% call f() %}{% endcall %}",
+      "{% for i in [1] recursive %}{{ loop([1]) }}{% endfor %}",
+      "{{ " + repeated("(", 999) + "1" + repeated(")", 999) + " }}"};
+  testing::run_on_small_stack([&] {
+    for (const std::string& source : sources) {
+      EXPECT_TRUE(fails_with([&] { render(source); }, ErrorKind::limit_exceeded, {"nests"}));
+    }
+    EXPECT_EQ(render("{{ (1 + 2) * 3 }}"), "9");
+  });
+}
+
+TEST(Jinja, PrintsNumbersAlikeOnEverySystem) {
+  EXPECT_EQ(render("{% set x = 'inf' | float %}{{ '%f %f' % (x - x, -(x - x)) }}"), "nan nan");
+  EXPECT_EQ(render("{{ '%#.2g %#.0f %.1f' % (28.875, 2.5, 0.25) }}"), "29.0 2. 0.2");
+  EXPECT_EQ(render("{{ '1e23' | float }} {{ '++1' | float }}"), "1e+23 0.0");
 }
 
 TEST(Jinja, BuildsALongTextInLinearSteps) {

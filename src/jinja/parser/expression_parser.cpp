@@ -4,6 +4,7 @@
 
 #include "jinja/builtins/builtins.h"
 #include "jinja/printing.h"
+#include "os/stack.h"
 
 namespace lockstep::jinja {
 namespace {
@@ -19,6 +20,10 @@ using ExpressionKind = Expression::Kind;
 
 ExpressionParser::Level::Level(ExpressionParser& parser) : parser_(parser) {
   if (parser.depth_ == kMaxSyntaxDepth) nested_too_deep(parser.peek().line);
+  if (stack_is_nearly_full()) {
+    syntax_error(parser.peek().line, "the template nests too deep for this thread's stack",
+                 ErrorKind::limit_exceeded);
+  }
   ++parser.depth_;
 }
 

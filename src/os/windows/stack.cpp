@@ -1,0 +1,14 @@
+#include "os/stack.h"
+
+#include <windows.h>
+
+namespace lockstep {
+
+StackExtent thread_stack() {
+  ULONG_PTR lowest = 0;
+  ULONG_PTR top = 0;
+  GetCurrentThreadStackLimits(&lowest, &top);
+  return {lowest, top - lowest};
+}
+
+}  // namespace lockstep
