@@ -9,6 +9,7 @@
 #include "formats/gguf_layout.h"
 #include "hub/installed.h"
 #include "options/tables.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
 #include "runners/common/source.h"
@@ -50,8 +51,7 @@ std::vector<std::filesystem::path> files_of(const runners::Source& source) {
 void check_not_source(const std::filesystem::path& destination, const runners::Source& source) {
   if (!std::filesystem::exists(destination)) return;
   for (const std::filesystem::path& file : files_of(source)) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(file, destination, absent)) {
+    if (is_same_file(file, destination)) {
       fail(ErrorKind::invalid_argument,
            "{} belongs to the model being converted; write to another file", destination.string());
     }

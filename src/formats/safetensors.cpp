@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "formats/stored_tensor.h"
+#include "os/entry.h"
 #include "os/file.h"
 
 namespace lockstep::formats {
@@ -203,7 +204,9 @@ std::map<std::string, std::vector<std::string>> read_safetensors_index(
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
   if (!is_directory(path)) return SafetensorsFile(path).read();
-  const auto has = [&](std::string_view name) { return exists(symlink_status(path / name)); };
+  const auto has = [&](std::string_view name) {
+    return is_link(path / name) || exists(path / name);
+  };
   if (has(kSafetensorsFile)) return SafetensorsFile(path / kSafetensorsFile).read();
   if (has(kSafetensorsIndex)) return read_indexed_shards(path);
   fail(ErrorKind::not_found, "{} has neither {} nor {}{}", path.string(), kSafetensorsFile,

@@ -12,7 +12,9 @@
 #include "formats/json_file.h"
 #include "formats/safetensors.h"
 #include "hub/selection.h"
+#include "hub/settings.h"
 #include "hub/text.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "os/shared_file.h"
 
@@ -24,6 +26,10 @@ constexpr std::string_view kModelPrefix = "models--";
 std::string folder_name(std::string_view repository) {
   std::string name = std::string(kModelPrefix).append(repository);
   return name.replace(name.find('/'), 1, "--");
+}
+
+std::filesystem::file_time_type time_written(const std::filesystem::path& path) {
+  return find_facts(path).value_or(FileFacts{}).written;
 }
 
 // Empty unless the file holds a commit.
@@ -106,9 +112,9 @@ std::vector<std::string> snapshot_files(const std::filesystem::path& snapshot) {
   for (const std::filesystem::path& path : list_folder(snapshot)) {
     std::error_code unusable;  // such as a link that leads back to itself
     if (is_regular_file(path, unusable)) files.push_back(path.filename().string());
-    if (!is_directory(symlink_status(path, unusable))) continue;
+    if (!is_directory(path, unusable) || is_link(path)) continue;
     for (const std::string& inner : snapshot_files(path)) {
-      files.push_back((path.filename() / inner).string());
+      files.push_back(path.filename().string() + "/" + inner);
     }
   }
   std::sort(files.begin(), files.end());
@@ -157,7 +163,7 @@ std::vector<std::filesystem::path> RepositoryCache::snapshots() const {
   std::vector<std::pair<std::filesystem::file_time_type, std::filesystem::path>> earlier;
   for (const std::filesystem::path& path : list_folder(folder_ / "snapshots")) {
     if (std::count(named.begin(), named.end(), path.filename().string()) == 0) {
-      earlier.emplace_back(last_write_time(path), path);
+      earlier.emplace_back(time_written(path), path);
     }
   }
   std::sort(earlier.begin(), earlier.end(), std::greater());
@@ -171,11 +177,11 @@ std::vector<std::filesystem::path> RepositoryCache::snapshots() const {
 bool RepositoryCache::was_pulled_whole(const std::string& commit) const {
   const std::filesystem::path ref = folder_ / "refs/main";
   if (read_ref(ref) != commit || exists(folder_ / ".no_exist" / commit)) return false;
-  return std::ranges::all_of(
-      safetensors_files(snapshot_files(snapshot(commit))), [&](const std::string& name) {
-        const std::filesystem::path file = snapshot(commit) / name;
-        return is_symlink(file) && last_write_time(file) <= last_write_time(ref);
-      });
+  return std::ranges::all_of(safetensors_files(snapshot_files(snapshot(commit))),
+                             [&](const std::string& name) {
+                               const std::filesystem::path file = snapshot(commit) / name;
+                               return is_link(file) && time_written(file) <= time_written(ref);
+                             });
 }
 
 void RepositoryCache::create_folders() const {
@@ -187,8 +193,37 @@ void RepositoryCache::link(std::string_view commit, std::string_view file,
                            std::string_view etag) const {
   const std::filesystem::path pointer = snapshot(commit) / file;
   create_directories(pointer.parent_path());
-  remove(pointer);
-  link_or_move(blob(etag), pointer);
+  remove_entry(pointer);
+  const std::filesystem::path target = blob(etag);
+  if (may_make_links() &&
+      try_make_link(target.lexically_relative(pointer.parent_path()), pointer)) {
+    return;
+  }
+  // Another tool, or a user with more rights, may have made links that a move would break.
+  const std::filesystem::path snapshots = folder_ / "snapshots";
+  const auto leads_to_blob = [&](const std::string& other) {
+    return is_link(snapshots / other) && is_same_file(snapshots / other, target);
+  };
+  if (is_link(target) || std::ranges::any_of(snapshot_files(snapshots), leads_to_blob)) {
+    share_or_copy(target, pointer);
+  } else {
+    Descriptor(target).rename(target, pointer);  // It waits for a virus scanner to let go.
+  }
+}
+
+std::vector<std::filesystem::path> RepositoryCache::plain_copies(std::string_view file) const {
+  std::vector<std::filesystem::path> copies;
+  for (const std::filesystem::path& folder : list_folder(folder_ / "snapshots")) {
+    const std::filesystem::path path = folder / file;
+    const auto is_listed = [&](const std::filesystem::path& copy) {
+      return is_same_file(copy, path);
+    };
+    if (std::error_code absent; is_regular_file(path, absent) && !is_link(path) &&
+                                std::ranges::none_of(copies, is_listed)) {
+      copies.push_back(path);
+    }
+  }
+  return copies;
 }
 
 void RepositoryCache::set_main(std::string_view commit) const {

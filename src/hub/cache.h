@@ -34,7 +34,7 @@ std::vector<std::string> whole_files(const std::filesystem::path& snapshot,
 /// One repository's part of the cache:
 ///
 ///     models--owner--name/blobs/<etag>
-///     models--owner--name/snapshots/<commit>/<file>   a relative link to a blob
+///     models--owner--name/snapshots/<commit>/<file>   a relative link to a blob, or the file
 ///     models--owner--name/refs/main                   holds a commit
 ///     models--owner--name/.no_exist/<commit>/<file>   empty; the commit has no such file
 ///     models--owner--name/trees/<commit>.json         the commit's files, from huggingface_hub
@@ -67,7 +67,10 @@ class RepositoryCache {
   bool was_pulled_whole(const std::string& commit) const;
 
   void create_folders() const;
+  /// Where no link can be made, the blob itself moves into the snapshot, as in huggingface_hub.
   void link(std::string_view commit, std::string_view file, std::string_view etag) const;
+  /// The different files of this name that the snapshots hold in place of a link to a blob.
+  std::vector<std::filesystem::path> plain_copies(std::string_view file) const;
   void set_main(std::string_view commit) const;
 
  private:

@@ -110,7 +110,9 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   CURL* curl = curl_.get();
   Exchange exchange{
       .curl = curl, .request = request, .response = {.host = std::string(host_of(url))}};
-  const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl, option, value); };
+  const auto set = [&](CURLoption option, auto value) {
+    return curl_easy_setopt(curl, option, value);
+  };
   curl_easy_reset(curl);
   set(CURLOPT_URL, url.c_str());
   set(CURLOPT_USERAGENT, "lockstep");
@@ -128,7 +130,11 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   set(CURLOPT_XFERINFODATA, &exchange);
   set(CURLOPT_NOPROGRESS, 0L);
   if (!settings_.ca_file.empty()) set(CURLOPT_CAINFO, settings_.ca_file.c_str());
-  if (!settings_.ca_folder.empty()) set(CURLOPT_CAPATH, settings_.ca_folder.c_str());
+  // Windows's own TLS takes no folder of certificates. It also asks whether a certificate has been
+  // revoked, which cannot be learnt behind many proxies, or of a private authority.
+  const bool ignores_ca_folder =
+      !settings_.ca_folder.empty() && set(CURLOPT_CAPATH, settings_.ca_folder.c_str()) != CURLE_OK;
+  set(CURLOPT_SSL_OPTIONS, long{CURLSSLOPT_REVOKE_BEST_EFFORT});
   if (!settings_.unix_socket.empty()) set(CURLOPT_UNIX_SOCKET_PATH, settings_.unix_socket.c_str());
   if (settings_.avoids_proxy) set(CURLOPT_PROXY, "");
   if (request.from_byte > 0) set(CURLOPT_RANGE, fmt::format("{}-", request.from_byte).c_str());
@@ -145,6 +151,9 @@ HttpResponse HttpClient::send_once(const std::string& url, const HttpRequest& re
   exchange.response.was_sent = request_bytes > 0;
   if (code != CURLE_OK && exchange.response.status < 300) {
     exchange.response.failure = curl_easy_strerror(code);
+    if (code == CURLE_PEER_FAILED_VERIFICATION && ignores_ca_folder) {
+      exchange.response.failure += "; SSL_CERT_DIR cannot be used here, so set SSL_CERT_FILE";
+    }
   }
   return std::move(exchange.response);
 }

@@ -15,6 +15,7 @@
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/text.h"
+#include "os/entry.h"
 #include "os/shared_file.h"
 
 namespace lockstep::hub {
@@ -47,7 +48,7 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
 
 SnapshotGaps gaps_of(const RepositoryCache& cache, const ModelLocation& cached) {
   const bool is_model = is_directory(cached.path) && !exists(cached.path / kAdapterConfig);
-  return is_model ? find_gaps(cache, cached.path.filename()) : SnapshotGaps{};
+  return is_model ? find_gaps(cache, cached.path.filename().string()) : SnapshotGaps{};
 }
 
 // For a cached model when the hub cannot be asked, for this reason.
@@ -99,6 +100,19 @@ class Fetcher {
     hub::report(options_, {file.name, done_bytes_ + bytes, total_bytes_});
   }
 
+  // A cache without links keeps no blobs, but another revision's file may have the same bytes.
+  bool reuse(const RemoteFile& file, const std::filesystem::path& blob) const {
+    for (const std::filesystem::path& copy : cache_.plain_copies(file.name)) {
+      if (!has_bytes_of(copy, file, [&] { report(file, 0); })) continue;
+      remove_entry(blob);
+      share_or_copy(copy, blob);
+      remove_entry(incomplete_name(blob));
+      report(file, file.size);
+      return true;
+    }
+    return false;
+  }
+
   void download(const RemoteFile& file, const std::filesystem::path& blob) {
     bool is_unseen = file.name == gguf_to_preview_ && file.size > kGgufStartBytes;
     remote_.download(file, blob, [&](std::uint64_t bytes) {
@@ -134,7 +148,7 @@ class Fetcher {
       while (!lock.try_lock()) wait_a_moment(file);
     }
     if (!has_size(cache_.snapshot(commit_) / file.name, file.size)) {
-      if (!has_size(blob, file.size)) download(file, blob);
+      if (!has_size(blob, file.size) && !reuse(file, blob)) download(file, blob);
       cache_.link(commit_, file.name, file.etag);
     }
     if (was_missing) done_bytes_ += file.size;
@@ -155,7 +169,7 @@ class Fetcher {
 // does not wait out a rate limit, since the model can usually load without the hub's answer.
 ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
                        const ModelLocation& cached, const LocateOptions& options) {
-  const std::string commit = cached.path.filename();
+  const std::string commit = cached.path.filename().string();
   Remote remote(name.repository);
   Revision revision;
   try {

@@ -20,6 +20,7 @@
 #include "hub/repository.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
+#include "os/entry.h"
 #include "os/file.h"
 
 namespace lockstep::hub {
@@ -195,10 +196,10 @@ class InstalledModels::Reader {
     std::vector<std::filesystem::path> paths;
     std::filesystem::file_time_type newest = std::filesystem::file_time_type::min();
     for (const std::string& file : candidate.files) {
-      std::error_code gone;  // Another thread or process may be removing the model.
-      model.bytes += file_size(paths.emplace_back(snapshot.folder / file), gone);
-      if (!gone) newest = std::max(newest, last_write_time(paths.back(), gone));
-      if (gone) return false;
+      const std::optional<FileFacts> facts = find_facts(paths.emplace_back(snapshot.folder / file));
+      if (!facts) return false;  // Another thread or process may be removing the model.
+      model.bytes += facts->bytes;
+      newest = std::max(newest, facts->written);
     }
     const bool is_cached = candidate.repository->form == LocalRepository::Form::cached;
     if (paths.empty() || !is_model(model.path, FileStamps(paths), is_cached)) return false;

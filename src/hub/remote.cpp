@@ -17,11 +17,63 @@
 #include "base/log.h"
 #include "formats/stored_tensor.h"
 #include "hub/text.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "os/shared_file.h"
 
 namespace lockstep::hub {
 namespace {
+
+/// Hashes bytes in the way that a file's ETag was made, if that is a hash.
+class Checksum {
+ public:
+  explicit Checksum(const RemoteFile& expected);
+
+  bool is_known() const { return digest_ != nullptr; }
+  void add(std::string_view bytes);
+  void add(const File& file, const std::function<void()>& working);
+  /// Whether the bytes give the ETag, or no check is possible. It ends the hashing.
+  bool is_right();
+
+ private:
+  std::string etag_;
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> digest_{nullptr, EVP_MD_CTX_free};
+};
+
+Checksum::Checksum(const RemoteFile& expected) : etag_(expected.etag) {
+  const bool is_git_object = is_hex(etag_, 40);
+  if (!is_git_object && !is_hex(etag_, 64)) return;
+  digest_.reset(EVP_MD_CTX_new());
+  if (!digest_ ||
+      EVP_DigestInit_ex(digest_.get(), is_git_object ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
+    fail(ErrorKind::io, "OpenSSL cannot compute the checksum of {}", expected.name);
+  }
+  if (is_git_object) add(fmt::format("blob {}{}", expected.size, '\0'));
+}
+
+void Checksum::add(std::string_view bytes) {
+  if (is_known()) EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size());
+}
+
+void Checksum::add(const File& file, const std::function<void()>& working) {
+  std::string piece;
+  for (std::uint64_t done = 0; done < file.size(); done += piece.size()) {
+    working();
+    piece.resize(std::min<std::uint64_t>(file.size() - done, 1 << 20));
+    file.read_at(done, std::as_writable_bytes(std::span(piece)));
+    add(piece);
+  }
+}
+
+bool Checksum::is_right() {
+  if (!is_known()) return true;
+  unsigned char digest[EVP_MAX_MD_SIZE];
+  unsigned length = 0;
+  EVP_DigestFinal_ex(digest_.get(), digest, &length);
+  std::string hex;
+  for (unsigned i = 0; i < length; ++i) hex += fmt::format("{:02x}", digest[i]);
+  return hex == etag_;
+}
 
 /// A download in progress, hashed as it arrives. It starts with what an earlier run left.
 class PartialBlob {
@@ -38,50 +90,23 @@ class PartialBlob {
   bool finish();
 
  private:
-  void start_hash();
-  void hash(std::string_view bytes);
-
   RemoteFile expected_;
   std::filesystem::path blob_;
   ResumableFile file_;
-  const EVP_MD* algorithm_ = nullptr;  // none if the ETag is not a hash
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> digest_;
+  Checksum checksum_;
 };
 
 PartialBlob::PartialBlob(RemoteFile expected, std::filesystem::path blob)
     : expected_(std::move(expected)),
       blob_(std::move(blob)),
       file_(incomplete_name(blob_)),
-      digest_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  if (is_hex(expected_.etag, 64)) algorithm_ = EVP_sha256();
-  if (is_hex(expected_.etag, 40)) algorithm_ = EVP_sha1();
-  if (algorithm_ == nullptr) {
+      checksum_(expected_) {
+  if (!checksum_.is_known()) {
     notify(LogLevel::warning, "the hub gives no checksum for {}, so only its size is checked",
            expected_.name);
   }
   if (size() > expected_.size) file_.clear();
-  start_hash();
-
-  const File earlier(incomplete_name(blob_));
-  std::string piece;
-  for (std::uint64_t done = 0; done < size(); done += piece.size()) {
-    piece.resize(std::min<std::uint64_t>(size() - done, 1 << 20));
-    earlier.read_at(done, std::as_writable_bytes(std::span(piece)));
-    hash(piece);
-  }
-}
-
-void PartialBlob::start_hash() {
-  if (algorithm_ == nullptr) return;
-  if (!digest_ || EVP_DigestInit_ex(digest_.get(), algorithm_, nullptr) != 1) {
-    fail(ErrorKind::io, "OpenSSL cannot compute the checksum of {}", expected_.name);
-  }
-  if (is_hex(expected_.etag, 40))
-    hash(fmt::format("blob {}{}", expected_.size, '\0'));  // as git does
-}
-
-void PartialBlob::hash(std::string_view bytes) {
-  if (algorithm_ != nullptr) EVP_DigestUpdate(digest_.get(), bytes.data(), bytes.size());
+  checksum_.add(File(incomplete_name(blob_)), [] {});
 }
 
 void PartialBlob::append(std::string_view bytes) {
@@ -91,25 +116,18 @@ void PartialBlob::append(std::string_view bytes) {
          expected_.size);
   }
   file_.append(std::as_bytes(std::span(bytes)));
-  hash(bytes);
+  checksum_.add(bytes);
 }
 
 void PartialBlob::clear() {
   file_.clear();
-  start_hash();
+  checksum_ = Checksum(expected_);
 }
 
 bool PartialBlob::finish() {
-  if (algorithm_ != nullptr) {
-    unsigned char digest[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    EVP_DigestFinal_ex(digest_.get(), digest, &length);
-    std::string hex;
-    for (unsigned i = 0; i < length; ++i) hex += fmt::format("{:02x}", digest[i]);
-    if (hex != expected_.etag) {
-      clear();
-      return false;
-    }
+  if (!checksum_.is_right()) {
+    clear();
+    return false;
   }
   file_.finish_as(blob_);
   return true;
@@ -166,6 +184,15 @@ Revision parse_revision(std::string_view text, const std::string& source) {
 }  // namespace
 
 std::filesystem::path incomplete_name(std::filesystem::path blob) { return blob += ".incomplete"; }
+
+bool has_bytes_of(const std::filesystem::path& path, const RemoteFile& file,
+                  const std::function<void()>& working) {
+  const File copy(path);
+  Checksum checksum(file);
+  if (copy.size() != file.size || !checksum.is_known()) return false;
+  checksum.add(copy, working);
+  return checksum.is_right();
+}
 
 Remote::Remote(std::string repository, std::function<void()> waiting)
     : repository_(std::move(repository)), client_(read_settings()), waiting_(std::move(waiting)) {}
@@ -277,7 +304,7 @@ RemoteFile Remote::describe(const std::string& commit, const std::string& name) 
   file.etag = trim(std::string_view(etag).substr(etag.starts_with("W/") ? 2 : 0), "\"");
   auto size = parse_count(response.header("X-LINKED-SIZE"));
   if (!size) size = parse_count(response.header("CONTENT-LENGTH"));
-  if (!size || !is_word(file.etag, "-_") || file.etag.size() > 128) {
+  if (!size || !is_word(file.etag, "-_") || !is_entry_name(file.etag) || file.etag.size() > 128) {
     fail(ErrorKind::io, "{} gives no valid ETag and size for {} of {}", response.host, name,
          repository_);
   }

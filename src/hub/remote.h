@@ -28,6 +28,11 @@ struct RemoteFile {
 /// Where a blob lies until it is whole.
 std::filesystem::path incomplete_name(std::filesystem::path blob);
 
+/// Whether a file on disk has the size and the checksum of the hub's. False if the hub gives no
+/// checksum. `working` is called while it reads, and may throw.
+bool has_bytes_of(const std::filesystem::path& path, const RemoteFile& file,
+                  const std::function<void()>& working);
+
 /// One repository on the hub. A refusal is a not_found error; a failing network or server is io.
 class Remote {
  public:

@@ -11,6 +11,7 @@
 #include "formats/safetensors.h"
 #include "hub/cache.h"
 #include "hub/selection.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "os/shared_file.h"
 
@@ -19,23 +20,14 @@ namespace {
 
 using Paths = std::set<std::filesystem::path>;
 
-// One spelling for each entry of a folder. The entry itself may be a link, which is not followed.
-std::filesystem::path entry_of(const std::filesystem::path& path) {
-  return weakly_canonical(absolute(path).parent_path()) / path.filename();
-}
-
-std::filesystem::path target_of(const std::filesystem::path& link) {
-  return entry_of(link.parent_path() / read_symlink(link));
-}
-
 // Deleting a file below a linked folder would delete it wherever that folder really is.
 void check_no_linked_folder(const std::filesystem::path& file, const std::filesystem::path& root) {
   std::filesystem::path folder = root;
   for (const std::filesystem::path& part : file.lexically_relative(root).parent_path()) {
-    if (!is_symlink(folder /= part)) continue;
+    if (!is_link(folder /= part)) continue;
     fail(ErrorKind::invalid_argument,
          "{} is a link to {}, and nothing is deleted through a link; delete the model there",
-         folder.string(), read_symlink(folder).string());
+         folder.string(), link_target(folder).string());
   }
 }
 
@@ -120,28 +112,29 @@ std::map<std::filesystem::path, std::filesystem::path> linked_entries(
     for (const std::string& name :
          is_file ? repository.shards : snapshot_files(repository.folder)) {
       const std::filesystem::path file = repository.folder / name;
-      if (!is_symlink(file) || doomed.contains(entry_of(file))) continue;
+      if (!is_link(file) || doomed.contains(real_entry(file))) continue;
       // The links end, since they lead to a regular file.
-      for (std::filesystem::path link = file; is_symlink(link);) {
-        linked.emplace(link = target_of(link), file);
+      for (std::filesystem::path link = file; is_link(link);) {
+        linked.emplace(link = link_target(link), file);
       }
     }
   }
   return linked;
 }
 
+// Both paths are real ones, so no folder between them is a link.
 void remove_empty_folders_above(const std::filesystem::path& file,
                                 const std::filesystem::path& stop) {
   for (std::filesystem::path folder = file.parent_path();
        folder != stop && list_folder(folder).empty(); folder = folder.parent_path()) {
-    remove(folder);
+    remove_entry(folder);
   }
 }
 
 // A link is removed, and not followed.
 void remove_tree(const std::filesystem::path& path) {
-  if (is_directory(symlink_status(path))) std::ranges::for_each(list_folder(path), remove_tree);
-  remove(path);
+  if (!is_link(path)) std::ranges::for_each(list_folder(path), remove_tree);
+  remove_entry(path);
 }
 
 // The caller reports the model's size, which would otherwise pass for space that is now free.
@@ -151,7 +144,7 @@ void warn_that_target_stays(const std::filesystem::path& target) {
 
 // Snapshots stay while the repository does, even empty, since its refs name them.
 void tidy_cache(const LocalRepository& repository, const Paths& deleted) {
-  const std::filesystem::path snapshots = canonical(repository.folder) / "snapshots";
+  const std::filesystem::path snapshots = real_path(repository.folder) / "snapshots";
   for (const std::filesystem::path& file : deleted) {
     if (!exists(file.parent_path())) continue;
     remove_empty_folders_above(file, snapshots / *file.lexically_relative(snapshots).begin());
@@ -168,10 +161,10 @@ void delete_model(const LocalRepository& repository, const std::vector<std::stri
   const bool is_cached = repository.form == LocalRepository::Form::cached;
   std::optional<FileLock> lock;
   if (is_cached) lock_out_downloads(repository, lock);
-  if (is_last && repository.form != LocalRepository::Form::file && is_symlink(repository.folder)) {
+  if (is_last && repository.form != LocalRepository::Form::file && is_link(repository.folder)) {
     check_no_linked_folder(repository.folder, repository.root);
-    const std::filesystem::path target = target_of(repository.folder);
-    remove(repository.folder);
+    const std::filesystem::path target = link_target(repository.folder);
+    remove_entry(repository.folder);
     return warn_that_target_stays(target);
   }
 
@@ -182,10 +175,10 @@ void delete_model(const LocalRepository& repository, const std::vector<std::stri
   Paths targets_that_stay;
   for (const std::filesystem::path& file : files_to_delete(repository, files, is_last)) {
     check_no_linked_folder(file, repository.root);
-    doomed.insert(entry_of(file));
-    if (!is_symlink(file)) continue;
-    const bool is_blob = is_cached && target_of(file).parent_path() == entry_of(blobs);
-    (is_blob ? doomed_blobs : targets_that_stay).insert(target_of(file));
+    doomed.insert(real_entry(file));
+    if (!is_link(file)) continue;
+    const bool is_blob = is_cached && link_target(file).parent_path() == real_entry(blobs);
+    (is_blob ? doomed_blobs : targets_that_stay).insert(link_target(file));
   }
   for (const auto& [entry, link] : linked_entries(all, doomed)) {
     doomed_blobs.erase(entry);
@@ -196,13 +189,13 @@ void delete_model(const LocalRepository& repository, const std::vector<std::stri
 
   // The blobs go last, so that an interruption leaves no link without its blob.
   for (const Paths* paths : {&doomed, &doomed_blobs}) {
-    for (const std::filesystem::path& path : *paths) remove(path);
+    for (const std::filesystem::path& path : *paths) remove_entry(path);
   }
   for (const std::filesystem::path& target : targets_that_stay) {
     if (!doomed.contains(target)) warn_that_target_stays(target);
   }
   if (is_cached) return tidy_cache(repository, doomed);
-  const std::filesystem::path root = canonical(repository.root);
+  const std::filesystem::path root = real_path(repository.root);
   for (const std::filesystem::path& file : doomed) {
     if (exists(file.parent_path())) remove_empty_folders_above(file, root);
   }

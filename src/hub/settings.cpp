@@ -30,15 +30,17 @@ bool is_switched_on(std::initializer_list<const char*> names) {
 // A leading ~ is expanded, since .env files and service units pass it on as it is.
 std::filesystem::path path_variable(std::initializer_list<const char*> names) {
   std::string value = variable(names);
-  if (value == "~" || value.starts_with("~/")) return variable({kHomeVariable}) + value.substr(1);
-  return value;
+  const std::filesystem::path path = value;
+  if (!path.empty() && *path.begin() == "~") value.replace(0, 1, variable({kHomeVariable}));
+  return std::filesystem::path(value).make_preferred();
 }
 
 // Empty if nothing says where it is.
 std::filesystem::path home_folder() {
   if (auto home = path_variable({"HF_HOME"}); !home.empty()) return home;
   if (auto cache = path_variable({"XDG_CACHE_HOME"}); !cache.empty()) return cache / "huggingface";
-  if (auto user = path_variable({kHomeVariable}); !user.empty()) return user / ".cache/huggingface";
+  if (auto user = path_variable({kHomeVariable}); !user.empty())
+    return user / ".cache" / "huggingface";
   return {};
 }
 
@@ -97,6 +99,8 @@ std::filesystem::path cache_folder() {
   }
   return home_folder() / "hub";
 }
+
+bool may_make_links() { return !is_switched_on({"HF_HUB_DISABLE_SYMLINKS"}); }
 
 bool is_offline() {
   return offline_scopes > 0 || is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});

@@ -11,6 +11,9 @@ namespace lockstep::hub {
 std::filesystem::path cache_folder();
 bool has_cache_folder();
 
+/// False if HF_HUB_DISABLE_SYMLINKS asks for a cache without symbolic links.
+bool may_make_links();
+
 /// Whether the hub may not be asked: HF_HUB_OFFLINE says so, or this thread has an OfflineScope.
 bool is_offline();
 /// Which of the two it is, as the subject of "forbids a download".

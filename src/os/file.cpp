@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/utf8.h"
+#include "os/entry.h"
 #include "os/folder_reader.h"
 
 namespace lockstep {
@@ -98,9 +99,10 @@ void FileStamps::check_unchanged() const {
 }
 
 FileStamps::Stamp FileStamps::read_stamp(const std::filesystem::path& path) {
-  std::error_code absent;  // A missing file has a stamp too, which differs from any file's.
-  return {path, std::filesystem::last_write_time(path, absent),
-          std::filesystem::file_size(path, absent)};
+  // A missing file has a stamp too, which differs from any file's.
+  const FileFacts facts =
+      find_facts(path).value_or(FileFacts{.written = std::filesystem::file_time_type::min()});
+  return {path, facts.written, facts.bytes};
 }
 
 std::uint64_t hash_file(const std::filesystem::path& path, std::uint64_t seed) {

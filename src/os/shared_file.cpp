@@ -1,5 +1,11 @@
 #include "os/shared_file.h"
 
+#include <algorithm>
+#include <vector>
+
+#include "os/entry.h"
+#include "os/file.h"
+
 namespace lockstep {
 
 ResumableFile::ResumableFile(std::filesystem::path path)
@@ -20,10 +26,19 @@ void ResumableFile::finish_as(const std::filesystem::path& name) {
   file_.rename(file_.path(), name);
 }
 
-void link_or_move(const std::filesystem::path& target, const std::filesystem::path& link) {
+void share_or_copy(const std::filesystem::path& file, const std::filesystem::path& name) {
   std::error_code error;
-  create_symlink(target.lexically_relative(link.parent_path()), link, error);
-  if (error) rename(target, link);
+  create_hard_link(real_path(file), name, error);
+  if (!error) return;
+  const File original(file);
+  AtomicFile copy(name);
+  std::vector<std::byte> piece;
+  for (std::uint64_t done = 0; done < original.size(); done += piece.size()) {
+    piece.resize(std::min<std::uint64_t>(original.size() - done, 1 << 20));
+    original.read_at(done, piece);
+    copy.write(piece);
+  }
+  copy.commit();
 }
 
 }  // namespace lockstep

@@ -47,8 +47,8 @@ class ResumableFile {
   std::uint64_t size_;
 };
 
-/// Makes `link` a relative symbolic link to `target`. On a file system without links, it moves
-/// `target` there instead.
-void link_or_move(const std::filesystem::path& target, const std::filesystem::path& link);
+/// Gives a file's bytes a second name, which must be free. They are stored once if the file system
+/// has hard links, and otherwise copied. The new name never holds a part of them.
+void share_or_copy(const std::filesystem::path& file, const std::filesystem::path& name);
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include "base/json_reader.h"
 #include "base/log.h"
 #include "base/strings.h"
+#include "os/entry.h"
 #include "os/environment.h"
 #include "os/file.h"
 
@@ -55,9 +56,7 @@ void write_entries(const std::filesystem::path& path, const std::vector<std::str
   std::string text = std::string(kHistoryHeader) + '\n';
   for (auto row = rows.rbegin(); row != rows.rend(); ++row) text += *row;
 
-  if (create_directories(path.parent_path())) {
-    permissions(path.parent_path(), std::filesystem::perms::owner_all);
-  }
+  create_private_folder(path.parent_path());
   AtomicFile file(path, AtomicFile::Access::owner_only);
   file.write(std::as_bytes(std::span(text)));
   file.commit();

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "os/entry.h"
 
 namespace lockstep::engine {
 namespace {
@@ -98,10 +99,9 @@ CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner
       watcher_(folder_),
       index_(runner.caps().cuts_anywhere) {
   try {
-    if (fs::create_directories(folder_)) fs::permissions(folder_, fs::perms::owner_all);
-  } catch (const fs::filesystem_error& error) {
-    fail(ErrorKind::io, "cannot use {} as the cache folder: {}", folder_.string(),
-         error.code().message());
+    create_private_folder(folder_);
+  } catch (const Error& error) {
+    fail(ErrorKind::io, "cannot use {} as the cache folder: {}", folder_.string(), error.what());
   }
   refresh();
   enforce_limit();
@@ -117,8 +117,7 @@ std::optional<fs::path> CacheFolder::find(const StateKey& key, int known) {
   }
   if (best.name.empty()) return std::nullopt;
   const std::string name(best.name);
-  std::error_code ignored;  // a folder that we may only read is still of use
-  fs::last_write_time(folder_ / name, fs::file_time_type::clock::now(), ignored);
+  try_set_written(folder_ / name, fs::file_time_type::clock::now());
   update(name);
   return files_.contains(name) ? std::optional(folder_ / name) : std::nullopt;
 }
@@ -170,10 +169,9 @@ void CacheFolder::refresh() {
 bool CacheFolder::update(const std::string& name) {
   const bool is_state = name.ends_with(kStateExtension);
   if (!is_state && !is_temporary_state(name)) return false;
-  const fs::path path = folder_ / name;
-  std::error_code gone;
-  Stored now = {.used = fs::last_write_time(path, gone)};
-  if (!gone) now.bytes = fs::file_size(path, gone);
+  const FileFacts facts = find_facts(folder_ / name).value_or(FileFacts{});
+  const bool gone = !facts.is_regular;
+  Stored now = {.used = facts.written, .bytes = facts.bytes};
   if (!is_state) {
     if (!gone && now.used < fs::file_time_type::clock::now() - kAbandonedAfter) remove(name);
     return false;

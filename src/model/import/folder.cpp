@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "formats/json_file.h"
+#include "formats/stored_tensor.h"
 #include "model/parts/parts.h"
 
 namespace lockstep::model {
@@ -186,12 +188,20 @@ void import_sentence_modules(const std::filesystem::path& folder, const Importer
          "{} has 1_Pooling/config.json but no modules.json, which says how the model embeds",
          folder.string());
   }
+  const auto module_folder = [&](const JsonReader& module) {
+    const std::string name = module["path"].text();
+    if (!name.empty() && !formats::is_inner_path(trim_end(name, "/"))) {
+      fail(ErrorKind::invalid_file,
+           "{}: a module is in {:.200}; expected a folder beside this file", path.string(), name);
+    }
+    return folder / name;
+  };
   std::size_t dense_modules = 0;
   std::string previous;
   JsonReader::of_file(read_json_file(path), path.string()).each([&](const JsonReader& module) {
     const std::string type = module["type"].text();
     if (type.ends_with(".Pooling")) {
-      import_pooling_module(folder / module["path"].text() / "config.json", model);
+      import_pooling_module(module_folder(module) / "config.json", model);
       check_transformer_module(folder / "sentence_bert_config.json");
     } else if (type.starts_with("sentence_transformers.") && type.ends_with(".Dense")) {
       if (!previous.ends_with(".Pooling") && !previous.ends_with(".Dense")) {
@@ -199,7 +209,7 @@ void import_sentence_modules(const std::filesystem::path& folder, const Importer
              "{}: a Dense module is supported only straight after Pooling or another Dense",
              path.string());
       }
-      import_dense_module(model, folder / module["path"].text(), dense_modules++);
+      import_dense_module(model, module_folder(module), dense_modules++);
     } else if (type.ends_with(".Transformer") && !module["path"].text().empty()) {
       fail(ErrorKind::unsupported,
            "{}: the Transformer module is in {:.200}; expected it beside this file", path.string(),

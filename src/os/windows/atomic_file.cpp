@@ -3,6 +3,7 @@
 #include <aclapi.h>
 
 #include "base/error.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "os/windows/win32.h"
 
@@ -30,20 +31,29 @@ Local<void> security_of(const std::filesystem::path& path) {
 std::filesystem::path AtomicFile::destination_of(const std::filesystem::path& path) {
   HANDLE opened = CreateFileW(path.c_str(), FILE_READ_ATTRIBUTES, kShareAll, nullptr, OPEN_EXISTING,
                               FILE_FLAG_BACKUP_SEMANTICS, nullptr);
-  if (opened == INVALID_HANDLE_VALUE) {
-    if (GetLastError() == ERROR_FILE_NOT_FOUND && path.has_filename()) return path;
+  const DWORD code = GetLastError();
+  const Handle old(opened == INVALID_HANDLE_VALUE ? nullptr : opened);
+  const bool is_device = old && GetFileType(opened) != FILE_TYPE_DISK;
+  if (std::error_code unknown; is_device || is_directory(path, unknown)) {
+    fail(ErrorKind::invalid_argument, "{} is a {}; give the name of a regular file", path.string(),
+         is_device ? "device, a pipe or a socket" : "folder");
+  }
+  // The bytes for model:Q4_0.gguf would go into a hidden stream of the file `model`.
+  if (path.has_filename() && !is_entry_name(path.filename().string())) {
+    fail(ErrorKind::invalid_argument,
+         R"(cannot write {}: on Windows a file's name has none of < > : " | ? *, does not end in )"
+         "a dot or a space, and is not a device's",
+         path.string());
+  }
+  if (!old && (code != ERROR_FILE_NOT_FOUND || !path.has_filename())) {
+    SetLastError(code);
     fail_with_last_error("write", path);
   }
-  const Handle old(opened);
-  const bool is_folder = is_directory(path);
-  if (is_folder || GetFileType(opened) != FILE_TYPE_DISK) {
-    fail(ErrorKind::invalid_argument, "{} is a {}; give the name of a regular file", path.string(),
-         is_folder ? "folder" : "device, a pipe or a socket");
+  std::filesystem::path reached = path;
+  constexpr int kMaxLinks = 63;  // as in Windows
+  for (int links = 0; links < kMaxLinks && is_link(reached); ++links) {
+    reached = link_target(reached);
   }
-  if ((GetFileAttributesW(path.c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) == 0) return path;
-  std::wstring reached(GetFinalPathNameByHandleW(opened, nullptr, 0, 0), L'\0');
-  reached.resize(GetFinalPathNameByHandleW(opened, reached.data(), reached.size(), 0));
-  if (reached.empty()) fail_with_last_error("write", path);
   return reached;
 }
 

@@ -2,10 +2,13 @@
 
 #include "os/descriptor.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstring>
+#include <random>
 #include <vector>
 
 #include "os/file.h"
@@ -28,7 +31,29 @@ OVERLAPPED at_offset(std::uint64_t offset) {
   return place;
 }
 
-// Only NTFS can replace a file that someone has open, and only if it is asked in the newer way.
+bool is_held(DWORD code) { return code == ERROR_ACCESS_DENIED || code == ERROR_SHARING_VIOLATION; }
+
+// A .lock file has no data, and huggingface_hub may use it too.
+bool is_lock_file(const std::filesystem::path& path) { return path.extension() == ".lock"; }
+
+// The older way fails if the name is that of a file which someone has open. Such a file can be
+// moved aside, though, and it then goes when its last handle is closed.
+bool try_rename_in_two_steps(HANDLE file, const std::wstring& name, void* request, DWORD size) {
+  const std::wstring aside = name + widen(fmt::format(".{:08x}.tmp", std::random_device()()));
+  const DWORD attributes = GetFileAttributesW(name.c_str());
+  if ((attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_READONLY)) != 0 ||
+      !MoveFileExW(name.c_str(), aside.c_str(), 0)) {
+    SetLastError(ERROR_ACCESS_DENIED);
+    return false;
+  }
+  const bool is_done = SetFileInformationByHandle(file, FileRenameInfo, request, size);
+  const DWORD code = GetLastError();
+  if (is_done || !MoveFileExW(aside.c_str(), name.c_str(), 0)) DeleteFileW(aside.c_str());
+  SetLastError(code);
+  return is_done;
+}
+
+// Only NTFS can replace an open file in one step, and only if it is asked in the newer way.
 bool try_rename(HANDLE file, const std::wstring& name) {
   constexpr auto kRenameWithFlags = static_cast<FILE_INFO_BY_HANDLE_CLASS>(22);  // FileRenameInfoEx
   constexpr DWORD kReplace = 1, kEvenIfOpen = 2;
@@ -45,16 +70,23 @@ bool try_rename(HANDLE file, const std::wstring& name) {
   std::memcpy(reinterpret_cast<std::byte*>(room.data()) + offsetof(Request, name), name.data(),
               name_bytes);
   if (SetFileInformationByHandle(file, kRenameWithFlags, room.data(), size)) return true;
+  if (is_held(GetLastError())) return false;
   room[0].flags = kReplace;
-  return SetFileInformationByHandle(file, FileRenameInfo, room.data(), size);
+  return SetFileInformationByHandle(file, FileRenameInfo, room.data(), size) ||
+         (GetLastError() == ERROR_ACCESS_DENIED &&
+          try_rename_in_two_steps(file, name, room.data(), size));
 }
 
 }  // namespace
 
 Descriptor::Descriptor(std::filesystem::path path, Use use) : path_(std::move(path)) {
+  // huggingface_hub tries to delete a lock file after use, and counts on those who have it open to
+  // prevent that.
+  const DWORD shared =
+      use == Use::lock && is_lock_file(path_) ? FILE_SHARE_READ | FILE_SHARE_WRITE : kShareAll;
   const auto open_with = [&](DWORD access, DWORD creation, DWORD flags, std::string_view action) {
     // With the last flag a folder opens too, and the caller can say that it is one.
-    HANDLE handle = CreateFileW(path_.c_str(), access, kShareAll, nullptr, creation,
+    HANDLE handle = CreateFileW(path_.c_str(), access, shared, nullptr, creation,
                                 flags | FILE_FLAG_BACKUP_SEMANTICS, nullptr);
     if (!adopt(reinterpret_cast<std::intptr_t>(handle))) fail_with_last_error(action, path_);
   };
@@ -135,7 +167,7 @@ void Descriptor::sync() const {
 }
 
 void Descriptor::rename(const std::filesystem::path& from, const std::filesystem::path& to) const {
-  const std::wstring name = absolute(to).native();
+  const std::wstring name = full_path(to).native();
   // A virus scanner or an indexer may hold either file for a moment after it was written.
   constexpr DWORD kLongestPauseMs = 512;
   for (DWORD pause = 1;; pause *= 2) {
@@ -143,17 +175,15 @@ void Descriptor::rename(const std::filesystem::path& from, const std::filesystem
         CreateFileW(from.c_str(), DELETE, kShareAll, nullptr, OPEN_EXISTING, 0, nullptr);
     const Handle file(opened == INVALID_HANDLE_VALUE ? nullptr : opened);
     if (file && try_rename(file.get(), name)) return;
-    const DWORD code = GetLastError();
-    const bool is_held = code == ERROR_ACCESS_DENIED || code == ERROR_SHARING_VIOLATION;
-    if (!is_held || pause > kLongestPauseMs) fail_with_last_error("write", to);
+    if (!is_held(GetLastError()) || pause > kLongestPauseMs) fail_with_last_error("write", to);
     Sleep(pause);
   }
 }
 
 // A lock on Windows also keeps others from the bytes that it covers, so it covers one that no file
-// has. A .lock file has no data, and there it is the first byte, which huggingface_hub locks too.
+// has. In a .lock file it is the first byte, which huggingface_hub locks too.
 bool Descriptor::try_lock(bool is_shared) const {
-  OVERLAPPED place = at_offset(path_.extension() == ".lock" ? 0 : std::uint64_t{1} << 62);
+  OVERLAPPED place = at_offset(is_lock_file(path_) ? 0 : std::uint64_t{1} << 62);
   const DWORD flags = LOCKFILE_FAIL_IMMEDIATELY | (is_shared ? 0 : LOCKFILE_EXCLUSIVE_LOCK);
   if (LockFileEx(handle_of(*this), flags, 0, 1, 0, &place)) return true;
   if (GetLastError() != ERROR_LOCK_VIOLATION) fail_with_last_error("lock", path_);

@@ -10,44 +10,68 @@
 
 namespace lockstep {
 
+namespace {
+
+// Others may still rename or remove it, which a search with FindFirstFile() need not allow.
+Handle open_for_listing(const std::filesystem::path& folder, DWORD flags) {
+  HANDLE opened = CreateFileW(folder.c_str(), FILE_LIST_DIRECTORY | FILE_READ_ATTRIBUTES, kShareAll,
+                              nullptr, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS | flags, nullptr);
+  return Handle(opened == INVALID_HANDLE_VALUE ? nullptr : opened);
+}
+
+}  // namespace
+
 struct FolderReader::Stream {
-  struct Close {
-    void operator()(HANDLE handle) const { FindClose(handle); }
-  };
+  // Reads the next entries. False after the last.
+  bool fill() {
+    if (GetFileInformationByHandleEx(handle.get(), FileIdBothDirectoryInfo, entries.data(),
+                                     entries.size())) {
+      next = entries.data();
+      return true;
+    }
+    // The second is the answer for an empty root folder, which has no "." and "..".
+    const DWORD code = GetLastError();
+    if (code != ERROR_NO_MORE_FILES && code != ERROR_FILE_NOT_FOUND) {
+      fail_with_last_error("list", folder);
+    }
+    handle.reset();
+    return false;
+  }
 
   std::filesystem::path folder;
-  std::unique_ptr<void, Close> search;  // null after the last entry
-  WIN32_FIND_DATAW entry{};             // the next one
+  Handle handle;                    // null after the last entry
+  const std::byte* next = nullptr;  // null when all of `entries` has been given
+  alignas(LONGLONG) std::array<std::byte, 16 << 10> entries;
 };
 
 FolderReader::FolderReader(const std::filesystem::path& folder, IfUnusable if_unusable)
     : stream_(std::make_unique<Stream>()) {
   stream_->folder = folder;
-  // Joined to an empty path, the pattern would list the current folder.
-  const std::filesystem::path pattern = folder.empty() ? folder : folder / "*";
-  HANDLE search = FindFirstFileExW(pattern.c_str(), FindExInfoBasic, &stream_->entry,
-                                   FindExSearchNameMatch, nullptr, 0);
-  if (search != INVALID_HANDLE_VALUE) {
-    stream_->search.reset(search);
+  Handle handle = open_for_listing(folder, 0);
+  FILE_STANDARD_INFO facts{};
+  if (handle) GetFileInformationByHandleEx(handle.get(), FileStandardInfo, &facts, sizeof facts);
+  if (facts.Directory) {
+    stream_->handle = std::move(handle);
     return;
   }
+  if (handle) SetLastError(ERROR_DIRECTORY);
   const DWORD code = GetLastError();
-  if (code == ERROR_FILE_NOT_FOUND && if_unusable == IfUnusable::list_nothing) return;
-  const bool is_unusable = code == ERROR_PATH_NOT_FOUND || code == ERROR_DIRECTORY ||
-                           code == ERROR_ACCESS_DENIED || code == ERROR_INVALID_NAME ||
-                           code == ERROR_CANT_RESOLVE_FILENAME;
+  const bool is_unusable = code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND ||
+                           code == ERROR_DIRECTORY || code == ERROR_ACCESS_DENIED ||
+                           code == ERROR_INVALID_NAME || code == ERROR_CANT_RESOLVE_FILENAME ||
+                           code == ERROR_CANT_ACCESS_FILE || code == ERROR_SHARING_VIOLATION ||
+                           code == ERROR_DELETE_PENDING;
   if (!is_unusable || if_unusable == IfUnusable::fail) fail_with_last_error("list", folder);
 }
 
 FolderReader::~FolderReader() = default;
 
 std::optional<std::string> FolderReader::next() {
-  while (stream_->search) {
-    std::string name = narrow(stream_->entry.cFileName);
-    if (!FindNextFileW(stream_->search.get(), &stream_->entry)) {
-      if (GetLastError() != ERROR_NO_MORE_FILES) fail_with_last_error("list", stream_->folder);
-      stream_->search.reset();
-    }
+  Stream& stream = *stream_;
+  while (stream.handle && (stream.next != nullptr || stream.fill())) {
+    const auto* entry = reinterpret_cast<const FILE_ID_BOTH_DIR_INFO*>(stream.next);
+    std::string name = narrow({entry->FileName, entry->FileNameLength / sizeof(wchar_t)});
+    stream.next = entry->NextEntryOffset == 0 ? nullptr : stream.next + entry->NextEntryOffset;
     if (name != "." && name != "..") return name;
   }
   return std::nullopt;
@@ -56,12 +80,18 @@ std::optional<std::string> FolderReader::next() {
 // While a folder is open, one request for its changes is always under way.
 struct FolderChanges::Watch {
   bool open() {
-    HANDLE opened =
-        CreateFileW(folder.c_str(), FILE_LIST_DIRECTORY, kShareAll, nullptr, OPEN_EXISTING,
-                    FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OVERLAPPED, nullptr);
-    if (opened == INVALID_HANDLE_VALUE) return false;
-    handle.reset(opened);
-    return ask();
+    close();
+    handle = open_for_listing(folder, FILE_FLAG_OVERLAPPED);
+    return handle && ask();
+  }
+
+  // The system may write to the answer until the request has ended.
+  void close() {
+    if (!handle) return;
+    DWORD size = 0;
+    CancelIoEx(handle.get(), &request);
+    GetOverlappedResult(handle.get(), &request, &size, /*bWait=*/TRUE);
+    handle.reset();
   }
 
   bool ask() {
@@ -94,16 +124,12 @@ FolderChanges::FolderChanges(const std::filesystem::path& folder)
   watch_->folder = folder;
 }
 
-// The system may write to the answer until the request has ended.
-FolderChanges::~FolderChanges() {
-  if (!watch_->handle) return;
-  DWORD size = 0;
-  CancelIoEx(watch_->handle.get(), &watch_->request);
-  GetOverlappedResult(watch_->handle.get(), &watch_->request, &size, /*bWait=*/TRUE);
-}
+FolderChanges::~FolderChanges() { watch_->close(); }
 
 bool FolderChanges::read(std::vector<std::string>& changed) {
   Watch& watch = *watch_;
+  // A handle follows its folder to a new name, and another folder may take the old one.
+  if (watch.handle && !leads_to(watch.folder, watch.handle.get())) watch.close();
   while (watch.handle) {
     DWORD size = 0;
     if (!GetOverlappedResult(watch.handle.get(), &watch.request, &size, /*bWait=*/FALSE) &&
@@ -113,7 +139,6 @@ bool FolderChanges::read(std::vector<std::string>& changed) {
     // There is no answer if the thread that asked has ended, if the folder was removed, or if the
     // changes did not fit.
     if (size == 0) {
-      watch.handle.reset();
       watch.open();
       return false;
     }

@@ -10,6 +10,8 @@
 
 #include "os/windows/win32.h"
 #include "os/x86.h"
+// This must come after windows.h.
+#include <psapi.h>
 
 namespace lockstep {
 namespace {
@@ -42,6 +44,21 @@ std::vector<int> allowed_threads_by_core() {
   return threads.empty() ? std::vector{1} : threads;
 }
 
+// A container or a service manager limits a process through the job that it belongs to.
+std::uint64_t memory_left_in_job() {
+  JOBOBJECT_EXTENDED_LIMIT_INFORMATION job{};
+  QueryInformationJobObject(nullptr, JobObjectExtendedLimitInformation, &job, sizeof job, nullptr);
+  const DWORD limits = job.BasicLimitInformation.LimitFlags;
+  std::uint64_t limit = INT64_MAX;
+  if ((limits & JOB_OBJECT_LIMIT_JOB_MEMORY) != 0) limit = job.JobMemoryLimit;
+  if ((limits & JOB_OBJECT_LIMIT_PROCESS_MEMORY) != 0) {
+    limit = std::min(limit, job.ProcessMemoryLimit);
+  }
+  PROCESS_MEMORY_COUNTERS own{};
+  GetProcessMemoryInfo(GetCurrentProcess(), &own, sizeof own);
+  return limit - std::min(limit, own.PagefileUsage);
+}
+
 }  // namespace
 
 int available_cores() { return static_cast<int>(allowed_threads_by_core().size()); }
@@ -55,7 +72,7 @@ int available_processors() {
 std::uint64_t available_memory() {
   MEMORYSTATUSEX status{.dwLength = sizeof status};
   if (!GlobalMemoryStatusEx(&status)) return INT64_MAX;
-  return std::min(status.ullAvailPhys, status.ullAvailPageFile);
+  return std::min({status.ullAvailPhys, status.ullAvailPageFile, memory_left_in_job()});
 }
 
 ProcessorFeatures processor_features() {

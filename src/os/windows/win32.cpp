@@ -50,6 +50,25 @@ void fail_with_last_error(std::string_view action, const std::filesystem::path& 
   fail_with_errno(action, path);
 }
 
+std::filesystem::path full_path(const std::filesystem::path& path) {
+  std::wstring full(GetFullPathNameW(path.c_str(), 0, nullptr, nullptr), L'\0');
+  full.resize(GetFullPathNameW(path.c_str(), full.size(), full.data(), nullptr));
+  if (full.empty()) fail_with_last_error("use", path);
+  return full;
+}
+
+bool leads_to(const std::filesystem::path& path, HANDLE file) {
+  HANDLE opened = CreateFileW(path.c_str(), FILE_READ_ATTRIBUTES, kShareAll, nullptr, OPEN_EXISTING,
+                              FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+  if (opened == INVALID_HANDLE_VALUE) return false;
+  const Handle reached(opened);
+  BY_HANDLE_FILE_INFORMATION one{};
+  BY_HANDLE_FILE_INFORMATION other{};
+  return GetFileInformationByHandle(file, &one) && GetFileInformationByHandle(opened, &other) &&
+         one.dwVolumeSerialNumber == other.dwVolumeSerialNumber &&
+         one.nFileIndexHigh == other.nFileIndexHigh && one.nFileIndexLow == other.nFileIndexLow;
+}
+
 Local<void> owner_only_security() {
   struct {
     TOKEN_USER token;

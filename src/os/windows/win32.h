@@ -38,6 +38,13 @@ struct FreeLocal {
 template <class T>
 using Local = std::unique_ptr<T, FreeLocal>;
 
+/// The absolute path, without "." and "..". std::filesystem::absolute() would put the current drive
+/// in front of a network drive's \\host\share.
+std::filesystem::path full_path(const std::filesystem::path& path);
+
+/// Whether a path leads to this open file or folder.
+bool leads_to(const std::filesystem::path& path, HANDLE file);
+
 /// A security descriptor that admits this process's user alone. A folder passes it on to its files.
 Local<void> owner_only_security();
 

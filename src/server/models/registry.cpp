@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "engine/options.h"
 #include "hub/name.h"
+#include "os/entry.h"
 #include "server/models/residents.h"
 
 namespace lockstep::server {
@@ -49,8 +50,7 @@ bool is_among(const std::vector<std::string>& names, std::string_view name) {
 
 /// A folder at another quantisation is another model.
 bool is_loaded_from(const ServedModel& model, const InstalledModel& installed) {
-  std::error_code absent;
-  return std::filesystem::equivalent(model.facts.path, installed.path, absent) &&
+  return is_same_file(model.facts.path, installed.path) &&
          (installed.load_quant.empty() || installed.load_quant == model.facts.quant);
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "formats/json_file.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "tokenizer/definition.h"
 #include "tokenizer/files/known_tokens.h"
@@ -17,9 +18,7 @@ namespace {
 constexpr std::size_t kMaxTemplateFileBytes = std::size_t{16} << 20;
 
 // A dangling link counts, so that reading it names the fault.
-bool is_listed(const std::filesystem::path& path) {
-  return std::filesystem::exists(std::filesystem::symlink_status(path));
-}
+bool is_listed(const std::filesystem::path& path) { return is_link(path) || exists(path); }
 
 // Passes a JSON file to `read`, if it is there.
 template <class Read>
@@ -130,7 +129,7 @@ ChatTemplates read_folder_templates(const std::filesystem::path& folder, const J
   }
   for (const std::filesystem::path& path : list_folder(folder / "additional_chat_templates")) {
     if (path.extension() != ".jinja") continue;
-    templates.emplace(path.stem(), read_text_file(path, kMaxTemplateFileBytes));
+    templates.emplace(path.stem().string(), read_text_file(path, kMaxTemplateFileBytes));
   }
   naming_source((folder / "tokenizer_config.json").string(),
                 [&] { read_template_member(config, templates); });
