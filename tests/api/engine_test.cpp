@@ -15,7 +15,7 @@ namespace {
 
 using testing::fails_with;
 
-EngineOptions tiny() { return {.model = testing::fixture("models/llama"), .threads = 2}; }
+EngineOptions tiny() { return {.model = testing::fixture("models/llama").string(), .threads = 2}; }
 
 Params sixteen_tokens(std::int64_t seed) {
   return {.n_predict = 16, .ignore_eos = true, .seed = seed, .return_tokens = true};

@@ -1,1 +1,7 @@
 lockstep_test(base LINK lockstep_os)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  target_sources(test_base PRIVATE linux/machine_test.cpp)
+endif()
+if(LOCKSTEP_HWLOC)
+  target_sources(test_base PRIVATE hwloc/placement_test.cpp)
+endif()

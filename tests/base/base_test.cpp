@@ -1,12 +1,10 @@
 #include <gtest/gtest.h>
-#include <sched.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
 #include "base/utf8.h"
 #include "os/file.h"
-#include "os/linux/machine.h"
 #include "os/machine.h"
 #include "os/thread_pool.h"
 #include "support/errors.h"
@@ -32,7 +30,8 @@ TEST(TextFile, NamesWhatIsWrong) {
   EXPECT_TRUE(fails_with([&] { read_text_file(path, 9); }, ErrorKind::invalid_file,
                          {"latin.txt", "not UTF-8"}));
   EXPECT_TRUE(fails_with([&] { read_file(path, 3); }, ErrorKind::limit_exceeded, {"3 bytes"}));
-  EXPECT_TRUE(fails_with([&] { read_file(dir / "no", 3); }, ErrorKind::not_found, {"/no"}));
+  EXPECT_TRUE(
+      fails_with([&] { read_file(dir / "no", 3); }, ErrorKind::not_found, {(dir / "no").string()}));
 }
 
 TEST(AtomicFile, KeepsTheOldFileUntilCommitted) {
@@ -60,48 +59,12 @@ TEST(Json, RefusesBadSyntaxAndDeepNesting) {
                          ErrorKind::limit_exceeded, {"256"}));
 }
 
-TEST(Machine, ObeysAnAncestorsQuotaInBothVersions) {
-  const TempDir v2;
-  v2.write("proc/self/cgroup", "0::/pod/app\n");
-  v2.write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 8000 kB\n");
-  v2.write("sys/fs/cgroup/pod/app/cpu.max", "max 100000\n");
-  EXPECT_EQ(available_memory(v2.path()), 8000U * 1024);
-  v2.write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
-  v2.write("sys/fs/cgroup/pod/memory.max", "5000\n");
-  v2.write("sys/fs/cgroup/pod/memory.stat", "file 3000\nanon 1000\n");
-  EXPECT_EQ(available_cores(v2.path()), 1);
-  EXPECT_EQ(available_processors(v2.path()), 1);
-  EXPECT_EQ(available_memory(v2.path()), 4000U);
-
-  const TempDir v1;
-  v1.write("proc/self/cgroup", "4:memory:/job\n3:cpu,cpuacct:/job\n");
-  v1.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
-  v1.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
-  v1.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "7000\n");
-  EXPECT_EQ(available_cores(v1.path()), 1);
-  EXPECT_EQ(available_memory(v1.path()), 7000U);
-}
-
-TEST(Machine, CountsSiblingsAsOneCoreAndObeysAffinity) {
-  cpu_set_t mask;
-  ASSERT_EQ(sched_getaffinity(0, sizeof mask, &mask), 0);
-  const TempDir root;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &mask)) continue;
-    root.write(
-        "sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list",
-        "0-1023\n");
-  }
-  EXPECT_EQ(available_cores(root.path()), 1);
-  EXPECT_EQ(available_processors(root.path()), CPU_COUNT(&mask));
-
-  std::thread([&] {
-    CPU_ZERO(&mask);
-    CPU_SET(sched_getcpu(), &mask);
-    ASSERT_EQ(sched_setaffinity(0, sizeof mask, &mask), 0);
-    EXPECT_EQ(available_processors(root.path()), 1);
-    EXPECT_EQ(ThreadPool().size(), 1);
-  }).join();
+TEST(Machine, HasCoresAndMemory) {
+  EXPECT_GE(available_cores(), 1);
+  EXPECT_GE(available_processors(), available_cores());
+  EXPECT_LE(available_processors(), static_cast<int>(std::thread::hardware_concurrency()));
+  EXPECT_GT(available_memory(), 1U << 20);
+  EXPECT_EQ(ThreadPool().size(), available_cores());
 }
 
 }  // namespace

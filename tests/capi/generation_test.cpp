@@ -1,13 +1,10 @@
 // Engines, generations and the server's routes.
 
-#include <poll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
-
 #include <bit>
 #include <sstream>
 
 #include "capi/client.h"
+#include "support/system.h"
 
 namespace lockstep::testing {
 namespace {
@@ -104,21 +101,17 @@ TEST(Generate, PollingAndCallbacksAndTheResultAgree) {
 
 TEST(Generate, ADescriptorWakesAnEventLoop) {
   const HeldEngine engine = load_tiny();
-  pollfd event = {.fd = eventfd(0, EFD_NONBLOCK), .events = POLLIN};
+  const WakeChannel channel;
   HeldGeneration generation = start(engine, short_request({{"n_predict", 200}}));
-  void* descriptor = std::bit_cast<void*>(std::intptr_t{event.fd});
+  void* descriptor = std::bit_cast<void*>(channel.writer());
   check(lockstep_generation_on_ready(generation, lockstep_wake_descriptor, descriptor));
   for (lockstep_status status = 0;
        (status = lockstep_generation_next(generation, 0, nullptr, nullptr)) != LOCKSTEP_END;) {
     ASSERT_GE(status, 0);
     if (status == LOCKSTEP_OK) continue;
-    eventfd_t wakes = 0;
-    ASSERT_EQ(poll(&event, 1, -1), 1);
-    ASSERT_EQ(eventfd_read(event.fd, &wakes), 0);
+    ASSERT_TRUE(channel.wait());
   }
   EXPECT_EQ(result_of(generation)["tokens"].size(), 200U);
-  generation.reset();
-  close(event.fd);
 }
 
 TEST(Generate, APinnedRequestShowsItsTemplateAndRepeatsTheAnswer) {
@@ -148,7 +141,7 @@ TEST(Generate, AnotherEngineFinishesAndVerifiesAResult) {
 
 TEST(Session, CarriesAPrefixToAnotherEngine) {
   const TempDir folder;
-  const std::string path = folder / "session";
+  const std::string path = (folder / "session").string();
   const Tokens prompt(70, 42);
   const HeldEngine first = load_tiny();
   const Json expected = generate(first, short_request({{"prompt", prompt}}));
@@ -180,8 +173,8 @@ TEST(Bench, NamesItsTestsAndCanBeStopped) {
 
 TEST(ModelFiles, AConvertedModelGivesTheSameTokens) {
   const TempDir folder;
-  const std::string path = folder / "tiny.gguf";
-  check(lockstep_model_convert(fixture("models/llama").c_str(), path.c_str(),
+  const std::string path = (folder / "tiny.gguf").string();
+  check(lockstep_model_convert(fixture("models/llama").string().c_str(), path.c_str(),
                                R"({"quant": "Q8_0", "threads": 1})", nullptr, nullptr));
   EXPECT_EQ(text_of(lockstep_model_pull, path.c_str(), nullptr, nullptr, nullptr), path);
   EXPECT_EQ(generate(load_tiny({{"model", path}}), short_request())["tokens"],

@@ -19,7 +19,7 @@ constexpr std::size_t kTinyVocabulary = 280;
 constexpr lockstep_token kTinyEnd = 2;
 
 HeldTokenizer load_tokenizer(std::string_view name) {
-  return HeldTokenizer(lockstep_tokenizer_load(fixture(name).c_str(), nullptr, nullptr));
+  return HeldTokenizer(lockstep_tokenizer_load(fixture(name).string().c_str(), nullptr, nullptr));
 }
 
 TEST(Tokenize, AgreesWithTheReference) {

@@ -1,7 +1,5 @@
 // What a host may do to the library without harm: bad input, threads, frees and its own locale.
 
-#include <malloc.h>
-
 #include <atomic>
 #include <clocale>
 #include <cmath>
@@ -11,10 +9,7 @@
 
 #include "capi/client.h"
 #include "formats/json_file.h"
-
-// The sanitizers' allocators define this.
-extern "C" [[gnu::weak]] std::size_t
-__sanitizer_get_current_allocated_bytes();  // NOLINT(bugprone-reserved-identifier)
+#include "support/system.h"
 
 namespace lockstep::testing {
 namespace {
@@ -110,7 +105,8 @@ TEST(Failure, ASmallBufferGetsTheSizeAndNoText) {
   definition["added_tokens"].push_back(added);
   const TempDir folder;
   folder.write("tokenizer.json", definition.dump());
-  const HeldTokenizer tokenizer(lockstep_tokenizer_load(folder.path().c_str(), nullptr, nullptr));
+  const HeldTokenizer tokenizer(
+      lockstep_tokenizer_load(folder.path().string().c_str(), nullptr, nullptr));
 
   std::vector<char> buffer(4, '.');
   std::size_t size = 0;
@@ -272,21 +268,8 @@ TEST(Lifetime, HandlesWorkAfterTheirEngineIsFreed) {
   check(lockstep_branch_decode(set, branch, &token, 1));
 }
 
-std::size_t heap_bytes() {
-  if (__sanitizer_get_current_allocated_bytes) return __sanitizer_get_current_allocated_bytes();
-  const struct mallinfo2 heap = mallinfo2();
-  return heap.uordblks + heap.hblkhd;
-}
-
-std::size_t address_space_pages() {
-  std::size_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  return pages;
-}
-
 TEST(Lifetime, MemoryIsFlatOverAHundredLoads) {
-  // Or glibc reserves 64 MiB for a new arena, in whichever round a pool thread first allocates.
-  mallopt(M_ARENA_MAX, 1);
+  use_one_heap();
   const auto round = [] {
     const HeldEngine engine = load_tiny({{"threads", 2}, {"context_length", 64}});
     generate(engine, short_request({{"n_predict", 2}}));
@@ -294,12 +277,12 @@ TEST(Lifetime, MemoryIsFlatOverAHundredLoads) {
   };
   for (int i = 0; i < 10; ++i) round();
   const std::size_t heap = heap_bytes();
-  const std::size_t pages = address_space_pages();
+  const std::optional<std::size_t> pages = address_space_pages();
   for (int i = 0; i < 100; ++i) round();
   EXPECT_LT(heap_bytes(), heap + 100 * 256);
-  // Weights, states and stacks are mapped. So is a sanitizer's quarantine, which grows.
-  if (!__sanitizer_get_current_allocated_bytes) {
-    EXPECT_LT(address_space_pages(), pages + 100);
+  // Weights, states and stacks are mapped.
+  if (pages) {
+    EXPECT_LT(address_space_pages(), *pages + 100);
   }
 }
 
@@ -326,13 +309,12 @@ TEST(Locale, ADecimalCommaChangesNothing) {
   EXPECT_EQ(expected[0], "0.25 0.25 1.25 0.25 0.25 0.2 12345");
   EXPECT_NE(expected[1].find("\"min_p\":0.25"), std::string::npos);
 
-  setenv("LOCPATH", LOCALES, 1);
-  const bool has_locale = std::setlocale(LC_ALL, "de_DE") != nullptr;
-  unsetenv("LOCPATH");
-  if (!has_locale && std::getenv("CI") == nullptr) GTEST_SKIP() << "needs the package locales";
+  const char* german = set_decimal_comma(LOCALES);
+  if (german == nullptr && std::getenv("CI") == nullptr)
+    GTEST_SKIP() << "needs the package locales";
   ASSERT_STREQ(std::localeconv()->decimal_point, ",");
   EXPECT_EQ(outputs(), expected);
-  EXPECT_STREQ(std::setlocale(LC_ALL, nullptr), "de_DE");
+  EXPECT_STREQ(std::setlocale(LC_ALL, nullptr), german);
   std::setlocale(LC_ALL, "C");
 
   // A C++ host has a second global locale, which streams follow.

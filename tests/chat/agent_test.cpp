@@ -35,7 +35,7 @@ INSTANTIATE_TEST_SUITE_P(Chat, Agent,
 
 TEST_P(Agent, EvaluatesOnlyWhatHasChangedSinceTheLastTurn) {
   const auto [model, forgets] = GetParam();
-  Engine engine({.model = testing::fixture(fmt::format("models/{}", model)),
+  Engine engine({.model = testing::fixture(fmt::format("models/{}", model)).string(),
                  .context_length = 4096,
                  .chat_template = std::string(kAgentTemplate),
                  .threads = 1});

@@ -243,7 +243,7 @@ class RoundTrips {
     }
   }
 
-  Engine engine_{{.model = testing::fixture("models/llama"), .threads = 1}};
+  Engine engine_{{.model = testing::fixture("models/llama").string(), .threads = 1}};
   std::shared_ptr<const Generation> cut_short_ = std::make_shared<Generation>(
       engine_.generate(std::string("a"), {.n_predict = 1, .ignore_eos = true}));
   options::ServiceOptions options_;

@@ -29,7 +29,7 @@ std::map<std::string, std::string> real_templates() {
   if (checkout == nullptr) return templates;
   const auto folder = std::filesystem::path(checkout) / "models/templates";
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
-    const std::string name = file.path().stem();
+    const std::string name = file.path().stem().string();
     // These speak or translate, and take no conversation.
     const bool is_chat = !name.ends_with("-tts") && !contains(name, "translategemma");
     if (file.path().extension() != ".jinja" || !is_chat) continue;

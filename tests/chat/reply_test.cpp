@@ -3,7 +3,7 @@
 #include "chat/reply/known_formats.h"
 #include "chat/reply/writer.h"
 #include "support/public_templates.h"
-#include "support/small_stack.h"
+#include "support/system.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {

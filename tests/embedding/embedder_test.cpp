@@ -19,7 +19,9 @@ using testing::bits_of;
 using testing::fails_with;
 using enum ErrorKind;
 
-std::string embedder_path(const std::string& name) { return testing::fixture("embedders/" + name); }
+std::string embedder_path(const std::string& name) {
+  return testing::fixture("embedders/" + name).string();
+}
 
 Embedder tiny_embedder(const std::string& name, int context_length = 0, int batch_size = 512) {
   return Embedder({.model = embedder_path(name),
@@ -56,7 +58,7 @@ TEST_P(Exactness, BitsDependOnTheInputAlone) {
   for (std::size_t seed = 0; seed < 6; ++seed) {
     SCOPED_TRACE(seed);
     testing::Draws draws(seed + 100 * std::string_view(GetParam()).size());
-    EmbedderOptions options{.model = testing::fixture(GetParam()),
+    EmbedderOptions options{.model = testing::fixture(GetParam()).string(),
                             .quant = draws.one_of(std::array{"none", "F16", "Q8_0", "Q4_0"}),
                             .threads = 1};
     const Embedder plain(options);
@@ -222,7 +224,7 @@ std::string changed_gguf(const testing::TempDir& folder, const std::string& name
   model::ModelFile file = model::open_model_file(folder / "plain.gguf");
   change(file);
   formats::write_gguf(folder / "changed.gguf", file.metadata, file.tensors, {});
-  return folder / "changed.gguf";
+  return (folder / "changed.gguf").string();
 }
 
 TEST(Embedder, RefusesAFileThatLostItsScoringHead) {
@@ -261,7 +263,7 @@ TEST(Embedder, RefusesSettingsThatItLacks) {
                           std::filesystem::copy_options::recursive);
     std::string text = read_file(folder / file, 1 << 20);
     folder.write(file, text.replace(text.find(old), old.size(), replacement));
-    return fails_with([&] { Embedder({.model = folder.path()}); }, unsupported, {file});
+    return fails_with([&] { Embedder({.model = folder.path().string()}); }, unsupported, {file});
   };
   EXPECT_TRUE(refuses("config.json", "\"gelu\"", "\"relu\""));
   EXPECT_TRUE(refuses("config.json", "{", R"({"position_embedding_type": "relative_key",)"));

@@ -4,6 +4,7 @@
 #include "engine/rig.h"
 #include "os/folder_watcher.h"
 #include "support/files.h"
+#include "support/system.h"
 
 namespace lockstep::testing {
 namespace {
@@ -50,6 +51,7 @@ class SharedFolder : public ToyTest {
 };
 
 TEST_F(SharedFolder, ARequestDoesNoMoreWorkAmongTwentyTimesTheFiles) {
+  if (!reports_folder_changes()) GTEST_SKIP() << "this system reports no changes";
   Rig writer(runner, tokenizer, options);
   cached_of(writer, text_number(0));
   // Looking at a file allocates its path, so allocations count the files that are looked at.
@@ -98,6 +100,7 @@ TEST_F(SharedFolder, AConversationKeepsOneFileWhicheverEngineTakesItsTurns) {
 }
 
 TEST_F(SharedFolder, AFolderThatIsRemovedOrReplacedIsFollowed) {
+  if (!reports_folder_changes()) GTEST_SKIP() << "this system reports no changes";
   Rig rig(runner, tokenizer, options);
   for (const bool renames : {false, true}) {
     cached_of(rig, text_number(0));
@@ -131,6 +134,7 @@ TEST(FolderWatcher, ListsEveryNameInTurnAndAFewAtATime) {
     seen.insert(news.listed.begin(), news.listed.end());
   }
   EXPECT_EQ(seen.size(), kFiles);
+  if (!reports_folder_changes()) return;
   std::filesystem::remove(folder / "7");
   EXPECT_EQ(watcher.poll().changed, std::vector<std::string>{"7"});
 }

@@ -1,11 +1,10 @@
 // Never computing a prefix twice: in memory, in the cache folder and in sessions.
 
-#include <csignal>
-
 #include "engine/cache/prefix_cache.h"
 #include "engine/rig.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/system.h"
 
 namespace lockstep::testing {
 namespace {
@@ -186,11 +185,10 @@ TEST_F(Caching, TheFolderIsPrivateAndKeepsToItsLimit) {
       fs::last_write_time(file, fs::last_write_time(file) - std::chrono::seconds(5));
     }
   }
-  EXPECT_EQ(fs::status(options.cache_dir).permissions(), fs::perms::owner_all);
+  EXPECT_TRUE(is_private(options.cache_dir));
   EXPECT_TRUE(fs::remove(folder / "cache/notes.txt"));
   ASSERT_EQ(files_in(options.cache_dir).size(), 2U);
-  EXPECT_EQ(fs::status(files_in(options.cache_dir)[0]).permissions(),
-            fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_TRUE(is_private(files_in(options.cache_dir)[0]));
   EXPECT_EQ(reused(counting(100, 2), options), 99);
   EXPECT_EQ(reused(counting(100, 0), options), 0);
 }
@@ -256,19 +254,20 @@ TEST_F(Caching, ASessionReplacesOnlyAStateFile) {
 }
 
 TEST_F(Caching, BeingKilledWhileSavingLeavesTheEarlierStateWhole) {
-  Rig rig(runner, tokenizer, with_folder);
+  const fs::path shared = share_with_death_tests(folder.path());
+  const engine::Options options = {.cache_dir = shared / "cache"};
+  Rig rig(runner, tokenizer, options);
   rig.complete(counting(50), exactly(1));
-  rig.store().save_session(folder / "session", counting(50));
+  rig.store().save_session(shared / "session", counting(50));
   runner.before_save = [](const model::StateWriter& write) {
     write(std::vector<std::byte>(3 << 20));  // enough to reach the file
-    std::raise(SIGKILL);
+    kill_process();
   };
-  const ::testing::KilledBySignal killed(SIGKILL);
-  EXPECT_EXIT(rig.store().save_session(folder / "session", counting(60)), killed, "");
-  EXPECT_EXIT(rig.complete(counting(60), exactly(1)), killed, "");
+  EXPECT_EXIT(rig.store().save_session(shared / "session", counting(60)), was_killed, "");
+  EXPECT_EXIT(rig.complete(counting(60), exactly(1)), was_killed, "");
   runner.before_save = nullptr;
-  EXPECT_EQ(Rig(runner, tokenizer).store().load_session(folder / "session"), counting(50));
-  EXPECT_EQ(reused(counting(60), with_folder), 50);
+  EXPECT_EQ(Rig(runner, tokenizer).store().load_session(shared / "session"), counting(50));
+  EXPECT_EQ(reused(counting(60), options), 50);
 }
 
 }  // namespace

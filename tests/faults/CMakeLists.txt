@@ -1,5 +1,5 @@
-# The thread sanitizer's operator new cannot be replaced.
-if(LOCKSTEP_SANITIZE MATCHES thread)
+# The injector needs Linux's loader, and the thread sanitizer's operator new cannot be replaced.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR LOCKSTEP_SANITIZE MATCHES thread)
   return()
 endif()
 

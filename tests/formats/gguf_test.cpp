@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "helpers.h"
+#include "os/entry.h"
 
 namespace lockstep::formats {
 namespace {
@@ -33,13 +34,14 @@ std::string gguf_tensor(std::string_view name, const Shape& sizes, U32 type, U64
 
 std::string shard_name(int number) { return fmt::format("split-{:05}-of-00003.gguf", number); }
 
-// The layout of the hub's cache.
+// The layout of the hub's cache, with links wherever they can be made.
 void link_shards(const TempDir& folder) {
   create_directory(folder / "snapshot");
   for (int number = 1; number <= 3; ++number) {
     const std::string blob = fmt::format("blobs/{:040x}", number);
     folder.write(blob, bytes_of(fixture("formats/" + shard_name(number))));
-    create_symlink("../" + blob, folder / "snapshot" / shard_name(number));
+    const auto pointer = folder / "snapshot" / shard_name(number);
+    if (!try_make_link("../" + blob, pointer)) rename(folder / blob, pointer);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,12 @@
 #include "hub/cache.h"
 #include "hub/installed.h"
 #include "hub/name.h"
+#include "os/entry.h"
 #include "os/file.h"
 #include "os/shared_file.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/system.h"
 
 namespace lockstep::hub {
 namespace {
@@ -54,8 +57,12 @@ class Installed : public ::testing::Test {
     return models_.find(name).value_or(InstalledModel{.name = "nothing"}).name;
   }
 
+  // Where no link can be made, a blob lies in the snapshot.
   std::size_t blobs(std::string_view repository) const {
-    return list_folder(RepositoryCache(root_.path(), repository).folder() / "blobs").size();
+    const std::filesystem::path folder = RepositoryCache(root_.path(), repository).folder();
+    return std::ranges::count_if(snapshot_files(folder), [&](const std::string& file) {
+      return !file.starts_with("refs/") && !is_link(folder / file);
+    });
   }
 
   const Names folder_ = {"config.json", "tokenizer.json", "model.safetensors"};
@@ -127,16 +134,18 @@ TEST_F(Installed, TheClosestNameWinsAndATieListsTheModels) {
 }
 
 TEST_F(Installed, AFolderOffersOnlyWholeModels) {
-  for (const char* name : {"one.gguf", "a:b.GGUF", "sub/m-Q4_0.gguf", "two/m-Q4_0.gguf",
-                           "two/m-Q8_0.gguf", "owner/name/m.gguf", "sub.gguf", ".hidden/m.gguf",
-                           "mmproj.gguf", "part-00001-of-00002.gguf", "busy.gguf"}) {
+  const std::string odd = testing::reserves_file_names() ? "a;b" : "a:b";
+  gguf(odd + ".GGUF");
+  for (const char* name :
+       {"one.gguf", "sub/m-Q4_0.gguf", "two/m-Q4_0.gguf", "two/m-Q8_0.gguf", "owner/name/m.gguf",
+        "sub.gguf", ".hidden/m.gguf", "mmproj.gguf", "part-00001-of-00002.gguf", "busy.gguf"}) {
     gguf(name);
   }
   gguf("tuned.gguf", "adapter");
   root_.write("busy.gguf.aria2", "");
   root_.write("cut.gguf", "GGUF");
   for (const std::string& file : folder_) root_.write("half/" + file, "");
-  const Names names = {"a:b", "one", "owner/name", "sub", "sub.gguf", "two:Q4_0", "two:Q8_0"};
+  const Names names = {odd, "one", "owner/name", "sub", "sub.gguf", "two:Q4_0", "two:Q8_0"};
   EXPECT_EQ(listed(), names);
   for (const std::string& name : names) EXPECT_EQ(found(name + ":latest"), name);
   EXPECT_EQ(found("ONE.gguf"), "one");
@@ -209,13 +218,15 @@ TEST_F(Installed, RemovalFollowsNoLink) {
   gguf(".away/y/b-Q8_0.gguf");
   gguf("own/real.gguf");
   root_.write("own/notes.txt", "mine");
-  create_symlink(root_ / ".away/x/a-Q4_0.gguf", root_ / "file.gguf");
-  create_symlink(root_ / "own/real.gguf", root_ / "alias.gguf");
-  create_directory_symlink(root_ / ".away/x", root_ / "x");
-  create_directory_symlink(root_ / ".away/y", root_ / "y");
+  if (!testing::try_link_folder(root_ / ".away/x", root_ / "x") ||
+      !try_make_link(root_ / ".away/x/a-Q4_0.gguf", root_ / "file.gguf")) {
+    GTEST_SKIP() << "no link can be made here";
+  }
+  ASSERT_TRUE(try_make_link(root_ / "own/real.gguf", root_ / "alias.gguf"));
+  ASSERT_TRUE(testing::try_link_folder(root_ / ".away/y", root_ / "y"));
   cache("o/m", {"README.md"});
-  create_symlink(root_ / ".away/x/a-Q4_0.gguf",
-                 root_ / "models--o--m/snapshots" / std::string(40, 'a') / "m.gguf");
+  ASSERT_TRUE(try_make_link(root_ / ".away/x/a-Q4_0.gguf",
+                            root_ / "models--o--m/snapshots" / std::string(40, 'a') / "m.gguf"));
 
   EXPECT_TRUE(fails_with([&] { models_.remove("y:Q4_0"); }, ErrorKind::invalid_argument, {"link"}));
   EXPECT_TRUE(

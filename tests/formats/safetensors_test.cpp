@@ -4,6 +4,7 @@
 
 #include "formats/scaled_floats.h"
 #include "helpers.h"
+#include "support/system.h"
 
 namespace lockstep::formats {
 namespace {
@@ -147,6 +148,15 @@ TEST_F(IndexedFolder, NamesWhatIsMissing) {
 
 TEST_F(IndexedFolder, ShardsStayInTheFolder) {
   for (const char* shard : {"../моделі 2/one.safetensors", "/one.safetensors", "", "a\\u0000b"}) {
+    EXPECT_TRUE(refuses(fmt::format(R"({{"a": "{}"}})", shard), ErrorKind::invalid_file,
+                        {"a file in its folder"}));
+  }
+}
+
+TEST_F(IndexedFolder, AShardIsNoStreamOrDevice) {
+  if (!testing::reserves_file_names()) GTEST_SKIP() << "these are plain names on this system";
+  for (const char* shard : {"one.safetensors:x", "nul", "in/COM1.safetensors", "one.safetensors.",
+                            ".. /one.safetensors", "in/C:/one.safetensors"}) {
     EXPECT_TRUE(refuses(fmt::format(R"({{"a": "{}"}})", shard), ErrorKind::invalid_file,
                         {"a file in its folder"}));
   }

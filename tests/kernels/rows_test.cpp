@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "kernels/elementary.h"
@@ -39,7 +40,7 @@ TEST(Rows, Activations) {
   check(Function::silu, [](double v) { return v / (1 + std::exp(-v)); });
   check(Function::gelu, [](double v) { return v / 2 * (1 + std::erf(v / std::sqrt(2))); });
   check(Function::gelu_tanh, [](double v) {
-    return v / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (v + 0.044715 * v * v * v)));
+    return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
   });
 }
 

@@ -90,7 +90,7 @@ float largest_difference(const std::vector<float>& a, const std::vector<float>& 
 std::vector<std::string> reference_names() {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(fixture("logits"))) {
-    if (entry.path().extension() == ".safetensors") names.push_back(entry.path().stem());
+    if (entry.path().extension() == ".safetensors") names.push_back(entry.path().stem().string());
   }
   std::sort(names.begin(), names.end());
   return names;

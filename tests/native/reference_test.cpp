@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numbers>
 #include <numeric>
 #include <set>
 #include <string>
@@ -22,7 +23,7 @@ using RowList = std::vector<Row>;
 double plain_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 double plain_gelu_tanh(double x) {
-  return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
 /// The indexes of the `count` largest values.

@@ -20,7 +20,7 @@ constexpr std::string_view kOrigin =
 
 void expect_current(const std::string& path, const std::string& text) {
   const auto file = testing::fixture("../../" + path);
-  if (std::getenv("LOCKSTEP_GENERATE") != nullptr) std::ofstream(file) << text;
+  if (std::getenv("LOCKSTEP_GENERATE") != nullptr) std::ofstream(file, std::ios::binary) << text;
   EXPECT_TRUE(read_file(file, 1 << 20) == text) << path << " is stale; build the target `generate`";
 }
 

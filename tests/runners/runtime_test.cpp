@@ -14,11 +14,10 @@
 #include "runners/llama/backend.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/system.h"
 
 namespace lockstep::testing {
 namespace {
-
-std::size_t count_threads() { return list_folder("/proc/self/task").size(); }
 
 std::vector<Token> sampled_tokens(Engine& engine) {
   const Params params{.n_predict = 24, .ignore_eos = true, .seed = 1};
@@ -26,9 +25,10 @@ std::vector<Token> sampled_tokens(Engine& engine) {
 }
 
 TEST(Runtime, ThreeModelsTakeTurnsOnOnePool) {
-  const EngineOptions generating{.model = fixture("models/qwen35"), .threads = 1};
-  const EmbedderOptions embedding{.model = fixture("embedders/bert"), .threads = 1};
-  const EmbedderOptions ranking{.model = fixture("embedders/qwen3-reranker"), .threads = 1};
+  const EngineOptions generating{.model = fixture("models/qwen35").string(), .threads = 1};
+  const EmbedderOptions embedding{.model = fixture("embedders/bert").string(), .threads = 1};
+  const EmbedderOptions ranking{.model = fixture("embedders/qwen3-reranker").string(),
+                                .threads = 1};
   const std::vector<std::string> documents = {"a red kite", "a bird of prey"};
   Engine alone(generating);
   const std::vector<Token> tokens = sampled_tokens(alone);
@@ -61,17 +61,17 @@ TEST(Runtime, ThreeModelsTakeTurnsOnOnePool) {
 }
 
 TEST(Runtime, ModelsThatUseEveryCoreShareAPoolUnasked) {
-  const Embedder first({.model = fixture("embedders/bert")});
+  const Embedder first({.model = fixture("embedders/bert").string()});
   const std::size_t before = count_threads();
   // A handler may use another model while this one loads.
   const auto embeds = [&](const Progress&) { return first.embed("a b c d e f g h").tokens > 0; };
-  const Embedder second({.model = fixture("embedders/distilbert"), .on_progress = embeds});
+  const Embedder second({.model = fixture("embedders/distilbert").string(), .on_progress = embeds});
   EXPECT_LE(count_threads(), before);
 }
 
 TEST(Runtime, FittingCountsWhatOtherModelsHold) {
   EngineOptions options{
-      .model = fixture("models/llama"), .fit_margin_bytes = 0, .fit_min_context = 1};
+      .model = fixture("models/llama").string(), .fit_margin_bytes = 0, .fit_min_context = 1};
   const MemoryPlan whole = inspect_model(options).memory;
   const std::uint64_t limit = 2 * whole.total_bytes() - 1;
   options.runtime = std::make_shared<Runtime>(RuntimeOptions{.threads = 1, .memory_bytes = limit});
@@ -135,7 +135,7 @@ TEST(EmbedderDigest, ChangesWithEveryTensorOnEveryRunner) {
     const TempDir folder;
     convert_model(fixture("embedders/bert").string(), folder / "plain.gguf", {.quant = "F32"});
     const auto digest = [&](const char* name) {
-      return Embedder({.model = folder / name, .runner = runner, .threads = 1}).digest();
+      return Embedder({.model = (folder / name).string(), .runner = runner, .threads = 1}).digest();
     };
     const model::ModelFile plain = model::open_model_file(folder / "plain.gguf");
     formats::write_gguf(folder / "same.gguf", plain.metadata, plain.tensors);
@@ -156,9 +156,9 @@ TEST(HostFloatMode, ChangesNoResultOfAnyEntryPoint) {
   const auto results = [] {
     const TempDir folder;
     convert_model(fixture("models/qwen35").string(), folder / "model.gguf", {.quant = "Q4_0"});
-    Engine engine({.model = folder / "model.gguf", .threads = 1});
-    const Embedder embedder({.model = fixture("embedders/bert"), .threads = 1});
-    const Embedder reranker({.model = fixture("embedders/qwen3-reranker"), .threads = 1});
+    Engine engine({.model = (folder / "model.gguf").string(), .threads = 1});
+    const Embedder embedder({.model = fixture("embedders/bert").string(), .threads = 1});
+    const Embedder reranker({.model = fixture("embedders/qwen3-reranker").string(), .threads = 1});
     const std::vector<std::string> documents = {"a bird of prey"};
     const std::vector<Token> tokens = sampled_tokens(engine);
     Branches branches = engine.branches();

@@ -68,7 +68,7 @@ TEST(Rewind, ToAnyPositionGivesTheTokensOfNeverLeaving) {
     lockstep::Sampler straight = sampler;
     const Tokens expected = advance_to(straight, kLength);
     for (const std::size_t position :
-         {random() % kLength, 127 + random() % 3, random() % kLength}) {
+         {random() % kLength, std::size_t{127} + random() % 3, random() % kLength}) {
       // Leave the path there, under other noise, and come back.
       if (sampler.position() > position) sampler.rewind(sampler.position() - position);
       advance_to(sampler, position);

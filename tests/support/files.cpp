@@ -1,8 +1,13 @@
 #include "support/files.h"
 
-#include <cstdlib>
+#include <fmt/format.h>
+
 #include <fstream>
+#include <random>
 #include <stdexcept>
+
+#include "os/file.h"
+#include "support/public_templates.h"
 
 namespace lockstep::testing {
 
@@ -15,10 +20,18 @@ std::optional<fs::path> shared_data(std::string_view name) {
   return fs::exists(path) ? std::optional(path) : std::nullopt;
 }
 
+std::string public_templates_text() {
+  return shared_data("templates.jsonl.gz") ? read_file(UNPACKED_TEMPLATES, 1 << 28) : "";
+}
+
 TempDir::TempDir() {
-  std::string pattern = fs::temp_directory_path() / "lockstep-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot make " + pattern);
-  path_ = pattern;
+  // The name has letters of no single code page, so every test of a file is one of Unicode too.
+  std::random_device random;
+  path_ = fs::temp_directory_path() / fmt::format("lockstep-я模-{:08x}{:08x}", random(), random());
+  if (!fs::create_directory(path_)) throw std::runtime_error("cannot make " + path_.string());
+  // This leaves Windows's access list alone. A private one would be inherited, and tests of privacy
+  // would then pass whatever the code does.
+  fs::permissions(path_, fs::perms::owner_all);
 }
 
 TempDir::~TempDir() {

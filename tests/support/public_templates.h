@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdio>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <string>
@@ -19,16 +17,10 @@ inline std::vector<Json> parse_lines(const std::string& text) {
   return rows;
 }
 
+/// The build unpacks it from the public test data.
+std::string public_templates_text();
+
 /// Real models' templates, each with a name and cases. Empty where the public test data is absent.
-inline std::vector<Json> public_templates() {
-  const auto path = shared_data("templates.jsonl.gz");
-  if (!path) return {};
-  const std::string command = "gzip -dc '" + path->string() + "'";
-  // NOLINTNEXTLINE(bugprone-command-processor): the path is the checkout's own
-  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
-  std::string text;
-  for (int byte = 0; (byte = std::fgetc(pipe.get())) != EOF;) text += static_cast<char>(byte);
-  return parse_lines(text);
-}
+inline std::vector<Json> public_templates() { return parse_lines(public_templates_text()); }
 
 }  // namespace lockstep::testing

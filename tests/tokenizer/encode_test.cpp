@@ -7,7 +7,7 @@
 #include "formats/gguf.h"
 #include "support/errors.h"
 #include "support/files.h"
-#include "support/small_stack.h"
+#include "support/system.h"
 #include "tokenizer/files/named_pre_tokenizers.h"
 #include "tokenizer/tokenizer.h"
 

@@ -1,8 +1,6 @@
 // Runs the machine code of `avxvnni` on any processor with AVX2. Where its one new instruction is
 // illegal, a signal handler carries it out as Intel's manual defines it.
 
-#if defined(LOCKSTEP_BUILT_avxvnni)
-
 #include <ucontext.h>
 
 #include <csignal>
@@ -101,5 +99,3 @@ TEST(AvxVnni, ItsProductsHaveThePortableBits) {
 
 }  // namespace
 }  // namespace lockstep::kernels
-
-#endif
