@@ -49,7 +49,7 @@ std::string read_stdin_piece(std::string_view what) {
   DWORD count = 0;
   // A writer can send no bytes at all through a pipe, which does not end it.
   while (ReadFile(stdin_handle(), bytes.data(), bytes.size(), &count, nullptr)) {
-    if (count > 0 || !stdin_is_pipe()) return bytes.erase(count);
+    if (count > 0 || !bytes_in_stdin_pipe()) return bytes.erase(count);
   }
   if (GetLastError() == ERROR_BROKEN_PIPE || GetLastError() == ERROR_HANDLE_EOF) return "";
   fail_with_last_error("read", what);
