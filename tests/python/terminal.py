@@ -64,6 +64,9 @@ class Terminal:
     def wait_for_line_editor(self):
         """The editor shows its prompt, and then takes the terminal out of line mode."""
         self.expect(r"(^|\n|\[0m)(> |\.\.\. )")
+        self.wait_for_raw_mode()
+
+    def wait_for_raw_mode(self):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while termios.tcgetattr(self.master)[3] & termios.ICANON:
             assert time.monotonic() < deadline, "the terminal is still in line mode"

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import subprocess
 
 import pytest
 from terminal import CTRL_C, CTRL_D, LEFT, UP, Terminal, pasted
@@ -121,6 +122,22 @@ def test_a_pasted_block_is_one_message(lockstep, scripted, tmp_path):
     sent = ["see a\n\n\tñ \\\nb\n?", "/bye\n/clear", "C:\\", "/etc/hosts is what?"]
     assert saved_messages(tmp_path / "chat")[::2] == sent
     assert json.loads((tmp_path / "chat").read_text())["system_prompt"] == "s\nt"
+
+
+def test_typed_text_is_whole_on_a_system_without_locales(lockstep, scripted, tmp_path):
+    stub = tmp_path / "no_locale.so"
+    source = b"char* setlocale(int category, const char* name) { return 0; }"
+    subprocess.run(["cc", "-shared", "-w", "-xc", "-", "-o", stub], input=source, check=True)
+    chat = ["env", f"LD_PRELOAD={stub}", lockstep.path, "chat", scripted("Yes."), "-c", 512]
+    with Terminal(*chat) as terminal:
+        say(terminal, "ñ моделі ж\x7f🦙 " + pasted("é\r模型"))
+        terminal.wait_for_line_editor()
+        terminal.type("discarded")
+        terminal.expect("discarded")
+        terminal.type(CTRL_C)
+        say(terminal, UP)
+        command(terminal, f"/save {tmp_path}/чат", "Saved")
+    assert saved_messages(tmp_path / "чат")[::2] == ["ñ моделі 🦙 é\n模型"] * 2
 
 
 def test_a_long_line_that_is_pasted_during_an_answer_is_whole(lockstep, tiny, tmp_path):

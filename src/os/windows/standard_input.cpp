@@ -47,7 +47,8 @@ std::string read_stdin_piece(std::string_view what) {
   }
   std::string bytes(std::size_t{16} << 10, '\0');
   DWORD count = 0;
-  // A writer can send no bytes at all through a pipe, which does not end it.
+  // A writer can send no bytes at all through a pipe, which does not end it. Only a pipe that is
+  // still open can be asked what it holds.
   while (ReadFile(stdin_handle(), bytes.data(), bytes.size(), &count, nullptr)) {
     if (count > 0 || !bytes_in_stdin_pipe()) return bytes.erase(count);
   }
