@@ -2,6 +2,8 @@
 # Installs the wheel, and then the last commit with `pip install git+file://…`, each in a new virtual
 # environment outside the checkout. Each must generate from the default model, in Python and with
 # the command. It compiles the library twice.
+#
+#   scripts/test-wheel.sh [native|manylinux]
 set -euo pipefail
 checkout=$(dirname "$(dirname "$(readlink -f "$0")")")
 
@@ -26,10 +28,11 @@ print(lockstep.Engine().chat('$question', temperature=0).result().content)")
   test -f "$venv"/lib/python*/site-packages/lockstep/py.typed
 }
 
-wheel=$("$checkout/scripts/build-wheel.sh")
+wheel=$("$checkout/scripts/build-wheel.sh" "${1:-native}")
 check wheel "$wheel"
 echo "Libraries that the wheel takes from the system:"
 find wheel -type f \( -name liblockstep.so -o -path '*.scripts/lockstep' \) -exec ldd {} + |
   awk -v own="$scratch/" '$2 == "=>" && index($3, own) != 1 { print "  " $1 }' | sort -u
 
+"$checkout/scripts/packages.sh" program
 check git "git+file://$checkout"
