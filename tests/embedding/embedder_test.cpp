@@ -263,7 +263,8 @@ TEST(Embedder, RefusesSettingsThatItLacks) {
                           std::filesystem::copy_options::recursive);
     std::string text = read_file(folder / file, 1 << 20);
     folder.write(file, text.replace(text.find(old), old.size(), replacement));
-    return fails_with([&] { Embedder({.model = folder.path().string()}); }, unsupported, {file});
+    return fails_with([&] { Embedder({.model = folder.path().string()}); }, unsupported,
+                      {std::filesystem::path(file).make_preferred().string()});
   };
   EXPECT_TRUE(refuses("config.json", "\"gelu\"", "\"relu\""));
   EXPECT_TRUE(refuses("config.json", "{", R"({"position_embedding_type": "relative_key",)"));
@@ -271,6 +272,16 @@ TEST(Embedder, RefusesSettingsThatItLacks) {
   EXPECT_TRUE(refuses("1_Pooling/config.json", "cls_token\": false", "cls_token\": true"));
   EXPECT_TRUE(fails_with([] { Engine({.model = embedder_path("bert")}); }, unsupported,
                          {"cannot generate"}));
+}
+
+TEST(Embedder, AModuleStaysInTheFolder) {
+  const testing::TempDir folder;
+  std::filesystem::copy(embedder_path("bert"), folder / "bert",
+                        std::filesystem::copy_options::recursive);
+  std::string modules = read_file(folder / "bert/modules.json", 1 << 20);
+  folder.write("bert/modules.json", modules.insert(modules.find("1_Pooling"), "../bert/"));
+  EXPECT_TRUE(fails_with([&] { Embedder({.model = (folder / "bert").string()}); },
+                         ErrorKind::invalid_file, {"modules.json", "../bert/1_Pooling"}));
 }
 
 }  // namespace

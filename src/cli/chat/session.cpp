@@ -8,6 +8,7 @@
 #include "cli/terminal/progress_bar.h"
 #include "hub/hub.h"
 #include "options/tables.h"
+#include "os/entry.h"
 
 namespace lockstep::cli {
 namespace {
@@ -76,9 +77,8 @@ void ChatSession::change_model(const std::string& name) {
     ProgressBar bar;
     EngineOptions looking = wanted;
     looking.on_progress = bar.handler();
-    std::error_code gone;
-    is_first = name == flags_.engine.model ||
-               equivalent(inspect_model(looking).facts.path, first_path_, gone);
+    is_first =
+        name == flags_.engine.model || is_same_file(inspect_model(looking).facts.path, first_path_);
     if (is_first && name != flags_.engine.model) named_quant = hub::locate_model(name).load_quant;
   }
   if (is_first) {

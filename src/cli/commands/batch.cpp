@@ -9,6 +9,7 @@
 #include "cli/service_flags.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
+#include "os/entry.h"
 
 namespace lockstep::cli {
 namespace {
@@ -42,7 +43,7 @@ class BatchCommand : public Command {
 
   void run() override {
     service_.check();
-    if (std::error_code missing; std::filesystem::equivalent(input_, output_, missing)) {
+    if (is_same_file(input_, output_)) {
       throw UsageError("-i and -o are the same file");
     }
     batch::Batch batch(batch::parse_batch(read_input_bytes(input_),

@@ -12,12 +12,21 @@
 
 namespace lockstep {
 
-// Large pages need a privilege that users do not have, so these are ordinary ones.
+// Large pages need a privilege that users do not have, so these are ordinary ones. A large block
+// still starts where a huge page would, as on other systems.
 Memory::Memory(std::size_t bytes) {
   if (bytes == 0) return;
-  void* start = VirtualAlloc(nullptr, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
-  if (start == nullptr) fail(ErrorKind::out_of_memory, "cannot allocate {} bytes", bytes);
-  mapping_ = bytes_ = {static_cast<std::byte*>(start), bytes};
+  const std::size_t slack = bytes >= kHugePageBytes ? kHugePageBytes : 0;
+  auto* start =
+      static_cast<std::byte*>(VirtualAlloc(nullptr, bytes + slack, MEM_RESERVE, PAGE_READWRITE));
+  const std::size_t skip =
+      slack == 0 ? 0 : -reinterpret_cast<std::uintptr_t>(start) % kHugePageBytes;
+  if (start == nullptr || !VirtualAlloc(start + skip, bytes, MEM_COMMIT, PAGE_READWRITE)) {
+    if (start != nullptr) VirtualFree(start, 0, MEM_RELEASE);
+    fail(ErrorKind::out_of_memory, "cannot allocate {} bytes", bytes);
+  }
+  mapping_ = {start, bytes + slack};
+  bytes_ = mapping_.subspan(skip, bytes);
 }
 
 Memory::~Memory() {
