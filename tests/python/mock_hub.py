@@ -120,10 +120,10 @@ class Hub:
         request.send_content(self.files[path[1:]], {"ETag": '"storage-has-its-own"'})
 
 
-def self_signed(folder):
+def self_signed(folder, kind="ed25519"):
     """A TLS context for a server at 127.0.0.1 or hub.test, and the file of its certificate."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock"
+    request = f"openssl req -x509 -newkey {kind} -nodes -subj /CN=mock"
     request += " -addext subjectAltName=IP:127.0.0.1,DNS:hub.test"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
