@@ -1,3 +1,5 @@
+// The room on a thread's stack on Linux.
+
 #include "os/stack.h"
 
 #include <pthread.h>

@@ -1,3 +1,5 @@
+// The room on a thread's stack on Windows.
+
 #include "os/stack.h"
 
 #include <windows.h>
