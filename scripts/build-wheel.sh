@@ -83,12 +83,13 @@ manylinux() {
   add_licences pcre2 "$libraries/share/doc/pcre2/LICENCE.md"
 
   install_tools auditwheel patchelf
-  # Old systems have an old libstdc++, so ours is linked in, and fmt's library, which needs one, is
-  # left out.
-  local links="-static-libstdc++ -Wl,--as-needed,-rpath,$libraries/lib"
-  CXX=$tools/bin/$processor-conda-linux-gnu-g++ CXXFLAGS=-DFMT_HEADER_ONLY LDFLAGS=$links \
+  # Old systems have an old libstdc++ and libgcc_s. So ours are linked in, but for the unwinder, of
+  # which a process must have only one. fmt's library needs a new libstdc++, and is left out.
+  CXX=$tools/bin/$processor-conda-linux-gnu-g++ CXXFLAGS=-DFMT_HEADER_ONLY \
+    LDFLAGS="-static-libstdc++ -Wl,--as-needed,-rpath,$libraries/lib" \
     PKG_CONFIG="$tools/bin/pkgconf --define-prefix" CMAKE_PREFIX_PATH=$libraries:$tools \
-    CMAKE_ARGS="-DLOCKSTEP_LLAMA=OFF -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON" \
+    CMAKE_ARGS="-DCMAKE_CXX_STANDARD_LIBRARIES=-lgcc -DLOCKSTEP_LLAMA=OFF
+      -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON" \
     SKBUILD_BUILD_DIR=build-wheel/objects build "$scratch/bare"
   auditwheel repair --strip --plat "manylinux_2_17_$processor" --wheel-dir "$scratch/done" \
     "$scratch"/bare/*.whl
