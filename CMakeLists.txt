@@ -17,6 +17,7 @@ option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)
 option(LOCKSTEP_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 set(LOCKSTEP_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+set(LOCKSTEP_UNOPTIMISED "" CACHE STRING "Numeric layers that a debug build need not optimise")
 option(LOCKSTEP_PRECOMPILE "Precompile the common headers, as a sanitized build always does" OFF)
 set(LOCKSTEP_DEPENDENCIES cmake/dependencies.cmake CACHE STRING "The file that finds the libraries")
 

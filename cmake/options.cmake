@@ -16,11 +16,19 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
-find_program(CCACHE ccache)
-if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With these settings, build folders that use the same flags share their objects.
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-                                  CCACHE_DEPEND=1 ${CCACHE})
+if(LOCKSTEP_SANITIZE)
+  set(LOCKSTEP_PRECOMPILE ON)
+endif()
+
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # A compiler spends a twentieth of its time on faults in the small pages of its heap.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+      GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864)
+  find_program(CCACHE ccache)
+  if(CCACHE AND NOT LOCKSTEP_PRECOMPILE)
+    # With these settings, build folders that use the same flags share their objects.
+    list(APPEND CMAKE_CXX_COMPILER_LAUNCHER CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${CCACHE})
+  endif()
 endif()
 
 # A contracted a*b+c rounds once where the source rounds twice, and only on some processors.
@@ -30,6 +38,10 @@ add_compile_options(-Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 reports these inside its own std::string and intrinsics headers.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  if(DEFINED ENV{CI})
+    # Collecting no garbage below 1 GB saves an eighth of the time.
+    add_compile_options(--param=ggc-min-heapsize=1000000)
+  endif()
 endif()
 if(WIN32)
   # The kernels need GCC's vector types, and GCC itself does not align AVX values on this stack.
@@ -50,9 +62,6 @@ if(LOCKSTEP_SANITIZE)
   add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
   add_compile_options(
     $<$<CXX_COMPILER_ID:Clang>:-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/unchecked-pointers.txt>)
-endif()
-if(LOCKSTEP_SANITIZE)
-  set(LOCKSTEP_PRECOMPILE ON)
 endif()
 if(LOCKSTEP_PRECOMPILE AND NOT WIN32)
   # Programs and libraries can share a precompiled header only if they agree on this.

@@ -16,7 +16,7 @@ build() {
   local targets
   read -ra targets <<<"$2"
   cmake --preset release -B "$1" --log-level=WARNING -DLOCKSTEP_INSTALL=OFF -DLOCKSTEP_LLAMA=OFF \
-    -DLOCKSTEP_WERROR=ON "${@:3}"
+    -DLOCKSTEP_ROUTES=ON -DLOCKSTEP_DOWNLOADS=ON -DLOCKSTEP_WERROR=ON "${@:3}"
   cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}"
 }
 
@@ -120,7 +120,7 @@ case ${1:-} in
     scripts/packages.sh program windows
     provide build-windows/root windows_root
     build build-windows 'lockstep lockstep_shared' --toolchain "$PWD/cmake/cross/windows.cmake" \
-      "${mode[@]}"
+      "${mode[@]}" -DLOCKSTEP_UNOPTIMISED='drafting;model'
     copy_dlls build-windows/lockstep.exe
     ;;
   musl)
@@ -128,7 +128,7 @@ case ${1:-} in
     build build-musl lockstep -DLOCKSTEP_STATIC=ON
     provide build-musl/arm64/root arm64_root
     build build-musl/arm64 lockstep --toolchain "$PWD/cmake/cross/arm64.cmake" -DLOCKSTEP_STATIC=ON \
-      "${mode[@]}"
+      "${mode[@]}" -DLOCKSTEP_UNOPTIMISED='drafting;grammar;model'
     ;;
   macos)
     scripts/packages.sh program macos

@@ -3,7 +3,7 @@
 # it does nothing, and CMake names whatever is missing.
 #
 #   scripts/packages.sh [program] [test] [browser] [shells] [sanitizers] [lint] [deb] [wheel]
-#                       [windows] [musl] [macos] [emulators]
+#                       [cache] [windows] [musl] [macos] [emulators]
 set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
@@ -12,6 +12,7 @@ declare -A groups=(
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libhwloc-dev libpcre2-dev
     libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
   [test]='curl libgtest-dev libutf8proc-dev locales python3-venv'
+  [cache]='ccache'
   [browser]='chromium-headless-shell fonts-dejavu-core'
   [shells]='fish groff-base zsh'
   [sanitizers]='clang libclang-rt-dev lld'

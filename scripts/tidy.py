@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on every C++ source that build/ compiles, and on the fuzz targets.
+The code for other systems is checked if scripts/cross.sh has set up their build folders.
 
     scripts/tidy.py [NAME...]    only the targets with such a name, such as lockstep_engine
 
@@ -23,6 +24,8 @@ BUILD = ROOT / "build"
 # Older versions also search the system headers, which takes several times as long.
 TIDY = ["clang-tidy-22", "--quiet"]
 JOINED = ("bench", "example")
+KEPT_FLAGS = "-[DIm]|-isys|-std|--target|--sysroot"
+OWN_SOURCE = re.escape(str(ROOT)) + r"/(src|tests)/.*[.]cpp$"
 
 
 @dataclass
@@ -34,10 +37,11 @@ class Target:
         return sum(Path(source).stat().st_size for source in self.sources)
 
 
-def read_targets() -> dict[str, Target]:
+def read_build(build: Path) -> dict[str, Target]:
     targets: dict[str, Target] = defaultdict(Target)
-    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        file, command = entry["file"], entry["command"].replace("-isystem ", "-isystem")
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        file = entry["file"]
+        command = re.sub("(-isystem|-isysroot) ", r"\1", entry["command"])
         name = re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0]
         kind = name.partition("_")[0]
         target = targets[kind if kind in JOINED and not file.endswith(".c") else name]
@@ -45,9 +49,22 @@ def read_targets() -> dict[str, Target]:
         target.sources += (
             re.findall('#include "(.*)"', Path(file).read_text()) if is_unity else [file]
         )
-        target.flags += [
-            word for word in shlex.split(command) if re.match("-[DIm]|-isys|-std", word)
-        ]
+        target.flags += [word for word in shlex.split(command) if re.match(KEPT_FLAGS, word)]
+    return targets
+
+
+def read_targets() -> dict[str, Target]:
+    targets = read_build(BUILD)
+    checked = {source for target in targets.values() for source in target.sources}
+    for system in ("windows", "macos", "musl"):
+        if not (ROOT / f"build-{system}/compile_commands.json").exists():
+            print(f"Skipping the code for {system}: run scripts/cross.sh {system} quick")
+            continue
+        for name, target in read_build(ROOT / f"build-{system}").items():
+            own = [source for source in target.sources if re.match(OWN_SOURCE, source)]
+            if new := [source for source in own if source not in checked]:
+                targets[f"{system}_{name}"] = Target(new, target.flags)
+                checked.update(new)
     # The fuzz targets need Clang, so build/ does not compile them.
     fuzzers = sorted(map(str, ROOT.glob("fuzz/*/*.cpp")))
     targets["fuzz"] = Target(fuzzers, [*targets["test_engine"].flags, '-DFIXTURES=""'])

@@ -23,10 +23,11 @@ function(lockstep_instruction_set name folder)
   target_compile_definitions(lockstep_kernels PRIVATE LOCKSTEP_BUILT_${name})
 endfunction()
 
-# A sanitized build is slow to compile and runs only where it is built, so it leaves out a set whose
-# flag this processor lacks. The sets do not differ in how they use threads, so TSan needs none.
+# A build with precompiled headers is for tests, and runs only where it is built. To save time it
+# leaves out a set whose flag this processor lacks. The sets do not differ in how they use threads,
+# so TSan needs none.
 function(lockstep_newer_instruction_set processor_flag)
-  if(LOCKSTEP_SANITIZE)
+  if(LOCKSTEP_PRECOMPILE AND EXISTS /proc/cpuinfo)
     file(STRINGS /proc/cpuinfo has_flag REGEX "^flags.* ${processor_flag}( |$)")
     if(has_flag STREQUAL "" OR LOCKSTEP_SANITIZE STREQUAL "thread")
       return()
