@@ -46,7 +46,7 @@ endif()
 if(WIN32)
   # The kernels need GCC's vector types, and GCC itself does not align AVX values on this stack.
   if(NOT MINGW OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-    message(FATAL_ERROR "On Windows, Lockstep needs Clang with MinGW's libstdc++; see docs/install.md")
+    message(FATAL_ERROR "On Windows, Lockstep needs Clang with MinGW's libstdc++; see docs/platforms.md")
   endif()
   add_compile_definitions(_WIN32_WINNT=0x0A00 NOMINMAX NOGDI WIN32_LEAN_AND_MEAN)
   # The C++ runtime goes into each program, and threads get as much stack as on Linux.

@@ -2,7 +2,7 @@
 # Checks the format and runs the linters.
 #
 #   scripts/lint.sh          everything
-#   scripts/lint.sh quick    all but clang-tidy, in seconds
+#   scripts/lint.sh quick    all but actionlint and clang-tidy, in seconds
 #   scripts/lint.sh fix      rewrites the sources in the project's format
 set -euo pipefail
 cd -P "$(dirname "$(readlink -f "$0")")/.."
@@ -17,11 +17,19 @@ quick_checks() {
   mypy
 }
 
+check_workflows() {
+  if [[ ! -x build/actionlint/bin/actionlint ]]; then
+    command -v micromamba >/dev/null || { echo "Skipping actionlint: it needs micromamba" && return; }
+    micromamba create --quiet --yes --prefix "$PWD/build/actionlint" --channel conda-forge actionlint=1.7
+  fi
+  build/actionlint/bin/actionlint
+}
+
 scripts/setup.sh lint
 PATH=$PWD/build/venv/bin:$PATH
 
 case ${1:-all} in
-  all) quick_checks; scripts/tidy.py ;;
+  all) quick_checks; check_workflows; scripts/tidy.py ;;
   quick) quick_checks ;;
   fix)
     sources '*.c' '*.cpp' '*.h' | xargs -0 clang-format -i

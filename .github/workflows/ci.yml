@@ -28,11 +28,15 @@ jobs:
       # Without git, the checkout would be an archive, and the linters ask git for the sources.
       - run: |
           apt-get update
-          apt-get install -y --no-install-recommends ca-certificates ccache git zstd
+          apt-get install -y --no-install-recommends bzip2 ca-certificates ccache git zstd
           git config --system --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
       - uses: actions/cache@v5
         with:
           path: /cache

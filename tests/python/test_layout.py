@@ -30,9 +30,18 @@ def test_a_layer_includes_only_those_before_it():
 
 
 def test_only_os_calls_the_operating_system():
-    headers = r"(sys|asm|linux)/|(unistd|fcntl|dlfcn|signal|poll|termios|sched|pthread|dirent)\.h"
+    headers = (
+        r"(sys|asm|linux)/|(unistd|fcntl|dlfcn|signal|poll|termios|sched|pthread|dirent|windows)\.h"
+    )
     system = re.compile(rf"#include <({headers}|csignal)|\b(gmtime_r|localtime_r|create_symlink)\(")
     assert {path.split("/")[0] for path, text in SOURCES.items() if system.search(text)} == {"os"}
+
+
+def test_only_os_asks_which_system_it_is_on():
+    question = re.compile(
+        r"\b(_WIN32|_WIN64|__MINGW\w*|__APPLE__|__linux__|__ANDROID__|__GLIBC__)\b"
+    )
+    assert {path.split("/")[0] for path, text in SOURCES.items() if question.search(text)} <= {"os"}
 
 
 def test_no_folder_is_a_long_flat_list():
