@@ -11,6 +11,7 @@
 #include "hub/name.h"
 #include "hub/settings.h"
 #include "hub/text.h"
+#include "os/entry.h"
 #include "os/file.h"
 
 namespace lockstep::cli {
@@ -30,7 +31,7 @@ bool is_model_on_disk(const std::filesystem::path& path) {
   std::error_code unusable;
   if (is_directory(path, unusable)) return exists(path / "config.json", unusable);
   // Ollama's blobs have no extension.
-  return is_regular_file(path, unusable) && file_size(path, unusable) > 0 &&
+  return is_regular_file(path, unusable) && find_size(path) > 0 &&
          !holds_other_data(path, formats::kGgufMagic);
 }
 

@@ -34,7 +34,7 @@ std::filesystem::file_time_type time_written(const std::filesystem::path& path) 
 
 // Empty unless the file holds a commit.
 std::string read_ref(const std::filesystem::path& ref) {
-  if (!is_regular_file(ref) || file_size(ref) > 256) return {};
+  if (!is_regular_file(ref) || find_size(ref) > 256) return {};
   const std::string commit(trim(read_file(ref, 256)));
   return is_hex(commit, 40) ? commit : std::string();
 }

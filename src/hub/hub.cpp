@@ -93,7 +93,7 @@ class Fetcher {
 
  private:
   static bool has_size(const std::filesystem::path& path, std::uint64_t size) {
-    return is_regular_file(path) && file_size(path) == size;
+    return is_regular_file(path) && find_size(path) == size;
   }
 
   void report(const RemoteFile& file, std::uint64_t bytes) const {

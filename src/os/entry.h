@@ -41,6 +41,10 @@ struct FileFacts {
 
 /// Of what the path leads to. Nothing if that is absent or out of reach.
 std::optional<FileFacts> find_facts(const std::filesystem::path& path);
+/// The bytes of those facts, or 0. Windows's C library can give 0 as the size of a link's file.
+inline std::uint64_t find_size(const std::filesystem::path& path) {
+  return find_facts(path).value_or(FileFacts{}).bytes;
+}
 /// Sets the time of a file's last writing, unless the file is absent or may only be read.
 void try_set_written(const std::filesystem::path& path, std::filesystem::file_time_type time);
 

@@ -74,6 +74,7 @@ TEST_F(Files, AFolderIsNoFileAndAFileIsNoFolder) {
     EXPECT_EQ(list_folder(unusable), Paths());
   EXPECT_FALSE(find_facts(dir_.path()).value().is_regular);
   EXPECT_FALSE(find_facts(dir_ / "no"));
+  EXPECT_EQ(find_size(dir_ / "no"), 0U);
 }
 
 TEST_F(Files, AReaderKeepsTheFileThatIsReplacedOrRemoved) {
@@ -195,6 +196,7 @@ TEST_F(Files, ALinkToAFileIsWrittenThroughAndRemovedAlone) {
   save(link, "newer");
   EXPECT_EQ(read_file(real, 9), "newer");
   EXPECT_EQ(find_facts(link).value().bytes, 5U);
+  EXPECT_EQ(find_size(link), 5U);
   remove_entry(link);
   EXPECT_TRUE(exists(real) && !is_link(link));
 }

@@ -44,6 +44,12 @@ def test_only_os_asks_which_system_it_is_on():
     assert {path.split("/")[0] for path, text in SOURCES.items() if question.search(text)} <= {"os"}
 
 
+def test_only_os_asks_the_standard_library_about_links_sizes_and_times():
+    """Its answers can be wrong on Windows, in ways that Wine does not show; see os/entry.h."""
+    call = re.compile(r"\b(file_size|last_write_time|is_symlink|read_symlink|weakly_canonical)\(")
+    assert {path.split("/")[0] for path, text in SOURCES.items() if call.search(text)} == {"os"}
+
+
 def test_no_folder_is_a_long_flat_list():
     sizes = Counter(path.rpartition("/")[0] for path in SOURCES)
     assert {folder: size for folder, size in sizes.items() if size > 40} == {}

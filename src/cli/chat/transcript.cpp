@@ -64,7 +64,7 @@ JsonReader open_transcript(const std::filesystem::path& path) {
 }
 
 void check_may_replace(const std::filesystem::path& path) try {
-  if (exists(path) && (!is_regular_file(path) || file_size(path) > 0)) open_transcript(path);
+  if (exists(path) && (!is_regular_file(path) || File(path).size() > 0)) open_transcript(path);
 } catch (const Error& error) {
   if (error.kind() != ErrorKind::invalid_file && error.kind() != ErrorKind::limit_exceeded) throw;
   fail(ErrorKind::invalid_argument, "{} exists and is not a saved conversation; give another name",

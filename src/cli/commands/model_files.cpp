@@ -10,6 +10,7 @@
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
 #include "hub/installed.h"
+#include "os/entry.h"
 #include "protocol/reports.h"
 
 namespace lockstep::cli {
@@ -125,8 +126,7 @@ class ConvertCommand : public Command {
     ProgressBar bar;
     options_.on_progress = bar.handler();
     convert_model(source_, destination_, options_);
-    note(fmt::format("Wrote {} ({})", destination_,
-                     format_bytes(std::filesystem::file_size(destination_))));
+    note(fmt::format("Wrote {} ({})", destination_, format_bytes(find_size(destination_))));
   }
 
  private:

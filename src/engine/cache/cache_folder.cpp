@@ -135,7 +135,7 @@ void CacheFolder::save(const StateKey& key, std::span<const Reuse> states,
       fmt::format("{}{:016x}{}", name_prefix_, hash_bytes(std::as_bytes(key.tokens), key.salt),
                   kStateExtension);
   write_state_file(folder_ / name, runner_, key, states, abandon);
-  if (const std::uint64_t bytes = fs::file_size(folder_ / name); bytes > max_bytes_) {
+  if (const std::uint64_t bytes = find_size(folder_ / name); bytes > max_bytes_) {
     remove(name);
     fail(ErrorKind::limit_exceeded, "a state of {} bytes is larger than the folder's limit of {}",
          bytes, max_bytes_);

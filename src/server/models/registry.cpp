@@ -55,13 +55,11 @@ bool is_loaded_from(const ServedModel& model, const InstalledModel& installed) {
 }
 
 ModelReport report_on_fixed(const ServedModel& model) {
-  std::error_code absent;
-  const auto written = std::filesystem::last_write_time(model.facts.path, absent);
   InstalledModel files{
       .name = model.name, .path = model.facts.path, .bytes = model.facts.file_bytes};
-  if (!absent) {
+  if (const std::optional<FileFacts> found = find_facts(model.facts.path)) {
     files.modified = std::chrono::time_point_cast<std::chrono::system_clock::duration>(
-        std::chrono::file_clock::to_sys(written));
+        std::chrono::file_clock::to_sys(found->written));
   }
   ModelReport report = report_on_files(files);
   report.aliases = model.aliases;
