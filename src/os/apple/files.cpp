@@ -1,6 +1,9 @@
 // Apple's systems have no files without a name. They name a folder's changes only to a run loop or
 // a dispatch queue, so a FolderWatcher finds them by listing.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 
 #include "os/folder_reader.h"
@@ -13,6 +16,12 @@ int open_nameless_file(const std::filesystem::path& /*folder*/, mode_t /*mode*/)
 bool name_nameless_file(int /*descriptor*/, const std::filesystem::path& /*name*/) {
   errno = ENOTSUP;
   return false;
+}
+
+// Here fsync() leaves the bytes in the drive's cache, so a rename could reach the disk before them.
+// It is all that some network file systems offer.
+bool flush_to_disk(int descriptor) {
+  return fcntl(descriptor, F_FULLFSYNC) != -1 || fsync(descriptor) == 0;
 }
 
 struct FolderChanges::Watch {};

@@ -1,4 +1,4 @@
-// Files without a name, and advice on pages, on Linux.
+// Files without a name, flushing, and advice on pages, on Linux.
 
 #include "os/posix/extensions.h"
 
@@ -19,6 +19,8 @@ bool name_nameless_file(int descriptor, const std::filesystem::path& name) {
   const std::string source = fmt::format("/proc/self/fd/{}", descriptor);
   return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
+
+bool flush_to_disk(int descriptor) { return fsync(descriptor) == 0; }
 
 void prefer_huge_pages(std::span<std::byte> pages) {
   madvise(pages.data(), pages.size(), MADV_HUGEPAGE);

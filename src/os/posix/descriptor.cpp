@@ -12,6 +12,7 @@
 #include <cstdio>
 
 #include "os/file.h"
+#include "os/posix/extensions.h"
 #include "os/wake.h"
 
 namespace lockstep {
@@ -80,7 +81,7 @@ void Descriptor::truncate(std::uint64_t size) const {
 }
 
 void Descriptor::sync() const {
-  if (fsync(number_of(*this)) != 0) fail_with_errno("write", path_);
+  if (!flush_to_disk(number_of(*this))) fail_with_errno("write", path_);
 }
 
 void Descriptor::rename(const std::filesystem::path& from, const std::filesystem::path& to) const {

@@ -79,7 +79,8 @@ void try_set_written(const std::filesystem::path& path, std::filesystem::file_ti
 
 void create_private_folder(const std::filesystem::path& folder) {
   std::error_code error;
-  if (create_directories(folder, error)) {
+  // libc++ does not report that it has made a folder whose name ends in a slash.
+  if (create_directories(folder.has_filename() ? folder : folder.parent_path(), error)) {
     permissions(folder, std::filesystem::perms::owner_all, error);
   }
   fail_if(error, "make the folder", folder);

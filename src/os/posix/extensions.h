@@ -15,6 +15,9 @@ int open_nameless_file(const std::filesystem::path& folder, mode_t mode);
 /// Gives such a file a name, which must be free. On a failure it sets errno and returns false.
 bool name_nameless_file(int descriptor, const std::filesystem::path& name);
 
+/// Puts a file's bytes on the disk. On a failure it sets errno and returns false.
+bool flush_to_disk(int descriptor);
+
 /// Both take whole pages of a private mapping.
 void prefer_huge_pages(std::span<std::byte> pages);
 void return_pages(std::span<std::byte> pages);

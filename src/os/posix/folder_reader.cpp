@@ -25,7 +25,9 @@ FolderReader::FolderReader(const std::filesystem::path& folder, IfUnusable if_un
   stream_->folder = folder;
   stream_->entries.reset(opendir(folder.c_str()));
   if (stream_->entries) return;
-  const bool is_unusable = errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == ELOOP;
+  // EPERM is how macOS guards the folders that its privacy settings cover.
+  const bool is_unusable =
+      errno == ENOENT || errno == ENOTDIR || errno == EACCES || errno == EPERM || errno == ELOOP;
   if (!is_unusable || if_unusable == IfUnusable::fail) fail_with_errno("list", folder);
 }
 
