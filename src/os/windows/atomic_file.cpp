@@ -18,6 +18,11 @@ bool set_doomed(const Descriptor& file, bool is_doomed) {
                                     &fate, sizeof fate);
 }
 
+// The real path of a mapped drive's file is \\host\share\file too.
+bool is_on_network(const std::filesystem::path& path) {
+  return real_path(path).native().starts_with(LR"(\\)");
+}
+
 // Null if there is no such file, so that the new one takes its folder's.
 Local<void> security_of(const std::filesystem::path& path) {
   PSECURITY_DESCRIPTOR security = nullptr;
@@ -63,11 +68,14 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, Access access)
   const Local<void> security =
       access == Access::owner_only ? owner_only_security() : security_of(file_.path());
   SECURITY_ATTRIBUTES attributes{sizeof attributes, security.get(), /*bInheritHandle=*/FALSE};
-  HANDLE handle = CreateFileW(take_temporary_name().c_str(), GENERIC_WRITE | DELETE, kShareAll,
-                              &attributes, CREATE_NEW, FILE_ATTRIBUTE_NORMAL, nullptr);
-  if (!file_.adopt(reinterpret_cast<std::intptr_t>(handle)) || !set_doomed(file_, true)) {
+  const std::filesystem::path& name = take_temporary_name();
+  HANDLE handle = CreateFileW(name.c_str(), GENERIC_WRITE | DELETE, kShareAll, &attributes,
+                              CREATE_NEW, FILE_ATTRIBUTE_NORMAL, nullptr);
+  if (!file_.adopt(reinterpret_cast<std::intptr_t>(handle))) {
     fail_with_last_error("write", file_.path());
   }
+  // A network drive may refuse to write a doomed file, so there only its TemporaryName removes it.
+  if (!is_on_network(name) && !set_doomed(file_, true)) fail_with_last_error("write", file_.path());
 }
 
 void AtomicFile::commit() {

@@ -48,7 +48,10 @@ bool try_rename_in_two_steps(HANDLE file, const std::wstring& name, void* reques
   }
   const bool is_done = SetFileInformationByHandle(file, FileRenameInfo, request, size);
   const DWORD code = GetLastError();
-  if (is_done || !MoveFileExW(aside.c_str(), name.c_str(), 0)) DeleteFileW(aside.c_str());
+  // The old file goes only if another has its name. If it cannot be put back, it stays aside.
+  const bool is_replaced = is_done || (!MoveFileExW(aside.c_str(), name.c_str(), 0) &&
+                                       GetLastError() == ERROR_ALREADY_EXISTS);
+  if (is_replaced) DeleteFileW(aside.c_str());
   SetLastError(code);
   return is_done;
 }

@@ -41,8 +41,7 @@ std::filesystem::path without_prefix(std::wstring name) {
 // If the entry is absent, or its volume cannot name it, its folder is asked.
 std::filesystem::path find_real_name(const std::filesystem::path& full, DWORD flags) {
   if (const Handle entry = open_entry(full, flags)) {
-    std::wstring name(GetFinalPathNameByHandleW(entry.get(), nullptr, 0, 0), L'\0');
-    name.resize(GetFinalPathNameByHandleW(entry.get(), name.data(), name.size(), 0));
+    std::wstring name = final_name(entry.get());
     if (!name.empty()) return without_prefix(std::move(name));
   }
   if (!full.has_relative_path()) return full;

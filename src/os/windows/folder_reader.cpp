@@ -24,23 +24,35 @@ Handle open_for_listing(const std::filesystem::path& folder, DWORD flags) {
 struct FolderReader::Stream {
   // Reads the next entries. False after the last.
   bool fill() {
-    if (GetFileInformationByHandleEx(handle.get(), FileIdBothDirectoryInfo, entries.data(),
-                                     entries.size())) {
+    if (GetFileInformationByHandleEx(handle.get(), kind, entries.data(), entries.size())) {
       next = entries.data();
       return true;
     }
     // The second is the answer for an empty root folder, which has no "." and "..".
     const DWORD code = GetLastError();
-    if (code != ERROR_NO_MORE_FILES && code != ERROR_FILE_NOT_FOUND) {
-      fail_with_last_error("list", folder);
+    if (code == ERROR_NO_MORE_FILES || code == ERROR_FILE_NOT_FOUND) {
+      handle.reset();
+      return false;
     }
-    handle.reset();
-    return false;
+    if (kind == FileFullDirectoryInfo) fail_with_last_error("list", folder);
+    kind = FileFullDirectoryInfo;
+    return fill();
+  }
+
+  // Gives the name at `next`, and moves on.
+  template <class Entry>
+  std::string take_name() {
+    const auto* entry = reinterpret_cast<const Entry*>(next);
+    std::string name = narrow({entry->FileName, entry->FileNameLength / sizeof(wchar_t)});
+    next = entry->NextEntryOffset == 0 ? nullptr : next + entry->NextEntryOffset;
+    return name;
   }
 
   std::filesystem::path folder;
   Handle handle;                    // null after the last entry
   const std::byte* next = nullptr;  // null when all of `entries` has been given
+  // Some network and virtual drives refuse this kind of entry, and fill() then takes a plainer one.
+  FILE_INFO_BY_HANDLE_CLASS kind = FileIdBothDirectoryInfo;
   alignas(LONGLONG) std::array<std::byte, 16 << 10> entries;
 };
 
@@ -69,9 +81,9 @@ FolderReader::~FolderReader() = default;
 std::optional<std::string> FolderReader::next() {
   Stream& stream = *stream_;
   while (stream.handle && (stream.next != nullptr || stream.fill())) {
-    const auto* entry = reinterpret_cast<const FILE_ID_BOTH_DIR_INFO*>(stream.next);
-    std::string name = narrow({entry->FileName, entry->FileNameLength / sizeof(wchar_t)});
-    stream.next = entry->NextEntryOffset == 0 ? nullptr : stream.next + entry->NextEntryOffset;
+    std::string name = stream.kind == FileFullDirectoryInfo
+                           ? stream.take_name<FILE_FULL_DIR_INFO>()
+                           : stream.take_name<FILE_ID_BOTH_DIR_INFO>();
     if (name != "." && name != "..") return name;
   }
   return std::nullopt;

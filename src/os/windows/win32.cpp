@@ -57,6 +57,12 @@ std::filesystem::path full_path(const std::filesystem::path& path) {
   return full;
 }
 
+std::wstring final_name(HANDLE file) {
+  std::wstring name(GetFinalPathNameByHandleW(file, nullptr, 0, 0), L'\0');
+  name.resize(GetFinalPathNameByHandleW(file, name.data(), name.size(), 0));
+  return name;
+}
+
 bool leads_to(const std::filesystem::path& path, HANDLE file) {
   HANDLE opened = CreateFileW(path.c_str(), FILE_READ_ATTRIBUTES, kShareAll, nullptr, OPEN_EXISTING,
                               FILE_FLAG_BACKUP_SEMANTICS, nullptr);
@@ -64,9 +70,15 @@ bool leads_to(const std::filesystem::path& path, HANDLE file) {
   const Handle reached(opened);
   BY_HANDLE_FILE_INFORMATION one{};
   BY_HANDLE_FILE_INFORMATION other{};
-  return GetFileInformationByHandle(file, &one) && GetFileInformationByHandle(opened, &other) &&
-         one.dwVolumeSerialNumber == other.dwVolumeSerialNumber &&
-         one.nFileIndexHigh == other.nFileIndexHigh && one.nFileIndexLow == other.nFileIndexLow;
+  if (!GetFileInformationByHandle(file, &one) || !GetFileInformationByHandle(opened, &other) ||
+      one.dwVolumeSerialNumber != other.dwVolumeSerialNumber ||
+      one.nFileIndexHigh != other.nFileIndexHigh || one.nFileIndexLow != other.nFileIndexLow) {
+    return false;
+  }
+  // A drive that does not number its files, as with WebDAV, gives them all 0 or all -1.
+  const bool is_numbered = (one.nFileIndexHigh | one.nFileIndexLow) != 0 &&
+                           (one.nFileIndexHigh & one.nFileIndexLow) != MAXDWORD;
+  return is_numbered || final_name(file) == final_name(opened);
 }
 
 Local<void> owner_only_security() {

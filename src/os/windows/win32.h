@@ -42,6 +42,9 @@ using Local = std::unique_ptr<T, FreeLocal>;
 /// in front of a network drive's \\host\share.
 std::filesystem::path full_path(const std::filesystem::path& path);
 
+/// The system's own name for an open file or folder, such as \\?\C:\a. Empty if it has none.
+std::wstring final_name(HANDLE file);
+
 /// Whether a path leads to this open file or folder.
 bool leads_to(const std::filesystem::path& path, HANDLE file);
 
