@@ -14,7 +14,7 @@ namespace lockstep {
 struct Sampler::State {
   Params params;
   sampling::Timeline timeline;
-  std::size_t vocabulary_size;  // the tokenizer's, or that of the longest row
+  std::size_t vocabulary_size;  // the tokenizer's with its padding, or that of the longest row
   // Not copied with the rest.
   sampling::Workspace workspace;
   bool has_candidates = false;
@@ -41,8 +41,8 @@ Sampler sampling::make_public_sampler(Params params, const tokenizer::Tokenizer&
   options::pin_seed(params);
   Timeline timeline({params, tokenizer, prompt, std::move(constraint)});
   using State = lockstep::Sampler::State;
-  return lockstep::Sampler(
-      std::make_unique<State>(State{std::move(params), std::move(timeline), tokenizer.size()}));
+  return lockstep::Sampler(std::make_unique<State>(
+      State{std::move(params), std::move(timeline), tokenizer.padded_size()}));
 }
 
 std::vector<Candidate> sampling::list_candidates(Workspace& workspace, std::size_t max_count) {

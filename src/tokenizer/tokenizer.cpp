@@ -172,8 +172,12 @@ std::string Tokenizer::decode(std::span<const Token> tokens, DecodeOptions optio
 
 std::size_t Tokenizer::size() const { return parts_->pieces.size(); }
 
+std::size_t Tokenizer::padded_size() const {
+  return std::max(size(), parts_->definition.padded_size);
+}
+
 void Tokenizer::check(Token token) const {
-  const std::size_t ids = std::max(size(), parts_->definition.padded_size);
+  const std::size_t ids = padded_size();
   if (token >= 0 && static_cast<std::size_t>(token) < ids) return;
   fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token, ids);
 }

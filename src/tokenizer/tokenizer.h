@@ -106,7 +106,9 @@ class Tokenizer {
   /// A model's vocabulary may be padded past this. Such ids are `unused`, like any other outside
   /// the range.
   std::size_t size() const;
-  /// Throws unless the id is a token or the model's padding, which a model can generate too.
+  /// With the model's padding, which a model can generate too.
+  std::size_t padded_size() const;
+  /// Throws unless the id is a token or padding.
   void check(Token token) const;
 
   /// The bytes that a token adds in the middle of a text, which may be part of a character. A

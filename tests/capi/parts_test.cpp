@@ -118,6 +118,14 @@ TEST(Sample, ALazyGrammarStartsAtALiteralWordOrAToken) {
   }
 }
 
+TEST(Sample, AcceptsAPaddingTokenBeforeItHasSeenLogits) {
+  const HeldSampler sampler(
+      lockstep_sampler_create(load_tokenizer("models/llama"), R"({"seed": 1})", nullptr, 0));
+  constexpr lockstep_token kPadding = kTinyVocabulary - 1;  // The tokenizer ends before it.
+  check(lockstep_sampler_accept(sampler, kPadding));
+  EXPECT_TRUE(rejected(lockstep_sampler_accept(sampler, kPadding + 1), "from 0 to 279"));
+}
+
 TEST(Sample, RewindsReseedsAndListsItsCandidates) {
   const HeldSampler sampler(lockstep_sampler_create(
       load_tokenizer("models/llama"), R"({"temperature": 1, "top_k": 2, "seed": 1})", nullptr, 0));
