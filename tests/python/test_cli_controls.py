@@ -55,7 +55,7 @@ def test_openai_logprobs_fields_report_alternatives(ask):
         (chat, 20),
         (chat | {"top_logprobs": 2}, 2),
     ]:
-        [position] = ask(n_predict=1, **fields)["completion_probabilities"]
+        [position] = ask(n_predict=1, seed=1, **fields)["completion_probabilities"]
         assert len(position["top_logprobs"]) == count
 
 

@@ -200,7 +200,8 @@ def test_a_damaged_session_is_refused_and_left_as_it_is(lockstep, run, tiny, tmp
 
 
 def test_a_schema_holds_a_random_model(lockstep, tiny):
-    answer = lockstep("run", "Write a poem", "-m", tiny, "--json-schema", json.dumps(WEATHER))
+    flags = ["-m", tiny, "--seed", 1, "--json-schema", json.dumps(WEATHER)]
+    answer = lockstep("run", "Write a poem", *flags)
     assert json.loads(answer.stdout)["city"] in ["Oslo", "Rome"]
 
 

@@ -93,7 +93,8 @@ def test_mamba_obeys_a_schema_in_more_choices_than_libllama_has_slots(mamba):
     properties["count"]["minimum"] = 0
     schema = {"type": "object", "properties": properties, "required": ["size", "count"]}
     schema["additionalProperties"] = False
-    reply = mamba.post("/v1/completions", prompt="x", json_schema=schema, n=7, max_tokens=200)
+    request = {"prompt": "x", "json_schema": schema, "n": 7, "max_tokens": 200, "seed": 1}
+    reply = mamba.post("/v1/completions", **request)
     assert len(reply["choices"]) == 7
     for choice in reply["choices"]:
         jsonschema.validate(json.loads(choice["text"]), schema)

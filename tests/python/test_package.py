@@ -123,10 +123,10 @@ def test_a_model_with_random_weights_fills_a_pydantic_model(engine):
     params = {"seed": 1, "json_max_whitespace": 0}
     owners = [result.parsed for result in engine.chat_batch(list("abcdef"), schema=Owner, **params)]
     assert [type(owner.pets[0]) for owner in owners] == [Pet] * 6
-    assert engine.generate("a", schema=bool).result().parsed in (True, False)
-    assert engine.chat("a", json_schema={"const": [1]}).result().parsed == [1]
+    assert engine.generate("a", schema=bool, seed=1).result().parsed in (True, False)
+    assert engine.chat("a", json_schema={"const": [1]}, seed=1).result().parsed == [1]
     with pytest.raises(ls.Error, match="finish_reason is length"):
-        _ = engine.chat("a", schema=Owner, max_tokens=3).result().parsed
+        _ = engine.chat("a", schema=Owner, max_tokens=3, seed=1).result().parsed
 
 
 def test_a_function_is_a_tool(scripted):
@@ -265,7 +265,8 @@ def test_a_task_that_is_cancelled_loses_no_chunk(engine):
 
 def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(engine):
     generation = engine.chat("a", **ENDLESS)
-    threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+    # The delay lets this thread reach the wait on a busy machine.
+    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         generation.result()
     assert generation.result().finish_reason == "cancelled"

@@ -98,7 +98,7 @@ def test_a_response_that_nobody_reads_yet_is_not_held_as_text(limited, name):
 
 
 def test_a_long_response_reaches_every_kind_of_client(limited):
-    body = {"input": "x", "n_predict": 100, "ignore_eos": True, "top_logprobs": 200}
+    body = {"input": "x", "n_predict": 100, "ignore_eos": True, "top_logprobs": 200, "seed": 1}
     stored = limited.request(RESPONSES.path, body)
     assert stored.headers["Transfer-Encoding"] == "chunked"
     assert limited.request("/health").headers["Content-Length"] == "15"

@@ -77,7 +77,7 @@ def test_n_indent_ends_a_suggestion_at_the_first_shallow_line(serve, scripted):
     ids=["n_indent", "t_max_predict_ms"],
 )
 def test_a_result_that_a_line_limit_cut_verifies(lockstep, tiny_server, limit):
-    result = tiny_server.post("/completion", prompt="Hi", return_tokens=True, **limit)
+    result = tiny_server.post("/completion", prompt="Hi", return_tokens=True, seed=1, **limit)
     assert result["stop_type"] == "limit" and result["content"].rstrip(" ").endswith("\n")
     assert result.get("timed_out", False) == ("t_max_predict_ms" in limit)
     verify = ["verify", "-", "-t", 1, "--json"]

@@ -74,7 +74,8 @@ def test_the_client_gets_the_tokens_of_the_other_routes(tiny_server, client):
 
 
 def test_curls_request_streams_lines(tiny_server):
-    body = json.dumps({"model": "llama3.2", "prompt": "Why?", "options": {"num_predict": 3}})
+    options = {"num_predict": 3, "seed": 1}
+    body = json.dumps({"model": "llama3.2", "prompt": "Why?", "options": options})
     for headers in ({}, {"Content-Type": "application/x-www-form-urlencoded"}):
         reply = tiny_server.request("/api/generate", body.encode(), headers=headers)
         assert reply.headers["Content-Type"] == "application/x-ndjson"

@@ -234,7 +234,7 @@ def test_three_ways_to_go_on_from_a_response_give_one_prompt(caller):
 def test_a_response_counts_its_input_and_gives_probabilities(client):
     request = {"model": "any", "input": "Hi", "instructions": "Be brief."}
     response = client.responses.create(
-        **request, max_output_tokens=6, top_logprobs=2, extra_body={"regex": "[a-z]{40}"}
+        **request, max_output_tokens=6, top_logprobs=2, extra_body={"regex": "[a-z]{40}", "seed": 1}
     )
     count = client.responses.input_tokens.count(**request)
     assert count.input_tokens == response.usage.input_tokens

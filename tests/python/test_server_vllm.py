@@ -105,7 +105,7 @@ def test_nothing_ends_an_answer_within_min_tokens(serve, scripted):
 
 def test_the_repetition_penalty_sees_the_whole_prompt(tiny_server):
     prompt = [*range(10, 110), *[7] * 70]
-    ask = {"prompt": prompt, "n_predict": 1, "n_probs": 1000, "samplers": []}
+    ask = {"prompt": prompt, "n_predict": 1, "n_probs": 1000, "samplers": [], "seed": 1}
 
     def chances(**fields):
         result = tiny_server.post("/completion", **ask, post_sampling_probs=True, **fields)

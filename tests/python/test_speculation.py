@@ -120,7 +120,7 @@ def test_verify_says_which_settings_differ(lockstep, result, fixtures):
 def test_verify_checks_every_choice_of_a_chat(lockstep, tiny, tmp_path):
     request = {"messages": [{"role": "user", "content": "hi"}], "n": 2, "ignore_eos": True}
     results = lockstep.json(
-        "run", "-m", tiny, "-n", 20, "--request", "-", stdin=json.dumps(request)
+        "run", "-m", tiny, "-n", 20, "--seed", 1, "--request", "-", stdin=json.dumps(request)
     )
     assert verify(lockstep, results, status=0)["tokens_matched"] == 40
     results[1]["tokens"][4] ^= 1

@@ -104,7 +104,7 @@ def test_the_pinned_settings_are_checked(lockstep, caller):
 
 def test_a_prefill_that_the_prompt_lacks_is_found(lockstep, tiny):
     messages = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "Paris is"}]
-    body = json.dumps({"messages": messages, "max_tokens": 4})
+    body = json.dumps({"messages": messages, "max_tokens": 4, "seed": 1})
     result = lockstep.json("run", "-m", tiny, "--request", "-", stdin=body)
     assert verdict_on(lockstep, result)["match"]
     forged = json.loads(json.dumps(result).replace("Paris", "Berlin"))
@@ -113,7 +113,7 @@ def test_a_prefill_that_the_prompt_lacks_is_found(lockstep, tiny):
 
 
 def test_a_later_choice_cannot_claim_another_request(lockstep, tiny):
-    body = json.dumps({"prompt": "Paris", "n": 2, "max_tokens": 3, "prompt_logprobs": 1})
+    body = json.dumps({"prompt": "Paris", "n": 2, "max_tokens": 3, "prompt_logprobs": 1, "seed": 1})
     results = lockstep.json("run", "-m", tiny, "--request", "-", stdin=body)
     assert verdict_on(lockstep, results)["match"]
     edits = {
@@ -147,7 +147,7 @@ def test_stored_chats_verify_and_their_edits_do_not(lockstep, fixtures, tiny, ve
 
 def test_a_reply_format_of_the_request_is_part_of_the_result(lockstep, tiny):
     flags = ["--tools", TOOLS, "--tool-choice", "add", "--reply-format", OWN_FORMAT]
-    result = lockstep.json("run", "-m", tiny, *flags, "hi")
+    result = lockstep.json("run", "-m", tiny, "--seed", 1, *flags, "hi")
     assert result["raw_content"].lstrip().startswith("@@add@")
     verdict = verdict_on(lockstep, result)
     assert (verdict["match"], verdict["unchecked"]) == (True, [])

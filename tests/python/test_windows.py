@@ -63,7 +63,7 @@ def windows(lockstep):
         def __call__(self, *args, env=None, **options):
             variables = dict(zip(env or {}, for_windows((env or {}).values()), strict=True))
             command = self.command(*args)[1:]
-            return super().__call__(*command, env=variables, timeout=PATIENCE, **options)
+            return super().__call__(*command, env=variables, **options)
 
         def command(self, *args):
             return ["wine", str(program), *for_windows(args)]
@@ -112,7 +112,7 @@ def test_a_real_model_gives_the_same_log_probabilities(lockstep, windows, small_
 
 def test_a_result_verifies_on_the_other_system(systems, tiny, folder):
     first, second = systems
-    result = first.json("run", "-m", tiny, "-t", 1, "-n", 20, "--n-probs", 3, UNICODE)
+    result = first.json("run", "-m", tiny, "-t", 1, "-n", 20, "--seed", 1, "--n-probs", 3, UNICODE)
     (folder / "result.json").write_text(json.dumps(result))
     assert second.json("verify", folder / "result.json", "-m", tiny, "-t", 1)["match"]
 

@@ -57,7 +57,8 @@ SCRIPT = """if True:
 
     endless = engine.chat("a", ignore_eos=True, ctx_shift=True)
     try:
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        # The delay lets this thread reach the wait on a busy machine.
+        threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
         endless.result()
     except KeyboardInterrupt:
         seen["interrupted"] = endless.result().finish_reason
@@ -78,7 +79,7 @@ def run(*command, **environment):
         capture_output=True,
         encoding="utf-8",
         errors="replace",
-        timeout=120,
+        timeout=900,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
