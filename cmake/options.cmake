@@ -49,8 +49,13 @@ if(WIN32)
     message(FATAL_ERROR "On Windows, Lockstep needs Clang with MinGW's libstdc++; see docs/platforms.md")
   endif()
   add_compile_definitions(_WIN32_WINNT=0x0A00 NOMINMAX NOGDI WIN32_LEAN_AND_MEAN)
-  # The C++ runtime goes into each program, and threads get as much stack as on Linux.
-  add_link_options(-static -pthread LINKER:--stack,8388608)
+  # Threads get as much stack as on Linux.
+  add_link_options(-pthread LINKER:--stack,8388608)
+  # The C++ runtime goes into each program, but not under MSYS2, whose fmt and GoogleTest are DLLs
+  # that must share it with the program.
+  if(CMAKE_CROSSCOMPILING)
+    add_link_options(-static)
+  endif()
 endif()
 if(LOCKSTEP_WERROR)
   add_compile_options(-Werror)
