@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Builds for Windows, and runs the C++ suites and the program's tests under Wine. The golden logits
-# and tokens among the tests hold Windows to the bits of Linux. See scripts/cross.sh for its needs.
+# and tokens among the tests hold Windows to the bits of Linux. It needs micromamba, and
+# build/lockstep and build/liblockstep.so to compare with.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-scripts/packages.sh emulators
+scripts/packages.sh test emulators
 scripts/setup.sh python
 scripts/cross.sh windows quick
 cmake --build build-windows --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target tests/all
