@@ -91,7 +91,7 @@ jobs:
       - run: |
           name=lockstep-macos-arm64
           mkdir -p "$name/licenses"
-          cp build-wheel/{lockstep,liblockstep.dylib} include/lockstep/lockstep_c.h LICENSE "$name"
+          cp -a build-wheel/{lockstep,liblockstep*.dylib} include/lockstep/lockstep_c.h LICENSE "$name"
           for licence in build-wheel/vcpkg_installed/*/share/*/copyright; do
             cp "$licence" "$name/licenses/$(basename "$(dirname "$licence")")"
           done
