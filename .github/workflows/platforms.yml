@@ -45,7 +45,9 @@ jobs:
         run: scripts/packages.sh program test
       - run: |
           cmake --preset release -DCMAKE_CXX_COMPILER=${{ matrix.compiler }} -DLOCKSTEP_TESTS=ON
-          cmake --build build --target lockstep test_kernels test_native test_sampling test_tokenizer
+          cmake --build build --target lockstep test_{base,formats,kernels,native,sampling,text,tokenizer}
       - run: |
           build/lockstep selftest
-          for suite in kernels native sampling tokenizer; do "build/test_$suite" --gtest_brief=1; done
+          for suite in kernels native sampling text tokenizer base formats; do
+            "build/test_$suite" --gtest_brief=1
+          done
