@@ -1,6 +1,7 @@
 #include "engine/cache/state_store.h"
 
 #include "base/error.h"
+#include "base/optional_work.h"
 
 namespace lockstep::engine {
 

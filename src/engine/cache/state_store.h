@@ -19,23 +19,6 @@
 
 namespace lockstep::engine {
 
-/// Runs work that only saves time, such as caching or drafting, so that a request can go on without
-/// it. If `work` throws, this logs `consequence` with the cause and returns false.
-template <class Work>
-bool try_optional(std::string_view consequence, const Work& work) noexcept {
-  try {
-    try {
-      work();
-      return true;
-    } catch (const std::exception& error) {
-      notify(LogLevel::warning, "{}: {}", consequence, error.what());
-    }
-  } catch (...) {  // NOLINT(bugprone-empty-catch)
-    // There is no memory for the warning either, or the exception has no message.
-  }
-  return false;
-}
-
 /// A failure of the store costs only time, so it throws nothing. Sessions are the exception,
 /// because the caller asked for them explicitly.
 class StateStore {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/optional_work.h"
 #include "engine/cache/state_store.h"
 #include "os/thread_pool.h"
 

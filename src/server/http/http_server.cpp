@@ -26,8 +26,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/optional_work.h"
 #include "base/strings.h"
-#include "engine/cache/state_store.h"
 #include "os/console.h"
 #include "os/listening.h"
 #include "server/http/http_framing.h"
@@ -451,7 +451,7 @@ class HttpServer::Listener {
     if (thread_.joinable()) thread_.join();
     if (site_.reach != Reach::socket_file) return;
     // Another server may have taken the name since, and its socket is then not stale.
-    engine::try_optional("cannot remove the socket", [&] {
+    try_optional("cannot remove the socket", [&] {
       acceptor_.close();
       remove_if_stale(site_.io, site_.options.host);
     });

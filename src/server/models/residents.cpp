@@ -7,15 +7,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/cache/state_store.h"
+#include "base/optional_work.h"
 #include "hub/settings.h"
 #include "os/address_space.h"
 #include "runners/common/resources.h"
 
 namespace lockstep::server {
 namespace {
-
-using engine::try_optional;
 
 /// Lets go of a lock for as long as it lives.
 class Unlocked {
