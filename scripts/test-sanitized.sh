@@ -12,7 +12,7 @@ cd "$(dirname "$(readlink -f "$0")")/.."
 
 # build PRESET TARGET...
 build() {
-  cmake --preset "$1" --log-level=WARNING
+  cmake --preset "$1" --log-level=WARNING -DLOCKSTEP_JOIN=ON -DLOCKSTEP_INSTALL=OFF
   cmake --build --preset "$1" --parallel "$(nproc)" --target "${@:2}"
 }
 
