@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import termios
 import time
+from pathlib import Path
 
 PATIENCE_SECONDS = 60
 CTRL_C, CTRL_D = "\x03", "\x04"
@@ -71,6 +72,14 @@ class Terminal:
         while termios.tcgetattr(self.master)[3] & termios.ICANON:
             assert time.monotonic() < deadline, "the terminal is still in line mode"
             time.sleep(0.005)
+
+    def discard_line(self):
+        """Ctrl-C, once the editor waits for a key. Only a read that is under way is interrupted."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while ") S " not in Path(f"/proc/{self.process.pid}/stat").read_text():
+            assert time.monotonic() < deadline, "the editor is still busy"
+            time.sleep(0.005)
+        self.type(CTRL_C)
 
     def exit_status(self):
         return self.process.wait(PATIENCE_SECONDS)

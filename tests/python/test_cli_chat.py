@@ -55,7 +55,7 @@ def test_lines_can_be_edited_recalled_continued_and_abandoned(lockstep, scripted
         terminal.wait_for_line_editor()
         terminal.type("never sent")
         terminal.expect("sent")
-        terminal.type(CTRL_C)
+        terminal.discard_line()
         terminal.wait_for_line_editor()
         terminal.type("q\\\r")
         assert say(terminal, "q") == empty + 3
@@ -134,7 +134,7 @@ def test_typed_text_is_whole_on_a_system_without_locales(lockstep, scripted, tmp
         terminal.wait_for_line_editor()
         terminal.type("discarded")
         terminal.expect("discarded")
-        terminal.type(CTRL_C)
+        terminal.discard_line()
         say(terminal, UP)
         command(terminal, f"/save {tmp_path}/чат", "Saved")
     assert saved_messages(tmp_path / "чат")[::2] == ["ñ моделі 🦙 é\n模型"] * 2

@@ -159,8 +159,10 @@ def test_tokens_are_those_of_tokenizers(tiny):
     assert end in ours.end_tokens & ours.control_tokens
     assert end not in ours.encode("<|im_end|>", parse_special=False)
     assert ours.decode([end], render_special=False) == ""
-    with pytest.raises(ls.Error, match=str(len(ours))):
-        ours.piece(len(ours))
+    # The model has one row of padding, which it can generate.
+    assert ours.piece(len(ours)) == b""
+    with pytest.raises(ls.Error, match=str(len(ours) + 1)):
+        ours.piece(len(ours) + 1)
 
 
 def test_embeddings_are_those_of_transformers():
