@@ -56,7 +56,7 @@ def read_build(build: Path) -> dict[str, Target]:
 def read_targets() -> dict[str, Target]:
     targets = read_build(BUILD)
     checked = {source for target in targets.values() for source in target.sources}
-    for system in ("windows", "macos", "musl"):
+    for system in ("windows", "macos"):
         if not (ROOT / f"build-{system}/compile_commands.json").exists():
             print(f"Skipping the code for {system}: run scripts/cross.sh {system} quick")
             continue
@@ -65,6 +65,8 @@ def read_targets() -> dict[str, Target]:
             if new := [source for source in own if source not in checked]:
                 targets[f"{system}_{name}"] = Target(new, target.flags)
                 checked.update(new)
+    static = [str(ROOT / "src/os/static/program.cpp")]
+    targets["static"] = Target(static, targets["lockstep_os"].flags)
     # The fuzz targets need Clang, so build/ does not compile them.
     fuzzers = sorted(map(str, ROOT.glob("fuzz/*/*.cpp")))
     targets["fuzz"] = Target(fuzzers, [*targets["test_engine"].flags, '-DFIXTURES=""'])
