@@ -25,6 +25,9 @@ check_workflows() {
   build/actionlint/bin/actionlint
 }
 
+# As for the compilers; see cmake/options.cmake.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
+
 scripts/setup.sh lint
 PATH=$PWD/build/venv/bin:$PATH
 

@@ -42,7 +42,7 @@ def read_build(build: Path) -> dict[str, Target]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = entry["file"]
         command = re.sub("(-isystem|-isysroot) ", r"\1", entry["command"])
-        name = re.findall(r"CMakeFiles/([^/]+)\.dir/", command)[0]
+        name = re.findall(r" -o \S*CMakeFiles/([^/]+)\.dir/", command)[0]
         kind = name.partition("_")[0]
         target = targets[kind if kind in JOINED and not file.endswith(".c") else name]
         is_unity = "/Unity/" in file

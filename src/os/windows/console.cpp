@@ -18,6 +18,7 @@
 #include "os/windows/win32.h"
 
 // The C library splits the command line for a wmain() with this. It declares it in no header.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): the name is the C runtime's.
 extern "C" int __wgetmainargs(int* count, wchar_t*** arguments, wchar_t*** environment,
                               int expands_wildcards, int* new_mode);
 

@@ -60,6 +60,7 @@ std::size_t count_threads() {
 void use_one_heap() {}
 
 std::size_t heap_bytes() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   HANDLE heap = reinterpret_cast<HANDLE>(_get_heap_handle());
   std::size_t bytes = 0;
   HeapLock(heap);
