@@ -1,6 +1,5 @@
 // The rows of a request: its parameters, and the options of a chat.
 
-#include <random>
 #include <set>
 
 #include "base/log.h"
@@ -8,6 +7,7 @@
 #include "formats/metadata.h"
 #include "options/tables.h"
 #include "options/tools.h"
+#include "os/random.h"
 
 namespace lockstep::options {
 namespace {
@@ -502,9 +502,8 @@ bool asks_for_random_seed(const Params& params) {
 
 void pin_seed(Params& params) {
   if (!asks_for_random_seed(params)) return;
-  std::random_device device;
   // 31 bits fit every client's integers.
-  params.seed = std::uniform_int_distribution<std::int32_t>()(device);
+  params.seed = static_cast<std::int32_t>(random_word() >> 1);
 }
 
 }  // namespace lockstep::options

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <random>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/utf8.h"
 #include "os/entry.h"
 #include "os/folder_reader.h"
+#include "os/random.h"
 
 namespace lockstep {
 
@@ -40,8 +40,8 @@ void File::read_at(std::uint64_t offset, std::span<std::byte> out) const {
 }
 
 const std::filesystem::path& AtomicFile::take_temporary_name() {
-  const unsigned random = std::random_device()();
-  return temporary_.emplace(fmt::format("{}.{:08x}.tmp", file_.path().string(), random)).path();
+  return temporary_.emplace(fmt::format("{}.{:08x}.tmp", file_.path().string(), random_word()))
+      .path();
 }
 
 bool holds_other_data(const std::filesystem::path& path, std::string_view magic) {

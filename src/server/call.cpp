@@ -1,10 +1,10 @@
 #include "server/call.h"
 
 #include <ctime>
-#include <random>
 
 #include "base/spelling.h"
 #include "base/strings.h"
+#include "os/random.h"
 
 namespace lockstep::server {
 namespace {
@@ -14,9 +14,8 @@ constexpr std::size_t kIdLength = 32;
 
 /// It must not be guessed, since anyone with the same API key can read a stored response by its id.
 std::string random_id() {
-  std::random_device source;
   std::string id;
-  while (id.size() < kIdLength) id += fmt::format("{:08x}", source());
+  while (id.size() < kIdLength) id += fmt::format("{:08x}", random_word());
   return id;
 }
 

@@ -94,3 +94,7 @@ def test_it_serves_and_writes_files(lockstep, root, tiny, tiny_server, tmp_path)
     expected = tiny_server.post("/v1/chat/completions", **request)["choices"]
     with StaticServer() as server:
         assert server.post("/v1/chat/completions", **request)["choices"] == expected
+        # It draws a seed without /dev/urandom.
+        assert (
+            server.post("/completion", prompt="a", n_predict=1)["generation_settings"]["seed"] >= 0
+        )

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 
 #include "base/error.h"
+#include "os/random.h"
 
 namespace lockstep::chat {
 namespace {
@@ -26,10 +26,7 @@ void check_offset(const Attachment& attachment, std::size_t least, std::string_v
 }  // namespace
 
 std::string Placeholders::text_for(std::size_t index) {
-  if (prefix_.empty()) {
-    std::random_device random;
-    prefix_ = fmt::format("{:010}{:010}", random(), random());
-  }
+  if (prefix_.empty()) prefix_ = fmt::format("{:010}{:010}", random_word(), random_word());
   count_ = std::max(count_, index + 1);
   return fmt::format("{}{:0{}}", prefix_, index, kIndexDigits);
 }

@@ -12,9 +12,11 @@
 #endif
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 #include <string>
 
+#include "os/random.h"
 #include "os/x86.h"
 
 namespace lockstep {
@@ -72,6 +74,8 @@ ProcessorFeatures processor_features() {
 #endif
   return has;
 }
+
+std::uint32_t random_word() { return arc4random(); }
 
 int process_id() { return getpid(); }
 

@@ -8,10 +8,10 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstring>
-#include <random>
 #include <vector>
 
 #include "os/file.h"
+#include "os/random.h"
 #include "os/wake.h"
 #include "os/windows/win32.h"
 
@@ -39,7 +39,7 @@ bool is_lock_file(const std::filesystem::path& path) { return path.extension() =
 // The older way fails if the name is that of a file which someone has open. Such a file can be
 // moved aside, though, and it then goes when its last handle is closed.
 bool try_rename_in_two_steps(HANDLE file, const std::wstring& name, void* request, DWORD size) {
-  const std::wstring aside = name + widen(fmt::format(".{:08x}.tmp", std::random_device()()));
+  const std::wstring aside = name + widen(fmt::format(".{:08x}.tmp", random_word()));
   const DWORD attributes = GetFileAttributesW(name.c_str());
   if ((attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_READONLY)) != 0 ||
       !MoveFileExW(name.c_str(), aside.c_str(), 0)) {

@@ -6,8 +6,10 @@
 #include <bit>
 #include <cstddef>
 #include <numeric>
+#include <random>
 #include <vector>
 
+#include "os/random.h"
 #include "os/windows/win32.h"
 #include "os/x86.h"
 // This must come after windows.h.
@@ -81,6 +83,8 @@ ProcessorFeatures processor_features() {
   has.amx = has.amx && (GetEnabledXStateFeatures() & kTileState) == kTileState;
   return has;
 }
+
+std::uint32_t random_word() { return std::random_device()(); }
 
 int process_id() { return static_cast<int>(GetCurrentProcessId()); }
 

@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include <cstdio>
-#include <random>
 
+#include "os/random.h"
 #include "os/temporary_folder.h"
 #include "os/temporary_name.h"
 #include "os/windows/win32.h"
@@ -24,9 +24,8 @@ BOOL WINAPI remove_temporaries_before_end(DWORD /*event*/) {
 void TemporaryFolder::make_in(const std::filesystem::path& parent) {
   const Local<void> security = owner_only_security();
   SECURITY_ATTRIBUTES attributes{sizeof attributes, security.get(), /*bInheritHandle=*/FALSE};
-  std::random_device random;
   const std::filesystem::path name =
-      parent / fmt::format("lockstep-{:08x}{:08x}", random(), random());
+      parent / fmt::format("lockstep-{:08x}{:08x}", random_word(), random_word());
   if (!CreateDirectoryW(name.c_str(), &attributes)) fail_with_last_error("make", name);
   try {
     folder_.emplace(name);
