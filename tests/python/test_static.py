@@ -95,6 +95,5 @@ def test_it_serves_and_writes_files(lockstep, root, tiny, tiny_server, tmp_path)
     with StaticServer() as server:
         assert server.post("/v1/chat/completions", **request)["choices"] == expected
         # It draws a seed without /dev/urandom.
-        assert (
-            server.post("/completion", prompt="a", n_predict=1)["generation_settings"]["seed"] >= 0
-        )
+        unseeded = server.post("/completion", prompt="a", n_predict=1)
+        assert 0 <= unseeded["generation_settings"]["seed"] < 2**31
