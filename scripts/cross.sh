@@ -109,8 +109,9 @@ arm64_root() {
 }
 
 case ${2:-full} in
-  full) mode=(-DCMAKE_BUILD_TYPE=Release -DLOCKSTEP_{JOIN,PRECOMPILE,TESTS}=OFF) ;;
-  quick) mode=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG= -DLOCKSTEP_{JOIN,PRECOMPILE,TESTS}=ON) ;;
+  full) mode=(-DCMAKE_BUILD_TYPE=Release -DLOCKSTEP_{JOIN,PRECOMPILE,TESTS}'=OFF') ;;
+  quick) mode=(-DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=
+    -DLOCKSTEP_{JOIN,PRECOMPILE,TESTS}'=ON') ;;
   *) set -- usage ;;
 esac
 

@@ -3,7 +3,7 @@
 # it does nothing, and CMake names whatever is missing.
 #
 #   scripts/packages.sh [program] [test] [browser] [shells] [sanitizers] [lint] [deb] [wheel]
-#                       [cache] [windows] [musl] [macos] [emulators]
+#                       [cache] [windows] [musl] [macos] [qemu]
 set -euo pipefail
 
 # "a|b" is satisfied by either package, and installs the first.
@@ -17,11 +17,11 @@ declare -A groups=(
   [shells]='fish groff-base zsh'
   [sanitizers]='clang libclang-rt-dev lld'
   [lint]='clang-format clang-tidy-22 git shellcheck'
-  [windows]='clang-22 lld-22 llvm-22 googletest'
+  [windows]='clang-22 googletest lld-22 llvm-22 wine wine64'
   [macos]='clang-22 lld-22 llvm-22 python3-venv unzip'
   [musl]='clang-22 googletest lld lld-22 llvm-22 libbrotli-dev libbsd-dev libidn2-dev libmd-dev libncurses-dev
     libnghttp2-dev libpsl-dev libssh2-1-dev libunistring-dev libzstd-dev'
-  [emulators]='qemu-user-static wine wine64'
+  [qemu]='qemu-user-static'
   [deb]='dpkg-dev file'
   [wheel]='binutils python3-venv'
 )

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-scripts/packages.sh test emulators
+scripts/packages.sh test qemu
 scripts/cross.sh musl quick
 cmake --build build-musl/arm64 --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
   --target test_kernels test_native test_sampling

@@ -5,7 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 
-scripts/packages.sh test emulators
+scripts/packages.sh test
 scripts/setup.sh python
 scripts/cross.sh windows quick
 cmake --build build-windows --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target tests/all
