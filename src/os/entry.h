@@ -10,6 +10,8 @@
 #include <optional>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace lockstep {
 
 /// Whether the system takes this as the name of one entry in a folder, just as it is written.
@@ -41,9 +43,12 @@ struct FileFacts {
 
 /// Of what the path leads to. Nothing if that is absent or out of reach.
 std::optional<FileFacts> find_facts(const std::filesystem::path& path);
-/// The bytes of those facts, or 0. Windows's C library can give 0 as the size of a link's file.
+/// The bytes of a regular file, or an `io` Error. Use it in place of std::filesystem::file_size(),
+/// which on Windows can give 0 for a link's file.
 inline std::uint64_t find_size(const std::filesystem::path& path) {
-  return find_facts(path).value_or(FileFacts{}).bytes;
+  const FileFacts facts = find_facts(path).value_or(FileFacts{});
+  if (!facts.is_regular) fail(ErrorKind::io, "cannot learn the size of {}", path.string());
+  return facts.bytes;
 }
 /// Sets the time of a file's last writing, unless the file is absent or may only be read.
 void try_set_written(const std::filesystem::path& path, std::filesystem::file_time_type time);

@@ -74,7 +74,7 @@ TEST_F(Files, AFolderIsNoFileAndAFileIsNoFolder) {
     EXPECT_EQ(list_folder(unusable), Paths());
   EXPECT_FALSE(find_facts(dir_.path()).value().is_regular);
   EXPECT_FALSE(find_facts(dir_ / "no"));
-  EXPECT_EQ(find_size(dir_ / "no"), 0U);
+  EXPECT_THROW(find_size(dir_ / "no"), Error);
 }
 
 TEST_F(Files, AReaderKeepsTheFileThatIsReplacedOrRemoved) {
