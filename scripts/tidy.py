@@ -41,6 +41,8 @@ def read_build(build: Path) -> dict[str, Target]:
     targets: dict[str, Target] = defaultdict(Target)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = entry["file"]
+        if file.endswith(".rc"):
+            continue
         command = re.sub("(-isystem|-isysroot) ", r"\1", entry["command"])
         name = re.findall(r" -o \S*CMakeFiles/([^/]+)\.dir/", command)[0]
         kind = name.partition("_")[0]
