@@ -17,6 +17,9 @@ install(TARGETS lockstep_shared EXPORT lockstep-c
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 list(TRANSFORM library_layers REPLACE "^(.*/)?(.+)$" "lockstep_\\2" OUTPUT_VARIABLE layer_targets)
+if(TARGET lockstep_fmt)
+  list(PREPEND layer_targets lockstep_fmt)
+endif()
 set_target_properties(lockstep_protocol PROPERTIES EXPORT_NAME lockstep)
 install(TARGETS ${layer_targets} EXPORT lockstep-cxx
         ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep COMPONENT development
