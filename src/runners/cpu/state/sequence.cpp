@@ -18,23 +18,17 @@ StatePools::StatePools(StateLayout layout) : layout_(std::move(layout)) {
   for (const RecurrentGroup& group : layout_.recurrent_groups) recurrent_.emplace_back(group);
 }
 
-std::size_t StatePools::used_bytes() const {
+std::size_t StatePools::total(std::size_t (PagePool::*measure)() const) const {
   std::size_t bytes = 0;
-  for (const PagePool& pool : kv_) bytes += pool.used_bytes();
+  for (const PagePool& pool : kv_) bytes += (pool.*measure)();
   for (const RecurrentPools& pools : recurrent_) {
-    bytes += pools.states.used_bytes() + pools.records.used_bytes();
+    bytes += (pools.states.*measure)() + (pools.records.*measure)();
   }
   return bytes;
 }
 
-std::size_t StatePools::held_bytes() const {
-  std::size_t bytes = 0;
-  for (const PagePool& pool : kv_) bytes += pool.held_bytes();
-  for (const RecurrentPools& pools : recurrent_) {
-    bytes += pools.states.held_bytes() + pools.records.held_bytes();
-  }
-  return bytes;
-}
+std::size_t StatePools::used_bytes() const { return total(&PagePool::used_bytes); }
+std::size_t StatePools::held_bytes() const { return total(&PagePool::held_bytes); }
 
 void StatePools::release_memory() {
   for (PagePool& pool : kv_) pool.release_memory();

@@ -29,6 +29,8 @@ class StatePools {
   void release_memory();
 
  private:
+  std::size_t total(std::size_t (PagePool::*measure)() const) const;
+
   friend class SequenceState;
 
   StateLayout layout_;
