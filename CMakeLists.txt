@@ -28,9 +28,9 @@ include(${LOCKSTEP_DEPENDENCIES})
 include(cmake/targets.cmake)
 
 # A layer links only to those before it.
-set(library_layers base os formats hub kernels text model tokenizer jinja options runners/common
-                   runners/cpu runners/llama grammar sampling golden drafting engine chat
-                   runners/backend api protocol)
+set(library_layers base os formats hub kernels media text model tokenizer jinja options
+                   runners/common runners/cpu runners/llama grammar sampling golden drafting engine
+                   chat runners/backend api protocol)
 foreach(layer ${library_layers})
   add_subdirectory(src/${layer})
 endforeach()

@@ -1,4 +1,4 @@
-lockstep_layer(model OPTIMISE COLD LINK lockstep_kernels lockstep_text)
+lockstep_layer(model OPTIMISE COLD LINK lockstep_media lockstep_text)
 
 # Each source in arch/ is a family; see arch/architectures.h.
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/arch arch/*.cpp)
@@ -12,6 +12,21 @@ file(CONFIGURE OUTPUT generated/model/families.h CONTENT [[
 namespace lockstep::model {
 std::vector<Architecture> @declarations@();
 inline constexpr std::vector<Architecture> (*kFamilies[])() = {@names@};
+}
+]])
+
+# Likewise for towers/families/; see towers/projector_families.h.
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/towers/families
+     towers/families/*.cpp)
+list(TRANSFORM families REPLACE "[.]cpp$" "_projectors")
+list(JOIN families "(), " declarations)
+list(JOIN families ", " names)
+file(CONFIGURE OUTPUT generated/model/projectors.h CONTENT [[
+#pragma once
+#include "model/towers/projector_families.h"
+namespace lockstep::model {
+std::vector<ProjectorFamily> @declarations@();
+inline constexpr std::vector<ProjectorFamily> (*kProjectorFamilies[])() = {@names@};
 }
 ]])
 target_include_directories(lockstep_model SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

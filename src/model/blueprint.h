@@ -18,6 +18,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
@@ -62,6 +63,14 @@ struct Delta {
   float scale = 1;
 };
 
+/// The range that values are clamped to.
+struct Bounds {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  bool operator==(const Bounds&) const = default;
+};
+
 /// scale * (weight x) + the deltas' products with x + bias.
 struct Linear {
   Tensor weight = Tensor();  // [outputs, inputs]
@@ -70,6 +79,9 @@ struct Linear {
   /// Unless it is 0, those with the same number are one matrix, which is held in memory once.
   int identity = 0;
   std::vector<Delta> deltas;
+  // Only a projector's tower has these, which clamp x and the result.
+  Bounds input_bounds = Bounds();
+  Bounds output_bounds = Bounds();
 };
 
 enum class RopePairing {
@@ -77,12 +89,17 @@ enum class RopePairing {
   adjacent,  // dimension 2i is paired with 2i + 1
 };
 
+/// The coordinates of a row of a picture. For text, all three are the token's position.
+enum class Axis { time, row, column };
+
 /// Rotary position embedding (RoPE). It rotates the first `2 * frequencies.size()` dimensions of
 /// each head.
 struct Rope {
   RopePairing pairing = RopePairing::halves;
   std::vector<float> frequencies;  // radians per position, with any scaling applied
   float magnitude = 1;             // multiplies the sine and cosine, as YaRN needs
+  /// For multimodal RoPE (M-RoPE), the coordinate that each frequency turns by.
+  std::vector<Axis> axes;
 };
 
 /// For each head, softmax(scale * q . k) weights the values, and `output` joins the heads' results.
@@ -116,6 +133,8 @@ struct Attention {
   /// 1 + scale_growth * ln(1 + floor(position / scale_period)).
   float scale_growth = 0;
   int scale_period = 1;
+  /// The rows of one picture all see each other, although the block is causal.
+  bool joins_pictures = false;
 };
 
 /// Multi-head latent attention (MLA), which is causal and caches only c and r for each token:
@@ -436,6 +455,9 @@ struct Blueprint {
   Tensor per_layer_embedding = Tensor();
   int adapters = 0;                     // how many the deltas come from
   std::vector<Delta> embedding_deltas;  // of token_embedding, whose rows are their outputs
+  /// A media row is `1 + deepstack_layers` times as wide as the model. Its first part takes the
+  /// place of the embedding, and part `1 + i` is added to x after layer i.
+  int deepstack_layers = 0;
   std::vector<Rope> ropes;
   std::vector<Block> blocks;
   StreamMix final_mix = StreamMix();  // if it is present, the final norm reads it in place of x

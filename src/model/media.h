@@ -2,13 +2,25 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "lockstep/media.h"
+#include "media/item.h"
 #include "model/runner.h"
 #include "model/salt.h"
 
 namespace lockstep::model {
+
+/// The work of encoding one chunk, in pieces of about a twentieth of a second. It is for the thread
+/// that steps the runner, between steps.
+class Encoding {
+ public:
+  virtual ~Encoding() = default;
+
+  /// Does the next piece. It returns the rows after the last one, and null until then.
+  virtual std::shared_ptr<const InputRows> advance() = 0;
+};
 
 /// A part of an item that is encoded, and read by the model, as a whole: a tile of an image, or
 /// half a minute of sound.
@@ -19,8 +31,11 @@ class MediaChunk {
   /// A media token for each row. Together they spell a digest of all that the rows depend on,
   /// so equal token lists still mean equal state.
   virtual std::span<const Token> tokens() const = 0;
-  /// Slow, unless it was done lately under the same salt. For the thread that steps the runner.
-  virtual std::shared_ptr<const InputRows> encode(Salt salt) const = 0;
+  /// What the chunk's rows will be, without their values.
+  virtual const InputRows& layout() const = 0;
+  /// It takes one piece if the chunk was encoded lately under the same salt. The chunk must
+  /// outlive it.
+  virtual std::unique_ptr<Encoding> encode(Salt salt) const = 0;
 };
 
 /// A chunk in a prompt.
@@ -38,6 +53,15 @@ struct MediaItem {
   std::vector<std::shared_ptr<const MediaChunk>> chunks;
 };
 
+/// How the model's own processor writes an item into a prompt.
+struct Wording {
+  /// What the model's chat template writes for an item, which the item replaces.
+  std::string placeholder;
+  /// Plain text that is put around the item, and tokenised together with the text beside it.
+  std::string before;
+  std::string after;
+};
+
 /// Turns images or sounds into input rows for one model.
 class Projector {
  public:
@@ -45,6 +69,8 @@ class Projector {
 
   /// Decodes and cuts up an item, but encodes nothing. Any threads may call it at once.
   virtual MediaItem read(const Media& media) const = 0;
+  /// Likewise. It is empty for a projector that writes all of an item's text itself.
+  virtual Wording wording(media::Kind /*kind*/) const { return {}; }
   /// How many chunks have been encoded so far. Likewise.
   virtual std::uint64_t encoded_chunks() const = 0;
 };

@@ -159,7 +159,9 @@ class MediaRunner final : public Runner {
     const bool output = size == feed.tokens.size() && feed.outputs == 1;
     if (output) feed.outputs = 0;
     take(feed, size);
-    const std::shared_ptr<const InputRows> encoded = chunk.encode(placed.salt);
+    const std::unique_ptr<Encoding> encoding = chunk.encode(placed.salt);
+    std::shared_ptr<const InputRows> encoded;
+    while (!encoded) encoded = encoding->advance();
     const Feed whole{.sequence = feed.sequence, .outputs = output ? 1 : 0, .rows = encoded.get()};
     const StepOutput rows = inner_->step({&whole, 1});
     waiting_.erase(feed.sequence);

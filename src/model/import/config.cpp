@@ -11,9 +11,14 @@
 namespace lockstep::model {
 namespace {
 
-Json text_part(const std::filesystem::path& path) {
+Json read_config_object(const std::filesystem::path& path) {
   Json whole = read_json_file(path);
   if (!whole.is_object()) fail(ErrorKind::invalid_file, "{} is not a JSON object", path.string());
+  return whole;
+}
+
+Json text_part(const std::filesystem::path& path) {
+  Json whole = read_config_object(path);
   if (!whole.contains("text_config") || !whole["text_config"].is_object()) return whole;
   Json text = whole["text_config"];
   for (const char* key : {"model_type", "tie_word_embeddings", "quantization_config",
@@ -27,6 +32,10 @@ Json text_part(const std::filesystem::path& path) {
 
 Config::Config(const std::filesystem::path& path)
     : object_(JsonReader::of_file(text_part(path), path.string())) {}
+
+Config Config::whole(const std::filesystem::path& path) {
+  return Config(JsonReader::of_file(read_config_object(path), path.string()));
+}
 
 void Config::set_defaults(std::string_view json_object) {
   Json merged = object_.json();

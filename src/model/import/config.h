@@ -21,6 +21,9 @@ class Config {
   /// For a multimodal model this is the configuration of its text part.
   explicit Config(const std::filesystem::path& path);
 
+  /// All of the file, with its `vision_config` and the like.
+  static Config whole(const std::filesystem::path& path);
+
   /// Fills in the keys that the file leaves out, as transformers' configuration class would.
   void set_defaults(std::string_view json_object);
 

@@ -1,5 +1,6 @@
 #include "model/import/importer.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
@@ -21,6 +22,10 @@ std::string without_wrappers(std::string_view name, const std::string& model_typ
   return std::string(name);
 }
 
+bool starts_with_any(std::string_view name, std::span<const std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](std::string_view one) { return name.starts_with(one); });
+}
+
 }  // namespace
 
 struct Importer::State {
@@ -31,7 +36,6 @@ struct Importer::State {
   ModelFile file;
   std::string why_no_weights;  // empty if the folder has them
 
-  std::string key(std::string_view name) const { return architecture + "." + std::string(name); }
   void require_weights() const {
     if (!why_no_weights.empty()) fail(ErrorKind::not_found, "{}", why_no_weights);
   }
@@ -68,42 +72,56 @@ Config& Importer::config() const { return state_->config; }
 formats::Metadata& Importer::metadata() const { return state_->file.metadata; }
 
 Importer Importer::layer(int index, std::string from) const {
+  return within(std::move(from), "blk." + std::to_string(index) + ".");
+}
+
+Importer Importer::within(std::string from, std::string to) const {
   Importer result = *this;
   result.from_ = std::move(from);
-  result.to_ = "blk." + std::to_string(index) + ".";
+  result.to_ = std::move(to);
   return result;
 }
 
+Importer Importer::under(std::string_view section) const {
+  Importer result = *this;
+  result.section_ = fmt::format("{}.", section);
+  return result;
+}
+
+std::string Importer::full_key(std::string_view name) const {
+  return fmt::format("{}.{}{}", state_->architecture, section_, name);
+}
+
 void Importer::set_count(std::string_view key, int value) const {
-  state_->file.metadata.set(state_->key(key), static_cast<std::uint32_t>(value));
+  state_->file.metadata.set(full_key(key), static_cast<std::uint32_t>(value));
 }
 
 void Importer::set_number(std::string_view key, double value) const {
-  state_->file.metadata.set(state_->key(key), static_cast<float>(value));
+  state_->file.metadata.set(full_key(key), static_cast<float>(value));
 }
 
 void Importer::set_flag(std::string_view key, bool value) const {
-  state_->file.metadata.set(state_->key(key), value);
+  state_->file.metadata.set(full_key(key), value);
 }
 
 void Importer::set_text(std::string_view key, std::string_view value) const {
-  state_->file.metadata.set(state_->key(key), value);
+  state_->file.metadata.set(full_key(key), value);
 }
 
 void Importer::set_counts(std::string_view key, const std::vector<std::int32_t>& values) const {
-  state_->file.metadata.set_array(state_->key(key), values);
+  state_->file.metadata.set_array(full_key(key), values);
 }
 
 void Importer::set_flags(std::string_view key, const std::vector<bool>& values) const {
-  state_->file.metadata.set_array(state_->key(key), values);
+  state_->file.metadata.set_array(full_key(key), values);
 }
 
 void Importer::set_texts(std::string_view key, const std::vector<std::string>& values) const {
-  state_->file.metadata.set_array(state_->key(key), values);
+  state_->file.metadata.set_array(full_key(key), values);
 }
 
 bool Importer::has_key(std::string_view key) const {
-  return state_->file.metadata.contains(state_->key(key));
+  return state_->file.metadata.contains(full_key(key));
 }
 
 bool Importer::has(std::string_view name) const {
@@ -151,6 +169,17 @@ void Importer::add_sources(const std::filesystem::path& folder, const std::strin
 void Importer::ignore(std::string_view part) const {
   std::erase_if(state_->sources,
                 [&](const auto& entry) { return entry.first.find(part) != std::string::npos; });
+}
+
+void Importer::keep_only(std::span<const std::string_view> prefixes) const {
+  std::erase_if(state_->sources,
+                [&](const auto& entry) { return !starts_with_any(entry.first, prefixes); });
+}
+
+bool Importer::has_any(std::span<const std::string_view> prefixes) const {
+  state_->require_weights();
+  return std::ranges::any_of(
+      state_->sources, [&](const auto& entry) { return starts_with_any(entry.first, prefixes); });
 }
 
 void Importer::add_one_to_norms(std::string_view except) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,11 @@ class Importer {
   Importer layer(int index, std::string from) const;
   Importer layer(int index) const { return layer(index, "layers." + std::to_string(index) + "."); }
 
+  /// Reads under `from` and writes under `to`.
+  Importer within(std::string from, std::string to) const;
+  /// Writes its keys under `<architecture>.<section>.`.
+  Importer under(std::string_view section) const;
+
   // Each writes `<architecture>.<key>`, in the type that llama.cpp reads.
   void set_count(std::string_view key, int value) const;
   void set_number(std::string_view key, double value) const;
@@ -57,6 +63,9 @@ class Importer {
   void add_sources(const std::filesystem::path& folder, const std::string& prefix) const;
   /// Drops the source tensors whose names contain `part`.
   void ignore(std::string_view part) const;
+  /// Drops those whose names start with none of these.
+  void keep_only(std::span<const std::string_view> prefixes) const;
+  bool has_any(std::span<const std::string_view> prefixes) const;
 
   /// Adds 1 to each norm weight put so far but those called `except`, for models that store them as
   /// offsets from 1.
@@ -68,7 +77,10 @@ class Importer {
  private:
   struct State;
 
+  std::string full_key(std::string_view name) const;
+
   std::shared_ptr<State> state_;
+  std::string section_;
   std::string from_;
   std::string to_;
 };

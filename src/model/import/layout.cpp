@@ -49,6 +49,16 @@ Tensor regroup_rows(Tensor tensor, Shape shape) {
   return tensor;
 }
 
+Tensor flatten_rows(const Tensor& tensor, std::size_t rows) {
+  const std::size_t joined = tensor.rows() / rows;
+  return {tensor.name,
+          tensor.type,
+          {rows, joined * tensor.columns()},
+          [joined, read = tensor.read](std::size_t first, std::size_t count, std::byte* out) {
+            read(first * joined, count * joined, out);
+          }};
+}
+
 Tensor alternate_rows(const Tensor& tensor, std::size_t run, std::size_t parity) {
   assert(tensor.rows() % (2 * run) == 0);
   Tensor result{tensor.name, tensor.type, {tensor.rows() / 2, tensor.columns()}, {}};

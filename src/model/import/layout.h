@@ -25,6 +25,9 @@ Tensor with_shape(Tensor tensor, const Shape& shape, std::string_view source);
 /// The same rows under other outer dimensions.
 Tensor regroup_rows(Tensor tensor, Shape shape);
 
+/// The same values as a matrix of `rows` rows, each of which is a whole number of the source's.
+Tensor flatten_rows(const Tensor& tensor, std::size_t rows);
+
 /// The even (`parity` 0) or odd runs of `run` rows, as one matrix.
 Tensor alternate_rows(const Tensor& tensor, std::size_t run, std::size_t parity);
 

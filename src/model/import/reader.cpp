@@ -46,6 +46,18 @@ Reader Reader::layer(int index) const {
   return result;
 }
 
+Reader Reader::within(std::string prefix) const {
+  Reader result = *this;
+  result.prefix_ = std::move(prefix);
+  return result;
+}
+
+Reader Reader::under(std::string_view section) const {
+  Reader result = *this;
+  result.section_ = fmt::format("{}.", section);
+  return result;
+}
+
 const std::string& Reader::architecture() const { return state_->architecture; }
 
 const std::string& Reader::source() const { return state_->metadata.source(); }
@@ -58,7 +70,7 @@ const RopeOptions& Reader::rope_options() const {
 }
 
 std::string Reader::full_key(std::string_view key) const {
-  return stored_key(state_->metadata, state_->architecture, key);
+  return stored_key(state_->metadata, state_->architecture, section_ + std::string(key));
 }
 
 bool Reader::has_key(std::string_view key) const {
@@ -164,6 +176,12 @@ Tensor Reader::tensor(std::string_view name, const Shape& shape) const {
   return with_shape(found, shape, source());
 }
 
+Tensor Reader::vector(std::string_view name, int size) const {
+  const Tensor stored = tensor(name, find(name).shape);
+  return with_shape(formats::retype(flatten_rows(stored, 1), formats::TensorType::f32),
+                    shape_of(size), source());
+}
+
 Tensor Reader::optional_tensor(std::string_view name, const Shape& shape) const {
   return has(name) ? tensor(name, shape) : Tensor{};
 }
@@ -216,11 +234,14 @@ Norm Reader::layer_norm(std::string_view name, int width) const {
           .epsilon = positive("attention.layer_norm_epsilon")};
 }
 
+void Reader::check_tensors_used() const {
+  if (state_->unused.empty()) return;
+  fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",
+       source(), *state_->unused.begin(), architecture());
+}
+
 void Reader::finish() const {
-  if (!state_->unused.empty()) {
-    fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",
-         source(), *state_->unused.begin(), architecture());
-  }
+  check_tensors_used();
   for (const Adapter& adapter : state_->adapters) {
     for (const auto& [matrix, delta] : adapter.deltas) {
       if (state_->adapted.contains(matrix)) continue;

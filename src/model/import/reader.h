@@ -27,6 +27,10 @@ class Reader {
 
   /// A reader of the tensors under `blk.<index>.`, and of that layer's element of a list.
   Reader layer(int index) const;
+  /// A reader of the tensors whose names start with `prefix`.
+  Reader within(std::string prefix) const;
+  /// A reader of the keys under `<architecture>.<section>.`.
+  Reader under(std::string_view section) const;
   int layer_index() const { return layer_; }
   const std::string& architecture() const;
   const std::string& source() const;
@@ -71,6 +75,8 @@ class Reader {
   /// The number of rows of a tensor, which must exist.
   std::size_t rows(std::string_view name) const;
   Tensor tensor(std::string_view name, const Shape& shape) const;
+  /// `size` values as F32, in whatever shape they are stored.
+  Tensor vector(std::string_view name, int size) const;
   /// Empty if there is no such tensor.
   Tensor optional_tensor(std::string_view name, const Shape& shape) const;
 
@@ -90,6 +96,8 @@ class Reader {
   /// A tensor or delta that nobody asked for is an unsupported error, and so is such a key if it
   /// could change the result.
   void finish() const;
+  /// The part of that which concerns the file's tensors.
+  void check_tensors_used() const;
 
  private:
   struct State;
@@ -102,6 +110,7 @@ class Reader {
   std::shared_ptr<State> state_;
   int layer_ = -1;
   std::string prefix_;
+  std::string section_;
 };
 
 /// A projection whose weight and deltas have had their rows go through `rearrange`. It has no bias.

@@ -12,14 +12,15 @@
 #include "base/lru_cache.h"
 #include "formats/gguf.h"
 #include "formats/media_file.h"
+#include "media/digest.h"
 #include "os/file.h"
 #include "runners/llama/library.h"
-#include "runners/llama/media/digest.h"
 #include "runners/llama/media/mtmd_versions.h"
 
 namespace lockstep::llama {
 namespace {
 
+using media::digest_of;
 using SharedRows = std::shared_ptr<const model::InputRows>;
 
 /// libmtmd's spectrogram asserts that it has more than a few windows of samples.
@@ -80,7 +81,7 @@ class MtmdProjector final : public model::Projector,
     const Owned<mtmd_bitmap> bitmap = decode(media.bytes());
     if (MTMD_CALL(mtmd_bitmap_is_audio)(bitmap.get())) check_samples(bitmap.get());
     const Parts parts = cut_up(bitmap.get());
-    const MediaDigest digest = digest_of_bitmap(bitmap.get());
+    const media::Digest digest = digest_of_bitmap(bitmap.get());
     model::MediaItem item;
     for (std::size_t i = 0; i < MTMD_CALL(mtmd_input_chunks_size)(parts.get()); ++i) {
       const mtmd_input_chunk* part = MTMD_CALL(mtmd_input_chunks_get)(parts.get(), i);
@@ -107,23 +108,39 @@ class MtmdProjector final : public model::Projector,
   class Chunk final : public model::MediaChunk {
    public:
     Chunk(std::shared_ptr<const MtmdProjector> projector,
-          std::shared_ptr<const mtmd_input_chunk> part, const MediaDigest& digest,
+          std::shared_ptr<const mtmd_input_chunk> part, const media::Digest& digest,
           model::InputRows layout)
         : projector_(std::move(projector)),
           part_(std::move(part)),
           digest_(digest),
           layout_(std::move(layout)),
-          tokens_(media_tokens(digest, layout_.count)) {}
+          tokens_(media::tokens_of(digest, layout_.count)) {}
 
     std::span<const Token> tokens() const override { return tokens_; }
-    SharedRows encode(model::Salt salt) const override {
-      return projector_->encode(part_.get(), digest_of(digest_, {salt}), layout_);
+    const model::InputRows& layout() const override { return layout_; }
+    std::unique_ptr<model::Encoding> encode(model::Salt salt) const override {
+      return std::make_unique<WholeEncoding>(*this, salt);
     }
 
    private:
+    /// libmtmd encodes a chunk in one piece.
+    class WholeEncoding final : public model::Encoding {
+     public:
+      WholeEncoding(const Chunk& chunk, model::Salt salt) : chunk_(chunk), salt_(salt) {}
+
+      SharedRows advance() override {
+        return chunk_.projector_->encode(chunk_.part_.get(), digest_of(chunk_.digest_, {salt_}),
+                                         chunk_.layout_);
+      }
+
+     private:
+      const Chunk& chunk_;
+      model::Salt salt_;
+    };
+
     std::shared_ptr<const MtmdProjector> projector_;
     std::shared_ptr<const mtmd_input_chunk> part_;
-    MediaDigest digest_;
+    media::Digest digest_;
     model::InputRows layout_;  // without values
     std::vector<Token> tokens_;
   };
@@ -191,7 +208,7 @@ class MtmdProjector final : public model::Projector,
   }
 
   /// Of the pixels or samples, so that the file's format and tags make no difference.
-  MediaDigest digest_of_bitmap(const mtmd_bitmap* bitmap) const {
+  media::Digest digest_of_bitmap(const mtmd_bitmap* bitmap) const {
     const std::span data(MTMD_CALL(mtmd_bitmap_get_data)(bitmap),
                          MTMD_CALL(mtmd_bitmap_get_n_bytes)(bitmap));
     return digest_of(identity_,
@@ -250,7 +267,7 @@ class MtmdProjector final : public model::Projector,
     return all;
   }
 
-  SharedRows encode(const mtmd_input_chunk* part, const MediaDigest& digest,
+  SharedRows encode(const mtmd_input_chunk* part, const media::Digest& digest,
                     const model::InputRows& layout) const {
     if (const SharedRows* known = cache_.find(digest)) return *known;
     attempt("encode an image or a sound", Watch::Mode::computing,
@@ -268,10 +285,10 @@ class MtmdProjector final : public model::Projector,
   std::shared_ptr<const llama_model> model_;
   Owned<mtmd_context> context_;
   int max_joint_rows_;
-  MediaDigest identity_;
+  media::Digest identity_;
   /// The rows of recent chunks, for when the text before an image changes. Only the thread that
   /// encodes uses it.
-  mutable LruCache<MediaDigest, SharedRows> cache_;
+  mutable LruCache<media::Digest, SharedRows> cache_;
   mutable std::atomic<std::uint64_t> encoded_ = 0;
 };
 

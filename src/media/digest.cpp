@@ -1,4 +1,4 @@
-#include "runners/llama/media/digest.h"
+#include "media/digest.h"
 
 #include <openssl/evp.h>
 
@@ -7,16 +7,16 @@
 
 #include "base/error.h"
 
-namespace lockstep::llama {
+namespace lockstep::media {
 
-MediaDigest digest_of(const MediaDigest& parent, std::initializer_list<std::uint64_t> numbers,
-                      std::span<const std::byte> bytes) {
+Digest digest_of(const Digest& parent, std::initializer_list<std::uint64_t> numbers,
+                 std::span<const std::byte> bytes) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
                                                                    EVP_MD_CTX_free);
   const auto add = [&](std::span<const std::byte> more) {
     return EVP_DigestUpdate(context.get(), more.data(), more.size()) == 1;
   };
-  MediaDigest digest{};
+  Digest digest{};
   if (!context || EVP_DigestInit_ex(context.get(), EVP_sha256(), nullptr) != 1 ||
       !add(std::as_bytes(std::span(parent))) || !add(std::as_bytes(std::span(numbers))) ||
       !add(bytes) ||
@@ -27,7 +27,7 @@ MediaDigest digest_of(const MediaDigest& parent, std::initializer_list<std::uint
   return digest;
 }
 
-std::vector<Token> media_tokens(const MediaDigest& digest, std::size_t count) {
+std::vector<Token> tokens_of(const Digest& digest, std::size_t count) {
   constexpr std::size_t kValues = std::size_t{1} << 30;
   std::vector<Token> tokens(count);
   for (std::size_t i = 0; i < count; ++i) {
@@ -38,4 +38,4 @@ std::vector<Token> media_tokens(const MediaDigest& digest, std::size_t count) {
   return tokens;
 }
 
-}  // namespace lockstep::llama
+}  // namespace lockstep::media

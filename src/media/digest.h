@@ -9,16 +9,16 @@
 
 #include "lockstep/token.h"
 
-namespace lockstep::llama {
+namespace lockstep::media {
 
 /// SHA-256. Requests share a cache, so nobody may be able to forge an image with another's digest.
-using MediaDigest = std::array<std::uint32_t, 8>;
+using Digest = std::array<std::uint32_t, 8>;
 
 /// Of what `parent` stands for, some numbers, and bytes.
-MediaDigest digest_of(const MediaDigest& parent, std::initializer_list<std::uint64_t> numbers,
-                      std::span<const std::byte> bytes = {});
+Digest digest_of(const Digest& parent, std::initializer_list<std::uint64_t> numbers,
+                 std::span<const std::byte> bytes = {});
 
 /// Each token holds 30 bits of the digest.
-std::vector<Token> media_tokens(const MediaDigest& digest, std::size_t count);
+std::vector<Token> tokens_of(const Digest& digest, std::size_t count);
 
-}  // namespace lockstep::llama
+}  // namespace lockstep::media

@@ -1,0 +1,1 @@
+lockstep_layer(media OPTIMISE LINK lockstep_kernels OpenSSL::Crypto)
