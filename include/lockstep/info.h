@@ -26,6 +26,10 @@ struct ModelFacts {
   bool reads_audio = false;
   /// The factors that the native runner uses if the model has LongRoPE, "short" or "long".
   std::string longrope;
+  /// The file of the projector in use, or the model's folder if that holds it. It may be empty.
+  std::filesystem::path projector;
+  std::string audio_encoder;     ///< llama.cpp's name for the type of a projector that hears.
+  std::string why_no_projector;  ///< If one comes with the model, and cannot be used.
 };
 
 /// What an engine holds on one GPU.

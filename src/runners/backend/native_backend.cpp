@@ -6,11 +6,14 @@
 #include <variant>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "formats/unknown_key.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
+#include "runners/common/projector_source.h"
 #include "runners/cpu/native_runner.h"
+#include "runners/cpu/towers/native_projector.h"
 #include "runners/llama/model_file.h"
 
 namespace lockstep::runners {
@@ -87,7 +90,10 @@ class NativeBackend final : public Backend {
   }
 
   const formats::Metadata& metadata() const override { return source_.file.metadata; }
-  tokenizer::Tokenizer read_tokenizer() const override { return tokenizer_of(source_); }
+  tokenizer::Tokenizer read_tokenizer() const override {
+    if (!tokenizer_) tokenizer_ = tokenizer_of(source_);
+    return *tokenizer_;
+  }
 
   std::optional<tokenizer::Tokenizer> open_draft() override {
     const OpenModel draft(options_.draft_model, options_.draft_quant, options_.on_progress);
@@ -113,9 +119,15 @@ class NativeBackend final : public Backend {
 
   const ModelInfo& info() override {
     if (!info_) {
+      open_own_projector();
       const std::uint64_t available = resources_->memory().available_bytes();
       const auto plan = [&](int context_length) { return plan_for(context_length, available); };
       ModelFacts facts = facts_of(source_, options_.model);
+      if (projector_) {
+        facts.projector = projector_->path;
+        facts.reads_images = projector_->blueprint.sight.has_value();
+        facts.reads_audio = projector_->blueprint.hearing.has_value();
+      }
       MemoryPlan memory = fit_context(source_.blueprint.context_length, options_, plan);
       info_ = {std::move(facts), std::move(memory)};
     }
@@ -131,11 +143,13 @@ class NativeBackend final : public Backend {
              "those a shorter context to leave more",
              plan.context_length);
     }
+    if (projector_) read_tokenizer();  // while the file's keys are still there
     Runners runners;
     runners.memory = resources_->memory().reserve(plan, MemoryBudget::Context::taken_as_used);
     load_with(plan, runners, target_options(plan.context_length),
               [&](const auto& native, const auto& pool) {
                 runners.target = cpu::make_native_runner(source_.blueprint, native, pool);
+                if (projector_) load_projector(native, pool, runners);
                 if (!draft_) return;
                 runners.draft =
                     cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
@@ -201,6 +215,33 @@ class NativeBackend final : public Backend {
   }
 
  private:
+  void open_own_projector() {
+    projector_ = open_projector(options_, source_);
+    if (!projector_) return;
+    projector_bytes_ =
+        cpu::projector_footprint(projector_->blueprint, source_.blueprint, resources_->threads());
+  }
+
+  void load_projector(cpu::NativeOptions native, const std::shared_ptr<ThreadPool>& pool,
+                      Runners& runners) {
+    cpu::ProjectorOptions chosen;
+    chosen.runner = std::move(native);
+    chosen.runner.on_progress =
+        load_reporter(options_.on_progress, "the projector", projector_bytes_.weights);
+    chosen.cache_bytes = options_.media_cache_bytes;
+    chosen.identity = [&] {
+      projector_->fingerprint->seal(*pool);
+      return hash_text(fmt::format("{} {}", options_.image_min_tokens, options_.image_max_tokens),
+                       projector_->fingerprint->digest());
+    };
+    chosen.tokenize = [tokenizer = read_tokenizer()](std::string_view text) {
+      return tokenizer.encode(text, {.add_special = false});
+    };
+    runners.projector =
+        cpu::make_native_projector(projector_->blueprint, source_.blueprint, chosen, pool);
+    runners.target = model::with_media(std::move(runners.target));
+  }
+
   /// Does what every load needs, around `read_weights(options, pool)`.
   template <class ReadWeights>
   void load_with(const MemoryPlan& plan, LoadedModel& loaded, cpu::NativeOptions native,
@@ -242,9 +283,10 @@ class NativeBackend final : public Backend {
                                          checkpoint_bytes(target, context_length, options_);
     return {.context_length = context_length,
             .sequences = sequences,
-            .model_bytes = target.weights + draft.weights,
+            .model_bytes = target.weights + draft.weights + projector_bytes_.weights,
             .context_bytes = sequence_bytes * sequences,
-            .compute_bytes = target.scratch + draft.scratch,
+            .compute_bytes = target.scratch + draft.scratch + projector_bytes_.work +
+                             (projector_ ? options_.media_cache_bytes : 0),
             .other_bytes = program_bytes(source_.blueprint.vocabulary_size),
             .available_bytes = available_bytes,
             .margin_bytes = options_.fit_margin_bytes};
@@ -253,6 +295,9 @@ class NativeBackend final : public Backend {
   EngineOptions options_;
   std::shared_ptr<Resources> resources_;
   Source source_;
+  mutable std::optional<tokenizer::Tokenizer> tokenizer_;
+  std::optional<ProjectorSource> projector_;
+  cpu::ProjectorFootprint projector_bytes_;
   std::optional<model::Blueprint> draft_;
   std::vector<model::Adapter> adapters_;
   FileStamps adapter_stamps_{std::vector<std::filesystem::path>()};

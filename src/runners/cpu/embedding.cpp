@@ -4,26 +4,10 @@
 #include <iterator>
 
 #include "formats/quant.h"
-#include "kernels/elementary.h"
+#include "runners/cpu/rope.h"
 
 namespace lockstep::cpu {
 namespace {
-
-void fill_cos_sin(const model::Rope& rope, int position, float* cos_sin) {
-  const std::size_t pairs = rope.frequencies.size();
-  const bool adjacent = rope.pairing == model::RopePairing::adjacent;
-  for (std::size_t i = 0; i < pairs; ++i) {
-    // Rounded to a float, as it was when the model was trained.
-    const float angle = static_cast<float>(position) * rope.frequencies[i];
-    const float cosine = static_cast<float>(exact::cos(angle)) * rope.magnitude;
-    const float sine = static_cast<float>(exact::sin(angle)) * rope.magnitude;
-    const std::size_t a = adjacent ? 2 * i : i;
-    const std::size_t b = adjacent ? 2 * i + 1 : i + pairs;
-    cos_sin[a] = cos_sin[b] = cosine;
-    cos_sin[2 * pairs + a] = -sine;
-    cos_sin[2 * pairs + b] = sine;
-  }
-}
 
 std::uint64_t hash_tensor(const formats::Tensor& tensor, std::uint64_t hash) {
   constexpr std::size_t rows_at_once = 256;
@@ -143,7 +127,8 @@ std::span<const Rows> Embedding::rope_tables(const Pass& pass) const {
   for (std::size_t i = 0; i < ropes_.size(); ++i) {
     tables[i] = pass.scratch.take_rows(pass.positions.size(), 4 * ropes_[i].frequencies.size());
     pass.for_each_row(tables[i].count, [&](std::size_t row) {
-      fill_cos_sin(ropes_[i], pass.positions[row], tables[i][row]);
+      const int position = pass.positions[row];
+      fill_cos_sin(ropes_[i], {position, position, position}, tables[i][row]);
     });
   }
   return tables;

@@ -153,6 +153,18 @@ void project(const Pass& pass, const Input& input, std::initializer_list<Project
   });
 }
 
+kernels::Function function_of(model::Activation activation) {
+  switch (activation) {
+    case model::Activation::gelu_tanh: return kernels::Function::gelu_tanh;
+    case model::Activation::gelu: return kernels::Function::gelu;
+    case model::Activation::relu_squared: return kernels::Function::relu_squared;
+    case model::Activation::clamped_swiglu: return kernels::Function::clamped_swiglu;
+    case model::Activation::capped_swiglu: return kernels::Function::capped_swiglu;
+    case model::Activation::silu: break;
+  }
+  return kernels::Function::silu;
+}
+
 void project_activated_task(const Pass& pass, const Input& input, const Widening& widening,
                             const Input& out, std::size_t task) {
   const auto& [activation, gate, up, down] = widening;

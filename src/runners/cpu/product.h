@@ -75,6 +75,8 @@ struct Projection {
 /// Multiplies one input by several matrices, with one barrier.
 void project(const Pass& pass, const Input& input, std::initializer_list<Projection> projections);
 
+kernels::Function function_of(model::Activation activation);
+
 /// The first half of a feed-forward network: activation(gate x, up x), for `down` to multiply.
 struct Widening {
   kernels::Activation activation;

@@ -14,18 +14,6 @@
 namespace lockstep::cpu {
 namespace {
 
-kernels::Function function_of(model::Activation activation) {
-  switch (activation) {
-    case model::Activation::gelu_tanh: return kernels::Function::gelu_tanh;
-    case model::Activation::gelu: return kernels::Function::gelu;
-    case model::Activation::relu_squared: return kernels::Function::relu_squared;
-    case model::Activation::clamped_swiglu: return kernels::Function::clamped_swiglu;
-    case model::Activation::capped_swiglu: return kernels::Function::capped_swiglu;
-    case model::Activation::silu: break;
-  }
-  return kernels::Function::silu;
-}
-
 /// Adds the weights of a block's own network, or of one of its experts, to the plan.
 Widening add_network(Plan& plan, const model::FeedForward& network) {
   const model::ActivationBounds& bounds = network.bounds;
