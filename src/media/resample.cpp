@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "kernels/elementary.h"
+#include "kernels/kernels.h"
 #include "kernels/logits.h"
 
 namespace lockstep::media {
