@@ -54,6 +54,7 @@ struct Proposal {
   std::vector<Token>* draft = nullptr;  // empty, with room for max_tokens
   bool calls_user_code = false;         // the sampler does, so it must stay off a pool's threads
   std::span<const LoraScale> adapters;  // that the target runs this choice with
+  const std::vector<model::PlacedChunk>* media = nullptr;  // as in the target's feeds
 };
 
 /// The size of a forward pass.

@@ -20,6 +20,7 @@ class SelfDraftModel final : public CheapModel {
       model::State fork(target_, target_.fork(proposal->sequence));
       starts_.push_back({.sequence = fork.id(),
                          .tokens = proposal->tokens.last(1),
+                         .media = proposal->media,
                          .adapters = proposal->adapters});
       scratch.push_back(std::move(fork));
     }
@@ -32,7 +33,9 @@ class SelfDraftModel final : public CheapModel {
   model::StepOutput extend(std::span<const model::Feed> feeds) override {
     feeds_.assign(feeds.begin(), feeds.end());
     for (model::Feed& feed : feeds_) {
-      feed.adapters = std::ranges::find(starts_, feed.sequence, &model::Feed::sequence)->adapters;
+      const model::Feed& first = *std::ranges::find(starts_, feed.sequence, &model::Feed::sequence);
+      feed.media = first.media;
+      feed.adapters = first.adapters;
     }
     return target_.draft_step(feeds_, path_);
   }
@@ -52,7 +55,7 @@ class SelfDraftModel final : public CheapModel {
 
   model::Runner& target_;
   model::DraftPath path_;
-  std::vector<model::Feed> starts_;  // the draft's first feeds, which have each fork's adapters
+  std::vector<model::Feed> starts_;  // the first feeds, which have each fork's media and adapters
   std::vector<model::Feed> feeds_;
 };
 

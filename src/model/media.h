@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -43,9 +44,17 @@ struct PlacedChunk {
   int start = 0;  // the tokens before it
   std::shared_ptr<const MediaChunk> chunk;
   Salt salt = kNoSalt;  // the request's
+  bool whole = false;   // one feed must hold all of it
+  /// What its Encoding gave. It is set only from then until the chunk has been fed.
+  std::shared_ptr<const InputRows> rows;
 
   int end() const { return start + static_cast<int>(chunk->tokens().size()); }
+  /// Throws if `rows` is not set.
+  const InputRows& encoded() const;
 };
+
+/// The one of `chunks`, which are in order, that holds the token at `position`. It may be null.
+const PlacedChunk* chunk_at(std::span<const PlacedChunk> chunks, int position);
 
 /// What takes the place of one marker.
 struct MediaItem {
@@ -75,7 +84,8 @@ class Projector {
   virtual std::uint64_t encoded_chunks() const = 0;
 };
 
-/// Lets `runner`, which must take feeds of rows, take feeds with media tokens.
+/// Lets a runner that takes feeds of rows take feeds with media tokens. One that reads chunks by
+/// itself is returned as it is.
 std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner);
 
 }  // namespace lockstep::model

@@ -11,9 +11,7 @@ namespace lockstep::model {
 namespace {
 
 /// A chunk must reach the model whole, but a feed may end anywhere. So a chunk's tokens are only
-/// counted until its last one comes, and then all of its rows go in. So two sequences share a
-/// chunk's state only if its whole digest matches, and the scheduler needs to know nothing of
-/// chunks.
+/// counted until its last one comes, and then all of its rows go in, in a pass of their own.
 class MediaRunner final : public Runner {
  public:
   explicit MediaRunner(std::unique_ptr<Runner> inner) : inner_(std::move(inner)) {}
@@ -159,10 +157,8 @@ class MediaRunner final : public Runner {
     const bool output = size == feed.tokens.size() && feed.outputs == 1;
     if (output) feed.outputs = 0;
     take(feed, size);
-    const std::unique_ptr<Encoding> encoding = chunk.encode(placed.salt);
-    std::shared_ptr<const InputRows> encoded;
-    while (!encoded) encoded = encoding->advance();
-    const Feed whole{.sequence = feed.sequence, .outputs = output ? 1 : 0, .rows = encoded.get()};
+    const Feed whole{
+        .sequence = feed.sequence, .outputs = output ? 1 : 0, .rows = &placed.encoded()};
     const StepOutput rows = inner_->step({&whole, 1});
     waiting_.erase(feed.sequence);
     if (output) keep(rows);
@@ -206,6 +202,7 @@ class MediaRunner final : public Runner {
 }  // namespace
 
 std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner) {
+  if (runner->caps().reads_chunks) return runner;
   return std::make_unique<MediaRunner>(std::move(runner));
 }
 

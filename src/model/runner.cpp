@@ -30,6 +30,7 @@ void check_feed(const Feed& feed, int length, const Capabilities& caps) {
          "a feed repeats an adapter, or has one beyond the runner's {}", caps.adapters);
   }
   for (const Token token : feed.tokens) {
+    if (is_media(token) && caps.reads_chunks) continue;
     if (token < 0 || token >= caps.vocabulary_size) {
       fail(ErrorKind::invalid_argument, "token {} is outside the vocabulary of {}", token,
            caps.vocabulary_size);

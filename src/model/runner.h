@@ -40,6 +40,7 @@ struct Capabilities {
   bool cuts_anywhere = true;  // false with recurrent or sliding-window state
   bool exits_early = false;   // draft_step() can stop after the first layers
   bool draft_head = false;    // draft_step() can use a multi-token prediction (MTP) head
+  bool reads_chunks = false;  // step() takes media tokens without the help of with_media()
   int adapters = 0;           // the LoRA adapters that a feed can choose from
 };
 
@@ -62,7 +63,8 @@ struct Feed {
   std::span<const Token> tokens;
   int tentative = 0;  // how many tokens at the end truncate() must be able to take back
   int outputs = 1;    // how many tokens at the end return logits and a hidden state
-  /// The chunks that the sequence's media tokens stand for. See with_media() in media.h.
+  /// The chunks of all the sequence's media tokens, in order. Earlier ones count too, since they
+  /// can move the positions of later text. Those that this feed reaches into need their rows.
   const std::vector<PlacedChunk>* media = nullptr;
   /// With these, `tokens` is empty. Runners differ in the rows that they take, and refuse others.
   /// libllama's wants the step to itself, and cannot later cut a sequence between the rows.
@@ -133,7 +135,8 @@ class Runner {
   /// What truncate() would return, without changing anything.
   virtual int keepable(SequenceId sequence, int length) const = 0;
   /// Drops the state past `length`, and returns the length that it could keep, which may be 0.
-  /// It keeps `length` whenever only the last feed's tentative tokens go.
+  /// It keeps `length` whenever only the last feed's tentative tokens go. It is for the caller not
+  /// to go on from inside a chunk whose rows see each other, or from inside another text's chunk.
   virtual int truncate(SequenceId sequence, int length) = 0;
 
   /// The bytes that all sequences hold, counting what they share once.

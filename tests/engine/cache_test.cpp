@@ -147,7 +147,7 @@ TEST_F(Caching, CheckpointsFollowMessagesOrElseAnInterval) {
   using Lengths = std::vector<int>;
   const auto plan = [&](const Tokens& tokens, int resume,
                         const engine::CheckpointOptions& options) {
-    return engine::plan_checkpoints(tokenizer, tokens, resume, resume, options);
+    return engine::plan_checkpoints(tokenizer, {model::kNoSalt, tokens}, resume, resume, options);
   };
   const auto message = [&](int size) {
     return Tokens{id("<|turn|>"), id("\n")} + Tokens(size - 2, id("a"));

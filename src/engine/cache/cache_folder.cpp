@@ -110,7 +110,10 @@ CacheFolder::CacheFolder(fs::path folder, std::uint64_t max_bytes, model::Runner
 std::optional<fs::path> CacheFolder::find(const StateKey& key, int known) {
   refresh();
   StateIndex::Match best = {.length = known};
-  for (const StateIndex::Match& match : index_.best_matches(index_key(key))) {
+  for (StateIndex::Match match : index_.best_matches(index_key(key))) {
+    const int reusable = key.reusable(match.length);
+    if (reusable < match.length && !runner_.caps().cuts_anywhere) continue;
+    match.length = reusable;
     const bool pays = (match.length - known) * kReadsPerComputedToken >= match.file_length;
     const bool is_shorter = match.length == best.length && match.file_length < best.file_length;
     if (pays && (match.length > best.length || is_shorter)) best = match;

@@ -83,7 +83,7 @@ Reuse PrefixCache::find(const StateKey& key) {
   Reuse best;
   auto found = entries_.end();
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    best.consider(entry->state, entry->common);
+    best.consider(entry->state, key.reusable(entry->common));
     if (best.state == &entry->state) found = entry;
   }
   if (found != entries_.end()) touch(found);
@@ -211,14 +211,18 @@ std::vector<int> message_boundaries(const tokenizer::Tokenizer& tokenizer,
   return boundaries;
 }
 
-std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer,
-                                  std::span<const Token> prompt, int resume, int common,
-                                  const CheckpointOptions& options) {
+std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer, const StateKey& prompt,
+                                  int resume, int common, const CheckpointOptions& options) {
   std::vector<int> plan;
   if (options.max_bytes == 0) return plan;
-  const int length = count(prompt);
-  const std::vector<int> boundaries = message_boundaries(tokenizer, prompt);
-  for (const int at : rank_checkpoints(boundaries, length, resume, common, options)) {
+  const int length = count(prompt.tokens);
+  const std::vector<int> boundaries = message_boundaries(tokenizer, prompt.tokens);
+  for (int at : rank_checkpoints(boundaries, length, resume, common, options)) {
+    // Nothing can go on from inside a chunk. At its end, a checkpoint also spares the encoding.
+    if (const model::PlacedChunk* cut = model::chunk_at(prompt.media, at);
+        cut != nullptr && cut->start < at) {
+      at = cut->end() < length ? cut->end() : cut->start;
+    }
     if (at <= 0 || at < resume || at >= length || std::ranges::binary_search(plan, at)) continue;
     plan.insert(std::ranges::upper_bound(plan, at), at);
     if (std::ssize(plan) == options.max_count) break;

@@ -94,8 +94,7 @@ std::vector<int> message_boundaries(const tokenizer::Tokenizer& tokenizer,
 
 /// The lengths, ascending, at which to take checkpoints while evaluating `prompt` from position
 /// `resume`. `common` is how many tokens it shares with the most similar entry in the cache.
-std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer,
-                                  std::span<const Token> prompt, int resume, int common,
-                                  const CheckpointOptions& options);
+std::vector<int> plan_checkpoints(const tokenizer::Tokenizer& tokenizer, const StateKey& prompt,
+                                  int resume, int common, const CheckpointOptions& options);
 
 }  // namespace lockstep::engine

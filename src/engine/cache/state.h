@@ -5,6 +5,7 @@
 #include <compare>
 #include <span>
 
+#include "model/media.h"
 #include "model/salt.h"
 #include "model/state.h"
 
@@ -17,8 +18,17 @@ using model::State;
 struct StateKey {
   model::Salt salt;
   std::span<const Token> tokens;
+  /// The chunks of a prompt that is to go on from the state that it finds.
+  std::span<const model::PlacedChunk> media;
 
-  StateKey first(std::size_t count) const { return {salt, tokens.first(count)}; }
+  StateKey first(std::size_t count) const { return {salt, tokens.first(count), media}; }
+
+  /// How many of `common` equal tokens prove equal state. A part of a chunk does not: its tokens
+  /// may hold too little of the digest, and its rows may depend on those after them.
+  int reusable(int common) const {
+    const model::PlacedChunk* cut = model::chunk_at(media, common);
+    return cut != nullptr ? cut->start : common;
+  }
 };
 
 /// A borrowed state, and the length of the prefix that can be reused from it.

@@ -12,9 +12,23 @@
 namespace lockstep::engine {
 namespace {
 
+/// The step loop must be able to feed such a chunk at once, and the prompt's last token by itself.
+void check_whole_chunk(const model::PlacedChunk& placed, int prompt_length,
+                       const model::Capabilities& caps) {
+  if (const int rows = placed.end() - placed.start; rows > caps.max_step_tokens) {
+    fail(ErrorKind::limit_exceeded,
+         "the model must read an image's {} tokens in one step, and batch_size (-b) is {}", rows,
+         caps.max_step_tokens);
+  }
+  if (placed.end() == prompt_length) {
+    fail(ErrorKind::invalid_argument, "this model needs a token after the prompt's last image");
+  }
+}
+
 /// Finds the position of each image or sound in the prompt. Every media token must belong to one.
 std::vector<model::PlacedChunk> place_chunks(const PinnedRequest& request,
-                                             const Submission& submission, model::Salt salt) {
+                                             const Submission& submission, model::Salt salt,
+                                             const model::Capabilities& caps) {
   const std::span<const Token> prompt = request.prompt;
   std::vector<model::PlacedChunk> placed;
   for (int at = 0; at < count(prompt); ++at) {
@@ -26,7 +40,10 @@ std::vector<model::PlacedChunk> place_chunks(const PinnedRequest& request,
            "is from another projector",
            at);
     }
-    placed.push_back({at, submission.media[placed.size()], salt});
+    const std::shared_ptr<const model::MediaChunk>& chunk = submission.media[placed.size()];
+    const bool whole = caps.reads_chunks && !chunk->layout().causal;
+    placed.push_back(model::PlacedChunk{at, chunk, salt, whole});
+    if (whole) check_whole_chunk(placed.back(), count(prompt), caps);
     at = placed.back().end() - 1;
   }
   if (placed.size() < submission.media.size()) {
@@ -83,7 +100,7 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
   AdapterMix mix = adapters_.mix(*params.lora);
   const model::Salt salt =
       mix.salted(model::add_to_salt(model::kNoSalt, "tenant", submission.tenant));
-  std::vector<model::PlacedChunk> media = place_chunks(request, submission, salt);
+  std::vector<model::PlacedChunk> media = place_chunks(request, submission, salt, caps_);
   bool trimmed = fit_prompt(request.prompt, params, "the prompt");
   if (std::ssize(submission.known_tokens) > params.n_choices) {
     fail(ErrorKind::invalid_argument, "there are known tokens for {} choices, but n is {}",
@@ -130,7 +147,9 @@ Choices Admission::admit(PinnedRequest request, Submission submission) const {
   Choices choices;
   for (int index = 0; index < params.n_choices; ++index) {
     std::vector<Track> tracks;
-    for (const ContextWindow& window : windows) tracks.emplace_back(window, salt, anchored);
+    for (const ContextWindow& window : windows) {
+      tracks.emplace_back(window, salt, anchored, tracks.empty() ? &job->media : nullptr);
+    }
     choices.push_back(std::make_unique<Choice>(job, index, std::move(tracks), sampler));
   }
   return choices;

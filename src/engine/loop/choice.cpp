@@ -64,13 +64,23 @@ void Choice::drop_state() {
 
 StateKey Choice::reusable(const Track& track) const {
   const bool scored = scoring() && &track == &tracks_.front();
-  return track.key().first(scored ? prompt_scores_.size() : track.tokens().size() - 1);
+  const StateKey key = track.key();
+  return key.first(scored ? prompt_scores_.size() : key.reusable(count(key.tokens) - 1));
 }
 
 void Choice::on_attached(const Track& track) {
   if (&track != &tracks_.front() || std::exchange(prompt_counted_, true)) return;
   answer_.count_prompt(track.evaluated(), track.window().size());
   report_progress();
+}
+
+model::PlacedChunk* Choice::reached_chunk() const {
+  return job_->media.empty() || stopped() ? nullptr : tracks_.front().reached_chunk();
+}
+
+bool Choice::waits_for_rows() const {
+  const model::PlacedChunk* placed = reached_chunk();
+  return placed != nullptr && !placed->rows;
 }
 
 int Choice::pending() const {
@@ -100,6 +110,7 @@ drafting::StepShape Choice::plan(int tokens, int outputs) {
                     ? track.pending()
                     : std::min({track.reach(), track.pending() - 1, tokens - shape.tokens});
     if (i == 0) count -= std::max(0, scoring_outputs(count) - outputs);
+    count = track.uncut(count);
     plan_.counts[i] = count;
     shape.tokens += count;
     shape.sequences += count > 0 ? 1 : 0;
@@ -131,7 +142,8 @@ drafting::Proposal Choice::proposal(int max_tokens) {
           .rows_per_token = static_cast<int>(tracks_.size()),
           .draft = &draft_,
           .calls_user_code = job_->calls_user_code,
-          .adapters = job_->adapters};
+          .adapters = job_->adapters,
+          .media = main.media()};
 }
 
 void Choice::add_feeds(std::vector<model::Feed>& feeds) {
@@ -148,7 +160,7 @@ void Choice::add_feeds(std::vector<model::Feed>& feeds) {
                                    : track.tokens().subspan(track.evaluated(), plan_.counts[i]),
                      .tentative = drafted,
                      .outputs = outputs + drafted,
-                     .media = &job_->media,
+                     .media = track.media(),
                      .adapters = job_->adapters});
   }
 }

@@ -53,6 +53,10 @@ class Choice {
 
   // A step.
 
+  /// The image or sound that it is to read next, unless it has stopped or has text to read first.
+  model::PlacedChunk* reached_chunk() const;
+  /// Whether that chunk is not encoded yet.
+  bool waits_for_rows() const;
   int pending() const;
   /// Whether only the newest token is left to evaluate.
   bool decoding() const;

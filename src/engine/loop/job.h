@@ -64,7 +64,8 @@ class TokenRenderer {
   std::vector<Token> preserved_;  // ascending
 };
 
-/// A job never changes after admission, so its choices read it without a lock.
+/// A job does not change after admission, so its choices read it without a lock. The exception is
+/// the rows of its media, which only the step loop's thread touches.
 struct Job {
   Params params;  // with the seed and the context size pinned
   model::Salt salt;
@@ -78,7 +79,7 @@ struct Job {
   bool is_question = false;
   bool calls_user_code = false;  // while sampling: a logit processor, or a plugged-in constraint
   std::vector<std::vector<Token>> known_tokens;  // one list for each choice
-  std::vector<model::PlacedChunk> media;
+  mutable std::vector<model::PlacedChunk> media;
   std::shared_ptr<Channel> channel;
   Clock::time_point submitted = Clock::now();
 };

@@ -43,6 +43,10 @@ int count_requests(std::span<const std::unique_ptr<Choice>> choices, Condition c
 
 bool holds_state(const Choice& choice) { return choice.has_state(); }
 
+int reached_chunk_size(const Choice* choice) {
+  return choice != nullptr ? count(choice->reached_chunk()->chunk->tokens()) : 0;
+}
+
 }  // namespace
 
 void StateFinder::attach(Choice& choice, Track& track,
@@ -60,8 +64,8 @@ void StateFinder::attach(Choice& choice, Track& track,
       if (!candidate.attached() || !may_share_more_than(live.length, candidate.key(), wanted))
         continue;
       const int common = common_with(candidate, wanted, known[i]);
-      live.consider(candidate.state(), std::min(common, candidate.evaluated()));
-      const int shared = std::min(common, candidate.window().size() - 1);
+      live.consider(candidate.state(), wanted.reusable(std::min(common, candidate.evaluated())));
+      const int shared = wanted.reusable(std::min(common, candidate.window().size() - 1));
       if (shared > std::max(candidate.evaluated(), leader.shared) && !other->stopped()) {
         leader = {&candidate, shared, sibling ? 1 : kMinTokensWorthWaitingFor};
       }
@@ -107,7 +111,7 @@ int StateFinder::common_with(const Track& candidate, const StateKey& wanted, Kno
 std::vector<int> StateFinder::checkpoints_for(const Choice& choice, const Track& track,
                                               int resume) const {
   if (runner_.caps().cuts_anywhere || !store_.caching()) return {};
-  return plan_checkpoints(choice.job().tokenizer, track.tokens(), resume,
+  return plan_checkpoints(choice.job().tokenizer, track.key(), resume,
                           store_.memory().longest_common(choice.reusable(track)), checkpoints_);
 }
 
@@ -132,6 +136,7 @@ std::span<Choice* const> Scheduler::schedule() {
   planned_.clear();
   admit();
   attach_states();
+  encodings_.advance(running());
   for (plan(); store_.limited() && !planned_.empty(); plan()) {
     const std::size_t growth = collect_feeds();
     if (store_.make_room(growth) || !pause_newest(growth)) break;
@@ -198,14 +203,25 @@ bool Scheduler::may_resume(Choice& choice, std::size_t promised_bytes) {
   return !pause.alone && store_.make_room(promised_bytes + pause.resume_bytes);
 }
 
-/// Every request gets a row before any gets a second, so many choices hold up no other request.
+/// Every request gets a row before any gets a second, so many choices hold up no other request. A
+/// chunk that must be fed whole comes before even those, or it might never find room.
 void Scheduler::plan() {
   planned_.clear();
   shape_ = {};
   list_decoders();
-  plan_decoding(first_choices_);
-  plan_prompts();
-  plan_decoding(further_choices_);
+  const int max_tokens = runner_.caps().max_step_tokens;
+  Choice* const at_whole_chunk = first_at_whole_chunk();
+  plan_decoding(first_choices_, max_tokens - reached_chunk_size(at_whole_chunk));
+  plan_prompts(at_whole_chunk);
+  plan_decoding(further_choices_, max_tokens);
+}
+
+Choice* Scheduler::first_at_whole_chunk() const {
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    const model::PlacedChunk* placed = choice->reached_chunk();
+    if (placed != nullptr && placed->whole && placed->rows) return choice.get();
+  }
+  return nullptr;
 }
 
 /// Lists as many choices of a request as one step can hold. The others start as those end, and
@@ -219,14 +235,15 @@ void Scheduler::list_decoders() {
   for (const std::unique_ptr<Choice>& choice : running()) {
     if (std::exchange(job, &choice->job()) != &choice->job()) listed = 0;
     if (listed == most || choice->stopped() || !choice->decoding()) continue;
+    if (choice->waits_for_rows()) continue;
     (listed++ == 0 ? first_choices_ : further_choices_).choices.push_back(choice.get());
   }
 }
 
-void Scheduler::plan_decoding(Rotation& rotation) {
+void Scheduler::plan_decoding(Rotation& rotation, int max_tokens) {
   for (std::size_t i = 0; i < rotation.choices.size(); ++i) {
     const std::size_t at = (rotation.next + i) % rotation.choices.size();
-    if (!plan_one(*rotation.choices[at], runner_.caps().max_step_tokens - shape_.tokens)) {
+    if (!plan_one(*rotation.choices[at], max_tokens - shape_.tokens)) {
       rotation.next = at;
       return;
     }
@@ -235,16 +252,25 @@ void Scheduler::plan_decoding(Rotation& rotation) {
 
 /// The shortest prompt goes first, so that a long one holds up no other. The oldest keeps a share,
 /// so that a stream of short ones cannot hold it up for ever.
-void Scheduler::plan_prompts() {
+void Scheduler::plan_prompts(Choice* at_whole_chunk) {
+  int end = runner_.caps().max_step_tokens;
+  // An encoding gets one piece for each step, so long steps would hold it up as they do a stream.
+  if (shape_.tokens > 0 || encodings_.busy()) {
+    end = shape_.tokens + std::min(end - shape_.tokens, mixed_prompt_tokens_);
+  }
+  if (at_whole_chunk != nullptr) {
+    end = std::max(end, shape_.tokens + reached_chunk_size(at_whole_chunk));
+    plan_one(*at_whole_chunk, end - shape_.tokens);
+  }
+
   prompts_.clear();
   for (const std::unique_ptr<Choice>& choice : running()) {
+    if (choice.get() == at_whole_chunk || choice->waits_for_rows()) continue;
     if (!choice->stopped() && choice->has_state() && !choice->decoding()) {
       prompts_.push_back(choice.get());
     }
   }
   if (prompts_.empty()) return;
-  int end = runner_.caps().max_step_tokens;
-  if (shape_.tokens > 0) end = shape_.tokens + std::min(end - shape_.tokens, mixed_prompt_tokens_);
 
   const Choice* oldest = prompts_.front();
   int kept_for_oldest = std::min((end - shape_.tokens) / 4, oldest->pending());
@@ -322,6 +348,7 @@ void Scheduler::recover() {
 }
 
 Choices& Scheduler::take_stopped() {
+  encodings_.release(running());
   const std::size_t were_running = running_count_;
   for (std::size_t i = 0; i < choices_.size(); ++i) {
     Choice& choice = *choices_[i];

@@ -11,6 +11,7 @@
 #include "engine/cache/state_store.h"
 #include "engine/loop/admission.h"
 #include "engine/loop/choice.h"
+#include "engine/loop/encoding_queue.h"
 
 namespace lockstep::engine {
 
@@ -56,7 +57,7 @@ class Scheduler {
   void cancel_all();
   bool idle() const { return choices_.empty(); }
 
-  /// Plans the next step. The span lasts until the next call.
+  /// Does a piece of any encoding, and plans the next step. The span lasts until the next call.
   std::span<Choice* const> schedule();
   const drafting::StepShape& shape() const { return shape_; }
   /// The feeds of the planned step, with its drafts unless the budget has no room for them.
@@ -94,8 +95,9 @@ class Scheduler {
   bool may_resume(Choice& choice, std::size_t promised_bytes);
   void plan();
   void list_decoders();
-  void plan_decoding(Rotation& rotation);
-  void plan_prompts();
+  Choice* first_at_whole_chunk() const;
+  void plan_decoding(Rotation& rotation, int max_tokens);
+  void plan_prompts(Choice* at_whole_chunk);
   bool plan_one(Choice& choice, int max_tokens);
   std::size_t collect_feeds();
   bool pause_newest(std::size_t step_bytes);
@@ -110,6 +112,7 @@ class Scheduler {
   Choices stopped_;  // has capacity for all choices, so that moving one here cannot fail
   std::size_t running_count_ = 0;  // the choices after these are waiting
   std::uint64_t pauses_ = 0;
+  EncodingQueue encodings_;  // points into the choices' jobs
 
   Rotation first_choices_;  // one of each request
   Rotation further_choices_;

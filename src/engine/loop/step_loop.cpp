@@ -105,7 +105,8 @@ void Speculator::observe_cost(std::span<const model::Feed> feeds, Clock::duratio
   drafting::StepShape shape = {.sequences = static_cast<int>(feeds.size())};
   for (const model::Feed& feed : feeds) {
     shape.tokens += count(feed.tokens);
-    shape.outputs += feed.outputs;
+    // A media token is never like a decoded one. To libllama it may stand for a whole chunk.
+    if (!is_media(feed.tokens.back())) shape.outputs += feed.outputs;
   }
   call_drafter([&] { drafter_->observe_cost(shape, std::chrono::duration<double>(time).count()); });
 }

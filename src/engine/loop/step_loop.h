@@ -8,6 +8,7 @@
 //      +- LogitReader    has the pool's threads sample and rank a step's rows
 //      +- StateStore     the PrefixCache, the CacheFolder and the memory budget
 //      +- Scheduler      picks the choices and the tokens of each step
+//         +- EncodingQueue  encodes images and sounds, a piece before each step
 //         +- Choice      one completion of a request
 //            +- Job      shared by the request's choices: its parameters, and the
 //            |           Channel that carries the output to the caller's Stream
@@ -96,7 +97,8 @@ class StepLoop {
   void add(Choices&& choices);
   void cancel_all() { scheduler_.cancel_all(); }
   bool idle() const { return scheduler_.idle(); }
-  /// Runs one forward pass. It never throws: errors go to the streams of the requests concerned.
+  /// Runs a piece of an encoding, one forward pass, or both. It never throws: errors go to the
+  /// streams of the requests concerned.
   void step();
 
   StateStore& store() { return store_; }

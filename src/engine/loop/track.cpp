@@ -77,12 +77,39 @@ State Track::detach() {
   return std::move(state_);
 }
 
+const model::PlacedChunk* Track::cut_chunk(int length) const {
+  const model::PlacedChunk* placed = model::chunk_at(chunks(), length);
+  return placed != nullptr && placed->whole && placed->start < length ? placed : nullptr;
+}
+
+void Track::pause_at(int length) {
+  const model::PlacedChunk* cut = cut_chunk(length);
+  pause_ = std::min(pause_, cut != nullptr ? cut->end() : length);
+}
+
+int Track::uncut(int count) const {
+  const model::PlacedChunk* cut = cut_chunk(evaluated_ + count);
+  return cut != nullptr ? cut->start - evaluated_ : count;
+}
+
+model::PlacedChunk* Track::reached_chunk() const {
+  const std::span<model::PlacedChunk> all = chunks();
+  const model::PlacedChunk* placed = attached() ? model::chunk_at(all, evaluated_) : nullptr;
+  return placed != nullptr ? &all[placed - all.data()] : nullptr;
+}
+
 int Track::reach() const {
   if (!attached()) return 0;
   int end = std::min(window_.size(), pause_);
   if (!checkpoints_.lengths.empty()) end = std::min(end, checkpoints_.lengths.front());
   // Sampling the first token again needs the state before the prompt's last.
   if (anchored_ && anchors_.empty() && pending() > 1) end = std::min(end, window_.size() - 1);
+  for (const model::PlacedChunk& placed : chunks()) {
+    if (!placed.rows && placed.end() > evaluated_) {
+      end = std::min(end, std::max(placed.start, evaluated_));
+      break;
+    }
+  }
   return end - evaluated_;
 }
 

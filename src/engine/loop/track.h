@@ -62,13 +62,16 @@ struct Checkpoints {
 class Track {
  public:
   /// Anchors are recent copies of the state, which make rewind() cheap for a model whose state
-  /// cannot be truncated. The track keeps them if `anchored` is set.
-  Track(ContextWindow window, model::Salt salt, bool anchored)
-      : window_(std::move(window)), salt_(salt), anchored_(anchored) {}
+  /// cannot be truncated. The track keeps them if `anchored` is set. `media` is the job's, and
+  /// null for a negative prompt.
+  Track(ContextWindow window, model::Salt salt, bool anchored,
+        std::vector<model::PlacedChunk>* media)
+      : window_(std::move(window)), salt_(salt), media_(media), anchored_(anchored) {}
 
   const ContextWindow& window() const { return window_; }
   std::span<const Token> tokens() const { return window_.tokens(); }
-  StateKey key() const { return {salt_, tokens()}; }
+  StateKey key() const { return {salt_, tokens(), chunks()}; }
+  const std::vector<model::PlacedChunk>* media() const { return media_; }
   const State& state() const { return state_; }
   bool attached() const { return static_cast<bool>(state_); }
   /// The leading tokens that the state holds.
@@ -81,9 +84,13 @@ class Track {
   State detach();
 
   /// Makes the next feed end at `length` at the latest, so that another track can fork it there.
-  void pause_at(int length) { pause_ = std::min(pause_, length); }
-  /// How many tokens the next feed may take.
+  void pause_at(int length);
+  /// How many tokens the next feed may take. It stops before a chunk that is not encoded.
   int reach() const;
+  /// The most of the next `count` tokens that leave no chunk in parts that must be fed whole.
+  int uncut(int count) const;
+  /// The chunk that holds the next token to evaluate, if it has a state and there is one.
+  model::PlacedChunk* reached_chunk() const;
 
   /// The step has evaluated this many pending tokens.
   void fed(int count);
@@ -102,12 +109,18 @@ class Track {
  private:
   static constexpr int kNoPause = std::numeric_limits<int>::max();
 
+  std::span<model::PlacedChunk> chunks() const {
+    return media_ != nullptr ? std::span(*media_) : std::span<model::PlacedChunk>();
+  }
+  /// The chunk that must be fed whole and that a feed up to `length` would cut, or null.
+  const model::PlacedChunk* cut_chunk(int length) const;
   void keep_only(int length);
   void cut_state();
   void take_copies(int revocable, StateStore& store);
 
   ContextWindow window_;
   model::Salt salt_;
+  std::vector<model::PlacedChunk>* media_;
   State state_;
   int evaluated_ = 0;
   int unchanged_ = 0;

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "formats/quant.h"
+#include "runners/cpu/media_rows.h"
 #include "runners/cpu/rope.h"
 
 namespace lockstep::cpu {
@@ -45,6 +46,8 @@ Embedding::Embedding(Plan& plan, const model::Blueprint& model)
   plan.depends_on(scale_, tokens_.type);
   plan.depends_on_if(static_cast<bool>(norm_), "embedding_norm");
   plan.depends_on_if(static_cast<bool>(per_layer_), "per_layer_embedding", per_layer_.type);
+  // What only media rows feel is left out, here and in the blocks, so that the state of text loads
+  // with a projector and without.
   for (const model::Rope& rope : ropes_) {
     plan.depends_on(rope.pairing, rope.magnitude);
     for (const float frequency : rope.frequencies) plan.depends_on(frequency);
@@ -83,8 +86,8 @@ void Embedding::embed(const Pass& pass, Rows out) const {
     const auto add = [&](const float* values) {
       pass.kernels.add_scaled(values, 1, width, out[row]);
     };
-    if (feed.feed->rows != nullptr) {
-      std::copy_n(&feed.feed->rows->values[index * width], width, out[row]);
+    if (const std::span<const float> given = media_row(feed, pass.positions[row]); !given.empty()) {
+      std::copy_n(given.data(), width, out[row]);
     } else {
       read(tokens_, feed.feed->tokens[index], out[row]);
       add_deltas(pass.kernels, feed.feed->adapters, feed.feed->tokens[index], out[row]);
@@ -104,13 +107,23 @@ void Embedding::embed(const Pass& pass, Rows out) const {
   });
 }
 
+void Embedding::add_deepstack(const Pass& pass, std::size_t layer, Rows x) {
+  const auto has_media = [](const FeedRows& feed) { return has_media_rows(*feed.feed); };
+  if (std::ranges::none_of(pass.feeds, has_media)) return;
+  pass.for_each_row(x.count, [&](std::size_t row) {
+    const std::span<const float> given = media_row(feed_of(pass, row), pass.positions[row]);
+    if (!given.empty()) pass.kernels.add_scaled(&given[(1 + layer) * x.width], 1, x.width, x[row]);
+  });
+}
+
 // A task is one row, since its read may have to wait for the disk.
 Rows Embedding::per_layer_rows(const Pass& pass) const {
   const Rows out = pass.scratch.take_rows(pass.positions.size(), per_layer_width());
   const Rows stored = pass.scratch.take_rows(threads_, out.width);
   pass.pool.for_each(out.count, [&](std::size_t row, int thread) {
     const FeedRows& feed = feed_of(pass, row);
-    const Token token = feed.feed->rows != nullptr ? 0 : feed.feed->tokens[row - feed.first_row];
+    const bool is_given = !media_row(feed, pass.positions[row]).empty();
+    const Token token = is_given ? 0 : feed.feed->tokens[row - feed.first_row];
     auto* blocks = reinterpret_cast<std::byte*>(stored[thread]);
     per_layer_.read(token, 1, blocks);
     formats::dequantise(per_layer_.type, blocks, {out[row], out.width});
@@ -128,7 +141,9 @@ std::span<const Rows> Embedding::rope_tables(const Pass& pass) const {
     tables[i] = pass.scratch.take_rows(pass.positions.size(), 4 * ropes_[i].frequencies.size());
     pass.for_each_row(tables[i].count, [&](std::size_t row) {
       const int position = pass.positions[row];
-      fill_cos_sin(ropes_[i], {position, position, position}, tables[i][row]);
+      const Coordinates at = ropes_[i].axes.empty() ? Coordinates{position, position, position}
+                                                    : coordinates_at(feed_of(pass, row), position);
+      fill_cos_sin(ropes_[i], at, tables[i][row]);
     });
   }
   return tables;

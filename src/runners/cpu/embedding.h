@@ -20,9 +20,13 @@ class Embedding {
   Embedding(Plan& plan, const model::Blueprint& model);
 
   /// Writes a row for each token of the pass: its embedding with any adapters' terms, times the
-  /// scale and after its norm, plus its type's, plus its position's. A feed's own rows stand in for
-  /// the first of these terms. It borrows twice as much scratch as `out` takes.
+  /// scale and after its norm, plus its type's, plus its position's. A media row stands in for the
+  /// first of these terms. It borrows twice as much scratch as `out` takes.
   void embed(const Pass& pass, Rows out) const;
+
+  /// Adds to `x` the part of each media row that follows this layer. See
+  /// Blueprint::deepstack_layers.
+  static void add_deepstack(const Pass& pass, std::size_t layer, Rows x);
 
   /// 0 for a model without per-layer inputs.
   std::size_t per_layer_width() const { return per_layer_ ? per_layer_.columns() : 0; }

@@ -74,7 +74,12 @@ Network::Network(Plan& plan, const model::Blueprint& model)
       final_mix_(plan, model.final_mix, width_),
       final_norm_(plan.weights.add(model.final_norm)),
       head_(plan.weights.add(model.head)),
-      layer_ends_(model.layers()) {
+      layer_ends_(model.layers()),
+      deepstack_layers_(model.deepstack_layers) {
+  if (deepstack_layers_ > layer_ends_.size()) {
+    fail(ErrorKind::invalid_file, "media rows are added after {} layers, and the model has {}",
+         model.deepstack_layers, model.layers());
+  }
   if (model.draft_head) mtp_head_.emplace(plan, model, *model.draft_head, head_);
   plan.kv_places.clear();
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
@@ -128,6 +133,15 @@ Rows Network::start(Pass& pass) const {
   return pass.streams;
 }
 
+void Network::run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end) const {
+  for (std::size_t i = begin; i < end; ++i) {
+    blocks_[i].add_to(pass, x);
+    for (std::size_t layer = 0; layer < deepstack_layers_; ++layer) {
+      if (layer_ends_[layer] == i + 1) Embedding::add_deepstack(pass, layer, x);
+    }
+  }
+}
+
 void Network::normalise(const Pass& pass, Rows x) const {
   const Scratch::Scope scope(pass.scratch);
   const Rows mixed = final_mix_ ? pass.scratch.take_rows(x.count, width_) : x;
@@ -174,7 +188,7 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
         pass, copy, [&](std::size_t row) { std::copy_n(x[row], width_, copy[row]); });
   }
   const Rows pairs = updates_mtp_head ? mtp_head_->start_pairs(pass) : Rows{};
-  for (std::size_t i = 0; i < written; ++i) blocks_[i].add_to(pass, x);
+  run_blocks(pass, x, 0, written);
   // The MTP head needs every row's hidden state. No other state depends on what follows.
   if (!updates_mtp_head) x = keep_outputs(pass, x);
   if (x.count == 0) return x;
@@ -182,7 +196,7 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
     if (embeddings) embeddings.emplace(pass, keep_outputs(pass, embeddings->rows()));
     narrow_to_outputs(pass);
   }
-  for (std::size_t i = written; i < end; ++i) blocks_[i].add_to(pass, x);
+  run_blocks(pass, x, written, end);
   normalise(pass, x);
   if (!updates_mtp_head) return x;
   mtp_head_->follow(pass, pairs, x);

@@ -43,6 +43,7 @@ class Network {
  private:
   Rows start(Pass& pass) const;
   Rows run_layers(Pass pass, Rows x, const std::optional<model::DraftPath>& path) const;
+  void run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end) const;
   void normalise(const Pass& pass, Rows x) const;
   model::StepOutput read_out(const Pass& pass, Rows x, const Matrix& head) const;
   const AttentionBody& attention(std::size_t block) const;
@@ -63,6 +64,7 @@ class Network {
   const Matrix& head_;
   std::optional<MtpHead> mtp_head_;
   std::vector<std::size_t> layer_ends_;  // for each layer, the index past its last block
+  std::size_t deepstack_layers_;
   std::vector<std::size_t> attentions_;  // in an encoder, the indexes of the attention blocks
 };
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "runners/cpu/lora/deltas.h"
+#include "runners/cpu/media_rows.h"
 #include "runners/cpu/native_runner.h"
 #include "runners/cpu/network.h"
 
@@ -117,7 +118,9 @@ class NativeRunner final : public model::Runner {
               .cuts_anywhere = model_.plan.state.cuts_anywhere(),
               .exits_early = true,
               .draft_head = model_.network.has_mtp_head(),
+              .reads_chunks = true,
               .adapters = model.adapters},
+        media_width_(model.width * (1 + model.deepstack_layers)),
         state_pools_(model_.plan.state) {}
 
   const model::Capabilities& caps() const override { return caps_; }
@@ -249,22 +252,12 @@ class NativeRunner final : public model::Runner {
     }
   }
 
-  void check_rows(const model::InputRows& rows) const {
-    if (!rows.causal || !rows.coordinates.empty()) {
-      fail(ErrorKind::unsupported, "the native runner takes only causal rows without coordinates");
-    }
-    if (std::ssize(rows.values) != std::int64_t{rows.count} * caps_.width) {
-      fail(ErrorKind::invalid_argument, "{} values are not {} rows of the model's width, {}",
-           rows.values.size(), rows.count, caps_.width);
-    }
-  }
-
   void lay_out(std::span<const model::Feed> feeds) {
     model::check_feeds(*this, feeds);
     model_.feeds.clear();
     std::size_t rows = 0;
     for (const model::Feed& feed : feeds) {
-      if (feed.rows != nullptr) check_rows(*feed.rows);
+      check_media(feed, length(feed.sequence), media_width_);
       model_.feeds.push_back({&feed, &state(feed.sequence), rows, feed.size() - feed.outputs});
       rows += feed.size();
     }
@@ -272,6 +265,7 @@ class NativeRunner final : public model::Runner {
 
   LoadedNetwork model_;
   model::Capabilities caps_;
+  int media_width_;
   StatePools state_pools_;
   std::vector<std::unique_ptr<SequenceState>> sequences_;  // by id
   std::vector<model::SequenceId> free_ids_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runners/cpu/media_rows.h"
 #include "runners/cpu/product.h"
 
 namespace lockstep::cpu {
@@ -115,7 +116,8 @@ CachedHeads::CachedHeads(Plan& plan, const model::Blueprint& model,
       window_{.window = attention.window < plan.options.context_length ? attention.window : 0},
       place_(attention.kv_source >= 0
                  ? source_place(plan, model, attention)
-                 : add_to_pages(plan, window_.window, heads.kv_heads * heads.layout.page_bytes())) {
+                 : add_to_pages(plan, window_.window, heads.kv_heads * heads.layout.page_bytes())),
+      joins_pictures_(attention.joins_pictures) {
   plan.kv_places[&attention] = place_;
   plan.depends_on(heads.layout.key_type, heads.layout.value_type, heads.layout.key_size,
                   window_.window);
@@ -135,6 +137,10 @@ std::size_t CachedHeads::scratch_bytes(std::size_t rows) const {
   return Scratch::bytes<Batch>(max_batches(rows)) +
          Scratch::bytes<std::byte>(threads_ * value_room_bytes()) +
          Scratch::bytes<float>(max_partials(threads_) * heads_.partial_floats);
+}
+
+int CachedHeads::seen_end(const FeedRows& feed, int position) const {
+  return joins_pictures_ ? joined_end(feed, position) : position + 1;
 }
 
 std::byte* CachedHeads::head_page(const FeedRows& feed, std::size_t page,
@@ -185,13 +191,13 @@ std::span<const CachedHeads::Batch> CachedHeads::cut_batches(const Pass& pass, s
     for (std::size_t first = 0; first < queries; first += size) {
       const std::size_t count = std::min(size, queries - first);
       const int* positions = &pass.positions[feed.first_row];
-      batches[used++] = {
-          .feed = &feed,
-          .first = first,
-          .count = count,
-          .first_segment =
-              window_.first_seen(positions[first / heads_.sharing]) / kSegmentPositions,
-          .end_segment = positions[(first + count - 1) / heads_.sharing] / kSegmentPositions + 1};
+      const int end = seen_end(feed, positions[(first + count - 1) / heads_.sharing]);
+      batches[used++] = {.feed = &feed,
+                         .first = first,
+                         .count = count,
+                         .first_segment = window_.first_seen(positions[first / heads_.sharing]) /
+                                          kSegmentPositions,
+                         .end_segment = (end - 1) / kSegmentPositions + 1};
     }
   }
   return batches.first(used);
@@ -290,7 +296,7 @@ void CachedHeads::attend_segment(const Work& work, int thread, const Batch& batc
     const auto [row, head] = locate(batch, kv_head, i);
     const int position = work.pass.positions[row];
     heads[i] = work.queries[row] + head * heads_.layout.key_size;
-    visible[i] = {within(window_.first_seen(position)), within(position + 1)};
+    visible[i] = {within(window_.first_seen(position)), within(seen_end(*batch.feed, position))};
   }
   kernels::Segment part{.layout = &heads_.layout,
                         .query_count = batch.count,

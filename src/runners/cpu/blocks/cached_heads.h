@@ -123,12 +123,15 @@ class CachedHeads {
   /// The row, and the number of the head, of a batch's query `i`.
   std::pair<std::size_t, std::size_t> locate(const Batch& batch, std::size_t kv_head,
                                              std::size_t i) const;
+  /// The end of the positions that a query sees. Its window bounds only their start.
+  int seen_end(const FeedRows& feed, int position) const;
   std::byte* head_page(const FeedRows& feed, std::size_t page, std::size_t kv_head) const;
 
   Heads heads_;
   std::size_t threads_;
   KvGroup window_;
   KvPlace place_;
+  bool joins_pictures_ = false;
   const ScoreBias* bias_ = nullptr;
 };
 
