@@ -21,6 +21,7 @@ inline constexpr std::string_view kDefaultModel = "ibm-granite/granite-4.0-350m"
 struct PullOptions {
   bool update = false;  ///< Ask the hub for a newer revision even if the model is cached.
   ProgressHandler on_progress;
+  bool mmproj_auto = true;  ///< Download a GGUF model's projector with it.
 };
 
 /// Returns where the model lies. A download that was stopped resumes. A model whose settings show
@@ -42,12 +43,17 @@ struct ConvertOptions {
   ProgressHandler on_progress;
   bool force = false;             ///< Replace a destination that is not a GGUF file.
   std::vector<LoraAdapter> lora;  ///< Merged into the weights, before those are quantised.
+  bool mmproj_auto = true;        ///< Write the projector of a folder that has one.
 };
 
 /// Writes a GGUF file that llama.cpp loads too. It appears whole or not at all. Without `force`,
 /// it replaces only a GGUF file or an empty one. It never replaces a file of the source model, a
 /// folder or a device. A symbolic link is written through.
-void convert_model(std::string_view model, const std::filesystem::path& destination,
-                   const ConvertOptions& options = {});
+///
+/// The towers of a folder that sees or hears go to a second file by the same rules, whose name is
+/// the destination's after "mmproj-". It returns that file's path, or else an empty one.
+std::filesystem::path convert_model(std::string_view model,
+                                    const std::filesystem::path& destination,
+                                    const ConvertOptions& options = {});
 
 }  // namespace lockstep

@@ -40,7 +40,8 @@ struct EngineOptions {
   /// The most tokens in one sequence. 0 is the trained length, or less if memory asks for that.
   int context_length = 0;
   std::optional<std::string> chat_template;  ///< Jinja source, in place of the model's.
-  /// The model's projector for images or audio, named like `model`. It needs the llama runner.
+  /// The model's projector for images or audio, named like `model`. Empty is the one that
+  /// comes with the model, if there is one.
   std::string mmproj;
   /// Bounds on one image's positions, for a projector that scales to any size. 0 is its own.
   int image_min_tokens = 0;
@@ -96,6 +97,10 @@ struct EngineOptions {
   /// Adapters for requests to choose from. They need the native runner.
   std::vector<LoraAdapter> lora;
   bool lora_init_without_apply = false;  ///< Only a request that names an adapter gets it.
+
+  /// Without `mmproj`, looks for a projector in the model's folder or repository, or beside its
+  /// file. One that is found but cannot be used is a warning, and the model then reads text alone.
+  bool mmproj_auto = true;
 };
 
 }  // namespace lockstep

@@ -42,7 +42,8 @@ EngineOptions as_engine_options(const EmbedderOptions& options) {
           .batch_size = options.batch_size,
           .on_progress = options.on_progress,
           .runtime = options.runtime,
-          .rope = options.rope};
+          .rope = options.rope,
+          .mmproj_auto = false};
 }
 
 void check_finite(std::span<const float> values, std::string_view kind, std::size_t index) {

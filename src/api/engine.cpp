@@ -102,6 +102,7 @@ class Engine::Parts {
     if (options.chat_template) formatter();
 
     runners::Runners runners = backend.load();
+    info = backend.info();  // It may have had to do without a projector that it found.
     options.threads = runners.threads;
     projector = std::move(runners.projector);
     check_files = std::move(runners.check_files);
@@ -128,9 +129,14 @@ class Engine::Parts {
   chat::Prompt format(const Conversation& conversation, Params pinned,
                       tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
     const auto readable = api::without_unreadable_media(conversation.messages, info.facts);
+    const auto wording_of = [&](const Media& media, std::size_t number) {
+      return prompt_media().wording(media, number);
+    };
     return formatter().prepare(readable ? *readable : conversation.messages, conversation.options,
-                               std::move(pinned), budget, tenant);
+                               std::move(pinned), budget, tenant, wording_of);
   }
+
+  api::PromptMedia prompt_media() const { return {projector.get(), info.facts}; }
 
   /// Fills in `request.prompt` and whatever else the prompt decides. For a chat it returns the
   /// syntax of the reply. `budget` refuses a text that is far too long before tokenizing it all.
@@ -144,16 +150,16 @@ class Engine::Parts {
       if constexpr (std::is_same_v<Kind, std::vector<Token>>) {
         request.prompt = given;
       } else if constexpr (std::is_same_v<Kind, std::string>) {
-        // With a projector, a marker without its image is an error, and not plain text.
-        if (projector && given.find(kMediaMarker) != std::string::npos) {
-          media = api::tokenize_around_media(vocabulary, {given}, budget, request.prompt);
+        // For one who names a projector, a marker without its image is an error, and not text.
+        if (!options.mmproj.empty() && given.find(kMediaMarker) != std::string::npos) {
+          media = prompt_media().tokenize_around(vocabulary, {given}, budget, request.prompt);
         } else {
           request.prompt = vocabulary.encode(given, {.budget = &budget});
         }
       } else if constexpr (std::is_same_v<Kind, MixedPrompt>) {
         request.prompt = api::tokenize_mixed(vocabulary, given, {.budget = &budget});
       } else if constexpr (std::is_same_v<Kind, MediaPrompt>) {
-        media = api::tokenize_around_media(vocabulary, given, budget, request.prompt);
+        media = prompt_media().tokenize_around(vocabulary, given, budget, request.prompt);
       } else if constexpr (std::is_same_v<Kind, Infill>) {
         request.prompt = engine::infill_prompt(vocabulary, given, &budget);
       } else {
@@ -168,7 +174,7 @@ class Engine::Parts {
       }
     };
     std::visit(tokenize_kind, prompt);
-    chunks = api::insert_media(projector.get(), media, request);
+    chunks = prompt_media().insert(media, request);
     return syntax;
   }
 
@@ -194,7 +200,7 @@ class Engine::Parts {
   Tokenizer tokenizer;
   ModelSettings settings;
   std::function<void()> check_files;
-  std::shared_ptr<const model::Projector> projector;  // null without `mmproj`
+  std::shared_ptr<const model::Projector> projector;  // null if the model reads text alone
   std::shared_ptr<engine::Generator> generator;
 
  private:
@@ -261,7 +267,9 @@ Generation Engine::replay(Record record) {
           tokenizer().implementation());
     }
     engine::Submission submission{.known_tokens = std::move(record.tokens),
-                                  .media = api::read_chunks(parts_->projector.get(), request)};
+                                  .media = parts_->prompt_media().read_chunks(request)};
+    // Release 0.1.0 decoded media with libmtmd, whose pixels and samples are not always ours.
+    if (record.format == 1) api::renew_media_tokens(request.prompt, submission.media);
     return parts_->submit(std::move(request), std::move(syntax), std::move(submission));
   });
 }

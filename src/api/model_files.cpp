@@ -5,14 +5,16 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/typed_errors.h"
 #include "formats/gguf_layout.h"
 #include "hub/installed.h"
+#include "hub/pairing.h"
 #include "options/tables.h"
 #include "os/entry.h"
 #include "os/file.h"
 #include "runners/backend/loader.h"
-#include "runners/common/source.h"
+#include "runners/common/projector_source.h"
 
 namespace lockstep {
 namespace {
@@ -58,6 +60,21 @@ void check_not_source(const std::filesystem::path& destination, const runners::S
   }
 }
 
+/// Those of a folder, if they can be used.
+std::optional<model::ModelFile> towers_of(const runners::Source& source) {
+  std::optional<model::ModelFile> towers;
+  if (!source.is_folder()) return towers;
+  const EngineOptions usual;
+  ModelFacts unused;
+  runners::try_projector(usual, unused, [&] {
+    auto found = runners::read_projector(usual, source.path, model::quant_name(source.file));
+    if (!found) return;
+    model::describe_projector(found->file);
+    towers = std::move(found->file);
+  });
+  return towers;
+}
+
 }  // namespace
 
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options) {
@@ -75,14 +92,30 @@ std::vector<CachedModel> cached_models() {
   });
 }
 
-void convert_model(std::string_view model, const std::filesystem::path& destination,
-                   const ConvertOptions& options) {
-  entry_point([&] {
+std::filesystem::path convert_model(std::string_view model,
+                                    const std::filesystem::path& destination,
+                                    const ConvertOptions& options) {
+  return entry_point([&] {
     options::check_ranges(options);
     check_destination(destination, options.force);
     runners::Source source(model, options.quant, options.on_progress, options.lora);
     check_not_source(destination, source);
+    const std::filesystem::path beside =
+        destination.parent_path() / hub::projector_name_for(destination.filename().string());
+    const std::optional<model::ModelFile> towers =
+        options.mmproj_auto ? towers_of(source) : std::nullopt;
+    if (towers) {
+      check_destination(beside, options.force);
+      check_not_source(beside, source);
+    }
     source.convert(destination, options.threads, options.on_progress);
+    if (towers) {
+      runners::write_model_file(*towers, beside, options.threads, options.on_progress);
+    } else if (find_facts(beside)) {
+      notify(LogLevel::warning,
+             "{} was there already, and will be taken for this model's projector", beside.string());
+    }
+    return towers ? beside : std::filesystem::path();
   });
 }
 

@@ -1,42 +1,51 @@
 #include "api/prompt_tokens.h"
 
+#include <algorithm>
+
+#include "api/unreadable.h"
 #include "base/error.h"
 #include "engine/loop/admission.h"
+#include "media/decode.h"
 
 namespace lockstep::api {
 namespace {
+
+/// Names the item in any error of `read`.
+template <class Read>
+auto reading_item(std::size_t number, const Read& read) try {
+  return read();
+} catch (const Error& error) {
+  fail(error.kind(), "media item {}: {}", number, error.what());
+}
+
+void require_projector(const model::Projector* projector, const ModelFacts& facts) {
+  if (projector != nullptr) return;
+  fail(ErrorKind::unsupported, "an image or a sound needs the model's projector, and {}",
+       why_no_projector(facts));
+}
 
 /// An item that is cut up takes far more memory than its file, so reading stops as soon as the
 /// items alone outgrow the context.
 class ItemReader {
  public:
-  ItemReader(const model::Projector* projector, int context_length)
+  ItemReader(const model::Projector& projector, int context_length)
       : projector_(projector), context_length_(context_length) {}
 
   std::vector<Token> read(const Media& media) {
-    if (projector_ == nullptr) {
-      fail(ErrorKind::unsupported,
-           "an image or a sound needs the model's projector, and none is loaded (--mmproj)");
-    }
     if (std::cmp_greater(tokens_, context_length_)) {
       throw engine::PromptTooLong(fmt::format("the prompt's media before item {}", items_ + 1),
                                   tokens_, context_length_);
     }
-    ++items_;
-    try {
-      model::MediaItem item = projector_->read(media);
-      chunks.insert(chunks.end(), item.chunks.begin(), item.chunks.end());
-      tokens_ += item.tokens.size();
-      return std::move(item.tokens);
-    } catch (const Error& error) {
-      fail(error.kind(), "media item {}: {}", items_, error.what());
-    }
+    model::MediaItem item = reading_item(++items_, [&] { return projector_.read(media); });
+    chunks.insert(chunks.end(), item.chunks.begin(), item.chunks.end());
+    tokens_ += item.tokens.size();
+    return std::move(item.tokens);
   }
 
   MediaChunks chunks;
 
  private:
-  const model::Projector* projector_;
+  const model::Projector& projector_;
   int context_length_;
   std::size_t items_ = 0;
   std::size_t tokens_ = 0;
@@ -62,31 +71,42 @@ std::vector<Token> tokenize_mixed(const tokenizer::Tokenizer& tokenizer, const M
   return tokens;
 }
 
-std::vector<Attachment> tokenize_around_media(const tokenizer::Tokenizer& tokenizer,
-                                              MediaPrompt prompt, tokenizer::TokenBudget& budget,
-                                              std::vector<Token>& tokens) {
+chat::ItemWording PromptMedia::wording(const Media& media, std::size_t number) const {
+  if (projector_ == nullptr) return {};
+  const media::Kind kind = reading_item(number, [&] { return media::kind_of(media.bytes()); });
+  model::Wording own = projector_->wording(kind);
+  return {kind == media::Kind::picture ? "image" : "audio", std::move(own.placeholder),
+          std::move(own.before), std::move(own.after)};
+}
+
+std::vector<Attachment> PromptMedia::tokenize_around(const tokenizer::Tokenizer& tokenizer,
+                                                     MediaPrompt prompt,
+                                                     tokenizer::TokenBudget& budget,
+                                                     std::vector<Token>& tokens) const {
   std::vector<Attachment> media = attach_at_markers(prompt.text, std::move(prompt.media));
-  const std::string_view text = prompt.text;
   std::size_t done = 0;
-  const auto encode_to = [&](std::size_t end) {
-    append_tokens(tokens, tokenizer.encode(text.substr(done, end - done),
-                                           {.add_special = false, .budget = &budget}));
+  std::string text;  // since the last item
+  const auto encode_to = [&](std::size_t end, std::string_view before) {
+    text.append(prompt.text, done, end - done).append(before);
+    append_tokens(tokens, tokenizer.encode(text, {.add_special = false, .budget = &budget}));
     done = end;
   };
   append_tokens(tokens, tokenizer.leading_tokens());
-  for (Attachment& item : media) {
-    encode_to(item.offset);
-    item.offset = tokens.size();
+  for (std::size_t i = 0; i < media.size(); ++i) {
+    const chat::ItemWording words = wording(media[i].media, i + 1);
+    encode_to(media[i].offset, words.before);
+    text = words.after;
+    media[i].offset = tokens.size();
   }
-  encode_to(text.size());
+  encode_to(prompt.text.size(), "");
   append_tokens(tokens, tokenizer.trailing_tokens());
   return media;
 }
 
-MediaChunks insert_media(const model::Projector* projector, std::span<const Attachment> media,
-                         PinnedRequest& request) {
+MediaChunks PromptMedia::insert(std::span<const Attachment> media, PinnedRequest& request) const {
   if (media.empty()) return {};
-  ItemReader reader(projector, request.params.n_ctx);
+  require_projector(projector_, facts_);
+  ItemReader reader(*projector_, request.params.n_ctx);
   const std::vector<Token> text = std::exchange(request.prompt, {});
   std::size_t done = 0;
   for (const Attachment& item : media) {
@@ -99,10 +119,22 @@ MediaChunks insert_media(const model::Projector* projector, std::span<const Atta
   return std::move(reader.chunks);
 }
 
-MediaChunks read_chunks(const model::Projector* projector, const PinnedRequest& request) {
-  ItemReader reader(projector, static_cast<int>(request.prompt.size()));
+MediaChunks PromptMedia::read_chunks(const PinnedRequest& request) const {
+  if (request.media.empty()) return {};
+  require_projector(projector_, facts_);
+  ItemReader reader(*projector_, static_cast<int>(request.prompt.size()));
   for (const Media& media : request.media) reader.read(media);
   return std::move(reader.chunks);
+}
+
+void renew_media_tokens(std::vector<Token>& prompt, const MediaChunks& chunks) {
+  std::vector<Token> renewed;
+  for (const auto& chunk : chunks) append_tokens(renewed, chunk->tokens());
+  if (std::ranges::count_if(prompt, is_media) != std::ssize(renewed)) return;
+  auto next = renewed.begin();
+  for (Token& token : prompt) {
+    if (is_media(token)) token = *next++;
+  }
 }
 
 }  // namespace lockstep::api

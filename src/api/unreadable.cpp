@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "formats/media_file.h"
+#include "media/decode.h"
 
 namespace lockstep::api {
 namespace {
@@ -11,9 +11,13 @@ namespace {
 std::string note_for_media(const Media& media, const ModelFacts& facts) {
   std::string_view what = "an image or a sound";
   std::string reason = "the model has no projector that reads it (--mmproj)";
+  if (!facts.why_no_projector.empty()) reason += ": " + facts.why_no_projector;
   try {
-    const bool is_sound = formats::inspect_media(media.bytes()).is_sound;
-    if (is_sound ? facts.reads_audio : facts.reads_images) return "";
+    const bool is_sound = media::kind_of(media.bytes()) == media::Kind::sound;
+    if (is_sound ? facts.reads_audio : facts.reads_images) {
+      media::check_decodes(media.bytes());
+      return "";
+    }
     what = is_sound ? "a sound" : "an image";
   } catch (const Error& error) {
     reason = error.what();
@@ -31,6 +35,11 @@ std::string note_in_place_of(std::string_view what) {
 
 void warn_of_note(std::string_view what, std::string_view reason) {
   notify(LogLevel::warning, "putting a note in place of {}: {}", what, reason);
+}
+
+std::string why_no_projector(const ModelFacts& facts) {
+  if (facts.why_no_projector.empty()) return "none is loaded (--mmproj)";
+  return "the one that comes with it is not used: " + facts.why_no_projector;
 }
 
 bool ends_with_question(std::span<const Message> messages) {

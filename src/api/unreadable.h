@@ -21,6 +21,9 @@ namespace lockstep::api {
 std::string note_in_place_of(std::string_view what);
 void warn_of_note(std::string_view what, std::string_view reason);
 
+/// For a model without a projector in use. It continues "... needs the model's projector, and".
+std::string why_no_projector(const ModelFacts& facts);
+
 /// Whether the last message is the user's own. One that follows a tool's result is not, since that
 /// is where frameworks put the files that the tool returned.
 bool ends_with_question(std::span<const Message> messages);

@@ -64,7 +64,8 @@ BatchResult problem_result(const BatchStamp& stamp, const BatchLine& line) {
 BatchResult response_result(const BatchStamp& stamp, const BatchLine& line,
                             server::HttpResponse response) {
   const int status = response.status;
-  const std::string body = std::move(response.body).str();
+  std::string body = std::move(response.body).str();
+  if (response.content_type.starts_with("text/plain")) body = dump_json(body);  // a transcript
   std::optional<std::string> error;
   if (status != kStatusOk) error = error_message(body);
   // A timeout does not stop the batch, or one endless request would keep it from ever finishing.

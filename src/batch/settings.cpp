@@ -94,7 +94,7 @@ Json other_options(const Setup& setup) {
       table<EngineOptions>()
           .without({"model", "quant", "runner", "cache_type_k", "cache_type_v", "context_length",
                     "chat_template", "defaults", "lora", "lora_init_without_apply", "mmproj",
-                    "image_min_tokens", "image_max_tokens"})
+                    "mmproj_auto", "image_min_tokens", "image_max_tokens"})
           .write(setup.given, Fields::deciding);
   json.update(table<options::ServiceOptions>()
                   .without({"chat", "aliases", "spm_infill", "embedding_normalize"})
@@ -130,10 +130,24 @@ Json describe_tokenizer(const Tokenizer& tokenizer, const ModelFacts& facts) {
                       hash_bytes(std::as_bytes(own.suppressed_tokens()))});
 }
 
+/// The towers in a folder are no part of the model's digest. It is 0 without a projector.
+std::uint64_t hash_projector(const std::filesystem::path& path) {
+  if (path.empty()) return 0;
+  if (!std::filesystem::is_directory(path)) return hash_file(path);
+  Json hashes = Json::array();
+  for (const std::filesystem::path& file : list_folder(path)) {
+    const std::string name = file.filename().string();
+    if (name.ends_with(".safetensors") || name.ends_with("processor_config.json") ||
+        name == "config.json") {
+      hashes.push_back(hash_file(file));
+    }
+  }
+  return hash_text(dump_json(hashes));
+}
+
 Json identify_engine(const Engine& engine) {
   const ModelSettings settings = engine.settings();
-  const std::uint64_t projector =
-      settings.mmproj.empty() ? 0 : hash_file(runners::locate_projector(settings.mmproj, {}));
+  const std::uint64_t projector = hash_projector(engine.info().facts.projector);
   Json json = Json::array({settings.digest, settings.template_digest, projector,
                            engine.options().context_length,
                            describe_tokenizer(engine.tokenizer(), engine.info().facts)});

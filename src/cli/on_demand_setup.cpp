@@ -10,6 +10,7 @@
 #include "cli/terminal/progress_bar.h"
 #include "hub/name.h"
 #include "runners/backend/loader.h"
+#include "runners/common/projector_source.h"
 
 namespace lockstep::cli {
 namespace {
@@ -23,8 +24,9 @@ EngineOptions without_model_parts(EngineOptions options) {
   if (!options.draft_model.empty() && options.defaults.draft == DraftMode::model) {
     options.defaults.draft = DraftMode::automatic;
   }
-  options.mmproj.clear();
-  options.image_min_tokens = options.image_max_tokens = 0;
+  if (!std::exchange(options.mmproj, "").empty()) {
+    options.image_min_tokens = options.image_max_tokens = 0;
+  }
   options.draft_model.clear();
   options.draft_quant.clear();
   options.lora.clear();
@@ -124,7 +126,8 @@ std::optional<hub::InstalledModel> OnDemandSetup::fetch_default(
     // For a model that is cached, this fetches only the settings files that it may lack.
     if (registry_.models_dir.empty() && hub::parse_hub_name(name)) {
       ProgressBar bar;
-      pull_model(name, {.on_progress = bar.handler()});
+      pull_model(name, {.on_progress = bar.handler(),
+                        .mmproj_auto = runners::finds_projector(flags_.request.engine)});
     }
     if (std::optional<hub::InstalledModel> model = installed.find(name)) return model;
     fail(ErrorKind::not_found, "the default model {} is not installed; -m takes a path", name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/unreadable.h"
 #include "cli/flags.h"
 
 namespace lockstep::cli {
@@ -12,8 +13,8 @@ Flags RequestFlags::flags() {
        assign(print_settings, true)},
       {"--no-show-timings", "", "Show no statistics after an answer", assign(show_timings, false)},
       {"--image,--audio", "FILE",
-       fmt::format("An image or a sound for the next {} in the prompt, or else for its end; may be "
-                   "repeated",
+       fmt::format("An image or a sound for the next {} in the prompt, or else for the start of a "
+                   "message; may be repeated",
                    kMediaMarker),
        [this](const std::string& path) { media.push_back(Media::from_file(path)); }},
       {"--session,--prompt-cache", "FILE",
@@ -42,14 +43,21 @@ void RequestFlags::check() const {
   if (!session_.empty() && (engine.cache_bytes == 0U || !engine.defaults.cache_prompt)) {
     throw UsageError("--session needs the prefix cache, which is turned off");
   }
-  if (!media.empty() && engine.mmproj.empty()) {
-    throw UsageError("--image and --audio need the model's projector; name it with --mmproj");
+  if (!media.empty() && engine.mmproj.empty() && !engine.mmproj_auto) {
+    throw UsageError("--image and --audio need the projector, which --no-mmproj leaves out");
   }
   try {
     engine.defaults.validate();
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
+}
+
+void RequestFlags::check_media(const Engine& loaded) const {
+  const ModelFacts& facts = loaded.info().facts;
+  if (media.empty() || !facts.projector.empty()) return;
+  throw UsageError("--image and --audio need the model's projector, and " +
+                   api::why_no_projector(facts));
 }
 
 void RequestFlags::load_session(Engine& loaded) const {
@@ -68,8 +76,12 @@ void RequestFlags::save_session(Engine& loaded, const Result& result) const {
 
 Message RequestFlags::user_message(std::string text, std::vector<Media> attached) const {
   Message message = {.role = "user", .content = std::move(text)};
-  if (!engine.mmproj.empty())
+  if (message.content.find(kMediaMarker) == std::string::npos) {
+    // Models are trained with the item before the question.
+    for (Media& item : attached) message.attachments.push_back({std::move(item), 0});
+  } else if (!attached.empty() || !engine.mmproj.empty()) {
     message.attachments = attach_at_markers(message.content, std::move(attached));
+  }
   return message;
 }
 

@@ -19,6 +19,8 @@ class RequestFlags {
   Flags engine_and_request_flags();
   /// Throws a UsageError if the flags contradict one another.
   void check() const;
+  /// Throws a UsageError if there are images or sounds, and the model reads text alone.
+  void check_media(const Engine& loaded) const;
 
   /// The file of --session carries the model's state from one run to the next. One that is not
   /// there yet is no error, unless it is only to be read. Without the flag these two do nothing.

@@ -51,10 +51,23 @@ std::optional<std::vector<std::string>> read_cached_listing(const std::filesyste
   return files;
 }
 
-// What a repository may have, if its files are not listed: kSettingsFiles, and those of each Dense
-// module that the snapshot names. Release 0.1.0 did not fetch the latter.
+bool has_towers(const std::filesystem::path& snapshot) try {
+  const Json config = read_json_file(snapshot / "config.json");
+  return config.contains("vision_config") || config.contains("audio_config") ||
+         config.contains("thinker_config");
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::out_of_memory) throw;  // The load reports any other.
+  return false;
+}
+
+// What a repository may have, if its files are not listed: kSettingsFiles, the processor's for a
+// model with towers, and those of each Dense module that the snapshot names. Release 0.1.0 fetched
+// only the first.
 std::vector<std::string> likely_settings_files(const std::filesystem::path& snapshot) {
   std::vector<std::string> files(std::begin(kSettingsFiles), std::end(kSettingsFiles));
+  if (has_towers(snapshot)) {
+    for (const std::string_view file : kProcessorFiles) files.emplace_back(file);
+  }
   if (!is_regular_file(snapshot / "modules.json")) return files;
   Json modules;
   try {
@@ -240,8 +253,12 @@ SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit) 
   const std::vector<std::string> wanted =
       listing ? settings_files(*listing) : likely_settings_files(cache.snapshot(commit));
   for (const std::string& file : wanted) {
-    if (!is_regular_file(cache.snapshot(commit) / file) && !exists(cache.absence(commit, file))) {
+    if (is_regular_file(cache.snapshot(commit) / file) || exists(cache.absence(commit, file)))
+      continue;
+    if (std::ranges::count(kProcessorFiles, file) == 0) {
       gaps.files.push_back(file);
+    } else {
+      gaps.lacks_processor = has_towers(cache.snapshot(commit));
     }
   }
   gaps.hides_pooling =

@@ -86,6 +86,8 @@ struct SnapshotGaps {
   std::vector<std::string> files;
   bool are_certain = false;    // the repository is known to have them, and not only suspected to
   bool hides_pooling = false;  // modules.json is among them, and may well exist
+  /// Apart from `files`, a model with towers lacks one of kProcessorFiles. It runs text without.
+  bool lacks_processor = false;
 };
 
 SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit);

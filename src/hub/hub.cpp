@@ -12,10 +12,12 @@
 #include "hub/cache.h"
 #include "hub/installed.h"
 #include "hub/name.h"
+#include "hub/pairing.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/text.h"
 #include "os/entry.h"
+#include "os/file.h"
 #include "os/shared_file.h"
 
 namespace lockstep::hub {
@@ -181,9 +183,25 @@ ModelLocation complete(const ModelName& name, const RepositoryCache& cache,
   }
   std::vector<std::string> missing = settings_files(revision.files);
   std::erase_if(missing, [&](const auto& file) { return is_regular_file(cached.path / file); });
-  Fetcher(remote, cache, commit, options).fetch(missing);
+  try {
+    Fetcher(remote, cache, commit, options).fetch(missing);
+  } catch (const Error& error) {
+    const bool is_needed = !gaps_of(cache, cached).files.empty();
+    if (is_needed || error.kind() == ErrorKind::cancelled) throw;
+    notify(LogLevel::warning, "the processor's files were not downloaded: {}", error.what());
+  }
   record_absent_files(cache, commit, revision.files);
   return cached;
+}
+
+// The model is of use without it, so a failure is only a warning.
+void fetch_projector(Fetcher& fetcher, const std::string& model, const Revision& revision) try {
+  const std::string file = pair_projector(model, revision.files, Company::publisher);
+  if (!file.empty()) fetcher.fetch({file});
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::cancelled) throw;
+  notify(LogLevel::warning, "the projector was not downloaded: {}. `pull --update` tries again",
+         error.what());
 }
 
 ModelLocation download(const ModelName& name, const RepositoryCache& cache,
@@ -214,6 +232,9 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
   fetcher.fetch(selection.files);
   if (selection.files.back() == formats::kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
   if (!selection.is_gguf) record_absent_files(cache, revision.commit, revision.files);
+  if (selection.is_gguf && options.with_projector) {
+    fetch_projector(fetcher, selection.files.front(), revision);
+  }
   cache.set_main(revision.commit);
   return location_of(snapshot, selection, name.quant);
 }
@@ -240,8 +261,9 @@ ModelLocation locate_named(const ModelName& name, const LocateOptions& options) 
   if (cached && is_offline())
     return use_without_asking(cache, *cached, fmt::format("{} forbids asking", offline_cause()));
   if (cached && !options.update) {
-    return gaps_of(cache, *cached).files.empty() ? *cached
-                                                 : complete(name, cache, *cached, options);
+    const SnapshotGaps gaps = gaps_of(cache, *cached);
+    const bool is_whole = gaps.files.empty() && !(gaps.lacks_processor && options.with_projector);
+    return is_whole ? *cached : complete(name, cache, *cached, options);
   }
   if (is_offline()) {
     fail(ErrorKind::not_found, "{}{}{} is not in the cache at {}, and {} forbids a download",
@@ -286,6 +308,30 @@ ModelName full_name(std::string_view model, const LocateOptions& options) {
 ModelLocation locate_model(std::string_view model, const LocateOptions& options) try {
   if (std::filesystem::exists(model)) return {.path = model};
   return locate_named(full_name(model, options), options);
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+std::filesystem::path find_projector(std::string_view model,
+                                     const std::filesystem::path& file) try {
+  std::filesystem::path folder = file.parent_path();
+  std::string name = file.filename().string();
+  std::vector<std::string> files;
+  const bool is_local = std::filesystem::exists(model);
+  if (is_local) {
+    for (const std::filesystem::path& path : list_folder(folder.empty() ? "." : folder)) {
+      files.push_back(path.filename().string());
+    }
+  } else {
+    while (folder.has_relative_path() && folder.parent_path().filename() != "snapshots") {
+      name = folder.filename().string() + "/" + name;
+      folder = folder.parent_path();
+    }
+    files = snapshot_files(folder);
+  }
+  const std::string found =
+      pair_projector(name, files, is_local ? Company::anyone : Company::publisher);
+  return found.empty() ? std::filesystem::path() : folder / found;
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
 }

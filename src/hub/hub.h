@@ -24,6 +24,8 @@ struct LocateOptions {
   bool update = false;
   /// Look for the repository's projector for images or audio, in place of its model.
   bool projector = false;
+  /// A GGUF model's download brings its projector, and a cached folder gets its processor's files.
+  bool with_projector = false;
   /// Look for a LoRA adapter instead: PEFT's two files, or else a GGUF file.
   bool adapter = false;
   /// Returning false stops with a `cancelled` error; the next attempt resumes. While the hub has
@@ -45,6 +47,10 @@ struct ModelLocation {
 /// its address on the hub, which is downloaded unless it is cached, or else a short name of a
 /// cached model, as InstalledModels::find() takes it. Anything else is a not_found error.
 ModelLocation locate_model(std::string_view model, const LocateOptions& options = {});
+
+/// The projector file that comes with the GGUF model `model`, which has been located at `file`, by
+/// the rules of pair_projector(). It may be empty. Nothing is downloaded.
+std::filesystem::path find_projector(std::string_view model, const std::filesystem::path& file);
 
 /// For a model that has been located and is to embed texts with its own pooling. It is a not_found
 /// error if that is a cached snapshot without modules.json, which its repository may have.

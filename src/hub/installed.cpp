@@ -15,7 +15,9 @@
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/hub.h"
 #include "hub/name.h"
+#include "hub/pairing.h"
 #include "hub/removal.h"
 #include "hub/repository.h"
 #include "hub/selection.h"
@@ -205,8 +207,14 @@ class InstalledModels::Reader {
     if (paths.empty() || !is_model(model.path, FileStamps(paths), is_cached)) return false;
     model.modified = std::chrono::time_point_cast<std::chrono::system_clock::duration>(
         std::chrono::file_clock::to_sys(newest));
-    const Selection projector = select_projector(snapshot.files, "");
-    if (!projector.files.empty()) model.projector = snapshot.folder / projector.files.front();
+    if (is_directory(model.path)) return true;
+    if (!is_cached) {
+      model.projector = find_projector(model.path.string(), model.path);
+    } else if (const std::string file =
+                   pair_projector(candidate.files.front(), snapshot.files, Company::publisher);
+               !file.empty()) {
+      model.projector = snapshot.folder / file;
+    }
     return true;
   }
 

@@ -28,7 +28,7 @@ struct InstalledModel {
   /// From find() alone: the `:quant` of a name that led to safetensors, in upper case. The caller
   /// applies it at load. `name` ends in it, so two results with one name are the same model.
   std::string load_quant;
-  std::filesystem::path projector;  // for images or audio, if one lies with the model
+  std::filesystem::path projector;  // the file that comes with a GGUF model, if one does
 };
 
 /// The Hugging Face cache, or a folder of models. Every call looks at the disk afresh, and reads a

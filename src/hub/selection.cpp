@@ -31,17 +31,9 @@ std::string_view weights_file(const std::vector<std::string>& files) {
 // The first file that a safetensors model needs and `files` lacks, or nothing.
 std::string_view first_missing(const std::vector<std::string>& files) {
   if (!has_name(files, weights_file(files))) return formats::kSafetensorsFile;
-  for (const std::string_view name : {"config.json", "tokenizer.json"}) {
-    if (!has_name(files, name)) return name;
-  }
-  return {};
-}
-
-// A drafter is published beside its model, in the same quantisations. Only its own name selects it.
-bool is_drafter(const GgufModel& model) {
-  const std::string name = ascii_upper(model.stem.substr(model.stem.rfind('/') + 1));
-  return name.starts_with("MTP-") || name.starts_with("DFLASH-") || name.starts_with("EAGLE3-") ||
-         name.starts_with("DSPARK-");
+  if (!has_name(files, "config.json")) return "config.json";
+  return has_name(files, "tokenizer.json") || has_name(files, "tekken.json") ? ""
+                                                                             : "tokenizer.json";
 }
 
 bool starts_like_quant(std::string_view upper) {
@@ -76,6 +68,12 @@ std::string list_choices(const std::vector<GgufModel>& models) {
 }
 
 }  // namespace
+
+bool is_drafter(const GgufModel& model) {
+  const std::string name = ascii_upper(model.stem.substr(model.stem.rfind('/') + 1));
+  return name.starts_with("MTP-") || name.starts_with("DFLASH-") || name.starts_with("EAGLE3-") ||
+         name.starts_with("DSPARK-");
+}
 
 std::string quant_in_name(std::string_view stem) {
   const std::string upper = ascii_upper(stem);
@@ -149,9 +147,10 @@ std::string selector(const GgufModel& model, const std::vector<GgufModel>& all) 
 std::vector<std::string> settings_files(const std::vector<std::string>& files) {
   std::vector<std::string> settings;
   for (const std::string& file : files) {
-    if (has_name(kSettingsFiles, file) || file == "hf_quant_config.json" ||
-        file.ends_with("_Pooling/config.json") || file.ends_with("_Dense/config.json") ||
-        file.ends_with("_Dense/model.safetensors") ||
+    if (has_name(kSettingsFiles, file) || has_name(kProcessorFiles, file) ||
+        (file == "tekken.json" && !has_name(files, "tokenizer.json")) ||
+        file == "hf_quant_config.json" || file.ends_with("_Pooling/config.json") ||
+        file.ends_with("_Dense/config.json") || file.ends_with("_Dense/model.safetensors") ||
         (file.starts_with("additional_chat_templates/") && file.ends_with(".jinja"))) {
       settings.push_back(file);
     }

@@ -20,8 +20,12 @@ inline constexpr std::string_view kSettingsFiles[] = {
     // Refused.
     kAdapterConfig, "hadamard_packing.json"};
 
-/// Those of `files` that are kSettingsFiles, further chat templates, other pooling modules or the
-/// description of a quantisation.
+/// These decide only how images and sounds are read.
+inline constexpr std::string_view kProcessorFiles[] = {"preprocessor_config.json",
+                                                       "processor_config.json"};
+
+/// Those of `files` that are kSettingsFiles, kProcessorFiles, further chat templates, other pooling
+/// modules or the description of a quantisation.
 std::vector<std::string> settings_files(const std::vector<std::string>& files);
 
 /// The last word that names a quantisation, in upper case: Q4_K_M in "model.q4_k_m" or
@@ -36,6 +40,10 @@ struct GgufModel {
   std::string quant;  // as its name gives it, in upper case; may be empty
   std::vector<std::string> files;
 };
+
+/// A drafter is published beside its model, in the same quantisations. Only its own name selects
+/// it.
+bool is_drafter(const GgufModel& model);
 
 /// Those with all their shards, without vision projectors and importance matrices.
 std::vector<GgufModel> gguf_models(const std::vector<std::string>& files);

@@ -230,8 +230,11 @@ Table<EngineOptions> engine_rows() {
      {.range = {0, kMaxCheckpointSpacing}, .flags = "--checkpoint-interval"}},
   });
   rows.add("Media", Effect::tokens, {
-    {"mmproj", &E::mmproj, "The model's projector for images or audio, named like the model.",
+    {"mmproj", &E::mmproj,
+     "A projector for images or audio, named like the model, in place of the one that comes with it.",
      {.flags = "-mm --mmproj", .value_name = "MODEL", .form = TextForm::path}},
+    {"mmproj_auto", &E::mmproj_auto, "Use the projector that comes with the model.",
+     {.flags = "--mmproj-auto --no-mmproj-auto --no-mmproj", .effect = Effect::request}},
     {"image_min_tokens", &E::image_min_tokens,
      "The fewest tokens for an image, if the projector takes any size. 0 is its own bound.",
      {.range = {0, kMaxImageTokens}, .flags = "--image-min-tokens"}},
@@ -299,6 +302,8 @@ Table<ConvertOptions> convert_rows() {
     threads_row<ConvertOptions>(),
     {"force", &ConvertOptions::force, "Replace the destination even if it is not a GGUF file.",
      {.flags = "--force"}},
+    {"mmproj_auto", &ConvertOptions::mmproj_auto, "Write a folder's projector too, beside the model.",
+     {.flags = "--no-mmproj"}},
   });
   return rows;
 }
@@ -308,6 +313,8 @@ Table<PullOptions> pull_rows() {
   rows.add("Options", Effect::speed, {
     {"update", &PullOptions::update, "Look for a newer revision even if the model is cached.",
      {.flags = "--update"}},
+    {"mmproj_auto", &PullOptions::mmproj_auto, "Download a GGUF model's projector with it.",
+     {.flags = "--no-mmproj"}},
   });
   return rows;
 }

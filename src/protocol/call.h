@@ -4,7 +4,7 @@
 //   request.h      The one reader of a request to generate, for the routes and Request::from_json()
 //   response.h     What the responses of all those routes share
 //   routes.h       One function for each route, in openai.cpp, anthropic.cpp, responses.cpp,
-//                  llama_server.cpp and embeddings.cpp
+//                  llama_server.cpp, embeddings.cpp and transcription.cpp
 //   ollama/        The same for Ollama's routes
 //   result.h       The /completion result, which is also the library's own
 //   record/        Reading such a result back, and verifying it

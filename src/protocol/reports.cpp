@@ -72,25 +72,28 @@ Json facts_json(const ModelFacts& facts) {
   return json;
 }
 
+Json modalities_json(const ModelFacts& facts) {
+  return {{"vision", facts.reads_images}, {"audio", facts.reads_audio}};
+}
+
 Json info_json(const ModelInfo& info) {
   const MemoryPlan& plan = info.memory;
   Json json = facts_json(info.facts);
-  json.update(
-      {{"modalities", {{"vision", info.facts.reads_images}, {"audio", info.facts.reads_audio}}},
-       {"context_length", plan.context_length},
-       {"sequences", plan.sequences},
-       {"memory",
-        {{"model_bytes", plan.model_bytes},
-         {"context_bytes", plan.context_bytes},
-         {"compute_bytes", plan.compute_bytes},
-         {"other_bytes", plan.other_bytes},
-         {"total_bytes", plan.total_bytes()},
-         {"available_bytes", plan.available_bytes},
-         {"margin_bytes", plan.margin_bytes}}},
-       {"breakdown", breakdown_json(plan)},
-       {"host_expert_layers", plan.host_expert_layers},
-       {"fits", plan.fits()},
-       {"largest_context", plan.largest_context}});
+  json.update({{"modalities", modalities_json(info.facts)},
+               {"context_length", plan.context_length},
+               {"sequences", plan.sequences},
+               {"memory",
+                {{"model_bytes", plan.model_bytes},
+                 {"context_bytes", plan.context_bytes},
+                 {"compute_bytes", plan.compute_bytes},
+                 {"other_bytes", plan.other_bytes},
+                 {"total_bytes", plan.total_bytes()},
+                 {"available_bytes", plan.available_bytes},
+                 {"margin_bytes", plan.margin_bytes}}},
+               {"breakdown", breakdown_json(plan)},
+               {"host_expert_layers", plan.host_expert_layers},
+               {"fits", plan.fits()},
+               {"largest_context", plan.largest_context}});
   return json;
 }
 

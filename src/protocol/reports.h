@@ -13,6 +13,7 @@ namespace lockstep::protocol {
 
 Json facts_json(const ModelFacts& facts);
 Json info_json(const ModelInfo& info);
+Json modalities_json(const ModelFacts& facts);
 
 /// Such as "pp512" or "tg128".
 std::string test_name(const BenchTest& test);

@@ -35,6 +35,7 @@ struct Delivery {
   std::chrono::seconds ping_interval{0};  ///< 0 or less sends none.
   /// OpenAI's count of alternatives may be 0, which still asks for the chosen token's probability.
   bool without_alternatives = false;
+  bool is_plain_text = false;  ///< The body is no JSON, unless it is a stream.
 };
 
 /// Also refuses or passes over the fields of other servers that any route may be sent.

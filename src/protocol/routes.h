@@ -20,6 +20,9 @@ GenerationRequest read_responses_request(const CallContext& call, const JsonRead
 GenerationRequest read_anthropic_request(const CallContext& call, const JsonReader& body);
 GenerationRequest read_native_completion(const CallContext& call, const JsonReader& body);
 GenerationRequest read_native_infill(const CallContext& call, const JsonReader& body);
+GenerationRequest read_transcription(const CallContext& call, const JsonReader& body);
+/// That route's body is a form, or else JSON with the file in base 64.
+JsonReader parse_transcription_body(std::string_view body, std::string_view content_type);
 
 /// A count of 0 asks for the chosen token's probability alone, and for that `n_probs` must be 1.
 void allow_zero_alternatives(const JsonReader& count, Params& params, Delivery& delivery);

@@ -146,6 +146,8 @@ struct Route {
   Task task;
   HttpResponse (*handle)(Call&);  // A failure is an exception.
   Setup setup = Setup::model;
+  /// For a body that need not be JSON.
+  JsonReader (*parse)(std::string_view body, std::string_view content_type) = nullptr;
 };
 
 /// Both add the call's warnings.

@@ -75,8 +75,9 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 200;
-  /// JSON, for every POST route and every error. After a call of `send_events`, the last events.
-  /// It owns what it needs to write its large parts, so it may outlive the service.
+  /// JSON, for every error and POST route but a plain transcript. After a call of `send_events`,
+  /// the last events. It owns what it needs to write its large parts, so it may outlive the
+  /// service.
   LazyText body;
   std::string_view content_type = "application/json; charset=utf-8";  // a literal
   Headers headers;

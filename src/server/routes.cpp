@@ -106,6 +106,8 @@ constexpr Route kRoutes[] = {
     {"GET", "/v1/responses/*", Task::none, get_response},
     {"DELETE", "/v1/responses/*", Task::none, delete_response},
     {"POST", "/v1/embeddings", Task::embed, embed<answer_embeddings>},
+    {"POST", "/v1/audio/transcriptions", Task::generate, generate<read_transcription>,
+     Route::Setup::model, parse_transcription_body},
     // Anthropic
     {"POST", "/v1/messages", Task::generate, generate<read_anthropic_request>},
     {"POST", "/v1/messages/count_tokens", Task::prompt, count_for_anthropic},

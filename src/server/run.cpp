@@ -80,6 +80,7 @@ HttpResponse Run::respond() {
     if (!has_more) wait();
   }
   HttpResponse last{.body = response.finish()};
+  if (response.delivery().is_plain_text) last.content_type = "text/plain; charset=utf-8";
   if (streams) last.content_type = stream_form(call_.request.path).content_type;
   return last;
 }

@@ -51,7 +51,10 @@ HttpResponse follow_route(const Route& route, Call& call) {
     call.service.registry.check_offers(route.task);
     call.join_queue(route.task);
     if (route.method == "POST" && route.setup >= Route::Setup::body) {
-      call.body.emplace(protocol::parse_body(call.request.body));
+      const HttpRequest& request = call.request;
+      call.body.emplace(route.parse != nullptr
+                            ? route.parse(request.body, request.header("content-type"))
+                            : protocol::parse_body(request.body));
       call.keep_alive = read_keep_alive((*call.body)["keep_alive"]);
     }
     if (route.task != Task::none && route.setup == Route::Setup::model) {

@@ -44,6 +44,8 @@ struct SpecialTokens {
 
 /// Jinja sources by name. The one for ordinary chat is "default".
 using ChatTemplates = std::map<std::string, std::string, std::less<>>;
+/// The name of the template of a model's processor, where that is not the default one too.
+inline constexpr const char* kMediaTemplate = "media";
 
 struct EncodeOptions {
   bool add_special = true;    ///< Put BOS, EOS and the like around the text, if the model asks.

@@ -9,6 +9,7 @@
 
 #include "base/calendar.h"
 #include "base/error.h"
+#include "chat/prompt/media_parts.h"
 #include "chat/prompt/placeholders.h"
 #include "chat/trial.h"
 
@@ -34,7 +35,7 @@ ChatTemplate::ChatTemplate(std::string source, std::map<std::string, std::string
 
 MarkedText ChatTemplate::render(const TemplateInput& input, Dialect dialect) const {
   while (true) {
-    MarkedText text = render(input, dialect, {});
+    MarkedText text = render_with_media(input, dialect);
     const std::optional<std::size_t> dropped = first_dropped(input, dialect, text);
     if (!dropped) return text;
     // Mistral Nemo's template shows the system text only while the last message is the user's.
@@ -47,14 +48,36 @@ MarkedText ChatTemplate::render(const TemplateInput& input, Dialect dialect) con
 }
 
 std::string ChatTemplate::try_render(const TemplateInput& input, const Dialect& dialect) const {
-  return unless_refused([&] { return render(input, dialect, kTrialLimits).str(); }).value_or("");
+  const auto trial = [&] {
+    return render(input, messages_variable(input.messages, dialect), dialect, kTrialLimits).str();
+  };
+  return unless_refused(trial).value_or("");
 }
 
-MarkedText ChatTemplate::render(const TemplateInput& input, const Dialect& dialect,
+// Some templates take parts from the user alone, and others take none. An item that is no part
+// stays in its message's text.
+MarkedText ChatTemplate::render_with_media(const TemplateInput& input,
+                                           const Dialect& dialect) const {
+  Json messages = messages_variable(input.messages, dialect);
+  if (input.media != nullptr && input.media->has_parts()) {
+    for (const bool only_user : {false, true}) {
+      MediaParts parts(*input.media);
+      Json split = messages;
+      parts.split_content(split, only_user);
+      const auto text =
+          unless_refused([&] { return render(input, std::move(split), dialect, {}); });
+      if (!text) continue;
+      if (std::optional<MarkedText> restored = parts.restore(*text)) return std::move(*restored);
+    }
+  }
+  return render(input, std::move(messages), dialect, {});
+}
+
+MarkedText ChatTemplate::render(const TemplateInput& input, Json messages, const Dialect& dialect,
                                 const jinja::Limits& limits) const {
   Json context = input.variables != nullptr ? *input.variables : Json::object();
   for (const auto& [name, spelling] : tokens_) context.emplace(name, spelling);
-  context["messages"] = messages_variable(input.messages, dialect);
+  context["messages"] = std::move(messages);
   context["add_generation_prompt"] = input.add_generation_prompt;
   if (!input.tools.empty()) context["tools"] = tools_variable(input.tools, dialect);
   if (!dialect.omits_nulls) {

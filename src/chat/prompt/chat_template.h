@@ -18,6 +18,8 @@ namespace lockstep::chat {
 
 using jinja::MarkedText;
 
+class MediaPlaceholders;
+
 /// What a template is rendered with.
 struct TemplateInput {
   std::span<const Message> messages;
@@ -25,6 +27,7 @@ struct TemplateInput {
   bool add_generation_prompt = true;
   const Json* variables = nullptr;  ///< An object of the caller's own.
   std::int64_t time = 0;
+  const MediaPlaceholders* media = nullptr;  ///< The items whose placeholders the messages hold.
 };
 
 class ChatTemplate {
@@ -43,8 +46,9 @@ class ChatTemplate {
   std::string try_render(const TemplateInput& input, const Dialect& dialect) const;
 
  private:
-  MarkedText render(const TemplateInput& input, const Dialect& dialect,
+  MarkedText render(const TemplateInput& input, Json messages, const Dialect& dialect,
                     const jinja::Limits& limits) const;
+  MarkedText render_with_media(const TemplateInput& input, const Dialect& dialect) const;
   std::optional<std::size_t> first_dropped(TemplateInput input, const Dialect& dialect,
                                            const MarkedText& prompt) const;
 

@@ -103,6 +103,15 @@ std::vector<Token> encode_marked(const tokenizer::Tokenizer& tokenizer, const Ma
   return tokenizer.encode_spans(spans, budget, store);
 }
 
+/// The text before item `i`, or after the last, with the words that its neighbours bring.
+MarkedText with_wordings(const MediaSplit& split, std::size_t i) {
+  MarkedText text;
+  if (i > 0) text.append(split.wordings[i - 1].after, jinja::Origin::trusted);
+  text.append(split.texts[i]);
+  if (i < split.wordings.size()) text.append(split.wordings[i].before, jinja::Origin::trusted);
+  return text;
+}
+
 Prompt encode_prompt(const tokenizer::Tokenizer& tokenizer, std::string_view chat_template,
                      const MediaSplit& split, tokenizer::TokenBudget* budget,
                      tokenizer::PassageStore store) {
@@ -112,7 +121,9 @@ Prompt encode_prompt(const tokenizer::Tokenizer& tokenizer, std::string_view cha
       prompt.text += kMediaMarker;
       prompt.media.push_back({split.media[i - 1], prompt.tokens.size()});
     }
-    const std::vector<Token> tokens = encode_marked(tokenizer, split.texts[i], budget, store);
+    const std::vector<Token> tokens =
+        split.media.empty() ? encode_marked(tokenizer, split.texts[i], budget, store)
+                            : encode_marked(tokenizer, with_wordings(split, i), budget, store);
     const std::optional<Token> bos = i == 0 ? tokenizer.chat_bos(chat_template) : std::nullopt;
     if (bos && (tokens.empty() || tokens.front() != *bos)) prompt.tokens.push_back(*bos);
     prompt.text += split.texts[i].str();
@@ -128,48 +139,61 @@ struct Formatter::Parts {
   bool is_fallback;
   StyledTemplate usual;
   std::optional<StyledTemplate> for_tools;
+  std::optional<StyledTemplate> for_media;
   mutable tokenizer::PassageCache passages;
   grammar::ToolSchemas tool_schemas;
+
+  const StyledTemplate& template_for(bool has_tools, bool has_media) const {
+    if (has_tools && for_tools) return *for_tools;
+    return has_media && for_media ? *for_media : usual;
+  }
 };
 
 Formatter::Formatter(tokenizer::Tokenizer tokenizer, std::optional<std::string_view> source) {
   const tokenizer::ChatTemplates& own = tokenizer.chat_templates();
   std::optional<StyledTemplate> for_tools;
   if (!source && own.contains("tool_use")) for_tools.emplace(own.at("tool_use"), tokenizer);
+  std::optional<StyledTemplate> for_media;
+  if (const auto found = own.find(tokenizer::kMediaTemplate); !source && found != own.end()) {
+    // A fault in this one must not stop a chat of text alone.
+    for_media = unless_refused([&] { return StyledTemplate(found->second, tokenizer); });
+  }
   if (!source && own.contains("default")) source = own.at("default");
   StyledTemplate usual(source ? std::string(*source) : fallback_template(tokenizer), tokenizer);
   // The generic format needs no template for tools, and such a template may demand some.
   if (for_tools && for_tools->style.format.name == kGenericFormat) for_tools.reset();
-  parts_.reset(new Parts{std::move(tokenizer), !source, std::move(usual), std::move(for_tools)});
+  parts_.reset(new Parts{std::move(tokenizer), !source, std::move(usual), std::move(for_tools),
+                         std::move(for_media)});
 }
 
 Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options, Params params,
-                          tokenizer::TokenBudget* budget,
-                          std::optional<std::string_view> tenant) const {
+                          tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant,
+                          const WordingOf& wording_of) const {
   if (messages.empty()) fail(ErrorKind::invalid_argument, "there are no messages");
   check_tools(options);
   Toolset tools = prepare_tools(options.tools, parts_->tool_schemas, tenant.value_or(""));
   options.tools = std::move(tools.enforced);
+  const std::optional<Message> prefill = take_prefill(messages, options);
+  MediaPlaceholders attachments;
+  std::vector<Message> shown = attachments.insert_into(messages, wording_of);
   const StyledTemplate& styled =
-      parts_->for_tools && !options.tools.empty() ? *parts_->for_tools : parts_->usual;
+      parts_->template_for(!options.tools.empty(), attachments.has_parts());
   const ChatTemplate& chat = styled.chat;
   const Json variables = template_variables(options, chat);
   const ReplyStyle style = !options.tools.empty() && has_own_variables(variables)
                                ? find_reply_style(chat, parts_->tokenizer, &variables)
                                : styled.style;
   ReplyFormat format = choose_format(style, options, params);
-  const std::optional<Message> prefill = take_prefill(messages, options);
   const std::int64_t time = options.template_time ? *options.template_time : jinja::current_time();
 
-  MediaPlaceholders attachments;
-  std::vector<Message> shown = attachments.insert_into(messages);
   const auto instructs = [](const Message& message) { return is_instruction(message.role); };
   if (options.system_prompt && std::none_of(shown.begin(), shown.end(), instructs)) {
     shown.insert(shown.begin(), {.role = "system", .content = *options.system_prompt});
   }
   repair_arguments(shown);
   MarkedText text = render_with_tools(
-      chat, format, {shown, tools.shown, options.add_generation_prompt, &variables, time});
+      chat, format,
+      {shown, tools.shown, options.add_generation_prompt, &variables, time, &attachments});
   follow_opened_tags(text, style, format);
   const bool skip_thinking = options.enable_thinking == false && style.thinks &&
                              !chat.mentions("enable_thinking") && options.add_generation_prompt;
@@ -177,7 +201,8 @@ Prompt Formatter::prepare(std::span<const Message> messages, ChatOptions options
   if (prefill) {
     start = continue_reply(text, format, start, *prefill, [&](const Message& turn) {
       shown.push_back(turn);
-      return render_with_tools(chat, format, {shown, tools.shown, false, &variables, time});
+      return render_with_tools(chat, format,
+                               {shown, tools.shown, false, &variables, time, &attachments});
     });
   }
 

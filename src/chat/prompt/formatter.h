@@ -5,7 +5,8 @@
 //   2. tool_prompt.h puts into the messages whatever the template cannot show of tools.
 //   3. chat_template.h renders them as MarkedText, which tells the caller's text from the
 //      template's. Only the template's own text can become control tokens.
-//   4. placeholders.h finds where the images and sounds have ended up.
+//   4. placeholders.h finds where the images and sounds have ended up. A template that knows of
+//      them has had them as parts, from media_parts.h.
 //   5. reply_start.h adds any prefill.
 //   6. chat/reply/ gives the grammar and the syntax of the reply, in the format that chat/style/
 //      has found in the template.
@@ -20,6 +21,7 @@
 #include <string_view>
 #include <vector>
 
+#include "chat/prompt/placeholders.h"
 #include "chat/reply/layout.h"
 #include "chat/reply/parser.h"
 #include "lockstep/chat.h"
@@ -58,7 +60,8 @@ class Formatter {
   /// `tenant`, passages that it has sent before are not tokenized again.
   Prompt prepare(std::span<const Message> messages, ChatOptions options, Params params = {},
                  tokenizer::TokenBudget* budget = nullptr,
-                 std::optional<std::string_view> tenant = {}) const;
+                 std::optional<std::string_view> tenant = {},
+                 const WordingOf& wording_of = {}) const;
 
   /// The template for ordinary chat.
   const std::string& source() const;

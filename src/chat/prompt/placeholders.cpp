@@ -48,7 +48,8 @@ std::vector<Placeholders::Found> Placeholders::find_in(std::string_view rendered
   return found;
 }
 
-std::vector<Message> MediaPlaceholders::insert_into(std::span<const Message> messages) {
+std::vector<Message> MediaPlaceholders::insert_into(std::span<const Message> messages,
+                                                    const WordingOf& wording_of) {
   std::vector<Message> result(messages.begin(), messages.end());
   for (std::size_t i = 0; i < result.size(); ++i) {
     if (result[i].attachments.empty()) continue;
@@ -59,12 +60,19 @@ std::vector<Message> MediaPlaceholders::insert_into(std::span<const Message> mes
       check_offset(attachment, done, content, i);
       marked += content.substr(done, attachment.offset - done);
       marked += placeholders_.text_for(items_.size());
-      items_.push_back({attachment.media, i});
+      ItemWording wording;
+      if (wording_of) wording = wording_of(attachment.media, items_.size() + 1);
+      items_.push_back({attachment.media, i, std::move(wording)});
       done = attachment.offset;
     }
     marked += content.substr(done);
   }
   return result;
+}
+
+bool MediaPlaceholders::has_parts() const {
+  return std::ranges::any_of(items_,
+                             [](const Item& item) { return !item.wording.written.empty(); });
 }
 
 MediaSplit MediaPlaceholders::split(MarkedText rendered) const {
@@ -78,6 +86,7 @@ MediaSplit MediaPlaceholders::split(MarkedText rendered) const {
   for (const auto [index, begin, end] : placeholders_.find_in(rendered.str())) {
     split.texts.push_back(rendered.slice(done, begin));
     split.media.push_back(items_[index].media);
+    split.wordings.push_back(items_[index].wording);
     found[index] = true;
     done = end;
   }

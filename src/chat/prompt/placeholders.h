@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,17 +37,36 @@ class Placeholders {
   std::size_t count_ = 0;  // one more than the highest index
 };
 
+/// How the model's own processor writes one item. All of it may be empty.
+struct ItemWording {
+  std::string part_type;  // "image" or "audio"
+  std::string written;    // what a template writes for such a part
+  // These go around the item, and are tokenized together with the text beside them.
+  std::string before;
+  std::string after;
+};
+
+/// It is given an item and its number, from 1. It may be empty.
+using WordingOf = std::function<ItemWording(const Media&, std::size_t number)>;
+
 /// A prompt's text, cut at its images and sounds.
 struct MediaSplit {
   std::vector<MarkedText> texts;  // one more than `media`
   std::vector<Media> media;
+  std::vector<ItemWording> wordings;  // of `media`
 };
 
 /// Carries attachments through a template.
 class MediaPlaceholders {
  public:
   /// The messages, with a placeholder in their content for each attachment.
-  std::vector<Message> insert_into(std::span<const Message> messages);
+  std::vector<Message> insert_into(std::span<const Message> messages, const WordingOf& wording_of);
+  /// Whether a template may know any of them as a part of a message.
+  bool has_parts() const;
+  std::vector<Placeholders::Found> find_in(std::string_view text) const {
+    return placeholders_.find_in(text);
+  }
+  const ItemWording& wording(std::size_t index) const { return items_[index].wording; }
   /// An attachment that the template has left out is an invalid_argument error.
   MediaSplit split(MarkedText rendered) const;
 
@@ -54,6 +74,7 @@ class MediaPlaceholders {
   struct Item {
     Media media;
     std::size_t message;
+    ItemWording wording;
   };
 
   Placeholders placeholders_;

@@ -19,7 +19,7 @@ EngineOptions for_other_model(EngineOptions options, const std::string& name) {
   for (const auto& row :
        options::table<EngineOptions>().only({"quant", "chat_template", "draft_model", "draft_quant",
                                              "self_draft_layers", "RoPE", "Media", "LoRA"})) {
-    row.copy(plain, options);
+    if (row.name != "mmproj_auto") row.copy(plain, options);
   }
   options.model = name;
   return options;
@@ -35,6 +35,7 @@ ChatSession::ChatSession(const RequestFlags& flags, LineEditor& editor)
   state.media = flags.media;
   first_path_ = engine().info().facts.path;
   first_quant_ = engine().info().facts.quant;
+  flags.check_media(engine());
   flags.load_session(engine());
   if (flags.print_settings) print_aside(engine().options().defaults.describe());
 }
@@ -45,8 +46,7 @@ Engine& ChatSession::engine() {
 }
 
 void ChatSession::send(const std::string& text) {
-  Message message = {.role = "user", .content = text};
-  if (has_projector()) message = flags_.user_message(text, state.media);
+  Message message = flags_.user_message(text, state.media);
   // The files go in afterwards, so that a marker in one stays text.
   message.content.insert(0, state.file_text);
   for (Attachment& item : message.attachments) item.offset += state.file_text.size();

@@ -42,7 +42,7 @@ class ChatSession {
   void change_model(const std::string& name);
   /// Such as "NAME at Q8_0, with a context of 4096 tokens".
   std::string describe_model();
-  bool has_projector() const { return !options_.mmproj.empty(); }
+  const ModelFacts& facts() { return engine().info().facts; }
 
   /// What a request would have: `params` over the flags' and the model's. It throws if they could
   /// not be used.

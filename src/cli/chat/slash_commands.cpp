@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/unreadable.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/terminal/output.h"
@@ -145,8 +146,9 @@ void read_text_into_message(ChatSession& session, std::string_view file) {
 }
 
 void attach_media(ChatSession& session, std::string_view file) {
-  if (!session.has_projector()) {
-    fail(ErrorKind::unsupported, "a file needs the model's projector; name it with --mmproj");
+  if (session.facts().projector.empty()) {
+    fail(ErrorKind::unsupported, "a file needs the model's projector, and {}",
+         api::why_no_projector(session.facts()));
   }
   session.state.media.push_back(Media::from_file(typed_path(file)));
 }

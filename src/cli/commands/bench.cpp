@@ -75,7 +75,9 @@ class BenchCommand : public Command {
 
   void run() override {
     const std::vector<BenchTest> tests = list_tests();
-    const Engine engine = load_engine(options_for(tests));
+    EngineOptions options = options_for(tests);
+    options.mmproj_auto = false;
+    const Engine engine = load_engine(options);
     const InterruptGuard interrupts;
     bench_.should_stop = [&] { return interrupts.interrupted(); };
     if (!json_) {

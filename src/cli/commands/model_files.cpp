@@ -12,6 +12,7 @@
 #include "hub/installed.h"
 #include "os/entry.h"
 #include "protocol/reports.h"
+#include "runners/common/projector_source.h"
 
 namespace lockstep::cli {
 namespace {
@@ -46,10 +47,30 @@ std::string format_time(std::string_view format, std::chrono::system_clock::time
   return format_utc(format, std::chrono::system_clock::to_time_t(time));
 }
 
+std::string senses_text(const ModelFacts& facts) {
+  if (facts.reads_images) return facts.reads_audio ? "images and audio" : "images";
+  return facts.reads_audio ? "audio" : "";
+}
+
+/// What the projector that comes with a model reads, by its header. The other facts are empty.
+ModelFacts senses_of(const hub::InstalledModel& model) {
+  ModelFacts facts;
+  try {
+    const EngineOptions options = {.model = model.path.string(),
+                                   .mmproj = model.projector.string()};
+    const auto found = runners::read_projector(options, model.path, "");
+    if (found) runners::note_projector(*found, facts);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::out_of_memory) throw;  // `info` tells of any other.
+  }
+  return facts;
+}
+
 class ListCommand : public Command {
  public:
   Flags flags() override {
-    return {{"--json", "", "Print an array of name, path, bytes and modified", assign(json_, true)},
+    return {{"--json", "", "Print an array of name, path, bytes, modified and modalities",
+             assign(json_, true)},
             {"-q,--quiet", "", "Print only the names", assign(only_names_, true)},
             models_dir_flag(folder_)};
   }
@@ -59,12 +80,15 @@ class ListCommand : public Command {
     Json list = Json::array();
     std::vector<std::vector<std::string>> rows;
     for (const hub::InstalledModel& model : models) {
+      const ModelFacts senses = only_names_ && !json_ ? ModelFacts() : senses_of(model);
       list.push_back({{"name", model.name},
                       {"path", model.path.string()},
                       {"bytes", model.bytes},
-                      {"modified", format_time("%FT%TZ", model.modified)}});
+                      {"modified", format_time("%FT%TZ", model.modified)},
+                      {"modalities", protocol::modalities_json(senses)}});
       rows.push_back({model.name, fmt::format("{:>10}", format_bytes(model.bytes)),
                       format_time("%F", model.modified)});
+      if (!senses.projector.empty()) rows.back().back() += "  " + senses_text(senses);
       if (only_names_) rows.back().resize(1);
     }
     if (json_) return print_line(dump_json(list));
@@ -125,8 +149,10 @@ class ConvertCommand : public Command {
   void run() override {
     ProgressBar bar;
     options_.on_progress = bar.handler();
-    convert_model(source_, destination_, options_);
-    note(fmt::format("Wrote {} ({})", destination_, format_bytes(find_size(destination_))));
+    const std::filesystem::path projector = convert_model(source_, destination_, options_);
+    for (const std::string& file : {destination_, projector.string()}) {
+      if (!file.empty()) note(fmt::format("Wrote {} ({})", file, format_bytes(find_size(file))));
+    }
   }
 
  private:
@@ -153,8 +179,10 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
   fact("vocabulary", facts.vocabulary_size);
   fact("trained context", facts.trained_context);
   if (!facts.longrope.empty()) fact("LongRoPE factors", facts.longrope);
-  if (facts.reads_images) fact("projector", facts.reads_audio ? "images and audio" : "images");
-  if (facts.reads_audio && !facts.reads_images) fact("projector", "audio");
+  if (!facts.projector.empty()) {
+    fact("projector", fmt::format("{} ({})", senses_text(facts), facts.projector.string()));
+  }
+  if (!facts.why_no_projector.empty()) fact("projector", "not used: " + facts.why_no_projector);
 
   print_line(fmt::format("\nmemory for {} x {} tokens", plan.sequences, plan.context_length));
   part("model", plan.model_bytes);

@@ -66,7 +66,8 @@ class PerplexityCommand : public Command {
   }
 
  private:
-  static Engine load(std::string_view role, const EngineOptions& options) {
+  static Engine load(std::string_view role, EngineOptions options) {
+    options.mmproj_auto = false;
     Engine engine = load_engine(options);
     note(fmt::format("{} {} at {}", role, options.model, engine.info().facts.quant));
     return engine;

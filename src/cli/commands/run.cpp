@@ -66,6 +66,7 @@ class RunCommand : public Command {
     Request request = read_request();
 
     Engine engine = load_engine(shared_.engine);
+    shared_.check_media(engine);
     shared_.load_session(engine);
     if (piped_.take_if_arrived()) request = read_request();
     if (request_json_ && !flag_reads_stdin_) warn_of_unread_input();

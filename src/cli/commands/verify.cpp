@@ -93,6 +93,7 @@ class VerifyCommand : public Command {
       for (const LoadedAdapter& adapter : record.settings.adapters)
         options.lora.push_back({adapter.path});
     }
+    if (record.request.media.empty()) options.mmproj_auto = false;
     if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
     // Quantising a file to the mix that it has already could still change some of its tensors.
     if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {

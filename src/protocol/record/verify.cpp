@@ -16,7 +16,8 @@
 namespace lockstep {
 namespace {
 
-std::vector<std::string> other_settings(const ModelSettings& recorded, const ModelSettings& own) {
+std::vector<std::string> other_settings(const Record& record, const ModelSettings& own) {
+  const ModelSettings& recorded = record.settings;
   std::vector<std::string> differences;
   const auto compare = [&](std::string_view name, const Json& was, const Json& is) {
     if (was == is || was == "") return;
@@ -29,7 +30,7 @@ std::vector<std::string> other_settings(const ModelSettings& recorded, const Mod
   const EngineOptions now = options::options_of(own);
   for (const auto& row : options::recorded_options()) {
     // A record has the projector's options only if its request used one.
-    if (row.group == "Media" && recorded.mmproj.empty()) continue;
+    if (row.group == "Media" && record.request.media.empty()) continue;
     compare(row.name, row.write(then), row.write(now));
   }
   compare("release", recorded.release, own.release);
@@ -178,6 +179,16 @@ Json saved_choices(const Record& record) {
   return choices;
 }
 
+/// For a replay that gave the items other tokens, which it does only for a record of format 1.
+void leave_media_tokens(Json& saved, Verdict& verdict) {
+  verdict.unchecked.emplace_back("/replay/prompt_tokens");
+  for (Json& choice : saved) {
+    if (choice.contains("replay") && choice["replay"].is_object()) {
+      choice["replay"].erase("prompt_tokens");
+    }
+  }
+}
+
 }  // namespace
 
 Verdict Engine::verify(Record record) {
@@ -191,7 +202,8 @@ Verdict Engine::verify(Record record) {
     const std::vector<Extent> extents = extents_of(record, saved);
     record.request.params.draft = DraftMode::off;  // it may name a drafter that is not loaded
     Generation generation = replay(record);
-    Verdict verdict = {.other_settings = other_settings(record.settings, settings())};
+    Verdict verdict = {.other_settings = other_settings(record, settings())};
+    if (generation.request().prompt != record.request.prompt) leave_media_tokens(saved, verdict);
     verdict.mismatch = compare_texts(Mismatch::Kind::prompt, 0, record.prompt_text,
                                      tokenizer().implementation().decode(record.request.prompt));
     if (!verdict.mismatch && record.request.params.prompt_logprobs >= 0) {

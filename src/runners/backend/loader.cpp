@@ -41,9 +41,6 @@ void check_runner_options(const EngineOptions& options) {
     fail(ErrorKind::invalid_argument, "runner is '{}'; expected auto, native, llama or cuda",
          runner);
   }
-  if (runner == "native" && !options.mmproj.empty()) {
-    fail(ErrorKind::unsupported, "the native runner reads no images or audio; mmproj needs llama");
-  }
   const std::vector<float>& split = options.offload.tensor_split;
   const auto is_share = [](float share) { return share >= 0 && share <= 1e9F; };
   if (!split.empty() && (!std::ranges::all_of(split, is_share) || std::ranges::max(split) == 0)) {
@@ -111,9 +108,6 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::invalid_argument, "image_min_tokens is {}; expected a value from 0 to {}",
          options.image_min_tokens, options.image_max_tokens);
   }
-  if (options.mmproj.empty() && options.image_min_tokens + options.image_max_tokens > 0) {
-    fail(ErrorKind::invalid_argument, "an image's tokens are bounded, but there is no mmproj");
-  }
   if (options.shared_history_bytes > 0 && options.shared_history_bytes < kMiB) {
     fail(ErrorKind::invalid_argument, "shared_history_bytes is {}; expected 0 or at least {}",
          options.shared_history_bytes, kMiB);
@@ -141,6 +135,12 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
     }
   }
   if (!options.lora.empty()) backend->open_adapters();
+  if (options.image_min_tokens + options.image_max_tokens > 0) {
+    const ModelFacts& facts = backend->info().facts;
+    if (facts.projector.empty() && facts.why_no_projector.empty()) {
+      fail(ErrorKind::invalid_argument, "an image's tokens are bounded, but there is no mmproj");
+    }
+  }
   return backend;
 }
 

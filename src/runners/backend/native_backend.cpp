@@ -117,18 +117,40 @@ class NativeBackend final : public Backend {
     source_.blueprint = model::describe(source_.file, source_.rope, adapters_);
   }
 
+  void open_projector() {
+    auto found = read_projector(options_, source_.path, model::quant_name(source_.file));
+    if (!found) return;
+    try {
+      ProjectorSource opened(std::move(*found),
+                             {options_.image_min_tokens, options_.image_max_tokens});
+      projector_bytes_ =
+          cpu::projector_footprint(opened.blueprint, source_.blueprint, resources_->threads());
+      projector_ = std::move(opened);
+    } catch (const Error& error) {
+      // libmtmd knows more projectors, and has defaults for keys that early files lack.
+      if (error.kind() != ErrorKind::unsupported && error.kind() != ErrorKind::invalid_file) throw;
+      if (!finds_projector(options_) || source_.is_folder()) throw Declined(error.what());
+      fail(error.kind(), "{}. It may run with --runner llama", error.what());
+    }
+  }
+
   const ModelInfo& info() override {
     if (!info_) {
-      open_own_projector();
       const std::uint64_t available = resources_->memory().available_bytes();
-      const auto plan = [&](int context_length) { return plan_for(context_length, available); };
+      const auto fit = [&](bool with_projector) {
+        return fit_context(source_.blueprint.context_length, options_, [&](int context_length) {
+          return plan_for(context_length, available, with_projector);
+        });
+      };
       ModelFacts facts = facts_of(source_, options_.model);
-      if (projector_) {
-        facts.projector = projector_->path;
-        facts.reads_images = projector_->blueprint.sight.has_value();
-        facts.reads_audio = projector_->blueprint.hearing.has_value();
+      if (finds_projector(options_)) try_projector(options_, facts, [&] { open_projector(); });
+      if (projector_) note_projector(*projector_, facts);
+      MemoryPlan memory = fit(projector_.has_value());
+      if (projector_ && is_crowded_out(
+                            options_, memory, [&] { return fit(false); }, facts)) {
+        projector_.reset();
+        memory = fit(false);
       }
-      MemoryPlan memory = fit_context(source_.blueprint.context_length, options_, plan);
       info_ = {std::move(facts), std::move(memory)};
     }
     return *info_;
@@ -149,7 +171,10 @@ class NativeBackend final : public Backend {
     load_with(plan, runners, target_options(plan.context_length),
               [&](const auto& native, const auto& pool) {
                 runners.target = cpu::make_native_runner(source_.blueprint, native, pool);
-                if (projector_) load_projector(native, pool, runners);
+                if (projector_) {
+                  try_projector(options_, info_->facts,
+                                [&] { load_projector(native, pool, runners); });
+                }
                 if (!draft_) return;
                 runners.draft =
                     cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
@@ -215,13 +240,6 @@ class NativeBackend final : public Backend {
   }
 
  private:
-  void open_own_projector() {
-    projector_ = open_projector(options_, source_);
-    if (!projector_) return;
-    projector_bytes_ =
-        cpu::projector_footprint(projector_->blueprint, source_.blueprint, resources_->threads());
-  }
-
   void load_projector(cpu::NativeOptions native, const std::shared_ptr<ThreadPool>& pool,
                       Runners& runners) {
     cpu::ProjectorOptions chosen;
@@ -239,7 +257,6 @@ class NativeBackend final : public Backend {
     };
     runners.projector =
         cpu::make_native_projector(projector_->blueprint, source_.blueprint, chosen, pool);
-    runners.target = model::with_media(std::move(runners.target));
   }
 
   /// Does what every load needs, around `read_weights(options, pool)`.
@@ -270,7 +287,8 @@ class NativeBackend final : public Backend {
             .isa = options_.isa};
   }
 
-  MemoryPlan plan_for(int context_length, std::uint64_t available_bytes) const {
+  MemoryPlan plan_for(int context_length, std::uint64_t available_bytes,
+                      bool with_projector) const {
     cpu::NativeOptions native = target_options(context_length);
     native.max_step_outputs =
         std::min(native.max_step_outputs, std::max(options_.parallel, kUsualLogitRows));
@@ -278,15 +296,17 @@ class NativeBackend final : public Backend {
     const cpu::NativeFootprint draft =
         draft_ ? cpu::native_footprint(*draft_, draft_options(context_length))
                : cpu::NativeFootprint();
+    const cpu::ProjectorFootprint projector =
+        with_projector ? projector_bytes_ : cpu::ProjectorFootprint();
     const int sequences = std::max(options_.parallel, 1);
     const std::uint64_t sequence_bytes = target.kv + target.recurrent + draft.kv + draft.recurrent +
                                          checkpoint_bytes(target, context_length, options_);
     return {.context_length = context_length,
             .sequences = sequences,
-            .model_bytes = target.weights + draft.weights + projector_bytes_.weights,
+            .model_bytes = target.weights + draft.weights + projector.weights,
             .context_bytes = sequence_bytes * sequences,
-            .compute_bytes = target.scratch + draft.scratch + projector_bytes_.work +
-                             (projector_ ? options_.media_cache_bytes : 0),
+            .compute_bytes = target.scratch + draft.scratch + projector.work +
+                             (with_projector ? options_.media_cache_bytes : 0),
             .other_bytes = program_bytes(source_.blueprint.vocabulary_size),
             .available_bytes = available_bytes,
             .margin_bytes = options_.fit_margin_bytes};
@@ -320,7 +340,6 @@ bool gets_gpu(const Offload& offload) {
 }  // namespace
 
 std::unique_ptr<Backend> open_native_backend(const EngineOptions& options) {
-  if (!options.mmproj.empty()) throw Declined("The native runner reads no images or audio");
   if (options.runner == "native") {
     warn_of_no_gpu(options.offload, "the native runner uses the CPU alone");
   } else if (gets_gpu(options.offload)) {
@@ -328,9 +347,12 @@ std::unique_ptr<Backend> open_native_backend(const EngineOptions& options) {
   }
   const OtherRunner other = options.runner == "native" ? nullptr : libllama_has_architecture;
   const std::filesystem::path path =
-      locate(options.model, {.on_progress = options.on_progress}, other).path;
+      locate(options.model,
+             {.on_progress = options.on_progress, .mmproj_auto = finds_projector(options)}, other)
+          .path;
+  std::unique_ptr<NativeBackend> backend;
   try {
-    return std::make_unique<NativeBackend>(options);
+    backend = std::make_unique<NativeBackend>(options);
   } catch (const formats::UnknownKey&) {
     throw;
   } catch (const Error& error) {
@@ -338,6 +360,8 @@ std::unique_ptr<Backend> open_native_backend(const EngineOptions& options) {
     if (!std::filesystem::is_directory(path)) throw Declined(error.what());
     fail(error.kind(), "{}. A GGUF file of this model may run through libllama", error.what());
   }
+  if (!options.mmproj.empty()) backend->open_projector();
+  return backend;
 }
 
 }  // namespace lockstep::runners

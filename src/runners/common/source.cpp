@@ -84,6 +84,7 @@ void write_encoder_keys(Source& source, const tokenizer::Tokenizer& tokenizer) {
 
 hub::ModelLocation locate(std::string_view model, const PullOptions& options, OtherRunner other) {
   hub::LocateOptions checked = locate_options(options);
+  checked.with_projector = options.mmproj_auto;
   checked.preview = [&](const std::filesystem::path& part) {
     refuse_if_unsupported(model, part, other);
   };
@@ -111,7 +112,8 @@ std::vector<LoraAdapter> locate_adapters(std::vector<LoraAdapter> adapters,
 
 OpenModel::OpenModel(std::string_view model, std::string_view quant,
                      const ProgressHandler& on_progress, const std::vector<LoraAdapter>& merged) {
-  const hub::ModelLocation location = locate(model, {.on_progress = on_progress});
+  const hub::ModelLocation location =
+      locate(model, {.on_progress = on_progress, .mmproj_auto = false});
   path = location.path;
   file = model::open_model_file(path, quant.empty() ? location.load_quant : quant,
                                 locate_adapters(merged, on_progress));
@@ -138,6 +140,11 @@ void Source::convert(const std::filesystem::path& destination, int threads,
     complete_reranker(tokenizer);
     if (blueprint.is_encoder()) write_encoder_keys(*this, tokenizer);
   }
+  write_model_file(file, destination, threads, on_progress);
+}
+
+void write_model_file(const model::ModelFile& file, const std::filesystem::path& destination,
+                      int threads, const ProgressHandler& on_progress) {
   const std::string name = destination.filename().string();
   const auto on_write = [&](std::uint64_t done, std::uint64_t total) {
     report(on_progress, {Progress::Stage::convert, name, done, total});

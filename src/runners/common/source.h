@@ -23,7 +23,7 @@ hub::ModelLocation locate(std::string_view model, const PullOptions& options,
                           OtherRunner other = nullptr);
 /// Finds a model for the sake of its tokenizer, whether or not it can run.
 std::filesystem::path locate_tokenizer(std::string_view model, const ProgressHandler& on_progress);
-/// The same for a projector, which is one GGUF file.
+/// The same for a projector, which is one GGUF file or a local folder.
 std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress);
 
 /// The same for LoRA adapters, whose names it replaces by their paths.
@@ -57,6 +57,9 @@ struct Source : OpenModel {
   void convert(const std::filesystem::path& destination, int threads,
                const ProgressHandler& on_progress);
 };
+
+void write_model_file(const model::ModelFile& file, const std::filesystem::path& destination,
+                      int threads, const ProgressHandler& on_progress);
 
 /// Tells the handler, if there is one, and throws `cancelled` if it says to stop.
 void report(const ProgressHandler& handler, const Progress& progress);

@@ -11,6 +11,7 @@
 #include "formats/unknown_key.h"
 #include "model/import/key_check.h"
 #include "model/rope_options.h"
+#include "runners/common/projector_source.h"
 #include "runners/llama/device_fit.h"
 #include "runners/llama/media/projector.h"
 
@@ -127,7 +128,8 @@ class LlamaBackend final : public runners::Backend {
   explicit LlamaBackend(EngineOptions options)
       : options_(std::move(options)),
         resources_(runners::resources_for(options_)),
-        source_(options_.model, options_.quant, options_.on_progress) {
+        source_(options_.model, options_.quant, options_.on_progress,
+                runners::finds_projector(options_)) {
     options_.threads = resources_->threads();
     if (!options_.rope.longrope.empty()) {
       fail(ErrorKind::unsupported,
@@ -149,16 +151,16 @@ class LlamaBackend final : public runners::Backend {
 
   const ModelInfo& info() override {
     if (info_) return *info_;
-    ProjectorFacts projector;
-    if (!options_.mmproj.empty()) {
-      projector_path_ = runners::locate_projector(options_.mmproj, options_.on_progress);
-      projector = inspect_projector(projector_path_);
+    ModelFacts facts = source_.facts;
+    std::uint64_t projector_bytes = 0;
+    runners::try_projector(options_, facts, [&] { projector_bytes = open_projector(facts); });
+    DeviceFit fitted = fit(projector_bytes);
+    if (projector_bytes > 0 && runners::is_crowded_out(
+                                   options_, fitted.plan, [&] { return fit(0).plan; }, facts)) {
+      fitted = fit(0);
     }
-    DeviceFit fitted = fit(projector.file_bytes);
     placement_ = std::move(fitted.placement);
-    info_ = {source_.facts, std::move(fitted.plan)};
-    info_->facts.reads_images = projector.reads_images;
-    info_->facts.reads_audio = projector.reads_audio;
+    info_ = {std::move(facts), std::move(fitted.plan)};
     return *info_;
   }
 
@@ -172,16 +174,18 @@ class LlamaBackend final : public runners::Backend {
     result.digest = loaded.digest;
     if (draft_)
       result.draft = draft_->file->load(draft_settings(settings, *draft_, options_)).runner;
-    if (projector_path_.empty()) return result;
-    result.projector =
-        load_projector(loaded.model, {.path = projector_path_,
-                                      .threads = settings.threads,
-                                      .offload = offloads_projector(options_, settings.placement),
-                                      .image_min_tokens = options_.image_min_tokens,
-                                      .image_max_tokens = options_.image_max_tokens,
-                                      .max_joint_rows = options_.batch_size,
-                                      .cache_bytes = options_.media_cache_bytes});
-    result.target = model::with_media(std::move(result.target));
+    if (info_->facts.projector.empty()) return result;
+    runners::try_projector(options_, info_->facts, [&] {
+      result.projector =
+          load_projector(loaded.model, {.path = projector_path_,
+                                        .threads = settings.threads,
+                                        .offload = offloads_projector(options_, settings.placement),
+                                        .image_min_tokens = options_.image_min_tokens,
+                                        .image_max_tokens = options_.image_max_tokens,
+                                        .max_joint_rows = options_.batch_size,
+                                        .cache_bytes = options_.media_cache_bytes});
+    });
+    if (result.projector) result.target = model::with_media(std::move(result.target));
     return result;
   }
 
@@ -227,6 +231,21 @@ class LlamaBackend final : public runners::Backend {
   }
 
  private:
+  /// Returns the bytes of its file, or 0 if there is none. libmtmd reads no folder.
+  std::uint64_t open_projector(ModelFacts& facts) {
+    const auto found = runners::read_projector(options_, facts.path, facts.quant);
+    if (!found) return 0;
+    projector_path_ = found->path;
+    if (is_directory(found->path)) {
+      converted_projector_ = std::make_unique<TemporaryFolder>();
+      projector_path_ = converted_projector_->file("mmproj.gguf");
+      runners::write_model_file(found->file, projector_path_, 0, options_.on_progress);
+    }
+    const std::uint64_t bytes = inspect_projector(projector_path_).file_bytes;
+    runners::note_projector(*found, facts);
+    return bytes;
+  }
+
   DeviceFit fit(std::uint64_t projector_bytes) const {
     std::vector<DeviceMemory> gpus = find_gpus(options_.offload.devices);
     if (gpus.empty()) runners::warn_of_no_gpu(options_.offload, "libllama finds no GPU");
@@ -272,6 +291,7 @@ class LlamaBackend final : public runners::Backend {
   std::shared_ptr<runners::Resources> resources_;
   Source source_;
   std::optional<Source> draft_;
+  std::unique_ptr<TemporaryFolder> converted_projector_;
   std::filesystem::path projector_path_;
   Placement placement_;
   std::optional<ModelInfo> info_;
@@ -303,10 +323,12 @@ tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
   }
 }
 
-Source::Source(std::string_view model, std::string_view quant, const ProgressHandler& on_progress) {
+Source::Source(std::string_view model, std::string_view quant, const ProgressHandler& on_progress,
+               bool fetches_projector) {
   require_library();
   const hub::ModelLocation location =
-      runners::locate(model, {.on_progress = on_progress}, libllama_has_architecture);
+      runners::locate(model, {.on_progress = on_progress, .mmproj_auto = fetches_projector},
+                      libllama_has_architecture);
   gguf = location.path;
   if (std::filesystem::is_directory(gguf) ||
       !(quant.empty() || equal_ignoring_case(quant, "none"))) {

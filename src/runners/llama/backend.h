@@ -21,7 +21,8 @@ tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
 /// A model whose header libllama has checked. It reads only GGUF files and quantises nothing, so a
 /// folder, or a file with a `quant`, is first converted to a temporary file.
 struct Source {
-  Source(std::string_view model, std::string_view quant, const ProgressHandler& on_progress);
+  Source(std::string_view model, std::string_view quant, const ProgressHandler& on_progress,
+         bool fetches_projector = false);
 
   tokenizer::Tokenizer read_tokenizer() const;
 

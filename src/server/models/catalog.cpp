@@ -14,6 +14,7 @@
 #include "hub/settings.h"
 #include "options/tables.h"
 #include "runners/backend/loader.h"
+#include "runners/common/projector_source.h"
 
 namespace lockstep::server {
 namespace {
@@ -168,13 +169,10 @@ void Catalog::read_header(const InstalledModel& model, ModelReport& report) cons
   if (task != Task::generate) return;
 
   EngineOptions options = options_for(model);
-  const bool has_projector = !std::exchange(options.mmproj, "").empty();
-  options.image_min_tokens = options.image_max_tokens = 0;
-  options.runner = plain.runner;
+  if (std::filesystem::is_directory(model.path)) options.runner = plain.runner;
   options.offload = plain.offload;
   const ModelInfo info = fit(std::move(options));
   report.facts = info.facts;
-  report.facts.reads_images = has_projector;
   report.context_length = info.memory.context_length;
 }
 
@@ -242,7 +240,8 @@ EngineOptions Catalog::plain_options(const InstalledModel& model) const {
           .quant = model.load_quant,
           .isa = settings_.engine.isa,
           .batch_size = settings_.engine.batch_size,
-          .runtime = settings_.engine.runtime};
+          .runtime = settings_.engine.runtime,
+          .mmproj_auto = false};
 }
 
 const EngineOptions* Catalog::own_options(std::string_view name) const {
@@ -265,15 +264,29 @@ EngineOptions Catalog::options_for(const InstalledModel& model) const {
   EngineOptions options = own != nullptr ? *own : settings_.engine;
   options.model = plain_options(model).model;
   if (!model.load_quant.empty()) options.quant = model.load_quant;
+  if (!runners::finds_projector(options)) return options;
 
-  // Only libllama reads images, so a model keeps to the native runner where that is not there.
-  if (options.mmproj.empty() && !model.projector.empty() && options.runner != "native" &&
-      options.lora.empty() && !std::filesystem::is_directory(model.path)) {
-    const auto architecture =
-        formats::read_gguf_metadata(model.path).find<std::string>("general.architecture");
-    if (runners::libllama_has_architecture(architecture.value_or(""))) {
-      options.mmproj = model.projector.string();
-    }
+  // The server's bounds on images are only for models with a projector. A client cannot ask for
+  // the other runner, so a model whose projector needs that one gets it.
+  const auto facts_with = [&](std::string_view runner) {
+    EngineOptions trial = plain_options(model);
+    trial.runner = runner;
+    trial.runtime = supposed_runtime(available_bytes_, settings_.engine.runtime->threads());
+    trial.fit_margin_bytes = settings_.engine.fit_margin_bytes;
+    trial.mmproj_auto = true;
+    return inspect_model(trial).facts;
+  };
+  const bool is_bounded = options.image_min_tokens + options.image_max_tokens > 0;
+  if (model.projector.empty() && !is_bounded) return options;
+  const ModelFacts facts = facts_with("");
+  if (!facts.projector.empty()) return options;
+  if (facts.why_no_projector.empty()) options.image_min_tokens = options.image_max_tokens = 0;
+  const bool may_choose =
+      (options.runner.empty() || options.runner == "auto") && options.lora.empty();
+  if (may_choose && !model.projector.empty() &&
+      runners::libllama_has_architecture(facts.architecture) &&
+      !facts_with("llama").projector.empty()) {
+    options.runner = "llama";
   }
   return options;
 }
@@ -289,6 +302,8 @@ ModelInfo Catalog::fit(EngineOptions options) const {
   if (options.context_length != 0 || info.memory.context_bytes <= left / kContextShares)
     return info;
   options.fit_margin_bytes += left - left / kContextShares;
+  // The wider margin is to shorten the context, and must not cost the model its projector.
+  if (options.mmproj.empty()) options.mmproj = info.facts.projector.string();
   return inspect_model(options);
 }
 

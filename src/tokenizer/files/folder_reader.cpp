@@ -10,6 +10,7 @@
 #include "os/file.h"
 #include "tokenizer/definition.h"
 #include "tokenizer/files/known_tokens.h"
+#include "tokenizer/files/tekken.h"
 #include "tokenizer/files/tokenizer_json.h"
 
 namespace lockstep::tokenizer {
@@ -121,6 +122,20 @@ void read_template_member(const JsonReader& file, ChatTemplates& templates) {
   }
 }
 
+// The templates of a model's processor, which only its earlier forms keep in these files.
+ChatTemplates read_processor_templates(const std::filesystem::path& folder) {
+  ChatTemplates templates;
+  const auto read = [&](const JsonReader& file) { read_template_member(file, templates); };
+  with_json_file(folder / "chat_template.json", read);
+  try {
+    with_json_file(folder / "processor_config.json", read);
+  } catch (const Error& error) {
+    // Text needs nothing else of this file, and the projector reports what is wrong with it.
+    if (error.kind() == ErrorKind::out_of_memory) throw;
+  }
+  return templates;
+}
+
 // In transformers' order of precedence.
 ChatTemplates read_folder_templates(const std::filesystem::path& folder, const JsonReader& config) {
   ChatTemplates templates;
@@ -131,10 +146,13 @@ ChatTemplates read_folder_templates(const std::filesystem::path& folder, const J
     if (path.extension() != ".jinja") continue;
     templates.emplace(path.stem().string(), read_text_file(path, kMaxTemplateFileBytes));
   }
+  const bool is_shared = templates.contains("default");  // by the tokenizer and the processor
   naming_source((folder / "tokenizer_config.json").string(),
                 [&] { read_template_member(config, templates); });
-  with_json_file(folder / "chat_template.json",
-                 [&](const JsonReader& file) { read_template_member(file, templates); });
+  for (const auto& [name, source] : read_processor_templates(folder)) {
+    const bool differs = templates.emplace(name, source).first->second != source;
+    if (name == "default" && differs && !is_shared) templates.emplace(kMediaTemplate, source);
+  }
   return templates;
 }
 
@@ -203,7 +221,8 @@ void apply_lower_case(const JsonReader& sentence_config, Definition& definition)
 
 Definition read_folder_definition(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "tokenizer.json";
-  if (!is_listed(path)) {
+  const std::filesystem::path tekken = folder / "tekken.json";
+  if (!is_listed(path) && !is_listed(tekken)) {
     fail(ErrorKind::not_found,
          "{} has no tokenizer.json; tokenizer.model, vocab.json and vocab.txt are not supported, "
          "but transformers' AutoTokenizer writes a tokenizer.json from them with save_pretrained",
@@ -221,8 +240,9 @@ Definition read_folder_definition(const std::filesystem::path& folder) {
   with_json_file(folder / "special_tokens_map.json",
                  [&](const JsonReader& file) { names.read(file); });
 
-  Definition definition =
-      parse_tokenizer_json(read_file(path, kMaxJsonFileBytes), config, path.string());
+  Definition definition = is_listed(path) ? parse_tokenizer_json(read_file(path, kMaxJsonFileBytes),
+                                                                 config, path.string())
+                                          : read_tekken(tekken);
   warn_of_overruled_flags(read_as_file(config), definition, folder);
   apply_special_spellings(names, definition);
   with_json_file(folder / "sentence_bert_config.json",
@@ -233,7 +253,9 @@ Definition read_folder_definition(const std::filesystem::path& folder) {
       read_model_config(file["text_config"], definition);
     });
   }
-  definition.chat_templates = read_folder_templates(folder, read_as_file(config));
+  for (auto& [name, source] : read_folder_templates(folder, read_as_file(config))) {
+    definition.chat_templates[name] = std::move(source);
+  }
   fill_unnamed_roles(names, definition);
   if (definition.special.eos) definition.end_tokens.push_back(*definition.special.eos);
   add_template_ends(definition);

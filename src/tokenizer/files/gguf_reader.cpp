@@ -15,6 +15,7 @@
 #include "tokenizer/files/gguf_keys.h"
 #include "tokenizer/files/known_tokens.h"
 #include "tokenizer/files/named_pre_tokenizers.h"
+#include "tokenizer/files/tekken.h"
 #include "tokenizer/files/tokenizer_json.h"
 
 namespace lockstep::tokenizer {
@@ -396,6 +397,9 @@ ChatTemplates read_gguf_templates(const Metadata& metadata) {
     if (key == gguf_key::kTemplate) templates["default"] = metadata.get<std::string>(key);
     if (key.starts_with(named))
       templates[key.substr(named.size())] = metadata.get<std::string>(key);
+  }
+  for (auto& [name, source] : templates) {
+    if (source == kTekkenTemplateName) source = kTekkenTemplate;
   }
   return templates;
 }
