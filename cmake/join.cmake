@@ -4,9 +4,10 @@
 
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
 
-# The kernels have flags of their own, and the others bring the macros of a system's headers.
+# The kernels have flags of their own, and the others bring the macros of a system's or a
+# library's headers.
 set(joined_layers ${library_layers})
-list(REMOVE_ITEM joined_layers kernels os hub runners/llama)
+list(REMOVE_ITEM joined_layers kernels os hub media runners/llama)
 list(TRANSFORM joined_layers REPLACE "^(.*/)?(.+)$" "lockstep_\\2")
 
 foreach(layer ${joined_layers})

@@ -54,7 +54,7 @@ SEEDS: dict[str, Callable[[], Seeds]] = {
     "gguf": lambda: files("formats/*.gguf"),
     "jinja": lambda: (json.loads(line)[0] for line in lines("jinja/cases.jsonl")),
     "lark": lambda: written("lark"),
-    "media_file": lambda: files("media/*"),
+    "media_file": lambda: files("media/*", "codecs/*"),
     "quantise": lambda: [bytes(range(256)) * 8],
     "regex": lambda: written("regex"),
     "reply": lambda: written("reply"),

@@ -10,7 +10,8 @@ set -euo pipefail
 declare -A groups=(
   [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libboost-dev libcli11-dev
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libhwloc-dev libpcre2-dev
-    libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev'
+    libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+    libjpeg-dev libmpg123-dev libpng-dev libsndfile1-dev libstb-dev libwebp-dev'
   [test]='curl libgtest-dev libutf8proc-dev locales python3-venv'
   [cache]='ccache'
   [browser]='chromium-headless-shell fonts-dejavu-core'
@@ -23,7 +24,7 @@ declare -A groups=(
     libnghttp2-dev libpsl-dev libssh2-1-dev libunistring-dev libzstd-dev'
   [qemu]='qemu-user-static'
   [deb]='dpkg-dev file'
-  [wheel]='binutils python3-venv'
+  [wheel]='binutils libstb-dev python3-venv'
 )
 
 is_installed() {

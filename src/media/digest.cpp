@@ -1,6 +1,8 @@
 #include "media/digest.h"
 
+#ifndef LOCKSTEP_NO_MEDIA
 #include <openssl/evp.h>
+#endif
 
 #include <limits>
 #include <memory>
@@ -9,6 +11,12 @@
 
 namespace lockstep::media {
 
+#ifdef LOCKSTEP_NO_MEDIA
+Digest digest_of(const Digest&, std::initializer_list<std::uint64_t>, std::span<const std::byte>) {
+  fail(ErrorKind::unsupported,
+       "this build reads no images or sounds, since it was made without LOCKSTEP_MEDIA");
+}
+#else
 Digest digest_of(const Digest& parent, std::initializer_list<std::uint64_t> numbers,
                  std::span<const std::byte> bytes) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
@@ -26,6 +34,7 @@ Digest digest_of(const Digest& parent, std::initializer_list<std::uint64_t> numb
   }
   return digest;
 }
+#endif
 
 std::vector<Token> tokens_of(const Digest& digest, std::size_t count) {
   constexpr std::size_t kValues = std::size_t{1} << 30;

@@ -2,17 +2,16 @@
 
 #include <mtmd-helper.h>
 #include <mtmd.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
+#include <algorithm>
 #include <atomic>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/lru_cache.h"
 #include "formats/gguf.h"
-#include "formats/media_file.h"
+#include "media/decode.h"
 #include "media/digest.h"
+#include "media/resample.h"
 #include "os/file.h"
 #include "runners/llama/library.h"
 #include "runners/llama/media/mtmd_versions.h"
@@ -22,48 +21,6 @@ namespace {
 
 using media::digest_of;
 using SharedRows = std::shared_ptr<const model::InputRows>;
-
-/// libmtmd's spectrogram asserts that it has more than a few windows of samples.
-constexpr double kLeastSoundSeconds = 0.1;
-
-/// A WAV file may hold any float, and the spectrogram squares them. Refusing such a sound here
-/// names the cause, which the NaN that the model would make of it does not.
-void check_samples(const mtmd_bitmap* sound) {
-  constexpr float kLoudest = 0x1p32F;  // some files have the scale of 32-bit integers
-  const std::span samples(reinterpret_cast<const float*>(MTMD_CALL(mtmd_bitmap_get_data)(sound)),
-                          MTMD_CALL(mtmd_bitmap_get_n_bytes)(sound) / sizeof(float));
-  if (std::ranges::all_of(samples, [](float one) { return std::abs(one) <= kLoudest; })) return;
-  fail(ErrorKind::invalid_argument, "the sound has a sample that is not a number, or is over 2^32");
-}
-
-/// Throws if a PNG file's data is broken, or unpacks to more than its pixels can need. libmtmd
-/// would keep all of it in memory, which can be a thousand times the file.
-void check_unpacked_size(const formats::MediaFile& png) {
-  // Four channels of 16 bits, up to two filter bytes a row when interlaced, and room for padding.
-  const std::uint64_t limit = (8 * png.width + 2) * png.height + (1 << 20);
-  z_stream stream{};
-  if (inflateInit(&stream) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> cleanup(&stream, inflateEnd);
-  std::vector<Bytef> discarded(1 << 16);
-  for (const std::string_view piece : png.deflated) {
-    stream.next_in = reinterpret_cast<const Bytef*>(piece.data());
-    stream.avail_in = piece.size();
-    do {
-      stream.next_out = discarded.data();
-      stream.avail_out = discarded.size();
-      const int status = inflate(&stream, Z_NO_FLUSH);
-      if (stream.total_out > limit) {
-        fail(ErrorKind::invalid_argument,
-             "the PNG file is broken: it holds more data than {} by {} pixels", png.width,
-             png.height);
-      }
-      if (status == Z_STREAM_END) return;
-      if (status != Z_OK && status != Z_BUF_ERROR) {
-        fail(ErrorKind::invalid_argument, "the PNG file is broken: it cannot be decoded");
-      }
-    } while (stream.avail_out == 0);
-  }
-}
 
 class MtmdProjector final : public model::Projector,
                             public std::enable_shared_from_this<MtmdProjector> {
@@ -79,7 +36,6 @@ class MtmdProjector final : public model::Projector,
 
   model::MediaItem read(const Media& media) const override {
     const Owned<mtmd_bitmap> bitmap = decode(media.bytes());
-    if (MTMD_CALL(mtmd_bitmap_is_audio)(bitmap.get())) check_samples(bitmap.get());
     const Parts parts = cut_up(bitmap.get());
     const media::Digest digest = digest_of_bitmap(bitmap.get());
     model::MediaItem item;
@@ -165,24 +121,22 @@ class MtmdProjector final : public model::Projector,
   }
 
   Owned<mtmd_bitmap> decode(std::string_view bytes) const {
-    const formats::MediaFile file = formats::inspect_media(bytes);
-    if (file.is_sound ? !MTMD_CALL(mtmd_support_audio)(context_.get())
-                      : !MTMD_CALL(mtmd_support_vision)(context_.get())) {
-      fail(ErrorKind::unsupported, "it is a {} file, and this projector reads no {}", file.format,
-           file.is_sound ? "audio" : "images");
+    const bool is_sound = media::kind_of(bytes) == media::Kind::sound;
+    if (is_sound ? !MTMD_CALL(mtmd_support_audio)(context_.get())
+                 : !MTMD_CALL(mtmd_support_vision)(context_.get())) {
+      fail(ErrorKind::unsupported, "it is a {} file, and this projector reads no {}",
+           media::format_of(bytes), is_sound ? "audio" : "images");
     }
-    if (file.is_sound && file.seconds < kLeastSoundSeconds) {
-      fail(ErrorKind::invalid_argument, "the sound lasts {:.3f} seconds; the least is {}",
-           file.seconds, kLeastSoundSeconds);
+    const auto free_bitmap = MTMD_CALL(mtmd_bitmap_free);
+    if (is_sound) {
+      const media::Sound sound = media::resample(
+          media::decode_sound(bytes), MTMD_CALL(mtmd_get_audio_sample_rate)(context_.get()));
+      return {MTMD_CALL(mtmd_bitmap_init_from_audio)(sound.samples.size(), sound.samples.data()),
+              free_bitmap};
     }
-    if (!file.deflated.empty()) check_unpacked_size(file);
-    const Watch watch;
-    mtmd_bitmap* bitmap =
-        decode_bitmap(MTMD_CALL(mtmd_helper_bitmap_init_from_buf), context_.get(), bytes);
-    if (bitmap == nullptr) {
-      fail(ErrorKind::invalid_argument, "the {} file is broken: it cannot be decoded", file.format);
-    }
-    return {bitmap, MTMD_CALL(mtmd_bitmap_free)};
+    const media::Picture picture = media::decode_picture(bytes);
+    return {MTMD_CALL(mtmd_bitmap_init)(picture.width, picture.height, picture.rgb.data()),
+            free_bitmap};
   }
 
   /// One item at a time, so that its chunks never depend on its neighbours.
