@@ -37,6 +37,8 @@ Check check_without_kernels(std::string name, std::uint64_t golden,
 std::vector<Check> number_checks();
 /// Whole models, with every kind of block.
 std::vector<Check> model_checks(Reading reading);
+/// Projectors' towers, with every kind of stage.
+Check tower_check(Reading reading);
 /// What every kind of sampler picks from fixed logits.
 Check sampler_check();
 

@@ -15,15 +15,19 @@ namespace lockstep::golden {
 namespace {
 
 constexpr int kTwoSegments = 270;  // tokens
+constexpr int kLastTokens = 4;     // are text, and a varied reading gives them steps of their own
 
 /// A model with what it is to read.
 struct Sample {
   Sample(RandomModel drawn, int length)
-      : model(std::move(drawn)), tokens(model.draw_tokens(length)), mix(model.draw_mix()) {}
+      : model(std::move(drawn)), tokens(model.draw_tokens(length)), mix(model.draw_mix()) {
+    media = model.draw_media(std::span(tokens).first(length - kLastTokens));
+  }
 
   RandomModel model;
   std::vector<Token> tokens;
   std::vector<LoraScale> mix;
+  std::vector<model::PlacedChunk> media;
 };
 
 std::uint64_t hash_finite(std::span<const float> values, std::uint64_t hash) {
@@ -49,14 +53,14 @@ std::uint64_t hash_last_row(const Sample& sample, const kernels::Kernels& isa, R
                        hash);
   }
   const auto runner = cpu::make_native_runner(blueprint, options, pool);
-  model::Feed feed{.sequence = runner->create(), .adapters = sample.mix};
+  model::Feed feed{.sequence = runner->create(), .media = &sample.media, .adapters = sample.mix};
   const auto read = [&](std::size_t begin, std::size_t end) {
     feed.tokens = std::span(sample.tokens).subspan(begin, end - begin);
     return runner->step({&feed, 1}).logits(0);
   };
   if (reading == Reading::plain) return hash_finite(read(0, size), hash);
-  read(0, size - 4);
-  read(size - 4, size - 1);
+  read(0, size - kLastTokens);
+  read(size - kLastTokens, size - 1);
   return hash_finite(read(size - 1, size), hash);
 }
 
@@ -136,6 +140,12 @@ constexpr Series kSeries[] = {
      .golden = 12256784729011801075U,
      .seeds = 6,
      .adapters = RandomModel::kAdapters},
+    {.name = "media rows, M-RoPE, deepstack and joined pictures",
+     .golden = 1U,
+     .seeds = 6,
+     .long_seeds = 1,
+     .tokens = 40,
+     .changes = {&RandomModel::add_media}},
     {.name = "encoders",
      .golden = 3126096362839830042U,
      .seeds = 2,
@@ -200,6 +210,7 @@ std::vector<Check> model_checks(Reading reading) {
         check_of_samples(fmt::format("a model in {}", formats::type_info(row.first).name),
                          row.second, reading, [&row] { return draw_model_of(row.first); }));
   }
+  checks.push_back(tower_check(reading));
   return checks;
 }
 
