@@ -7,6 +7,7 @@
 
 #include "golden/draws.h"
 #include "model/blueprint.h"
+#include "model/media.h"
 #include "runners/cpu/native_runner.h"
 
 namespace lockstep::golden {
@@ -60,6 +61,8 @@ struct RandomModel {
   void make_encoder();
   /// Gives each attention of an encoder a table of biases by distance.
   void add_position_biases();
+  /// Draws what media rows feel: M-RoPE, deepstack and the blocks that join pictures. Call it last.
+  void add_media();
   /// Drops all the layers but the first.
   void keep_first_layer() { blueprint.blocks.resize(2); }
   /// Sets the window of the attention in the first layer, and in the others.
@@ -69,10 +72,15 @@ struct RandomModel {
   std::vector<Token> draw_tokens(int count);
   /// Some of the adapters, or none. Without adapters it draws nothing.
   std::vector<LoraScale> draw_mix();
+  /// Its rows may see each other, and may have coordinates. Its encoding takes up to three pieces.
+  std::shared_ptr<const model::MediaChunk> draw_chunk(int count);
+  /// Puts encoded chunks in the place of much of a text. Without add_media() it draws nothing.
+  std::vector<model::PlacedChunk> draw_media(std::span<Token> tokens);
 
   Draws draws;
   model::Blueprint blueprint;
   cpu::NativeOptions options;
+  bool takes_media = false;
 
  private:
   formats::Tensor vector(std::size_t size, float centre, float spread);

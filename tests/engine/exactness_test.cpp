@@ -13,6 +13,7 @@ namespace lockstep::testing {
 namespace {
 
 constexpr int kRequests = 10;
+constexpr int kLongestChunk = 20;
 constexpr std::array kTenants = {"", "", "first tenant", "second tenant"};
 
 struct Trial {
@@ -64,17 +65,22 @@ class ErraticDrafter final : public drafting::Drafter {
 /// Some requests, their plain answers, and a run of them all under drawn conditions.
 class Scenario {
  public:
-  Scenario(std::uint64_t seed, StateKind kind)
+  Scenario(std::uint64_t seed, StateKind kind, bool with_media)
       : seed_(seed),
         subject_(seed, kind, seed % 3 == 1 ? RandomModel::kAdapters : 0),
         draws_(subject_.draws) {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
-    subject_.options.max_step_tokens = 1;
+    if (with_media) subject_.add_media();
+    set_batch(1);
     const auto one_token = subject_.make_runner();
-    subject_.options.max_step_tokens = 2;
+    set_batch(2);
     const auto guided = subject_.make_runner();  // one token of each prompt
     for (int i = 0; i < kRequests; ++i) {
       TestRequest request = {draw_prompt(), draw_params(i)};
+      for (const model::PlacedChunk& placed : media_in(request.prompt)) {
+        request.media.push_back(placed.chunk);
+        request.params.prompt_logprobs = -1;
+      }
       if (one_in(4)) limit_context(request);
       request.reasoning_is_parsed = one_in(2);
       request.tenant = draws_.one_of(kTenants);
@@ -94,7 +100,7 @@ class Scenario {
   void run(Status& totals) {
     const TempDir folder;
     for (int life = 0; life < 3; ++life) {
-      subject_.options.max_step_tokens = draws_.one_of(std::array{2, 5, 17, 64, 300});
+      set_batch(draws_.one_of(std::array{2, 5, 17, 64, 300}));
       subject_.options.max_step_outputs = draws_.one_of(std::array{2, 7, 64});
       const auto runner = subject_.make_runner("", one_in(4) ? 2 : 1);
       const bool real = life == 2;
@@ -128,6 +134,47 @@ class Scenario {
   float fraction(int low, int high) { return static_cast<float>(draws_.between(low, high)) / 100; }
   std::string letters(int count) { return subject_.tokenizer.decode(subject_.draw_text(count)); }
 
+  void set_batch(int tokens) {
+    subject_.options.max_step_tokens = std::max(tokens, subject_.takes_media ? kLongestChunk : 1);
+  }
+
+  /// The chunks that start in `tokens`, encoded. The last may be cut short.
+  std::vector<model::PlacedChunk> media_in(std::span<const Token> tokens) const {
+    std::vector<model::PlacedChunk> media;
+    for (int at = 0; at < engine::count(tokens); ++at) {
+      const auto found = chunks_.find(tokens[at]);
+      if (found != chunks_.end()) media.emplace_back(found->second).start = at;
+    }
+    return media;
+  }
+
+  void append_chunk(Tokens& prompt) {
+    model::PlacedChunk placed;
+    placed.chunk =
+        subject_.draw_chunk(one_in(3) ? kLongestChunk : draws_.between(1, kLongestChunk));
+    placed.whole = !placed.chunk->layout().causal;
+    const std::unique_ptr<model::Encoding> encoding = placed.chunk->encode(model::kNoSalt);
+    while (!placed.rows) placed.rows = encoding->advance();
+    prompt = prompt + placed.chunk->tokens();
+    chunks_[placed.chunk->tokens().front()] = placed;
+  }
+
+  /// Takes away a chunk that an edit has cut, and adds new ones with or without text after them.
+  void draw_media(Tokens& prompt) {
+    std::vector<model::PlacedChunk> media = media_in(prompt);
+    if (!media.empty() && media.back().end() > engine::count(prompt)) {
+      prompt.resize(media.back().start);
+    }
+    for (int i = draws_.between(prompt.empty() ? 1 : 0, 2); i > 0; --i) {
+      append_chunk(prompt);
+      if (one_in(2)) prompt = prompt + subject_.draw_message(draws_.between(0, 20));
+    }
+    media = media_in(prompt);
+    if (!media.empty() && media.back().whole && media.back().end() == engine::count(prompt)) {
+      prompt = prompt + subject_.draw_text(1);
+    }
+  }
+
   /// New, or an earlier conversation repeated, continued or edited.
   Tokens draw_prompt() {
     Tokens prompt;
@@ -136,6 +183,10 @@ class Scenario {
       if (one_in(5)) return earlier.prompt;
       prompt = earlier.prompt + earlier.choices.front().tokens;
       if (one_in(2)) prompt.resize(draws_.between(1, engine::count(prompt)));
+    }
+    if (subject_.takes_media) {
+      draw_media(prompt);
+      return prompt;
     }
     for (int i = draws_.between(prompt.empty() ? 1 : 0, 2); i > 0; --i) {
       prompt = prompt + subject_.draw_message(draws_.between(0, 40));
@@ -190,6 +241,9 @@ class Scenario {
   void limit_context(TestRequest& request) {
     Params& params = request.params;
     params.n_ctx = std::max(8, engine::count(request.prompt) + draws_.between(-10, 12));
+    // A prompt with media is never trimmed, and the negative prompt may be.
+    if (!request.media.empty())
+      params.n_ctx = std::max(*params.n_ctx, 1 + engine::count(request.prompt));
     params.trim_prompt = true;
     params.ctx_shift = !one_in(3);
     params.n_keep = draws_.between(0, 3);
@@ -236,18 +290,20 @@ class Scenario {
   }
 
   /// The plain run rewinds and forks too, so hold it to a model that only ever goes forwards.
-  static void check_against_bare_model(const Trial& trial, model::Runner& runner) {
+  void check_against_bare_model(const Trial& trial, model::Runner& runner) const {
     const Completion& answer = trial.plain.choices.back();
     if (answer.truncated || trial.request.params.post_sampling_probs) return;
     const std::size_t start = trial.plain.prompt.size();
     const Tokens tokens = trial.plain.prompt + answer.tokens;
     const engine::State state(runner);
     sampling::Workspace workspace;
-    for (std::size_t next = 1; next < tokens.size(); ++next) {
-      const model::Feed feed = {.sequence = state.id(),
-                                .tokens = {&tokens[next - 1], 1},
-                                .adapters = *trial.request.params.lora};
+    const std::vector<model::PlacedChunk> media = media_in(tokens);
+    while (state.length() + 1 < engine::count(tokens)) {
+      model::Feed feed =
+          least_feed(state.id(), tokens, state.length(), *trial.request.params.lora, media);
+      feed.outputs = 1;
       const model::StepOutput output = runner.step({&feed, 1});
+      const std::size_t next = state.length();
       const std::span<const float> logits = output.logits(0);
       if (next < start) continue;
       ASSERT_EQ(bits_of(answer.hidden_states.at(next - start)), bits_of(output.hidden(0)));
@@ -331,17 +387,18 @@ class Scenario {
   Subject subject_;
   Draws& draws_;
   std::vector<Trial> trials_;
-  Draws warnings_{seed_};  // of low memory
+  std::map<Token, model::PlacedChunk> chunks_;  // by their first token
+  Draws warnings_{seed_};                       // of low memory
 };
 
-TEST_P(EachState, EveryWayOfRunningGivesThePlainAnswer) {
+void check_scenarios(StateKind kind, bool with_media) {
   const char* more = std::getenv("LOCKSTEP_TEST_SEEDS");
-  const int seeds = more != nullptr ? std::stoi(more) : 6;
+  const int seeds = more != nullptr ? std::stoi(more) : with_media ? 2 : 6;
   Status totals;
   std::size_t released_bytes = 0;
-  for (int seed = 0; seed < seeds && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < seeds && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
-    Scenario scenario(seed, GetParam());
+    Scenario scenario(seed, kind, with_media);
     scenario.run(totals);
     released_bytes += scenario.released_bytes;
   }
@@ -350,6 +407,14 @@ TEST_P(EachState, EveryWayOfRunningGivesThePlainAnswer) {
     EXPECT_GT(totals.*Scenario::kCounters[i], 0U) << "no seed exercised counter " << i;
   }
   EXPECT_LT(totals.accepted_tokens, totals.drafted_tokens);
+}
+
+TEST_P(EachState, EveryWayOfRunningGivesThePlainAnswer) {
+  check_scenarios(GetParam(), /*with_media=*/false);
+}
+
+TEST_P(EachState, EveryWayOfRunningMediaGivesThePlainAnswer) {
+  check_scenarios(GetParam(), /*with_media=*/true);
 }
 
 }  // namespace

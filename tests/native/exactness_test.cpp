@@ -27,10 +27,12 @@ class Shuffler {
  public:
   Shuffler(RandomModel& model, model::Runner& plain, model::Runner& runner)
       : model_(model), draws_(model.draws), runner_(runner) {
-    for (const int length : {draws_.between(260, 560), draws_.between(1, 80), 40}) {
+    const int longest_text = model.takes_media ? 320 : 560;
+    for (const int length : {draws_.between(260, longest_text), draws_.between(1, 80), 40}) {
       Text& text = texts_.emplace_back(Text{.tokens = model.draw_tokens(length)});
       text.adapters = model.draw_mix();
-      text.expected = plain_logit_bits(plain, text.tokens, text.adapters);
+      text.media = model.draw_media(text.tokens);
+      text.expected = plain_logit_bits(plain, text.tokens, text.adapters, text.media);
       text.sequence = runner.create();
       if (runner.caps().draft_head) text.guesses = plain_guesses(plain, text);
     }
@@ -50,10 +52,17 @@ class Shuffler {
   struct Text {
     std::vector<Token> tokens;
     std::vector<LoraScale> adapters;
+    std::vector<model::PlacedChunk> media;
     std::vector<std::vector<std::uint32_t>> expected;
     std::vector<std::vector<std::uint32_t>> guesses;  // by the draft head, after each length
     model::SequenceId sequence = 0;
     int size() const { return static_cast<int>(tokens.size()); }
+
+    /// The first length from this one on that cuts no chunk whose rows see each other.
+    int uncut(int length) const {
+      const model::PlacedChunk* placed = model::chunk_at(media, length);
+      return placed != nullptr && placed->whole && placed->start < length ? placed->end() : length;
+    }
   };
 
   struct Chunk {
@@ -68,10 +77,12 @@ class Shuffler {
                                                                const Text& text) {
     const model::SequenceId sequence = plain.create();
     std::vector<std::vector<std::uint32_t>> guesses{guessed_bits(plain, sequence)};
-    for (const Token& token : text.tokens) {
-      const Feed feed{
-          .sequence = sequence, .tokens = {&token, 1}, .outputs = 0, .adapters = text.adapters};
+    while (plain.length(sequence) < text.size()) {
+      Feed feed =
+          least_feed(sequence, text.tokens, plain.length(sequence), text.adapters, text.media);
+      feed.outputs = 0;
       plain.step({&feed, 1});
+      guesses.resize(plain.length(sequence));
       guesses.push_back(guessed_bits(plain, sequence));
     }
     return guesses;
@@ -97,21 +108,33 @@ class Shuffler {
       const int start = runner_.length(text.sequence);
       if (start == text.size() || draws_.between(0, 3) == 0) continue;
       const int longest = draws_.one_of(std::array{1, 9, 150});
-      const int right = draws_.between(1, std::min(longest, text.size() - start));
+      const int right =
+          text.uncut(start + draws_.between(1, std::min(longest, text.size() - start))) - start;
       Chunk& chunk = chunks.emplace_back(Chunk{&text, start, right});
       chunk.tokens = model_.draw_tokens(right + std::max(0, draws_.between(-4, 4)));
       std::copy_n(&text.tokens[start], right, chunk.tokens.begin());
+      int most_tentative = draws_.one_of(std::array{4, 8, 70});
+      for (const model::PlacedChunk& placed : text.media) {
+        // A wrong draft cannot take a chunk's place, and a whole chunk cannot be tentative.
+        if (placed.start >= start + std::ssize(chunk.tokens)) break;
+        if (placed.end() > start + right) chunk.tokens.resize(right);
+      }
       const int count = static_cast<int>(chunk.tokens.size());
-      const int most_tentative = draws_.one_of(std::array{4, 8, 70});
+      for (const model::PlacedChunk& placed : text.media) {
+        if (placed.whole && placed.end() <= start + right) {
+          most_tentative = std::min(most_tentative, start + count - placed.end());
+        }
+      }
       feeds.push_back({.sequence = text.sequence,
                        .tokens = chunk.tokens,
                        .tentative = draws_.between(count - right, std::min(count, most_tentative)),
                        .outputs = draws_.between(0, std::min(count, 20)),
+                       .media = &text.media,
                        .adapters = text.adapters});
       // The draft head and a per-layer table need the tokens themselves. Given rows skip a norm,
       // and the adapters of the embedding.
       if (start % 5 == 1 && !runner_.caps().draft_head && !model_.blueprint.per_layer_embedding &&
-          !model_.blueprint.embedding_norm.weight && text.adapters.empty()) {
+          !model_.blueprint.embedding_norm.weight && text.adapters.empty() && !model_.takes_media) {
         chunk.rows = embedded(chunk.tokens);
         feeds.back().tokens = {};
         feeds.back().rows = &chunk.rows;
@@ -142,7 +165,7 @@ class Shuffler {
     const model::SequenceId old = text.sequence;
     const int action = draws_.between(0, 5);
     if (action == 0) {
-      const int wanted = std::max(0, runner_.length(old) - draws_.between(0, 30));
+      const int wanted = text.uncut(std::max(0, runner_.length(old) - draws_.between(0, 30)));
       const int keepable = runner_.keepable(old, wanted);
       if (keepable == wanted || cuts_to_nothing_++ < 2) {
         EXPECT_EQ(runner_.truncate(old, wanted), keepable);
@@ -294,6 +317,31 @@ TEST_P(ExactnessOfAdapters, AnyScheduleGivesTheBitsOfPlainDecoding) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfAdapters, ::testing::Range(0, 8));
+
+// Most of each text is images and sounds. The seeds go through the instruction sets and the blocks.
+class ExactnessOfMedia : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfMedia, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  constexpr std::array additions = {
+      &RandomModel::add_per_layer_inputs, &RandomModel::add_draft_head,
+      &RandomModel::add_rare_fields,      &RandomModel::add_latent_attention,
+      &RandomModel::add_mamba2,           &RandomModel::add_streams};
+  constexpr std::array kinds = {StateKind::window, StateKind::recurrent, StateKind::attention};
+  const std::size_t seed = GetParam();
+  const auto draw = [&](std::uint64_t model_seed) {
+    return RandomModel(model_seed, kinds[seed % kinds.size()], WeightTypes::any, std::nullopt,
+                       seed % 5 == 4 ? RandomModel::kAdapters : 0);
+  };
+  // Media changes no product, so a wide model would only take longer.
+  RandomModel model = draw(seed);
+  for (std::uint64_t next = 100 * (seed + 1); model.blueprint.width > 64;) model = draw(next++);
+  if (seed < additions.size()) (model.*additions[seed])();
+  model.add_media();
+  model.options.max_step_tokens = 700;
+  shuffle_on_drawn_kernels(model, seed);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfMedia, ::testing::Range(0, 10));
 
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};

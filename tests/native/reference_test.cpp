@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numbers>
@@ -40,19 +41,33 @@ class PlainModel {
   explicit PlainModel(const model::Blueprint& blueprint) : model_(blueprint) {}
 
   /// The logits of each token, or for an encoder its hidden state.
-  RowList run(const model::Passage& text) {
+  RowList run(const model::Passage& text, std::span<const model::PlacedChunk> media = {}) {
+    lay_out(text.tokens.size(), media);
+    tokens_ = text.tokens;
     RowList x;
     for (std::size_t i = 0; i < text.tokens.size(); ++i) {
       Row row(model_.width);
-      add(row, row_of(model_.token_embedding, text.tokens[i]), model_.embedding_scale);
-      row = normalised(model_.embedding_norm, row);
+      if (places_[i].parts.empty()) {
+        add(row, row_of(model_.token_embedding, text.tokens[i]), model_.embedding_scale);
+        row = normalised(model_.embedding_norm, row);
+      } else {
+        row = places_[i].parts[0];
+        tokens_[i] = 0;
+      }
       if (model_.position_embedding) add(row, row_of(model_.position_embedding, i));
       if (model_.type_embedding) add(row, row_of(model_.type_embedding, i >= text.second_text));
       x.push_back(row);
     }
     embeddings_ = x;
-    tokens_ = text.tokens;
-    for (const model::Block& block : model_.blocks) run_block(block, x);
+    for (const model::Block& block : model_.blocks) {
+      run_block(block, x);
+      const bool ends_layer = &block == &model_.blocks.back() || (&block)[1].layer != block.layer;
+      if (!ends_layer || block.layer >= model_.deepstack_layers) continue;
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        note(!places_[i].parts.empty(), "deepstack");
+        if (!places_[i].parts.empty()) add(x[i], places_[i].parts[1 + block.layer]);
+      }
+    }
     x = read_streams({.own = model_.final_mix}, {}, x);
     for (Row& row : x) {
       row = normalised(model_.final_norm, row);
@@ -72,6 +87,36 @@ class PlainModel {
   std::set<std::string> fields_used;
 
  private:
+  struct Place {
+    std::array<int, 3> coordinates{};
+    RowList parts;       // of a media row
+    int joined_end = 0;  // of the chunk, if its rows see each other
+  };
+
+  void lay_out(std::size_t size, std::span<const model::PlacedChunk> media) {
+    for (int next = 0; places_.size() < size;) {
+      if (media.empty() || media.front().start > std::ssize(places_)) {
+        places_.emplace_back().coordinates.fill(next++);
+        continue;
+      }
+      const model::InputRows& rows = *media.front().rows;
+      const float* value = rows.values.data();
+      for (int i = 0; i < rows.count; ++i) {
+        Place& place = places_.emplace_back();
+        for (int axis = 0; axis < 3; ++axis) {
+          place.coordinates[axis] =
+              next + (rows.coordinates.empty() ? i : rows.coordinates[axis * rows.count + i]);
+        }
+        for (int part = 0; part <= model_.deepstack_layers; ++part, value += model_.width) {
+          place.parts.emplace_back(value, value + model_.width);
+        }
+        if (!rows.causal) place.joined_end = media.front().end();
+      }
+      next += rows.coordinates.empty() ? rows.count : rows.positions;
+      media = media.subspan(1);
+    }
+  }
+
   void note(bool is_used, const char* field) {
     if (is_used) fields_used.insert(field);
   }
@@ -415,7 +460,11 @@ class PlainModel {
       for (std::size_t i = 0; i < frequencies.size(); ++i) {
         double& a = head[adjacent ? 2 * i : i];
         double& b = head[adjacent ? 2 * i + 1 : i + frequencies.size()];
-        const double angle = position * frequencies[i];
+        const std::vector<model::Axis>& axes = model_.ropes[rope].axes;
+        const int turns =
+            axes.empty() ? position : places_[position].coordinates[static_cast<int>(axes[i])];
+        note(turns != position, "M-RoPE");
+        const double angle = turns * frequencies[i];
         const double old_a = std::exchange(a, a * std::cos(angle) - b * std::sin(angle));
         b = b * std::cos(angle) + old_a * std::sin(angle);
       }
@@ -452,8 +501,11 @@ class PlainModel {
         const int kv_head = head / (own.heads / own.kv_heads);
         Row sum(own.value_size);
         double total = own.sinks ? std::exp(values(own.sinks)[head]) : 0;
-        for (int j = 0; j < (own.causal ? i + 1 : count); ++j) {
-          if (own.window > 0 && std::abs(i - j) >= own.window) continue;
+        const int end = std::max(i + 1, own.joins_pictures ? places_[i].joined_end : 0);
+        note(end > i + 1, "joined rows");
+        note(own.window > 0 && end > i + own.window, "joined rows beyond the window");
+        for (int j = 0; j < (own.causal ? end : count); ++j) {
+          if (own.window > 0 && (own.causal ? i - j : std::abs(i - j)) >= own.window) continue;
           const Row& query = queries[head];
           double score = own.scale * std::inner_product(query.begin(), query.end(),
                                                         keys[j][kv_head].begin(), 0.0);
@@ -521,6 +573,7 @@ class PlainModel {
   const model::Blueprint& model_;
   std::vector<RowList> saved_;  // the streams
   std::vector<Token> tokens_;
+  std::vector<Place> places_;
   RowList embeddings_;
   std::map<const formats::Tensor*, std::vector<float>> values_;
   std::map<int, std::pair<std::vector<RowList>, std::vector<RowList>>> caches_;  // by block
@@ -586,6 +639,37 @@ TEST(PlainReference, PerLayerInputsAndANetworkBesideExpertsDoWhatTheySay) {
         ASSERT_NEAR(output.logits(row)[i], logits[i], 0.01) << seed << ", output " << row;
       }
     }
+  }
+}
+
+TEST(PlainReference, MediaRowsDoWhatTheySay) {
+  constexpr std::size_t kTokens = 24;
+  constexpr std::size_t kOutputs = 15;  // so that the last blocks get only some rows
+  std::set<std::string> fields;
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    RandomModel model(seed, StateKind::window, WeightTypes::floats);
+    model.options.key_type = model.options.value_type = formats::TensorType::f16;
+    model.set_windows(3, 0);
+    if (seed % 2 == 0) model.add_per_layer_inputs();
+    if (seed == 1) model.blueprint.embedding_norm = model.blueprint.final_norm;
+    model.add_media();
+    model::Passage text{model.draw_tokens(kTokens)};
+    const std::vector<model::PlacedChunk> media = model.draw_media(text.tokens);
+    PlainModel plain(model.blueprint);
+    const RowList expected = plain.run(text, media);
+    fields.merge(plain.fields_used);
+    const auto runner = model.make_runner();
+    const model::Feed feed{runner->create(), text.tokens, 0, kOutputs, &media};
+    const model::StepOutput output = runner->step({&feed, 1});
+    for (std::size_t row = 0; row < kOutputs; ++row) {
+      const Row& logits = expected[kTokens - kOutputs + row];
+      for (std::size_t i = 0; i < logits.size(); ++i) {
+        ASSERT_NEAR(output.logits(row)[i], logits[i], 0.01) << seed << ", output " << row;
+      }
+    }
+  }
+  for (const char* field : {"deepstack", "M-RoPE", "joined rows beyond the window"}) {
+    EXPECT_TRUE(fields.contains(field)) << field;
   }
 }
 

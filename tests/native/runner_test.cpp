@@ -214,6 +214,59 @@ TEST(Runner, RefusesBlueprintsAndRowsThatItCannotRun) {
   EXPECT_TRUE(fails_with([&] { model.make_runner(); }, ErrorKind::invalid_file, {"5 groups"}));
 }
 
+TEST(Runner, KeepsTheSameStateOfTextWhetherOrNotTheModelTakesMedia) {
+  for (std::uint64_t seed = 0; seed < 3; ++seed) {
+    RandomModel model(seed, StateKind::window);
+    const std::vector<Token> tokens = model.draw_tokens(20);
+    const auto saved_by = [&](const std::unique_ptr<model::Runner>& runner) {
+      const Feed feed{.sequence = runner->create(), .tokens = tokens};
+      runner->step({&feed, 1});
+      std::vector<std::byte> saved;
+      runner->save(feed.sequence,
+                   [&](auto bytes) { saved.insert(saved.end(), bytes.begin(), bytes.end()); });
+      return std::pair(runner->identity(), saved);
+    };
+    const auto without = saved_by(model.make_runner());
+    model.add_media();
+    EXPECT_TRUE(saved_by(model::with_media(model.make_runner())) == without) << seed;
+  }
+}
+
+TEST(Runner, RefusesMediaThatIsMissingOrCutOrOfAnotherWidth) {
+  RandomModel model = attention_model(0);
+  model.add_media();
+  std::vector<Token> tokens = model.draw_tokens(200);
+  std::vector<model::PlacedChunk> media = model.draw_media(tokens);
+  const auto joined = std::ranges::find_if(media, [](const model::PlacedChunk& placed) {
+    return placed.whole && placed.rows->count > 1;
+  });
+  ASSERT_NE(joined, media.end());
+  const auto runner = model.make_runner();
+  const Feed good{.sequence = runner->create(),
+                  .tokens = std::span(tokens).first(joined->end()),
+                  .media = &media};
+  const auto refuses = [&](const Feed& feed, std::string_view message) {
+    return fails_with([&] { runner->step({&feed, 1}); }, ErrorKind::invalid_argument, {message});
+  };
+  EXPECT_TRUE(refuses({.sequence = good.sequence, .tokens = good.tokens}, "does not match"));
+  Feed feed = good;
+  feed.tentative = 1;
+  EXPECT_TRUE(refuses(feed, "see each other"));
+  feed = good;
+  feed.tokens = good.tokens.first(good.tokens.size() - 1);
+  EXPECT_TRUE(refuses(feed, "see each other"));
+
+  const auto rows = std::exchange(joined->rows, nullptr);
+  EXPECT_TRUE(refuses(good, "not encoded"));
+  const auto narrow = std::make_shared<model::InputRows>(*rows);
+  narrow->values.pop_back();
+  joined->rows = narrow;
+  EXPECT_TRUE(refuses(good, "input width"));
+  joined->rows = rows;
+  runner->step({&good, 1});
+  EXPECT_EQ(runner->length(good.sequence), joined->end());
+}
+
 TEST(Scratch, RefusesToHandOutMoreThanWasPlanned) {
   cpu::Scratch scratch(128);
   scratch.take<float>(16);
