@@ -98,6 +98,7 @@ Blueprint describe_gemma3(const Reader& model) {
     const int window = read_window(layer, kGemmaWindowPeriod);
     attention.window = causal ? window : window_of_span(window);
     attention.causal = causal;
+    attention.joins_pictures = causal;
     attention.rope = attention.window > 0 ? 1 : 0;
     const auto add = [&](std::string_view before, auto body, std::string_view after) {
       Block block{layer.rms_norm(before, size.width), std::move(body)};

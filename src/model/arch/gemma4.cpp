@@ -28,13 +28,18 @@ namespace {
 constexpr int kGemma4WindowPeriod = 6;
 constexpr std::string_view kSharedKvLayersKey = "attention.shared_kv_layers";
 constexpr std::string_view kPerLayerSizeKey = "embedding_length_per_layer_input";
+/// Whether a picture's rows see each other in the sliding layers. llama.cpp has no key for it, and
+/// it is so in every published model without per-layer inputs, so only an exception is written.
+/// The key lies outside the architecture's, which make up the digest of a model for text.
+constexpr std::string_view kJoinsPicturesKey = "lockstep.media.joins_pictures";
 constexpr std::string_view kGemma4Settings[] = {"final_logit_softcapping"};
 
 // transformers' defaults. The first two sets are where its two classes differ.
 constexpr std::string_view kGemma4TowersDefaults = R"({
   "max_position_embeddings": 131072, "sliding_window": 512, "hidden_size_per_layer_input": 256})";
 constexpr std::string_view kGemma4UnifiedDefaults = R"({
-  "max_position_embeddings": 262144, "sliding_window": 1024})";
+  "max_position_embeddings": 262144, "sliding_window": 1024,
+  "use_bidirectional_attention": "vision"})";
 constexpr std::string_view kGemma4Defaults = R"({
   "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 30,
   "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "global_head_dim": 512,
@@ -162,6 +167,8 @@ void import_gemma4(const Importer& model) {
   const int per_layer = optional_count(config, "hidden_size_per_layer_input", kMaxWidth);
   model.set_count(kSharedKvLayersKey, shared);
   model.set_count(kPerLayerSizeKey, per_layer);
+  const bool joins_pictures = !config.is_absent_or("use_bidirectional_attention", "false");
+  if (joins_pictures != (per_layer == 0)) model.metadata().set(kJoinsPicturesKey, joins_pictures);
   // llama.cpp takes a missing cap for 30.
   model.set_number("final_logit_softcapping", config.number("final_logit_softcapping", 0));
   import_embedding(model);
@@ -307,11 +314,13 @@ Blueprint describe_gemma4(const Reader& model) {
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves),
                      read_plain_rope(model, sliding_head_size, RopePairing::halves,
                                      "rope.freq_base_swa", "rope.dimension_count_swa")};
+  const bool joins_pictures = model.metadata().find<bool>(kJoinsPicturesKey).value_or(inputs == 0);
   int last_with_kv[] = {-1, -1};  // a block, for each of the two ropes
   for (int i = 0; i < size.layers; ++i) {
     const Reader layer = model.layer(i);
     const bool shares_kv = i >= size.layers - shared;
     Attention attention = read_gemma4_attention(layer, size, sliding_head_size, shares_kv);
+    attention.joins_pictures = joins_pictures && attention.window > 0;
     int& source = last_with_kv[attention.rope];
     if (!shares_kv) {
       source = static_cast<int>(blueprint.blocks.size());

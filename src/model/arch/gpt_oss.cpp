@@ -35,13 +35,7 @@ Tensor take_gpt_oss_matrices(const Importer& layer, std::string_view name, int e
   if (stored.type == formats::TensorType::mxfp4) {
     return with_shape(stored, shape_of(experts, outputs, inputs), source);
   }
-  const Tensor transposed = with_shape(stored, shape_of(experts, inputs, outputs), source);
-  std::vector<Tensor> matrices(experts);
-  for (int i = 0; i < experts; ++i) {
-    matrices[i] = formats::transpose(
-        regroup_rows(formats::slice_rows(transposed, i, 1), shape_of(inputs, outputs)));
-  }
-  return stack(std::move(matrices));
+  return transpose_each(with_shape(stored, shape_of(experts, inputs, outputs), source));
 }
 
 // The outputs of gate_up_proj take turns, with the gate's first.

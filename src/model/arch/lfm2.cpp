@@ -1,4 +1,4 @@
-// LFM2, dense or with experts, and LFM3. Each layer is
+// LFM2, dense or with experts, the text part of LFM2-VL, and LFM3. Each layer is
 //
 //   x += mixer(rms_norm(x))                a short gated convolution, or in some layers attention
 //   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x), or experts of this form
@@ -130,6 +130,14 @@ void import_lfm2_with(const Importer& model, int dense_layers) {
 
 void import_lfm2(const Importer& model) { import_lfm2_with(model, kMaxLayers); }
 
+void import_lfm2_vl(const Importer& model) {
+  model.config().allow_only("text_model_type", {"lfm2"});
+  require_published_code(model.config(), "modeling_lfm2_vl.Lfm2Vl");
+  import_lfm2(model);
+  model.ignore("vision_tower.");
+  model.ignore("multi_modal_projector.");
+}
+
 void import_lfm2_moe(const Importer& model) {
   Config& config = model.config();
   require_published_code(config, "modeling_lfm2_moe.Lfm2Moe");
@@ -257,14 +265,15 @@ Blueprint describe_lfm3(const Reader& model) {
   return blueprint;
 }
 
-constexpr std::string_view kLfm2MoeSettings[] = {"auto_map"};
+constexpr std::string_view kLfm2CodeSettings[] = {"auto_map"};
 
 }  // namespace
 
 std::vector<Architecture> lfm2_family() {
   return {
       {"lfm2", "lfm2", import_lfm2, describe_lfm2},
-      {"lfm2_moe", "lfm2moe", import_lfm2_moe, describe_lfm2, kLfm2MoeSettings},
+      {"lfm2_moe", "lfm2moe", import_lfm2_moe, describe_lfm2, kLfm2CodeSettings},
+      {"lfm2_vl", "lfm2", import_lfm2_vl, describe_lfm2, kLfm2CodeSettings},
       {"lfm3", "lfm3", import_lfm3, describe_lfm3},
   };
 }

@@ -1,4 +1,4 @@
-// Llama 1 to 3, SmolLM2, Mistral and Mixtral. Each layer is
+// Llama 1 to 3, SmolLM2, Mistral, Mixtral, and the text part of SmolVLM. Each layer is
 //
 //   x += attention(rms_norm(x))            grouped-query, with RoPE; Mistral's has a window
 //   x += down(silu(gate(h)) * up(h))       where h = rms_norm(x); Mixtral has experts of this form
@@ -46,6 +46,13 @@ void import_mixtral_experts(const Importer& layer, int width) {
 }
 
 void import_llama(const Importer& model) { import_llama_layers(model, import_llama_network); }
+
+void import_idefics3(const Importer& model) {
+  model.config().allow_only("text_model_type", {"llama"});
+  import_llama(model);
+  model.ignore("vision_model.");
+  model.ignore("connector.");
+}
 
 void import_mistral(const Importer& model) {
   Config& config = model.config();
@@ -127,6 +134,8 @@ std::vector<Architecture> llama_family() {
                                          {"llama", "llama", import_llama, describe_llama},
                                          {"mistral", "llama", import_mistral, describe_llama},
                                          {"mixtral", "llama", import_mixtral, describe_llama},
+                                         {"idefics3", "llama", import_idefics3, describe_llama},
+                                         {"smolvlm", "llama", import_idefics3, describe_llama},
                                      });
 }
 

@@ -1,4 +1,5 @@
-// Qwen3, dense or with experts, and its embedders and rerankers. Each layer is
+// Qwen3, dense or with experts, its embedders and rerankers, and the text part of Qwen3-VL. Each
+// layer is
 //
 //   x += attention(rms_norm(x))            with an RMS norm on each query and key, before RoPE
 //   x += feed_forward(rms_norm(x))         SwiGLU, or SwiGLU experts chosen by a softmax
@@ -14,7 +15,11 @@
 namespace lockstep::model {
 namespace {
 
-Dimensions import_qwen3_family(const Importer& model) {
+constexpr std::string_view kDeepstackKey = "n_deepstack_layers";
+
+std::vector<int> qwen3_vl_sections() { return {24, 20, 20}; }
+
+Dimensions import_qwen3_family(const Importer& model, const ExpertNames& experts = {}) {
   Config& config = model.config();
   config.set_defaults(R"({"max_position_embeddings": 32768, "rms_norm_eps": 1e-6})");
   config.allow_only("hidden_act", {"silu", "swish"});
@@ -28,7 +33,7 @@ Dimensions import_qwen3_family(const Importer& model) {
     layer.rename("input_layernorm", "attn_norm");
     import_normed_attention(layer);
     layer.rename("post_attention_layernorm", "ffn_norm");
-    import_feed_forward_or_experts(layer, size.width);
+    import_feed_forward_or_experts(layer, size.width, experts);
   }
   return size;
 }
@@ -91,6 +96,21 @@ void import_qwen3_moe(const Importer& model) {
   if (!config.flag("norm_topk_prob")) model.set_flag("expert_weights_norm", false);
 }
 
+void import_qwen3_vl(const Importer& model) {
+  Config& config = model.config();
+  config.set_defaults(config.text("model_type") == "qwen3_vl"
+                          ? R"({"head_dim": 128, "num_key_value_heads": 32})"
+                          : R"({"num_key_value_heads": 16})");
+  config.set_defaults(R"({"max_position_embeddings": 128000, "rope_theta": 5e5})");
+  import_qwen3_family(model, {.may_be_transposed = true});
+  import_rope_sections(model, qwen3_vl_sections());
+  Config vision = config.child("vision_config");
+  vision.set_defaults(R"({"deepstack_visual_indexes": [8, 16, 24]})");
+  model.set_count(kDeepstackKey,
+                  static_cast<int>(vision.integers("deepstack_visual_indexes").size()));
+  model.ignore("visual.");
+}
+
 Blueprint describe_qwen3(const Reader& model) {
   const Dimensions size = read_dimensions(model);
   Blueprint blueprint = read_embedding(model, size);
@@ -108,6 +128,13 @@ Blueprint describe_qwen3(const Reader& model) {
   if (model.architecture() == "qwen3") {
     blueprint.scoring_hint = "a folder with Qwen3-Reranker in its name would be given one";
   }
+  return blueprint;
+}
+
+Blueprint describe_qwen3_vl(const Reader& model) {
+  Blueprint blueprint = describe_qwen3(model);
+  read_rope_sections(model, qwen3_vl_sections(), blueprint.ropes.front());
+  blueprint.deepstack_layers = model.count_or_zero(kDeepstackKey, blueprint.layers());
   return blueprint;
 }
 
@@ -133,6 +160,8 @@ std::vector<Architecture> qwen3_family() {
   return {
       {"qwen3", "qwen3", import_qwen3, describe_qwen3, {}, nullptr, complete_qwen3_reranker},
       {"qwen3_moe", "qwen3moe", import_qwen3_moe, describe_qwen3},
+      {"qwen3_vl", "qwen3vl", import_qwen3_vl, describe_qwen3_vl},
+      {"qwen3_vl_moe", "qwen3vlmoe", import_qwen3_vl, describe_qwen3_vl},
   };
 }
 

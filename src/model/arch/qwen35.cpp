@@ -17,17 +17,15 @@ constexpr std::string_view kQwen35Defaults = R"({
   "linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_key_heads": 16,
   "linear_num_value_heads": 32})";
 
+std::vector<int> qwen35_sections() { return {11, 11, 10}; }
+
 void import_qwen35_rope(const Importer& model, int head_size) {
   const Config settings = rope_settings(model.config());
   const Config& owner = settings.has("partial_rotary_factor") ? settings : model.config();
   const double share = owner.number("partial_rotary_factor");
   if (share <= 0 || share > 1) owner.reject("partial_rotary_factor", "a number in (0, 1]");
   import_rope(model, static_cast<int>(head_size * share));
-  // Images rotate each section by another coordinate. For text they are all the position.
-  std::vector<std::int32_t> sections = {11, 11, 10};
-  if (settings.has("mrope_section")) sections = settings.integers("mrope_section");
-  sections.resize(4);
-  model.set_counts("rope.dimension_sections", sections);
+  import_rope_sections(model, qwen35_sections());
 }
 
 void import_qwen35_draft_head(const Importer& model, const Dimensions& size) {
@@ -101,6 +99,7 @@ Blueprint describe_qwen35(const Reader& model) {
   const int layers = layers_before_head(model);
   Blueprint blueprint = read_embedding(model, size);
   blueprint.ropes = {read_rope(model, size.head_size, RopePairing::halves)};
+  read_rope_sections(model, qwen35_sections(), blueprint.ropes.front());
   for (int i = 0; i < layers; ++i) {
     const Reader layer = model.layer(i);
     blueprint.add(i, read_qwen35_mixer(layer, size, is_delta_layer(layer)));

@@ -19,10 +19,16 @@ Json read_config_object(const std::filesystem::path& path) {
 
 Json text_part(const std::filesystem::path& path) {
   Json whole = read_config_object(path);
+  // Qwen's own folders for speech have one more level.
+  if (whole.contains("thinker_config") && whole["thinker_config"].contains("text_config")) {
+    whole["text_config"] = Json(whole["thinker_config"]["text_config"]);
+  }
   if (!whole.contains("text_config") || !whole["text_config"].is_object()) return whole;
   Json text = whole["text_config"];
-  for (const char* key : {"model_type", "tie_word_embeddings", "quantization_config",
-                          "quantization", "compression_config", "auto_map"}) {
+  if (text.contains("model_type")) text["text_model_type"] = Json(text["model_type"]);
+  for (const char* key :
+       {"model_type", "vision_config", "tie_word_embeddings", "quantization_config", "quantization",
+        "compression_config", "auto_map", "text_model_id"}) {
     if (whole.contains(key)) text[key] = whole[key];
   }
   return text;

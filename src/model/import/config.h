@@ -18,7 +18,8 @@ class Config {
  public:
   using Names = JsonReader::Names;
 
-  /// For a multimodal model this is the configuration of its text part.
+  /// For a multimodal model this is the configuration of its text part, with the model_type and the
+  /// vision_config of the whole. The part's own type is then text_model_type.
   explicit Config(const std::filesystem::path& path);
 
   /// All of the file, with its `vision_config` and the like.

@@ -15,8 +15,8 @@ namespace {
 /// transformers' task classes keep the model under its type's name, or under one of the others.
 std::string without_wrappers(std::string_view name, const std::string& model_type) {
   if (name.starts_with(model_type + ".")) name.remove_prefix(model_type.size() + 1);
-  for (const std::string_view wrapper :
-       {"model.", "language_model.", "model.", "transformer.", "roberta."}) {
+  for (const std::string_view wrapper : {"thinker.", "model.", "language_model.", "text_model.",
+                                         "model.", "transformer.", "roberta."}) {
     if (name.starts_with(wrapper)) name.remove_prefix(wrapper.size());
   }
   return std::string(name);

@@ -39,7 +39,8 @@ constexpr std::string_view kKeysNeutralAtOne[] = {"expert_group_count", "expert_
 
 /// Keys outside the architecture that are notes, or that another part of Lockstep reads.
 constexpr std::string_view kPassingNamespaces[] = {
-    "general.", "tokenizer.", "split.", "quantize.", "training.", "clip.", "lockstep.embedding."};
+    "general.", "tokenizer.",          "split.",         "quantize.", "training.",
+    "clip.",    "lockstep.embedding.", "lockstep.media."};
 
 /// Words by which the key of an unknown tool shows itself to be a setting, or a note.
 constexpr std::string_view kSettingWords[] = {"hadamard",  "rotation",   "transform", "rope",

@@ -106,6 +106,15 @@ Tensor stack(std::vector<Tensor> matrices) {
   return result;
 }
 
+Tensor transpose_each(const Tensor& matrices) {
+  std::vector<Tensor> each(matrices.shape[0]);
+  for (std::size_t i = 0; i < each.size(); ++i) {
+    each[i] = formats::transpose(
+        regroup_rows(formats::slice_rows(matrices, i, 1), {matrices.shape[1], matrices.shape[2]}));
+  }
+  return stack(std::move(each));
+}
+
 std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns, std::size_t run) {
   std::vector<std::size_t> order;
   for (std::size_t column = 0; column < columns; ++column) {

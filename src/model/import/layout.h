@@ -34,6 +34,9 @@ Tensor alternate_rows(const Tensor& tensor, std::size_t run, std::size_t parity)
 /// Matrices of one shape and type under a new outermost dimension.
 Tensor stack(std::vector<Tensor> matrices);
 
+/// Each matrix of [count, rows, columns] with its rows and columns exchanged.
+Tensor transpose_each(const Tensor& matrices);
+
 /// The order that lists a grid of [rows, columns] runs, each of `run` entries, column by column.
 std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns, std::size_t run);
 

@@ -151,7 +151,7 @@ bool is_never_used(const PeftModule& module, const AdapterBuilder& builder) {
 PeftModule::PeftModule(std::string_view full_path) : path(full_path) {
   const std::vector<std::string_view> parts = words(full_path, ".");
   auto rest = std::ranges::find_if(parts, [](std::string_view part) {
-    return !is_among(part, "model language_model transformer backbone llm");
+    return !is_among(part, "model language_model text_model transformer backbone llm");
   });
   if (parts.end() - rest > 2 && is_among(*rest, "layers h")) layer = index_in(rest[1]);
   if (layer) rest += 2;
@@ -161,7 +161,7 @@ PeftModule::PeftModule(std::string_view full_path) : path(full_path) {
 bool PeftModule::reads_media() const {
   return !layer &&
          is_among(name.substr(0, name.find('.')),
-                  "vision_tower vision_model vision_adapter vision_projection visual "
+                  "vision_tower vision_model vision_adapter vision_projection visual connector "
                   "multi_modal_projector vision_embedder embed_vision audio_tower embed_audio");
 }
 

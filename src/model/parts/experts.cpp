@@ -119,14 +119,22 @@ void import_routed_experts(const Importer& layer, int width, int hidden, const E
   const int experts = import_expert_counts(layer);
   layer.rename(names.router, "ffn_gate_inp");
   if (names.each.empty() || layer.has(names.fused_gate_up)) {
+    const auto take_fused = [&](std::string_view name, int outputs, int inputs) {
+      const Tensor stored = layer.take(name);
+      const bool is_transposed = names.may_be_transposed && outputs != inputs &&
+                                 stored.shape == shape_of(experts, inputs, outputs);
+      return is_transposed ? transpose_each(stored) : stored;
+    };
     if (names.gate.empty()) {
-      layer.put("ffn_up_exps.weight", layer.take(names.fused_gate_up));
+      layer.put("ffn_up_exps.weight", take_fused(names.fused_gate_up, hidden, width));
     } else {
-      const Tensor both = layer.take(names.fused_gate_up, shape_of(experts, 2 * hidden, width));
+      const Tensor both =
+          with_shape(take_fused(names.fused_gate_up, 2 * hidden, width),
+                     shape_of(experts, 2 * hidden, width), layer.metadata().source());
       layer.put("ffn_gate_exps.weight", half_of_fused(both, 0));
       layer.put("ffn_up_exps.weight", half_of_fused(both, 1));
     }
-    layer.put("ffn_down_exps.weight", layer.take(names.fused_down));
+    layer.put("ffn_down_exps.weight", take_fused(names.fused_down, width, hidden));
     return;
   }
   const auto take = [&](std::string_view name, int outputs, int inputs) {
@@ -212,13 +220,13 @@ std::optional<FeedForward> read_shared_expert(const Reader& layer, int width,
       .bounds = form.bounds};
 }
 
-void import_feed_forward_or_experts(const Importer& layer, int width) {
+void import_feed_forward_or_experts(const Importer& layer, int width, const ExpertNames& names) {
   if (!layer.config().has("moe_intermediate_size") || layer.has("mlp.up_proj.weight")) {
     import_feed_forward(layer);
     return;
   }
   const int hidden = layer.config().count("moe_intermediate_size", kMaxHiddenWidth);
-  import_routed_experts(layer, width, hidden, {});
+  import_routed_experts(layer, width, hidden, names);
   layer.set_count("expert_feed_forward_length", hidden);
   if (layer.config().number("shared_expert_intermediate_size", 0) != 0) {
     import_shared_expert(layer, width);

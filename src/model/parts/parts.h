@@ -112,6 +112,11 @@ void import_whole_head_rope(const Importer& model, int head_size);
 /// frequencies of a whole head, but turns only the first `partial_rotary_factor` of the pairs.
 void import_proportional_rope(const Importer& model, int head_size);
 
+/// For M-RoPE, writes how many frequencies turn by the time, the row and the column.
+void import_rope_sections(const Importer& model, const std::vector<int>& usual);
+/// Gives a rope its axes, which take turns for as long as their sections last.
+void read_rope_sections(const Reader& model, std::vector<int> usual, Rope& rope);
+
 /// Writes the base of the sliding layers' RoPE, which has no scaling.
 void import_sliding_rope(const Importer& model, double default_base);
 
@@ -150,6 +155,8 @@ struct ExpertNames {
   std::string_view gate = "gate_proj";  // if it is empty, `fused_gate_up` has no gates either
   std::string_view up = "up_proj";
   std::string_view down = "down_proj";
+  /// A fused tensor's matrices may also be [inputs, outputs], which its shape then shows.
+  bool may_be_transposed = false;
 };
 
 /// Writes how many experts there are and how many a token uses, and returns the former.
@@ -182,7 +189,8 @@ std::optional<FeedForward> read_shared_expert(const Reader& layer, int width,
 
 /// Imports what a layer has under `mlp`: a feed-forward network, or a router with its experts.
 /// Those may be saved one by one or fused, and may have a shared expert beside them.
-void import_feed_forward_or_experts(const Importer& layer, int width);
+void import_feed_forward_or_experts(const Importer& layer, int width,
+                                    const ExpertNames& names = {});
 
 /// The second block of a layer, with its norm under `norm_name`.
 Block read_feed_forward_or_experts(const Reader& layer, int width, std::string_view norm_name);

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -268,6 +270,7 @@ void import_rope(const Importer& model, int dimensions) {
                        "llama_4_scaling_beta",
                        "finetuned",
                        "mrope_section",
+                       "interleaved",
                        "mrope_interleaved"});
   const std::string type = settings.has(type_key) ? settings.text(type_key) : "default";
   if (type == "linear") {
@@ -324,6 +327,29 @@ void import_proportional_rope(const Importer& model, int head_size) {
   model.set_number("rope.freq_base", base);
   model.put("rope_freqs.weight",
             formats::make_tensor({}, shape_of(head_size / 2), std::move(divisors)));
+}
+
+void import_rope_sections(const Importer& model, const std::vector<int>& usual) {
+  const Config settings = rope_settings(model.config());
+  std::vector<std::int32_t> sections =
+      settings.has("mrope_section") ? settings.integers("mrope_section") : usual;
+  sections.resize(4);
+  model.set_counts("rope.dimension_sections", sections);
+}
+
+void read_rope_sections(const Reader& model, std::vector<int> usual, Rope& rope) {
+  std::vector<int> sections = std::move(usual);
+  // The first two are Ollama's names.
+  for (const char* name : {"mrope_sections", "rope.mrope_section", "rope.dimension_sections"}) {
+    const std::string key = fmt::format("{}.{}", model.architecture(), name);
+    if (model.metadata().contains(key)) sections = model.metadata().get_array<std::int32_t>(key);
+  }
+  sections.resize(3);
+  for (int pair = 0; pair < std::ssize(rope.frequencies); ++pair) {
+    const int turn = pair % 3;
+    const bool is_spatial = turn > 0 && pair / 3 < sections[turn];
+    rope.axes.push_back(!is_spatial ? Axis::time : turn == 1 ? Axis::row : Axis::column);
+  }
 }
 
 void import_sliding_rope(const Importer& model, double default_base) {

@@ -36,6 +36,7 @@ formats::TensorType tower_type_of(const Tensor& tensor, const QuantMix* mix) {
   using formats::TensorType;
   if (tensor.shape.size() != 2 || tensor.rows() == 1 || tensor.columns() == 1 ||
       tensor.name.find("position_embd") != std::string::npos ||
+      tensor.name == "mm.input_projection.weight" ||  // Gemma 3's is transposed as it loads.
       tensor.name.find("conv_dw") != std::string::npos) {
     return TensorType::f32;
   }
