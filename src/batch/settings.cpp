@@ -121,6 +121,9 @@ std::uint64_t hash_tokenizer_source(const std::filesystem::path& model) {
     if (!std::filesystem::exists(model / name)) continue;
     hash = hash_text(read_text_file(model / name, kMaxJsonFileBytes), hash);
   }
+  if (!exists(model / "tokenizer.json") && exists(model / "tekken.json")) {
+    hash = hash_text(read_text_file(model / "tekken.json", kMaxJsonFileBytes), hash);
+  }
   return hash;
 }
 

@@ -209,6 +209,10 @@ Selection select_projector(const std::vector<std::string>& files, std::string_vi
     const std::string stem = file.substr(0, file.rfind('.'));
     projectors.push_back({stem, quant_in_name(stem), {file}});
   }
+  // Ultravox publishes its tower alone, as a folder.
+  if (projectors.empty() && quant.empty() && !safetensors_files(files).empty()) {
+    return {.files = safetensors_files(files)};
+  }
   if (projectors.empty()) return {.problem = "has no projector: no GGUF file's name has mmproj"};
   const auto found = quant.empty() ? preferred(projectors) : matching(projectors, quant);
   if (found.size() == 1) return {.files = found.front()->files, .is_gguf = true};

@@ -170,6 +170,11 @@ const Tensor& Reader::find(std::string_view name) const {
 
 std::size_t Reader::rows(std::string_view name) const { return find(name).rows(); }
 
+Shape Reader::stored_shape(std::string_view name) const {
+  const Tensor& found = find(name);
+  return found.shape.empty() ? Shape{1} : found.shape;
+}
+
 Tensor Reader::tensor(std::string_view name, const Shape& shape) const {
   const Tensor& found = find(name);
   state_->unused.erase(found.name);

@@ -74,6 +74,8 @@ class Reader {
   void require(std::string_view name) const { find(name); }
   /// The number of rows of a tensor, which must exist.
   std::size_t rows(std::string_view name) const;
+  /// Likewise. It has at least one dimension.
+  Shape stored_shape(std::string_view name) const;
   Tensor tensor(std::string_view name, const Shape& shape) const;
   /// `size` values as F32, in whatever shape they are stored.
   Tensor vector(std::string_view name, int size) const;

@@ -95,8 +95,40 @@ struct Tap {
   std::vector<RowMap> maps;
 };
 
+/// A conformer's attention: x += output_norm(output(attention(input_norm(x)))). A row sees itself
+/// and those just before it, one for each row of `distances`. A head's score for a row d back is
+///
+///     (scale * query_scales * q) . (key_scale * k + distance_key(distances[d]))
+///
+/// which then goes through soft_cap * tanh(score / soft_cap).
+struct LocalAttention {
+  Norm input_norm = Norm();
+  Linear query = Linear();  // [width, width], as all five matrices are
+  Linear key = Linear();
+  Linear value = Linear();
+  Tensor query_scales = Tensor();  // [head_size], which divides the width
+  float scale = 1;
+  float key_scale = 1;
+  Tensor distances = Tensor();  // [window, width]
+  Linear distance_key = Linear();
+  float soft_cap = 0;
+  Linear output = Linear();
+  Norm output_norm = Norm();
+};
+
+/// A conformer's convolution module. With a and b the halves of input(input_norm(x)),
+///
+///     x += output(silu(norm(convolve(a * sigmoid(b)))))
+struct GatedConvolution {
+  Norm input_norm = Norm();
+  Linear input = Linear();   // [2 * width, width]
+  Tensor kernel = Tensor();  // [taps, width], causal and channel by channel; the last is the newest
+  Norm norm = Norm();
+  Linear output = Linear();  // [width, width]
+};
+
 /// A Block's body is Attention over all the rows, or FeedForward.
-using Stage = std::variant<RowMap, Positions, Trim, Tap, Block>;
+using Stage = std::variant<RowMap, Positions, Trim, Tap, Block, LocalAttention, GatedConvolution>;
 
 struct Tower {
   int input_width = 0;
@@ -109,7 +141,8 @@ struct Tower {
 /// What a tower reads of one chunk.
 struct TowerInput {
   Grid grid = Grid();
-  int kept = 0;  // for a Trim
+  int kept = 0;      // for a Trim
+  int attended = 0;  // unless it is 0, a Block's attention sees only this many rows, from the first
   /// Writes the `input_width` values of a row. Any thread may call it.
   std::function<void(std::size_t row, float* out)> read;
 };

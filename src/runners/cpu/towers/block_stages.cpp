@@ -284,7 +284,9 @@ class QuerySweep final : public Sweep {
               Rows query_rows, float* partials, Rows results) const {
     const kernels::HeadLayout& layout = heads_.layout;
     const std::size_t kv_head = head / (heads_.count / heads_.kv_count);
-    const std::size_t rows = state.x.rows().count;
+    const std::size_t all = state.x.rows().count;
+    const std::size_t rows =
+        state.input.attended > 0 ? std::min<std::size_t>(state.input.attended, all) : all;
     const float* queries[kQueries];
     for (std::size_t i = 0; i < results.count; ++i) {
       queries[i] = query_rows[i] + head * layout.key_size;

@@ -79,6 +79,8 @@ void add_stage(TowerPlan& plan, const model::Positions& positions);
 void add_stage(TowerPlan& plan, const model::Trim& trim);
 void add_stage(TowerPlan& plan, const model::Tap& tap);
 void add_stage(TowerPlan& plan, const model::Block& block);
+void add_stage(TowerPlan& plan, const model::LocalAttention& attention);
+void add_stage(TowerPlan& plan, const model::GatedConvolution& convolution);
 
 /// A model::Linear with its bounds.
 class BoundedMatrix {
