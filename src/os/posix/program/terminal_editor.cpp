@@ -7,13 +7,16 @@
 #include "os/terminal_editor.h"
 
 #include <histedit.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <clocale>
 #include <cstdio>
 #include <filesystem>
+#include <thread>
 
 #include "base/utf8.h"
 #include "os/console.h"
@@ -80,6 +83,7 @@ class TerminalEditor::State {
     send_mode("\x1b[?2004h\x1b[0m");
     int count = 0;
     const wchar_t* typed = el_wgets(editor_.get(), &count);
+    if (count < 0) await_interrupt();
     interrupts_ = nullptr;
     if (typed == nullptr) std::fputs("\n", stderr);
     if (interrupts.interrupted()) return Line{.is_discarded = true};
@@ -111,6 +115,16 @@ class TerminalEditor::State {
 
   static const char* current_prompt(EditLine* editor) { return owner_of(editor).prompt_.c_str(); }
 
+  // libedit's handler of Ctrl-C ends the read and sends the signal again. Any thread may get that
+  // one, and count it a little later. Until then, the failed read would look like the input's end.
+  void await_interrupt() const {
+    constexpr int kMostMilliseconds = 5000;
+    if (errno != EINTR) return;
+    for (int i = 0; i < kMostMilliseconds && !interrupts_->interrupted(); ++i) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+
   // libedit would drop what its locale cannot decode, and take Latin-1's letters for Meta keys. It
   // still shows such characters by their numbers.
   void decode_without_locale() {
@@ -124,9 +138,14 @@ class TerminalEditor::State {
   static int read_character(EditLine* editor, wchar_t* character) try {
     std::string bytes;
     while (true) {
+      // A Ctrl-C that another thread counts does not end the wait, so that has a limit.
+      pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+      const int ready = poll(&input, 1, /*timeout=*/100);
+      if (owner_of(editor).interrupts_->interrupted()) return -1;
+      if (ready == 0 || (ready < 0 && errno == EINTR)) continue;
       char byte = 0;
       const ssize_t count = read(STDIN_FILENO, &byte, 1);
-      if (count < 0 && errno == EINTR && !owner_of(editor).interrupts_->interrupted()) continue;
+      if (count < 0 && errno == EINTR) continue;
       if (count <= 0) return static_cast<int>(count);
       if ((byte & 0xC0) != 0x80) bytes.clear();
       if (valid_utf8_length(bytes += byte) > 0) break;
@@ -142,7 +161,9 @@ class TerminalEditor::State {
     constexpr std::wstring_view bracket = L"\033[201~";
     std::wstring text;
     for (wchar_t next = 0, last = 0; !text.ends_with(bracket); last = next) {
-      if (el_wgetc(editor, &next) != 1) return std::nullopt;
+      const int count = el_wgetc(editor, &next);
+      if (count < 0) owner_of(editor).await_interrupt();
+      if (count != 1) return std::nullopt;
       // libedit has the terminal swap CR and LF, so a CRLF arrives in the other order.
       if (next == L'\0' || (next == L'\r' && last == L'\n')) continue;
       text += next == L'\r' ? L'\n' : next;
