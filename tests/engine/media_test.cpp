@@ -59,7 +59,7 @@ class ToyChunk final : public model::MediaChunk {
       ++chunk_.pieces_done;
       if (++pieces_ < chunk_.traits_.pieces) return nullptr;
       if (chunk_.content_ == kUnreadable) fail(ErrorKind::invalid_argument, "it cannot be encoded");
-      const auto rows = std::make_shared<model::InputRows>(chunk_.layout_);
+      auto rows = std::make_shared<model::InputRows>(chunk_.layout_);
       rows->values.assign(chunk_.tokens_.size() * chunk_.traits_.width,
                           static_cast<float>(chunk_.content_));
       chunk_.last_rows = rows;

@@ -7,8 +7,8 @@
 //      +- Speculator     asks the Drafter for drafts, and contains its failures
 //      +- LogitReader    has the pool's threads sample and rank a step's rows
 //      +- StateStore     the PrefixCache, the CacheFolder and the memory budget
-//      +- Scheduler      picks the choices and the tokens of each step
-//         +- EncodingQueue  encodes images and sounds, a piece before each step
+//      +- Scheduler      picks the choices and the tokens of each step; its
+//         |              EncodingQueue encodes a piece of an image or a sound first
 //         +- Choice      one completion of a request
 //            +- Job      shared by the request's choices: its parameters, and the
 //            |           Channel that carries the output to the caller's Stream
