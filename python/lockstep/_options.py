@@ -172,6 +172,7 @@ class EngineOptions(TypedDict, total=False):
     checkpoint_min_gap: int | None
     checkpoint_interval: int | None
     mmproj: StrPath | None
+    mmproj_auto: bool | None
     image_min_tokens: int | None
     image_max_tokens: int | None
     mmproj_offload: bool | None

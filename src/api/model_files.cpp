@@ -61,12 +61,13 @@ void check_not_source(const std::filesystem::path& destination, const runners::S
 }
 
 /// Those of a folder, if they can be used.
-std::optional<model::ModelFile> towers_of(const runners::Source& source) {
+std::optional<model::ModelFile> towers_of(std::string_view name, const runners::Source& source) {
   std::optional<model::ModelFile> towers;
   if (!source.is_folder()) return towers;
-  const EngineOptions usual;
+  const EngineOptions usual = {.model = std::string(name)};
   ModelFacts unused;
   runners::try_projector(usual, unused, [&] {
+    runners::locate(name, {});  // A cached folder may lack its processor's files.
     auto found = runners::read_projector(usual, source.path, model::quant_name(source.file));
     if (!found) return;
     model::describe_projector(found->file);
@@ -103,7 +104,7 @@ std::filesystem::path convert_model(std::string_view model,
     const std::filesystem::path beside =
         destination.parent_path() / hub::projector_name_for(destination.filename().string());
     const std::optional<model::ModelFile> towers =
-        options.mmproj_auto ? towers_of(source) : std::nullopt;
+        options.mmproj_auto ? towers_of(model, source) : std::nullopt;
     if (towers) {
       check_destination(beside, options.force);
       check_not_source(beside, source);

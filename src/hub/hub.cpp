@@ -336,6 +336,19 @@ std::filesystem::path find_projector(std::string_view model,
   fail_in_cache(error);
 }
 
+void check_processor_is_known(std::string_view model, const std::filesystem::path& folder) try {
+  const auto is_there = [&](std::string_view file) { return is_regular_file(folder / file); };
+  if (std::filesystem::exists(model) || std::ranges::any_of(kProcessorFiles, is_there)) return;
+  const RepositoryCache cache(cache_folder(), full_name(model, {}).repository);
+  if (!gaps_of(cache, {.path = folder}).lacks_processor) return;
+  fail(ErrorKind::not_found,
+       "{} lacks preprocessor_config.json or processor_config.json, which the repository may have. "
+       "Pull the model once with the network",
+       folder.string());
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
 void check_pooling_is_known(std::string_view model) try {
   if (std::filesystem::exists(model)) return;
   const ModelName name = full_name(model, {});

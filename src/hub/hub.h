@@ -52,6 +52,10 @@ ModelLocation locate_model(std::string_view model, const LocateOptions& options 
 /// the rules of pair_projector(). It may be empty. Nothing is downloaded.
 std::filesystem::path find_projector(std::string_view model, const std::filesystem::path& file);
 
+/// For a model with towers, which has been located at `folder`. It is a not_found error if that is
+/// a cached snapshot without any of the processor's files, which its repository may have.
+void check_processor_is_known(std::string_view model, const std::filesystem::path& folder);
+
 /// For a model that has been located and is to embed texts with its own pooling. It is a not_found
 /// error if that is a cached snapshot without modules.json, which its repository may have.
 void check_pooling_is_known(std::string_view model);

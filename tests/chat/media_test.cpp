@@ -1,7 +1,9 @@
 #include "lockstep/media.h"
 
 #include "base/base64.h"
+#include "base/log.h"
 #include "protocol/history/openai_messages.h"
+#include "protocol/transcription_prompt.h"
 #include "test_chat.h"
 
 namespace lockstep::chat {
@@ -72,6 +74,80 @@ TEST(Media, AttachmentsKeepTheirPlacesAndATypedMarkerStaysText) {
   EXPECT_EQ(prompt.media[0].offset, chat.tokens("\"<__MEDIA__>").size());
   EXPECT_EQ(prompt.media[1].media.bytes(), "b");
   EXPECT_EQ(prompt.media[1].offset, prompt.tokens.size() - 1);
+}
+
+/// An item's one byte says which kind it is.
+ItemWording wording_by_byte(const Media& item, std::size_t /*number*/) {
+  if (item.bytes() == "s") return {"audio", "<sound>", "", ""};
+  return {"image", "<picture>", "(", ")"};
+}
+
+Message with_items(std::string role, std::string text, std::string_view items) {
+  Message message = {.role = std::move(role), .content = std::move(text)};
+  for (const char item : items) message.attachments.push_back({Media::from_bytes({item}), 0});
+  return message;
+}
+
+/// The prompt's tokens as text, with each item's byte in brackets.
+std::string shown_with_parts(std::string_view source, const std::vector<Message>& messages) {
+  const TestChat chat(source);
+  const Prompt prompt = chat.formatter.prepare(messages, {}, {}, nullptr, {}, wording_by_byte);
+  std::string text;
+  std::size_t done = 0;
+  for (const Attachment& item : prompt.media) {
+    text += chat.tokenizer.decode(std::span(prompt.tokens).subspan(done, item.offset - done));
+    text += fmt::format("[{}]", item.media.bytes());
+    done = item.offset;
+  }
+  return text + chat.tokenizer.decode(std::span(prompt.tokens).subspan(done));
+}
+
+TEST(Media, ATemplateGetsItemsAsPartsAndItsOwnTokensAloneAreReplaced) {
+  constexpr std::string_view kSoundsLast =
+      "{% for m in messages %}{{ m.content[0].type }}:{% for p in m.content %}"
+      "{{ '<picture>' if p.type == 'image' else p.text | default('') | trim }}{% endfor %}"
+      "{% for p in m.content if p.type == 'audio' %}<sound>{% endfor %};{% endfor %}";
+  EXPECT_EQ(shown_with_parts(kSoundsLast,
+                             {with_items("user", " <picture>? ", "sab"),
+                              with_items("assistant", "No.", ""), with_items("user", "", "c")}),
+            "audio:([a])([b])<picture>?[s];text:No.;image:([c]);");
+}
+
+TEST(Media, AnItemStaysInTheTextWhereATemplateTakesNoParts) {
+  const std::vector<Message> messages = {with_items("system", "x", "a"),
+                                         with_items("user", "y", "b")};
+  EXPECT_EQ(shown_with_parts("{% for m in messages %}{{ m.content }};{% endfor %}", messages),
+            "([a])x;([b])y;");
+  constexpr std::string_view kUserAlone =
+      "{% for m in messages %}{% if m.content is string %}{{ m.content }}{% elif m.role != 'user' "
+      "%}"
+      "{{ raise_exception('no') }}{% else %}!<picture>{{ m.content[1].text }}{% endif %};"
+      "{% endfor %}";
+  EXPECT_EQ(shown_with_parts(kUserAlone, messages), "([a])x;!([b])y;");
+}
+
+TEST(Media, ATemplateThatTakesOnlySoundsWarnsOfTheTextBesideThem) {
+  constexpr std::string_view kTranscriber =
+      "Hear {% for m in messages if m.content is not string %}"
+      "{% for p in m.content if p.type == 'audio' %}<sound>{% endfor %}{% endfor %}";
+  const WarningCollector collector;
+  EXPECT_EQ(shown_with_parts(kTranscriber, {with_items("user", "", "s")}), "Hear [s]");
+  EXPECT_EQ(collector.warnings().size(), 0U);
+  EXPECT_EQ(shown_with_parts(kTranscriber, {with_items("user", "Who?", "s")}), "Hear [s]");
+  EXPECT_EQ(collector.warnings().size(), 1U);
+}
+
+TEST(Media, ATranscriptGrowsWithoutTheNameOfItsLanguage) {
+  constexpr std::string_view kTag = "<asr_text>";
+  constexpr std::string_view kReply = "language English<asr_text> A language. ";
+  for (std::size_t size = 0; size <= kReply.size(); ++size) {
+    const std::string_view so_far = protocol::transcript_in(kReply.substr(0, size), kTag, false);
+    EXPECT_TRUE(std::string_view("A language.").starts_with(so_far)) << so_far;
+  }
+  EXPECT_EQ(protocol::transcript_in(kReply, kTag, false), "A language.");
+  EXPECT_EQ(protocol::transcript_in("language None<asr_text>", kTag, true), "");
+  EXPECT_EQ(protocol::transcript_in("language matters", kTag, true), "language matters");
+  EXPECT_EQ(protocol::transcript_in("No prefix", kTag, false), "No prefix");
 }
 
 TEST(Media, AnAttachmentIsNeverDroppedSilently) {

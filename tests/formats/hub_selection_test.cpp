@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "hub/cache.h"
+#include "hub/pairing.h"
 #include "hub/selection.h"
 
 // Downloads are tested against a server in tests/python/test_hub.py.
@@ -77,6 +78,43 @@ TEST(HubSelection, FindsAProjectorBesideItsModel) {
   EXPECT_EQ(select_projector(files, "F16").files, Names{"mmproj-m-f16.gguf"});
   EXPECT_NE(select_projector(files, "Q4_K_M").problem.find(":Q8_0"), std::string::npos);
   EXPECT_EQ(select_projector({"m-Q4_K_M.gguf"}, "").files, Names{});
+}
+
+TEST(HubSelection, AProjectorHasTheTypeThatIsNearestToItsModels) {
+  const Names files = {"BF16/m-BF16-00001-of-00001.gguf",
+                       "m-F32.gguf",
+                       "m-UD-Q4_K_XL.gguf",
+                       "mmproj-BF16.gguf",
+                       "mmproj-F16.gguf",
+                       "mmproj-F32.gguf",
+                       "mmproj-Q8_0.gguf",
+                       "mtp-m-Q8_0.gguf"};
+  for (const Company company : {Company::publisher, Company::anyone}) {
+    EXPECT_EQ(pair_projector(files[0], files, company), "mmproj-BF16.gguf");
+    EXPECT_EQ(pair_projector(files[1], files, company), "mmproj-F32.gguf");
+    EXPECT_EQ(pair_projector(files[2], files, company), "mmproj-Q8_0.gguf");
+  }
+}
+
+TEST(HubSelection, AProjectorIsNeverPairedWithAnotherModel) {
+  const auto local = [](const Names& files) {
+    return pair_projector(files.front(), files, Company::anyone);
+  };
+  EXPECT_EQ(local({"a-4b-Q4_0.gguf", "b.gguf", "A_4B.MMPROJ-f16.GGUF"}), "A_4B.MMPROJ-f16.GGUF");
+  EXPECT_EQ(local({"model.gguf", "b.gguf", "mmproj-model.gguf"}), "mmproj-model.gguf");
+  EXPECT_EQ(local({"a-Q4_0.gguf", "mmproj-model-f16.gguf"}), "mmproj-model-f16.gguf");
+  EXPECT_EQ(local({"a.gguf", "b.gguf", "mmproj-F16.gguf"}), "");
+  EXPECT_EQ(local({"model.gguf", "b.gguf", "mmproj.gguf"}), "");
+  EXPECT_EQ(local({"a-4b.gguf", "mmproj-a-12b.gguf"}), "");
+  EXPECT_EQ(local({"x/a.gguf", "y/mmproj-a.gguf"}), "");
+
+  const auto published = [](const Names& files) {
+    return pair_projector(files.front(), files, Company::publisher);
+  };
+  EXPECT_EQ(published({"tuned-Q4_0.gguf", "mmproj-base-f16.gguf"}), "mmproj-base-f16.gguf");
+  EXPECT_EQ(published({"a.gguf", "a-fast.gguf", "mmproj-F16.gguf"}), "mmproj-F16.gguf");
+  EXPECT_EQ(published({"a.gguf", "b.gguf", "mmproj-b.gguf"}), "");
+  EXPECT_EQ(published({"x/a.gguf", "mmproj.gguf", "x/mmproj.gguf"}), "x/mmproj.gguf");
 }
 
 TEST(HubSelection, RepositoryNamesAreSafeInPaths) {

@@ -38,6 +38,7 @@ SLOW_FILES = {
     "test_libllama_faults",
     "test_media",
     "test_page",
+    "test_projectors",
     "test_server_memory",
     "test_server_operation",
     "test_weight_types",
@@ -145,7 +146,7 @@ def tiny_server(lockstep, tiny):
 
 
 @pytest.fixture(scope="session")
-def media_model(lockstep, libllama, fixtures, tmp_path_factory):
+def media_model(lockstep, fixtures, tmp_path_factory):
     """Gives the flags for a tiny model with a projector of this kind."""
     folder = tmp_path_factory.mktemp("media")
 
@@ -235,6 +236,18 @@ def llama_tool():
         return Path(path)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def llama_output(tmp_path_factory):
+    """Runs a command of llama.cpp, and gives all the bytes that it means to print."""
+    source = Path(__file__).with_name("finish_llama_log.cpp")
+    library = tmp_path_factory.mktemp("llama") / "finish_log.so"
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", library], check=True)
+    options = {"stdin": subprocess.DEVNULL, "capture_output": True, "check": True}
+    return lambda command: (
+        subprocess.run(command, env=os.environ | {"LD_PRELOAD": str(library)}, **options).stdout
+    )
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 import thinking_caller
+import tiny_media
 from http_server import parse_events
 
 import lockstep as ls
@@ -102,6 +103,16 @@ def test_so_are_reasoning_and_a_tool_call(scripted):
     body = HELLO | {"stream": True, "tools": [{"type": "function", "function": function}]}
     whole = check_every_cut(pin(CHAT, body), routes, routes)
     assert '"reasoning_content"' in whole and '"finish_reason":"tool_calls"' in whole
+
+
+def test_so_is_an_answer_about_an_image(media_model):
+    _, model, _, projector, *_ = media_model("llama", tiny_media.gemma3)
+    first, second = (replica(model, mmproj=projector, threads=count) for count in (1, 2))
+    content = [ls.image(tiny_media.png(tiny_media.pixels(1))), {"type": "text", "text": "what?"}]
+    request = pin(CHAT, STREAM | {"messages": [{"role": "user", "content": content}]})
+    whole = receive(request, (first, None))
+    assert essence(receive(request, (first, 5), (second, None))) == essence(whole)
+    assert parse_events(whole)[-1]["exact"]
 
 
 def test_the_context_size_and_the_clock_stay_those_of_the_start(tiny):

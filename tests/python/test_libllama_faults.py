@@ -132,6 +132,7 @@ def test_an_overwritten_model_still_gives_the_loaded_ones_tokens(serve, gguf_of,
 
 def test_so_does_an_overwritten_projector(serve, media_model, tmp_path):
     _, model, _, projector, *flags = media_model("llama", tiny_media.idefics3)
+    flags += ["--runner", "llama"]
     image = tiny_media.encoded(tiny_media.png(tiny_media.pixels(1)))
     prompt = {"prompt_string": "a<__media__>b", "multimodal_data": [image]}
     expected = tokens(serve("-m", model, "--mmproj", projector, *flags), prompt)

@@ -1,7 +1,11 @@
-"""Images and audio through libmtmd, held to llama-mtmd-cli on tiny models and projectors."""
+"""Images and audio in every front end, on tiny models and projectors.
+
+The native runner runs them, but for qwen2vl_merger, which it lacks, and where a test names the
+other runner. That one is held to llama-mtmd-cli.
+"""
 
 import json
-import subprocess
+import zlib
 
 import anthropic
 import openai
@@ -24,6 +28,7 @@ import lockstep as ls
 MARKER = "<__media__>"
 CAT, DOG = png(pixels(1, 40, 30)), png(pixels(2, 40, 30))
 GREEDY = ["--temp", 0, "-n", 16, "--ignore-eos"]
+ON_LIBLLAMA = ["--runner", "llama"]
 
 
 def image(data):
@@ -48,6 +53,14 @@ def encodes(server):
     return server.metrics()["lockstep:media_encodes_total"]
 
 
+@pytest.fixture(params=["native", "llama"])
+def runner(request):
+    """The flags for each runner."""
+    if request.param == "llama":
+        request.getfixturevalue("libllama")
+    return ["--runner", request.param]
+
+
 @pytest.fixture
 def files(tmp_path):
     """Gives `--image FILE` for each of these bytes."""
@@ -66,7 +79,7 @@ def files(tmp_path):
     [("llama", idefics3), ("llama", gemma3), ("qwen35", qwen2vl_merger), ("llama", ultravox)],
 )
 def test_the_greedy_tokens_are_those_of_llama_mtmd_cli(
-    lockstep, llama_tool, media_model, files, model, kind
+    lockstep, libllama, llama_tool, llama_output, media_model, files, model, kind
 ):
     items = [wav(300), wav(2000)] if kind is ultravox else [CAT, DOG]
     prompt = f"is {MARKER} the same as{MARKER}?"
@@ -74,21 +87,20 @@ def test_the_greedy_tokens_are_those_of_llama_mtmd_cli(
     shared = [*media_model(model, kind), *GREEDY, "--logit-bias", "0-inf", "-p", prompt]
     flags = [*shared, *files(*items)]
     command = [llama_tool("llama-mtmd-cli"), *map(str, flags), "--jinja", "--no-warmup"]
-    # It prints from a thread that it does not wait for, so its output is sometimes cut short.
-    runs = (subprocess.run(command, capture_output=True, check=True).stdout for _ in range(5))
-    theirs = next(output for output in runs if output.endswith(b"\n\n"))
+    theirs = llama_output(command)
 
-    ours = lockstep.json("run", *flags, "--n-probs", 1)
+    ours = lockstep.json("run", *flags, *ON_LIBLLAMA, "--n-probs", 1)
     pieces = [bytes(position["bytes"]) for position in ours["completion_probabilities"]]
     assert b"\n" + b"".join(pieces) + b"\n\n" == theirs
     # Or the comparison would say nothing of the items.
-    other = [*shared, *files(*reversed(items))]
+    other = [*shared, *ON_LIBLLAMA, *files(*reversed(items))]
     assert lockstep.json("run", *other)["tokens"] != ours["tokens"]
 
 
 def test_every_route_takes_an_image_alike(media_server):
     expected = chat(media_server, user(image(CAT), text("what?")))
     assert expected["tokens"] != chat(media_server, user(image(DOG), text("what?")))["tokens"]
+    assert expected["replay"]["runner"] == "native"
     assert media_server.get("/props")["modalities"] == {"vision": True, "audio": False}
 
     client = openai.OpenAI(base_url=media_server.url + "/v1", api_key="none")
@@ -149,7 +161,9 @@ def test_a_tool_may_return_an_image(media_server):
 
 
 @pytest.mark.parametrize(("model", "kind"), [("llama", idefics3), ("qwen35", qwen2vl_merger)])
-def test_an_image_is_encoded_once_and_never_mistaken(serve, media_model, model, kind):
+def test_an_image_is_encoded_once_and_never_mistaken(request, serve, media_model, model, kind):
+    if kind is qwen2vl_merger:
+        request.getfixturevalue("libllama")
     server = serve(*media_model(model, kind), *GREEDY, "--media-cache", 0)
     question = user(text("look"), image(CAT), text("what?"))
     first = chat(server, question)
@@ -177,10 +191,16 @@ def test_an_image_after_other_text_is_not_encoded_again(media_server):
     assert encodes(media_server) == before
 
 
-@pytest.mark.parametrize("store", ["--cache-dir", "--session"])
-def test_state_on_disk_knows_its_image_and_projector(lockstep, media_model, files, tmp_path, store):
+@pytest.mark.parametrize(
+    ("store", "runner"),
+    [("--cache-dir", "native"), ("--session", "native"), ("--session", "llama")],
+    indirect=["runner"],
+)
+def test_state_on_disk_knows_its_image_and_projector(
+    lockstep, media_model, files, tmp_path, store, runner
+):
     def run(item, *flags, seed=0):
-        model = media_model("llama", gemma3, seed)
+        model = [*media_model("llama", gemma3, seed), *runner]
         return lockstep.json("run", *model, *GREEDY, *files(item), "what?", *flags)
 
     kept = [store, tmp_path / "kept"]
@@ -194,11 +214,36 @@ def test_state_on_disk_knows_its_image_and_projector(lockstep, media_model, file
         assert other["tokens"] == run(item, seed=seed)["tokens"] != first["tokens"]
 
 
-def test_a_result_is_verified_with_its_image(lockstep, media_model, files):
-    result = lockstep.json("run", *media_model("llama", idefics3), *GREEDY, *files(CAT), "what?")
-    assert lockstep.json("verify", "-", stdin=json.dumps(result))["match"]
+def test_a_result_is_verified_with_its_image(lockstep, media_model, files, runner):
+    flags = [*media_model("llama", idefics3), *runner, *GREEDY]
+    result = lockstep.json("run", *flags, *files(CAT), "what?")
+    verdict = lockstep.json("verify", "-", stdin=json.dumps(result))
+    assert (verdict["match"], verdict["exact"]) == (True, "native" in runner)
     result["replay"]["media"] = [encoded(DOG)]
     assert "not given" in lockstep("verify", "-", stdin=json.dumps(result), status=1).stderr
+
+
+def test_a_result_of_format_1_is_verified_though_its_pixels_were_decoded_otherwise(
+    lockstep, libllama, media_model, files
+):
+    flags = [*media_model("llama", idefics3), *ON_LIBLLAMA, *GREEDY]
+    result = lockstep.json("run", *flags, *files(CAT), "what?")
+    replay = result["replay"]
+    replay["format"] = 1
+    del replay["digest"], replay["reply"]
+    replay["prompt_tokens"] = [token ^ (token < 0) for token in replay["prompt_tokens"]]
+    verdict = lockstep.json("verify", "-", stdin=json.dumps(result))
+    assert verdict["match"] and "/replay/prompt_tokens" in verdict["unchecked"]
+    replay["media"] = [encoded(DOG)]
+    assert not lockstep.json("verify", "-", stdin=json.dumps(result), status=1)["match"]
+
+
+def test_a_file_without_a_marker_goes_before_the_question(lockstep, media_model, files):
+    def prompt(question):
+        flags = [*media_model("llama", idefics3), *files(CAT), "-n", 1]
+        return lockstep.json("run", *flags, question)["replay"]["prompt_tokens"]
+
+    assert prompt("what?") == prompt(MARKER + "what?") != prompt("what?" + MARKER)
 
 
 def test_a_typed_marker_stays_text(media_server):
@@ -246,14 +291,16 @@ def test_bad_media_is_a_clear_error_and_the_server_goes_on(media_server, tmp_pat
     def refusal(*parts, **fields):
         return media_server.refusal("/v1/chat/completions", messages=[user(*parts)], **fields)
 
-    huge = CAT[:16] + (50000).to_bytes(4) * 2 + CAT[24:]
+    def with_side(file, side):
+        header = file[12:16] + side.to_bytes(4) * 2 + file[24:29]
+        return file[:12] + header + zlib.crc32(header).to_bytes(4) + file[33:]
+
+    huge = with_side(CAT, 50000)
     spoilt = CAT[:41] + b"\0\0" + CAT[43:]
     assert "media item 2: the PNG file is broken" in refusal(image(CAT), image(CAT[:-30]))
     assert "cannot be decoded" in refusal(image(spoilt))
     swollen = png(pixels(0, 1000, 1000) * 0)
-    assert "more data than 1 by 1" in refusal(
-        image(swollen[:16] + (1).to_bytes(4) * 2 + swollen[24:])
-    )
+    assert "more data than 1 by 1" in refusal(image(with_side(swollen, 1)))
     assert "50000 by 50000 pixels" in refusal(image(huge))
     assert "PNG, JPEG" in refusal(image(b"not an image"))
     assert "reads no audio" in refusal(image(wav(300)))
@@ -290,14 +337,17 @@ def test_without_a_projector_media_is_refused(lockstep, tiny, tiny_server, files
     assert "--mmproj" in tiny_server.refusal("/v1/chat/completions", messages=[user(image(CAT))])
 
 
-def test_a_projector_that_does_not_suit_is_a_clear_error(lockstep, media_model, files):
+def test_a_projector_that_does_not_suit_is_a_clear_error(lockstep, media_model, files, runner):
     def error(*flags):
-        return lockstep("run", *flags, *files(CAT), "what?", status=1).stderr
+        return lockstep("run", *flags, *runner, *files(CAT), "what?", status=1).stderr
 
     flags = media_model("llama", gemma3)
     assert "is not a projector" in error(*flags, "--mmproj", flags[1])
-    assert "mismatch" in error(*media_model("llama", gemma3, width=32))
-    assert "16 tokens in one step" in error(*flags, "-b", 8)
+    assert ("mismatch" if "llama" in runner else "another model") in error(
+        *media_model("llama", gemma3, width=32)
+    )
+    if "llama" in runner:
+        assert "16 tokens in one step" in error(*flags, "-b", 8)
 
 
 @pytest.mark.parametrize(("markers", "items"), [(1, 0), (2, 1)])

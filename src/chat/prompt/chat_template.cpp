@@ -9,6 +9,7 @@
 
 #include "base/calendar.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "chat/prompt/media_parts.h"
 #include "chat/prompt/placeholders.h"
 #include "chat/trial.h"
@@ -67,7 +68,13 @@ MarkedText ChatTemplate::render_with_media(const TemplateInput& input,
       const auto text =
           unless_refused([&] { return render(input, std::move(split), dialect, {}); });
       if (!text) continue;
-      if (std::optional<MarkedText> restored = parts.restore(*text)) return std::move(*restored);
+      std::optional<MarkedText> restored = parts.restore(*text);
+      if (!restored) continue;
+      if (parts.has_words() && !dialect.shows_words) {
+        notify(LogLevel::warning,
+               "the chat template leaves out the text beside an image or a sound");
+      }
+      return std::move(*restored);
     }
   }
   return render(input, std::move(messages), dialect, {});

@@ -44,6 +44,7 @@ class DialectProbe {
     set_if_needed(dialect_.omits_nulls, works);
     set_if_needed(dialect_.typed_content, works);
     set_if_needed(dialect_.wants_functions, works);
+    dialect_.shows_words = works() || render({user_}).empty();
     const auto takes_answers = [&] { return !render({user_, answer_, user_}).empty(); };
     set_if_needed(dialect_.needs_reasoning, takes_answers);
     set_if_needed(dialect_.assigns_into_messages, takes_answers);

@@ -38,7 +38,9 @@ void MediaParts::split_content(Json& messages, bool only_user) {
                                : parts.push_back(part);
       }
     }
-    if (parts_.size() > earlier) content = std::move(parts);
+    if (parts_.size() == earlier) continue;
+    has_words_ |= parts.size() > parts_.size() - earlier;
+    content = std::move(parts);
   }
 }
 

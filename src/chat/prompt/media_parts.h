@@ -20,6 +20,8 @@ class MediaParts {
   /// Turns the content of those `messages` that hold items into lists of parts. With `only_user`,
   /// the items of other roles stay in their text.
   void split_content(Json& messages, bool only_user);
+  /// Whether any of those lists holds text.
+  bool has_words() const { return has_words_; }
 
   /// The rendering with each item's placeholder in the place of what the template wrote for it, as
   /// if the item had stayed in the text. Nothing unless the template wrote exactly one for each.
@@ -35,6 +37,7 @@ class MediaParts {
 
   const MediaPlaceholders& items_;
   std::vector<Part> parts_;  // in the order in which the template gets them
+  bool has_words_ = false;
 };
 
 }  // namespace lockstep::chat

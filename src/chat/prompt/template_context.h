@@ -13,6 +13,7 @@ namespace lockstep::chat {
 struct Dialect {
   bool omits_nulls = false;    ///< Without any, `tools` and `documents` are undefined, not null.
   bool typed_content = false;  ///< Content is a list of {"type": "text", "text": ...}.
+  bool shows_words = true;     ///< Of the user. A transcriber's template takes only the sounds.
   bool wants_functions =
       false;  ///< It reads the tools as JSON text in `functions`, and `datetime`.
   bool assigns_into_messages = false;  ///< It was written for an engine that allows that.

@@ -47,7 +47,9 @@ std::optional<ProjectorFile> read_projector(const EngineOptions& options,
   const std::filesystem::path path =
       is_directory(model_path) ? model_path : hub::find_projector(options.model, model_path);
   if (path.empty()) return std::nullopt;
-  return read_projector_at(path, quant);
+  std::optional<ProjectorFile> found = read_projector_at(path, quant);
+  if (found && path == model_path) hub::check_processor_is_known(options.model, path);
+  return found;
 }
 
 bool try_projector(const EngineOptions& options, ModelFacts& facts,

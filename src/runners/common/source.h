@@ -23,7 +23,7 @@ hub::ModelLocation locate(std::string_view model, const PullOptions& options,
                           OtherRunner other = nullptr);
 /// Finds a model for the sake of its tokenizer, whether or not it can run.
 std::filesystem::path locate_tokenizer(std::string_view model, const ProgressHandler& on_progress);
-/// The same for a projector, which is one GGUF file or a local folder.
+/// The same for a projector, which is one GGUF file or a folder.
 std::filesystem::path locate_projector(std::string_view name, const ProgressHandler& on_progress);
 
 /// The same for LoRA adapters, whose names it replaces by their paths.
