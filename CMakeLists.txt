@@ -14,8 +14,8 @@ cmake_dependent_option(LOCKSTEP_HWLOC "Place threads by caches and memory nodes 
 option(LOCKSTEP_STATIC "Link the program with Debian's static libraries alone" OFF)
 option(LOCKSTEP_MEDIA "Read images and sounds (needs libjpeg-turbo, libpng, libwebp and OpenSSL)" ON)
 cmake_dependent_option(LOCKSTEP_STB "Read BMP and GIF files (needs stb_image.h)" ON LOCKSTEP_MEDIA OFF)
-# Debian has no static archive of either library.
-cmake_dependent_option(LOCKSTEP_SOUNDS "Read sounds (needs libsndfile and libmpg123)"
+# Debian has no static archive of libsndfile or libmpg123.
+cmake_dependent_option(LOCKSTEP_SOUNDS "Read sounds (needs libsndfile, libmpg123 and libogg)"
                        ON "LOCKSTEP_MEDIA;NOT LOCKSTEP_STATIC" OFF)
 option(LOCKSTEP_INSTALL "Add the rules for `cmake --install` and CPack" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_TESTS "Build the tests, examples and microbenchmarks" OFF)

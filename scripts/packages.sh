@@ -11,7 +11,7 @@ declare -A groups=(
   [program]='g++ cmake ninja-build pkg-config|pkgconf ca-certificates libboost-dev libcli11-dev
     libcurl4-openssl-dev|libcurl4-gnutls-dev libedit-dev libfmt-dev libhwloc-dev libpcre2-dev
     libssl-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
-    libjpeg-dev libmpg123-dev libpng-dev libsndfile1-dev libstb-dev libwebp-dev'
+    libjpeg-dev libmpg123-dev libogg-dev libpng-dev libsndfile1-dev libstb-dev libwebp-dev'
   [test]='curl libgtest-dev libutf8proc-dev locales python3-venv'
   [cache]='ccache'
   [browser]='chromium-headless-shell fonts-dejavu-core'

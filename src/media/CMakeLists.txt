@@ -14,7 +14,8 @@ endfunction()
 
 media_part(MEDIA LIBRARIES PkgConfig::pictures OpenSSL::Crypto
            SOURCES codecs/jpeg.cpp codecs/png.cpp codecs/pnm.cpp codecs/webp.cpp)
-media_part(SOUNDS LIBRARIES PkgConfig::sounds SOURCES codecs/mp3.cpp codecs/sndfile.cpp)
+media_part(SOUNDS LIBRARIES PkgConfig::sounds
+           SOURCES codecs/mp3.cpp codecs/ogg.cpp codecs/sndfile.cpp)
 media_part(STB SOURCES codecs/stb.cpp)
 if(LOCKSTEP_STB)
   target_include_directories(lockstep_media SYSTEM PRIVATE ${STB_INCLUDE_DIR})

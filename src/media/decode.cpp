@@ -69,7 +69,7 @@ KnownFile recognise_file(std::string_view file) {
   const bool is_tagged = starts("ID3");
   file = without_id3_tags(file);
   if (starts("RIFF") && has_magic(file, "WAVE", 8)) return {{file, "WAV"}, nullptr, decode_wav};
-  if (starts("fLaC")) return {{file, "FLAC"}, nullptr, decode_flac};
+  if (starts("fLaC")) return {{file, "FLAC"}, nullptr, decode_with_sndfile};
   if (starts("OggS")) return {{file, "Ogg"}, nullptr, decode_ogg};
 
   constexpr std::string_view kKnown =

@@ -11,6 +11,7 @@
 #include "base/base64.h"
 #include "base/json.h"
 #include "os/file.h"
+#include "support/build_options.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -19,6 +20,9 @@ namespace {
 
 using namespace std::string_view_literals;
 using testing::fails_with;
+using testing::has_media;
+using testing::has_sounds;
+using testing::has_stb;
 
 constexpr ErrorKind kBroken = ErrorKind::invalid_argument;
 constexpr ErrorKind kPastLimit = ErrorKind::limit_exceeded;
@@ -62,19 +66,18 @@ std::pair<int, std::vector<std::uint8_t>> pixels_of(const std::string& file) {
 class Pictures : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!LOCKSTEP_MEDIA) GTEST_SKIP() << "this build was made without LOCKSTEP_MEDIA";
+    if (!has_media()) GTEST_SKIP() << "this build was made without LOCKSTEP_MEDIA";
   }
 
   static bool is_built(std::string_view name) {
-    const bool has_stb = LOCKSTEP_STB;
-    return has_stb || !(name.ends_with(".bmp") || name.ends_with(".gif"));
+    return has_stb() || !(name.ends_with(".bmp") || name.ends_with(".gif"));
   }
 };
 
 class Sounds : public ::testing::Test {
  protected:
   void SetUp() override {
-    if (!LOCKSTEP_SOUNDS) GTEST_SKIP() << "this build was made without LOCKSTEP_SOUNDS";
+    if (!has_sounds()) GTEST_SKIP() << "this build was made without LOCKSTEP_SOUNDS";
   }
 };
 
@@ -110,9 +113,9 @@ TEST(Decode, ABuildSaysWhichDecodersItLacks) {
       EXPECT_TRUE(is_refused(plain_file(name), ErrorKind::unsupported, "made without LOCKSTEP_"));
     }
   };
-  for (const char* name : {"blocks.png", "blocks.jpg", "blocks.webp"}) check(name, LOCKSTEP_MEDIA);
-  for (const char* name : {"blocks.gif", "blocks.bmp"}) check(name, LOCKSTEP_STB);
-  for (const char* name : {"tone.wav", "tone.flac", "tone.mp3"}) check(name, LOCKSTEP_SOUNDS);
+  for (const char* name : {"blocks.png", "blocks.jpg", "blocks.webp"}) check(name, has_media());
+  for (const char* name : {"blocks.gif", "blocks.bmp"}) check(name, has_stb());
+  for (const char* name : {"tone.wav", "tone.flac", "tone.mp3"}) check(name, has_sounds());
 }
 
 TEST_F(Pictures, HavePillowsPixels) {
@@ -265,13 +268,35 @@ TEST_F(Sounds, NeedNotStateTheirLength) {
   // No page is marked as the last, as from Android.
   const std::string opus = varied_file("voice-48000.opus");
   EXPECT_GT(decode_sound(opus.substr(0, opus.rfind("OggS"))).samples.size(), 40000U);
-  EXPECT_TRUE(is_refused(opus + opus, ErrorKind::unsupported, "more than one stream"));
 }
 
-TEST_F(Sounds, AreTheSameBehindTags) {
+TEST_F(Sounds, LoseNoPartInSilence) {
+  const std::string flac = varied_file("stereo-48000.flac");
+  EXPECT_TRUE(is_refused(patched(flac, flac.size() / 2, "spoilt"), kBroken, "damaged"));
+  const std::string mp3 = varied_file("stereo-44100.mp3");
+  const std::size_t frame = mp3.find("\xFF\xFB", mp3.size() / 2);
+  EXPECT_TRUE(is_refused(patched(mp3, frame, "spoilt"), kBroken, "damaged"));
+  const std::string tag("ID3\4\0\0\0\0\0\2--", 12);
+  EXPECT_GE(decode_sound(mp3 + tag + mp3).samples.size(), 2 * decode_sound(mp3).samples.size());
+  for (const char* name : {"stereo-44100.ogg", "voice-48000.opus"}) {
+    SCOPED_TRACE(name);
+    const std::string file = varied_file(name);
+    const std::size_t second = file.find("OggS", 4);
+    const std::size_t third = file.find("OggS", second + 4);
+    EXPECT_TRUE(is_refused(patched(file, third - 20, "spoilt"), kBroken, "damaged"));
+    EXPECT_TRUE(is_refused(patched(file, file.size() - 20, "spoilt"), kBroken, "damaged"));
+    EXPECT_TRUE(is_refused(file.substr(0, second), kBroken, "cut short"));
+    EXPECT_TRUE(is_refused(file.substr(0, second) + file.substr(third), kBroken, "missing"));
+    EXPECT_TRUE(is_refused(file + file, ErrorKind::unsupported, "more than one stream"));
+    EXPECT_EQ(decode_sound(file + "TAG").samples, decode_sound(file).samples);
+  }
+}
+
+TEST_F(Sounds, AreTheSameBetweenTags) {
   const std::string tag("ID3\4\0\0\0\0\0\2--", 12);
   for (const char* name : {"tone.flac", "tone.mp3"}) {
-    const Sound sound = decode_sound(tag + tag + plain_file(name));
+    const Sound sound =
+        decode_sound(tag + tag + plain_file(name) + "TAG" + std::string(3000, '\0'));
     EXPECT_EQ(sound.samples.size(), 2000U) << name;
     EXPECT_EQ(sound.samples, decode_sound(plain_file(name)).samples) << name;
   }

@@ -29,7 +29,7 @@ Raster decode_bmp(const Input& file) { fail_without_decoder(file, "LOCKSTEP_STB"
 
 #ifdef LOCKSTEP_NO_SOUNDS
 Sound decode_wav(const Input& file) { fail_without_decoder(file, "LOCKSTEP_SOUNDS"); }
-Sound decode_flac(const Input& file) { fail_without_decoder(file, "LOCKSTEP_SOUNDS"); }
+Sound decode_with_sndfile(const Input& file) { fail_without_decoder(file, "LOCKSTEP_SOUNDS"); }
 Sound decode_ogg(const Input& file) { fail_without_decoder(file, "LOCKSTEP_SOUNDS"); }
 Sound decode_mp3(const Input& file) { fail_without_decoder(file, "LOCKSTEP_SOUNDS"); }
 #endif

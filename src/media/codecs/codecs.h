@@ -15,8 +15,9 @@ Raster decode_gif(const Input& file);
 Raster decode_bmp(const Input& file);
 Raster decode_pnm(const Input& file);
 
+/// FLAC needs no more than this. The next two end in it, after checks of their own.
+Sound decode_with_sndfile(const Input& file);
 Sound decode_wav(const Input& file);
-Sound decode_flac(const Input& file);
 Sound decode_ogg(const Input& file);
 Sound decode_mp3(const Input& file);
 

@@ -21,6 +21,7 @@ class Mp3Frames {
     if (!handle_) throw std::bad_alloc();
     check(mpg123_param(handle_.get(), MPG123_FLAGS,
                        MPG123_QUIET | MPG123_GAPLESS | MPG123_FORCE_FLOAT | MPG123_SKIP_ID3V2, 0));
+    check(mpg123_param(handle_.get(), MPG123_RESYNC_LIMIT, -1, 0));  // for padding at the end
     // The vector versions round in other ways. A library that has only one of them keeps it.
     mpg123_decoder(handle_.get(), "generic");
     check(mpg123_open_feed(handle_.get()));
@@ -48,13 +49,13 @@ class Mp3Frames {
     return {reinterpret_cast<const float*>(samples), bytes / sizeof(float)};
   }
 
-  /// The bytes that follow this frame.
-  std::string_view rest() const {
+  /// Where this frame starts and ends in the file.
+  std::size_t start() const { return mpg123_framepos(handle_.get()); }
+  std::size_t end() const {
     constexpr std::size_t kHeaderBytes = 4;
     std::size_t body_bytes = 0;
     check(mpg123_framedata(handle_.get(), nullptr, nullptr, &body_bytes));
-    const std::size_t end = mpg123_framepos(handle_.get()) + kHeaderBytes + body_bytes;
-    return file_.bytes.substr(std::min(end, file_.bytes.size()));
+    return std::min(start() + kHeaderBytes + body_bytes, file_.bytes.size());
   }
 
   /// The samples of each channel, if the first frame gives the encoder's count, and otherwise 0.
@@ -79,14 +80,20 @@ class Mp3Frames {
 Sound decode_mp3(const Input& file) {
   Mp3Frames frames(file);
   Mixer mixer(file, frames.rate, frames.channels, frames.stated_length());
-  std::string_view rest;
-  do {
-    rest = frames.rest();
+  for (;;) {
+    const std::size_t end = frames.end();
+    const std::string_view rest = file.bytes.substr(end);
     mixer.add(frames.decode());
-  } while (frames.next());
-  // Tags may follow the last frame, but not the start of another.
-  if (rest.starts_with('\xFF')) file.cut_short();
-  return mixer.finish();
+    if (!frames.next()) {
+      // Anything may follow the last frame but the start of another.
+      if (rest.starts_with('\xFF')) file.cut_short();
+      return mixer.finish();
+    }
+    // Files that were joined have tags between their frames.
+    const bool is_tag =
+        rest.starts_with("ID3") || rest.starts_with("TAG") || rest.starts_with("APE");
+    if (frames.start() != end && !is_tag) file.broken("a frame is damaged");
+  }
 }
 
 }  // namespace lockstep::media::codecs

@@ -1,5 +1,4 @@
-// WAV, FLAC, and Vorbis and Opus in Ogg, through libsndfile. It takes a WAV or an Ogg file that is
-// cut short for a shorter sound, so the lengths of their chunks and pages are added up first.
+// WAV, FLAC, and Vorbis and Opus in Ogg, through libsndfile.
 
 #include <sndfile.h>
 
@@ -48,6 +47,8 @@ SNDFILE* open_sndfile(const Input& file, SndfileSource& source, SF_INFO& info) {
   return opened;
 }
 
+}  // namespace
+
 Sound decode_with_sndfile(const Input& file) {
   SndfileSource source = {file.bytes};
   SF_INFO info{};
@@ -56,18 +57,20 @@ Sound decode_with_sndfile(const Input& file) {
   Mixer mixer(file, info.samplerate, info.channels, info.frames == SF_COUNT_MAX ? 0 : info.frames);
   constexpr sf_count_t kFrames = 4096;
   std::vector<float> frames(kFrames * info.channels);
-  for (;;) {
-    const sf_count_t count = sf_readf_float(sound.get(), frames.data(), kFrames);
+  // To ask for more than a FLAC file has would make an error of a tag that follows it.
+  for (sf_count_t left = info.frames;;) {
+    const sf_count_t count = sf_readf_float(sound.get(), frames.data(), std::min(kFrames, left));
     if (sf_error(sound.get()) != SF_ERR_NO_ERROR) {
       file.broken(fmt::format("it is cut short or damaged ({})", sf_strerror(sound.get())));
     }
     if (count <= 0) return mixer.finish();
     mixer.add(std::span(frames).first(count * info.channels));
+    left -= count;
   }
 }
 
-}  // namespace
-
+/// The library takes a file that is cut short for a shorter sound, so the chunks are added up
+/// first.
 Sound decode_wav(const Input& file) {
   // A program that writes to a pipe cannot go back, so it gives a length of about 2 or 4 GiB.
   constexpr std::uint32_t kUnknownLength = 0x7FFF0000;
@@ -86,25 +89,6 @@ Sound decode_wav(const Input& file) {
     }
     at += size + size % 2;
   }
-}
-
-Sound decode_flac(const Input& file) { return decode_with_sndfile(file); }
-
-Sound decode_ogg(const Input& file) {
-  constexpr std::uint32_t kFirstPage = 2;
-  constexpr std::string_view kPage = "OggS";
-  // A page has a header of 27 bytes, the lengths of its segments, and the segments. Android does
-  // not mark its last page, so a file may end after any.
-  for (std::uint64_t at = 0; at < file.bytes.size();) {
-    if (!kPage.starts_with(file.bytes.substr(at, kPage.size()))) break;
-    if (at > 0 && (file.little(at + 5, 1) & kFirstPage) != 0) {
-      fail(ErrorKind::unsupported, "an Ogg file with more than one stream cannot be read");
-    }
-    const std::string_view lengths = file.text(at + 27, file.little(at + 26, 1));
-    at += 27 + lengths.size();
-    for (const char length : lengths) at += file.text(at, static_cast<std::uint8_t>(length)).size();
-  }
-  return decode_with_sndfile(file);
 }
 
 }  // namespace lockstep::media::codecs
