@@ -53,8 +53,11 @@ endif()
 if(LOCKSTEP_DOWNLOADS)
   set(pc_downloads "libcurl libcrypto")
 endif()
-if(LOCKSTEP_HAS_LIBMTMD)
-  set(pc_media "libcrypto zlib")
+if(LOCKSTEP_MEDIA)
+  set(pc_media "libcrypto libjpeg libpng libwebpdemux libwebp")
+endif()
+if(LOCKSTEP_SOUNDS)
+  string(APPEND pc_media " sndfile libmpg123 ogg")
 endif()
 foreach(name lockstep.pc lockstep-cxx.pc)
   configure_file(cmake/${name}.in ${generated}/${name} @ONLY)
@@ -89,6 +92,7 @@ if(LOCKSTEP_DOWNLOADS)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
 endif()
 # What a program that links the C++ library needs.
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "pkgconf, libcurl4-openssl-dev, libfmt-dev, libhwloc-dev, libpcre2-dev, libssl-dev, libxxhash-dev, zlib1g-dev")
+string(JOIN ", " CPACK_DEBIAN_PACKAGE_SUGGESTS pkgconf libcurl4-openssl-dev libfmt-dev libhwloc-dev
+       libjpeg-dev libmpg123-dev libogg-dev libpcre2-dev libpng-dev libsndfile1-dev libssl-dev
+       libwebp-dev libxxhash-dev)
 include(CPack)

@@ -16,7 +16,7 @@ pack_static() {
   cp LICENSE "$scratch/$name"
   for package in libc6 libstdc++6 clang-22 nlohmann-json3-dev zlib1g-dev libcurl4-openssl-dev \
     lib{boost,brotli,bsd,cli11,edit,fmt,hwloc,idn2,md,ncurses,nghttp2}-dev \
-    lib{pcre2,psl,ssh2-1,ssl,unistring,xxhash,zstd}-dev; do
+    lib{jpeg62-turbo,pcre2,png,psl,ssh2-1,ssl,stb,unistring,webp,xxhash,zstd}-dev; do
     cp "/usr/share/doc/$package/copyright" "$scratch/$name/licenses/${package%-dev}"
   done
   cp /usr/share/common-licenses/{Apache-2.0,GPL-3,LGPL-2.1,LGPL-3} "$scratch/$name/licenses"

@@ -73,23 +73,27 @@ manylinux() {
   # Without the pin, hwloc would bring ICU's 30 MB through libxml2, as libcurl does from 8.21 on.
   # OpenSSL and Kerberos read settings from their prefix, so it must be one that only root can make.
   MAMBA_PINNED_PACKAGES='icu<0.0a0' "${create[@]}" "$libraries" --relocate-prefix /opt/lockstep \
-    cli11 fmt=12 libcurl=8.20 libedit libhwloc libxml2-devel nlohmann_json openssl=3 pcre2 xxhash zlib
+    cli11 fmt=12 libcurl=8.20 libedit libhwloc libxml2-devel nlohmann_json openssl=3 pcre2 xxhash zlib \
+    libjpeg-turbo=3 libogg libpng libsndfile libwebp-base mpg123
   # ncurses looks only in PREFIX/share/terminfo. This makes that the list which systems use.
   "${create[@]}" "$scratch/ncurses" --relocate-prefix /etc/terminfo:/lib/terminfo:/usr ncurses
   cp -a --remove-destination "$scratch"/ncurses/lib/libtinfo*.so* "$libraries/lib"
   add_conda_licences "$tools" libboost-headers
   add_conda_licences "$libraries" cli11 fmt keyutils krb5 libcurl libedit libhwloc libiconv \
-    libnghttp2 libssh2 libxml2-16 ncurses nlohmann_json openssl xxhash zstd
+    libnghttp2 libssh2 libxml2-16 ncurses nlohmann_json openssl xxhash zstd \
+    lame libflac libjpeg-turbo libogg libopus libpng libsndfile libvorbis libwebp-base mpg123
   add_licences pcre2 "$libraries/share/doc/pcre2/LICENCE.md"
 
   install_tools auditwheel patchelf
+  # stb_image is one header, so this machine's serves.
+  add_licences stb /usr/share/doc/libstb-dev/copyright
   # Old systems have an old libstdc++ and libgcc_s. So ours are linked in, but for the unwinder, of
   # which a process must have only one. fmt's library needs a new libstdc++, and is left out.
   CXX=$tools/bin/$processor-conda-linux-gnu-g++ CXXFLAGS=-DFMT_HEADER_ONLY \
     LDFLAGS="-static-libstdc++ -Wl,--as-needed,-rpath,$libraries/lib" \
     PKG_CONFIG="$tools/bin/pkgconf --define-prefix" CMAKE_PREFIX_PATH=$libraries:$tools \
     CMAKE_ARGS="-DCMAKE_CXX_STANDARD_LIBRARIES=-lgcc -DLOCKSTEP_LLAMA=OFF
-      -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON" \
+      -DSTB_INCLUDE_DIR=/usr/include/stb -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON" \
     SKBUILD_BUILD_DIR=build-wheel/objects build "$scratch/bare"
   auditwheel repair --strip --plat "manylinux_2_17_$processor" --wheel-dir "$scratch/done" \
     "$scratch"/bare/*.whl
@@ -122,10 +126,11 @@ windows() {
   # The program and the library are installed far apart, and each looks only beside itself.
   cp "$scratch"/scripts/*.dll "$scratch/lockstep"
 
-  add_conda_licences "$built/root/libraries" libcurl libssh2 libzlib openssl vc14_runtime
+  add_conda_licences "$built/root/libraries" libcurl libssh2 libzlib openssl vc14_runtime \
+    libjpeg-turbo libpng libwebp-base
   add_licences pcre2 "$built/root/prefix/share/doc/pcre2/LICENCE.md"
   add_conda_licences "$built/root/runtime" mingw-w64-ucrt-x86_64-{crt,winpthreads}-git
-  for name in libcli11-dev libfmt-dev libxxhash-dev nlohmann-json3-dev; do
+  for name in libcli11-dev libfmt-dev libstb-dev libxxhash-dev nlohmann-json3-dev; do
     add_licences "$name" "/usr/share/doc/$name/copyright"
   done
   SKBUILD_WHEEL_CMAKE=false SKBUILD_WHEEL_PLATLIB=true SKBUILD_WHEEL_TAGS=py3-none-win_amd64 \

@@ -7,6 +7,8 @@
 #   scripts/cross.sh musl       the static programs build-musl/lockstep and build-musl/arm64/lockstep
 #   scripts/cross.sh macos      build-macos/lockstep and liblockstep.dylib, for Apple silicon
 #
+# None of them reads sounds, for want of a libsndfile to link.
+#
 # With `quick` after the name, only the code that computes is optimised and the tests are set up.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
@@ -16,19 +18,20 @@ build() {
   local targets
   read -ra targets <<<"$2"
   cmake --preset release -B "$1" --log-level=WARNING -DLOCKSTEP_INSTALL=OFF -DLOCKSTEP_LLAMA=OFF \
-    -DLOCKSTEP_ROUTES=ON -DLOCKSTEP_DOWNLOADS=ON -DLOCKSTEP_WERROR=ON "${@:3}"
+    -DLOCKSTEP_{ROUTES,DOWNLOADS,MEDIA,WERROR}'=ON' -DLOCKSTEP_SOUNDS=OFF "${@:3}"
   cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}"
 }
 
-# The folder ROOT is made by FUNCTION, and made again whenever that function has changed.
+# The folder ROOT is made by FUNCTION, and made again whenever that function or a helper has changed.
 # provide ROOT FUNCTION
 provide() {
-  local root=$PWD/$1
-  [[ -f $root/recipe && $(<"$root/recipe") == "$(declare -f "$2")" ]] && return
+  local root=$PWD/$1 recipe
+  recipe=$(declare -f "$2" link_headers)
+  [[ -f $root/recipe && $(<"$root/recipe") == "$recipe" ]] && return
   rm -rf "$root"
   mkdir -p "$root"
   "$2" "$root"
-  declare -f "$2" >"$root/recipe"
+  echo "$recipe" >"$root/recipe"
 }
 
 # conda PLATFORM PREFIX PACKAGE...
@@ -44,13 +47,13 @@ conda() {
 # These libraries are headers alone, so this machine's serve every system.
 link_headers() {
   mkdir "$1/headers"
-  ln -s /usr/include/{boost,CLI,nlohmann,xxhash.h} "$1/headers"
+  ln -s /usr/include/{boost,CLI,nlohmann,stb,xxhash.h} "$1/headers"
 }
 
 windows_root() {
   conda win-64 "$1/runtime" --no-deps mingw-w64-ucrt-x86_64-{crt,headers,winpthreads}-git=12.0 \
     lib{gcc,stdcxx}-devel_win-64=15.2
-  conda win-64 "$1/libraries" libcurl=8.18 openssl=3 pcre2
+  conda win-64 "$1/libraries" libcurl=8.18 libjpeg-turbo=3 libpng libwebp-base openssl=3 pcre2
   ln -s libraries/Library "$1/prefix"
   link_headers "$1"
   ln -s /usr/include/fmt "$1/headers"
@@ -68,7 +71,8 @@ copy_dlls() {
 }
 
 macos_root() {
-  conda osx-arm64 "$1/prefix" fmt=12 libcurl libcxx=22 libcxx-headers=22 libedit openssl=3
+  conda osx-arm64 "$1/prefix" fmt=12 libcurl libcxx=22 libcxx-headers=22 libedit openssl=3 \
+    libjpeg-turbo=3 libpng libwebp-base
   link_headers "$1"
 
   # Zig distributes the system's C headers, and the list of what its library exports.
@@ -101,6 +105,7 @@ arm64_root() {
   "${apt[@]}" update || true
   (cd "$lists" && "${apt[@]}" download linux-libc-dev zlib1g-dev nlohmann-json3-dev \
     lib{c6,gcc-12,c++-22,c++abi-22,cli11,curl4-openssl,edit,fmt,hwloc,pcre2,ssl,xxhash}-dev \
+    lib{jpeg62-turbo,png,stb,webp}-dev \
     lib{brotli,bsd,idn2,md,ncurses,nghttp2,psl,ssh2-1,unistring,zstd}-dev)
   for package in "$lists"/*.deb; do dpkg-deb --extract "$package" "$1"; done
   rm -r "$lists"

@@ -64,11 +64,11 @@ check_prefix() {
 # CMake is kept from finding what this build must not need.
 check_library() {
   cmake -S "$root" --preset release -B "$root/build-library" --no-warn-unused-cli \
-    -DLOCKSTEP_CLI=OFF -DLOCKSTEP_DOWNLOADS=OFF \
+    -DLOCKSTEP_CLI=OFF -DLOCKSTEP_DOWNLOADS=OFF -DLOCKSTEP_MEDIA=OFF \
     -DCMAKE_DISABLE_FIND_PACKAGE_{Boost,CLI11,CURL,OpenSSL}=ON >/dev/null
   cmake --build "$root/build-library" --parallel "$jobs" >&2
   cmake --install "$root/build-library" --prefix library >/dev/null
-  if ldd "$root/build-library/liblockstep.so" | grep -E 'curl|crypto|edit'; then return 1; fi
+  if ldd "$root/build-library/liblockstep.so" | grep -E 'curl|crypto|edit|jpeg|snd'; then return 1; fi
   use_libraries library "$PWD/library"
   [[ $(library-build/stream '{"model": "not/cached"}' 2>&1) == *"has no downloads"* ]]
 }

@@ -15,7 +15,7 @@ check_exports() {
 scripts/cross.sh macos quick
 check_exports
 
-cmake -B build-macos --log-level=WARNING -DLOCKSTEP_ROUTES=OFF -DLOCKSTEP_DOWNLOADS=OFF
+cmake -B build-macos --log-level=WARNING -DLOCKSTEP_{ROUTES,DOWNLOADS,MEDIA}'=OFF'
 cmake --build build-macos --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target lockstep_shared
 check_exports
-if llvm-otool-22 -L "$library" | grep -E 'curl|crypto'; then exit 1; fi
+if llvm-otool-22 -L "$library" | grep -E 'curl|crypto|jpeg|png|webp'; then exit 1; fi

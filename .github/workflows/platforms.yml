@@ -21,7 +21,7 @@ jobs:
       matrix:
         include:
           - { runner: windows-2025, compiler: clang++, shell: "msys2 {0}" }
-          - { runner: macos-26, compiler: clang++, shell: bash }
+          - { runner: macos-26, compiler: clang++, shell: bash, options: -DLOCKSTEP_STB=OFF }
           - { runner: ubuntu-24.04-arm, compiler: g++, shell: bash }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
@@ -39,12 +39,15 @@ jobs:
           pacboy: >-
             boost:p clang:p cli11:p cmake:p curl:p fmt:p gtest:p ninja:p nlohmann-json:p openssl:p
             pcre2:p pkgconf:p xxhash:p
+            libjpeg-turbo:p libogg:p libpng:p libsndfile:p libwebp:p mpg123:p stb:p
       - if: runner.os == 'macOS'
-        run: brew install boost cli11 cmake fmt googletest ninja nlohmann-json openssl@3 pcre2 pkgconf xxhash
+        run: >-
+          brew install boost cli11 cmake fmt googletest ninja nlohmann-json openssl@3 pcre2 pkgconf xxhash
+          jpeg-turbo libogg libpng libsndfile mpg123 webp
       - if: runner.os == 'Linux'
         run: scripts/packages.sh program test
       - run: |
-          cmake --preset release -DCMAKE_CXX_COMPILER=${{ matrix.compiler }} -DLOCKSTEP_TESTS=ON
+          cmake --preset release -DCMAKE_CXX_COMPILER=${{ matrix.compiler }} -DLOCKSTEP_TESTS=ON ${{ matrix.options }}
           cmake --build build --target lockstep test_{base,formats,kernels,native,sampling,text,tokenizer}
       - run: |
           build/lockstep selftest

@@ -157,4 +157,4 @@ def test_the_dlls_have_names_of_their_own_and_their_licences(wheel):
     dlls = {path.name for path in paths if path.suffix == ".dll"}
     assert {name for name in dlls if not name.startswith("lockstep-")} == {"liblockstep.dll"}
     licensed = {path.parent.name for path in paths if "licenses" in path.parts}
-    assert {"libcurl", "openssl", "pcre2"} <= licensed
+    assert {"libcurl", "libjpeg-turbo", "libpng", "libwebp-base", "openssl", "pcre2"} <= licensed
