@@ -87,6 +87,14 @@ def test_curls_request_streams_lines(tiny_server):
     assert reply.status == 403 and "Origin" in reply.json()["error"]
 
 
+def test_unicodes_line_separators_do_not_end_a_line_of_a_stream(serve, scripted):
+    script = ["a\x85b", "\u2028", "\u2029c\u2029"]
+    client = ollama.Client(serve("-m", scripted(*script), "-t", 1, "--temp", 0).url)
+    pieces = list(client.chat("any", HI, stream=True, logprobs=True))
+    assert "".join(piece.message.content for piece in pieces) == "".join(script)
+    assert [entry.token for piece in pieces for entry in piece.logprobs or []][:3] == script
+
+
 def test_a_format_holds_the_answer(client):
     class Pet(pydantic.BaseModel):
         is_cat: bool

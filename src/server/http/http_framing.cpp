@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <boost/beast/http/status.hpp>
 
+#include <array>
+#include <utility>
+
 namespace lockstep::server {
 namespace {
 
@@ -12,13 +15,36 @@ HttpResponse start_of_stream(std::string_view path) {
           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
 }
 
+/// JSON allows these three as they are, but httpx, and so Ollama's client, ends a line at each.
+/// A stream has them only inside strings.
+std::string escape_line_separators(std::string_view events) {
+  using Escape = std::pair<std::string_view, std::string_view>;
+  constexpr std::array kEscapes = {Escape("\xC2\x85", R"(\u0085)"),
+                                   Escape("\xE2\x80\xA8", R"(\u2028)"),
+                                   Escape("\xE2\x80\xA9", R"(\u2029)")};
+  std::string text(events);
+  for (const auto& [character, escape] : kEscapes) {
+    std::string next;
+    std::size_t start = 0;
+    for (std::size_t at = text.find(character); at != std::string::npos;
+         at = text.find(character, start)) {
+      next.append(text, start, at - start).append(escape);
+      start = at + character.size();
+    }
+    if (start > 0) text = std::move(next.append(text, start));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string HttpFramer::take_block(Outbox& outbox, std::string_view path,
                                    const FramingOptions& options) {
   if (!outbox.has_begun() || is_done_) return {};
   LazyText& body = outbox.next_text(path);
-  const std::string_view text = body.peek(LazyText::kBlockBytes);
+  const std::string_view block = body.peek(LazyText::kBlockBytes);
+  const std::string escaped = outbox.streams() ? escape_line_separators(block) : "";
+  const std::string_view text = outbox.streams() ? escaped : block;
   const bool is_last = outbox.is_at_ending() && body.is_written();
 
   std::string bytes;
@@ -32,7 +58,7 @@ std::string HttpFramer::take_block(Outbox& outbox, std::string_view path,
     if (sends_chunks_ && !text.empty()) bytes += fmt::format("{:x}\r\n{}\r\n", text.size(), text);
     if (sends_chunks_ && is_last) bytes += "0\r\n\r\n";
   }
-  body.drop(text.size());
+  body.drop(block.size());
   has_sent_head_ = true;
   is_done_ = is_last || options.head_only;
   return bytes;
