@@ -198,7 +198,7 @@ def test_settings_give_the_servers_own_answer_and_its_probabilities(page, serve,
 
 
 def test_an_answer_streams_with_its_speed_until_it_is_stopped(page, serve, small_gguf):
-    server = serve("-m", small_gguf, "--ignore-eos", "--context-shift")
+    server = serve("-m", small_gguf, "--ignore-eos", "--context-shift", "--seed", 1)
     page.visit(server)
     for stop in [lambda: page.click("#stop"), lambda: page.press("Escape")]:
         page.send("Tell a story.")
@@ -314,6 +314,19 @@ def test_conversations_keep_their_turns_and_their_model(page, two_models):
     page.wait_until_shown(f"{TITLES}, .question", [])
     page.visit(two_models)
     assert page.each(f"{TITLES}, .question") == []
+
+
+def test_a_save_between_the_two_clicks_does_not_undo_the_first(page, two_models):
+    page.visit(two_models)
+    page.ask("One")
+    page.fill("#prompt", "Two")
+    page.click(f"{ENTRY} .delete")
+    page.evaluate("document.getElementById('composer').requestSubmit()")
+    page.answer()
+    assert page.each(".question") == ["One", "Two"]
+    assert page.each(".delete.armed", "node === document.activeElement") == [True]
+    page.click(".delete.armed")
+    page.wait_until_shown(f"{TITLES}, .question", [])
 
 
 def test_two_tabs_follow_each_other_and_lose_nothing(page, two_models):

@@ -32,6 +32,7 @@ class Conversations {
   summaries = []; // of the stored records
   readProblem = ""; // why they could not be read
   unsaved = new Set(); // conversations that only this tab's memory has as they are now
+  rows = []; // of the list as it is shown
 
   /** `chat` has `running`, `stop()`, and `show()`, which draws the current conversation. */
   constructor(chat) {
@@ -172,7 +173,7 @@ class Conversations {
       if (conversation.summary) entries.push({ summary: conversation.summary, conversation });
     }
     entries.sort((a, b) => b.summary.updated - a.summary.updated);
-    byId("conversation-list").replaceChildren(...entries.map((entry) => this.renderEntry(entry)));
+    this.drawList(entries);
     byId("export").hidden = this.current.turns.length === 0;
 
     const problem = [...this.unsaved].find((each) => each.problem)?.problem;
@@ -184,30 +185,57 @@ class Conversations {
     );
   }
 
-  /** `conversation` is there if this tab has it in memory. */
-  renderEntry({ summary, conversation }) {
-    const opener = element(
-      "button",
-      { className: "open", title: summary.title, ariaCurrent: `${conversation === this.current}` },
-      element("span", { dir: "auto" }, summary.title),
-      conversation?.problem ? element("small", {}, "not saved") : "",
-    );
+  /**
+   * Each entry has a `summary`, and its `conversation` if this tab has that in memory. A save ends
+   * at any moment, so rows are kept: new ones would lose the focus, and a click that has begun.
+   */
+  drawList(entries) {
+    const keyOf = ({ entry }) => (entry.conversation?.summary ?? entry.summary).key;
+    const kept = new Map(this.rows.map((row) => [keyOf(row), row]));
+    this.rows = entries.map((entry) =>
+      this.fillRow(kept.get(entry.summary.key) ?? this.newRow(), entry));
+    const list = byId("conversation-list");
+    const nodes = this.rows.map(({ node }) => node);
+    const shown = list.children;
+    const isAsShown = nodes.length === shown.length && nodes.every((one, at) => one === shown[at]);
+    if (!isAsShown) list.replaceChildren(...nodes);
+  }
+
+  newRow() {
+    const title = element("span", { dir: "auto" });
+    const warning = element("small", {}, "not saved");
+    const opener = element("button", { className: "open" }, title);
     opener.onclick = () => {
-      if (conversation !== this.current) this.choose(async () => conversation ?? this.read(summary));
-      else this.uncover();
+      const { summary, conversation } = row.entry;
+      if (conversation === this.current) this.uncover();
+      else this.choose(async () => conversation ?? this.read(summary));
     };
     // There is no undoing it, so it takes a second click, and a double click counts as one.
     const remover = quietButton("\u00d7", "delete", ({ detail: clicks }) => {
       if (clicks === 2) return;
       if (remover.classList.toggle("armed")) return setText(remover, "Delete");
+      disarm();
+      const { summary, conversation } = row.entry;
       this.remove(conversation ?? { ...newConversation(), keys: [summary.key] });
     });
-    remover.ariaLabel = `Delete ${summary.title}`;
-    remover.onblur = () => {
+    const disarm = () => {
       remover.classList.remove("armed");
       setText(remover, "\u00d7");
     };
-    return element("li", {}, opener, remover);
+    remover.onblur = disarm;
+    const row = { node: element("li", {}, opener, remover), title, warning, opener, remover };
+    return row;
+  }
+
+  fillRow(row, entry) {
+    const { summary, conversation } = entry;
+    row.entry = entry;
+    setText(row.title, summary.title);
+    row.opener.title = summary.title;
+    row.opener.ariaCurrent = `${conversation === this.current}`;
+    row.remover.ariaLabel = `Delete ${summary.title}`;
+    if (!conversation?.problem) row.warning.remove();
+    else if (!row.warning.parentNode) row.opener.append(row.warning);
+    return row;
   }
 }
-
