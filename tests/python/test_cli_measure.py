@@ -77,11 +77,10 @@ def test_perplexity_refuses_a_text_shorter_than_a_chunk(lockstep, tiny):
     assert "512" in lockstep("perplexity", "-m", tiny, "-f", "-", stdin="short", status=1).stderr
 
 
-def test_perplexity_is_that_of_llama_cpp(lockstep, llama_tool, small_gguf, fixtures):
+def test_perplexity_is_that_of_llama_cpp(lockstep, llama_tool, llama_output, small_gguf, fixtures):
     flags = ["-m", small_gguf, "-f", fixtures / "prose.txt", "-c", "128"]
-    done = subprocess.run([llama_tool("llama-perplexity"), *flags], capture_output=True, check=True)
-    # On a busy machine it exits before its last lines are written, so take its last running figure.
-    chunks, theirs = re.findall(r"\[(\d+)\]([\d.]+),", done.stdout.decode())[-1]
+    output = llama_output([llama_tool("llama-perplexity"), *flags]).decode()
+    chunks, theirs = re.findall(r"\[(\d+)\]([\d.]+),", output)[-1]
     ours = lockstep.json("perplexity", *flags, "--chunks", chunks)["perplexity"]
     assert ours == pytest.approx(float(theirs), rel=0.005)
 
@@ -127,7 +126,7 @@ def peak_bytes(lockstep, *arguments):
 def test_info_predicts_the_peak_of_a_full_context(lockstep, small_gguf, request, source):
     flags = ["-m", request.getfixturevalue(source), "-c", 1024]
     memory = lockstep.json("info", *flags)["memory"]
-    peak = peak_bytes(lockstep, "run", *flags, "--raw", " the" * 1000, "--ignore-eos")
+    peak = peak_bytes(lockstep, "run", *flags, "--raw", " the" * 1000, "--ignore-eos", "--seed", 1)
     assert peak == pytest.approx(memory["total_bytes"], rel=0.1)
     assert peak <= 1.15 * small_gguf.stat().st_size + memory["context_bytes"] + 100e6
 

@@ -1,7 +1,6 @@
 """Model files as they are found on disk, and `convert`."""
 
 import json
-import subprocess
 
 import gguf
 import numpy as np
@@ -54,11 +53,10 @@ def test_convert_names_a_destination_that_it_cannot_write(lockstep, tiny, tmp_pa
     assert list(tmp_path.iterdir()) == []
 
 
-def test_llama_cpp_answers_from_a_converted_file(llama_tool, small_gguf):
+def test_llama_cpp_answers_from_a_converted_file(llama_tool, llama_output, small_gguf):
     command = [llama_tool("llama-completion"), "-m", small_gguf, "-n", "12", "--temp", "0"]
     command += ["-c", "256", "--jinja", "--single-turn", "-p", "What is the capital of France?"]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    assert b"Paris" in done.stdout
+    assert b"Paris" in llama_output(command)
 
 
 def split_in_three(path):

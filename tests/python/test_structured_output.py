@@ -4,7 +4,6 @@ import gzip
 import json
 import random
 import re
-import subprocess
 import unicodedata
 from itertools import permutations, product
 
@@ -398,12 +397,12 @@ def test_forced_text_is_drafted_and_changes_no_token(lockstep, small_gguf):
     assert all(result["timings"]["draft_n_accepted"] > 0 for result in drafted)
 
 
-def test_llama_cpp_follows_the_gbnf_of_a_schema(lockstep, small_gguf, llama_tool, tmp_path):
+def test_llama_cpp_follows_the_gbnf_of_a_schema(
+    lockstep, small_gguf, llama_tool, llama_output, tmp_path
+):
     grammar = tmp_path / "person.gbnf"
     grammar.write_text(lockstep("grammar", "gbnf", stdin=json.dumps(PERSON)).stdout)
     command = [llama_tool("llama-completion"), "-m", small_gguf, "--grammar-file", grammar]
     command += ["-p", "Ann as JSON:", "-no-cnv", "--no-display-prompt", "-s", "1", "-t", "1"]
-    done = subprocess.run(
-        [*command, "-c", "512"], stdin=subprocess.DEVNULL, capture_output=True, check=True
-    )
-    validator(PERSON).validate(json.JSONDecoder().raw_decode(done.stdout.decode())[0])
+    output = llama_output([*command, "-c", "512"]).decode()
+    validator(PERSON).validate(json.JSONDecoder().raw_decode(output)[0])
