@@ -268,8 +268,10 @@ def test_a_killed_batch_resumes_to_the_same_bytes(batch):
     slow = chat("slow", max_tokens=2500, ignore_eos=True)
     expected = batch.write(*mixed(3), slow, *mixed(40)[3:]).run()
     batch.output.unlink()
-    with batch.running("-np", 4) as process:
+    # An endless line in its place keeps the batch at work, however late the signal comes.
+    with batch.write(*mixed(3), ENDLESS, *mixed(40)[3:]).running("-np", 4) as process:
         process.kill()
+    batch.write(*mixed(3), slow, *mixed(40)[3:])
     assert process.returncode == -signal.SIGKILL
     assert len(batch.output.read_bytes()) < len(expected)
     assert batch.run("-np", 2, env={"SOURCE_DATE_EPOCH": 20003 * DAY}) == expected
@@ -359,12 +361,13 @@ def test_a_model_file_that_fails_stops_the_batch_and_loses_no_row(lockstep, tiny
     batch.output.unlink()
     weights = tiny_copy / "model.safetensors"
     original = weights.read_bytes()
-    with batch.running() as process:
+    # An endless line in its place keeps the batch at work, however late the file is cut.
+    with batch.write(chat("a"), ENDLESS, *mixed(10)).running() as process:
         weights.write_bytes(b"")
         assert process.wait(PATIENCE_SECONDS) == 1
     assert batch.output.read_bytes() == expected[: expected.index(b"\n") + 1]
     weights.write_bytes(original)
-    assert batch.run() == expected
+    assert batch.write(chat("a"), slow, *mixed(10)).run() == expected
 
 
 def with_status(line, status):

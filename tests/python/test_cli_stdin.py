@@ -112,6 +112,15 @@ def test_a_pipeline_that_a_person_typed_is_waited_for(lockstep, tiny, tmp_path):
 
 
 def test_commands_that_do_not_join_say_that_they_left_the_text(lockstep, tiny, fixtures, tmp_path):
+    def beside_a_pipe(command):
+        """They do not wait for the text, so it must be in the pipe before they start."""
+        source, sink = os.pipe()
+        os.write(sink, b"text")
+        os.close(sink)
+        with open(source) as pipe:
+            words = [lockstep.path, *map(str, command)]
+            return subprocess.run(words, stdin=pipe, capture_output=True, check=True).stderr
+
     request = tmp_path / "request.json"
     request.write_text('{"prompt": "a", "n_predict": 1}')
     for command in [
@@ -120,7 +129,7 @@ def test_commands_that_do_not_join_say_that_they_left_the_text(lockstep, tiny, f
         ["embed", "-m", fixtures / "embedders/bert", "a"],
         ["rerank", "-m", fixtures / "embedders/bert-classifier", "a", "b"],
     ]:
-        assert "was not read" in lockstep(*command, stdin="text").stderr, command
+        assert b"was not read" in beside_a_pipe(command), command
         assert "was not read" not in lockstep(*command).stderr, command
     assert lockstep("tokenize", "-m", tiny, stdin="text").stderr == ""
 

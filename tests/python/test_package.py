@@ -1,6 +1,7 @@
 """Generating through the Python package, held to the program."""
 
 import asyncio
+import gc
 import itertools
 import json
 import os
@@ -214,6 +215,7 @@ def test_each_way_of_letting_go_stops_the_work(engine):
             await asyncio.wait_for(generation, 0.01)
         return await generation
 
+    gc.collect()  # Or a socket that an earlier test left could be closed between the two counts.
     descriptors = len(os.listdir("/proc/self/fd"))
     assert asyncio.run(give_up(engine.chat("a", **ENDLESS))).finish_reason == "cancelled"
     assert len(os.listdir("/proc/self/fd")) == descriptors

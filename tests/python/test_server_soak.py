@@ -177,9 +177,13 @@ def test_three_models_take_turns_in_a_budget_for_two(request, serve, fixtures, t
 
     count = max(request.config.getoption("--soak") // 3, 60)
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(send, range(count)))
-    server.wait_until(running=0)
-    loads = server.metrics()["lockstep:model_loads_total"]
+        # The slower the loads, the more requests share one, and the more meet a deleted model.
+        for first in range(0, 4 * count, count):
+            list(pool.map(send, range(first, first + count)))
+            server.wait_until(running=0)
+            loads = server.metrics()["lockstep:model_loads_total"]
+            if len(answers) > count // 3 and loads > count // 12:
+                break
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     peak = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024 - empty["MiB"]
     print(f"{len(answers)} answers, {loads:.0f} loads, at most {peak:.0f} MiB more than empty")
