@@ -93,7 +93,7 @@ def embed_or_rank(llama_server, model, name, inputs):
 
 def folder_pieces(case):
     """Every run of PIECE values in the weights of a case, as the bits of F32."""
-    folder = case if case.startswith("embedders/") else "models/" + case.split(".")[0]
+    folder = ("" if "/" in case else "models/") + case.split(".")[0]
     data = (FIXTURES / folder / "model.safetensors").read_bytes()
     words = np.frombuffer(data, np.uint16, len(data) // 2).astype(np.uint32) << 16
     return np.lib.stride_tricks.sliding_window_view(words, PIECE)
