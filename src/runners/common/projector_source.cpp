@@ -94,7 +94,7 @@ bool is_crowded_out(const EngineOptions& options, const MemoryPlan& with,
     return false;
   }
   do_without_projector(facts,
-                       "there is no room for it in memory; give a shorter context or a smaller "
+                       "there is no room for it in memory; lower -c, --image-max-tokens or "
                        "--fit-target, or insist on it with --mmproj");
   return true;
 }
