@@ -84,6 +84,11 @@ class PngReader {
     if (reader.reads_data_past_the_rows()) reader.excess_ += size;
     if (reader.excess_ > kMaxPngExcessBytes) reader.escape_.leave(Escape::Cause::excess);
     reader.rest_.remove_prefix(reader.rest_.copy(reinterpret_cast<char*>(bytes), size));
+    // libpng would take memory on the word of a chunk's length.
+    if ((png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0 &&
+        png_get_uint_32(bytes) > reader.rest_.size()) {
+      reader.escape_.leave(Escape::Cause::cut_short);
+    }
   }
 
   static void on_error(png_structp png, png_const_charp message) {

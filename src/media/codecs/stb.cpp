@@ -7,7 +7,7 @@
 #define STBI_NO_LINEAR
 #define STBI_NO_SIMD
 #define STBI_NO_STDIO
-#define STBI_ASSERT(condition) static_cast<void>(0)
+#define STBI_ASSERT(condition) ((void)0)
 #include <stb_image.h>
 
 #include <algorithm>
