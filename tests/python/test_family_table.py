@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,7 @@ def names(cell):
 def type_of(case):
     """The model_type of a tiny model, a variant or a tiny embedder."""
     places = [f"models/{case}/config.json", f"logits/{case}.json", f"embedders/{case}/config.json"]
+    places += [f"{sense}/{case}/config.json" for sense in ("vision", "audio")]
     path = next(FIXTURES / place for place in places if (FIXTURES / place).exists())
     return json.loads(path.read_text())["model_type"]
 
@@ -35,7 +37,17 @@ def supported(lockstep, model):
     return set(re.search(r"expected one of ([\w, -]+)", error)[1].split(", "))
 
 
+def record_members(path):
+    with zipfile.ZipFile(path) as record:
+        return record.namelist()
+
+
 ROWS = read_table()
+WITH_TOWERS = [
+    path.parent.name
+    for sense in ("vision", "audio")
+    for path in (FIXTURES / sense).glob("*/config.json")
+]
 EMBEDDERS = [
     name
     for file in ("tiny.json", "encoders.json")
@@ -49,8 +61,13 @@ REAL_SIZES = {
 }
 CHECKED_TYPES = {
     "transformers": {type_of(path.stem) for path in (FIXTURES / "logits").glob("*.safetensors")}
-    | {type_of(name) for name in EMBEDDERS},
-    "llama.cpp": {type_of(path.stem) for path in (FIXTURES / "llama-cpp").rglob("*.npz")},
+    | {type_of(name) for name in EMBEDDERS + WITH_TOWERS},
+    # A record may hold a converted file alone, without an answer.
+    "llama.cpp": {
+        type_of(path.stem)
+        for path in (FIXTURES / "llama-cpp").rglob("*.npz")
+        if {"logprobs.npy", "answers.npy"} & set(record_members(path))
+    },
     "Real size": {entry["config"]["model_type"] for entry in REAL_SIZES.values() if "cut" in entry},
 }
 

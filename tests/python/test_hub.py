@@ -277,6 +277,7 @@ def test_no_supported_folder_is_refused_before_its_weights(lockstep, fixtures, t
     for config in [
         *fixtures.glob("models/*/config.json"),
         *fixtures.glob("embedders/*/config.json"),
+        *fixtures.glob("audio/*/config.json"),
     ]:
         folder = tmp_path / config.parent.parent.name / config.parent.name
         shutil.copytree(config.parent, folder)

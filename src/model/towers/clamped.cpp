@@ -18,9 +18,9 @@ Bounds read_clamp_bounds(const Reader& layer, const std::string& name) {
   Bounds bounds;
   bounds.low = read("_min", bounds.low);
   bounds.high = read("_max", bounds.high);
-  if (!(bounds.low <= bounds.high)) {
-    fail(ErrorKind::invalid_file, "{}: a tensor {}_min is not a number up to its {}_max",
-         layer.source(), name, name);
+  if (bounds.low > bounds.high) {
+    fail(ErrorKind::invalid_file, "{}: a tensor {}_min is above its {}_max", layer.source(), name,
+         name);
   }
   return bounds;
 }
@@ -32,10 +32,7 @@ void import_clamped(const Importer& layer, std::string_view from, std::string_vi
   layer.rename(fmt::format("{}.linear", from), to);
   if (!has_bounds) return;
   for (const char* bound : {"input_min", "input_max", "output_min", "output_max"}) {
-    // A bound may be infinite, which a change of type on demand would refuse.
-    const Tensor value = layer.take(fmt::format("{}.{}", from, bound), {1});
-    layer.put(fmt::format("{}.{}", to, bound),
-              formats::make_tensor(value.name, {1}, formats::to_floats(value)));
+    layer.put(fmt::format("{}.{}", to, bound), layer.take(fmt::format("{}.{}", from, bound), {1}));
   }
 }
 

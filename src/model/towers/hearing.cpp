@@ -83,19 +83,11 @@ void import_sound_convolution(const Importer& projector, std::string_view from, 
 }
 
 void allow_audio_keys(const Reader& projector, std::initializer_list<std::string_view> own) {
-  constexpr std::string_view kPrefix = "clip.audio.";
   constexpr std::string_view kUsual[] = {"projector_type",      "projection_dim",
                                          "embedding_length",    "block_count",
                                          "feed_forward_length", "attention.layer_norm_epsilon",
                                          "num_mel_bins",        "attention.head_count"};
-  for (const auto& entry : projector.metadata().entries()) {
-    if (!entry.first.starts_with(kPrefix)) continue;
-    const std::string_view key = std::string_view(entry.first).substr(kPrefix.size());
-    if (std::ranges::count(kUsual, key) + std::ranges::count(own, key) > 0) continue;
-    fail(ErrorKind::unsupported,
-         "{}: the key {:.200} is not supported for this projector, and could change the result",
-         projector.source(), entry.first);
-  }
+  refuse_other_tower_keys(projector, "clip.audio.", kUsual, own);
 }
 
 int read_outputs(const Reader& projector, std::string_view name, int max) {

@@ -143,13 +143,7 @@ void import_linear_patches(const Importer& projector, std::string_view from, int
 }
 
 void refuse_other_vision_keys(const Reader& projector, Config::Names own) {
-  for (const auto& [full, value] : projector.metadata().entries()) {
-    if (!full.starts_with(kVisionSection)) continue;
-    const std::string_view key = std::string_view(full).substr(kVisionSection.size());
-    if (std::ranges::count(kCommonVisionKeys, key) + std::ranges::count(own, key) > 0) continue;
-    fail(ErrorKind::unsupported, "{}: the key {:.200} is not supported in this kind of projector",
-         projector.source(), full);
-  }
+  refuse_other_tower_keys(projector, kVisionSection, kCommonVisionKeys, own);
 }
 
 Activation read_tower_activation(const Reader& projector) {

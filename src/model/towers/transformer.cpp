@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "formats/transform.h"
 #include "kernels/kernels.h"
 
@@ -66,6 +68,17 @@ TowerSize read_tower_size(const Reader& projector) {
                                  kernels::kMaxHeadSize));
   }
   return size;
+}
+
+void refuse_other_tower_keys(const Reader& projector, std::string_view section,
+                             std::span<const std::string_view> usual, Config::Names own) {
+  for (const auto& [full, value] : projector.metadata().entries()) {
+    if (!full.starts_with(section)) continue;
+    const std::string_view key = std::string_view(full).substr(section.size());
+    if (std::ranges::count(usual, key) + std::ranges::count(own, key) > 0) continue;
+    fail(ErrorKind::unsupported, "{}: the key {:.200} is not supported in this kind of projector",
+         projector.source(), full);
+  }
 }
 
 void add_transformer_layer(const Reader& layer, const TowerSize& size, Activation activation,

@@ -4,6 +4,7 @@
 //   x += down(activation(up(layer_norm(x))))
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "model/import/importer.h"
@@ -23,6 +24,10 @@ struct TowerSize {
 /// Writes the keys that read_tower_size() reads, and the width of the language model.
 void import_tower_size(const Importer& projector, const TowerSize& size, int model_width);
 TowerSize read_tower_size(const Reader& projector);
+
+/// An unsupported error for a key that starts with `section`, and whose rest is in neither list.
+void refuse_other_tower_keys(const Reader& projector, std::string_view section,
+                             std::span<const std::string_view> usual, Config::Names own);
 
 /// Appends the two blocks of a layer, whose tensors are `ln1`, `attn_q` and so on. The queries,
 /// keys and values may be one matrix, `attn_qkv`. Attention has a rope if the tower has any.

@@ -65,6 +65,7 @@ std::string tekken_tables(const JsonReader& listed, std::size_t first_id, std::s
       merges += fmt::format("{}[{},{}]", merges.empty() ? "" : ",", spelled(bytes.substr(0, cut)),
                             spelled(bytes.substr(cut)));
     }
+    if (merges.size() > kMaxJsonFileBytes) listed.reject("tokens that join in fewer ways");
   }
   return fmt::format(R"("vocab": {{{}}}, "merges": [{}])", vocabulary, merges);
 }

@@ -299,9 +299,12 @@ Sense describe_unified_hearing(const Reader& projector, const PictureBounds& /*b
 
 std::vector<ProjectorFamily> gemma4_audio_projectors() {
   const std::vector<std::string_view> prefixes = {"audio_tower.", "embed_audio."};
-  return {{"gemma4", "gemma4a", media::Kind::sound, prefixes, import_conformer, describe_conformer},
-          {"gemma4_unified", "gemma4ua", media::Kind::sound, prefixes, import_unified_hearing,
-           describe_unified_hearing}};
+  std::vector<ProjectorFamily> rows;
+  rows.push_back(
+      {"gemma4", "gemma4a", media::Kind::sound, prefixes, import_conformer, describe_conformer});
+  rows.push_back({"gemma4_unified", "gemma4ua", media::Kind::sound, prefixes,
+                  import_unified_hearing, describe_unified_hearing});
+  return rows;
 }
 
 }  // namespace lockstep::model

@@ -137,8 +137,10 @@ Sense describe_qwen3_asr_tower(const Reader& projector, const PictureBounds& /*b
 
 std::vector<ProjectorFamily> qwen3_asr_projectors() {
   const std::vector<std::string_view> prefixes = {"audio_tower.", "multi_modal_projector."};
-  return {{"qwen3_asr", "qwen3a", media::Kind::sound, prefixes, import_qwen3_asr_tower,
-           describe_qwen3_asr_tower}};
+  std::vector<ProjectorFamily> rows;
+  rows.push_back({"qwen3_asr", "qwen3a", media::Kind::sound, prefixes, import_qwen3_asr_tower,
+                  describe_qwen3_asr_tower});
+  return rows;
 }
 
 }  // namespace lockstep::model

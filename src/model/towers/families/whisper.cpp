@@ -217,10 +217,12 @@ Sense describe_ultravox_tower(const Reader& projector, const PictureBounds& /*bo
 
 std::vector<ProjectorFamily> whisper_projectors() {
   const std::vector<std::string_view> prefixes = {"audio_tower.", "multi_modal_projector."};
-  return {{"ultravox", "ultravox", media::Kind::sound, prefixes, import_ultravox_tower,
-           describe_ultravox_tower},
-          {"voxtral", "voxtral", media::Kind::sound, prefixes, import_voxtral_tower,
-           describe_voxtral_tower}};
+  std::vector<ProjectorFamily> rows;
+  rows.push_back({"ultravox", "ultravox", media::Kind::sound, prefixes, import_ultravox_tower,
+                  describe_ultravox_tower});
+  rows.push_back({"voxtral", "voxtral", media::Kind::sound, prefixes, import_voxtral_tower,
+                  describe_voxtral_tower});
+  return rows;
 }
 
 }  // namespace lockstep::model
