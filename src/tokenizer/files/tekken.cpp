@@ -7,8 +7,6 @@
 #include <nlohmann/json.hpp>
 
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "base/base64.h"
 #include "formats/json_file.h"
@@ -41,9 +39,12 @@ Json tekken_special_tokens(const JsonReader& file, std::size_t count) {
 std::string tekken_tables(const JsonReader& listed, std::size_t first_id, std::size_t count) {
   if (listed.array().size() < count) listed.reject(fmt::format("at least {} tokens", count));
   const auto spelled = [](std::string_view bytes) {
-    std::string spelling;
-    append_byte_level(bytes, spelling);
-    return dump_json(Json(std::move(spelling)));
+    std::string spelling = "\"";  // whose letters are all printable
+    for (const char& byte : bytes) {
+      if (byte == '"' || byte == '\\') spelling += '\\';
+      append_byte_level({&byte, 1}, spelling);
+    }
+    return spelling + '"';
   };
   Vocabulary ranked;  // of the bytes as they are
   for (std::size_t rank = 0; rank < count; ++rank) {
