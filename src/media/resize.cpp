@@ -43,13 +43,16 @@ class ResizeTaps {
     std::vector<double> real;
     for (int i = 0; i < to; ++i) {
       const double centre = scale * (i + 0.5);
-      const int first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-      const int end = std::min(static_cast<int>(centre + reach + 0.5), from);
-      runs_.push_back(
-          {static_cast<std::size_t>(first), real.size(), static_cast<std::size_t>(end - first)});
+      const auto edge = [&](double place) {
+        return static_cast<std::size_t>(std::clamp<double>(std::floor(place + 0.5), 0, from));
+      };
+      const std::size_t first = edge(centre - reach);
+      const std::size_t end = edge(centre + reach);
+      runs_.push_back({first, real.size(), end - first});
       double total = 0;
-      for (int j = first; j < end; ++j) {
-        total += real.emplace_back(filter_weight(filter, (j - centre + 0.5) * narrowing));
+      for (std::size_t j = first; j < end; ++j) {
+        const double distance = static_cast<double>(j) - centre + 0.5;
+        total += real.emplace_back(filter_weight(filter, distance * narrowing));
       }
       for (double& weight : std::span(real).last(runs_.back().count)) weight /= total;
     }

@@ -47,6 +47,8 @@ def sparse_folder(tmp_path):
         for path in (FIXTURES / tiny).glob("tokenizer*.json"):
             shutil.copy(path, tmp_path)
         (tmp_path / "config.json").write_text(json.dumps(config))
+        if "image_processor" in entry:
+            (tmp_path / "preprocessor_config.json").write_text(json.dumps(entry["image_processor"]))
         tensors, end = {}, 0
         for pattern, shape in shapes.items():
             for name in expand(pattern):
@@ -68,9 +70,12 @@ def test_the_whole_model_is_accepted_and_its_memory_planned(
 ):
     config = MODELS[name]["config"]
     weights = sparse_folder(MODELS[name], config, TENSORS[name]["whole"])
-    info = lockstep.json("info", "-m", tmp_path, "--quant", "none")
+    # A projector that is only found would be left out where memory is short.
+    projector = ["--mmproj", tmp_path] if "image_processor" in MODELS[name] else []
+    info = lockstep.json("info", "-m", tmp_path, "--quant", "none", *projector)
     text = config.get("text_config", config)
     assert info["runner"] == "native"
+    assert info["modalities"]["vision"] or not projector
     assert info["width"] == text.get("hidden_size", text.get("n_embd", text.get("dim")))
     # A multimodal model's other parts are left out, and so is an encoder's pooler.
     least = 0.8 if "text_config" in config else 0.99

@@ -41,7 +41,8 @@ def ask(lockstep):
         ]
         request = {"messages": [{"role": "user", "content": content}], "temperature": 0}
         request |= {"max_tokens": tokens, "n_probs": 20}
-        flags = ["run", *flags, "--runner", "native", "-c", 1024, "--request", "-", "--json"]
+        flags = ["run", *flags, "--runner", "native", "-c", 1024, "-t", 1]
+        flags += ["--request", "-", "--json"]
         done = lockstep(*flags, stdin=json.dumps(request), status=status)
         return done.stderr if status else json.loads(done.stdout)
 
@@ -229,6 +230,8 @@ def test_a_processor_setting_that_is_not_honoured_is_refused(ask, tmp_path, name
         ("idefics3", "block_count", 1, "v.blk.1."),
         ("qwen3-vl", "image_max_pixels", 1 << 31, "image_max_pixels"),
         ("qwen3-vl", "image_min_pixels", 1 << 20, "image_min_pixels"),
+        ("qwen3-vl", "patch_size", 257, "patch_size"),
+        ("gemma4", "patch_size", 256, "patch_size"),
         ("qwen3-vl", "attention.head_count", 4, "head_count"),
         ("qwen3-vl", "is_deepstack_layers", [True] * 3, "v.deepstack.1."),
         ("gemma4", "lockstep.tokens_per_image", 1 << 20, "tokens_per_image"),
@@ -246,11 +249,18 @@ def test_a_bad_projector_is_an_error(ask, converted, tmp_path, name, key, value,
 
 
 @pytest.mark.parametrize("label", REAL_ANSWERS)
-def test_the_real_smolvlm_gives_the_greedy_tokens_of_transformers(ask, real_model, label):
+def test_the_real_smolvlm_gives_the_greedy_tokens_of_transformers(ask, real_model, tmp_path, label):
     case = REAL_ANSWERS[label]
+    folder = real_model(REAL_MODEL)
+    if not case["splits"]:
+        for path in folder.iterdir():
+            (tmp_path / path.name).symlink_to(path)
+        folder, settings = tmp_path, tmp_path / "preprocessor_config.json"
+        unsplit = json.loads(settings.read_text()) | {"do_image_splitting": False}
+        settings.unlink()
+        settings.write_text(json.dumps(unsplit))
     content = [drawing(*case["size"], case["shapes"]), case["question"]]
-    flags = ["-m", real_model(REAL_MODEL), "--quant", "none"]
-    result = ask(content, *flags, tokens=len(case["tokens"]))
+    result = ask(content, "-m", folder, "--quant", "none", tokens=len(case["tokens"]))
     assert result["exact"]
     assert result["tokens_evaluated"] == case["prompt_tokens"]
     assert (result["tokens"], result["content"]) == (case["tokens"], case["text"])

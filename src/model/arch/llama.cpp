@@ -49,6 +49,9 @@ void import_llama(const Importer& model) { import_llama_layers(model, import_lla
 
 void import_idefics3(const Importer& model) {
   model.config().allow_only("text_model_type", {"llama"});
+  // The published files leave out whatever equals these.
+  model.config().set_defaults(R"({"hidden_size": 4096, "intermediate_size": 11008,
+                                  "num_hidden_layers": 32, "num_attention_heads": 32})");
   import_llama(model);
   model.ignore("vision_model.");
   model.ignore("connector.");

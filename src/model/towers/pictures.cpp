@@ -263,6 +263,10 @@ Grid Areas::largest(int merge) const {
 int check_picture_bounds(const Reader& projector, const PictureBounds& bounds, int patch_size,
                          int merge) {
   const int side = patch_size * merge;
+  if (side > kMaxTokenSide) {
+    projector.reject("patch_size", fmt::to_string(patch_size),
+                     fmt::format("at most {} pixels along {} patches", kMaxTokenSide, merge));
+  }
   const int limit = std::min(kMaxPatches / (merge * merge), kMaxScaledPixels / (side * side));
   if (std::max(bounds.min_tokens, bounds.max_tokens) > limit) {
     fail(ErrorKind::invalid_argument, "image_{}_tokens is {}; expected at most {} for {}",

@@ -20,6 +20,7 @@ namespace lockstep::model {
 // Limits on what a file or a caller may ask for. Published models stay far below them.
 constexpr int kMaxPatchSize = 256;
 constexpr int kMaxMerge = 16;         // the patches along the side of one token
+constexpr int kMaxTokenSide = 512;    // in pixels
 constexpr int kMaxTileSize = 4096;    // in pixels
 constexpr int kMaxTiles = 1024;       // of one picture
 constexpr int kMaxPatches = 1 << 18;  // of one chunk
