@@ -71,6 +71,15 @@ struct MemoryPlan {
   std::vector<DeviceMemory> devices;
   int host_expert_layers = 0;  ///< The devices' layers whose experts fitting left on the host.
 
+  /// As `largest_context`, with keys and values in Q4_0; 0 if the model cannot have those.
+  int largest_context_q4_0 = 0;
+
+  // These three are 0 unless experts are read from the model's file as they are needed.
+  std::uint64_t expert_bytes = 0;        ///< Of all those experts.
+  std::uint64_t expert_cache_bytes = 0;  ///< Of those in memory. It is a part of `model_bytes`.
+  /// What decoding one token reads, if all experts are equally likely. Real text needs less.
+  std::uint64_t expert_read_bytes_per_token = 0;
+
   std::uint64_t total_bytes() const {
     return model_bytes + context_bytes + compute_bytes + other_bytes;
   }

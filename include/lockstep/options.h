@@ -101,6 +101,10 @@ struct EngineOptions {
   /// Without `mmproj`, looks for a projector in the model's folder or repository, or beside its
   /// file. One that is found but cannot be used is a warning, and the model then reads text alone.
   bool mmproj_auto = true;
+
+  /// The most memory for a mixture's experts. The others are read from the model's file as they are
+  /// needed, which changes only the speed. Unset holds them all, unless they do not fit.
+  std::optional<std::uint64_t> expert_cache_bytes;
 };
 
 }  // namespace lockstep

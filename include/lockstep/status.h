@@ -23,6 +23,11 @@ struct Status {
   std::uint64_t pauses = 0;
   std::uint64_t disk_loads = 0;
   std::uint64_t media_encodes = 0;  ///< Tiles of images and stretches of sound.
+
+  // For experts that are read from the model's file. A step counts each expert that it uses once.
+  std::uint64_t expert_hits = 0;        ///< Found in memory.
+  std::uint64_t expert_misses = 0;      ///< Read for the step, ahead of their use or not.
+  std::uint64_t expert_read_bytes = 0;  ///< With those that were read ahead in vain.
 };
 
 }  // namespace lockstep

@@ -42,6 +42,9 @@ struct Capabilities {
   bool draft_head = false;    // draft_step() can use a multi-token prediction (MTP) head
   bool reads_chunks = false;  // step() takes media tokens without the help of with_media()
   int adapters = 0;           // the LoRA adapters that a feed can choose from
+  /// What a second row adds to the experts that a step reads from disk, as a share of the first
+  /// row's, if rows choose their experts independently. It is 0 if all the weights are in memory.
+  double expert_read_growth = 0;
 };
 
 /// What the model reads of an image or a sound, in place of the embeddings of tokens.
@@ -104,6 +107,13 @@ struct DraftPath {
   int vocabulary = 0;  // logits for this many of the lowest ids only; 0 is all
 };
 
+/// What a runner has read of the experts that stay in the model's file, as in Status.
+struct ExpertReads {
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t bytes = 0;
+};
+
 /// Takes the next bytes of a saved state.
 using StateWriter = std::function<void(std::span<const std::byte>)>;
 /// Fills its argument with the next bytes of a saved state, or throws.
@@ -123,7 +133,7 @@ class Runner {
   virtual void drop(SequenceId sequence) = 0;
   virtual int length(SequenceId sequence) const = 0;
 
-  /// One forward pass. A sequence may appear once.
+  /// One forward pass. A sequence may appear once. If it throws, the sequences are as they were.
   virtual StepOutput step(std::span<const Feed> feeds) = 0;
 
   /// Like step(), but through a part of the model. The rest of the model's state falls behind, so
@@ -151,6 +161,8 @@ class Runner {
   virtual std::size_t held_bytes() const { return 0; }
   /// Gives the system back what no sequence holds. The last step's output is then invalid.
   virtual void release_memory() {}
+  /// Since it was loaded.
+  virtual ExpertReads expert_reads() const { return {}; }
 
   /// A hash of all that the state depends on besides tokens and the arithmetic version: the weights
   /// as run, the RoPE settings and the KV type. State files hold it, so a model's identity must
