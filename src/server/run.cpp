@@ -117,7 +117,7 @@ void Run::wait() {
   const Clock::time_point ping = pings ? last_sent_ + interval : Clock::time_point::max();
   const std::stop_callback on_stop(call_.request.stop, [this] { wake(); });
   std::unique_lock lock(mutex_);
-  woken_.wait_until(lock, std::min(ping, call_.deadline), [this] { return has_news_; });
+  woken_.wait_until(lock, waitable(std::min(ping, call_.deadline)), [this] { return has_news_; });
   has_news_ = false;
   if (Clock::now() >= ping) response.emit_text(":\n\n");
 }

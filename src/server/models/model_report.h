@@ -18,6 +18,13 @@
 namespace lockstep::server {
 
 using Clock = std::chrono::steady_clock;
+
+/// A deadline that a condition variable can wait for. A build for a glibc before 2.30 converts it
+/// to the calendar's clock, where `max()` overflows, and then spins without letting go of the lock.
+inline Clock::time_point waitable(Clock::time_point deadline) {
+  const Clock::time_point never = Clock::now() + std::chrono::years(100);
+  return deadline < never ? deadline : never;
+}
 using protocol::ServedModel;
 
 /// What a route needs, which decides its model and its queue.

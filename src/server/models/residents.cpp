@@ -134,7 +134,7 @@ std::shared_ptr<const ServedModel> Residents::acquire(const InstalledModel& mode
     if (demand.stop.stop_requested() || Clock::now() >= demand.deadline) {
       fail(ErrorKind::cancelled, "the request ended before {} was loaded", model.name);
     }
-    changed_.wait_until(lock, demand.deadline);
+    changed_.wait_until(lock, waitable(demand.deadline));
   };
 
   std::shared_ptr<Resident> found;
@@ -259,7 +259,7 @@ void Residents::keep_house() {
     if (do_next_job(lock)) continue;
     Clock::time_point next = Clock::time_point::max();
     for (const std::shared_ptr<Resident>& each : residents_) next = std::min(next, each->expiry());
-    changed_.wait_until(lock, next);
+    changed_.wait_until(lock, waitable(next));
   }
 }
 
