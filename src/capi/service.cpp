@@ -105,7 +105,11 @@ struct Object<lockstep_exchange> : Resource {
     LazyText& unread = outbox.next_text(request.path);
     if (unread.empty()) return LOCKSTEP_END;
     const std::string_view text = outbox.streams() ? whole_events(unread) : unread.peek(kWholeText);
-    give(text, data, size);
+    if (outbox.streams()) {
+      give(server::escape_line_separators(text), data, size);
+    } else {
+      give(text, data, size);
+    }
     unread.drop(text.size());
     return LOCKSTEP_OK;
   }

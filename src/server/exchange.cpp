@@ -1,5 +1,7 @@
 #include "server/exchange.h"
 
+#include <array>
+
 namespace lockstep::server {
 namespace {
 
@@ -15,6 +17,25 @@ StreamForm stream_form(std::string_view path) {
 
 bool is_stream_type(std::string_view content_type) {
   return content_type == kServerSentEvents.content_type || content_type == kJsonLines.content_type;
+}
+
+std::string escape_line_separators(std::string_view events) {
+  using Escape = std::pair<std::string_view, std::string_view>;
+  constexpr std::array kEscapes = {Escape("\xC2\x85", R"(\u0085)"),
+                                   Escape("\xE2\x80\xA8", R"(\u2028)"),
+                                   Escape("\xE2\x80\xA9", R"(\u2029)")};
+  std::string text(events);
+  for (const auto& [character, escape] : kEscapes) {
+    std::string next;
+    std::size_t start = 0;
+    for (std::size_t at = text.find(character); at != std::string::npos;
+         at = text.find(character, start)) {
+      next.append(text, start, at - start).append(escape);
+      start = at + character.size();
+    }
+    if (start > 0) text = std::move(next.append(text, start));
+  }
+  return text;
 }
 
 HttpResponse error_response(const Failure& failure, std::string_view path,

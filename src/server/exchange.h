@@ -32,6 +32,10 @@ struct StreamForm {
 StreamForm stream_form(std::string_view path);
 bool is_stream_type(std::string_view content_type);
 
+/// Every transport does this to a stream. JSON allows U+0085, U+2028 and U+2029 as they are, but
+/// httpx, and so Ollama's client, ends a line at each. A stream has them only inside strings.
+std::string escape_line_separators(std::string_view events);
+
 /// Without the query, or the slashes that joining a base URL to a route tends to add.
 inline std::string_view plain_path(std::string_view path) {
   path = path.substr(0, path.find('?'));

@@ -169,3 +169,11 @@ def test_the_c_abi_gives_a_large_response_whole_or_in_whole_events(exchange):
     assert len(whole) > 2**17 and len(events) > GREEDY["n_predict"] // 2
     streamed = events[-1]["response"]["output"][0]["content"]
     assert streamed == json.loads(whole)["output"][0]["content"]
+
+
+def test_the_c_abis_streams_escape_unicodes_line_separators(exchange):
+    text = "a\x85b\u2028c\u2029"
+    body = {"prompt": "a", "grammar": f'root ::= "{text}"', "n_predict": 32, "stream": True}
+    stream = "".join(exchange("ann", "/completion", **body))
+    events = [json.loads(line.removeprefix("data: ")) for line in stream.splitlines() if line]
+    assert "".join(event["content"] for event in events) == text

@@ -3,9 +3,6 @@
 #include <fmt/format.h>
 #include <boost/beast/http/status.hpp>
 
-#include <array>
-#include <utility>
-
 namespace lockstep::server {
 namespace {
 
@@ -13,27 +10,6 @@ HttpResponse start_of_stream(std::string_view path) {
   // The second header keeps nginx from holding the events back.
   return {.content_type = stream_form(path).content_type,
           .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}};
-}
-
-/// JSON allows these three as they are, but httpx, and so Ollama's client, ends a line at each.
-/// A stream has them only inside strings.
-std::string escape_line_separators(std::string_view events) {
-  using Escape = std::pair<std::string_view, std::string_view>;
-  constexpr std::array kEscapes = {Escape("\xC2\x85", R"(\u0085)"),
-                                   Escape("\xE2\x80\xA8", R"(\u2028)"),
-                                   Escape("\xE2\x80\xA9", R"(\u2029)")};
-  std::string text(events);
-  for (const auto& [character, escape] : kEscapes) {
-    std::string next;
-    std::size_t start = 0;
-    for (std::size_t at = text.find(character); at != std::string::npos;
-         at = text.find(character, start)) {
-      next.append(text, start, at - start).append(escape);
-      start = at + character.size();
-    }
-    if (start > 0) text = std::move(next.append(text, start));
-  }
-  return text;
 }
 
 }  // namespace
