@@ -77,7 +77,8 @@ std::string name_of_part(std::string_view headers) {
 Json form_value(const std::string& name, std::string_view bytes, JsonReader::Names texts) {
   if (name == "file") return to_base64(bytes);
   if (valid_utf8_length(bytes) < bytes.size()) {
-    fail(ErrorKind::invalid_argument, "the field '{:.100}' is not UTF-8 text", name);
+    fail(ErrorKind::invalid_argument,
+         "the field '{:.100}' is not UTF-8 text; an upload belongs in the field 'file'", name);
   }
   if (std::ranges::count(texts, name) > 0) return bytes;
   // Python's clients write True and False.
@@ -94,7 +95,9 @@ void add_form_part(std::string_view part, JsonReader::Names texts, Json& fields)
   std::string name = name_of_part(part.substr(0, end));
   const bool is_item = name.ends_with("[]");
   if (is_item) name.resize(name.size() - 2);
-  Json value = form_value(name, part.substr(end + 4), texts);
+  const std::string_view bytes = part.substr(end + 4);
+  if (bytes.empty() && name != "file") return;  // A browser sends the inputs that are left blank.
+  Json value = form_value(name, bytes, texts);
   Json& field = fields[name];
   if (!field.is_null() && !(is_item && field.is_array())) {
     fail(ErrorKind::invalid_argument, "the form has the field '{:.100}' twice", name);
@@ -108,7 +111,13 @@ void add_form_part(std::string_view part, JsonReader::Names texts, Json& fields)
 JsonReader parse_form_or_body(std::string_view body, std::string_view content_type,
                               JsonReader::Names texts) {
   const std::optional<std::string> boundary = form_boundary(body, content_type);
-  if (!boundary) return parse_body(body);
+  if (!boundary) {
+    const std::size_t start = body.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+    if (start != std::string_view::npos && body[start] == '{') return parse_body(body);
+    fail(ErrorKind::invalid_argument,
+         "the request is neither multipart/form-data nor a JSON object; with curl, use -F "
+         "file=@FILE");
+  }
   // The line break before a boundary belongs to it, and the first may do without.
   const std::string delimiter = "\r\n--" + *boundary;
   std::size_t at = delimiter.size() - kCrLf.size();

@@ -12,7 +12,7 @@ namespace lockstep::protocol {
 /// first line of a form then gives its boundary. A body that is no form is read as JSON.
 ///
 /// The field `file` becomes base 64, and a name that ends with [] a list. A value that spells a
-/// number, true or false becomes that, unless its name is one of `texts`.
+/// number, true or false becomes that, unless its name is one of `texts`. An empty one is unset.
 JsonReader parse_form_or_body(std::string_view body, std::string_view content_type,
                               JsonReader::Names texts);
 

@@ -121,7 +121,7 @@ def test_a_transcript_is_never_cut_silently(server):
 
 
 def test_forms_are_read_strictly(server):
-    good = form(file=SOUND, stream=b"False")
+    good = form(file=SOUND, temperature=b"", response_format=b"", stream=b"False")
     for body, headers in [(good, FORM), (b"preamble\r\n" + good + b"epilogue", FORM), (good, {})]:
         assert server.request(PATH, body, headers=headers).json()["text"] == "Dzień dobry."
     for body, cause in [
@@ -133,10 +133,12 @@ def test_forms_are_read_strictly(server):
         (form(file=SOUND, prompt=b"\xff"), "UTF-8"),
         (form(file=SOUND, temperature=b"warm"), "temperature"),
         (form(model=b"any"), "file"),
+        (form(audio=SOUND), "belongs in the field 'file'"),
         (form(**{f"f{number}": b"" for number in range(257)}), "256 parts"),
     ]:
         reply = server.request(PATH, body, headers=FORM)
         assert reply.status == 400 and cause in reply.error_message()
+    assert "multipart/form-data" in server.request(PATH, SOUND).error_message()
     assert server.with_key("other").request(PATH, good, headers=FORM).status == 401
 
 
