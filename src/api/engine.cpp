@@ -128,7 +128,8 @@ class Engine::Parts {
 
   chat::Prompt format(const Conversation& conversation, Params pinned,
                       tokenizer::TokenBudget* budget, std::optional<std::string_view> tenant = {}) {
-    const auto readable = api::without_unreadable_media(conversation.messages, info.facts);
+    const auto readable =
+        api::without_unreadable_media(conversation.messages, info.facts, decoded_files, tenant);
     const auto wording_of = [&](const Media& media, std::size_t number) {
       return prompt_media().wording(media, number);
     };
@@ -201,6 +202,7 @@ class Engine::Parts {
   ModelSettings settings;
   std::function<void()> check_files;
   std::shared_ptr<const model::Projector> projector;  // null if the model reads text alone
+  api::DecodedFiles decoded_files;
   std::shared_ptr<engine::Generator> generator;
 
  private:

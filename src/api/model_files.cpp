@@ -76,6 +76,26 @@ std::optional<model::ModelFile> towers_of(std::string_view name, const runners::
   return towers;
 }
 
+/// By then the model's file is there, so an error must say that the two are no pair.
+void write_towers(const model::ModelFile& towers, const std::filesystem::path& file,
+                  const ConvertOptions& options) try {
+  runners::write_model_file(towers, file, options.threads, options.on_progress);
+} catch (const Error& error) {
+  fail(error.kind(), "the model was written, but its projector {} {}: {}", file.string(),
+       find_facts(file) ? "is still the earlier file" : "was not", error.what());
+}
+
+/// A GGUF file's projector is a file already, which its converted model may not find.
+void warn_of_left_projector(std::string_view name, const runners::Source& source,
+                            const std::filesystem::path& destination,
+                            const std::filesystem::path& beside) {
+  if (source.is_folder()) return;
+  const std::filesystem::path own = hub::find_projector(name, source.path);
+  if (own.empty() || !hub::find_projector(destination.string(), destination).empty()) return;
+  notify(LogLevel::warning, "the new file reads text alone until you copy {} to {}", own.string(),
+         beside.string());
+}
+
 }  // namespace
 
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options) {
@@ -111,10 +131,12 @@ std::filesystem::path convert_model(std::string_view model,
     }
     source.convert(destination, options.threads, options.on_progress);
     if (towers) {
-      runners::write_model_file(*towers, beside, options.threads, options.on_progress);
+      write_towers(*towers, beside, options);
     } else if (find_facts(beside)) {
       notify(LogLevel::warning,
              "{} was there already, and will be taken for this model's projector", beside.string());
+    } else if (options.mmproj_auto) {
+      warn_of_left_projector(model, source, destination, beside);
     }
     return towers ? beside : std::filesystem::path();
   });

@@ -6,12 +6,15 @@
 
 #pragma once
 
+#include <cstdint>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/lru_cache.h"
 #include "lockstep/chat.h"
 #include "lockstep/info.h"
 
@@ -28,9 +31,24 @@ std::string why_no_projector(const ModelFacts& facts);
 /// is where frameworks put the files that the tool returned.
 bool ends_with_question(std::span<const Message> messages);
 
+/// Remembers the files of each tenant that are whole, so that a history's are not decoded at every
+/// turn only to find that out again. Any thread may use it.
+class DecodedFiles {
+ public:
+  /// Throws if the file cannot be decoded. Without a tenant, nothing is remembered.
+  void check(std::string_view file, std::optional<std::string_view> tenant);
+
+ private:
+  static constexpr std::size_t kMaxFiles = 4096;
+
+  std::mutex mutex_;
+  LruCache<std::uint64_t, bool> known_{kMaxFiles};
+};
+
 /// The messages with notes for the images and sounds that are broken, or of a kind that the model
 /// does not read. Unset if there are none.
-std::optional<std::vector<Message>> without_unreadable_media(std::span<const Message> messages,
-                                                             const ModelFacts& facts);
+std::optional<std::vector<Message>> without_unreadable_media(
+    std::span<const Message> messages, const ModelFacts& facts, DecodedFiles& decoded,
+    std::optional<std::string_view> tenant);
 
 }  // namespace lockstep::api

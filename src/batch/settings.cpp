@@ -5,11 +5,14 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "formats/gguf.h"
 #include "formats/json_file.h"
 #include "lockstep/embedding.h"
 #include "lockstep/engine.h"
+#include "model/fingerprint.h"
+#include "model/towers/projector_file.h"
 #include "options/tables.h"
 #include "options/tools.h"
 #include "os/file.h"
@@ -137,15 +140,13 @@ Json describe_tokenizer(const Tokenizer& tokenizer, const ModelFacts& facts) {
 std::uint64_t hash_projector(const std::filesystem::path& path) {
   if (path.empty()) return 0;
   if (!std::filesystem::is_directory(path)) return hash_file(path);
-  Json hashes = Json::array();
-  for (const std::filesystem::path& file : list_folder(path)) {
-    const std::string name = file.filename().string();
-    if (name.ends_with(".safetensors") || name.ends_with("processor_config.json") ||
-        name == "config.json") {
-      hashes.push_back(hash_file(file));
-    }
-  }
-  return hash_text(dump_json(hashes));
+  // Only the towers are read, since the folder's files also hold the far larger model.
+  std::optional<model::ModelFile> towers = model::import_projector(path, "none");
+  if (!towers) fail(ErrorKind::io, "{} has changed since it was loaded", path.string());
+  model::Fingerprint fingerprint(*towers);
+  ThreadPool pool(1);
+  fingerprint.seal(pool);
+  return fingerprint.digest();
 }
 
 Json identify_engine(const Engine& engine) {

@@ -50,6 +50,8 @@ std::vector<std::string> nearest_projectors(std::string_view model,
   for (const std::string& file : files) {
     const std::string_view folder = folder_part(file);
     if (!is_projector_file(file) || !model.starts_with(folder)) continue;
+    // On a foreign disk or in an archive, macOS keeps a file's attributes under such a name.
+    if (file.substr(folder.size()).starts_with("._")) continue;
     const std::size_t depth = nearest.empty() ? 0 : folder_part(nearest.front()).size();
     if (folder.size() > depth) nearest.clear();
     if (folder.size() >= depth) nearest.push_back(file);

@@ -103,6 +103,7 @@ TEST(HubSelection, AProjectorIsNeverPairedWithAnotherModel) {
   EXPECT_EQ(local({"a-4b-Q4_0.gguf", "b.gguf", "A_4B.MMPROJ-f16.GGUF"}), "A_4B.MMPROJ-f16.GGUF");
   EXPECT_EQ(local({"model.gguf", "b.gguf", "mmproj-model.gguf"}), "mmproj-model.gguf");
   EXPECT_EQ(local({"a-Q4_0.gguf", "mmproj-model-f16.gguf"}), "mmproj-model-f16.gguf");
+  EXPECT_EQ(local({"a.gguf", "._a.gguf", "._mmproj.gguf", "mmproj.gguf"}), "mmproj.gguf");
   EXPECT_EQ(local({"a.gguf", "b.gguf", "mmproj-F16.gguf"}), "");
   EXPECT_EQ(local({"model.gguf", "b.gguf", "mmproj.gguf"}), "");
   EXPECT_EQ(local({"a-4b.gguf", "mmproj-a-12b.gguf"}), "");

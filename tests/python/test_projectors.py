@@ -7,7 +7,7 @@ import shutil
 import pytest
 from gguf_edit import rewrite_gguf
 from mock_hub import Hub
-from tiny_media import gemma3, idefics3, pixels, png, qwen2vl_merger, wav
+from tiny_media import encoded, gemma3, idefics3, pixels, png, qwen2vl_merger, wav
 
 SMALL = ["-c", 512, "-t", 1]
 BRIEF = [*SMALL, "-n", 4, "--temp", 0, "--ignore-eos"]
@@ -121,6 +121,61 @@ def test_libllama_finds_it_too_and_serves_one_that_only_it_knows(
     assert "vision" in server.post("/api/show", model="cat-F32")["capabilities"]
 
 
+def test_one_for_another_model_moves_no_model_to_libllama(lockstep, libllama, serve, pair):
+    model = pair(width=32)
+    server = serve("--models-dir", model.parent, *SMALL)
+    assert server.post("/completion", model="cat-F32", prompt="a", n_predict=1)["exact"]
+    named = ["--mmproj", model.parent / "mmproj-F16.gguf"]
+    said = lockstep("run", "-m", model, *named, *BRIEF, "a", status=1).stderr
+    assert "another model" in said and "libllama" not in said
+
+
+def test_libllama_reads_a_folders_own_towers(lockstep, libllama, fixtures, picture):
+    flags = ["run", "-m", fixtures / "vision/smolvlm", *BRIEF, *picture]
+    native, other = lockstep.json(*flags), lockstep.json(*flags, "--runner", "llama")
+    assert not other["exact"] and other["tokens_evaluated"] == native["tokens_evaluated"]
+
+
+def test_a_folder_that_was_saved_for_text_alone_loads_quietly(lockstep, fixtures, picture):
+    flags = ["run", "-m", fixtures / "models/qwen35", *BRIEF]
+    assert "projector" not in lockstep(*flags, "a").stderr
+    assert "no preprocessor_config.json" in lockstep(*flags, *picture, status=2).stderr
+
+
+def test_a_batch_resumes_only_with_the_same_towers(lockstep, fixtures, tmp_path):
+    folder = shutil.copytree(fixtures / "vision/gemma3", tmp_path / "model")
+    line = {"custom_id": "a", "url": "/completion", "body": {"prompt": "a", "n_predict": 1}}
+    (tmp_path / "in").write_text(json.dumps(line))
+    flags = ["batch", "-m", folder, *SMALL, "-i", tmp_path / "in", "-o", tmp_path / "out"]
+    lockstep(*flags)
+    settings = folder / "preprocessor_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text())))
+    lockstep(*flags)
+
+    weights = folder / "model.safetensors"
+    whole = weights.read_bytes()
+    start = 8 + int.from_bytes(whole[:8], "little")
+    tower = next(value for name, value in json.loads(whole[8:start]).items() if "vision" in name)
+    changed = bytearray(whole)
+    changed[start + tower["data_offsets"][0]] ^= 1
+    weights.write_bytes(changed)
+    assert "cannot resume" in lockstep(*flags, status=1).stderr
+    weights.write_bytes(whole)
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"image_mean": 0.25}))
+    assert "cannot resume" in lockstep(*flags, status=1).stderr
+
+
+def test_a_broken_file_in_a_history_is_a_note_at_every_turn(serve, pair):
+    server = serve("-m", pair(), *BRIEF)
+    whole = png(pixels(1))
+    parts = [{"type": "image_url", "image_url": {"url": encoded(x)}} for x in (whole, whole[:-30])]
+    turns = [("user", parts), ("assistant", "a"), ("user", "b")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    for _ in range(2):
+        (warning,) = server.post("/v1/chat/completions", messages=messages)["warnings"]
+        assert "a note in place of" in warning
+
+
 def test_models_on_demand_tell_their_senses(serve, pair, listener, tiny):
     folder = pair(projector="mmproj-cat.gguf").parent
     shutil.move(listener, folder)
@@ -150,6 +205,22 @@ def test_convert_takes_the_same_care_of_the_projector(lockstep, listener, tiny, 
     assert "will be taken for" in lockstep("convert", tiny, model).stderr
 
 
+def test_convert_says_when_it_parts_a_model_from_its_projector(lockstep, pair, listener, tmp_path):
+    model = pair()
+    assert "mmproj" not in lockstep("convert", model, model.parent / "cat-Q8_0.gguf").stderr
+    said = lockstep("convert", model, tmp_path / "small.gguf").stderr
+    assert "mmproj-F16.gguf to" in said and "mmproj-small.gguf" in said
+
+    weights = bytearray((listener / "model.safetensors").read_bytes())
+    start = 8 + int.from_bytes(weights[:8], "little")
+    tower = next(value for name, value in json.loads(weights[8:start]).items() if "fc1.w" in name)
+    start += tower["data_offsets"][0]
+    weights[start : start + 4] = b"\xff" * 4
+    (listener / "model.safetensors").write_bytes(weights)
+    said = lockstep("convert", listener, tmp_path / "m.gguf", status=1).stderr
+    assert "the model was written, but" in said and not (tmp_path / "mmproj-m.gguf").exists()
+
+
 def test_the_processors_template_serves_a_chat_with_media(lockstep, listener, tmp_path):
     own = listener / "chat_template.jinja"
     settings = json.loads((listener / "tokenizer_config.json").read_text())
@@ -166,7 +237,9 @@ def test_the_processors_template_serves_a_chat_with_media(lockstep, listener, tm
         assert prompt.startswith("<|im_start|>user\n<|audio_start|><|audio_end|>what?")
 
 
-def test_a_gguf_model_is_downloaded_with_the_nearest_projector(lockstep, hub, pair, senses):
+def test_a_gguf_model_is_downloaded_with_the_nearest_projector(
+    lockstep, hub, pair, senses, picture
+):
     model = pair(idefics3)
     projector = model.parent / "mmproj-F16.gguf"
     rewrite_gguf(projector, model.parent / "other", {"general.name": "other"})
@@ -174,6 +247,7 @@ def test_a_gguf_model_is_downloaded_with_the_nearest_projector(lockstep, hub, pa
     hub.files["mmproj-m-F32.gguf"] = (model.parent / "other").read_bytes()
     lockstep("pull", "owner/model", "--no-mmproj")
     assert senses("owner/model") == NEITHER
+    assert "pull --update" in lockstep("run", "-m", "owner/model", *picture, status=2).stderr
 
     hub.storage.fault = lambda request: request.reply(403) or True
     assert "projector was not downloaded" in lockstep("pull", "--update", "owner/model").stderr

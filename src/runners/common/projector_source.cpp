@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "hub/selection.h"
 
 namespace lockstep::runners {
 namespace {
@@ -27,6 +28,43 @@ std::optional<ProjectorFile> read_projector_at(const std::filesystem::path& path
   return ProjectorFile{path, std::move(*towers)};
 }
 
+/// A folder that was saved for text alone often keeps its towers, but not their processor's files.
+struct NoProcessor : Error {
+  using Error::Error;
+};
+
+/// The towers in the model's own folder.
+std::optional<ProjectorFile> read_own_towers(std::string_view model,
+                                             const std::filesystem::path& folder,
+                                             std::string_view quant) {
+  std::optional<ProjectorFile> found;
+  try {
+    found = read_projector_at(folder, quant);
+  } catch (const Error& error) {
+    const auto is_there = [&](std::string_view file) { return exists(folder / file); };
+    if (std::ranges::any_of(hub::kProcessorFiles, is_there)) throw;
+    hub::check_processor_is_known(model, folder);
+    throw NoProcessor(error.kind(), error.what());
+  }
+  if (found) hub::check_processor_is_known(model, folder);
+  return found;
+}
+
+void leave_text_alone(ModelFacts& facts, std::string_view reason) {
+  facts.reads_images = facts.reads_audio = false;
+  facts.projector.clear();
+  facts.audio_encoder.clear();
+  facts.why_no_projector = reason;
+}
+
+void warn_of_shorter_context(const MemoryPlan& with, const MemoryPlan& without) {
+  if (with.context_length >= without.context_length / 3 * 2) return;
+  notify(LogLevel::warning,
+         "the model's projector leaves room for a context of {} tokens, where text alone has {}; "
+         "lower --image-max-tokens or --media-cache, or give --no-mmproj",
+         with.context_length, without.context_length);
+}
+
 }  // namespace
 
 ProjectorSource::ProjectorSource(ProjectorFile found, const model::PictureBounds& bounds)
@@ -44,12 +82,10 @@ std::optional<ProjectorFile> read_projector(const EngineOptions& options,
          options.mmproj);
   }
   if (!options.mmproj_auto) return std::nullopt;
-  const std::filesystem::path path =
-      is_directory(model_path) ? model_path : hub::find_projector(options.model, model_path);
+  if (is_directory(model_path)) return read_own_towers(options.model, model_path, quant);
+  const std::filesystem::path path = hub::find_projector(options.model, model_path);
   if (path.empty()) return std::nullopt;
-  std::optional<ProjectorFile> found = read_projector_at(path, quant);
-  if (found && path == model_path) hub::check_processor_is_known(options.model, path);
-  return found;
+  return read_projector_at(path, quant);
 }
 
 bool try_projector(const EngineOptions& options, ModelFacts& facts,
@@ -57,6 +93,9 @@ bool try_projector(const EngineOptions& options, ModelFacts& facts,
   try {
     step();
     return true;
+  } catch (const NoProcessor& error) {
+    leave_text_alone(facts, error.what());
+    return false;
   } catch (const Error& error) {
     if (!finds_projector(options) || error.kind() == ErrorKind::cancelled) throw;
     do_without_projector(facts, error.what());
@@ -69,10 +108,7 @@ void do_without_projector(ModelFacts& facts, std::string_view reason) {
       LogLevel::warning,
       "the model reads text alone, since its projector cannot be used (--no-mmproj skips it): {}",
       reason);
-  facts.reads_images = facts.reads_audio = false;
-  facts.projector.clear();
-  facts.audio_encoder.clear();
-  facts.why_no_projector = reason;
+  leave_text_alone(facts, reason);
 }
 
 void note_projector(const ProjectorFile& projector, ModelFacts& facts) {
@@ -87,7 +123,13 @@ void note_projector(const ProjectorFile& projector, ModelFacts& facts) {
 
 bool is_crowded_out(const EngineOptions& options, const MemoryPlan& with,
                     const std::function<MemoryPlan()>& plan_without, ModelFacts& facts) {
-  if (!finds_projector(options) || with.fits()) return false;
+  if (!finds_projector(options)) return false;
+  if (with.fits()) {
+    if (options.context_length == 0 && with.context_length < facts.trained_context) {
+      warn_of_shorter_context(with, plan_without());
+    }
+    return false;
+  }
   // A plan that does not fit either way is only a risk, while what it takes at once is there.
   const MemoryPlan without = plan_without();
   if (!without.fits() && with.total_bytes() - with.context_bytes <= with.available_bytes) {

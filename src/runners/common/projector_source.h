@@ -16,6 +16,9 @@
 
 namespace lockstep::runners {
 
+/// It ends ModelFacts::why_no_projector if the projector is of a kind that the native runner lacks.
+inline constexpr std::string_view kTryLibllama = ". It may run with --runner llama";
+
 /// A projector whose header has been read.
 struct ProjectorFile {
   std::filesystem::path path;  // its file, or a model's folder
@@ -42,7 +45,8 @@ std::optional<ProjectorFile> read_projector(const EngineOptions& options,
                                             std::string_view quant);
 
 /// Runs a step of opening or loading the projector, and returns whether it worked. If it fails for
-/// one that was only found, it calls do_without_projector().
+/// one that was only found, it calls do_without_projector(). For a folder without any file of its
+/// processor it sets the same facts, but does not warn.
 bool try_projector(const EngineOptions& options, ModelFacts& facts,
                    const std::function<void()>& step);
 
@@ -53,7 +57,8 @@ void do_without_projector(ModelFacts& facts, std::string_view reason);
 void note_projector(const ProjectorFile& projector, ModelFacts& facts);
 
 /// Calls do_without_projector() and returns true if one that was only found would cost the model
-/// its place in memory. `with` is the plan with it.
+/// its place in memory. `with` is the plan with it. One that costs a third of the fitted context
+/// is a warning.
 bool is_crowded_out(const EngineOptions& options, const MemoryPlan& with,
                     const std::function<MemoryPlan()>& plan_without, ModelFacts& facts);
 
