@@ -32,6 +32,13 @@ bool is_plain_name(std::string_view name) {
          std::none_of(name.begin(), name.end(), is_control);
 }
 
+bool is_clamp_bound(const Tensor& tensor) {
+  return tensor.rows() * tensor.columns() == 1 &&
+         std::ranges::any_of(kClampBoundEndings, [&](std::string_view ending) {
+           return tensor.name.ends_with(ending);
+         });
+}
+
 }  // namespace
 
 bool is_inner_path(std::string_view name) {
@@ -73,10 +80,11 @@ void check_extent(const File& file, std::string_view tensor, std::uint64_t offse
 
 void attach_to_file(Tensor& tensor, std::shared_ptr<const File> file, std::uint64_t offset) {
   tensor.read = [file = std::move(file), offset, name = tensor.name, type = tensor.type,
-                 columns = tensor.columns()](std::size_t first, std::size_t count, std::byte* out) {
+                 columns = tensor.columns(), is_bound = is_clamp_bound(tensor)](
+                    std::size_t first, std::size_t count, std::byte* out) {
     const std::size_t bytes = row_bytes(type, columns);
     file->read_at(offset + first * bytes, {out, count * bytes});
-    if (!all_finite(type, out, count * columns)) {
+    if (!is_bound && !all_finite(type, out, count * columns)) {
       fail(ErrorKind::invalid_file, "tensor {} in {} has a value that is not finite", name,
            file->path().string());
     }

@@ -14,6 +14,10 @@ constexpr std::size_t kMaxTensors = std::size_t{1} << 18;
 constexpr std::size_t kMaxShards = 1000;
 constexpr std::size_t kMaxNameBytes = 1024;
 
+/// How the names end of the single values that a matrix's inputs and outputs are clamped to.
+constexpr std::string_view kClampBoundEndings[] = {".input_min", ".input_max", ".output_min",
+                                                   ".output_max"};
+
 /// Refuses a key or tensor name that could not be shown in a message: one that is empty, long, not
 /// UTF-8, or has control characters.
 void check_name(const std::filesystem::path& file, std::string_view name);
@@ -28,7 +32,8 @@ void check_shape(const File& file, const Tensor& tensor);
 void check_extent(const File& file, std::string_view tensor, std::uint64_t offset,
                   std::uint64_t size);
 
-/// Makes `tensor` read from `offset` in `file`. A value that is not finite is then an error.
+/// Makes `tensor` read from `offset` in `file`. A value that is not finite is then an error,
+/// except in a clamp's bound, which is infinite if nothing is clamped and which its user checks.
 void attach_to_file(Tensor& tensor, std::shared_ptr<const File> file, std::uint64_t offset);
 
 /// Says that the file is not of `format`, and what it looks like instead.

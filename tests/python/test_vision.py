@@ -248,6 +248,72 @@ def test_a_bad_projector_is_an_error(ask, converted, tmp_path, name, key, value,
     assert cause in ask(parts([mosaic(9, 7)]), "-m", model, "--mmproj", bad, status=1)
 
 
+def with_values(folder, values):
+    """The tiny Gemma 4, in which each tensor whose name ends with a key starts with its value."""
+    folder = with_processor("gemma4", {}, folder)
+    data = bytearray((folder / "model.safetensors").read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    for name, entry in json.loads(data[8:start]).items():
+        for ending in filter(name.endswith, values):
+            assert entry["dtype"] == "BF16"
+            at = start + entry["data_offsets"][0]
+            data[at : at + 2] = np.float32(values[ending]).tobytes()[2:]
+    (folder / "model.safetensors").write_bytes(data)
+    return folder
+
+
+def their_gemma4_with_values(folder, values):
+    """Likewise for the files of llama.cpp's converter. It gives their flags."""
+    model, projector, _ = write_their_files("gemma4", folder)
+    file = gguf.GGUFReader(projector, "r+")
+    for tensor in file.tensors:
+        for ending in filter(tensor.name.endswith, values):
+            tensor.data.flat[0] = values[ending]
+    file.data.flush()
+    return ["-m", model, "--mmproj", projector, "--image-max-tokens", 70]
+
+
+def test_infinite_clipping_bounds_clip_nothing(lockstep, ask, tmp_path):
+    def answer(*flags):
+        return ask(parts([mosaic(9, 7)]), *flags, tokens=1)["completion_probabilities"]
+
+    wide = with_values(tmp_path / "wide", {"put_min": -1e30, "put_max": 1e30})
+    expected = answer("-m", wide, "--quant", "none")
+    assert expected != answer("-m", VISION / "gemma4", "--quant", "none")
+
+    infinite = {"put_min": -np.inf, "put_max": np.inf}
+    folder = with_values(tmp_path / "infinite", infinite)
+    assert answer("-m", folder, "--quant", "none") == expected
+    lockstep("convert", folder, tmp_path / "model.gguf", "--quant", "none")
+    assert answer("-m", tmp_path / "model.gguf") == expected
+    theirs = answer(*their_gemma4_with_values(tmp_path, infinite))
+    assert theirs == answer(*their_gemma4_with_values(wide, {"put_min": -1e30, "put_max": 1e30}))
+
+
+@pytest.mark.parametrize(
+    ("ending", "value", "cause"),
+    [
+        ("input_max", np.nan, "input_max is neither a finite number nor plus infinity"),
+        ("output_min", np.inf, "output_min is neither a finite number nor minus infinity"),
+        ("_projection.weight", np.inf, "has a value that is not finite"),
+    ],
+)
+def test_other_values_that_are_not_finite_are_refused(ask, tmp_path, ending, value, cause):
+    folder = with_values(tmp_path / "folder", {ending: value})
+    theirs = their_gemma4_with_values(tmp_path, {ending: value})
+    for flags in (["-m", VISION / "gemma4", "--mmproj", folder], theirs):
+        assert cause in ask(parts([mosaic(9, 7)]), *flags, status=1)
+
+
+@pytest.mark.parametrize("name", ["idefics3", "qwen3-vl", "gemma3", "gemma4", "lfm2-vl"])
+def test_the_smallest_and_thinnest_pictures_are_read(ask, name):
+    def answer(*sizes):
+        result = ask(parts([mosaic(*size) for size in sizes]), "-m", VISION / name, tokens=1)
+        return result["completion_probabilities"]
+
+    assert answer((1, 1), (1, 200), (200, 1)) != answer((1, 1), (200, 1), (1, 200))
+
+
 @pytest.mark.parametrize("label", REAL_ANSWERS)
 def test_the_real_smolvlm_gives_the_greedy_tokens_of_transformers(ask, real_model, tmp_path, label):
     case = REAL_ANSWERS[label]

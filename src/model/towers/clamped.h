@@ -8,7 +8,8 @@
 
 namespace lockstep::model {
 
-/// Renames `<from>.linear.weight`, and the four bounds if the model has them.
+/// Renames `<from>.linear.weight`, and the four bounds if the model has them, which may be
+/// infinite.
 void import_clamped(const Importer& layer, std::string_view from, std::string_view to,
                     bool has_bounds);
 

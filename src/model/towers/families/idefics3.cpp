@@ -85,9 +85,9 @@ struct IdeficsCutter {
           cut.emplace_back(std::exchange(text, ""));
           cut.emplace_back(pixels.tile(picture, square, row, column));
         }
-        text += "\n";
+        text += '\n';
       }
-      text += "\n";
+      text += '\n';
     }
     cut.emplace_back(text + "<fake_token_around_image><global-img>");
     cut.emplace_back(pixels.whole(*picture, square));

@@ -215,7 +215,7 @@ class NativeProjector final : public model::Projector,
     if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
       fail(ErrorKind::invalid_file, "the projector gives values that are not finite");
     }
-    const auto rows = std::make_shared<model::InputRows>(layout);
+    auto rows = std::make_shared<model::InputRows>(layout);
     rows->values = std::move(values);
     ++encoded_;
     cache_.add(key, rows,
