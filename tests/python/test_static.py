@@ -61,6 +61,18 @@ def test_a_real_model_gives_the_bits_of_the_ordinary_build(lockstep, root, small
         assert answer[field] == expected[field]
 
 
+def test_a_jpeg_gives_the_bits_of_the_ordinary_build(lockstep, root, fixtures):
+    model, picture = fixtures / "vision/qwen3-vl", fixtures / "codecs/progressive.jpg"
+    shutil.copytree(model, root.folder / model.name)
+    flags = ["-c", 256, "-t", 1, "-n", 4, "--ignore-eos", "--seed", 7, "--n-probs", 5, "What?"]
+    expected = lockstep.json("run", "-m", model, "--image", picture, *flags)
+    inside = ["-m", f"/{model.name}", "--image", root.add(picture)]
+    answer = json.loads(root.run("run", *inside, "--json", *flags))
+    assert len(answer["completion_probabilities"]) == 4
+    for field in ("tokens", "content", "completion_probabilities"):
+        assert answer[field] == expected[field]
+
+
 def test_it_downloads_over_https_with_another_distributions_settings(root, tiny, tmp_path):
     tls, certificate = self_signed(tmp_path)
     root.add(certificate, "etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem")

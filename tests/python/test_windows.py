@@ -110,6 +110,15 @@ def test_a_real_model_gives_the_same_log_probabilities(lockstep, windows, small_
         assert theirs[field] == ours[field]
 
 
+def test_a_jpeg_gives_the_same_log_probabilities(lockstep, windows, fixtures):
+    flags = ["run", "-m", fixtures / "vision/qwen3-vl", "-c", 256, "-t", 1, "-n", 4, "--ignore-eos"]
+    flags += ["--seed", 7, "--n-probs", 5, "--image", fixtures / "codecs/progressive.jpg"]
+    ours, theirs = (program.json(*flags, "What?") for program in (lockstep, windows))
+    assert len(ours["completion_probabilities"]) == 4
+    for field in ("tokens", "content", "completion_probabilities"):
+        assert theirs[field] == ours[field]
+
+
 def test_a_result_verifies_on_the_other_system(systems, tiny, folder):
     first, second = systems
     result = first.json("run", "-m", tiny, "-t", 1, "-n", 20, "--seed", 1, "--n-probs", 3, UNICODE)
