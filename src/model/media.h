@@ -86,6 +86,7 @@ class Projector {
 
 /// Lets a runner that takes feeds of rows take feeds with media tokens. One that reads chunks by
 /// itself is returned as it is.
-std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner);
+/// With `keeps_state_format`, saved state is that of `runner` alone, and cannot end inside a chunk.
+std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner, bool keeps_state_format = false);
 
 }  // namespace lockstep::model

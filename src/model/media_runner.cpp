@@ -14,7 +14,8 @@ namespace {
 /// counted until its last one comes, and then all of its rows go in, in a pass of their own.
 class MediaRunner final : public Runner {
  public:
-  explicit MediaRunner(std::unique_ptr<Runner> inner) : inner_(std::move(inner)) {}
+  MediaRunner(std::unique_ptr<Runner> inner, bool keeps_state_format)
+      : inner_(std::move(inner)), keeps_state_format_(keeps_state_format) {}
 
   const Capabilities& caps() const override { return inner_->caps(); }
 
@@ -86,19 +87,25 @@ class MediaRunner final : public Runner {
     return inner_->exclusive_bytes(sequence);
   }
 
-  /// Another one, since the saved bytes differ. The projector is part of the media tokens.
-  std::uint64_t identity() override { return hash_text("with media", inner_->identity()); }
+  /// Another one if the saved bytes differ. The projector is part of the media tokens.
+  std::uint64_t identity() override {
+    return keeps_state_format_ ? inner_->identity() : hash_text("with media", inner_->identity());
+  }
 
   void save(SequenceId sequence, const StateWriter& write,
             std::optional<SequenceId> longer) override {
     const std::int32_t count = waiting(sequence);
-    write(std::as_bytes(std::span(&count, 1)));
+    if (!keeps_state_format_) {
+      write(std::as_bytes(std::span(&count, 1)));
+    } else if (count > 0) {
+      fail(ErrorKind::unsupported, "the state ends inside an image or a sound");
+    }
     inner_->save(sequence, write, longer);
   }
 
   SequenceId load(const StateReader& read, std::optional<SequenceId> longer) override {
     std::int32_t count = 0;
-    read(std::as_writable_bytes(std::span(&count, 1)));
+    if (!keeps_state_format_) read(std::as_writable_bytes(std::span(&count, 1)));
     if (count < 0 || count > caps().context_length) {
       fail(ErrorKind::invalid_file, "the state ends with {} positions of media", count);
     }
@@ -194,6 +201,7 @@ class MediaRunner final : public Runner {
   }
 
   std::unique_ptr<Runner> inner_;
+  bool keeps_state_format_;
   std::unordered_map<SequenceId, int> waiting_;  // tokens of a chunk that is not yet whole
   std::vector<float> logits_;
   std::vector<float> hidden_;
@@ -201,9 +209,9 @@ class MediaRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner) {
+std::unique_ptr<Runner> with_media(std::unique_ptr<Runner> runner, bool keeps_state_format) {
   if (runner->caps().reads_chunks) return runner;
-  return std::make_unique<MediaRunner>(std::move(runner));
+  return std::make_unique<MediaRunner>(std::move(runner), keeps_state_format);
 }
 
 }  // namespace lockstep::model

@@ -121,6 +121,22 @@ def test_libllama_finds_it_too_and_serves_one_that_only_it_knows(
     assert "vision" in server.post("/api/show", model="cat-F32")["capabilities"]
 
 
+def test_libllamas_state_of_text_loads_beside_a_found_projector(lockstep, libllama, pair, tmp_path):
+    flags = [
+        "run",
+        "-m",
+        pair(),
+        "--runner",
+        "llama",
+        *BRIEF,
+        "--session",
+        tmp_path / "state",
+        "a b",
+    ]
+    assert lockstep.json(*flags, "--no-mmproj")["timings"]["prompt_n"] > 1
+    assert lockstep.json(*flags)["timings"]["prompt_n"] == 1
+
+
 def test_one_for_another_model_moves_no_model_to_libllama(lockstep, libllama, serve, pair):
     model = pair(width=32)
     server = serve("--models-dir", model.parent, *SMALL)

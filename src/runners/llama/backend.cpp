@@ -157,8 +157,15 @@ class LlamaBackend final : public runners::Backend {
     DeviceFit fitted = fit(projector_bytes);
     if (projector_bytes > 0 && runners::is_crowded_out(
                                    options_, fitted.plan, [&] { return fit(0).plan; }, facts)) {
+      projector_bytes = 0;
       fitted = fit(0);
     }
+    // Each trial is a dry run of libllama, so there are none when the whole context fits already.
+    fitted.plan.largest_context_q4_0 = fitted.plan.largest_context == facts.trained_context
+                                           ? facts.trained_context
+                                           : runners::largest_four_bit_context(options_, [&] {
+                                               return fit(projector_bytes).plan;
+                                             });
     placement_ = std::move(fitted.placement);
     info_ = {std::move(facts), std::move(fitted.plan)};
     return *info_;
@@ -185,7 +192,9 @@ class LlamaBackend final : public runners::Backend {
                                         .max_joint_rows = options_.batch_size,
                                         .cache_bytes = options_.media_cache_bytes});
     });
-    if (result.projector) result.target = model::with_media(std::move(result.target));
+    if (!result.projector) return result;
+    // State that was saved without a projector must still load once one lies beside the model.
+    result.target = model::with_media(std::move(result.target), runners::finds_projector(options_));
     return result;
   }
 
