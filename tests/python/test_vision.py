@@ -1,6 +1,7 @@
 """Holds each family that sees to transformers and to llama.cpp; see scripts/fixtures/vision.py."""
 
 import json
+import shutil
 
 import gguf
 import llama_cpp_records
@@ -66,6 +67,19 @@ def converted(lockstep, tmp_path_factory):
 
 def message(case):
     return parts([mosaic(*size) for size in case["pictures"]])
+
+
+def test_models_that_differ_only_in_how_they_read_pictures_share_no_state(ask, tmp_path):
+    joined = VISION / "gemma4-large"
+    config = shutil.copytree(joined, tmp_path / "causal") / "config.json"
+    config.write_text(config.read_text().replace('attention": "vision"', 'attention": null'))
+    content = message(ANSWERS[joined.name]["wide"])
+
+    def scores(model, *flags):
+        return ask(content, "-m", model, *flags)["completion_probabilities"]
+
+    cache = ["--cache-dir", tmp_path / "cache"]
+    assert scores(joined, *cache) != scores(config.parent) == scores(config.parent, *cache)
 
 
 def distance(result, case):

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "base/hash.h"
 #include "base/lru_cache.h"
 #include "media/decode.h"
 #include "media/digest.h"
@@ -69,6 +70,16 @@ bool joins_pictures(const model::Blueprint& model) {
   });
 }
 
+/// Of the model's settings that only media rows feel. A runner's identity leaves them out, so the
+/// media tokens must tell apart the states that they lead to.
+std::uint64_t hash_media_settings(const model::Blueprint& model) {
+  std::vector<std::int32_t> settings = {model.deepstack_layers, joins_pictures(model) ? 1 : 0};
+  for (const model::Rope& rope : model.ropes) {
+    for (const model::Axis axis : rope.axes) settings.push_back(static_cast<std::int32_t>(axis));
+  }
+  return hash_bytes(std::as_bytes(std::span(settings)));
+}
+
 class NativeProjector final : public model::Projector,
                               public std::enable_shared_from_this<NativeProjector> {
  public:
@@ -84,7 +95,8 @@ class NativeProjector final : public model::Projector,
             model.ropes, [](const model::Rope& rope) { return !rope.axes.empty(); })),
         cache_(options.cache_bytes) {
     senses_.weights.load(kernels_, *pool_, options.runner.on_progress);
-    identity_ = media::digest_of({}, {options.identity(), kernels::kArithmeticVersion});
+    identity_ = media::digest_of(
+        {}, {options.identity(), hash_media_settings(model), kernels::kArithmeticVersion});
   }
 
   model::MediaItem read(const Media& item) const override {
