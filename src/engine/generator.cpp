@@ -170,7 +170,7 @@ std::vector<Token> Generator::load_session(const std::filesystem::path& path) tr
   rethrow_as_error();
 }
 
-void Generator::clear_cache() { Lock(*this).store().memory().clear(); }
+void Generator::clear_cache() { Lock(*this).store().clear(); }
 
 std::size_t Generator::release_memory() {
   const std::size_t grammar_bytes = grammars().release_memory();

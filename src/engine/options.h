@@ -45,6 +45,8 @@ struct Options {
 
   std::filesystem::path cache_dir;  // empty keeps nothing on disk
   std::uint64_t cache_dir_bytes = std::uint64_t{8} << 30;
+  /// After a step, this much for each of its tokens, and for 8 more, may go to the cache folder.
+  std::size_t write_ahead_bytes = std::size_t{256} << 10;
 
   /// The threads that sample between two passes. Without it the loop's own thread does.
   std::shared_ptr<ThreadPool> pool;

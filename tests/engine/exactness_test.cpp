@@ -71,6 +71,10 @@ class Scenario {
         draws_(subject_.draws) {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     if (with_media) subject_.add_media();
+    // A model that was drawn with Q8_0 values has heads of whole blocks.
+    if (subject_.options.value_type == formats::TensorType::q8_0) {
+      subject_.options.key_type = subject_.options.value_type = formats::TensorType::q4_0;
+    }
     set_batch(1);
     const auto one_token = subject_.make_runner();
     set_batch(2);
@@ -102,6 +106,10 @@ class Scenario {
     for (int life = 0; life < 3; ++life) {
       set_batch(draws_.one_of(std::array{2, 5, 17, 64, 300}));
       subject_.options.max_step_outputs = draws_.one_of(std::array{2, 7, 64});
+      subject_.options.expert_cache_bytes.reset();
+      if (const int cache = caches_.between(0, 3); cache < 2) {
+        subject_.options.expert_cache_bytes = cache * 50'000;
+      }
       const auto runner = subject_.make_runner("", one_in(4) ? 2 : 1);
       const bool real = life == 2;
       // With 12 threads, the rows of one draft are sampled on several.
@@ -120,10 +128,12 @@ class Scenario {
       rig.release_memory();
       EXPECT_EQ(runner->held_bytes(), 0U);
       for (const auto counter : kCounters) totals.*counter += status.*counter;
+      totals.expert_misses += status.expert_misses;
     }
   }
 
   std::size_t released_bytes = 0;
+  std::uint64_t spilled_bytes = 0;  // written to the cache folder by steps
 
   static constexpr std::array kCounters = {&Status::cached_tokens,   &Status::drafted_tokens,
                                            &Status::accepted_tokens, &Status::evictions,
@@ -262,6 +272,7 @@ class Scenario {
     options.checkpoints = {.max_count = draws_.between(0, 4),
                            .min_gap = draws_.between(0, 40),
                            .fallback_interval = draws_.one_of(std::array{0, 10, 50})};
+    options.write_ahead_bytes = bytes / pieces_.one_of(std::array{1, 100, 3000});
     options.pool = pool_;
     return options;
   }
@@ -342,7 +353,9 @@ class Scenario {
       if (one_in(6)) request.known_tokens = {trial.plain.choices.front().tokens};
       streams.push_back(rig.submit(request));
       for (int steps = draws_.one_of(std::array{0, 0, 1, 5, 30}); steps > 0; --steps) {
+        const std::uint64_t written = rig.store().written_bytes();
         rig.step();
+        spilled_bytes += rig.store().written_bytes() - written;
         if (warnings_.between(0, 24) == 0) released_bytes += rig.release_memory();
       }
       if (one_in(6)) {
@@ -388,7 +401,9 @@ class Scenario {
   Draws& draws_;
   std::vector<Trial> trials_;
   std::map<Token, model::PlacedChunk> chunks_;  // by their first token
+  Draws caches_{seed_};                         // of experts
   Draws warnings_{seed_};                       // of low memory
+  Draws pieces_{seed_};                         // of files
 };
 
 void check_scenarios(StateKind kind, bool with_media) {
@@ -396,16 +411,20 @@ void check_scenarios(StateKind kind, bool with_media) {
   const int seeds = more != nullptr ? std::stoi(more) : with_media ? 2 : 6;
   Status totals;
   std::size_t released_bytes = 0;
+  std::uint64_t spilled_bytes = 0;
   for (int seed = 0; seed < seeds && !::testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Scenario scenario(seed, kind, with_media);
     scenario.run(totals);
     released_bytes += scenario.released_bytes;
+    spilled_bytes += scenario.spilled_bytes;
   }
   EXPECT_GT(released_bytes, 0U);
+  EXPECT_GT(spilled_bytes, 0U);
   for (std::size_t i = 0; i < Scenario::kCounters.size(); ++i) {
     EXPECT_GT(totals.*Scenario::kCounters[i], 0U) << "no seed exercised counter " << i;
   }
+  EXPECT_TRUE(with_media || totals.expert_misses > 0) << "no seed read experts from a file";
   EXPECT_LT(totals.accepted_tokens, totals.drafted_tokens);
 }
 

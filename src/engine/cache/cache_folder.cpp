@@ -26,6 +26,9 @@ constexpr std::string_view kStateExtension = ".lockstep-state";
 /// About how many tokens' state can be read in the time that one token takes to compute.
 constexpr std::int64_t kReadsPerComputedToken = 64;
 
+/// Fewer tokens than these add so little to a step that a file would cost more.
+constexpr int kMinTokensWorthAFile = 32;
+
 /// A temporary file of this age was left by a process that died.
 constexpr auto kAbandonedAfter = std::chrono::minutes(10);
 
@@ -120,37 +123,76 @@ std::optional<fs::path> CacheFolder::find(const StateKey& key, int known) {
   }
   if (best.name.empty()) return std::nullopt;
   const std::string name(best.name);
-  try_set_written(folder_ / name, fs::file_time_type::clock::now());
-  update(name);
+  mark_used(name);
   return files_.contains(name) ? std::optional(folder_ / name) : std::nullopt;
 }
 
-void CacheFolder::save(const StateKey& key, std::span<const Reuse> states,
-                       const std::function<bool()>& abandon) {
+StateIndex::Match CacheFolder::longest_match(const StateKey& key) {
   refresh();
-  recheck(kRecheckedFiles);
+  StateIndex::Match longest;
   for (const StateIndex::Match& match : index_.best_matches(index_key(key))) {
-    if (match.length == count(key.tokens)) return;
+    if (match.length > longest.length) longest = match;
+  }
+  return longest;
+}
+
+void CacheFolder::mark_used(const std::string& name) {
+  try_set_written(folder_ / name, fs::file_time_type::clock::now());
+  update(name);
+}
+
+bool CacheFolder::would_gain_from(const StateKey& key) {
+  const StateIndex::Match match = longest_match(key);
+  const int added = count(key.tokens) - match.length;
+  if (added >= kMinTokensWorthAFile && added * kReadsPerComputedToken >= count(key.tokens)) {
+    return true;
+  }
+  if (match.length > added) mark_used(std::string(match.name));
+  return false;
+}
+
+std::unique_ptr<StateFileWriter> CacheFolder::start_save(const StateKey& key,
+                                                         std::span<const Reuse> states) {
+  recheck(kRecheckedFiles);
+  if (const StateIndex::Match match = longest_match(key); match.length == count(key.tokens)) {
+    mark_used(std::string(match.name));
+    return nullptr;
   }
   while (!damaged_.empty()) remove(*damaged_.begin());
 
   const std::string name =
       fmt::format("{}{:016x}{}", name_prefix_, hash_bytes(std::as_bytes(key.tokens), key.salt),
                   kStateExtension);
-  write_state_file(folder_ / name, runner_, key, states, abandon);
-  if (const std::uint64_t bytes = find_size(folder_ / name); bytes > max_bytes_) {
-    remove(name);
-    fail(ErrorKind::limit_exceeded, "a state of {} bytes is larger than the folder's limit of {}",
-         bytes, max_bytes_);
-  }
+  return std::make_unique<StateFileWriter>(folder_ / name, runner_, key, states);
+}
+
+bool CacheFolder::continue_save(StateFileWriter& file, std::uint64_t max_bytes,
+                                const std::function<bool()>& abandon) {
+  const bool is_whole = file.write_piece(max_bytes, abandon);
+  check_size(file.total_bytes());
+  if (!is_whole) return false;
+  // Waiting for the disk would stall the streams, and the checksums make damage a miss.
+  file.commit(AtomicFile::Sync::skip);
+  const std::string name = file.path().filename().string();
+  const std::uint64_t bytes = find_size(file.path());
+  if (bytes > max_bytes_) remove(name);
+  check_size(bytes);
+
   std::vector<std::string> replaced;
-  for (const StateIndex::Match& match : index_.whole_prefixes(index_key(key))) {
-    if (match.length == match.file_length) replaced.emplace_back(match.name);
+  for (const StateIndex::Match& match : index_.whole_prefixes(index_key(file.key()))) {
+    if (match.length == match.file_length && match.name != name) replaced.emplace_back(match.name);
   }
   for (const std::string& other : replaced) remove(other);
   update(name);
   refresh();  // Another process may have written meanwhile.
   enforce_limit();
+  return true;
+}
+
+void CacheFolder::check_size(std::uint64_t bytes) const {
+  if (bytes <= max_bytes_) return;
+  fail(ErrorKind::limit_exceeded, "a state of {} bytes is larger than the folder's limit of {}",
+       bytes, max_bytes_);
 }
 
 void CacheFolder::remove(std::string_view name) {

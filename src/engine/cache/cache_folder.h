@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -74,9 +75,18 @@ class CacheFolder {
   /// what it adds to the first `known` tokens. It then counts as used.
   std::optional<std::filesystem::path> find(const StateKey& key, int known);
 
-  /// Writes a file, unless one covers these tokens already, and removes those that it replaces.
-  void save(const StateKey& key, std::span<const Reuse> states,
-            const std::function<bool()>& abandon);
+  /// Whether a file gives the state for all of `key`.
+  bool holds(const StateKey& key) { return longest_match(key).length == count(key.tokens); }
+  /// Whether a file for `key` would add enough tokens to what the folder has to be worth a busy
+  /// engine's time. If not, the file that stands in for it counts as used.
+  bool would_gain_from(const StateKey& key);
+
+  /// Starts a file, or returns null if one covers these tokens already.
+  std::unique_ptr<StateFileWriter> start_save(const StateKey& key, std::span<const Reuse> states);
+  /// Writes a piece, and says whether it was the last. Then the file is in the folder, and those
+  /// that it replaces are gone.
+  bool continue_save(StateFileWriter& file, std::uint64_t max_bytes,
+                     const std::function<bool()>& abandon);
 
   /// Takes a file's name without the folder.
   void remove(std::string_view name);
@@ -92,6 +102,9 @@ class CacheFolder {
 
   StateKey index_key(const StateKey& key) const { return {identity(key.salt), key.tokens}; }
 
+  StateIndex::Match longest_match(const StateKey& key);
+  void mark_used(const std::string& name);
+  void check_size(std::uint64_t bytes) const;
   void refresh();
   bool update(const std::string& name);
   void add(const std::string& name, Stored stored);

@@ -1,6 +1,7 @@
 #include "engine/cache/prefix_cache.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 
 namespace lockstep::engine {
@@ -46,9 +47,7 @@ std::vector<int> rank_checkpoints(const std::vector<int>& boundaries, int length
 }  // namespace
 
 PrefixCache::PrefixCache(const CheckpointOptions& checkpoints, bool cuts_anywhere)
-    : checkpoints_(checkpoints), cuts_anywhere_(cuts_anywhere) {
-  sorted_.reserve(kMaxEntries + 1);
-}
+    : checkpoints_(checkpoints), cuts_anywhere_(cuts_anywhere) {}
 
 std::size_t PrefixCache::measure(const StateKey& key) {
   const auto common_with = [&](const Sorted& other) {
@@ -78,7 +77,7 @@ std::size_t PrefixCache::measure(const StateKey& key) {
   return place;
 }
 
-Reuse PrefixCache::find(const StateKey& key) {
+std::pair<Reuse, PrefixCache::Position> PrefixCache::best_for(const StateKey& key) {
   measure(key);
   Reuse best;
   auto found = entries_.end();
@@ -86,6 +85,11 @@ Reuse PrefixCache::find(const StateKey& key) {
     best.consider(entry->state, key.reusable(entry->common));
     if (best.state == &entry->state) found = entry;
   }
+  return {best, found};
+}
+
+Reuse PrefixCache::find(const StateKey& key) {
+  const auto [best, found] = best_for(key);
   if (found != entries_.end()) touch(found);
   return best;
 }
@@ -98,7 +102,7 @@ int PrefixCache::longest_common(const StateKey& key) {
 }
 
 std::vector<Reuse> PrefixCache::chain(const StateKey& key) {
-  const Reuse best = find(key);
+  const Reuse best = best_for(key).first;
   if (best.state == nullptr) return {};
   std::vector<Reuse> result = {best};
   for (const Entry& entry : entries_) {
@@ -112,12 +116,18 @@ std::vector<Reuse> PrefixCache::chain(const StateKey& key) {
 }
 
 void PrefixCache::insert(Entry entry) {
+  sorted_.reserve(std::bit_ceil(sorted_.size() + 1));
   const std::size_t place = measure(entry.key());
+  entry.may_spill = entry.unsaved;
+  for (Entry& other : entries_) {
+    other.may_spill |= entry.unsaved && other.common == count(other.tokens);
+  }
   std::vector<Position> earlier;
   for (auto other = entries_.begin(); other != entries_.end(); ++other) {
     const bool is_prefix = other->common == count(other->tokens);
     if (other->common == count(entry.tokens) && (is_prefix || cuts_anywhere_)) {
       other->unsaved |= entry.unsaved;
+      other->may_spill |= entry.unsaved;
       other->in_question |= entry.in_question;
       touch(other);
       return;
@@ -133,7 +143,6 @@ void PrefixCache::insert(Entry entry) {
   } else {
     limit_checkpoints(std::move(earlier));
   }
-  if (entries_.size() > kMaxEntries) evict();
 }
 
 void PrefixCache::erase(Position entry) {
@@ -186,6 +195,25 @@ bool PrefixCache::evict() {
 PrefixCache::Entry* PrefixCache::newest_unsaved() {
   const auto found = std::ranges::find_if(entries_, &Entry::unsaved);
   return found != entries_.end() ? &*found : nullptr;
+}
+
+PrefixCache::Entry* PrefixCache::longest_unsaved(const StateKey& key) {
+  measure(key);
+  Entry* longest = nullptr;
+  for (Entry& entry : entries_) {
+    if (!entry.unsaved || entry.common < count(key.tokens)) continue;
+    if (longest == nullptr || entry.tokens.size() > longest->tokens.size()) longest = &entry;
+  }
+  return longest;
+}
+
+PrefixCache::Entry* PrefixCache::next_to_spill(std::int64_t tokens, std::int64_t entries) {
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry, --entries) {
+    if (tokens <= 0 && entries <= 0) break;
+    if (entry->may_spill) return &*entry;
+    tokens -= count(entry->tokens);
+  }
+  return nullptr;
 }
 
 std::size_t PrefixCache::token_bytes() const {

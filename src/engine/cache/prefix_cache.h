@@ -11,6 +11,7 @@
 #include <cstddef>
 #include <list>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/cache/state.h"
@@ -24,7 +25,7 @@ namespace lockstep::engine {
 /// entries, and derives from those lengths what the key shares with all the others.
 class PrefixCache {
  public:
-  /// Bounds the time of a search, which looks at every entry.
+  /// Bounds the time of a search, which looks at every entry. The owner evicts the others.
   static constexpr std::size_t kMaxEntries = 512;
 
   struct Entry {
@@ -35,6 +36,9 @@ class PrefixCache {
     /// A checkpoint in a prompt that ends with the user's words. At the next question, many
     /// templates drop the thinking of all the turns since, so the prompt changes from there on.
     bool in_question = false;
+    /// It was inserted unsaved, or is a checkpoint of such an entry, and the owner has yet to
+    /// decide whether its eviction calls for a file.
+    bool may_spill = false;
     int common = 0;  // tokens shared with the key of the last search
 
     StateKey key() const { return {salt, tokens}; }
@@ -47,7 +51,7 @@ class PrefixCache {
   /// The most leading tokens that any entry has in common with `key`, usable or not.
   int longest_common(const StateKey& key);
   /// The states to save in a file for `key`, longest first: the best match, and then the
-  /// checkpoints before it.
+  /// checkpoints before it. None counts as used.
   std::vector<Reuse> chain(const StateKey& key);
 
   /// Also drops the entries that the new one makes redundant, and earlier checkpoints of the same
@@ -59,6 +63,13 @@ class PrefixCache {
 
   /// The most recently used of the unsaved entries, or null.
   Entry* newest_unsaved();
+  /// The longest unsaved entry that starts with `key`, or null.
+  Entry* longest_unsaved(const StateKey& key);
+  /// The next to be evicted, or null.
+  Entry* oldest() { return entries_.empty() ? nullptr : &entries_.back(); }
+  /// The first entry that may spill, among those that evicting this many tokens, and this many
+  /// entries, would drop.
+  Entry* next_to_spill(std::int64_t tokens, std::int64_t entries);
   std::size_t size() const { return entries_.size(); }
   std::size_t token_bytes() const;
   std::uint64_t evictions() const { return evictions_; }
@@ -74,6 +85,7 @@ class PrefixCache {
 
   /// Sets every entry's `common`, and returns the key's place in `sorted_`.
   std::size_t measure(const StateKey& key);
+  std::pair<Reuse, Position> best_for(const StateKey& key);
   void erase(Position entry);
   void touch(Position entry) { entries_.splice(entries_.begin(), entries_, entry); }
   void limit_checkpoints(std::vector<Position> chain);

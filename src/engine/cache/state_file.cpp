@@ -27,77 +27,88 @@ std::span<std::byte> writable_bytes_of(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-/// Cuts a stream into blocks. Each checksum is seeded with the one before, so order counts too.
-class ChecksummedWriter {
- public:
-  ChecksummedWriter(AtomicFile& file, const std::function<bool()>& abandon)
-      : file_(file), abandon_(abandon) {}
-
-  void write(std::span<const std::byte> bytes) {
-    while (!bytes.empty()) {
-      const auto part = bytes.first(std::min(bytes.size(), kMaxBlockBytes - block_.size()));
-      block_.insert(block_.end(), part.begin(), part.end());
-      bytes = bytes.subspan(part.size());
-      if (block_.size() == kMaxBlockBytes) flush();
-    }
-  }
-
-  template <class T>
-  void write_list(const std::vector<T>& list) {
-    write(bytes_of(static_cast<std::uint32_t>(list.size())));
-    write(std::as_bytes(std::span(list)));
-  }
-
-  void flush() {
-    if (block_.empty()) return;
-    if (abandon_ && abandon_()) fail(ErrorKind::cancelled, "saving the state was put off");
-    checksum_ = hash_bytes(block_, checksum_);
-    file_.write(bytes_of(static_cast<std::uint32_t>(block_.size())));
-    file_.write(bytes_of(checksum_));
-    file_.write(block_);
-    block_.clear();
-  }
-
- private:
-  AtomicFile& file_;
-  const std::function<bool()>& abandon_;
-  std::vector<std::byte> block_;
-  std::uint64_t checksum_ = 0;
-};
-
 }  // namespace
 
 std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt) {
   return salt == model::kNoSalt ? runner_identity : hash_bytes(bytes_of(salt), runner_identity);
 }
 
-void write_state_file(const std::filesystem::path& path, model::Runner& runner, const StateKey& key,
-                      std::span<const Reuse> states, const std::function<bool()>& abandon) {
-  StateHeader header = {.identity = salted_identity(runner.identity(), key.salt),
-                        .arithmetic_version = kernels::kArithmeticVersion,
-                        .tokens = {key.tokens.begin(), key.tokens.end()}};
-  for (const Reuse& state : states) header.lengths.push_back(state.length);
-
-  AtomicFile file(path, AtomicFile::Access::owner_only);
-  file.write(std::as_bytes(std::span(kStateFileMagic)));
-  file.write(bytes_of(kStateFileVersion));
-  ChecksummedWriter blocks(file, abandon);
-  blocks.write(bytes_of(header.identity));
-  blocks.write(bytes_of(header.arithmetic_version));
-  blocks.write_list(header.tokens);
-  blocks.write_list(header.lengths);
-  blocks.flush();  // so that a header can be read by itself
-
-  const model::StateWriter write = [&](std::span<const std::byte> bytes) { blocks.write(bytes); };
-  if (!states.empty()) {
-    const State longest = states.front().copy(runner);
-    runner.save(longest.id(), write);
-    for (const Reuse& state : states.subspan(1)) {
-      runner.save(state.state->id(), write, longest.id());
-    }
+StateFileWriter::StateFileWriter(std::filesystem::path path, model::Runner& runner,
+                                 const StateKey& key, std::span<const Reuse> states)
+    : path_(std::move(path)),
+      runner_(runner),
+      salt_(key.salt),
+      tokens_(key.tokens.begin(), key.tokens.end()),
+      file_(path_, AtomicFile::Access::owner_only) {
+  std::vector<int> lengths;
+  for (const Reuse& state : states) {
+    states_.push_back(states_.empty() ? state.copy(runner) : state.state->fork());
+    lengths.push_back(state.length);
   }
-  blocks.flush();
-  file.commit();
+  file_.write(std::as_bytes(std::span(kStateFileMagic)));
+  file_.write(bytes_of(kStateFileVersion));
+  write(bytes_of(salted_identity(runner.identity(), salt_)));
+  write(bytes_of(std::uint32_t{kernels::kArithmeticVersion}));
+  write_list(tokens_);
+  write_list(lengths);
+  end_block();  // so that a header can be read by itself
+}
+
+/// The runner goes through all the states for every piece, and this takes the bytes that are next.
+bool StateFileWriter::write_piece(std::uint64_t max_bytes, const std::function<bool()>& abandon) {
+  const bool in_pieces = runner_.caps().saves_in_place;
+  std::uint64_t seen = 0;
+  const model::StateWriter take = [&](std::span<const std::byte> bytes) {
+    seen += bytes.size();
+    if (!in_pieces) {
+      write(bytes, abandon);
+      written_bytes_ = seen;
+    } else if (seen > written_bytes_ && max_bytes > 0) {
+      bytes = bytes.last(seen - written_bytes_);
+      bytes = bytes.first(std::min<std::uint64_t>(bytes.size(), max_bytes));
+      write(bytes);
+      written_bytes_ += bytes.size();
+      max_bytes -= bytes.size();
+    }
+  };
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    runner_.save(states_[i].id(), take, i > 0 ? std::optional(states_[0].id()) : std::nullopt);
+  }
+  total_bytes_ = seen;
+  return written_bytes_ == total_bytes_;
+}
+
+void StateFileWriter::commit(AtomicFile::Sync sync) {
+  end_block();
+  file_.commit(sync);
+}
+
+void StateFileWriter::write(std::span<const std::byte> bytes,
+                            const std::function<bool()>& abandon) {
+  while (!bytes.empty()) {
+    const auto part = bytes.first(std::min(bytes.size(), kMaxBlockBytes - block_.size()));
+    block_.insert(block_.end(), part.begin(), part.end());
+    bytes = bytes.subspan(part.size());
+    if (block_.size() < kMaxBlockBytes) continue;
+    if (abandon && abandon()) fail(ErrorKind::cancelled, "saving the state was put off");
+    end_block();
+  }
+}
+
+template <class T>
+void StateFileWriter::write_list(const std::vector<T>& list) {
+  write(bytes_of(static_cast<std::uint32_t>(list.size())));
+  write(std::as_bytes(std::span(list)));
+}
+
+/// Each checksum is seeded with the one before, so the order of the blocks counts too.
+void StateFileWriter::end_block() {
+  if (block_.empty()) return;
+  checksum_ = hash_bytes(block_, checksum_);
+  file_.write(bytes_of(static_cast<std::uint32_t>(block_.size())));
+  file_.write(bytes_of(checksum_));
+  file_.write(block_);
+  block_.clear();
 }
 
 template <class T>

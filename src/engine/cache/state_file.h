@@ -29,10 +29,45 @@ struct StateHeader {
 /// is the runner's own.
 std::uint64_t salted_identity(std::uint64_t runner_identity, model::Salt salt);
 
-/// Writes the file atomically, with access for its owner only. `states` are prefixes of `key`, the
-/// longest first. If `abandon` returns true between two blocks, it throws a `cancelled` Error.
-void write_state_file(const std::filesystem::path& path, model::Runner& runner, const StateKey& key,
-                      std::span<const Reuse> states, const std::function<bool()>& abandon = {});
+/// Writes a file atomically, with access for its owner only. It holds forks of the states, so the
+/// engine may go on between two pieces.
+class StateFileWriter {
+ public:
+  /// Writes the header. `states` are prefixes of `key`, the longest first.
+  StateFileWriter(std::filesystem::path path, model::Runner& runner, const StateKey& key,
+                  std::span<const Reuse> states);
+
+  const std::filesystem::path& path() const { return path_; }
+  StateKey key() const { return {salt_, tokens_}; }
+
+  /// Writes up to `max_bytes` more of the states, and says whether that was all. With a runner that
+  /// does not save in place it writes them whole, or throws a `cancelled` Error once `abandon`
+  /// returns true between two blocks.
+  bool write_piece(std::uint64_t max_bytes, const std::function<bool()>& abandon = {});
+  /// The size of the states, which is known after the first piece.
+  std::uint64_t total_bytes() const { return total_bytes_; }
+  std::uint64_t written_bytes() const { return written_bytes_; }
+
+  /// Call this after the last piece.
+  void commit(AtomicFile::Sync sync);
+
+ private:
+  void write(std::span<const std::byte> bytes, const std::function<bool()>& abandon = {});
+  template <class T>
+  void write_list(const std::vector<T>& list);
+  void end_block();
+
+  std::filesystem::path path_;
+  model::Runner& runner_;
+  model::Salt salt_;
+  std::vector<Token> tokens_;
+  std::vector<State> states_;
+  AtomicFile file_;
+  std::vector<std::byte> block_;
+  std::uint64_t checksum_ = 0;
+  std::uint64_t total_bytes_ = 0;
+  std::uint64_t written_bytes_ = 0;
+};
 
 /// Any damage is an invalid_file error, found before the runner sees the bytes.
 class StateFileReader {

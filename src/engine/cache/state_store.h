@@ -1,11 +1,16 @@
 // Joins the prefix cache in memory to the cache folder, and enforces the memory budget of all model
 // state.
+//
+// An idle engine writes every finished sequence to the folder. A busy one spills: it writes only
+// those that are near eviction, a piece after each step. If an eviction catches up with that work,
+// it waits for the file, so the limits on memory always hold.
 #pragma once
 
 #include <cstddef>
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -49,9 +54,19 @@ class StateStore {
   /// `running_bytes()`, which is asked for again after each eviction.
   void enforce_cache_limit(const std::function<std::size_t()>& running_bytes);
 
-  bool has_unsaved() { return memory_.newest_unsaved() != nullptr; }
-  /// Writes one entry to the cache folder, or leaves it for later once `abandon` returns true.
+  /// Empties the cache in memory without writing anything.
+  void clear();
+
+  bool has_unsaved() { return writing_ || memory_.newest_unsaved() != nullptr; }
+  /// Writes one entry to the cache folder, or leaves the rest for later once `abandon` returns
+  /// true.
   void save_one(const std::function<bool()>& abandon = {});
+  bool writes_ahead() const { return folder_ && runner_.caps().saves_in_place; }
+  /// Writes a piece of the entries that are near eviction, in proportion to the step that has just
+  /// run. The running sequences count as cached, since they soon will be.
+  void write_ahead(int step_tokens, std::int64_t running_tokens);
+  /// How many bytes of state have gone to the cache folder.
+  std::uint64_t written_bytes() const { return written_bytes_; }
 
   /// A session loads only under the salt that it was saved with.
   void save_session(const std::filesystem::path& path, std::span<const Token> tokens,
@@ -66,13 +81,25 @@ class StateStore {
   void load_from_folder(const std::filesystem::path& path, model::Salt salt);
   bool adopt(StateFileReader& file, model::Salt salt);
 
+  using Writer = std::unique_ptr<StateFileWriter>;
+  bool evict();
+  PrefixCache::Entry* next_to_spill(std::int64_t running_tokens);
+  Writer start_spill(PrefixCache::Entry& entry);
+  Writer start_save(PrefixCache::Entry& entry);
+  bool write_piece(Writer& writer, std::uint64_t max_bytes,
+                   const std::function<bool()>& abandon = {});
+  void write_rest(Writer writer);
+
   model::Runner& runner_;
   std::size_t state_bytes_;
   std::function<std::size_t(std::size_t)> shared_budget_;
   std::size_t cache_bytes_;
+  std::size_t write_ahead_bytes_;
   PrefixCache memory_;
   std::optional<CacheFolder> folder_;
+  Writer writing_;  // the file that is written between steps, if any
   bool grown_ = false;
+  std::uint64_t written_bytes_ = 0;
   std::uint64_t disk_loads_ = 0;
 };
 

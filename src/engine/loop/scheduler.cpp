@@ -334,7 +334,7 @@ bool Scheduler::pause_newest(std::size_t step_bytes) {
 
 void Scheduler::recover() {
   // The step may have failed for lack of memory, so empty the cache.
-  store_.memory().clear();
+  store_.clear();
   const int suspects = count_requests(running(), holds_state);
   for (const std::unique_ptr<Choice>& choice : running()) {
     if (suspects > 0 && !choice->has_state()) continue;
@@ -374,6 +374,15 @@ void Scheduler::trim_cache() {
     }
     return bytes;
   });
+}
+
+void Scheduler::write_ahead() {
+  if (!store_.writes_ahead() || idle()) return;
+  std::int64_t running_tokens = 0;
+  for (const std::unique_ptr<Choice>& choice : running()) {
+    for (const Track& track : choice->tracks()) running_tokens += track.evaluated();
+  }
+  store_.write_ahead(shape_.tokens, running_tokens);
 }
 
 void Scheduler::report(Status& status) const {

@@ -72,6 +72,8 @@ class Scheduler {
   Choices& take_stopped();
   /// Applies the cache's limit, if it has grown.
   void trim_cache();
+  /// After a step, lets the store write a piece of what it will soon evict.
+  void write_ahead();
 
   void report(Status& status) const;
   const StateFinder& finder() const { return finder_; }

@@ -42,8 +42,8 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, Access access)
   }
 }
 
-void AtomicFile::commit() {
-  file_.sync();
+void AtomicFile::commit(Sync sync) {
+  if (sync == Sync::wait) file_.sync();
   if (temporary_) {
     file_.rename(temporary_->path(), file_.path());
   } else if (const int number = static_cast<int>(file_.native());

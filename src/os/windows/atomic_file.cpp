@@ -78,8 +78,8 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, Access access)
   if (!is_on_network(name) && !set_doomed(file_, true)) fail_with_last_error("write", file_.path());
 }
 
-void AtomicFile::commit() {
-  file_.sync();
+void AtomicFile::commit(Sync sync) {
+  if (sync == Sync::wait) file_.sync();
   if (!temporary_ || !set_doomed(file_, false)) fail_with_last_error("write", file_.path());
   file_.rename(temporary_->path(), file_.path());
   temporary_.reset();
