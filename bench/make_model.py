@@ -6,6 +6,9 @@ and a Qwen3 with experts that is smaller than any published: 0.4 billion of its 
 
 The Granite is granite-3.1-1b-a400m. The gpt-oss is a sixth of gpt-oss-20b, in both its layers and
 its vocabulary, so that the head keeps its share. Its experts are MXFP4 in every mix.
+
+The 30B is Qwen3-30B-A3B, for experts that are read from disk. Its tokens choose their experts
+almost evenly and independently, which is the worst case for a cache.
 """
 
 import argparse
@@ -33,6 +36,7 @@ class Shape:
     experts: int = 0  # each of size `hidden`
     active_experts: int = 0
     delta_heads: int = 0  # in all layers but every fourth
+    is_large: bool = False  # too large to draw whole, and with a head of its own
 
 
 SHAPES = {
@@ -44,6 +48,7 @@ SHAPES = {
     "experts-1.3b": Shape("qwen3moe", 24, 1024, 512, 16, 8, 64, 49152, 32, 8),
     "granite-1b-a400m": Shape("granitemoe", 24, 1024, 512, 16, 8, 64, 49155, 32, 8),
     "gpt-oss-4-layers": Shape("gpt-oss", 4, 2880, 2880, 64, 8, 64, 201088 // 6, 32, 4),
+    "30b-a3b": Shape("qwen3moe", 48, 2048, 768, 32, 4, 128, 151936, 128, 8, is_large=True),
     "gemma4-e2b": Shape("gemma4", 35, 1536, 6144, 8, 1, 512, 262144),
 }
 GEMMA_WINDOW = 512
@@ -53,6 +58,9 @@ GEMMA_LAYER_INPUTS = 256
 ATTENTION_PERIOD = 4
 DELTA_HEAD_SIZE = 128
 TAPS = 4
+# With equal scales, attention makes all tokens' states alike, and they choose the same experts.
+LARGE_EMBEDDING_GAIN = 16
+LARGE_ATTENTION_GAIN = 0.05
 
 # For each type: where a block keeps its F16 scales, and a value that gives weights near 0.02.
 SCALES = {
@@ -86,7 +94,9 @@ def choose_type(quant: str, name: str, columns: int, layer: int, layers: int) ->
     return Type.Q5_0 if columns % 256 else Type.Q4_K
 
 
-def random_blocks(rng: np.random.Generator, kind: Type, dims: tuple[int, ...]) -> np.ndarray:
+def random_blocks(
+    rng: np.random.Generator, kind: Type, dims: tuple[int, ...], gain: float = 1
+) -> np.ndarray:
     values, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = rng.integers(0, 256, (int(np.prod(dims)) // values, size), dtype=np.uint8)
     if kind == Type.MXFP4:
@@ -94,7 +104,7 @@ def random_blocks(rng: np.random.Generator, kind: Type, dims: tuple[int, ...]) -
     for offset, scale in SCALES[kind].items():
         # Codes lie a little below their zero point on average; either sign centres the weights.
         signs = 1 if len(SCALES[kind]) > 1 else rng.choice([-1, 1], (len(blocks), 1))
-        scales = np.full((len(blocks), 1), scale) * signs
+        scales = np.full((len(blocks), 1), scale * gain) * signs
         blocks[:, offset : offset + 2] = scales.astype(np.float16).view(np.uint8)
     return blocks.reshape(*dims[:-1], -1)
 
@@ -237,10 +247,24 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
     add_vocabulary(writer, shape.vocabulary)
     rng = np.random.default_rng(0)
+    stocks: dict[tuple[Type, int], np.ndarray] = {}
+
+    def blocks_for(name: str, kind: Type, dims: tuple[int, ...]) -> np.ndarray:
+        """A large model's layers are views of one stock of blocks, each from another place."""
+        if not shape.is_large or name == "output":
+            return random_blocks(rng, kind, dims)
+        if name == "token_embd":
+            return random_blocks(rng, kind, dims, LARGE_EMBEDDING_GAIN)
+        values = gguf.GGML_QUANT_SIZES[kind][0]
+        count, spare = int(np.prod(dims)) // values, 1 << 16
+        if (kind, count) not in stocks:
+            stocks[kind, count] = random_blocks(rng, kind, (count + spare, values))
+        return stocks[kind, count][rng.integers(spare) :][:count].reshape(*dims[:-1], -1)
 
     def add(prefix: str, name: str, dims: tuple[int, ...], layer: int = 0) -> None:
         if len(dims) == 1:
-            writer.add_tensor(f"{prefix}{name}.weight", np.ones(dims, np.float32))
+            gain = LARGE_ATTENTION_GAIN if shape.is_large and name == "attn_norm" else 1
+            writer.add_tensor(f"{prefix}{name}.weight", np.full(dims, gain, np.float32))
             return
         is_gpt_oss = shape.architecture == "gpt-oss"
         if is_gpt_oss and prefix:
@@ -252,11 +276,11 @@ def write_model(path: Path, shape: Shape, quant: str) -> None:
         kind = choose_type(quant, name, dims[-1], layer, shape.layers)
         if is_gpt_oss and name.endswith("_exps"):
             kind = Type.MXFP4
-        writer.add_tensor(f"{prefix}{name}.weight", random_blocks(rng, kind, dims), raw_dtype=kind)
+        writer.add_tensor(f"{prefix}{name}.weight", blocks_for(name, kind, dims), raw_dtype=kind)
 
     add("", "token_embd", (shape.vocabulary, shape.width))
     add("", "output_norm", (shape.width,))
-    if shape.architecture == "gpt-oss":
+    if shape.architecture == "gpt-oss" or shape.is_large:
         add("", "output", (shape.vocabulary, shape.width))
     if shape.architecture == "gemma4":
         inputs = shape.layers * GEMMA_LAYER_INPUTS

@@ -41,6 +41,7 @@ case ${1:-} in
     build-tsan/test_grammar --gtest_brief=1 --gtest_filter='Compiler.*Threads*:GrammarCache.*' ||
       status=1
     test_program tsan tests/python/test_server_soak.py --soak 300 || status=1
+    test_program tsan tests/python/test_experts.py -k 'at_once or changed or budget' || status=1
     ;;
   *)
     echo "usage: scripts/test-sanitized.sh address|thread" >&2

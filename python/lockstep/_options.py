@@ -154,6 +154,7 @@ class EngineOptions(TypedDict, total=False):
     logit_rows: int | None
     fit_margin_bytes: int | None
     fit_min_context: int | None
+    expert_cache_bytes: int | None
     lora: StrPath | Sequence[StrPath | Mapping[str, Any]] | None
     lora_init_without_apply: bool | None
     parallel: int | None

@@ -29,6 +29,7 @@ class AutoDrafter final : public Drafter {
   AutoDrafter(model::Runner& target, tokenizer::Tokenizer tokenizer, Options options)
       : tokenizer_(std::move(tokenizer)),
         pool_(std::move(options.pool)),
+        costs_(target.caps()),
         scratch_(pool_ ? pool_->size() : 1) {
     if (options.shared_history_bytes >= SharedHistory::kLeastBytes) {
       shared_.emplace(options.shared_history_bytes);

@@ -21,21 +21,30 @@ constexpr double kLeastNoise = 0.02 * 0.02;
 /// The noise follows Student's t. With few degrees of freedom, an interrupted step counts little.
 constexpr double kDegreesOfFreedom = 3;
 
-double typical_cost(int rows) { return 1 + kTypicalRowCost * (rows - 1); }
+/// The time to read one row's experts from a disk, in steps that have them in memory.
+constexpr double kTypicalReadingCost = 8;
+
+// Rows are taken to choose their experts independently.
+double typical_cost(int rows, const model::Capabilities& target) {
+  const double arithmetic = 1 + kTypicalRowCost * (rows - 1);
+  if (target.experts_on_disk == 0) return arithmetic;
+  const double experts = (1 - std::pow(1 - target.experts_per_row, rows)) / target.experts_per_row;
+  return arithmetic + kTypicalReadingCost * target.experts_on_disk * experts;
+}
 
 /// What a row costs outside the timed pass, and a margin for the errors of the estimates.
 constexpr double kRowSurcharge = 1.1;
 
 }  // namespace
 
-CostModel::CostModel() : noise_variance_(kFirstNoise) {
+CostModel::CostModel(const model::Capabilities& target) : noise_variance_(kFirstNoise) {
   // Machines differ mostly by one factor, the cost of a row, which moves all the growths together.
   // A few are bound by arithmetic from the first row on, and that moves the early growths most.
   Vector sensitivity{};
   Vector to_linear{};
   for (std::size_t i = 1; i < kSize; ++i) {
-    const double before = typical_cost(kKnots[i - 1]);
-    const double after = typical_cost(kKnots[i]);
+    const double before = typical_cost(kKnots[i - 1], target) / typical_cost(1, target);
+    const double after = typical_cost(kKnots[i], target) / typical_cost(1, target);
     typical_[i] = std::log(after / before);
     sensitivity[i] = 1 / before - 1 / after;
     to_linear[i] = std::log(1.0 * kKnots[i] / kKnots[i - 1]) - typical_[i];

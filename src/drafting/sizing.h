@@ -18,9 +18,12 @@ namespace lockstep::drafting {
 /// machine's load, plus the growth from each of a few row counts to the next. A Kalman filter tells
 /// them apart. Growth that no step measures drifts back to what is typical, so that a spell of
 /// noise cannot end drafting for good.
+///
+/// What is typical depends on the runner. Where experts are read from disk, each further row brings
+/// experts of its own, so it costs most of a step.
 class CostModel {
  public:
-  CostModel();
+  explicit CostModel(const model::Capabilities& target = {});
 
   void observe(const StepShape& shape, double seconds);
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,7 +23,8 @@ namespace lockstep::model {
 /// a row at a time. Someone may overwrite that file while the model runs. So every row of every
 /// tensor is hashed when it is first read, and a later read that gives other bytes throws an `io`
 /// Error. Nothing is ever computed from a changed file, whatever its timestamps say. The same
-/// hashes make up the model's digest.
+/// hashes make up the model's digest. A mixture's experts may stay in the file too. Their rows are
+/// many and are read together, so after the load one hash stands for a run of them.
 class Fingerprint {
  public:
   /// Makes the file's tensors check their rows. It reads nothing.
@@ -30,7 +32,10 @@ class Fingerprint {
 
   /// Ends the load, by reading the rows that nothing has read yet. It throws if a file was written
   /// to during the load. From here on, a tensor's hashes are kept only while it can still be read.
-  void seal(ThreadPool& pool);
+  /// `on_progress` is told the share of those rows' bytes that it has read, and may throw.
+  /// `reads_uncached` is for a file that is larger than memory, and holds for check() too.
+  void seal(ThreadPool& pool, const std::function<void(double)>& on_progress = {},
+            bool reads_uncached = false);
 
   /// After seal(): a hash of the tensors and of the architecture's keys. It is the same on every
   /// machine and in every release, because saved results hold it.
@@ -45,6 +50,7 @@ class Fingerprint {
 
   std::vector<std::filesystem::path> files_;
   std::uint64_t digest_ = 0;
+  bool reads_uncached_ = false;
   std::vector<std::shared_ptr<CheckedTensor>> loading_;  // by name, until seal()
   std::vector<std::weak_ptr<CheckedTensor>> readable_;   // after it
 

@@ -42,9 +42,11 @@ struct Capabilities {
   bool draft_head = false;    // draft_step() can use a multi-token prediction (MTP) head
   bool reads_chunks = false;  // step() takes media tokens without the help of with_media()
   int adapters = 0;           // the LoRA adapters that a feed can choose from
-  /// What a second row adds to the experts that a step reads from disk, as a share of the first
-  /// row's, if rows choose their experts independently. It is 0 if all the weights are in memory.
-  double expert_read_growth = 0;
+  /// save() only shows its writer where the state lies, and for a sequence that is not fed it gives
+  /// the same bytes every time. So a caller can take a piece from each of many calls.
+  bool saves_in_place = false;
+  double experts_on_disk = 0;  // the share of a mixture's experts that memory has no room for
+  double experts_per_row = 0;  // if that is above 0, the share of them all that a row uses
 };
 
 /// What the model reads of an image or a sound, in place of the embeddings of tokens.

@@ -162,9 +162,9 @@ Table<EngineOptions> engine_rows() {
      "The most tokens in one sequence. 0 is the trained length, or as much of it as fits.",
      {.range = {0}, .flags = "-c --ctx-size", .effect = Effect::request}},
     {"cache_type_k", &E::cache_type_k, "How the KV cache keeps keys.",
-     {.choices = {"f16", "q8_0"}, .flags = "-ctk --cache-type-k", .effect = Effect::tokens}},
+     {.choices = {"f16", "q8_0", "q4_0"}, .flags = "-ctk --cache-type-k", .effect = Effect::tokens}},
     {"cache_type_v", &E::cache_type_v, "How it keeps values.",
-     {.choices = {"f16", "q8_0"}, .flags = "-ctv --cache-type-v", .effect = Effect::tokens}},
+     {.choices = {"f16", "q8_0", "q4_0"}, .flags = "-ctv --cache-type-v", .effect = Effect::tokens}},
     {"batch_size", &E::batch_size, "The most tokens in one step.",
      {.range = {1, kMaxBatchSize}, .flags = "-b --batch-size"}},
     {"logit_rows", &E::logit_rows, "The most tokens in one step that get logits.",
@@ -175,6 +175,10 @@ Table<EngineOptions> engine_rows() {
      {.flags = "-fitt --fit-target", .value_name = "MIB,..."}, {.parse = parse_fit_target}},
     {"fit_min_context", &E::fit_min_context, "The least context that fitting chooses.",
      {.range = {1}, .flags = "-fitc --fit-ctx"}},
+    {"expert_cache_bytes", &E::expert_cache_bytes,
+     "The most memory for a mixture's experts; the others are read from the file as needed. Unset "
+     "holds all that fit.",
+     {.flags = "--expert-cache"}},
   });
   rows.add("LoRA", Effect::request, {
     lora_row<E>("Adapters to load: PEFT folders, GGUF files or owner/name. Each has a default "

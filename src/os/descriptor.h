@@ -30,6 +30,10 @@ class Descriptor {
 
   /// Takes over what the system returned. False if that was its mark of a failure.
   bool adopt(std::intptr_t native) { return (native_ = native) != kClosed; }
+  /// Opens the file of `other` again, for reads that go around the system's cache. Their offsets,
+  /// sizes and addresses must be multiples of kUncachedUnit. False if that cannot be done.
+  bool open_uncached(const Descriptor& other);
+  static constexpr std::size_t kUncachedUnit = 4096;
   void close();
   std::intptr_t native() const { return native_; }
   const std::filesystem::path& path() const { return path_; }

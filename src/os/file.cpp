@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -12,6 +13,20 @@
 #include "os/random.h"
 
 namespace lockstep {
+namespace {
+
+// Smaller reads are quicker through the cache, since the system then reads ahead.
+constexpr std::size_t kLeastUncachedBytes = std::size_t{64} << 10;
+
+constinit thread_local std::span<std::byte> uncached_room;
+
+}  // namespace
+
+UncachedReads::UncachedReads(std::span<std::byte> room)
+    : outer_room_(std::exchange(
+          uncached_room, room.first(room.size() - room.size() % Descriptor::kUncachedUnit))) {}
+
+UncachedReads::~UncachedReads() { uncached_room = outer_room_; }
 
 void fail_with_errno(std::string_view action, const std::filesystem::path& path) {
   const int code = errno;
@@ -27,7 +42,38 @@ File::File(std::filesystem::path path) : file_(std::move(path), Descriptor::Use:
   size_ = *size;
 }
 
+std::size_t File::read_uncached(std::uint64_t offset, std::span<std::byte> out,
+                                std::span<std::byte> room) const {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!has_uncached_.has_value()) has_uncached_ = uncached_.open_uncached(file_);
+    if (!*has_uncached_) return 0;
+  }
+  constexpr std::size_t unit = Descriptor::kUncachedUnit;
+  std::size_t done = 0;
+  try {
+    while (done < out.size()) {
+      const std::size_t skip = (offset + done) % unit;
+      const std::size_t wanted = (skip + out.size() - done + unit - 1) / unit * unit;
+      const std::size_t got =
+          uncached_.read_at(offset + done - skip, room.first(std::min(wanted, room.size())));
+      if (got <= skip) break;
+      const std::size_t count = std::min(got - skip, out.size() - done);
+      std::copy_n(room.data() + skip, count, out.data() + done);
+      done += count;
+    }
+  } catch (const Error&) {
+    return done;  // The device may want larger units.
+  }
+  return done;
+}
+
 void File::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  if (out.size() >= kLeastUncachedBytes && !uncached_room.empty()) {
+    const std::size_t count = read_uncached(offset, out, uncached_room);
+    offset += count;
+    out = out.subspan(count);
+  }
   while (!out.empty()) {
     const std::size_t count = file_.read_at(offset, out);
     if (count == 0) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,8 +31,33 @@ class File {
   void read_at(std::uint64_t offset, std::span<std::byte> out) const;
 
  private:
+  /// Returns how many bytes it read, and leaves any failure for an ordinary read to report.
+  std::size_t read_uncached(std::uint64_t offset, std::span<std::byte> out,
+                            std::span<std::byte> room) const;
+
   Descriptor file_;
   std::uint64_t size_ = 0;
+  mutable std::mutex mutex_;
+  mutable Descriptor uncached_{file_.path()};
+  mutable std::optional<bool> has_uncached_;  // unset until a read wants it
+};
+
+/// While one lives, the large reads that its thread makes of any File go around the system's cache,
+/// where the file system allows that. This is for a file that is larger than memory, whose pages
+/// would push all others out of the cache and be gone before their next use.
+class UncachedReads {
+ public:
+  /// Room for this many bytes and kSlack more lets one request to the disk serve a read of them.
+  static constexpr std::size_t kSlack = 2 * Descriptor::kUncachedUnit;
+
+  /// The bytes pass through `room`, which starts on a page. With an empty one, nothing changes.
+  explicit UncachedReads(std::span<std::byte> room);
+  ~UncachedReads();
+  UncachedReads(const UncachedReads&) = delete;
+  UncachedReads& operator=(const UncachedReads&) = delete;
+
+ private:
+  std::span<std::byte> outer_room_;
 };
 
 /// Writes a file that appears whole under its name on commit(), or not at all.
@@ -42,11 +68,13 @@ class File {
 class AtomicFile {
  public:
   enum class Access { everyone, owner_only };
+  /// Not waiting for the disk is far quicker, but a power cut may then damage the file.
+  enum class Sync { wait, skip };
 
   explicit AtomicFile(const std::filesystem::path& path, Access access = Access::everyone);
 
   void write(std::span<const std::byte> bytes) { file_.write(bytes); }
-  void commit();
+  void commit(Sync sync = Sync::wait);
 
  private:
   /// The path with symbolic links followed, if it is one that may be written.

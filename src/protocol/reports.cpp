@@ -92,8 +92,12 @@ Json info_json(const ModelInfo& info) {
                  {"margin_bytes", plan.margin_bytes}}},
                {"breakdown", breakdown_json(plan)},
                {"host_expert_layers", plan.host_expert_layers},
+               {"expert_bytes", plan.expert_bytes},
+               {"expert_cache_bytes", plan.expert_cache_bytes},
+               {"expert_read_bytes_per_token", plan.expert_read_bytes_per_token},
                {"fits", plan.fits()},
-               {"largest_context", plan.largest_context}});
+               {"largest_context", plan.largest_context},
+               {"largest_context_q4_0", plan.largest_context_q4_0}});
   return json;
 }
 
@@ -202,7 +206,10 @@ Json status_json(const Status& status) {
           {"evictions", status.evictions},
           {"pauses", status.pauses},
           {"disk_loads", status.disk_loads},
-          {"media_encodes", status.media_encodes}};
+          {"media_encodes", status.media_encodes},
+          {"expert_hits", status.expert_hits},
+          {"expert_misses", status.expert_misses},
+          {"expert_read_bytes", status.expert_read_bytes}};
 }
 
 Json models_json(std::span<const CachedModel> models) {

@@ -143,6 +143,12 @@ void add_engine_metrics(Exposition& out, const Activity& activity, bool covers_a
   out.add("lockstep:cache_disk_loads_total", status.disk_loads, "Sequences read from --cache-dir.");
   out.add("lockstep:media_encodes_total", status.media_encodes,
           "Tiles of images and stretches of sound that the projector encoded.");
+  out.add("lockstep:expert_hits_total", status.expert_hits,
+          "Experts that a pass found in the cache of experts.");
+  out.add("lockstep:expert_misses_total", status.expert_misses,
+          "Experts that were read from the model's file for a pass.");
+  out.add("lockstep:expert_read_bytes_total", status.expert_read_bytes,
+          "Bytes of experts read, with those that were read ahead in vain.");
   out.add("lockstep:pauses_total", status.pauses, "Times that a request was paused for memory.");
 }
 

@@ -133,6 +133,16 @@ TEST(CostModel, LearnsTheCostOfRowsThroughDriftAndStalls) {
   }
 }
 
+TEST(CostModel, ExpectsRowsToCostMoreWhenExpertsComeFromDisk) {
+  CostModel costs({.experts_on_disk = 0.5, .experts_per_row = 1.0 / 16});
+  for (int step = 0; step < 300; ++step) costs.observe({1, 1, 1}, 0.3);
+  EXPECT_GT(costs.cost(2), 1.7);
+  EXPECT_LT(costs.cost(64), 20);  // since the rows come to share their experts
+  const auto cheap = [](int rows) { return 1 + 0.1 * (rows - 1); };
+  time_steps(costs, 300, cheap);
+  EXPECT_NEAR(costs.cost(4) / cheap(4), 1, 0.15);
+}
+
 TEST(CostModel, ForgetsWhatItNoLongerMeasures) {
   CostModel costs;
   time_steps(costs, 100, [](int rows) { return rows; });

@@ -205,7 +205,11 @@ void shuffle_on_drawn_kernels(RandomModel& model, std::size_t seed) {
   const std::string plain_isa(model.draws.one_of(all)->name);
   const int threads = model.draws.between(1, 5);
   SCOPED_TRACE(isa + " against " + plain_isa + " on " + std::to_string(threads) + " threads");
-  Shuffler(model, *model.make_runner(plain_isa), *model.make_runner(isa, threads)).run();
+  const auto plain = model.make_runner(plain_isa);
+  // Half of the seeds leave their experts in the file, with room for one or for a few.
+  const int cache = golden::Draws(seed).between(0, 3);
+  if (cache < 2) model.options.expert_cache_bytes = cache * 50'000;
+  Shuffler(model, *plain, *model.make_runner(isa, threads)).run();
 }
 
 class Exactness : public ::testing::TestWithParam<int> {};
@@ -342,6 +346,23 @@ TEST_P(ExactnessOfMedia, AnyScheduleGivesTheBitsOfPlainDecoding) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfMedia, ::testing::Range(0, 10));
+
+// The seeds go through the instruction sets, the blocks and the mixtures with other KV types.
+class ExactnessOfFourBits : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfFourBits, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  constexpr std::array additions = {
+      &RandomModel::add_draft_head, &RandomModel::add_latent_attention,
+      &RandomModel::add_rare_fields, &RandomModel::add_streams, &RandomModel::add_per_layer_inputs};
+  const std::size_t seed = GetParam();
+  RandomModel model = RandomModel::with_four_bit_cache(
+      seed, seed % 2 == 0 ? StateKind::window : StateKind::attention);
+  model.keep_first_layer();
+  if (seed < additions.size()) (model.*additions[seed])();
+  shuffle_on_drawn_kernels(model, seed);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfFourBits, ::testing::Range(0, 8));
 
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};

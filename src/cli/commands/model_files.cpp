@@ -201,11 +201,21 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
     part("available", gpu.available_bytes);
     part("margin", gpu.margin_bytes);
   }
+  if (plan.expert_bytes > 0) {
+    print_line("experts, read from disk as needed");
+    part("all", plan.expert_bytes);
+    part("in memory", plan.expert_cache_bytes);
+    part("read a token", plan.expert_read_bytes_per_token);
+  }
   if (plan.host_expert_layers > 0) {
     fact("experts on host", fmt::format("{} layers", plan.host_expert_layers));
   }
   fact("fits", plan.fits() ? "yes" : "no");
   fact("largest context", plan.largest_context);
+  if (plan.largest_context_q4_0 > plan.largest_context) {
+    fact("with 4-bit KV", fmt::format("{} (-ctk q4_0 -ctv q4_0, which changes the tokens)",
+                                      plan.largest_context_q4_0));
+  }
 }
 
 class InfoCommand : public Command {

@@ -199,6 +199,7 @@ void StepLoop::step() {
     scheduler_.recover();
   }
   retire();
+  scheduler_.write_ahead();
 }
 
 model::StepOutput StepLoop::run(std::span<const model::Feed> feeds) {
@@ -248,12 +249,16 @@ void StepLoop::refresh() {
   scheduler_.trim_cache();
   scheduler_.report(counters_);
   store_.report(counters_);
+  const model::ExpertReads reads = runner_.expert_reads();
+  counters_.expert_hits = reads.hits;
+  counters_.expert_misses = reads.misses;
+  counters_.expert_read_bytes = reads.bytes;
   publish_status();
 }
 
 std::size_t StepLoop::release_memory() {
   const std::size_t before = runner_.held_bytes() + store_.memory().token_bytes();
-  store_.memory().clear();
+  store_.clear();
   const std::size_t drafter_bytes = speculator_.release_memory();
   runner_.release_memory();
   return before - runner_.held_bytes() + drafter_bytes;

@@ -24,6 +24,8 @@ bool flush_to_disk(int descriptor) {
   return fcntl(descriptor, F_FULLFSYNC) != -1 || fsync(descriptor) == 0;
 }
 
+bool bypass_cache(int descriptor) { return fcntl(descriptor, F_NOCACHE, 1) != -1; }
+
 struct FolderChanges::Watch {};
 
 FolderChanges::FolderChanges(const std::filesystem::path& /*folder*/) {}

@@ -22,6 +22,8 @@ bool name_nameless_file(int descriptor, const std::filesystem::path& name) {
 
 bool flush_to_disk(int descriptor) { return fsync(descriptor) == 0; }
 
+bool bypass_cache(int descriptor) { return fcntl(descriptor, F_SETFL, O_DIRECT) == 0; }
+
 void prefer_huge_pages(std::span<std::byte> pages) {
   madvise(pages.data(), pages.size(), MADV_HUGEPAGE);
 }

@@ -38,6 +38,21 @@ Descriptor::Descriptor(std::filesystem::path path, Use use) : path_(std::move(pa
   }
 }
 
+// A duplicate would share its mode with the original, so this goes by the name, which another file
+// may have taken since.
+bool Descriptor::open_uncached(const Descriptor& other) {
+  struct stat own {};
+  struct stat wanted {};
+  if (adopt(open(other.path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) &&
+      fstat(number_of(*this), &own) == 0 && fstat(number_of(other), &wanted) == 0 &&
+      own.st_dev == wanted.st_dev && own.st_ino == wanted.st_ino &&
+      bypass_cache(number_of(*this))) {
+    return true;
+  }
+  close();
+  return false;
+}
+
 void Descriptor::close() {
   if (native_ != kClosed) ::close(number_of(*this));
   native_ = kClosed;

@@ -18,6 +18,9 @@ bool name_nameless_file(int descriptor, const std::filesystem::path& name);
 /// Puts a file's bytes on the disk. On a failure it sets errno and returns false.
 bool flush_to_disk(int descriptor);
 
+/// Makes a descriptor's reads go around the system's cache. False if the file system cannot.
+bool bypass_cache(int descriptor);
+
 /// Both take whole pages of a private mapping.
 void prefer_huge_pages(std::span<std::byte> pages);
 void return_pages(std::span<std::byte> pages);

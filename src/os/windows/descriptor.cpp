@@ -104,6 +104,12 @@ Descriptor::Descriptor(std::filesystem::path path, Use use) : path_(std::move(pa
   }
 }
 
+bool Descriptor::open_uncached(const Descriptor& other) {
+  HANDLE handle = ReOpenFile(handle_of(other), GENERIC_READ, kShareAll,
+                             FILE_FLAG_OVERLAPPED | FILE_FLAG_NO_BUFFERING);
+  return adopt(reinterpret_cast<std::intptr_t>(handle));
+}
+
 void Descriptor::close() {
   if (native_ != kClosed) CloseHandle(handle_of(*this));
   native_ = kClosed;

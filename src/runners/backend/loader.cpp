@@ -152,6 +152,9 @@ std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::T
            "the context is {} tokens, and the model was trained on {}; past that, answers worsen",
            info.memory.context_length, info.facts.trained_context);
   }
+  if (options.expert_cache_bytes && info.facts.runner != "native") {
+    notify(LogLevel::warning, "expert_cache_bytes has no effect, since the runner is not native");
+  }
   drafting::Options drafting = {.shared_history_bytes = options.shared_history_bytes,
                                 .self_layers = options.self_draft_layers,
                                 .pool = runners.pool};

@@ -1,6 +1,7 @@
 // The Backend of the native runner: it turns the model into a blueprint, and runs that on the CPU.
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 #include <variant>
@@ -10,6 +11,7 @@
 #include "base/log.h"
 #include "formats/unknown_key.h"
 #include "os/file.h"
+#include "runners/backend/expert_plan.h"
 #include "runners/backend/loader.h"
 #include "runners/common/projector_source.h"
 #include "runners/cpu/native_runner.h"
@@ -120,28 +122,26 @@ class NativeBackend final : public Backend {
   void open_projector() {
     auto found = read_projector(options_, source_.path, model::quant_name(source_.file));
     if (!found) return;
+    std::optional<ProjectorSource> opened;
     try {
-      ProjectorSource opened(std::move(*found),
-                             {options_.image_min_tokens, options_.image_max_tokens});
-      projector_bytes_ =
-          cpu::projector_footprint(opened.blueprint, source_.blueprint, resources_->threads());
-      projector_ = std::move(opened);
+      opened = ProjectorSource(std::move(*found),
+                               {options_.image_min_tokens, options_.image_max_tokens});
     } catch (const Error& error) {
       // libmtmd knows more projectors, and has defaults for keys that early files lack.
       if (error.kind() != ErrorKind::unsupported && error.kind() != ErrorKind::invalid_file) throw;
       if (!finds_projector(options_) || source_.is_folder()) throw Declined(error.what());
-      fail(error.kind(), "{}. It may run with --runner llama", error.what());
+      fail(error.kind(), "{}{}", error.what(), kTryLibllama);
     }
+    // One that is for another model is so on any runner.
+    projector_bytes_ =
+        cpu::projector_footprint(opened->blueprint, source_.blueprint, resources_->threads());
+    projector_ = std::move(opened);
   }
 
   const ModelInfo& info() override {
     if (!info_) {
       const std::uint64_t available = resources_->memory().available_bytes();
-      const auto fit = [&](bool with_projector) {
-        return fit_context(source_.blueprint.context_length, options_, [&](int context_length) {
-          return plan_for(context_length, available, with_projector);
-        });
-      };
+      const auto fit = [&](bool with_projector) { return fitted_plan(available, with_projector); };
       ModelFacts facts = facts_of(source_, options_.model);
       if (finds_projector(options_)) try_projector(options_, facts, [&] { open_projector(); });
       if (projector_) note_projector(*projector_, facts);
@@ -151,6 +151,8 @@ class NativeBackend final : public Backend {
         projector_.reset();
         memory = fit(false);
       }
+      memory.largest_context_q4_0 =
+          largest_four_bit_context(options_, [&] { return fit(projector_.has_value()); });
       info_ = {std::move(facts), std::move(memory)};
     }
     return *info_;
@@ -214,16 +216,22 @@ class NativeBackend final : public Backend {
     blueprint.draft_head.reset();
     cpu::NativeOptions limits = target_options(context_length);
     limits.max_step_outputs = limits.max_step_tokens;
-    const cpu::NativeFootprint footprint = cpu::native_footprint(blueprint, limits);
     std::uint64_t dense_bytes = 0;
     for (const model::Dense& dense : blueprint.dense_modules) {
       dense_bytes += dense.linear.weight.rows() * dense.linear.weight.columns() * sizeof(float);
     }
-    const MemoryPlan plan{.context_length = context_length,
-                          .model_bytes = footprint.weights + dense_bytes,
-                          .context_bytes = footprint.kv + footprint.recurrent,
-                          .compute_bytes = footprint.scratch,
-                          .available_bytes = resources_->memory().available_bytes()};
+    const auto plan_of = [&](const cpu::NativeFootprint& footprint) {
+      return MemoryPlan{.context_length = context_length,
+                        .model_bytes = footprint.weights + dense_bytes,
+                        .context_bytes = footprint.kv + footprint.recurrent,
+                        .compute_bytes = footprint.scratch,
+                        .available_bytes = resources_->memory().available_bytes()};
+    };
+    MemoryPlan plan = plan_of(cpu::native_footprint(blueprint, limits));
+    if (plan.total_bytes() - plan.context_bytes > plan.available_bytes) {
+      const cpu::NativeFootprint rest = cpu::native_footprint(blueprint, without_experts(limits));
+      if (rest.experts.all > 0) plan = add_readers_expert_cache(plan_of(rest), rest.experts);
+    }
     Readers readers;
     readers.memory =
         resources_->memory().reserve(plan, MemoryBudget::Context::dropped_after_each_call);
@@ -265,11 +273,24 @@ class NativeBackend final : public Backend {
                  const ReadWeights& read_weights) {
     loaded.threads = resources_->threads();
     source_.file = {};
-    native.on_progress = load_reporter(options_.on_progress, options_.model, plan.model_bytes);
+    announce_expert_cache(plan, options_);
+    // Experts that stay in the file are read once all the same, by the fingerprint.
+    const std::uint64_t loaded_bytes = plan.model_bytes - plan.expert_cache_bytes;
+    const std::uint64_t all_bytes = loaded_bytes + plan.expert_bytes;
+    native.on_progress = load_reporter(options_.on_progress, options_.model, all_bytes);
+    std::function<void(double)> on_sealing;
+    if (plan.expert_bytes > 0) {
+      native.expert_cache_bytes = plan.expert_cache_bytes;
+      native.reads_experts_uncached = reads_experts_uncached(plan);
+      const double first = static_cast<double>(loaded_bytes) / all_bytes;
+      const std::function<void(double)> whole = native.on_progress;
+      native.on_progress = [=](double share) { whole(share * first); };
+      on_sealing = [=](double share) { whole(std::lerp(first, 1.0, share)); };
+    }
     const std::shared_ptr<ThreadPool> pool = resources_->pool();
     loaded.pool = pool;
     read_weights(native, pool);
-    source_.fingerprint->seal(*pool);
+    source_.fingerprint->seal(*pool, on_sealing, native.reads_experts_uncached);
     loaded.digest = source_.fingerprint->digest();
     loaded.check_files = [fingerprint = source_.fingerprint] { fingerprint->check(); };
   }
@@ -287,9 +308,38 @@ class NativeBackend final : public Backend {
             .isa = options_.isa};
   }
 
-  MemoryPlan plan_for(int context_length, std::uint64_t available_bytes,
+  static cpu::NativeOptions without_experts(cpu::NativeOptions native) {
+    native.expert_cache_bytes = 0;
+    return native;
+  }
+
+  MemoryPlan fitted_plan(std::uint64_t available_bytes, bool with_projector) const {
+    const int trained = source_.blueprint.context_length;
+    // A context is taken as it fills, and a projector that was only found gives way, so neither a
+    // long one nor such a projector sends experts to the disk.
+    const int least = std::min(options_.context_length != 0 ? options_.context_length : trained,
+                               options_.fit_min_context);
+    const MemoryPlan whole = plan_for(target_options(least), available_bytes,
+                                      with_projector && !finds_projector(options_));
+    const bool is_too_large = whole.total_bytes() > available_bytes;
+    if (is_too_large || options_.expert_cache_bytes) {
+      const cpu::ExpertSizes experts =
+          cpu::native_footprint(source_.blueprint, without_experts(target_options(least))).experts;
+      if (experts.all > 0 && (is_too_large || *options_.expert_cache_bytes < experts.all)) {
+        return fit_beside_experts(trained, experts, options_, [&](int context_length) {
+          return plan_for(without_experts(target_options(context_length)), available_bytes,
+                          with_projector);
+        });
+      }
+    }
+    return fit_context(trained, options_, [&](int context_length) {
+      return plan_for(target_options(context_length), available_bytes, with_projector);
+    });
+  }
+
+  MemoryPlan plan_for(cpu::NativeOptions native, std::uint64_t available_bytes,
                       bool with_projector) const {
-    cpu::NativeOptions native = target_options(context_length);
+    const int context_length = native.context_length;
     native.max_step_outputs =
         std::min(native.max_step_outputs, std::max(options_.parallel, kUsualLogitRows));
     const cpu::NativeFootprint target = cpu::native_footprint(source_.blueprint, native);

@@ -36,6 +36,12 @@ ProcessDefaults& process_defaults() {
   return current.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
 }
 
+std::string four_bit_remedy(const MemoryPlan& plan) {
+  if (plan.largest_context_q4_0 <= plan.largest_context) return {};
+  return fmt::format("; {} tokens fit, or {} with -ctk q4_0 -ctv q4_0", plan.largest_context,
+                     plan.largest_context_q4_0);
+}
+
 }  // namespace
 
 std::int64_t MemoryBudget::Account::promised() const {
@@ -79,14 +85,14 @@ std::shared_ptr<MemoryBudget::Reservation> MemoryBudget::reserve(const MemoryPla
         std::max(as_signed(plan.available_bytes), room(/*after_promises=*/false));
     if (const std::uint64_t least = plan.model_bytes + plan.other_bytes; least > free) {
       fail(ErrorKind::out_of_memory,
-           "the model needs {} MiB and {} MiB are available; a smaller quantisation needs less",
-           least / kMiB, free / kMiB);
+           "the model needs {} MiB and {} MiB are available; a smaller {} needs less", least / kMiB,
+           free / kMiB, least - plan.expert_cache_bytes < free ? "--expert-cache" : "quantisation");
     }
     if (const std::uint64_t taken = plan.total_bytes() - plan.compute_bytes;
         at_once && taken > free) {
       fail(ErrorKind::out_of_memory,
-           "the model and a context of {} tokens need {} MiB, and {} MiB are available",
-           plan.context_length, taken / kMiB, free / kMiB);
+           "the model and a context of {} tokens need {} MiB, and {} MiB are available{}",
+           plan.context_length, taken / kMiB, free / kMiB, four_bit_remedy(plan));
     }
     Account account{.total = as_signed(plan.total_bytes()),
                     .margin = as_signed(plan.margin_bytes),
@@ -108,8 +114,9 @@ std::shared_ptr<MemoryBudget::Reservation> MemoryBudget::reserve(const MemoryPla
   }
   if (plan.total_bytes() > plan.available_bytes) {
     notify(LogLevel::warning,
-           "a full context of {} tokens would bring memory to {} MiB, and {} MiB are available",
-           plan.context_length, plan.total_bytes() / kMiB, plan.available_bytes / kMiB);
+           "a full context of {} tokens would bring memory to {} MiB, and {} MiB are available{}",
+           plan.context_length, plan.total_bytes() / kMiB, plan.available_bytes / kMiB,
+           four_bit_remedy(plan));
   }
   return reservation;
 }

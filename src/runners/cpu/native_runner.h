@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -26,12 +27,16 @@ struct NativeOptions {
   int context_length = 0;  // 0 is the model's own
   int max_step_tokens = 512;
   int max_step_outputs = 64;
-  formats::TensorType key_type = formats::TensorType::f16;  // F16 or Q8_0
+  formats::TensorType key_type = formats::TensorType::f16;  // F16, Q8_0 or Q4_0
   formats::TensorType value_type = formats::TensorType::f16;
   std::string isa;  // see kernels::find_kernels(); empty is the best that this processor has
   const kernels::Kernels* kernels = nullptr;  // in place of `isa`
   /// Told the share of the weights loaded so far, on the calling thread. It may throw to cancel.
   std::function<void(double)> on_progress;
+  /// If it is set, a mixture's experts stay in the file, and this much memory holds some of them.
+  /// There is always room for one. Those of an MTP head stay in memory.
+  std::optional<std::size_t> expert_cache_bytes;
+  bool reads_experts_uncached = false;  // see UncachedReads
 };
 
 /// Reads and repacks the weights of a decoder. Models may share a pool, and take turns by the step.
@@ -50,6 +55,13 @@ model::PooledLayers make_scorer(const model::ScoringHead& head, std::string_view
 /// Reads an embedder's Dense modules.
 model::PooledLayers make_dense_modules(std::span<const model::Dense> modules, std::string_view isa);
 
+/// The experts that stay in the file, in bytes.
+struct ExpertSizes {
+  std::size_t all = 0;
+  std::size_t largest = 0;
+  std::size_t per_token = 0;  // of those that one token uses
+};
+
 /// What a native runner would hold, in bytes, worked out without reading any weights.
 struct NativeFootprint {
   std::size_t weights = 0;
@@ -57,6 +69,7 @@ struct NativeFootprint {
   std::size_t kv = 0;          // of one sequence of the context length
   std::size_t recurrent = 0;   // of one sequence
   std::size_t checkpoint = 0;  // what an earlier fork holds alone: recurrent state and windows
+  ExpertSizes experts;         // neither they nor their cache are among the weights
 };
 
 NativeFootprint native_footprint(const model::Blueprint& blueprint, const NativeOptions& options);

@@ -14,7 +14,9 @@ namespace {
 
 std::vector<Residual> make_blocks(Plan& plan, const model::Blueprint& model) {
   std::vector<Residual> blocks;
+  if (plan.options.expert_cache_bytes) plan.expert_home = Weights::Home::file;
   for (const model::Block& block : model.blocks) blocks.emplace_back(plan, model, block);
+  plan.expert_home = Weights::Home::memory;
   return blocks;
 }
 
@@ -133,8 +135,19 @@ Rows Network::start(Pass& pass) const {
   return pass.streams;
 }
 
-void Network::run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end) const {
+void Network::expect_next_experts(const Pass& pass, Rows x, std::size_t block,
+                                  std::size_t horizon) const {
+  if (!blocks_[block].body().stored_group()) return;
+  for (std::size_t next = block + 1; next < horizon; ++next) {
+    if (blocks_[next].body().stored_group()) return blocks_[next].expect_experts(pass, x);
+  }
+}
+
+// The blocks before `horizon` are to get these same rows.
+void Network::run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end,
+                         std::size_t horizon) const {
   for (std::size_t i = begin; i < end; ++i) {
+    if (pass.experts != nullptr) expect_next_experts(pass, x, i, horizon);
     blocks_[i].add_to(pass, x);
     for (std::size_t layer = 0; layer < deepstack_layers_; ++layer) {
       if (layer_ends_[layer] == i + 1) Embedding::add_deepstack(pass, layer, x);
@@ -174,7 +187,8 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
   while (written > 0 && !blocks_[written - 1].writes_state()) --written;
   const bool updates_mtp_head = mtp_head_ && !path;
   // Only the reads of the model's file can fail. They come first, because the blocks change
-  // recurrent state in place, and a step that fails must leave it as it was.
+  // recurrent state in place, and a step that fails must leave it as it was. Experts cannot be
+  // read first, so for them the runner keeps a copy of that state.
   embedding_.embed(pass, x);
   // An early exit mixes streams that no block has saved yet.
   for (std::size_t row = 0; path && row < x.count; ++row) {
@@ -188,7 +202,9 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
         pass, copy, [&](std::size_t row) { std::copy_n(x[row], width_, copy[row]); });
   }
   const Rows pairs = updates_mtp_head ? mtp_head_->start_pairs(pass) : Rows{};
-  run_blocks(pass, x, 0, written);
+  const auto is_all_output = [](const FeedRows& feed) { return feed.first_output == 0; };
+  const bool keeps_rows = updates_mtp_head || std::ranges::all_of(pass.feeds, is_all_output);
+  run_blocks(pass, x, 0, written, keeps_rows ? end : written);
   // The MTP head needs every row's hidden state. No other state depends on what follows.
   if (!updates_mtp_head) x = keep_outputs(pass, x);
   if (x.count == 0) return x;
@@ -196,7 +212,7 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
     if (embeddings) embeddings.emplace(pass, keep_outputs(pass, embeddings->rows()));
     narrow_to_outputs(pass);
   }
-  run_blocks(pass, x, written, end);
+  run_blocks(pass, x, written, end, end);
   normalise(pass, x);
   if (!updates_mtp_head) return x;
   mtp_head_->follow(pass, pairs, x);

@@ -43,7 +43,9 @@ class Network {
  private:
   Rows start(Pass& pass) const;
   Rows run_layers(Pass pass, Rows x, const std::optional<model::DraftPath>& path) const;
-  void run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end) const;
+  void run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end,
+                  std::size_t horizon) const;
+  void expect_next_experts(const Pass& pass, Rows x, std::size_t block, std::size_t horizon) const;
   void normalise(const Pass& pass, Rows x) const;
   model::StepOutput read_out(const Pass& pass, Rows x, const Matrix& head) const;
   const AttentionBody& attention(std::size_t block) const;

@@ -112,6 +112,7 @@ struct FeedRows {
 };
 
 class Deltas;
+class ExpertCache;
 class Input;
 
 /// A row's LoRA adapters, as in model::Feed.
@@ -131,7 +132,8 @@ struct Pass {
   Rows per_layer;                     // each token's row of the per-layer table
   // These two are set only if a feed has LoRA adapters.
   Deltas* deltas = nullptr;
-  std::span<const Mix> mixes;  // of each row
+  std::span<const Mix> mixes;      // of each row
+  ExpertCache* experts = nullptr;  // set only if some stay in the file
 
   /// Calls `task(row)`. Four rows make a task: fewer are not worth waking a thread for, and four
   /// rows' input blocks fill whole cache lines.

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/hash.h"
+#include "runners/cpu/experts/stored_experts.h"
 #include "runners/cpu/native_runner.h"
 #include "runners/cpu/state/sequence.h"
 #include "runners/cpu/weights.h"
@@ -24,6 +25,8 @@ struct Plan {
   int threads = 1;
   bool is_encoder = false;
   Weights weights;
+  Weights::Home expert_home = Weights::Home::memory;  // for the blocks that are being built
+  StoredExperts stored_experts;
   StateLayout state;
   std::map<const model::Attention*, KvPlace> kv_places;  // only while the network is being built
   int saved_streams = 0;  // by the blocks so far; see blocks/streams.h

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "runners/cpu/experts/expert_cache.h"
 #include "runners/cpu/lora/deltas.h"
 #include "runners/cpu/media_rows.h"
 #include "runners/cpu/native_runner.h"
@@ -50,11 +51,24 @@ struct LoadedNetwork {
         deltas(plan) {
     plan.weights.load(kernels, *pool, std::exchange(plan.options.on_progress, nullptr));
     feeds.reserve(plan.options.max_step_tokens);
+    if (plan.stored_experts.all().empty()) return;
+    experts = std::make_unique<ExpertCache>(
+        plan.stored_experts, kernels, *options.expert_cache_bytes, options.reads_experts_uncached);
+  }
+
+  /// These two are as in model::Runner, without the state.
+  std::size_t held_bytes() const {
+    return scratch.held_bytes() + (experts ? experts->held_bytes() : 0);
+  }
+  void release_memory() {
+    scratch.release_memory();
+    if (experts) experts->release_memory();
   }
 
   /// Asking for the lease ensures that the caller has the pool, and the right floating-point mode.
   Pass pass(const ThreadPool::Lease& /*lease*/) {
     Pass next{.kernels = kernels, .pool = *pool, .scratch = scratch, .feeds = feeds};
+    next.experts = experts.get();
     deltas.attach(next);
     return next;
   }
@@ -66,6 +80,7 @@ struct LoadedNetwork {
   Scratch scratch;
   Deltas deltas;
   std::vector<FeedRows> feeds;
+  std::unique_ptr<ExpertCache> experts;
 };
 
 /// It keeps nothing between passes. A pass is one text, or several that fit in a batch together.
@@ -94,8 +109,8 @@ class NativeEncoder final : public model::PassageReader {
   }
 
   std::size_t release_memory() override {
-    const std::size_t bytes = model_.scratch.held_bytes();
-    model_.scratch.release_memory();
+    const std::size_t bytes = model_.held_bytes();
+    model_.release_memory();
     return bytes;
   }
 
@@ -119,9 +134,17 @@ class NativeRunner final : public model::Runner {
               .exits_early = true,
               .draft_head = model_.network.has_mtp_head(),
               .reads_chunks = true,
-              .adapters = model.adapters},
+              .adapters = model.adapters,
+              .saves_in_place = true},
         media_width_(model.width * (1 + model.deepstack_layers)),
-        state_pools_(model_.plan.state) {}
+        state_pools_(model_.plan.state) {
+    if (!model_.experts) return;
+    const ExpertSizes& sizes = model_.plan.stored_experts.sizes();
+    const auto all = static_cast<double>(sizes.all);
+    caps_.experts_on_disk =
+        std::max(1 - static_cast<double>(*options.expert_cache_bytes) / all, 0.0);
+    caps_.experts_per_row = std::min(static_cast<double>(sizes.per_token) / all, 1.0);
+  }
 
   const model::Capabilities& caps() const override { return caps_; }
 
@@ -172,18 +195,23 @@ class NativeRunner final : public model::Runner {
   }
 
   std::size_t held_bytes() const override {
-    return state_pools_.held_bytes() + model_.scratch.held_bytes();
+    return state_pools_.held_bytes() + model_.held_bytes();
   }
   void release_memory() override {
     state_pools_.release_memory();
-    model_.scratch.release_memory();
+    model_.release_memory();
+  }
+  model::ExpertReads expert_reads() const override {
+    return model_.experts ? model_.experts->reads() : model::ExpertReads();
   }
 
   std::uint64_t identity() override {
     if (!identity_) {
-      const std::uint64_t parts[] = {model_.plan.settings_hash,
-                                     model_.plan.weights.hash(*model_.pool),
-                                     model_.network.embedding_hash()};
+      const Plan& plan = model_.plan;
+      const std::uint64_t parts[] = {
+          plan.settings_hash,
+          plan.weights.hash(model_.kernels, *model_.pool, plan.options.reads_experts_uncached),
+          model_.network.embedding_hash()};
       identity_ = hash_bytes(std::as_bytes(std::span(parts)));
     }
     return *identity_;
@@ -232,13 +260,14 @@ class NativeRunner final : public model::Runner {
       const ThreadPool::Lease lease(*model_.pool);
       for (const FeedRows& rows : model_.feeds) {
         if (path) rows.sequence->become_draft(*path);
+        if (model_.experts) rows.sequence->back_up();
         rows.sequence->open(*rows.feed, *model_.pool);
       }
       const model::StepOutput output = model_.network.decode(model_.pass(lease), path);
       for (const FeedRows& rows : model_.feeds) rows.sequence->commit(*rows.feed);
       return output;
     } catch (...) {
-      for (const FeedRows& rows : model_.feeds) rows.sequence->truncate(rows.sequence->length());
+      for (const FeedRows& rows : model_.feeds) rows.sequence->abandon();
       throw;
     }
   }
@@ -309,6 +338,10 @@ NativeFootprint native_footprint(const model::Blueprint& blueprint, const Native
     footprint.recurrent += group.state_floats * sizeof(float);
   }
   footprint.checkpoint += footprint.recurrent;
+  footprint.experts = plan.stored_experts.sizes();
+  footprint.scratch += ExpertCache::working_bytes(plan.stored_experts);
+  // A step that reads experts keeps the recurrent state that it started from.
+  if (footprint.experts.all > 0) footprint.recurrent *= 2;
   return footprint;
 }
 

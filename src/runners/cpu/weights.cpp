@@ -7,11 +7,14 @@
 #include "base/hash.h"
 #include "formats/transform.h"
 #include "os/turns.h"
+#include "runners/cpu/experts/reading_room.h"
 
 namespace lockstep::cpu {
 namespace {
 
 using kernels::kPanelRows;
+
+constexpr std::size_t kHashedPieceBytes = std::size_t{4} << 20;
 
 std::size_t padded_size(const formats::Tensor& tensor) {
   return kernels::round_up(tensor.rows() * tensor.columns(), kPanelRows);
@@ -47,11 +50,11 @@ std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes,
                                       const std::deque<Matrix>& matrices, int nodes) {
   std::vector<std::pair<std::size_t, std::byte*>> placed;
   auto matrix = matrices.begin();
-  const auto size = [&] { return matrix->panels() * matrix->panel_bytes; };
+  const auto size = [&] { return matrix->bytes(); };
   const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
   for (std::size_t at = -address % kHugePageBytes; at < bytes.size(); at += kHugePageBytes) {
     std::byte* page = bytes.data() + at;
-    while (page >= matrix->data + size()) ++matrix;
+    while (matrix->stored != nullptr || page >= matrix->data + size()) ++matrix;
     const bool is_large = size() >= 2 * kHugePageBytes * nodes;
     placed.emplace_back(
         is_large ? (page - matrix->data) * nodes / size() : (address + at) / kHugePageBytes % nodes,
@@ -64,9 +67,9 @@ std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes,
   return pages;
 }
 
-const Matrix& Weights::add(const model::Linear& linear) {
+const Matrix& Weights::add(const model::Linear& linear, Home home) {
   static constexpr Matrix absent;
-  return linear.weight ? add_to_slot(linear) : absent;
+  return linear.weight ? add_to_slot(linear, home) : absent;
 }
 
 const Normaliser& Weights::add(const model::Norm& norm) {
@@ -74,7 +77,7 @@ const Normaliser& Weights::add(const model::Norm& norm) {
   return norm.weight ? add_to_slot(norm) : absent;
 }
 
-const Matrix& Weights::add_to_slot(const model::Linear& linear) {
+const Matrix& Weights::add_to_slot(const model::Linear& linear, Home home) {
   if (const auto known = shared_.find(linear.identity); known != shared_.end()) {
     return *known->second;
   }
@@ -86,8 +89,13 @@ const Matrix& Weights::add_to_slot(const model::Linear& linear) {
              .panel_bytes = kernels::panel_bytes(tensor.type, tensor.columns()),
              .scale = linear.scale,
              .factors = factors_.add(linear)});
-  matrix_sources_.push_back(tensor);
-  matrix_bytes_ += matrix.panels() * matrix.panel_bytes;
+  if (home == Home::file && tensor) {
+    matrix.stored = &stored_.emplace_back(tensor);
+    matrix_sources_.emplace_back();
+  } else {
+    matrix_sources_.push_back(tensor);
+    matrix_bytes_ += matrix.bytes();
+  }
   add_vector(linear.bias, matrix.bias);
   if (linear.identity != 0) shared_[linear.identity] = &matrix;
   return matrix;
@@ -139,6 +147,7 @@ void Weights::load(const kernels::Kernels& kernels, ThreadPool& pool,
     if (on_progress) on_progress(static_cast<double>(next - memory_.data()) / matrix_bytes_);
   };
   for (std::size_t i = 0; i < matrices_.size(); ++i) {
+    if (matrices_[i].stored != nullptr) continue;
     matrices_[i].data = next;
     for (std::size_t panel = 0; panel < matrices_[i].panels(); ++panel) {
       if (!batch.empty() && next - batch.front().out >= batch_bytes) load_batch();
@@ -163,13 +172,64 @@ void Weights::load_vectors() {
   }
 }
 
-std::uint64_t Weights::hash(ThreadPool& pool) const {
-  constexpr std::size_t piece_bytes = std::size_t{4} << 20;
-  std::vector<std::uint64_t> parts(kernels::divide_up(bytes(), piece_bytes));
+std::vector<std::uint64_t> Weights::hash_pieces(ThreadPool& pool) const {
+  std::vector<std::uint64_t> parts(kernels::divide_up(bytes(), kHashedPieceBytes));
   for_each_in_turns(pool, parts.size(), [&](std::size_t i, int) {
-    const std::size_t at = i * piece_bytes;
-    parts[i] = hash_bytes({memory_.data() + at, std::min(piece_bytes, bytes() - at)});
+    const std::size_t at = i * kHashedPieceBytes;
+    parts[i] = hash_bytes({memory_.data() + at, std::min(kHashedPieceBytes, bytes() - at)});
   });
+  return parts;
+}
+
+// Each piece is put together as it would lie in memory with all the matrices there.
+std::vector<std::uint64_t> Weights::hash_pieces_with_stored(const kernels::Kernels& kernels,
+                                                            ThreadPool& pool,
+                                                            bool reads_uncached) const {
+  std::vector<std::size_t> starts = {0};  // of each matrix, of the vectors, and the end
+  std::size_t overhang = 0;               // of a panel that lies in two pieces
+  std::size_t largest_read = 0;
+  for (const Matrix& matrix : matrices_) {
+    starts.push_back(starts.back() + matrix.bytes());
+    if (matrix.stored == nullptr) continue;
+    overhang = std::max(overhang, matrix.panel_bytes);
+    largest_read = std::max(largest_read, ReadingRoom::piece_bytes(matrix));
+  }
+  starts.push_back(starts.back() + bytes() - matrix_bytes_);
+
+  const std::size_t room_bytes = ReadingRoom::bytes(largest_read);
+  std::vector<Memory> buffers(pool.size());
+  std::vector<std::uint64_t> parts(kernels::divide_up(starts.back(), kHashedPieceBytes));
+  for_each_in_turns(pool, parts.size(), [&](std::size_t part, int thread) {
+    Memory& buffer = buffers[thread];
+    if (buffer.size() == 0) buffer = Memory(room_bytes + kHashedPieceBytes + 2 * overhang);
+    const ReadingRoom room(buffer.data(), largest_read, reads_uncached);
+    std::byte* piece = buffer.data() + room_bytes + overhang;
+    const std::size_t begin = part * kHashedPieceBytes;
+    const std::size_t end = std::min(begin + kHashedPieceBytes, starts.back());
+    for (std::size_t i = std::ranges::upper_bound(starts, begin) - starts.begin() - 1;
+         starts[i] < end; ++i) {
+      const std::size_t from = std::max(begin, starts[i]) - starts[i];
+      const std::size_t to = std::min(end, starts[i + 1]) - starts[i];
+      std::byte* out = piece + (starts[i] + from - begin);
+      if (i == matrices_.size() || matrices_[i].stored == nullptr) {
+        const std::byte* data =
+            i < matrices_.size() ? matrices_[i].data : memory_.data() + matrix_bytes_;
+        std::copy(data + from, data + to, out);
+        continue;
+      }
+      const std::size_t size = matrices_[i].panel_bytes;
+      room.read(kernels, matrices_[i], from / size, kernels::divide_up(to, size) - from / size,
+                out - from % size);
+    }
+    parts[part] = hash_bytes({piece, end - begin});
+  });
+  return parts;
+}
+
+std::uint64_t Weights::hash(const kernels::Kernels& kernels, ThreadPool& pool,
+                            bool reads_uncached) const {
+  std::vector<std::uint64_t> parts =
+      stored_.empty() ? hash_pieces(pool) : hash_pieces_with_stored(kernels, pool, reads_uncached);
   for (const Matrix& matrix : matrices_) {
     parts.insert(parts.end(), {static_cast<std::uint64_t>(matrix.type), matrix.rows});
     if (matrix.scale != 1) parts.push_back(std::bit_cast<std::uint32_t>(matrix.scale));

@@ -29,10 +29,12 @@ struct Matrix {
   std::size_t panel_bytes = 0;
   const std::byte* data = nullptr;
   Vector bias;
-  float scale = 1;                         // multiplies the product, before the bias is added
-  const MatrixFactors* factors = nullptr;  // null if no adapter changes it
+  float scale = 1;                          // multiplies the product, before the bias is added
+  const MatrixFactors* factors = nullptr;   // null if no adapter changes it
+  const formats::Tensor* stored = nullptr;  // set, and `data` is not, if it stays in the file
 
   std::size_t panels() const { return kernels::divide_up(rows, kernels::kPanelRows); }
+  std::size_t bytes() const { return panels() * panel_bytes; }
 };
 
 struct Normaliser {
@@ -61,38 +63,47 @@ std::vector<std::byte*> pages_by_node(std::span<std::byte> bytes,
 /// order is one stream through memory. What add() returns has its pointers set by load().
 class Weights {
  public:
+  /// Where a matrix is kept. Its bias and its adapters are in memory either way.
+  enum class Home { memory, file };
+
   // A part that the model lacks leaves no trace, so a new optional tensor changes no model's hash.
-  const Matrix& add(const model::Linear& linear);
+  const Matrix& add(const model::Linear& linear, Home home = Home::memory);
   const Normaliser& add(const model::Norm& norm);
   const Vector& add(const formats::Tensor& tensor);
 
   // State files give a few optional parts a fixed slot in the hash, which is blank if the part is
   // absent. These are for those parts alone.
-  const Matrix& add_to_slot(const model::Linear& linear);
+  const Matrix& add_to_slot(const model::Linear& linear, Home home = Home::memory);
   const Normaliser& add_to_slot(const model::Norm& norm);
 
   /// The adapters' weights. They are loaded with the rest, but are in neither bytes() nor hash().
   FactorStore& factors() { return factors_; }
   const FactorStore& factors() const { return factors_; }
 
+  /// In memory.
   std::size_t bytes() const { return matrix_bytes_ + vector_floats_ * sizeof(float); }
 
   /// It holds the pool for one batch at a time, so other models go on while this one loads.
   void load(const kernels::Kernels& kernels, ThreadPool& pool,
             const std::function<void(double)>& on_progress);
 
-  /// A hash of the loaded values, types and shapes.
-  std::uint64_t hash(ThreadPool& pool) const;
+  /// A hash of the values, types and shapes, which is the same wherever the matrices are kept. It
+  /// reads those that stay in the file.
+  std::uint64_t hash(const kernels::Kernels& kernels, ThreadPool& pool, bool reads_uncached) const;
 
  private:
   void add_vector(const formats::Tensor& tensor, Vector& target);
   void load_vectors();
+  std::vector<std::uint64_t> hash_pieces(ThreadPool& pool) const;
+  std::vector<std::uint64_t> hash_pieces_with_stored(const kernels::Kernels& kernels,
+                                                     ThreadPool& pool, bool reads_uncached) const;
 
   std::deque<Matrix> matrices_;
   std::map<int, const Matrix*> shared_;  // by model::Linear::identity
   std::deque<Normaliser> normalisers_;
   std::deque<Vector> vectors_;
-  std::vector<formats::Tensor> matrix_sources_;
+  std::vector<formats::Tensor> matrix_sources_;  // empty for a matrix that stays in the file
+  std::deque<formats::Tensor> stored_;
   std::vector<std::pair<formats::Tensor, Vector*>> vector_sources_;
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_floats_ = 0;

@@ -13,6 +13,7 @@
 #include "hub/selection.h"
 #include "hub/settings.h"
 #include "options/tables.h"
+#include "runners/backend/expert_plan.h"
 #include "runners/backend/loader.h"
 #include "runners/common/projector_source.h"
 
@@ -194,7 +195,7 @@ LoadPlan Catalog::plan(const InstalledModel& model, Task task) const {
   MemoryPlan memory;
   if (task == Task::embed || task == Task::rerank) {
     const EngineOptions plain = plain_options(model);
-    memory = fit(plain).memory;
+    memory = fit(plain, /*generates=*/false).memory;
     memory.context_bytes = 0;  // An embedder keeps none between calls.
     EmbedderOptions options{.model = plain.model,
                             .quant = plain.quant,
@@ -209,6 +210,10 @@ LoadPlan Catalog::plan(const InstalledModel& model, Task task) const {
     memory = info.memory;
     options.context_length = memory.context_length;
     options.rope.longrope = info.facts.longrope;  // which a given context would choose anew
+    if (memory.expert_bytes > 0) {
+      runners::announce_expert_cache(memory, options);
+      options.expert_cache_bytes = memory.expert_cache_bytes;
+    }
     plan.options = std::move(options);
   }
   plan.bytes = memory.total_bytes();
@@ -283,7 +288,7 @@ EngineOptions Catalog::options_for(const InstalledModel& model) const {
   if (facts.why_no_projector.empty()) options.image_min_tokens = options.image_max_tokens = 0;
   const bool may_choose =
       (options.runner.empty() || options.runner == "auto") && options.lora.empty();
-  if (may_choose && !model.projector.empty() &&
+  if (may_choose && facts.why_no_projector.ends_with(runners::kTryLibllama) &&
       runners::libllama_has_architecture(facts.architecture) &&
       !facts_with("llama").projector.empty()) {
     options.runner = "llama";
@@ -291,11 +296,20 @@ EngineOptions Catalog::options_for(const InstalledModel& model) const {
   return options;
 }
 
-ModelInfo Catalog::fit(EngineOptions options) const {
+ModelInfo Catalog::fit(EngineOptions options, bool generates) const {
   const int threads = settings_.engine.runtime->threads();
   options.runtime = supposed_runtime(available_bytes_, threads);
   options.fit_margin_bytes = settings_.engine.fit_margin_bytes;
   ModelInfo info = inspect_model(options);
+  // A cache of experts may take a part of the margin, but a budget that the user set is kept to.
+  if (generates && settings_.options.models_memory_bytes > 0 &&
+      info.memory.total_bytes() > budget_bytes()) {
+    EngineOptions within = options;
+    within.runtime = supposed_runtime(budget_bytes(), threads);
+    within.fit_margin_bytes = 0;
+    if (ModelInfo smaller = inspect_model(within); smaller.memory.expert_bytes > 0) return smaller;
+  }
+  if (info.memory.expert_bytes > 0) return info;
 
   const std::uint64_t fixed_bytes = info.memory.total_bytes() - info.memory.context_bytes;
   const std::uint64_t left = budget_bytes() - std::min(fixed_bytes, budget_bytes());

@@ -62,7 +62,7 @@ class Catalog {
   EngineOptions plain_options(const InstalledModel& model) const;
   const EngineOptions* own_options(std::string_view name) const;
   EngineOptions options_for(const InstalledModel& model) const;
-  ModelInfo fit(EngineOptions options) const;
+  ModelInfo fit(EngineOptions options, bool generates = true) const;
   void read_header(const InstalledModel& model, ModelReport& report) const;
 
   const OnDemand settings_;

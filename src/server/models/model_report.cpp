@@ -39,7 +39,8 @@ void add_counters(const Status& from, Status& to) {
   for (const auto counter :
        {&Status::steps, &Status::evaluated_tokens, &Status::prompt_tokens, &Status::cached_tokens,
         &Status::generated_tokens, &Status::drafted_tokens, &Status::accepted_tokens,
-        &Status::evictions, &Status::pauses, &Status::disk_loads, &Status::media_encodes}) {
+        &Status::evictions, &Status::pauses, &Status::disk_loads, &Status::media_encodes,
+        &Status::expert_hits, &Status::expert_misses, &Status::expert_read_bytes}) {
     to.*counter += from.*counter;
   }
 }

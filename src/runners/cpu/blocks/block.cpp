@@ -1,6 +1,9 @@
 #include "runners/cpu/blocks/block.h"
 
+#include <algorithm>
 #include <variant>
+
+#include "runners/cpu/experts/expert_cache.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -36,8 +39,9 @@ Residual::Residual(Plan& plan, const model::Blueprint& model, const model::Block
 std::size_t Residual::scratch_bytes(std::size_t rows) const {
   const std::size_t convolution =
       output_convolution_ ? Rows::bytes(rows, width_) + output_convolution_->scratch_bytes() : 0;
+  const bool copies_input = !reads_in_place_ || body_->stored_group().has_value();
   return stream_input_.scratch_bytes(rows) + convolution +
-         (int{!reads_in_place_} + int{!is_plain_sum_}) * Rows::bytes(rows, width_) +
+         (int{copies_input} + int{!is_plain_sum_}) * Rows::bytes(rows, width_) +
          Input::bytes(rows, width_) + body_->scratch_bytes(rows);
 }
 
@@ -45,6 +49,18 @@ void Residual::add_to(const Pass& pass, Rows x) const {
   const Scratch::Scope scope(pass.scratch);
   const Input input = read(pass, x);
   write(pass, x, [&](Target target) { body_->run(pass, input, target); });
+}
+
+// A block changes x by only a part of its size, so a router ranks it much as it will rank its own.
+void Residual::expect_experts(const Pass& pass, Rows x) const {
+  if (pass.experts->holds_all_of(*body_->stored_group())) return;
+  const Scratch::Scope scope(pass.scratch);
+  const Rows copy = pass.scratch.take_rows(x.count, width_);
+  const Input input(pass, copy, [&](std::size_t row) {
+    if (*input_norm_) return input_norm_->apply(pass.kernels, x[row], copy[row]);
+    std::copy_n(x[row], width_, copy[row]);
+  });
+  body_->expect_experts(pass, input);
 }
 
 Input Residual::read(const Pass& pass, Rows x) const {

@@ -26,6 +26,11 @@ class Body {
   /// A body that writes state gets all the rows of the feeds; any other may get only some.
   /// Attention may be given a target without rows, and then only stores its keys and values.
   virtual void run(const Pass& pass, const Input& input, Target target) const = 0;
+
+  /// The number of its group among the plan's stored experts, if it has one.
+  virtual std::optional<std::size_t> stored_group() const { return std::nullopt; }
+  /// For a body that has one: tells the cache which experts this input would choose.
+  virtual void expect_experts(const Pass& /*pass*/, const Input& /*input*/) const {}
 };
 
 // Each has a file of its own, and adds its weights to the plan in the order that it uses them.
@@ -63,6 +68,9 @@ class Residual {
 
   /// Runs the whole block on `x`, in place.
   void add_to(const Pass& pass, Rows x) const;
+
+  /// Guesses the experts that the block will need, from `x` as an earlier block finds it.
+  void expect_experts(const Pass& pass, Rows x) const;
 
   // The two halves of add_to(), for a caller that runs the body in stages.
 

@@ -4,26 +4,30 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "runners/cpu/blocks/block.h"
+#include "runners/cpu/experts/expert_cache.h"
 #include "runners/cpu/lora/deltas.h"
 
 namespace lockstep::cpu {
 namespace {
 
 /// Adds the weights of a block's own network, or of one of its experts, to the plan.
-Widening add_network(Plan& plan, const model::FeedForward& network) {
+Widening add_network(Plan& plan, const model::FeedForward& network,
+                     Weights::Home home = Weights::Home::memory) {
   const model::ActivationBounds& bounds = network.bounds;
   const kernels::Function function = function_of(network.activation);
   plan.depends_on(function);
   plan.depends_on_if(bounds.gate != 0, "bounds", bounds.gate, bounds.up, bounds.slope);
   return {.activation = {function, bounds.gate, bounds.up, bounds.slope},
-          .gate = plan.weights.add_to_slot(network.gate),
-          .up = plan.weights.add(network.up),
-          .down = plan.weights.add(network.down)};
+          .gate = plan.weights.add_to_slot(network.gate, home),
+          .up = plan.weights.add(network.up, home),
+          .down = plan.weights.add(network.down, home)};
 }
 
 Input take_input(const Pass& pass, std::size_t rows, std::size_t width) {
@@ -108,6 +112,8 @@ class Router {
                        groups_, active_groups_, group_top_);
   }
 
+  std::size_t experts() const { return logits_.rows; }
+  std::size_t active() const { return active_; }
   std::size_t routes_per_row() const { return active_ + (has_shared_ ? 1 : 0); }
 
   std::size_t scratch_bytes(std::size_t rows) const {
@@ -205,12 +211,23 @@ class Router {
 //
 // An expert that takes every row reads the block's input in place. So a step of one row has no
 // gather, and two barriers after the router's: one for each product.
+//
+// Experts that stay in the file go through the stages in batches, as they arrive. Each writes only
+// its own results, so the order of arrival changes no sum.
 class ExpertsBody final : public Body {
  public:
   ExpertsBody(Plan& plan, std::size_t width, const model::Experts& experts)
       : width_(width), router_(plan, experts) {
     for (const model::FeedForward& expert : experts.experts) {
-      experts_.push_back(add_network(plan, expert));
+      experts_.push_back(add_network(plan, expert, plan.expert_home));
+    }
+    // Matrices that an earlier block has too are wherever that block put them.
+    if (experts_.front().up.stored != nullptr) {
+      std::vector<StoredExpert> stored;
+      for (const Widening& expert : experts_) {
+        stored.push_back({{&expert.gate, &expert.up, &expert.down}});
+      }
+      group_ = plan.stored_experts.add_group(stored, experts.routing.active);
     }
     if (experts.shared) experts_.push_back(add_network(plan, *experts.shared));
     plan.products_per_row = std::max(plan.products_per_row, 2 * router_.routes_per_row());
@@ -223,13 +240,34 @@ class ExpertsBody final : public Body {
     };
     // Only the last expert, if it is the shared one, can be of another size.
     const std::size_t routes = rows * router_.routes_per_row();
-    return router_.scratch_bytes(rows) + Scratch::bytes<Assignment>(routes) +
-           Scratch::bytes<Assignment>(experts_.size()) + Scratch::bytes<Job>(experts_.size()) +
-           (routes - rows) * row_bytes(experts_.front()) + rows * row_bytes(experts_.back());
+    const std::size_t for_stored = Scratch::bytes<std::size_t>(experts_.size()) +
+                                   Scratch::bytes<Job>(experts_.size()) +
+                                   Scratch::bytes<Arrived>(experts_.size());
+    return (group_ ? for_stored : 0) + router_.scratch_bytes(rows) +
+           Scratch::bytes<Assignment>(routes) + Scratch::bytes<Assignment>(experts_.size()) +
+           Scratch::bytes<Job>(experts_.size()) + (routes - rows) * row_bytes(experts_.front()) +
+           rows * row_bytes(experts_.back());
   }
 
   void run(const Pass& pass, const Input& input, Target target) const override {
     run_routed_by(pass, input, input, target);
+  }
+
+  std::optional<std::size_t> stored_group() const override { return group_; }
+
+  // Every row's best expert comes before any row's second.
+  void expect_experts(const Pass& pass, const Input& input) const override {
+    const std::span<const Route> routes = router_.route(pass, input);
+    const std::span<std::size_t> order = pass.scratch.take<std::size_t>(router_.experts());
+    const std::span<bool> is_listed = pass.scratch.take<bool>(router_.experts());
+    std::fill(is_listed.begin(), is_listed.end(), false);
+    std::size_t count = 0;
+    for (std::size_t rank = 0; rank < router_.active(); ++rank) {
+      for (std::size_t i = rank; i < routes.size(); i += router_.routes_per_row()) {
+        if (!std::exchange(is_listed[routes[i].expert], true)) order[count++] = routes[i].expert;
+      }
+    }
+    pass.experts->expect(*group_, order.first(count));
   }
 
   void run_routed_by(const Pass& pass, const Input& router_input, const Input& input,
@@ -241,23 +279,11 @@ class ExpertsBody final : public Body {
 
     if (input.rows().count > 1) gather(pass, input, assignments);
     if (pass.deltas != nullptr) gather_mixes(pass, jobs, assignments);
-    const LoopProducts widenings(pass);
-    for (const Job& job : jobs) {
-      widenings.add(job.input, job.expert.gate, job.mixes);
-      widenings.add(job.input, job.expert.up, job.mixes);
+    if (group_) {
+      multiply_as_read(pass, jobs, input.rows().count);
+    } else {
+      multiply(pass, jobs);
     }
-    const auto up_tasks = [](const Job& job) { return product_tasks(job.input, job.expert.up); };
-    for_each_task(pass, jobs, up_tasks, [&](const Job& job, std::size_t task) {
-      project_activated_task(pass, job.input, job.expert, job.hidden, task);
-    });
-    const LoopProducts narrowings(pass);
-    for (const Job& job : jobs) narrowings.add(job.hidden, job.expert.down, job.mixes);
-    const auto down_tasks = [](const Job& job) {
-      return product_tasks(job.hidden, job.expert.down);
-    };
-    for_each_task(pass, jobs, down_tasks, [&](const Job& job, std::size_t task) {
-      project_task(pass, job.hidden, {job.expert.down, {job.results}}, task);
-    });
     pass.for_each_row(input.rows().count, [&](std::size_t row) {
       if (!target.accumulate) std::fill_n(target.rows[row], width_, 0.0F);
       for (std::size_t i = row * per_row; i < (row + 1) * per_row; ++i) {
@@ -283,6 +309,73 @@ class ExpertsBody final : public Body {
     const Job* job;
     std::size_t row;
   };
+
+  /// A stored expert's matrices, with their places in the cache.
+  struct Arrived {
+    Arrived(const Widening& stored, const std::byte* data)
+        : gate(stored.gate),
+          up(stored.up),
+          down(stored.down),
+          expert{stored.activation, gate, up, down} {
+      gate.data = data;
+      up.data = gate.data + gate.bytes();
+      down.data = up.data + up.bytes();
+    }
+
+    Matrix gate;
+    Matrix up;
+    Matrix down;
+    Widening expert;
+  };
+
+  static void multiply(const Pass& pass, std::span<Job> jobs) {
+    const LoopProducts widenings(pass);
+    for (const Job& job : jobs) {
+      widenings.add(job.input, job.expert.gate, job.mixes);
+      widenings.add(job.input, job.expert.up, job.mixes);
+    }
+    const auto up_tasks = [](const Job& job) { return product_tasks(job.input, job.expert.up); };
+    for_each_task(pass, jobs, up_tasks, [&](const Job& job, std::size_t task) {
+      project_activated_task(pass, job.input, job.expert, job.hidden, task);
+    });
+    const LoopProducts narrowings(pass);
+    for (const Job& job : jobs) narrowings.add(job.hidden, job.expert.down, job.mixes);
+    const auto down_tasks = [](const Job& job) {
+      return product_tasks(job.hidden, job.expert.down);
+    };
+    for_each_task(pass, jobs, down_tasks, [&](const Job& job, std::size_t task) {
+      project_task(pass, job.hidden, {job.expert.down, {job.results}}, task);
+    });
+  }
+
+  // `jobs` are in the order of their experts. The shared one is in memory, and runs first.
+  void multiply_as_read(const Pass& pass, std::span<Job> jobs, std::size_t rows) const {
+    const auto expert_of = [&](const Job& job) {
+      return static_cast<std::size_t>(&job.expert - experts_.data());
+    };
+    const std::span<Job> shared = jobs.last(experts_.size() - router_.experts());
+    jobs = jobs.first(jobs.size() - shared.size());
+    const std::span<std::size_t> choices = pass.scratch.take<std::size_t>(router_.experts());
+    std::fill(choices.begin(), choices.end(), 0);
+    for (const Job& job : jobs) choices[expert_of(job)] = job.results.count;
+    const std::span<Job> batch = pass.scratch.take<Job>(jobs.size());
+    const std::span<Arrived> arrived = pass.scratch.take<Arrived>(jobs.size());
+
+    const ExpertCache::Visit visit(*pass.experts, *group_, choices, rows);
+    multiply(pass, shared);
+    for (auto arrivals = visit.next(); !arrivals.empty(); arrivals = visit.next()) {
+      for (std::size_t i = 0; i < arrivals.size(); ++i) {
+        const Job& job = *std::ranges::lower_bound(jobs, arrivals[i].expert, {}, expert_of);
+        const Arrived* placed = std::construct_at(&arrived[i], job.expert, arrivals[i].data);
+        std::construct_at(&batch[i], Job{.expert = placed->expert,
+                                         .input = job.input,
+                                         .hidden = job.hidden,
+                                         .results = job.results,
+                                         .mixes = job.mixes});
+      }
+      multiply(pass, batch.first(arrivals.size()));
+    }
+  }
 
   // Also fills in each route's assignment.
   std::span<Job> make_jobs(const Pass& pass, const Input& input, std::span<const Route> routes,
@@ -350,6 +443,7 @@ class ExpertsBody final : public Body {
   std::size_t width_;
   Router router_;
   std::vector<Widening> experts_;
+  std::optional<std::size_t> group_;  // among the plan's stored experts
 };
 
 class DenseAndExpertsBody final : public Body {
@@ -369,6 +463,16 @@ class DenseAndExpertsBody final : public Body {
   std::size_t scratch_bytes(std::size_t rows) const override {
     return 5 * Rows::bytes(rows, width_) + 3 * Input::bytes(rows, width_) +
            dense_.scratch_bytes(rows) + experts_.scratch_bytes(rows);
+  }
+
+  std::optional<std::size_t> stored_group() const override { return experts_.stored_group(); }
+
+  void expect_experts(const Pass& pass, const Input& input) const override {
+    const Rows rows = pass.scratch.take_rows(input.rows().count, width_);
+    const Input for_router(pass, rows, [&](std::size_t row) {
+      router_norm_.apply(pass.kernels, input.rows()[row], rows[row]);
+    });
+    experts_.expect_experts(pass, for_router);
   }
 
   void run(const Pass& pass, const Input& input, Target target) const override {
@@ -423,6 +527,12 @@ class LatentExpertsBody final : public Body {
   std::size_t scratch_bytes(std::size_t rows) const override {
     return 2 * (Rows::bytes(rows, narrow_.rows) + Input::bytes(rows, narrow_.rows)) +
            experts_.scratch_bytes(rows) + shared_.scratch_bytes(rows);
+  }
+
+  std::optional<std::size_t> stored_group() const override { return experts_.stored_group(); }
+
+  void expect_experts(const Pass& pass, const Input& input) const override {
+    experts_.expect_experts(pass, input);
   }
 
   // The routed experts' result joins the target first, and then the shared network's.

@@ -72,6 +72,13 @@ void SequenceState::commit(const model::Feed& feed) {
   length_ = end_of(feed);
   for (KvPages& pages : kv_) pages.slide(length_ - feed.tentative);
   for (RecurrentState& state : recurrent_) state.commit();
+  backup_.clear();
+}
+
+void SequenceState::abandon() {
+  if (!backup_.empty()) recurrent_.swap(backup_);
+  backup_.clear();
+  truncate(length_);
 }
 
 int SequenceState::keepable(int length) const {

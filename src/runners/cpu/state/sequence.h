@@ -53,11 +53,16 @@ class SequenceState {
   /// otherwise copy that state for nothing.
   void become_draft(const model::DraftPath& path);
 
-  /// Makes room for a feed. If it throws, truncate(length()) gives back what it took.
+  /// Before open(), for a pass that may fail after it has changed recurrent state. The feed then
+  /// changes a copy.
+  void back_up() { backup_ = recurrent_; }
+  /// Makes room for a feed.
   void open(const model::Feed& feed, ThreadPool& threads);
   std::size_t bytes_to_open(const model::Feed& feed) const;
   /// Counts the feed in, once the layers have written its state.
   void commit(const model::Feed& feed);
+  /// In place of that, after a failure: gives back what open() took.
+  void abandon();
 
   // See Runner.
   int keepable(int length) const;
@@ -72,6 +77,7 @@ class SequenceState {
   int length_ = 0;
   std::vector<KvPages> kv_;
   std::vector<RecurrentState> recurrent_;
+  std::vector<RecurrentState> backup_;  // only during a step
   std::optional<model::DraftPath> draft_path_;
 };
 
