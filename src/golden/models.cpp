@@ -196,11 +196,25 @@ std::vector<Sample> draw_kv_types() {
   return samples;
 }
 
+std::vector<Sample> draw_four_bit_caches() {
+  std::vector<Sample> samples;
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    RandomModel model = RandomModel::with_four_bit_cache(seed, StateKind::attention);
+    model.keep_first_layer();
+    if (seed == 1) model.add_latent_attention();
+    if (seed == 2) model.add_rare_fields();
+    samples.emplace_back(std::move(model), seed == 0 ? kTwoSegments : 36);
+  }
+  return samples;
+}
+
 }  // namespace
 
 std::vector<Check> model_checks(Reading reading) {
   std::vector<Check> checks = {
-      check_of_samples("each KV type", 9381507425792186603U, reading, draw_kv_types)};
+      check_of_samples("each KV type", 9381507425792186603U, reading, draw_kv_types),
+      check_of_samples("keys and values in Q4_0", 11028294770768141988U, reading,
+                       draw_four_bit_caches)};
   for (const Series& series : kSeries) {
     checks.push_back(
         check_of_samples(series.name, series.golden, reading, [&series] { return series.draw(); }));

@@ -32,6 +32,21 @@ RandomModel::RandomModel(std::uint64_t seed, StateKind kind, WeightTypes types,
   blueprint.head = linear(blueprint.vocabulary_size, blueprint.width);
 }
 
+RandomModel RandomModel::with_four_bit_cache(std::uint64_t seed, StateKind kind,
+                                             WeightTypes types) {
+  using enum TensorType;
+  constexpr std::array keys = {q4_0, q4_0, q4_0, q4_0, q4_0, q4_0, f16, q8_0};
+  constexpr std::array values = {q4_0, q4_0, q4_0, q4_0, f16, q8_0, q4_0, q4_0};
+  for (std::uint64_t next = 100 * seed;; ++next) {
+    // Only a model that was drawn with Q8_0 is sure to have heads of whole blocks.
+    RandomModel model(next, kind, types);
+    if (model.options.key_type != q8_0 || model.blueprint.width > 64) continue;
+    model.options.key_type = keys[seed % keys.size()];
+    model.options.value_type = values[seed % values.size()];
+    return model;
+  }
+}
+
 void RandomModel::add_draft_head() {
   const std::size_t width = blueprint.width;
   const std::size_t tokens = blueprint.vocabulary_size;

@@ -37,6 +37,10 @@ struct RandomModel {
     return RandomModel(seed, kind, WeightTypes::any, std::nullopt, kAdapters);
   }
   static constexpr int kAdapters = 3;
+  /// A narrow model with keys and values in Q4_0. Of every eight seeds, the last four mix that with
+  /// each of the other types.
+  static RandomModel with_four_bit_cache(std::uint64_t seed, StateKind kind,
+                                         WeightTypes types = WeightTypes::any);
 
   /// Adds a multi-token prediction head, whose state makes the model a recurrent one.
   void add_draft_head();

@@ -116,6 +116,7 @@ struct alignas(16) InputBlock {
 /// The keys and values of one head are cached 32 positions at a time. The keys are one panel whose
 /// rows are positions. The values are one panel for each 32 dimensions, whose columns are
 /// positions: F16[32][32], or for Q8_0 int8[32][32] followed by an F16 scale for each position.
+/// For Q4_0, see isa/four_bit_cache.h.
 constexpr std::size_t kPagePositions = 32;
 
 struct HeadLayout {

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "kernels/every_isa.h"
+#include "kernels/hadamard.h"
 
 namespace lockstep::kernels {
 namespace {
@@ -80,10 +81,63 @@ TEST(AttentionKernel, MatchesAPlainSoftmax) {
   }
 }
 
+// What a Q4_0 cache holds of these numbers. Attending to one position alone gives its value.
+std::vector<float> in_four_bits(const std::vector<float>& numbers) {
+  const std::vector<float> zeros(32);
+  std::vector<float> rounded;
+  for (auto block = numbers.begin(); block != numbers.end(); block += 32) {
+    const Head one{{TensorType::f16, TensorType::q4_0, 32, 32}, zeros, {block, block + 32}};
+    const std::vector<float> value = one.attend(find_kernels(""), zeros.data(), 0, 1);
+    rounded.insert(rounded.end(), value.begin(), value.end());
+  }
+  return rounded;
+}
+
+TEST(AttentionKernel, FourBitsLoseLessThanEvenLevelsWould) {
+  testing::Draws draws(5);
+  std::vector<float> numbers = draws.floats(8192);
+  hadamard(numbers.data(), numbers.size());  // which makes a bell curve of them
+  const std::vector<float> rounded = in_four_bits(numbers);
+  double error = 0;
+  double even_error = 0;
+  for (std::size_t at = 0; at < numbers.size(); at += 32) {
+    // The weight type Q4_0 has the levels -8 to 7, and gives the first to the largest magnitude.
+    const auto block = std::span(numbers).subspan(at, 32);
+    const double step = *std::ranges::max_element(block, {}, [](float x) { return x * x; }) / -8.0;
+    for (std::size_t i = 0; i < 32; ++i) {
+      error += std::pow(rounded[at + i] - block[i], 2);
+      even_error += std::pow(std::min(std::round(block[i] / step), 7.0) * step - block[i], 2);
+    }
+  }
+  EXPECT_LT(error, 0.8 * even_error);
+}
+
+TEST(AttentionKernel, InFourBitsMatchesAPlainSoftmaxOfWhatIsStored) {
+  using enum formats::TensorType;
+  testing::Draws draws(6);
+  for (const HeadLayout& layout : {HeadLayout(q4_0, q4_0, 64, 96), HeadLayout(q4_0, f16, 32, 10),
+                                   HeadLayout(f16, q4_0, 20, 32)}) {
+    const Head head{layout, draws.floats(300 * layout.key_size),
+                    draws.floats(300 * layout.value_size), /*sink=*/1};
+    Head stored = head;
+    if (layout.key_type == q4_0) stored.keys = in_four_bits(head.keys);
+    if (layout.value_type == q4_0) stored.values = in_four_bits(head.values);
+    const std::vector<float> query = draws.floats(layout.key_size);
+    for (const Visible range : {Visible{0, 1}, {0, 33}, {0, 300}, {250, 259}}) {
+      const auto out = on_every_isa([&](const Kernels& kernels) {
+        return head.attend(kernels, query.data(), range.begin, range.end);
+      });
+      const auto expected = stored.plain(query.data(), range.begin, range.end);
+      // The query and the weights are rounded to 8 bits.
+      for (std::size_t i = 0; i < out.size(); ++i) ASSERT_NEAR(out[i], expected[i], 2e-2);
+    }
+  }
+}
+
 TEST(AttentionKernel, ValuesInTheKeysGiveTheBitsOfValuesStoredApart) {
   constexpr std::size_t kKeySize = 576;
   constexpr std::size_t kValueSize = 512;
-  for (const formats::TensorType type : {formats::TensorType::f16, formats::TensorType::q8_0}) {
+  for (const formats::TensorType type : {TensorType::f16, TensorType::q8_0, TensorType::q4_0}) {
     testing::Draws draws(3);
     Head apart{{type, type, kKeySize, kValueSize}, draws.floats(270 * kKeySize)};
     for (auto key = apart.keys.begin(); key != apart.keys.end(); key += kKeySize) {
@@ -109,7 +163,9 @@ TEST(AttentionKernel, ManyQueriesGiveTheBitsOfEachAlone) {
   const Case cases[] = {
       {{f16, f16, 6, 6}, 97},     {{f16, f16, 150, 40}, 33},
       {{q8_0, f16, 32, 10}, 35},  {{f16, q8_0, 20, 32}, 17},
-      {{q8_0, q8_0, 64, 64}, 22}, {HeadLayout::with_values_in_keys(f16, 64, 32), 32}};
+      {{q8_0, q8_0, 64, 64}, 22}, {HeadLayout::with_values_in_keys(f16, 64, 32), 32},
+      {{q4_0, q4_0, 64, 64}, 71}, {{f16, q4_0, 20, 32}, 17},
+      {{q4_0, q8_0, 32, 32}, 19}};
   constexpr Visible kSegments[] = {{0, 0}, {70, 256}, {0, 256}, {0, 0}, {0, 141}};
   testing::Draws draws(4);
   for (const Case& test : cases) {
@@ -159,7 +215,7 @@ TEST(AttentionKernel, ManyQueriesGiveTheBitsOfEachAlone) {
 
 TEST(AttentionKernel, AnOverflowAtAnUnseenPositionChangesNothing) {
   using enum formats::TensorType;
-  for (const formats::TensorType type : {f16, q8_0}) {
+  for (const formats::TensorType type : {f16, q8_0, q4_0}) {
     testing::Draws draws(2);
     const Head head{{type, type, 32, 32}, draws.floats(320), draws.floats(320)};
     const std::vector<float> query = draws.floats(32);

@@ -226,7 +226,8 @@ TEST(PublishedGguf, OllamaHasAnArchitectureOfItsOwnForGlm) {
 
 TEST(LatentCache, HoldsOneLatentAndOneRotatedKeyForEachTokenAndLayer) {
   const model::Blueprint blueprint = model::describe(TinyModel("deepseek-v3").open());
-  for (const formats::TensorType type : {formats::TensorType::f16, formats::TensorType::q8_0}) {
+  for (const formats::TensorType type :
+       {formats::TensorType::f16, formats::TensorType::q8_0, formats::TensorType::q4_0}) {
     const cpu::NativeOptions options{.context_length = 1024, .key_type = type, .value_type = type};
     EXPECT_EQ(cpu::native_footprint(blueprint, options).kv,
               2 * 1024 * formats::row_bytes(type, 64 + 32));

@@ -602,6 +602,37 @@ TEST(PlainReference, StreamsAndTheRarerActivationsDoWhatTheySay) {
   }
 }
 
+TEST(PlainReference, AFourBitCacheAddsOnlyItsRounding) {
+  constexpr std::size_t kTokens = 20;
+  for (std::uint64_t seed = 0; seed < 8; ++seed) {
+    RandomModel model =
+        RandomModel::with_four_bit_cache(seed, StateKind::window, WeightTypes::floats);
+    model.keep_first_layer();
+    const bool is_latent = seed == 1 || seed == 2;
+    if (is_latent) model.add_latent_attention();
+    // Without the other blocks, a wrong rotation would be an error of about the logits' own size.
+    std::erase_if(model.blueprint.blocks, [](const model::Block& block) {
+      return !std::holds_alternative<model::Attention>(block.body) &&
+             !std::holds_alternative<model::LatentAttention>(block.body);
+    });
+    const model::Passage text{model.draw_tokens(kTokens)};
+    const RowList expected = PlainModel(model.blueprint).run(text);
+    const auto runner = model.make_runner();
+    const model::Feed feed{runner->create(), text.tokens, 0, kTokens};
+    const model::StepOutput output = runner->step({&feed, 1});
+    double error = 0;
+    double size = 0;
+    for (std::size_t row = 0; row < kTokens; ++row) {
+      for (std::size_t i = 0; i < expected[row].size(); ++i) {
+        error += std::pow(output.logits(row)[i] - expected[row][i], 2);
+        size += std::pow(expected[row][i], 2);
+      }
+    }
+    // Four bits keep a vector to about 7%, and latent attention is a second layer with that error.
+    EXPECT_LT(std::sqrt(error / size), is_latent ? 0.25 : 0.12) << seed;
+  }
+}
+
 TEST(PlainReference, Mamba2DoesWhatItSays) {
   constexpr std::size_t kTokens = 37;
   for (std::uint64_t seed = 0; seed < 6; ++seed) {

@@ -93,7 +93,15 @@ def test_info_scales_with_the_context_and_the_sequences(lockstep, tiny):
     assert context_bytes("-c", 1024) == 1024 * 2 * 2 * 2 * 32 * 2
     assert context_bytes("-c", 2048, "-np", 3) == 6 * context_bytes("-c", 1024)
     assert context_bytes("-c", 1024, "-ctk", "q8_0") < context_bytes("-c", 1024)
+    assert context_bytes("-c", 1024, "-ctk", "q4_0", "-ctv", "q4_0") == 1024 * 2 * 2 * 2 * 18
     assert re.search("architecture +llama\n(.*\n)*fits +yes", lockstep("info", tiny).stdout)
+
+
+def test_a_four_bit_cache_needs_heads_of_whole_blocks(lockstep, fixtures):
+    model = fixtures / "models/nemotron"
+    assert lockstep.json("info", "-m", model)["largest_context_q4_0"] == 0
+    refusal = lockstep("run", "-m", model, "-ctv", "q4_0", "--raw", "hi", status=1).stderr
+    assert "Q4_0 KV cache needs a head size that is a multiple of 32" in refusal
 
 
 def test_the_context_is_fitted_to_the_memory(lockstep, tiny):
@@ -109,6 +117,8 @@ def test_the_context_is_fitted_to_the_memory(lockstep, tiny):
     assert fitted["fits"]
     assert 0 < fitted["context_length"] == fitted["largest_context"] < 4096
     assert not plan(*crowded, "-c", 4096)["fits"]
+    assert fitted["largest_context"] < fitted["largest_context_q4_0"] <= 4096
+    assert re.search(r"with 4-bit KV +\d+ \(-ctk q4_0", lockstep("info", tiny, *crowded).stdout)
 
 
 def peak_bytes(lockstep, *arguments):

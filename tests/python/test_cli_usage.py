@@ -72,7 +72,7 @@ def test_the_manual_has_every_flag(lockstep, fixtures, command):
         ("run hi -c 99999999999", "99999999999"),
         ("run hi -b 0", "--batch-size"),
         ("run hi --quant Q9", "Q8_0"),
-        ("run hi -ctk q4_0", "q4_0"),
+        ("run hi -ctk q5_0", "q5_0"),
         ("run hi --isa mmx", "mmx"),
         ("run hi --draft always", "always"),
         ("run hi --samplers top_k;top_z", "top_z"),

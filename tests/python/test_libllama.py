@@ -206,6 +206,8 @@ def test_the_plan_is_what_libllama_then_takes(lockstep, libllama, tiny):
 
     tight = lockstep.json("info", *flags, "--fit-target", 1 << 30, "--fit-ctx", 512)
     assert (tight["context_length"], tight["fits"]) == (512, False)
+    narrow = lockstep.json("info", *flags, "-ctk", "q4_0", "-ctv", "q4_0")["breakdown"][0]
+    assert narrow["context"] == pytest.approx(host["context"] * 4.5 / 16, abs=0.03)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,19 @@ def test_the_pinned_settings_are_checked(lockstep, caller):
         assert verdict["mismatch"]["field"] == path
 
 
+def test_a_four_bit_cache_is_recorded_and_its_state_is_kept_apart(lockstep, tiny, tmp_path):
+    def run(*flags):
+        common = ["-m", tiny, "--raw", "-n", 12, "-s", 1, "--n-probs", 1, "--cache-dir", tmp_path]
+        return lockstep.json("run", *common, *flags, "Paris is a city. " * 20)
+
+    plain, cold, warm = run(), *(run("-ctk", "q4_0", "-ctv", "q4_0") for _ in range(2))
+    assert cold["timings"]["cache_n"] == 0 < warm["timings"]["cache_n"]
+    probabilities = "completion_probabilities"
+    assert plain[probabilities] != cold[probabilities] == warm[probabilities]
+    assert warm["replay"]["cache_type_k"] == warm["replay"]["cache_type_v"] == "q4_0"
+    assert verdict_on(lockstep, warm)["match"]
+
+
 def test_a_prefill_that_the_prompt_lacks_is_found(lockstep, tiny):
     messages = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "Paris is"}]
     body = json.dumps({"messages": messages, "max_tokens": 4, "seed": 1})

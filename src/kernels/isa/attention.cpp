@@ -7,16 +7,22 @@
 // - A QueryBlock is many, as in a prompt. It is bound by arithmetic, so it converts a piece of the
 //   cache once, into a buffer that stays in the first-level cache while all its queries pass by.
 //
+// Quantised keys, and Q4_0 values, are multiplied in integers instead, alike on both routes. For a
+// panel of such values, a query's weights of a page are multiplied by the positions' scales and
+// rounded as an input block. The pages' products are added in order.
+//
 // A position that a query does not see gets the weight 0, which leaves every sum as it was. So it
 // makes no difference to a query how far the others beside it reach.
 
 #include "kernels/isa/entries.h"
 #include "kernels/isa/float_tile.h"
+#include "kernels/isa/four_bit_cache.h"
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
 namespace {
 
 constexpr std::size_t kMaxPartialFloats = partial_floats(kMaxHeadSize);
+constexpr std::size_t kBlockQueries = 64;
 
 template <class Float>
 LOCKSTEP_INLINE Float& largest_score(Float* partial, std::size_t value_size) {
@@ -51,6 +57,7 @@ LOCKSTEP_INLINE void transpose_eight(const std::byte* from, std::byte* to) {
 
 // Lays 32 dimensions of a page's keys out as a panel of values. No number changes.
 void copy_keys_to_values(TensorType type, const std::byte* keys, std::byte* values) {
+  if (type == TensorType::q4_0) return four_bit::transpose(keys, values);
   if (type == TensorType::f16) {
     for (std::size_t dimension = 0; dimension < kPanelRows; dimension += 8) {
       for (std::size_t slot = 0; slot < kPagePositions; slot += 8) {
@@ -177,8 +184,45 @@ struct Scores {
       quantise_row(queries[row], layout.key_size, blocks + row, count);
     }
     for (std::size_t page = first_page; page < end_page; ++page) {
-      multiply_quantised(TensorType::q8_0, segment.pages[page], layout.key_size, blocks, count,
-                         tiles[page]);
+      if (layout.key_type == TensorType::q8_0) {
+        multiply_quantised(TensorType::q8_0, segment.pages[page], layout.key_size, blocks, count,
+                           tiles[page]);
+        continue;
+      }
+      for (std::size_t i = 0; i < count * kPagePositions; i += kLanes)
+        store(tiles[page] + i, Floats{});
+      for (std::size_t i = 0; i < layout.key_size / kBlockColumns; ++i) {
+        const std::size_t offset = i * four_bit::kBlockBytes;
+        four_bit::add_product(segment.pages[page] + offset, /*is_keys=*/true, blocks + i * count,
+                              count, tiles[page], values(page) + offset);
+      }
+    }
+  }
+
+  // Fills `sums`, which is [query][32], from the Q4_0 panel at `offset` in each page's values.
+  __attribute__((noinline)) void weigh_four_bits(std::size_t offset, float* sums) const {
+    const std::size_t floats = count * kPagePositions;
+    for (std::size_t i = 0; i < floats; i += kLanes) store(sums + i, Floats{});
+    // Rounding a block is a long chain of steps, so those of several pages are made to overlap.
+    alignas(64) float scaled[kBlockQueries * kPagePositions];
+    InputBlock blocks[kBlockQueries];
+    for (std::size_t first = first_page, pages = 0; first < end_page; first += pages) {
+      pages = smaller(kBlockQueries / count, end_page - first);
+      for (std::size_t i = 0; i < pages; ++i) {
+        const std::byte* panel = values(first + i) + offset;
+        LOCKSTEP_UNROLL
+        for (std::size_t slot = 0; slot < kPagePositions; slot += kLanes) {
+          const Floats scales = load_f16(panel + slot * 2);
+          for (std::size_t at = slot; at < floats; at += kPagePositions) {
+            store(scaled + i * floats + at, load<Floats>(tiles[first + i] + at) * scales);
+          }
+        }
+      }
+      quantise_row(scaled, pages * floats, blocks, 1);
+      for (std::size_t i = 0; i < pages; ++i) {
+        four_bit::add_product(values(first + i) + offset, /*is_keys=*/false, blocks + i * count,
+                              count, sums, next_keys(first + i) + offset);
+      }
     }
   }
 
@@ -247,7 +291,7 @@ class QueryGroup : Scores<kMaxFloatRows> {
     const std::size_t stride = partial_floats(layout.value_size);
     alignas(64) float fresh[kMaxFloatRows * kMaxPartialFloats];
     float* out = merge ? fresh : partials;
-    if (layout.key_type == TensorType::q8_0) {
+    if (layout.key_type != TensorType::f16) {
       score_quantised();
     } else {
       with_row_count(count, [&]<std::size_t kRows>() { score<kRows>(); });
@@ -255,13 +299,17 @@ class QueryGroup : Scores<kMaxFloatRows> {
     for (std::size_t row = 0; row < count; ++row) {
       set_totals(softmax(row), layout.value_size, out + row * stride);
     }
-    with_row_count(count, [&]<std::size_t kRows>() {
-      if (layout.value_type == TensorType::f16) {
-        weigh<kRows, TensorType::f16>(out);
-      } else {
-        weigh<kRows, TensorType::q8_0>(out);
-      }
-    });
+    if (layout.value_type == TensorType::q4_0) {
+      weigh_in_integers(out);
+    } else {
+      with_row_count(count, [&]<std::size_t kRows>() {
+        if (layout.value_type == TensorType::f16) {
+          weigh<kRows, TensorType::f16>(out);
+        } else {
+          weigh<kRows, TensorType::q8_0>(out);
+        }
+      });
+    }
     for (std::size_t row = 0; merge && row < count; ++row) {
       merge_partial(fresh + row * stride, layout.value_size, partials + row * stride);
     }
@@ -282,6 +330,18 @@ class QueryGroup : Scores<kMaxFloatRows> {
         tile.template add<TensorType::f16>(segment.pages[page], first, layout.key_size, inputs,
                                            stride, values(page));
         tile.write(tiles[page] + first, kPagePositions);
+      }
+    }
+  }
+
+  void weigh_in_integers(float* partials) const {
+    const std::size_t stride = partial_floats(layout.value_size);
+    for (std::size_t dimension = 0; dimension < layout.value_size; dimension += kPanelRows) {
+      alignas(64) float sums[kMaxFloatRows * kPanelRows];
+      weigh_four_bits(dimension / kPanelRows * layout.value_panel_bytes, sums);
+      for (std::size_t row = 0; row < count; ++row) {
+        std::memcpy(partials + row * stride + dimension, sums + row * kPanelRows,
+                    kPanelRows * sizeof(float));
       }
     }
   }
@@ -309,8 +369,6 @@ class QueryGroup : Scores<kMaxFloatRows> {
     }
   }
 };
-
-constexpr std::size_t kBlockQueries = 64;
 
 // With fewer, keeping the converted floats costs more than it saves.
 constexpr std::size_t min_block_queries(TensorType values) {
@@ -446,7 +504,7 @@ class QueryBlock : Scores<kBlockQueries> {
   __attribute__((noinline)) void attend(bool merge, float* partials) {
     const std::size_t value_size = layout.value_size;
     const std::size_t stride = partial_floats(value_size);
-    if (layout.key_type == TensorType::q8_0) {
+    if (layout.key_type != TensorType::f16) {
       score_quantised();
     } else {
       score();
@@ -501,6 +559,7 @@ class QueryBlock : Scores<kBlockQueries> {
 
   // Fills `sums` with the weighted values of the panel that lies at `offset` in each page's values.
   __attribute__((noinline)) void weigh(std::size_t offset, float* sums) const {
+    if (layout.value_type == TensorType::q4_0) return weigh_four_bits(offset, sums);
     if (first_page >= end_page) std::memset(sums, 0, count * kSide * sizeof(float));
     for (std::size_t first = first_page; first < end_page; first += Piece::kMaxSquares) {
       Piece piece(layout.value_type, first > first_page);

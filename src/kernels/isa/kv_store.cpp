@@ -2,6 +2,7 @@
 
 #include "formats/half.h"
 #include "kernels/isa/entries.h"
+#include "kernels/isa/four_bit_cache.h"
 #include "kernels/simd/simd.h"
 
 namespace lockstep::kernels::LOCKSTEP_ISA {
@@ -18,7 +19,8 @@ void round_to_halves(const float* row, std::size_t count, std::uint16_t* out) {
 }
 
 std::uint16_t round_scale(float scale) {
-  return formats::float_to_f16(scale < kLargestHalf ? scale : kLargestHalf);
+  const float capped = scale < kLargestHalf ? scale : kLargestHalf;
+  return formats::float_to_f16(capped > -kLargestHalf ? capped : -kLargestHalf);
 }
 
 void store_f16_key(const float* key, std::size_t size, std::size_t slot, std::byte* panel) {
@@ -40,12 +42,20 @@ void store_q8_key(const float* key, std::size_t size, std::size_t slot, std::byt
   }
 }
 
+void store_q4_key(const float* key, std::size_t size, std::size_t slot, std::byte* panel) {
+  for (std::size_t at = 0; at < size; at += kBlockColumns, panel += four_bit::kBlockBytes) {
+    store(panel + slot * 2, round_scale(four_bit::store_key(key + at, slot, panel)));
+  }
+}
+
 void store_value(const HeadLayout& layout, const float* value, std::size_t slot, std::byte* panel) {
   for (std::size_t at = 0; at < layout.value_size; at += kPanelRows) {
     if (layout.value_type == TensorType::f16) {
       const std::size_t left = layout.value_size - at;
       round_to_halves(value + at, left < kPanelRows ? left : kPanelRows,
                       reinterpret_cast<std::uint16_t*>(panel) + slot * kPanelRows);
+    } else if (layout.value_type == TensorType::q4_0) {
+      store(panel + slot * 2, round_scale(four_bit::store_value(value + at, slot, panel)));
     } else {
       InputBlock block;
       quantise_row(value + at, kBlockColumns, &block, 1);
@@ -60,8 +70,10 @@ void store_value(const HeadLayout& layout, const float* value, std::size_t slot,
 
 void store_key_value(const HeadLayout& layout, const float* key, const float* value,
                      std::size_t slot, std::byte* page) {
-  (layout.key_type == TensorType::f16 ? store_f16_key : store_q8_key)(key, layout.key_size, slot,
-                                                                      page);
+  const auto store_key = layout.key_type == TensorType::f16    ? store_f16_key
+                         : layout.key_type == TensorType::q4_0 ? store_q4_key
+                                                               : store_q8_key;
+  store_key(key, layout.key_size, slot, page);
   if (!layout.values_in_keys) store_value(layout, value, slot, page + layout.key_bytes);
 }
 

@@ -1,6 +1,8 @@
 #include "runners/common/backend.h"
 
 #include <algorithm>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -17,7 +19,8 @@ constexpr int kContextGranule = 256;
 formats::TensorType cache_type(std::string_view option, std::string_view name) {
   if (name == "f16" || name == "F16") return formats::TensorType::f16;
   if (name == "q8_0" || name == "Q8_0") return formats::TensorType::q8_0;
-  fail(ErrorKind::invalid_argument, "{} is '{}'; expected f16 or q8_0", option, name);
+  if (name == "q4_0" || name == "Q4_0") return formats::TensorType::q4_0;
+  fail(ErrorKind::invalid_argument, "{} is '{}'; expected f16, q8_0 or q4_0", option, name);
 }
 
 }  // namespace
@@ -70,6 +73,25 @@ MemoryPlan fit_context(int trained, const EngineOptions& options,
   MemoryPlan plan = plan_for(options.context_length != 0 ? options.context_length : fitted);
   plan.largest_context = largest;
   return plan;
+}
+
+int largest_four_bit_context(EngineOptions& options, const std::function<MemoryPlan()>& fit) {
+  struct Restore {
+    EngineOptions& of;
+    std::string keys = std::exchange(of.cache_type_k, "q4_0");
+    std::string values = std::exchange(of.cache_type_v, "q4_0");
+    ~Restore() {
+      of.cache_type_k.swap(keys);
+      of.cache_type_v.swap(values);
+    }
+  } restore{options};
+  try {
+    return fit().largest_context;
+  } catch (const Error& error) {
+    // Its heads are not whole blocks.
+    if (error.kind() != ErrorKind::unsupported) throw;
+    return 0;
+  }
 }
 
 }  // namespace lockstep::runners

@@ -124,4 +124,8 @@ int largest_true(int most, const std::function<bool(int)>& holds);
 MemoryPlan fit_context(int trained, const EngineOptions& options,
                        const std::function<MemoryPlan(int context_length)>& plan_for);
 
+/// For MemoryPlan::largest_context_q4_0. `fit` must plan from `options`, which have Q4_0 as their
+/// KV types during that call only.
+int largest_four_bit_context(EngineOptions& options, const std::function<MemoryPlan()>& fit);
+
 }  // namespace lockstep::runners

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernels/hadamard.h"
 #include "runners/cpu/media_rows.h"
 #include "runners/cpu/product.h"
 
@@ -22,14 +23,23 @@ constexpr std::size_t kMergedQueries = 2;
 // Room for the partials of a step that is split by segment.
 constexpr std::size_t kSplitPartials = 4096;
 
+bool is_rotated(formats::TensorType type) { return type == formats::TensorType::q4_0; }
+
+// For a key or a query. A value that is the start of its key is rotated apart from the rest.
+void rotate_as_key(const kernels::HeadLayout& layout, float* head) {
+  const std::size_t apart = layout.values_in_keys ? layout.value_size : 0;
+  kernels::hadamard(head, apart);
+  kernels::hadamard(head + apart, layout.key_size - apart);
+}
+
 void check_cached_size(formats::TensorType type, std::size_t size) {
   if (size > kernels::kMaxHeadSize) {
     fail(ErrorKind::unsupported, "the head size is {}; the limit is {}", size,
          kernels::kMaxHeadSize);
   }
   const formats::TypeInfo& info = formats::type_info(type);
-  if (type != formats::TensorType::f16 && type != formats::TensorType::q8_0) {
-    fail(ErrorKind::unsupported, "the KV cache type is {}; expected F16 or Q8_0", info.name);
+  if (type != formats::TensorType::f16 && type != formats::TensorType::q8_0 && !is_rotated(type)) {
+    fail(ErrorKind::unsupported, "the KV cache type is {}; expected F16, Q8_0 or Q4_0", info.name);
   }
   if (size % info.block_values != 0) {
     fail(ErrorKind::unsupported,
@@ -150,14 +160,26 @@ std::byte* CachedHeads::head_page(const FeedRows& feed, std::size_t page,
 }
 
 void CachedHeads::store(const Pass& pass, const FeedRows& feed, std::size_t index,
-                        std::size_t kv_head, const float* key, const float* value) const {
+                        std::size_t kv_head, float* key, float* value) const {
   const std::size_t position = feed.sequence->length() + index;
-  pass.kernels.store_key_value(heads_.layout, key, value, position % kPagePositions,
+  const kernels::HeadLayout& layout = heads_.layout;
+  if (is_rotated(layout.key_type)) rotate_as_key(layout, key);
+  if (is_rotated(layout.value_type) && !layout.values_in_keys) {
+    kernels::hadamard(value, layout.value_size);
+  }
+  pass.kernels.store_key_value(layout, key, value, position % kPagePositions,
                                head_page(feed, position / kPagePositions, kv_head));
 }
 
 void CachedHeads::attend(const Pass& pass, Rows queries, Rows results,
                          const Input* quantised) const {
+  if (is_rotated(heads_.layout.key_type)) {
+    pass.for_each_row(queries.count, [&](std::size_t row) {
+      for (std::size_t head = 0; head < heads_.kv_heads * heads_.sharing; ++head) {
+        rotate_as_key(heads_.layout, queries[row] + head * heads_.layout.key_size);
+      }
+    });
+  }
   const std::size_t threads = pass.pool.size();
   const Work work{pass,
                   queries,
@@ -329,8 +351,9 @@ void CachedHeads::finish(const Work& work, const Batch& batch, std::size_t kv_he
   for (std::size_t i = 0; i < batch.count; ++i) {
     const auto [row, head] = locate(batch, kv_head, i);
     const std::size_t size = heads_.layout.value_size;
-    heads_.finish(work.pass.kernels, head, partials + i * heads_.partial_floats,
-                  work.results[row] + head * size);
+    float* result = work.results[row] + head * size;
+    heads_.finish(work.pass.kernels, head, partials + i * heads_.partial_floats, result);
+    if (is_rotated(heads_.layout.value_type)) kernels::undo_hadamard(result, size);
     if (work.quantised != nullptr) work.quantised->quantise(row, head * size, size);
   }
 }

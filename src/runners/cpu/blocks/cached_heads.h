@@ -3,6 +3,9 @@
 // A query's positions are cut into segments of 256, counted from position 0. Each segment gives a
 // partial softmax. The partials are merged in order, then the head's sink if it has one, and the
 // sum is divided last. So the bits are the same however the segments are shared among threads.
+//
+// Q4_0 keys and values are stored rotated. Queries take their keys' rotation, which leaves the
+// scores as they were, and a result is rotated back after its division.
 #pragma once
 
 #include <algorithm>
@@ -80,13 +83,14 @@ class CachedHeads {
     });
   }
 
-  /// Stores one key and value head of the feed's row `index`.
+  /// Stores one key and value head of the feed's row `index`. It may overwrite both.
   void store(const Pass& pass, const FeedRows& feed, std::size_t index, std::size_t kv_head,
-             const float* key, const float* value) const;
+             float* key, float* value) const;
 
-  /// Writes each head's weighted sum of the stored values. The queries are already scaled, and
-  /// `results` may be the same rows. If `quantised` is given, it is the unfilled input of
-  /// `results`, and each task quantises the heads that it has finished, which must be whole blocks.
+  /// Writes each head's weighted sum of the stored values. The queries are already scaled. They
+  /// may be overwritten, and `results` may be the same rows. If `quantised` is given, it is the
+  /// unfilled input of `results`, and each task quantises the heads that it has finished, which
+  /// must be whole blocks.
   void attend(const Pass& pass, Rows queries, Rows results, const Input* quantised = nullptr) const;
 
  private:
