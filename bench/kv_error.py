@@ -15,7 +15,10 @@ from pathlib import Path
 
 def output_of(*command: object) -> str:
     words = [str(word) for word in command]
-    return subprocess.run(words, check=True, capture_output=True, text=True).stdout
+    done = subprocess.run(words, check=False, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise SystemExit(f"{words[0]} failed:\n{done.stderr}")
+    return done.stdout
 
 
 def ours(program: str, model: str, flags: list[object]) -> tuple[float, float]:
@@ -31,7 +34,7 @@ def theirs(program: str, flags: list[object]) -> tuple[float, float]:
         report = output_of(program, *flags, "-ctk", "q4_0", "-ctv", "q4_0", "--kl-divergence")
     found = re.search(r"Mean +KLD: +([\d.]+) ± +([\d.]+)", report)
     if found is None:
-        raise SystemExit(f"llama-perplexity reported no KL divergence:\n{report}")
+        raise SystemExit(f"llama-perplexity gave no KL divergence; it needs 100 tokens:\n{report}")
     return float(found[1]), float(found[2])
 
 

@@ -72,7 +72,7 @@ class Scenario {
     if (kind == StateKind::recurrent && seed % 2 == 0) subject_.add_draft_head();
     if (with_media) subject_.add_media();
     // A model that was drawn with Q8_0 values has heads of whole blocks.
-    if (subject_.options.value_type == formats::TensorType::q8_0) {
+    if (subject_.options.value_type == formats::TensorType::q8_0 && seed % 2 == 1) {
       subject_.options.key_type = subject_.options.value_type = formats::TensorType::q4_0;
     }
     set_batch(1);
