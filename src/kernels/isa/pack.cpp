@@ -22,6 +22,20 @@ LOCKSTEP_INLINE void pack_plane(const std::uint8_t* codes, std::byte* plane) {
   }
 }
 
+// Where a block's codes start if each part of them is a plane's four words already, or else 0.
+constexpr std::size_t plane_words_at(TensorType type) {
+  switch (type) {
+    case TensorType::mxfp4: return 1;
+    case TensorType::q4_0:
+    case TensorType::iq4_nl: return 2;
+    case TensorType::q4_1: return 4;
+    case TensorType::iq4_xs: return 8;
+    default: return 0;
+  }
+}
+
+// Experts that are read from disk pass through here at every read, so the types that can
+// move whole words do, and the compiler then drops the unpacking of their codes.
 template <TensorType kType>
 __attribute__((flatten)) void pack_block(const std::byte* in, std::size_t row, std::byte* out) {
   constexpr PanelLayout layout{kType};
@@ -40,7 +54,12 @@ __attribute__((flatten)) void pack_block(const std::byte* in, std::size_t row, s
   for (std::size_t part = 0; part < layout.parts; ++part) {
     const std::uint8_t* codes = block.codes.data() + part * kBlockColumns;
     std::byte* low = out + layout.codes_at + part * layout.part_bytes + row * 4;
-    if constexpr (kType == TensorType::q1_0) {
+    if constexpr (constexpr std::size_t at = plane_words_at(kType); at > 0) {
+      LOCKSTEP_UNROLL
+      for (std::size_t word = 0; word < 4; ++word) {
+        store(low + word * kWordStride, load<std::uint32_t>(in + at + 16 * part + 4 * word));
+      }
+    } else if constexpr (kType == TensorType::q1_0) {
       pack_plane<1, 1>(codes, low);
     } else {
       pack_plane<layout.low_bits, 0>(codes, low);
