@@ -31,7 +31,7 @@ struct EngineOptions {
   /// "none", "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M" or "Q4_0", applied at load.
   /// Left empty, a GGUF file runs as it is and a folder at Q8_0.
   std::string quant;
-  std::string cache_type_k = "f16";  ///< Or "q8_0".
+  std::string cache_type_k = "f16";  ///< Or "q8_0" or "q4_0".
   std::string cache_type_v = "f16";
   /// "native", or "llama" for an installed libllama, which is not exact. Empty or "auto" is native,
   /// unless the model, `mmproj` or `offload` needs the other.
