@@ -16,6 +16,7 @@ import json
 import mmap
 import os
 import random
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -116,10 +117,17 @@ def compare_under_limit(arguments: argparse.Namespace) -> None:
     theirs = {}
     if arguments.llama_bench:
         # Repacked weights are not mapped, so they would exceed the limit.
-        best = ["-lm", "mmap", "--repack", 0, "-fa", "on", "-ub", arguments.batch, "--no-warmup"]
-        output, _, read = run(arguments.llama_bench, *common, *tests, *best, "-o", "jsonl")
+        best = ["-lm", "mmap", "--repack", 0, "-fa", "on", "-ub", arguments.batch, "--poll", 0]
+        best += ["--no-warmup"]
+        tests = ["-p", prompt, "-n", arguments.llama_steps, "-r", arguments.repeats, "-o", "jsonl"]
+        more = shlex.split(arguments.llama_flags)
+        # With more threads than cores it waits for several pages at once. Its best run counts.
+        peer_common = ["-m", model, "-b", arguments.batch, "-t", arguments.llama_threads]
+        output, _, read = run(arguments.llama_bench, *peer_common, *tests, *best, *more)
         for row in map(json.loads, output.splitlines()):
-            theirs[f"pp{prompt}" if row["n_prompt"] else f"tg{steps}"] = row["avg_ts"]
+            test = f"pp{prompt}" if row["n_prompt"] else f"tg{steps}"
+            print(f"  llama.cpp on {row['n_threads']} threads, {test[:2]}: {row['avg_ts']:.2f}")
+            theirs[test] = max(theirs.get(test, 0), row["avg_ts"])
         print(f"  llama.cpp read {read / 1e9:.1f} GB")
     for test, speed in ours.items():
         peer = theirs.get(test)
@@ -163,6 +171,9 @@ def main() -> None:
         command.add_argument("--threads", type=int, default=2)
         command.add_argument("--steps", type=int, default=64, help="tokens to decode")
     limit.add_argument("--llama-bench", help="llama.cpp's program, to compare with")
+    limit.add_argument("--llama-flags", default="", help="further ones, such as --numa distribute")
+    limit.add_argument("--llama-threads", default="2,8,16", help="the counts to try")
+    limit.add_argument("--llama-steps", type=int, default=4, help="few, as each takes seconds")
     limit.add_argument("--share", type=float, default=0.5, help="of the file's size")
     limit.add_argument("--prompt", type=int, default=512, help="its tokens")
     limit.add_argument("--batch", type=int, default=512)

@@ -75,11 +75,13 @@ bool reads_experts_uncached(const MemoryPlan& plan) {
 void announce_expert_cache(const MemoryPlan& plan, const EngineOptions& options) {
   if (plan.expert_bytes == 0) return;
   if (options.expert_cache_bytes.value_or(plan.expert_bytes) < plan.expert_bytes) return;
+  const bool is_crowded = plan.sequences > 0 && plan.context_bytes > plan.expert_cache_bytes / 2;
   notify(
       LogLevel::warning,
       "the model does not fit in memory, so {} of its {} MiB of experts are held, and the others "
-      "are read from disk as needed. That is slower, and changes no token",
-      plan.expert_cache_bytes / kMiB, plan.expert_bytes / kMiB);
+      "are read from disk as needed. That is slower, and changes no token{}",
+      plan.expert_cache_bytes / kMiB, plan.expert_bytes / kMiB,
+      is_crowded ? ". A lower -c would leave them more memory" : "");
 }
 
 }  // namespace lockstep::runners
