@@ -87,6 +87,18 @@ TEST(Runtime, FittingCountsWhatOtherModelsHold) {
   EXPECT_EQ(options.runtime->reserved_bytes(), 0U);
 }
 
+TEST(MemoryBudget, AnotherModelsEmptyContextSendsNoExpertsToTheDisk) {
+  EngineOptions options = {.model = fixture("models/qwen35-moe").string(), .context_length = 256};
+  const std::uint64_t limit = 3 * inspect_model(options).memory.total_bytes();
+  options.runtime = std::make_shared<Runtime>(RuntimeOptions{.threads = 1, .memory_bytes = limit});
+  const auto promise = options.runtime->implementation()->memory().reserve(
+      {.context_bytes = limit, .available_bytes = limit},
+      runners::MemoryBudget::Context::taken_as_used);
+  const Engine engine(options);
+  EXPECT_EQ(engine.info().memory.available_bytes, 0U);
+  EXPECT_EQ(engine.info().memory.expert_bytes, 0U);
+}
+
 TEST(MemoryBudget, ModelsDrawOnOneSpareAndKeepTheirOwnContexts) {
   const auto budget = std::make_shared<runners::MemoryBudget>(1000);
   const auto reserve = [&] {

@@ -228,7 +228,7 @@ class NativeBackend final : public Backend {
                         .available_bytes = resources_->memory().available_bytes()};
     };
     MemoryPlan plan = plan_of(cpu::native_footprint(blueprint, limits));
-    if (plan.total_bytes() - plan.context_bytes > plan.available_bytes) {
+    if (exceeds_memory(plan.total_bytes() - plan.context_bytes, plan.available_bytes)) {
       const cpu::NativeFootprint rest = cpu::native_footprint(blueprint, without_experts(limits));
       if (rest.experts.all > 0) plan = add_readers_expert_cache(plan_of(rest), rest.experts);
     }
@@ -313,6 +313,11 @@ class NativeBackend final : public Backend {
     return native;
   }
 
+  // Other models' empty contexts are no reason to leave experts in the file.
+  bool exceeds_memory(std::uint64_t bytes, std::uint64_t available_bytes) const {
+    return bytes > available_bytes && bytes > resources_->memory().untaken_bytes();
+  }
+
   MemoryPlan fitted_plan(std::uint64_t available_bytes, bool with_projector) const {
     const int trained = source_.blueprint.context_length;
     // A context is taken as it fills, and a projector that was only found gives way, so neither a
@@ -321,7 +326,7 @@ class NativeBackend final : public Backend {
                                options_.fit_min_context);
     const MemoryPlan whole = plan_for(target_options(least), available_bytes,
                                       with_projector && !finds_projector(options_));
-    const bool is_too_large = whole.total_bytes() > available_bytes;
+    const bool is_too_large = exceeds_memory(whole.total_bytes(), available_bytes);
     if (is_too_large || options_.expert_cache_bytes) {
       const cpu::ExpertSizes experts =
           cpu::native_footprint(source_.blueprint, without_experts(target_options(least))).experts;

@@ -67,6 +67,11 @@ std::uint64_t MemoryBudget::available_bytes() const {
   return std::max<std::int64_t>(room(/*after_promises=*/true), 0);
 }
 
+std::uint64_t MemoryBudget::untaken_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return std::max<std::int64_t>(room(/*after_promises=*/false), 0);
+}
+
 std::uint64_t MemoryBudget::reserved_bytes() const {
   const std::lock_guard lock(mutex_);
   std::uint64_t bytes = 0;

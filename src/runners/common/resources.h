@@ -53,6 +53,8 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
 
   /// What a new model may plan for.
   std::uint64_t available_bytes() const;
+  /// What its weights may take. Unlike the above, it includes the others' empty contexts.
+  std::uint64_t untaken_bytes() const;
   std::uint64_t reserved_bytes() const;
 
   /// Refuses a plan whose load cannot fit, since the system would end the process instead. If only
