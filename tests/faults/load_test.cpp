@@ -35,6 +35,22 @@ TEST(LoadFaults, GgufFile) {
 
 TEST(LoadFaults, Folder) { sweep_engine_load(small_engine(fixture("models/qwen35"))); }
 
+TEST(LoadFaults, ReadersOfExperts) {
+  const TinyGguf model("models/qwen35-moe");
+  EngineOptions options = small_engine(model.path());
+  const std::string expected = [&] {
+    Engine engine(options);
+    return loaded_behaviour(engine);
+  }();
+  options.expert_cache_bytes = 0;
+  sweep({Resource::threads}, [&](Trial& trial) {
+    std::optional<Engine> engine;
+    if (trial.attempt([&] { engine.emplace(options); })) {
+      EXPECT_EQ(loaded_behaviour(*engine), expected);
+    }
+  });
+}
+
 TEST(LoadFaults, Embedder) {
   const EmbedderOptions options = small_embedder(fixture("embedders/bert"));
   const std::vector<float> expected = Embedder(options).embed("The Water").values;
