@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -142,6 +143,16 @@ def test_info_gives_the_plan(lockstep, large):
     assert plans[0]["expert_cache_bytes"] == 8 * MIB
     assert plans[0]["expert_read_bytes_per_token"] > plans[1]["expert_read_bytes_per_token"] > 0
     assert "read a token" in lockstep("info", "-m", large, "--expert-cache", 8).stdout
+
+
+def test_the_cache_takes_its_memory_at_load_so_that_later_models_see_it(serve, large):
+    def resident_bytes(cache):
+        server = serve("-m", large, "-c", 128, "-b", 8, "-t", 1, "--expert-cache", cache)
+        server.get("/health")
+        pages = Path(f"/proc/{server.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    assert resident_bytes(40) - resident_bytes(0) > 20 * MIB
 
 
 def test_a_model_over_the_budget_reads_its_experts_by_itself(serve, large):

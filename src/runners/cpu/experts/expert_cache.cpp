@@ -28,6 +28,8 @@ constexpr float kRecentWeight = 0.3F;
 // With fewer slots for one size of expert, all sizes share slots of the largest.
 constexpr std::size_t kLeastShelfSlots = 8;
 
+constexpr std::size_t kLeastPageBytes = 4096;
+
 // A matrix in the blueprint and in the plan, with the closures that read it.
 constexpr std::size_t kBytesToDescribeMatrix = 1024;
 
@@ -129,6 +131,8 @@ void ExpertCache::make_shelves(const StoredExperts& experts, std::size_t bytes) 
   std::size_t total = 0;
   for (const Shelf& shelf : shelves_) total += shelf.slots * shelf.slot_bytes;
   slots_ = Memory(total);
+  // Until a page is touched the system calls it available, and a later model would plan for it too.
+  for (std::size_t at = 0; at < total; at += kLeastPageBytes) slots_.data()[at] = std::byte{};
   std::byte* next = slots_.data();
   for (Shelf& shelf : shelves_) {
     shelf.data = std::exchange(next, next + shelf.slots * shelf.slot_bytes);
