@@ -71,7 +71,9 @@ def time_peer(flags: argparse.Namespace) -> float:
 
 def longest_pause(port: int, picture: Path) -> tuple[float, float]:
     """Gives the pause in a stream, and the seconds that the picture takes beside it."""
-    stream = post_chat(port, "Tell a long story.", stream=True, ignore_eos=True, max_tokens=8000)
+    # With drafts, a story that repeats itself would be over too soon.
+    endless = {"ignore_eos": True, "max_tokens": 8000, "draft": "off"}
+    stream = post_chat(port, "Tell a long story.", stream=True, **endless)
     stream.readline()
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(ask_about, port, picture)
