@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/optional_work.h"
 #include "base/typed_errors.h"
 #include "formats/gguf_layout.h"
 #include "hub/installed.h"
@@ -86,14 +87,14 @@ void write_towers(const model::ModelFile& towers, const std::filesystem::path& f
 }
 
 /// A GGUF file's projector is a file already, which its converted model may not find.
-void warn_of_left_projector(std::string_view name, const runners::Source& source,
+void warn_of_left_projector(const std::filesystem::path& own,
                             const std::filesystem::path& destination,
-                            const std::filesystem::path& beside) {
-  if (source.is_folder()) return;
-  const std::filesystem::path own = hub::find_projector(name, source.path);
-  if (own.empty() || !hub::find_projector(destination.string(), destination).empty()) return;
-  notify(LogLevel::warning, "the new file reads text alone until you copy {} to {}", own.string(),
-         beside.string());
+                            const std::filesystem::path& beside) noexcept {
+  try_optional("the new file may not find its projector", [&] {
+    if (!hub::find_projector(destination.string(), destination).empty()) return;
+    notify(LogLevel::warning, "the new file reads text alone until you copy {} to {}", own.string(),
+           beside.string());
+  });
 }
 
 }  // namespace
@@ -125,20 +126,22 @@ std::filesystem::path convert_model(std::string_view model,
         destination.parent_path() / hub::projector_name_for(destination.filename().string());
     const std::optional<model::ModelFile> towers =
         options.mmproj_auto ? towers_of(model, source) : std::nullopt;
+    std::filesystem::path left_behind;
     if (towers) {
       check_destination(beside, options.force);
       check_not_source(beside, source);
-    }
-    source.convert(destination, options.threads, options.on_progress);
-    if (towers) {
-      write_towers(*towers, beside, options);
     } else if (find_facts(beside)) {
       notify(LogLevel::warning,
              "{} was there already, and will be taken for this model's projector", beside.string());
-    } else if (options.mmproj_auto) {
-      warn_of_left_projector(model, source, destination, beside);
+    } else if (options.mmproj_auto && !source.is_folder()) {
+      left_behind = hub::find_projector(model, source.path);
     }
-    return towers ? beside : std::filesystem::path();
+    // Once the model is written, only the writing of its towers may fail.
+    std::filesystem::path written = towers ? beside : std::filesystem::path();
+    source.convert(destination, options.threads, options.on_progress);
+    if (towers) write_towers(*towers, beside, options);
+    if (!left_behind.empty()) warn_of_left_projector(left_behind, destination, beside);
+    return written;
   });
 }
 
