@@ -80,8 +80,10 @@ def test_the_whole_model_is_accepted_and_its_memory_planned(
     # A multimodal model's other parts are left out, and so is an encoder's pooler.
     least = 0.8 if "text_config" in config else 0.99
     assert least * weights <= info["parameters"] <= 1.001 * weights
-    # Embedding tables stay in the file, and can be most of a small model.
-    assert 0.1 < info["memory"]["model_bytes"] / (BF16_BYTES * weights) < 1.1
+    # Embedding tables stay in the file, and can be most of a small model. Experts that do not fit
+    # stay there too, and are counted here.
+    on_disk = info["expert_bytes"] - info["expert_cache_bytes"]
+    assert 0.1 < (info["memory"]["model_bytes"] + on_disk) / (BF16_BYTES * weights) < 1.1
 
 
 @pytest.mark.parametrize("name", [name for name, entry in MODELS.items() if "cut" in entry])
