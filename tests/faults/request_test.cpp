@@ -2,6 +2,7 @@
 // which also shows that nothing half-made was left in a cache.
 
 #include <optional>
+#include <thread>
 
 #include "faults/tiny.h"
 
@@ -33,6 +34,11 @@ void sweep_request(const EngineOptions& options, const Prompt& prompt, const Par
       EXPECT_EQ(streamed, 0U);
     }
     generation.reset();
+    // A lasting fault can fail the caller while the engine's thread is still failing too. A request
+    // that started then would share a lexer with that one, and rightly fail with it.
+    for (Status now = engine->status(); now.running + now.waiting > 0; now = engine->status()) {
+      std::this_thread::yield();
+    }
     EXPECT_EQ(answer_of(engine->generate(prompt, params).result()), expected);
     engine->clear_cache();
   });
