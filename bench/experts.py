@@ -114,7 +114,7 @@ def compare_under_limit(arguments: argparse.Namespace) -> None:
         f"{read / 1e9:.1f} GB with the load"
     )
 
-    theirs = {}
+    theirs: dict[str, float] = {}
     if arguments.llama_bench:
         # Repacked weights are not mapped, so they would exceed the limit.
         best = ["-lm", "mmap", "--repack", 0, "-fa", "on", "-ub", arguments.batch, "--poll", 0]
