@@ -19,6 +19,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -441,6 +442,8 @@ struct ScoringHead {
   bool reads_mean = false;     // h is the mean of all the tokens' states instead
 };
 
+struct TrainedDrafter;
+
 struct Blueprint {
   std::string architecture;
   int width = 0;
@@ -466,6 +469,7 @@ struct Blueprint {
   float logit_scale = 1;
   float logit_soft_cap = 0;  // unless it is 0, logits = cap * tanh(logit_scale * logits / cap)
   std::optional<DraftHead> draft_head;
+  std::shared_ptr<const TrainedDrafter> drafter;  // see drafters/trained_drafter.h
   std::optional<Pooling> pooling;    // if the model states one
   std::vector<Dense> dense_modules;  // turn the pooled state into the embedding, one after another
   std::optional<ScoringHead> scoring_head;

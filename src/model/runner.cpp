@@ -93,4 +93,9 @@ StepOutput Runner::draft_step(std::span<const Feed> /*feeds*/, const DraftPath& 
   fail(ErrorKind::unsupported, "this runner cannot draft from the model itself");
 }
 
+void Runner::tap_step(std::span<const Feed> /*feeds*/, std::span<const int> /*layers*/,
+                      std::span<float> /*states*/) {
+  fail(ErrorKind::unsupported, "only the native runner gives the hidden states of inner layers");
+}
+
 }  // namespace lockstep::model

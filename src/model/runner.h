@@ -29,6 +29,16 @@ namespace lockstep::model {
 /// Names one sequence's state in a runner. An id is used again after drop().
 using SequenceId = std::int32_t;
 
+/// What draft_step() needs to know of a trained drafter, such as EAGLE-3.
+struct DrafterCapabilities {
+  /// Above 0 for one that drafts up to this many tokens in one pass, as DFlash does. Feed it the
+  /// last token and then `mask_token` for each draft token, and ask for the outputs of the masks.
+  /// Any other takes one token in each feed.
+  int block_tokens = 0;
+  Token mask_token = 0;
+  bool has_own_vocabulary = false;  // it scores few tokens, so DraftPath::vocabulary is ignored
+};
+
 struct Capabilities {
   int vocabulary_size = 0;
   int width = 0;  // of a hidden state
@@ -47,6 +57,7 @@ struct Capabilities {
   bool saves_in_place = false;
   double experts_on_disk = 0;  // the share of a mixture's experts that memory has no room for
   double experts_per_row = 0;  // if that is above 0, the share of them all that a row uses
+  std::optional<DrafterCapabilities> drafter;
 };
 
 /// What the model reads of an image or a sound, in place of the embeddings of tokens.
@@ -88,7 +99,15 @@ struct StepOutput {
   std::size_t stride = 0;             // at least vocabulary_size
   std::size_t vocabulary_size = 0;
   std::size_t width = 0;
+  /// A drafter may score only some tokens. Then `vocabulary_size` counts those, and these are their
+  /// ids, as [rows, token_stride]. A stride of 0 means that all rows score the same ones.
+  std::span<const Token> all_tokens;
+  std::size_t token_stride = 0;
 
+  /// The id of each of a row's logits, or nothing if each logit's index is its id.
+  std::span<const Token> tokens(std::size_t row) const {
+    return all_tokens.empty() ? all_tokens : all_tokens.subspan(row * token_stride, vocabulary_size);
+  }
   std::span<const float> logits(std::size_t row) const {
     return all_logits.subspan(row * stride, vocabulary_size);
   }
@@ -101,6 +120,7 @@ struct StepOutput {
 struct DraftPath {
   enum class Kind {
     mtp_head,    // the multi-token prediction head
+    drafter,     // the trained drafter
     early_exit,  // the first `layers` layers, then the final norm and the output head
   };
 
@@ -140,9 +160,15 @@ class Runner {
 
   /// Like step(), but through a part of the model. The rest of the model's state falls behind, so
   /// afterwards a sequence takes only more draft steps on the same path, and drop(). Give it forks.
-  /// The MTP head takes one token in each feed. step() keeps the head's state up to date by itself,
-  /// and that state is forked, cut and saved with the sequence.
+  /// The MTP head takes one token in each feed. step() keeps the state of the head and of a trained
+  /// drafter up to date by itself, and that state is forked, cut and saved with the sequence.
   virtual StepOutput draft_step(std::span<const Feed> feeds, const DraftPath& path);
+
+  /// A step without logits, which instead writes each token's hidden states to `states`, as
+  /// [tokens, layers.size(), width]. Entry `i` of `layers` means what layer `i` reads, and
+  /// caps().layers means the state after the final norm, as in transformers' `hidden_states`.
+  virtual void tap_step(std::span<const Feed> feeds, std::span<const int> layers,
+                        std::span<float> states);
 
   /// What truncate() would return, without changing anything.
   virtual int keepable(SequenceId sequence, int length) const = 0;
@@ -168,7 +194,8 @@ class Runner {
 
   /// A hash of all that the state depends on besides tokens and the arithmetic version: the weights
   /// as run, the RoPE settings and the KV type. State files hold it, so a model's identity must
-  /// stay the same in later releases. The first call may read all the weights.
+  /// stay the same in later releases. A trained drafter is no part of it. The first call may read
+  /// all the weights.
   virtual std::uint64_t identity() = 0;
   /// Writes the state, for a runner of the same identity. The caller adds a version and a checksum.
   /// `longer` is a sequence that starts with all of this one's tokens. Whatever state the two have

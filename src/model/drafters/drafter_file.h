@@ -1,0 +1,22 @@
+// From a trained drafter's file to its description. open_model_file() opens its folder or its GGUF
+// file as it opens a model's.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "model/drafters/trained_drafter.h"
+#include "model/model_file.h"
+
+namespace lockstep::model {
+
+/// "EAGLE-3", "DFlash" or "Gemma 4 assistant", or nothing for any other file.
+std::string_view drafter_kind(const formats::Metadata& metadata);
+
+/// Checks every hyperparameter and shape, and reads no large tensor. If it was made for another
+/// target, the invalid_argument error names both models and what differs.
+std::shared_ptr<const TrainedDrafter> describe_drafter(const ModelFile& file,
+                                                       const Blueprint& target,
+                                                       std::string_view target_name);
+
+}  // namespace lockstep::model
