@@ -12,7 +12,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "state files are little-endian");
 
-constexpr std::uint32_t kStateFileVersion = 1;
+/// Version 2 adds a trained drafter's state. A file without any is still written as version 1.
+constexpr std::uint32_t kPlainStateFileVersion = 1;
+constexpr std::uint32_t kStateFileVersion = 2;
 
 constexpr std::uint32_t kMaxBlockBytes = 1U << 20;
 constexpr std::size_t kBlockFrameBytes = sizeof(std::uint32_t) + sizeof(std::uint64_t);
@@ -46,7 +48,7 @@ StateFileWriter::StateFileWriter(std::filesystem::path path, model::Runner& runn
     lengths.push_back(state.length);
   }
   file_.write(std::as_bytes(std::span(kStateFileMagic)));
-  file_.write(bytes_of(kStateFileVersion));
+  file_.write(bytes_of(runner.caps().drafter ? kStateFileVersion : kPlainStateFileVersion));
   write(bytes_of(salted_identity(runner.identity(), salt_)));
   write(bytes_of(std::uint32_t{kernels::kArithmeticVersion}));
   write_list(tokens_);
@@ -139,9 +141,10 @@ StateFileReader::StateFileReader(const std::filesystem::path& path) : file_(path
   if (!std::ranges::equal(found.magic, kStateFileMagic)) {
     fail(ErrorKind::invalid_file, "{} is not a Lockstep state file", path.string());
   }
-  if (found.version != kStateFileVersion) {
-    fail(ErrorKind::unsupported, "{} is a state file of version {}; this release reads version {}",
-         path.string(), found.version, kStateFileVersion);
+  if (found.version < kPlainStateFileVersion || found.version > kStateFileVersion) {
+    fail(ErrorKind::unsupported,
+         "{} is a state file of version {}; this release reads versions 1 to {}", path.string(),
+         found.version, kStateFileVersion);
   }
   offset_ = sizeof(found);
 

@@ -1,15 +1,17 @@
 // A trained drafter as data: a small network that guesses a model's next tokens from that model's
 // own hidden states. The model is its target. It never changes what the target computes.
 //
-// The three kinds differ in how the target's knowledge reaches the network:
+// The kinds differ in how the target's knowledge reaches the network:
 //
 //   EAGLE-3     pairs each token with the fused hidden states of the position before it
 //   DFlash      takes its keys and values from the fused states, and fills in a block of masks
 //   Assistant   is Gemma 4's, which attends to the target's own keys and values
+//   MTP         is a model's own prediction head, when it comes from a file of its own
 //
 // The rules of blueprint.h on braced lists hold here too.
 #pragma once
 
+#include <memory>
 #include <variant>
 #include <vector>
 
@@ -64,13 +66,24 @@ struct Assistant {
   int active_centroids = 0;
 };
 
+/// Computes what a DraftHead does, with that head's two blocks in the network. But a DraftHead is a
+/// part of its model and of that model's state files, which open with this or without it.
+struct DetachedHead {
+  Norm embedding_norm = Norm();
+  Norm hidden_norm = Norm();
+  Linear merge = Linear();  // [width, 2 * width]
+};
+
 struct TrainedDrafter {
-  std::variant<Eagle3, DFlash, Assistant> kind;
-  /// Of its fields, these count: width, token_embedding, embedding_scale, ropes, blocks, final_norm,
-  /// head, logit_scale and logit_soft_cap. The embedding has a row for each of the target's tokens,
-  /// and is usually the target's own. A head without a weight means the target's.
+  std::variant<Eagle3, DFlash, Assistant, DetachedHead> kind;
+  /// Of its fields, these count: width, token_embedding, embedding_scale, ropes, blocks,
+  /// final_norm, head, logit_scale and logit_soft_cap. The embedding has a row for each of the
+  /// target's tokens, and is usually the target's own. A head without a weight means the target's.
   Blueprint network = Blueprint();
   std::vector<Token> tokens;  // the id of each row of the head; empty if that is its index
 };
+
+/// The model's `draft_head`, which it must have, as a drafter.
+std::shared_ptr<const TrainedDrafter> detach_draft_head(const Blueprint& model);
 
 }  // namespace lockstep::model

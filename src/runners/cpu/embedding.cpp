@@ -1,7 +1,6 @@
 #include "runners/cpu/embedding.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "formats/quant.h"
 #include "runners/cpu/media_rows.h"
@@ -21,10 +20,6 @@ std::uint64_t hash_tensor(const formats::Tensor& tensor, std::uint64_t hash) {
     hash = hash_bytes(rows, hash);
   }
   return hash;
-}
-
-const FeedRows& feed_of(const Pass& pass, std::size_t row) {
-  return *std::prev(std::ranges::upper_bound(pass.feeds, row, {}, &FeedRows::first_row));
 }
 
 }  // namespace
@@ -76,7 +71,7 @@ void Embedding::embed(const Pass& pass, Rows out) const {
   const Rows stored = pass.scratch.take_rows(out.count, width);  // rows as the file holds them
   const Rows spare = pass.scratch.take_rows(out.count, width);
   pass.for_each_row(out.count, [&](std::size_t row) {
-    const FeedRows& feed = feed_of(pass, row);
+    const FeedRows& feed = pass.feed_of(row);
     const std::size_t index = row - feed.first_row;
     const auto read = [&](const formats::Tensor& table, std::size_t entry, float* values) {
       auto* blocks = reinterpret_cast<std::byte*>(stored[row]);
@@ -87,7 +82,9 @@ void Embedding::embed(const Pass& pass, Rows out) const {
       pass.kernels.add_scaled(values, 1, width, out[row]);
     };
     if (const std::span<const float> given = media_row(feed, pass.positions[row]); !given.empty()) {
-      std::copy_n(given.data(), width, out[row]);
+      // A drafter may be wider than the model that the row was made for.
+      std::fill(std::copy_n(given.data(), std::min(width, given.size()), out[row]),
+                out[row] + width, 0.0F);
     } else {
       read(tokens_, feed.feed->tokens[index], out[row]);
       add_deltas(pass.kernels, feed.feed->adapters, feed.feed->tokens[index], out[row]);
@@ -111,7 +108,7 @@ void Embedding::add_deepstack(const Pass& pass, std::size_t layer, Rows x) {
   const auto has_media = [](const FeedRows& feed) { return has_media_rows(*feed.feed); };
   if (std::ranges::none_of(pass.feeds, has_media)) return;
   pass.for_each_row(x.count, [&](std::size_t row) {
-    const std::span<const float> given = media_row(feed_of(pass, row), pass.positions[row]);
+    const std::span<const float> given = media_row(pass.feed_of(row), pass.positions[row]);
     if (!given.empty()) pass.kernels.add_scaled(&given[(1 + layer) * x.width], 1, x.width, x[row]);
   });
 }
@@ -121,7 +118,7 @@ Rows Embedding::per_layer_rows(const Pass& pass) const {
   const Rows out = pass.scratch.take_rows(pass.positions.size(), per_layer_width());
   const Rows stored = pass.scratch.take_rows(threads_, out.width);
   pass.pool.for_each(out.count, [&](std::size_t row, int thread) {
-    const FeedRows& feed = feed_of(pass, row);
+    const FeedRows& feed = pass.feed_of(row);
     const bool is_given = !media_row(feed, pass.positions[row]).empty();
     const Token token = is_given ? 0 : feed.feed->tokens[row - feed.first_row];
     auto* blocks = reinterpret_cast<std::byte*>(stored[thread]);
@@ -142,7 +139,7 @@ std::span<const Rows> Embedding::rope_tables(const Pass& pass) const {
     pass.for_each_row(tables[i].count, [&](std::size_t row) {
       const int position = pass.positions[row];
       const Coordinates at = ropes_[i].axes.empty() ? Coordinates{position, position, position}
-                                                    : coordinates_at(feed_of(pass, row), position);
+                                                    : coordinates_at(pass.feed_of(row), position);
       fill_cos_sin(ropes_[i], at, tables[i][row]);
     });
   }

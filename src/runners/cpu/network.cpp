@@ -83,7 +83,6 @@ Network::Network(Plan& plan, const model::Blueprint& model)
          model.deepstack_layers, model.layers());
   }
   if (model.draft_head) mtp_head_.emplace(plan, model, *model.draft_head, head_);
-  plan.kv_places.clear();
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     std::fill(layer_ends_.begin() + model.blocks[i].layer, layer_ends_.end(), i + 1);
     if (!plan.is_encoder || !blocks_[i].mixes_positions()) continue;
@@ -121,13 +120,14 @@ std::size_t Network::scratch_bytes() const {
   return lasting + std::max(largest, 2 * Rows::bytes(rows, width_));
 }
 
-// Fills in the positions and RoPE tables of the pass, and returns room for its rows.
-Rows Network::start(Pass& pass) const {
+Rows Network::start(Pass& pass, bool stays) const {
   const std::size_t rows = pass.feeds.back().first_row + pass.feeds.back().count();
   const std::span<int> positions = pass.scratch.take<int>(rows);
   for (const FeedRows& feed : pass.feeds) {
     int* first = &positions[feed.first_row];
     std::iota(first, first + feed.count(), feed.sequence != nullptr ? feed.sequence->length() : 0);
+    if (stays && feed.sequence != nullptr)
+      std::fill_n(first, feed.count(), feed.sequence->draft_start());
   }
   pass.positions = positions;
   pass.cos_sin = embedding_.rope_tables(pass);
@@ -151,6 +151,24 @@ void Network::run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_
     blocks_[i].add_to(pass, x);
     for (std::size_t layer = 0; layer < deepstack_layers_; ++layer) {
       if (layer_ends_[layer] == i + 1) Embedding::add_deepstack(pass, layer, x);
+    }
+    copy_taps(pass, x, i + 1);
+  }
+}
+
+// The number of blocks that come before the tap. The final norm counts as one more.
+std::size_t Network::stage_of_tap(int layer) const {
+  if (layer == std::ssize(layer_ends_)) return blocks_.size() + 1;
+  return layer > 0 ? layer_ends_[layer - 1] : 0;
+}
+
+void Network::copy_taps(const Pass& pass, Rows x, std::size_t stage) const {
+  for (const Taps& taps : pass.taps) {
+    for (std::size_t i = 0; i < taps.layers.size(); ++i) {
+      if (stage_of_tap(taps.layers[i]) != stage) continue;
+      pass.for_each_row(x.count, [&](std::size_t row) {
+        std::copy_n(x[row], width_, taps.states[row] + i * width_);
+      });
     }
   }
 }
@@ -186,10 +204,17 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
   std::size_t written = end;
   while (written > 0 && !blocks_[written - 1].writes_state()) --written;
   const bool updates_mtp_head = mtp_head_ && !path;
+  std::size_t tapped = 0;
+  for (const Taps& taps : pass.taps) {
+    for (const int layer : taps.layers) tapped = std::max(tapped, stage_of_tap(layer));
+  }
+  written = std::max(written, std::min(tapped, end));
+  const bool finishes_all_rows = updates_mtp_head || tapped > end;
   // Only the reads of the model's file can fail. They come first, because the blocks change
   // recurrent state in place, and a step that fails must leave it as it was. Experts cannot be
   // read first, so for them the runner keeps a copy of that state.
   embedding_.embed(pass, x);
+  copy_taps(pass, x, 0);
   // An early exit mixes streams that no block has saved yet.
   for (std::size_t row = 0; path && row < x.count; ++row) {
     std::fill_n(x[row] + width_, (streams_ - 1) * width_, 0.0F);
@@ -203,10 +228,10 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
   }
   const Rows pairs = updates_mtp_head ? mtp_head_->start_pairs(pass) : Rows{};
   const auto is_all_output = [](const FeedRows& feed) { return feed.first_output == 0; };
-  const bool keeps_rows = updates_mtp_head || std::ranges::all_of(pass.feeds, is_all_output);
+  const bool keeps_rows = finishes_all_rows || std::ranges::all_of(pass.feeds, is_all_output);
   run_blocks(pass, x, 0, written, keeps_rows ? end : written);
-  // The MTP head needs every row's hidden state. No other state depends on what follows.
-  if (!updates_mtp_head) x = keep_outputs(pass, x);
+  // Only the MTP head and a tap can need more than the outputs of what follows.
+  if (!finishes_all_rows) x = keep_outputs(pass, x);
   if (x.count == 0) return x;
   if (x.count < pass.positions.size()) {
     if (embeddings) embeddings.emplace(pass, keep_outputs(pass, embeddings->rows()));
@@ -214,12 +239,24 @@ Rows Network::run_layers(Pass pass, Rows x, const std::optional<model::DraftPath
   }
   run_blocks(pass, x, written, end, end);
   normalise(pass, x);
-  if (!updates_mtp_head) return x;
-  mtp_head_->follow(pass, pairs, x);
+  if (!finishes_all_rows) return x;
+  copy_taps(pass, x, end + 1);
+  if (updates_mtp_head) mtp_head_->follow(pass, pairs, x);
   return keep_outputs(pass, x);
 }
 
-// The logits are the product, times the scale, and then capped.
+model::StepOutput Network::read_outputs(const Pass& pass, Rows x, const Matrix& head) const {
+  return read_out(pass, keep_outputs(pass, x), head);
+}
+
+void Network::finish_logits(const Pass& pass, Rows logits) const {
+  if (logit_scale_ == 1 && logit_soft_cap_ == 0) return;
+  pass.pool.for_each(logits.count, [&](std::size_t row, int) {
+    if (logit_scale_ != 1) pass.kernels.scale(logit_scale_, logits.width, logits[row]);
+    if (logit_soft_cap_ != 0) pass.kernels.soft_cap(logit_soft_cap_, logits.width, logits[row]);
+  });
+}
+
 model::StepOutput Network::read_out(const Pass& pass, Rows x, const Matrix& head) const {
   if (x.count == 0) return {.vocabulary_size = head.rows, .width = x.width};
   const Rows hidden{pass.scratch.take<float>(x.count * x.width).data(), x.count, x.width, x.width};
@@ -227,12 +264,7 @@ model::StepOutput Network::read_out(const Pass& pass, Rows x, const Matrix& head
                     [&](std::size_t row) { std::copy_n(x[row], x.width, hidden[row]); });
   const Rows logits = pass.scratch.take_rows(x.count, head.rows);
   project(pass, input, {{head, {logits}}});
-  if (logit_scale_ != 1 || logit_soft_cap_ != 0) {
-    pass.pool.for_each(logits.count, [&](std::size_t row, int) {
-      if (logit_scale_ != 1) pass.kernels.scale(logit_scale_, head.rows, logits[row]);
-      if (logit_soft_cap_ != 0) pass.kernels.soft_cap(logit_soft_cap_, head.rows, logits[row]);
-    });
-  }
+  finish_logits(pass, logits);
   return {.all_logits = {logits.data, x.count * logits.stride},
           .all_hidden = {hidden.data, x.count * x.width},
           .stride = logits.stride,

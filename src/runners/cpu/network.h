@@ -40,13 +40,27 @@ class Network {
   /// An encoder's final hidden states.
   Rows encode(Pass pass) const;
 
+  // The stages of a pass, for a trained drafter, which joins them in its own way.
+
+  /// Fills in the positions and RoPE tables of the pass, and returns room for its rows. With
+  /// `stays`, every row has the position at which its draft began.
+  Rows start(Pass& pass, bool stays = false) const;
+  void embed(const Pass& pass, Rows out) const { embedding_.embed(pass, out); }
+  std::span<const Residual> blocks() const { return blocks_; }
+  void normalise(const Pass& pass, Rows x) const;
+  const Matrix& head() const { return head_; }
+  /// The logits of the rows that the feeds ask for. `x` has all the rows, and is overwritten.
+  model::StepOutput read_outputs(const Pass& pass, Rows x, const Matrix& head) const;
+  /// Scales and caps the products of the head.
+  void finish_logits(const Pass& pass, Rows logits) const;
+
  private:
-  Rows start(Pass& pass) const;
   Rows run_layers(Pass pass, Rows x, const std::optional<model::DraftPath>& path) const;
   void run_blocks(const Pass& pass, Rows x, std::size_t begin, std::size_t end,
                   std::size_t horizon) const;
   void expect_next_experts(const Pass& pass, Rows x, std::size_t block, std::size_t horizon) const;
-  void normalise(const Pass& pass, Rows x) const;
+  void copy_taps(const Pass& pass, Rows x, std::size_t stage) const;
+  std::size_t stage_of_tap(int layer) const;
   model::StepOutput read_out(const Pass& pass, Rows x, const Matrix& head) const;
   const AttentionBody& attention(std::size_t block) const;
   template <class Visit>

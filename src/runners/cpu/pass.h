@@ -4,7 +4,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <iterator>
 #include <span>
 
 #include "base/error.h"
@@ -118,6 +120,12 @@ class Input;
 /// A row's LoRA adapters, as in model::Feed.
 using Mix = std::span<const LoraScale>;
 
+/// Hidden states to copy out of a decoder's step.
+struct Taps {
+  std::span<const int> layers;  // as in Runner::tap_step()
+  Rows states;                  // [the rows of the pass, layers.size() * width]
+};
+
 struct Pass {
   const kernels::Kernels& kernels;
   ThreadPool& pool;  // whoever runs the pass holds its Lease
@@ -134,6 +142,11 @@ struct Pass {
   Deltas* deltas = nullptr;
   std::span<const Mix> mixes;      // of each row
   ExpertCache* experts = nullptr;  // set only if some stay in the file
+  std::array<Taps, 2> taps;        // the caller's and a trained drafter's
+
+  const FeedRows& feed_of(std::size_t row) const {
+    return *std::prev(std::ranges::upper_bound(feeds, row, {}, &FeedRows::first_row));
+  }
 
   /// Calls `task(row)`. Four rows make a task: fewer are not worth waking a thread for, and four
   /// rows' input blocks fill whole cache lines.

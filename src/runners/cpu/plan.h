@@ -33,6 +33,9 @@ struct Plan {
   /// The most matrices that one loop multiplies a row by. Attention has four.
   std::size_t products_per_row = 4;
   std::uint64_t settings_hash = 0;
+  /// In a trained drafter's plan while it is being built, the model that it drafts for.
+  const model::Blueprint* target = nullptr;
+  bool skips_first_row = false;  // its attention never sees the first position that it holds
 
   /// Records numbers that change the state but are in no weight, for Runner::identity(). A call
   /// that existing models reach must stay as it is, or their state files will no longer load.

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "runners/cpu/drafters/drafter.h"
 #include "runners/cpu/experts/expert_cache.h"
 #include "runners/cpu/lora/deltas.h"
 #include "runners/cpu/media_rows.h"
@@ -39,6 +40,14 @@ Plan start_plan(const model::Blueprint& model, NativeOptions options, int thread
   return {.options = std::move(options), .threads = threads, .is_encoder = model.is_encoder()};
 }
 
+/// Completes the plan, which has the model's own network already.
+std::unique_ptr<Drafter> plan_drafter(Plan& plan, const Network& network,
+                                      const model::Blueprint& model) {
+  auto drafter = model.drafter ? std::make_unique<Drafter>(plan, network, model) : nullptr;
+  plan.kv_places.clear();
+  return drafter;
+}
+
 /// A network with its weights loaded, and all that a pass needs besides its feeds.
 struct LoadedNetwork {
   LoadedNetwork(const model::Blueprint& model, const NativeOptions& options,
@@ -47,9 +56,11 @@ struct LoadedNetwork {
         pool(std::move(threads)),
         plan(start_plan(model, options, pool->size())),
         network(plan, model),
+        drafter(plan_drafter(plan, network, model)),
         scratch(network.scratch_bytes()),
         deltas(plan) {
     plan.weights.load(kernels, *pool, std::exchange(plan.options.on_progress, nullptr));
+    if (drafter) drafter->load(kernels, *pool);
     feeds.reserve(plan.options.max_step_tokens);
     if (plan.stored_experts.all().empty()) return;
     experts = std::make_unique<ExpertCache>(
@@ -58,11 +69,13 @@ struct LoadedNetwork {
 
   /// These two are as in model::Runner, without the state.
   std::size_t held_bytes() const {
-    return scratch.held_bytes() + (experts ? experts->held_bytes() : 0);
+    return scratch.held_bytes() + (experts ? experts->held_bytes() : 0) +
+           (drafter ? drafter->held_bytes() : 0);
   }
   void release_memory() {
     scratch.release_memory();
     if (experts) experts->release_memory();
+    if (drafter) drafter->release_memory();
   }
 
   /// Asking for the lease ensures that the caller has the pool, and the right floating-point mode.
@@ -77,6 +90,7 @@ struct LoadedNetwork {
   std::shared_ptr<ThreadPool> pool;
   Plan plan;
   Network network;
+  std::unique_ptr<Drafter> drafter;
   Scratch scratch;
   Deltas deltas;
   std::vector<FeedRows> feeds;
@@ -138,6 +152,7 @@ class NativeRunner final : public model::Runner {
               .saves_in_place = true},
         media_width_(model.width * (1 + model.deepstack_layers)),
         state_pools_(model_.plan.state) {
+    if (model_.drafter) caps_.drafter = model_.drafter->caps();
     if (!model_.experts) return;
     const ExpertSizes& sizes = model_.plan.stored_experts.sizes();
     const auto all = static_cast<double>(sizes.all);
@@ -165,18 +180,50 @@ class NativeRunner final : public model::Runner {
   model::StepOutput draft_step(std::span<const model::Feed> feeds,
                                const model::DraftPath& path) override {
     const bool uses_head = path.kind == model::DraftPath::Kind::mtp_head;
+    const bool uses_drafter = path.kind == model::DraftPath::Kind::drafter;
+    if (uses_drafter && !caps_.drafter) {
+      fail(ErrorKind::unsupported, "the model has no trained drafter");
+    }
     if (uses_head && !caps_.draft_head) {
       fail(ErrorKind::unsupported, "the model has no multi-token prediction head");
     }
-    if ((!uses_head && (path.layers < 1 || path.layers > caps_.layers)) || path.vocabulary < 0) {
+    if ((!uses_head && !uses_drafter && (path.layers < 1 || path.layers > caps_.layers)) ||
+        path.vocabulary < 0) {
       fail(ErrorKind::invalid_argument, "cannot draft with {} of {} layers and a vocabulary of {}",
            path.layers, caps_.layers, path.vocabulary);
     }
     const auto several = [](const model::Feed& feed) { return feed.size() > 1; };
-    if (uses_head && std::ranges::any_of(feeds, several)) {
+    const bool takes_one = uses_head || (uses_drafter && caps_.drafter->block_tokens == 0);
+    if (takes_one && std::ranges::any_of(feeds, several)) {
       fail(ErrorKind::invalid_argument, "the draft head takes one token at a time");
     }
+    const auto is_empty = [&](const model::Feed& feed) { return length(feed.sequence) == 0; };
+    if (uses_drafter && std::ranges::any_of(feeds, is_empty)) {
+      fail(ErrorKind::invalid_argument, "a trained drafter cannot start on an empty sequence");
+    }
     return run(feeds, path);
+  }
+
+  void tap_step(std::span<const model::Feed> feeds, std::span<const int> layers,
+                std::span<float> states) override {
+    for (const int layer : layers) {
+      if (layer < 0 || layer > caps_.layers) {
+        fail(ErrorKind::invalid_argument, "there is no hidden state {}; expected 0 to {}", layer,
+             caps_.layers);
+      }
+    }
+    std::vector<model::Feed> silent(feeds.begin(), feeds.end());
+    std::size_t rows = 0;
+    for (model::Feed& feed : silent) {
+      feed.outputs = 0;
+      rows += feed.size();
+    }
+    const std::size_t width = layers.size() * caps_.width;
+    if (states.size() != rows * width) {
+      fail(ErrorKind::invalid_argument, "there is room for {} values of hidden states; expected {}",
+           states.size(), rows * width);
+    }
+    run(silent, std::nullopt, {layers, Rows{states.data(), rows, width, width}});
   }
 
   int keepable(model::SequenceId sequence, int length) const override {
@@ -220,17 +267,22 @@ class NativeRunner final : public model::Runner {
   void save(model::SequenceId sequence, const model::StateWriter& write,
             std::optional<model::SequenceId> longer) override {
     check_draft_path(sequence, std::nullopt);
-    state(sequence).save(write, longer ? &state(*longer) : nullptr);
+    state(sequence).save(write, longer ? &state(*longer) : nullptr, drafter_identity());
   }
 
   model::SequenceId load(const model::StateReader& read,
                          std::optional<model::SequenceId> longer) override {
     SequenceState loaded(state_pools_, caps_.context_length);
-    loaded.load(caps_.context_length, read, longer ? &state(*longer) : nullptr);
+    loaded.load(caps_.context_length, read, longer ? &state(*longer) : nullptr, drafter_identity());
     return adopt(std::move(loaded));
   }
 
  private:
+  std::optional<std::uint64_t> drafter_identity() {
+    if (!model_.drafter) return std::nullopt;
+    return model_.drafter->identity(model_.kernels, *model_.pool);
+  }
+
   SequenceState& state(model::SequenceId id) const {
     if (id < 0 || static_cast<std::size_t>(id) >= sequences_.size() || !sequences_[id]) {
       fail(ErrorKind::not_found, "there is no sequence {}", id);
@@ -252,7 +304,7 @@ class NativeRunner final : public model::Runner {
   }
 
   model::StepOutput run(std::span<const model::Feed> feeds,
-                        const std::optional<model::DraftPath>& path) {
+                        const std::optional<model::DraftPath>& path, const Taps& taps = {}) {
     if (feeds.empty()) return {};
     for (const model::Feed& feed : feeds) check_draft_path(feed.sequence, path);
     lay_out(feeds);
@@ -263,13 +315,22 @@ class NativeRunner final : public model::Runner {
         if (model_.experts) rows.sequence->back_up();
         rows.sequence->open(*rows.feed, *model_.pool);
       }
-      const model::StepOutput output = model_.network.decode(model_.pass(lease), path);
+      Pass pass = model_.pass(lease);
+      pass.taps.front() = taps;
+      const model::StepOutput output = decode(pass, path);
       for (const FeedRows& rows : model_.feeds) rows.sequence->commit(*rows.feed);
       return output;
     } catch (...) {
       for (const FeedRows& rows : model_.feeds) rows.sequence->abandon();
       throw;
     }
+  }
+
+  model::StepOutput decode(const Pass& pass, const std::optional<model::DraftPath>& path) const {
+    if (path && path->kind == model::DraftPath::Kind::drafter) {
+      return model_.drafter->draft(pass, path->vocabulary);
+    }
+    return model_.drafter && !path ? model_.drafter->step(pass) : model_.network.decode(pass, path);
   }
 
   /// A sequence that has taken a draft step has up-to-date state only for that path.
@@ -327,12 +388,18 @@ std::unique_ptr<model::PassageReader> make_native_reader(const model::Blueprint&
 NativeFootprint native_footprint(const model::Blueprint& blueprint, const NativeOptions& options) {
   Plan plan = start_plan(blueprint, options, 1);
   const Network network(plan, blueprint);
+  const std::unique_ptr<Drafter> drafter = plan_drafter(plan, network, blueprint);
   const NativeOptions& limits = plan.options;
   NativeFootprint footprint{.weights = plan.weights.bytes() + plan.weights.factors().bytes(),
                             .scratch = network.scratch_bytes() + Deltas::bytes(plan)};
+  if (drafter) {
+    footprint.weights += drafter->weight_bytes();
+    footprint.scratch += drafter->scratch_bytes();
+  }
   for (const KvGroup& group : plan.state.kv_groups) {
     footprint.kv += group.peak_bytes(limits.context_length, limits.max_step_tokens);
-    if (group.window > 0) footprint.checkpoint += group.peak_bytes(limits.context_length, 0);
+    if (group.window > 0 && !plan.state.cuts_anywhere())
+      footprint.checkpoint += group.peak_bytes(limits.context_length, 0);
   }
   for (const RecurrentGroup& group : plan.state.recurrent_groups) {
     footprint.recurrent += group.state_floats * sizeof(float);

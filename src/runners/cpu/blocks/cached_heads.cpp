@@ -71,8 +71,12 @@ std::size_t max_partials(std::size_t threads) {
 
 KvPlace add_to_pages(Plan& plan, int window, std::size_t bytes) {
   std::vector<KvGroup>& groups = plan.state.kv_groups;
-  const std::size_t group = std::ranges::find(groups, window, &KvGroup::window) - groups.begin();
-  if (group == groups.size()) groups.push_back({window});
+  const bool is_drafters = plan.target != nullptr;
+  const auto suits = [&](const KvGroup& one) {
+    return one.window == window && one.is_drafters == is_drafters;
+  };
+  const std::size_t group = std::ranges::find_if(groups, suits) - groups.begin();
+  if (group == groups.size()) groups.push_back({.window = window, .is_drafters = is_drafters});
   return {group, std::exchange(groups[group].page_bytes, groups[group].page_bytes + bytes)};
 }
 
@@ -125,9 +129,12 @@ CachedHeads::CachedHeads(Plan& plan, const model::Blueprint& model,
       // A window that the context cannot outgrow hides nothing, and its state can be cut anywhere.
       window_{.window = attention.window < plan.options.context_length ? attention.window : 0},
       place_(attention.kv_source >= 0
-                 ? source_place(plan, model, attention)
+                 ? source_place(plan, plan.target != nullptr ? *plan.target : model, attention)
                  : add_to_pages(plan, window_.window, heads.kv_heads * heads.layout.page_bytes())),
-      joins_pictures_(attention.joins_pictures) {
+      joins_pictures_(attention.joins_pictures),
+      skipped_rows_(plan.skips_first_row ? 1 : 0),
+      sees_whole_feed_(!attention.causal),
+      reads_target_(plan.target != nullptr && attention.kv_source >= 0) {
   plan.kv_places[&attention] = place_;
   plan.depends_on(heads.layout.key_type, heads.layout.value_type, heads.layout.key_size,
                   window_.window);
@@ -149,7 +156,14 @@ std::size_t CachedHeads::scratch_bytes(std::size_t rows) const {
          Scratch::bytes<float>(max_partials(threads_) * heads_.partial_floats);
 }
 
+int CachedHeads::seen_begin(const FeedRows& feed, int position) const {
+  const int first_held = feed.sequence->kv(place_.group).first_held();
+  return std::max(window_.first_seen(position), std::min(first_held + skipped_rows_, position));
+}
+
 int CachedHeads::seen_end(const FeedRows& feed, int position) const {
+  if (reads_target_) return position;
+  if (sees_whole_feed_) return feed.sequence->length() + static_cast<int>(feed.feed->size());
   return joins_pictures_ ? joined_end(feed, position) : position + 1;
 }
 
@@ -214,12 +228,12 @@ std::span<const CachedHeads::Batch> CachedHeads::cut_batches(const Pass& pass, s
       const std::size_t count = std::min(size, queries - first);
       const int* positions = &pass.positions[feed.first_row];
       const int end = seen_end(feed, positions[(first + count - 1) / heads_.sharing]);
-      batches[used++] = {.feed = &feed,
-                         .first = first,
-                         .count = count,
-                         .first_segment = window_.first_seen(positions[first / heads_.sharing]) /
-                                          kSegmentPositions,
-                         .end_segment = (end - 1) / kSegmentPositions + 1};
+      batches[used++] = {
+          .feed = &feed,
+          .first = first,
+          .count = count,
+          .first_segment = seen_begin(feed, positions[first / heads_.sharing]) / kSegmentPositions,
+          .end_segment = (end - 1) / kSegmentPositions + 1};
     }
   }
   return batches.first(used);
@@ -318,7 +332,8 @@ void CachedHeads::attend_segment(const Work& work, int thread, const Batch& batc
     const auto [row, head] = locate(batch, kv_head, i);
     const int position = work.pass.positions[row];
     heads[i] = work.queries[row] + head * heads_.layout.key_size;
-    visible[i] = {within(window_.first_seen(position)), within(seen_end(*batch.feed, position))};
+    visible[i] = {within(seen_begin(*batch.feed, position)),
+                  within(seen_end(*batch.feed, position))};
   }
   kernels::Segment part{.layout = &heads_.layout,
                         .query_count = batch.count,

@@ -127,7 +127,8 @@ class CachedHeads {
   /// The row, and the number of the head, of a batch's query `i`.
   std::pair<std::size_t, std::size_t> locate(const Batch& batch, std::size_t kv_head,
                                              std::size_t i) const;
-  /// The end of the positions that a query sees. Its window bounds only their start.
+  /// The start and the end of the positions that a query sees. Its window bounds only their start.
+  int seen_begin(const FeedRows& feed, int position) const;
   int seen_end(const FeedRows& feed, int position) const;
   std::byte* head_page(const FeedRows& feed, std::size_t page, std::size_t kv_head) const;
 
@@ -136,6 +137,10 @@ class CachedHeads {
   KvGroup window_;
   KvPlace place_;
   bool joins_pictures_ = false;
+  // Only a trained drafter's attention has these.
+  int skipped_rows_ = 0;
+  bool sees_whole_feed_ = false;
+  bool reads_target_ = false;  // so its own position is not in the cache
   const ScoreBias* bias_ = nullptr;
 };
 

@@ -1,6 +1,7 @@
 // The paged KV cache of one sequence.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -13,6 +14,9 @@ namespace lockstep::cpu {
 struct KvGroup {
   int window = 0;  // 0 is unlimited
   std::size_t page_bytes = 0;
+  /// A trained drafter can do without the past. So its pages never stop a sequence from being cut
+  /// or loaded, and it goes on with what is left of them.
+  bool is_drafters = false;
 
   /// The first position that the token at `position` attends to.
   int first_seen(int position) const {
@@ -32,6 +36,8 @@ class KvPages {
   KvPages(KvPages&&) noexcept = default;
   KvPages& operator=(KvPages&&) noexcept = default;
 
+  const KvGroup& group() const { return *group_; }
+
   /// The page that holds positions from `32 * index`; null if the sequence does not hold it.
   std::byte* page(std::size_t index) const {
     return index < pages_.size() && pages_[index] ? pages_[index].data() : nullptr;
@@ -48,6 +54,13 @@ class KvPages {
   bool can_resume(int position) const;
   void truncate(int length);
 
+  /// The pages hold every position from this one to the sequence's end.
+  int first_held() const {
+    return std::max(first_written_, static_cast<int>(first_ * kernels::kPagePositions));
+  }
+  /// For a drafter's group: holds nothing of a sequence of this length.
+  void forget(int length);
+
   std::size_t exclusive_bytes() const;
   void save(int length, const model::StateWriter& write) const;
   void load(int length, const model::StateReader& read);
@@ -56,6 +69,7 @@ class KvPages {
   const KvGroup* group_;
   PagePool* pool_;
   std::size_t first_ = 0;  // those before it have left the window
+  int first_written_ = 0;  // above 0 only after forget()
   std::vector<Page> pages_;
 };
 

@@ -1,6 +1,7 @@
 // All of one sequence's state: its KV pages and its recurrent state.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -52,6 +53,8 @@ class SequenceState {
   /// Marks it as a draft, and drops the recurrent state that this path does not use. open() would
   /// otherwise copy that state for nothing.
   void become_draft(const model::DraftPath& path);
+  /// Its length when it became a draft.
+  int draft_start() const { return draft_start_; }
 
   /// Before open(), for a pass that may fail after it has changed recurrent state. The feed then
   /// changes a copy.
@@ -68,17 +71,27 @@ class SequenceState {
   int keepable(int length) const;
   int truncate(int length);
   std::size_t exclusive_bytes() const;
-  void save(const model::StateWriter& write, const SequenceState* longer) const;
-  void load(int max_length, const model::StateReader& read, const SequenceState* longer);
+  /// `drafter` is the identity of the runner's trained drafter, if it has one. The saved state of
+  /// any other drafter is passed over.
+  void save(const model::StateWriter& write, const SequenceState* longer,
+            std::optional<std::uint64_t> drafter) const;
+  void load(int max_length, const model::StateReader& read, const SequenceState* longer,
+            std::optional<std::uint64_t> drafter);
 
  private:
   int end_of(const model::Feed& feed) const { return length_ + static_cast<int>(feed.size()); }
+  bool writes(const KvPages& pages) const;
+  bool shares(const SequenceState* longer, std::size_t group) const;
+  void save_pages(bool drafters, const model::StateWriter& write,
+                  const SequenceState* longer) const;
+  void load_pages(bool drafters, const model::StateReader& read, const SequenceState* longer);
 
   int length_ = 0;
   std::vector<KvPages> kv_;
   std::vector<RecurrentState> recurrent_;
   std::vector<RecurrentState> backup_;  // only during a step
   std::optional<model::DraftPath> draft_path_;
+  int draft_start_ = 0;
 };
 
 }  // namespace lockstep::cpu
