@@ -30,6 +30,12 @@ struct ModelFacts {
   std::filesystem::path projector;
   std::string audio_encoder;     ///< llama.cpp's name for the type of a projector that hears.
   std::string why_no_projector;  ///< If one comes with the model, and cannot be used.
+  /// The file or folder of the trained drafter, lone MTP head or draft model in use, or empty.
+  std::filesystem::path drafter;
+  /// "EAGLE-3", "DFlash", "Gemma 4 assistant", "MTP head" or "draft model".
+  std::string drafter_kind;
+  std::string drafter_quant;   ///< Of its weights as they run.
+  std::string why_no_drafter;  ///< If one comes with the model, and is not used.
 };
 
 /// What an engine holds on one GPU.

@@ -21,7 +21,8 @@ inline constexpr std::string_view kDefaultModel = "ibm-granite/granite-4.0-350m"
 struct PullOptions {
   bool update = false;  ///< Ask the hub for a newer revision even if the model is cached.
   ProgressHandler on_progress;
-  bool mmproj_auto = true;  ///< Download a GGUF model's projector with it.
+  bool mmproj_auto = true;   ///< Download a GGUF model's projector with it.
+  bool drafter_auto = true;  ///< Download the drafter that is published with it, if that may fit.
 };
 
 /// Returns where the model lies. A download that was stopped resumes. A model whose settings show

@@ -75,10 +75,12 @@ struct EngineOptions {
   /// For encoded images and sounds, which serve again where the prefix cache cannot.
   std::uint64_t media_cache_bytes = 256 * kMiB;
 
-  /// A smaller model with the same vocabulary, named like `model`, to draft with; or a file that
-  /// holds only the model's MTP head. Empty is none.
+  /// What to draft with, named like `model`: a drafter that was trained for the model, a file that
+  /// holds only its MTP head, or a smaller model with the same vocabulary. Empty is the drafter
+  /// that comes with the model, if there is one.
   std::string draft_model;
-  std::string draft_quant;  ///< As `quant`, for the draft model.
+  /// As `quant`, for that. Left empty, a trained drafter whose weights are floats runs at Q4_0.
+  std::string draft_quant;
   /// The draft model reads the end of a longer text. It is never more than either model's context.
   int draft_context_length = 4096;
   /// How many of the model's first layers draft under DraftMode::self. Setting it also lets
@@ -105,6 +107,10 @@ struct EngineOptions {
   /// The most memory for a mixture's experts. The others are read from the model's file as they are
   /// needed, which changes only the speed. Unset holds them all, unless they do not fit.
   std::optional<std::uint64_t> expert_cache_bytes;
+
+  /// Without `draft_model`, looks for a drafter in the model's folder or repository, or beside its
+  /// file. One that is found but does not fit or cannot be used is a warning.
+  bool drafter_auto = true;
 };
 
 }  // namespace lockstep

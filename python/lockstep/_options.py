@@ -161,6 +161,7 @@ class EngineOptions(TypedDict, total=False):
     chat_template: str | None
     defaults: Params | None
     draft_model: StrPath | None
+    drafter_auto: bool | None
     draft_quant: str | None
     draft_context_length: int | None
     self_draft_layers: int | None

@@ -43,7 +43,8 @@ EngineOptions as_engine_options(const EmbedderOptions& options) {
           .on_progress = options.on_progress,
           .runtime = options.runtime,
           .rope = options.rope,
-          .mmproj_auto = false};
+          .mmproj_auto = false,
+          .drafter_auto = false};
 }
 
 void check_finite(std::span<const float> values, std::string_view kind, std::size_t index) {

@@ -11,6 +11,7 @@
 #include "formats/gguf_layout.h"
 #include "hub/installed.h"
 #include "hub/pairing.h"
+#include "model/drafters/drafter_file.h"
 #include "options/tables.h"
 #include "os/entry.h"
 #include "os/file.h"
@@ -41,7 +42,7 @@ bool is_model_part(const std::filesystem::path& file) {
 }
 
 /// The source's files. Modules and further templates lie one folder down.
-std::vector<std::filesystem::path> files_of(const runners::Source& source) {
+std::vector<std::filesystem::path> files_of(const runners::OpenModel& source) {
   std::vector<std::filesystem::path> files = source.file.files;
   if (!source.is_folder()) return files;
   for (const std::filesystem::path& entry : list_folder(source.path)) {
@@ -51,7 +52,7 @@ std::vector<std::filesystem::path> files_of(const runners::Source& source) {
   return files;
 }
 
-void check_not_source(const std::filesystem::path& destination, const runners::Source& source) {
+void check_not_source(const std::filesystem::path& destination, const runners::OpenModel& source) {
   if (!std::filesystem::exists(destination)) return;
   for (const std::filesystem::path& file : files_of(source)) {
     if (is_same_file(file, destination)) {
@@ -100,8 +101,12 @@ void warn_of_left_projector(const std::filesystem::path& own,
 }  // namespace
 
 std::filesystem::path pull_model(std::string_view model, const PullOptions& options) {
-  return entry_point(
-      [&] { return runners::locate(model, options, runners::libllama_has_architecture).path; });
+  return entry_point([&] {
+    std::filesystem::path path =
+        runners::locate(model, options, runners::libllama_has_architecture).path;
+    if (options.drafter_auto) runners::pull_drafter(model, path, options.on_progress);
+    return path;
+  });
 }
 
 std::vector<CachedModel> cached_models() {
@@ -120,8 +125,14 @@ std::filesystem::path convert_model(std::string_view model,
   return entry_point([&] {
     options::check_ranges(options);
     check_destination(destination, options.force);
-    runners::Source source(model, options.quant, options.on_progress, options.lora);
-    check_not_source(destination, source);
+    runners::OpenModel opened(model, options.quant, options.on_progress, options.lora);
+    check_not_source(destination, opened);
+    if (!model::drafter_kind(opened.file.metadata).empty()) {
+      // Its shapes can be checked only beside its target.
+      runners::write_model_file(opened.file, destination, options.threads, options.on_progress);
+      return std::filesystem::path();
+    }
+    runners::Source source(std::move(opened));
     const std::filesystem::path beside =
         destination.parent_path() / hub::projector_name_for(destination.filename().string());
     const std::optional<model::ModelFile> towers =

@@ -10,6 +10,7 @@
 #include "cli/terminal/progress_bar.h"
 #include "hub/name.h"
 #include "runners/backend/loader.h"
+#include "runners/common/drafter_source.h"
 #include "runners/common/projector_source.h"
 
 namespace lockstep::cli {
@@ -17,7 +18,8 @@ namespace {
 
 /// Whether the options name files that fit one model alone.
 bool has_model_parts(const EngineOptions& options) {
-  return !options.mmproj.empty() || !options.draft_model.empty() || !options.lora.empty();
+  return !options.mmproj.empty() || !options.draft_model.empty() || !options.draft_quant.empty() ||
+         !options.lora.empty();
 }
 
 EngineOptions without_model_parts(EngineOptions options) {
@@ -65,7 +67,9 @@ OnDemandSetup::OnDemandSetup(ServiceFlags& flags, const options::RegistryOptions
              words(row.flags).back());
     }
   } else if (!flags.request.model_is_named && default_name().empty() && has_model_parts(engine)) {
-    throw UsageError("--mmproj, -md and --lora belong to one model; name it with --default-model");
+    throw UsageError(
+        "--draft-quant, --mmproj, -md and --lora belong to one model; name it with "
+        "--default-model");
   }
 
   // A runtime's models leave the margin free within its limit too, so the limit includes it.
@@ -127,7 +131,8 @@ std::optional<hub::InstalledModel> OnDemandSetup::fetch_default(
     if (registry_.models_dir.empty() && hub::parse_hub_name(name)) {
       ProgressBar bar;
       pull_model(name, {.on_progress = bar.handler(),
-                        .mmproj_auto = runners::finds_projector(flags_.request.engine)});
+                        .mmproj_auto = runners::finds_projector(flags_.request.engine),
+                        .drafter_auto = runners::finds_drafter(flags_.request.engine)});
     }
     if (std::optional<hub::InstalledModel> model = installed.find(name)) return model;
     fail(ErrorKind::not_found, "the default model {} is not installed; -m takes a path", name);

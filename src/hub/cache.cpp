@@ -9,8 +9,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/optional_work.h"
 #include "formats/json_file.h"
 #include "formats/safetensors.h"
+#include "hub/drafters.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
 #include "hub/text.h"
@@ -95,6 +97,11 @@ bool is_saved_as_embedder(const std::filesystem::path& snapshot) {
   };
   return config.contains("architectures") &&
          std::any_of(config["architectures"].begin(), config["architectures"].end(), is_headless);
+}
+
+/// It has a file's name on each line.
+std::filesystem::path drafter_offer(const std::filesystem::path& snapshot) {
+  return snapshot.parent_path().parent_path() / ".drafter" / snapshot.filename();
 }
 
 }  // namespace
@@ -277,6 +284,30 @@ void record_absent_files(const RepositoryCache& cache, const std::string& commit
     if (read_only) return;
     AtomicFile(mark).commit();
   }
+}
+
+void offer_drafter(const std::filesystem::path& snapshot, const std::vector<std::string>& files) {
+  if (std::ranges::none_of(files, is_drafter_file)) return;
+  try_optional("the model's drafter will not be downloaded", [&] {
+    create_directories(drafter_offer(snapshot).parent_path());
+    const std::string lines = fmt::format("{}\n", fmt::join(files, "\n"));
+    AtomicFile offer(drafter_offer(snapshot));
+    offer.write(std::as_bytes(std::span(lines)));
+    offer.commit();
+  });
+}
+
+std::vector<std::string> read_drafter_offer(const std::filesystem::path& snapshot) {
+  std::vector<std::string> files;
+  if (!is_regular_file(drafter_offer(snapshot))) return files;
+  const std::string lines = read_text_file(drafter_offer(snapshot), kMaxJsonFileBytes);
+  for (const std::string_view file : words(lines, "\r\n")) files.emplace_back(file);
+  return files;
+}
+
+void end_drafter_offer(const std::filesystem::path& snapshot) {
+  std::error_code read_only;
+  std::filesystem::remove(drafter_offer(snapshot), read_only);
 }
 
 void report_gaps(const std::filesystem::path& snapshot, const SnapshotGaps& gaps,

@@ -38,6 +38,7 @@ std::vector<std::string> whole_files(const std::filesystem::path& snapshot,
 ///     models--owner--name/refs/main                   holds a commit
 ///     models--owner--name/.no_exist/<commit>/<file>   empty; the commit has no such file
 ///     models--owner--name/trees/<commit>.json         the commit's files, from huggingface_hub
+///     models--owner--name/.drafter/<commit>           Lockstep's own; see offer_drafter()
 ///     .locks/models--owner--name/<etag>.lock
 ///     .locks/models--owner--name/repository.lock      Lockstep's own
 class RepositoryCache {
@@ -95,6 +96,13 @@ SnapshotGaps find_gaps(const RepositoryCache& cache, const std::string& commit);
 /// Records which settings files a commit does not have, given all the files that it has.
 void record_absent_files(const RepositoryCache& cache, const std::string& commit,
                          const std::vector<std::string>& files);
+
+/// Records a commit's files if a drafter is among them, so that the first load that wants it knows
+/// of it without asking the hub.
+void offer_drafter(const std::filesystem::path& snapshot, const std::vector<std::string>& files);
+/// The files that were recorded so, or none.
+std::vector<std::string> read_drafter_offer(const std::filesystem::path& snapshot);
+void end_drafter_offer(const std::filesystem::path& snapshot);
 
 /// Reports gaps that cannot be filled, for this `reason`. It throws if they are certain, or if they
 /// hide the pooling of a model that was saved as an embedder. Otherwise it warns.

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/drafters.h"
 #include "hub/installed.h"
 #include "hub/name.h"
 #include "hub/pairing.h"
@@ -29,10 +30,53 @@ ModelLocation location_of(const std::filesystem::path& snapshot, const Selection
   return {.path = snapshot, .load_quant = quant};
 }
 
+// Of `snapshot`, only config.json is read, if it is there.
 Selection select_files(const std::vector<std::string>& files, std::string_view quant,
-                       const LocateOptions& options) {
+                       const std::filesystem::path& snapshot, const LocateOptions& options) {
   if (options.adapter) return select_adapter(files, quant);
-  return options.projector ? select_projector(files, quant) : select_model(files, quant);
+  if (options.projector) return select_projector(files, quant);
+  Selection selection = select_model(files, quant, holds_drafter(snapshot));
+  if (!selection.files.empty() || !options.drafter) return selection;
+  const Selection lone = select_lone_drafter(files, quant);
+  return lone.files.empty() ? selection : lone;
+}
+
+// A model and the files around it.
+struct Surroundings {
+  std::filesystem::path folder;  // a snapshot, unless the model was given by its path
+  std::string model;             // its GGUF file among `files`; empty if it is the folder
+  std::vector<std::string> files;
+  Company company = Company::publisher;
+};
+
+Surroundings surroundings_of(std::string_view model, const std::filesystem::path& path) {
+  Surroundings around = {path};
+  if (!is_directory(path)) around = {path.parent_path(), path.filename().string()};
+  std::filesystem::path& folder = around.folder;
+  if (!std::filesystem::exists(model)) {
+    while (folder.has_relative_path() && folder.parent_path().filename() != "snapshots") {
+      around.model = folder.filename().string() + "/" + around.model;
+      folder = folder.parent_path();
+    }
+    around.files = snapshot_files(folder);
+    return around;
+  }
+  around.company = Company::anyone;
+  for (const std::filesystem::path& entry : list_folder(folder.empty() ? "." : folder)) {
+    const std::string name = entry.filename().string();
+    around.files.push_back(name);
+    if (mark_of_folder(name).empty()) continue;
+    for (const std::filesystem::path& inner : list_folder(entry)) {
+      const std::string file = name + "/" + inner.filename().string();
+      if (is_drafter_file(file)) around.files.push_back(file);
+    }
+  }
+  return around;
+}
+
+PairedDrafter offered_drafter(const Surroundings& around, std::span<const std::string_view> marks) {
+  if (around.company != Company::publisher) return {};
+  return pair_drafter(around.model, read_drafter_offer(around.folder), around.company, marks);
 }
 
 // A GGUF file of the wanted type, even in an earlier snapshot, comes before quantising at load.
@@ -40,7 +84,7 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
                                          const LocateOptions& options) {
   std::optional<ModelLocation> to_quantise;
   for (const std::filesystem::path& snapshot : cache.snapshots()) {
-    const Selection selection = select_files(snapshot_files(snapshot), quant, options);
+    const Selection selection = select_files(snapshot_files(snapshot), quant, snapshot, options);
     if (whole_files(snapshot, selection.files).empty()) continue;
     if (selection.is_gguf || quant.empty()) return location_of(snapshot, selection, quant);
     if (!to_quantise) to_quantise = location_of(snapshot, selection, quant);
@@ -49,7 +93,8 @@ std::optional<ModelLocation> find_cached(const RepositoryCache& cache, const std
 }
 
 SnapshotGaps gaps_of(const RepositoryCache& cache, const ModelLocation& cached) {
-  const bool is_model = is_directory(cached.path) && !exists(cached.path / kAdapterConfig);
+  const bool is_model = is_directory(cached.path) && !exists(cached.path / kAdapterConfig) &&
+                        !holds_drafter(cached.path);
   return is_model ? find_gaps(cache, cached.path.filename().string()) : SnapshotGaps{};
 }
 
@@ -81,6 +126,9 @@ class Fetcher {
     if (options_.preview) (is_gguf ? gguf_to_preview_ : first_weights_) = std::move(name);
   }
 
+  // Refuses to download more than this in all.
+  void limit_to(std::uint64_t bytes) { most_bytes_ = bytes; }
+
   // In order, so that a model whose weights are cached has its small files too.
   void fetch(const std::vector<std::string>& names) {
     std::vector<RemoteFile> missing;
@@ -90,7 +138,21 @@ class Fetcher {
       if (!has_size(cache_.blob(file.etag), file.size)) total_bytes_ += file.size;
       missing.push_back(std::move(file));
     }
+    if (total_bytes_ > most_bytes_) {
+      fail(ErrorKind::out_of_memory, "{} is too large for the memory that is left", names.back());
+    }
     for (const RemoteFile& file : missing) fetch_one(file);
+  }
+
+  // The files of a Selection, which lie in `subfolder`, and any shards that their index names.
+  void fetch_whole(const std::vector<std::string>& files, const std::string& subfolder = {}) {
+    const auto fetch_there = [&](std::vector<std::string> names) {
+      for (std::string& name : names) name.insert(0, subfolder);
+      fetch(names);
+    };
+    fetch_there(files);
+    if (files.back() != formats::kSafetensorsIndex) return;
+    fetch_there(indexed_shards(cache_.snapshot(commit_) / subfolder));
   }
 
  private:
@@ -139,7 +201,9 @@ class Fetcher {
   }
 
   void fetch_one(const RemoteFile& file) {
-    if (file.name == first_weights_) options_.preview(cache_.snapshot(commit_));
+    if (file.name == first_weights_) {
+      options_.preview((cache_.snapshot(commit_) / file.name).parent_path());
+    }
     const std::filesystem::path blob = cache_.blob(file.etag);
     const bool was_missing = !has_size(blob, file.size);
     hold_repository(file);
@@ -165,6 +229,7 @@ class Fetcher {
   std::optional<FileLock> held_;
   std::uint64_t done_bytes_ = 0;
   std::uint64_t total_bytes_ = 0;
+  std::uint64_t most_bytes_ = UINT64_MAX;
 };
 
 // Fetches the settings files that a cached snapshot lacks, without moving to a newer revision. It
@@ -215,7 +280,17 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
     notify(LogLevel::warning, "{}; using the cached copy", error.what());
     return use_without_asking(cache, *cached, "the hub did not answer");
   }
-  const Selection selection = select_files(revision.files, name.quant, options);
+  const std::filesystem::path snapshot = cache.snapshot(revision.commit);
+  Fetcher fetcher(remote, cache, revision.commit, options);
+  const bool wants_model = !options.adapter && !options.projector;
+  // Unlike the cache, the hub has all the files, so drafters without a model are what is meant.
+  LocateOptions on_hub = options;
+  on_hub.drafter = true;
+  Selection selection = select_files(revision.files, name.quant, snapshot, on_hub);
+  if (wants_model && selection.files.empty() && !drafter_folder_files(revision.files).empty()) {
+    fetcher.fetch({"config.json"});  // It tells a drafter from a model that lacks files.
+    selection = select_files(revision.files, name.quant, snapshot, on_hub);
+  }
   if (!options.adapter && !selection.is_gguf &&
       std::ranges::count(revision.files, kAdapterConfig) > 0) {
     fail(ErrorKind::unsupported,
@@ -225,18 +300,31 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
   if (selection.files.empty())
     fail(ErrorKind::not_found, "{} {}", name.repository, selection.problem);
 
-  const std::filesystem::path snapshot = cache.snapshot(revision.commit);
-  Fetcher fetcher(remote, cache, revision.commit, options);
   fetcher.preview_at(selection.is_gguf ? selection.files.front() : selection.files.back(),
                      selection.is_gguf);
-  fetcher.fetch(selection.files);
-  if (selection.files.back() == formats::kSafetensorsIndex) fetcher.fetch(indexed_shards(snapshot));
+  fetcher.fetch_whole(selection.files);
   if (!selection.is_gguf) record_absent_files(cache, revision.commit, revision.files);
   if (selection.is_gguf && options.with_projector) {
     fetch_projector(fetcher, selection.files.front(), revision);
   }
+  if (wants_model) offer_drafter(snapshot, revision.files);
   cache.set_main(revision.commit);
   return location_of(snapshot, selection, name.quant);
+}
+
+void download_drafter(const std::string& repository, const std::string& commit,
+                      const PairedDrafter& drafter, std::uint64_t most_bytes,
+                      const LocateOptions& options) {
+  const RepositoryCache cache(cache_folder(), repository);
+  Remote remote(repository);
+  Fetcher fetcher(remote, cache, commit, options);
+  fetcher.limit_to(most_bytes);
+  if (!drafter.subfolder.empty()) {
+    fetcher.preview_at(drafter.subfolder + drafter.files.back(), /*is_gguf=*/false);
+  } else if (drafter.name() != kLoneHeadFile) {
+    fetcher.preview_at(drafter.name(), /*is_gguf=*/true);
+  }
+  fetcher.fetch_whole(drafter.files, drafter.subfolder);
 }
 
 #else
@@ -251,6 +339,13 @@ ModelLocation download(const ModelName& name, const RepositoryCache& /*cache*/,
                        const LocateOptions& /*options*/) {
   fail(ErrorKind::unsupported, "{} would have to be downloaded, and this build has no downloads",
        name.repository);
+}
+
+void download_drafter(const std::string& /*repository*/, const std::string& /*commit*/,
+                      const PairedDrafter& drafter, std::uint64_t /*most_bytes*/,
+                      const LocateOptions& /*options*/) {
+  fail(ErrorKind::unsupported, "{} is not in the cache, and this build has no downloads",
+       drafter.name());
 }
 
 #endif
@@ -314,24 +409,50 @@ ModelLocation locate_model(std::string_view model, const LocateOptions& options)
 
 std::filesystem::path find_projector(std::string_view model,
                                      const std::filesystem::path& file) try {
-  std::filesystem::path folder = file.parent_path();
-  std::string name = file.filename().string();
-  std::vector<std::string> files;
-  const bool is_local = std::filesystem::exists(model);
-  if (is_local) {
-    for (const std::filesystem::path& path : list_folder(folder.empty() ? "." : folder)) {
-      files.push_back(path.filename().string());
-    }
-  } else {
-    while (folder.has_relative_path() && folder.parent_path().filename() != "snapshots") {
-      name = folder.filename().string() + "/" + name;
-      folder = folder.parent_path();
-    }
-    files = snapshot_files(folder);
+  const Surroundings around = surroundings_of(model, file);
+  const std::string found = pair_projector(around.model, around.files, around.company);
+  return found.empty() ? std::filesystem::path() : around.folder / found;
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+std::filesystem::path find_drafter(std::string_view model, const std::filesystem::path& path,
+                                   std::span<const std::string_view> marks) try {
+  const Surroundings around = surroundings_of(model, path);
+  return drafter_path(around.folder,
+                      pair_drafter(around.model, around.files, around.company, marks));
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+std::string unfetched_drafter(std::string_view model, const std::filesystem::path& path,
+                              std::span<const std::string_view> marks) try {
+  const PairedDrafter drafter = offered_drafter(surroundings_of(model, path), marks);
+  return drafter.files.empty() ? "" : drafter.name();
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
+}
+
+std::filesystem::path fetch_drafter(std::string_view model, const std::filesystem::path& path,
+                                    std::span<const std::string_view> marks,
+                                    std::uint64_t most_bytes, const LocateOptions& options) try {
+  const Surroundings around = surroundings_of(model, path);
+  const PairedDrafter drafter = offered_drafter(around, marks);
+  if (drafter.files.empty()) return find_drafter(model, path, marks);  // Another load had it.
+  if (is_offline()) {
+    fail(ErrorKind::not_found, "{} is not in the cache, and {} forbids a download", drafter.name(),
+         offline_cause());
   }
-  const std::string found =
-      pair_projector(name, files, is_local ? Company::anyone : Company::publisher);
-  return found.empty() ? std::filesystem::path() : folder / found;
+  try {
+    download_drafter(full_name(model, {}).repository, around.folder.filename().string(), drafter,
+                     most_bytes, options);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::cancelled) throw;
+    end_drafter_offer(around.folder);
+    fail(error.kind(), "{}. `pull --update` tries again", error.what());
+  }
+  end_drafter_offer(around.folder);
+  return drafter_path(around.folder, drafter);
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
 }

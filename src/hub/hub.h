@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,8 @@ struct LocateOptions {
   bool with_projector = false;
   /// Look for a LoRA adapter instead: PEFT's two files, or else a GGUF file.
   bool adapter = false;
+  /// It is to draft, so a drafter's GGUF file may stand for a cached repository without a model.
+  bool drafter = false;
   /// Returning false stops with a `cancelled` error; the next attempt resumes. While the hub has
   /// us wait before any size is known, it is told of 0 bytes of 1.
   std::function<bool(const DownloadProgress&)> progress;
@@ -51,6 +54,22 @@ ModelLocation locate_model(std::string_view model, const LocateOptions& options 
 /// The projector file that comes with the GGUF model `model`, which has been located at `file`, by
 /// the rules of pair_projector(). It may be empty. Nothing is downloaded.
 std::filesystem::path find_projector(std::string_view model, const std::filesystem::path& file);
+
+/// The file or folder of the drafter that comes with `model`, which has been located at `path`, by
+/// the rules of pair_drafter(). It may be empty. Nothing is downloaded.
+std::filesystem::path find_drafter(std::string_view model, const std::filesystem::path& path,
+                                   std::span<const std::string_view> marks);
+
+/// The name of the drafter that the model's repository had when the model was downloaded, unless
+/// fetch_drafter() has been tried since. It may be empty. The hub is not asked.
+std::string unfetched_drafter(std::string_view model, const std::filesystem::path& path,
+                              std::span<const std::string_view> marks);
+
+/// Downloads that one, unless its files have more than `most_bytes`, and returns as find_drafter().
+/// Only an attempt that is cancelled, or forbidden as offline, is ever made again.
+std::filesystem::path fetch_drafter(std::string_view model, const std::filesystem::path& path,
+                                    std::span<const std::string_view> marks,
+                                    std::uint64_t most_bytes, const LocateOptions& options);
 
 /// For a model with towers, which has been located at `folder`. It is a not_found error if that is
 /// a cached snapshot without any of the processor's files, which its repository may have.

@@ -15,6 +15,7 @@
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/drafters.h"
 #include "hub/hub.h"
 #include "hub/name.h"
 #include "hub/pairing.h"
@@ -28,19 +29,28 @@
 namespace lockstep::hub {
 namespace {
 
+enum class Contents { other, model, drafter };
+
 // A download appears in the cache only when it is whole. So a damaged model there is listed, and
 // can be removed, while one in a folder is most likely still being written.
-bool read_whether_model(const std::filesystem::path& path, bool is_cached,
-                        LogLevel complaints) try {
-  if (is_directory(path)) return is_cached || !formats::read_safetensors(path).files.empty();
+Contents read_contents(const std::filesystem::path& path, bool is_cached, LogLevel complaints) try {
+  if (is_directory(path)) {
+    if (holds_drafter(path)) return Contents::drafter;
+    const bool has_weights = is_cached || !formats::read_safetensors(path).files.empty();
+    return has_weights ? Contents::model : Contents::other;
+  }
   const formats::Metadata metadata = formats::read_gguf(path).metadata;
-  return metadata.find<std::string_view>("general.type").value_or("model") == "model" &&
-         metadata.find<std::string_view>("general.architecture") != "clip";
+  const auto architecture = metadata.find<std::string_view>("general.architecture").value_or("");
+  if (metadata.find<std::string_view>("general.type").value_or("model") != "model" ||
+      architecture == "clip") {
+    return Contents::other;
+  }
+  return is_drafter_architecture(architecture) ? Contents::drafter : Contents::model;
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::out_of_memory) throw;
-  if (is_cached || error.kind() == ErrorKind::unsupported) return true;
+  if (is_cached || error.kind() == ErrorKind::unsupported) return Contents::model;
   notify(complaints, "{}; it is not offered as a model", error.what());
-  return false;
+  return Contents::other;
 }
 
 struct Candidate {
@@ -48,6 +58,13 @@ struct Candidate {
   const LocalRepository* repository = nullptr;
   std::vector<std::string> files;  // relative to its snapshot
 };
+
+// Drafters count only where there is nothing else.
+std::vector<Candidate> main_models(std::vector<Candidate> all) {
+  const auto only_drafts = [](const Candidate& one) { return one.model.is_drafter; };
+  if (!std::ranges::all_of(all, only_drafts)) std::erase_if(all, only_drafts);
+  return all;
+}
 
 std::vector<std::string> names_of(std::span<const Candidate> candidates) {
   std::vector<std::string> names;
@@ -68,7 +85,7 @@ std::vector<Candidate> with_quant(const std::vector<Candidate>& all, std::string
   const auto is_folder = [](const Candidate& one) { return is_directory(one.model.path); };
   if (quant.empty()) {
     const auto folder = std::ranges::find_if(models, is_folder);
-    return folder == models.end() ? models : std::vector{*folder};
+    return folder == models.end() ? main_models(models) : std::vector{*folder};
   }
   std::erase_if(models, is_folder);
   std::vector<GgufModel> ggufs;
@@ -85,7 +102,10 @@ std::vector<Candidate> to_load(const std::vector<Candidate>& models, std::string
   if (found.size() == 1) return found;
   std::vector<std::string> files;
   for (const Candidate& one : models) files.insert(files.end(), one.files.begin(), one.files.end());
-  const Selection selection = select_model(files, quant);
+  const bool is_drafter_folder = std::ranges::any_of(models, [](const Candidate& one) {
+    return one.model.is_drafter && is_directory(one.model.path);
+  });
+  const Selection selection = select_model(files, quant, is_drafter_folder);
   for (Candidate one : models) {
     if (selection.files.empty() || one.files.front() != selection.files.front()) continue;
     if (!selection.is_gguf) {
@@ -128,12 +148,15 @@ class InstalledModels::Reader {
           models.push_back(std::move(one));
         }
       };
-      add({.name = repository.name, .path = snapshot.folder}, safetensors_files(snapshot.files));
+      add({.name = repository.name, .path = snapshot.folder},
+          holds_drafter(snapshot.folder) ? drafter_folder_files(snapshot.files)
+                                         : safetensors_files(snapshot.files));
       const std::vector<GgufModel> ggufs = gguf_models(snapshot.files);
       for (const GgufModel& gguf : ggufs) {
         add({.name = repository.name + ":" + selector(gguf, ggufs),
              .path = snapshot.folder / gguf.files.front(),
-             .quant = gguf.quant},
+             .quant = gguf.quant,
+             .is_drafter = is_drafter(gguf)},
             gguf.files);
       }
     }
@@ -189,7 +212,7 @@ class InstalledModels::Reader {
  private:
   struct Verdict {
     FileStamps stamps;
-    bool is_model = false;
+    Contents contents = Contents::other;
   };
 
   // Fills in what the disk says. False if this is no whole model.
@@ -204,10 +227,20 @@ class InstalledModels::Reader {
       newest = std::max(newest, facts->written);
     }
     const bool is_cached = candidate.repository->form == LocalRepository::Form::cached;
-    if (paths.empty() || !is_model(model.path, FileStamps(paths), is_cached)) return false;
+    if (paths.empty()) return false;
+    const Contents contents = contents_of(model.path, FileStamps(paths), is_cached);
+    if (contents == Contents::other) return false;
+    model.is_drafter |= contents == Contents::drafter;
     model.modified = std::chrono::time_point_cast<std::chrono::system_clock::duration>(
         std::chrono::file_clock::to_sys(newest));
-    if (is_directory(model.path)) return true;
+    if (model.is_drafter) return true;
+    const bool is_folder = is_directory(model.path);
+    model.drafter =
+        is_cached ? drafter_path(snapshot.folder,
+                                 pair_drafter(is_folder ? "" : candidate.files.front(),
+                                              snapshot.files, Company::publisher, kDrafterMarks))
+                  : find_drafter(model.path.string(), model.path, kDrafterMarks);
+    if (is_folder) return true;
     if (!is_cached) {
       model.projector = find_projector(model.path.string(), model.path);
     } else if (const std::string file =
@@ -218,12 +251,12 @@ class InstalledModels::Reader {
     return true;
   }
 
-  bool is_model(const std::filesystem::path& path, FileStamps stamps, bool is_cached) {
+  Contents contents_of(const std::filesystem::path& path, FileStamps stamps, bool is_cached) {
     std::unique_lock lock(mutex_);
     const Verdict* known = verdicts_.find(path);
-    if (known != nullptr && known->stamps == stamps) return known->is_model;
+    if (known != nullptr && known->stamps == stamps) return known->contents;
     lock.unlock();
-    const bool verdict = read_whether_model(path, is_cached, complaints_);
+    const Contents verdict = read_contents(path, is_cached, complaints_);
     lock.lock();
     verdicts_.add(path, Verdict{std::move(stamps), verdict}, kVerdictBytes);
     return verdict;
@@ -312,7 +345,14 @@ InstalledModel InstalledModels::remove(std::string_view name) const try {
   if (found.size() > 1) fail_as_ambiguous(name, found);
   if (found.empty()) fail_as_unknown(name);
   const Candidate& doomed = found.front();
-  const bool is_last = reader_->models_of(*doomed.repository).size() == 1;
+  std::vector<Candidate> models = reader_->models_of(*doomed.repository);
+  // The cache's drafters came with their model, and go with it.
+  if (doomed.repository->form == LocalRepository::Form::cached && !doomed.model.is_drafter) {
+    std::erase_if(models, [](const Candidate& one) {
+      return one.model.is_drafter && is_drafter_file(one.files.front());
+    });
+  }
+  const bool is_last = models.size() == 1;
   delete_model(*doomed.repository, doomed.files, is_last, all);
   return doomed.model;
 } catch (const std::filesystem::filesystem_error& error) {

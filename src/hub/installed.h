@@ -29,6 +29,8 @@ struct InstalledModel {
   /// applies it at load. `name` ends in it, so two results with one name are the same model.
   std::string load_quant;
   std::filesystem::path projector;  // the file that comes with a GGUF model, if one does
+  std::filesystem::path drafter;    // the file or folder that comes with the model, likewise
+  bool is_drafter = false;          // it only drafts for another model
 };
 
 /// The Hugging Face cache, or a folder of models. Every call looks at the disk afresh, and reads a

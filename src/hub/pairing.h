@@ -1,6 +1,8 @@
-// Tells which projector file belongs to a GGUF model, from the names of the files around it.
+// Tells which projector and which drafter belong to a model, from the names of the files around it.
 #pragma once
 
+#include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,7 +11,7 @@ namespace lockstep::hub {
 
 /// Who put the files together.
 enum class Company {
-  publisher,  // They are one repository's, so a projector is for its model, whatever its name.
+  publisher,  // They are one repository's, so a companion is for its model, whatever its name.
   anyone,     // They lie in a folder that may hold anything.
 };
 
@@ -24,5 +26,26 @@ std::string projector_name_for(std::string_view model_file);
 /// does.
 std::string pair_projector(std::string_view model, const std::vector<std::string>& files,
                            Company company);
+
+struct PairedDrafter {
+  std::string subfolder;           // with its slash; empty unless the drafter is a folder
+  std::vector<std::string> files;  // within that, as Selection::files; empty if there is none
+
+  /// Of its folder or its first file.
+  std::string name() const { return subfolder.empty() ? files.front() : subfolder; }
+};
+
+/// The drafter among `files` that belongs to `model`, which is a GGUF file among them, or is empty
+/// for the folder that they are in. Of `marks`, as in kDrafterMarks, the first that has one wins.
+///
+/// A GGUF drafter belongs to a GGUF model as a projector does, and may also lie in a subfolder that
+/// is named after its mark. Of several types it takes the nearest to 4 bits. A drafter's folder is
+/// such a subfolder, and names no model.
+PairedDrafter pair_drafter(std::string_view model, const std::vector<std::string>& files,
+                           Company company, std::span<const std::string_view> marks);
+
+/// Where that drafter lies, given the folder that the files are in. It is empty if any is missing.
+std::filesystem::path drafter_path(const std::filesystem::path& folder,
+                                   const PairedDrafter& drafter);
 
 }  // namespace lockstep::hub

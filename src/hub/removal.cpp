@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/drafters.h"
 #include "hub/selection.h"
 #include "os/entry.h"
 #include "os/file.h"
@@ -61,7 +62,7 @@ bool may_need_settings(const std::filesystem::path& file) {
 
 // The model's files in one snapshot. An earlier revision of a folder may have other shards.
 std::vector<std::string> own_files(const Snapshot& snapshot, std::vector<std::string> files,
-                                   bool with_projector) {
+                                   bool with_projector, bool with_drafters) {
   if (std::ranges::count(files, "config.json") > 0) {
     const std::vector<std::string> here =
         whole_files(snapshot.folder, safetensors_files(snapshot.files));
@@ -69,7 +70,8 @@ std::vector<std::string> own_files(const Snapshot& snapshot, std::vector<std::st
   }
   std::vector<std::string> own;
   for (const std::string& file : snapshot.files) {
-    if (std::ranges::count(files, file) > 0 || (with_projector && is_projector_file(file))) {
+    if (std::ranges::count(files, file) > 0 || (with_projector && is_projector_file(file)) ||
+        (with_drafters && is_drafter_file(file))) {
       own.push_back(file);
     }
   }
@@ -90,7 +92,8 @@ std::vector<std::filesystem::path> files_to_delete(const LocalRepository& reposi
   std::vector<std::filesystem::path> doomed;
   std::vector<std::filesystem::path> others;
   for (const Snapshot& snapshot : repository.snapshots()) {
-    const std::vector<std::string> own = own_files(snapshot, files, is_last);
+    const std::vector<std::string> own = own_files(
+        snapshot, files, is_last, is_last && repository.form == LocalRepository::Form::cached);
     for (const std::string& file : snapshot.files) {
       (std::ranges::count(own, file) > 0 ? doomed : others).push_back(snapshot.folder / file);
     }

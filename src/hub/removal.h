@@ -13,7 +13,8 @@ namespace lockstep::hub {
 /// would otherwise come back in its older revision. Every check comes before the first deletion.
 ///
 /// The files are relative to a snapshot. With `is_last`, the repository has no other model, so its
-/// projector goes too. `all` are the repositories that might link to the files.
+/// projector goes too, and in the cache its drafters. `all` are the repositories that might link to
+/// the files.
 void delete_model(const LocalRepository& repository, const std::vector<std::string>& files,
                   bool is_last, std::span<const LocalRepository> all);
 

@@ -8,6 +8,7 @@
 
 #include "formats/gguf_layout.h"
 #include "formats/safetensors.h"
+#include "hub/drafters.h"
 #include "hub/text.h"
 
 namespace lockstep::hub {
@@ -69,11 +70,7 @@ std::string list_choices(const std::vector<GgufModel>& models) {
 
 }  // namespace
 
-bool is_drafter(const GgufModel& model) {
-  const std::string name = ascii_upper(model.stem.substr(model.stem.rfind('/') + 1));
-  return name.starts_with("MTP-") || name.starts_with("DFLASH-") || name.starts_with("EAGLE3-") ||
-         name.starts_with("DSPARK-");
-}
+bool is_drafter(const GgufModel& model) { return !mark_of_gguf(model.stem).empty(); }
 
 std::string quant_in_name(std::string_view stem) {
   const std::string upper = ascii_upper(stem);
@@ -165,8 +162,10 @@ std::vector<std::string> safetensors_files(const std::vector<std::string>& files
   return needed;
 }
 
-Selection select_model(const std::vector<std::string>& files, std::string_view quant) {
-  std::vector<std::string> folder = safetensors_files(files);
+Selection select_model(const std::vector<std::string>& files, std::string_view quant,
+                       bool is_drafter_folder) {
+  std::vector<std::string> folder =
+      is_drafter_folder ? drafter_folder_files(files) : safetensors_files(files);
   if (quant.empty() && !folder.empty()) return {.files = std::move(folder)};
 
   const std::vector<GgufModel> models = gguf_models(files);
@@ -189,6 +188,16 @@ Selection select_model(const std::vector<std::string>& files, std::string_view q
   return {.problem = fmt::format("has {} for {}; {}",
                                  found.empty() ? "no GGUF file" : "several GGUF files", quant,
                                  list_choices(models))};
+}
+
+Selection select_lone_drafter(const std::vector<std::string>& files, std::string_view quant) {
+  std::vector<GgufModel> models = gguf_models(files);
+  if (!safetensors_files(files).empty() || !std::ranges::all_of(models, is_drafter)) return {};
+  // Without their marks, the usual rules choose among them.
+  for (GgufModel& model : models) model.stem = "-" + model.quant;
+  const auto found = quant.empty() ? preferred(models) : matching(models, quant);
+  if (found.size() != 1) return {};
+  return {.files = found.front()->files, .is_gguf = true};
 }
 
 Selection select_adapter(const std::vector<std::string>& files, std::string_view quant) {

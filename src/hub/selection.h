@@ -66,8 +66,11 @@ struct Selection {
   std::string problem;  // why nothing fits
 };
 
-/// `quant` may be empty.
-Selection select_model(const std::vector<std::string>& files, std::string_view quant);
+/// `quant` may be empty. With `is_drafter_folder`, config.json is known to be a drafter's.
+Selection select_model(const std::vector<std::string>& files, std::string_view quant,
+                       bool is_drafter_folder = false);
+/// For a repository that has drafters' GGUF files and no model. It states no problem.
+Selection select_lone_drafter(const std::vector<std::string>& files, std::string_view quant);
 Selection select_adapter(const std::vector<std::string>& files, std::string_view quant);
 Selection select_projector(const std::vector<std::string>& files, std::string_view quant);
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/transform.h"
+#include "model/drafters/drafter_file.h"
 
 namespace lockstep::model {
 namespace {
@@ -100,12 +101,14 @@ TensorType fitting_type(TensorType type, std::size_t columns) {
 /// Chooses the matrices that get more bits than the rest, as llama.cpp's quantiser does.
 class TypeChooser {
  public:
-  TypeChooser(const QuantMix& mix, const std::vector<Tensor>& tensors) : base_(mix.type) {
-    for (const Tensor& tensor : tensors) {
+  TypeChooser(const QuantMix& mix, const ModelFile& file) : base_(mix.type) {
+    for (const Tensor& tensor : file.tensors) {
       if (tensor.name == "output.weight") head_ = "output.weight";
       if (projects_values(tensor)) value_layers_.insert(layer_of(tensor));
       if (name_has(tensor, "ffn_down")) down_layers_.insert(layer_of(tensor));
     }
+    // A drafter's head is most of what a draft reads, and its errors change no token.
+    if (!drafter_kind(file.metadata).empty()) head_ = {};
   }
 
   TensorType type_of(const Tensor& matrix) const {
@@ -192,7 +195,7 @@ void apply_quant_mix(const QuantMix* mix, ModelFile& file, bool keeps_fp4) {
   }
   // Another tool's take on the same mix would only lose from being rounded twice.
   if (has_quant_mix(file, *mix)) return;
-  const TypeChooser chooser(*mix, file.tensors);
+  const TypeChooser chooser(*mix, file);
   for (Tensor& tensor : file.tensors) {
     if (keeps_fp4 && is_fp4(tensor.type) && formats::is_quantised(mix->type)) continue;
     if (!stays_f32(tensor)) retype_in_place(tensor, chooser.type_of(tensor));

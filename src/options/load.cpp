@@ -196,10 +196,14 @@ Table<EngineOptions> engine_rows() {
   });
   rows.add("Speculation", Effect::speed, {
     {"draft_model", &E::draft_model,
-     "A smaller model with the same vocabulary, or a file with only an MTP head, to draft with.",
+     "A trained drafter, a file with only an MTP head, or a smaller model with the same vocabulary, "
+     "in place of the drafter that comes with the model.",
      {.flags = "-md --model-draft --spec-draft-model", .value_name = "MODEL",
       .form = TextForm::path}},
-    {"draft_quant", &E::draft_quant, "The quantisation of the draft model.",
+    {"drafter_auto", &E::drafter_auto, "Use the drafter that comes with the model, if it fits.",
+     {.flags = "--drafter-auto --no-drafter"}},
+    {"draft_quant", &E::draft_quant,
+     "The quantisation of the drafter. A trained one that is not quantised yet defaults to Q4_0.",
      {.choices = model::quant_names(), .flags = "--draft-quant"}},
     {"draft_context_length", &E::draft_context_length, "The most tokens that the draft model sees.",
      {.range = {1}, .flags = "-cd --ctx-size-draft"}},
@@ -319,6 +323,8 @@ Table<PullOptions> pull_rows() {
      {.flags = "--update"}},
     {"mmproj_auto", &PullOptions::mmproj_auto, "Download a GGUF model's projector with it.",
      {.flags = "--no-mmproj"}},
+    {"drafter_auto", &PullOptions::drafter_auto, "Download the drafter that is published with it.",
+     {.flags = "--no-drafter"}},
   });
   return rows;
 }

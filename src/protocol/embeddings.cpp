@@ -12,6 +12,7 @@
 #include "lockstep/version.h"
 #include "options/tables.h"
 #include "protocol/routes.h"
+#include "tokenizer/token_budget.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::protocol {

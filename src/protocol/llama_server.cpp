@@ -228,20 +228,22 @@ Json props_json(const ServedModel& model, const EngineOptions& loaded,
   const auto piece = [&](std::optional<Token> token) {
     return token ? tokenizer.piece(*token) : "";
   };
-  return {{"default_generation_settings",
-           {{"n_ctx", model.context_length},
-            {"params", options::to_json(loaded.defaults, options::Fields::all)}}},
-          {"total_slots", slots},
-          {"model_alias", model.name},
-          {"model_path", model.facts.path.string()},
-          {"chat_template", chat_template_of(model)},
-          {"bos_token", piece(tokenizer.special().bos)},
-          {"eos_token", piece(tokenizer.special().eos)},
-          {"modalities", modalities_json(model.facts)},
-          {"media_marker", kMediaMarker},
-          {"endpoint_slots", service.show_slots},
-          {"endpoint_metrics", true},
-          {"build_info", fmt::format("lockstep-{}", version())}};
+  Json props = {{"default_generation_settings",
+                 {{"n_ctx", model.context_length},
+                  {"params", options::to_json(loaded.defaults, options::Fields::all)}}},
+                {"total_slots", slots},
+                {"model_alias", model.name},
+                {"model_path", model.facts.path.string()},
+                {"chat_template", chat_template_of(model)},
+                {"bos_token", piece(tokenizer.special().bos)},
+                {"eos_token", piece(tokenizer.special().eos)},
+                {"modalities", modalities_json(model.facts)},
+                {"media_marker", kMediaMarker},
+                {"endpoint_slots", service.show_slots},
+                {"endpoint_metrics", true},
+                {"build_info", fmt::format("lockstep-{}", version())}};
+  props.update(drafter_json(model.facts));
+  return props;
 }
 
 Json busy_slot_json(std::uint64_t number, const Params& params, int choices, int generated) {

@@ -69,6 +69,18 @@ Json facts_json(const ModelFacts& facts) {
                {"vocabulary_size", facts.vocabulary_size},
                {"trained_context", facts.trained_context}};
   if (!facts.longrope.empty()) json["longrope"] = facts.longrope;
+  json.update(drafter_json(facts));
+  return json;
+}
+
+Json drafter_json(const ModelFacts& facts) {
+  Json json = Json::object();
+  if (!facts.drafter.empty()) {
+    json["drafter"] = {{"kind", facts.drafter_kind},
+                       {"path", facts.drafter.string()},
+                       {"quant", facts.drafter_quant}};
+  }
+  if (!facts.why_no_drafter.empty()) json["why_no_drafter"] = facts.why_no_drafter;
   return json;
 }
 

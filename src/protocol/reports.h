@@ -13,6 +13,8 @@ namespace lockstep::protocol {
 
 Json facts_json(const ModelFacts& facts);
 Json info_json(const ModelInfo& info);
+/// The members that name the drafter in use, or say why the model's own is not. It may be empty.
+Json drafter_json(const ModelFacts& facts);
 Json modalities_json(const ModelFacts& facts);
 
 /// Such as "pp512" or "tg128".

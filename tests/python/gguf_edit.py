@@ -3,10 +3,12 @@
 import gguf
 
 
-def rewrite_gguf(source, destination, keys=None, without=(), tensors=None, renamed=None):
+def rewrite_gguf(
+    source, destination, keys=None, without=(), tensors=None, renamed=None, keeps=None
+):
     """Sets `keys`, leaves out those that start with one of `without`, and adds `tensors`.
 
-    `renamed` replaces parts of the names of tensors.
+    `renamed` replaces parts of the names of tensors, and `keeps` chooses them by their names.
     """
     keys = keys or {}
     reader = gguf.GGUFReader(source)
@@ -22,6 +24,8 @@ def rewrite_gguf(source, destination, keys=None, without=(), tensors=None, renam
         writer.add_key_value(name, value, kind)
     for tensor in reader.tensors:
         name = tensor.name
+        if keeps and not keeps(name):
+            continue
         for old, new in (renamed or {}).items():
             name = name.replace(old, new)
         writer.add_tensor(name, tensor.data, raw_dtype=tensor.tensor_type)

@@ -77,6 +77,7 @@ void ChatSession::change_model(const std::string& name) {
     ProgressBar bar;
     EngineOptions looking = wanted;
     looking.on_progress = bar.handler();
+    looking.drafter_auto = false;  // Its room is known only once the present model has gone.
     is_first =
         name == flags_.engine.model || is_same_file(inspect_model(looking).facts.path, first_path_);
     if (is_first && name != flags_.engine.model) named_quant = hub::locate_model(name).load_quant;

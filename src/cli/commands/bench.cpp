@@ -76,7 +76,7 @@ class BenchCommand : public Command {
   void run() override {
     const std::vector<BenchTest> tests = list_tests();
     EngineOptions options = options_for(tests);
-    options.mmproj_auto = false;
+    options.mmproj_auto = options.drafter_auto = false;
     const Engine engine = load_engine(options);
     const InterruptGuard interrupts;
     bench_.should_stop = [&] { return interrupts.interrupted(); };

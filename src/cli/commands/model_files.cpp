@@ -69,7 +69,7 @@ ModelFacts senses_of(const hub::InstalledModel& model) {
 class ListCommand : public Command {
  public:
   Flags flags() override {
-    return {{"--json", "", "Print an array of name, path, bytes, modified and modalities",
+    return {{"--json", "", "Print an array of name, path, bytes, modified, modalities and role",
              assign(json_, true)},
             {"-q,--quiet", "", "Print only the names", assign(only_names_, true)},
             models_dir_flag(folder_)};
@@ -85,10 +85,13 @@ class ListCommand : public Command {
                       {"path", model.path.string()},
                       {"bytes", model.bytes},
                       {"modified", format_time("%FT%TZ", model.modified)},
-                      {"modalities", protocol::modalities_json(senses)}});
+                      {"modalities", protocol::modalities_json(senses)},
+                      {"role", model.is_drafter ? "drafter" : "model"}});
       rows.push_back({model.name, fmt::format("{:>10}", format_bytes(model.bytes)),
                       format_time("%F", model.modified)});
       if (!senses.projector.empty()) rows.back().back() += "  " + senses_text(senses);
+      if (model.is_drafter) rows.back().back() += "  drafter";
+      if (!model.drafter.empty()) rows.back().back() += "  with a drafter";
       if (only_names_) rows.back().resize(1);
     }
     if (json_) return print_line(dump_json(list));
@@ -183,6 +186,11 @@ void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
     fact("projector", fmt::format("{} ({})", senses_text(facts), facts.projector.string()));
   }
   if (!facts.why_no_projector.empty()) fact("projector", "not used: " + facts.why_no_projector);
+  if (!facts.drafter.empty()) {
+    fact("drafter", fmt::format("{} at {} ({})", facts.drafter_kind, facts.drafter_quant,
+                                facts.drafter.string()));
+  }
+  if (!facts.why_no_drafter.empty()) fact("drafter", "not used: " + facts.why_no_drafter);
 
   print_line(fmt::format("\nmemory for {} x {} tokens", plan.sequences, plan.context_length));
   part("model", plan.model_bytes);
@@ -252,6 +260,7 @@ class ShowCommand : public InfoCommand {
       const hub::InstalledModel model = hub::InstalledModels(folder_).get(options_.model);
       options_.model = folder_.empty() ? model.name : model.path.string();
       if (options_.quant.empty()) options_.quant = model.load_quant;
+      if (model.drafter.empty()) options_.drafter_auto = false;
     }
     InfoCommand::run();
   }

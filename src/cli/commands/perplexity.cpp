@@ -67,7 +67,7 @@ class PerplexityCommand : public Command {
 
  private:
   static Engine load(std::string_view role, EngineOptions options) {
-    options.mmproj_auto = false;
+    options.mmproj_auto = options.drafter_auto = false;
     Engine engine = load_engine(options);
     note(fmt::format("{} {} at {}", role, options.model, engine.info().facts.quant));
     return engine;

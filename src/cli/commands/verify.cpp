@@ -94,6 +94,7 @@ class VerifyCommand : public Command {
         options.lora.push_back({adapter.path});
     }
     if (record.request.media.empty()) options.mmproj_auto = false;
+    options.drafter_auto = false;  // The result's own tokens are the draft.
     if (options.context_length == 0) options.context_length = record.request.params.n_ctx;
     // Quantising a file to the mix that it has already could still change some of its tensors.
     if (options.quant.empty() && inspect_model(options).facts.quant != recorded.quant) {

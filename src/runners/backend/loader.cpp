@@ -7,9 +7,11 @@
 #include "base/typed_errors.h"
 #include "drafting/auto_drafter.h"
 #include "formats/unknown_key.h"
+#include "hub/drafters.h"
 #include "kernels/kernels.h"
 #include "model/rope_options.h"
 #include "options/tables.h"
+#include "runners/common/drafter_source.h"
 
 namespace lockstep::runners {
 namespace {
@@ -46,6 +48,10 @@ void check_runner_options(const EngineOptions& options) {
   if (!split.empty() && (!std::ranges::all_of(split, is_share) || std::ranges::max(split) == 0)) {
     fail(ErrorKind::invalid_argument, "tensor_split needs shares from 0 to 1e9, and one above 0");
   }
+}
+
+[[noreturn]] void refuse_draft_quant() {
+  fail(ErrorKind::invalid_argument, "draft_quant is set, but there is no draft model");
 }
 
 std::unique_ptr<Backend> choose_backend(const EngineOptions& options) {
@@ -112,8 +118,8 @@ void check_options(const EngineOptions& options) {
     fail(ErrorKind::invalid_argument, "shared_history_bytes is {}; expected 0 or at least {}",
          options.shared_history_bytes, kMiB);
   }
-  if (options.draft_model.empty() && !options.draft_quant.empty()) {
-    fail(ErrorKind::invalid_argument, "draft_quant is set, but there is no draft model");
+  if (options.draft_model.empty() && !options.draft_quant.empty() && !finds_drafter(options)) {
+    refuse_draft_quant();
   }
   if (options.lora.empty() && options.lora_init_without_apply) {
     notify(LogLevel::warning, "lora_init_without_apply has no effect, since there is no adapter");
@@ -141,7 +147,29 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options) {
       fail(ErrorKind::invalid_argument, "an image's tokens are bounded, but there is no mmproj");
     }
   }
+  if (options.draft_model.empty() && !options.draft_quant.empty()) {
+    const ModelFacts& facts = backend->info().facts;
+    if (facts.drafter.empty() && facts.why_no_drafter.empty()) refuse_draft_quant();
+  }
   return backend;
+}
+
+void pull_drafter(std::string_view model, const std::filesystem::path& path,
+                  const ProgressHandler& on_progress) {
+  if (hub::unfetched_drafter(model, path, hub::kDrafterMarks).empty()) return;
+  // It need only fit on some day: beside a short context, and with no other model loaded.
+  EngineOptions options = {.model = std::string(model),
+                           .runner = "native",
+                           .context_length = 256,
+                           .fit_margin_bytes = 0,
+                           .on_progress = on_progress,
+                           .mmproj_auto = false};
+  const std::shared_ptr<Resources> machine = resources_for(options);
+  const MemoryBudget& memory = machine->memory();
+  options.runtime = supposed_runtime(memory.available_bytes() + memory.reserved_bytes(), 1);
+  if (const auto reason = why_drafter_fails([&] { open_native_backend(options)->info(); })) {
+    notify(LogLevel::warning, "the model's drafter was not downloaded: {}", *reason);
+  }
 }
 
 std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::Tokenizer tokenizer,

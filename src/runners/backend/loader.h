@@ -25,6 +25,11 @@ std::unique_ptr<Backend> open_backend(const EngineOptions& options);
 /// The native runner's row of the table.
 std::unique_ptr<Backend> open_native_backend(const EngineOptions& options);
 
+/// Downloads the drafter that is published with `model`, which lies at `path`, unless it is cached.
+/// One that cannot be used is a warning.
+void pull_drafter(std::string_view model, const std::filesystem::path& path,
+                  const ProgressHandler& on_progress);
+
 /// Starts the step loop.
 std::shared_ptr<engine::Generator> start_generator(Runners runners, tokenizer::Tokenizer tokenizer,
                                                    const EngineOptions& options,

@@ -10,9 +10,11 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "formats/unknown_key.h"
+#include "model/drafters/drafter_file.h"
 #include "os/file.h"
 #include "runners/backend/expert_plan.h"
 #include "runners/backend/loader.h"
+#include "runners/common/drafter_source.h"
 #include "runners/common/projector_source.h"
 #include "runners/cpu/native_runner.h"
 #include "runners/cpu/towers/native_projector.h"
@@ -38,9 +40,9 @@ std::uint64_t checkpoint_bytes(const cpu::NativeFootprint& footprint, int contex
   return count * footprint.checkpoint;
 }
 
-tokenizer::Tokenizer tokenizer_of(const OpenModel& model) {
-  return model.is_folder() ? tokenizer::Tokenizer::from_folder(model.path)
-                           : read_gguf_tokenizer(model.path, model.file.metadata);
+tokenizer::Tokenizer tokenizer_of(const std::filesystem::path& path, const model::ModelFile& file) {
+  return is_directory(path) ? tokenizer::Tokenizer::from_folder(path)
+                            : read_gguf_tokenizer(path, file.metadata);
 }
 
 ModelFacts facts_of(const Source& source, const std::string& name) {
@@ -93,20 +95,25 @@ class NativeBackend final : public Backend {
 
   const formats::Metadata& metadata() const override { return source_.file.metadata; }
   tokenizer::Tokenizer read_tokenizer() const override {
-    if (!tokenizer_) tokenizer_ = tokenizer_of(source_);
+    if (!tokenizer_) tokenizer_ = tokenizer_of(source_.path, source_.file);
     return *tokenizer_;
   }
 
   std::optional<tokenizer::Tokenizer> open_draft() override {
-    const OpenModel draft(options_.draft_model, options_.draft_quant, options_.on_progress);
-    if (model::is_lone_draft_head(draft.file)) {
-      model::attach_draft_head(draft.file, source_.file);
-      source_.blueprint = model::describe(source_.file, source_.rope);
-      return std::nullopt;
+    const DrafterSource& drafter = drafter_.emplace(read_named_drafter(options_, source_));
+    if (drafter.form == DrafterSource::Form::draft_model) {
+      draft_ = model::describe(drafter.file);
+      draft_->draft_head.reset();
+      return tokenizer_of(drafter.path, drafter.file);
     }
-    draft_ = model::describe(draft.file);
-    draft_->draft_head.reset();
-    return tokenizer_of(draft);
+    if (drafter.form == DrafterSource::Form::trained) {
+      source_.blueprint.drafter =
+          model::describe_drafter(drafter.file, source_.blueprint, options_.model);
+    } else {
+      model::attach_draft_head(drafter.file, source_.file);
+      describe_again();
+    }
+    return std::nullopt;
   }
 
   void open_adapters() override {
@@ -116,7 +123,7 @@ class NativeBackend final : public Backend {
       files.insert(files.end(), adapters_.back().files.begin(), adapters_.back().files.end());
     }
     adapter_stamps_ = FileStamps(files);
-    source_.blueprint = model::describe(source_.file, source_.rope, adapters_);
+    describe_again();
   }
 
   void open_projector() {
@@ -153,6 +160,8 @@ class NativeBackend final : public Backend {
       }
       memory.largest_context_q4_0 =
           largest_four_bit_context(options_, [&] { return fit(projector_.has_value()); });
+      if (finds_drafter(options_)) open_own_drafter(facts, memory);
+      if (drafter_) drafter_->note(facts);
       info_ = {std::move(facts), std::move(memory)};
     }
     return *info_;
@@ -172,7 +181,7 @@ class NativeBackend final : public Backend {
     runners.memory = resources_->memory().reserve(plan, MemoryBudget::Context::taken_as_used);
     load_with(plan, runners, target_options(plan.context_length),
               [&](const auto& native, const auto& pool) {
-                runners.target = cpu::make_native_runner(source_.blueprint, native, pool);
+                runners.target = load_target(native, pool);
                 if (projector_) {
                   try_projector(options_, info_->facts,
                                 [&] { load_projector(native, pool, runners); });
@@ -181,6 +190,14 @@ class NativeBackend final : public Backend {
                 runners.draft =
                     cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
               });
+    // A draft model that fails is only left out, but these run within the model's own steps.
+    if (drafter_ && !draft_) {
+      runners.check_files = [check_model = std::move(runners.check_files),
+                             fingerprint = drafter_->fingerprint] {
+        check_model();
+        fingerprint->check();
+      };
+    }
     for (int id = 0; id < std::ssize(adapters_); ++id) {
       runners.adapters.push_back(LoadedAdapter{id, options_.lora[id].path,
                                                digest_text(model::adapter_digest(adapters_[id]))});
@@ -214,6 +231,7 @@ class NativeBackend final : public Backend {
     model::Blueprint& blueprint = source_.blueprint;
     blueprint.head = {};
     blueprint.draft_head.reset();
+    blueprint.drafter.reset();
     cpu::NativeOptions limits = target_options(context_length);
     limits.max_step_outputs = limits.max_step_tokens;
     std::uint64_t dense_bytes = 0;
@@ -248,6 +266,72 @@ class NativeBackend final : public Backend {
   }
 
  private:
+  /// Makes the blueprint anew from the model's file, and keeps any trained drafter.
+  void describe_again() {
+    model::Blueprint blueprint = model::describe(source_.file, source_.rope, adapters_);
+    blueprint.drafter = source_.blueprint.drafter;
+    source_.blueprint = std::move(blueprint);
+  }
+
+  /// The model's blueprint with a drafter that was only found.
+  model::Blueprint joined_with(const DrafterSource& drafter) const {
+    model::Blueprint blueprint = source_.blueprint;
+    if (drafter.form == DrafterSource::Form::trained) {
+      blueprint.drafter = model::describe_drafter(drafter.file, blueprint, options_.model);
+      return blueprint;
+    }
+    model::ModelFile file = source_.file;
+    model::attach_draft_head(drafter.file, file);
+    model::Blueprint with_head = model::describe(file, source_.rope, adapters_);
+    if (options_.defaults.draft == DraftMode::mtp) return with_head;
+    // As the model's own head, it would keep state that was saved without it from loading.
+    blueprint.drafter = model::detach_draft_head(with_head);
+    return blueprint;
+  }
+
+  /// Takes up the drafter that comes with the model, if there is one that can be used. `memory` is
+  /// the plan without it, and becomes the plan with it.
+  void open_own_drafter(ModelFacts& facts, MemoryPlan& memory) {
+    const std::optional<std::string> reason = why_drafter_fails([&] {
+      drafter_ = read_own_drafter(options_, source_, memory);
+      if (!drafter_) return;
+      without_drafter_ = std::exchange(source_.blueprint, joined_with(*drafter_));
+      MemoryPlan with = fitted_plan(memory.available_bytes, projector_.has_value());
+      check_room_for_drafter(with, memory);
+      // It would give way to a longer context.
+      with.largest_context = memory.largest_context;
+      with.largest_context_q4_0 = memory.largest_context_q4_0;
+      memory = std::move(with);
+    });
+    if (!reason) return;
+    drop_own_drafter();
+    do_without_drafter(facts, *reason);
+  }
+
+  void drop_own_drafter() {
+    if (without_drafter_) source_.blueprint = std::move(*without_drafter_);
+    without_drafter_.reset();
+    drafter_.reset();
+  }
+
+  std::unique_ptr<model::Runner> load_target(const cpu::NativeOptions& native,
+                                             const std::shared_ptr<ThreadPool>& pool) {
+    const auto load = [&] {
+      auto target = cpu::make_native_runner(source_.blueprint, native, pool);
+      if (drafter_ && !draft_) drafter_->fingerprint->seal(*pool);
+      return target;
+    };
+    if (!without_drafter_) return load();
+    std::unique_ptr<model::Runner> target;
+    const std::optional<std::string> reason = why_drafter_fails([&] { target = load(); });
+    if (!reason) return target;
+    // If the fault was the model's own, this fails too.
+    drop_own_drafter();
+    target = load();
+    do_without_drafter(info_->facts, *reason);
+    return target;
+  }
+
   void load_projector(cpu::NativeOptions native, const std::shared_ptr<ThreadPool>& pool,
                       Runners& runners) {
     cpu::ProjectorOptions chosen;
@@ -373,7 +457,9 @@ class NativeBackend final : public Backend {
   mutable std::optional<tokenizer::Tokenizer> tokenizer_;
   std::optional<ProjectorSource> projector_;
   cpu::ProjectorFootprint projector_bytes_;
-  std::optional<model::Blueprint> draft_;
+  std::optional<DrafterSource> drafter_;
+  std::optional<model::Blueprint> draft_;            // if that is a draft model
+  std::optional<model::Blueprint> without_drafter_;  // the model's, if that was only found
   std::vector<model::Adapter> adapters_;
   FileStamps adapter_stamps_{std::vector<std::filesystem::path>()};
   std::optional<ModelInfo> info_;

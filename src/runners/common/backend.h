@@ -77,7 +77,8 @@ class Backend {
   virtual const formats::Metadata& metadata() const = 0;
   virtual tokenizer::Tokenizer read_tokenizer() const = 0;
 
-  /// Opens the options' draft model, and returns its tokenizer unless it becomes part of the model.
+  /// Opens the options' `draft_model`, and returns its tokenizer unless it becomes part of the
+  /// model.
   virtual std::optional<tokenizer::Tokenizer> open_draft() = 0;
   /// Opens the options' LoRA adapters. A runner that cannot apply them keeps this, which refuses.
   virtual void open_adapters();

@@ -176,6 +176,13 @@ std::shared_ptr<Resources> resources_for(const EngineOptions& options) {
   return defaults.all_cores;
 }
 
+std::shared_ptr<Runtime> supposed_runtime(std::uint64_t bytes, int threads) {
+  bytes = std::max<std::uint64_t>(bytes, 1);
+  auto runtime = std::make_shared<Runtime>(RuntimeOptions{threads, bytes});
+  runtime->implementation()->memory().suppose_available(bytes);
+  return runtime;
+}
+
 }  // namespace lockstep::runners
 
 namespace lockstep {

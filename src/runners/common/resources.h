@@ -105,4 +105,7 @@ class Resources {
 /// Those of the options' runtime, or else the defaults that lockstep::Runtime describes.
 std::shared_ptr<Resources> resources_for(const EngineOptions& options);
 
+/// For planning as if the machine had this much available, and nothing else were loaded.
+std::shared_ptr<Runtime> supposed_runtime(std::uint64_t bytes, int threads);
+
 }  // namespace lockstep::runners

@@ -1,23 +1,18 @@
 #include "runners/common/source.h"
 
+#include <algorithm>
 #include <optional>
 #include <string>
 
 #include "base/error.h"
+#include "hub/drafters.h"
+#include "model/drafters/drafter_file.h"
 #include "model/import/ollama.h"
 #include "model/rope_options.h"
 #include "os/machine.h"
 
 namespace lockstep::runners {
 namespace {
-
-hub::LocateOptions locate_options(const PullOptions& options) {
-  const auto on_download = [handler = options.on_progress](const hub::DownloadProgress& download) {
-    return !handler || handler({Progress::Stage::download, download.file, download.done_bytes,
-                                download.total_bytes});
-  };
-  return {.update = options.update, .progress = on_download};
-}
 
 /// The message of the `unsupported` error that `open` throws, if it does. Any other error may only
 /// mean that the weights are not there yet, so it is left for the load to find.
@@ -34,7 +29,9 @@ std::optional<std::string> why_unsupported(const Open& open) {
 
 std::optional<std::string> why_refuse_folder(const std::filesystem::path& folder) {
   std::optional<std::string> reason = why_unsupported([&] { model::open_model_file(folder); });
-  if (reason) *reason += ". A GGUF file of this model may run through libllama";
+  if (reason && !hub::holds_drafter(folder)) {
+    *reason += ". A GGUF file of this model may run through libllama";
+  }
   return reason;
 }
 
@@ -53,20 +50,6 @@ std::optional<std::string> why_refuse_gguf(const std::filesystem::path& start, O
   return *reason + ". There is no libllama here that runs it either";
 }
 
-/// `part` is what hub::LocateOptions::preview gets.
-void refuse_if_unsupported(std::string_view model, const std::filesystem::path& part,
-                           OtherRunner other) {
-  std::optional<std::string> reason =
-      is_directory(part) ? why_refuse_folder(part) : why_refuse_gguf(part, other);
-  if (!reason) return;
-  // The user knows the model by its name, and not by this place in the cache.
-  const std::string place = part.string();
-  if (const std::size_t at = reason->find(place); at != std::string::npos) {
-    reason->replace(at, place.size(), model);
-  }
-  fail(ErrorKind::unsupported, "{}. Its weights were not downloaded", *reason);
-}
-
 // llama.cpp needs a count of token types, even of a model without them, and both an EOS and a
 // separator, for which an encoder has one token.
 void write_encoder_keys(Source& source, const tokenizer::Tokenizer& tokenizer) {
@@ -81,6 +64,31 @@ void write_encoder_keys(Source& source, const tokenizer::Tokenizer& tokenizer) {
 }
 
 }  // namespace
+
+hub::LocateOptions locate_options(const PullOptions& options) {
+  const auto on_download = [handler = options.on_progress](const hub::DownloadProgress& download) {
+    return !handler || handler({Progress::Stage::download, download.file, download.done_bytes,
+                                download.total_bytes});
+  };
+  return {.update = options.update, .progress = on_download};
+}
+
+void refuse_if_unsupported(std::string_view model, const std::filesystem::path& part,
+                           OtherRunner other) {
+  const std::optional<std::string> reason =
+      is_directory(part) ? why_refuse_folder(part) : why_refuse_gguf(part, other);
+  if (reason) refuse_before_weights(ErrorKind::unsupported, *reason, model, part);
+}
+
+void refuse_before_weights(ErrorKind kind, std::string reason, std::string_view model,
+                           const std::filesystem::path& part) {
+  // The user knows the model by its name, and not by this place in the cache.
+  const std::string place = part.string();
+  if (const std::size_t at = reason.find(place); at != std::string::npos) {
+    reason.replace(at, place.size(), model);
+  }
+  fail(kind, "{}. Its weights were not downloaded", reason);
+}
 
 hub::ModelLocation locate(std::string_view model, const PullOptions& options, OtherRunner other) {
   hub::LocateOptions checked = locate_options(options);
@@ -110,13 +118,24 @@ std::vector<LoraAdapter> locate_adapters(std::vector<LoraAdapter> adapters,
   return adapters;
 }
 
+model::ModelFile open_located(const hub::ModelLocation& location, std::string_view quant,
+                              const std::vector<LoraAdapter>& merged) {
+  if (quant.empty()) quant = location.load_quant;
+  model::ModelFile file = model::open_model_file(location.path, quant, merged);
+  if (!quant.empty() || model::drafter_kind(file.metadata).empty()) return file;
+  const auto is_quantised = [](const formats::Tensor& tensor) {
+    return formats::is_quantised(tensor.type);
+  };
+  if (!is_directory(location.path) && std::ranges::any_of(file.tensors, is_quantised)) return file;
+  return model::open_model_file(location.path, "Q4_0", merged);
+}
+
 OpenModel::OpenModel(std::string_view model, std::string_view quant,
                      const ProgressHandler& on_progress, const std::vector<LoraAdapter>& merged) {
   const hub::ModelLocation location =
       locate(model, {.on_progress = on_progress, .mmproj_auto = false});
   path = location.path;
-  file = model::open_model_file(path, quant.empty() ? location.load_quant : quant,
-                                locate_adapters(merged, on_progress));
+  file = open_located(location, quant, locate_adapters(merged, on_progress));
   fingerprint = std::make_shared<model::Fingerprint>(file);
 }
 

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "hub/hub.h"
+#include "lockstep/error.h"
 #include "lockstep/model_files.h"
 #include "lockstep/options.h"
 #include "model/fingerprint.h"
@@ -16,6 +19,13 @@ namespace lockstep::runners {
 
 /// Whether a runner other than the native one may run GGUF files of this architecture.
 using OtherRunner = bool (*)(std::string_view architecture);
+
+hub::LocateOptions locate_options(const PullOptions& options);
+/// `part` is what hub::LocateOptions::preview gets, of the model that the user knows by this name.
+void refuse_if_unsupported(std::string_view model, const std::filesystem::path& part,
+                           OtherRunner other);
+[[noreturn]] void refuse_before_weights(ErrorKind kind, std::string reason, std::string_view model,
+                                        const std::filesystem::path& part);
 
 /// Finds a model, downloading it if need be. If its config.json or its GGUF header shows that
 /// neither the native runner nor `other` supports it, that is an error before the weights come.
@@ -29,6 +39,11 @@ std::filesystem::path locate_projector(std::string_view name, const ProgressHand
 /// The same for LoRA adapters, whose names it replaces by their paths.
 std::vector<LoraAdapter> locate_adapters(std::vector<LoraAdapter> adapters,
                                          const ProgressHandler& on_progress);
+
+/// As model::open_model_file(). `quant`, unless empty, wins over the location's. Without either, a
+/// trained drafter that is not quantised yet becomes Q4_0, since its errors change no token.
+model::ModelFile open_located(const hub::ModelLocation& location, std::string_view quant,
+                              const std::vector<LoraAdapter>& merged = {});
 
 /// A model, or a part of one, whose header has been read.
 struct OpenModel {
@@ -49,6 +64,7 @@ struct Source : OpenModel {
   model::Blueprint blueprint = model::describe(file, rope);
 
   using OpenModel::OpenModel;
+  explicit Source(OpenModel opened) : OpenModel(std::move(opened)) {}
   explicit Source(const EngineOptions& options);
 
   /// See model::complete_reranker().

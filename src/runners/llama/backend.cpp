@@ -11,6 +11,7 @@
 #include "formats/unknown_key.h"
 #include "model/import/key_check.h"
 #include "model/rope_options.h"
+#include "runners/common/drafter_source.h"
 #include "runners/common/projector_source.h"
 #include "runners/llama/device_fit.h"
 #include "runners/llama/media/projector.h"
@@ -144,6 +145,7 @@ class LlamaBackend final : public runners::Backend {
   tokenizer::Tokenizer read_tokenizer() const override { return source_.read_tokenizer(); }
 
   std::optional<tokenizer::Tokenizer> open_draft() override {
+    runners::require_draft_model(options_, libllama_has_architecture);
     draft_.emplace(options_.draft_model, options_.draft_quant, options_.on_progress);
     check_generates(*draft_);
     return draft_->read_tokenizer();
@@ -152,6 +154,11 @@ class LlamaBackend final : public runners::Backend {
   const ModelInfo& info() override {
     if (info_) return *info_;
     ModelFacts facts = source_.facts;
+    if (draft_) {
+      facts.drafter = draft_->facts.path;
+      facts.drafter_kind = runners::kDraftModelKind;
+      facts.drafter_quant = draft_->facts.quant;
+    }
     std::uint64_t projector_bytes = 0;
     runners::try_projector(options_, facts, [&] { projector_bytes = open_projector(facts); });
     DeviceFit fitted = fit(projector_bytes);

@@ -15,6 +15,7 @@
 #include "options/tables.h"
 #include "runners/backend/expert_plan.h"
 #include "runners/backend/loader.h"
+#include "runners/common/drafter_source.h"
 #include "runners/common/projector_source.h"
 
 namespace lockstep::server {
@@ -24,12 +25,10 @@ namespace {
 /// leave. If it took all, no two models with long contexts could ever be loaded together.
 constexpr std::uint64_t kContextShares = 3;
 
-/// For planning as if the machine had this much available, and nothing else were loaded.
-std::shared_ptr<Runtime> supposed_runtime(std::uint64_t bytes, int threads) {
-  bytes = std::max<std::uint64_t>(bytes, 1);
-  auto runtime = std::make_shared<Runtime>(RuntimeOptions{threads, bytes});
-  runtime->implementation()->memory().suppose_available(bytes);
-  return runtime;
+EngineOptions without_own_drafter(EngineOptions options) {
+  if (runners::finds_drafter(options)) options.draft_quant.clear();
+  options.drafter_auto = false;
+  return options;
 }
 
 /// What a model is made for. A reranker can only be told from an embedder with its tokenizer, which
@@ -73,8 +72,9 @@ ModelReport report_on_files(const InstalledModel& model) {
                      .path = model.path,
                      .file_bytes = model.bytes,
                      .modified = std::chrono::floor<std::chrono::seconds>(since_1970).count()};
-  const std::string stamp = fmt::format("{}\n{}\n{}\n{}", model.path.string(), model.bytes,
-                                        since_1970.count(), model.projector.string());
+  const std::string stamp =
+      fmt::format("{}\n{}\n{}\n{}{}", model.path.string(), model.bytes, since_1970.count(),
+                  model.projector.string(), model.drafter.string());
   for (std::uint64_t seed = 0; seed < 4; ++seed) {
     report.digest += fmt::format("{:016x}", hash_text(stamp, seed));
   }
@@ -92,6 +92,7 @@ std::uint64_t Catalog::budget_bytes() const {
 
 std::vector<InstalledModel> Catalog::list() {
   std::vector<InstalledModel> models = installed_.list();
+  std::erase_if(models, [](const InstalledModel& model) { return model.is_drafter; });
   const std::lock_guard lock(mutex_);
   for (const InstalledModel& model : models) seen_.insert(ascii_lower(model.name));
   return models;
@@ -99,6 +100,7 @@ std::vector<InstalledModel> Catalog::list() {
 
 std::optional<InstalledModel> Catalog::find(std::string_view name) {
   std::optional<InstalledModel> model = installed_.find(name);
+  if (model && model->is_drafter) return std::nullopt;
   if (model) {
     const std::lock_guard lock(mutex_);
     seen_.insert(ascii_lower(name_on_disk(*model)));
@@ -172,7 +174,7 @@ void Catalog::read_header(const InstalledModel& model, ModelReport& report) cons
   EngineOptions options = options_for(model);
   if (std::filesystem::is_directory(model.path)) options.runner = plain.runner;
   options.offload = plain.offload;
-  const ModelInfo info = fit(std::move(options));
+  const ModelInfo info = fit_with_drafter(std::move(options));
   report.facts = info.facts;
   report.context_length = info.memory.context_length;
 }
@@ -206,10 +208,11 @@ LoadPlan Catalog::plan(const InstalledModel& model, Task task) const {
     plan.options = std::move(options);
   } else {
     EngineOptions options = options_for(model);
-    const ModelInfo info = fit(options);
+    const ModelInfo info = fit_with_drafter(options);
     memory = info.memory;
     options.context_length = memory.context_length;
     options.rope.longrope = info.facts.longrope;  // which a given context would choose anew
+    if (info.facts.drafter.empty()) options = without_own_drafter(std::move(options));
     if (memory.expert_bytes > 0) {
       runners::announce_expert_cache(memory, options);
       options.expert_cache_bytes = memory.expert_cache_bytes;
@@ -246,7 +249,8 @@ EngineOptions Catalog::plain_options(const InstalledModel& model) const {
           .isa = settings_.engine.isa,
           .batch_size = settings_.engine.batch_size,
           .runtime = settings_.engine.runtime,
-          .mmproj_auto = false};
+          .mmproj_auto = false,
+          .drafter_auto = false};
 }
 
 const EngineOptions* Catalog::own_options(std::string_view name) const {
@@ -269,6 +273,7 @@ EngineOptions Catalog::options_for(const InstalledModel& model) const {
   EngineOptions options = own != nullptr ? *own : settings_.engine;
   options.model = plain_options(model).model;
   if (!model.load_quant.empty()) options.quant = model.load_quant;
+  if (model.drafter.empty()) options.drafter_auto = false;
   if (!runners::finds_projector(options)) return options;
 
   // The server's bounds on images are only for models with a projector. A client cannot ask for
@@ -276,7 +281,8 @@ EngineOptions Catalog::options_for(const InstalledModel& model) const {
   const auto facts_with = [&](std::string_view runner) {
     EngineOptions trial = plain_options(model);
     trial.runner = runner;
-    trial.runtime = supposed_runtime(available_bytes_, settings_.engine.runtime->threads());
+    trial.runtime =
+        runners::supposed_runtime(available_bytes_, settings_.engine.runtime->threads());
     trial.fit_margin_bytes = settings_.engine.fit_margin_bytes;
     trial.mmproj_auto = true;
     return inspect_model(trial).facts;
@@ -296,16 +302,29 @@ EngineOptions Catalog::options_for(const InstalledModel& model) const {
   return options;
 }
 
+ModelInfo Catalog::fit_with_drafter(EngineOptions options) const {
+  ModelInfo alone = fit(without_own_drafter(options));
+  if (!runners::finds_drafter(options)) return alone;
+  // The context is the one that the model has alone, and the drafter gets what that leaves.
+  options.context_length = alone.memory.context_length;
+  options.rope.longrope = alone.facts.longrope;
+  if (alone.memory.expert_bytes > 0) options.expert_cache_bytes = alone.memory.expert_cache_bytes;
+  ModelInfo with = fit(std::move(options));
+  if (!with.facts.drafter.empty()) return with;
+  alone.facts.why_no_drafter = with.facts.why_no_drafter;
+  return alone;
+}
+
 ModelInfo Catalog::fit(EngineOptions options, bool generates) const {
   const int threads = settings_.engine.runtime->threads();
-  options.runtime = supposed_runtime(available_bytes_, threads);
+  options.runtime = runners::supposed_runtime(available_bytes_, threads);
   options.fit_margin_bytes = settings_.engine.fit_margin_bytes;
   ModelInfo info = inspect_model(options);
   // A cache of experts may take a part of the margin, but a budget that the user set is kept to.
   if (generates && settings_.options.models_memory_bytes > 0 &&
       info.memory.total_bytes() > budget_bytes()) {
     EngineOptions within = options;
-    within.runtime = supposed_runtime(budget_bytes(), threads);
+    within.runtime = runners::supposed_runtime(budget_bytes(), threads);
     within.fit_margin_bytes = 0;
     if (ModelInfo smaller = inspect_model(within); smaller.memory.expert_bytes > 0) return smaller;
   }

@@ -39,8 +39,8 @@ class Catalog {
   /// What the models may plan for together, after the margin.
   std::uint64_t budget_bytes() const;
 
+  /// These two are as in hub::InstalledModels, but they leave out drafters.
   std::vector<InstalledModel> list();
-  /// As hub::InstalledModels::find().
   std::optional<InstalledModel> find(std::string_view name);
   InstalledModel remove(std::string_view name);
   /// How many models remove() has deleted.
@@ -63,6 +63,7 @@ class Catalog {
   const EngineOptions* own_options(std::string_view name) const;
   EngineOptions options_for(const InstalledModel& model) const;
   ModelInfo fit(EngineOptions options, bool generates = true) const;
+  ModelInfo fit_with_drafter(EngineOptions options) const;
   void read_header(const InstalledModel& model, ModelReport& report) const;
 
   const OnDemand settings_;

@@ -9,6 +9,7 @@
 #include "engine/options.h"
 #include "hub/name.h"
 #include "os/entry.h"
+#include "runners/common/drafter_source.h"
 #include "server/models/residents.h"
 
 namespace lockstep::server {
@@ -362,7 +363,9 @@ void Registry::pull(std::string_view name, const ProgressHandler& on_progress) {
   if (std::error_code absent; std::filesystem::exists(on_hub->text(), absent)) {
     throw Failure(409, "a file in the server's working folder has that name");
   }
-  pull_model(on_hub->text(), {.update = true, .on_progress = on_progress});
+  pull_model(on_hub->text(), {.update = true,
+                              .on_progress = on_progress,
+                              .drafter_auto = runners::finds_drafter(catalog_->settings().engine)});
 }
 
 void Registry::remove(std::string_view name) {

@@ -1,0 +1,80 @@
+#include "hub/drafters.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "formats/json_file.h"
+#include "formats/safetensors.h"
+
+namespace lockstep::hub {
+
+std::string_view mark_of_gguf(std::string_view stem) {
+  // Lockstep runs no DSpark, which must not be taken for a model either.
+  constexpr std::string_view kGgufMarks[] = {"mtp", "eagle3", "dflash", "dspark"};
+  const std::string path = "/" + ascii_lower(stem);
+  const std::size_t slash = path.rfind('/');
+  const std::string folder = path.substr(0, slash);
+  const std::string name = path.substr(slash + 1);
+  for (const std::string_view mark : kGgufMarks) {
+    const std::string word(mark);
+    // Elsewhere, NAME-MTP is a whole model that has its head.
+    if (name.starts_with(word + "-") ||
+        (folder.ends_with("/" + word) && name.ends_with("-" + word))) {
+      return mark;
+    }
+  }
+  return {};
+}
+
+std::string_view mark_of_folder(std::string_view name) {
+  for (const std::string_view mark : kDrafterMarks) {
+    if (equal_ignoring_case(name, mark)) return mark;
+  }
+  return {};
+}
+
+bool is_drafter_file(std::string_view file) {
+  if (ascii_lower(file).ends_with(".gguf")) {
+    return !mark_of_gguf(file.substr(0, file.rfind('.'))).empty();
+  }
+  return file == kLoneHeadFile ||
+         (contains(file, "/") && !mark_of_folder(file.substr(0, file.find('/'))).empty());
+}
+
+bool is_drafter_architecture(std::string_view name) {
+  const std::string lower = ascii_lower(name);
+  return contains(lower, "eagle3") || contains(lower, "dflash") || contains(lower, "assistant");
+}
+
+bool holds_drafter(const std::filesystem::path& folder) try {
+  if (std::error_code absent; !is_regular_file(folder / "config.json", absent)) return false;
+  const Json config = read_json_file(folder / "config.json");
+  // The first EAGLE-3 heads call themselves Llama, and differ only by such a key.
+  if (config.contains("draft_vocab_size") || config.contains("dflash_config") ||
+      config.contains("speculators_config")) {
+    return true;
+  }
+  const auto names_drafter = [](const Json& name) {
+    return name.is_string() && is_drafter_architecture(name.get<std::string>());
+  };
+  return (config.contains("model_type") && names_drafter(config["model_type"])) ||
+         (config.contains("architectures") &&
+          std::any_of(config["architectures"].begin(), config["architectures"].end(),
+                      names_drafter));
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::out_of_memory) throw;  // The load reports any other.
+  return false;
+}
+
+std::vector<std::string> drafter_folder_files(const std::vector<std::string>& files) {
+  const std::string_view forms[] = {formats::kSafetensorsFile, formats::kSafetensorsIndex,
+                                    "pytorch_model.bin"};
+  if (std::ranges::count(files, "config.json") == 0) return {};
+  for (const std::string_view weights : forms) {
+    if (std::ranges::count(files, weights) > 0) return {"config.json", std::string(weights)};
+  }
+  return {};
+}
+
+}  // namespace lockstep::hub
