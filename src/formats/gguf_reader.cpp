@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <set>
 
@@ -17,6 +18,8 @@ namespace {
 constexpr std::uint64_t kMaxGgufHeaderBytes = std::uint64_t{256} << 20;
 constexpr std::uint64_t kMaxGgufKeys = 1 << 16;
 constexpr int kMaxGgufArrayDepth = 8;
+constexpr std::uint32_t kGgufI32 = 26;
+constexpr std::uint32_t kGgufI64 = 27;
 
 constexpr std::pair<std::uint32_t, std::string_view> kForeignGgufTypes[] = {
     {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"},
@@ -135,9 +138,7 @@ class GgufFile {
                             tensor.name, offset, alignment));
       }
       if (start < end) damaged(fmt::format("tensor {} overlaps another", tensor.name));
-      check_extent(*file_, tensor.name, start, tensor.bytes());
-      attach_to_file(tensor, file_, start);
-      end = start + tensor.bytes();
+      end = start + attach(tensor, start);
     }
     // Writers pad the last tensor fully or not at all.
     if (file_->size() > end && file_->size() < align_up(end, alignment)) {
@@ -149,6 +150,20 @@ class GgufFile {
  private:
   [[noreturn]] void damaged(std::string_view how) const {
     fail(ErrorKind::invalid_file, "{} is damaged: {}", path().string(), how);
+  }
+
+  // Returns how many bytes the tensor takes in the file.
+  std::uint64_t attach(Tensor& tensor, std::uint64_t start) const {
+    const auto table = id_bytes_.find(tensor.name);
+    const bool is_table = table != id_bytes_.end() && is_token_table(tensor);
+    const std::uint64_t bytes = is_table ? tensor.columns() * table->second : tensor.bytes();
+    check_extent(*file_, tensor.name, start, bytes);
+    if (is_table) {
+      attach_token_table(tensor, file_, start, table->second);
+    } else {
+      attach_to_file(tensor, file_, start);
+    }
+    return bytes;
   }
 
   void read_version() {
@@ -221,8 +236,12 @@ class GgufFile {
     }
   }
 
-  TensorType read_tensor_type(std::string_view tensor) {
+  TensorType read_tensor_type(const Tensor& tensor) {
     const auto number = cursor_.number<std::uint32_t>();
+    if ((number == kGgufI32 || number == kGgufI64) && is_token_table(tensor)) {
+      id_bytes_[tensor.name] = number == kGgufI64 ? 8 : 4;
+      return TensorType::f32;
+    }
     for (const TypeInfo& info : kTensorTypes) {
       if (static_cast<std::uint32_t>(info.type) == number) return info.type;
     }
@@ -230,7 +249,7 @@ class GgufFile {
     for (const auto& [foreign, foreign_name] : kForeignGgufTypes) {
       if (foreign == number) name = foreign_name;
     }
-    fail(ErrorKind::unsupported, "tensor {} in {} has type {}, which is not supported", tensor,
+    fail(ErrorKind::unsupported, "tensor {} in {} has type {}, which is not supported", tensor.name,
          path().string(), name);
   }
 
@@ -245,7 +264,7 @@ class GgufFile {
     std::generate(tensor.shape.rbegin(), tensor.shape.rend(),
                   [&] { return cursor_.number<std::uint64_t>(); });
     check_shape(*file_, tensor);
-    tensor.type = read_tensor_type(tensor.name);
+    tensor.type = read_tensor_type(tensor);
     const TypeInfo& info = type_info(tensor.type);
     if (tensor.columns() % info.block_values != 0) {
       damaged(fmt::format("tensor {} has {} columns; {} needs a multiple of {}", tensor.name,
@@ -258,6 +277,7 @@ class GgufFile {
   HeaderCursor cursor_;
   Metadata metadata_;
   std::uint64_t tensor_count_ = 0;
+  std::map<std::string, std::size_t> id_bytes_;  // of a value, for each table of integers
 };
 
 // Looks beside the name that was given, never beside the target of a link: in the hub's cache the

@@ -106,6 +106,12 @@ class SafetensorsFile {
       attach_to_file(tensor, file_, start);
       return tensor;
     }
+    if ((type_name == "I64" || type_name == "I32") && is_token_table(tensor)) {
+      const std::size_t value_bytes = type_name == "I64" ? 8 : 4;
+      if (tensor.columns() * value_bytes != size) damaged(name, "does not have its shape's size");
+      attach_token_table(tensor, file_, start, value_bytes);
+      return tensor;
+    }
     if (type_name == "F8_E4M3" || type_name == "F8_E8M0" || type_name == "U8") {
       const std::size_t values = tensor.rows() * tensor.columns();
       if (values != size) {

@@ -1,11 +1,14 @@
 #include "formats/stored_tensor.h"
 
 #include <algorithm>
+#include <cstring>
+#include <vector>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/utf8.h"
 #include "formats/quant.h"
+#include "formats/unaligned.h"
 #include "os/entry.h"
 
 namespace lockstep::formats {
@@ -87,6 +90,32 @@ void attach_to_file(Tensor& tensor, std::shared_ptr<const File> file, std::uint6
     if (!is_bound && !all_finite(type, out, count * columns)) {
       fail(ErrorKind::invalid_file, "tensor {} in {} has a value that is not finite", name,
            file->path().string());
+    }
+  };
+}
+
+bool is_token_table(const Tensor& tensor) {
+  return tensor.shape.size() == 1 &&
+         (contains(tensor.name, "d2t") || contains(tensor.name, "ordering"));
+}
+
+void attach_token_table(Tensor& tensor, std::shared_ptr<const File> file, std::uint64_t offset,
+                        std::size_t value_bytes) {
+  tensor.type = TensorType::f32;
+  tensor.read = [file = std::move(file), offset, value_bytes, name = tensor.name,
+                 columns = tensor.columns()](std::size_t, std::size_t rows, std::byte* out) {
+    constexpr std::int64_t kLargestExact = 1 << 24;
+    std::vector<std::byte> stored(rows * columns * value_bytes);  // the table is one row
+    file->read_at(offset, stored);
+    for (std::size_t i = 0; i < rows * columns; ++i) {
+      const std::int64_t id = value_bytes == 8 ? load_unaligned<std::int64_t>(stored.data(), i)
+                                               : load_unaligned<std::int32_t>(stored.data(), i);
+      if (id < -kLargestExact || id > kLargestExact) {
+        fail(ErrorKind::invalid_file, "tensor {} in {} has the value {}, which is no token's id",
+             name, file->path().string(), id);
+      }
+      const auto value = static_cast<float>(id);
+      std::memcpy(out + i * sizeof value, &value, sizeof value);
     }
   };
 }

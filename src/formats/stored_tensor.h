@@ -36,6 +36,14 @@ void check_extent(const File& file, std::string_view tensor, std::uint64_t offse
 /// except in a clamp's bound, which is infinite if nothing is clamped and which its user checks.
 void attach_to_file(Tensor& tensor, std::shared_ptr<const File> file, std::uint64_t offset);
 
+/// Whether it is a drafter's list of token ids. Those are the only integers that are ever read.
+bool is_token_table(const Tensor& tensor);
+
+/// Makes `tensor` read signed integers of 4 or 8 bytes as F32. One that a float cannot hold exactly
+/// is then an error.
+void attach_token_table(Tensor& tensor, std::shared_ptr<const File> file, std::uint64_t offset,
+                        std::size_t value_bytes);
+
 /// Says that the file is not of `format`, and what it looks like instead.
 [[noreturn]] void fail_wrong_format(const File& file, std::string_view format);
 
