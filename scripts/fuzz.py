@@ -46,10 +46,17 @@ def adapters() -> Seeds:
         )
 
 
+def drafters() -> Seeds:
+    yield from files("drafters/*/*.gguf")
+    for weights in sorted(FIXTURES.glob("drafters/*/model.safetensors")):
+        yield (weights.parent / "config.json").read_bytes() + b"\0" + weights.read_bytes()
+
+
 SEEDS: dict[str, Callable[[], Seeds]] = {
     "adapter": adapters,
     "batch_file": lambda: [*files("batch/*"), *lines("batch/*")],
     "bias_script": lambda: written("bias_script"),
+    "drafter": drafters,
     "gbnf": lambda: written("gbnf"),
     "gguf": lambda: files("formats/*.gguf"),
     "jinja": lambda: (json.loads(line)[0] for line in lines("jinja/cases.jsonl")),
@@ -65,6 +72,7 @@ SEEDS: dict[str, Callable[[], Seeds]] = {
     "schema": lambda: written("schema"),
     "state_file": lambda: files("engine/*.lockstep-state"),
     "tokenizer": lambda: files("tokenizers/*/tokenizer.json", "tokenizers/*.gguf"),
+    "torch_checkpoint": lambda: files("drafters/*/pytorch_model.bin", "formats/*.bin"),
 }
 
 

@@ -8,6 +8,9 @@
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/arch/architectures.h"
+#include "model/drafters/drafter_file.h"
+#include "model/drafters/drafter_kinds.h"
+#include "model/drafters/separate_head.h"
 #include "model/import/folder.h"
 #include "model/import/ollama.h"
 #include "model/lora/merge.h"
@@ -39,12 +42,18 @@ std::string model_name(const std::filesystem::path& given) {
   return repository.substr(repository.rfind("--") + 2);
 }
 
-ModelFile import_folder(const std::filesystem::path& folder) {
+/// With `head`, which is_separate_head(), this gives that head alone.
+ModelFile import_folder(const std::filesystem::path& folder,
+                        const std::filesystem::path& head = {}) {
   refuse_weight_changes(folder);
   if (!exists(folder / "config.json")) {
     fail(ErrorKind::not_found,
          "{} has no config.json; expected a Hugging Face model folder, or the path of a GGUF file",
          folder.string());
+  }
+  if (std::optional<ModelFile> drafter = import_drafter_folder(folder)) {
+    drafter->metadata.set("general.name", model_name(folder));
+    return std::move(*drafter);
   }
   const Config config(folder / "config.json");
   const Architecture& architecture =
@@ -54,8 +63,10 @@ ModelFile import_folder(const std::filesystem::path& folder) {
       folder, config,
       architecture.name_for != nullptr ? architecture.name_for(config) : architecture.name);
   import_sentence_modules(folder, importer);
+  if (!head.empty()) add_separate_head(head, importer);
   architecture.import_folder(importer);
   ModelFile file = importer.finish();
+  if (!head.empty()) keep_separate_head(head, file);
   file.metadata.set("general.name", model_name(folder));
   import_generation_config(folder, file.metadata);
   return file;
@@ -77,14 +88,17 @@ const Architecture& find_architecture(const Reader& model) {
 ModelFile open_model_file(const std::filesystem::path& path, std::string_view quant,
                           std::span<const LoraAdapter> merged) {
   const FloatMode float_mode;
-  const bool is_folder = is_directory(path);
+  const bool is_head = is_separate_head(path);
+  const bool is_folder = is_head || is_directory(path);
   if (quant.empty()) quant = is_folder ? "Q8_0" : "none";
   const QuantMix* mix = find_quant_mix(quant);
-  if (path.extension() == ".safetensors") {
+  if (path.extension() == ".safetensors" && !is_head) {
     fail(ErrorKind::invalid_argument,
          "{} holds weights alone; give the folder with its config.json", path.string());
   }
-  ModelFile file = is_folder ? import_folder(path) : formats::read_gguf(path);
+  ModelFile file = is_head     ? import_folder(absolute(path).parent_path(), path)
+                   : is_folder ? import_folder(path)
+                               : formats::read_gguf(path);
   if (!is_folder) translate_from_ollama(file);
   merge_adapters(merged, /*keeps_types=*/mix == nullptr || has_quant_mix(file, *mix), file);
   if (is_folder || mix != nullptr) apply_quant_mix(mix, file, keeps_fp4(file));
@@ -94,6 +108,12 @@ ModelFile open_model_file(const std::filesystem::path& path, std::string_view qu
 Blueprint describe(const ModelFile& file, const RopeOptions& rope,
                    std::span<const Adapter> adapters) {
   const FloatMode float_mode;
+  if (const std::string_view kind = drafter_kind(file.metadata); !kind.empty()) {
+    fail(ErrorKind::invalid_argument,
+         "{} is a drafter ({}), which cannot generate alone; give it as the draft model, with -md, "
+         "beside the model that it was trained for",
+         file.metadata.source(), kind);
+  }
   const Reader reader(file, pin_long_rope(rope, file, 0), adapters);
   const Architecture& architecture = find_architecture(reader);
   if (file.tensors.empty()) {

@@ -2,6 +2,7 @@
 // file as it opens a model's.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string_view>
 
@@ -18,5 +19,10 @@ std::string_view drafter_kind(const formats::Metadata& metadata);
 std::shared_ptr<const TrainedDrafter> describe_drafter(const ModelFile& file,
                                                        const Blueprint& target,
                                                        std::string_view target_name);
+
+/// Makes those of the comparisons that a folder's config.json allows, so that a mismatch is refused
+/// before the weights are downloaded. It passes over a folder that holds no trained drafter.
+void check_drafter_settings(const std::filesystem::path& folder, const Blueprint& target,
+                            std::string_view target_name);
 
 }  // namespace lockstep::model

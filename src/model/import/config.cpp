@@ -23,6 +23,10 @@ Json text_part(const std::filesystem::path& path) {
   if (whole.contains("thinker_config") && whole["thinker_config"].contains("text_config")) {
     whole["text_config"] = Json(whole["thinker_config"]["text_config"]);
   }
+  // The speculators library keeps a drafter's network apart from its other settings.
+  if (whole.contains("transformer_layer_config")) {
+    whole["text_config"] = Json(whole["transformer_layer_config"]);
+  }
   if (!whole.contains("text_config") || !whole["text_config"].is_object()) return whole;
   Json text = whole["text_config"];
   if (text.contains("model_type")) text["text_model_type"] = Json(text["model_type"]);

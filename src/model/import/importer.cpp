@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "formats/safetensors.h"
+#include "formats/torch_checkpoint.h"
 #include "model/import/layout.h"
 #include "model/import/weights.h"
 
@@ -42,7 +43,7 @@ struct Importer::State {
 };
 
 Importer::Importer(const std::filesystem::path& folder, Config config,
-                   std::string_view architecture)
+                   std::string_view architecture, TorchCheckpoints checkpoints)
     : state_(std::make_shared<State>(
           State{folder.string(), std::move(config), std::string(architecture), {}, {}, {}})) {
   formats::Safetensors weights;
@@ -50,7 +51,12 @@ Importer::Importer(const std::filesystem::path& folder, Config config,
     weights = read_folder_weights(folder, state_->config);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::not_found) throw;
-    state_->why_no_weights = error.what();
+    const std::filesystem::path checkpoint = folder / formats::kTorchCheckpointFile;
+    if (checkpoints == TorchCheckpoints::read && exists(checkpoint)) {
+      weights = formats::read_torch_checkpoint(checkpoint);
+    } else {
+      state_->why_no_weights = error.what();
+    }
   }
   const std::string model_type = state_->config.text("model_type");
   for (const Tensor& tensor : weights.tensors) {
@@ -159,7 +165,10 @@ void Importer::rename_as_saved(std::string_view from, std::string_view to) const
 void Importer::add_sources(const std::filesystem::path& folder, const std::string& prefix) const {
   const formats::Safetensors weights = formats::read_safetensors(folder);
   for (const Tensor& tensor : weights.tensors) {
-    if (state_->sources.emplace(prefix + tensor.name, tensor).second) continue;
+    const std::string name = prefix.empty()
+                                 ? without_wrappers(tensor.name, state_->config.text("model_type"))
+                                 : prefix + tensor.name;
+    if (state_->sources.emplace(name, tensor).second) continue;
     fail(ErrorKind::invalid_file, "{} has two tensors named {}{}", state_->folder, prefix,
          tensor.name);
   }

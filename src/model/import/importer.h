@@ -17,6 +17,9 @@ namespace lockstep::model {
 
 enum class Bias { absent, present };
 
+/// Whether a folder without safetensors may have its weights in pytorch_model.bin.
+enum class TorchCheckpoints { refused, read };
+
 /// Moves the tensors of a Hugging Face folder into a file, and writes its keys. Copies share
 /// both, and differ in the prefixes that they give to tensor names.
 ///
@@ -25,7 +28,8 @@ class Importer {
  public:
   /// Missing weights are reported only once a tensor is asked for. So a family can refuse a setting
   /// before the weights have been downloaded.
-  Importer(const std::filesystem::path& folder, Config config, std::string_view architecture);
+  Importer(const std::filesystem::path& folder, Config config, std::string_view architecture,
+           TorchCheckpoints checkpoints = TorchCheckpoints::refused);
 
   Config& config() const;
 
@@ -60,6 +64,7 @@ class Importer {
   /// The same, with the bias if the folder has one.
   void rename_as_saved(std::string_view from, std::string_view to) const;
   /// Adds the weights in another folder to the source tensors, with `prefix` before their names.
+  /// Without a prefix, they are more of the model's own.
   void add_sources(const std::filesystem::path& folder, const std::string& prefix) const;
   /// Drops the source tensors whose names contain `part`.
   void ignore(std::string_view part) const;
