@@ -190,8 +190,9 @@ class NativeBackend final : public Backend {
                 runners.draft =
                     cpu::make_native_runner(*draft_, draft_options(plan.context_length), pool);
               });
-    // A draft model that fails is only left out, but these run within the model's own steps.
-    if (drafter_ && !draft_) {
+    // Any other drafter that cannot read its file is logged and left out, and the request goes on.
+    // A head that has become the model's own fails the model's steps.
+    if (drafter_ && !draft_ && !source_.blueprint.drafter) {
       runners.check_files = [check_model = std::move(runners.check_files),
                              fingerprint = drafter_->fingerprint] {
         check_model();
