@@ -234,20 +234,123 @@ TEST(LatentCache, HoldsOneLatentAndOneRotatedKeyForEachTokenAndLayer) {
   }
 }
 
-TEST(DraftHead, OfGlmMatchesOneBuiltFromTheLayersOfTransformers) {
-  const Reference reference("draft-head-glm.safetensors");
-  EXPECT_LT(
-      largest_difference(guesses_of(TinyModel("glm-flash").open(), reference), reference.logits),
-      kTolerance);
+struct HeadCase {
+  std::string model;
+  std::string reference;
+  bool is_separate = false;  // its head is in separate-heads, and not in its folder
+};
+
+// Adds a file of tensors to a folder, whose weights become a shard.
+void add_shard(const TinyModel& folder, const std::string& shard) {
+  std::filesystem::rename(folder / "model.safetensors", folder / "trunk.safetensors");
+  std::string index;
+  for (const std::string& file : {std::string("trunk.safetensors"), shard}) {
+    for (const auto& tensor : formats::read_safetensors(folder / file).tensors) {
+      index += (index.empty() ? "\"" : ",\"") + tensor.name + "\":\"" + file + "\"";
+    }
+  }
+  folder.write("model.safetensors.index.json", "{\"weight_map\":{" + index + "}}");
 }
 
-TEST(DraftHead, MatchesOneBuiltFromTheLayersOfTransformers) {
-  const TinyModel folder("qwen35");
-  const Reference reference("draft-head.safetensors");
-  const std::vector<float> logits = guesses_of(folder.open(), reference);
-  EXPECT_LT(largest_difference(logits, reference.logits), kTolerance);
-  EXPECT_EQ(largest_difference(guesses_of(through_gguf(folder.open(), folder), reference), logits),
-            0);
+std::string separate_head_of(const std::string& model) {
+  return read_file(fixture("separate-heads/" + model + ".safetensors"), 1 << 20);
+}
+
+// The files that llama.cpp's converter writes with --no-mtp and with --mtp.
+std::pair<model::ModelFile, model::ModelFile> split_off_head(const model::ModelFile& whole) {
+  const std::string prefix = whole.metadata.get<std::string>("general.architecture") + ".";
+  const int layers = whole.metadata.get<int>(prefix + "block_count") - 1;
+  const std::string block = "blk." + std::to_string(layers) + ".";
+  model::ModelFile trunk = whole;
+  std::erase_if(trunk.tensors, [&](const auto& t) { return t.name.starts_with(block); });
+  trunk.metadata.erase(prefix + "nextn_predict_layers");
+  trunk.metadata.set(prefix + "block_count", layers);
+  for (const std::string key : {"attention.head_count_kv", "feed_forward_length"}) {
+    const formats::MetadataValue* value = whole.metadata.value(prefix + key);
+    if (value == nullptr || !value->is_array) continue;
+    std::vector<std::int32_t> sizes = whole.metadata.get_array<std::int32_t>(prefix + key);
+    sizes.pop_back();
+    trunk.metadata.set_array(prefix + key, sizes);
+  }
+  model::ModelFile head = whole;
+  std::erase_if(head.tensors, [&](const auto& t) {
+    return t.name.starts_with("blk.") && !t.name.starts_with(block);
+  });
+  return {trunk, head};
+}
+
+TEST(DraftHead, OfEachFamilyMatchesOneBuiltFromTheLayersOfTransformersInEveryForm) {
+  for (const HeadCase& test :
+       {HeadCase{"qwen35", "draft-head"}, HeadCase{"qwen35-moe", "draft-head-qwen-moe", true},
+        HeadCase{"glm-flash", "draft-head-glm"},
+        HeadCase{"deepseek-v3", "draft-head-deepseek", true},
+        HeadCase{"nemotron-latent", "draft-head-nemotron"}}) {
+    SCOPED_TRACE(test.model);
+    const TinyModel folder(test.model);
+    if (test.is_separate) {
+      folder.write("mtp.safetensors", separate_head_of(test.model));
+      add_shard(folder, "mtp.safetensors");
+    }
+    const Reference reference(test.reference + ".safetensors");
+    const model::ModelFile whole = folder.open();
+    const std::vector<float> logits = guesses_of(whole, reference);
+    EXPECT_LT(largest_difference(logits, reference.logits), kTolerance);
+    EXPECT_EQ(largest_difference(guesses_of(through_gguf(whole, folder), reference), logits), 0);
+    auto [trunk, head] = split_off_head(whole);
+    model::attach_draft_head(head, trunk);
+    EXPECT_EQ(largest_difference(guesses_of(trunk, reference), logits), 0);
+  }
+}
+
+TEST(DraftHead, BesideTheModelsOneFileIsNoPartOfTheModelUntilItIsAttached) {
+  for (const HeadCase& test : {HeadCase{"qwen35-moe", "draft-head-qwen-moe"},
+                               HeadCase{"deepseek-v3", "draft-head-deepseek"}}) {
+    SCOPED_TRACE(test.model);
+    const TinyModel folder(test.model);
+    const std::uint64_t identity = runner_of(folder.open())->identity();
+    folder.write("model_MTP.safetensors", separate_head_of(test.model));
+    model::ModelFile file = folder.open();
+    EXPECT_EQ(runner_of(file)->identity(), identity);
+
+    const auto open_head = [&] {
+      return model::open_model_file(folder / "model_MTP.safetensors", "none");
+    };
+    ASSERT_TRUE(model::is_lone_draft_head(open_head()));
+    model::attach_draft_head(open_head(), file);
+    const Reference reference(test.reference + ".safetensors");
+    EXPECT_LT(largest_difference(guesses_of(file, reference), reference.logits), kTolerance);
+    add_shard(folder, "model_MTP.safetensors");
+    EXPECT_TRUE(model::is_lone_draft_head(open_head()));
+  }
+}
+
+TEST(DraftHead, OfAnotherFormIsRefusedByName) {
+  const TinyModel folder("inkling2");
+  folder.write("mtp.safetensors", separate_head_of("qwen35-moe"));
+  EXPECT_TRUE(fails_with([&] { model::open_model_file(folder / "mtp.safetensors"); },
+                         ErrorKind::unsupported, {"mtp.safetensors", "inkling2"}));
+}
+
+TEST(DraftHead, IsTheFirstOfSeveral) {
+  const Reference reference("draft-head-glm.safetensors");
+  const TinyModel folder("glm-flash");
+  model::ModelFile file = folder.open();
+  const std::vector<float> expected = guesses_of(file, reference);
+  file.tensors.push_back(formats::make_tensor("blk.3.nextn.enorm.weight", {1}, {0}));
+  EXPECT_TRUE(fails_with([&] { model::describe(file); }, ErrorKind::unsupported, {"blk.3."}));
+  file.metadata.set("deepseek2.block_count", 4);
+  file.metadata.set("deepseek2.nextn_predict_layers", 2);
+  EXPECT_EQ(largest_difference(guesses_of(file, reference), expected), 0);
+
+  std::string second = separate_head_of("deepseek-v3");
+  for (std::size_t at = 0; (at = second.find("layers.2.", at)) != std::string::npos;) {
+    second.replace(at, 9, "layers.3.");
+  }
+  folder.write("second.safetensors", second);
+  add_shard(folder, "second.safetensors");
+  EXPECT_TRUE(fails_with([&] { folder.open(); }, ErrorKind::unsupported, {"layers.3."}));
+  folder.edit("config.json", R"(predict_layers": 1)", R"(predict_layers": 2)");
+  EXPECT_EQ(largest_difference(guesses_of(folder.open(), reference), expected), 0);
 }
 
 TEST(DraftHead, MayBeDeclaredAndAbsentAndChangesNoLogit) {
@@ -262,12 +365,9 @@ TEST(DraftHead, MayBeDeclaredAndAbsentAndChangesNoLogit) {
 
 TEST(DraftHead, MayComeInAFileOfItsOwn) {
   const model::ModelFile whole = TinyModel("qwen35").open();
-  model::ModelFile trunk = whole;
-  model::ModelFile head = whole;
-  std::erase_if(trunk.tensors, [](const auto& t) { return t.name.starts_with("blk.3."); });
-  trunk.metadata.erase("qwen35.nextn_predict_layers");
-  trunk.metadata.set("qwen35.block_count", 3);
-  std::erase_if(head.tensors, [](const auto& t) { return t.name < "blk.3."; });
+  const std::pair<model::ModelFile, model::ModelFile> parts = split_off_head(whole);
+  model::ModelFile trunk = parts.first;
+  const model::ModelFile& head = parts.second;
   EXPECT_FALSE(model::is_lone_draft_head(whole));
   EXPECT_TRUE(fails_with([&] { model::describe(head); }, ErrorKind::invalid_file, {"head alone"}));
   model::ModelFile other = TinyModel("qwen3").open();
@@ -384,15 +484,6 @@ TEST(OllamasFile, OfNemotronHasOtherNamesForItsLatentProjections) {
   const Reference reference("logits/nemotron-latent.safetensors");
   EXPECT_LT(largest_difference(logits_of(through_gguf(file, folder), reference), reference.logits),
             kTolerance);
-}
-
-TEST(DraftHead, OfNemotronDraftsAlikeFromAFolderAndFromItsGguf) {
-  const TinyModel folder("nemotron-latent");
-  const Reference reference("draft-head.safetensors");
-  ASSERT_TRUE(runner_of(folder.open())->caps().draft_head);
-  EXPECT_EQ(largest_difference(guesses_of(through_gguf(folder.open(), folder), reference),
-                               guesses_of(folder.open(), reference)),
-            0);
 }
 
 TEST(ShardedFolder, GivesOnlyWhatItsIndexAssigns) {

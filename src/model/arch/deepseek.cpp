@@ -217,6 +217,7 @@ void import_deepseek(const Importer& model, void (*import_routing)(const Importe
   }
   if (!has_head) return;
   add_head_to_counts(model, size.layers);
+  ignore_further_heads(model, "num_nextn_predict_layers", "layers.", size.layers);
   head.rename("enorm", "nextn.enorm");
   head.rename("hnorm", "nextn.hnorm");
   head.rename("eh_proj", "nextn.eh_proj");
@@ -403,12 +404,10 @@ Blueprint describe_deepseek(const Reader& model) {
     blueprint.add(i, read_deepseek_network(model.layer(i), size.width));
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
-  // A file may declare a head and leave its tensors out.
-  const Reader head = model.layer(size.layers);
-  if (size.layers < common.layers && head.has("nextn.eh_proj.weight")) {
+  if (const std::optional<Reader> head = find_draft_head(model)) {
     blueprint.draft_head =
-        read_draft_head(head, blueprint, read_latent_attention(head, size, scale),
-                        read_deepseek_network(head, size.width));
+        read_draft_head(*head, blueprint, read_latent_attention(*head, size, scale),
+                        read_deepseek_network(*head, size.width));
   }
   return blueprint;
 }

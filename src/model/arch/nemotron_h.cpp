@@ -17,6 +17,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "model/arch/architectures.h"
@@ -133,6 +134,7 @@ int import_nemotron_experts(const Importer& mixer, int width) {
 /// A GGUF file has the head's two layers as one. Returns the size of its experts.
 int import_nemotron_draft_head(const Importer& model, const Dimensions& size) {
   add_head_to_counts(model, size.layers);
+  ignore_further_heads(model, "num_nextn_predict_layers", "mtp.layers.", 0, /*layers_in_head=*/2);
   const Importer head = model.layer(size.layers, "mtp.layers.");
   head.rename("0.enorm", "nextn.enorm");
   head.rename("0.hnorm", "nextn.hnorm");
@@ -245,6 +247,16 @@ Block read_nemotron_layer(const Reader& layer, const Dimensions& size) {
   return block;
 }
 
+/// A model that was converted without its head has no entry for it in its lists of sizes. The
+/// head's attention is like the model's own, so this reads its tensors with those sizes.
+Reader with_sizes_of_attention(const Reader& head, const Blueprint& model) {
+  for (const Block& block : model.blocks) {
+    if (!std::holds_alternative<Attention>(block.body)) continue;
+    return head.layer(block.layer).within(fmt::format("blk.{}.", head.layer_index()));
+  }
+  return head;
+}
+
 DraftHead read_nemotron_draft_head(const Reader& layer, const Dimensions& size) {
   const auto norm = [&](std::string_view name) {
     return read_nemotron_norm(layer, name, size.width);
@@ -267,10 +279,9 @@ Blueprint describe_nemotron(const Reader& model) {
     blueprint.add(i, read_nemotron_layer(model.layer(i), size));
   }
   blueprint.final_norm = read_nemotron_norm(model, "output_norm", size.width);
-  // A file may declare a head and leave its tensors out.
-  const Reader head = model.layer(layers);
-  if (layers < size.layers && head.has("nextn.eh_proj.weight")) {
-    blueprint.draft_head = read_nemotron_draft_head(head, size);
+  if (const std::optional<Reader> head = find_draft_head(model)) {
+    blueprint.draft_head =
+        read_nemotron_draft_head(with_sizes_of_attention(*head, blueprint), size);
   }
   return blueprint;
 }

@@ -30,6 +30,7 @@ void import_qwen35_rope(const Importer& model, int head_size) {
 
 void import_qwen35_draft_head(const Importer& model, const Dimensions& size) {
   add_head_to_counts(model, size.layers);
+  ignore_further_heads(model, "mtp_num_hidden_layers", "mtp.layers.", 0);
   const Importer head = model.layer(size.layers, "mtp.");
   head.rename("pre_fc_norm_embedding", "nextn.enorm");
   head.rename("pre_fc_norm_hidden", "nextn.hnorm");
@@ -106,12 +107,10 @@ Blueprint describe_qwen35(const Reader& model) {
     blueprint.add(i, read_feed_forward_or_experts(layer, size.width, "post_attention_norm"));
   }
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
-  // A file may declare a head and leave its tensors out.
-  const Reader head = model.layer(layers);
-  if (layers < size.layers && head.has("nextn.eh_proj.weight")) {
+  if (const std::optional<Reader> head = find_draft_head(model)) {
     blueprint.draft_head =
-        read_draft_head(head, blueprint, read_qwen35_mixer(head, size, /*recurrent=*/false),
-                        read_feed_forward_or_experts(head, size.width, "post_attention_norm"));
+        read_draft_head(*head, blueprint, read_qwen35_mixer(*head, size, /*recurrent=*/false),
+                        read_feed_forward_or_experts(*head, size.width, "post_attention_norm"));
   }
   return blueprint;
 }

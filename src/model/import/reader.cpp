@@ -239,6 +239,10 @@ Norm Reader::layer_norm(std::string_view name, int width) const {
           .epsilon = positive("attention.layer_norm_epsilon")};
 }
 
+void Reader::pass_over() const {
+  std::erase_if(state_->unused, [&](const std::string& name) { return name.starts_with(prefix_); });
+}
+
 void Reader::check_tensors_used() const {
   if (state_->unused.empty()) return;
   fail(ErrorKind::unsupported, "{}: the tensor {} is no part of the {} models that Lockstep runs",

@@ -95,6 +95,8 @@ class Reader {
   Norm rms_norm(std::string_view name, int width) const;
   Norm layer_norm(std::string_view name, int width) const;
 
+  /// Counts all the tensors under this reader's prefix as used.
+  void pass_over() const;
   /// A tensor or delta that nobody asked for is an unsupported error, and so is such a key if it
   /// could change the result.
   void finish() const;

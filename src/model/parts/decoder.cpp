@@ -273,6 +273,23 @@ void add_head_to_counts(const Importer& model, int layers) {
   model.set_count(kHeadCountKey, 1);
 }
 
+void ignore_further_heads(const Importer& model, std::string_view count_key,
+                          std::string_view prefix, int first_layer, int layers_in_head) {
+  const Config& config = model.config();
+  const int heads = config.has(count_key) ? config.integer(count_key, 0, kMaxLayers) : 0;
+  for (int i = layers_in_head; i < heads * layers_in_head; ++i) {
+    model.ignore(fmt::format("{}{}.", prefix, first_layer + i));
+  }
+}
+
+std::optional<Reader> find_draft_head(const Reader& model) {
+  const int first = layers_before_head(model);
+  const int blocks = model.count("block_count", kMaxLayers);
+  if (first == blocks || !model.layer(first).has("nextn.eh_proj.weight")) return std::nullopt;
+  for (int i = first + 1; i < blocks; ++i) model.layer(i).pass_over();
+  return model.layer(first);
+}
+
 DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block attention,
                           Block feed_forward) {
   const Shape table = shape_of(model.vocabulary_size, model.width);

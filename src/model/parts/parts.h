@@ -85,6 +85,15 @@ int layers_before_head(const Reader& model);
 /// Counts one prediction head after the model's layers.
 void add_head_to_counts(const Importer& model, int layers);
 
+// A model may have a head for each further token. The first serves for all of a draft, as it does
+// where it is the only one, so the others are left unread.
+
+/// `count_key` counts the heads, whose layers are numbered under `prefix` from `first_layer` on.
+void ignore_further_heads(const Importer& model, std::string_view count_key,
+                          std::string_view prefix, int first_layer, int layers_in_head = 1);
+/// The first head's layer. A file may declare heads and leave their tensors out.
+std::optional<Reader> find_draft_head(const Reader& model);
+
 /// The tensors under `nextn`, around the two blocks of a prediction head's layer.
 DraftHead read_draft_head(const Reader& layer, const Blueprint& model, Block attention,
                           Block feed_forward);
