@@ -9,6 +9,8 @@
 // and in the large models one projection gives both their keys and their values. The last layers
 // of E2B and E4B have no keys or values: each reads those of the last layer of its kind that has.
 
+#include "model/arch/gemma4.h"
+
 #include <fmt/format.h>
 
 #include <cmath>
@@ -32,7 +34,6 @@ constexpr std::string_view kPerLayerSizeKey = "embedding_length_per_layer_input"
 /// it is so in every published model without per-layer inputs, so only an exception is written.
 /// The key lies outside the architecture's, which make up the digest of a model for text.
 constexpr std::string_view kJoinsPicturesKey = "lockstep.media.joins_pictures";
-constexpr std::string_view kGemma4Settings[] = {"final_logit_softcapping"};
 
 // transformers' defaults. The first two sets are where its two classes differ.
 constexpr std::string_view kGemma4TowersDefaults = R"({
@@ -50,6 +51,10 @@ constexpr std::string_view kGemma4Defaults = R"({
 /// An absent or null setting counts as 0.
 int optional_count(const Config& config, std::string_view key, int max) {
   return config.has(key) ? config.integer(key, 0, max) : 0;
+}
+
+int per_layer_size(const Config& config) {
+  return optional_count(config, "hidden_size_per_layer_input", kMaxWidth);
 }
 
 /// The sizes of the layers of full attention. Published files give them in two `global` settings,
@@ -154,54 +159,6 @@ void import_gemma4_experts(const Importer& layer, int width) {
   layer.rename("post_feedforward_layernorm_2", "post_ffw_norm_2");
 }
 
-void import_gemma4(const Importer& model) {
-  Config& config = model.config();
-  const bool is_unified = config.text("model_type").starts_with("gemma4_unified");
-  config.set_defaults(is_unified ? kGemma4UnifiedDefaults : kGemma4TowersDefaults);
-  config.set_defaults(kGemma4Defaults);
-  config.allow_only("hidden_activation", {"gelu_pytorch_tanh"});
-  config.allow_only("attention_bias", {"false"});
-  const Dimensions size = import_dimensions(model);
-  const std::vector<bool> sliding = import_gemma4_heads(model, size);
-  const int shared = optional_count(config, "num_kv_shared_layers", size.layers - 1);
-  const int per_layer = optional_count(config, "hidden_size_per_layer_input", kMaxWidth);
-  model.set_count(kSharedKvLayersKey, shared);
-  model.set_count(kPerLayerSizeKey, per_layer);
-  const bool joins_pictures = !config.is_absent_or("use_bidirectional_attention", "false");
-  if (joins_pictures != (per_layer == 0)) model.metadata().set(kJoinsPicturesKey, joins_pictures);
-  // llama.cpp takes a missing cap for 30.
-  model.set_number("final_logit_softcapping", config.number("final_logit_softcapping", 0));
-  import_embedding(model);
-  model.rename("norm", "output_norm");
-  if (per_layer > 0) {
-    model.rename("embed_tokens_per_layer", "per_layer_token_embd");
-    model.rename("per_layer_model_projection", "per_layer_model_proj");
-    model.rename("per_layer_projection_norm", "per_layer_proj_norm");
-  }
-  std::vector<std::int32_t> hidden(size.layers, config.count("intermediate_size", kMaxHiddenWidth));
-  for (int i = 0; i < size.layers; ++i) {
-    const Importer layer = model.layer(i);
-    const bool shares_kv = i >= size.layers - shared;
-    if (shares_kv && config.flag("use_double_wide_mlp")) hidden[i] *= 2;
-    import_gemma4_attention(layer, sliding[i], shares_kv);
-    layer.rename("pre_feedforward_layernorm", "ffn_norm");
-    import_feed_forward(layer);
-    if (config.flag("enable_moe_block")) import_gemma4_experts(layer, size.width);
-    layer.rename("post_feedforward_layernorm", "post_ffw_norm");
-    if (per_layer > 0) {
-      layer.rename("per_layer_input_gate", "inp_gate");
-      layer.rename("per_layer_projection", "proj");
-      layer.rename("post_per_layer_input_norm", "post_norm");
-    }
-    layer.put("layer_output_scale.weight", layer.take("layer_scalar"));
-  }
-  model.set_counts("feed_forward_length", hidden);
-  for (const char* part :
-       {"vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.", "vision_embedder."}) {
-    model.ignore(part);
-  }
-}
-
 /// All but `kv_source`, which the caller sets if the layer `shares_kv`.
 Attention read_gemma4_attention(const Reader& layer, const Dimensions& size, int sliding_head_size,
                                 bool shares_kv) {
@@ -297,11 +254,80 @@ Block read_per_layer_input(const Reader& model, const Dimensions& size, int inde
   return {.body = std::move(body), .output_norm = layer.rms_norm("post_norm", size.width)};
 }
 
+void import_gemma4(const Importer& model) {
+  import_gemma4_text(model, Gemma4Keys::own);
+  const Config& config = model.config();
+  const bool joins_pictures = !config.is_absent_or("use_bidirectional_attention", "false");
+  if (joins_pictures != (per_layer_size(config) == 0)) {
+    model.metadata().set(kJoinsPicturesKey, joins_pictures);
+  }
+  for (const char* part :
+       {"vision_tower.", "audio_tower.", "embed_vision.", "embed_audio.", "vision_embedder."}) {
+    model.ignore(part);
+  }
+}
+
 Blueprint describe_gemma4(const Reader& model) {
+  return describe_gemma4_text(model, Gemma4Keys::own);
+}
+
+}  // namespace
+
+Dimensions import_gemma4_text(const Importer& model, Gemma4Keys keys) {
+  Config& config = model.config();
+  const bool is_unified = config.text("model_type").starts_with("gemma4_unified");
+  config.set_defaults(is_unified ? kGemma4UnifiedDefaults : kGemma4TowersDefaults);
+  config.set_defaults(kGemma4Defaults);
+  config.allow_only("hidden_activation", {"gelu_pytorch_tanh"});
+  config.allow_only("attention_bias", {"false"});
+  const Dimensions size = import_dimensions(model);
+  const std::vector<bool> sliding = import_gemma4_heads(model, size);
+  const int shared = keys == Gemma4Keys::own
+                         ? optional_count(config, "num_kv_shared_layers", size.layers - 1)
+                         : size.layers;
+  const int per_layer = per_layer_size(config);
+  model.set_count(kSharedKvLayersKey, shared);
+  model.set_count(kPerLayerSizeKey, per_layer);
+  // llama.cpp takes a missing cap for 30.
+  model.set_number("final_logit_softcapping", config.number("final_logit_softcapping", 0));
+  import_embedding(model);
+  model.rename("norm", "output_norm");
+  if (per_layer > 0) {
+    model.rename("embed_tokens_per_layer", "per_layer_token_embd");
+    model.rename("per_layer_model_projection", "per_layer_model_proj");
+    model.rename("per_layer_projection_norm", "per_layer_proj_norm");
+  }
+  std::vector<std::int32_t> hidden(size.layers, config.count("intermediate_size", kMaxHiddenWidth));
+  for (int i = 0; i < size.layers; ++i) {
+    const Importer layer = model.layer(i);
+    const bool shares_kv = i >= size.layers - shared;
+    if (shares_kv && config.flag("use_double_wide_mlp")) hidden[i] *= 2;
+    import_gemma4_attention(layer, sliding[i], shares_kv);
+    layer.rename("pre_feedforward_layernorm", "ffn_norm");
+    import_feed_forward(layer);
+    if (config.flag("enable_moe_block")) import_gemma4_experts(layer, size.width);
+    layer.rename("post_feedforward_layernorm", "post_ffw_norm");
+    if (per_layer > 0) {
+      layer.rename("per_layer_input_gate", "inp_gate");
+      layer.rename("per_layer_projection", "proj");
+      layer.rename("post_per_layer_input_norm", "post_norm");
+    }
+    layer.put("layer_output_scale.weight", layer.take("layer_scalar"));
+  }
+  model.set_counts("feed_forward_length", hidden);
+  return size;
+}
+
+Blueprint describe_gemma4_text(const Reader& model, Gemma4Keys keys) {
   const Dimensions size = read_dimensions(model, {"final_logit_softcapping"});
   const int sliding_head_size = model.count("attention.key_length_swa", kMaxHeadSize);
   model.allow_only("attention.value_length_swa", static_cast<float>(sliding_head_size));
-  const int shared = model.count_or_zero(kSharedKvLayersKey, size.layers - 1);
+  const bool has_keys = keys == Gemma4Keys::own;
+  const int shared = model.count_or_zero(kSharedKvLayersKey, size.layers - (has_keys ? 1 : 0));
+  // In an assistant's file, 0 stands for all the layers.
+  if (!has_keys && shared != 0) {
+    model.allow_only(kSharedKvLayersKey, static_cast<float>(size.layers));
+  }
   const int inputs = model.integer(kPerLayerSizeKey, 0, kMaxHiddenWidth / size.layers);
 
   Blueprint blueprint = read_embedding(model, size);
@@ -318,7 +344,7 @@ Blueprint describe_gemma4(const Reader& model) {
   int last_with_kv[] = {-1, -1};  // a block, for each of the two ropes
   for (int i = 0; i < size.layers; ++i) {
     const Reader layer = model.layer(i);
-    const bool shares_kv = i >= size.layers - shared;
+    const bool shares_kv = !has_keys || i >= size.layers - shared;
     Attention attention = read_gemma4_attention(layer, size, sliding_head_size, shares_kv);
     attention.joins_pictures = joins_pictures && attention.window > 0;
     int& source = last_with_kv[attention.rope];
@@ -326,7 +352,7 @@ Blueprint describe_gemma4(const Reader& model) {
       source = static_cast<int>(blueprint.blocks.size());
     } else if (source >= 0) {
       attention.kv_source = source;
-    } else {
+    } else if (has_keys) {
       model.reject(kSharedKvLayersKey, fmt::to_string(shared),
                    fmt::format("few enough to leave layer {} one of its kind to read", i));
     }
@@ -341,8 +367,6 @@ Blueprint describe_gemma4(const Reader& model) {
   blueprint.final_norm = model.rms_norm("output_norm", size.width);
   return blueprint;
 }
-
-}  // namespace
 
 std::vector<Architecture> gemma4_family() {
   std::vector<Architecture> rows;
