@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "formats/transform.h"
 #include "kernels/kernels.h"
+#include "native/random_drafter.h"
 #include "native/random_model.h"
 
 namespace lockstep::testing {
@@ -10,15 +11,12 @@ namespace {
 
 using model::Feed;
 
-// What the draft head makes of the next two tokens.
+// What the trained drafter, or else the MTP head, makes of the next tokens.
 std::vector<std::uint32_t> guessed_bits(model::Runner& runner, model::SequenceId sequence) {
-  const model::SequenceId fork = runner.fork(sequence);
-  const Token token = 7;
-  const Feed feed{.sequence = fork, .tokens = {&token, 1}};
-  runner.draft_step({&feed, 1}, {});
-  std::vector<std::uint32_t> bits = bits_of(runner.draft_step({&feed, 1}, {}).logits(0));
-  runner.drop(fork);
-  return bits;
+  if (!runner.caps().drafter)
+    return drafted_bits(runner, sequence, model::DraftPath::Kind::mtp_head);
+  if (runner.length(sequence) == 0) return {};
+  return drafted_bits(runner, sequence, model::DraftPath::Kind::drafter);
 }
 
 // Drives a few sequences through random chunks, wrong drafts, cuts, forks and saves, and holds
@@ -34,7 +32,11 @@ class Shuffler {
       text.media = model.draw_media(text.tokens);
       text.expected = plain_logit_bits(plain, text.tokens, text.adapters, text.media);
       text.sequence = runner.create();
-      if (runner.caps().draft_head) text.guesses = plain_guesses(plain, text);
+      if (runner.caps().drafter) {
+        text.guesses = plain_guesses(*model.make_runner(), text);
+      } else if (runner.caps().draft_head) {
+        text.guesses = plain_guesses(plain, text);
+      }
     }
   }
 
@@ -46,6 +48,7 @@ class Shuffler {
     }
     for (const Text& text : texts_) runner_.drop(text.sequence);
     EXPECT_EQ(runner_.state_bytes(), 0U);
+    EXPECT_TRUE(!runner_.caps().drafter || compared_guesses_ > 0);
   }
 
  private:
@@ -56,6 +59,9 @@ class Shuffler {
     std::vector<std::vector<std::uint32_t>> expected;
     std::vector<std::vector<std::uint32_t>> guesses;  // by the draft head, after each length
     model::SequenceId sequence = 0;
+    // A trained drafter does without the hidden states that these two lose, and guesses otherwise.
+    bool was_cut = false;
+    bool ends_with_output = true;
     int size() const { return static_cast<int>(tokens.size()); }
 
     /// The first length from this one on that cuts no chunk whose rows see each other.
@@ -66,7 +72,7 @@ class Shuffler {
   };
 
   struct Chunk {
-    const Text* text;
+    Text* text;
     int start;
     int right;  // tokens of the text; a wrong draft may follow them
     std::vector<Token> tokens;
@@ -80,7 +86,7 @@ class Shuffler {
     while (plain.length(sequence) < text.size()) {
       Feed feed =
           least_feed(sequence, text.tokens, plain.length(sequence), text.adapters, text.media);
-      feed.outputs = 0;
+      feed.outputs = 1;
       plain.step({&feed, 1});
       guesses.resize(plain.length(sequence));
       guesses.push_back(guessed_bits(plain, sequence));
@@ -104,7 +110,7 @@ class Shuffler {
     std::vector<Chunk> chunks;
     std::vector<Feed> feeds;
     chunks.reserve(texts_.size());
-    for (const Text& text : texts_) {
+    for (Text& text : texts_) {
       const int start = runner_.length(text.sequence);
       if (start == text.size() || draws_.between(0, 3) == 0) continue;
       const int longest = draws_.one_of(std::array{1, 9, 150});
@@ -133,7 +139,7 @@ class Shuffler {
                        .adapters = text.adapters});
       // The draft head and a per-layer table need the tokens themselves. Given rows skip a norm,
       // and the adapters of the embedding.
-      if (start % 5 == 1 && !runner_.caps().draft_head && !model_.blueprint.per_layer_embedding &&
+      if (start % 5 == 1 && text.guesses.empty() && !model_.blueprint.per_layer_embedding &&
           !model_.blueprint.embedding_norm.weight && text.adapters.empty() && !model_.takes_media) {
         chunk.rows = embedded(chunk.tokens);
         feeds.back().tokens = {};
@@ -149,6 +155,7 @@ class Shuffler {
     for (std::size_t f = 0; f < feeds.size(); ++f) {
       const Chunk& chunk = chunks[f];
       const int count = static_cast<int>(chunk.tokens.size());
+      chunk.text->ends_with_output = count - feeds[f].outputs < chunk.right;
       for (int i = count - feeds[f].outputs; i < count; ++i, ++row) {
         if (i >= chunk.right) continue;
         ASSERT_EQ(bits_of(output.logits(row)), chunk.text->expected[chunk.start + i])
@@ -164,7 +171,9 @@ class Shuffler {
   void disturb(Text& text) {
     const model::SequenceId old = text.sequence;
     const int action = draws_.between(0, 5);
-    if (action == 0) {
+    const bool has_drafter = runner_.caps().drafter.has_value();
+    if (action == 0 && (!has_drafter || &text != texts_.data())) {
+      text.was_cut = true;
       const int wanted = text.uncut(std::max(0, runner_.length(old) - draws_.between(0, 30)));
       const int keepable = runner_.keepable(old, wanted);
       if (keepable == wanted || cuts_to_nothing_++ < 2) {
@@ -188,8 +197,15 @@ class Shuffler {
       });
       EXPECT_EQ(at, saved.size());
     } else if (!text.guesses.empty()) {
-      EXPECT_EQ(guessed_bits(runner_, old), text.guesses[runner_.length(old)]);
+      const std::vector<std::uint32_t> guessed = guessed_bits(runner_, old);
+      if (has_drafter && (text.was_cut || (is_assistant() && !text.ends_with_output))) return;
+      EXPECT_EQ(guessed, text.guesses[runner_.length(old)]);
+      ++compared_guesses_;
     }
+  }
+
+  bool is_assistant() const {
+    return std::holds_alternative<model::Assistant>(model_.blueprint.drafter->kind);
   }
 
   RandomModel& model_;
@@ -197,15 +213,18 @@ class Shuffler {
   model::Runner& runner_;
   std::vector<Text> texts_;
   int cuts_to_nothing_ = 0;
+  int compared_guesses_ = 0;
 };
 
-void shuffle_on_drawn_kernels(RandomModel& model, std::size_t seed) {
+void shuffle_on_drawn_kernels(RandomModel& model, std::size_t seed,
+                              std::optional<DrafterKind> drafter = {}) {
   const auto& all = kernels::available_kernels();
   const std::string isa(all[seed % all.size()]->name);
   const std::string plain_isa(model.draws.one_of(all)->name);
   const int threads = model.draws.between(1, 5);
   SCOPED_TRACE(isa + " against " + plain_isa + " on " + std::to_string(threads) + " threads");
   const auto plain = model.make_runner(plain_isa);
+  if (drafter) add_drafter(model, *drafter, seed);
   // Half of the seeds leave their experts in the file, with room for one or for a few.
   const int cache = golden::Draws(seed).between(0, 3);
   if (cache < 2) model.options.expert_cache_bytes = cache * 50'000;
@@ -363,6 +382,30 @@ TEST_P(ExactnessOfFourBits, AnyScheduleGivesTheBitsOfPlainDecoding) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfFourBits, ::testing::Range(0, 8));
+
+// Plain decoding has no drafter. The seeds go through the kinds of drafter and of target.
+class ExactnessOfDrafters : public ::testing::TestWithParam<int> {};
+
+TEST_P(ExactnessOfDrafters, AnyScheduleGivesTheBitsOfPlainDecoding) {
+  const std::size_t seed = GetParam();
+  const std::size_t round = seed / kDrafterKinds.size();
+  const StateKind kind =
+      std::array{StateKind::window, StateKind::recurrent, StateKind::attention}[round % 3];
+  const auto draw = [&](std::uint64_t model_seed) {
+    return round == 2 ? RandomModel::with_four_bit_cache(model_seed, kind)
+                      : RandomModel(model_seed, kind, WeightTypes::any, std::nullopt,
+                                    round == 1 ? RandomModel::kAdapters : 0);
+  };
+  RandomModel model = draw(seed);
+  for (std::uint64_t next = 100 * (seed + 1); model.blueprint.width > 64;) model = draw(next++);
+  if (round == 0) model.add_per_layer_inputs();
+  if (round == 1) model.add_draft_head();
+  if (round == 2) model.add_media();
+  model.options.max_step_tokens = 700;
+  shuffle_on_drawn_kernels(model, seed, kDrafterKinds[seed % kDrafterKinds.size()]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, ExactnessOfDrafters, ::testing::Range(0, 12));
 
 // The parameter is an index into kTensorTypes.
 class ExactnessOfType : public ::testing::TestWithParam<std::size_t> {};
