@@ -5,6 +5,7 @@
 
 #include "drafting/auto_drafter.h"
 #include "engine/rig.h"
+#include "native/random_drafter.h"
 #include "os/thread_pool.h"
 #include "sampling/ban_queue.h"
 #include "support/files.h"
@@ -109,6 +110,11 @@ class Scenario {
       subject_.options.expert_cache_bytes.reset();
       if (const int cache = caches_.between(0, 3); cache < 2) {
         subject_.options.expert_cache_bytes = cache * 50'000;
+      }
+      // The files of one life are read in the next, which has another trained drafter or none.
+      subject_.blueprint.drafter = nullptr;
+      if (const std::size_t kind = (seed_ + 3 * life) % 5; kind < kDrafterKinds.size()) {
+        add_drafter(subject_, kDrafterKinds[kind], seed_);
       }
       const auto runner = subject_.make_runner("", one_in(4) ? 2 : 1);
       const bool real = life == 2;
@@ -277,17 +283,19 @@ class Scenario {
     return options;
   }
 
-  /// Its draft model is the subject, with a short context, or another that knows nothing of it.
+  /// Without a trained drafter, its draft model is the subject with a short context, or another
+  /// that knows nothing of it.
   std::unique_ptr<drafting::Drafter> make_real_drafter(model::Runner& runner) {
     RandomModel other(draws_.between(0, 1000));
     RandomModel draft = one_in(3) ? other : subject_;
     draft.options.context_length = std::min(draft.options.context_length, draws_.between(1, 200));
-    return drafting::make_drafter(runner, subject_.tokenizer,
-                                  {.shared_history_bytes = one_in(2) ? 0U : 1U << 20,
-                                   .draft_model = draft.make_runner(),
-                                   .self_layers = draws_.between(0, 3),
-                                   .now = [] { return 0.0; },
-                                   .pool = pool_});
+    return drafting::make_drafter(
+        runner, subject_.tokenizer,
+        {.shared_history_bytes = one_in(2) ? 0U : 1U << 20,
+         .draft_model = runner.caps().drafter ? nullptr : draft.make_runner(),
+         .self_layers = draws_.between(0, 3),
+         .now = [] { return 0.0; },
+         .pool = pool_});
   }
 
   void draw_drafter(Params& params, const Tokens& answer) {
