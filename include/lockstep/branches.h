@@ -75,6 +75,11 @@ class Branches {
   void decode_each(std::span<const BranchToken> tokens);
   /// A run of tokens for each of several branches, likewise. Empty runs are skipped.
   void scatter(std::span<const BranchRun> runs);
+  /// Appends any number of tokens but none, and returns their hidden states, as [tokens,
+  /// layers.size(), width]. Layer `i` means what that layer reads, and the model's number of layers
+  /// means the state after the final norm. It reads no cache, and leaves the branch without logits.
+  std::vector<float> decode_states(Branch branch, std::span<const Token> tokens,
+                                   std::span<const int> layers);
   /// Goes back to the first `length` tokens, with their logits and sampler state. A sampler that
   /// was started later than that is removed.
   void rewind(Branch branch, std::size_t length);

@@ -458,6 +458,13 @@ LOCKSTEP_API lockstep_status lockstep_branches_decode(lockstep_branches* set,
                                                       const lockstep_branch* branches,
                                                       const size_t* lengths, size_t count,
                                                       const lockstep_token* tokens);
+/* Appends tokens, and gives their hidden states as [count, layer_count, width], for
+ * lockstep_free(). Layer i means what that layer reads, and the model's number of layers means the
+ * state after the final norm. It leaves the branch without logits. `size` counts the values, and
+ * is optional. */
+LOCKSTEP_API lockstep_status lockstep_branch_decode_states(
+    lockstep_branches* set, lockstep_branch branch, const lockstep_token* tokens, size_t count,
+    const int32_t* layers, size_t layer_count, float** states, size_t* size);
 /* Goes back to the first `length` tokens, with their logits and sampler state. */
 LOCKSTEP_API lockstep_status lockstep_branch_rewind(lockstep_branches* set, lockstep_branch branch,
                                                     size_t length);

@@ -92,6 +92,20 @@ class Branch:
         """Appends tokens. An empty branch starts from the prefix cache."""
         self._set._call(lib.lockstep_branch_decode, self._id, *to_c_tokens(tokens))
 
+    def decode_states(self, tokens: Tokens, layers: Sequence[int]) -> NDArray[np.float32]:
+        """Appends tokens, and gives their hidden states as [tokens, layers, width].
+
+        Layer `i` means what that layer reads, and the model's number of layers means the state
+        after the final norm. The branch is left without logits.
+        """
+        states, size = ffi.new("float**"), ffi.new("size_t*")
+        arguments = self._id, *to_c_tokens(tokens), list(layers), len(layers), states, size
+        self._set._call(lib.lockstep_branch_decode_states, *arguments)
+        try:
+            return copy_floats(states[0], size[0]).reshape(len(tokens), len(layers), -1)
+        finally:
+            lib.lockstep_free(states[0])
+
     def logits(self) -> NDArray[np.float32]:
         """[vocabulary]: a copy of the logits after the last token."""
         return self._set._copy(copy_floats, "const float**", lib.lockstep_branch_logits, self._id)

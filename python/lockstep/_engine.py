@@ -168,6 +168,12 @@ class Engine:
             branch.decode(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt)
             return branch.logits()
 
+    def hidden_states(self, prompt: str | Tokens, layers: Sequence[int]) -> NDArray[np.float32]:
+        """[tokens, layers, width]: a prompt's hidden states, as Branch.decode_states() has them."""
+        with self.branches() as branches:
+            tokens = self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+            return branches.create().decode_states(tokens, layers)
+
     def branches(self) -> Branches:
         """A new set of sequences, for writing your own search."""
         return Branches(lib.lockstep_branches_create(self._handle.pointer))

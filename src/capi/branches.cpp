@@ -115,6 +115,19 @@ lockstep_status lockstep_branches_decode(lockstep_branches* set, const lockstep_
   });
 }
 
+lockstep_status lockstep_branch_decode_states(lockstep_branches* set, lockstep_branch branch,
+                                              const lockstep_token* tokens, size_t count,
+                                              const int32_t* layers, size_t layer_count,
+                                              float** states, size_t* size) {
+  clear_outputs(states, size);
+  return use(set, [&](Branches& tree) {
+    required(states, "states");
+    give(tree.decode_states(unpacked(branch), array_argument(tokens, count, "tokens"),
+                            array_argument(layers, layer_count, "layers")),
+         states, size);
+  });
+}
+
 lockstep_status lockstep_branch_rewind(lockstep_branches* set, lockstep_branch branch,
                                        size_t length) {
   return use(set, [&](Branches& tree) { tree.rewind(unpacked(branch), length); });

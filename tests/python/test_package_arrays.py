@@ -126,6 +126,52 @@ def test_hidden_states_give_the_logits_of_transformers(engine, tiny, fixtures):
     assert not engine.verify(result.raw | {"hidden_states": result.raw["hidden_states"][::-1]})
 
 
+def test_the_states_of_inner_layers_do_not_depend_on_how_the_tokens_are_cut(engine, tiny):
+    tokens = list(range(10, 47))
+    states = engine.hidden_states(tokens, [0, 1, 2])
+    assert states.shape == (37, 3, 64)
+    tensors = dict(deserialize((tiny / "model.safetensors").read_bytes()))
+    halves = np.frombuffer(tensors["model.embed_tokens.weight"]["data"], np.uint16)
+    embedding = (halves.astype(np.uint32) << 16).view(np.float32).reshape(-1, 64)
+    assert np.array_equal(states[:, 0], embedding[tokens])
+    assert np.array_equal(engine.hidden_states(tokens, [2, 1]), states[:, [2, 1]])
+    with ls.Engine(tiny, quant="none", threads=2, context_length=256, batch_size=8) as chunked:
+        assert np.array_equal(chunked.hidden_states(tokens, [0, 1, 2]), states)
+    with engine.branches() as branches:
+        plain, tapped = branches.create(), branches.create()
+        for token, state in zip(tokens, states, strict=True):
+            plain.decode([token])
+            assert np.array_equal(plain.hidden_state(), state[2])
+        tapped.decode(tokens[:5])
+        assert np.array_equal(tapped.decode_states(tokens[5:-1], [0, 1, 2]), states[5:-1])
+        with pytest.raises(ls.Error, match="has no logits"):
+            tapped.logits()
+        tapped.decode(tokens[-1:])
+        assert np.array_equal(tapped.logits(), plain.logits())
+
+
+@pytest.mark.parametrize(
+    ("tokens", "layers", "message"),
+    [
+        ([5], [3], "no hidden state 3; expected 0 to 2"),
+        ([5], [-1], "no hidden state -1"),
+        ([5], [], "has 0 entries"),
+        ([5], [0] * 4, "has 4 entries; expected 1 to 3"),
+        ([], [0], "no tokens"),
+        ([10**6], [0], "1000000"),
+        ([5] * 256, [0], "the context holds 256"),
+    ],
+)
+def test_a_refused_call_for_states_changes_nothing(engine, tokens, layers, message):
+    with engine.branches() as branches:
+        branch = branches.create()
+        branch.decode([7])
+        with pytest.raises(ls.Error, match=message):
+            branch.decode_states(tokens, layers)
+        assert branch.tokens() == [7]
+        assert np.array_equal(branch.logits(), engine.logits([7]))
+
+
 def hidden_states_in(value):
     if isinstance(value, dict):
         return value.get("hidden_states", []) + hidden_states_in(list(value.values()))

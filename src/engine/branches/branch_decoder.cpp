@@ -90,6 +90,34 @@ void BranchDecoder::decode_with_all_logits(BranchNode& node, std::span<const Tok
   }
 }
 
+std::vector<float> BranchDecoder::decode_states(BranchNode& node, std::span<const Token> tokens,
+                                                std::span<const int> layers) {
+  const FloatMode float_mode;
+  const model::Capabilities& caps = generator_.caps();
+  if (layers.empty() || layers.size() > static_cast<std::size_t>(caps.layers) + 1) {
+    fail(ErrorKind::invalid_argument, "the list of layers has {} entries; expected 1 to {}",
+         layers.size(), caps.layers + 1);
+  }
+  begin();
+  add(node, tokens);
+  const std::size_t row = layers.size() * caps.width;
+  std::vector<float> states(tokens.size() * row);
+  std::span<float> room = states;
+  model::Feed feed = {
+      .sequence = node.state.id(), .tokens = tokens, .outputs = 0, .adapters = node.mix->scales};
+  for (std::span<model::Feed> left(&feed, 1); !left.empty();) {
+    const Generator::Lock lock(generator_);
+    make_room(lock, lock.runner().growth_bytes(feed));
+    model::take_step(left, caps, step_);
+    const std::size_t taken = step_.front().tokens.size();
+    lock.runner().tap_step(step_, layers, room.first(taken * row));
+    room = room.subspan(taken * row);
+    take(appends_.front(), taken);
+  }
+  if (sampler_failure_) std::rethrow_exception(sampler_failure_);
+  return states;
+}
+
 void BranchDecoder::finish(Logits logits) {
   const FloatMode float_mode;
   if (appends_.empty()) return;

@@ -49,6 +49,9 @@ class BranchDecoder {
   /// Appends `tokens` in one pass, and leaves a row of logits for each. The last `tentative` of
   /// them can be cut from the state afterwards.
   void decode_with_all_logits(BranchNode& node, std::span<const Token> tokens, int tentative);
+  /// As Branches::decode_states().
+  std::vector<float> decode_states(BranchNode& node, std::span<const Token> tokens,
+                                   std::span<const int> layers);
   /// Checks that `tokens` are in the vocabulary and fit in the context, and returns the room left.
   int check_fit(const BranchNode& node, std::span<const Token> tokens) const;
 

@@ -260,6 +260,13 @@ void Branches::scatter(std::span<const BranchRun> runs) {
   });
 }
 
+std::vector<float> Branches::decode_states(Branch branch, std::span<const Token> tokens,
+                                           std::span<const int> layers) {
+  if (tokens.empty()) fail(ErrorKind::invalid_argument, "there are no tokens to decode");
+  return entry_point(
+      [&] { return set_->decoder.decode_states(set_->tree.at(branch), tokens, layers); });
+}
+
 void Branches::rewind(Branch branch, std::size_t length) {
   entry_point([&] {
     BranchNode& node = set_->tree.at(branch);
