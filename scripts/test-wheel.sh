@@ -25,6 +25,7 @@ print(lockstep.Engine().chat('$question', temperature=0).result().content)")
     exit 1
   }
   "$venv/bin/lockstep-ray" --help >/dev/null
+  "$venv/bin/lockstep-train" --help >/dev/null
   test -f "$venv"/lib/python*/site-packages/lockstep/py.typed
 }
 
