@@ -27,9 +27,11 @@
 #include "os/file.h"
 
 namespace lockstep::hub {
-namespace {
 
+// InstalledModels::Reader holds it, so it cannot be local to this file.
 enum class Contents { other, model, drafter };
+
+namespace {
 
 // A download appears in the cache only when it is whole. So a damaged model there is listed, and
 // can be removed, while one in a folder is most likely still being written.
