@@ -43,9 +43,10 @@ std::vector<int> dflash_taps(const DFlashSettings& settings, int layers) {
     return settings.top.integers("aux_hidden_state_layer_ids");
   }
   std::vector<int> taps;
-  if (settings.has("target_layer_ids") || !settings.top.has("num_target_layers")) {
+  const int depth = stated_target_depth(settings.top);
+  if (settings.has("target_layer_ids") || depth == 0) {
     taps = settings.owner("target_layer_ids").integers("target_layer_ids");
-  } else if (const int depth = settings.top.count("num_target_layers", kMaxLayers); layers == 1) {
+  } else if (layers == 1) {
     taps = {depth / 2};
   } else {
     for (int i = 0; i < layers; ++i) {
@@ -91,7 +92,8 @@ void import_dflash(const Importer& model, const Config& whole) {
   settings.own.allow_only("use_aux_hidden_state", {"true"});
   settings.own.allow_keys({"mask_token_id", "target_layer_ids", "block_size", "causal", "use_swa",
                            "swa_window_size", "output_multiplier", "final_logit_softcapping",
-                           "input_embedding_scale", "attention_mode", "use_aux_hidden_state"});
+                           "input_embedding_scale", "attention_mode", "use_aux_hidden_state",
+                           "num_target_layers"});
   whole.allow_only("sample_from_anchor", {"false"});
   import_dflash_masks(model, settings, is_glimmer);
   model.set_counts(kTapsKey,

@@ -26,9 +26,7 @@ void import_target_facts(const Importer& model, const Config& whole) {
   if (whole.has(kTargetWidthKey)) {
     model.set_count(kTargetWidthKey, whole.count(kTargetWidthKey, kMaxWidth));
   }
-  if (whole.has("num_target_layers")) {
-    model.set_count(kTargetDepthKey, whole.count("num_target_layers", kMaxLayers));
-  }
+  if (const int depth = stated_target_depth(whole)) model.set_count(kTargetDepthKey, depth);
   const Config verifier = whole.child("speculators_config").child("verifier");
   const std::vector<std::string> classes = verifier["architectures"].map(&JsonReader::text);
   if (whole.has(kTargetTypeKey)) {
@@ -71,14 +69,40 @@ void check_target_type(const Reader& model, const DrafterTarget& target) {
   }
 }
 
+// llama.cpp's converter drops the rows that pad Gemma 3's embedding, and a drafter keeps them.
+// Between other models, even so small a difference marks another model.
+void require_target_vocabulary(std::size_t expected, const DrafterTarget& target) {
+  constexpr std::size_t kGemma3Padding = 64;
+  const auto actual = static_cast<std::size_t>(target.blueprint.vocabulary_size);
+  const bool lost_padding = target.blueprint.architecture == "gemma3" && actual < expected &&
+                            expected - actual <= kGemma3Padding;
+  if (!lost_padding) target.require("vocabulary size", expected, actual);
+}
+
+/// A matrix with a row for each of the target's tokens, without any that only pad it.
+Tensor without_padding(const Tensor& matrix, const DrafterTarget& target) {
+  const auto tokens = static_cast<std::size_t>(target.blueprint.vocabulary_size);
+  return matrix && matrix.shape.front() > tokens ? formats::slice_rows(matrix, 0, tokens) : matrix;
+}
+
+Linear read_whole_head(const Reader& model, int width, const DrafterTarget& target) {
+  const std::size_t rows = model.rows("output.weight");
+  if (rows < static_cast<std::size_t>(target.blueprint.vocabulary_size)) model.require("d2t");
+  require_target_vocabulary(rows, target);
+  Linear head = model.linear("output", static_cast<int>(rows), width);
+  head.weight = without_padding(head.weight, target);
+  head.bias = without_padding(head.bias, target);
+  return head;
+}
+
 void check_target_vocabulary(const Reader& model, const DrafterTarget& target) {
   const auto actual = static_cast<std::size_t>(target.blueprint.vocabulary_size);
   if (model.has_key("vocab_size")) {
-    target.require("vocabulary size", model.count("vocab_size", kMaxVocabulary), actual);
+    require_target_vocabulary(model.count("vocab_size", kMaxVocabulary), target);
   } else if (const auto* tokens = model.metadata().value("tokenizer.ggml.tokens")) {
     // A tokenizer may lack the unused rows that pad its model's embedding.
     const bool is_padded = tokens->count < actual && actual - tokens->count < actual / 100;
-    if (!is_padded) target.require("vocabulary size", tokens->count, actual);
+    if (!is_padded) require_target_vocabulary(tokens->count, target);
   }
 }
 
@@ -144,6 +168,19 @@ void refuse_drafter_variant(std::string_view source, std::string_view what) {
   fail(ErrorKind::unsupported,
        "{} is {}, which is not supported; expected EAGLE-3, DFlash or a Gemma 4 assistant", source,
        what);
+}
+
+// Where either of the first two is given, num_target_layers at the top counts the layers that are
+// read.
+int stated_target_depth(const Config& whole) {
+  const std::pair<Config, std::string_view> places[] = {
+      {whole, "target_num_hidden_layers"},
+      {whole.child("dflash_config"), "num_target_layers"},
+      {whole, "num_target_layers"}};
+  for (const auto& [owner, key] : places) {
+    if (owner.has(key)) return owner.count(key, kMaxLayers);
+  }
+  return 0;
 }
 
 int rotated_dimensions(const Config& config, const Dimensions& size) {
@@ -234,16 +271,16 @@ TrainedDrafter read_drafter_ends(const Reader& model, const Dimensions& size,
   }
   network.token_embedding = served.token_embedding;
   if (model.has("token_embd.weight")) {
-    target.require("vocabulary size", model.rows("token_embd.weight"), served.vocabulary_size);
+    const std::size_t rows = model.rows("token_embd.weight");
+    require_target_vocabulary(rows, target);
     network.token_embedding =
-        model.tensor("token_embd.weight", shape_of(served.vocabulary_size, size.width));
+        without_padding(model.tensor("token_embd.weight", shape_of(rows, size.width)), target);
   }
   if (model.has("d2t")) drafter.tokens = read_draft_tokens(model, target);
-  if (model.has("output.weight")) {
-    const int rows =
-        drafter.tokens.empty() ? served.vocabulary_size : static_cast<int>(drafter.tokens.size());
-    if (model.rows("output.weight") < static_cast<std::size_t>(rows)) model.require("d2t");
-    network.head = model.linear("output", rows, size.width);
+  if (!drafter.tokens.empty()) {
+    network.head = model.linear("output", static_cast<int>(drafter.tokens.size()), size.width);
+  } else if (model.has("output.weight")) {
+    network.head = read_whole_head(model, size.width, target);
   }
   return drafter;
 }

@@ -27,6 +27,8 @@ bool names_drafter(const Config& whole, std::string_view word);
 /// All but the layers and the fusion: the sizes, RoPE, the embedding, the final norm, the head with
 /// its tokens, and what the folder says of its target.
 Dimensions import_drafter_ends(const Importer& model, const Config& whole);
+/// How many layers the folder says that its target has, or 0.
+int stated_target_depth(const Config& whole);
 /// How many dimensions of each head RoPE turns.
 int rotated_dimensions(const Config& config, const Dimensions& size);
 /// Writes the window, if any layer is marked.
