@@ -76,6 +76,15 @@ TEST(Assistant, RefusesAnotherTargetByName) {
   EXPECT_TRUE(refuses(model::describe(folder.open()), "sliding window is 16, not 8"));
 }
 
+TEST(Assistant, RefusesAWindowThatLeavesItNothingToRead) {
+  const TinyModel target("gemma4");
+  target.edit("config.json", R"("sliding_window": 16)", R"("sliding_window": 1)");
+  model::ModelFile file = open_assistant();
+  file.metadata.set("gemma4-assistant.attention.sliding_window", 1U);
+  EXPECT_TRUE(fails_with([&] { assistant_of(target, file); }, ErrorKind::invalid_argument,
+                         {"a sliding window of 1"}));
+}
+
 TEST(Assistant, RefusesAnOrderThatIsNotOneOfAllTheTokens) {
   const TinyModel target("gemma4");
   for (const float wrong : {-1.0F, 280.0F, 0.5F, NAN, 7.0F}) {

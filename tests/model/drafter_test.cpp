@@ -179,6 +179,60 @@ TEST(DrafterFile, ReadsEachConventionForTheTargetsLayers) {
       (Layers{2, 34}));
 }
 
+TEST(DrafterFile, TellsTheTargetsDepthFromTheNumberOfTappedLayers) {
+  for (const char* patch :
+       {R"({"num_target_layers": 2, "target_num_hidden_layers": 4})",
+        R"({"num_target_layers": 2, "dflash_config": {"num_target_layers": 4}})"}) {
+    EXPECT_EQ(taps_of(kDFlash, patch, 4), (std::vector<int>{1, 2}));
+    EXPECT_TRUE(fails_with([&] { taps_of(kDFlash, patch, 5); }, ErrorKind::invalid_argument,
+                           {"layers is 4, not 5"}));
+  }
+}
+
+TEST(DrafterFile, ServesAGemma3WhoseFileLostItsPadding) {
+  TinyDrafter tiny("smollm3.eagle3-specforge");
+  model::ModelFile file = tiny.folder();
+  std::erase_if(file.tensors, [](const auto& tensor) { return tensor.name == "d2t"; });
+  formats::Tensor& head = *std::ranges::find(file.tensors, "output.weight", &formats::Tensor::name);
+  head = *std::ranges::find(file.tensors, "token_embd.weight", &formats::Tensor::name);
+  head.name = "output.weight";
+
+  tiny.target.vocabulary_size = 216;
+  EXPECT_TRUE(tiny.refuses(file, ErrorKind::invalid_argument, "280, not 216"));
+  tiny.target.architecture = "gemma3";
+  const model::Blueprint network = tiny.describe(file)->network;
+  std::vector<float> kept = formats::to_floats(head);
+  kept.resize(216 * head.columns());
+  EXPECT_EQ(formats::to_floats(network.head.weight), kept);
+  EXPECT_EQ(formats::to_floats(network.token_embedding), kept);
+  for (const int size : {215, 281}) {
+    tiny.target.vocabulary_size = size;
+    EXPECT_TRUE(tiny.refuses(file, ErrorKind::invalid_argument, "vocabulary size is 280"));
+  }
+}
+
+TEST(DrafterFile, DraftsFromNoMediaRows) {
+  const TinyDrafter tiny("gemma4.assistant");
+  model::Blueprint blueprint = tiny.target;
+  blueprint.drafter = tiny.describe(tiny.folder());
+  const auto runner = cpu::make_native_runner(blueprint, {}, std::make_shared<ThreadPool>(1));
+  const model::DraftPath path{.kind = model::DraftPath::Kind::drafter};
+  const Token token = 7;
+  const model::Feed text{.sequence = runner->create(), .tokens = {&token, 1}};
+  runner->step({&text, 1});
+  runner->draft_step({&text, 1}, path);
+  // An assistant stays at its first position, which lies before these rows.
+  model::InputRows rows;
+  rows.count = 1;
+  rows.values.resize(blueprint.width);
+  const model::Feed media{.sequence = text.sequence, .rows = &rows};
+  EXPECT_TRUE(fails_with(
+      [&] {
+        runner->draft_step({&media, 1}, path);
+      },
+      ErrorKind::invalid_argument, {"media rows"}));
+}
+
 TEST(DrafterFile, ReadsDFlashsScales) {
   const TinyDrafter tiny(kDFlash, R"({"final_logit_softcapping": 30, "dflash_config": {
                                       "output_multiplier": 0.5, "input_embedding_scale": 3}})");

@@ -82,6 +82,9 @@ void share_keys_of_target(const DrafterTarget& target, Attention& attention) {
                    source->head_size);
     target.require(fmt::format("number of key heads in {} attention", kind), attention.kv_heads,
                    source->kv_heads);
+    if (attention.window == 1) {
+      target.refuse("it reads the tokens before the last, and a sliding window of 1 holds none");
+    }
     attention.kv_source = i;
     attention.rope = source->rope;
     attention.joins_pictures = false;

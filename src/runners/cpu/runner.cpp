@@ -201,6 +201,9 @@ class NativeRunner final : public model::Runner {
     if (uses_drafter && std::ranges::any_of(feeds, is_empty)) {
       fail(ErrorKind::invalid_argument, "a trained drafter cannot start on an empty sequence");
     }
+    if (uses_drafter && std::ranges::any_of(feeds, has_media_rows)) {
+      fail(ErrorKind::invalid_argument, "a trained drafter drafts from text, and got media rows");
+    }
     return run(feeds, path);
   }
 
