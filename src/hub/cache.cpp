@@ -305,6 +305,10 @@ std::vector<std::string> read_drafter_offer(const std::filesystem::path& snapsho
   return files;
 }
 
+void check_drafter_offer_can_end(const std::filesystem::path& snapshot) {
+  const AtomicFile never_committed(drafter_offer(snapshot));
+}
+
 void end_drafter_offer(const std::filesystem::path& snapshot) {
   std::error_code read_only;
   std::filesystem::remove(drafter_offer(snapshot), read_only);

@@ -102,6 +102,8 @@ void record_absent_files(const RepositoryCache& cache, const std::string& commit
 void offer_drafter(const std::filesystem::path& snapshot, const std::vector<std::string>& files);
 /// The files that were recorded so, or none.
 std::vector<std::string> read_drafter_offer(const std::filesystem::path& snapshot);
+/// Throws if the cache may not be written to, where a failed download would be tried at every load.
+void check_drafter_offer_can_end(const std::filesystem::path& snapshot);
 void end_drafter_offer(const std::filesystem::path& snapshot);
 
 /// Reports gaps that cannot be filled, for this `reason`. It throws if they are certain, or if they

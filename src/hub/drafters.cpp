@@ -44,7 +44,24 @@ bool is_drafter_file(std::string_view file) {
 
 bool is_drafter_architecture(std::string_view name) {
   const std::string lower = ascii_lower(name);
-  return contains(lower, "eagle3") || contains(lower, "dflash") || contains(lower, "assistant");
+  return contains(lower, "eagle3") || contains(lower, "dflash") || contains(lower, "dspark") ||
+         contains(lower, "assistant");
+}
+
+bool is_whole_model(const formats::Gguf& file) {
+  const auto architecture = file.metadata.find<std::string_view>("general.architecture");
+  const auto is_of_first_layer = [](const formats::Tensor& tensor) {
+    return tensor.name.starts_with("blk.0.");
+  };
+  return !is_drafter_architecture(architecture.value_or("")) &&
+         std::ranges::any_of(file.tensors, is_of_first_layer);
+}
+
+bool holds_whole_model(const std::filesystem::path& file) try {
+  return is_whole_model(formats::read_gguf(file));
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::out_of_memory) throw;
+  return false;
 }
 
 bool holds_drafter(const std::filesystem::path& folder) try {

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/gguf.h"
+
 namespace lockstep::hub {
 
 /// The kinds of drafter that are looked for, by the words that publishers mark them with. The
@@ -26,6 +28,11 @@ bool is_drafter_file(std::string_view file);
 
 /// Whether this name of an architecture, in a GGUF file or a config.json, is a trained drafter's.
 bool is_drafter_architecture(std::string_view name);
+
+/// Whether a GGUF file is, whatever its name, neither a trained drafter nor a lone MTP head.
+bool is_whole_model(const formats::Gguf& file);
+/// The same for a file on disk. One that cannot be read is not.
+bool holds_whole_model(const std::filesystem::path& file);
 
 /// Whether the folder's config.json is a trained drafter's. Such a folder needs no tokenizer.
 bool holds_drafter(const std::filesystem::path& folder);

@@ -30,15 +30,18 @@ ModelLocation location_of(const std::filesystem::path& snapshot, const Selection
   return {.path = snapshot, .load_quant = quant};
 }
 
-// Of `snapshot`, only config.json is read, if it is there.
+// Of `snapshot`, only config.json or a GGUF header is read, if it is there.
 Selection select_files(const std::vector<std::string>& files, std::string_view quant,
                        const std::filesystem::path& snapshot, const LocateOptions& options) {
   if (options.adapter) return select_adapter(files, quant);
   if (options.projector) return select_projector(files, quant);
   Selection selection = select_model(files, quant, holds_drafter(snapshot));
-  if (!selection.files.empty() || !options.drafter) return selection;
-  const Selection lone = select_lone_drafter(files, quant);
-  return lone.files.empty() ? selection : lone;
+  if (!selection.files.empty()) return selection;
+  Selection lone = select_lone_drafter(files, quant);
+  if (lone.files.empty()) return selection;
+  // A model's name may only look like a drafter's.
+  if (options.drafter || holds_whole_model(snapshot / lone.files.front())) return lone;
+  return selection;
 }
 
 // A model and the files around it.
@@ -64,11 +67,12 @@ Surroundings surroundings_of(std::string_view model, const std::filesystem::path
   around.company = Company::anyone;
   for (const std::filesystem::path& entry : list_folder(folder.empty() ? "." : folder)) {
     const std::string name = entry.filename().string();
-    around.files.push_back(name);
+    std::error_code unusable;  // such as a link that leads back to itself
+    if (!is_drafter_file(name) || is_regular_file(entry, unusable)) around.files.push_back(name);
     if (mark_of_folder(name).empty()) continue;
     for (const std::filesystem::path& inner : list_folder(entry)) {
       const std::string file = name + "/" + inner.filename().string();
-      if (is_drafter_file(file)) around.files.push_back(file);
+      if (is_drafter_file(file) && is_regular_file(inner, unusable)) around.files.push_back(file);
     }
   }
   return around;
@@ -314,7 +318,7 @@ ModelLocation download(const ModelName& name, const RepositoryCache& cache,
 
 void download_drafter(const std::string& repository, const std::string& commit,
                       const PairedDrafter& drafter, std::uint64_t most_bytes,
-                      const LocateOptions& options) {
+                      const LocateOptions& options) try {
   const RepositoryCache cache(cache_folder(), repository);
   Remote remote(repository);
   Fetcher fetcher(remote, cache, commit, options);
@@ -325,6 +329,8 @@ void download_drafter(const std::string& repository, const std::string& commit,
     fetcher.preview_at(drafter.name(), /*is_gguf=*/true);
   }
   fetcher.fetch_whole(drafter.files, drafter.subfolder);
+} catch (const std::filesystem::filesystem_error& error) {
+  fail_in_cache(error);
 }
 
 #else
@@ -443,6 +449,7 @@ std::filesystem::path fetch_drafter(std::string_view model, const std::filesyste
     fail(ErrorKind::not_found, "{} is not in the cache, and {} forbids a download", drafter.name(),
          offline_cause());
   }
+  check_drafter_offer_can_end(around.folder);
   try {
     download_drafter(full_name(model, {}).repository, around.folder.filename().string(), drafter,
                      most_bytes, options);

@@ -66,7 +66,8 @@ std::string unfetched_drafter(std::string_view model, const std::filesystem::pat
                               std::span<const std::string_view> marks);
 
 /// Downloads that one, unless its files have more than `most_bytes`, and returns as find_drafter().
-/// Only an attempt that is cancelled, or forbidden as offline, is ever made again.
+/// An attempt is made again only if it was cancelled, or if it did not ask the hub: when offline,
+/// or with a cache that may not be written to.
 std::filesystem::path fetch_drafter(std::string_view model, const std::filesystem::path& path,
                                     std::span<const std::string_view> marks,
                                     std::uint64_t most_bytes, const LocateOptions& options);

@@ -34,23 +34,30 @@ enum class Contents { other, model, drafter };
 namespace {
 
 // A download appears in the cache only when it is whole. So a damaged model there is listed, and
-// can be removed, while one in a folder is most likely still being written.
-Contents read_contents(const std::filesystem::path& path, bool is_cached, LogLevel complaints) try {
+// can be removed, while one in a folder is most likely still being written. `is_marked` says that
+// the file is named like a drafter.
+Contents read_contents(const std::filesystem::path& path, bool is_marked, bool is_cached,
+                       LogLevel complaints) try {
   if (is_directory(path)) {
     if (holds_drafter(path)) return Contents::drafter;
     const bool has_weights = is_cached || !formats::read_safetensors(path).files.empty();
     return has_weights ? Contents::model : Contents::other;
   }
-  const formats::Metadata metadata = formats::read_gguf(path).metadata;
+  const formats::Gguf file = formats::read_gguf(path);
+  const formats::Metadata& metadata = file.metadata;
   const auto architecture = metadata.find<std::string_view>("general.architecture").value_or("");
   if (metadata.find<std::string_view>("general.type").value_or("model") != "model" ||
       architecture == "clip") {
     return Contents::other;
   }
-  return is_drafter_architecture(architecture) ? Contents::drafter : Contents::model;
+  const bool only_drafts =
+      is_marked ? !is_whole_model(file) : is_drafter_architecture(architecture);
+  return only_drafts ? Contents::drafter : Contents::model;
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::out_of_memory) throw;
-  if (is_cached || error.kind() == ErrorKind::unsupported) return Contents::model;
+  if (is_cached || error.kind() == ErrorKind::unsupported) {
+    return is_marked ? Contents::drafter : Contents::model;
+  }
   notify(complaints, "{}; it is not offered as a model", error.what());
   return Contents::other;
 }
@@ -230,9 +237,9 @@ class InstalledModels::Reader {
     }
     const bool is_cached = candidate.repository->form == LocalRepository::Form::cached;
     if (paths.empty()) return false;
-    const Contents contents = contents_of(model.path, FileStamps(paths), is_cached);
+    const Contents contents = contents_of(model, FileStamps(paths), is_cached);
     if (contents == Contents::other) return false;
-    model.is_drafter |= contents == Contents::drafter;
+    model.is_drafter = contents == Contents::drafter;
     model.modified = std::chrono::time_point_cast<std::chrono::system_clock::duration>(
         std::chrono::file_clock::to_sys(newest));
     if (model.is_drafter) return true;
@@ -253,12 +260,14 @@ class InstalledModels::Reader {
     return true;
   }
 
-  Contents contents_of(const std::filesystem::path& path, FileStamps stamps, bool is_cached) {
+  // So far, the model's `is_drafter` goes by its name alone.
+  Contents contents_of(const InstalledModel& model, FileStamps stamps, bool is_cached) {
+    const std::filesystem::path& path = model.path;
     std::unique_lock lock(mutex_);
     const Verdict* known = verdicts_.find(path);
     if (known != nullptr && known->stamps == stamps) return known->contents;
     lock.unlock();
-    const Contents verdict = read_contents(path, is_cached, complaints_);
+    const Contents verdict = read_contents(path, model.is_drafter, is_cached, complaints_);
     lock.lock();
     verdicts_.add(path, Verdict{std::move(stamps), verdict}, kVerdictBytes);
     return verdict;

@@ -1,8 +1,14 @@
 """Trained drafters through the program: naming one, and finding the one that comes with a model."""
 
 import json
+import math
 import os
+import re
 import shutil
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gguf
@@ -24,6 +30,7 @@ DFLASH = FIXTURES / "drafters/smollm3.dflash-specforge"
 PROMPT = "one two three one two three one"
 REQUEST = ["--raw", PROMPT, "--ignore-eos", "--seed", 3, "-n", 24, "--n-probs", 2, "-t", 1]
 DRAFTING = ["--draft", "model", "--draft-min", 2, "--draft-max", 2]
+PLANNED = ["-t", 1, "--parallel", 1, "--fit-target", 0]
 
 
 def pair(case):
@@ -314,14 +321,135 @@ def test_a_drafter_without_room_is_neither_downloaded_nor_used(drafter_of, gives
     assert "no room" in gives_way("owner/model", *no_room)
 
 
-def test_a_drafter_never_shortens_the_context(lockstep, tmp_path):
-    files = published(TARGET) | published(DFLASH, "dflash/")
-    config = json.loads(files["config.json"]) | {"max_position_embeddings": 1 << 24}
-    folder = write_files(tmp_path, files | {"config.json": json.dumps(config).encode()})
-    many = ["--parallel", 256, "--fit-ctx", 256, "--fit-target", 0]
-    info = lockstep.json("info", "-m", folder, *many)
-    assert "drafter" not in info and "shorten the context" in info["why_no_drafter"]
-    assert "drafter" in lockstep.json("info", "-m", folder, "-c", 1024)
+@pytest.fixture
+def props_within(serve):
+    """What a server says of a model that it loads with just this many MiB to plan for."""
+
+    def props(mib, model, *flags):
+        server = serve("-m", model, "--models-memory", mib, *PLANNED, *flags)
+        found = server.get("/props")
+        return found | {"n_ctx": found["default_generation_settings"]["n_ctx"]}
+
+    return props
+
+
+def mib_needed(lockstep, model, *flags):
+    memory = lockstep.json("info", "-m", model, *PLANNED, *flags)["memory"]
+    return math.ceil(memory["total_bytes"] / 2**20)
+
+
+def test_a_drafter_takes_at_most_a_quarter_of_a_fitted_context(props_within, hub):
+    config = json.loads(hub.files["config.json"]) | {"max_position_embeddings": 1 << 24}
+    hub.files["config.json"] = json.dumps(config).encode()
+    alone = props_within(100, "owner/model", "--no-drafter")["n_ctx"]
+    assert alone < 1 << 24
+    at_least = props_within(100, "owner/model", "--fit-ctx", alone - 4096)
+    assert "no room" in at_least["why_no_drafter"] and at_least["n_ctx"] == alone
+    roomy = props_within(100, "owner/model")
+    assert roomy["drafter"]["kind"] == "DFlash" and 0.75 * alone <= roomy["n_ctx"] < alone
+
+    tight = props_within(24, "owner/model")
+    assert "drafter" not in tight
+    assert f"shorten the context from {tight['n_ctx']} tokens" in tight["why_no_drafter"]
+    advised = re.search(r"-c (\d+)", tight["why_no_drafter"])[1]
+    assert "drafter" in props_within(24, "owner/model", "-c", advised)
+
+
+def test_a_drafter_sends_no_experts_to_the_disk(lockstep, props_within, tmp_path):
+    head = (FIXTURES / "separate-heads/qwen35-moe.safetensors").read_bytes()
+    files = published(FIXTURES / "models/qwen35-moe") | {"model_mtp.safetensors": head}
+    model, context = write_files(tmp_path, files), ["-c", 65536, "--fit-ctx", 65536]
+    alone = mib_needed(lockstep, model, *context, "--no-drafter")
+    assert "experts to the disk" in props_within(alone, model, *context)["why_no_drafter"]
+    assert "drafter" in props_within(mib_needed(lockstep, model, *context), model, *context)
+
+
+def test_a_drafter_far_larger_than_the_room_is_not_downloaded(
+    lockstep, props_within, hub, target_gguf
+):
+    hub.files = {"m.gguf": target_gguf, "eagle3-m.gguf": bytes(9 << 20)}
+    mib = mib_needed(lockstep, "owner/model", "-c", 256, "--no-drafter")
+    reason = props_within(mib, "owner/model", "-c", 256)["why_no_drafter"]
+    assert "eagle3-m.gguf is too large for the memory" in reason
+    assert weights_fetched(hub) == ["m.gguf"]
+
+
+def test_a_model_that_lies_where_a_drafter_would_is_not_downloaded(gives_way, hub):
+    hub.files = published(TARGET) | published(TARGET, "assistant/")
+    assert "no kind of drafter" in gives_way("owner/model")
+    assert weights_fetched(hub) == ["model.safetensors"]
+
+
+def test_a_large_model_that_is_named_like_a_sidecar_is_judged_by_its_start(
+    gives_way, hub, target_gguf
+):
+    hub.files = {"m.gguf": target_gguf, "MTP/m-MTP.gguf": target_gguf + bytes(34 << 20)}
+    assert "knows. Its weights were not downloaded" in gives_way("owner/model")
+
+
+@pytest.mark.parametrize("name", ["mtp-7b-Q8_0.gguf", "MTP/m-Q8_0-MTP.gguf"])
+def test_a_model_that_is_named_like_a_drafter_is_a_model(lockstep, serve, hub, target_gguf, name):
+    hub.files = {name: target_gguf}
+    path = lockstep("pull", "owner/model:Q8_0").stdout
+    assert lockstep("pull", "owner/model:Q8_0", env={"HF_HUB_OFFLINE": 1}).stdout == path
+    assert [model["role"] for model in lockstep.json("list")] == ["model"]
+    server = serve("-t", 1)
+    assert server.post("/completion", model="owner/model", prompt=PROMPT, n_predict=1)["stop"]
+
+
+def test_a_sidecar_that_links_to_itself_hides_no_model(lockstep, target_gguf, tmp_path):
+    write_files(tmp_path, {"m.gguf": target_gguf})
+    (tmp_path / "eagle3-m.gguf").symlink_to("eagle3-m.gguf")
+    assert lockstep("list", "-q", "--models-dir", tmp_path).stdout == "m\n"
+
+
+def test_a_cache_that_cannot_take_the_drafter_asks_the_hub_once(
+    lockstep, drafter_of, gives_way, hub
+):
+    lockstep("pull", "owner/model", "--no-drafter")
+    locks = Path(os.environ["HF_HOME"]) / "hub/.locks"
+    shutil.rmtree(locks)
+    locks.touch()
+    assert "pull --update" in gives_way("owner/model")
+    hub.front.requests.clear()
+    assert drafter_of("owner/model") is None
+    assert hub.front.requests == []
+
+
+def test_a_read_only_cache_never_asks_the_hub_for_the_drafter(lockstep, hub):
+    # Root obeys permissions only without this capability.
+    obeying = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    if obeying and not (shutil.which("setpriv") and subprocess.call([*obeying, "true"]) == 0):
+        pytest.skip("this root user cannot be made to obey permissions")
+    lockstep("pull", "owner/model", "--no-drafter")
+    hub.front.requests.clear()
+    subprocess.check_call(["chmod", "-R", "a-w", os.environ["HF_HOME"]])
+    command = [*obeying, lockstep.path, "info", "-m", "owner/model", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    subprocess.check_call(["chmod", "-R", "u+w", os.environ["HF_HOME"]])
+    assert "Permission denied" in json.loads(done.stdout)["why_no_drafter"]
+    assert hub.front.requests == []
+
+
+def test_an_interrupted_drafter_comes_with_the_next_loads(lockstep, drafter_of, hub):
+    lockstep("pull", "owner/model", "--no-drafter")
+    asked, released = threading.Event(), threading.Event()
+
+    def stall(request):
+        asked.set()
+        released.wait(60)
+
+    hub.storage.fault = stall
+    command = [lockstep.path, "pull", "owner/model"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as program:
+        assert asked.wait(60)
+        program.send_signal(signal.SIGINT)
+        assert "cancelled" in program.communicate(timeout=60)[1]
+    released.set()
+    hub.storage.requests.clear()
+    with ThreadPoolExecutor(3) as pool:
+        assert [one["kind"] for one in pool.map(drafter_of, ["owner/model"] * 3)] == ["DFlash"] * 3
+    assert weights_fetched(hub) == ["DFlash/model.safetensors"]
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ namespace {
 /// A drafter takes at least one of this many parts of its files' size in memory, as when F32
 /// weights become 4-bit.
 constexpr std::uint64_t kMostDrafterShrinkage = 8;
+/// A drafter that was only found may cost a fitted context one of this many parts.
+constexpr int kContextSharesPerDrafter = 4;
 
 /// The header of a GGUF file or of its start, unless it is one that the native runner cannot read.
 std::optional<model::ModelFile> find_gguf_header(const std::filesystem::path& path) try {
@@ -53,16 +55,40 @@ void preview_drafter(std::string_view name, const std::filesystem::path& part,
 
 /// The kinds that would serve the options' drafting, from the most wanted.
 std::vector<std::string_view> wanted_marks(const EngineOptions& options, const Source& target) {
-  std::vector<std::string_view> marks(std::begin(hub::kDrafterMarks), std::end(hub::kDrafterMarks));
-  if (options.defaults.draft == DraftMode::mtp) marks = {"mtp"};
-  if (target.blueprint.draft_head) std::erase(marks, "mtp");
+  std::vector<std::string_view> marks;
+  for (const std::string_view mark : hub::kDrafterMarks) {
+    const bool is_wanted =
+        mark == "mtp" ? !target.blueprint.draft_head : options.defaults.draft != DraftMode::mtp;
+    if (is_wanted) marks.push_back(mark);
+  }
   return marks;
 }
 
-/// What a plan leaves for a drafter. A context that was fitted to the memory leaves nothing.
-std::uint64_t room_beside(const MemoryPlan& alone, const EngineOptions& options, int trained) {
-  if (!alone.fits() || (options.context_length == 0 && alone.context_length < trained)) return 0;
-  return alone.available_bytes - alone.margin_bytes - alone.total_bytes();
+/// The context that a drafter that was only found must leave of a fitted one.
+int least_context_beside(const MemoryPlan& alone) {
+  return alone.context_length - alone.context_length / kContextSharesPerDrafter;
+}
+
+/// About what a plan leaves for a drafter, with what a fitted context may give up.
+std::uint64_t room_beside(const MemoryPlan& alone, const EngineOptions& options) {
+  // Unless it is bounded, a cache of experts has taken all that was left.
+  if (!alone.fits() || (alone.expert_bytes > 0 && !options.expert_cache_bytes)) return 0;
+  const std::uint64_t unplanned = alone.available_bytes - alone.margin_bytes - alone.total_bytes();
+  if (options.context_length != 0) return unplanned;
+  const int least = std::max(least_context_beside(alone), options.fit_min_context);
+  const int spare_tokens = std::max(alone.context_length - least, 0);
+  return unplanned + alone.context_bytes / alone.context_length * spare_tokens;
+}
+
+/// Whether `part`, as hub::LocateOptions::preview gets it, is known to be no drafter of any kind.
+bool is_no_drafter(const std::filesystem::path& part) {
+  if (is_directory(part)) return !hub::holds_drafter(part);
+  const std::optional<model::ModelFile> file = find_gguf_header(part);
+  return file && hub::is_whole_model(*file);
+}
+
+std::string unknown_kind_text(std::string_view name) {
+  return fmt::format("{} is no kind of drafter that Lockstep knows", name);
 }
 
 }  // namespace
@@ -128,11 +154,12 @@ void require_draft_model(const EngineOptions& options, OtherRunner runner) {
 std::optional<DrafterSource> read_own_drafter(const EngineOptions& options, const Source& target,
                                               const MemoryPlan& alone) {
   const std::vector<std::string_view> marks = wanted_marks(options, target);
+  // In this order, a download that another process finishes meanwhile is not missed.
+  const std::string name = hub::unfetched_drafter(options.model, target.path, marks);
   std::filesystem::path path = hub::find_drafter(options.model, target.path, marks);
   if (path.empty()) {
-    const std::string name = hub::unfetched_drafter(options.model, target.path, marks);
     if (name.empty()) return std::nullopt;
-    const std::uint64_t room = room_beside(alone, options, target.blueprint.context_length);
+    const std::uint64_t room = room_beside(alone, options);
     if (room == 0) {
       fail(ErrorKind::out_of_memory,
            "there is no room for {} beside a context of {} tokens, so it was not downloaded; lower "
@@ -142,6 +169,8 @@ std::optional<DrafterSource> read_own_drafter(const EngineOptions& options, cons
     hub::LocateOptions search = locate_options({.on_progress = options.on_progress});
     search.preview = [&](const std::filesystem::path& part) {
       preview_drafter(name, part, options, target);
+      if (!is_no_drafter(part)) return;
+      refuse_before_weights(ErrorKind::unsupported, unknown_kind_text(name), name, part);
     };
     const std::uint64_t most_bytes = std::min(room, UINT64_MAX / kMostDrafterShrinkage);
     path = hub::fetch_drafter(options.model, target.path, marks, most_bytes * kMostDrafterShrinkage,
@@ -150,7 +179,7 @@ std::optional<DrafterSource> read_own_drafter(const EngineOptions& options, cons
   }
   DrafterSource found({.path = path}, options.draft_quant);
   if (found.form == DrafterSource::Form::draft_model) {
-    fail(ErrorKind::unsupported, "{} is no kind of drafter that Lockstep knows", path.string());
+    fail(ErrorKind::unsupported, "{}", unknown_kind_text(path.string()));
   }
   return found;
 }
@@ -164,7 +193,7 @@ void check_room_for_drafter(const MemoryPlan& with, const MemoryPlan& alone) {
     fail(ErrorKind::out_of_memory,
          "there is no room for it in memory; lower -c or --fit-target, or insist on it with -md");
   }
-  if (with.context_length < alone.context_length) {
+  if (with.context_length < least_context_beside(alone)) {
     fail(ErrorKind::out_of_memory,
          "it would shorten the context from {} tokens; -c {} makes room for it",
          alone.context_length, with.context_length);

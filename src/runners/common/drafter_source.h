@@ -1,7 +1,7 @@
 // Finds what drafts for a model, and opens it: a trained drafter, a lone MTP head or a draft model.
 //
 // One that the options name must work. One that was only found is done without if it cannot be
-// used, or if it would cost the model any of its context or of the experts in memory.
+// used, or if it would cost the model experts in memory, or over a quarter of a fitted context.
 #pragma once
 
 #include <filesystem>
@@ -50,7 +50,8 @@ void require_draft_model(const EngineOptions& options, OtherRunner runner);
 std::optional<DrafterSource> read_own_drafter(const EngineOptions& options, const Source& target,
                                               const MemoryPlan& alone);
 
-/// Throws `out_of_memory` unless the plan with a drafter gives the model all that it has alone.
+/// Throws `out_of_memory` unless the plan with a drafter fits, holds the experts that the model has
+/// alone, and has three quarters of its context. Fitting never goes below `fit_min_context`.
 void check_room_for_drafter(const MemoryPlan& with, const MemoryPlan& alone);
 
 /// Runs a step of opening or loading a drafter that was only found, and returns why it failed.
