@@ -469,6 +469,12 @@ def test_a_damaged_drafter_gives_way_unless_it_is_named(
     assert reason in lockstep("run", "-m", folder, "-md", weights.parent, "hi", status=1).stderr
 
 
+def test_a_drafter_whose_folder_cannot_be_examined_gives_way(gives_way, tmp_path):
+    folder = write_files(tmp_path, published(TARGET) | published(DFLASH, "dflash/"))
+    (folder / "dflash/mask_embedding.pt").symlink_to("mask_embedding.pt")
+    assert "mask_embedding.pt" in gives_way(folder)
+
+
 def test_a_drafter_whose_weights_do_not_load_gives_way(gives_way, target_gguf, tmp_path):
     model = write_files(tmp_path, {"m.gguf": target_gguf}) / "m.gguf"
     sidecar = shutil.copy(EAGLE3 / "llama-cpp.gguf", tmp_path / "eagle3-m.gguf")

@@ -206,6 +206,8 @@ std::optional<std::string> why_drafter_fails(const std::function<void()>& step) 
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::cancelled) throw;
   return error.what();
+} catch (const std::filesystem::filesystem_error& error) {
+  return error.what();
 }
 
 void do_without_drafter(ModelFacts& facts, std::string_view reason) {
