@@ -6,15 +6,13 @@
 #include <optional>
 
 #include "base/error.h"
-#include "drafting/history/history.h"
+#include "drafting/history/history_draft.h"
 #include "drafting/model_source.h"
 
 namespace lockstep::drafting {
 namespace {
 
 constexpr int kUsualSelfLayers = 2;
-/// The prior variance of the error in history's log-odds. It is small, because they were fitted.
-constexpr double kHistoryVariance = 0.3;
 
 double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -36,11 +34,13 @@ class AutoDrafter final : public Drafter {
     }
     const model::Capabilities& caps = target.caps();
     const auto add = [&](DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model) {
-      sources_.emplace_back(mode, automatic,
-                            DraftSampler(std::move(model), tokenizer_, caps.vocabulary_size,
-                                         options.now ? options.now : steady_seconds));
+      sources_.emplace_back(mode, automatic, std::move(model), tokenizer_, caps.vocabulary_size,
+                            options.now ? options.now : steady_seconds);
     };
     // The cheapest comes first, since a source drafts only if it can beat the earlier ones.
+    if (caps.drafter) {
+      add(DraftMode::model, true, make_self_draft_model(target, {model::DraftPath::Kind::drafter}));
+    }
     if (caps.draft_head) add(DraftMode::mtp, true, make_self_draft_model(target, {}));
     if (caps.exits_early) {
       const int layers = options.self_layers > 0 ? options.self_layers : kUsualSelfLayers;
@@ -76,7 +76,7 @@ class AutoDrafter final : public Drafter {
     draft_from_history(proposals, budget);
     double spent = 0;
     for (ModelSource& source : sources_)
-      spent += source.improve(proposals, offers_, budget, costs_);
+      spent += source.improve(proposals, begun_, offers_, budget);
     for (std::size_t i = 0; i < proposals.size(); ++i) {
       offers_[i].length = std::min<int>(required_length(proposals[i]), offers_[i].tokens.size());
     }
@@ -122,8 +122,9 @@ class AutoDrafter final : public Drafter {
       rankings_.push_back(rank(top_logits_));
     }
     history_of(observation.id, observation.salt)
-        .history.learn(observation.position, observation.inputs, observation.accepted, rankings_,
-                       top_logits_);
+        .draft.history()
+        .learn(observation.position, observation.inputs, observation.accepted, rankings_,
+               top_logits_);
   }
 
   void observe_cost(const StepShape& shape, double seconds) override {
@@ -132,9 +133,9 @@ class AutoDrafter final : public Drafter {
 
   void forget(ChoiceId id, std::span<const Token> tokens) override {
     // All is released before anything allocates, so that a failure leaks nothing.
-    const auto entry = histories_.extract(id);
+    auto entry = histories_.extract(id);
     for (ModelSource& source : sources_) source.forget(id);
-    if (entry) entry.mapped().history.finish(tokens);
+    if (entry) entry.mapped().draft.history().finish(tokens);
   }
 
   std::size_t release_memory() override {
@@ -146,10 +147,9 @@ class AutoDrafter final : public Drafter {
  private:
   struct ChoiceHistory {
     ChoiceHistory(const tokenizer::Tokenizer& tokenizer, SharedHistory* shared, model::Salt salt)
-        : history(tokenizer, shared, salt) {}
+        : draft(tokenizer, shared, salt) {}
 
-    History history;
-    TrackRecord record{kHistoryVariance};
+    HistoryDraft draft;
     const Params* request = nullptr;  // set once the history has started
   };
 
@@ -170,9 +170,9 @@ class AutoDrafter final : public Drafter {
   }
 
   /// The started history of another choice of the same request, or null.
-  const History* sibling_of(const Proposal& proposal) const {
-    for (const auto& [id, entry] : histories_) {
-      if (entry.request == proposal.params) return &entry.history;
+  const History* sibling_of(const Proposal& proposal) {
+    for (auto& [id, entry] : histories_) {
+      if (entry.request == proposal.params) return &entry.draft.history();
     }
     return nullptr;
   }
@@ -181,38 +181,28 @@ class AutoDrafter final : public Drafter {
   /// others, so the drafts can be made on any threads.
   void draft_from_history(std::span<const Proposal> proposals, const StepBudget& budget) {
     offers_.clear();
+    begun_.clear();
     for (const Proposal& proposal : proposals) {
       offers_.push_back({{}, proposal.rows_per_token});
+      begun_.push_back(nullptr);
       if (!uses_history(*proposal.params)) continue;
-      auto& [history, record, request] = history_of(proposal.id, proposal.salt);
-      history.begin(proposal, history.started() ? nullptr : sibling_of(proposal));
-      request = proposal.params;
-      record.begin(proposal.tokens);
+      ChoiceHistory& entry = history_of(proposal.id, proposal.salt);
+      entry.draft.begin(proposal, entry.request != nullptr ? nullptr : sibling_of(proposal));
+      entry.request = proposal.params;
+      begun_.back() = &entry.draft;
     }
+    // A draft goes on until its next token is too unlikely to pay for its row.
+    constexpr int kRowsAhead = 4;
+    const double least_chance =
+        (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead * budget.plain_rows();
     const auto draft = [&](std::size_t i, int thread) {
-      if (!uses_history(*proposals[i].params)) return;
-      offers_[i].tokens = extend_draft(proposals[i], budget, scratch_[thread].features);
+      if (begun_[i] == nullptr) return;
+      offers_[i].tokens =
+          begun_[i]->draft(least_chance, required_length(proposals[i]), scratch_[thread].features);
     };
     const bool may_share = pool_ && std::ranges::none_of(proposals, &Proposal::calls_user_code);
     if (may_share && pool_->try_for_each(proposals.size(), draft)) return;
     for (std::size_t i = 0; i < proposals.size(); ++i) draft(i, 0);
-  }
-
-  /// Drafts until the next token is too unlikely to pay for its row.
-  std::span<const DraftToken> extend_draft(const Proposal& proposal, const StepBudget& budget,
-                                           Features& features) {
-    auto& [history, record, request] = histories_.at(proposal.id);
-    constexpr int kRowsAhead = 4;
-    const double least_chance =
-        (budget.cost(kRowsAhead) / budget.cost(0) - 1) / kRowsAhead * budget.plain_rows();
-    for (int length = 1; length <= proposal.max_tokens; ++length) {
-      const std::optional<DraftToken> drafted = history.next_token(features);
-      if (!drafted || !may_draft(*drafted, *proposal.params, tokenizer_)) break;
-      record.add(*drafted);
-      if (record.prefix_chance() < least_chance && length >= required_length(proposal)) break;
-      history.extend(drafted->token);
-    }
-    return record.draft();
   }
 
   tokenizer::Tokenizer tokenizer_;
@@ -229,6 +219,7 @@ class AutoDrafter final : public Drafter {
   std::vector<Ranking> rankings_;
   std::vector<TopLogit> top_logits_;
   std::vector<Offer> offers_;
+  std::vector<HistoryDraft*> begun_;  // for each proposal, or null
 };
 
 }  // namespace

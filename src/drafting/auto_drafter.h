@@ -1,5 +1,5 @@
-// The drafter that combines all sources. For each choice and step it picks one of those that
-// Params::draft allows, and sizes the draft by measured costs and acceptance.
+// The drafter that combines all sources. For each choice and step it drafts from those that
+// Params::draft allows and that pay, and sizes the draft by measured costs and acceptance.
 #pragma once
 
 #include <cstddef>

@@ -28,19 +28,22 @@ class DraftModel final : public CheapModel {
     return unread > most_unread_ ? unread : 0;
   }
 
-  void read_backlog(const Proposal& proposal) override {
+  int read_backlog(const Proposal& proposal, int most) override {
     Reader& reader = follow(proposal);
-    if (std::ssize(reader.unread()) <= most_unread_) return;
+    if (std::ssize(reader.unread()) <= most_unread_) return 0;
     // Another choice may have read the same prompt since this reader was made.
     Reader other = new_reader(proposal);
     catch_up(other, proposal);
     if (other.unread().size() < reader.unread().size()) reader = std::move(other);
+    int count = 0;
     if (const std::span<const Token> unread = reader.unread(); std::ssize(unread) > most_unread_) {
       // The last token is left for start(), which wants its logits.
-      model::Feed feed{reader.state.id(), unread.first(unread.size() - 1), 0, /*outputs=*/0};
+      count = std::min(most, static_cast<int>(unread.size()) - 1);
+      model::Feed feed{reader.state.id(), unread.first(count), 0, /*outputs=*/0};
       model::feed_all(*runner_, {&feed, 1});
     }
     last_ = reader.fork();
+    return count;
   }
 
   model::StepOutput start(std::span<const Proposal* const> group,
@@ -51,13 +54,16 @@ class DraftModel final : public CheapModel {
       feeds_.push_back({.sequence = reader.state.id(), .tokens = reader.unread()});
     }
     const model::StepOutput output = runner_->step(feeds_);
+    vocabulary_ = caps().exits_early ? common_vocabulary(caps(), group) : 0;
     for (const Proposal* proposal : group)
       scratch.push_back(readers_.at(proposal->id).state.fork());
     return output;
   }
 
   model::StepOutput extend(std::span<const model::Feed> feeds) override {
-    return runner_->step(feeds);
+    if (vocabulary_ == 0) return runner_->step(feeds);
+    return runner_->draft_step(feeds,
+                               {model::DraftPath::Kind::early_exit, caps().layers, vocabulary_});
   }
 
   void forget(ChoiceId id) override {
@@ -123,6 +129,7 @@ class DraftModel final : public CheapModel {
 
   std::unique_ptr<model::Runner> runner_;
   int most_unread_;
+  int vocabulary_ = 0;  // for the passes on forks, as in DraftPath
   std::map<ChoiceId, Reader> readers_;
   Reader last_;
   std::vector<model::Feed> feeds_;

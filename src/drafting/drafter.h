@@ -6,14 +6,18 @@
 // parts:
 //
 //   history/        drafts without a model, from earlier text and earlier logits
-//   model_source    drafts from a cheap model: a draft model, the first layers or the MTP head
+//   cheap_model     a trained drafter, the MTP head, a draft model or the first layers
+//   model_source    drafts from one of those and from history together, where that pays
+//   forecast        predicts what a cheap model's further passes would cost and gain
 //   track_record    turns each source's confidence into a calibrated chance of acceptance
+//   joint_record    decides between a cheap model's token and history's
 //   sizing          learns what a row costs, and gives a step's rows to the likeliest drafts
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <span>
 #include <vector>
@@ -50,8 +54,9 @@ struct Proposal {
   std::size_t unchanged = 0;
   std::size_t generated = 0;  // tokens of output so far, counting any that a shift removed
   int max_tokens = 0;         // within the request's limits and the step's room; may be 0
-  int rows_per_token = 1;     // 2 with guidance
-  std::vector<Token>* draft = nullptr;  // empty, with room for max_tokens
+  int remaining = std::numeric_limits<int>::max();  // the most tokens that the answer may yet have
+  int rows_per_token = 1;                           // 2 with guidance
+  std::vector<Token>* draft = nullptr;              // empty, with room for max_tokens
   bool calls_user_code = false;         // the sampler does, so it must stay off a pool's threads
   std::span<const LoraScale> adapters;  // that the target runs this choice with
   const std::vector<model::PlacedChunk>* media = nullptr;  // as in the target's feeds

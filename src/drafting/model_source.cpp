@@ -1,117 +1,28 @@
 #include "drafting/model_source.h"
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
+#include <utility>
 
-#include "lockstep/error.h"
+#include "drafting/draft_sampler.h"
 #include "tokenizer/tokenizer.h"
 
 namespace lockstep::drafting {
 namespace {
 
-// An optimistic prior for the cost of a pass, until a few have been timed. The cost changes little,
-// and timing it again means reading a backlog, so measurements fade far more slowly than hits do.
-constexpr double kPriorPassCost = 0.1;
-constexpr double kPriorPassSamples = 1;
-constexpr double kPassCostKeptEachStep = 0.9995;
-constexpr double kPassCostKeptEachDraft = 0.97;
-/// A pass that seems to cost more than this, relative to a step, was interrupted.
-constexpr double kMaxPassCost = 1.25;
+/// The share of the time that may go to timing a model again, once it was found too slow.
+constexpr double kRetimingShare = 0.005;
 
-/// Enough rows for their cost to be that of reading a prompt.
+/// The share of an answer's time that may be staked on reading a backlog. It is lost if the answer
+/// then ends, or if the model proves worse than forecast.
+constexpr double kBacklogStake = 0.1;
+/// The steps that an answer is trusted to last, so that a short prompt is read at once.
+constexpr double kTrustedSteps = 16;
+/// A backlog is read in pieces, and priced again after each, since its cost is a guess at first and
+/// rises with the position. These are enough rows for their cost to be that of reading a prompt.
 constexpr int kBulkRows = 64;
 
 }  // namespace
-
-DraftSampler::DraftSampler(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
-                           int vocabulary_size, Stopwatch now)
-    : model_(std::move(model)),
-      tokenizer_(tokenizer),
-      vocabulary_size_(vocabulary_size),
-      now_(std::move(now)) {}
-
-DraftSampler::PassTimes DraftSampler::draft(std::span<const Task> tasks) {
-  group_.clear();
-  for (const Task& task : tasks) {
-    model_->read_backlog(*task.proposal);
-    group_.push_back(task.proposal);
-  }
-  const double start = now_();
-  const int passes = run_passes(tasks);
-  return {passes, now_() - start};
-}
-
-int DraftSampler::run_passes(std::span<const Task> tasks) {
-  // A fork that outlived the draft would make its source copy a page at the next step.
-  std::vector<model::State> scratch;
-  model::StepOutput output = model_->start(group_, scratch);
-  drafts_.clear();
-  for (std::size_t i = 0; i < tasks.size(); ++i) {
-    drafts_.push_back({&tasks[i], *tasks[i].proposal->sampler, scratch[i].id(),
-                       model_->caps().context_length - scratch[i].length()});
-  }
-  for (int passes = 1;; ++passes) {
-    feeds_.clear();
-    std::size_t row = 0;
-    for (Draft& draft : drafts_) {
-      if (draft.done) continue;
-      draft.done = !add_token(draft, output.logits(row++)) || draft.room-- == 0;
-      if (!draft.done) feeds_.push_back({.sequence = draft.sequence, .tokens = {&draft.token, 1}});
-    }
-    if (feeds_.empty()) return passes;
-    output = model_->extend(feeds_);
-  }
-}
-
-/// Samples one more token of the draft, and returns whether a further one is worth a pass.
-bool DraftSampler::add_token(Draft& draft, std::span<const float> logits) {
-  if (logits.size() != vocabulary_size_) {
-    padded_.assign(logits.begin(), logits.end());
-    padded_.resize(vocabulary_size_, sampling::kRemoved);
-    logits = padded_;
-  }
-  sampling::Pick pick;
-  try {
-    pick = draft.sampler.sample(logits, workspace_);
-  } catch (const Error&) {
-    return false;  // the grammar may allow only tokens that this model lacks
-  }
-  draft.token = pick.token;
-  const Task& task = *draft.task;
-  const DraftToken drafted = {pick.token, confidence(draft, logits)};
-  if (!may_draft(drafted, *task.proposal->params, tokenizer_)) return false;
-  task.record->add(drafted);
-  draft.sampler.accept(pick);
-
-  const int length = static_cast<int>(task.record->draft().size());
-  if (length >= task.proposal->max_tokens || pick.token >= model_->caps().vocabulary_size) {
-    return false;
-  }
-  return length < task.least_length ||
-         task.record->prefix_chance() * task.record->hit_rate() >= task.least_chance;
-}
-
-/// The pick's share of a softmax over the ten best tokens that are allowed. The noise is added
-/// first, because the target picks another token only if its logits overturn the margin after
-/// noise.
-float DraftSampler::confidence(const Draft& draft, std::span<const float> logits) {
-  constexpr std::size_t kRivals = 10;
-  const double temperature = std::max(0.0F, *draft.task->proposal->params->temperature);
-  const auto score = [&](Token token) {
-    return logits[token] +
-           (temperature > 0 ? temperature * draft.sampler.noise().gumbel(token) : 0);
-  };
-  const double own = score(draft.token);
-  double total = 1;
-  workspace_.other.reset(logits);
-  for (const sampling::Rank rank : workspace_.other.best(kRivals)) {
-    const auto token = static_cast<Token>(sampling::rank_slot(rank));
-    if (token == draft.token || !draft.sampler.allows(token)) continue;
-    // A rival with a higher score lost to a penalty or a filter, and may lose in the target too.
-    total += std::exp(std::min(0.0, score(token) - own));
-  }
-  return static_cast<float>(1 / total);
-}
 
 int required_length(const Proposal& proposal) {
   const Params& params = *proposal.params;
@@ -119,25 +30,55 @@ int required_length(const Proposal& proposal) {
   return std::min(*params.speculative_n_min, proposal.max_tokens);
 }
 
-double ModelSource::improve(std::span<const Proposal> proposals, std::span<Offer> offers,
-                            const StepBudget& budget, const CostModel& costs) {
-  candidates_.clear();
+std::span<const DraftToken> ModelSource::Draft::hints() const {
+  return history != nullptr ? history->continuation() : std::span<const DraftToken>();
+}
+
+ModelSource::ModelSource(DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model,
+                         const tokenizer::Tokenizer& tokenizer, int vocabulary_size, Stopwatch now)
+    : mode_(mode),
+      automatic_(automatic),
+      model_(std::move(model)),
+      tokenizer_(tokenizer),
+      vocabulary_size_(vocabulary_size),
+      now_(std::move(now)) {}
+
+double ModelSource::improve(std::span<const Proposal> proposals,
+                            std::span<HistoryDraft* const> histories, std::span<Offer> offers,
+                            const StepBudget& budget) {
+  drafts_.clear();
   for (std::size_t i = 0; i < proposals.size(); ++i) {
     const DraftMode mode = proposals[i].params->draft;
     if (mode != mode_ && (mode != DraftMode::automatic || !automatic_)) continue;
     ChoiceRecord& record = record_of(proposals[i]);
-    record.accuracy.begin(proposals[i].tokens);
-    record.pass_cost.fade(kPassCostKeptEachStep);
-    if (proposals[i].max_tokens == 0 ||
-        std::ssize(candidates_) == draft_sampler_.model().max_group()) {
-      continue;
-    }
-    candidates_.push_back({&proposals[i], &offers[i], &record, budget.speed(offers[i].tokens)});
+    record.joint.begin(proposals[i].tokens);
+    if (proposals[i].max_tokens == 0 || std::ssize(drafts_) == model_->max_group()) continue;
+    if (histories[i] != nullptr) histories[i]->rewind();
+    drafts_.push_back(
+        {&proposals[i], histories[i], &offers[i], &record, budget.speed(offers[i].tokens)});
   }
-  drop_losing_candidates(budget);
-  std::erase_if(candidates_,
-                [&](const Candidate& one) { return !is_backlog_worth_reading(one, costs); });
-  return candidates_.empty() ? 0 : draft(budget, costs);
+  if (drafts_.empty()) return 0;
+  forget_stale_costs(budget.costs());
+
+  active_.clear();
+  for (Draft& draft : drafts_) active_.push_back(&draft);
+  drop_losing_drafts(budget);
+  std::erase_if(active_, [&](const Draft* draft) { return !catch_up(*draft, budget); });
+  if (active_.empty()) return 0;
+
+  idle_steps_ = 0;
+  pass_start_ = now_();
+  const PassPrices price = prices(budget);
+  group_.clear();
+  for (Draft* draft : active_) {
+    draft->speed += std::max(0.0, draft->gain) / (budget.cost_of_length(draft->places) +
+                                                  price.first + (draft->places - 1) * price.later);
+    group_.push_back(draft->proposal);
+  }
+  const double spent = model_->block_tokens(1) > 0 ? run_block(budget) : run_chain(budget);
+  for (const Draft& draft : drafts_) make_offer(draft, budget);
+  drafts_.clear();  // A sampler's copy holds on to its request's grammar and callbacks.
+  return spent;
 }
 
 /// A choice inherits the record of its tenant's last one, unless its request names this drafter.
@@ -146,72 +87,207 @@ ModelSource::ChoiceRecord& ModelSource::record_of(const Proposal& proposal) {
   const ChoiceRecord& last = last_.edit(proposal.salt);
   ChoiceRecord record = *proposal.params->draft == DraftMode::automatic ? last : ChoiceRecord();
   record.salt = proposal.salt;
+  record.allowance = kBacklogStake * kTrustedSteps;
   last_.trim(kMaxSalts, [](const ChoiceRecord&) { return 1; });
   return records_.emplace(proposal.id, std::move(record)).first->second;
 }
 
-/// Drops the candidates that would lose. Every choice in the step waits for the passes, so the
-/// fewer candidates remain, the more each must gain.
-void ModelSource::drop_losing_candidates(const StepBudget& budget) {
-  const auto loses = [](const Candidate& one) {
-    return one.speed <= one.speed_to_beat && required_length(*one.proposal) == 0;
-  };
-  do {
-    for (Candidate& one : candidates_) {
-      one.pass = one.record->pass_cost.with_prior(kPriorPassCost, kPriorPassSamples) *
-                 budget.cost(0) * budget.plain_rows() / static_cast<double>(candidates_.size());
-      one.speed = budget.speed(one.record->accuracy.hit_rate(), one.pass, one.proposal->max_tokens);
-    }
-  } while (std::erase_if(candidates_, loses) > 0);
+/// For a pass over the active drafts. A block's further places cost only their rows.
+PassPrices ModelSource::prices(const StepBudget& budget) const {
+  const CostModel& costs = budget.costs();
+  const int choices = static_cast<int>(active_.size());
+  const double each = 1.0 * budget.plain_rows() / choices;
+  const int block = model_->block_tokens(choices);
+  if (block == 0) {
+    const double pass = costs.cost(choices) * each;
+    return {passes_.first() * pass, passes_.later() * pass};
+  }
+  const double least = costs.cost(2 * choices);
+  const double mask = (costs.cost((block + 2) * choices) - least) / block;
+  return {passes_.first() * least * each, passes_.first() * mask * each};
 }
 
-/// The ski-rental rule: the answer's length is unknown, so the backlog is read once the gains
-/// missed so far equal its cost. That costs at most twice the optimum.
-bool ModelSource::is_backlog_worth_reading(const Candidate& candidate, const CostModel& costs) {
-  if (*candidate.proposal->params->draft != DraftMode::automatic) return true;
-  ChoiceRecord& record = *candidate.record;
-  const double price = draft_sampler_.model().backlog(*candidate.proposal) *
-                       record.pass_cost.with_prior(kPriorPassCost, kPriorPassSamples) *
-                       costs.cost(kBulkRows) / kBulkRows;
-  record.forgone += 1 - candidate.speed_to_beat / candidate.speed;
-  if (record.forgone < price) return false;
-  record.forgone = 0;
+/// Drops the drafts that the next pass would not pay for. Every choice in the step waits for it, so
+/// the fewer drafts remain, the more each must gain.
+void ModelSource::drop_losing_drafts(const StepBudget& budget) {
+  const auto loses = [](const Draft* draft) {
+    return draft->gain <= 0 && std::ssize(draft->tokens()) >= required_length(*draft->proposal);
+  };
+  while (!active_.empty()) {
+    const PassPrices price = prices(budget);
+    for (Draft* draft : active_) {
+      const std::span<const DraftToken> made = draft->tokens();
+      const Forecast best = forecast(draft->record->joint, draft->hints(),
+                                     draft->proposal->max_tokens, price, budget, draft->speed);
+      const std::span<const DraftToken> free = made.empty() ? draft->offer->tokens : draft->hints();
+      draft->places = best.places;
+      draft->gain = best.surplus - surplus(free, static_cast<int>(made.size()), prefix_chance(made),
+                                           budget, draft->speed);
+    }
+    if (std::erase_if(active_, loses) == 0) return;
+  }
+}
+
+/// The timings may be from a busy spell or a longer context, so an idle model is timed again.
+void ModelSource::forget_stale_costs(const CostModel& costs) {
+  const double allowed = kRetimingShare * ++idle_steps_ - RecentCost::kEnough * passes_.first();
+  if (allowed < 0 || allowed < backlog_cost(model_->backlog(*drafts_.front().proposal), costs)) {
+    return;
+  }
+  passes_ = {};
+  reading_ = {};
+  idle_steps_ = 0;
+}
+
+double ModelSource::backlog_cost(int tokens, const CostModel& costs) const {
+  return tokens * reading_.or_else(passes_.first() * costs.cost(kBulkRows) / kBulkRows);
+}
+
+/// Reads the choice's backlog if that is worth its cost, and returns whether none is left.
+///
+/// The answer's length is unknown, so `auto` waits until the gains missed so far equal the cost, as
+/// in the ski-rental rule. Those gains are only a forecast, and an optimistic one for an idle
+/// model, so they count for no more than the stake. The tokens that the request has left must repay
+/// it too.
+bool ModelSource::catch_up(const Draft& draft, const StepBudget& budget) {
+  const Proposal& proposal = *draft.proposal;
+  const CostModel& costs = budget.costs();
+  if (*proposal.params->draft != DraftMode::automatic) {
+    read_backlog(proposal, std::numeric_limits<int>::max(), costs);
+    return true;
+  }
+  // These are this choice's part of the step.
+  const double step = budget.cost(0) / budget.plain_rows();
+  const double saving = draft.gain / draft.speed / budget.plain_rows();
+  const double most_saved =
+      proposal.remaining / (draft.speed * budget.plain_rows()) * saving / (step + saving);
+  double& allowance = draft.record->allowance;
+  while (const int backlog = model_->backlog(proposal)) {
+    if (costs.seconds_per_step() == 0 ||
+        backlog_cost(backlog, costs) > std::min(allowance, most_saved)) {
+      allowance += std::min(saving, kBacklogStake * step);
+      return false;
+    }
+    read_backlog(proposal, kBulkRows, costs);
+    allowance -= backlog_cost(std::min(backlog, kBulkRows), costs);
+  }
+  // From here on the gains are real, and they pay for catching up after a long draft of history's.
+  allowance += saving;
   return true;
 }
 
-double ModelSource::draft(const StepBudget& budget, const CostModel& costs) {
-  tasks_.clear();
-  const double row = budget.cost_of_length(2) - budget.cost_of_length(1);
-  for (const Candidate& one : candidates_) {
-    // While the cost of a pass is unknown, only one pass is run.
-    const bool untimed = one.record->pass_cost.empty();
-    tasks_.push_back({.proposal = one.proposal,
-                      .record = &one.record->accuracy,
-                      .least_length = required_length(*one.proposal),
-                      .least_chance = untimed ? 1 : one.speed * (one.pass + row)});
+void ModelSource::read_backlog(const Proposal& proposal, int most, const CostModel& costs) {
+  const double start = now_();
+  const int tokens = model_->read_backlog(proposal, most);
+  // A shorter piece is mostly the fixed cost of a pass, so it would overprice a long backlog.
+  if (tokens >= kBulkRows && costs.seconds_per_step() > 0) {
+    reading_.add((now_() - start) / costs.seconds_per_step() / tokens);
   }
-  const DraftSampler::PassTimes times = draft_sampler_.draft(tasks_);
-  const double unit = costs.seconds_per_step();
-  const double spent = unit > 0 ? times.seconds / unit : 0;
-  for (const Candidate& one : candidates_) {
-    if (unit > 0) {
-      one.record->pass_cost.fade(kPassCostKeptEachDraft);
-      one.record->pass_cost.add(std::min(kMaxPassCost, spent / times.passes / budget.cost(0)));
+}
+
+/// One pass for each place.
+double ModelSource::run_chain(const StepBudget& budget) {
+  // A fork that outlived the draft would make its source copy a page at the next step.
+  std::vector<model::State> scratch;
+  model::StepOutput output = model_->start(group_, scratch);
+  for (std::size_t i = 0; i < active_.size(); ++i) {
+    active_[i]->sequence = scratch[i].id();
+    active_[i]->room = model_->caps().context_length - scratch[i].length();
+  }
+  double spent = 0;
+  for (bool is_first = true;; is_first = false) {
+    const std::size_t rows = active_.size();
+    for (std::size_t row = 0; row < rows; ++row) {
+      Draft& draft = *active_[row];
+      // While the cost of a pass is unknown, only those that the request demands are run.
+      const bool goes_on =
+          add_token(draft, output, row) && draft.room-- > 0 &&
+          draft.last < model_->caps().vocabulary_size &&
+          (passes_.known() || std::ssize(draft.tokens()) < required_length(*draft.proposal));
+      if (!goes_on) active_[row] = nullptr;
     }
-    const std::span<const DraftToken> tokens = one.record->accuracy.draft();
-    if (budget.speed(tokens) >= one.speed_to_beat) one.offer->tokens = tokens;
+    std::erase(active_, nullptr);
+    spent += time_pass(is_first, static_cast<int>(rows), budget.costs());
+    drop_losing_drafts(budget);
+    if (active_.empty()) return spent;
+    feeds_.clear();
+    for (const Draft* draft : active_) {
+      feeds_.push_back({.sequence = draft->sequence, .tokens = {&draft->last, 1}});
+    }
+    output = model_->extend(feeds_);
   }
-  return spent;
+}
+
+/// One pass for all the places.
+double ModelSource::run_block(const StepBudget& budget) {
+  const int most = model_->block_tokens(static_cast<int>(active_.size()));
+  counts_.clear();
+  for (const Draft* draft : active_) {
+    // The forecast is for an average round, and a good one repays a place more.
+    const int wanted = std::max(draft->places + 1, required_length(*draft->proposal));
+    counts_.push_back(std::min({wanted, most, draft->proposal->max_tokens}));
+  }
+  const model::StepOutput output = model_->fill_block(group_, counts_);
+  int row = 0;
+  for (std::size_t i = 0; i < active_.size(); ++i) {
+    for (int place = 0; place < counts_[i]; ++place) {
+      if (!add_token(*active_[i], output, row + place)) break;
+    }
+    row += counts_[i];
+  }
+  return time_pass(true, row + static_cast<int>(active_.size()), budget.costs());
+}
+
+/// Returns the cost of the pass that has just been sampled from, and starts to time the next.
+double ModelSource::time_pass(bool is_first, int rows, const CostModel& costs) {
+  const double end = now_();
+  const double seconds = end - std::exchange(pass_start_, end);
+  if (costs.seconds_per_step() == 0) return 0;
+  const double cost = seconds / costs.seconds_per_step();
+  passes_.observe(is_first, cost / costs.cost(rows));
+  return cost;
+}
+
+/// Adds a token to the draft from this row and from history, and returns whether one may follow.
+bool ModelSource::add_token(Draft& draft, const model::StepOutput& output, std::size_t row) {
+  const Params& params = *draft.proposal->params;
+  std::optional<DraftToken> hint;
+  if (!draft.hints().empty()) hint = draft.hints().front();
+  if (!draft.sampler) draft.sampler = *draft.proposal->sampler;
+  sampling::Sampler& sampler = *draft.sampler;
+  const std::optional<SampledRow> sampled =
+      sample_draft_row({output.logits(row), output.tokens(row), vocabulary_size_}, sampler,
+                       params.temperature, hint, workspace_);
+  if (!sampled) return false;
+  JointRecord& joint = draft.record->joint;
+  const DraftToken chosen = joint.choose(sampled->opinions);
+  if (!may_draft(chosen, params, tokenizer_)) return false;
+  joint.add(chosen, sampled->opinions);
+  if (draft.history != nullptr) draft.history->follow(joint.draft(), features_);
+  draft.last = chosen.token;
+  if (std::ssize(joint.draft()) >= draft.proposal->max_tokens) return false;
+  sampler.accept(chosen.token == sampled->pick.token ? sampled->pick
+                                                     : sampling::Pick{chosen.token});
+  return true;
+}
+
+/// The joint draft knows all that history's own does, so it replaces that even if it promises less.
+void ModelSource::make_offer(const Draft& draft, const StepBudget& budget) {
+  if (draft.tokens().empty()) return;
+  for (const DraftToken& hint : draft.hints()) draft.record->joint.add(hint);
+  Offer& offer = *draft.offer;
+  if (offer.is_joint && budget.speed(offer.tokens) > budget.speed(draft.tokens())) return;
+  offer.tokens = draft.tokens();
+  offer.is_joint = true;
 }
 
 void ModelSource::forget(ChoiceId id) {
-  draft_sampler_.model().forget(id);
+  model_->forget(id);
   auto record = records_.extract(id);
   ChoiceRecord* last = record ? last_.find(record.mapped().salt) : nullptr;
   if (last == nullptr) return;
   *last = std::move(record.mapped());
-  last->accuracy.begin({});
-  last->forgone = 0;
+  last->joint.begin({});
 }
 
 }  // namespace lockstep::drafting

@@ -1,16 +1,20 @@
-// Drafts from a cheap model, for the choices on which that is expected to be faster.
+// Drafts from a cheap model and history together, for the choices on which that is expected to be
+// faster than history alone.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "drafting/cheap_model.h"
 #include "drafting/drafter.h"
+#include "drafting/forecast.h"
+#include "drafting/history/history_draft.h"
+#include "drafting/joint_record.h"
 #include "drafting/sizing.h"
-#include "drafting/track_record.h"
 #include "sampling/sampler.h"
 
 namespace lockstep::drafting {
@@ -18,112 +22,91 @@ namespace lockstep::drafting {
 /// Seconds since any fixed time.
 using Stopwatch = std::function<double()>;
 
-/// Drafts for several choices at once, by sampling from a cheap model with copies of their
-/// samplers. A copy has the target's noise, so it picks the same token whenever the logits are
-/// close.
-class DraftSampler {
- public:
-  struct Task {
-    const Proposal* proposal = nullptr;
-    TrackRecord* record = nullptr;  // receives the draft
-    int least_length = 0;
-    double least_chance = 0;  // the least expected prefix_chance that is worth another pass
-  };
-
-  DraftSampler(std::unique_ptr<CheapModel> model, const tokenizer::Tokenizer& tokenizer,
-               int vocabulary_size, Stopwatch now);
-
-  CheapModel& model() const { return *model_; }
-
-  struct PassTimes {
-    int passes = 0;
-    double seconds = 0;  // in those passes, without reading backlogs
-  };
-  /// Runs at least one pass, for up to CheapModel::max_group() tasks.
-  PassTimes draft(std::span<const Task> tasks);
-
- private:
-  struct Draft {
-    const Task* task;
-    sampling::Sampler sampler;
-    model::SequenceId sequence;
-    int room;  // in the model's context
-    Token token = 0;
-    bool done = false;
-  };
-
-  int run_passes(std::span<const Task> tasks);
-  bool add_token(Draft& draft, std::span<const float> logits);
-  float confidence(const Draft& draft, std::span<const float> logits);
-
-  std::unique_ptr<CheapModel> model_;
-  const tokenizer::Tokenizer& tokenizer_;
-  std::size_t vocabulary_size_;  // the target's
-  Stopwatch now_;
-
-  sampling::Workspace workspace_;
-  std::vector<float> padded_;
-  std::vector<const Proposal*> group_;
-  std::vector<Draft> drafts_;
-  std::vector<model::Feed> feeds_;
-};
-
 /// The draft length that a request demands by naming a drafter and setting `speculative_n_min`.
 int required_length(const Proposal& proposal);
 
-/// A cheap model's passes take time even if their tokens are rejected. So it drafts only for
-/// choices whose past acceptance and pass cost predict a gain.
+/// A cheap model's passes take time even if their tokens are rejected. So before each pass, it
+/// keeps only the choices whose forecast shows a gain. History continues the drafts of the others.
 class ModelSource {
  public:
   /// With `automatic`, it also serves choices that name no drafter.
-  ModelSource(DraftMode mode, bool automatic, DraftSampler sampler)
-      : mode_(mode), automatic_(automatic), draft_sampler_(std::move(sampler)) {}
+  ModelSource(DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model,
+              const tokenizer::Tokenizer& tokenizer, int vocabulary_size, Stopwatch now);
 
   DraftMode mode() const { return mode_; }
 
-  /// Replaces those offers, one for each proposal, that it can beat. Returns the cost of drafting.
-  double improve(std::span<const Proposal> proposals, std::span<Offer> offers,
-                 const StepBudget& budget, const CostModel& costs);
+  /// Replaces those offers that it can beat, and returns the cost of drafting. Each proposal has an
+  /// offer, and a history that has drafted for it or else null.
+  double improve(std::span<const Proposal> proposals, std::span<HistoryDraft* const> histories,
+                 std::span<Offer> offers, const StepBudget& budget);
   /// Allocates nothing.
   void forget(ChoiceId id);
-  std::size_t release_memory() { return draft_sampler_.model().release_memory(); }
+  std::size_t release_memory() { return model_->release_memory(); }
 
  private:
-  /// The prior variance of the error in its log-odds. It is large, because a model's confidence in
-  /// its own pick says little about the target's.
-  static constexpr double kConfidenceVariance = 1.5;
-
   /// The most salts whose last record is remembered.
   static constexpr std::size_t kMaxSalts = 256;
 
   struct ChoiceRecord {
     model::Salt salt = model::kNoSalt;
-    TrackRecord accuracy{kConfidenceVariance};
-    FadingMean pass_cost;  // as a share of a step without drafts
-    double forgone = 0;    // what drafting would have saved, had the backlog been read
+    JointRecord joint;
+    double allowance = 0;  // what may be spent on reading a backlog, in the units of CostModel
   };
 
-  struct Candidate {
+  /// One choice's draft in one step.
+  struct Draft {
     const Proposal* proposal;
+    HistoryDraft* history;
     Offer* offer;
     ChoiceRecord* record;
-    double speed_to_beat;
-    double pass = 0;   // the cost of one pass
-    double speed = 0;  // expected
+    double speed;     // at which time is priced: the offer's, and then the one forecast
+    double gain = 0;  // the surplus that further passes would add
+    int places = 0;   // that they would score
+    std::optional<sampling::Sampler> sampler;
+    model::SequenceId sequence = 0;
+    int room = 0;  // in the model's context
+    Token last = 0;
+
+    std::span<const DraftToken> tokens() const { return record->joint.draft(); }
+    std::span<const DraftToken> hints() const;
   };
 
   ChoiceRecord& record_of(const Proposal& proposal);
-  void drop_losing_candidates(const StepBudget& budget);
-  bool is_backlog_worth_reading(const Candidate& candidate, const CostModel& costs);
-  double draft(const StepBudget& budget, const CostModel& costs);
+  PassPrices prices(const StepBudget& budget) const;
+  void drop_losing_drafts(const StepBudget& budget);
+  void forget_stale_costs(const CostModel& costs);
+  double backlog_cost(int tokens, const CostModel& costs) const;
+  bool catch_up(const Draft& draft, const StepBudget& budget);
+  void read_backlog(const Proposal& proposal, int most, const CostModel& costs);
+
+  double run_chain(const StepBudget& budget);
+  double run_block(const StepBudget& budget);
+  double time_pass(bool is_first, int rows, const CostModel& costs);
+  bool add_token(Draft& draft, const model::StepOutput& output, std::size_t row);
+  static void make_offer(const Draft& draft, const StepBudget& budget);
 
   DraftMode mode_;
   bool automatic_;
-  DraftSampler draft_sampler_;
+  std::unique_ptr<CheapModel> model_;
+  const tokenizer::Tokenizer& tokenizer_;
+  std::size_t vocabulary_size_;  // the target's
+  Stopwatch now_;
+
+  PassCosts passes_;
+  RecentCost reading_;  // of one token of a backlog
+  int idle_steps_ = 0;  // since a pass was last run
+  double pass_start_ = 0;
   std::map<ChoiceId, ChoiceRecord> records_;
   PerSalt<ChoiceRecord> last_;  // of the last choice to end
-  std::vector<Candidate> candidates_;
-  std::vector<DraftSampler::Task> tasks_;
+
+  // Scratch.
+  std::vector<Draft> drafts_;
+  std::vector<Draft*> active_;  // those in the next pass
+  std::vector<const Proposal*> group_;
+  std::vector<int> counts_;
+  std::vector<model::Feed> feeds_;
+  sampling::Workspace workspace_;
+  Features features_;
 };
 
 }  // namespace lockstep::drafting

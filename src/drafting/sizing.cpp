@@ -151,20 +151,6 @@ double StepBudget::speed(std::span<const DraftToken> draft) const {
   return best;
 }
 
-double StepBudget::speed(double hit_rate, double pass, int max_length) const {
-  double tokens = 1;
-  double prefix_chance = 1;
-  double best = 0;
-  for (int length = 1; length <= max_length; ++length) {
-    prefix_chance *= hit_rate;
-    tokens += prefix_chance;
-    const double speed = tokens / (cost_of_length(length) + length * pass);
-    if (speed < best) break;
-    best = speed;
-  }
-  return best;
-}
-
 void Sizer::size(std::span<Offer> offers, const StepBudget& budget, double spent) {
   bids_.clear();
   double tokens = budget.plain_rows();

@@ -60,6 +60,7 @@ class StepBudget {
   /// `shape` is the step's without drafts.
   StepBudget(const CostModel& costs, const StepShape& shape, int spare_rows);
 
+  const CostModel& costs() const { return costs_; }
   /// The rows that yield a token without any draft.
   int plain_rows() const { return plain_rows_; }
   int spare_rows() const { return spare_rows_; }
@@ -75,9 +76,6 @@ class StepBudget {
   double cost_of_length(int length) const { return cost(length * plain_rows_); }
   /// The speed with the best prefix of this draft.
   double speed(std::span<const DraftToken> draft) const;
-  /// The speed with the best number of draft tokens, if each costs `pass` and is right at this
-  /// rate.
-  double speed(double hit_rate, double pass, int max_length) const;
 
  private:
   const CostModel& costs_;
@@ -90,7 +88,8 @@ class StepBudget {
 struct Offer {
   std::span<const DraftToken> tokens;
   int rows_per_token = 1;
-  int length = 0;  // the minimum before sizing, and the chosen length after it
+  int length = 0;         // the minimum before sizing, and the chosen length after it
+  bool is_joint = false;  // a cheap model had a part in it
 };
 
 /// Gives a step's rows to the likeliest draft tokens, so as to maximise tokens per unit of cost.

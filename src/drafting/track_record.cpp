@@ -6,10 +6,6 @@
 namespace lockstep::drafting {
 namespace {
 
-constexpr double kPriorHitRate = 0.9;
-constexpr double kPriorSamples = 2;
-constexpr double kHitsKeptEachStep = 0.995;
-
 /// The share of the initial variance that returns with each outcome, since texts change as they go.
 constexpr double kVarianceRegained = 0.03;
 
@@ -25,29 +21,34 @@ void Correction::learn(double chance, bool hit) {
   log_odds_ += variance_ * ((hit ? 1 : 0) - chance);
 }
 
-TrackRecord::TrackRecord(double variance) : overall_(variance / 2) {
+Calibration::Calibration(double variance, double depth_variance) : overall_(variance / 2) {
   by_band_.fill(Correction(variance / 2));
+  by_depth_.fill(Correction(depth_variance));
 }
 
-double TrackRecord::chance(float confidence) const {
+double Calibration::chance(float confidence, std::size_t depth) const {
   const double claimed = std::min<double>(confidence, kSurest);
-  const double correction = overall_.log_odds() + by_band_[band(confidence)].log_odds();
+  const double correction = overall_.log_odds() + by_band_[band(confidence)].log_odds() +
+                            by_depth_[std::min(depth, kDepths - 1)].log_odds();
   return claimed / (claimed + (1 - claimed) * std::exp(-correction));
 }
 
-std::size_t TrackRecord::band(float confidence) {
+void Calibration::learn(float confidence, std::size_t depth, bool hit) {
+  const double expected = chance(confidence, depth);
+  overall_.learn(expected, hit);
+  by_band_[band(confidence)].learn(expected, hit);
+  by_depth_[std::min(depth, kDepths - 1)].learn(expected, hit);
+}
+
+std::size_t Calibration::band(float confidence) {
   constexpr std::array<float, kBands - 1> kEdges = {0.15F, 0.3F, 0.55F, 0.8F, 0.95F};
   return std::ranges::upper_bound(kEdges, confidence) - kEdges.begin();
 }
 
 void TrackRecord::begin(std::span<const Token> tokens) {
-  hits_.fade(kHitsKeptEachStep);
   for (std::size_t i = 0; i < draft_.size() && position_ + i < tokens.size(); ++i) {
     const bool hit = draft_[i].token == tokens[position_ + i];
-    hits_.add(hit ? 1 : 0);
-    const double expected = chance(draft_[i].confidence);
-    overall_.learn(expected, hit);
-    by_band_[band(draft_[i].confidence)].learn(expected, hit);
+    calibration_.learn(draft_[i].confidence, i, hit);
     if (!hit) break;
   }
   draft_.clear();
@@ -55,10 +56,9 @@ void TrackRecord::begin(std::span<const Token> tokens) {
 }
 
 void TrackRecord::add(DraftToken drafted) {
-  drafted.prefix_chance = prefix_chance() * static_cast<float>(chance(drafted.confidence));
+  drafted.chance = static_cast<float>(calibration_.chance(drafted.confidence, draft_.size()));
+  drafted.prefix_chance = prefix_chance() * drafted.chance;
   draft_.push_back(drafted);
 }
-
-double TrackRecord::hit_rate() const { return hits_.with_prior(kPriorHitRate, kPriorSamples); }
 
 }  // namespace lockstep::drafting

@@ -92,16 +92,29 @@ float saturate(double logit) {
   return static_cast<float>(std::clamp<double>(logit, kLowestLogit, -kLowestLogit));
 }
 
-void Candidates::reset(std::span<const float> row) {
-  if (row.size() > owned_.size()) {
-    weights_.resize(row.size());
-    tokens_.resize(row.size());
-    slots_.resize(row.size());
-    ranks_.resize(row.size());
-    spare_ranks_.resize(row.size());
-    // This one is last, so that all are tried again after a failed allocation.
-    owned_.resize(row.size());
+void Candidates::reserve(std::size_t slots) {
+  if (slots <= owned_.size()) return;
+  weights_.resize(slots);
+  tokens_.resize(slots);
+  slots_.resize(slots);
+  ranks_.resize(slots);
+  spare_ranks_.resize(slots);
+  // This one is last, so that all are tried again after a failed allocation.
+  owned_.resize(slots);
+}
+
+void Candidates::reset(std::span<const TokenValue> listed) {
+  reserve(listed.size());
+  for (std::size_t slot = 0; slot < listed.size(); ++slot) {
+    tokens_[slot] = listed[slot].token;
+    owned_[slot] = listed[slot].value;
   }
+  reset(std::span<const float>(owned_).first(listed.size()));
+  every_token_ = false;
+}
+
+void Candidates::reset(std::span<const float> row) {
+  reserve(row.size());
   logits_ = row;
   every_token_ = true;
   max_.reset();

@@ -45,6 +45,11 @@ constexpr float kLowestLogit = std::numeric_limits<float>::lowest();
 /// The nearest finite float, so that no setting can make an infinity, and later a NaN, of a logit.
 float saturate(double logit);
 
+struct TokenValue {
+  Token token;
+  float value;
+};
+
 /// The tokens that can still be drawn at one position, and their logits.
 ///
 /// The slots stay in the order of token ids and are never sorted: a stage finds its cut by passes
@@ -58,6 +63,8 @@ class Candidates {
 
   /// Starts with a slot for each token of the row, which must stay as it is meanwhile.
   void reset(std::span<const float> row);
+  /// Starts with a slot for each of these tokens, which ascend.
+  void reset(std::span<const TokenValue> listed);
 
   std::span<const float> logits() const { return logits_; }
   /// Clears the cached max() and total(), so finish editing before you call those again.
@@ -111,6 +118,7 @@ class Candidates {
   void replace_with(Token token);
 
  private:
+  void reserve(std::size_t slots);
   std::span<std::int32_t> within(float low, float high);
   std::span<Rank> ranks_of(std::span<const std::int32_t> slots);
   std::span<Rank> sorted_ranks_of(std::span<const std::int32_t> slots);

@@ -43,6 +43,9 @@ struct SamplerPlan {
   int first_choice;
   float guidance_scale;
   float banned_bias;
+
+  /// Whether a token far down a row can be drawn, or can change which one is.
+  bool reads_whole_row = false;
 };
 
 namespace {
@@ -207,6 +210,11 @@ SamplerPlan::SamplerPlan(const Params& params, tokenizer::Tokenizer vocabulary,
                               settings.repeat_last_n > static_cast<int>(TokenLog::kChunk) ||
                               script.may_offset("repeat_last_n") || repetition_penalty != 1;
   if (long_penalties || breakers || !processors.empty()) reach = TokenLog::Reach::everything;
+
+  const auto runs = [&](Stage stage) { return lists(stage) && is_on(stage, settings); };
+  reads_whole_row = !params.expiring_logit_bias->empty() || settings.mirostat != 0 ||
+                    runs(Stage::top_n_sigma) || runs(Stage::adaptive_p) || runs(Stage::infill) ||
+                    std::ranges::any_of(biases, [](const Bias& bias) { return bias.amount > 0; });
 }
 
 bool SamplerPlan::lists(Stage stage) const {
@@ -267,20 +275,10 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
   }
   const bool masked = masking();
   if (masked) {
-    workspace.mask.resize(
-        mask_words(std::max(candidates.logits().size(), plan_->tokenizer.size())));
-    constraint_->fill_mask(workspace.mask);
+    fill_mask(candidates.logits().size(), workspace);
     apply_mask(workspace.mask, candidates.edit_logits());
   }
-  for (const SamplerPlan::Bias& bias : plan_->biases) candidates.add(bias.token, bias.amount);
-  script_.add_biases(candidates);
-  for (const Token token : bans_) candidates.add(token, plan_->banned_bias);
-  if (generated_.size() < plan_->min_tokens) hold_back_ends(workspace);
-  if (plan_->repetition_penalty != 1) {
-    apply_penalties(candidates, window(plan_->prompt, -1, workspace),
-                    {.repeat_penalty = plan_->repetition_penalty}, std::nullopt,
-                    workspace.repetition);
-  }
+  apply_biases(workspace);
   if (!plan_->processors.empty()) {
     const auto tokens = generated_.window(plan_->prompt, SIZE_MAX, workspace.window);
     for (const LogitProcessor& processor : plan_->processors)
@@ -290,11 +288,71 @@ void Sampler::prepare(std::span<const float> negative_logits, Workspace& workspa
   candidates.max();  // Refuses a NaN before a stage can drop it unseen.
 }
 
+void Sampler::fill_mask(std::size_t row_size, Workspace& workspace) const {
+  workspace.mask.resize(mask_words(std::max(row_size, plan_->tokenizer.size())));
+  constraint_->fill_mask(workspace.mask);
+}
+
+void Sampler::apply_biases(Workspace& workspace) const {
+  Candidates& candidates = workspace.candidates;
+  for (const SamplerPlan::Bias& bias : plan_->biases) candidates.add(bias.token, bias.amount);
+  script_.add_biases(candidates);
+  for (const Token token : bans_) candidates.add(token, plan_->banned_bias);
+  if (generated_.size() < plan_->min_tokens) hold_back_ends(workspace);
+  if (plan_->repetition_penalty != 1) {
+    apply_penalties(candidates, window(plan_->prompt, -1, workspace),
+                    {.repeat_penalty = plan_->repetition_penalty}, std::nullopt,
+                    workspace.repetition);
+  }
+}
+
+Pick Sampler::guess(const PartialRow& row, Workspace& workspace) const {
+  make_shortlist(row, workspace);
+  if (!plan_->reads_whole_row && plan_->processors.empty() && budget_.forced().empty()) {
+    workspace.candidates.reset(workspace.shortlist);
+    apply_biases(workspace);
+    workspace.candidates.max();  // Refuses a shortlist that the biases have emptied.
+    return draw_with_stages(plan_->settings, workspace);
+  }
+  std::vector<float>& whole = workspace.whole_row;
+  whole.assign(row.whole_size, kRemoved);
+  for (std::size_t slot = 0; slot < row.logits.size(); ++slot) {
+    if (const std::size_t id = row.token(slot); id < whole.size()) whole[id] = row.logits[slot];
+  }
+  return sample(whole, workspace);
+}
+
+void Sampler::make_shortlist(const PartialRow& row, Workspace& workspace) const {
+  // These are beside the `top_k` best, since biases and penalties may push some of those out.
+  constexpr int kSpare = 24;
+  constexpr int kWithoutTopK = 104;
+  constexpr int kLargestTopK = 1000;
+  Candidates& allowed = workspace.other;
+  allowed.reset(row.logits);
+  allowed.max();  // Refuses a NaN, which cannot be ranked.
+  if (masking()) {
+    fill_mask(std::max(row.logits.size(), row.whole_size), workspace);
+    const std::span<float> logits = allowed.edit_logits();
+    if (row.tokens.empty()) apply_mask(workspace.mask, logits);
+    for (std::size_t slot = 0; slot < row.tokens.size(); ++slot) {
+      if (!mask_allows(workspace.mask, row.tokens[slot])) logits[slot] = kRemoved;
+    }
+  }
+  const int top_k = plan_->settings.top_k;
+  const int count = (top_k > 0 ? std::min(top_k, kLargestTopK) : kWithoutTopK) + kSpare;
+  workspace.shortlist.clear();
+  for (const std::int32_t slot : allowed.best(count)) {
+    if (static_cast<std::size_t>(row.token(slot)) >= row.whole_size) continue;
+    workspace.shortlist.push_back({row.token(slot), row.logits[slot]});
+  }
+  std::ranges::sort(workspace.shortlist, {}, &TokenValue::token);
+}
+
 // A constraint whose text is complete leaves only end tokens, and then one of them must be drawn.
 void Sampler::hold_back_ends(Workspace& workspace) const {
   const std::span<const float> logits = workspace.candidates.logits();
-  for (std::size_t id = 0; id < logits.size(); ++id) {
-    if (logits[id] == kRemoved || is_end(static_cast<Token>(id))) continue;
+  for (std::size_t slot = 0; slot < logits.size(); ++slot) {
+    if (logits[slot] == kRemoved || is_end(workspace.candidates.token(slot))) continue;
     for (const Token token : plan_->ends) workspace.candidates.add(token, kRemoved);
     return;
   }

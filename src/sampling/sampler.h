@@ -52,6 +52,11 @@ class Workspace {
   std::vector<float> probabilities;
   RepetitionScratch repetition;
   std::optional<Token> infill_end;
+
+  /// The best tokens that the last Sampler::guess() was allowed, in the order of their ids, with
+  /// the logits that it was given.
+  std::vector<TokenValue> shortlist;
+  std::vector<float> whole_row;
 };
 
 /// The generated tokens. The newest are in the object itself, and the rest in chunks that copies
@@ -95,6 +100,17 @@ struct Pick {
   float feedback = -1;  ///< The probability that mirostat or adaptive-p learns from, or negative.
 };
 
+/// Logits for only some of a model's tokens.
+struct PartialRow {
+  std::span<const float> logits;
+  std::span<const Token> tokens;  ///< Each logit's id, in any order; empty if that is its index.
+  std::size_t whole_size = 0;     ///< Of the model's own rows. Ids from this one up are ignored.
+
+  Token token(std::size_t slot) const {
+    return tokens.empty() ? static_cast<Token>(slot) : tokens[slot];
+  }
+};
+
 class Sampler {
  public:
   /// `params` has its seed pinned and its n_ctx set. `constraint` is null or made for `params`.
@@ -111,6 +127,11 @@ class Sampler {
   /// `negative_logits` is the row of the guidance sequence. Without it there is no guidance.
   Pick sample(std::span<const float> logits, Workspace& workspace,
               std::span<const float> negative_logits = {}) const;
+
+  /// For a drafter: what sample() would pick if all the tokens without a logit had none of the
+  /// probability. Where the settings allow, only the best few tokens go through the chain. That
+  /// takes one pass over the logits, and rarely changes the pick.
+  Pick guess(const PartialRow& row, Workspace& workspace) const;
 
   /// The first part of sample(): it leaves in the workspace what the stages start from. Returns the
   /// token that the reasoning budget dictates, if there is one.
@@ -161,6 +182,9 @@ class Sampler {
 
   bool masking() const { return constraint_ && constraint_->active(); }
   void prepare(std::span<const float> negative_logits, Workspace& workspace) const;
+  void fill_mask(std::size_t row_size, Workspace& workspace) const;
+  void apply_biases(Workspace& workspace) const;
+  void make_shortlist(const PartialRow& row, Workspace& workspace) const;
   void hold_back_ends(Workspace& workspace) const;
   std::span<const Token> window(std::span<const Token> prompt, int length,
                                 Workspace& workspace) const;
@@ -179,11 +203,6 @@ class Sampler {
   Mirostat mirostat_;
   AdaptiveP adaptive_;
   std::vector<Token> bans_;
-};
-
-struct TokenValue {
-  Token token;
-  float value;
 };
 
 /// One token's probability or log-probability, and the most likely tokens', in descending order.

@@ -7,6 +7,7 @@
 
 #include "drafting/cheap_model.h"
 #include "drafting/history/history.h"
+#include "drafting/joint_record.h"
 #include "drafting/sizing.h"
 #include "drafting/track_record.h"
 #include "sampling/candidates.h"
@@ -109,6 +110,43 @@ TEST(TrackRecord, LearnsWhatAClaimIsWorth) {
     }
     EXPECT_NEAR(record.prefix_chance() * right_one_in, 1, right_one_in == 100 ? 1 : 0.25) << claim;
   }
+}
+
+TEST(JointRecord, WeighsHistorysTokenByWhatTheModelThinksOfIt) {
+  const JointRecord record;
+  const auto choose = [&](Token hint, float chance, std::optional<float> share) {
+    return record.choose({{1, 0.5F}, DraftToken{.token = hint, .chance = chance}, share});
+  };
+  EXPECT_GT(choose(1, 0.5F, 0.5F).chance, 0.65);
+  EXPECT_EQ(choose(2, 0.6F, 0.35F).token, 2);
+  EXPECT_EQ(choose(2, 0.6F, 0.001F).token, 1);
+  EXPECT_EQ(choose(2, 0.6F, std::nullopt).token, 2);  // the model cannot name it
+}
+
+TEST(JointRecord, LearnsWhichSourceToBelieveAtWhichDepth) {
+  for (const Token right : {1, 2}) {
+    JointRecord record;
+    std::vector<Token> tokens;
+    const Opinions split = {{1, 0.6F}, DraftToken{.token = 2, .chance = 0.6F}, 0.1F};
+    for (int step = 0; step < 60; ++step) {
+      record.begin(tokens);
+      record.add(record.choose(split), split);
+      tokens.push_back(right);
+    }
+    EXPECT_EQ(record.draft()[0].token, right);
+    EXPECT_GT(record.draft()[0].chance, 0.85);
+  }
+
+  JointRecord record;
+  std::vector<Token> tokens;
+  const Opinions alone = {{1, 0.6F}};
+  for (int step = 0; step < 200; ++step) {
+    record.begin(tokens);
+    for (int depth = 0; depth < 2; ++depth) record.add(record.choose(alone), alone);
+    tokens.insert(tokens.end(), {1, step % 3 == 0 ? 1 : 0});
+  }
+  EXPECT_GT(record.draft()[0].chance, 0.85);
+  EXPECT_NEAR(record.draft()[1].chance, 0.35, 0.15);
 }
 
 /// Steps of 1 to 12 rows on a machine that slows as the context grows, jitters and stalls.

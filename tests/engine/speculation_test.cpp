@@ -63,6 +63,35 @@ class Speculation : public ToyTest {
     return {.draft_model = std::move(model)};
   }
 
+  /// Gives the target a drafter that says `text` after the prompt, and starts. Its first pass costs
+  /// `pass` steps, and each further row of a pass costs what one adds to a step.
+  void start_with_head(const Tokens& text, double pass, model::DrafterCapabilities kind = {},
+                       Tokens vocabulary = {}) {
+    target.add_drafter(kind, std::move(vocabulary));
+    target.draft_script = prompt + text;
+    target.before_draft_step = [this, pass](std::span<const model::Feed> feeds) {
+      int rows = 0;
+      for (const model::Feed& feed : feeds) rows += engine::count(feed.tokens);
+      clock += pass * drafter->cost(rows);
+      ++passes;
+      draft_rows += rows;
+    };
+    passes = draft_rows = 0;
+    start({.shared_history_bytes = 0});
+  }
+
+  /// What a small head says for `text`. It is right at half of the places, where it is sure, and at
+  /// a fifth of the others.
+  Tokens guessed(Tokens text) {
+    target.draft_logits.assign(prompt.size(), 0);
+    for (Token& token : text) {
+      const bool sure = draws.between(0, 1) == 0;
+      target.draft_logits.push_back(sure ? 12 : 6.5F);
+      if (!sure && draws.between(0, 4) != 0) token = noise(1).front();
+    }
+    return text;
+  }
+
   void start(drafting::Options options = {}) {
     rig.reset();
     drafter.emplace(target, tokenizer, std::move(options), clock);
@@ -106,6 +135,8 @@ class Speculation : public ToyTest {
   std::string tenant;
   double clock = 0;
   double speed = 0;
+  int passes = 0;  // of the target's drafter
+  int draft_rows = 0;
   std::optional<SimulatedDrafter> drafter;
   std::optional<Rig> rig;
 };
@@ -288,6 +319,144 @@ TEST_F(Speculation, ADraftModelWithAShortContextGoesOnFromTheEndOfTheText) {
     start(draft_model(text, 0.05, context));
     const int accepted = say(text, {.draft = DraftMode::model}).accepted;
     EXPECT_GE(accepted, context == 64 ? 400 : 0);
+  }
+}
+
+TEST_F(Speculation, ALongPromptIsReadByADraftModelOnlyForAnAnswerThatRepaysIt) {
+  prompt = noise(1000);  // which costs the draft model 26 steps
+  const Tokens text = noise(700);
+  for (const int length : {8, 30, 100, 350, 700}) {
+    SCOPED_TRACE(length);
+    start(draft_model(text, 0.35));
+    say(first(text, length));
+    EXPECT_GT(speed, length == 700 ? 1.2 : 0.93);
+  }
+}
+
+TEST_F(Speculation, AnAnswerThatEndsWithoutWarningLosesLittleToADraftModelsBacklog) {
+  prompt = noise(1000);
+  const Tokens text = noise(400);
+  const auto time_of = [&](int length, DraftMode mode) {
+    start(draft_model(text, 0.35));
+    target.script = prompt + first(text, length) + Tokens{id("!")};
+    clock = 0;
+    rig->complete(prompt, {.temperature = 0, .draft = mode, .stop_token_ids = Tokens{id("!")}});
+    return clock;
+  };
+  for (const int length : {10, 30, 120, 345}) {  // the last ends just after the prompt is read
+    EXPECT_LT(time_of(length, DraftMode::automatic), 1.12 * time_of(length, DraftMode::history))
+        << length;
+  }
+}
+
+TEST_F(Speculation, AHeadIsFollowedForAsLongAsItIsSure) {
+  const Tokens text = noise(600);
+  for (const DraftMode mode : {DraftMode::automatic, DraftMode::model}) {
+    start_with_head(guessed(text), 0.05);
+    say(text, {.draft = mode});
+    EXPECT_GT(speed, 1.7);  // the best fixed length gives 1.65
+    EXPECT_EQ(target.sequence_count(), 1);
+  }
+}
+
+TEST_F(Speculation, AnInterruptedPassDoesNotEndAHeadsDrafting) {
+  const Tokens text = noise(300);
+  start_with_head(text, 0.05);
+  const auto timed = target.before_draft_step;
+  double stalls = 0;
+  target.before_draft_step = [&](std::span<const model::Feed> feeds) {
+    timed(feeds);
+    if (passes % 10 != 2) return;
+    clock += 5;
+    stalls += 5;
+  };
+  say(text);
+  EXPECT_GT(text.size() / (clock - stalls), 5);
+}
+
+TEST_F(Speculation, AHeadAndHistoryFillEachOthersGaps) {
+  // Only history knows the line that recurs, and only the head knows the letters after it. A single
+  // letter costs history nothing, since the target adds a token to each round.
+  const Tokens line = noise(7);
+  for (const int letters : {1, 4}) {
+    Tokens text;
+    Tokens said;
+    target.draft_logits.clear();
+    for (int i = 0; i < 50; ++i) {
+      const Tokens fresh = noise(letters);
+      text = text + line + fresh;
+      said = said + noise(7) + fresh;
+      target.draft_logits.resize(prompt.size() + text.size() - letters, 6.5F);
+      target.draft_logits.resize(prompt.size() + text.size(), 14);
+    }
+    const auto speed_of = [&](DraftMode mode) {
+      start_with_head(said, 0.04);
+      say(text, {.draft = mode});
+      return speed;
+    };
+    const double apart = std::max(speed_of(DraftMode::history), speed_of(DraftMode::model));
+    EXPECT_GT(speed_of(DraftMode::automatic) / apart, letters == 1 ? 0.96 : 1.5) << letters;
+  }
+}
+
+TEST_F(Speculation, AHeadRestsWhileHistoryIsSure) {
+  const Tokens text = noise(600);
+  prompt = text + prompt;
+  start_with_head(guessed(text), 0.05);
+  say(text, {.draft = DraftMode::history});
+  const double alone = speed;
+  start_with_head(guessed(text), 0.05);
+  say(text);
+  EXPECT_GT(speed, 0.96 * alone);
+  EXPECT_LT(passes, 60);
+}
+
+TEST_F(Speculation, AHeadCostsAFullBatchLittleHoweverDearRowsAre) {
+  const Tokens text = noise(150);
+  for (const double row : {0.06, 0.3, 1.0}) {
+    start_with_head(guessed(text), 0.06);
+    drafter->cost = [row](int rows) { return 1 + row * (rows - 1); };
+    say(text, {.n_choices = 8});
+    EXPECT_GT(speed * drafter->cost(8), row < 0.1 ? 1.15 : 0.97) << row;
+  }
+}
+
+TEST_F(Speculation, AHeadWithAVocabularyOfItsOwnSharesTheTargetsNoiseAndGrammar) {
+  Tokens letters;
+  for (Token token = id("z"); token >= id("a"); --token) letters.push_back(token);
+  start_with_head({}, 0.01, {.has_own_vocabulary = true}, letters);
+  Params params = exactly(120);
+  params.temperature = 2;
+  params.grammar = "root ::= [a-m]+";
+  params.repeat_penalty = 1.5F;
+  params.draft = DraftMode::model;
+  const DraftStatistics draft = rig->complete(prompt, params).draft;
+  EXPECT_GT(draft.accepted, 90);
+  EXPECT_EQ(draft.accepted, draft.drafted);
+}
+
+TEST_F(Speculation, ABlockDrafterMakesOnePassWithAsManyMasksAsPay) {
+  const model::DrafterCapabilities block = {.block_tokens = 15, .has_own_vocabulary = true};
+  const Tokens text = noise(500);
+  start_with_head(text, 0.15, block);
+  const DraftStatistics sure = say(text);
+  EXPECT_EQ(passes, sure.rounds);
+  EXPECT_GT(draft_rows, 13 * passes);
+  EXPECT_GT(speed, 5);
+
+  start_with_head(guessed(text), 0.15, block);
+  say(text);
+  EXPECT_LT(draft_rows, 8 * passes);
+  EXPECT_GT(speed, 1.5);
+}
+
+TEST_F(Speculation, ABlockKeepsWithinTheStepAndTheContext) {
+  prompt = noise(kContext - 60);
+  const Tokens text = noise(59);
+  for (const int choices : {1, 3}) {
+    start_with_head(text, 0.05, {.block_tokens = 40, .has_own_vocabulary = true});
+    // A pass that the runner refused would end the drafting.
+    EXPECT_GT(say(text, {.n_choices = choices}).accepted, 40);
   }
 }
 

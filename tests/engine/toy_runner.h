@@ -29,15 +29,20 @@ class ToyRunner final : public model::Runner {
   std::function<void(const model::StateWriter&)> before_save;
   std::function<void()> before_identity;
 
+  /// Gives it a trained drafter, which scores `tokens` (or else all) and says `draft_script`.
+  void add_drafter(const model::DrafterCapabilities& drafter, std::vector<Token> tokens = {}) {
+    caps_.drafter = drafter;
+    draft_tokens_ = std::move(tokens);
+  }
+  std::vector<Token> draft_script;
+  /// The drafter's logit for each token of its script; 30 for those past the end of this.
+  std::vector<float> draft_logits;
+  std::function<void(std::span<const model::Feed>)> before_draft_step;
+
   std::size_t sequence_count() const { return sequences_.size(); }
 
   std::vector<float> logits_after(std::span<const Token> tokens) const {
-    std::vector<float> row(caps_.vocabulary_size);
-    std::uint64_t noise = hash_bytes(std::as_bytes(tokens));
-    for (float& logit : row) {
-      noise = noise * 6364136223846793005U + 1442695040888963407U;
-      logit = static_cast<float>(noise >> 44) / (1 << 18);  // 0 to 4
-    }
+    std::vector<float> row = noise_after(tokens);
     if (tokens.size() < script.size() &&
         (!strict || std::equal(tokens.begin(), tokens.end(), script.begin()))) {
       row[script[tokens.size()]] = 30;
@@ -59,6 +64,36 @@ class ToyRunner final : public model::Runner {
     }
     const auto size = static_cast<std::size_t>(caps_.vocabulary_size);
     return {.all_logits = rows_, .stride = size, .vocabulary_size = size};
+  }
+
+  model::StepOutput draft_step(std::span<const model::Feed> feeds,
+                               const model::DraftPath& path) override {
+    if (!caps_.drafter || path.kind != model::DraftPath::Kind::drafter) {
+      return Runner::draft_step(feeds, path);
+    }
+    model::check_feeds(*this, feeds);
+    if (before_draft_step) before_draft_step(feeds);
+    const std::size_t size = !draft_tokens_.empty() ? draft_tokens_.size()
+                             : path.vocabulary > 0  ? path.vocabulary
+                                                    : caps_.vocabulary_size;
+    rows_.clear();
+    for (const model::Feed& feed : feeds) {
+      std::vector<Token>& tokens = sequences_.at(feed.sequence);
+      tokens.insert(tokens.end(), feed.tokens.begin(), feed.tokens.end());
+      // A mask's row is for its own position, and any other token's is for the next.
+      const std::size_t end = tokens.size() + (caps_.drafter->block_tokens > 0 ? 0 : 1);
+      for (std::size_t place = end - feed.outputs; place < end; ++place) {
+        std::vector<float> row = noise_after(std::span(tokens).first(place));
+        if (place < draft_script.size()) {
+          row[draft_script[place]] = place < draft_logits.size() ? draft_logits[place] : 30;
+        }
+        for (std::size_t i = 0; i < size; ++i) {
+          rows_.push_back(row[draft_tokens_.empty() ? i : draft_tokens_[i]]);
+        }
+      }
+    }
+    return {
+        .all_logits = rows_, .stride = size, .vocabulary_size = size, .all_tokens = draft_tokens_};
   }
 
   /// A row counts as the token of its value, negated if it cannot be parted from the one before.
@@ -115,6 +150,16 @@ class ToyRunner final : public model::Runner {
   }
 
  private:
+  std::vector<float> noise_after(std::span<const Token> tokens) const {
+    std::vector<float> row(caps_.vocabulary_size);
+    std::uint64_t noise = hash_bytes(std::as_bytes(tokens));
+    for (float& logit : row) {
+      noise = noise * 6364136223846793005U + 1442695040888963407U;
+      logit = static_cast<float>(noise >> 44) / (1 << 18);  // 0 to 4
+    }
+    return row;
+  }
+
   model::SequenceId adopt(std::vector<Token> tokens) {
     sequences_[next_id_] = std::move(tokens);
     return next_id_++;
@@ -124,6 +169,7 @@ class ToyRunner final : public model::Runner {
   std::map<model::SequenceId, std::vector<Token>> sequences_;
   model::SequenceId next_id_ = 0;
   std::vector<float> rows_;
+  std::vector<Token> draft_tokens_;
 };
 
 }  // namespace lockstep::testing

@@ -170,6 +170,30 @@ TEST(Draw, NoSettingsYieldNanOrAMaskedToken) {
   }
 }
 
+TEST(Guess, PicksWhatSampleDoesFromTheSameLogitsInAnyOrder) {
+  const std::size_t size = vocabulary().size();
+  Tokens tokens;  // two ids in three, descending
+  for (auto token = static_cast<Token>(size); token-- > 0;) {
+    if (token % 3 != 2) tokens.push_back(token);
+  }
+  for (const std::string fields :
+       {R"("temperature":0, "repeat_penalty":1.4)", R"("top_k":40, "top_p":0.9, "min_tokens":9)",
+        R"("top_k":5, "logit_bias":[[3,9]])", R"("mirostat":2)", R"("top_n_sigma":1.5)"}) {
+    Rig rig(fields);
+    for (int step = 0; step < 20; ++step) {
+      Row whole = random_logits(step, size, 4);
+      for (std::size_t token = 2; token < size; token += 3) whole[token] = kRemoved;
+      Row listed;
+      for (const Token token : tokens) listed.push_back(whole[token]);
+      const Pick pick = rig.sampler.sample(whole, rig.workspace);
+      ASSERT_EQ(rig.sampler.guess({listed, tokens, size}, rig.workspace).token, pick.token)
+          << fields;
+      ASSERT_EQ(rig.sampler.guess({whole, {}, size}, rig.workspace).token, pick.token) << fields;
+      rig.sampler.accept(pick);
+    }
+  }
+}
+
 TEST(Draw, RefusesRowsThatHaveNoAnswer) {
   const std::pair<Row, std::string_view> cases[] = {
       {{1, NAN, 2}, "NaN"}, {{1, INFINITY}, "infinite"}, {{kRemoved, kRemoved}, "no token"}};

@@ -149,6 +149,10 @@ void History::begin(const Proposal& proposal, const History* sibling) {
     text_.append(proposal.tokens.subspan(i, 1));
     cursor_.follow(text_, proposal.tokens.first(i + 1));
   }
+  restart(proposal);
+}
+
+void History::restart(const Proposal& proposal) {
   const std::span<const Token> recent = tail(proposal.tokens, TextIndex::kLongestMatch);
   draft_.recent.assign(recent.begin(), recent.end());
   draft_.length = 0;

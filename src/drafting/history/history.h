@@ -56,6 +56,8 @@ class History {
   /// Catches up with the choice, and starts a draft at its end. `sibling`, if there is one, is
   /// the started history of another choice of the request, whose index of the prompt it shares.
   void begin(const Proposal& proposal, const History* sibling = nullptr);
+  /// Goes back to the start of the draft that begin() started for this proposal.
+  void restart(const Proposal& proposal);
   bool started() const { return draft_.sampler.has_value(); }
   /// The draft's next token, if there is a candidate. `features` is scratch space.
   std::optional<DraftToken> next_token(Features& features) const;

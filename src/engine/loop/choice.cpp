@@ -139,6 +139,7 @@ drafting::Proposal Choice::proposal(int max_tokens) {
           .unchanged = static_cast<std::size_t>(main.take_unchanged()),
           .generated = static_cast<std::size_t>(answer_.length()),
           .max_tokens = max_tokens,
+          .remaining = answer_.remaining(),
           .rows_per_token = static_cast<int>(tracks_.size()),
           .draft = &draft_,
           .calls_user_code = job_->calls_user_code,
