@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Writes a GGUF with a real model's shape and random weights, for timing any engine.
 
-The shapes are those of SmolLM2-135M and -1.7B, Qwen3-0.6B and -1.7B, Qwen3.5-0.8B and Gemma 4 E2B,
-and a Qwen3 with experts that is smaller than any published: 0.4 billion of its weights are active.
+The shapes are those of SmolLM2-135M and -1.7B, Qwen3-0.6B, -1.7B and -4B, Qwen3.5-0.8B and Gemma 4
+E2B, and a Qwen3 with experts that is smaller than any published: 0.4 billion weights are active.
 
 The Granite is granite-3.1-1b-a400m. The gpt-oss is a sixth of gpt-oss-20b, in both its layers and
 its vocabulary, so that the head keeps its share. Its experts are MXFP4 in every mix.
@@ -44,6 +44,7 @@ SHAPES = {
     "smol-1.7b": Shape("llama", 24, 2048, 8192, 32, 32, 64, 49152),
     "0.6b": Shape("qwen3", 28, 1024, 3072, 16, 8, 128, 151936),
     "1.7b": Shape("qwen3", 28, 2048, 6144, 16, 8, 128, 151936),
+    "4b": Shape("qwen3", 36, 2560, 9728, 32, 8, 128, 151936),
     "hybrid-0.8b": Shape("qwen35", 24, 1024, 3584, 8, 2, 256, 248320, delta_heads=16),
     "experts-1.3b": Shape("qwen3moe", 24, 1024, 512, 16, 8, 64, 49152, 32, 8),
     "granite-1b-a400m": Shape("granitemoe", 24, 1024, 512, 16, 8, 64, 49155, 32, 8),

@@ -1,13 +1,15 @@
 """Measures what speculation gains on a real model, and adds the samples to a file.
 
     speculation.py samples.jsonl --model M.gguf --prompts question.jsonl --llama-server PROGRAM
+    speculation.py samples.jsonl --model M.gguf --prompts question.jsonl --drafters shared=HEAD
     speculation.py samples.jsonl --chart speculation.png
 
 Each run has its own baseline, with speculation off, and a ratio compares answers of one run to the
 same prompts. Speeds leave out reading the prompt. Build the target bench_requests first.
 
-A drafter is NAME, or NAME=DRAFT.gguf with a draft model. Only `shared` keeps history between
-requests; it has an engine to itself and gets each prompt once, so no drafter has seen an answer.
+A drafter is NAME, or NAME=PATH with a draft model or a trained drafter. The baseline's engine has
+neither. Only `shared`, which is `auto` with the default settings, keeps history between requests;
+it has an engine to itself and gets each prompt once, so no drafter has seen an answer.
 """
 
 import argparse
@@ -34,6 +36,7 @@ from speculation_tasks import AGENT_STEPS, EDITS, Task, spec_bench
 DRIVER = Path(__file__).resolve().parent.parent / "build/bench_requests"
 AT_ONCE = 8
 DEFAULT_HISTORY_MIB = 16
+WORDY_CATEGORIES = ("conversation", "summarization", "math_reasoning")
 
 DRAFTERS: dict[str, Result] = {
     name: {"draft": name} for name in ("auto", "history", "model", "self", "mtp")
@@ -90,6 +93,8 @@ def sample_of(result: Result, task: Task, setting: str) -> Sample:
         "prompt_ms": timings["prompt_ms"],
         "drafted": timings.get("draft_n", 0),
         "accepted": timings.get("draft_n_accepted", 0),
+        "rounds": timings.get("draft_rounds", 0),
+        "accepted_at_depth": timings.get("draft_accepted_at_depth", []),
         "draft_ms": timings.get("draft_ms", 0),
         "loops": loops(result["tokens"]),
     }
@@ -107,6 +112,13 @@ class Run:
         self.long_answers: set[Task] = set()
 
     def samples(self) -> Iterator[Sample]:
+        if not self.arguments.only_together:
+            yield from self.one_at_a_time()
+            yield from self.together([t for t in self.spec_bench if t in self.long_answers])
+        else:
+            yield from self.together([t for t in self.spec_bench if t.category in WORDY_CATEGORIES])
+
+    def one_at_a_time(self) -> Iterator[Sample]:
         given = self.arguments
         with ExitStack() as stack:
             setups = {Setup(), *(one.setup for one in self.drafters)}
@@ -116,16 +128,23 @@ class Run:
             # Every engine answers a prompt before the next, since a machine's speed drifts.
             for task in self.tasks:
                 yield from self.alone(engines, task)
-                if task not in self.spec_bench:
-                    continue
-                for name, peer in peers.items():
-                    result = peer.run(request_for(task, given.temperature), self.prompts[task])
-                    yield sample_of(result, task, f"llama.cpp {name}")
-            if given.together:
-                yield from self.together(engines[Setup()])
+                if task in self.spec_bench:
+                    yield from self.ask_peers(peers, task)
+
+    def ask_peers(self, peers: dict[str, LlamaServer], task: Task) -> Iterator[Sample]:
+        request = request_for(task, self.arguments.temperature)
+        results = {name: peer.run(request, self.prompts[task]) for name, peer in peers.items()}
+        for name, result in results.items():
+            changed = result["tokens"] != results.get("none", result)["tokens"]
+            yield sample_of(result, task, f"llama.cpp {name}") | {"changed": changed}
 
     def start(self, setup: Setup, stack: ExitStack) -> Lockstep:
-        command = [DRIVER, self.arguments.model, self.arguments.threads, setup.history_mib]
+        command = [
+            self.arguments.driver,
+            self.arguments.model,
+            self.arguments.threads,
+            setup.history_mib,
+        ]
         command += [setup.draft_model] if setup.draft_model else []
         engine = stack.enter_context(start_lockstep(*command))
         engine.run([request_for(Task("", "Count to ten.", 16), 0) | {"draft": "off"}])
@@ -133,12 +152,14 @@ class Run:
 
     def alone(self, engines: dict[Setup, Lockstep], task: Task) -> Iterator[Sample]:
         request = request_for(task, self.arguments.temperature)
-        [plain] = engines[Setup()].run([request | {"draft": "off", "verify": True}])
+        verify = {} if self.arguments.no_verify else {"verify": True}
+        [plain] = engines[Setup()].run([request | {"draft": "off"} | verify])
         self.prompts[task] = plain["replay"]["prompt_tokens"]
         if len(plain["tokens"]) > task.max_tokens / 2 and not loops(plain["tokens"]):
             self.long_answers.add(task)
         yield sample_of(plain, task, "off")
-        yield sample_of(plain, task, "verify") | {"ms": plain["verify_ms"]}
+        if verify:
+            yield sample_of(plain, task, "verify") | {"ms": plain["verify_ms"]}
         for one in self.drafters:
             fields = DRAFTERS[one.name]
             if one.name == "prediction":
@@ -150,20 +171,35 @@ class Run:
                 raise SystemExit(f"{one.label} changed the answer to: {task.prompt[:60]}")
             yield sample_of(result, task, one.label)
 
-    def together(self, lockstep: Lockstep) -> Iterator[Sample]:
-        """Takes long answers that do not loop, so that the batch stays full."""
-        tasks = [task for task in self.spec_bench if task in self.long_answers]
-        for start in range(0, len(tasks) - AT_ONCE + 1, AT_ONCE):
-            batch = tasks[start : start + AT_ONCE]
-            requests = [request_for(task, self.arguments.temperature) for task in batch]
-            for name in ("off", "auto"):
-                results = lockstep.run([request | {"draft": name} for request in requests])
-                parts = [sample_of(result, batch[0], name) for result in results]
-                totals = {
-                    key: sum(p[key] for p in parts) for key in ("tokens", "drafted", "accepted")
-                }
-                slowest = max(parts, key=lambda part: part["ms"])
-                yield slowest | totals | {"category": f"{AT_ONCE} at once"}
+    def together(self, tasks: list[Task]) -> Iterator[Sample]:
+        """Takes long answers, so that the batch stays full, and new engines that have seen none."""
+        if not (self.arguments.together or self.arguments.only_together):
+            return
+        with ExitStack() as stack:
+            plain = self.start(Setup(), stack)
+            engines = {one: self.start(one.setup, stack) for one in self.drafters}
+            for start in range(0, len(tasks) - AT_ONCE + 1, AT_ONCE):
+                batch = tasks[start : start + AT_ONCE]
+                expected, sample = self.run_batch(plain, batch, {"draft": "off"}, "off")
+                yield sample
+                for one, engine in engines.items():
+                    answers, sample = self.run_batch(engine, batch, DRAFTERS[one.name], one.label)
+                    if answers != expected:
+                        raise SystemExit(f"{one.label} changed an answer among {AT_ONCE} at once")
+                    yield sample
+
+    def run_batch(
+        self, engine: Lockstep, batch: list[Task], fields: Result, setting: str
+    ) -> tuple[list[list[int]], Sample]:
+        """The prompts are cached first, so that the answers start together."""
+        requests = [request_for(task, self.arguments.temperature) for task in batch]
+        engine.run([request | {"draft": "off", "n_predict": 1} for request in requests])
+        results = engine.run([request | fields for request in requests])
+        parts = [sample_of(result, batch[0], setting) for result in results]
+        totals = {key: sum(p[key] for p in parts) for key in ("tokens", "drafted", "accepted")}
+        slowest = max(parts, key=lambda part: part["ms"])
+        sample = slowest | totals | {"category": f"{AT_ONCE} at once"}
+        return [result["tokens"] for result in results], sample
 
     def start_peer(self, name: str, stack: ExitStack) -> LlamaServer:
         given = self.arguments
@@ -176,27 +212,34 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    modelless = [name for name, flags in PEER_SETTINGS.items() if "{draft}" not in flags]
     add = parser.add_argument
     add("samples", type=Path, help="a file to add to and report on")
     add("--model", type=Path, help="a GGUF file; without it, only the report is made")
     add("--prompts", type=Path, help="Spec-Bench's questions, as JSON Lines")
-    add("--drafters", nargs="+", type=drafter, default=[drafter("auto"), drafter("shared")])
+    add("--drafters", nargs="*", type=drafter, default=[drafter("auto"), drafter("shared")])
     add("--tuning", action="store_true", help="take the other half of the prompts")
     add("--temperature", type=float, default=0)
     add("--per-category", type=int, default=5, help="Spec-Bench prompts")
     add("--own", type=int, default=3, help="file edits, and as many agent steps")
     add("--max-tokens", type=int, default=160, help="of a Spec-Bench answer")
     add("--together", action="store_true", help=f"also run {AT_ONCE} requests at once")
+    add("--only-together", action="store_true", help="run nothing but those")
+    add("--no-verify", action="store_true", help="do not time verifying each answer")
+    add("--driver", type=Path, default=DRIVER)
     add("--llama-server", type=Path)
-    add("--peer-settings", nargs="+", choices=PEER_SETTINGS, default=list(PEER_SETTINGS)[:-1])
-    add("--peer-draft", type=Path, help="the draft model for llama.cpp's `draft` setting")
+    add("--peer-settings", nargs="+", choices=PEER_SETTINGS, default=modelless)
+    add(
+        "--peer-draft", type=Path, help="a GGUF file, for llama.cpp's `draft` and `eagle3` settings"
+    )
     add("--threads", type=int, default=2)
     add("--chart", type=Path, help="a picture to write; needs matplotlib")
     arguments = parser.parse_args()
     if arguments.model and not arguments.prompts:
         parser.error("--model needs --prompts")
-    if "draft" in arguments.peer_settings and not arguments.peer_draft:
-        parser.error("the peer setting `draft` needs --peer-draft")
+    for name in arguments.peer_settings:
+        if name not in modelless and not arguments.peer_draft:
+            parser.error(f"the peer setting `{name}` needs --peer-draft")
     return arguments
 
 

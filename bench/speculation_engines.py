@@ -14,7 +14,7 @@ from speculation_tasks import Task
 
 Result = dict[str, Any]
 
-# llama.cpp's settings to choose the best from. The last needs a draft model.
+# llama.cpp's settings to choose the best from. Some need a draft model or a trained drafter.
 PEER_SETTINGS = {
     "none": "",
     "ngram-mod": "--spec-default",
@@ -25,6 +25,10 @@ PEER_SETTINGS = {
     "ngram-6": "--spec-type ngram-simple --spec-ngram-simple-size-n 6 "
     "--spec-ngram-simple-size-m 15 --spec-draft-n-max 15",
     "draft": "--spec-type draft-simple -md {draft}",
+    "eagle3": "--spec-type draft-eagle3 -md {draft}",
+    "eagle3-1": "--spec-type draft-eagle3 -md {draft} --spec-draft-n-max 1",
+    "eagle3-2": "--spec-type draft-eagle3 -md {draft} --spec-draft-n-max 2",
+    "eagle3-sure": "--spec-type draft-eagle3 -md {draft} --spec-draft-p-min 0.5",
 }
 
 
@@ -88,7 +92,8 @@ def start_llama_server(
 ) -> Iterator[LlamaServer]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [program, "-m", model, "-t", threads, "-c", 4096, "-np", 1, "--port", port, *flags]
+    command = [program, "-m", model, "-t", threads, "-c", 4096, "-np", 1]
+    command += ["--host", "127.0.0.1", "--port", port, *flags]
     nothing = subprocess.DEVNULL
     with subprocess.Popen(list(map(str, command)), stdout=nothing, stderr=nothing) as process:
         try:

@@ -13,6 +13,8 @@ OVERALL = "Spec-Bench overall"
 LOOPING = "looping answers"
 SPEC_BENCH = ["conversation", "translation", "summarization", "qa", "math_reasoning", "rag"]
 ROWS = [OVERALL, *SPEC_BENCH, LOOPING, "file edit", "agent", "8 at once"]
+LABELS = {"conversation": "conversation (MT-Bench)"}
+DEPTHS = 6
 PEER = "llama.cpp"
 
 
@@ -30,6 +32,11 @@ class Total:
     @property
     def acceptance(self) -> float:
         return self.sum("accepted") / max(1, self.sum("drafted"))
+
+    def acceptance_at(self, depth: int) -> float:
+        """The share of the rounds with a draft that accepted a token at this depth."""
+        counts = (sample["accepted_at_depth"][depth : depth + 1] for sample in self.samples)
+        return sum(map(sum, counts)) / max(1, self.sum("rounds"))
 
 
 def totals(run: list[Sample], row: str, peers: bool = False) -> dict[str, Total]:
@@ -71,14 +78,39 @@ def print_gains(run: list[Sample]) -> None:
             cells[name] = f"{found[name].speed / found['off'].speed:.2f}×"
             if found[name].sum("drafted"):
                 cells[name] += f" ({found[name].acceptance:.0%})"
-        print_row(row, len(found["off"].samples), f"{found['off'].speed:.1f}", *cells.values())
+        print_row(
+            LABELS.get(row, row),
+            len(found["off"].samples),
+            f"{found['off'].speed:.1f}",
+            *cells.values(),
+        )
 
 
-def print_verification(run: list[Sample]) -> None:
+def print_depths(run: list[Sample]) -> None:
     found = totals(run, OVERALL)
-    prompts = found["off"].sum("prompt_ms")
-    gain = (prompts + found["off"].sum("ms")) / (prompts + found["verify"].sum("ms"))
-    print(f"\nverify against off, with the prompts read from cold: {gain:.2f}×")
+    print("\nThe share of the rounds with a draft that accepted each depth:\n")
+    print_row("Drafter", "Tokens a step", "Time spent drafting", *range(1, DEPTHS + 1))
+    print_row(*["---"] * (3 + DEPTHS))
+    for name, total in found.items():
+        if not total.sum("drafted"):
+            continue
+        steps = total.sum("tokens") - total.sum("accepted")
+        print_row(
+            name,
+            f"{total.sum('tokens') / max(1, steps):.2f}",
+            f"{total.sum('draft_ms') / total.sum('ms'):.0%}",
+            *(f"{total.acceptance_at(depth):.0%}" for depth in range(DEPTHS)),
+        )
+
+
+def print_with_prompts(run: list[Sample]) -> None:
+    found = totals(run, OVERALL)
+    print()
+    whole = {name: total.sum("prompt_ms") + total.sum("ms") for name, total in found.items()}
+    for name in settings_of(run):
+        if name in found and len(found[name].samples) == len(found["off"].samples):
+            gain = whole["off"] / whole[name]
+            print(f"{name} against off, with the prompts read from cold: {gain:.2f}×")
 
 
 def print_peers(run: list[Sample]) -> None:
@@ -92,6 +124,14 @@ def print_peers(run: list[Sample]) -> None:
             f"{name}: {peer.speed:.1f} tokens/s over {len(peer.samples)} prompts, "
             f"{peer.acceptance:.0%} accepted; against it, {ratios}"
         )
+        plain = found.get(f"{PEER} none", peer)
+        if plain is not peer:
+            answers = [sample for sample in run if sample["setting"] == name]
+            changed = sum(sample.get("changed", False) for sample in answers)
+            print(
+                f"  {peer.speed / plain.speed:.2f}× its own plain decoding, "
+                f"and {changed} of {len(answers)} answers changed"
+            )
 
 
 def print_tables(runs: list[list[Sample]]) -> None:
@@ -99,7 +139,9 @@ def print_tables(runs: list[list[Sample]]) -> None:
         print(f"\n{run[0]['title']}. Speed over off's (share of drafted tokens accepted):\n")
         print_gains(run)
         if totals(run, OVERALL):
-            print_verification(run)
+            if "rounds" in run[0]:  # which older files of samples lack
+                print_depths(run)
+            print_with_prompts(run)
             print_peers(run)
 
 

@@ -1,6 +1,6 @@
 // Runs requests on one engine, for bench/speculation.py.
 //
-//   bench_requests MODEL THREADS HISTORY_MIB [DRAFT_MODEL]
+//   bench_requests MODEL THREADS HISTORY_MIB [DRAFT_MODEL_OR_DRAFTER]
 //
 // Each line of input is an array of requests, which start together. The line that answers it has
 // their results, each with the time that verifying it took if the request has "verify": true.
@@ -42,6 +42,7 @@ int main(int count, char** given) try {
   const std::vector<std::string> arguments(given + 1, given + count);
   EngineOptions options = {.model = arguments.at(0), .threads = std::stoi(arguments.at(1))};
   options.shared_history_bytes = std::stoi(arguments.at(2)) * kMiB;
+  options.drafter_auto = false;  // so that the baseline has none
   if (arguments.size() > 3) options.draft_model = arguments[3];
   Engine engine(options);
   for (std::string line; std::getline(std::cin, line);) {
