@@ -27,6 +27,7 @@ class AutoDrafter final : public Drafter {
   AutoDrafter(model::Runner& target, tokenizer::Tokenizer tokenizer, Options options)
       : tokenizer_(std::move(tokenizer)),
         pool_(std::move(options.pool)),
+        has_trained_drafter_(target.caps().drafter.has_value()),
         costs_(target.caps()),
         scratch_(pool_ ? pool_->size() : 1) {
     if (options.shared_history_bytes >= SharedHistory::kLeastBytes) {
@@ -61,6 +62,10 @@ class AutoDrafter final : public Drafter {
     }
     if (mode == DraftMode::model) {
       fail(ErrorKind::invalid_argument, "draft is model, but no draft model is loaded (-md)");
+    }
+    if (mode == DraftMode::mtp && has_trained_drafter_) {
+      fail(ErrorKind::unsupported,
+           "draft is mtp, but this model has no MTP head of its own; its drafter is draft=model");
     }
     if (mode == DraftMode::mtp) {
       fail(ErrorKind::unsupported,
@@ -207,6 +212,7 @@ class AutoDrafter final : public Drafter {
 
   tokenizer::Tokenizer tokenizer_;
   std::shared_ptr<ThreadPool> pool_;
+  bool has_trained_drafter_;
   CostModel costs_;
   std::optional<SharedHistory> shared_;
   std::map<ChoiceId, ChoiceHistory> histories_;

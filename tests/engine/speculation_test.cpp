@@ -468,6 +468,8 @@ TEST_F(Speculation, ADrafterThatIsNotLoadedIsRefusedByName) {
   EXPECT_TRUE(refused(DraftMode::model, ErrorKind::invalid_argument, "no draft model"));
   EXPECT_TRUE(refused(DraftMode::mtp, ErrorKind::unsupported, "no MTP head"));
   EXPECT_TRUE(refused(DraftMode::self, ErrorKind::unsupported, "first layers"));
+  start_with_head({}, 0);
+  EXPECT_TRUE(refused(DraftMode::mtp, ErrorKind::unsupported, "draft=model"));
 }
 
 TEST_P(EachState, AllTheLayersDraftJustWhatTheTargetPicks) {
