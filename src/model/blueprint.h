@@ -470,7 +470,7 @@ struct Blueprint {
   float logit_soft_cap = 0;  // unless it is 0, logits = cap * tanh(logit_scale * logits / cap)
   std::optional<DraftHead> draft_head;
   std::shared_ptr<const TrainedDrafter> drafter;  // see drafters/trained_drafter.h
-  std::optional<Pooling> pooling;    // if the model states one
+  std::optional<Pooling> pooling;                 // if the model states one
   std::vector<Dense> dense_modules;  // turn the pooled state into the embedding, one after another
   std::optional<ScoringHead> scoring_head;
   std::string scoring_hint;  // for messages: how a model of this family can get a scoring head

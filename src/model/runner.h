@@ -106,7 +106,8 @@ struct StepOutput {
 
   /// The id of each of a row's logits, or nothing if each logit's index is its id.
   std::span<const Token> tokens(std::size_t row) const {
-    return all_tokens.empty() ? all_tokens : all_tokens.subspan(row * token_stride, vocabulary_size);
+    return all_tokens.empty() ? all_tokens
+                              : all_tokens.subspan(row * token_stride, vocabulary_size);
   }
   std::span<const float> logits(std::size_t row) const {
     return all_logits.subspan(row * stride, vocabulary_size);
