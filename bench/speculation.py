@@ -160,6 +160,7 @@ class Run:
         yield sample_of(plain, task, "off")
         if verify:
             yield sample_of(plain, task, "verify") | {"ms": plain["verify_ms"]}
+        warm = {Setup()}  # the engines that have this prompt in their caches
         for one in self.drafters:
             fields = DRAFTERS[one.name]
             if one.name == "prediction":
@@ -169,7 +170,8 @@ class Run:
             [result] = engines[one.setup].run([request | fields])
             if result["tokens"] != plain["tokens"]:
                 raise SystemExit(f"{one.label} changed the answer to: {task.prompt[:60]}")
-            yield sample_of(result, task, one.label)
+            yield sample_of(result, task, one.label) | {"cold": one.setup not in warm}
+            warm.add(one.setup)
 
     def together(self, tasks: list[Task]) -> Iterator[Sample]:
         """Takes long answers, so that the batch stays full, and new engines that have seen none."""

@@ -104,11 +104,14 @@ def print_depths(run: list[Sample]) -> None:
 
 
 def print_with_prompts(run: list[Sample]) -> None:
+    """Leaves out a drafter that shares its engine with an earlier one, which cached its prompts."""
     found = totals(run, OVERALL)
     print()
     whole = {name: total.sum("prompt_ms") + total.sum("ms") for name, total in found.items()}
     for name in settings_of(run):
-        if name in found and len(found[name].samples) == len(found["off"].samples):
+        samples = found[name].samples if name in found else []
+        cold = [sample for sample in samples if name == "verify" or sample.get("cold")]
+        if len(cold) == len(found["off"].samples):
             gain = whole["off"] / whole[name]
             print(f"{name} against off, with the prompts read from cold: {gain:.2f}×")
 
