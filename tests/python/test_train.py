@@ -85,6 +85,7 @@ def test_every_form_of_prompt_is_read(tmp_path):
     [
         (b"\n \n", "has no prompts"),
         (b'"a"\n\xff', "not UTF-8"),
+        ('"a"'.encode("utf-16-le"), "as UTF-16 does"),
         (b'"a"\n\n{"prompt"', "line 3: it is not a line of JSON"),
         (b'{"text": "a"}', r"line 1: it has no .* only \['text'\]"),
         (b'{"turns": ["a", 1]}', "not a list of texts"),
@@ -155,6 +156,42 @@ def test_each_turn_is_answered_and_long_prompts_are_counted(train, model, tmp_pa
     assert "none of the first 256 prompts got an answer" in said
 
 
+def test_a_prompt_that_the_template_refuses_does_not_end_the_run(train, tmp_path):
+    rows = [{"prompt": f"Count from {number}."} for number in range(20)]
+    rows += [{"messages": [{"role": "user", "content": 5}]}, {"prompt": "half \ud83d"}]
+    path = tmp_path / "p.jsonl"
+    path.write_text("\n".join(map(json.dumps, [*rows, {"prompt": "x y " * 5000}])))
+    said = train("--data-only", "--tokens", 400, given=["--prompts", path])
+    assert said.count("Left out the prompt on line 21: messages[0].content is 5") == 1
+    assert "on line 22" in said and "on line 23" not in said
+    assert "do not fit in --context 128" in said
+
+
+def test_a_run_that_got_no_answer_may_start_again_with_other_settings(train, tmp_path):
+    flags = "--data-only", "--tokens", 1
+    assert "do not fit in --context 13" in train(*flags, "--context", 13, status=1)
+    train(*flags)
+    assert len(samples_of(tmp_path / "out", 1)) == 32
+
+
+def test_a_folder_of_version_1_resumes(train, fixtures, model, tmp_path):
+    work = shutil.copytree(fixtures / "train-v1/work", tmp_path / "out/work")
+    before = shards(tmp_path / "out", 2)
+    (work / "answers/000001 (copy).json").write_text("")
+    train("--data-only", "--tokens", 20)
+    assert shards(tmp_path / "out", 2) == before
+    assert len(samples_of(tmp_path / "out", 2)) == 32
+
+    stored = json.loads((work / "settings.json").read_text())
+    del stored["version"]
+    record = _states.record_type(_folder.DataSettings(**stored))
+    tokens = samples_of(tmp_path / "out", 1)[0]["tokens"][:-1]
+    found = _states.read_states(work / "states/000001.bin", record, 0, len(tokens))
+    with ls.Engine(model, quant="none", threads=1, context_length=128) as engine:
+        expected = engine.hidden_states(tokens, stored["layers"])
+    assert (np.abs(found - expected) <= np.abs(expected).max(-1, keepdims=True) / 100).all()
+
+
 def test_without_prompts_the_model_writes_them(train, tmp_path):
     train("--data-only", "--minutes", 0.01, "--context", 256, "--answer-tokens", 2, given=[])
     asked = [s["tokens"][: s["prompt_length"]] for s in samples_of(tmp_path / "out", 0)]
@@ -189,11 +226,35 @@ def test_what_cannot_work_is_refused_at_once(train, tiny, tiny_copy, prompts, mo
     assert "ascending" in refusal("--layers", "2,1,3", status=2)
     assert "'nan' is not a number" in refusal("--minutes", "nan", status=2)
     assert "leaves no room" in refusal("--context", 12, status=2)
+    assert "is a table" in refusal(given=["--prompts", prompts.with_suffix(".CSV")])
     assert "missing.txt" in refusal(given=["--prompts", "missing.txt"])
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
     assert "and 1.0 GB is free" in refusal("--tokens", 10**8)
     # Only the first answers show how much the prompts and the time add.
     assert "and 1.0 GB is free" in refusal("--minutes", 10**6)
+
+
+def test_a_model_without_a_chat_template_is_refused(train, model, tmp_path):
+    base = shutil.copytree(model, tmp_path / "base")
+    config = json.loads((base / "tokenizer_config.json").read_text())
+    del config["chat_template"]
+    (base / "tokenizer_config.json").write_text(json.dumps(config))
+    said = train("--data-only", "--tokens", 1, "-m", base, status=1)
+    assert "has no chat template to put prompts in" in said
+
+
+def test_the_prompts_are_kept_from_other_users_and_from_git(tmp_path):
+    with _folder.WorkFolder(tmp_path / "out") as folder:
+        assert folder.path.stat().st_mode & 0o077 == 0
+        assert (folder.path / ".gitignore").read_text() == "*\n"
+
+
+def test_a_lack_of_memory_is_named(train, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(command, "read_prompts", fail)
+    assert "error: out of memory" in train("--data-only", status=1)
 
 
 def test_a_pause_uses_up_no_time(monkeypatch):
@@ -209,6 +270,7 @@ def test_the_targets_head_gives_its_logits(fixtures, tmp_path, name):
     engine = ls.Engine(fixtures / "models" / name, quant="none", threads=1, context_length=64)
     with _folder.WorkFolder(tmp_path / "out") as folder:
         target = _target.read_target(engine, folder, [5, 6])
+    assert target.name == name, "the drafter's config would publish a path"
     tokens = [9, 30, 11]
     logits = target.logit_scale * target.head @ engine.hidden_states(tokens, [target.layers])[-1, 0]
     if target.soft_cap:
@@ -219,6 +281,13 @@ def test_the_targets_head_gives_its_logits(fixtures, tmp_path, name):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch", reason="training needs PyTorch")
+
+
+def test_a_batch_of_short_answers_has_a_bounded_number_of_prompts(torch):
+    from lockstep.train._dataset import Text, group
+
+    texts = [Text(np.zeros(1002, np.int32), 1000, True, None, 0) for _ in range(100)]
+    assert [len(some) for some in group(texts, 2048)] == [32, 32, 32, 4]
 
 
 def test_the_drafters_pick_shares_the_targets_noise(torch):

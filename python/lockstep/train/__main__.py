@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from .._abi import get_json, lib, to_json
 from .._engine import Engine
 from .._error import Error
 from .._waiting import Progress
@@ -135,7 +136,15 @@ def _load(flags: argparse.Namespace, console: Console) -> Engine:
         context_length=flags.context,
         cache_bytes=64 << 20,
         mmproj_auto=False,
+        drafter_auto=False,
     )
+
+
+def _has_chat_template(engine: Engine) -> bool:
+    """Without one the engine writes plain lines, and stops an answer at the user's next."""
+    request = to_json({"messages": [{"role": "user", "content": "Hello"}]})
+    pinned = get_json(lib.lockstep_engine_pin, engine._handle.pointer, request)
+    return "\nUser:" not in pinned["params"]["stop"]
 
 
 def _taps(chosen: list[int] | None, layers: int) -> list[int]:
@@ -158,6 +167,8 @@ def _run(flags: argparse.Namespace, console: Console, stack: ExitStack) -> None:
     folder = stack.enter_context(WorkFolder(flags.output))
     engine = stack.enter_context(_load(flags, console))
     info, probe = engine.info, engine.apply_template("Hello")
+    if not _has_chat_template(engine):
+        raise Error(f"{info['model']} has no chat template to put prompts in", "unsupported")
     settings = DataSettings(
         model=info["model"],
         digest=engine.generate(probe[:1], max_tokens=1).result().raw["replay"]["digest"],
@@ -206,6 +217,7 @@ def _run(flags: argparse.Namespace, console: Console, stack: ExitStack) -> None:
         flags.output / "report.json", {"data_seconds": round(folder.data_seconds), **report}, 2
     )
     console.say(f"The drafter is in {flags.output}. Give that folder to lockstep as -md.")
+    console.say(f"{folder.path} holds your prompts, so leave it out if you publish the drafter.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -224,7 +236,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         console.say("Stopped. The same command resumes.")
         sys.exit(130)
     except (Error, OSError, MemoryError, RuntimeError) as error:
-        console.say(f"error: {error or 'out of memory'}")
+        console.say(f"error: {str(error) or 'out of memory'}")
         sys.exit(1)
 
 

@@ -5,7 +5,7 @@ import json
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._engine import Engine
@@ -54,7 +54,9 @@ class Questions:
         self.fingerprint = "own"
         if prompts is None:
             return
-        distinct = {json.dumps(asdict(prompt)): prompt for prompt in prompts}
+        distinct = {
+            json.dumps({"messages": p.messages, "later_turns": p.later_turns}): p for p in prompts
+        }
         if len(distinct) < 2:
             raise Error("there is only one prompt; training needs one, and another to hold out")
         self.fingerprint = hashlib.sha256("\n".join(distinct).encode()).hexdigest()
@@ -90,6 +92,7 @@ class Shard:
     unanswered: int
     samples: list[Sample] = field(default_factory=list)
     too_long: int = 0  # prompts that left no room for an answer
+    refusals: dict[int, str] = field(default_factory=dict)  # the chat template's, by line
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ class _Running:
     shard: Shard
     question: Question
     prompt_tokens: list[int]
-    generation: Generation[Any] | None  # none if the prompt is too long
+    generation: Generation[Any] | None  # none if the prompt is left out
 
 
 def answer(
@@ -111,8 +114,19 @@ def answer(
     """Keeps `ahead` requests started, across the shards' ends, so that the batch stays full."""
 
     def start(shard: Shard, question: Question) -> _Running:
-        tokens = engine.apply_template(question.prompt.messages, template_time=TEMPLATE_TIME)
+        try:
+            tokens = engine.apply_template(question.prompt.messages, template_time=TEMPLATE_TIME)
+        except Error as error:
+            # To stop here would lose the run, which cannot resume with a corrected file.
+            if error.kind == "limit_exceeded":
+                shard.too_long += 1
+            elif error.kind in ("invalid_argument", "unsupported"):
+                shard.refusals[question.prompt.line] = str(error)
+            else:
+                raise
+            return _Running(shard, question, [], None)
         if len(tokens) + answer_tokens > context:
+            shard.too_long += 1
             return _Running(shard, question, tokens, None)
         generation: Generation[Any] = engine.generate(
             tokens,
@@ -140,9 +154,7 @@ def answer(
             return
         first = running.popleft()
         shard, question = first.shard, first.question
-        if first.generation is None:
-            shard.too_long += 1
-        else:
+        if first.generation is not None:
             result = first.generation.result()
             tokens = first.prompt_tokens
             if result.tokens:
@@ -150,7 +162,7 @@ def answer(
                 shard.samples.append(Sample(tokens + result.tokens, len(tokens), is_greedy))
             if turns := question.prompt.later_turns:
                 added = [result.message, {"role": "user", "content": turns[0]}]
-                prompt = Prompt(question.prompt.messages + added, turns[1:])
+                prompt = Prompt(question.prompt.messages + added, turns[1:], question.prompt.line)
                 running.append(start(shard, Question(prompt, question.seed, question.temperature)))
                 continue
         shard.unanswered -= 1

@@ -59,8 +59,8 @@ class Collection:
         self._unclaimed = itertools.count()
         self._watch = Stopwatch(folder.data_seconds)
         self._has_forecast = False
-        for path in (folder.path / "answers").glob("[0-9]*.json"):
-            shard = int(path.stem)
+        self._refused_lines: set[int] = set()
+        for shard in folder.shards():
             tally = _tally(*folder.read_answers(shard))
             states = folder.states_path(shard)
             if states.exists() and states.stat().st_size == tally.states * self._record_bytes:
@@ -138,8 +138,16 @@ class Collection:
         for shard in answer(engine, unanswered(), ahead=ahead, **limits):
             if self._ended.is_set():  # Its answers may have been cut short.
                 return
+            self._report(shard.refusals)
             self._folder.write_answers(shard.index, shard.samples, shard.too_long)
             self._add_states(engine, shard.index)
+
+    def _report(self, refusals: dict[int, str]) -> None:
+        with self._lock:
+            for line in sorted(refusals.keys() - self._refused_lines):
+                which = f"the prompt on line {line}" if line else "a prompt"
+                self._console.say(f"Left out {which}: {refusals[line]}")
+                self._refused_lines.add(line)
 
     def _add_states(self, engine: Engine, shard: int) -> None:
         samples, too_long = self._folder.read_answers(shard)
@@ -153,7 +161,8 @@ class Collection:
             empty = [tally for tally in self._done.values() if not tally.answer_tokens]
             if len(empty) >= _MOST_EMPTY_SHARDS and not self._tokens():
                 count = len(empty) * SHARD_PROMPTS
-                why = self._too_long() if empty[0].too_long else "the model wrote nothing"
+                why = "they were refused" if self._refused_lines else "the model wrote nothing"
+                why = self._too_long() if empty[0].too_long else why
                 raise Error(f"none of the first {count} prompts got an answer: {why}")
             if self._tokens():
                 self._forecast()

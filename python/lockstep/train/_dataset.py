@@ -22,6 +22,8 @@ from ._target import Target
 # The texts are short. To prepare the drafter for long ones, some have a gap in their positions.
 _GAP_SHARE = 0.25
 _LONGEST_GAP = 8192
+# Prompts take memory too, and a batch of very short answers would have thousands of them.
+_MOST_TOKENS_PER_ANSWER_ROW = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +69,12 @@ def read_texts(folder: WorkFolder, shards: Iterable[int]) -> list[Text]:
 def group(texts: Iterable[Text], rows: int) -> list[list[Text]]:
     """Cuts a list into groups that each have about this many rows of answers."""
     groups: list[list[Text]] = []
-    room = 0
+    room = token_room = 0
     for text in texts:
-        if room < text.answer_rows / 2:
+        if room < text.answer_rows / 2 or token_room < len(text.tokens):
             groups.append([])
-            room = rows
+            room, token_room = rows, rows * _MOST_TOKENS_PER_ANSWER_ROW
+        token_room -= len(text.tokens)
         groups[-1].append(text)
         room -= text.answer_rows
     return groups

@@ -84,9 +84,13 @@ class WorkFolder:
             # A kill may have left only the empty work folder.
             if any(entry != self.path for entry in output.rglob("*")):
                 raise Error(f"{output} has other files, and no run to resume; name a new folder")
-        self.path.mkdir(parents=True, exist_ok=True)
+        # The prompts may be private, and the folder around this one is what gets published.
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
         # SQLite's is the one lock in the standard library that every system frees after a kill.
-        self._lock = sqlite3.connect(self.path / "lock", timeout=0, isolation_level=None)
+        try:
+            self._lock = sqlite3.connect(self.path / "lock", timeout=0, isolation_level=None)
+        except sqlite3.Error as error:
+            raise Error(f"cannot write in {self.path} ({error})", "io") from None
         try:
             self._lock.execute("BEGIN EXCLUSIVE")
         except sqlite3.Error as error:
@@ -94,6 +98,7 @@ class WorkFolder:
             raise Error(f"another run is using {output} ({error})", "io") from None
         for name in ("answers", "states"):
             (self.path / name).mkdir(exist_ok=True)
+        (self.path / ".gitignore").write_text("*\n")
 
     def __enter__(self) -> Self:
         return self
@@ -104,14 +109,22 @@ class WorkFolder:
     def bind(self, settings: DataSettings) -> None:
         """Records the settings of a new run, and holds a resumed one to them."""
         path = self.path / "settings.json"
+        wanted = {"version": VERSION, **asdict(settings)}
         if not path.exists():
-            write_json(path, {"version": VERSION, **asdict(settings)}, 2)
+            write_json(path, wanted, 2)
         stored = _read_object(path, version=int)
         if stored["version"] != VERSION:
             raise Error(
                 f"{self.path} has version {stored['version']}, and this release reads {VERSION}",
                 "unsupported",
             )
+        if stored != wanted and not any(self.read_answers(shard)[0] for shard in self.shards()):
+            # There is nothing to lose, and the first run may have failed for one of its settings.
+            for pattern in ("states/*.bin", "answers/*.json", "*.npy", "data.json"):
+                for stale in list(self.path.glob(pattern)):
+                    stale.unlink()
+            write_json(path, wanted, 2)
+            return
         advice = "resume it as it was started, or name a new folder"
         if stored.get("digest") != settings.digest:
             raise Error(
@@ -124,6 +137,11 @@ class WorkFolder:
             if name != "model" and stored.get(name) != value:
                 was = f"{name.replace('_', ' ')} {stored.get(name)}, not {value}"
                 raise Error(f"{self.path} was started with {was}; {advice}")
+
+    def shards(self) -> list[int]:
+        """Those that have answers. Other files, such as a copy that a sync made, are not shards."""
+        names = (path.stem for path in (self.path / "answers").glob("*.json"))
+        return sorted(int(name) for name in names if name.isdecimal())
 
     def answers_path(self, shard: int) -> Path:
         return self.path / "answers" / f"{shard:06}.json"

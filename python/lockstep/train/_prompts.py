@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class Prompt:
 
     messages: list[dict[str, Any]]
     later_turns: list[str]
+    line: int = field(default=0, compare=False)  # in its file, for messages
 
 
 def from_turns(first: str, *later: str) -> Prompt:
@@ -84,21 +85,25 @@ def _is_json_object(line: str) -> bool:
 
 def read_prompts(path: Path) -> list[Prompt]:
     """A file is JSON Lines if its name or its first line says so. Otherwise a line is a prompt."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise Error(f"{path} is a table; give text with a prompt on each line, or JSON Lines")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise Error(f"{path} is not UTF-8 text: byte {error.start} is invalid") from None
+    if "\0" in text:
+        raise Error(f"{path} is not UTF-8 text: it has zero bytes, as UTF-16 does")
     # splitlines() would also split at separators that a JSON string may hold.
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in lines if line]
     if not lines:
         raise Error(f"{path} has no prompts")
     if path.suffix.lower() not in (".jsonl", ".json") and not _is_json_object(lines[0][1]):
-        return [from_turns(line) for _, line in lines]
+        return [replace(from_turns(line), line=number) for number, line in lines]
     prompts = []
     for number, line in lines:
         try:
-            prompts.append(_from_record(json.loads(line)))
+            prompts.append(replace(_from_record(json.loads(line)), line=number))
         except json.JSONDecodeError as error:
             raise Error(f"{path}, line {number}: it is not a line of JSON: {error.msg}") from None
         except (ValueError, RecursionError) as error:

@@ -1,5 +1,6 @@
 """Reads the target's embedding, which the drafter shares, and its head, which teaches it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,6 +110,8 @@ def read_target(engine: Engine, folder: WorkFolder, probe: Sequence[int]) -> Tar
     if embedding.shape[1] != info["width"] or head.shape[1] != info["width"]:
         raise Error(f"the embedding of {info['model']} is not as wide as its layers", "unsupported")
     scale = _logit_scale(engine, probe, head, cap)
-    return Target(
-        info["model"], info["layers"], info["trained_context"], embedding, head, scale, cap
-    )
+    # The name is published with the drafter, so it says nothing of this machine's folders.
+    name = info["model"]
+    if os.path.exists(name):
+        name = os.path.basename(os.path.abspath(name))
+    return Target(name, info["layers"], info["trained_context"], embedding, head, scale, cap)
