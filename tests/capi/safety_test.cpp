@@ -94,6 +94,21 @@ TEST(Failure, TokensAndRowsOfTheWrongSizeAreHarmless) {
   EXPECT_EQ(lockstep_branch_decode(set, root, nullptr, 0), LOCKSTEP_EXCEPTION);
   EXPECT_EQ(lockstep_branch_decode(set, ~root, &token, 1), LOCKSTEP_EXCEPTION);
   EXPECT_TRUE(refused(lockstep_branch_decode(set, root, &token, SIZE_MAX), "tokens"));
+
+  const std::int32_t layer = 0;
+  float* states = nullptr;
+  const auto tap = [&](std::size_t count, const std::int32_t* layers, std::size_t layer_count,
+                       float** out) {
+    return lockstep_branch_decode_states(set, root, &token, count, layers, layer_count, out,
+                                         nullptr);
+  };
+  EXPECT_TRUE(refused(tap(SIZE_MAX, &layer, 1, &states), "tokens"));
+  EXPECT_TRUE(refused(tap(1, &layer, SIZE_MAX, &states), "layers"));
+  EXPECT_TRUE(refused(tap(1, nullptr, 1, &states), "layers"));
+  EXPECT_TRUE(refused(tap(1, &layer, 1, nullptr), "states"));
+  check(tap(1, &layer, 1, &states));
+  EXPECT_NE(states, nullptr);
+  lockstep_free(states);
 }
 
 TEST(Failure, ASmallBufferGetsTheSizeAndNoText) {

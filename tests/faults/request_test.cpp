@@ -120,6 +120,8 @@ TEST(RequestFaults, Branches) {
     const Branch child = branches.fork(root);
     branches.decode(child, branches.sample(child));
     branches.prune(branches.fork(child));
+    const int layers[] = {0, 1};
+    branches.decode_states(branches.fork(child), prompt, layers);
     return branches.logprob(child, 5);
   };
   std::optional<Engine> engine(small_engine(model.path()));
