@@ -111,11 +111,12 @@ LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, cons
                                std::size_t rows, float* tile) {
   constexpr PanelLayout layout{kType};
   // A part of 8-bit codes has more cache lines than a core can wait for at once. So half of its
-  // prefetches come after the first pass of rows, and are under way during the others.
+  // prefetches come after the first rows, and are under way during the others. That holds for a
+  // draft's two or three rows too.
   constexpr bool kInHalves =
       layout.form.code_bits == 8 && kOutputsAtOnce == kPanelRows && !kForOneRow;
   const Prefetch levels = kLanes == 16 ? prefetch_when_memory_bound() : Prefetch::to_second_level;
-  const std::size_t early_rows = kInHalves && rows >= kRowsAtOnce ? kRowsAtOnce : 0;
+  const std::size_t early_rows = !kInHalves ? 0 : rows > kRowsAtOnce ? kRowsAtOnce : rows / 2;
   for (; columns > 0; columns -= layout.parts * kBlockColumns, block += layout.block_bytes) {
     for (std::size_t part = 0; part < layout.parts; ++part, input += rows) {
       prefetch_part<kType, kInHalves ? 2 : 1>(block, part, kWeightPrefetchBytes, levels);
@@ -123,8 +124,18 @@ LOCKSTEP_INLINE void add_panel(const std::byte* block, std::size_t columns, cons
         PartOf<kType, kForOneRow> weights;
         weights.template unpack<kType>(block, part, first);
         if constexpr (kInHalves) {
-          if (early_rows > 0) weights.template add<kRowsAtOnce>(input, tile);
+          static_assert(kRowsAtOnce <= 4);
+          if (early_rows == kRowsAtOnce) {
+            weights.template add<kRowsAtOnce>(input, tile);
+          } else if (early_rows == 2) {
+            weights.template add<2>(input, tile);
+          } else {
+            weights.template add<1>(input, tile);
+          }
+          // Without the fences GCC moves these, which costs a Zen 5 an eighth of a short step.
+          asm volatile("" ::: "memory");
           prefetch_part<kType, 2>(block, part, kWeightPrefetchBytes, levels, 1);
+          asm volatile("" ::: "memory");
         }
         add_rows<kRowsAtOnce>(weights, input + early_rows, rows - early_rows,
                               tile + early_rows * kPanelRows + first);
