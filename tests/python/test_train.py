@@ -308,6 +308,7 @@ def test_the_drafters_pick_shares_the_targets_noise(torch):
 def test_a_drafter_is_trained_across_a_stop_and_drafts_as_reported(
     torch, train, model, prompts, tmp_path
 ):
+    prompts.write_text("".join(f"{number}?\n" for number in range(320)))
     flags = ["--tokens", 2000, "--epochs", 60, "--vocabulary", 256, "--device", "cpu"]
     arguments = [tmp_path / "out", "-m", model, *SMALL, "--prompts", prompts, *flags]
     line = [sys.executable, "-m", "lockstep.train", *map(str, arguments)]
@@ -330,7 +331,7 @@ def test_a_drafter_is_trained_across_a_stop_and_drafts_as_reported(
     assert reported["by_depth"][0] > 0.3
     options = {"quant": "none", "draft_quant": "none", "threads": 1, "context_length": 128}
     engine = ls.Engine(model, draft_model=tmp_path / "out", **options)
-    fixed = {"speculative_n_max": 4, "speculative_n_min": 0, "speculative_p_min": 0}
+    fixed = {"speculative_n_max": 4, "speculative_n_min": 4}
     accepted = 0
     for sample in (s for s in samples_of(tmp_path / "out", 0) if s["is_greedy"]):
         prompt = sample["tokens"][: sample["prompt_length"]]
@@ -340,7 +341,8 @@ def test_a_drafter_is_trained_across_a_stop_and_drafts_as_reported(
         assert prompt + result.tokens == sample["tokens"]
         accepted += result.timings["draft_n_accepted"]
     expected = reported["rounds"] * (reported["tokens_per_round"] - 1)
-    assert accepted == pytest.approx(expected, rel=0.2)
+    # The engine drafts nothing once fewer than four tokens are left.
+    assert 0.7 * expected <= accepted <= 1.05 * expected
 
     (tmp_path / "out/work/checkpoint.pt").write_bytes(b"cut short")
     assert "checkpoint.pt is damaged" in train(*flags, status=1)

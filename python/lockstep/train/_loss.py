@@ -1,6 +1,7 @@
 """What the drafter learns from: the target's distribution, and its final state."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from ._recipe import Recipe
 from ._target import Target
 
 _LABELS = 12  # of the target's most likely tokens
+_LEAST_CHANCE = 0.004  # Less likely labels would bring most of the vocabulary into each step.
 _NEGATIVES = 768
+_ROWS_AT_ONCE = 4096
 
 
 class Head:
@@ -27,12 +30,22 @@ class Head:
         device = mean_final.device
         self.tokens = torch.from_numpy(tokens).to(device)
         self._soft_cap = target.soft_cap
-        weight = torch.from_numpy(target.head[tokens]).to(device).float() * target.logit_scale
+
+        def pieces() -> Iterator[Tensor]:
+            """A large model's whole head would take many gigabytes in 32 bits."""
+            for start in range(0, len(tokens), _ROWS_AT_ONCE):
+                rows = target.head[tokens[start : start + _ROWS_AT_ONCE]]
+                yield torch.from_numpy(rows).to(device).float() * target.logit_scale
+
         # A row that is taken from all rows changes no probability. This one keeps the logits that
         # matter near 0, where few bits hold them best.
-        self._centre = torch.softmax(weight @ mean_final, 0) @ weight
+        usual = torch.softmax(torch.cat([piece @ mean_final for piece in pieces()]), 0)
+        pairs = zip(usual.split(_ROWS_AT_ONCE), pieces(), strict=True)
+        self._centre = torch.stack([chances @ piece for chances, piece in pairs]).sum(0)
         self._final_scale = network.final_scale
-        self.weight = ((weight - self._centre) * self._final_scale).to(network.dtype)
+        self.weight = mean_final.new_empty((len(tokens), len(mean_final)), dtype=network.dtype)
+        for rows, piece in zip(self.weight.split(_ROWS_AT_ONCE), pieces(), strict=True):
+            rows.copy_((piece - self._centre) * self._final_scale)
         self.index_of = torch.full((len(target.head),), -1, device=device)
         self.index_of[self.tokens] = torch.arange(len(tokens), device=device)
 
@@ -60,9 +73,10 @@ class Loss:
             if text not in self._labels:
                 logits, indexes = self._head.best_of_target(states, _LABELS)
                 chances = torch.softmax(logits / self._recipe.temperature, 1)
-                self._labels[text] = chances.half(), indexes.int()
-        labels = [self._labels[text] for text in batch.texts]
-        return torch.cat([p for p, _ in labels]).float(), torch.cat([i for _, i in labels]).long()
+                self._labels[text] = chances.half().cpu(), indexes.int().cpu()
+        labels = zip(*(self._labels[text] for text in batch.texts), strict=True)
+        chances, indexes = (torch.cat(parts).to(batch.finals.device) for parts in labels)
+        return chances.float(), indexes.long()
 
     def _columns(self, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """The head's rows that a step scores: those of `wanted`, and a sample of the others. The
@@ -83,9 +97,8 @@ class Loss:
         recipe = self._recipe
         chances, labels = self._labels_of(batch)
         following = self._head.index_of[batch.next_tokens]
-        # The least likely labels would bring in most of the vocabulary.
-        labels = torch.where(chances > 0.004, labels, labels[:, :1])
-        chances = torch.where(chances > 0.004, chances, 0)
+        labels = torch.where(chances > _LEAST_CHANCE, labels, labels[:, :1])
+        chances = torch.where(chances > _LEAST_CHANCE, chances, 0)
         chances /= chances.sum(1, keepdim=True)
         columns, bias = self._columns(torch.cat([labels.flatten(), following[following >= 0]]))
         column_of = torch.zeros_like(self._head.tokens)

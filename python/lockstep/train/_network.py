@@ -63,13 +63,18 @@ class Network(nn.Module):
         # The fused state starts as the last tap, which is the most like the network's own result.
         fc = noise(width, 3 * width, 0.3)
         fc[:, -width:] += torch.eye(width)
-        # With equal queries and keys a row attends to itself, and so sees its token from the start.
-        query = noise(inner, 2 * width, 1.1)
+        # A row's own token reaches the result only through attention. So the values start as the
+        # embedding, and equal queries and keys make a row attend to itself: in half of the heads
+        # almost wholly.
+        query = noise(inner, 2 * width, 0.66)
+        query[: inner // 2] *= 1.67
+        value = noise(inner, 2 * width, 0.2)
+        value[:, :width] += torch.eye(inner, width)
         matrices = {
             "fc": fc * 0.5,
             "q_proj": query,
             "k_proj": query.clone(),
-            "v_proj": noise(inner, 2 * width),
+            "v_proj": value,
             "o_proj": torch.zeros(width, inner),
             "gate_proj": noise(shape.feed_forward, width),
             "up_proj": noise(shape.feed_forward, width),
@@ -78,6 +83,7 @@ class Network(nn.Module):
         self.matrices = nn.ParameterDict(matrices)
         names = "input_layernorm", "hidden_norm", "post_attention_layernorm", "norm"
         self.norms = nn.ParameterDict({name: torch.ones(width) for name in names})
+        nn.init.constant_(self.norms["norm"], 0.4)  # Much of a state cannot be foreseen.
         self.register_buffer("tap_scale", torch.ones(3 * width))
         self.register_buffer("final_scale", torch.ones(width))
 

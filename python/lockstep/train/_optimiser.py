@@ -39,7 +39,8 @@ class Optimiser:
             block = max(n for n in range(1, min(recipe.block, columns) + 1) if rows % n == 0)
             update = orthogonalise(direction.view(-1, block, columns)).view(rows, columns)
             size = rate * recipe.matrix_rate
-            matrix.mul_(1 - size * recipe.weight_decay).add_(update, alpha=-size * columns**0.5)
+            matrix.mul_(1 - size * recipe.weight_decay)
+            matrix.add_(update, alpha=-size * (columns / self._network.shape.width) ** 0.5)
         self._adam.param_groups[0]["lr"] = rate * recipe.norm_rate
         self._adam.step()
         self._network.zero_grad()

@@ -1,5 +1,6 @@
 """The second stage: trains the drafter on the collected shards, with checkpoints."""
 
+import io
 import math
 import pickle
 import random
@@ -29,6 +30,7 @@ from ._target import Target
 
 _MOST_EPOCHS = 12  # in a budget of time. Beyond them the drafter only learns the answers by heart.
 _CHECKPOINT_SECONDS = 120
+_CHECKPOINT_VERSION = 1  # It changes with the network's shape or the optimiser's state.
 _FIRST_MEASUREMENT = 50_000  # tokens
 
 
@@ -104,7 +106,7 @@ class Training:
         self._optimiser = Optimiser(self._network, self._recipe)
         self._state = _State()
         # A checkpoint is of use only for the same data and the same network.
-        self._basis = [len(texts), self._rows, len(tokens), asdict(self._recipe)]
+        self._basis = [len(texts), self._rows, len(tokens)]
 
     def run(self, output: Path) -> Json:
         """Writes the drafter, and gives the report."""
@@ -171,7 +173,9 @@ class Training:
         state.steps += 1
         state.tokens += tokens
         state.seconds = seconds
-        left = spent * (1 / share - 1)
+        left = max(tokens_left - tokens, 0) * seconds / state.tokens
+        if goal.epochs is None:
+            left = min(left, goal.seconds - seconds)
         text = f"epoch {state.tokens / self._rows:.1f}, loss {loss:.2f}"
         self._console.progress("Training", state.progress, left, text)
         if state.progress < 1 and state.tokens >= _FIRST_MEASUREMENT << len(state.history):
@@ -186,20 +190,30 @@ class Training:
 
     def _save(self) -> None:
         checkpoint = {
+            "version": _CHECKPOINT_VERSION,
             "basis": self._basis,
             "goal": asdict(self._goal),
             "state": asdict(self._state),
             "network": self._network.state_dict(),
             "optimiser": self._optimiser.state_dict(),
         }
+        # PyTorch would report a full disk without its cause.
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
         with whole_file(self._path) as file:
-            torch.save(checkpoint, file)
+            file.write(content.getbuffer())
 
     def _resume(self) -> None:
         if not self._path.exists():
             return
         try:
             checkpoint = torch.load(self._path, self._device, weights_only=True)
+            if checkpoint["version"] != _CHECKPOINT_VERSION:
+                raise Error(
+                    f"{self._path} has version {checkpoint['version']}, and this release reads "
+                    f"{_CHECKPOINT_VERSION}; delete it to train again on the same data",
+                    "unsupported",
+                )
             state = _State(**checkpoint["state"])
             if checkpoint["basis"] != self._basis:
                 self._console.say(
