@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "drafting/history/history_draft.h"
 #include "drafting/model_source.h"
+#include "drafting/pacing.h"
 
 namespace lockstep::drafting {
 namespace {
@@ -85,7 +86,7 @@ class AutoDrafter final : public Drafter {
     for (std::size_t i = 0; i < proposals.size(); ++i) {
       offers_[i].length = std::min<int>(required_length(proposals[i]), offers_[i].tokens.size());
     }
-    sizer_.size(offers_, budget, spent);
+    pacer_.charge(sizer_.size(offers_, budget, spent) / budget.cost(0));
     for (std::size_t i = 0; i < proposals.size(); ++i) {
       for (const DraftToken& drafted : offers_[i].tokens.first(offers_[i].length)) {
         proposals[i].draft->push_back(drafted.token);
@@ -139,6 +140,7 @@ class AutoDrafter final : public Drafter {
   void forget(ChoiceId id, std::span<const Token> tokens) override {
     // All is released before anything allocates, so that a failure leaks nothing.
     auto entry = histories_.extract(id);
+    pacer_.forget(id);
     for (ModelSource& source : sources_) source.forget(id);
     if (entry) entry.mapped().draft.history().finish(tokens);
   }
@@ -196,6 +198,7 @@ class AutoDrafter final : public Drafter {
       entry.request = proposal.params;
       begun_.back() = &entry.draft;
     }
+    pacer_.weigh(proposals, offers_, budget);
     // A draft goes on until its next token is too unlikely to pay for its row.
     constexpr int kRowsAhead = 4;
     const double least_chance =
@@ -203,7 +206,8 @@ class AutoDrafter final : public Drafter {
     const auto draft = [&](std::size_t i, int thread) {
       if (begun_[i] == nullptr) return;
       offers_[i].tokens =
-          begun_[i]->draft(least_chance, required_length(proposals[i]), scratch_[thread].features);
+          begun_[i]->draft(least_chance / offers_[i].weight, required_length(proposals[i]),
+                           scratch_[thread].features);
     };
     const bool may_share = pool_ && std::ranges::none_of(proposals, &Proposal::calls_user_code);
     if (may_share && pool_->try_for_each(proposals.size(), draft)) return;
@@ -214,6 +218,7 @@ class AutoDrafter final : public Drafter {
   std::shared_ptr<ThreadPool> pool_;
   bool has_trained_drafter_;
   CostModel costs_;
+  Pacer pacer_;
   std::optional<SharedHistory> shared_;
   std::map<ChoiceId, ChoiceHistory> histories_;
   std::vector<ModelSource> sources_;

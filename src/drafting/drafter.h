@@ -12,6 +12,7 @@
 //   track_record    turns each source's confidence into a calibrated chance of acceptance
 //   joint_record    decides between a cheap model's token and history's
 //   sizing          learns what a row costs, and gives a step's rows to the likeliest drafts
+//   pacing          favours the choices of a batch that the others' drafts have slowed
 #pragma once
 
 #include <algorithm>

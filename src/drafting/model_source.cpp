@@ -54,8 +54,8 @@ double ModelSource::improve(std::span<const Proposal> proposals,
     record.joint.begin(proposals[i].tokens);
     if (proposals[i].max_tokens == 0 || std::ssize(drafts_) == model_->max_group()) continue;
     if (histories[i] != nullptr) histories[i]->rewind();
-    drafts_.push_back(
-        {&proposals[i], histories[i], &offers[i], &record, budget.speed(offers[i].tokens)});
+    drafts_.push_back({&proposals[i], histories[i], &offers[i], &record,
+                       budget.speed(offers[i].tokens) / offers[i].weight});
   }
   if (drafts_.empty()) return 0;
   forget_stale_costs(budget.costs());

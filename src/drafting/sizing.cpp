@@ -18,6 +18,10 @@ constexpr double kUnknownLevel = 100;
 constexpr double kFirstNoise = 0.1 * 0.1;
 constexpr double kLeastNoise = 0.02 * 0.02;
 
+/// The first steps after a prompt copy pages and touch new memory. They set the level, but teach
+/// nothing of the growth: drafts lengthen as those steps speed up, so rows would seem to be free.
+constexpr int kSettlingSteps = 4;
+
 /// The noise follows Student's t. With few degrees of freedom, an interrupted step counts little.
 constexpr double kDegreesOfFreedom = 3;
 
@@ -67,7 +71,9 @@ void CostModel::observe(const StepShape& shape, double seconds) {
     return;
   }
   drift();
-  if (sequences_ != shape.sequences) covariance_[0][0] += kUnknownLevel;
+  if (sequences_ == 0) unsettled_steps_ = kSettlingSteps;
+  if (sequences_ != shape.sequences || unsettled_steps_ > 0) covariance_[0][0] += kUnknownLevel;
+  unsettled_steps_ = std::max(unsettled_steps_ - 1, 0);
   sequences_ = shape.sequences;
   correct(shape.tokens, std::log(seconds));
   timed_ = true;
@@ -151,17 +157,17 @@ double StepBudget::speed(std::span<const DraftToken> draft) const {
   return best;
 }
 
-void Sizer::size(std::span<Offer> offers, const StepBudget& budget, double spent) {
+double Sizer::size(std::span<Offer> offers, const StepBudget& budget, double spent) {
   bids_.clear();
   double tokens = budget.plain_rows();
   int rows = 0;
   for (Offer& offer : offers) {
     for (int depth = 0; depth < std::ssize(offer.tokens); ++depth) {
-      const float prefix_chance = offer.tokens[depth].prefix_chance;
+      const double gain = offer.weight * offer.tokens[depth].prefix_chance;
       if (depth >= offer.length) {
-        bids_.push_back({prefix_chance / offer.rows_per_token, depth, &offer});
+        bids_.push_back({gain / offer.rows_per_token, depth, &offer});
       } else {
-        tokens += prefix_chance;
+        tokens += gain;
         rows += offer.rows_per_token;
       }
     }
@@ -172,18 +178,21 @@ void Sizer::size(std::span<Offer> offers, const StepBudget& budget, double spent
   });
 
   // Costs rise in steps, so a row that does not pay can be followed by some that do.
-  double best_speed = tokens / (spent + budget.cost(rows));
+  double best_cost = spent + budget.cost(rows);
+  double best_speed = tokens / best_cost;
   std::size_t taken = 0;
   for (std::size_t i = 0; i < bids_.size(); ++i) {
     rows += bids_[i].offer->rows_per_token;
     if (rows > budget.spare_rows()) break;
-    tokens += bids_[i].offer->tokens[bids_[i].depth].prefix_chance;
-    if (const double speed = tokens / (spent + budget.cost(rows)); speed > best_speed) {
-      best_speed = speed;
+    tokens += bids_[i].worth * bids_[i].offer->rows_per_token;
+    if (const double cost = spent + budget.cost(rows); tokens / cost > best_speed) {
+      best_cost = cost;
+      best_speed = tokens / cost;
       taken = i + 1;
     }
   }
   for (const Bid& bid : std::span(bids_).first(taken)) ++bid.offer->length;
+  return best_cost;
 }
 
 }  // namespace lockstep::drafting

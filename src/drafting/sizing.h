@@ -50,6 +50,7 @@ class CostModel {
   Matrix covariance_{};
   double noise_variance_;
   int sequences_ = 0;  // in the last step; 0 if the level is unknown
+  int unsettled_steps_ = 0;
   bool timed_ = false;
   Vector costs_{};  // at each knot
 };
@@ -90,17 +91,19 @@ struct Offer {
   int rows_per_token = 1;
   int length = 0;         // the minimum before sizing, and the chosen length after it
   bool is_joint = false;  // a cheap model had a part in it
+  double weight = 1;      // of each of its tokens; see pacing.h
 };
 
-/// Gives a step's rows to the likeliest draft tokens, so as to maximise tokens per unit of cost.
+/// Gives a step's rows to the likeliest draft tokens, so as to maximise weighted tokens per unit of
+/// cost.
 class Sizer {
  public:
-  /// `spent` is what making the drafts has cost already.
-  void size(std::span<Offer> offers, const StepBudget& budget, double spent);
+  /// `spent` is what making the drafts has cost already. Returns the whole step's cost.
+  double size(std::span<Offer> offers, const StepBudget& budget, double spent);
 
  private:
   struct Bid {
-    float worth = 0;  // expected tokens per row
+    double worth = 0;  // expected tokens per row, weighted
     int depth = 0;
     Offer* offer = nullptr;
   };

@@ -8,6 +8,7 @@
 #include "drafting/cheap_model.h"
 #include "drafting/history/history.h"
 #include "drafting/joint_record.h"
+#include "drafting/pacing.h"
 #include "drafting/sizing.h"
 #include "drafting/track_record.h"
 #include "sampling/candidates.h"
@@ -222,6 +223,65 @@ TEST(DraftVocabulary, ADifferenceIsNamed) {
   EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.bytes = false; },
                       {"number of tokens", "265", "9"}));
   EXPECT_TRUE(refused([](TokenizerPieces& draft) { draft.bos = "<s>"; }, {"add_bos_token"}));
+}
+
+TEST(CostModel, SlowStepsAfterAPromptDoNotMakeRowsSeemCheap) {
+  CostModel costs;
+  for (int batch = 0; batch < 5; ++batch) {
+    costs.observe({8, 400, 8}, 0.3);
+    for (const int rows : {9, 10, 12}) costs.observe({8, rows, rows}, 0.024);
+    for (int step = 0; step < 40; ++step) costs.observe({8, 16, 16}, 0.017);
+  }
+  EXPECT_GT(costs.cost(16) / costs.cost(8), 1.3);
+  EXPECT_NEAR(costs.cost(16) * costs.seconds_per_step(), 0.017, 0.0005);
+}
+
+// The speed of each of eight choices over plain decoding, given the chance of each one's drafts.
+std::vector<double> paced_speeds(const std::array<float, 8>& chances) {
+  constexpr int kSteps = 400;
+  const CostModel costs;
+  const StepBudget budget(costs, {8, 8, 8}, 56);
+  Draws draws(3);
+  Pacer pacer;
+  std::array<Proposal, 8> proposals;
+  std::array<std::array<DraftToken, 4>, 8> drafts;
+  for (std::size_t i = 0; i < drafts.size(); ++i) {
+    proposals[i].id = i;
+    float chance = 1;
+    for (DraftToken& drafted : drafts[i]) drafted.prefix_chance = chance *= chances[i];
+  }
+  double time = 0;
+  for (int step = 0; step < kSteps; ++step) {
+    std::array<Offer, 8> offers;
+    for (std::size_t i = 0; i < offers.size(); ++i) offers[i].tokens = drafts[i];
+    pacer.weigh(proposals, offers, budget);
+    const double stretch = Sizer().size(offers, budget, 0) / budget.cost(0);
+    pacer.charge(stretch);
+    time += stretch;
+    for (std::size_t i = 0; i < offers.size(); ++i) {
+      int accepted = 0;
+      while (accepted < offers[i].length && draws.between(0, 99) < 100.0 * chances[i]) ++accepted;
+      proposals[i].generated += 1 + accepted;
+    }
+  }
+  std::vector<double> speeds(proposals.size());
+  for (std::size_t i = 0; i < speeds.size(); ++i)
+    speeds[i] = static_cast<double>(proposals[i].generated) / time;
+  return speeds;
+}
+
+TEST(Pacer, EasyTextsDoNotSlowAHardOneInTheirBatch) {
+  const std::vector<double> speeds = paced_speeds({0.3F, 0.6F, 0.6F, 0.6F, 0.6F, 0.7F, 0.7F, 0.7F});
+  EXPECT_GT(std::ranges::min(speeds), 0.97);
+}
+
+TEST(Pacer, ACopiedTextGainsBesideOnesThatNothingPredicts) {
+  const std::vector<double> speeds = paced_speeds({0.98F, 0, 0, 0, 0, 0, 0, 0});
+  EXPECT_GT(speeds.front(), 3);
+}
+
+TEST(Pacer, ABatchOfEasyTextsAllGain) {
+  EXPECT_GT(std::ranges::min(paced_speeds({0.8F, 0.8F, 0.8F, 0.8F, 0.9F, 0.9F, 0.9F, 0.9F})), 1.05);
 }
 
 }  // namespace
