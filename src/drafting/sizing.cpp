@@ -18,8 +18,9 @@ constexpr double kUnknownLevel = 100;
 constexpr double kFirstNoise = 0.1 * 0.1;
 constexpr double kLeastNoise = 0.02 * 0.02;
 
-/// The first steps after a prompt copy pages and touch new memory. They set the level, but teach
-/// nothing of the growth: drafts lengthen as those steps speed up, so rows would seem to be free.
+/// A batch's first steps after a prompt copy pages and touch new memory. They set the level, but
+/// teach nothing of the growth: drafts lengthen as those steps speed up, so rows would seem to be
+/// free. One sequence cannot spare these steps, since they may be its only short ones.
 constexpr int kSettlingSteps = 4;
 
 /// The noise follows Student's t. With few degrees of freedom, an interrupted step counts little.
@@ -71,7 +72,7 @@ void CostModel::observe(const StepShape& shape, double seconds) {
     return;
   }
   drift();
-  if (sequences_ == 0) unsettled_steps_ = kSettlingSteps;
+  if (sequences_ == 0) unsettled_steps_ = shape.sequences > 1 ? kSettlingSteps : 0;
   if (sequences_ != shape.sequences || unsettled_steps_ > 0) covariance_[0][0] += kUnknownLevel;
   unsettled_steps_ = std::max(unsettled_steps_ - 1, 0);
   sequences_ = shape.sequences;
