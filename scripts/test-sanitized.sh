@@ -12,7 +12,8 @@ cd "$(dirname "$(readlink -f "$0")")/.."
 
 # build PRESET TARGET...
 build() {
-  cmake --preset "$1" --log-level=WARNING -DLOCKSTEP_JOIN=ON -DLOCKSTEP_INSTALL=OFF
+  cmake --preset "$1" --log-level=WARNING -DLOCKSTEP_JOIN=ON -DLOCKSTEP_INSTALL=OFF \
+    -DLOCKSTEP_UNOPTIMISED=model
   cmake --build --preset "$1" --parallel "$(nproc)" --target "${@:2}"
 }
 
@@ -29,6 +30,8 @@ case ${1:-} in
     build asan tests/all fuzz/all lockstep
     # These repeat the code of other tests on many or long inputs, which are slow in this build.
     repeats='TenThousand|engine\.Growth|chat\.History\.Every|Chat/Agent|Exactness.*/[1-9][0-9]'
+    repeats+='|RealTemplates[.](Have|Would)|LongRunsNeed|KeepTheirLanguage|HoweverTheyAreCut/Tokens'
+    repeats+='|RightOneTimeInTen|Selftest[.]PassesOnEvery'
     ctest --test-dir build-asan --parallel "$(nproc)" --output-on-failure --no-tests=error \
       --exclude-regex "$repeats" || status=1
     # A real model adds nothing to what the server's own code does, and is slow in this build.
