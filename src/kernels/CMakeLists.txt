@@ -49,8 +49,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   lockstep_instruction_set(avx2 isa ${avx2} ${tuning})
   lockstep_newer_instruction_set(avx_vnni avxvnni avxvnni ${avx2} -mavxvnni)
   lockstep_newer_instruction_set(avx512_vnni avx512vnni isa ${avx512} -mavx512vnni)
-  # This is the same code but for its dot products, so a build for tests takes only one of the two.
-  if(NOT (LOCKSTEP_PRECOMPILE AND EXISTS /proc/cpuinfo AND TARGET lockstep_isa_avx512vnni))
+  # This is the same code but for its dot products, so a sanitized build takes only one of the two.
+  if(NOT (LOCKSTEP_SANITIZE AND EXISTS /proc/cpuinfo AND TARGET lockstep_isa_avx512vnni))
     lockstep_newer_instruction_set(avx512vl avx512 isa ${avx512})
   endif()
   lockstep_newer_instruction_set(amx_int8 amx amx ${avx512})
