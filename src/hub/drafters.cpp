@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "formats/json_file.h"
 #include "formats/safetensors.h"
+#include "formats/torch_checkpoint.h"
 
 namespace lockstep::hub {
 
@@ -86,7 +87,7 @@ bool holds_drafter(const std::filesystem::path& folder) try {
 
 std::vector<std::string> drafter_folder_files(const std::vector<std::string>& files) {
   const std::string_view forms[] = {formats::kSafetensorsFile, formats::kSafetensorsIndex,
-                                    "pytorch_model.bin"};
+                                    formats::kTorchCheckpointFile};
   if (std::ranges::count(files, "config.json") == 0) return {};
   for (const std::string_view weights : forms) {
     if (std::ranges::count(files, weights) > 0) return {"config.json", std::string(weights)};

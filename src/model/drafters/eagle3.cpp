@@ -2,7 +2,6 @@
 // them. The layers are Llama's, or Qwen3's with norms on queries and keys. There is usually one.
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "base/error.h"
@@ -118,21 +117,14 @@ void import_eagle3(const Importer& model, const Config& whole) {
 
 /// The first layer's projections read two rows, which read_attention() does not allow for.
 Attention read_joining_attention(const Reader& layer, const Dimensions& size) {
-  const int kv_heads = layer.count("attention.head_count_kv", size.heads, size.heads);
-  if (size.heads % kv_heads != 0) {
-    layer.reject("attention.head_count_kv", fmt::to_string(kv_heads),
-                 fmt::format("a divisor of the {} query heads", size.heads));
-  }
-  return {.heads = size.heads,
-          .kv_heads = kv_heads,
-          .head_size = size.head_size,
-          .value_size = size.head_size,
-          .query = layer.linear("attn_q", size.heads * size.head_size, 2 * size.width),
-          .key = layer.linear("attn_k", kv_heads * size.head_size, 2 * size.width),
-          .value = layer.linear("attn_v", kv_heads * size.head_size, 2 * size.width),
-          .output = layer.linear("attn_output", size.width, size.heads * size.head_size),
-          .rope = 0,
-          .scale = 1 / std::sqrt(static_cast<float>(size.head_size))};
+  Attention attention = read_attention_heads(layer, size);
+  const int inner = size.heads * size.head_size;
+  const int kv_inner = attention.kv_heads * size.head_size;
+  attention.query = layer.linear("attn_q", inner, 2 * size.width);
+  attention.key = layer.linear("attn_k", kv_inner, 2 * size.width);
+  attention.value = layer.linear("attn_v", kv_inner, 2 * size.width);
+  attention.output = layer.linear("attn_output", size.width, inner);
+  return attention;
 }
 
 Attention read_eagle_attention(const Reader& layer, const Dimensions& size) {

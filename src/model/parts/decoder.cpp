@@ -204,7 +204,7 @@ void import_normed_attention(const Importer& layer) {
   layer.rename("self_attn.k_norm", "attn_k_norm");
 }
 
-Attention read_attention(const Reader& layer, const Dimensions& size, Queries queries) {
+Attention read_attention_heads(const Reader& layer, const Dimensions& size) {
   Attention attention{.heads = size.heads,
                       .kv_heads = layer.count("attention.head_count_kv", size.heads, size.heads),
                       .head_size = size.head_size,
@@ -215,6 +215,11 @@ Attention read_attention(const Reader& layer, const Dimensions& size, Queries qu
     layer.reject("attention.head_count_kv", fmt::to_string(attention.kv_heads),
                  fmt::format("a divisor of the {} query heads", attention.heads));
   }
+  return attention;
+}
+
+Attention read_attention(const Reader& layer, const Dimensions& size, Queries queries) {
+  Attention attention = read_attention_heads(layer, size);
   const int inner = size.heads * size.head_size;
   read_projections(layer, size.width, queries == Queries::gated ? 2 * inner : inner, attention);
   if (queries == Queries::gated) split_output_gate(layer, attention);

@@ -63,6 +63,8 @@ inline int window_of_span(int span) { return span > 0 ? span / 2 + 1 : 0; }
 
 /// The four projections under `self_attn`, and the norms of queries and keys.
 void import_normed_attention(const Importer& layer);
+/// What read_attention() gives, without its matrices.
+Attention read_attention_heads(const Reader& layer, const Dimensions& size);
 /// Attention with the first rope, the usual scale and no window.
 Attention read_attention(const Reader& layer, const Dimensions& size,
                          Queries queries = Queries::plain);
