@@ -66,10 +66,12 @@ def test_mamba_gives_the_greedy_tokens_of_llama_cpp(mamba, llama_tool):
             ours = mamba.post("/completion", prompt=prompt, **greedy)
             assert (ours["tokens"], ours["exact"]) == (theirs, False)
 
-            # A draft that is right but for every fifth token.
+            # Every fifth token of the prediction is wrong, so no draft of five is all right.
             prediction = [token if i % 5 < 4 else 9 for i, token in enumerate(theirs)]
-            forced = {"prediction": prediction, "speculative.n_min": 4}
-            drafted = mamba.post("/completion", prompt=prompt, **greedy, **forced)
+            forced = {"draft": "history", "speculative.n_min": 5, "speculative.n_max": 5}
+            drafted = mamba.post(
+                "/completion", prompt=prompt, prediction=prediction, **greedy, **forced
+            )
             assert drafted["tokens"] == theirs
             assert 0 < drafted["timings"]["draft_n_accepted"] < drafted["timings"]["draft_n"]
 
