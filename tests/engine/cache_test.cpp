@@ -132,6 +132,46 @@ TEST_P(EachState, ReuseAfterARestartIsAsGoodAsBefore) {
   EXPECT_EQ(stranger.ask(counting(20)).timings.cache_n, 0);
 }
 
+// Nothing waits for the disk, so after a power cut any sector may be missing, zero or a stale one.
+TEST_P(EachState, AFileThatAPowerCutToreIsAMissAndIsReplaced) {
+  constexpr std::size_t kSector = 512;
+  Subject subject(7, GetParam());
+  const auto runner = subject.make_runner();
+  const Tokens prompt = subject.draw_message(12) + subject.draw_message(2);
+  const TempDir folder;
+  const auto ask = [&](const Tokens& tokens, std::string_view cache) {
+    return Rig(*runner, subject.tokenizer, {.cache_dir = folder / cache})
+        .complete(tokens, exactly(1));
+  };
+  const Completion expected = ask(prompt, "cache");
+  ask(subject.draw_message(12) + subject.draw_message(2), "other");
+  const fs::path name = "cache" / files_in(folder / "cache").at(0).filename();
+  const std::string whole = bytes_of(folder.path() / name);
+  const std::string stale = bytes_of(files_in(folder / "other").at(0));
+  ASSERT_EQ(stale.size(), whole.size());
+
+  // A page's unused positions are zero in both files, so it takes sectors that differ.
+  std::vector<std::size_t> places;
+  for (std::size_t at = 0; at + kSector <= whole.size(); at += kSector) {
+    const std::string sector = whole.substr(at, kSector);
+    if (sector != stale.substr(at, kSector) && sector != std::string(kSector, '\0')) {
+      places.push_back(at);
+    }
+  }
+  ASSERT_GT(places.size(), 2U);
+  for (const std::size_t at : {places.front(), places[places.size() / 2], places.back()}) {
+    for (const std::string& torn :
+         {whole.substr(0, at), std::string(whole).replace(at, kSector, kSector, '\0'),
+          std::string(whole).replace(at, kSector, stale, at, kSector)}) {
+      folder.write(name.string(), torn);
+      const Completion found = ask(prompt, "cache");
+      EXPECT_EQ(found.timings.cache_n, 0) << at;
+      EXPECT_TRUE(same_answer(found, expected)) << at;
+      EXPECT_GT(ask(prompt, "cache").timings.cache_n, 0) << at;
+    }
+  }
+}
+
 class Caching : public ToyTest {
  protected:
   /// What a new engine reuses of these tokens.
