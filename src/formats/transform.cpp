@@ -5,10 +5,12 @@
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <utility>
 
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "formats/quant.h"
+#include "formats/scattered_reads.h"
 
 namespace lockstep::formats {
 namespace {
@@ -61,7 +63,8 @@ std::size_t outer_size(const Tensor& tensor) {
 }
 
 // A transposed row takes a value from every row of the source, so the source is read once and
-// shared by the calls that make up one pass over the result.
+// shared by the calls that make up one pass over the result. Under ScatteredReads the reading
+// threads hold it instead.
 class Transposer {
  public:
   explicit Transposer(Tensor source) : source_(std::move(source)) {}
@@ -76,16 +79,21 @@ class Transposer {
   }
 
  private:
-  std::shared_ptr<const std::vector<std::byte>> hold(std::size_t rows) {
+  HeldSource hold(std::size_t rows) {
     const std::lock_guard lock(mutex_);
-    if (!held_) {
+    HeldSource* const thread_holder = ScatteredReads::holder();
+    HeldSource& holder = thread_holder != nullptr ? *thread_holder : held_;
+    holder = shared_.lock();
+    if (!holder) {
       auto bytes = std::make_shared<std::vector<std::byte>>(source_.bytes());
       source_.read(0, source_.rows(), bytes->data());
-      held_ = std::move(bytes);
-      rows_read_ = 0;
+      shared_ = holder = std::move(bytes);
     }
+    if (thread_holder != nullptr) return holder;
     rows_read_ += rows;
-    return rows_read_ < source_.columns() ? held_ : std::move(held_);
+    if (rows_read_ < source_.columns()) return held_;
+    rows_read_ = 0;
+    return std::exchange(held_, nullptr);
   }
 
   template <std::size_t kBytes>
@@ -106,7 +114,8 @@ class Transposer {
 
   Tensor source_;
   std::mutex mutex_;
-  std::shared_ptr<const std::vector<std::byte>> held_;
+  HeldSource held_;
+  HeldSource::weak_type shared_;  // the source, whoever holds it
   std::size_t rows_read_ = 0;
 };
 

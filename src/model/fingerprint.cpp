@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "formats/scattered_reads.h"
 #include "os/memory.h"
 #include "os/turns.h"
 
@@ -24,7 +25,10 @@ constexpr std::size_t kMostRowsInRun = 32;
 struct PieceBuffers {
   std::vector<std::byte> rows;
   Memory passage;  // see UncachedReads
+  formats::HeldSource source;
 };
+
+std::size_t run_rows_of(std::size_t matrix_rows) { return std::gcd(matrix_rows, kMostRowsInRun); }
 
 std::uint64_t hash_row(const std::byte* row, std::size_t bytes) {
   return hash_bytes({row, bytes}) | 1;
@@ -50,7 +54,7 @@ class Fingerprint::CheckedTensor {
       : tensor_(std::move(tensor)),
         file_(std::move(file)),
         row_bytes_(formats::row_bytes(tensor_.type, tensor_.columns())),
-        run_rows_(tensor_.shape.size() == 3 ? std::gcd(tensor_.shape[1], kMostRowsInRun) : 1),
+        run_rows_(tensor_.shape.size() == 3 ? run_rows_of(tensor_.shape[1]) : 1),
         piece_rows_(
             (kFingerprintPieceBytes / std::max<std::size_t>(row_bytes_ * run_rows_, 1) + 1) *
             run_rows_) {}
@@ -101,6 +105,7 @@ class Fingerprint::CheckedTensor {
       buffers.passage = Memory(2 * kUncachedPieces * kFingerprintPieceBytes);
     }
     const UncachedReads reads({buffers.passage.data(), buffers.passage.size()});
+    const formats::ScatteredReads scattered(buffers.source);
     read(first, rows, buffers.rows.data());
   }
 
@@ -195,6 +200,10 @@ Fingerprint::Fingerprint(ModelFile& file)
     loading_.push_back(checked);
   }
   std::ranges::sort(loading_, {}, &CheckedTensor::name);
+}
+
+std::size_t Fingerprint::bytes_for_stacked_matrix(std::size_t rows) {
+  return rows / run_rows_of(rows) * sizeof(std::uint64_t);
 }
 
 // One tensor is finished before the next begins, so the hashes of all the experts' rows are never

@@ -30,6 +30,9 @@ class Fingerprint {
   /// Makes the file's tensors check their rows. It reads nothing.
   explicit Fingerprint(ModelFile& file);
 
+  /// The memory that it keeps after seal() for one matrix of a stack, such as an expert's.
+  static std::size_t bytes_for_stacked_matrix(std::size_t rows);
+
   /// Ends the load, by reading the rows that nothing has read yet. It throws if a file was written
   /// to during the load. From here on, a tensor's hashes are kept only while it can still be read.
   /// `on_progress` is told the share of those rows' bytes that it has read, and may throw.

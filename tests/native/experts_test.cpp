@@ -141,6 +141,66 @@ TEST(ExpertCache, GivesEachSizeOfExpertSlotsOfItsOwn) {
   EXPECT_EQ(experts.sweep(), 64);
 }
 
+TEST(ExpertCache, HoldsItsSlotsFromTheStartAndTakesThemAgainAfterARelease) {
+  constexpr std::size_t kAll = 8 * ShelvedExperts::kBytes;
+  ShelvedExperts experts(2, kAll);
+  EXPECT_EQ(experts.cache().held_bytes(), kAll);
+  experts.cache().release_memory();
+  experts.visit(0, {1, 2, 3});
+  EXPECT_EQ(experts.cache().held_bytes(), 3 * ShelvedExperts::kBytes);
+  for (int i = 0; i < 2; ++i) experts.visit(1, {0, 1, 2, 3, 4, 5, 6, 7});
+  EXPECT_EQ(experts.cache().held_bytes(), kAll);
+  EXPECT_EQ(experts.cache().reads().hits, 8U);
+}
+
+TEST(ExpertCache, PlansForTheHashesOfItsExperts) {
+  const auto working_bytes = [](std::size_t rows) {
+    model::Linear up;
+    up.weight = {"up", formats::TensorType::f32, {rows, 1024}, {}};
+    up.weight.read = [](std::size_t, std::size_t, std::byte*) { ADD_FAILURE(); };
+    cpu::Weights weights;
+    const cpu::Matrix* absent = &weights.add(model::Linear());
+    const cpu::StoredExpert expert{{absent, &weights.add(up, Home::file), absent}};
+    cpu::StoredExperts list;
+    list.add_group({&expert, 1}, 1);
+    return ExpertCache::working_bytes(list);
+  };
+  EXPECT_EQ(working_bytes(2048) - working_bytes(1024), 1024 / 32 * sizeof(std::uint64_t));
+  EXPECT_EQ(working_bytes(1025) - working_bytes(1024), (1025 - 32) * sizeof(std::uint64_t));
+}
+
+// A gate is half of a fused matrix, and a guess may be read in part. A source that stayed in memory
+// after such a read would serve the next one.
+TEST(StoredExperts, LeaveNoSourceOfATransposedMatrixInMemory) {
+  FlakyDisk disk;
+  const formats::Tensor fused =
+      disk.serve(formats::make_tensor("fused", {2, 640}, std::vector<float>(1280, 1)));
+  model::Linear up;
+  up.weight = formats::slice_rows(formats::transpose(fused), 0, 64);
+  cpu::Weights weights;
+  const cpu::Matrix* absent = &weights.add(model::Linear());
+  const cpu::StoredExpert expert{{absent, &weights.add(up, Home::file), absent}};
+  cpu::StoredExperts list;
+  list.add_group({&expert, 1}, 1);
+  ThreadPool pool(1);
+  const kernels::Kernels& kernels = kernels::find_kernels("");
+  weights.load(kernels, pool, {});
+
+  model::ModelFile file;
+  file.tensors.push_back(up.weight);
+  model::Fingerprint(file).seal(pool);
+  EXPECT_EQ(disk.reads, 1);
+  weights.hash(kernels, pool, false);
+  EXPECT_EQ(disk.reads, 2);
+  ExpertCache cache(list, kernels, 0, false);
+  const std::vector<std::size_t> choices = {1};
+  for (const int reads : {3, 4}) {
+    EXPECT_EQ(ExpertCache::Visit(cache, 0, choices, 1).next().size(), 1U);
+    cache.release_memory();
+    EXPECT_EQ(disk.reads, reads);
+  }
+}
+
 TEST(ExpertCache, ReadsAGuessAheadAndFailsNothingIfThatFails) {
   for (const int failures : {0, 1}) {
     ShelvedExperts experts(2, 8 * ShelvedExperts::kBytes);
@@ -199,6 +259,29 @@ TEST(StoredExperts, AFailedStepLeavesRecurrentStateAsItWas) {
     EXPECT_EQ(runner->state_bytes(), bytes);
     EXPECT_EQ(bits_of(runner->step({&feed, 1}).logits(0)), expected[at + 2]);
   }
+}
+
+TEST(StoredExperts, AStepsGrowthCountsTheCopyOfRecurrentState) {
+  RandomModel model(2, StateKind::recurrent);
+  model.add_rare_fields();
+  model.options.expert_cache_bytes = 0;
+  // A step reads its embeddings once it has taken all its room.
+  std::unique_ptr<model::Runner> runner;
+  std::size_t peak = 0;
+  formats::Tensor& table = model.blueprint.token_embedding;
+  table.read = [&, read = table.read](std::size_t first, std::size_t count, std::byte* out) {
+    if (runner) peak = runner->state_bytes();
+    read(first, count, out);
+  };
+  runner = model.make_runner();
+  const model::SequenceId sequence = runner->create();
+  for (const Token& token : model.draw_tokens(3)) {
+    const model::Feed feed{.sequence = sequence, .tokens = std::span(&token, 1)};
+    const std::size_t expected = runner->state_bytes() + runner->growth_bytes(feed);
+    runner->step({&feed, 1});
+    EXPECT_EQ(peak, expected);
+  }
+  EXPECT_GT(peak, runner->state_bytes());
 }
 
 TEST(StoredExperts, EveryKindOfBlockHasTheBitsAndTheIdentityOfMemory) {

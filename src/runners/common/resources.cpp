@@ -57,7 +57,7 @@ std::int64_t MemoryBudget::room(bool after_promises) const {
   std::int64_t own = as_signed(limit_);
   for (const Account& account : accounts_) {
     own -= account.total + account.excess() - (after_promises ? 0 : account.promised());
-    if (after_promises) machine -= account.promised();
+    machine -= account.released + (after_promises ? account.promised() : 0);
   }
   return limit_ > 0 ? std::min(machine, own) : machine;
 }
@@ -139,6 +139,11 @@ std::size_t MemoryBudget::Reservation::state_limit(std::size_t used_bytes) {
   std::int64_t spare = budget_->spare_ - account_->margin;
   for (const Account& other : budget_->accounts_) spare -= &other != account_ ? other.excess() : 0;
   return account_->context + std::max<std::int64_t>(spare, 0);
+}
+
+void MemoryBudget::Reservation::set_released(std::size_t bytes) {
+  const std::lock_guard lock(budget_->mutex_);
+  account_->released = as_signed(bytes);
 }
 
 Resources::Resources(int threads, std::shared_ptr<MemoryBudget> memory)

@@ -37,6 +37,9 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
 
     /// Notes what the model's state takes now, and returns the most that it may take.
     std::size_t state_limit(std::size_t used_bytes);
+    /// Notes how much of its weights' memory the model has given back and will take again. The
+    /// system calls that available, so the budget keeps it from later models.
+    void set_released(std::size_t bytes);
 
    private:
     friend MemoryBudget;
@@ -68,7 +71,8 @@ class MemoryBudget : public std::enable_shared_from_this<MemoryBudget> {
     std::int64_t compute = 0;
     std::int64_t context = 0;  // on the devices too
     bool context_is_taken = false;
-    std::int64_t used = 0;  // by its state
+    std::int64_t used = 0;      // by its state
+    std::int64_t released = 0;  // of its weights, for a time
 
     /// Planned for, and not yet taken from the system. The working memory may be untouched.
     std::int64_t promised() const;

@@ -37,6 +37,9 @@ struct NativeOptions {
   /// There is always room for one. Those of an MTP head stay in memory.
   std::optional<std::size_t> expert_cache_bytes;
   bool reads_experts_uncached = false;  // see UncachedReads
+  /// Told, on any thread, how many bytes release_memory() has taken from that cache and it has yet
+  /// to take again. It must not throw, or call the runner.
+  std::function<void(std::size_t)> on_experts_released;
 };
 
 /// Reads and repacks the weights of a decoder. Models may share a pool, and take turns by the step.

@@ -63,8 +63,9 @@ struct LoadedNetwork {
     if (drafter) drafter->load(kernels, *pool);
     feeds.reserve(plan.options.max_step_tokens);
     if (plan.stored_experts.all().empty()) return;
-    experts = std::make_unique<ExpertCache>(
-        plan.stored_experts, kernels, *options.expert_cache_bytes, options.reads_experts_uncached);
+    experts =
+        std::make_unique<ExpertCache>(plan.stored_experts, kernels, *options.expert_cache_bytes,
+                                      options.reads_experts_uncached, options.on_experts_released);
   }
 
   /// These two are as in model::Runner, without the state.
@@ -238,7 +239,7 @@ class NativeRunner final : public model::Runner {
 
   std::size_t state_bytes() const override { return state_pools_.used_bytes(); }
   std::size_t growth_bytes(const model::Feed& feed) const override {
-    return state(feed.sequence).bytes_to_open(feed);
+    return state(feed.sequence).bytes_to_open(feed, backs_up());
   }
   std::size_t exclusive_bytes(model::SequenceId sequence) const override {
     return state(sequence).exclusive_bytes();
@@ -281,6 +282,9 @@ class NativeRunner final : public model::Runner {
   }
 
  private:
+  /// Reading an expert may fail after a layer has changed recurrent state.
+  bool backs_up() const { return model_.experts != nullptr; }
+
   std::optional<std::uint64_t> drafter_identity() {
     if (!model_.drafter) return std::nullopt;
     return model_.drafter->identity(model_.kernels, *model_.pool);
@@ -315,7 +319,7 @@ class NativeRunner final : public model::Runner {
       const ThreadPool::Lease lease(*model_.pool);
       for (const FeedRows& rows : model_.feeds) {
         if (path) rows.sequence->become_draft(*path);
-        if (model_.experts) rows.sequence->back_up();
+        if (backs_up()) rows.sequence->back_up();
         rows.sequence->open(*rows.feed, *model_.pool);
       }
       Pass pass = model_.pass(lease);

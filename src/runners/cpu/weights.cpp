@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <utility>
 
 #include "base/hash.h"
@@ -198,11 +199,15 @@ std::vector<std::uint64_t> Weights::hash_pieces_with_stored(const kernels::Kerne
 
   const std::size_t room_bytes = ReadingRoom::bytes(largest_read);
   std::vector<Memory> buffers(pool.size());
+  std::vector<std::optional<ReadingRoom>> rooms(pool.size());
   std::vector<std::uint64_t> parts(kernels::divide_up(starts.back(), kHashedPieceBytes));
   for_each_in_turns(pool, parts.size(), [&](std::size_t part, int thread) {
     Memory& buffer = buffers[thread];
-    if (buffer.size() == 0) buffer = Memory(room_bytes + kHashedPieceBytes + 2 * overhang);
-    const ReadingRoom room(buffer.data(), largest_read, reads_uncached);
+    std::optional<ReadingRoom>& room = rooms[thread];
+    if (!room) {
+      buffer = Memory(room_bytes + kHashedPieceBytes + 2 * overhang);
+      room.emplace(buffer.data(), largest_read, reads_uncached);
+    }
     std::byte* piece = buffer.data() + room_bytes + overhang;
     const std::size_t begin = part * kHashedPieceBytes;
     const std::size_t end = std::min(begin + kHashedPieceBytes, starts.back());
@@ -218,8 +223,8 @@ std::vector<std::uint64_t> Weights::hash_pieces_with_stored(const kernels::Kerne
         continue;
       }
       const std::size_t size = matrices_[i].panel_bytes;
-      room.read(kernels, matrices_[i], from / size, kernels::divide_up(to, size) - from / size,
-                out - from % size);
+      room->read(kernels, matrices_[i], from / size, kernels::divide_up(to, size) - from / size,
+                 out - from % size);
     }
     parts[part] = hash_bytes({piece, end - begin});
   });

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/float_mode.h"
+#include "model/fingerprint.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -51,7 +52,7 @@ std::size_t largest_piece(const StoredExperts& experts) {
 
 // The pieces of a matrix are of about one size. It returns the bytes that it read.
 std::size_t read_expert_piece(const kernels::Kernels& kernels, const StoredExpert& expert,
-                              int piece, const ReadingRoom& room, std::byte* out) {
+                              int piece, ReadingRoom& room, std::byte* out) {
   for (const Matrix* matrix : expert.matrices) {
     const int pieces = pieces_of(*matrix);
     if (piece < pieces) {
@@ -70,13 +71,23 @@ std::size_t read_expert_piece(const kernels::Kernels& kernels, const StoredExper
 
 std::size_t ExpertCache::working_bytes(const StoredExperts& experts) {
   if (experts.all().empty()) return 0;
-  return kExpertReaders * ReadingRoom::bytes(largest_piece(experts)) +
-         experts.all().size() * (sizeof(Entry) + 3 * kBytesToDescribeMatrix);
+  std::size_t bytes = kExpertReaders * ReadingRoom::bytes(largest_piece(experts));
+  for (const StoredExpert& expert : experts.all()) {
+    bytes += sizeof(Entry);
+    for (const Matrix* matrix : expert.matrices) {
+      bytes += kBytesToDescribeMatrix + model::Fingerprint::bytes_for_stacked_matrix(matrix->rows);
+    }
+  }
+  return bytes;
 }
 
 ExpertCache::ExpertCache(const StoredExperts& experts, const kernels::Kernels& kernels,
-                         std::size_t bytes, bool reads_uncached)
-    : kernels_(kernels), groups_(experts.groups()), entries_(experts.all().size()) {
+                         std::size_t bytes, bool reads_uncached,
+                         std::function<void(std::size_t)> on_released)
+    : kernels_(kernels),
+      groups_(experts.groups()),
+      on_released_(std::move(on_released)),
+      entries_(experts.all().size()) {
   make_shelves(experts, bytes);
   std::size_t widest = 0;
   for (std::size_t group = 0; group < groups_.size(); ++group) {
@@ -100,8 +111,10 @@ ExpertCache::ExpertCache(const StoredExperts& experts, const kernels::Kernels& k
   rooms_ = Memory(kExpertReaders * room_bytes);
   try {
     for (int i = 0; i < kExpertReaders; ++i) {
-      const ReadingRoom room(rooms_.data() + i * room_bytes, piece_bytes, reads_uncached);
-      readers_.emplace_back([this, room] { read_pieces(room); });
+      readers_.emplace_back([this, i, room_bytes, piece_bytes, reads_uncached] {
+        ReadingRoom room(rooms_.data() + i * room_bytes, piece_bytes, reads_uncached);
+        read_pieces(room);
+      });
     }
   } catch (const std::system_error& error) {
     stop();
@@ -270,6 +283,7 @@ bool ExpertCache::find_slot(Entry& entry) {
   if (shelf.holders.size() < shelf.slots) {
     entry.data = shelf.data + shelf.holders.size() * shelf.slot_bytes;
     shelf.holders.push_back(&entry);
+    if (released_bytes_ > 0) set_released(released_bytes_ - shelf.slot_bytes);
     return true;
   }
   Entry** victim = nullptr;
@@ -298,6 +312,11 @@ bool ExpertCache::find_slot(Entry& entry) {
   return true;
 }
 
+void ExpertCache::set_released(std::size_t bytes) {
+  released_bytes_ = bytes;
+  if (on_released_) on_released_(bytes);
+}
+
 // Only a read that began for this visit can fail it. After any other, a needed expert starts anew.
 void ExpertCache::finish(const Task& task, const std::exception_ptr& failure) {
   Entry& entry = *task.entry;
@@ -313,12 +332,13 @@ void ExpertCache::finish(const Task& task, const std::exception_ptr& failure) {
 }
 
 // A reader that finds work wakes the next, so that no more wake than there are pieces.
-void ExpertCache::read_pieces(const ReadingRoom& room) {
+void ExpertCache::read_pieces(ReadingRoom& room) {
   const FloatMode float_mode;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     const std::optional<Task> task = failure_ ? std::nullopt : take_task();
     if (!task) {
+      room.drop_source();
       has_work_.wait(lock);
       continue;
     }
@@ -332,6 +352,7 @@ void ExpertCache::read_pieces(const ReadingRoom& room) {
       bytes = read_expert_piece(kernels_, *entry.expert, task->piece, room, slot);
     } catch (...) {
       failure = std::current_exception();
+      room.drop_source();  // It may hold the bytes of a changed file.
     }
     lock.lock();
     reads_.bytes += bytes;
@@ -347,9 +368,7 @@ model::ExpertReads ExpertCache::reads() const {
 
 std::size_t ExpertCache::held_bytes() const {
   const std::lock_guard lock(mutex_);
-  std::size_t bytes = 0;
-  for (const Shelf& shelf : shelves_) bytes += shelf.holders.size() * shelf.slot_bytes;
-  return bytes;
+  return slots_.size() - released_bytes_;
 }
 
 void ExpertCache::release_memory() {
@@ -362,6 +381,7 @@ void ExpertCache::release_memory() {
     entry.started = 0;
   }
   for (Shelf& shelf : shelves_) shelf.holders.clear();
+  set_released(slots_.size());
   discard_pages({slots_.data(), slots_.size()});
   discard_pages({rooms_.data(), rooms_.size()});
 }

@@ -17,6 +17,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -32,9 +33,10 @@ namespace lockstep::cpu {
 /// One thread at a time may call it.
 class ExpertCache {
  public:
-  /// It has room for one expert at least. The weights and the list must outlive it.
+  /// It has room for one expert at least. The weights and the list must outlive it. See
+  /// NativeOptions for `on_released`.
   ExpertCache(const StoredExperts& experts, const kernels::Kernels& kernels, std::size_t bytes,
-              bool reads_uncached);
+              bool reads_uncached, std::function<void(std::size_t)> on_released = {});
   ~ExpertCache();
   ExpertCache(const ExpertCache&) = delete;
   ExpertCache& operator=(const ExpertCache&) = delete;
@@ -71,8 +73,10 @@ class ExpertCache {
   bool holds_all_of(std::size_t group) const;
 
   model::ExpertReads reads() const;
+  /// The slots' memory, without those that release_memory() gave back and no expert has had since.
   std::size_t held_bytes() const;
-  /// Drops all the experts. Call it between passes.
+  /// Drops all the experts, and gives their memory back until it fills again. Call it between
+  /// passes.
   void release_memory();
 
  private:
@@ -122,12 +126,14 @@ class ExpertCache {
   void give_up_arrivals();
   std::optional<Task> take_task();
   bool find_slot(Entry& entry);
+  void set_released(std::size_t bytes);
   void finish(const Task& task, const std::exception_ptr& failure);
 
-  void read_pieces(const ReadingRoom& room);
+  void read_pieces(ReadingRoom& room);
 
   const kernels::Kernels& kernels_;
   const std::vector<StoredExperts::Group>& groups_;
+  const std::function<void(std::size_t)> on_released_;
   Memory slots_;
   Memory rooms_;
   std::vector<std::thread> readers_;
@@ -142,10 +148,11 @@ class ExpertCache {
   std::vector<Entry*> awaited_;  // needed, and not yet handed out
   std::vector<Entry*> guesses_;
   std::uint64_t visit_ = 0;
-  std::size_t group_ = 0;    // of the last visit
-  bool is_sweep_ = false;    // it needed most of its group
-  bool lacks_slot_ = false;  // a reader has gone to sleep for want of one
-  int running_ = 0;          // pieces
+  std::size_t group_ = 0;           // of the last visit
+  bool is_sweep_ = false;           // it needed most of its group
+  bool lacks_slot_ = false;         // a reader has gone to sleep for want of one
+  int running_ = 0;                 // pieces
+  std::size_t released_bytes_ = 0;  // of the slots
   double guess_accuracy_ = 1;
   std::exception_ptr failure_;  // of a needed piece
   model::ExpertReads reads_;

@@ -38,9 +38,10 @@ ReadingRoom::ReadingRoom(std::byte* memory, std::size_t largest_piece, bool read
                reads_uncached ? half_of_room(largest_piece) : 0) {}
 
 void ReadingRoom::read(const kernels::Kernels& kernels, const Matrix& matrix,
-                       std::size_t first_panel, std::size_t count, std::byte* out) const {
+                       std::size_t first_panel, std::size_t count, std::byte* out) {
   using kernels::kPanelRows;
   const UncachedReads uncached(passage_);
+  const formats::ScatteredReads scattered(source_);
   const std::size_t row_bytes = formats::row_bytes(matrix.type, matrix.columns);
   for (const std::size_t end = first_panel + count; first_panel < end;) {
     const std::size_t now = std::min(panels(matrix), end - first_panel);

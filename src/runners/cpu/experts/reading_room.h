@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 
+#include "formats/scattered_reads.h"
 #include "runners/cpu/weights.h"
 
 namespace lockstep::cpu {
@@ -24,11 +25,14 @@ class ReadingRoom {
   ReadingRoom(std::byte* memory, std::size_t largest_piece, bool reads_uncached);
 
   void read(const kernels::Kernels& kernels, const Matrix& matrix, std::size_t first_panel,
-            std::size_t count, std::byte* out) const;
+            std::size_t count, std::byte* out);
+  /// Frees the source of a transposed matrix, which read() keeps for that matrix's next piece.
+  void drop_source() { source_.reset(); }
 
  private:
   std::byte* rows_;
   std::span<std::byte> passage_;
+  formats::HeldSource source_;
 };
 
 }  // namespace lockstep::cpu

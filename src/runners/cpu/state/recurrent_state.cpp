@@ -15,8 +15,8 @@ void RecurrentState::open(const model::Feed& feed, ThreadPool& threads) {
   for (int i = 0; i < feed.tentative; ++i) records_.push_back(pools_->records.take(&threads));
 }
 
-std::size_t RecurrentState::bytes_to_open(const model::Feed& feed) const {
-  return (!state_ || state_.shared() ? pools_->states.page_bytes() : 0) +
+std::size_t RecurrentState::bytes_to_open(const model::Feed& feed, bool backs_up) const {
+  return (backs_up || !state_ || state_.shared() ? pools_->states.page_bytes() : 0) +
          feed.tentative * pools_->records.page_bytes();
 }
 

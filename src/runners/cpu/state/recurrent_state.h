@@ -50,7 +50,8 @@ class RecurrentState {
   }
 
   void open(const model::Feed& feed, ThreadPool& threads);
-  std::size_t bytes_to_open(const model::Feed& feed) const;
+  /// `backs_up` says that a copy will share the state by then.
+  std::size_t bytes_to_open(const model::Feed& feed, bool backs_up) const;
   void commit();
 
   /// Goes from `length` tokens to `kept`, which is 0 or loses none but waiting ones.

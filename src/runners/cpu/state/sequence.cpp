@@ -86,12 +86,12 @@ void SequenceState::open(const model::Feed& feed, ThreadPool& threads) {
   for (RecurrentState& state : recurrent_) state.open(feed, threads);
 }
 
-std::size_t SequenceState::bytes_to_open(const model::Feed& feed) const {
+std::size_t SequenceState::bytes_to_open(const model::Feed& feed, bool backs_up) const {
   std::size_t bytes = 0;
   for (const KvPages& pages : kv_) {
     if (writes(pages)) bytes += pages.bytes_to_open(length_, end_of(feed));
   }
-  for (const RecurrentState& state : recurrent_) bytes += state.bytes_to_open(feed);
+  for (const RecurrentState& state : recurrent_) bytes += state.bytes_to_open(feed, backs_up);
   return bytes;
 }
 

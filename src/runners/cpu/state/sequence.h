@@ -61,7 +61,8 @@ class SequenceState {
   void back_up() { backup_ = recurrent_; }
   /// Makes room for a feed.
   void open(const model::Feed& feed, ThreadPool& threads);
-  std::size_t bytes_to_open(const model::Feed& feed) const;
+  /// `backs_up` says that back_up() will come first.
+  std::size_t bytes_to_open(const model::Feed& feed, bool backs_up) const;
   /// Counts the feed in, once the layers have written its state.
   void commit(const model::Feed& feed);
   /// In place of that, after a failure: gives back what open() took.
