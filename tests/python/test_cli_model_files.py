@@ -66,7 +66,8 @@ def split_in_three(path):
     snapshot.mkdir()
     blobs.mkdir()
     per_shard = -(-len(reader.tensors) // 3)
-    writer = gguf.GGUFWriter(snapshot / "m.gguf", "llama", split_max_tensors=per_shard)
+    architecture = reader.fields["general.architecture"].contents()
+    writer = gguf.GGUFWriter(snapshot / "m.gguf", architecture, split_max_tensors=per_shard)
     for name, field in reader.fields.items():
         if not name.startswith("GGUF.") and name != "general.architecture":
             writer.add_key_value(name, field.contents(), *field.types)

@@ -1,5 +1,6 @@
 """Experts that are read from the model's file give the bits of experts in memory, or an error."""
 
+import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from test_cli_model_files import split_in_three
 
 import lockstep as package
 
@@ -82,6 +84,11 @@ def cut_off_the_last_experts(model):
     os.truncate(model, min(each.data_offset for each in tensors if "1.ffn_up_exps" in each.name))
 
 
+def cut_off_all_experts(model):
+    tensors = gguf.GGUFReader(model).tensors
+    os.truncate(model, min(each.data_offset for each in tensors if "_exps" in each.name))
+
+
 @pytest.mark.parametrize("change", [change_the_experts_and_keep_the_time, cut_off_the_last_experts])
 def test_changed_experts_fail_requests_until_they_are_back(serve, mixture, tmp_path, change):
     model = shutil.copy(mixture, tmp_path / "model.gguf")
@@ -93,6 +100,39 @@ def test_changed_experts_fail_requests_until_they_are_back(serve, mixture, tmp_p
     shutil.copyfile(mixture, model)
     server.get("/health")
     assert answer(server) == expected
+
+
+@pytest.mark.parametrize("change", [change_the_experts_and_keep_the_time, cut_off_all_experts])
+def test_shards_give_the_same_bits_and_each_is_guarded(serve, mixture, tmp_path, change):
+    shards = split_in_three(shutil.copy(mixture, tmp_path / "model.gguf"))
+    whole = serve("-m", mixture, "-t", 1)
+    server = serve("-m", shards[0], "-t", 1, "--expert-cache", 0)
+    expected = answer(whole)
+    assert answer(server) == expected
+    assert server.metrics()["lockstep:expert_misses_total"] > 0
+    with_experts = [shard for shard in shards if b"down_exps.weight" in shard.read_bytes()]
+    assert len(with_experts) > 1
+    for shard in with_experts:
+        original = shard.read_bytes()
+        change(shard)
+        assert "has changed" in server.refusal("/completion", status=500, **REQUEST)
+        assert server.request("/health").status == 503
+        shard.write_bytes(original)
+        server.get("/health")
+        assert answer(server) == expected
+
+
+def test_a_folder_with_a_tensor_for_each_expert_has_a_hash_for_a_run_of_rows(fixtures, tmp_path):
+    model = shutil.copytree(fixtures / "models/qwen3-moe", tmp_path / "model")
+    weights = model / "model.safetensors"
+    with package.Engine(model, threads=1, expert_cache_bytes=0) as engine:
+        with weights.open("r+b") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            start, end = header["model.layers.0.mlp.experts.1.up_proj.weight"]["data_offsets"]
+            file.seek(start, os.SEEK_CUR)
+            file.write(bytes(end - start))
+        with pytest.raises(package.Error, match=r"rows \d+ to \d+ of tensor blk.0.ffn_up_exps"):
+            engine.logits(PROMPT)
 
 
 def test_requests_at_once_share_a_tiny_cache(serve, mixture):
