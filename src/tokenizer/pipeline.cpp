@@ -162,7 +162,9 @@ std::optional<AddedTokenFinder::Found> AddedTokenFinder::find(
     std::string_view text, std::size_t offset, std::span<const text::Range> trusted) const {
   if (entries_.empty()) return std::nullopt;
   for (std::size_t at = offset; at < text.size();) {
-    const Entry* entry = longest_at(text, at, trusted);
+    constexpr auto kStart = text::StringAutomaton::kStart;
+    const bool may_begin = automaton_.next(kStart, text[at]) != kStart;
+    const Entry* entry = may_begin ? longest_at(text, at, trusted) : nullptr;
     if (entry == nullptr) {
       ++at;
       continue;
@@ -293,6 +295,16 @@ void Pipeline::encode_continuation(std::string_view text, std::vector<Token>& ou
   call.report_dropped();
 }
 
+Pipeline::SeenWord* Pipeline::Call::place_of(std::string_view word) {
+  // A short text would not repay the making of the table.
+  constexpr std::size_t kWordsBefore = 256;
+  constexpr std::size_t kPlaces = 4096;
+  constexpr std::size_t kLongestWord = 32;  // in bytes
+  if (++words <= kWordsBefore || word.empty() || word.size() > kLongestWord) return nullptr;
+  seen.resize(kPlaces);
+  return &seen[std::hash<std::string_view>{}(word) % kPlaces];
+}
+
 void Pipeline::Call::spend(std::size_t bytes, std::size_t first) const {
   if (budget != nullptr) budget->spend(bytes, out.size() - first);
 }
@@ -366,7 +378,17 @@ void Pipeline::encode_between_added(std::string_view text, std::vector<text::Ran
 
 void Pipeline::encode_word(std::string_view word, Call& call) const {
   const std::size_t first = call.out.size();
-  append_word(word, call);
+  SeenWord* seen = call.place_of(word);
+  if (seen != nullptr && seen->text == word) {
+    for (std::size_t i = 0; i < seen->count; ++i) call.out.push_back(call.out[seen->first + i]);
+  } else {
+    const std::size_t dropped = call.scratch.dropped_characters;
+    append_word(word, call);
+    // A character that is left out must be counted each time that it comes.
+    if (seen != nullptr && call.scratch.dropped_characters == dropped) {
+      *seen = {std::string(word), first, call.out.size() - first};
+    }
+  }
   call.spend(word.size(), first);
 }
 

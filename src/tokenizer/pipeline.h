@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -87,12 +88,25 @@ class Pipeline {
   void encode_continuation(std::string_view text, std::vector<Token>& out) const;
 
  private:
+  /// A word that a call has encoded, and where its tokens are in the call's output.
+  struct SeenWord {
+    std::string text;
+    std::size_t first = 0;
+    std::size_t count = 0;
+  };
+
   struct Call {
     std::vector<Token>& out;
     TokenBudget* budget = nullptr;
     Bpe::Scratch scratch;
     Unigram::Scratch paths;
+    /// Most words of a long text have come before. Each has one place here, by its hash, and takes
+    /// it from any other. They last for one call, so no caller's speed tells of another's text.
+    std::vector<SeenWord> seen;
+    std::size_t words = 0;
 
+    /// The place for the text's next word, which may hold another. Null if it is not worth one.
+    SeenWord* place_of(std::string_view word);
     /// Tells the budget of `bytes` of text, which gave the tokens from `out[first]` on.
     void spend(std::size_t bytes, std::size_t first) const;
     /// Whether this part is so long that a cheap lower bound on its tokens should be checked first.

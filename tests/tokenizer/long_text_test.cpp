@@ -111,6 +111,27 @@ TEST(LongText, BertReadsItInSlicesAsItReadsEachPart) {
   EXPECT_EQ(bert.encode(text, {.add_special = false}), expected);
 }
 
+TEST(LongText, AWordThatComesAgainGivesTheTokensThatItGivesAlone) {
+  // There are more kinds of word than a call remembers, and short ones come often.
+  constexpr const char* kLetters[] = {"a", "e", "n", "t", "é", "語"};
+  for (const char* family : {"bert", "gpt2", "llama3", "qwen2", "xlmr"}) {
+    const Tokenizer tokenizer = long_text_tokenizer(family);
+    std::mt19937 random(1);
+    std::string text;
+    std::vector<Token> expected;
+    for (int i = 0; i < 8000; ++i) {
+      std::string word = " ";
+      for (auto left = 1 + random() % 12; left > 0; --left) {
+        word += kLetters[random() % std::size(kLetters)];
+      }
+      const std::vector<Token> alone = tokenizer.encode(word, {.add_special = false});
+      expected.insert(expected.end(), alone.begin(), alone.end());
+      text += word;
+    }
+    EXPECT_EQ(tokenizer.encode(text, {.add_special = false}), expected) << family;
+  }
+}
+
 TEST(LongText, ATruncatingBudgetGivesTheStartOfTheTokens) {
   const std::string text = long_prose(20'000);
   for (const char* family : kLongTextFamilies) {

@@ -120,7 +120,8 @@ Json parameters_of(const Tool& tool) {
          "the parameters of '{}' have the type {:.40}; expected object", tool.name,
          dump_json(*type));
   }
-  return schema.empty() ? Json{{"type", "object"}, {"properties", Json::object()}} : schema;
+  if (schema.empty()) return {{"type", "object"}, {"properties", Json::object()}};
+  return schema;
 }
 
 Json arguments_of(const ToolCall& call) {
