@@ -101,8 +101,9 @@ std::vector<std::string> own_companions(std::string_view model, const std::vecto
   return own;
 }
 
-PairedDrafter pair_gguf_drafter(std::string_view model, const std::vector<std::string>& files,
-                                Company company, std::string_view mark) {
+std::vector<GgufModel> own_gguf_drafters(std::string_view model,
+                                         const std::vector<std::string>& files, Company company,
+                                         std::string_view mark) {
   std::vector<GgufModel> drafters = gguf_models(files);
   std::erase_if(drafters, [&](const GgufModel& one) { return mark_of_gguf(one.stem) != mark; });
   std::vector<Companion> all;
@@ -118,6 +119,12 @@ PairedDrafter pair_gguf_drafter(std::string_view model, const std::vector<std::s
   std::erase_if(drafters, [&](const GgufModel& one) {
     return std::ranges::count(own, one.files.front()) == 0;
   });
+  return drafters;
+}
+
+PairedDrafter pair_gguf_drafter(std::string_view model, const std::vector<std::string>& files,
+                                Company company, std::string_view mark) {
+  const std::vector<GgufModel> drafters = own_gguf_drafters(model, files, company, mark);
   if (drafters.empty()) return {};
   // Publishers leave the type out of the name of their small default, which beats one of 8 bits.
   const auto rank = [](const GgufModel& one) {
@@ -157,12 +164,7 @@ std::string pair_projector(std::string_view model, const std::vector<std::string
   std::string own = std::string(folder) + projector_name_for(model.substr(folder.size()));
   if (std::ranges::count(files, own) > 0) return own;
 
-  std::vector<Companion> all;
-  for (const std::string& file : files) {
-    if (!is_projector_file(file)) continue;
-    all.push_back({file, std::string(folder_part(file)), subject_of(file)});
-  }
-  const std::vector<std::string> found = own_companions(model, all, files, company);
+  const std::vector<std::string> found = own_projectors(model, files, company);
   if (found.empty()) return {};
 
   const auto rank = [&](const std::string& file) {
@@ -171,6 +173,18 @@ std::string pair_projector(std::string_view model, const std::vector<std::string
   };
   return *std::ranges::min_element(found, {}, rank);
 }
+
+std::vector<std::string> own_projectors(std::string_view model,
+                                        const std::vector<std::string>& files, Company company) {
+  std::vector<Companion> all;
+  for (const std::string& file : files) {
+    if (!is_projector_file(file)) continue;
+    all.push_back({file, std::string(folder_part(file)), subject_of(file)});
+  }
+  return own_companions(model, all, files, company);
+}
+
+bool names_its_model(std::string_view projector) { return !subject_of(projector).empty(); }
 
 PairedDrafter pair_drafter(std::string_view model, const std::vector<std::string>& files,
                            Company company, std::span<const std::string_view> marks) {
@@ -185,6 +199,27 @@ PairedDrafter pair_drafter(std::string_view model, const std::vector<std::string
     if (!found.files.empty()) return found;
   }
   return {};
+}
+
+std::vector<std::string> own_drafter_files(std::string_view model,
+                                           const std::vector<std::string>& files, Company company) {
+  std::vector<std::string> own;
+  if (model.empty() && std::ranges::count(files, kLoneHeadFile) > 0)
+    own.emplace_back(kLoneHeadFile);
+  for (const std::string_view mark : kDrafterMarks) {
+    if (!model.empty()) {
+      for (const GgufModel& drafter : own_gguf_drafters(model, files, company, mark)) {
+        own.insert(own.end(), drafter.files.begin(), drafter.files.end());
+      }
+    }
+    const std::string subfolder = pair_folder_drafter(model, files, company, mark).subfolder;
+    if (subfolder.empty()) continue;
+    for (const std::string& file : files) {
+      // A GGUF file in there goes by its own name.
+      if (file.starts_with(subfolder) && !ascii_lower(file).ends_with(".gguf")) own.push_back(file);
+    }
+  }
+  return own;
 }
 
 std::filesystem::path drafter_path(const std::filesystem::path& folder,

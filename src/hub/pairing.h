@@ -27,6 +27,13 @@ std::string projector_name_for(std::string_view model_file);
 std::string pair_projector(std::string_view model, const std::vector<std::string>& files,
                            Company company);
 
+/// All the types that pair_projector() chooses from.
+std::vector<std::string> own_projectors(std::string_view model,
+                                        const std::vector<std::string>& files, Company company);
+
+/// False for a projector such as mmproj-F16.gguf.
+bool names_its_model(std::string_view projector);
+
 struct PairedDrafter {
   std::string subfolder;           // with its slash; empty unless the drafter is a folder
   std::vector<std::string> files;  // within that, as Selection::files; empty if there is none
@@ -43,6 +50,10 @@ struct PairedDrafter {
 /// such a subfolder, and names no model.
 PairedDrafter pair_drafter(std::string_view model, const std::vector<std::string>& files,
                            Company company, std::span<const std::string_view> marks);
+
+/// The files of all the kinds and types that pair_drafter() chooses from, relative to the folder.
+std::vector<std::string> own_drafter_files(std::string_view model,
+                                           const std::vector<std::string>& files, Company company);
 
 /// Where that drafter lies, given the folder that the files are in. It is empty if any is missing.
 std::filesystem::path drafter_path(const std::filesystem::path& folder,

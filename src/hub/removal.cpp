@@ -1,6 +1,7 @@
 #include "hub/removal.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -11,6 +12,7 @@
 #include "formats/safetensors.h"
 #include "hub/cache.h"
 #include "hub/drafters.h"
+#include "hub/pairing.h"
 #include "hub/selection.h"
 #include "os/entry.h"
 #include "os/file.h"
@@ -60,18 +62,60 @@ bool may_need_settings(const std::filesystem::path& file) {
   return !is_accessory(file) && ascii_lower(file.extension().string()) != ".gguf";
 }
 
+// The projectors and drafters of `model` that none of the snapshot's other models has. The names
+// are as pair_drafter() takes them. A drafter in a user's own folder may be the only copy of one
+// that took hours to train, and `list` shows it, so it stays.
+std::set<std::string> companions_of_one(const std::string& model, const Snapshot& snapshot,
+                                        bool is_cached) {
+  std::vector<std::string> others;
+  std::vector<std::string> kept;
+  if (!safetensors_files(snapshot.files).empty()) others.emplace_back();
+  for (const GgufModel& gguf : gguf_models(snapshot.files)) {
+    if (is_drafter(gguf) && !holds_whole_model(snapshot.folder / gguf.files.front())) continue;
+    others.push_back(gguf.files.front());
+    kept.insert(kept.end(), gguf.files.begin(), gguf.files.end());
+  }
+  if (std::erase(others, model) == 0) return {};
+
+  const Company company = is_cached ? Company::publisher : Company::anyone;
+  const auto projector_of = [&](const std::string& one) {
+    return one.empty() ? std::string() : pair_projector(one, snapshot.files, company);
+  };
+  const auto companions_of = [&](const std::string& one) {
+    std::vector<std::string> found;
+    if (is_cached) found = own_drafter_files(one, snapshot.files, company);
+    if (!one.empty()) {
+      std::ranges::move(own_projectors(one, snapshot.files, company), std::back_inserter(found));
+    }
+    return std::set<std::string>(found.begin(), found.end());
+  };
+  std::set<std::string> own = companions_of(model);
+  for (const std::string& other : others) {
+    for (const std::string& file : companions_of(other)) own.erase(file);
+    kept.push_back(projector_of(other));
+  }
+  // Each quantisation may have come with the projector of its own type.
+  if (std::string used = projector_of(model); !used.empty()) own.insert(std::move(used));
+  for (const std::string& file : kept) own.erase(file);
+  return own;
+}
+
 // The model's files in one snapshot. An earlier revision of a folder may have other shards.
 std::vector<std::string> own_files(const Snapshot& snapshot, std::vector<std::string> files,
-                                   bool with_projector, bool with_drafters) {
-  if (std::ranges::count(files, "config.json") > 0) {
+                                   bool is_last, bool is_cached) {
+  const bool is_folder = std::ranges::count(files, "config.json") > 0;
+  const std::set<std::string> companions =
+      companions_of_one(is_folder ? "" : files.front(), snapshot, is_cached);
+  if (is_folder) {
     const std::vector<std::string> here =
         whole_files(snapshot.folder, safetensors_files(snapshot.files));
     files.insert(files.end(), here.begin(), here.end());
   }
   std::vector<std::string> own;
   for (const std::string& file : snapshot.files) {
-    if (std::ranges::count(files, file) > 0 || (with_projector && is_projector_file(file)) ||
-        (with_drafters && is_drafter_file(file))) {
+    const bool is_companion = is_projector_file(file) || (is_cached && is_drafter_file(file));
+    if (std::ranges::count(files, file) > 0 || companions.contains(file) ||
+        (is_last && is_companion)) {
       own.push_back(file);
     }
   }
@@ -92,10 +136,17 @@ std::vector<std::filesystem::path> files_to_delete(const LocalRepository& reposi
   std::vector<std::filesystem::path> doomed;
   std::vector<std::filesystem::path> others;
   for (const Snapshot& snapshot : repository.snapshots()) {
-    const std::vector<std::string> own = own_files(
-        snapshot, files, is_last, is_last && repository.form == LocalRepository::Form::cached);
+    const std::vector<std::string> own =
+        own_files(snapshot, files, is_last, repository.form == LocalRepository::Form::cached);
     for (const std::string& file : snapshot.files) {
       (std::ranges::count(own, file) > 0 ? doomed : others).push_back(snapshot.folder / file);
+    }
+  }
+  if (repository.form == LocalRepository::Form::file) {
+    // Among loose files, a projector that names no model may be anyone's.
+    for (const std::string& file :
+         companions_of_one(files.front(), loose_files_in(repository.root), /*is_cached=*/false)) {
+      if (names_its_model(file)) doomed.push_back(repository.root / file);
     }
   }
   // In a user's own folder, these may be notes.
@@ -108,19 +159,24 @@ std::vector<std::filesystem::path> files_to_delete(const LocalRepository& reposi
 
 // Each entry that a link leads to or through, with one such link. It leaves out `doomed` links.
 std::map<std::filesystem::path, std::filesystem::path> linked_entries(
-    std::span<const LocalRepository> all, const Paths& doomed) {
+    const std::filesystem::path& root, std::span<const LocalRepository> all, const Paths& doomed) {
   std::map<std::filesystem::path, std::filesystem::path> linked;
+  const auto follow = [&](const std::filesystem::path& file) {
+    if (!is_link(file) || doomed.contains(real_entry(file))) return;
+    // The links end, since they lead to a regular file.
+    for (std::filesystem::path link = file; is_link(link);) {
+      linked.emplace(link = link_target(link), file);
+    }
+  };
   for (const LocalRepository& repository : all) {
     const bool is_file = repository.form == LocalRepository::Form::file;
     for (const std::string& name :
          is_file ? repository.shards : snapshot_files(repository.folder)) {
-      const std::filesystem::path file = repository.folder / name;
-      if (!is_link(file) || doomed.contains(real_entry(file))) continue;
-      // The links end, since they lead to a regular file.
-      for (std::filesystem::path link = file; is_link(link);) {
-        linked.emplace(link = link_target(link), file);
-      }
+      follow(repository.folder / name);
     }
+  }
+  for (const std::string& name : loose_files_in(root).files) {
+    if (is_projector_file(name)) follow(root / name);
   }
   return linked;
 }
@@ -183,9 +239,13 @@ void delete_model(const LocalRepository& repository, const std::vector<std::stri
     const bool is_blob = is_cached && link_target(file).parent_path() == real_entry(blobs);
     (is_blob ? doomed_blobs : targets_that_stay).insert(link_target(file));
   }
-  for (const auto& [entry, link] : linked_entries(all, doomed)) {
+  for (const auto& [entry, link] : linked_entries(repository.root, all, doomed)) {
     doomed_blobs.erase(entry);
     if (!doomed.contains(entry)) continue;
+    if (is_projector_file(entry.filename().string())) {
+      doomed.erase(entry);
+      continue;
+    }
     fail(ErrorKind::invalid_argument, "{} is a link to {}; remove that one first", link.string(),
          entry.string());
   }

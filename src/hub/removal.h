@@ -12,9 +12,9 @@ namespace lockstep::hub {
 /// Deletes the model that `files` make in `repository`, from the earlier snapshots too, since it
 /// would otherwise come back in its older revision. Every check comes before the first deletion.
 ///
-/// The files are relative to a snapshot. With `is_last`, the repository has no other model, so its
-/// projector goes too, and in the cache its drafters. `all` are the repositories that might link to
-/// the files.
+/// The files are relative to a snapshot. The projectors that serve no other model go too, and in
+/// the cache such drafters. With `is_last`, the repository has no other model, so that is all of
+/// them. `all` are the repositories that might link to the files.
 void delete_model(const LocalRepository& repository, const std::vector<std::string>& files,
                   bool is_last, std::span<const LocalRepository> all);
 

@@ -42,6 +42,15 @@ std::vector<Snapshot> LocalRepository::snapshots() const {
   return all;
 }
 
+Snapshot loose_files_in(const std::filesystem::path& root) {
+  Snapshot loose{root};
+  for (const std::filesystem::path& path : list_folder(root)) {
+    std::error_code unreadable;
+    if (is_regular_file(path, unreadable)) loose.files.push_back(path.filename().string());
+  }
+  return loose;
+}
+
 std::vector<LocalRepository> repositories_in_cache(const std::filesystem::path& root) {
   std::vector<LocalRepository> found;
   for (const std::string& name : cached_repositories(root)) {
@@ -58,15 +67,12 @@ std::vector<LocalRepository> repositories_in_folder(const std::filesystem::path&
     found.push_back({name, LocalRepository::Form::folder, root, folder});
     return true;
   };
-  Snapshot loose{root};
   for (const std::filesystem::path& path : list_folder(root)) {
     std::error_code unreadable;
-    if (is_regular_file(path, unreadable)) {
-      loose.files.push_back(path.filename().string());
-    } else if (!add_folder(path)) {
-      std::ranges::for_each(list_folder(path), add_folder);
-    }
+    if (is_regular_file(path, unreadable) || add_folder(path)) continue;
+    std::ranges::for_each(list_folder(path), add_folder);
   }
+  Snapshot loose = loose_files_in(root);
   drop_hidden_and_unfinished(loose);
   for (GgufModel& model : gguf_models(loose.files)) {
     const bool is_taken = std::ranges::count(found, model.stem, &LocalRepository::name) > 0;

@@ -30,6 +30,9 @@ struct LocalRepository {
   std::vector<Snapshot> snapshots() const;
 };
 
+/// The files that lie directly in a folder of models, hidden and unfinished ones included.
+Snapshot loose_files_in(const std::filesystem::path& root);
+
 /// Those in the cache at `root`. It reads no more than their names.
 std::vector<LocalRepository> repositories_in_cache(const std::filesystem::path& root);
 /// Those in a folder of models, which may have the cache's layout too.

@@ -184,6 +184,66 @@ TEST_F(Installed, RemovalTakesEveryRevisionAndKeepsWhatOthersUse) {
   EXPECT_FALSE(exists(root_ / "models--o--whole"));
 }
 
+TEST_F(Installed, RemovalTakesTheCompanionsThatServeNoOtherModel) {
+  const auto left_in = [&](const std::string& repository) {
+    return snapshot_files(RepositoryCache(root_.path(), repository).snapshot(std::string(40, 'a')));
+  };
+  cache("o/two", {"a-Q4_0.gguf", "mmproj-a-F16.gguf"}, 'b');
+  cache("o/two", {"a-Q4_0.gguf", "b-Q4_0.gguf", "mmproj-a-F16.gguf", "mmproj-a-F32.gguf",
+                  "mtp-a.gguf", "eagle3-a-Q8_0.gguf", "dflash-b.gguf"});
+  models_.remove("two:a-Q4_0");
+  EXPECT_EQ(left_in("o/two"), (Names{"b-Q4_0.gguf", "dflash-b.gguf"}));
+  EXPECT_EQ(blobs("o/two"), 2);
+  // The model that is left would have taken the other's projector for its own.
+  EXPECT_EQ(models_.get("two").projector, "");
+
+  cache("o/types", {"m-F16.gguf", "m-Q4_0.gguf", "m-Q8_0.gguf", "mmproj-F16.gguf",
+                    "mmproj-F32.gguf", "mmproj-Q8_0.gguf", "mtp-m.gguf"});
+  for (const char* name : {"types:F16", "types:Q4_0"}) models_.remove(name);
+  EXPECT_EQ(left_in("o/types"),
+            (Names{"m-Q8_0.gguf", "mmproj-F32.gguf", "mmproj-Q8_0.gguf", "mtp-m.gguf"}));
+
+  const Names shared = {"eagle3/config.json", "eagle3/model.safetensors"};
+  for (const char* repository : {"o/folder", "o/file"}) {
+    cache(repository, folder_);
+    cache(repository, shared);
+    cache(repository, {"model_mtp.safetensors", "m-Q4_0.gguf", "mmproj.gguf", "mtp-m.gguf"});
+  }
+  models_.remove("file:Q4_0");
+  EXPECT_EQ(left_in("o/file"), (Names{"config.json", shared[0], shared[1], "model.safetensors",
+                                      "model_mtp.safetensors", "tokenizer.json"}));
+  models_.remove("folder");
+  EXPECT_EQ(left_in("o/folder"), (Names{"config.json", shared[0], shared[1], "m-Q4_0.gguf",
+                                        "mmproj.gguf", "mtp-m.gguf", "tokenizer.json"}));
+}
+
+TEST_F(Installed, RemovalFromAFolderTakesAProjectorAndLeavesADrafter) {
+  for (const char* name : {"a-Q4_0", "a-Q8_0", "mmproj-a-F16", "b", "mmproj-b", "mtp-b", "c",
+                           "mmproj-F16", "sub/m", "sub/mmproj-F16", "sub/eagle3-m"}) {
+    gguf(std::string(name) + ".gguf");
+  }
+  for (const char* name : {"a-Q4_0", "b", "sub"}) models_.remove(name);
+  EXPECT_EQ(snapshot_files(root_.path()),
+            (Names{"a-Q8_0.gguf", "c.gguf", "mmproj-F16.gguf", "mmproj-a-F16.gguf", "mtp-b.gguf",
+                   "sub/eagle3-m.gguf"}));
+  for (const char* name : {"a-Q8_0", "c"}) models_.remove(name);
+  EXPECT_EQ(snapshot_files(root_.path()),
+            (Names{"mmproj-F16.gguf", "mtp-b.gguf", "sub/eagle3-m.gguf"}));
+}
+
+TEST_F(Installed, RemovalKeepsAProjectorThatAnotherModelLinksTo) {
+  for (const char* name :
+       {"a.gguf", "mmproj-a.gguf", "b.gguf", "c.gguf", "sub/m.gguf", "sub/mmproj.gguf"}) {
+    gguf(name);
+  }
+  if (!try_make_link(root_ / "mmproj-a.gguf", root_ / "mmproj-b.gguf")) {
+    GTEST_SKIP() << "no link can be made here";
+  }
+  ASSERT_TRUE(try_make_link(root_ / "sub/mmproj.gguf", root_ / "mmproj-c.gguf"));
+  for (const char* name : {"a", "sub"}) models_.remove(name);
+  for (const char* name : {"b", "c"}) EXPECT_TRUE(exists(models_.get(name).projector)) << name;
+}
+
 TEST_F(Installed, ANameThatMissesNeverRemovesAnotherModel) {
   gguf("m.gguf");
   gguf("m/inner.gguf");
