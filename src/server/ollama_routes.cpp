@@ -52,15 +52,18 @@ HttpResponse list_running_ollama_models(Call& call) {
   return json_response(call, {{"models", std::move(models)}});
 }
 
-/// `name` is the older spelling.
+/// `name` is the older spelling. The route has read its other fields by now.
 std::string ollama_model_name(const JsonReader& body) {
   const JsonReader name = body[body["model"].text_or().empty() && body["name"] ? "name" : "model"];
   if (name.text_or().empty()) name.reject("the name of a model");
+  body.ignore({"name"});
+  body.warn_of_unread();
   return name.text();
 }
 
 HttpResponse show_ollama_model(Call& call) {
   call.join_queue(Task::text);
+  call.body->ignore({"verbose"});
   const ModelPreview model =
       call.service.registry.preview(ollama_model_name(*call.body), UnknownName::is_not_found);
   Json shown = protocol::ollama_show_json(served_model(model), model.options);
@@ -97,8 +100,9 @@ class PullProgress {
 HttpResponse pull_ollama_model(Call& call) {
   call.require_trust();
   call.join_queue(Task::text);
-  const std::string name = ollama_model_name(*call.body);
   const bool streams = (*call.body)["stream"].get_or(true) && call.can_stream;
+  call.body->ignore({"insecure"});
+  const std::string name = ollama_model_name(*call.body);
   PullProgress lines(call, name);
   // --request-timeout is for answers, and would end most downloads.
   call.service.registry.pull(name, [&](const Progress& progress) {

@@ -56,9 +56,11 @@ HttpResponse get_model(Call& call) {
   return json_response(call, listed_model(call, call.service.registry.describe(call.resource)));
 }
 
+/// For a body that has no other field but `keep_alive`.
 const std::string& required_model(const Call& call) {
   const JsonReader name = (*call.body)["model"];
   if (name.text().empty()) name.reject("the name of a model");
+  call.body->warn_of_unread();
   return name.text();
 }
 
