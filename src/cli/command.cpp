@@ -13,6 +13,7 @@
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "lockstep/version.h"
+#include "os/environment.h"
 
 namespace lockstep::cli {
 namespace {
@@ -55,6 +56,16 @@ std::string suggest_flag(std::string_view typed, const Flags& flags) {
   return did_you_mean(without_dashes(typed), spellings, meant);
 }
 
+/// llama.cpp long took `--lora-scaled PATH SCALE`, whose scale must not pass for a prompt.
+void join_scale(std::vector<std::string>& arguments, std::size_t path_at) {
+  if (path_at + 1 >= arguments.size() || !parse_real(arguments[path_at + 1])) return;
+  std::string& path = arguments[path_at];
+  const std::size_t colon = path.rfind(':');
+  if (colon != std::string::npos && parse_real(path.substr(colon + 1))) return;
+  path += ":" + arguments[path_at + 1];
+  arguments.erase(arguments.begin() + static_cast<std::ptrdiff_t>(path_at) + 1);
+}
+
 /// One command's flags, as CLI11 options.
 class FlagSet {
  public:
@@ -93,6 +104,7 @@ class FlagSet {
       const std::string& value_name = by_option_.at(known->second)->value_name;
       if (value_name.empty()) continue;
       ++at;
+      if (argument == "--lora-scaled") join_scale(arguments, at);
       if (value_name.starts_with('[') &&
           (at == arguments.size() || arguments[at].starts_with('-'))) {
         arguments.emplace(arguments.begin() + static_cast<std::ptrdiff_t>(at));
@@ -106,7 +118,7 @@ class FlagSet {
       const Flag& flag = *by_option_.at(option);
       try {
         const std::string& value = option->results().at(uses[option]++);
-        flag.apply(takes_path(flag) ? with_home_expanded(value) : value);
+        may_be_prompt(flag) ? flag.apply(value) : apply_typed(flag, value);
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::invalid_argument) throw;
         throw UsageError(fmt::format("{}: {}", option->get_name(), error.what()));
@@ -116,9 +128,8 @@ class FlagSet {
 
  private:
   /// Where a command takes a prompt, the argument in the model's place may be that.
-  bool takes_path(const Flag& flag) const {
-    if (is_positional(flag) && std::ranges::count(flags_, "PROMPT", &Flag::names) > 0) return false;
-    return flag.value_name == "FILE" || flag.value_name == "DIR" || flag.value_name == "MODEL";
+  bool may_be_prompt(const Flag& flag) const {
+    return is_positional(flag) && std::ranges::count(flags_, "PROMPT", &Flag::names) > 0;
   }
 
   /// A flag may have its value attached, as in --temp=0 and -n8.
@@ -228,6 +239,18 @@ class HelpCommand : public Command {
 };
 
 }  // namespace
+
+void apply_typed(const Flag& flag, const std::string& value) {
+  const std::string_view kind = trim(flag.value_name, "[]");
+  // A host may be the path of a Unix socket.
+  if (kind == "FILE" || kind == "DIR" || kind == "MODEL" || kind == "HOST") {
+    return flag.apply(with_home_expanded(value));
+  }
+  if (flag.option != "lora") return flag.apply(value);
+  std::vector<std::string> adapters = split_list(value);
+  for (std::string& adapter : adapters) adapter = with_home_expanded(adapter);
+  flag.apply(fmt::to_string(fmt::join(adapters, ",")));
+}
 
 bool is_word_with_one_dash(std::string_view name) {
   return name.size() > 2 && name[0] == '-' && is_letter(name[1]) &&

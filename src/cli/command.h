@@ -56,6 +56,9 @@ std::vector<const CommandEntry*> commands_in(const CommandEntry* group);
 /// The chosen command with its flags applied, or null once help or the version has been printed.
 std::unique_ptr<Command> parse_command_line(std::vector<std::string> arguments);
 
+/// Applies a value that was typed for `flag`, with `~` expanded in each path that it holds.
+void apply_typed(const Flag& flag, const std::string& value);
+
 /// llama.cpp has flags such as -ctk, which most parsers would read as -c with the value "tk".
 bool is_word_with_one_dash(std::string_view name);
 

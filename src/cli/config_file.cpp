@@ -140,7 +140,7 @@ const Flag* ConfigFile::apply(const Entry& entry, const Flags& flags, const Flag
             fmt::format("{0} needs a value, as in {0} = {1}", entry.key, flag->value_name));
   }
   try {
-    flag->apply(value);
+    apply_typed(*flag, value);
   } catch (const Error& error) {
     fail_at(entry.line, fmt::format("{}: {}", entry.key, error.what()));
   }

@@ -12,6 +12,7 @@
 #include "hub/settings.h"
 #include "hub/text.h"
 #include "os/entry.h"
+#include "os/environment.h"
 #include "os/file.h"
 
 namespace lockstep::cli {
@@ -56,9 +57,21 @@ bool is_shaped_like_path(const std::string& argument) {
          (lower.starts_with('/') && lower.rfind('/') > 1);
 }
 
+// A file's name may hold anything, but a sentence counts only if it is such a name in full.
+bool is_in_models_folder(const std::string& argument, const std::filesystem::path& folder) {
+  const hub::InstalledModels installed(folder, LogLevel::info);
+  if (argument.find_first_of(kWhitespace) == std::string::npos) {
+    return installed.find(argument).has_value();
+  }
+  return std::ranges::any_of(installed.list(), [&](const hub::InstalledModel& model) {
+    return equal_ignoring_case(model.name, argument);
+  });
+}
+
 }  // namespace
 
-bool names_model(const std::string& argument) {
+bool names_model(const std::string& argument, const std::filesystem::path& models_folder) {
+  if (!models_folder.empty() && is_in_models_folder(argument, models_folder)) return true;
   if (is_model_on_disk(with_home_expanded(argument))) return true;
   if (!has_letter(argument)) return false;
   const std::string slashed = with_forward_slashes(argument);
@@ -81,8 +94,8 @@ bool names_model(const std::string& argument) {
   if (hub::parse_hub_name(argument)) return true;
 
   std::string similar;
-  if (hub::has_cache_folder()) {
-    const hub::InstalledModels installed({}, LogLevel::info);
+  if (!models_folder.empty() || hub::has_cache_folder()) {
+    const hub::InstalledModels installed(models_folder, LogLevel::info);
     if (installed.find(argument)) return true;
     similar = installed.suggest(argument);
   }

@@ -72,6 +72,9 @@ OnDemandSetup::OnDemandSetup(ServiceFlags& flags, const options::RegistryOptions
         "--default-model");
   }
 
+  flags.request.folder = {.path = registry.models_dir, .allows_others = true};
+  flags.resolve_names();
+
   // A runtime's models leave the margin free within its limit too, so the limit includes it.
   const std::uint64_t budget = registry.models_memory_bytes;
   engine.runtime = std::make_shared<Runtime>(
@@ -158,6 +161,7 @@ EngineOptions OnDemandSetup::with_section(EngineOptions options,
   });
   config_.apply(section, flags);
   try {
+    flags_.request.folder.resolve_drafter(own.engine);
     runners::check_options(own.engine);
   } catch (const Error& error) {
     config_.fail_at(section.line, error.what());

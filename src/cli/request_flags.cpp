@@ -22,6 +22,7 @@ Flags RequestFlags::flags() {
        store(session_)},
       {"--session-read-only,--prompt-cache-ro", "", "Leave that file as it is",
        assign(session_is_read_only_, true)},
+      folder.flag(),
   };
   return own + engine_and_request_flags();
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "cli/models_folder.h"
 #include "lockstep/engine.h"
 
 namespace lockstep::cli {
@@ -33,6 +34,7 @@ class RequestFlags {
   Message user_message(std::string text, std::vector<Media> attached) const;
 
   EngineOptions engine;  // Request parameters go to its defaults.
+  ModelsFolder folder;
   ChatOptions chat;
   std::vector<Media> media;
   std::string last_chat_flag;  // empty if none was given

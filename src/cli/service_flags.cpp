@@ -42,15 +42,25 @@ std::optional<std::string> ServiceFlags::embedder_model() const {
   return is_reranker ? std::nullopt : embedder_;
 }
 
+void ServiceFlags::resolve_names() {
+  if (request.model_is_named || (!names_a_model() && !has_models_on_demand)) {
+    std::string name = request.folder.resolve(request.engine.model, request.engine.quant);
+    // Responses would otherwise give its path for its name.
+    if (!name.empty() && service.aliases.empty() && !model_is_taken()) {
+      service.aliases.push_back(std::move(name));
+    }
+  }
+  request.folder.resolve_drafter(request.engine);
+}
+
 LoadedModels ServiceFlags::load(int earlier_context) const {
   LoadedModels models;
   const std::shared_ptr<Runtime> runtime =
       request.engine.runtime
           ? request.engine.runtime
           : std::make_shared<Runtime>(RuntimeOptions{.threads = request.engine.threads});
-  const bool is_taken = embedder_ == "" || reranker_ == "";
   const bool loads_engine =
-      request.model_is_named ? !is_taken : !names_a_model() && !has_models_on_demand;
+      request.model_is_named ? !model_is_taken() : !names_a_model() && !has_models_on_demand;
   if (!request.engine.lora.empty() && !loads_engine &&
       (request.model_is_named || !has_models_on_demand)) {
     throw UsageError(
@@ -96,6 +106,7 @@ EmbedderOptions ServiceFlags::embedder_options(const std::string& named,
     options.rope = engine.rope;
     options.context_length = engine.context_length;
   }
+  request.folder.resolve(options.model, options.quant);
   return options;
 }
 

@@ -31,6 +31,9 @@ class ServiceFlags {
   /// Whether the flags ask for a model that generates, an embedder or a reranker.
   bool names_a_model() const { return request.model_is_named || embedder_ || reranker_; }
 
+  /// Gives the model of -m and its drafter their paths, if they are in `request.folder`.
+  void resolve_names();
+
   /// With a progress bar. Without -c, `earlier_context` takes the place of a fitted size. They
   /// share the runtime of `request.engine`, or else a new one.
   LoadedModels load(int earlier_context = 0) const;
@@ -43,6 +46,8 @@ class ServiceFlags {
   bool has_models_on_demand = false;
 
  private:
+  /// Whether the model of -m embeds or reranks.
+  bool model_is_taken() const { return embedder_ == "" || reranker_ == ""; }
   std::optional<std::string> embedder_model() const;
   EmbedderOptions embedder_options(const std::string& named, std::string_view usual) const;
 

@@ -29,10 +29,7 @@ bool is_switched_on(std::initializer_list<const char*> names) {
 
 // A leading ~ is expanded, since .env files and service units pass it on as it is.
 std::filesystem::path path_variable(std::initializer_list<const char*> names) {
-  std::string value = variable(names);
-  const std::filesystem::path path = value;
-  if (!path.empty() && *path.begin() == "~") value.replace(0, 1, variable({kHomeVariable}));
-  return std::filesystem::path(value).make_preferred();
+  return std::filesystem::path(with_home_expanded(variable(names))).make_preferred();
 }
 
 // Empty if nothing says where it is.

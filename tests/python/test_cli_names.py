@@ -83,6 +83,94 @@ def test_a_folder_of_models(lockstep, tiny, tmp_path):
     assert lockstep.json("list", "--models-dir", tmp_path) == []
 
 
+@pytest.fixture
+def folder(lockstep, cache, scripted, fixtures, tmp_path):
+    """A folder of models beside the cache, which has another model that `parrot2` names."""
+    folder = tmp_path / "models"
+    shutil.copytree(scripted("mine"), folder / "parrot2")
+    shutil.copytree(fixtures / "embedders/bert", folder / "bert")
+    shutil.copytree(fixtures / "embedders/bert-classifier", folder / "ranker")
+    lockstep("convert", scripted("loose"), folder / "my notes.gguf")
+    return folder
+
+
+def test_a_name_in_a_folder_of_models_runs(lockstep, folder, scripted):
+    def there(*arguments, **options):
+        return lockstep(*arguments, "--models-dir", folder, **options)
+
+    assert there("run", "PARROT2", "hi").stdout == "mine"
+    assert there("run", "my notes", "hi").stdout == "loose"
+    assert there("run", "-m", "parrot2", "-md", "parrot2:f16", "hi").stdout == "mine"
+    assert there("run", scripted("path"), "hi").stdout == "path"
+    done = there("chat", "parrot2:f16", stdin="hi\n/model my notes\nhi\n/model parrot2:f32\n")
+    assert done.stdout == "mine\nloose\n"
+    assert re.findall(r" at (\w+), with", done.stderr)[-1] == "F32"
+    assert "mine" in there("batch", "-m", "parrot2", "-i", "-", "-o", "-", stdin="hi\n").stdout
+    # Neither the cache nor the hub is asked, for the default model either.
+    assert "did you mean parrot2?" in there("run", "-m", "parot2", "hi", status=1).stderr
+    assert f"no model named '{DEFAULT}'" in there("run", "hello", status=1).stderr
+
+
+def test_every_command_that_takes_a_model_takes_a_folder_of_them(lockstep, folder, tiny, tmp_path):
+    shutil.copytree(tiny, folder / "tiny")
+    (tmp_path / "text").write_text("The quick brown fox jumps over the lazy dog. " * 4)
+    (tmp_path / "result").write_text(lockstep("run", tiny, "hi", "-n", 2, "--json").stdout)
+    for command in [
+        "info tiny",
+        "tokenize -m tiny hi",
+        "template -m tiny",
+        "grammar check -m tiny --jsonl",
+        "verify result -m tiny",
+        "convert tiny out.gguf",
+        "bench -m tiny -p 2 -n 1 -r 1",
+        "perplexity -m tiny --against tiny:f16 -f text -c 16 --chunks 1",
+        "embed -m bert hi",
+        "rerank -m ranker hi there",
+        "batch --embedding bert -i text -o -",
+    ]:
+        stdin = '{"messages": []}' if command.startswith("template") else ""
+        lockstep(*command.split(), "-t", 1, "--models-dir", folder, stdin=stdin)
+
+
+def test_serve_keeps_a_model_of_its_folder_loaded_by_name(serve, folder):
+    server = serve("parrot2", "--models-dir", folder, "-c", 64, "-t", 1)
+    answer = server.post("/v1/completions", prompt="hi")
+    assert (answer["model"], answer["choices"][0]["text"]) == ("parrot2", "mine")
+    assert [model["id"] for model in server.get("/v1/models")["data"]].count("parrot2") == 1
+
+
+def test_the_routes_about_models_warn_of_unknown_fields(serve, folder):
+    server = serve("--models-dir", folder, "-c", 64, "-t", 1)
+    for path in ["/models/load", "/api/show", "/models/unload"]:
+        assert "keepalive" in server.post(path, model="parrot2", keepalive=5)["warnings"][0]
+    assert "warnings" not in server.post("/api/show", name="parrot2", verbose=True)
+
+
+def test_a_scale_after_an_adapter_is_not_the_prompt(lockstep, tiny, fixtures):
+    def tokens(*arguments):
+        flags = ["--temp", 0, "-n", 8, "-t", 1, "--lora-scaled"]
+        return lockstep.json("run", tiny, *flags, *arguments)["tokens"]
+
+    adapter = fixtures / "lora/llama"
+    assert tokens(adapter, "-4", "7") == tokens(f"{adapter}:-4", "7") != tokens(adapter, "-p", "7")
+
+
+def test_a_tilde_is_the_home_folder_wherever_a_path_is_typed(lockstep, serve, fixtures, tmp_path):
+    for name in ["models/llama", "lora/llama", "embedders/bert"]:
+        shutil.copytree(fixtures / name, tmp_path / name)
+    home = {"HOME": str(tmp_path)}
+    assert "models/llama" in lockstep("list", "--models-dir=~", env=home).stdout
+    adapters = "--lora=~/lora/llama:0.5,~/lora/llama"
+    lockstep("run", "~/models/llama", "hi", "-n", 1, adapters, env=home)
+    (tmp_path / "conf").write_text("models-dir = ~/models\nembedding = ~/embedders/bert\n")
+    server = serve("--config=~/conf", "-t", 1, env=home)
+    assert "llama" in [model["id"] for model in server.get("/v1/models")["data"]]
+    assert (
+        "at ~/models"
+        in lockstep("list", "--models-dir=~/models", env={"HOME": ""}, status=1).stderr
+    )
+
+
 def test_rm_leaves_ollamas_store_and_other_weights_usable(lockstep, tiny, tmp_path):
     blob = tmp_path / "ollama/blobs/sha256-0"
     blob.parent.mkdir(parents=True)

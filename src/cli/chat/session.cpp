@@ -68,10 +68,12 @@ void ChatSession::undo() {
   state.messages.pop_back();
 }
 
-void ChatSession::change_model(const std::string& name) {
-  EngineOptions wanted = for_other_model(flags_.engine, name);
-  bool is_first = false;
+void ChatSession::change_model(std::string name) {
   std::string named_quant;
+  flags_.folder.resolve(name, named_quant);
+  EngineOptions wanted = for_other_model(flags_.engine, name);
+  wanted.quant = named_quant;
+  bool is_first = false;
   {
     // A wrong name or a failed download shows while the present model is still loaded.
     ProgressBar bar;
@@ -80,7 +82,9 @@ void ChatSession::change_model(const std::string& name) {
     looking.drafter_auto = false;  // Its room is known only once the present model has gone.
     is_first =
         name == flags_.engine.model || is_same_file(inspect_model(looking).facts.path, first_path_);
-    if (is_first && name != flags_.engine.model) named_quant = hub::locate_model(name).load_quant;
+    if (is_first && name != flags_.engine.model && named_quant.empty()) {
+      named_quant = hub::locate_model(name).load_quant;
+    }
   }
   if (is_first) {
     wanted = flags_.engine;

@@ -39,7 +39,7 @@ class ChatSession {
   void undo();
 
   /// Goes on with another model. If that fails, the earlier one is loaded again when it is needed.
-  void change_model(const std::string& name);
+  void change_model(std::string name);
   /// Such as "NAME at Q8_0, with a context of 4096 tokens".
   std::string describe_model();
   const ModelFacts& facts() { return engine().info().facts; }

@@ -11,6 +11,7 @@
 #include "cli/terminal/output.h"
 #include "options/tables.h"
 #include "os/console.h"
+#include "os/environment.h"
 
 namespace lockstep::cli {
 namespace {

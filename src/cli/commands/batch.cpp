@@ -35,6 +35,7 @@ class BatchCommand : public Command {
          store(lines_.url)},
         {"--text", "", "Take every line as a plain prompt, even one that looks like JSON",
          assign(lines_.is_text, true)},
+        service_.request.folder.flag(),
     };
     return own + watched(service_.flags(), [this](const Flag& flag, const std::string&) {
              lines_.embeds |= names_of(flag).front() == "--embedding";
@@ -43,6 +44,7 @@ class BatchCommand : public Command {
 
   void run() override {
     service_.check();
+    service_.resolve_names();
     if (is_same_file(input_, output_)) {
       throw UsageError("-i and -o are the same file");
     }

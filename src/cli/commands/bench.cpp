@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
 #include "protocol/reports.h"
@@ -69,11 +70,13 @@ class BenchCommand : public Command {
         {"--draft", "off", "Speculation is always off here",
          [](const std::string& mode) { parse_choice(mode, {"off"}); }},
         {"--json", "", "Print an object with the setup and a list of results", assign(json_, true)},
+        folder_.flag(),
     };
     return own + model_flags(options_);
   }
 
   void run() override {
+    folder_.resolve(options_);
     const std::vector<BenchTest> tests = list_tests();
     EngineOptions options = options_for(tests);
     options.mmproj_auto = options.drafter_auto = false;
@@ -147,6 +150,7 @@ class BenchCommand : public Command {
   }
 
   EngineOptions options_;
+  ModelsFolder folder_;
   BenchOptions bench_;
   std::vector<int> prompts_;
   std::vector<int> generations_;

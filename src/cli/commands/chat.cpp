@@ -36,6 +36,7 @@ class ChatCommand : public Command {
 
   void run() override {
     flags_.check();
+    flags_.folder.resolve(flags_.engine);
     hold_chat(flags_, keeps_history_);
   }
 

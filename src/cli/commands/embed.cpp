@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
@@ -121,11 +122,13 @@ class EmbedCommand : public Command {
          assign(format_, "json")},
         {"--jsonl", "", R"(Answer each input line {"text": ...} with {"embedding": [...]})",
          assign(format_, "jsonl")},
+        folder_.flag(),
     };
     return input + texts_.flags() + own + flags_for(embed_) + flags_for(options_);
   }
 
   void run() override {
+    folder_.resolve(options_.model, options_.quant);
     if (format_ == "jsonl") return answer_lines();
     const WarningCollector collector;
     const std::vector<std::string>& texts = texts_.read();
@@ -196,6 +199,7 @@ class EmbedCommand : public Command {
   }
 
   EmbedderOptions options_;
+  ModelsFolder folder_;
   EmbedOptions embed_;
   TextList texts_;
   std::string format_ = "raw";
@@ -215,12 +219,14 @@ class RerankCommand : public Command {
     const Flags own = {
         {"--top-n", "N", "Print only the best N", store_integer(top_, 1)},
         {"--json", "", "Print an object, as the rerank route does", assign(json_, true)},
+        folder_.flag(),
     };
     return input + documents_.flags() + own + flags_for(rerank_) +
            options::table<EmbedderOptions>().without({"pooling"}).flags(options_, read_input_bytes);
   }
 
   void run() override {
+    folder_.resolve(options_.model, options_.quant);
     const WarningCollector collector;
     const std::vector<std::string>& documents = documents_.read();
     const Embedder embedder = load_embedder(options_);
@@ -246,6 +252,7 @@ class RerankCommand : public Command {
 
  private:
   EmbedderOptions options_{.model = std::string(kDefaultRerankModel), .pooling = Pooling::rank};
+  ModelsFolder folder_;
   RerankOptions rerank_;
   std::string query_;
   TextList documents_;

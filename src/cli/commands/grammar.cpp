@@ -6,6 +6,7 @@
 
 #include "base/json_reader.h"
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
@@ -147,11 +148,13 @@ class GrammarCheckCommand : public Command {
                   .required = true},
                  {"--as-generated", "",
                   "Accept only what a request generates: declared keys, and numbers of 20 digits",
-                  assign(as_generated_, true)}} +
+                  assign(as_generated_, true)},
+                 folder_.flag()} +
            schema_flags(options_.defaults) + flags_for(options_, {"model"});
   }
 
   void run() override {
+    folder_.resolve(options_);
     const Tokenizer tokenizer = load_tokenizer(options_.model);
     const auto usual =
         as_generated_ ? grammar::SchemaOptions() : grammar::SchemaOptions::standard(0);
@@ -161,6 +164,7 @@ class GrammarCheckCommand : public Command {
 
  private:
   EngineOptions options_;
+  ModelsFolder folder_;
   bool as_generated_ = false;
 };
 

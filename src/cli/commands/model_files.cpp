@@ -7,6 +7,7 @@
 
 #include "base/calendar.h"
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
 #include "hub/installed.h"
@@ -33,15 +34,6 @@ class PullCommand : public Command {
   EngineOptions named_;
   PullOptions pull_;
 };
-
-Flag models_dir_flag(std::filesystem::path& folder) {
-  return {"--models-dir", "DIR", "A folder of models, in place of the Hugging Face cache",
-          [&folder](const std::string& path) {
-            // An unset shell variable must not turn `rm` on the cache.
-            if (path.empty()) fail(ErrorKind::invalid_argument, "the folder's name is empty");
-            folder = path;
-          }};
-}
 
 std::string format_time(std::string_view format, std::chrono::system_clock::time_point time) {
   return format_utc(format, std::chrono::system_clock::to_time_t(time));
@@ -72,11 +64,11 @@ class ListCommand : public Command {
     return {{"--json", "", "Print an array of name, path, bytes, modified, modalities and role",
              assign(json_, true)},
             {"-q,--quiet", "", "Print only the names", assign(only_names_, true)},
-            models_dir_flag(folder_)};
+            folder_.flag()};
   }
 
   void run() override {
-    const std::vector<hub::InstalledModel> models = hub::InstalledModels(folder_).list();
+    const std::vector<hub::InstalledModel> models = hub::InstalledModels(folder_.path).list();
     Json list = Json::array();
     std::vector<std::vector<std::string>> rows;
     for (const hub::InstalledModel& model : models) {
@@ -96,14 +88,14 @@ class ListCommand : public Command {
     }
     if (json_) return print_line(dump_json(list));
     if (models.empty()) {
-      note(folder_.empty() ? "No models are cached. `lockstep pull` downloads one."
-                           : "The folder has no models.");
+      note(folder_.path.empty() ? "No models are cached. `lockstep pull` downloads one."
+                                : "The folder has no models.");
     }
     print_table(rows);
   }
 
  private:
-  std::filesystem::path folder_;
+  ModelsFolder folder_;
   bool json_ = false;
   bool only_names_ = false;
 };
@@ -116,12 +108,12 @@ class RmCommand : public Command {
              .help = "A model as `list` names it, with or without its owner",
              .apply = [this](const std::string& name) { names_.push_back(name); },
              .required = true},
-            models_dir_flag(folder_)};
+            folder_.flag()};
   }
 
   /// It stops at the first name that fails.
   void run() override {
-    const hub::InstalledModels installed(folder_);
+    const hub::InstalledModels installed(folder_.path);
     for (const std::string& name : names_) {
       const hub::InstalledModel model = installed.remove(name);
       note(fmt::format("Removed {} ({})", model.name, format_bytes(model.bytes)));
@@ -130,7 +122,7 @@ class RmCommand : public Command {
 
  private:
   std::vector<std::string> names_;
-  std::filesystem::path folder_;
+  ModelsFolder folder_;
 };
 
 class ConvertCommand : public Command {
@@ -145,11 +137,13 @@ class ConvertCommand : public Command {
                   .value_name = "FILE",
                   .help = "The GGUF file to write",
                   .apply = store(destination_),
-                  .required = true}} +
+                  .required = true},
+                 folder_.flag()} +
            flags_for(options_);
   }
 
   void run() override {
+    folder_.resolve(source_, options_.quant);
     ProgressBar bar;
     options_.on_progress = bar.handler();
     const std::filesystem::path projector = convert_model(source_, destination_, options_);
@@ -162,6 +156,7 @@ class ConvertCommand : public Command {
   std::string source_;
   std::string destination_;
   ConvertOptions options_;
+  ModelsFolder folder_;
 };
 
 void print_info(const ModelFacts& facts, const MemoryPlan& plan) {
@@ -231,11 +226,12 @@ class InfoCommand : public Command {
   Flags flags() override {
     const Flag json = {"--json", "", "Print an object, with sizes in bytes", assign(json_, true)};
     return with_positional_model(
-        Flags{json} + model_flags(options_) +
+        Flags{json, folder_.flag()} + model_flags(options_) +
         flags_for(options_, {"parallel", "Media", "Prefix cache", "Speculation"}));
   }
 
   void run() override {
+    folder_.resolve(options_);
     ProgressBar bar;
     options_.on_progress = bar.handler();
     const ModelInfo info = inspect_model(options_);
@@ -244,6 +240,7 @@ class InfoCommand : public Command {
 
  protected:
   EngineOptions options_;
+  ModelsFolder folder_;
 
  private:
   bool json_ = false;
@@ -252,21 +249,16 @@ class InfoCommand : public Command {
 /// This is `info` for those who know Ollama's `show`, and like that one it downloads nothing.
 class ShowCommand : public InfoCommand {
  public:
-  Flags flags() override { return InfoCommand::flags() + Flags{models_dir_flag(folder_)}; }
-
   void run() override {
     if (std::error_code unusable;
-        !folder_.empty() || !std::filesystem::exists(options_.model, unusable)) {
-      const hub::InstalledModel model = hub::InstalledModels(folder_).get(options_.model);
-      options_.model = folder_.empty() ? model.name : model.path.string();
+        !folder_.path.empty() || !std::filesystem::exists(options_.model, unusable)) {
+      const hub::InstalledModel model = hub::InstalledModels(folder_.path).get(options_.model);
+      if (folder_.path.empty()) options_.model = model.name;
       if (options_.quant.empty()) options_.quant = model.load_quant;
       if (model.drafter.empty()) options_.drafter_auto = false;
     }
     InfoCommand::run();
   }
-
- private:
-  std::filesystem::path folder_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
@@ -41,6 +42,7 @@ class PerplexityCommand : public Command {
         {"--against", "MODEL", "Add the KL divergence from this reference", store(reference_)},
         against_quant,
         {"--json", "", "Print an object", assign(json_, true)},
+        folder_.flag(),
     };
     return own + model_flags(options_);
   }
@@ -49,6 +51,8 @@ class PerplexityCommand : public Command {
     if (!reference_ && !against_.quant.empty()) {
       throw UsageError("--against-quant needs --against");
     }
+    folder_.resolve(options_);
+    if (reference_) folder_.resolve(*reference_, against_.quant);
     const std::string text = without_last_newline(read_input(file_));
     if (options_.context_length == 0) options_.context_length = measure_.chunk_tokens;
     measure_.chunk_tokens = options_.context_length;
@@ -83,6 +87,7 @@ class PerplexityCommand : public Command {
   }
 
   EngineOptions options_;
+  ModelsFolder folder_;
   PerplexityOptions measure_;
   std::string file_;
   std::optional<std::string> reference_;

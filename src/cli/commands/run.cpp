@@ -11,6 +11,7 @@
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
+#include "os/environment.h"
 
 namespace lockstep::cli {
 namespace {
@@ -60,6 +61,7 @@ class RunCommand : public Command {
   void run() override {
     assign_arguments();
     check_flags();
+    shared_.folder.resolve(shared_.engine);
     if (asks_for_chat()) return hold_chat(shared_);
     const WarningCollector warnings;  // generate() puts them in the result.
     if (prompt_is_given() && !flag_reads_stdin_) piped_.wait();
@@ -95,7 +97,7 @@ class RunCommand : public Command {
   void assign_arguments() {
     if (arguments_.empty()) return;
     const auto rest = std::span(arguments_).subspan(1);
-    if (!shared_.model_is_named && names_model(arguments_.front())) {
+    if (!shared_.model_is_named && names_model(arguments_.front(), shared_.folder.path)) {
       model_argument_ = shared_.engine.model = with_home_expanded(arguments_.front());
       if (!rest.empty()) set_prompt(fmt::to_string(fmt::join(rest, " ")));
     } else if (rest.empty()) {

@@ -4,6 +4,7 @@
 
 #include "base/json_reader.h"
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
@@ -16,17 +17,18 @@ namespace {
 class TokenizeCommand : public Command {
  public:
   Flags flags() override {
-    return Flags{{"TEXT", "TEXT", "The text; without it, standard input", store(text_)},
-                 {"-p,--prompt", "TEXT", "The same as TEXT", store(text_)},
-                 {"-f,--file", "FILE", "Read the text from a file", store(file_)},
-                 {"--jsonl", "",
-                  R"(For each line {"text": ...} of standard input, print {"ids": [...]})",
-                  assign(jsonl_, true)},
-                 {"--no-bos", "", "Add no tokens around the text", assign(how_.add_special, false)},
-                 {"--no-parse-special", "", "Keep text that spells a control token as text",
-                  assign(how_.parse_special, false)},
-                 {"--pieces", "", "Print each token on a line, with its text",
-                  assign(pieces_, true)}} +
+    return Flags{
+               {"TEXT", "TEXT", "The text; without it, standard input", store(text_)},
+               {"-p,--prompt", "TEXT", "The same as TEXT", store(text_)},
+               {"-f,--file", "FILE", "Read the text from a file", store(file_)},
+               {"--jsonl", "",
+                R"(For each line {"text": ...} of standard input, print {"ids": [...]})",
+                assign(jsonl_, true)},
+               {"--no-bos", "", "Add no tokens around the text", assign(how_.add_special, false)},
+               {"--no-parse-special", "", "Keep text that spells a control token as text",
+                assign(how_.parse_special, false)},
+               {"--pieces", "", "Print each token on a line, with its text", assign(pieces_, true)},
+               folder_.flag()} +
            flags_for(options_, {"model"});
   }
 
@@ -34,6 +36,7 @@ class TokenizeCommand : public Command {
     if (jsonl_ + text_.has_value() + file_.has_value() > 1 || (jsonl_ && pieces_)) {
       throw UsageError("give one of TEXT, --file and --jsonl; --pieces is for the first two");
     }
+    folder_.resolve(options_);
     const Tokenizer tokenizer = load_tokenizer(options_.model);
     if (jsonl_) {
       return answer_json_lines([&](const JsonReader& line) {
@@ -54,6 +57,7 @@ class TokenizeCommand : public Command {
 
  private:
   EngineOptions options_;
+  ModelsFolder folder_;
   std::optional<std::string> text_;
   std::optional<std::string> file_;
   TokenizeOptions how_;
@@ -63,7 +67,9 @@ class TokenizeCommand : public Command {
 
 class TemplateCommand : public Command {
  public:
-  Flags flags() override { return flags_for(options_, {"model", "chat_template"}); }
+  Flags flags() override {
+    return Flags{folder_.flag()} + flags_for(options_, {"model", "chat_template"});
+  }
 
   void run() override {
     Json context = JsonReader::parse(read_input("-"), "standard input").object();
@@ -75,6 +81,7 @@ class TemplateCommand : public Command {
  private:
   /// The model's template comes with the variables that it expects, such as bos_token.
   void use_model_template(Json& context) {
+    folder_.resolve(options_);
     const tokenizer::Tokenizer tokenizer = load_tokenizer(options_.model).implementation();
     const auto found = tokenizer.chat_templates().find("default");
     if (found == tokenizer.chat_templates().end()) {
@@ -86,6 +93,7 @@ class TemplateCommand : public Command {
   }
 
   EngineOptions options_;
+  ModelsFolder folder_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <set>
 #include "cli/flags.h"
+#include "cli/models_folder.h"
 #include "cli/terminal/input.h"
 #include "cli/terminal/output.h"
 #include "cli/terminal/progress_bar.h"
@@ -53,6 +54,7 @@ class VerifyCommand : public Command {
          .apply = store(file_),
          .required = true},
         {"--json", "", "Print an object", assign(json_, true)},
+        folder_.flag(),
     };
     return own +
            watched(model_flags(options_) + flags_for(options_, {"Media"}),
@@ -89,6 +91,7 @@ class VerifyCommand : public Command {
     for (const auto& row : options::recorded_options().without({"quant"})) {
       if (!given_.contains(row.name)) row.copy(recorded, options);
     }
+    folder_.resolve(options);
     if (!given_.contains("lora")) {
       for (const LoadedAdapter& adapter : record.settings.adapters)
         options.lora.push_back({adapter.path});
@@ -104,6 +107,7 @@ class VerifyCommand : public Command {
   }
 
   EngineOptions options_;
+  ModelsFolder folder_;
   std::set<std::string_view> given_;  // the options that flags have set
   std::string file_;
   bool json_ = false;

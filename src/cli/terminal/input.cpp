@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "base/utf8.h"
 #include "cli/terminal/output.h"
-#include "os/environment.h"
 #include "os/file.h"
 #include "os/standard_input.h"
 
@@ -46,12 +45,6 @@ bool names_stdin(std::string_view path) {
 std::string with_forward_slashes(std::string path) {
   std::ranges::replace(path, static_cast<char>(std::filesystem::path::preferred_separator), '/');
   return path;
-}
-
-std::string with_home_expanded(const std::string& path) {
-  if (!with_forward_slashes(path).starts_with("~/")) return path;
-  const std::optional<std::string> home = environment_variable(kHomeVariable);
-  return home ? *home + path.substr(1) : path;
 }
 
 std::string read_input_bytes(const std::string& path) {

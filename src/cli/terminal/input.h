@@ -21,9 +21,6 @@ bool names_stdin(std::string_view path);
 /// With a slash for each backslash, on a system where that is a separator.
 std::string with_forward_slashes(std::string path);
 
-/// With the user's folder for a leading `~`, which only the shells of Unix systems expand.
-std::string with_home_expanded(const std::string& path);
-
 /// A file as it is. "-" is standard input.
 std::string read_input_bytes(const std::string& path);
 
