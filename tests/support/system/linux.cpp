@@ -9,6 +9,7 @@
 #include <clocale>
 #include <cstdlib>
 #include <fstream>
+#include <vector>
 
 #include "os/file.h"
 #include "support/system.h"
@@ -25,6 +26,11 @@ void use_one_heap() { mallopt(M_ARENA_MAX, 1); }
 
 std::size_t heap_bytes() {
   if (__sanitizer_get_current_allocated_bytes) return __sanitizer_get_current_allocated_bytes();
+  // glibc counts the freed blocks in a thread's cache as in use, and which thread frees a block is
+  // up to chance. So this fills the cache, which holds a few blocks of each size up to about 1 KiB.
+  for (std::size_t size = 24; size <= 1032; size += 16) {
+    const std::vector<std::vector<char>> blocks(64, std::vector<char>(size));
+  }
   const struct mallinfo2 heap = mallinfo2();
   return heap.uordblks + heap.hblkhd;
 }
@@ -33,7 +39,8 @@ std::optional<std::size_t> address_space_pages() {
   if (__sanitizer_get_current_allocated_bytes) return std::nullopt;
   std::size_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages;
-  return pages;
+  // The extent of the heap varies with its holes, and heap_bytes() counts what it holds.
+  return pages - mallinfo2().arena / static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 }
 
 std::optional<bool> is_resident(const std::byte* address) {
