@@ -346,6 +346,9 @@ def test_two_tabs_follow_each_other_and_lose_nothing(page, two_models):
     other.ask("Yours")
     page.wait_until_shown(TITLES, ["One", "One"])
     assert page.each(".question") == ["One", "Two", "Mine"]
+    # The list may still be of the save before the answer, whose record is about to be replaced.
+    page.visit(two_models)
+    assert page.each(".question") == ["One", "Two", "Mine"]
     page.click(f"{ENTRY}:nth-child(1) .open")
     page.wait_until_shown(".question", ["One", "Two", "Yours"])
     assert other.faults() == []

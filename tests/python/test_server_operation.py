@@ -97,18 +97,25 @@ def test_a_full_queue_answers_429_until_there_is_room(serve, tiny):
     assert second.getresponse().status == 200
 
 
-def test_timeouts_and_pings(serve, tiny):
-    flags = ["--timeout", 1, "--request-timeout", 2, "--sse-ping-interval", 1]
-    server = serve("-m", tiny, "-np", 1, "-t", 1, *flags)
+def test_a_stream_gets_pings_while_it_waits(serve, tiny):
+    server = serve("-m", tiny, "-np", 1, "-t", 1, "--sse-ping-interval", 1)
+    running = start_endless(server)
+    server.wait_until(running=1)
+    queued = server.begin("/completion", SHORT | {"stream": True}).getresponse()
+    assert queued.read(3) == b":\n\n"
+    running.close()
+    assert parse_events(queued.read().decode())[-1]["stop"]
+
+
+def test_timeouts(serve, tiny):
+    server = serve("-m", tiny, "-np", 1, "-t", 1, "--timeout", 1, "--request-timeout", 2)
     idle, no_head, no_body = (server.socket() for _ in range(3))
     no_head.sendall(b"POST /completion HTTP/1.1\r\nHost: local")
     no_body.sendall(b"POST /completion HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
-    running = start_endless(server)
-    server.wait_until(running=1)
-    queued = start_endless(server, stream=True).getresponse().read().decode()
-    assert queued.startswith(":\n\n")
-    assert parse_events(queued)[-1]["error"]["type"] == "timeout_error"
-    assert running.getresponse().status == 504
+    running = start_endless(server, stream=True).getresponse()
+    queued = start_endless(server)
+    assert parse_events(running.read().decode())[-1]["error"]["type"] == "timeout_error"
+    assert queued.getresponse().status == 504
     assert [statuses(read_to_end(each)) for each in (idle, no_head, no_body)] == [[], [408], [408]]
 
 
