@@ -2,14 +2,18 @@
 
 namespace lockstep::cpu {
 
+MtpMerge::MtpMerge(Plan& plan, const model::Norm& embedding_norm, const model::Norm& hidden_norm,
+                   const model::Linear& merge)
+    : embedding_norm_(plan.weights.add(embedding_norm)),
+      hidden_norm_(plan.weights.add(hidden_norm)),
+      merge_(plan.weights.add(merge)) {}
+
 MtpHead::MtpHead(Plan& plan, const model::Blueprint& model, const model::DraftHead& head,
                  const Matrix& model_head)
     : width_(model.width),
       embedding_(plan, {.token_embedding =
                             head.token_embedding ? head.token_embedding : model.token_embedding}),
-      embedding_norm_(plan.weights.add(head.embedding_norm)),
-      hidden_norm_(plan.weights.add(head.hidden_norm)),
-      merge_(plan.weights.add(head.merge)),
+      merge_(plan, head.embedding_norm, head.hidden_norm, head.merge),
       attention_(plan, model, head.attention),
       feed_forward_(plan, model, head.feed_forward),
       final_norm_(plan.weights.add(head.final_norm)),
@@ -18,10 +22,9 @@ MtpHead::MtpHead(Plan& plan, const model::Blueprint& model, const model::DraftHe
                {.units = 1, .unit_floats = width_, .record_floats = width_}) {}
 
 std::size_t MtpHead::scratch_bytes(std::size_t rows) const {
-  const std::size_t merging = Input::bytes(rows, 2 * width_) + Scratch::bytes<const float*>(rows);
   return Rows::bytes(rows, width_) + carried_.scratch_bytes() +
-         std::max({merging, 2 * Rows::bytes(rows, width_), attention_.scratch_bytes(rows),
-                   feed_forward_.scratch_bytes(rows)});
+         std::max({merge_.scratch_bytes(rows), 2 * Rows::bytes(rows, width_),
+                   attention_.scratch_bytes(rows), feed_forward_.scratch_bytes(rows)});
 }
 
 Rows MtpHead::start_pairs(const Pass& pass) const {
@@ -51,20 +54,12 @@ void MtpHead::draft(const Pass& pass, Rows hidden) const {
 
 // Pairs each token with the hidden state before it, which for a feed's first is the carried one.
 void MtpHead::merge(const Pass& pass, Rows pairs, Rows hidden, Rows out) const {
-  const Scratch::Scope scope(pass.scratch);
-  const std::span<const float*> before = pass.scratch.take<const float*>(out.count);
-  for (const FeedRows& feed : pass.feeds) {
-    for (std::ptrdiff_t i = 0; i < static_cast<std::ptrdiff_t>(feed.count()); ++i) {
-      const bool settled = i + carried_.waiting(feed) == 0;
-      before[feed.first_row + i] =
-          settled ? carried_.state(feed) : carried_.record(feed, hidden, i - 1);
-    }
-  }
-  const Input input(pass, pairs, [&](std::size_t row) {
-    embedding_norm_.apply(pass.kernels, pairs[row], pairs[row]);
-    hidden_norm_.apply(pass.kernels, before[row], pairs[row] + width_);
-  });
-  project(pass, input, {{merge_, {out}}});
+  const auto copy_previous = [&](const FeedRows& feed, std::size_t index, float* to) {
+    const auto at = static_cast<std::ptrdiff_t>(index);
+    const bool settled = at + carried_.waiting(feed) == 0;
+    std::copy_n(settled ? carried_.state(feed) : carried_.record(feed, hidden, at - 1), width_, to);
+  };
+  merge_.apply(pass, pairs, copy_previous, out);
 }
 
 void MtpHead::carry(const Pass& pass, Rows hidden) const {

@@ -7,6 +7,37 @@
 
 namespace lockstep::cpu {
 
+/// The first stage of an MTP head, whether it is a part of its model or a drafter beside it:
+///
+///     merge([embedding_norm(the token's embedding), hidden_norm(the hidden state before it)])
+class MtpMerge {
+ public:
+  MtpMerge(Plan& plan, const model::Norm& embedding_norm, const model::Norm& hidden_norm,
+           const model::Linear& merge);
+
+  std::size_t scratch_bytes(std::size_t rows) const { return Input::bytes(rows, merge_.columns); }
+
+  /// `pairs` is [tokens][2 * width], with the embeddings in its first half, and is overwritten.
+  /// `copy_previous(feed, index, to)` gives the hidden state before the feed's token `index`.
+  template <class CopyPrevious>
+  void apply(const Pass& pass, Rows pairs, const CopyPrevious& copy_previous, Rows out) const {
+    const Scratch::Scope scope(pass.scratch);
+    const Input input(pass, pairs, [&](std::size_t row) {
+      const FeedRows& feed = pass.feed_of(row);
+      float* previous = pairs[row] + out.width;
+      copy_previous(feed, row - feed.first_row, previous);
+      embedding_norm_.apply(pass.kernels, pairs[row], pairs[row]);
+      hidden_norm_.apply(pass.kernels, previous, previous);
+    });
+    project(pass, input, {{merge_, {out}}});
+  }
+
+ private:
+  const Normaliser& embedding_norm_;
+  const Normaliser& hidden_norm_;
+  const Matrix& merge_;
+};
+
 /// The head's state is its attention's keys and values, and the hidden state of the
 /// last token, which the next one is paired with.
 class MtpHead {
@@ -34,9 +65,7 @@ class MtpHead {
 
   std::size_t width_;
   Embedding embedding_;
-  const Normaliser& embedding_norm_;
-  const Normaliser& hidden_norm_;
-  const Matrix& merge_;
+  MtpMerge merge_;
   Residual attention_;
   Residual feed_forward_;
   const Normaliser& final_norm_;

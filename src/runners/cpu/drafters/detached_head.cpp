@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runners/cpu/drafters/target_states.h"
+#include "runners/cpu/mtp_head.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -15,14 +16,11 @@ class DetachedHeadDrafter final : public DrafterKind {
         target_(parts.target),
         width_(parts.drafter.network.width),
         final_layer_{parts.plan.target->layers()},
-        embedding_norm_(parts.plan.weights.add(head.embedding_norm)),
-        hidden_norm_(parts.plan.weights.add(head.hidden_norm)),
-        merge_(parts.plan.weights.add(head.merge)),
+        merge_(parts.plan, head.embedding_norm, head.hidden_norm, head.merge),
         carried_(parts.plan, width_) {}
 
   std::size_t scratch_bytes(std::size_t rows) const override {
-    return Rows::bytes(rows, width_) + Rows::bytes(rows, 2 * width_) +
-           Input::bytes(rows, 2 * width_);
+    return Rows::bytes(rows, width_) + Rows::bytes(rows, 2 * width_) + merge_.scratch_bytes(rows);
   }
 
   model::StepOutput step(Pass own, Pass target) const override {
@@ -52,23 +50,17 @@ class DetachedHeadDrafter final : public DrafterKind {
 
  private:
   void merge(const Pass& own, Rows pairs, Rows hidden, Rows x) const {
-    const Input input(own, pairs, [&](std::size_t row) {
-      const FeedRows& feed = own.feed_of(row);
-      float* before = pairs[row] + width_;
-      carried_.copy_previous(feed, row - feed.first_row, hidden, before);
-      embedding_norm_.apply(own.kernels, pairs[row], pairs[row]);
-      hidden_norm_.apply(own.kernels, before, before);
-    });
-    project(own, input, {{merge_, {x}}});
+    const auto copy_previous = [&](const FeedRows& feed, std::size_t index, float* to) {
+      carried_.copy_previous(feed, index, hidden, to);
+    };
+    merge_.apply(own, pairs, copy_previous, x);
   }
 
   const Network& network_;
   const Network& target_;
   std::size_t width_;
   std::array<int, 1> final_layer_;
-  const Normaliser& embedding_norm_;
-  const Normaliser& hidden_norm_;
-  const Matrix& merge_;
+  MtpMerge merge_;
   CarriedRows carried_;
 };
 
