@@ -23,7 +23,7 @@ class AssistantDrafter final : public DrafterKind {
         centroids_(parts.plan.weights.add(assistant.centroids)),
         active_runs_(centroids_.rows > 0 ? assistant.active_centroids : 0),
         run_rows_(centroids_.rows > 0 ? network_.head().rows / centroids_.rows : 0),
-        tokens_(centroids_.rows > 0 ? parts.drafter.tokens : std::vector<Token>()),
+        tokens_(parts.tokens),
         carried_(parts.plan, target_width_) {}
 
   // The network's own figure has room for the logits.
@@ -113,7 +113,7 @@ class AssistantDrafter final : public DrafterKind {
   const Matrix& centroids_;
   std::size_t active_runs_;
   std::size_t run_rows_;
-  std::vector<Token> tokens_;
+  std::span<const Token> tokens_;
   CarriedRows carried_;
 };
 

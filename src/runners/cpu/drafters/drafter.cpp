@@ -29,13 +29,13 @@ Plan start_drafter_plan(const Plan& target, const model::Blueprint& model) {
 Drafter::Drafter(Plan& target_plan, const Network& target, const model::Blueprint& model)
     : plan_(start_drafter_plan(target_plan, model)),
       network_(plan_, model.drafter->network),
+      tokens_(model.drafter->tokens),
       kind_(std::visit(
           [&](const auto& kind) {
-            return make_kind({plan_, network_, target, *model.drafter}, kind);
+            return make_kind({plan_, network_, target, tokens_, *model.drafter}, kind);
           },
           model.drafter->kind)),
       head_(network_.head().rows > 0 ? network_.head() : target.head()),
-      tokens_(model.drafter->tokens),
       caps_{.has_own_vocabulary = !tokens_.empty()} {
   if (const auto* dflash = std::get_if<model::DFlash>(&model.drafter->kind)) {
     caps_.block_tokens = dflash->block_size - 1;

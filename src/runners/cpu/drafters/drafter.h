@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "model/drafters/trained_drafter.h"
@@ -22,6 +23,7 @@ struct DrafterParts {
   Plan& plan;
   const Network& network;  // of TrainedDrafter::network
   const Network& target;
+  std::span<const Token> tokens;         // the Drafter's copy of TrainedDrafter::tokens
   const model::TrainedDrafter& drafter;  // only while they are being built
 };
 
@@ -70,9 +72,9 @@ class Drafter {
 
   Plan plan_;
   Network network_;
+  std::vector<Token> tokens_;
   std::unique_ptr<DrafterKind> kind_;
   const Matrix& head_;
-  std::vector<Token> tokens_;
   model::DrafterCapabilities caps_;
   std::optional<Scratch> scratch_;
   std::optional<std::uint64_t> identity_;
