@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -98,13 +97,7 @@ void import_deepseek_rope(const Importer& model, const LatentSizes& size) {
 
 /// The order in which neighbours rotate together, for runs that each end with a rotated part.
 std::vector<std::size_t> paired_order(std::size_t runs, std::size_t run, std::size_t rotated) {
-  const std::vector<std::size_t> paired = transposed_order(2, rotated / 2, 1);
-  std::vector<std::size_t> order(runs * run);
-  std::iota(order.begin(), order.end(), 0);
-  for (std::size_t first = run - rotated; first < order.size(); first += run) {
-    for (std::size_t i = 0; i < paired.size(); ++i) order[first + i] = first + paired[i];
-  }
-  return order;
+  return interleaved_order(runs, run, rotated, run - rotated);
 }
 
 /// For a projection to `runs` equal runs of outputs, each of which ends with a rotated part. In

@@ -11,22 +11,11 @@
 namespace lockstep::model {
 namespace {
 
-/// transformers rotates the two halves of a head together. GGUF keeps the original layout, where
-/// neighbours rotate together.
-std::vector<std::size_t> interleaved_order(int heads, int head_size) {
-  const std::vector<std::size_t> within_head = transposed_order(2, head_size / 2, 1);
-  std::vector<std::size_t> order;
-  for (int first = 0; first < heads * head_size; first += head_size) {
-    for (const std::size_t row : within_head) order.push_back(first + row);
-  }
-  return order;
-}
-
 void import_interleaved(const Importer& layer, const std::string& from, const std::string& to,
                         int heads, const Dimensions& size, Bias bias) {
   const int outputs = heads * size.head_size;
   const Tensor weight = layer.take(from + ".weight", shape_of(outputs, size.width));
-  const std::vector<std::size_t> order = interleaved_order(heads, size.head_size);
+  const std::vector<std::size_t> order = interleaved_order(heads, size.head_size, size.head_size);
   layer.put(to + ".weight", formats::permute_rows(weight, order));
   if (bias == Bias::present) {
     layer.put(to + ".bias",
@@ -108,7 +97,7 @@ Reordering reorder_llama(const Reader& layer, std::string_view matrix) {
   const int size = layer.count("attention.key_length", kMaxHeadSize,
                                layer.count("embedding_length", kMaxWidth) / heads);
   const int kv_heads = layer.count("attention.head_count_kv", heads, heads);
-  return {.outputs = interleaved_order(matrix == "attn_q" ? heads : kv_heads, size)};
+  return {.outputs = interleaved_order(matrix == "attn_q" ? heads : kv_heads, size, size)};
 }
 
 Dimensions import_llama_layers(const Importer& model, FeedForwardImporter import_network) {

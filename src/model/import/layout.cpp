@@ -6,6 +6,7 @@
 #include <cassert>
 #include <cstring>
 #include <memory>
+#include <numeric>
 
 #include "base/error.h"
 #include "formats/transform.h"
@@ -121,6 +122,17 @@ std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns,
     for (std::size_t row = 0; row < rows; ++row) {
       for (std::size_t i = 0; i < run; ++i) order.push_back((row * columns + column) * run + i);
     }
+  }
+  return order;
+}
+
+std::vector<std::size_t> interleaved_order(std::size_t heads, std::size_t head_size,
+                                           std::size_t rotated, std::size_t first) {
+  const std::vector<std::size_t> pairs = transposed_order(2, rotated / 2, 1);
+  std::vector<std::size_t> order(heads * head_size);
+  std::iota(order.begin(), order.end(), std::size_t{0});
+  for (std::size_t start = first; start < order.size(); start += head_size) {
+    for (std::size_t i = 0; i < pairs.size(); ++i) order[start + i] = start + pairs[i];
   }
   return order;
 }

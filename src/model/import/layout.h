@@ -40,6 +40,12 @@ Tensor transpose_each(const Tensor& matrices);
 /// The order that lists a grid of [rows, columns] runs, each of `run` entries, column by column.
 std::vector<std::size_t> transposed_order(std::size_t rows, std::size_t columns, std::size_t run);
 
+/// transformers rotates the two halves of a head together, and Llama's original layout, which GGUF
+/// keeps, rotates neighbours together. This order leads from the one to the other, for the
+/// `rotated` rows from row `first` of each head.
+std::vector<std::size_t> interleaved_order(std::size_t heads, std::size_t head_size,
+                                           std::size_t rotated, std::size_t first = 0);
+
 /// How an importer reorders a matrix: row `i` is the folder's row `outputs[i]`, and likewise for
 /// the columns. An empty list leaves them as they are.
 struct Reordering {
