@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "formats/json_file.h"
+#include "formats/drafter_config.h"
 #include "formats/safetensors.h"
 #include "formats/torch_checkpoint.h"
 
@@ -67,19 +67,7 @@ bool holds_whole_model(const std::filesystem::path& file) try {
 
 bool holds_drafter(const std::filesystem::path& folder) try {
   if (std::error_code absent; !is_regular_file(folder / "config.json", absent)) return false;
-  const Json config = read_json_file(folder / "config.json");
-  // The first EAGLE-3 heads call themselves Llama, and differ only by such a key.
-  if (config.contains("draft_vocab_size") || config.contains("dflash_config") ||
-      config.contains("speculators_config")) {
-    return true;
-  }
-  const auto names_drafter = [](const Json& name) {
-    return name.is_string() && is_drafter_architecture(name.get<std::string>());
-  };
-  return (config.contains("model_type") && names_drafter(config["model_type"])) ||
-         (config.contains("architectures") &&
-          std::any_of(config["architectures"].begin(), config["architectures"].end(),
-                      names_drafter));
+  return formats::read_declared_drafter(folder / "config.json").has_value();
 } catch (const Error& error) {
   if (error.kind() == ErrorKind::out_of_memory) throw;  // The load reports any other.
   return false;

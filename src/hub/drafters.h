@@ -26,7 +26,7 @@ std::string_view mark_of_folder(std::string_view name);
 /// Whether a repository's file is, by its name, part of a drafter that is published with the model.
 bool is_drafter_file(std::string_view file);
 
-/// Whether this name of an architecture, in a GGUF file or a config.json, is a trained drafter's.
+/// Whether a GGUF file's general.architecture is a trained drafter's.
 bool is_drafter_architecture(std::string_view name);
 
 /// Whether a GGUF file is, whatever its name, neither a trained drafter nor a lone MTP head.

@@ -217,6 +217,29 @@ def test_a_repository_without_a_tokenizer_is_pulled_listed_and_removed(lockstep,
     assert not (Path(os.environ["HF_HOME"]) / "hub/models--owner--model").exists()
 
 
+@pytest.mark.parametrize(
+    ("settings", "refusal"),
+    [
+        ({"architectures": ["ShoppingAssistantForCausalLM"]}, None),
+        ({"draft_vocab_size": None}, None),
+        ({"architectures": ["MedusaModel"]}, "is a Medusa drafter"),
+        ({"architectures": ["EagleLlamaForCausalLM"]}, "is an EAGLE-1 or EAGLE-2 drafter"),
+        ({"speculators_model_type": "oracle"}, 'speculators_model_type is "oracle"'),
+        ({"model_type": "oracle_assistant"}, "model_type is oracle_assistant"),
+    ],
+)
+def test_the_hub_and_the_loader_agree_on_what_is_a_drafter(lockstep, hub, settings, refusal):
+    hub.files = published(TARGET)
+    hub.files["config.json"] = json.dumps(json.loads(hub.files["config.json"]) | settings).encode()
+    if refusal is None:
+        assert Path(lockstep("pull", "owner/model").stdout.strip(), "tokenizer.json").exists()
+        assert [model["role"] for model in lockstep.json("list")] == ["model"]
+    else:
+        said = lockstep("pull", "owner/model", status=1).stderr
+        assert refusal in said and "libllama" not in said
+        assert weights_fetched(hub) == []
+
+
 def test_a_model_without_a_tokenizer_is_still_refused_before_its_weights(lockstep, hub):
     hub.files = {name: published(TARGET)[name] for name in ("config.json", "model.safetensors")}
     assert "tokenizer.json" in lockstep("pull", "owner/model", status=1).stderr

@@ -19,15 +19,6 @@ constexpr std::string_view kGlimmerAssistantDefaults = R"({
   "max_position_embeddings": 131072, "sliding_window": 2048, "mask_token_id": 201818,
   "target_layer_ids": [1, 13, 25, 37, 49], "is_causal": false})";
 
-bool is_glimmer_assistant(const Config& whole) {
-  return names_drafter(whole, "muse_glimmer_assistant");
-}
-
-bool is_dflash(const Config& whole) {
-  return names_drafter(whole, "dflash") || whole.has("dflash_config") ||
-         is_glimmer_assistant(whole);
-}
-
 /// The settings that may be in dflash_config or at the top of the file.
 struct DFlashSettings {
   Config top;
@@ -80,7 +71,7 @@ void import_dflash_masks(const Importer& model, const DFlashSettings& settings, 
 }
 
 void import_dflash(const Importer& model, const Config& whole) {
-  const bool is_glimmer = is_glimmer_assistant(whole);
+  const bool is_glimmer = whole["model_type"].text_or() == formats::kGlimmerAssistantType;
   const bool is_speculator = whole.has("transformer_layer_config");
   if (is_glimmer) model.config().set_defaults(kGlimmerAssistantDefaults);
   const DFlashSettings settings{is_glimmer ? model.config() : whole};
@@ -184,7 +175,8 @@ TrainedDrafter describe_dflash(const Reader& model, const DrafterTarget& target)
 }  // namespace
 
 DrafterKind dflash_drafter() {
-  return {"DFlash", "dflash", is_dflash, import_dflash, describe_dflash, check_stated_target};
+  return {"DFlash", formats::kDFlashArchitecture, import_dflash, describe_dflash,
+          check_stated_target};
 }
 
 }  // namespace lockstep::model

@@ -1,7 +1,5 @@
 #include "model/drafters/drafter_file.h"
 
-#include <vector>
-
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "model/drafters/drafter_parts.h"
@@ -9,30 +7,19 @@
 namespace lockstep::model {
 namespace {
 
-/// Each is a word for names_drafter(), and what it stands for.
-constexpr std::pair<std::string_view, std::string_view> kForeignDrafters[] = {
-    {"dspark", "a DSpark drafter"},         {"dflash2", "a DFlash2 drafter"},
-    {"domino", "a Domino drafter"},         {"lilicorr", "a LiLiCorr drafter"},
-    {"xpress", "an XPress drafter"},        {"peagle", "a P-EAGLE drafter"},
-    {"medusa", "a Medusa drafter"},         {"eagle4", "an EAGLE-4 drafter"},
-    {"mlp_speculator", "an MLP speculator"}};
-
-// A folder is of the first kind that recognises it.
-std::vector<DrafterKind> drafter_kinds() {
-  return {gemma4_assistant_drafter(), dflash_drafter(), eagle3_drafter()};
-}
-
-std::optional<DrafterKind> find_drafter_kind(const formats::Metadata& metadata) {
-  const auto architecture = metadata.find<std::string>("general.architecture");
-  for (const DrafterKind& kind : drafter_kinds()) {
+std::optional<DrafterKind> find_drafter_kind(std::string_view architecture) {
+  for (const DrafterKind& kind : {gemma4_assistant_drafter(), dflash_drafter(), eagle3_drafter()}) {
     if (kind.architecture == architecture) return kind;
   }
   return std::nullopt;
 }
 
+std::optional<DrafterKind> find_drafter_kind(const formats::Metadata& metadata) {
+  return find_drafter_kind(metadata.find<std::string_view>("general.architecture").value_or(""));
+}
+
 // The authors' heads claim to be models of one layer, and only their tensors tell.
-bool is_early_eagle(const std::filesystem::path& folder, const Config& whole) {
-  if (names_drafter(whole, "eagle") && !whole.has("vision_config")) return true;
+bool is_undeclared_eagle(const std::filesystem::path& folder, const Config& whole) {
   if (!whole.has("num_hidden_layers") || !whole.is_absent_or("num_hidden_layers", "1")) {
     return false;
   }
@@ -45,16 +32,13 @@ bool is_early_eagle(const std::filesystem::path& folder, const Config& whole) {
 
 std::optional<DrafterKind> recognise_drafter(const std::filesystem::path& folder,
                                              const Config& whole) {
-  for (const auto& [word, what] : kForeignDrafters) {
-    if (names_drafter(whole, word)) refuse_drafter_variant(folder.string(), what);
+  if (const auto declared = formats::read_declared_drafter(folder / "config.json")) {
+    if (declared->architecture.empty()) refuse_drafter_variant(folder.string(), declared->other);
+    return find_drafter_kind(declared->architecture);
   }
-  for (const DrafterKind& kind : drafter_kinds()) {
-    if (kind.recognises(whole)) return kind;
+  if (is_undeclared_eagle(folder, whole)) {
+    refuse_drafter_variant(folder.string(), formats::kEarlyEagleDescription);
   }
-  if (is_early_eagle(folder, whole)) {
-    refuse_drafter_variant(folder.string(), "an EAGLE-1 or EAGLE-2 drafter");
-  }
-  whole.allow_only("speculators_model_type", {"eagle3", "dflash"});
   return std::nullopt;
 }
 

@@ -1,6 +1,7 @@
 // The table of trained drafters' kinds. Like a model family, a kind is one file with two halves:
 // `import_folder` gives its published folder the keys and tensor names that llama.cpp's converter
-// would, and `describe` turns a file that has them into a TrainedDrafter.
+// would, and `describe` turns a file that has them into a TrainedDrafter. The rule that tells a
+// folder's kind is in formats/drafter_config.h, since the hub needs it too.
 #pragma once
 
 #include <filesystem>
@@ -8,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "formats/drafter_config.h"
 #include "model/drafters/trained_drafter.h"
 #include "model/import/importer.h"
 #include "model/import/reader.h"
@@ -33,7 +35,6 @@ struct DrafterKind {
   std::string_view name;          // for messages
   std::string_view architecture;  // GGUF's general.architecture
   /// `whole` is all of config.json. The importer's own configuration is the text part, as always.
-  bool (*recognises)(const Config& whole);
   void (*import_folder)(const Importer& model, const Config& whole);
   /// The caller then refuses the tensors and keys that it did not read.
   TrainedDrafter (*describe)(const Reader& model, const DrafterTarget& target);

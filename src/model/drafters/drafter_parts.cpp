@@ -1,7 +1,5 @@
 #include "model/drafters/drafter_parts.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
@@ -153,16 +151,6 @@ std::vector<Token> read_draft_tokens(const Reader& model, const DrafterTarget& t
 }
 
 }  // namespace
-
-bool names_drafter(const Config& whole, std::string_view word) {
-  // This sees every model's folder, so it passes over values of other types.
-  const auto has_word = [&](const Json& name) {
-    return name.is_string() && contains(ascii_lower(name.get_ref<const std::string&>()), word);
-  };
-  const Json& classes = whole["architectures"].json();
-  return std::any_of(classes.begin(), classes.end(), has_word) ||
-         has_word(whole["speculators_model_type"].json()) || has_word(whole["model_type"].json());
-}
 
 void refuse_drafter_variant(std::string_view source, std::string_view what) {
   fail(ErrorKind::unsupported,

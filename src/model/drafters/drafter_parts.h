@@ -18,9 +18,6 @@ namespace lockstep::model {
 constexpr std::string_view kTapsKey = "target_layers";
 constexpr int kMaxTappedLayers = 32;
 
-/// Whether its class, its speculators type or its model type has this lower-case word in it.
-bool names_drafter(const Config& whole, std::string_view word);
-
 /// An unsupported error, for a drafter that is `what`, such as "a DSpark drafter".
 [[noreturn]] void refuse_drafter_variant(std::string_view source, std::string_view what);
 

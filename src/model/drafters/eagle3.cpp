@@ -2,7 +2,6 @@
 // them. The layers are Llama's, or Qwen3's with norms on queries and keys. There is usually one.
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "formats/transform.h"
@@ -12,10 +11,6 @@ namespace lockstep::model {
 namespace {
 
 constexpr std::string_view kEagleTapsKey = "eagle_aux_hidden_state_layer_ids";
-
-bool is_eagle3(const Config& whole) {
-  return names_drafter(whole, "eagle3") || whole.has("draft_vocab_size");
-}
 
 // NVIDIA's trainer keeps its options here, and some of them make another kind of drafter.
 void check_eagle_options(const Config& options) {
@@ -56,14 +51,9 @@ void import_rotated_heads(const Importer& layer, const std::string& from, const 
     fail(ErrorKind::invalid_file, "{}: the tensor {} has {} rows; expected up to {} heads of {}",
          layer.metadata().source(), stored.name, rows, size.heads, head_size);
   }
-  const std::vector<std::size_t> paired =
-      transposed_order(2, rotated_dimensions(layer.config(), size) / 2, 1);
-  std::vector<std::size_t> order(rows);
-  std::iota(order.begin(), order.end(), std::size_t{0});
-  for (std::size_t first = 0; first < rows; first += head_size) {
-    for (std::size_t i = 0; i < paired.size(); ++i) order[first + i] = first + paired[i];
-  }
-  layer.put(to, formats::permute_rows(stored, std::move(order)));
+  const int rotated = rotated_dimensions(layer.config(), size);
+  layer.put(to,
+            formats::permute_rows(stored, interleaved_order(rows / head_size, head_size, rotated)));
 }
 
 void import_eagle_layer(const Importer& layer, const Dimensions& size) {
@@ -182,7 +172,8 @@ TrainedDrafter describe_eagle3(const Reader& model, const DrafterTarget& target)
 }  // namespace
 
 DrafterKind eagle3_drafter() {
-  return {"EAGLE-3", "eagle3", is_eagle3, import_eagle3, describe_eagle3, check_stated_target};
+  return {"EAGLE-3", formats::kEagle3Architecture, import_eagle3, describe_eagle3,
+          check_stated_target};
 }
 
 }  // namespace lockstep::model

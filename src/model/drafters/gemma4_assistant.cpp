@@ -30,12 +30,6 @@ constexpr std::string_view kCentroidsName = "masked_embd_centroids";
 constexpr std::string_view kTokenOrderingName = "masked_embd_ordering";
 constexpr int kUsualActiveCentroids = 32;
 
-bool is_gemma4_assistant(const Config& whole) {
-  if (!whole.has("model_type")) return false;
-  const std::string type = whole.text("model_type");
-  return type == "gemma4_assistant" || type == "gemma4_unified_assistant";
-}
-
 void import_centroids(const Importer& model, const Config& whole, int width) {
   const int count = whole.count("num_centroids", kMaxVocabulary);
   model.set_count(kActiveCentroidsKey, whole.count("centroid_intermediate_top_k", count));
@@ -166,8 +160,8 @@ TrainedDrafter describe_gemma4_assistant(const Reader& model, const DrafterTarge
 }  // namespace
 
 DrafterKind gemma4_assistant_drafter() {
-  return {"Gemma 4 assistant",     "gemma4-assistant",        is_gemma4_assistant,
-          import_gemma4_assistant, describe_gemma4_assistant, check_assistants_target};
+  return {"Gemma 4 assistant", formats::kGemma4AssistantArchitecture, import_gemma4_assistant,
+          describe_gemma4_assistant, check_assistants_target};
 }
 
 }  // namespace lockstep::model
