@@ -44,38 +44,43 @@ Selection select_files(const std::vector<std::string>& files, std::string_view q
   return selection;
 }
 
-// A model and the files around it.
+// Where a model lies.
 struct Surroundings {
   std::filesystem::path folder;  // a snapshot, unless the model was given by its path
-  std::string model;             // its GGUF file among `files`; empty if it is the folder
-  std::vector<std::string> files;
+  std::string model;             // its GGUF file among files_around(); empty if it is the folder
   Company company = Company::publisher;
 };
 
 Surroundings surroundings_of(std::string_view model, const std::filesystem::path& path) {
   Surroundings around = {path};
   if (!is_directory(path)) around = {path.parent_path(), path.filename().string()};
-  std::filesystem::path& folder = around.folder;
-  if (!std::filesystem::exists(model)) {
-    while (folder.has_relative_path() && folder.parent_path().filename() != "snapshots") {
-      around.model = folder.filename().string() + "/" + around.model;
-      folder = folder.parent_path();
-    }
-    around.files = snapshot_files(folder);
+  if (std::filesystem::exists(model)) {
+    around.company = Company::anyone;
     return around;
   }
-  around.company = Company::anyone;
+  std::filesystem::path& folder = around.folder;
+  while (folder.has_relative_path() && folder.parent_path().filename() != "snapshots") {
+    around.model = folder.filename().string() + "/" + around.model;
+    folder = folder.parent_path();
+  }
+  return around;
+}
+
+std::vector<std::string> files_around(const Surroundings& around) {
+  const std::filesystem::path& folder = around.folder;
+  if (around.company == Company::publisher) return snapshot_files(folder);
+  std::vector<std::string> files;
   for (const std::filesystem::path& entry : list_folder(folder.empty() ? "." : folder)) {
     const std::string name = entry.filename().string();
     std::error_code unusable;  // such as a link that leads back to itself
-    if (!is_drafter_file(name) || is_regular_file(entry, unusable)) around.files.push_back(name);
+    if (!is_drafter_file(name) || is_regular_file(entry, unusable)) files.push_back(name);
     if (mark_of_folder(name).empty()) continue;
     for (const std::filesystem::path& inner : list_folder(entry)) {
       const std::string file = name + "/" + inner.filename().string();
-      if (is_drafter_file(file) && is_regular_file(inner, unusable)) around.files.push_back(file);
+      if (is_drafter_file(file) && is_regular_file(inner, unusable)) files.push_back(file);
     }
   }
-  return around;
+  return files;
 }
 
 PairedDrafter offered_drafter(const Surroundings& around, std::span<const std::string_view> marks) {
@@ -416,7 +421,7 @@ ModelLocation locate_model(std::string_view model, const LocateOptions& options)
 std::filesystem::path find_projector(std::string_view model,
                                      const std::filesystem::path& file) try {
   const Surroundings around = surroundings_of(model, file);
-  const std::string found = pair_projector(around.model, around.files, around.company);
+  const std::string found = pair_projector(around.model, files_around(around), around.company);
   return found.empty() ? std::filesystem::path() : around.folder / found;
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
@@ -426,7 +431,7 @@ std::filesystem::path find_drafter(std::string_view model, const std::filesystem
                                    std::span<const std::string_view> marks) try {
   const Surroundings around = surroundings_of(model, path);
   return drafter_path(around.folder,
-                      pair_drafter(around.model, around.files, around.company, marks));
+                      pair_drafter(around.model, files_around(around), around.company, marks));
 } catch (const std::filesystem::filesystem_error& error) {
   fail_in_cache(error);
 }
