@@ -14,14 +14,14 @@
 namespace lockstep {
 namespace {
 
-/// The keys as a loaded model has them, which for Ollama's files depends on the tensors. A file
+/// It has the keys of a loaded model, which for Ollama's files depend on the tensors. A file
 /// whose tensors are missing or of an unknown type still has its tokenizer.
-formats::Metadata read_tokenizer_metadata(const std::filesystem::path& path) {
+model::ModelFile open_for_tokenizer(const std::filesystem::path& path) {
   try {
-    return model::open_model_file(path).metadata;
+    return model::open_model_file(path);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::out_of_memory) throw;
-    return formats::read_gguf_metadata(path);
+    return {.metadata = formats::read_gguf_metadata(path)};
   }
 }
 
@@ -30,9 +30,9 @@ formats::Metadata read_tokenizer_metadata(const std::filesystem::path& path) {
 Tokenizer Tokenizer::load(std::string_view model, const ProgressHandler& on_progress) {
   return entry_point([&] {
     const std::filesystem::path path = runners::locate_tokenizer(model, on_progress);
-    return Tokenizer(std::filesystem::is_directory(path)
-                         ? tokenizer::Tokenizer::from_folder(path)
-                         : runners::read_gguf_tokenizer(path, read_tokenizer_metadata(path)));
+    if (is_directory(path)) return Tokenizer(tokenizer::Tokenizer::from_folder(path));
+    const model::ModelFile file = open_for_tokenizer(path);
+    return Tokenizer(runners::read_gguf_tokenizer(path, file.metadata, file.tensors));
   });
 }
 

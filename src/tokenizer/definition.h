@@ -94,7 +94,7 @@ struct Definition {
   SpecialTokens special;
   std::vector<Token> end_tokens;  ///< Besides EOS, EOT and EOM.
   std::vector<Token> suppressed_tokens;
-  std::size_t padded_size = 0;  ///< The model's rows of logits, if a folder says.
+  std::size_t padded_size = 0;  ///< The model's rows of logits, where they are known.
 
   ChatTemplates chat_templates;
   std::map<std::string, std::string> template_variables;

@@ -101,8 +101,10 @@ struct Tokenizer::Parts {
 Tokenizer::Tokenizer(Definition definition)
     : parts_(std::make_shared<Parts>(std::move(definition))) {}
 
-Tokenizer Tokenizer::from_gguf(const formats::Metadata& metadata) {
-  return Tokenizer(read_gguf_definition(metadata));
+Tokenizer Tokenizer::from_gguf(const formats::Metadata& metadata, std::size_t vocab_size) {
+  Definition definition = read_gguf_definition(metadata);
+  definition.padded_size = vocab_size;
+  return Tokenizer(std::move(definition));
 }
 
 Tokenizer Tokenizer::from_folder(const std::filesystem::path& folder) {

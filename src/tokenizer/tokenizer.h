@@ -76,7 +76,8 @@ constexpr std::size_t kMaxEncodeBytes = std::size_t{256} << 20;
 class Tokenizer {
  public:
   /// From the tokenizer.* keys of a GGUF file of any architecture. Keeps nothing of `metadata`.
-  static Tokenizer from_gguf(const formats::Metadata& metadata);
+  /// `vocab_size` is the model's, where that is known. It may be padded past the listed tokens.
+  static Tokenizer from_gguf(const formats::Metadata& metadata, std::size_t vocab_size = 0);
 
   /// From a Hugging Face folder: tokenizer.json, and where present tokenizer_config.json,
   /// special_tokens_map.json, config.json, generation_config.json and the chat templates.

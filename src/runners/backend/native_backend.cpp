@@ -42,7 +42,7 @@ std::uint64_t checkpoint_bytes(const cpu::NativeFootprint& footprint, int contex
 
 tokenizer::Tokenizer tokenizer_of(const std::filesystem::path& path, const model::ModelFile& file) {
   return is_directory(path) ? tokenizer::Tokenizer::from_folder(path)
-                            : read_gguf_tokenizer(path, file.metadata);
+                            : read_gguf_tokenizer(path, file.metadata, file.tensors);
 }
 
 ModelFacts facts_of(const Source& source, const std::string& name) {
@@ -367,6 +367,9 @@ class NativeBackend final : public Backend {
     if (plan.expert_bytes > 0) {
       native.expert_cache_bytes = plan.expert_cache_bytes;
       native.reads_experts_uncached = reads_experts_uncached(plan);
+      native.on_experts_released = [memory = std::weak_ptr(loaded.memory)](std::size_t bytes) {
+        if (const auto reservation = memory.lock()) reservation->set_released(bytes);
+      };
       const double first = static_cast<double>(loaded_bytes) / all_bytes;
       const std::function<void(double)> whole = native.on_progress;
       native.on_progress = [=](double share) { whole(share * first); };

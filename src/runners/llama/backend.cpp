@@ -320,10 +320,13 @@ std::unique_ptr<runners::Backend> open_backend(const EngineOptions& options) {
 }
 
 tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
-                                         const formats::Metadata& metadata) {
+                                         const formats::Metadata& metadata,
+                                         std::span<const formats::Tensor> tensors) {
+  const auto embedding = std::ranges::find(tensors, "token_embd.weight", &formats::Tensor::name);
+  const std::size_t rows = embedding != tensors.end() ? embedding->rows() : 0;
   std::string reason;
   try {
-    return tokenizer::Tokenizer::from_gguf(metadata);
+    return tokenizer::Tokenizer::from_gguf(metadata, rows);
   } catch (const formats::UnknownKey&) {
     throw;
   } catch (const Error& error) {

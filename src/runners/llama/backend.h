@@ -4,8 +4,10 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string_view>
 
+#include "formats/tensor.h"
 #include "os/temporary_folder.h"
 #include "runners/common/backend.h"
 #include "runners/llama/model_file.h"
@@ -15,8 +17,11 @@ namespace lockstep::llama {
 std::unique_ptr<runners::Backend> open_backend(const EngineOptions& options);
 
 /// Lockstep's own tokenizer for a GGUF file, or libllama's if it is of a kind that Lockstep lacks.
+/// The file's `tensors` show whether its model is padded past the listed tokens. libllama runs no
+/// such model.
 tokenizer::Tokenizer read_gguf_tokenizer(const std::filesystem::path& path,
-                                         const formats::Metadata& metadata);
+                                         const formats::Metadata& metadata,
+                                         std::span<const formats::Tensor> tensors = {});
 
 /// A model whose header libllama has checked. It reads only GGUF files and quantises nothing, so a
 /// folder, or a file with a `quant`, is first converted to a temporary file.
