@@ -305,6 +305,33 @@ def test_the_drafters_pick_shares_the_targets_noise(torch):
     assert Acceptance.of([[2, 9, 9, 0, 1, 9]]) == Acceptance(3, [0.6667, 0.5, 0, 0], 2)
 
 
+def test_a_checkpoint_of_version_1_resumes(torch, fixtures, tmp_path, capsys):
+    from narrow_training import STEPS, narrow_training
+
+    stored = torch.load(fixtures / "train-checkpoint-v1.pt", weights_only=True)
+    with _folder.WorkFolder(tmp_path) as folder:
+        path = shutil.copyfile(fixtures / "train-checkpoint-v1.pt", folder.path / "checkpoint.pt")
+        training = narrow_training(folder)
+        training._resume()
+        path.unlink()
+        training._save()
+        again = torch.load(path, weights_only=True)
+        assert again["state"] == stored["state"]
+        for parts in (again, stored):
+            del parts["optimiser"]["adam"]["param_groups"]  # PyTorch adds options to these.
+        for part in ("network", "optimiser"):
+            torch.testing.assert_close(again[part], stored[part], rtol=0, atol=0)
+
+        capsys.readouterr()
+        shutil.copyfile(fixtures / "train-checkpoint-v1.pt", path)
+        report = narrow_training(folder).run(tmp_path)
+    assert "Resuming after step 3." in capsys.readouterr().err
+    assert (report["steps"], report["epochs"]) == (STEPS, STEPS)
+    finished = torch.load(path, weights_only=True)["network"]
+    assert not torch.equal(finished["matrices.fc"], stored["network"]["matrices.fc"])
+    assert (tmp_path / "model.safetensors").exists()
+
+
 def test_a_drafter_is_trained_across_a_stop_and_drafts_as_reported(
     torch, train, model, prompts, tmp_path
 ):
