@@ -99,6 +99,26 @@ TEST(MemoryBudget, AnotherModelsEmptyContextSendsNoExpertsToTheDisk) {
   EXPECT_EQ(engine.info().memory.expert_bytes, 0U);
 }
 
+// The supposed machine gains nothing from a release, so what the budget holds back shows as a fall.
+TEST(MemoryBudget, KeepsAReleasedCacheOfExpertsFromLaterModels) {
+  const auto runtime =
+      std::make_shared<Runtime>(RuntimeOptions{.threads = 1, .memory_bytes = 4096 * kMiB});
+  runners::MemoryBudget& budget = runtime->implementation()->memory();
+  budget.suppose_available(2048 * kMiB);
+  EngineOptions options{.model = fixture("models/qwen3-moe").string(), .runtime = runtime};
+  options.expert_cache_bytes = 0;
+  const std::uint64_t cache_bytes = inspect_model(options).memory.expert_cache_bytes;
+  ASSERT_GT(cache_bytes, 0U);
+  Engine engine(options);
+  const std::uint64_t untaken = budget.untaken_bytes();
+  const std::uint64_t available = budget.available_bytes();
+  EXPECT_GE(engine.release_memory(), cache_bytes);
+  EXPECT_EQ(budget.untaken_bytes(), untaken - cache_bytes);
+  EXPECT_EQ(budget.available_bytes(), available - cache_bytes);
+  sampled_tokens(engine);
+  EXPECT_EQ(budget.untaken_bytes(), untaken);
+}
+
 TEST(MemoryBudget, ModelsDrawOnOneSpareAndKeepTheirOwnContexts) {
   const auto budget = std::make_shared<runners::MemoryBudget>(1000);
   const auto reserve = [&] {
