@@ -146,8 +146,12 @@ def test_a_prediction_is_counted_and_changes_nothing(real):
     plain = real.chat.completions.create(**request, max_tokens=24, extra_body={"draft": "off"})
     text = plain.choices[0].message.content
     guess = {"type": "content", "content": text}
-    helped = real.chat.completions.create(**request, max_tokens=24, prediction=guess)
-    assert helped.choices[0].message.content == text
+    # Without a named drafter and a least length, the clock decides whether anything is drafted.
+    for drafting in {}, {"draft": "history", "speculative.n_min": 2}:
+        helped = real.chat.completions.create(
+            **request, max_tokens=24, prediction=guess, extra_body=drafting
+        )
+        assert helped.choices[0].message.content == text
     assert helped.usage.completion_tokens_details.accepted_prediction_tokens > 0
 
 

@@ -392,8 +392,10 @@ def test_the_constraint_wins_over_the_prompt(lockstep, small_gguf, flags, patter
 def test_forced_text_is_drafted_and_changes_no_token(lockstep, small_gguf):
     flags = ["--json-schema", json.dumps(PERSON)]
     plain = answers(lockstep, small_gguf, *flags, "--draft", "off")
-    drafted = answers(lockstep, small_gguf, *flags)
-    assert [result["tokens"] for result in drafted] == [result["tokens"] for result in plain]
+    # Without a named drafter and a least length, the clock decides whether anything is drafted.
+    for drafting in [], ["--draft", "history", "--draft-min", 1]:
+        drafted = answers(lockstep, small_gguf, *flags, *drafting)
+        assert [result["tokens"] for result in drafted] == [result["tokens"] for result in plain]
     assert all(result["timings"]["draft_n_accepted"] > 0 for result in drafted)
 
 
