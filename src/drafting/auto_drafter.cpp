@@ -35,30 +35,36 @@ class AutoDrafter final : public Drafter {
       shared_.emplace(options.shared_history_bytes);
     }
     const model::Capabilities& caps = target.caps();
-    const auto add = [&](DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model) {
-      sources_.emplace_back(mode, automatic, std::move(model), tokenizer_, caps.vocabulary_size,
+    const auto add = [&](std::vector<DraftMode> modes, std::unique_ptr<CheapModel> model) {
+      sources_.emplace_back(std::move(modes), std::move(model), tokenizer_, caps.vocabulary_size,
                             options.now ? options.now : steady_seconds);
     };
     // The cheapest comes first, since a source drafts only if it can beat the earlier ones.
     if (caps.drafter) {
-      add(DraftMode::model, true, make_self_draft_model(target, {model::DraftPath::Kind::drafter}));
+      std::vector modes = {DraftMode::automatic, DraftMode::model};
+      if (caps.drafter->is_mtp_head) modes.push_back(DraftMode::mtp);
+      add(std::move(modes), make_self_draft_model(target, {model::DraftPath::Kind::drafter}));
     }
-    if (caps.draft_head) add(DraftMode::mtp, true, make_self_draft_model(target, {}));
+    if (caps.draft_head) {
+      add({DraftMode::automatic, DraftMode::mtp}, make_self_draft_model(target, {}));
+    }
     if (caps.exits_early) {
       const int layers = options.self_layers > 0 ? options.self_layers : kUsualSelfLayers;
-      add(DraftMode::self, options.self_layers > 0,
-          make_self_draft_model(
-              target, {model::DraftPath::Kind::early_exit, std::min(layers, caps.layers)}));
+      std::vector modes = {DraftMode::self};
+      if (options.self_layers > 0) modes.push_back(DraftMode::automatic);
+      add(std::move(modes), make_self_draft_model(target, {model::DraftPath::Kind::early_exit,
+                                                           std::min(layers, caps.layers)}));
     }
     if (options.draft_model) {
-      add(DraftMode::model, true, make_draft_model(std::move(options.draft_model)));
+      add({DraftMode::automatic, DraftMode::model},
+          make_draft_model(std::move(options.draft_model)));
     }
   }
 
   void check(const Params& params) const override {
     const DraftMode mode = params.draft;
     if (uses_history(params) || mode == DraftMode::off ||
-        std::ranges::count(sources_, mode, &ModelSource::mode) > 0) {
+        std::ranges::any_of(sources_, [&](const ModelSource& one) { return one.serves(mode); })) {
       return;
     }
     if (mode == DraftMode::model) {

@@ -34,22 +34,22 @@ std::span<const DraftToken> ModelSource::Draft::hints() const {
   return history != nullptr ? history->continuation() : std::span<const DraftToken>();
 }
 
-ModelSource::ModelSource(DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model,
+ModelSource::ModelSource(std::vector<DraftMode> modes, std::unique_ptr<CheapModel> model,
                          const tokenizer::Tokenizer& tokenizer, int vocabulary_size, Stopwatch now)
-    : mode_(mode),
-      automatic_(automatic),
+    : modes_(std::move(modes)),
       model_(std::move(model)),
       tokenizer_(tokenizer),
       vocabulary_size_(vocabulary_size),
       now_(std::move(now)) {}
+
+bool ModelSource::serves(DraftMode mode) const { return std::ranges::count(modes_, mode) > 0; }
 
 double ModelSource::improve(std::span<const Proposal> proposals,
                             std::span<HistoryDraft* const> histories, std::span<Offer> offers,
                             const StepBudget& budget) {
   drafts_.clear();
   for (std::size_t i = 0; i < proposals.size(); ++i) {
-    const DraftMode mode = proposals[i].params->draft;
-    if (mode != mode_ && (mode != DraftMode::automatic || !automatic_)) continue;
+    if (!serves(proposals[i].params->draft)) continue;
     ChoiceRecord& record = record_of(proposals[i]);
     record.joint.begin(proposals[i].tokens);
     if (proposals[i].max_tokens == 0 || std::ssize(drafts_) == model_->max_group()) continue;

@@ -29,11 +29,11 @@ int required_length(const Proposal& proposal);
 /// keeps only the choices whose forecast shows a gain. History continues the drafts of the others.
 class ModelSource {
  public:
-  /// With `automatic`, it also serves choices that name no drafter.
-  ModelSource(DraftMode mode, bool automatic, std::unique_ptr<CheapModel> model,
+  /// It serves the choices whose `draft` is one of `modes`.
+  ModelSource(std::vector<DraftMode> modes, std::unique_ptr<CheapModel> model,
               const tokenizer::Tokenizer& tokenizer, int vocabulary_size, Stopwatch now);
 
-  DraftMode mode() const { return mode_; }
+  bool serves(DraftMode mode) const;
 
   /// Replaces those offers that it can beat, and returns the cost of drafting. Each proposal has an
   /// offer, and a history that has drafted for it or else null.
@@ -85,8 +85,7 @@ class ModelSource {
   bool add_token(Draft& draft, const model::StepOutput& output, std::size_t row);
   static void make_offer(const Draft& draft, const StepBudget& budget);
 
-  DraftMode mode_;
-  bool automatic_;
+  std::vector<DraftMode> modes_;
   std::unique_ptr<CheapModel> model_;
   const tokenizer::Tokenizer& tokenizer_;
   std::size_t vocabulary_size_;  // the target's

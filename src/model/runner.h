@@ -37,6 +37,7 @@ struct DrafterCapabilities {
   int block_tokens = 0;
   Token mask_token = 0;
   bool has_own_vocabulary = false;  // it scores few tokens, so DraftPath::vocabulary is ignored
+  bool is_mtp_head = false;         // that came in a file of its own
 };
 
 struct Capabilities {

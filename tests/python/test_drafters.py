@@ -534,7 +534,9 @@ def test_a_local_file_takes_only_the_sidecar_that_is_named_for_it(
     assert drafter_of(tmp_path / "b.gguf") is None
 
 
-def test_a_lone_head_that_is_found_leaves_sessions_as_they_are(lockstep, run, drafter_of, tmp_path):
+def test_a_lone_head_that_is_found_leaves_sessions_as_they_are(
+    lockstep, run, serve, drafter_of, tmp_path
+):
     whole = tmp_path / "whole.gguf"
     lockstep("convert", FIXTURES / "models/qwen35", whole)
     last = gguf.GGUFReader(whole).fields["qwen35.block_count"].contents() - 1
@@ -547,6 +549,10 @@ def test_a_lone_head_that_is_found_leaves_sessions_as_they_are(lockstep, run, dr
     assert drafter_of(model)["kind"] == "MTP head"
     assert drafted(run(model, *DRAFTING)) == plain
     assert drafted(run(model, *DRAFTING[2:], "--draft", "mtp")) == plain
+    server = serve("-m", model, "-t", 1)
+    request = {"prompt": PROMPT, "n_predict": 8, "ignore_eos": True, "speculative.n_min": 2}
+    for name in "mtp", "model":
+        assert server.post("/completion", draft=name, **request)["timings"]["draft_n"] > 0
     assert answer(run(model, *session)) == plain
     shutil.copy(whole, model)
     assert drafter_of(model) is None

@@ -36,7 +36,8 @@ Drafter::Drafter(Plan& target_plan, const Network& target, const model::Blueprin
           },
           model.drafter->kind)),
       head_(network_.head().rows > 0 ? network_.head() : target.head()),
-      caps_{.has_own_vocabulary = !tokens_.empty()} {
+      caps_{.has_own_vocabulary = !tokens_.empty(),
+            .is_mtp_head = std::holds_alternative<model::DetachedHead>(model.drafter->kind)} {
   if (const auto* dflash = std::get_if<model::DFlash>(&model.drafter->kind)) {
     caps_.block_tokens = dflash->block_size - 1;
     caps_.mask_token = dflash->mask_token;
